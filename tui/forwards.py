@@ -64,7 +64,7 @@ class Forwards:
         """On the same port here, once the engine is back. None if the user has closed it meanwhile."""
         while self.open.get(forward) is lost:
             await asyncio.sleep(_PAUSE)
-            if self._app.connected:
+            if self._app.engine.connected:
                 with contextlib.suppress(EngineLost):
                     _, stream, rest = await self._listen(cluster, forward.remote_port, forward.local_port)
                     if self.open.get(forward) is lost:

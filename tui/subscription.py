@@ -39,7 +39,7 @@ class Subscription(Generic[T]):
         with self._app.surviving():
             while True:
                 try:
-                    if self._app.connected:
+                    if self._app.engine.connected:
                         return await in_thread(self._read)
                 except EngineLost:
                     pass

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from msgspec import Struct
 from rich.terminal_theme import TerminalTheme
+from textual.app import App
 from textual.theme import BUILTIN_THEMES, Theme
 
 
@@ -64,3 +65,20 @@ THEMES = (
     replace(BUILTIN_THEMES["ansi-dark"], name=TERMINAL),
 )
 NAMES = tuple(theme.name for theme in THEMES)
+
+
+class ThemedApp(App[str], inherit_bindings=False):
+    def begin_in_theme(self, name: str) -> None:
+        """For `__init__`. Assigning would have Textual parse its styles again for each, before the first frame."""
+        self.set_reactive(App.ansi_theme_dark, DARK.terminal())
+        self.set_reactive(App.ansi_theme_light, LIGHT.terminal())
+        for theme in THEMES:
+            self.register_theme(theme)
+        self.set_reactive(App.theme, TERMINAL if self.no_color else name)
+        self.stylesheet.set_variables(self.get_css_variables())
+        self._refresh_truecolor_filter(self.ansi_theme)
+        self.update_classes({"-dark-mode": self.current_theme.dark, "-light-mode": not self.current_theme.dark}, False)
+        if self.no_color:
+            from textual.filter import NoColor
+
+            self._filters[1:] = [NoColor()]  # Textual would turn colours into greys, which are colours too.

@@ -14,7 +14,7 @@ import msgspec
 
 from skytui import __version__
 from skytui.client import engine_process
-from skytui.client.calls import current_caller
+from skytui.client.caller import current_caller
 from skytui.client.engine_process import FOREGROUND, READY
 from skytui.home import Home
 from skytui.model.errors import EngineError, SkytuiError

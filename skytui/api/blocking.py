@@ -13,6 +13,7 @@ from skytui.api.results import Cluster, Job, Launched, ManagedJob, Plan
 from skytui.api.tasks import Task, file_of, only_stage_of, stages_of
 from skytui.client import calls
 from skytui.client.abandoning import Abandoned, Leash
+from skytui.client.caller import current_caller
 from skytui.client.following import output_of, progress_of, states_of
 from skytui.client.resuming import resuming
 from skytui.home import Home
@@ -41,7 +42,7 @@ class Client:
         workspace: str | None = None,
     ) -> None:
         """`config` holds values of `--config`, such as "provision.ssh_timeout=30". `remote` is `--remote`."""
-        caller = calls.current_caller(config)
+        caller = current_caller(config)
         self._engine = calls.Client(Home(home), caller.choosing(workspace) if workspace else caller, remote)
 
     def plan(self, task: Task) -> Plan:

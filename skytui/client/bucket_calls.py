@@ -1,6 +1,6 @@
 """The calls for the buckets that skytui has made: `client.buckets`."""
 
-from skytui.client.managed_calls import Opener
+from skytui.client.stream import Opener
 from skytui.model.bucket import ManagedBucket
 
 

@@ -1,21 +1,17 @@
 """Everything that a client can ask. Calls block, are safe from any thread, and start the engine if need be."""
 
-import os
-import pwd
-import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from skytui.client import engine_process
 from skytui.client.bucket_calls import BucketCalls
+from skytui.client.caller import current_caller, git_credentials
+from skytui.client.local import LocalEngine
 from skytui.client.managed_calls import ManagedCalls
 from skytui.client.remote.choice import remote_settings
-from skytui.client.stream import Stream
-from skytui.client.wire import call_line
+from skytui.client.stream import Opener, Stream
 from skytui.home import Home
 from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster, Event
-from skytui.model.errors import BadInput, EngineOutdated
 from skytui.model.feed import Changes, EngineStatus, Forward
 from skytui.model.infra import Belonging, Infra, Orphans
 from skytui.model.job import Job, LogChunk
@@ -23,9 +19,9 @@ from skytui.model.metrics import Sample
 from skytui.model.offer import Plan, UploadSize
 from skytui.model.operation import Operation, Progress
 from skytui.model.prices import Prices
-from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller, CopyRequest, LaunchRequest
+from skytui.model.requests import Caller, CopyRequest, LaunchRequest
 from skytui.model.resources import Autostop
-from skytui.model.task import GitWorkdir, HookEvent, Task
+from skytui.model.task import HookEvent, Task
 from skytui.model.viewpoint import Viewpoint
 from skytui.model.volume import Volume, VolumeSpec
 
@@ -33,34 +29,6 @@ if TYPE_CHECKING:
     from skytui.client.remote.engine import RemoteEngine
 
 T = TypeVar("T")
-
-
-def current_caller(config_overrides: Sequence[str] = ()) -> Caller:
-    try:
-        login = pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        login = str(os.getuid())
-    try:
-        cwd = os.getcwd()
-    except FileNotFoundError:
-        raise BadInput("The current folder no longer exists.", fix="Change to one that does.") from None
-    return Caller(
-        guest=bool(os.environ.get("SKYTUI_USER")),
-        user=os.environ.get("SKYTUI_USER") or os.environ.get("LOGNAME") or os.environ.get("USER") or login,
-        home=os.path.expanduser("~"),
-        cwd=cwd,
-        path=os.environ.get("PATH", os.defpath),
-        agent_socket=os.environ.get("SSH_AUTH_SOCK"),
-        config_overrides=tuple(config_overrides),
-        variables={name: value for name, value in os.environ.items() if name.startswith(CLOUD_VARIABLE_PREFIXES)},
-    )
-
-
-def _git_credentials(task: Task) -> dict[str, str]:
-    if not isinstance(task.workdir, GitWorkdir):
-        return {}
-    variables = {**os.environ, **task.envs, **task.secrets}
-    return {name: value for name in ("GIT_TOKEN", "GIT_SSH_KEY_PATH") if (value := variables.get(name))}
 
 
 class Client:
@@ -77,32 +45,31 @@ class Client:
 
             self.remote = engine.RemoteEngine(self.home, settings, lambda: self.caller)
             self.home, self.host = self.remote.home, self.remote.link.host
+        self._engine = self.remote or LocalEngine(self.home, lambda: self.caller)
+        self._open: Opener = self._engine.open
         self.buckets = BucketCalls(self._open)
-        self.managed = ManagedCalls(self._open, _git_credentials)
+        self.managed = ManagedCalls(self._open)
 
     # The engine itself.
 
     def start_engine(self) -> None:
-        self._connect().close()
+        self._engine.start()
 
     def engine_status(self) -> EngineStatus:
         """Without starting it."""
-        return self._ask_if_running("engine_status")
+        return self._engine.status()
 
     def stop_engine(self) -> EngineStatus:
         """End it, and return what it was. Clusters and jobs go on, and operations resume with the next one."""
-        status = self._ask_if_running("stop_engine")
-        if status.running and not self.remote:
-            engine_process.wait_until_gone(self.home, status.pid)
-        return status
+        return self._engine.stop()
 
     # Changes. Each is checked, journaled and returned at once; `follow` waits for it.
 
     def launch(self, request: LaunchRequest) -> Operation:
-        return self._call("launch", Operation, request=request, git_credentials=_git_credentials(request.task))
+        return self._call("launch", Operation, request=request, git_credentials=git_credentials(request.task))
 
     def exec(self, request: LaunchRequest) -> Operation:
-        return self._call("exec", Operation, request=request, git_credentials=_git_credentials(request.task))
+        return self._call("exec", Operation, request=request, git_credentials=git_credentials(request.task))
 
     def start(
         self,
@@ -180,9 +147,7 @@ class Client:
         return self._call("plan", Plan, request=request, first=first)
 
     def upload_size(self, task: Task) -> UploadSize:
-        if self.remote:
-            return self.remote.upload_size(task)
-        return self._call("upload_size", UploadSize, task=task)
+        return self._engine.upload_size(task)
 
     def clusters(self, *, refresh: bool = False, ended: bool = False) -> list[Cluster]:
         """Oldest first. `ended` adds the terminated ones; `refresh` asks their providers first."""
@@ -216,9 +181,7 @@ class Client:
 
     def ssh_command(self, cluster: str, rank: int = 0) -> list[str]:
         """OpenSSH's arguments, ending with the node's name. `CLUSTER-workerN` is understood too."""
-        if self.remote:
-            return self.remote.ssh_command(cluster, rank)
-        return self._call("ssh_command", list[str], cluster=cluster, rank=rank)
+        return self._engine.ssh_command(cluster, rank)
 
     # Streams. Each raises EngineLost if the engine goes away; call again to go on.
 
@@ -278,21 +241,3 @@ class Client:
 
     def _call(self, method: str, result_type: type[T], **arguments: object) -> T:
         return self._open(method, result_type, **arguments).result()
-
-    def _open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
-        if self.remote:
-            return self.remote.open(method, item_type, arguments)
-        request = call_line(method, self.caller, arguments)
-        try:
-            return Stream(self._connect(), request, item_type)
-        except EngineOutdated:
-            self.stop_engine()
-            return Stream(self._connect(), request, item_type)
-
-    def _connect(self) -> socket.socket:
-        return self.remote.link.connect() if self.remote else engine_process.connect_or_start(self.home)
-
-    def _ask_if_running(self, method: str) -> EngineStatus:
-        if self.remote:
-            return self.remote.ask_if_running(method)
-        return engine_process.ask_if_running(engine_process.connect(self.home), method)

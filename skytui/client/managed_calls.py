@@ -1,25 +1,18 @@
 """The calls for managed jobs and pools: `client.managed`."""
 
-from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Sequence
 
-from skytui.client.stream import Stream
+from skytui.client.caller import git_credentials
+from skytui.client.stream import Opener, Stream
 from skytui.model.managed import ManagedJob, ManagedRequest, Submitted
 from skytui.model.offer import Plan
 from skytui.model.pool import PoolRequest, WorkerPool
 from skytui.model.task import Task
 
-T = TypeVar("T")
-
-
-class Opener(Protocol):
-    def __call__(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]: ...
-
 
 class ManagedCalls:
-    def __init__(self, open_call: Opener, git_credentials: Callable[[Task], dict[str, str]]) -> None:
+    def __init__(self, open_call: Opener) -> None:
         self._open = open_call
-        self._git_credentials = git_credentials
 
     def plan(self, request: ManagedRequest, first: int | None = None) -> list[Plan]:
         """One for each task, as `Client.plan` gives it. For a pool, one with no offers that `reuses` its name."""
@@ -27,7 +20,7 @@ class ManagedCalls:
 
     def launch(self, request: ManagedRequest) -> Submitted:
         """Returns once its files are snapshotted and its jobs queued. Refused if nothing could ever run it."""
-        credentials = {name: value for task in request.tasks for name, value in self._git_credentials(task).items()}
+        credentials = {name: value for task in request.tasks for name, value in git_credentials(task).items()}
         return self._open("launch_managed", Submitted, request=request, git_credentials=credentials).result()
 
     def cancel(self, ids: Sequence[int]) -> list[ManagedJob]:
@@ -52,7 +45,7 @@ class ManagedCalls:
 
     def apply_pool(self, request: PoolRequest) -> WorkerPool:
         """Create, change or resize it. Returns at once."""
-        credentials = self._git_credentials(request.task) if request.task else {}
+        credentials = git_credentials(request.task) if request.task else {}
         return self._open("apply_pool", WorkerPool, request=request, git_credentials=credentials).result()
 
     def down_pool(self, name: str, *, cancel_jobs: bool = False) -> WorkerPool:

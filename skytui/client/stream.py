@@ -3,7 +3,7 @@
 import contextlib
 import socket
 from collections.abc import Iterator
-from typing import Generic, Self, TypeVar
+from typing import Generic, Protocol, Self, TypeVar
 
 import msgspec
 
@@ -75,6 +75,10 @@ class Stream(Generic[T]):
 
     def _decode(self, line: bytes) -> Reply:
         return read_reply(line)
+
+
+class Opener(Protocol):
+    def __call__(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]: ...
 
 
 def read_reply(line: bytes) -> Reply:

@@ -101,7 +101,7 @@ async def open_app(client, size=(120, 40), **options):
     try:
         async with app.run_test(size=size) as pilot:
             user = User(app, pilot)
-            await user.until(lambda: app.connected or app.outage, "the engine")
+            await user.until(lambda: app.engine.connected or app.engine.outage, "the engine")
             if isinstance(client, FixedClient):
                 await user.until(lambda: client.taken_in_by(app.records), "the backlog")
             yield user

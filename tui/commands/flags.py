@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 
 import click
 
-from skytui.client.calls import Client, current_caller
+from skytui.client.caller import current_caller
+from skytui.client.calls import Client
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.resources import Autostop, WaitFor
 from tui.commands import console

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from skytui.client.calls import current_caller
+from skytui.client.caller import current_caller
 from skytui.config.load import load_config
 from skytui.home import Home
 from skytui.sanitise import plain

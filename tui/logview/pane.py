@@ -1,7 +1,7 @@
 """The widget that shows a log file. It binds no keys: the app's action table calls its methods."""
 
-import asyncio
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,17 +13,13 @@ from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
-from textual.worker import get_current_worker
 
 from skytui.sanitise import one_line
-from tui.logview.alarm import WriteAlarm
 from tui.logview.lines import LogFile
-from tui.logview.search import Hit, Needle, find
+from tui.logview.seeker import Seeker
 from tui.logview.viewport import Row, Viewport
+from tui.logview.watch import QUIET_POLL, FileWatch
 
-# Seconds between looks at a live file: while it is quiet, while it grows, and while it grows too fast to read.
-QUIET_POLL, BUSY_POLL, FLOOD_POLL = 0.025, 0.05, 0.25
-ALARM_POLL = 2.0  # While it is quiet and an alarm is set, which some network filesystems never ring.
 _WHEEL_ROWS, _WHEEL_COLUMNS = 3, 8
 
 
@@ -40,20 +36,14 @@ class LogPane(Widget, can_focus=True):
     }
     """
 
+    @dataclass
     class StateChanged(Message):
         """`summary` holds what was searched for, so show it as literal text."""
 
-        def __init__(self, pane: "LogPane", summary: str) -> None:
-            super().__init__()
-            self.pane = pane
-            self.summary = summary
+        summary: str
 
-        @property
-        def control(self) -> "LogPane":
-            return self.pane
-
-    def __init__(self, *, name: str | None = None, id: str | None = None, classes: str | None = None) -> None:
-        super().__init__(name=name, id=id, classes=classes)
+    def __init__(self) -> None:
+        super().__init__()
         self.wrapping = False
         self.summary = ""
         self._view: Viewport | None = None
@@ -62,11 +52,8 @@ class LogPane(Widget, can_focus=True):
         self._rows: list[Row] = []
         self._thumb = range(0)
         self._strips: dict[int, tuple[Text, Strip]] = {}  # By the id of the text, which the entry keeps alive.
-        self._next_poll: asyncio.TimerHandle | None = None
-        self._alarm = WriteAlarm(self._wake)
-        self._sleeping = False
-        self._search_number = 0
-        self._search_note = ""
+        self._watch = FileWatch(self._live_file, self._grew)
+        self._seeker = Seeker(self, lambda: self._update(everything=True))
 
     @property
     def path(self) -> Path | None:
@@ -106,7 +93,7 @@ class LogPane(Widget, can_focus=True):
         if self._view:
             self._view.file.refresh()
         self._update()
-        self._poll_in(QUIET_POLL)
+        self._watch_in(QUIET_POLL)
 
     def toggle_follow(self) -> None:
         if self._view:
@@ -144,98 +131,30 @@ class LogPane(Widget, can_focus=True):
             self._update()
 
     def search(self, text: str) -> None:
-        """Highlight `text`, and go to the latest match when following, or else to the first from here. "" clears."""
-        if not (view := self._view):
-            return
-        self._forget_search()
-        view.needle = Needle(one_line(text)) if one_line(text) else None
-        if view.needle:
-            # From the present match, if any, so that typing more of the text stays on it.
-            current = self._current_row()
-            if view.following or not self._rows:
-                self._find(view.file.size, backwards=True)
-            else:
-                self._find((current or self._rows[0]).line.start, backwards=False)
-        else:
-            view.hit = None
-        self._update(everything=True)
+        """Highlight `text`, and go to a match. "" clears."""
+        if self._view:
+            self._seeker.begin(self._view, self._rows, one_line(text))
+            self._update(everything=True)
 
-    def next_match(self) -> None:
-        if self._rows:
-            current = self._current_row()
-            self._find(current.line.end if current else self._rows[0].line.start, backwards=False)
+    def next_match(self, *, backwards: bool = False) -> None:
+        if self._view:
+            self._seeker.step(self._view, self._rows, backwards=backwards)
+            self._announce()
 
     def previous_match(self) -> None:
-        if self._rows:
-            current = self._current_row()
-            self._find(current.line.start if current else self._rows[-1].line.end, backwards=True)
+        self.next_match(backwards=True)
 
-    def _current_row(self) -> Row | None:
-        return next(filter(self._is_current, self._rows), None)
+    def _watch_in(self, seconds: float) -> None:
+        if self._live and self._view and self.is_mounted:
+            self._watch.look_in(seconds)
 
-    def _is_current(self, row: Row) -> bool:
-        return bool(self._view and self._view.hit and self._view.hit.line_start == row.line.start)
+    def _live_file(self) -> LogFile | None:
+        """None while the pane is out of sight. Painting it again resumes the watch."""
+        return self._view.file if self._view and self._live and self._in_sight() else None
 
-    def _find(self, origin: int, *, backwards: bool) -> None:
-        if not (self._view and (needle := self._view.needle)):
-            return
-        self._forget_search()
-        path, number, loop = self._view.file.path, self._search_number, asyncio.get_running_loop()
-
-        def work() -> None:
-            worker = get_current_worker()
-            hit = find(path, needle, origin, backwards, lambda: worker.is_cancelled or number != self._search_number)
-            if not worker.is_cancelled:
-                loop.call_soon_threadsafe(self.call_later, self._found, number, hit)
-
-        self._search_note = "searching…"
-        self.run_worker(work, group="search", thread=True, exit_on_error=False)
-        self._announce()
-
-    def _found(self, number: int, hit: Hit | None) -> None:
-        if number != self._search_number or not self._view:
-            return
-        self._search_note = "no match" if hit is None else "wrapped round" if hit.wrapped else ""
-        self._view.hit = None
-        if hit:
-            self._view.file.refresh()
-            self._view.reveal(hit)
-        self._update(everything=True)
-
-    def _forget_search(self) -> None:
-        self._search_number += 1
-        self._search_note = ""
-
-    def _poll_in(self, seconds: float) -> None:
-        if self._next_poll is None and self._live and self._view and self.is_mounted:
-            # Not a Textual timer, which costs several times as much.
-            self._next_poll = asyncio.get_running_loop().call_later(seconds, self._poll)
-
-    def _poll(self) -> None:
-        """Stops when the pane is out of sight. Painting it again resumes."""
-        self._stop_polling()
-        if not (self._view and self._live and self._in_sight()):
-            return
-        file = self._view.file
-        size, error = file.size, file.error
-        alarm_is_set = self._alarm.set(file.path)  # First, so that no write falls between the two.
-        file.refresh()
-        if (file.size, file.error) == (size, error):
-            self._sleeping = alarm_is_set
-            self._poll_in(ALARM_POLL if alarm_is_set else QUIET_POLL)
-            return
+    def _grew(self, old_size: int) -> bool:
         self._update()
-        unseen_lines = bool(self._rows) and self._rows[0].line.start > size
-        self._poll_in(FLOOD_POLL if unseen_lines or not self.following else BUSY_POLL)
-
-    def _wake(self) -> None:
-        if self._sleeping:
-            self._poll()
-
-    def _stop_polling(self) -> None:
-        if self._next_poll:
-            self._next_poll.cancel()
-        self._next_poll, self._sleeping = None, False
+        return self.following and not (self._rows and self._rows[0].line.start > old_size)
 
     def _in_sight(self) -> bool:
         if not (self.is_attached and self.screen.is_current and self.is_on_screen):
@@ -250,7 +169,7 @@ class LogPane(Widget, can_focus=True):
         if self._view and width and height:
             self._view.width, self._view.height = max(2, width - 1), height  # The last column is the scroll bar's.
             self._rows = self._view.rows()
-            self._thumb = self._place_thumb(self._view.file.size, height)
+            self._thumb = self._view.thumb(self._rows)
         in_view = {id(row.text) for row in self._rows}
         self._strips = {} if everything else {key: kept for key, kept in self._strips.items() if key in in_view}
         if everything or not self._rows or len(self._rows) < len(old_rows):
@@ -263,14 +182,6 @@ class LogPane(Widget, can_focus=True):
             self.refresh(Region(0, changed[0], width, changed[-1] - changed[0] + 1))
         self._announce()
 
-    def _place_thumb(self, size: int, height: int) -> range:
-        shown = self._rows[-1].line.end - self._rows[0].line.start if self._rows else size
-        if shown >= size:
-            return range(0)
-        length = max(1, height * shown // size)
-        top = round((height - length) * self._rows[0].line.start / (size - shown))
-        return range(top, top + length)
-
     def _announce(self) -> None:
         parts = []
         if (view := self._view) and self._rows:
@@ -281,16 +192,16 @@ class LogPane(Widget, can_focus=True):
                 parts.append(percent)
             parts += ["wrap" if self.wrapping else "", f"column {view.column + 1}" if view.column else ""]
             if view.needle:
-                parts.append(f"/{view.needle.text} {self._search_note}".rstrip())
+                parts.append(f"/{view.needle.text} {self._seeker.note}".rstrip())
         if (summary := " · ".join(filter(None, parts + self._remarks()))) != self.summary:
             self.summary = summary
-            self.post_message(self.StateChanged(self, summary))
+            self.post_message(self.StateChanged(summary))
 
     def _remarks(self) -> list[str]:
         return []
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        self._poll_in(0)
+        self._watch_in(0)
         return super().render_lines(crop)
 
     def render_line(self, y: int) -> Strip:
@@ -301,15 +212,15 @@ class LogPane(Widget, can_focus=True):
             return Strip([Segment(one_line(note) if y == 0 else "", style)]).crop_extend(0, width, base)
         row = self._rows[y]
         if id(row.text) not in self._strips:
-            self._strips[id(row.text)] = row.text, self._paint(row, self._view.column, width - 1, base)
+            self._strips[id(row.text)] = row.text, self._paint(row, self._view, width - 1, base)
         bar = Segment("▐", self.get_component_rich_style("log-pane--thumb")) if y in self._thumb else Segment(" ", base)
         return Strip([*self._strips[id(row.text)][1], bar], width)
 
-    def _paint(self, row: Row, column: int, width: int, base: Style) -> Strip:
-        if self._is_current(row):
+    def _paint(self, row: Row, view: Viewport, width: int, base: Style) -> Strip:
+        if view.has_hit(row):
             base = self.get_component_rich_style("log-pane--current")
         segments = row.text.render(self.app.console) if row.text.spans else [Segment(row.text.plain)]
-        return Strip(Segment.apply_style(segments, base)).crop_extend(column, column + width, base)
+        return Strip(Segment.apply_style(segments, base)).crop_extend(view.column, view.column + width, base)
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
@@ -320,7 +231,7 @@ class LogPane(Widget, can_focus=True):
 
     def on_unmount(self) -> None:
         self._close()
-        self._alarm.close()
+        self._watch.close()
 
     def on_click(self, event: events.Click) -> None:
         place = event.get_content_offset(self)
@@ -349,7 +260,7 @@ class LogPane(Widget, can_focus=True):
             self.move(direction * _WHEEL_ROWS)
 
     def _close(self) -> None:
-        self._forget_search()
-        self._stop_polling()
+        self._seeker.forget()
+        self._watch.stop()
         if self._view:
             self._view.file.close()

@@ -8,7 +8,8 @@ from typing import BinaryIO
 from skytui import display
 from skytui.client.remote.engine import RemoteEngine
 from skytui.client.remote.log_copy import LogCopy
-from tui.logview.pane import BUSY_POLL, LogPane
+from tui.logview.pane import LogPane
+from tui.logview.watch import BUSY_POLL
 
 
 class RemotePane(LogPane):

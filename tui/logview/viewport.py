@@ -78,6 +78,19 @@ class Viewport:
         if not self.wrapping and not self.column <= left < right <= self.column + self.width:
             self.column = 0 if right <= self.width else max(0, left - self.width // 3)
 
+    def has_hit(self, row: Row) -> bool:
+        return self.hit is not None and self.hit.line_start == row.line.start
+
+    def thumb(self, rows: list[Row]) -> range:
+        """The scroll bar's, while these are in view. It is empty if they are the whole log."""
+        size = self.file.size
+        shown = rows[-1].line.end - rows[0].line.start if rows else size
+        if shown >= size:
+            return range(0)
+        length = max(1, self.height * shown // size)
+        top = round((self.height - length) * rows[0].line.start / (size - shown))
+        return range(top, top + length)
+
     def _rows_from(self, place: Place) -> list[Row]:
         rows: list[Row] = []
         offset, skipped = place

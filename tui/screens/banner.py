@@ -22,7 +22,9 @@ class Banner(Lines):
     def _draw(self, width: int) -> list[Line]:
         lead = ink.line(" ! ", _STYLE)
         lines = [
-            line for text in self.app.banners for line in ink.wrap(" ".join(text.split()), width - 1, _STYLE, lead)
+            line
+            for text in self.app.engine.banners
+            for line in ink.wrap(" ".join(text.split()), width - 1, _STYLE, lead)
         ]
         if len(lines) > _LONGEST:
             more = ink.line(f" {self.app.keymap.key('notices')}: more", ink.MUTED)

@@ -126,7 +126,7 @@ class ClusterActions:
         await self._app.push_screen(Choice("Open a shell", "a node", options))
 
     def _open_shell(self, cluster: Cluster, rank: int) -> None:
-        self._app.opening_shell = True
+        self._app.keyboard.opening_shell = True
         self._app.spawn(self._shell(cluster, rank))
 
     async def _shell(self, cluster: Cluster, rank: int) -> None:
@@ -134,7 +134,7 @@ class ClusterActions:
         try:
             await terminal.shell(app, await in_thread(lambda: app.client.ssh_command(cluster.id, rank)), name)
         finally:
-            app.opening_shell = False
+            app.keyboard.opening_shell = False
         if not (app.main.ssh_hint_given or ssh_include.is_included(home) or ssh_include.was_declined(home)):
             app.main.ssh_hint_given = True
             app.say(f"{app.keymap.press('palette')} and type ssh config to use plain ssh, rsync or VS Code.")

@@ -60,7 +60,6 @@ class ClustersPage(Page[Cluster]):
         ]
         rows = Rows[Cluster](lambda each: each.id, _words, lambda each: -each.created_at)
         super().__init__(Table(columns, rows, self._empty), TABS)
-        self._expected: str | None = None  # A cluster to select once it appears.
 
     def name_of(self, row: Cluster) -> str:
         return row.name
@@ -87,17 +86,7 @@ class ClustersPage(Page[Cluster]):
                 rows.put([cluster])
             else:
                 rows.drop([cluster.id])
-        self._select_expected()
-
-    def expect(self, operation: Operation) -> None:
-        self._expected = operation.cluster_id
-        self.detail.choose_titled("Log")
-        self._select_expected()
-
-    def _select_expected(self) -> None:
-        if self._expected in self.table.rows.all:
-            key, self._expected = self._expected, None
-            self.reveal(key)
+        self.reveal_expected()
 
     def do_dismiss(self) -> None:
         self.table.rows.drop([each.id for each in self.table.rows.targets if each.status is _ENDED])

@@ -98,5 +98,5 @@ class StatusBar(Lines):
         for width, action in self._spots if event.y == self.size.height - 1 else ():
             edge += width
             if event.x < edge:
-                self.app.call_later(self._front.app.perform, action)
+                self.app.call_later(self._front.app.keyboard.perform, action)
                 return

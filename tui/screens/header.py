@@ -41,12 +41,12 @@ class Header(Lines):
             (1, ink.line(f"[{app.outlook.workspace}]" if app.outlook.workspace else "", ink.ACCENT + ink.BOLD)),
             (1, ink.line("read-only" if app.keymap.read_only else "", ink.MARK)),
             (0, ink.line(app.client.host or "", ink.ACCENT)),
-            (0, ink.line(app.outage.label if app.outage else "", ink.BAD + ink.BOLD)),
+            (0, ink.line(app.engine.outage.label if app.engine.outage else "", ink.BAD + ink.BOLD)),
             (4, ink.line(f"⇄ {ink.count(len(app.forwards.open), 'port')}" if app.forwards.open else "", ink.BUSY)),
         ]
         alerts = filter(None, (page.alert() for page in app.main.pages.values()))
         flags += [(2, ink.line(f"! {alert}", ink.WARN + ink.BOLD)) for alert in alerts]
-        facts = flags + (self._totals if app.connected or app.records.clusters else [])
+        facts = flags + (self._totals if app.engine.connected or app.records.clusters else [])
         # Where room is short, the least needed facts go first, and the app's name among them.
         for keep, squeeze in _FITS:
             left = self._screens(named=keep >= 6, squeeze=squeeze)
@@ -89,4 +89,4 @@ class Header(Lines):
 
     def on_click(self, event: events.Click) -> None:
         if action_id := next((name for edge, name in self._spots if event.x < edge), ""):
-            self.app.call_later(self.app.perform, ACTIONS[action_id])
+            self.app.call_later(self.app.keyboard.perform, ACTIONS[action_id])

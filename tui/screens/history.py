@@ -103,7 +103,7 @@ class HistoryPage(Page[Cluster | Operation]):
 
     def redraw(self) -> None:
         if self.table is self.operations:
-            self.app.read_operations(None)
+            self.app.engine.read_operations(None)
         super().redraw()
 
     def name_of(self, row: Cluster | Operation) -> str:

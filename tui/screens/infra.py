@@ -52,7 +52,7 @@ class InfraPage(Page[Any]):
         self.prices.close()
 
     def changed(self, changes: Changes, news: Sequence[Record]) -> None:
-        if changes.banners is not None and changes.banners != self.app.banners:  # Credentials have ended, or are back.
+        if changes.banners not in (None, self.app.engine.banners):  # Credentials have ended, or are back.
             self.providers.check()
 
     def ask_again(self) -> None:

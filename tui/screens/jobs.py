@@ -1,7 +1,7 @@
 """The Jobs screen. A managed job has one row, which stands for the jobs of its attempts too."""
 
 import os
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -32,29 +32,18 @@ class JobsPage(Page[AnyJob]):
 
     def __init__(self) -> None:
         super().__init__(job_table(self.app, self._empty, with_cluster=True), TABS)
-        self._expected: Hashable = None  # A row to select once it appears.
         self._take(self.app.records.all_jobs(), self.app.records.managed.values())
 
     def changed(self, changes: Changes, news: Sequence[Record]) -> None:
         rows = self.table.rows
         rows.drop((each.cluster_id, each.job_id) for job in changes.managed for each in job.attempts)
         self._take(changes.jobs, changes.managed)
-        self._select_expected()
+        self.reveal_expected()
 
     def _take(self, jobs: Iterable[Job], managed: Iterable[ManagedJob]) -> None:
         attempts = self.app.records.attempts
         self.table.rows.put(job for job in jobs if job.operation_id not in attempts)
         self.table.rows.put(managed)
-
-    def expect(self, managed_job: int) -> None:
-        self._expected = managed_job
-        self.detail.choose_titled("Log")
-        self._select_expected()
-
-    def _select_expected(self) -> None:
-        if self._expected in self.table.rows.all:
-            key, self._expected = self._expected, None
-            self.reveal(key)
 
     def name_of(self, row: AnyJob) -> str:
         return f"{row.cluster} {row.id}" if isinstance(row, Job) else str(row.id)

@@ -27,7 +27,6 @@ from tui.situation import Situation
 
 if TYPE_CHECKING:
     from tui.screens.infra import InfraPage
-    from tui.screens.jobs import JobsPage
 
 
 class MainScreen(Front):
@@ -65,7 +64,7 @@ class MainScreen(Front):
         return {"accept": "keep", "close": "clear"}.get(action.id, action.label)
 
     def changed(self, changes: Changes, news: Sequence[Record]) -> None:
-        if changes.backlog or news or changes.volumes or not self.app.connected:
+        if changes.backlog or news or changes.volumes or not self.app.engine.connected:
             self.header.recount()
         for page in self.pages.values():
             page.changed(changes, news)
@@ -110,12 +109,11 @@ class MainScreen(Front):
         (await self.show("jobs")).reveal(self.app.records.attempts.get(job.operation_id) or (job.cluster_id, job.id))
 
     async def watch_managed(self, job_id: int) -> None:
-        cast("JobsPage", await self.show("jobs")).expect(job_id)
+        (await self.show("jobs")).expect(job_id)
 
     async def watch_operation(self, operation: Operation) -> None:
         """Put what was just started in view."""
-        await self.show("clusters")
-        self.clusters.expect(operation)
+        (await self.show("clusters")).expect(operation.cluster_id)
 
     async def ask(self, text: str, hint: str, changed: Callable[[str], None], *, as_typed: bool) -> None:
         """A line at the foot of the screen, for a filter or a search."""

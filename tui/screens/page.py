@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Generic, cast
 
-from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.timer import Timer
 from textual.widget import Widget
@@ -15,6 +14,8 @@ from tui.ink import Line
 from tui.outlook import USER
 from tui.records import Record
 from tui.screens.detail import Detail, TabSpec
+from tui.screens.list_actions import ListActions
+from tui.screens.list_pane import ListPane
 from tui.screens.moving import Moving
 from tui.situation import Situation
 from tui.widgets.lines import Movable
@@ -39,14 +40,14 @@ class Page(Widget, Moving, Generic[Row]):
     def __init__(self, table: Table[Row], tabs: Sequence[TabSpec]) -> None:
         super().__init__()
         self.table = table
-        self.list_pane = Pane(table)
+        self.list_pane = ListPane(table, priced=self.is_priced)
         self.detail = Detail(tabs)
         self.in_detail = False
         self.zoomed = False
         self._settling: Timer | None = None
         self._arranged: object = None
         self._drawn_once = False
-        self._hidden: tuple[object, Line] = (None, [])
+        self._expected: Hashable = None
 
     def compose(self) -> ComposeResult:
         yield self.list_pane
@@ -153,31 +154,11 @@ class Page(Widget, Moving, Generic[Row]):
             self.detail.show(row, self.title_of(row), active=self.in_detail)
 
     def _draw_frames(self) -> None:
-        rows = self.table.rows
         if not self.has_detail:
             self.in_detail = self.zoomed = False
         self.table.active = not self.in_detail
         self._arrange()
-        labels = self.list_labels()
-        notes = [
-            labels.note,
-            self._note_on_hidden(),
-            ink.line(f"{len(rows.marks)} marked" if rows.marks else "", ink.MARK),
-            ink.line(f"/{rows.filter}" if rows.filter else "", ink.WARN),
-        ]
-        hidden = f" (of {rows.count:,})" if len(rows.shown) < rows.count else ""
-        position = f"{rows.index + 1:,} of {len(rows.shown):,}{hidden}" if rows.shown else ""
-        footnote = ink.line(position, ink.MUTED)
-        self.list_pane.label(replace(labels, note=ink.join(notes, " · "), footnote=footnote, active=not self.in_detail))
-
-    def _note_on_hidden(self) -> Line:
-        rows, outlook = self.table.rows, self.app.outlook
-        if rows.count == len(rows.all):
-            return []
-        if self.is_priced or self._hidden[0] is not rows.left_out:  # There may be thousands of jobs.
-            hidden = [cast(Owned, rows.all[key]) for key in rows.left_out]
-            self._hidden = (rows.left_out, outlook.note_on(*outlook.scope.hidden(hidden), priced=self.is_priced))
-        return self._hidden[1]
+        self.list_pane.describe(self.table.rows, self.list_labels(), active=not self.in_detail)
 
     def _arrange(self) -> None:
         most = max(_FRAME_AND_HEADER + 2, int((self.app.size.height - 3) * self.list_share))
@@ -197,14 +178,25 @@ class Page(Widget, Moving, Generic[Row]):
         app = self.app
         if self.table.rows.filter:
             headline, hints = "Nothing matches the filter.", (f"{app.keymap.press('back')} to clear it.",)
-        elif app.outage:
-            headline = "The engine is out of reach." if app.outage.link else "The engine is not running."
-            hints = (app.outage.reason, "skytui keeps trying.")
-        elif not app.connected:
+        elif app.engine.outage:
+            headline = "The engine is out of reach." if app.engine.outage.link else "The engine is not running."
+            hints = (app.engine.outage.reason, "skytui keeps trying.")
+        elif not app.engine.connected:
             headline, hints = "Starting the engine…", ()
         lines = [ink.line(headline, ink.BOLD), []]
         lines += [parts for hint in hints for parts in ink.wrap(hint, width - 6)]
         return [ink.centre(parts, width) for parts in lines]
+
+    def expect(self, key: Hashable) -> None:
+        """Show the log of this row, as soon as the feed has told of it."""
+        self._expected = key
+        self.detail.choose_titled("Log")
+        self.reveal_expected()
+
+    def reveal_expected(self) -> None:
+        if self._expected in self.table.rows.all:
+            key, self._expected = self._expected, None
+            self.reveal(key)
 
     def reveal(self, key: Hashable) -> None:
         if self.is_scoped and key in self.table.rows.all:
@@ -269,47 +261,13 @@ class Page(Widget, Moving, Generic[Row]):
         self.detail.choose_titled("Log")
         self.in_detail = self.zoomed = True
 
-    async def do_filter(self) -> None:
-        rows = self.table.rows
-        hint = "words that rows must have; !word leaves out"
-        await self.app.main.ask(rows.filter, hint, rows.set_filter, as_typed=True)
-
-    def do_mark(self) -> None:
-        rows = self.table.rows
-        rows.marks ^= {rows.shown[rows.index]}
-        self.table.move(1)
-
-    def do_mark_all(self) -> None:
-        rows = self.table.rows
-        rows.marks = set() if rows.marks.issuperset(rows.shown) else set(rows.shown)
-
     def do_copy(self) -> None:
         if self.in_detail and self.detail.tab:
             self.app.copy(*self.detail.tab.copyable())
         elif names := [self.name_of(row) for row in self.table.rows.targets]:
             self.app.copy(" ".join(names), names[0] if len(names) == 1 else ink.count(len(names), "name"))
 
-    def _sort(self, meaning: str) -> None:
-        if column := next((column for column in self.table.columns if column.sorts == meaning), None):
-            self.table.sort_by(column)
-        else:
-            self.app.say(f"This list has no {meaning} to sort by.", "warning")
-
-    def do_sort_name(self) -> None:
-        self._sort("name")
-
-    def do_sort_status(self) -> None:
-        self._sort("status")
-
-    def do_sort_age(self) -> None:
-        self._sort("age")
-
-    def do_sort_cost(self) -> None:
-        self._sort("cost")
-
-    def do_sort_next(self) -> None:
-        self.table.sort_by_next()
-
     def actors(self) -> Iterator[object]:
         yield self
+        yield ListActions(self.table)
         yield self.detail.tab

@@ -17,7 +17,7 @@ def palette(app: "Window") -> Choice:
     options = [
         Option(
             action.help,
-            partial(app.perform, action),
+            partial(app.keyboard.perform, action),
             note=keymap.all_keys(action.id),
             aliases=f"{action.id} {action.label}{' q' if action.id == 'quit' else ''}",
             faint=bool(keymap.why_not(action, situation)),

@@ -40,7 +40,7 @@ class UsersPage(Page[Usage]):
 
     def redraw(self) -> None:
         app, now = self.app, self.app.clock()
-        if app.connected and (self._counted_at is None or not 0 <= now - self._counted_at < _RECOUNT):
+        if app.engine.connected and (self._counted_at is None or not 0 <= now - self._counted_at < _RECOUNT):
             self.table.rows.replace(usage.of_everyone(app.outlook.viewpoint, app.records.billed(), now))
             self._counted_at = now
         super().redraw()

@@ -77,7 +77,7 @@ class VolumesPage(Page[Volume]):
 
     def _show_new(self, volume: Volume) -> None:
         if volume.id not in self.app.records.volumes:  # Otherwise the feed has been quicker, and knows better.
-            self.app.apply(Changes(volumes=(volume,)))
+            self.app.engine.apply(Changes(volumes=(volume,)))
         self.reveal(volume.id)
 
     async def do_delete_volume(self) -> None:

@@ -51,7 +51,7 @@ class LogTab(Tab):
             return None, None
         if isinstance(row, Operation):
             return row, records.job_of(row)
-        self.app.read_operations(row.id)
+        self.app.engine.read_operations(row.id)
         ended = row.status is ClusterStatus.TERMINATED
         operation = records.launch_of(row) if ended else records.latest_operation(row.id)
         if operation and operation.kind in ("launch", "exec"):

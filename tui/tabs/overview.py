@@ -32,7 +32,7 @@ class OverviewTab(TextTab):
         if isinstance(row, Operation):
             steps = draw_steps(row, records.job_of(row), now, width, reasons=False)
             return [*ink.facts(_operation_facts(row, now), width), [], *steps]
-        self.app.read_operations(row.id)
+        self.app.engine.read_operations(row.id)
         launch = records.launch_of(row)
         steps = draw_steps(launch, records.job_of(launch), now, width, reasons=False) if launch else []
         caveat = display.engine_timers([row])

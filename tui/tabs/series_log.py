@@ -47,7 +47,7 @@ class SeriesLogTab(LogTab):
         entry, records = self._entries[self.position], self.app.records
         operation = records.operations[entry.cluster_id].get(entry.operation_id)
         if operation is None:
-            self.app.read_operations(entry.cluster_id)
+            self.app.engine.read_operations(entry.cluster_id)
         job_id = (operation and operation.job_id) or entry.job_id
         return operation, records.jobs[entry.cluster_id].get(job_id or 0)
 

@@ -103,10 +103,10 @@ class Fetched(Generic[T]):
     def want(self, subject: Hashable, version: Hashable, call: Callable[[T | None], T]) -> T | None:
         """Call again, with the answer so far, if the subject or its version has changed."""
         app = self._tab.app
-        version = (version, app.connected)
+        version = (version, app.engine.connected)
         if subject != self._subject:
             self.value, self.error, self._subject, self._version = None, "", subject, None
-        if version != self._version and not self._busy and app.connected:
+        if version != self._version and not self._busy and app.engine.connected:
             self._version, self._busy = version, True
             app.spawn(self._fetch(subject, call, self.value))
         return self.value

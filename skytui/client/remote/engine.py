@@ -45,18 +45,23 @@ class RemoteEngine:
         self.home.ssh_config = home.ssh / f"remote-{self.link.key}.config"  # The other is the local engine's.
         self._calls = Calls(self.link, caller)
 
-    def ask_if_running(self, method: str) -> EngineStatus:
-        reached = self.link.reach(start=False)
-        status = engine_process.ask_if_running(reached[0] if reached else None, method)
+    def start(self) -> None:
+        self.link.connect().close()
+
+    def status(self) -> EngineStatus:
+        return self._ask_if_running("engine_status")
+
+    def stop(self) -> EngineStatus:
+        status = self._ask_if_running("stop_engine")
         deadline = time.monotonic() + engine_process.START_LIMIT
-        while method == "stop_engine" and time.monotonic() < deadline and (reached := self.link.greeted()):
+        while time.monotonic() < deadline and (reached := self.link.greeted()):
             reached[0].close()
             if reached[1].pid != status.pid:
                 break
             time.sleep(0.02)
         return status
 
-    def open(self, method: str, item_type: type[T], arguments: dict[str, Any]) -> Stream[T]:
+    def open(self, method: str, item_type: type[T], **arguments: Any) -> Stream[T]:
         request = arguments.get("request")
         if method in ("launch", "exec", "apply_pool") and request and request.task:
             task = self._files().sent(request.task, mounts=method != "exec")
@@ -126,6 +131,10 @@ class RemoteEngine:
             offset += target.write(part.data)
             if offset >= part.size:
                 return
+
+    def _ask_if_running(self, method: str) -> EngineStatus:
+        reached = self.link.reach(start=False)
+        return engine_process.ask_if_running(reached[0] if reached else None, method)
 
     def _name_own_hosts(self, clusters: list[Cluster]) -> None:
         """What a colleague calls a cluster must not decide where this user's ssh goes."""

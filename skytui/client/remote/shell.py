@@ -66,7 +66,7 @@ def _proxy(link: Link, home: Home) -> str:
 
 def main() -> None:
     """The ProxyCommand."""
-    from skytui.client.calls import current_caller
+    from skytui.client.caller import current_caller
 
     root, settings, cluster, rank = sys.argv[1:]
     link = Link(Home(root), msgspec.json.decode(settings, type=RemoteSettings), current_caller())

@@ -12,7 +12,7 @@ from core.engine.workbench import Workbench
 from core.provision import registry
 from core.provision.contract import Traits
 from core.store.records import Store
-from skytui.client.calls import current_caller
+from skytui.client.caller import current_caller
 from skytui.home import Home
 from skytui.model.errors import BadCredentials, Offline
 from skytui.model.infra import Host

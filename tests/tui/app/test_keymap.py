@@ -15,6 +15,7 @@ from tui.screens.history import HistoryPage
 from tui.screens.infra import InfraPage
 from tui.screens.jobs import JobsPage
 from tui.screens.launch_form import LaunchForm
+from tui.screens.list_actions import ListActions
 from tui.screens.main import MainScreen
 from tui.screens.pools import PoolsPage
 from tui.screens.ports import Ports
@@ -28,7 +29,7 @@ from tui.tabs.jobs import JobsTab
 from tui.tabs.log import LogTab
 from tui.tabs.series_log import SeriesLogTab
 
-SHARED = [MainScreen, LogTab, ClusterActions]
+SHARED = [MainScreen, ListActions, LogTab, ClusterActions]
 ACTORS = {
     "clusters": [ClustersPage, JobsTab, *SHARED],
     "jobs": [JobsPage, SeriesLogTab, *SHARED],

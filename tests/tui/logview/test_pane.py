@@ -10,7 +10,7 @@ from textual.geometry import Region
 from textual.screen import Screen
 
 from tests.support.waiting import eventually
-from tui.logview import pane as pane_module
+from tui.logview import watch
 from tui.logview.alarm import WriteAlarm
 from tui.logview.lines import LogFile
 from tui.logview.pane import LogPane
@@ -79,12 +79,12 @@ async def test_it_waits_for_the_file_then_follows_it(log):
 
 @pytest.mark.parametrize("has_inotify", [False, True] if sys.platform == "linux" else [False])
 async def test_a_quiet_log_wakes_up(log, monkeypatch, has_inotify):
-    monkeypatch.setattr(pane_module, "ALARM_POLL", 3600)
+    monkeypatch.setattr(watch, "ALARM_POLL", 3600)
     if not has_inotify:
         monkeypatch.setattr(WriteAlarm, "_open", lambda _: None)
     async with showing(log, b"0\n") as (pane, _):
         for text in "123":
-            await eventually(lambda: pane._sleeping is has_inotify)
+            await eventually(lambda: pane._watch.sleeping is has_inotify)
             append(log, text.encode() + b"\n")
             await eventually(lambda text=text: pane.lines[-1] == text)
 
@@ -222,7 +222,7 @@ async def test_the_file_is_left_alone_unless_live_and_visible(log, monkeypatch, 
         await pilot.pause()
         looks.clear()
         append(log, b"two\n")
-        await asyncio.sleep(pane_module.QUIET_POLL * 8)
+        await asyncio.sleep(watch.QUIET_POLL * 8)
         assert not looks
 
         pane.display = True

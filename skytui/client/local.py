@@ -1,0 +1,47 @@
+"""The engine on this machine, as `Client` uses it. `RemoteEngine` has the same methods."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+from skytui.client import engine_process
+from skytui.client.stream import Stream
+from skytui.client.wire import call_line
+from skytui.home import Home
+from skytui.model.errors import EngineOutdated
+from skytui.model.feed import EngineStatus
+from skytui.model.offer import UploadSize
+from skytui.model.requests import Caller
+from skytui.model.task import Task
+
+T = TypeVar("T")
+
+
+class LocalEngine:
+    def __init__(self, home: Home, caller: Callable[[], Caller]) -> None:
+        self._home, self._caller = home, caller
+
+    def start(self) -> None:
+        engine_process.connect_or_start(self._home).close()
+
+    def status(self) -> EngineStatus:
+        return engine_process.ask_if_running(engine_process.connect(self._home), "engine_status")
+
+    def stop(self) -> EngineStatus:
+        status = engine_process.ask_if_running(engine_process.connect(self._home), "stop_engine")
+        if status.running:
+            engine_process.wait_until_gone(self._home, status.pid)
+        return status
+
+    def open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
+        request = call_line(method, self._caller(), arguments)
+        try:
+            return Stream(engine_process.connect_or_start(self._home), request, item_type)
+        except EngineOutdated:
+            self.stop()
+            return Stream(engine_process.connect_or_start(self._home), request, item_type)
+
+    def upload_size(self, task: Task) -> UploadSize:
+        return self.open("upload_size", UploadSize, task=task).result()
+
+    def ssh_command(self, cluster: str, rank: int) -> list[str]:
+        return self.open("ssh_command", list[str], cluster=cluster, rank=rank).result()

@@ -1,0 +1,56 @@
+"""From a key to its action, and from an action to the `do_` method that carries it out."""
+
+import asyncio
+import inspect
+from typing import TYPE_CHECKING
+
+from textual import events
+from textual.widgets import Input
+
+from tui.actions import Action
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+
+class Keyboard:
+    def __init__(self, app: "Window") -> None:
+        self.opening_shell = False  # What is typed now is meant for it, and must not be taken for keys.
+        self._app = app
+
+    async def press(self, event: events.Key) -> bool:
+        """False for text that a field is to take."""
+        app = self._app
+        field = app.focused if isinstance(app.focused, Input) else None
+        if field and event.is_printable:
+            return False
+        app.notices.key_pressed()
+        key = event.character if event.is_printable and event.character and "+" not in event.key else event.key
+        key = "space" if key == " " else key
+        action = app.keymap.find(key, app.situation())
+        if self.opening_shell and event.key != "ctrl+c":
+            return True
+        if field:
+            typed = asyncio.Event()  # Let it take in what was typed before this key.
+            if field.call_later(typed.set):
+                await typed.wait()
+        if action:
+            await self.perform(action)
+        elif field and (editing := app.active_bindings.get(event.key)):
+            await app.run_action(editing.binding.action, editing.node)
+        elif hint := app.keymap.elsewhere(key, app.situation()):
+            app.say(hint, "warning")
+            app.front.acted()
+        return True
+
+    async def perform(self, action: Action) -> None:
+        app = self._app
+        with app.surviving():
+            if app.screen is app.main and (action.in_palette or app.main.page.in_detail):
+                await app.main.page.catch_up()
+            if reason := app.keymap.why_not(action, app.situation()):
+                app.say(reason, "warning")
+            elif inspect.isawaitable(result := app.front.handler(action.id)()):
+                await result
+            if app.is_running and app.front.ready:
+                app.front.acted()

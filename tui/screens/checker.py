@@ -1,0 +1,116 @@
+"""Keeps a draft, and its plans, in step with what is typed into the launch form."""
+
+import asyncio
+from collections.abc import Callable
+
+from skytui.model.errors import BadInput, SkytuiError
+from skytui.model.managed import ManagedRequest
+from skytui.model.offer import Plan, UploadSize
+from skytui.model.requests import LaunchRequest
+from skytui.task.dump import to_yaml
+from skytui.task.secrets import redact
+from tui import task_files
+from tui.background import in_thread
+from tui.draft import Answers, Draft, Source
+from tui.drafting import prepare
+from tui.ink import Line
+from tui.screens.form_fields import FormFields
+from tui.screens.plan_text import OFFERS_SHOWN
+from tui.widgets.yaml_text import highlight
+
+_ASK_AGAIN = 0.1  # Seconds.
+
+
+class Checker:
+    def __init__(
+        self, source: Source, fields: FormFields, on: str | None, changed: Callable[[], None], done: Callable[[], None]
+    ) -> None:
+        """`on` is the cluster of an exec. It calls `changed` when it has more to show, and `done` when it rests."""
+        self.source = source
+        self.draft = Draft()
+        self.text: list[Line] = []  # The task's.
+        self.plans: list[Plan] = []  # One for each task.
+        self.upload: UploadSize | str | None = None  # Or why it cannot be measured.
+        self.refusal = ""  # The engine's.
+        self._fields, self._on, self._changed, self._done = fields, on, changed, done
+        self._checked: Answers | None = None  # What the draft and plans belong to.
+        self._busy = False
+
+    @property
+    def is_current(self) -> bool:
+        return self._checked == self._fields.answers()
+
+    def check(self, pause: float = 0) -> None:
+        if not self._busy and not self.is_current:
+            self._busy = True
+            self._fields.app.spawn(self._check_until_current(pause))
+
+    def check_afresh(self) -> None:
+        """The task itself may have changed."""
+        self._checked = self.upload = None
+        self.check()
+
+    async def _check_until_current(self, pause: float) -> None:
+        try:
+            while self._fields.is_attached and not self.is_current:
+                await asyncio.sleep(pause)
+                await self._check_once(self._fields.answers())
+        finally:
+            self._busy = False
+        if self._fields.is_attached:
+            self._done()
+
+    async def _check_once(self, answers: Answers) -> None:
+        app = self._fields.app
+        cwd, taken = app.client.caller.cwd, [cluster.name for cluster in app.records.live_clusters()]
+        draft = await in_thread(lambda: prepare(self.source, answers, cwd=cwd, taken=taken, on=self._on))
+        text = await in_thread(lambda: highlight(task_text(draft)))
+        if not self._fields.is_attached:
+            return
+        if draft.is_managed != self.draft.is_managed:
+            self.plans = []
+        self.draft, self.text, self.refusal = draft, text, ""
+        await self._fields.show(draft, is_first=self._checked is None)
+        self._changed()
+        plans = []
+        if request := draft.request:
+            if not isinstance(self.upload, UploadSize):
+                app.spawn(self._measure_upload(request))
+            try:
+                plans = [] if self._on else await self._rank(request, draft.managed, answers)
+            except SkytuiError as error:
+                if isinstance(error, BadInput) and error.message.startswith(f"'{answers.fields.get('cluster')}' "):
+                    draft.blame("cluster", str(error))
+                    draft.request = None
+                else:
+                    self.refusal = str(error)
+        self.plans, self._checked = plans, None if any(plan.pending for plan in plans) else answers
+
+    async def _rank(self, request: LaunchRequest, managed: ManagedRequest | None, answers: Answers) -> list[Plan]:
+        """Shows the offers so far while slower providers answer."""
+        fields, client = self._fields, self._fields.app.client
+
+        def ask() -> list[Plan]:
+            return client.managed.plan(managed, OFFERS_SHOWN) if managed else [client.plan(request, first=OFFERS_SHOWN)]
+
+        while True:
+            plans = await in_thread(ask)
+            if not any(plan.pending for plan in plans) or not fields.is_attached or answers != fields.answers():
+                return plans
+            self.plans, self._checked = plans, answers if all(plan.offers for plan in plans) else None
+            self._changed()
+            await asyncio.sleep(_ASK_AGAIN)
+
+    async def _measure_upload(self, request: LaunchRequest) -> None:
+        client = self._fields.app.client
+        try:
+            self.upload = await in_thread(lambda: client.upload_size(request.task))
+        except SkytuiError as error:
+            self.upload = str(error)
+
+
+def task_text(draft: Draft) -> str:
+    """Its YAML, without secrets."""
+    if draft.path:
+        return task_files.preview(draft.path)
+    return to_yaml(redact(draft.request.task)) if draft.request else ""

@@ -1,0 +1,44 @@
+"""What keys do to the rows of whichever list is in view."""
+
+from typing import Any
+
+from tui.widgets.table import Table
+
+
+class ListActions:
+    def __init__(self, table: Table[Any]) -> None:
+        self._table, self._rows = table, table.rows
+
+    async def do_filter(self) -> None:
+        hint = "words that rows must have; !word leaves out"
+        await self._table.app.main.ask(self._rows.filter, hint, self._rows.set_filter, as_typed=True)
+
+    def do_mark(self) -> None:
+        rows = self._rows
+        rows.marks ^= {rows.shown[rows.index]}
+        self._table.move(1)
+
+    def do_mark_all(self) -> None:
+        rows = self._rows
+        rows.marks = set() if rows.marks.issuperset(rows.shown) else set(rows.shown)
+
+    def do_sort_name(self) -> None:
+        self._sort("name")
+
+    def do_sort_status(self) -> None:
+        self._sort("status")
+
+    def do_sort_age(self) -> None:
+        self._sort("age")
+
+    def do_sort_cost(self) -> None:
+        self._sort("cost")
+
+    def do_sort_next(self) -> None:
+        self._table.sort_by_next()
+
+    def _sort(self, meaning: str) -> None:
+        if column := next((column for column in self._table.columns if column.sorts == meaning), None):
+            self._table.sort_by(column)
+        else:
+            self._table.app.say(f"This list has no {meaning} to sort by.", "warning")
