@@ -5,8 +5,8 @@ import os
 from msgspec.structs import replace
 
 from core.engine import workspaces
+from core.engine.clusters import require_up
 from core.engine.journal import Arguments
-from core.engine.operations.run import require_up
 from core.engine.runner import Runner
 from core.engine.submitting import check_name, new_cluster, submit_task
 from core.engine.workbench import Workbench
@@ -101,7 +101,6 @@ class Admission:
 
     async def copy(self, caller: Caller, request: CopyRequest) -> Operation:
         cluster, rank = self._bench.clusters.find_node(request.cluster, request.rank)
-        require_up(cluster)
         if request.upload:
             machine = self._bench.clusters.placements[cluster.id].machines[rank]
             link = await self._bench.context(caller).link(machine.ssh)

@@ -1,8 +1,7 @@
 """The live clusters. Every change is stored before anyone sees it, and every change of state is an event."""
 
-import difflib
 import time
-from typing import Any
+from typing import Any, NoReturn
 
 from msgspec.structs import replace
 
@@ -17,6 +16,7 @@ from skytui.model.errors import ClusterNotFound, WrongState
 from skytui.model.requests import Caller
 from skytui.model.states import ClusterStatus
 from skytui.model.workspace import Workspace
+from skytui.reader.report import nearest
 from skytui.sanitise import one_line
 
 FREED = "freed"  # The feed's key for machines, quota or budget having come free.
@@ -41,20 +41,27 @@ class Clusters:
             return cluster
         if cluster:
             raise ClusterNotFound(f"Cluster {cluster.name} no longer exists: {cluster.reason.removesuffix('.')}.")
-        names = {cluster.name.casefold(): cluster.name for cluster in self.live.values()}
-        near = difflib.get_close_matches(name_or_id.casefold(), names, n=1)
-        fix = f"Did you mean {names[near[0]]}?" if near else "`skytui status` lists yours."
+        near = nearest(name_or_id, (cluster.name for cluster in self.live.values()))
+        fix = f"Did you mean {near}?" if near else "`skytui status` lists yours."
         raise ClusterNotFound(f"There is no cluster named {one_line(name_or_id)}.", fix=fix)
 
     def find_node(self, name: str, rank: int) -> tuple[Cluster, int]:
-        """Also by a worker's alias."""
+        """Of a cluster that is up. Also by a worker's alias."""
         head, separator, number = name.rpartition("-worker")
         if separator and number.isdecimal() and not self.named(name) and self.named(head):
             name, rank = head, int(number)
         cluster = self.find(name)
         if not 0 <= rank < cluster.num_nodes:
             raise ClusterNotFound(f"Cluster {cluster.name} has no node {rank}: it has {cluster.num_nodes}, from 0.")
+        require_up(cluster)
         return cluster, rank
+
+    async def raise_once_not_up(self, cluster_id: str) -> NoReturn:
+        with self._feed.listen(cluster_id) as changed:
+            while True:
+                require_up(self.find(cluster_id))
+                await changed.wait()
+                changed.clear()
 
     def acting_on(self, cluster_id: str, caller: Caller) -> Caller:
         """Whoever acts on a cluster does so in the workspace in which it was made."""
@@ -108,7 +115,7 @@ class Clusters:
             )
         if status in _NOT_BILLING:
             end = min(at or now, now)
-            periods = _closed(cluster.periods, end)
+            periods = closed(cluster.periods, end)
             disks = sum(machine.stopped_price for machine in self.placements[cluster_id].machines)
             if disks and status is ClusterStatus.STOPPED:
                 periods += (
@@ -129,9 +136,9 @@ class Clusters:
         """From now on the cluster costs this much. None: it has no machines."""
         periods, now = self.live[cluster_id].periods, time.time()
         if hourly is None:
-            self.update(cluster_id, periods=_closed(periods, now))
+            self.update(cluster_id, periods=closed(periods, now))
         elif not periods or periods[-1].end or periods[-1].stopped or periods[-1].hourly != hourly:
-            self.update(cluster_id, periods=(*_closed(periods, now), Period(start=now, hourly=hourly)))
+            self.update(cluster_id, periods=(*closed(periods, now), Period(start=now, hourly=hourly)))
 
     def write_ssh_config(self) -> None:
         nodes = (
@@ -152,6 +159,16 @@ class Clusters:
         self.live[cluster.id], self.placements[cluster.id] = cluster, placement
         if changed:
             self._feed.publish(cluster)
+
+
+def require_up(cluster: Cluster) -> None:
+    """An unreachable cluster passes: it may answer again while the caller waits."""
+    if cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
+        restartable = cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
+        raise WrongState(
+            f"Cluster {cluster.name} is {cluster.status} ({cluster.reason.removesuffix('.')}).",
+            fix=f"Start it with `skytui start {cluster.name}`." if restartable else "",
+        )
 
 
 def _event(cluster: Cluster, operation_id: str | None, owner: str) -> Event:
@@ -179,7 +196,7 @@ def _with_addresses(cluster: Cluster, placement: Placement) -> Cluster:
     )
 
 
-def _closed(periods: tuple[Period, ...], end: float) -> tuple[Period, ...]:
+def closed(periods: tuple[Period, ...], end: float) -> tuple[Period, ...]:
     return tuple(period if period.end else replace(period, end=max(end, period.start)) for period in periods)
 
 

@@ -131,6 +131,4 @@ class _Checks:
             raise Transient(f"It did not answer within {self._limit:g} s.", fix=fix) from None
         except Exception as error:
             log.exception("Checking %s failed", infra.name)
-            raise EngineError(
-                f"skytui itself failed: {error!r}.", fix="Details are in the home's engine.log."
-            ) from None
+            raise EngineError.unexpected(error) from None

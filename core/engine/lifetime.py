@@ -32,6 +32,7 @@ from core.engine.volumes.calls import VolumeCalls
 from core.engine.volumes.keeper import Keeper
 from core.engine.watcher import WATCHED
 from core.engine.workbench import Workbench
+from core.remote.concurrency import is_set_within
 from core.store.records import Store
 from skytui.home import Home
 from skytui.model.requests import Caller
@@ -114,7 +115,7 @@ class Engine:
     async def _keep_house(self) -> None:
         ticked_at, calls = time.time(), 0
         leave_at: float | None = None
-        while not await _is_set(self._server.stop, _TICK):
+        while not await is_set_within(self._server.stop, _TICK):
             now = time.time()
             if abs(now - ticked_at) > _CLOCK_JUMP:
                 log.info("The clock jumped, as after a sleep. Reconnecting.")
@@ -153,9 +154,3 @@ class Engine:
         )
         working = self._runner.open or self._runner.retries or self._bench.sweeper.busy or self._keeper.tasks
         return bool(self._server.clients or working or self._scheduler.busy or self._bucket_keeper.busy or counting)
-
-
-async def _is_set(event: asyncio.Event, limit: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), limit)
-    return event.is_set()

@@ -4,7 +4,6 @@ import asyncio
 
 from core.engine import planner
 from core.engine.journal import Arguments
-from core.engine.operations.run import require_up
 from core.engine.patrol import Patrol
 from core.engine.runner import Runner
 from core.engine.submitting import check_name
@@ -72,7 +71,6 @@ class Queries:
 
     def ssh_command(self, caller: Caller, cluster: str, rank: int) -> list[str]:
         found, rank = self._bench.clusters.find_node(cluster, rank)
-        require_up(found)
         if not self._bench.home.ssh_config.exists():
             self._bench.clusters.write_ssh_config()
         return ["ssh", "-F", str(self._bench.home.ssh_config), found.nodes[rank].id]

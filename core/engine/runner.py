@@ -3,23 +3,22 @@
 import asyncio
 import logging
 import time
-import traceback
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Collection
 from secrets import token_hex
-from typing import NamedTuple
 
 import msgspec
 
-from core.agent.folder import write_file
 from core.engine.journal import Arguments, Placement, Secrets
-from core.engine.operations import files, jobs, launch, teardown, timers
+from core.engine.operations import teardown
+from core.engine.operations.recipes import RECIPES, attempt
 from core.engine.operations.run import Run
 from core.engine.verdicts import Verdict
 from core.engine.watcher import WATCHED
 from core.engine.watchers import Watchers
 from core.engine.workbench import Workbench
+from core.store.secret_files import SecretFiles
 from skytui.model.cluster import Cluster
-from skytui.model.errors import EngineError, Failure, Interrupted, SkytuiError
+from skytui.model.errors import EngineError, Failure, Interrupted
 from skytui.model.operation import Kind, Operation, Step
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 
@@ -28,28 +27,13 @@ _LONGEST_RETRY_PAUSE = 60
 _ITSELF = "(skytui)"  # The owner of operations that nobody asked for.
 
 
-class _Recipe(NamedTuple):
-    work: Callable[[Run], Awaitable[None]]
-    steps: tuple[str, ...]
-    in_order: bool = True
-
-
-_RECIPES: dict[Kind, _Recipe] = {
-    "launch": _Recipe(launch.launch, ("plan", "create", "ssh", "agent", "timers", "sync", "submit")),
-    "exec": _Recipe(launch.execute, ("plan", "sync", "submit")),
-    "start": _Recipe(launch.start, ("create", "ssh", "agent", "timers")),
-    "stop": _Recipe(teardown.stop, ("collect", "stop")),
-    "down": _Recipe(teardown.down, ("collect", "terminate")),
-    "autostop": _Recipe(timers.set_autostop, ("timers",)),
-    "cancel": _Recipe(jobs.cancel, ("cancel",), in_order=False),
-    "cp": _Recipe(files.copy, ("copy",), in_order=False),
-}
 _RETRIED: dict[ClusterStatus, Kind] = {ClusterStatus.STOPPING: "stop", ClusterStatus.TERMINATING: "down"}
 
 
 class Runner:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
+        self._secrets = SecretFiles(bench.home.secrets, Secrets, "Run it again.")
         self.watchers = Watchers(bench, self.conclude)
         self.open: dict[str, Run] = {}  # By operation id, oldest first.
         self._tasks: dict[asyncio.Task[None], Run] = {}  # An interrupted operation's task takes a moment to end.
@@ -58,22 +42,16 @@ class Runner:
     def resume(self) -> None:
         bench = self._bench
         for operation, arguments in bench.store.open_operations(Arguments):
-            path = bench.home.secrets / operation.id
             try:
-                secrets = msgspec.json.decode(path.read_bytes(), type=Secrets)
-            except (OSError, msgspec.DecodeError):  # There were none, or a power cut has emptied the file.
-                secrets = None
-            run = Run(bench, self.watchers, operation, arguments, secrets)
-            if arguments.has_secrets and not secrets:
-                self.open[operation.id] = run
-                lost = EngineError(f"Its secrets in {path} are gone.", fix="Run it again.")
+                secrets = self._secrets.read(operation.id) if arguments.has_secrets else None
+            except EngineError as lost:
+                run = self.open[operation.id] = Run(bench, self.watchers, operation, arguments, None)
                 self._finish(run, WorkStatus.FAILED, lost.to_failure())
                 continue
+            run = Run(bench, self.watchers, operation, arguments, secrets)
             run.note("resumed by a new engine")
             self._begin(run)
-        for path in bench.home.secrets.glob("*"):
-            if path.name not in self.open:
-                path.unlink()
+        self._secrets.keep_only(self.open)
         for cluster in list(bench.clusters.live.values()):
             if cluster.status in WATCHED:
                 self.watchers.start(cluster.id)
@@ -91,11 +69,11 @@ class Runner:
             cluster=cluster.name,
             owner=owner or arguments.caller.user,
             workspace=cluster.workspace,
-            steps=tuple(Step(name=name) for name in _RECIPES[kind].steps),
+            steps=tuple(Step(name=name) for name in RECIPES[kind].steps),
             created_at=time.time(),
         )
         if secrets:
-            self._keep(operation.id, secrets)
+            self._secrets.keep(operation.id, secrets)
         caller = bench.clusters.acting_on(cluster.id, arguments.caller)
         arguments = msgspec.structs.replace(arguments, caller=caller, has_secrets=bool(secrets))
         try:
@@ -112,15 +90,12 @@ class Runner:
         return operation
 
     def find(self, operation_id: str) -> Operation:
-        operation = (
-            self.open[operation_id].operation
-            if operation_id in self.open
-            else self._bench.store.operation(operation_id)
-        )
+        run = self.open.get(operation_id)
+        operation = run.operation if run else self._bench.store.operation(operation_id)
         assert operation
         return operation
 
-    def runs_on(self, cluster_id: str, kinds: Collection[Kind] = _RECIPES) -> list[Run]:
+    def runs_on(self, cluster_id: str, kinds: Collection[Kind] = RECIPES) -> list[Run]:
         return [run for run in self.open.values() if run.cluster_id == cluster_id and run.operation.kind in kinds]
 
     def interrupt(self, run: Run, cause: str) -> None:
@@ -157,40 +132,34 @@ class Runner:
                 clusters.withdraw(cluster.id)
             raise
 
-    def _keep(self, operation_id: str, secrets: Secrets) -> None:
-        try:
-            self._bench.home.secrets.mkdir(mode=0o700, exist_ok=True)
-            write_file(str(self._bench.home.secrets / operation_id), msgspec.json.encode(secrets))
-        except OSError as error:
-            raise EngineError(f"Cannot write to {self._bench.home.secrets}: {error.strerror}.") from error
-
     def _begin(self, run: Run) -> None:
         kind, cluster_id = run.operation.kind, run.cluster_id
-        if kind == "down" and cluster_id in self._bench.clusters.live:
-            for other in self.runs_on(cluster_id, set(_RECIPES) - (set() if run.arguments.purge else {"down"})):
+        if cluster_id in self._bench.clusters.live:
+            for other in self._overtaken_by(run):
                 self.interrupt(other, run.arguments.reason)
-            teardown.begin_ending(run, ClusterStatus.TERMINATING)
-        if (
-            kind == "stop"
-            and cluster_id in self._bench.clusters.live
-            and run.placement.held_data
-            and run.cluster.can_stop
-        ):
-            for other in self.runs_on(cluster_id, ["launch", "start"]):
-                if other.arguments.retry_until_up and run.cluster.status is ClusterStatus.LAUNCHING:
-                    self.interrupt(other, run.arguments.reason)  # It might never end.
+            if kind == "down":
+                teardown.begin_ending(run, ClusterStatus.TERMINATING)
         earlier = [
             task
             for task, other in self._tasks.items()
-            if other.cluster_id == cluster_id and (kind == "down" or _RECIPES[other.operation.kind].in_order)
+            if other.cluster_id == cluster_id and (kind == "down" or RECIPES[other.operation.kind].in_order)
         ]
         if kind in ("stop", "down") and cluster_id in self.retries:
             earlier.append(self.retries.pop(cluster_id))
             earlier[-1].cancel()
         self.open[run.operation.id] = run
-        task = asyncio.create_task(self._execute(run, earlier if _RECIPES[kind].in_order else []))
+        task = asyncio.create_task(self._execute(run, earlier if RECIPES[kind].in_order else []))
         self._tasks[task] = run
         task.add_done_callback(self._tasks.pop)
+
+    def _overtaken_by(self, run: Run) -> list[Run]:
+        kind, cluster = run.operation.kind, run.cluster
+        if kind == "down":
+            return [other for other in self.runs_on(cluster.id) if run.arguments.purge or other.operation.kind != kind]
+        stops = kind == "stop" and run.placement.held_data and cluster.can_stop
+        if stops and cluster.status is ClusterStatus.LAUNCHING:  # Those that keep trying might never end.
+            return [other for other in self.runs_on(cluster.id, ["launch", "start"]) if other.arguments.retry_until_up]
+        return []
 
     async def _execute(self, run: Run, earlier: list[asyncio.Task[None]]) -> None:
         ahead = [other.operation for other in self.runs_on(run.cluster_id) if other is not run]
@@ -202,7 +171,7 @@ class Runner:
         if run.operation.kind == "stop":
             for copy in self.runs_on(run.cluster_id, ["cp"]):
                 self.interrupt(copy, run.arguments.reason)
-        failure = await _attempt(run)
+        failure = await attempt(run, run.operation.kind)
         if not run.operation.status.ended:
             self._finish(run, WorkStatus.FAILED if failure else WorkStatus.SUCCEEDED, failure)
         self._look_after(run.cluster_id, run)
@@ -217,7 +186,7 @@ class Runner:
         except EngineError:
             log.exception("Operation %s stays open in the journal", run.operation.id)
         else:
-            (self._bench.home.secrets / run.operation.id).unlink(missing_ok=True)
+            self._secrets.delete(run.operation.id)
         del self.open[run.operation.id]
 
     def _look_after(self, cluster_id: str, last: Run | None = None) -> None:
@@ -239,7 +208,7 @@ class Runner:
         pause = 1
         while True:
             await asyncio.sleep(pause)
-            if not await _attempt(run, kind):
+            if not await attempt(run, kind):
                 del self.retries[run.cluster_id]
                 return
             pause = min(2 * pause, _LONGEST_RETRY_PAUSE)
@@ -253,16 +222,3 @@ class Runner:
         caller = self._bench.clusters.placements[cluster_id].caller
         arguments = Arguments(caller=caller, reason=verdict.reason, since=verdict.since, cause=verdict.cause)
         self.submit(verdict.kind, self._bench.clusters.live[cluster_id], arguments, owner=_ITSELF)
-
-
-async def _attempt(run: Run, kind: Kind | None = None) -> Failure | None:
-    try:
-        await _RECIPES[kind or run.operation.kind].work(run)
-    except SkytuiError as error:
-        return error.to_failure()
-    except Exception as error:
-        log.error("Operation %s failed:\n%s", run.operation.id, run.hide(traceback.format_exc()))
-        return EngineError(
-            f"skytui itself failed: {error!r}.", fix=f"Details are in {run.bench.home.engine_log}."
-        ).to_failure()
-    return None

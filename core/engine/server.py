@@ -85,7 +85,7 @@ class Server:
         except Exception as error:
             if not isinstance(error, SkytuiError):
                 log.exception("The call %s failed", request.method)
-                error = EngineError(f"skytui itself failed: {error!r}.", fix="Details are in the home's engine.log.")
+                error = EngineError.unexpected(error)
             failure = error.to_failure()
             failure = msgspec.structs.replace(failure, message=failure.message.encode(errors="replace").decode())
             writer.write(

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from core.engine.managed.records import Records
-from core.engine.operations.run import require_up
 from core.engine.runner import Runner
 from core.engine.viewpoints import viewpoint
 from core.engine.workbench import Workbench
@@ -124,7 +123,6 @@ class Streams:
     ) -> AsyncIterator[Forward]:
         clusters = self._bench.clusters
         found, rank = clusters.find_node(cluster, 0)
-        require_up(found)
         context = self._bench.context(caller)
 
         async def connection() -> Connection:
@@ -133,9 +131,5 @@ class Streams:
         # On a local node the service wants that very port, and may not have started yet.
         same_machine = self._bench.provider(found.id, context).traits.one_machine
         async with forwarding.forward(connection, remote_port, local_port, same_machine=same_machine) as port:
-            with self._bench.feed.listen(found.id) as changed:
-                yield Forward(cluster=found.name, local_port=port, remote_port=remote_port)
-                while True:
-                    await changed.wait()
-                    changed.clear()
-                    require_up(clusters.find(found.id))
+            yield Forward(cluster=found.name, local_port=port, remote_port=remote_port)
+            await clusters.raise_once_not_up(found.id)

@@ -19,7 +19,7 @@ from core.engine.workbench import Workbench
 from core.provision.contract import Context, MachineState, Sighting, Stoppable
 from core.remote.bundle import bundle
 from core.remote.channel import Channel
-from core.remote.concurrency import each
+from core.remote.concurrency import each, is_set_within
 from skytui import display
 from skytui.model.cluster import Timer
 from skytui.model.errors import NodeError, SkytuiError
@@ -141,10 +141,7 @@ class Watcher:
                 await self.refresh()
             except Exception:
                 log.exception("Listing cluster %s failed", self._id)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._try_now.wait(), min(0.1 * 2 ** min(self._failures[rank], 8), _LONGEST_PAUSE)
-                )
+            await is_set_within(self._try_now, min(0.1 * 2 ** min(self._failures[rank], 8), _LONGEST_PAUSE))
 
     async def _follow(self, rank: int) -> None:
         clusters = self._bench.clusters

@@ -1,6 +1,7 @@
-"""Does the same for several nodes at once."""
+"""What asyncio lacks for doing several things at once, and for waiting within a limit."""
 
 import asyncio
+import contextlib
 from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
@@ -18,3 +19,9 @@ async def each(work: Iterable[Coroutine[Any, Any, T]], *, finish_all: bool = Fal
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def is_set_within(event: asyncio.Event, seconds: float | None) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), seconds)
+    return event.is_set()

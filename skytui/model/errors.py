@@ -93,6 +93,11 @@ class Interrupted(SkytuiError):
 class EngineError(SkytuiError):
     """The engine cannot start, or cannot do its own work."""
 
+    @staticmethod
+    def unexpected(error: Exception, log: str = "the home's engine.log") -> "EngineError":
+        """For a fault of our own, whose traceback has been logged."""
+        return EngineError(f"skytui itself failed: {error!r}.", fix=f"Details are in {log}.")
+
 
 class EngineLost(EngineError):
     """The engine went away during a call. Its operations resume when the next call starts it again."""

@@ -1,7 +1,6 @@
 """Runs each pool: keeps its workers, and hands them its queued jobs."""
 
 import asyncio
-import contextlib
 import functools
 import heapq
 import logging
@@ -17,6 +16,7 @@ from core.engine.managed.records import Records
 from core.engine.operations.jobs import share_of
 from core.engine.runner import Runner
 from core.engine.workbench import Workbench
+from core.remote.concurrency import is_set_within
 from skytui.model.cluster import Cluster
 from skytui.model.errors import EngineError, InvalidFile, NothingFits, SkytuiError
 from skytui.model.managed import ManagedJob
@@ -100,8 +100,7 @@ class Pools:
                 crew.tend(len(desk.queued), {worker: tuple(jobs) for worker, jobs in desk.shares.items()})
             except Exception as error:
                 log.error("Pool %s is held up: %s", name, error, exc_info=not isinstance(error, EngineError))
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(desk.news.wait(), _TICK if name in self._records.pools else 0)
+            await is_set_within(desk.news, _TICK if name in self._records.pools else 0)
         del self._desks[name]
 
     def _hand_out(self, name: str, desk: _Desk) -> None:

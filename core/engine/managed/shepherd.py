@@ -1,7 +1,5 @@
 """Sees one attempt of a managed job through. All that it needs is stored, so the next engine can take over."""
 
-import asyncio
-import contextlib
 import time
 from typing import Any
 
@@ -9,6 +7,7 @@ from core.engine.managed import diagnosis, policy
 from core.engine.managed.diagnosis import Ending, Scene
 from core.engine.managed.grip import Grip
 from core.engine.managed.winding_up import wind_up
+from core.remote.concurrency import is_set_within
 from skytui.model.managed import ManagedJob
 from skytui.model.states import ClusterStatus, JobStatus
 
@@ -60,8 +59,7 @@ async def _watch(grip: Grip) -> Ending:
                     await watcher.refresh()
                     confirmed = True
                     continue
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), pause)
+            await is_set_within(changed, pause)
 
 
 def _doubt(grip: Grip) -> float:

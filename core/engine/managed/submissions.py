@@ -6,17 +6,15 @@ import functools
 from collections.abc import AsyncIterator, Callable, Iterable
 from secrets import token_hex
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.agent.folder import write_file
 from core.engine.managed.snapshots import Snapshots
 from core.engine.workbench import Workbench
 from core.remote import git_workdir
 from core.store.managed import ManagedStore
+from core.store.secret_files import SecretFiles
 from skytui.files import uploads
-from skytui.model.errors import EngineError
 from skytui.model.managed import ManagedRequest
 from skytui.model.requests import Caller
 from skytui.model.task import GitWorkdir, Task
@@ -43,6 +41,7 @@ class Submissions:
         self._store = store
         self._in_use = in_use
         self._snapshots = Snapshots(bench.home)
+        self._secrets = SecretFiles(bench.home.lasting_secrets, tuple[Task, ...], "Submit it again.")
         self._changing = asyncio.Lock()
         self._collecting: asyncio.Task[None] | None = None
         self._has_garbage = False
@@ -61,7 +60,7 @@ class Submissions:
                     id=token_hex(8), caller=caller, request=stored, snapshots=snapshots, has_secrets=stored != request
                 )
                 if submission.has_secrets:
-                    self._keep_secrets(submission.id, request.tasks)
+                    self._secrets.keep(submission.id, request.tasks)
                 self._store.add_submission(submission.id, submission)
                 yield submission
             except BaseException:
@@ -70,7 +69,7 @@ class Submissions:
 
     def task(self, submission: Submission, stage: int) -> Task:
         """With its secrets, and with its files in their snapshots."""
-        tasks = self._secret_tasks(submission.id) if submission.has_secrets else submission.request.tasks
+        tasks = self._secrets.read(submission.id) if submission.has_secrets else submission.request.tasks
         task, copies = tasks[stage], submission.snapshots[stage]
         if isinstance(task.workdir, GitWorkdir):
             task = replace(task, workdir="")
@@ -89,10 +88,7 @@ class Submissions:
         while self._has_garbage:
             async with self._changing:
                 self._has_garbage = False
-                live = set(self._in_use())
-                for path in self._bench.home.lasting_secrets.glob("*"):
-                    if path.name not in live:
-                        path.unlink(missing_ok=True)
+                self._secrets.keep_only(set(self._in_use()))
                 await asyncio.to_thread(self._snapshots.collect, self.copies_in_use())
 
     async def _snapshot(self, task: Task, caller: Caller, git_credentials: dict[str, str]) -> dict[str, str]:
@@ -109,18 +105,3 @@ class Submissions:
 
     def _load(self, submission_id: str) -> Submission:
         return self._store.submission(submission_id, Submission)
-
-    def _keep_secrets(self, submission_id: str, tasks: tuple[Task, ...]) -> None:
-        folder = self._bench.home.lasting_secrets
-        try:
-            folder.mkdir(mode=0o700, exist_ok=True)
-            write_file(str(folder / submission_id), msgspec.json.encode(tasks))
-        except OSError as error:
-            raise EngineError(f"Cannot write to {folder}: {error.strerror}.") from error
-
-    def _secret_tasks(self, submission_id: str) -> tuple[Task, ...]:
-        path = self._bench.home.lasting_secrets / submission_id
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=tuple[Task, ...])
-        except (OSError, msgspec.DecodeError) as error:
-            raise EngineError(f"Its secrets in {path} are gone.", fix="Submit it again.") from error

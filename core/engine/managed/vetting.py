@@ -1,7 +1,5 @@
 """Plans a managed job, and refuses at once one that nothing could ever run."""
 
-import difflib
-
 from msgspec.structs import replace
 
 from core.engine import planner, renewal, submitting, workspaces
@@ -18,6 +16,7 @@ from skytui.model.pool import PoolStatus, WorkerPool
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
+from skytui.reader.report import nearest
 from skytui.sanitise import one_line
 
 MOST_JOBS = 100_000
@@ -27,8 +26,8 @@ _THE_POOLS_OWN = ("setup", "file_mounts", "buckets", "volumes", "hooks")
 
 def find_pool(records: Records, name: str) -> WorkerPool:
     if name not in records.pools:
-        near = difflib.get_close_matches(name, records.pools, n=1)
-        fix = f"Did you mean {near[0]}?" if near else "`skytui jobs pool apply` makes one."
+        near = nearest(name, records.pools)
+        fix = f"Did you mean {near}?" if near else "`skytui jobs pool apply` makes one."
         raise BadInput(f"There is no pool named {one_line(name)}.", fix=fix)
     return records.pools[name]
 

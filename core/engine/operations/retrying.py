@@ -1,11 +1,10 @@
 """Whether, and when, a launch or start that has found no machines tries again."""
 
-import asyncio
-import contextlib
 import time
 
 from core.engine.clusters import FREED
 from core.engine.operations.run import Run
+from core.remote.concurrency import is_set_within
 from skytui import display
 from skytui.model.errors import BadRequest, SkytuiError
 
@@ -30,5 +29,4 @@ async def pause(run: Run, error: SkytuiError, round_number: int) -> None:
     run.waiting(f"trying again in {display.duration(seconds)}, at {clock}", seconds)
     with run.bench.feed.listen(FREED) as freed:
         while time.time() < next_try and not freed.is_set():  # By the wall clock, which goes on while a laptop sleeps.
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(freed.wait(), min(1, next_try - time.time()))
+            await is_set_within(freed, min(1, next_try - time.time()))

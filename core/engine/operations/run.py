@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from core.engine.banners import pauses_work
 from core.engine.buckets.grants import Opened
 from core.engine.buckets.locations import needs_fuse
+from core.engine.clusters import require_up
 from core.engine.journal import Arguments, Placement, Secrets
 from core.engine.watchers import Watchers
 from core.engine.workbench import Workbench
@@ -21,7 +22,7 @@ from core.provision.contract import Context, Machine, Provider, RegistryLogin
 from core.remote.channel import Channel
 from core.remote.readiness import keep_trying
 from skytui.model.cluster import Cluster
-from skytui.model.errors import Failure, ProviderError, Unreachable, WrongState
+from skytui.model.errors import Failure, ProviderError, Unreachable
 from skytui.model.operation import Operation, Step
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.states import ClusterStatus, WorkStatus
@@ -214,13 +215,3 @@ def _registry_login(task: Task) -> RegistryLogin | None:
         variables.get(f"SKYPILOT_DOCKER_{part}") for part in ("SERVER", "USERNAME", "PASSWORD")
     )
     return RegistryLogin(server, username or "", password or "") if server else None
-
-
-def require_up(cluster: Cluster) -> None:
-    """An unreachable cluster passes: it may answer again while the caller waits."""
-    if cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
-        restartable = cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
-        raise WrongState(
-            f"Cluster {cluster.name} is {cluster.status} ({cluster.reason.removesuffix('.')}).",
-            fix=f"Start it with `skytui start {cluster.name}`." if restartable else "",
-        )

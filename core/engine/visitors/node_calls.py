@@ -4,7 +4,6 @@ from collections.abc import AsyncIterator
 
 import asyncssh
 
-from core.engine.operations.run import require_up
 from core.engine.server import Tunnel
 from core.engine.workbench import Workbench
 from core.remote import connection, forwarding, stand_in
@@ -22,21 +21,15 @@ class NodeCalls:
         self._bench = bench
 
     def find_node(self, caller: Caller, cluster: str, rank: int) -> tuple[Cluster, int]:
-        found, rank = self._bench.clusters.find_node(cluster, rank)
-        require_up(found)
-        return found, rank
+        return self._bench.clusters.find_node(cluster, rank)
 
     async def hold_forward(
         self, caller: Caller, cluster: str, remote_port: int, local_port: int
     ) -> AsyncIterator[Forward]:
         """The client listens for as long as this lasts."""
         found, _ = self.find_node(caller, cluster, 0)
-        with self._bench.feed.listen(found.id) as changed:
-            yield Forward(cluster=found.name, local_port=local_port, remote_port=remote_port)
-            while True:
-                await changed.wait()
-                changed.clear()
-                require_up(self._bench.clusters.find(found.id))
+        yield Forward(cluster=found.name, local_port=local_port, remote_port=remote_port)
+        await self._bench.clusters.raise_once_not_up(found.id)
 
     async def open_port(self, caller: Caller, cluster: str, port: int) -> Tunnel:
         found, rank = self.find_node(caller, cluster, 0)

@@ -166,4 +166,4 @@ def _as_our_error() -> Iterator[None]:
         raise
     except Exception as error:
         log.exception("Work on a volume failed")
-        raise EngineError(f"skytui itself failed: {error!r}.", fix="Details are in the home's engine.log.") from error
+        raise EngineError.unexpected(error) from error

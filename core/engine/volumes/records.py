@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.engine.clusters import Clusters
+from core.engine.clusters import Clusters, closed
 from core.engine.feed import Feed
 from core.engine.journal import Access
 from core.store.records import Store
@@ -100,5 +100,5 @@ def _periods(volume: Volume) -> tuple[Period, ...]:
     hourly, now = 0.0 if volume.status is VolumeStatus.DELETED else volume.hourly, time.time()
     if hourly == volume.cost_per_hour:
         return volume.periods
-    closed = tuple(period if period.end else replace(period, end=max(now, period.start)) for period in volume.periods)
-    return (*closed, Period(start=now, hourly=hourly)) if hourly else closed
+    past = closed(volume.periods, now)
+    return (*past, Period(start=now, hourly=hourly)) if hourly else past

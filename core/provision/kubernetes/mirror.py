@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
+from core.remote.concurrency import is_set_within
 from core.remote.kube.api import Api, Json, Query
 from skytui.model.errors import ProviderError, Scope, Transient
 
@@ -137,9 +138,7 @@ class Changes:
 
     async def wait(self, limit: float | None = None) -> None:
         """Until there has been one since the last wait, or for `limit` seconds."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(limit):
-                await self.event.wait()
+        await is_set_within(self.event, limit)
         self.event.clear()
 
 
