@@ -9,10 +9,15 @@ from skytui.model.requests import CLOUD_VARIABLE_PREFIXES
 from tests.fakes import cloud
 from tests.support import hosts as host_bed
 from tests.support import kube as kube_bed
+from tests.support.ordering import in_running_order
 from tests.support.sandbox import Sandbox
 
 # Or a fork in any later test would restart gRPC's threads outside the test bed's network.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+
+def pytest_collection_modifyitems(items):
+    items[:] = in_running_order(items)
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,13 @@ LIMIT = 60
 def until(condition, limit=LIMIT):
     """Return the first true value of `condition()`."""
     deadline = time.monotonic() + limit
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"still false after {limit} s: {_place(condition)}"
-        time.sleep(0.02)
-    return value
+    while True:
+        asked_at = time.monotonic()
+        if value := condition():
+            return value
+        assert asked_at < deadline, f"still false after {limit} s: {_place(condition)}"
+        # A costly condition would otherwise take a whole core from what it is waiting for.
+        time.sleep(min(0.02 + 3 * (time.monotonic() - asked_at), 0.5))
 
 
 async def eventually(condition, limit=LIMIT):

@@ -10,6 +10,7 @@ from skytui.model.resources import Amount, Resources
 from tests.fakes.cloud import CLOUDS
 from tests.support.providers import Subject
 
+pytestmark = pytest.mark.kubernetes
 RUNNING, STOPPED, GONE = MachineState.RUNNING, MachineState.STOPPED, MachineState.GONE
 
 
