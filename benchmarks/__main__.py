@@ -1,10 +1,11 @@
-"""Runs the benchmarks that are named, or all, and prints a Markdown table. Exits 1 if a target is missed."""
+"""Runs the benchmarks that are named, or all, and prints a Markdown table. Exits 1 on a miss or a failure."""
 
 import os
 import platform
 import sys
+import traceback
 
-from benchmarks import app, commands, logs, managed, planning, pods
+from benchmarks import app, commands, histories, logs, machines, managed, planning, pods
 from benchmarks.figures import Skipped
 
 BENCHMARKS = {
@@ -22,6 +23,11 @@ BENCHMARKS = {
     "pool": managed.pool,
     "queue": managed.queue,
     "idle": app.idle,
+    "clusters": histories.many_clusters,
+    "jobs": histories.many_jobs,
+    "long-queue": histories.long_queue,
+    "workdir": machines.many_files,
+    "nodes": machines.many_nodes,
 }
 
 
@@ -40,6 +46,10 @@ def main(names: list[str]) -> int:
                 print(f"| {' | '.join(figure.cells())} |", flush=True)
         except Skipped as reason:
             print(f"| {name} | skipped: {reason} | | | | |", flush=True)
+        except Exception:  # The others are still worth having.
+            traceback.print_exc()
+            print(f"| {name} | failed: see the traceback on stderr | | | | FAIL |", flush=True)
+            missed = True
     return int(missed)
 
 

@@ -3,11 +3,12 @@
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Protocol
 
-from benchmarks.figures import Figure, Skipped, medians
-from benchmarks.homes import CLUSTERS, scratch_home, stocked_home
-from tests.support.hosts import Hosts, unavailable
+from benchmarks.figures import Figure, medians
+from benchmarks.homes import CLUSTERS, real_hosts, scratch_home, stocked_home
 from tests.support.sandbox import Sandbox
 
 PYTHON = [sys.executable, "-c", "pass"]
@@ -15,20 +16,18 @@ PYTHON = [sys.executable, "-c", "pass"]
 
 def help_text() -> Iterator[Figure]:
     with scratch_home() as box:
-        python, ours = medians(lambda: _to_exit(box, PYTHON), lambda: _to_exit(box, box.command("--help")))
+        python, ours = medians(lambda: to_exit(box, PYTHON), lambda: to_exit(box, box.command("--help")))
     yield Figure("`skytui --help`", ours, "ms", python, "`python -c pass`", limit=10)
 
 
 def status() -> Iterator[Figure]:
     with stocked_home() as box:
-        python, ours = medians(lambda: _to_exit(box, PYTHON), lambda: _to_exit(box, box.command("status")))
+        python, ours = medians(lambda: to_exit(box, PYTHON), lambda: to_exit(box, box.command("status")))
     yield Figure(f"`skytui status`, {CLUSTERS:,} clusters", ours, "ms", python, "`python -c pass`", limit=20)
 
 
 def over_ssh() -> Iterator[Figure]:
-    if reason := unavailable():
-        raise Skipped(reason)
-    with Hosts() as hosts, scratch_home(hosts.prefix) as box:
+    with real_hosts() as hosts, scratch_home(hosts.prefix) as box:
         hosts.pool(box, 1)
         (box.user_home / ".ssh").mkdir()
         (box.user_home / ".ssh" / "known_hosts").write_bytes(hosts.known_hosts.read_bytes())
@@ -42,20 +41,28 @@ def over_ssh() -> Iterator[Figure]:
             box.run("down", "-y", "bench")
             return took
 
-        plain, ours = medians(lambda: _to_exit(box, ssh), first_launch, runs=7)
+        plain, ours = medians(lambda: to_exit(box, ssh), first_launch, runs=7)
         yield Figure("First `launch` to first output", ours, "ms", plain, "`ssh host true`", limit=6)
 
-        _to_exit(box, launch)
+        to_exit(box, launch)
         run = box.command("exec", "bench", "echo output")
-        plain, ours = medians(lambda: _to_exit(box, ssh), lambda: to_output(box, run))
+        plain, ours = medians(lambda: to_exit(box, ssh), lambda: to_output(box, run))
         yield Figure("`exec` to first output", ours, "ms", plain, "`ssh host true`", limit=2)
 
 
-def _to_exit(box: Sandbox, command: list[str]) -> float:
+class User(Protocol):
+    env: dict[str, str]
+    project: Path
+
+
+def to_exit(user: User, command: list[str], is_right: Callable[[str], object] = lambda output: True) -> float:
+    """`is_right` judges what it has printed, on both streams."""
     start = time.perf_counter()
-    done = subprocess.run(command, env=box.env, cwd=box.project, stdin=subprocess.DEVNULL, capture_output=True)
-    assert done.returncode == 0, done.stderr
-    return 1000 * (time.perf_counter() - start)
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, env=user.env, cwd=user.project, text=True, **streams)
+    took = time.perf_counter() - start
+    assert done.returncode == 0 and is_right(done.stdout), f"{command} exited {done.returncode}\n{done.stdout[-3000:]}"
+    return 1000 * took
 
 
 def to_output(box: Sandbox, command: list[str]) -> float:

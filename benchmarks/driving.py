@@ -1,6 +1,8 @@
 """Times a Textual app from outside, by what it writes to a real pseudo-terminal."""
 
+import ctypes
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.figures import Skipped
@@ -56,8 +58,18 @@ def megabytes(pid: int, field: str = "VmRSS") -> float:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all its threads."""
-    return sum(map(int, _proc(pid, "stat").rpartition(")")[2].split()[11:13])) / 100
+    """Of all its threads, by the process's own clock, since /proc counts only hundredths."""
+    _proc(pid, "stat")
+    clock = ctypes.c_int()
+    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
+    return time.clock_gettime(clock.value)
+
+
+def idle_share(pid: int, rest: Callable[[float], None], seconds: float) -> float:
+    """Its CPU time while `rest` passes the time, in per cent of a core."""
+    before = cpu_seconds(pid)
+    rest(seconds)
+    return 100 * (cpu_seconds(pid) - before) / seconds
 
 
 def _proc(pid: int, name: str) -> str:

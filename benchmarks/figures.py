@@ -1,8 +1,9 @@
 """A measurement with its baseline and target."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 RUNS = 11
 
@@ -32,6 +33,37 @@ class Figure:
         baseline = f"{self.baseline:.1f} {self.unit} {self.baseline_name}"
         target = f"at most {self.limit:g}x"
         return [self.measure, value, baseline, f"{self.value / self.baseline:.3g}x", target, verdict]
+
+
+@dataclass(frozen=True)
+class Lead(Figure):
+    """How many times less than its baseline it is. Without a baseline it is only shown."""
+
+    @property
+    def missed(self) -> bool:
+        return self.baseline is not None and self.baseline / self.value < self.limit
+
+    def cells(self) -> list[str]:
+        measure, value, baseline, *_, verdict = super().cells()
+        target = f"at least {self.limit:g}x less"
+        if self.baseline is None:
+            return [measure, value, "", "", target, "not compared"]
+        return [measure, value, baseline, f"{self.baseline / self.value:.3g}x less", target, verdict]
+
+
+class Cost(NamedTuple):
+    """A measurement at one size. A `{}` in its name stands for that size."""
+
+    measure: str
+    value: float
+    unit: str = "ms"
+
+
+def growth(costs_at: Callable[[int], Iterable[Cost]], small: int, full: int) -> Iterator[Figure]:
+    """Each cost at the full size, which may be as many times that at the small one as the work is."""
+    baselines = {cost.measure: cost.value for cost in costs_at(small)}
+    for measure, value, unit in costs_at(full):
+        yield Figure(measure.format(f"{full:,}"), value, unit, baselines[measure], f"with {small:,}", full / small)
 
 
 def medians(*measurements: Callable[[], float], runs: int = RUNS) -> list[float]:

@@ -1,4 +1,4 @@
-"""Scratch homes to measure in: an empty one, and one with a long history."""
+"""Places to measure in: an empty home, one with a long history, and the test bed's hosts."""
 
 import contextlib
 import tempfile
@@ -6,12 +6,14 @@ import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from benchmarks.figures import Skipped
 from core.engine.journal import Placement
 from core.store.records import Store
 from skytui.model.cluster import Cluster, Period
 from skytui.model.job import Job
 from skytui.model.offer import Gpu, Offer, Shape
 from skytui.model.states import ClusterStatus, JobStatus
+from tests.support import hosts as host_bed
 from tests.support.sandbox import Sandbox
 
 CLUSTERS, JOBS = 1000, 10_000
@@ -27,14 +29,14 @@ def last_line(row: int) -> str:
     return f"step-{row:05}"
 
 
-def stored_jobs() -> list[Job]:
+def stored_jobs(clusters: int = CLUSTERS, jobs: int = JOBS) -> list[Job]:
     """Newest first, as the app lists them."""
     return [
         Job(
-            cluster_id=f"stored{row % CLUSTERS}",
-            cluster=f"{CLUSTER_PREFIX}{row % CLUSTERS}",
-            id=(JOBS - 1 - row) // CLUSTERS + 1,
-            name=f"train-{row}{OLDER_HALF if row >= JOBS // 2 else ''}",
+            cluster_id=f"stored{row % clusters}",
+            cluster=f"{CLUSTER_PREFIX}{row % clusters}",
+            id=(jobs - 1 - row) // clusters + 1,
+            name=f"train-{row}{OLDER_HALF if row >= jobs // 2 else ''}",
             status=JobStatus.FAILED if row % 7 == 6 else JobStatus.SUCCEEDED,
             exit_code=int(row % 7 == 6),
             resources="A100:4",
@@ -44,7 +46,7 @@ def stored_jobs() -> list[Job]:
             hourly=2,
             last_line=last_line(row),
         )
-        for row in range(JOBS)
+        for row in range(jobs)
     ]
 
 
@@ -74,20 +76,29 @@ def scratch_home(prefix: Sequence[str] = ()) -> Iterator[Sandbox]:
 
 
 @contextlib.contextmanager
-def stocked_home() -> Iterator[Sandbox]:
+def stocked_home(clusters: int = CLUSTERS, jobs: int = JOBS) -> Iterator[Sandbox]:
     """With the engine running."""
     with scratch_home() as box:
         with contextlib.closing(Store(box.home.database)) as store, store.transaction():
-            for number in range(CLUSTERS):
+            for number in range(clusters):
                 store.save_cluster(_stored_cluster(number), Placement(caller=box.caller))
-            for job in stored_jobs():
+            for job in stored_jobs(clusters, jobs):
                 store.save_job(job)
-        client = box.client
+        box.run("engine", "start")
         try:
             yield box
         finally:
+            client = box.client
             for cluster in client.clusters():
                 if not cluster.name.startswith(CLUSTER_PREFIX):
                     box.finish(client.down(cluster.id))
             client.stop_engine()
             box.home.database.unlink()  # Or the sandbox would tear down a thousand clusters that have no machines.
+
+
+@contextlib.contextmanager
+def real_hosts() -> Iterator[host_bed.Hosts]:
+    if reason := host_bed.unavailable():
+        raise Skipped(reason)
+    with host_bed.Hosts() as hosts:
+        yield hosts

@@ -1,6 +1,5 @@
 """How fast managed jobs recover and flow through a pool, and what a long queue costs."""
 
-import contextlib
 import random
 import tempfile
 import time
@@ -8,12 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.driving import Driver, megabytes
-from benchmarks.figures import Figure, Skipped, percentile_95
-from benchmarks.homes import scratch_home
+from benchmarks.figures import Figure, percentile_95
+from benchmarks.homes import real_hosts, scratch_home
 from skytui.model.pool import PoolRequest
 from skytui.model.resources import Resources
 from tests.fakes.cloud import Sky
-from tests.support import hosts as host_bed
 from tests.support.managed import ended, running, submit, task_on
 from tests.support.sandbox import Sandbox
 from tests.support.waiting import until
@@ -21,18 +19,10 @@ from tests.support.waiting import until
 PREEMPTIONS, WORKERS, POOL_JOBS, QUEUED = 7, 4, 500, 10_000
 
 
-@contextlib.contextmanager
-def _hosts() -> Iterator[host_bed.Hosts]:
-    if reason := host_bed.unavailable():
-        raise Skipped(reason)
-    with host_bed.Hosts() as hosts:
-        yield hosts
-
-
 def recovery() -> Iterator[Figure]:
     """The machine is cut off first, so that only a listing can tell. The intervals are the default ones."""
     with (
-        _hosts() as hosts,
+        real_hosts() as hosts,
         hosts.entered(),
         tempfile.TemporaryDirectory() as root,
         Sky(Sandbox(Path(root)), hosts) as sky,
@@ -54,7 +44,7 @@ def recovery() -> Iterator[Figure]:
 
 
 def pool() -> Iterator[Figure]:
-    with _hosts() as hosts, scratch_home(hosts.prefix) as box:
+    with real_hosts() as hosts, scratch_home(hosts.prefix) as box:
         hosts.pool(box, *range(1, WORKERS + 1))
         calls = box.client.managed
         calls.apply_pool(PoolRequest(name="p", task=task_on("ssh/lab"), workers=WORKERS))

@@ -1,0 +1,60 @@
+"""How time and memory grow with the files that go to a node, and with the number of nodes."""
+
+import functools
+import re
+import time
+from collections.abc import Iterator
+
+from benchmarks.commands import to_exit
+from benchmarks.driving import idle_share, megabytes
+from benchmarks.figures import Cost, Figure, growth, medians
+from benchmarks.homes import real_hosts, scratch_home
+from tests.support.hosts import Hosts
+from tests.support.waiting import until
+
+FILES_IN_A_FOLDER = 100
+SAY_RANK = "echo rank=$SKYPILOT_NODE_RANK."
+
+
+def many_files() -> Iterator[Figure]:
+    return growth(_with_files, 10_000, 100_000)
+
+
+def many_nodes() -> Iterator[Figure]:
+    with real_hosts() as hosts:
+        yield from growth(functools.partial(_with_nodes, hosts), 4, 32)
+
+
+def _with_files(count: int) -> Iterator[Cost]:
+    with scratch_home() as box:
+        box.write(".gitignore", "*.pyc\n__pycache__/\n/build\n")
+        for number in range(count - 1):
+            folder = number // FILES_IN_A_FOLDER
+            box.write(f"part{folder // 32}/set{folder}/sample{number}.txt", f"sample {number}\n" * 50)
+        launch = box.command("launch", "-y", "-c", "bench", "--infra", "local", "--workdir", ".", "true")
+        took = to_exit(box, launch, lambda output: f"{count:,} files" in output)
+        yield Cost("{} files: first `launch`", took)
+        assert sum(path.is_file() for path in (box.node_home("bench") / "sky_workdir").rglob("*")) == count
+        again = box.command("exec", "bench", "--workdir", ".", "true")
+        [took] = medians(lambda: to_exit(box, again, lambda output: "up to date" in output), runs=1)
+        yield Cost("{} files: `exec` with none changed", took)
+        yield Cost("{} files: engine's peak memory", megabytes(box.client.engine_status().pid, "VmHWM"), "MB")
+
+
+def _with_nodes(hosts: Hosts, count: int) -> Iterator[Cost]:
+    def all_ranks_spoke(output: str) -> bool:
+        return {int(rank) for rank in re.findall(r"rank=(\d+)\.", output)} == set(range(count))
+
+    with scratch_home(hosts.prefix) as box:
+        hosts.pool(box, *range(1, count + 1))
+        client, task = box.client, ("--num-nodes", count, SAY_RANK)
+        launch = box.command("launch", "-y", "-c", "bench", "--infra", "ssh/lab", *task)
+        yield Cost("{} nodes: `launch`", to_exit(box, launch, all_ranks_spoke))
+        [took] = medians(lambda: to_exit(box, box.command("exec", "bench", *task), all_ranks_spoke), runs=3)
+        yield Cost("{} nodes: `exec` on all ranks", took)
+        until(lambda: all(client.metrics("bench")))
+        engine = client.engine_status().pid
+        yield Cost("{} nodes: engine's CPU while it watches them", idle_share(engine, time.sleep, 6), "% of a core")
+        yield Cost("{} nodes: `down`", to_exit(box, box.command("down", "-y", "bench")))
+        assert not client.clusters()
+        yield Cost("{} nodes: engine's peak memory", megabytes(engine, "VmHWM"), "MB")
