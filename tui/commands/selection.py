@@ -26,9 +26,14 @@ def select(
     """
     chosen: dict[str, Named] = {}
     unknown = []
+    by_name: dict[str, list[Named]] = {}
+    for record in records:
+        by_name.setdefault(record.name, []).append(record)
     for name in names:
-        matches = [record for record in records if fnmatchcase(record.name, name)]
-        matches = outlook.narrow(matches, noun, "matched") if is_glob(name) else matches
+        if is_glob(name):
+            matches = outlook.narrow([each for each in records if fnmatchcase(each.name, name)], noun, "matched")
+        else:
+            matches = by_name.get(name, [])
         chosen |= {record.id: record for record in matches}
         if not matches and is_glob(name):
             console.say(f"No {noun} matches '{name}'.")

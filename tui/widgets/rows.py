@@ -1,5 +1,6 @@
 """The rows of a table: their order, filter, marks and selection. It draws nothing."""
 
+import bisect
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
@@ -9,6 +10,8 @@ from msgspec import Struct
 from tui.ink import Line
 
 Row = TypeVar("Row")
+# A few changes to a long list move only their own rows. Any more, and it is quicker to sort it again.
+_LONG, _FEW = 1000, 64
 
 
 class Column(Struct, Generic[Row], frozen=True):
@@ -43,6 +46,7 @@ class Rows(Generic[Row]):
         self._order = order
         self._reverse = False
         self._sorted: list[Hashable] | None = None
+        self._moves = 0  # Since the order was last looked at.
         self._shown: list[Hashable] | None = None
         self._selected: Hashable | None = None
         self._index = 0
@@ -54,7 +58,7 @@ class Rows(Generic[Row]):
             old, self.all[key] = self.all.get(key), row
             self._words.pop(key, None)
             if old is None or self._sorted is None or self._order(old) != self._order(row):
-                self._sorted = self._shown = None
+                self._move(key, was_there=old is not None)
             elif self.filter and self._words_of(old) != self._words_of(row):
                 self._shown = None
 
@@ -63,7 +67,32 @@ class Rows(Generic[Row]):
             if self.all.pop(key, None) is not None:
                 self.marks.discard(key)
                 self._words.pop(key, None)
-                self._sorted = self._shown = None
+                self._move(key, was_there=True)
+
+    def _move(self, key: Hashable, *, was_there: bool) -> None:
+        """To where the row now belongs, or out of the order if it has gone."""
+        self._shown = None
+        self._moves += 1
+        if self._sorted is None or len(self.all) < _LONG or self._moves > _FEW:
+            self._sorted = None
+            return
+        if was_there:
+            try:
+                self._sorted.remove(key)
+            except ValueError:
+                self.left_out = [other for other in self.left_out if other != key]
+        if key not in self.all:
+            return
+        if self._admits and not self._admits(self.all[key]):
+            self.left_out = [*self.left_out, key]  # A new list, by which readers tell that it has changed.
+            return
+        rank = self._order(self.all[key])
+
+        def comes_after(other: Hashable) -> bool:
+            its = self._order(self.all[other])
+            return bool(its < rank if self._reverse else rank < its)
+
+        self._sorted.insert(bisect.bisect_left(self._sorted, True, key=comes_after), key)
 
     def replace(self, rows: Sequence[Row]) -> None:
         self.drop(self.all.keys() - set(map(self.identity, rows)))
@@ -86,6 +115,7 @@ class Rows(Generic[Row]):
         return len(self._ordered())
 
     def _ordered(self) -> list[Hashable]:
+        self._moves = 0
         if self._sorted is None:
             rows, order, admits = self.all, self._order, self._admits
             self.left_out = [key for key, row in rows.items() if not admits(row)] if admits else []
