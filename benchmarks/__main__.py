@@ -5,7 +5,7 @@ import platform
 import sys
 import traceback
 
-from benchmarks import app, commands, histories, logs, machines, managed, planning, pods
+from benchmarks import app, commands, histories, logs, machines, managed, peer, planning, pods
 from benchmarks.figures import Skipped
 
 BENCHMARKS = {
@@ -23,6 +23,7 @@ BENCHMARKS = {
     "pool": managed.pool,
     "queue": managed.queue,
     "idle": app.idle,
+    "peer": peer.beside_skypilot,
     "clusters": histories.many_clusters,
     "jobs": histories.many_jobs,
     "long-queue": histories.long_queue,

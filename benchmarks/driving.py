@@ -1,6 +1,8 @@
 """Times a Textual app from outside, by what it writes to a real pseudo-terminal."""
 
+import contextlib
 import ctypes
+import re
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -55,6 +57,13 @@ def megabytes(pid: int, field: str = "VmRSS") -> float:
     """Resident memory, or with VmHWM its peak."""
     [line] = [line for line in _proc(pid, "status").splitlines() if line.startswith(field)]
     return int(line.split()[1]) / 1024
+
+
+def shared_megabytes(pid: int) -> float:
+    """PSS: resident memory, with each page divided among the processes that share it. 0 for one that has ended."""
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return sum(int(size) for size in re.findall(r"(?m)^Pss: +(\d+)", _proc(pid, "smaps_rollup"))) / 1024
+    return 0
 
 
 def cpu_seconds(pid: int) -> float:

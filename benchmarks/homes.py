@@ -65,6 +65,16 @@ def _stored_cluster(number: int) -> Cluster:
     )
 
 
+def stock(box: Sandbox, clusters: int, jobs: int) -> None:
+    """While no engine runs."""
+    placement = Placement(caller=box.caller)
+    with contextlib.closing(Store(box.home.database)) as store, store.transaction():
+        for number in range(clusters):
+            store.save_cluster(_stored_cluster(number), placement)
+        for job in stored_jobs(clusters, jobs):
+            store.save_job(job)
+
+
 @contextlib.contextmanager
 def scratch_home(prefix: Sequence[str] = ()) -> Iterator[Sandbox]:
     with tempfile.TemporaryDirectory(prefix="skytui-bench-") as folder:
@@ -79,11 +89,7 @@ def scratch_home(prefix: Sequence[str] = ()) -> Iterator[Sandbox]:
 def stocked_home(clusters: int = CLUSTERS, jobs: int = JOBS) -> Iterator[Sandbox]:
     """With the engine running."""
     with scratch_home() as box:
-        with contextlib.closing(Store(box.home.database)) as store, store.transaction():
-            for number in range(clusters):
-                store.save_cluster(_stored_cluster(number), Placement(caller=box.caller))
-            for job in stored_jobs(clusters, jobs):
-                store.save_job(job)
+        stock(box, clusters, jobs)
         box.run("engine", "start")
         try:
             yield box

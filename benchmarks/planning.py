@@ -15,17 +15,17 @@ from skytui.model.requests import LaunchRequest
 from skytui.task.load import load_text
 from tui.screens.plan_text import OFFERS_SHOWN
 
+REAL_LISTS = Path(os.environ.get("SKYTUI_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data") / "catalog"
 LIMIT = 50
 RUNS = 41
 TASKS = {"`H100:8`": "accelerators: 'H100:8'", "`16GB+`": "accelerators: 16GB+", "`cpus: 2+`": "cpus: 2+"}
 
 
 def plan() -> Iterator[Figure]:
-    lists = Path(os.environ.get("SKYTUI_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data") / "catalog"
-    if not lists.is_dir():
+    if not REAL_LISTS.is_dir():
         raise Skipped("it needs the real price lists, in the folder `catalog` of SKYTUI_TEST_DATA")
     with scratch_home() as box:
-        box.env["SKYTUI_CATALOG_URL"] = str(lists)
+        box.env["SKYTUI_CATALOG_URL"] = str(REAL_LISTS)
         client = box.client
         engine = client.engine_status().pid
         clouds = ", ".join(f"infra: {cloud}" for cloud in PRICED_CLOUDS)
