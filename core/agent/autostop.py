@@ -8,7 +8,7 @@ import time
 from typing import Any
 
 from . import expiry, hooks, peers, shutdown, winding_up
-from .folder import NodeFolder, Refusal, read_json, remove_file, write_json
+from .folder import NodeFolder, read_json, remove_file, write_json, write_or_remove
 from .journal import Journal
 from .logins import someone_is_logged_in
 
@@ -19,13 +19,8 @@ _WORKER_RECHECK = 30
 
 def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
     """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
-    halted = read_json(folder.halted)
-    if halted:
-        raise Refusal(f"The cluster is being stopped ({halted['reason']}).")
-    if autostop:
-        write_json(folder.autostop, {**autostop, "armed_at": time.time()})
-    else:
-        remove_file(folder.autostop)
+    folder.refuse_if_halted()
+    write_or_remove(folder.autostop, autostop and {**autostop, "armed_at": time.time()})
     remove_file(folder.booted)
     folder.ring()
     return bool(autostop and "ending" in autostop and expiry.start_at_boot(folder))
@@ -33,8 +28,9 @@ def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
 
 def hold(folder: NodeFolder, name: str, held: bool) -> None:
     """Keep the timer from firing while the engine prepares a job."""
-    os.makedirs(folder.holds, exist_ok=True)
     if held:
+        folder.refuse_if_halted()
+        os.makedirs(folder.holds, exist_ok=True)
         write_json(f"{folder.holds}/{name}", time.time() + HOLD_LIFE)
     else:
         remove_file(f"{folder.holds}/{name}")

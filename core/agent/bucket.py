@@ -82,18 +82,11 @@ class Bucket:
         os.makedirs(mount["path"], exist_ok=True)
         if os.listdir(mount["path"]):
             raise Refusal(f"Cannot mount {mount['uri']} at {mount['target']}, which has files. Use an empty folder.")
-        command = [
-            mount["program"],
-            "mount",
-            mount["remote"],
-            mount["path"],
-            f"--cache-dir={self.cache}",
-            *mount["flags"],
-        ]
+        command = [mount["program"], "mount", mount["remote"], mount["path"], f"--cache-dir={self.cache}"]
         running = self._take_lock()
         with open(running), open(self.log, "wb") as log:
             options = {"stdout": log, "stderr": log, "pass_fds": [running], "start_new_session": True}
-            self.run(["sh", "-c", '"$@" &', "sh", *command], mount["variables"], **options).wait()
+            self.run(["sh", "-c", '"$@" &', "sh", *command, *mount["flags"]], mount["variables"], **options).wait()
         deadline = time.monotonic() + mount["mount_timeout"]
         while not self.is_up():
             if not self.is_running() or time.monotonic() > deadline:

@@ -63,14 +63,8 @@ def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str,
 def _require_readable(bucket: Bucket) -> None:
     """rclone mounts without asking the store. Listing through the mount would fetch the whole top folder."""
     mount = bucket.mount
-    command = [
-        mount["program"],
-        "lsjson",
-        "--stat",
-        "--retries=1",
-        "--low-level-retries=2",
-        f"{mount['remote']}/.skytui",
-    ]
+    few_tries = ("--retries=1", "--low-level-retries=2")
+    command = [mount["program"], "lsjson", "--stat", *few_tries, f"{mount['remote']}/.skytui"]
     with bucket.run(command, mount["variables"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as probe:
         try:
             said = probe.communicate(timeout=mount["mount_timeout"])[1].decode(errors="replace")

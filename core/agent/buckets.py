@@ -11,7 +11,7 @@ from typing import Any, Iterator
 from . import bucket_copy, bucket_flush, bucket_mount, links, mounts, processes, rclone
 from .bucket import Bucket
 from .container import Container
-from .folder import NodeFolder, Refusal, locked, try_lock
+from .folder import NodeFolder, Refusal, is_within, locked, try_lock
 
 _RETRY_PAUSE = 10
 
@@ -39,8 +39,8 @@ def detach(folder: NodeFolder, targets: list[str]) -> Iterator[dict[str, str]]:
     """Before files are copied there, which would otherwise go into the bucket."""
     with locked(_lock_of(folder)):
         for bucket in Bucket.mounts(folder):
-            top = _absolute(folder, bucket.mount["target"]) + "/"
-            if any((_absolute(folder, target) + "/").startswith(top) for target in targets):
+            top = _absolute(folder, bucket.mount["target"])
+            if any(is_within(_absolute(folder, target), top) for target in targets):
                 yield from bucket_mount.retire(bucket)
                 yield {"note": f"unmounted {bucket.mount['uri']}, as files are copied there"}
 

@@ -7,17 +7,14 @@ import time
 from typing import Any
 
 from . import expiry, hooks, shutdown, winding_up
-from .folder import NodeFolder, read_json, remove_file, write_json
+from .folder import NodeFolder, read_json, write_json, write_or_remove
 
 _LOOK_INTERVAL = 5
 
 
 def arm(folder: NodeFolder, budget: dict[str, Any] | None) -> bool:
     """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
-    if budget:
-        write_json(folder.budget, budget)
-    else:
-        remove_file(folder.budget)
+    write_or_remove(folder.budget, budget)
     return bool(budget and "ending" in budget and expiry.start_at_boot(folder))
 
 

@@ -13,7 +13,7 @@ import stat
 from typing import Callable, Iterable, Iterator, NamedTuple
 
 from .docker import Docker
-from .folder import NodeFolder, Refusal, locked, read_json
+from .folder import NodeFolder, Refusal, is_within, locked, read_json
 
 SHARED = "/.skytui"
 _PATHS_PER_COMMAND = 500
@@ -53,7 +53,7 @@ class Container(NamedTuple):
     def outside(self, path: str) -> str | None:
         """Where a path that is inside can be reached from the machine, if it can."""
         for inside in sorted(self.binds, reverse=True):
-            if (path + "/").startswith(inside + "/"):
+            if is_within(path, inside):
                 return self.binds[inside] + path[len(inside) :]
         return None
 
@@ -88,7 +88,7 @@ class Container(NamedTuple):
                 top + path[len(self.binds[top]) :]
                 for path in found
                 for top in (SHARED, self.workdir)
-                if (path + "/").startswith(self.binds[top] + "/")
+                if is_within(path, self.binds[top])
             ]
             if not paths:
                 return

@@ -7,7 +7,7 @@ import shlex
 import threading
 from typing import Any, Iterator
 
-from . import docker, docker_pull, metrics
+from . import docker, docker_pull, gauges
 from .container import SHARED, Container, lock_of, record_of
 from .docker import Docker
 from .folder import NodeFolder, Refusal, locked, read_json, remove_file, write_file, write_json
@@ -139,7 +139,7 @@ def _run(container: Container) -> None:
 
 def _defaults(container: Container) -> list[str]:
     """The user's options come later, and win. Those that Docker would add up instead are left out."""
-    options = ["--user=0", f"--env=HOME={container.home}", f"--shm-size={int(metrics.machine_size()[1] * 512)}m"]
+    options = ["--user=0", f"--env=HOME={container.home}", f"--shm-size={int(gauges.machine_size()[1] * 512)}m"]
     if not _has(container.options, "--net", "--network"):
         options.append("--network=host")
     if container.has_gpus and not _has(container.options, "--gpus"):

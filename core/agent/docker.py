@@ -8,9 +8,9 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+from .commands import SUDO, attempt
 from .folder import Refusal
 
-SUDO = ["sudo", "-n"]
 _ANSWER_LIMIT = 15
 _GPU_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 _INSTALL = """\
@@ -30,7 +30,7 @@ class Docker(NamedTuple):
     command: list[str]
 
     def attempt(self, *arguments: str, limit: float | None = None) -> subprocess.CompletedProcess[str]:
-        return _attempt([*self.command, *arguments], limit)
+        return attempt([*self.command, *arguments], limit)
 
     def run(self, failure: str, *arguments: str) -> str:
         """Returns what it printed. A refusal starts with `failure`."""
@@ -75,7 +75,7 @@ def missing_packages(needs_gpus: bool) -> list[str]:
 
 def install(packages: list[str]) -> None:
     """Also starts the daemon."""
-    done = _attempt([*SUDO, "sh", "-c", _INSTALL, "sh", *packages], None)
+    done = attempt([*SUDO, "sh", "-c", _INSTALL, "sh", *packages])
     if done.returncode and packages:
         raise Refusal(
             f"Cannot install {' and '.join(packages)}: {complaint(done.stderr)}. Name a machine image that has "
@@ -94,12 +94,3 @@ def find(needs_gpus: bool, *, rented: bool) -> Docker:
     if reason:
         raise Refusal(f"Cannot run the container: {reason}.")
     return Docker(command)
-
-
-def _attempt(command: list[str], limit: float | None) -> subprocess.CompletedProcess[str]:
-    try:
-        return subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", errors="replace", timeout=limit
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return subprocess.CompletedProcess(command, 127, "", str(error))

@@ -53,6 +53,11 @@ class NodeFolder:
     def job(self, job_id: int, name: str = "") -> str:
         return f"{self.jobs}/{job_id}/{name}".rstrip("/")
 
+    def refuse_if_halted(self) -> None:
+        halted = read_json(self.halted)
+        if halted:
+            raise Refusal(f"The cluster is being stopped ({halted['reason']}).")
+
     def ring(self) -> None:
         """Wake the daemon, if there is one."""
         with contextlib.suppress(OSError):
@@ -61,6 +66,11 @@ class NodeFolder:
                 os.write(bell, b".")
             finally:
                 os.close(bell)
+
+
+def is_within(path: str, top: str) -> bool:
+    """Or is `top` itself. Both are normalised."""
+    return f"{path}/".startswith(f"{top}/")
 
 
 def read_json(path: str, default: Any = None) -> Any:
@@ -73,6 +83,13 @@ def read_json(path: str, default: Any = None) -> Any:
 
 def write_json(path: str, value: Any) -> None:
     write_file(path, json.dumps(value).encode())
+
+
+def write_or_remove(path: str, setting: dict[str, Any] | None) -> None:
+    if setting:
+        write_json(path, setting)
+    else:
+        remove_file(path)
 
 
 def write_file(path: str, content: bytes, mode: int = 0o600) -> None:

@@ -6,11 +6,10 @@ import contextlib
 import os
 import re
 import shutil
-import subprocess
 import sys
 
+from .commands import SUDO, attempt
 from .deletion import mount_points
-from .docker import SUDO
 
 HELPERS = ("fusermount3", "fusermount")
 _SETTINGS = "/etc/fuse.conf"
@@ -47,14 +46,9 @@ def admits_others() -> bool:
 def equip() -> None:
     """Only for a rented machine. What is still lacking afterwards, `objection` names."""
     if not helper() and os.path.exists("/dev/fuse"):
-        _as_root(_INSTALL)
+        attempt([*SUDO, "sh", "-c", _INSTALL])
     if not admits_others():
-        _as_root(f"printf '\\n{_FOR_OTHERS}\\n' >>{_SETTINGS}")
-
-
-def _as_root(script: str) -> None:
-    with contextlib.suppress(OSError):
-        subprocess.run([*SUDO, "sh", "-c", script], stdin=subprocess.DEVNULL, capture_output=True)
+        attempt([*SUDO, "sh", "-c", f"printf '\\n{_FOR_OTHERS}\\n' >>{_SETTINGS}"])
 
 
 def is_mounted(path: str) -> bool:
@@ -64,7 +58,5 @@ def is_mounted(path: str) -> bool:
 
 def unmount(path: str, *, even_if_busy: bool) -> bool:
     if is_mounted(path):
-        command = [helper() or HELPERS[0], "-uz" if even_if_busy else "-u", "--", path]
-        with contextlib.suppress(OSError):
-            subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        attempt([helper() or HELPERS[0], "-uz" if even_if_busy else "-u", "--", path])
     return not is_mounted(path)

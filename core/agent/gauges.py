@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import time
+
+from .commands import attempt
 
 PROC = "/proc"
 CGROUPS = "/sys/fs/cgroup"
@@ -145,9 +146,4 @@ def _text(path: str) -> str:
 
 
 def _output(*command: str) -> str:
-    environment = {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}
-    try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, env=environment)
-    except (OSError, subprocess.TimeoutExpired):
-        return ""
-    return done.stdout.decode(errors="replace")
+    return attempt(list(command), 5, {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}).stdout

@@ -13,18 +13,11 @@ from typing import Any, Iterator
 from . import processes
 from .container import Container
 from .container_scripts import ContainerScript, new_script
-from .folder import NodeFolder, is_locked, locked, read_json, remove_file, write_json
+from .folder import NodeFolder, is_locked, locked, read_json, write_json
 from .hook_logs import HookLog, HookLogReader
 from .scripts import Script
 
 _GRACE = 5
-
-
-def arm(folder: NodeFolder, setting: dict[str, Any] | None) -> None:
-    if setting:
-        write_json(folder.hooks, setting)
-    else:
-        remove_file(folder.hooks)
 
 
 def are_running(folder: NodeFolder) -> bool:

@@ -6,10 +6,10 @@ Their files are in a tree of the node's own, and the target is a link to them, s
 from __future__ import annotations
 
 import os
-import subprocess
 
+from .commands import SUDO, attempt
 from .container import SHARED, Container
-from .docker import SUDO, complaint
+from .docker import complaint
 from .folder import NodeFolder, Refusal, locked, read_json, write_json
 
 # Takes the tree, then MODE TARGET pairs. A folder that is there already gets a link for each of our entries, unless
@@ -59,8 +59,6 @@ def make(folder: NodeFolder) -> None:
         container.start()
         container.as_root("Cannot mount in the container", _LINK, f"{SHARED}/files", *pairs)
     elif pairs:
-        command = [*SUDO, "bash", "-c", _LINK, "bash", top, *pairs]
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        done = attempt([*SUDO, "bash", "-c", _LINK, "bash", top, *pairs])
         if done.returncode:
-            said = complaint(done.stderr.decode(errors="replace"))
-            raise Refusal(f"Cannot mount at {', '.join(pairs[1::2])}: {said}. Use a path under ~/.")
+            raise Refusal(f"Cannot mount at {', '.join(pairs[1::2])}: {complaint(done.stderr)}. Use a path under ~/.")

@@ -21,13 +21,13 @@ from . import (
     docker,
     expiry,
     fuse,
+    gauges,
     gpus,
     hooks,
     install,
     lease,
     links,
     logins,
-    metrics,
     mounts,
     scheduler,
     sentinel,
@@ -35,7 +35,7 @@ from . import (
     transfer,
 )
 from .container import Container
-from .folder import NodeFolder, Refusal, read_json, write_json
+from .folder import NodeFolder, write_json, write_or_remove
 from .follow import Follower
 from .journal import Journal
 
@@ -53,7 +53,7 @@ class Methods:
     # Of the machine, whether or not it is a node yet.
 
     def hardware(self, needs_gpus: bool = True) -> dict[str, Any]:
-        cpus, memory_gb = metrics.machine_size()
+        cpus, memory_gb = gauges.machine_size()
         reading = gpus.read(None if needs_gpus else _BRIEF_GPU_WAIT)
         return {"cpus": cpus, "memory_gb": memory_gb, "gpus": gpus.describe(reading), "gpu_error": reading.error}
 
@@ -113,9 +113,6 @@ class Methods:
 
     def hold(self, name: str, held: bool) -> None:
         with self._journal_lock, self._journal.editing():  # The timer decides under this lock.
-            halted = read_json(self._folder.halted)
-            if held and halted:
-                raise Refusal(f"The cluster is being stopped ({halted['reason']}).")
             autostop.hold(self._folder, name, held)
 
     def logged_in(self) -> bool:
@@ -124,7 +121,7 @@ class Methods:
     # Hooks.
 
     def arm_hooks(self, setting: dict[str, Any] | None) -> None:
-        hooks.arm(self._folder, setting)
+        write_or_remove(self._folder.hooks, setting)
         sentinel.start(self._folder)
 
     def run_hooks(self, stop: threading.Event, event: str) -> Iterator[tuple[Any, bytes]]:

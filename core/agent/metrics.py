@@ -13,9 +13,6 @@ import time
 from typing import Any
 
 from . import gauges, gpus
-from .gauges import machine_size
-
-__all__ = ["Reader", "machine_size", "record"]
 
 INTERVAL = 3.0
 KEPT_SECONDS = 3600

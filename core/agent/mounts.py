@@ -10,7 +10,7 @@ from typing import Any, Iterable
 
 from . import links, transfer
 from .container import Container
-from .folder import NodeFolder, Refusal, read_json, write_file
+from .folder import NodeFolder, Refusal, is_within, read_json, write_file
 from .transfer import Entry
 
 _WORKDIR = "~/sky_workdir"
@@ -18,7 +18,7 @@ _WORKDIR = "~/sky_workdir"
 
 def resolve(folder: NodeFolder, path: str) -> str:
     """A path as users write it. Relative ones start at the home."""
-    if path == _WORKDIR or path.startswith(_WORKDIR + "/"):
+    if is_within(path, _WORKDIR):
         path = read_json(folder.workdir_record)["path"] + path[len(_WORKDIR) :]
     elif path == "~" or path.startswith("~/"):
         path = folder.home + path[1:]
@@ -33,7 +33,7 @@ def place(folder: NodeFolder, target: str) -> str:
         direct = container.outside(path)
     else:
         path = resolve(folder, target)
-        linked = any((path + "/").startswith(known + "/") for known in links.targets(folder))
+        linked = any(is_within(path, known) for known in links.targets(folder))
         direct = None if linked or (read_json(folder.settings).get("rented") and not _can_write(path)) else path
     if direct:
         return direct
@@ -58,14 +58,13 @@ class Mount:
 
         `foreign` are those among them whose place is taken by a file that is not ours, each with its digest.
         """
-        os.makedirs(self._folder.manifests, exist_ok=True)
         self._reclaim(entries)
         os.makedirs(os.path.dirname(self.root), exist_ok=True)
         manifest = _read_manifest(self._path)[1]
         kinds = {entry.path: entry.kind for entry in entries}
         gone = [path for path, (sent, _) in manifest.items() if kinds.get(path) != sent.kind]
         removed = _remove_unchanged(self.root, {path: manifest.pop(path) for path in gone})
-        write_file(self._path, b"".join([_line([self.root]), *map(_line, manifest.values())]))
+        self._write(manifest)
         wanted, foreign = [], {}
         guarded = not self.is_ours()
         for index, entry in enumerate(entries):
@@ -92,7 +91,9 @@ class Mount:
 
     def adopt(self, entries: Iterable[Entry]) -> None:
         """Note files that we have put here by other means than a sync."""
-        manifest = {**_read_manifest(self._path)[1], **{entry.path: (entry, entry) for entry in entries}}
+        self._write({**_read_manifest(self._path)[1], **{entry.path: (entry, entry) for entry in entries}})
+
+    def _write(self, manifest: dict[str, tuple[Entry, Entry | None]]) -> None:
         os.makedirs(self._folder.manifests, exist_ok=True)
         write_file(self._path, b"".join([_line([self.root]), *map(_line, manifest.values())]))
 
@@ -105,8 +106,8 @@ class Mount:
             container.reclaim(lambda: above + within)
 
     def is_ours(self) -> bool:
-        ours = (read_json(self._folder.workdir_record)["path"] + "/", self._folder.root + "/")
-        return bool(read_json(self._folder.settings)["home_is_ours"]) or (self.root + "/").startswith(ours)
+        ours = (read_json(self._folder.workdir_record)["path"], self._folder.root)
+        return bool(read_json(self._folder.settings)["home_is_ours"]) or any(is_within(self.root, top) for top in ours)
 
 
 def digest(path: str) -> str:

@@ -11,6 +11,8 @@ import time
 import traceback
 from typing import Callable, Iterable, NamedTuple
 
+from .commands import SUDO, succeeds
+
 NODE_MARK = "SKYTUI_NODE"  # In the environment of everything that we start on a node.
 JOB_MARK = "SKYTUI_JOB"  # NODE/JOB/PHASE, in the environment of a job's scripts.
 # In a container, these two stand above a script. They are not the job's own processes.
@@ -123,18 +125,9 @@ class Ending:
             os.kill(pid, signal.SIGCONT)
         except ProcessLookupError:
             pass
-        except PermissionError:
-            if not _signal_with_sudo(pid, number):
+        except PermissionError:  # The script itself has started it with sudo.
+            if not succeeds([*SUDO, "sh", "-c", f"kill -{int(number)} {pid}; true"], 10):
                 self._out_of_reach.add(pid)
-
-
-def _signal_with_sudo(pid: int, number: int) -> bool:
-    """For what a script itself started with sudo."""
-    command = ["sudo", "-n", "sh", "-c", f"kill -{int(number)} {pid}; true"]
-    try:
-        return subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=10).returncode == 0
-    except (OSError, subprocess.TimeoutExpired):
-        return False
 
 
 def end(find: Callable[[], set[int]], grace: float) -> None:

@@ -7,10 +7,10 @@ import io
 import os
 import re
 import shutil
-import subprocess
 import sys
 from typing import Any
 
+from .commands import attempt
 from .folder import NodeFolder, Refusal, write_file
 
 OLDEST = (1, 60)
@@ -32,11 +32,7 @@ def find(folder: NodeFolder) -> str | None:
 
 def version(program: str) -> tuple[int, ...]:
     apart = {"RCLONE_CONFIG": os.devnull}  # Or it would make a folder for its settings.
-    try:
-        said = subprocess.run([program, "version"], env=apart, stdin=subprocess.DEVNULL, capture_output=True).stdout
-    except OSError:
-        return ()
-    found = re.match(rb"rclone v(\d+)\.(\d+)", said)
+    found = re.match(r"rclone v(\d+)\.(\d+)", attempt([program, "version"], environment=apart).stdout)
     return tuple(map(int, found.groups())) if found else ()
 
 

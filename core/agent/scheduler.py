@@ -9,7 +9,7 @@ from typing import Any
 
 from . import processes
 from .driver import Driver
-from .folder import NodeFolder, Refusal, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
+from .folder import NodeFolder, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
 from .journal import Journal
 from .slots import Slots
 
@@ -21,9 +21,7 @@ def submit(folder: NodeFolder, journal: Journal, spec: dict[str, Any]) -> None:
     with journal.editing():
         if spec["id"] in journal.jobs:
             return
-        halted = read_json(folder.halted)
-        if halted:
-            raise Refusal(f"The cluster is being stopped ({halted['reason']}).")
+        folder.refuse_if_halted()
         os.makedirs(folder.job(spec["id"]), exist_ok=True)
         write_json(folder.job(spec["id"], "spec.json"), spec)
         has_setup = spec["setup"] is not None

@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from . import hooks
+from .commands import succeeds
 from .folder import NodeFolder, is_locked, read_json, remove_file, try_lock, write_file
 
 ROLE = "sentinel"
@@ -38,7 +39,7 @@ def serve(folder: NodeFolder) -> None:
             setting = _wanted(folder)
             if not setting:
                 return
-            if setting["notice"] and _succeeds(setting["notice"]):
+            if setting["notice"] and succeeds([sys.executable, "-I", "-S", "-c", setting["notice"]], _ASK_LIMIT):
                 break
             ask_at = time.monotonic() + _ASK_INTERVAL
             while not signals and time.monotonic() < ask_at:
@@ -53,9 +54,3 @@ def _wanted(folder: NodeFolder) -> dict[str, Any] | None:
     setting: dict[str, Any] = read_json(folder.hooks, {})
     listens = any("preemption" in hook["events"] for hook in setting.get("hooks", ()))
     return setting if listens and not os.path.exists(folder.halted) else None
-
-
-def _succeeds(script: str) -> bool:
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        return not subprocess.run([sys.executable, "-I", "-S", "-c", script], timeout=_ASK_LIMIT).returncode
-    return False

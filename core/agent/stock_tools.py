@@ -9,9 +9,9 @@ import glob
 import os
 import shlex
 import shutil
-import subprocess
 from typing import Any
 
+from .commands import succeeds
 from .folder import NodeFolder, write_file, write_json
 
 ROLE = "tool"
@@ -126,10 +126,6 @@ def provide(folder: NodeFolder, sources: dict[str, Any]) -> None:
 
 def _make_environment(path: str) -> bool:
     """Around the image's own Python and its packages, and only if pip cannot install into that."""
-    if os.path.exists(path) or not shutil.which("python3") or _succeeds("python3", "-c", _REFUSES_PIP):
+    if os.path.exists(path) or not shutil.which("python3") or succeeds(["python3", "-c", _REFUSES_PIP]):
         return False
-    return _succeeds("python3", "-m", "venv", "--without-pip", "--system-site-packages", path)
-
-
-def _succeeds(*command: str) -> bool:
-    return not subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True).returncode
+    return succeeds(["python3", "-m", "venv", "--without-pip", "--system-site-packages", path])

@@ -12,6 +12,7 @@ import sys
 import tarfile
 import urllib.request
 
+from .commands import succeeds
 from .folder import NodeFolder, Refusal, locked, read_json, write_file
 from .stock_tools import CONDA, ENVIRONMENT, home_of
 
@@ -40,7 +41,7 @@ class Tools:
         return 0
 
     def _pip(self) -> None:
-        if subprocess.run([self._python, "-c", "import pip"], capture_output=True).returncode:
+        if not succeeds([self._python, "-c", "import pip"]):
             self._put_pip_in(self._python)
 
     def _put_pip_in(self, python: str) -> None:

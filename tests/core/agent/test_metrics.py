@@ -157,7 +157,7 @@ VERSION_1 = {
 )
 def test_a_container_is_as_big_as_its_limits(tmp_path, monkeypatch, files, size, used):
     pretend(tmp_path, monkeypatch, HOST | files)
-    assert metrics.machine_size() == size
+    assert gauges.machine_size() == size
     assert gauges.memory() == (used * GB, size[1] * GB)
 
 

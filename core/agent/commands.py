@@ -1,0 +1,29 @@
+"""Runs the machine's own programs, any of which may be missing or hang."""
+
+from __future__ import annotations
+
+import subprocess
+
+SUDO = ["sudo", "-n"]
+
+
+def attempt(
+    command: list[str], limit: float | None = None, environment: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """One that cannot be started, or takes longer than `limit`, counts as having exited with 127."""
+    try:
+        return subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=limit,
+            env=environment,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 127, "", str(error))
+
+
+def succeeds(command: list[str], limit: float | None = None) -> bool:
+    return not attempt(command, limit).returncode
