@@ -7,7 +7,7 @@ import hashlib
 import os
 import subprocess
 import time
-from typing import Any
+from typing import Any, Collection
 
 from . import fuse, processes, rclone
 from .deletion import delete_tree
@@ -119,3 +119,13 @@ class Bucket:
 
     def _mark(self) -> str:
         return f"{self._folder.id}/{os.path.basename(self.root)}"
+
+
+def refuse_to_write_into(folder: NodeFolder, root: str, paths: Collection[str], whose: str, fix: str) -> None:
+    """These files would replace a mounted bucket's objects, which would be deleted along with them."""
+    top = os.path.realpath(root).rstrip("/")
+    for mount in (bucket.mount for bucket in Bucket.mounts(folder)):
+        for path in paths:
+            if path and f"{top}/{path}".startswith(mount["path"] + "/"):
+                where = f"{mount['uri']}, which is mounted at {mount['target']}"
+                raise Refusal(f"{whose}{path} would be written to {where}. {fix}")

@@ -11,8 +11,8 @@ import threading
 from typing import Any, Callable, Iterator
 
 from . import mounts, rclone, transfer
-from .bucket import Bucket
-from .folder import NodeFolder, Refusal
+from .bucket import Bucket, refuse_to_write_into
+from .folder import NodeFolder, Refusal, is_within
 
 _FLAGS = ("--use-server-modtime", "--transfers=16", "--stats=1s", "--stats-one-line", "--stats-log-level=NOTICE")
 _AMOUNT = re.compile(r"[\d.]+ \w*B / [\d.]+ \w*B")
@@ -30,10 +30,11 @@ def copy(
     before = set(_entries(path)) if guarded else set()
     bucket.keep_secrets(wanted["files"])
     try:
-        if guarded:
-            _refuse_to_replace(
-                {entry.path for entry in before if entry.kind != "dir"} - mount.placed(), bucket, program, wanted
-            )
+        foreign = {entry.path for entry in before if entry.kind != "dir"} - mount.placed()
+        if foreign or any(is_within(each.mount["path"], os.path.realpath(path)) for each in Bucket.mounts(folder)):
+            names = _names(bucket, program, wanted)
+            refuse_to_write_into(folder, path, names, f"{wanted['uri']}/", "Use targets that lie apart.")
+            _refuse_to_replace(foreign & {"", *names}, wanted)
         # A timer that has fired waits for the copy, and the engine may not be there to call that off.
         command = [program, "copyto", wanted["remote"], path, *_FLAGS]
         yield from _run(bucket, command, wanted, lambda: stop.is_set() or os.path.exists(folder.halted))
@@ -50,15 +51,16 @@ def _entries(path: str) -> list[transfer.Entry]:
     return list(transfer.walk(os.path.realpath(path))) if os.path.exists(path) else []
 
 
-def _refuse_to_replace(foreign: set[str], bucket: Bucket, program: str, wanted: dict[str, Any]) -> None:
-    if not foreign:
-        return
+def _names(bucket: Bucket, program: str, wanted: dict[str, Any]) -> list[str]:
     command = [program, "lsf", "--recursive", "--files-only", wanted["remote"]]
     listing = bucket.run(command, wanted["variables"], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     names, said = listing.communicate()
     if listing.returncode:
         raise Refusal(f"Cannot list {wanted['uri']}: {rclone.complaint(said.decode(errors='replace'))}.")
-    taken = foreign & {"", *os.fsdecode(names).splitlines()}
+    return os.fsdecode(names).splitlines()
+
+
+def _refuse_to_replace(taken: set[str], wanted: dict[str, Any]) -> None:
     if taken:
         path = f"{wanted['target']}/{min(taken)}".rstrip("/")
         raise Refusal(f"{wanted['uri']} would replace {path}, which skytui did not put there. Use another target.")

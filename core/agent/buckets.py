@@ -45,18 +45,6 @@ def detach(folder: NodeFolder, targets: list[str]) -> Iterator[dict[str, str]]:
                 yield {"note": f"unmounted {bucket.mount['uri']}, as files are copied there"}
 
 
-def refuse_to_sync_into(folder: NodeFolder, root: str, paths: list[str]) -> None:
-    """A sync would replace the bucket's objects with local files, and delete them once those have gone."""
-    top = os.path.realpath(root).rstrip("/")
-    for bucket in Bucket.mounts(folder):
-        for path in paths:
-            if path and f"{top}/{path}".startswith(bucket.mount["path"] + "/"):
-                raise Refusal(
-                    f"Your {path} would be written to {bucket.mount['uri']}, which is mounted at "
-                    f"{bucket.mount['target']}. Move it, or list it in a .skyignore."
-                )
-
-
 def mounted(folder: NodeFolder, targets: list[str]) -> list[str]:
     """Those of them that have a mount, or will have it again."""
     return [target for target in targets if Bucket.at(folder, _absolute(folder, target)).mount]

@@ -34,6 +34,7 @@ from . import (
     shutdown,
     transfer,
 )
+from .bucket import refuse_to_write_into
 from .container import Container
 from .folder import NodeFolder, write_json, write_or_remove
 from .follow import Follower
@@ -171,7 +172,8 @@ class Methods:
     def plan_sync(self, target: str, entries: list[list[Any]]) -> dict[str, Any]:
         mount = mounts.Mount(self._folder, mounts.place(self._folder, target))
         sent = [transfer.Entry(*entry) for entry in entries]
-        buckets.refuse_to_sync_into(self._folder, mount.root, [entry.path for entry in sent])
+        paths = [entry.path for entry in sent]
+        refuse_to_write_into(self._folder, mount.root, paths, "Your ", "Move it, or list it in a .skyignore.")
         return {"root": mount.root, **mount.plan(sent)}
 
     def sync(self, root: str, pieces: list[list[Any]], compressed: bool, data: bytes = b"") -> None:

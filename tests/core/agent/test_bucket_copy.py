@@ -1,5 +1,6 @@
 import os
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -8,15 +9,37 @@ from core.agent.bucket import Bucket
 from core.agent.folder import NodeFolder, Refusal
 
 
-def test_a_copy_does_not_hold_up_a_timer_that_has_fired(tmp_path):
+@pytest.fixture
+def folder(tmp_path):
     folder = NodeFolder(f"node-{os.getpid()}", str(tmp_path / "home"))
     install.configure(folder, {"home_is_ours": True, "gpu_claims": None}, {})
-    program = tmp_path / "rclone"
-    program.write_text("#!/bin/sh\necho '1 MiB / 9 TiB'; exec sleep 30\n")
+    return folder
+
+
+def copy_with(rclone, folder):
+    program = Path(folder.home, "rclone")
+    program.write_text(f"#!/bin/sh\n{rclone}\n")
     program.chmod(0o700)
     wanted = {"target": "~/data", "uri": "s3://b", "remote": "bucket:b", "files": {}, "variables": {}}
-    copying = bucket_copy.copy(folder, Bucket.at(folder, "data"), str(program), wanted, threading.Event())
+    return bucket_copy.copy(folder, Bucket.at(folder, "data"), str(program), wanted, threading.Event())
+
+
+def test_a_copy_does_not_hold_up_a_timer_that_has_fired(folder):
+    copying = copy_with("echo '1 MiB / 9 TiB'; exec sleep 30", folder)
     assert "9 TiB" in next(copying)["progress"]
     shutdown.announce(folder, "its budget is used up", down=False)
     with pytest.raises(Refusal, match="Cannot copy"):
         next(copying)
+
+
+def test_a_copy_never_writes_into_a_bucket_that_is_mounted_below_its_target(folder):
+    mounted, copied = Bucket.at(folder, "data/out"), Path(folder.home, "data/copied")
+    copied.parent.mkdir()
+    mounted.keep_secrets({})
+    mounted.remember({"path": f"{copied.parent.resolve()}/out", "uri": "s3://results", "target": "~/data/out"})
+    rclone = 'if [ "$1" = lsf ]; then echo {}; else touch "$3/copied"; fi'
+    with pytest.raises(Refusal, match="s3://b/out/model would be written to s3://results"):
+        list(copy_with(rclone.format("out/model"), folder))
+    assert not copied.exists()
+    list(copy_with(rclone.format("outer/model"), folder))
+    assert copied.exists()
