@@ -28,7 +28,8 @@ class Proxy(asyncio.SubprocessProtocol):
 
     async def create_connection(self, factory: Callable[[], asyncio.Protocol], host: str, port: int) -> tuple[Any, Any]:
         self._ssh = factory()
-        command, environment = ("/bin/sh", "-c", f"exec {self._command}"), caller_environment(self._caller)
+        command = ("/bin/sh", "-c", f"exec {self._command}")
+        environment = caller_environment(self._caller) | self._caller.variables  # It may be `aws ssm`, or `gcloud`.
         await asyncio.get_running_loop().subprocess_exec(
             lambda: self, *command, env=environment, start_new_session=True
         )
