@@ -14,6 +14,7 @@ from skytui.files import uploads
 from skytui.files.entries import Entry
 from skytui.home import Home
 from skytui.model.errors import BadInput
+from skytui.model.managed import ManagedJob
 from skytui.model.task import Bucket
 
 _COMPARED_UP_TO = 8 << 20  # Larger files go by their size and date.
@@ -28,10 +29,10 @@ class _File(NamedTuple):
 async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> None:
     if not uploads.local_sources(bucket):
         return
-    uri, job = location.root, run.cluster.managed_job
-    custody = run.bench.buckets.custody.get(uri)
-    filling = f"{job} {hashlib.sha256(repr(bucket.source).encode()).hexdigest()[:12]}"
-    if custody and filling in custody.fillings:  # The job may have changed these objects since.
+    records, uri = run.bench.buckets, location.root
+    custody, job = records.custody.get(uri), records.open_jobs.get(run.cluster.managed_job or 0)
+    filling = job and f"{_first_of_batch(job)} {hashlib.sha256(repr(bucket.source).encode()).hexdigest()[:12]}"
+    if custody and filling in custody.fillings:  # The jobs may have changed these objects since.
         return
     run.progress(f"{uri}: listing files")
     try:
@@ -46,9 +47,14 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
     if links:
         others = f" and {len(links) - 1} more" if links[1:] else ""
         run.note(f"warning: a bucket cannot hold links, so {uri} lacks {links[0]}{others}")
-    if custody and job is not None:
-        still_open = (each for each in custody.fillings if int(each.split()[0]) in run.bench.buckets.open_jobs)
-        run.bench.buckets.update(uri, {"fillings": (*still_open, filling)})
+    if custody and filling:
+        batches = set(map(_first_of_batch, records.open_jobs.values()))
+        still_open = (each for each in custody.fillings if int(each.split()[0]) in batches)
+        records.update(uri, {"fillings": (*still_open, filling)})
+
+
+def _first_of_batch(job: ManagedJob) -> int:
+    return job.id - job.rank
 
 
 async def _send(run: Run, uri: str, handle: Handle, files: list[_File]) -> None:

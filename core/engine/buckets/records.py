@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
@@ -14,6 +14,7 @@ from core.engine.clusters import Clusters
 from core.store.buckets import BucketStore
 from core.store.records import Store
 from skytui.model.bucket import ManagedBucket
+from skytui.model.managed import ManagedJob
 from skytui.model.pool import WorkerPool
 from skytui.model.requests import Caller
 
@@ -28,7 +29,7 @@ class Custody(Struct, frozen=True, kw_only=True):
     clusters: tuple[str, ...] = ()
     jobs: tuple[int, ...] = ()
     pools: dict[str, float] = {}  # Each with when it was made, since a later one may have its name.
-    fillings: tuple[str, ...] = ()  # Those made for managed jobs, which a recovery does not repeat.
+    fillings: tuple[str, ...] = ()  # Those made for managed jobs: one serves a whole batch, and its recoveries.
 
 
 class Buckets:
@@ -38,7 +39,7 @@ class Buckets:
         stored = self._store.all(Custody)
         self.made = {bucket.id: bucket for bucket, _ in stored}
         self.custody = {bucket.id: custody for bucket, custody in stored}
-        self.open_jobs: Container[int] = ()
+        self.open_jobs: Mapping[int, ManagedJob] = {}
         self.pools: Mapping[str, WorkerPool] = {}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By id.
         self.public = PublicLooks()

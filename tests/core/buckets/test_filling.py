@@ -1,0 +1,33 @@
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+from core.engine.buckets.filling import fill
+from core.engine.buckets.locations import Location
+from core.engine.buckets.records import Custody
+from core.engine.workbench import Workbench
+from core.store.records import Store
+from skytui.home import Home
+from skytui.model.bucket import ManagedBucket
+from skytui.model.requests import Caller
+from skytui.model.task import Bucket
+
+
+async def test_the_jobs_of_a_batch_fill_a_bucket_once_and_a_later_job_does_again(tmp_path):
+    home, location, seed = Home(tmp_path / "home"), Location("s3", "shared"), tmp_path / "seed"
+    home.create()
+    seed.write_text("fresh")
+    bench, store = Workbench(home, Store(home.database)), AsyncMock(**{"objects.return_value": {}})
+    made = ManagedBucket(id=location.root, name="shared", store="s3", owner="u", created_at=0, used_at=0)
+    bench.buckets.save(made, Custody(location=location, endpoint="", caller=Caller(user="u", home="/", cwd="/")))
+    jobs = bench.buckets.open_jobs = {
+        id: SimpleNamespace(id=id, rank=rank) for id, rank in {4: 0, 5: 1, 6: 2, 7: 0}.items()
+    }
+
+    async def uploads_after(job_id):
+        run = Mock(bench=bench, **{"cluster.managed_job": job_id, "arguments.keep_objects": False})
+        await fill(run, Bucket(name="shared", source=str(seed)), location, store)
+        del jobs[job_id]
+        return store.upload.await_count
+
+    assert [await uploads_after(job_id) for job_id in (5, 4, 7, 6)] == [1, 1, 2, 2]
+    bench.store.close()
