@@ -8,6 +8,7 @@ import shlex
 import shutil
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
+from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -36,7 +37,7 @@ async def checkout(
             shutil.rmtree(folder, ignore_errors=True)
             raise SkytuiError(
                 f"Cannot get {workdir.ref or 'the default branch'} of {url}: {outcome.errors[-400:]}",
-                fix="Check the URL and ref. A private repository needs GIT_TOKEN or GIT_SSH_KEY_PATH.",
+                fix=f"Check the URL and ref. {_what_it_needs(url, credentials)}",
             )
 
     async with _locks[folder]:
@@ -64,7 +65,7 @@ def _access(url: str, credentials: Mapping[str, str], caller: Caller) -> tuple[s
     if parts.scheme in ("http", "https"):
         login, _, host = parts.netloc.rpartition("@")
         url = parts._replace(netloc=host).geturl()
-        if token := credentials.get("GIT_TOKEN"):
+        if token := _token_for(url, credentials):
             login = login if ":" in login else f"{login or 'x-access-token'}:{token}"
         if login:
             encoded = base64.b64encode(unquote(login if ":" in login else f"{login}:").encode()).decode()
@@ -77,3 +78,15 @@ def _access(url: str, credentials: Mapping[str, str], caller: Caller) -> tuple[s
         path = Path(caller.cwd, caller.home + key[1:] if key.startswith("~/") else key)
         variables["GIT_SSH_COMMAND"] = f"ssh -o BatchMode=yes -o IdentitiesOnly=yes -i {shlex.quote(str(path))}"
     return url, variables
+
+
+def _token_for(url: str, credentials: Mapping[str, str]) -> str | None:
+    patterns = credentials.get("GIT_TOKEN_HOSTS", "*").lower().replace(",", " ").split()
+    is_meant = any(fnmatchcase(urlsplit(url).hostname or "", pattern) for pattern in patterns)
+    return credentials.get("GIT_TOKEN") if is_meant else None
+
+
+def _what_it_needs(url: str, credentials: Mapping[str, str]) -> str:
+    if url.startswith("http") and "GIT_TOKEN" in credentials and not _token_for(url, credentials):
+        return f"GIT_TOKEN was not sent. If it is for this host, set GIT_TOKEN_HOSTS={urlsplit(url).hostname}."
+    return "A private repository needs GIT_TOKEN or GIT_SSH_KEY_PATH."

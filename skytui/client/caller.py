@@ -8,6 +8,9 @@ from skytui.model.errors import BadInput
 from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
 from skytui.model.task import GitWorkdir, Task
 
+# Those that the token of the user's environment goes to. A stranger cannot read what they are sent.
+_TOKEN_HOSTS = "github.com gitlab.com bitbucket.org huggingface.co localhost 127.0.0.1"
+
 
 def current_caller(config_overrides: Sequence[str] = ()) -> Caller:
     try:
@@ -34,4 +37,9 @@ def git_credentials(task: Task) -> dict[str, str]:
     if not isinstance(task.workdir, GitWorkdir):
         return {}
     variables = {**os.environ, **task.envs, **task.secrets}
-    return {name: value for name in ("GIT_TOKEN", "GIT_SSH_KEY_PATH") if (value := variables.get(name))}
+    found = {name: value for name in ("GIT_TOKEN", "GIT_SSH_KEY_PATH") if (value := variables.get(name))}
+    if "GIT_TOKEN" in found:
+        # The task names the host, and may be a stranger's. It chooses freely only for a token that it was given.
+        given = "GIT_TOKEN" in task.envs | task.secrets
+        found["GIT_TOKEN_HOSTS"] = "*" if given else os.environ.get("GIT_TOKEN_HOSTS") or _TOKEN_HOSTS
+    return found
