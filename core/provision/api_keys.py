@@ -11,6 +11,7 @@ from pathlib import Path
 
 from core.agent.folder import write_file
 from core.provision.contract import Context
+from core.provision.refusals import Throttled
 from skytui.model.errors import BadCredentials, InvalidFile, NotSetUp, Scope
 from skytui.model.requests import Caller
 from skytui.reader.report import Report
@@ -57,6 +58,13 @@ class KeySource:
 
     def refusal(self, message: str) -> BadCredentials:
         return BadCredentials(message, fix=self.fix, scope=Scope.PROVIDER)
+
+    def require_served(self, key: ApiKey, status: int) -> None:
+        """Raises for the replies that are about the key, and not the request."""
+        if status == 429:
+            raise Throttled(f"{self.vendor} is limiting this account's requests.", scope=Scope.PROVIDER)
+        if status == 401:
+            raise self.refusal(f"{self.vendor} rejects the API key in {key.source}.")
 
     def _checked(self, secret: str, source: str) -> ApiKey:
         # Besides, requests would quote an illegal header in its error.

@@ -14,6 +14,7 @@ from core.remote.target import SshTarget
 from skytui.model.errors import Transient
 
 HOURS_PER_MONTH = 730
+POWER_OFF = "sudo -n poweroff"  # After `halt` a machine runs on, and is billed.
 
 
 def public_key(context: Context) -> str:
@@ -33,6 +34,11 @@ def intended(context: Context, order: Order, rank: int, user: str) -> Machine:
         zone=order.offer.zone or "",
         created_at=time.time(),
     )
+
+
+def proxy_command(setting: str | dict[str, str] | None, region: str) -> str:
+    """`setting` is a cloud's ssh_proxy_command."""
+    return (setting.get(region) if isinstance(setting, dict) else setting) or ""
 
 
 def ssh_at(machine: Machine, host: str) -> SshTarget:

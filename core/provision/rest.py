@@ -20,12 +20,6 @@ _RETRIES = 3
 _LONGEST_PAUSE = 60
 
 
-class Throttled(Transient):
-    """Refused for coming too soon, and so not carried out."""
-
-    label = "rate limit"
-
-
 class Rest:
     """The provider reads the replies, since only it knows what their errors mean."""
 

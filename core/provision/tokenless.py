@@ -8,8 +8,8 @@ from typing import Protocol, TypeVar
 from msgspec.structs import replace
 
 from core.provision import rented
-from core.provision.contract import Context, Machine, Reporter
-from core.provision.rest import Throttled
+from core.provision.contract import Context, Machine, Reporter, Sighting
+from core.provision.refusals import Throttled
 from core.provision.tags import Provenance
 from skytui.model.errors import ProviderError, Transient
 from skytui.model.volume import Volume
@@ -80,10 +80,16 @@ class Intents:
         self._reporter.record(tuple(self.machines))
 
 
-def match(machine: Machine, listed: Sequence[N]) -> N | None:
-    if machine.provider_id:
-        return next((each for each in listed if each.id == machine.provider_id), None)
-    return next((each for each in listed if each.name == machine.id), None)
+def sightings(
+    context: Context, machines: Sequence[Machine], listed: Sequence[N], read: Callable[[Machine, N], Sighting]
+) -> list[Sighting]:
+    """From a whole listing. A machine whose creation has had no answer goes by its name."""
+    by_id, by_name = {each.id: each for each in listed}, {each.name: each for each in reversed(listed)}
+    found = (by_id.get(machine.provider_id) if machine.provider_id else by_name.get(machine.id) for machine in machines)
+    return [
+        read(machine, its) if its else rented.unlisted(context, machine)
+        for machine, its in zip(machines, found, strict=True)
+    ]
 
 
 def volume_name(volume: Volume, home_id: str) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from core.provision import port_ranges
 from core.provision.aws import marks
 from core.provision.aws.api import Api, Record, tagging
 from core.provision.contract import Order
@@ -58,9 +59,8 @@ async def _users_group(api: Api, name: str, vpc_id: str) -> str:
 
 
 def _from_anywhere(ports: str) -> Record:
-    first, _, last = ports.partition("-")
-    span = {"FromPort": int(first), "ToPort": int(last or first)}
-    return {"IpProtocol": "tcp", **span, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
+    first, last = port_ranges.ends(ports)
+    return {"IpProtocol": "tcp", "FromPort": first, "ToPort": last, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
 
 
 async def _allow(api: Api, action: str, group_id: str, rule: Record) -> None:

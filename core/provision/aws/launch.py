@@ -9,7 +9,7 @@ from core.provision.aws import disks, efa, firewall, images, instances, network,
 from core.provision.aws.api import Api, Record
 from core.provision.aws.refusals import code_of
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.rented import intended, polls
+from core.provision.rented import intended, polls, proxy_command
 from core.remote.concurrency import each
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota, ProviderError, Transient
 from skytui.model.resources import DEFAULT_DISK_GB
@@ -72,13 +72,12 @@ class _Launch:
         """What was looked up is recorded with them, so that a replay makes the same request."""
         api, order, settings = self._api, self._order, self._settings
         subnet, details = await each([network.subnet_in(api, order.offer.zone), self._image(hardware, efa_kinds)])
-        proxy = settings.ssh_proxy_command
         details |= {
             "subnet": subnet["SubnetId"],
             "vpc": subnet["VpcId"],
             "internal": "yes" if settings.use_internal_ips else "",
             "elastic": "yes" if len(efa_kinds) > 1 and not settings.use_internal_ips else "",
-            "proxy_command": (proxy.get(api.region) if isinstance(proxy, dict) else proxy) or "",
+            "proxy_command": proxy_command(settings.ssh_proxy_command, api.region),
         }
         disk = disks.hourly(disks.of_tier(order.resources.disk_tier, int(details["disk_gb"])))
         return [

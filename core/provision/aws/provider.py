@@ -19,6 +19,7 @@ from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
 from core.provision.aws.request import instance_profile
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
+from core.provision.rented import POWER_OFF
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.aws import by_pattern
 from skytui.model.infra import Belonging, Survey
@@ -77,7 +78,7 @@ class AwsProvider:
                 )
                 for machine in machines
             )
-        return "sudo -n poweroff"  # After `halt` an instance runs on, and is billed.
+        return POWER_OFF
 
     def notice_script(self, order: Order) -> str:
         return notice.script(self._context.settings.aws.metadata_endpoint) if order.offer.spot else ""

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import re
 import time
 from collections.abc import Hashable
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import msgspec
 
+from core.agent.folder import write_file
 from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import is_closed
@@ -116,5 +116,4 @@ def _load(file: Path) -> Zones | None:
 def _store(file: Path, zones: Zones) -> None:
     with contextlib.suppress(OSError):
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.with_suffix(".new").write_bytes(msgspec.json.encode(zones))
-        os.replace(file.with_suffix(".new"), file)
+        write_file(str(file), msgspec.json.encode(zones))

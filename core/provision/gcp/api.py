@@ -10,6 +10,7 @@ from core.provision import rented
 from core.provision.contract import Context, Reporter
 from core.provision.gcp import credentials, errors, tokens
 from core.provision.gcp.errors import Json
+from core.provision.refusals import Busy
 from core.provision.rest import Rest
 from skytui.model.errors import ProviderError, Transient
 
@@ -31,7 +32,7 @@ class Google:
         while True:
             try:
                 return await self._authorised(rest, method, path, repeatable, options)
-            except errors.Busy:
+            except Busy:
                 if time.time() + pause > deadline:
                     raise
             await asyncio.sleep(pause * random.uniform(1, 1.25))

@@ -9,7 +9,8 @@ from core.provision import rented
 from core.provision.contract import Context, Machine, Order, Reporter
 from core.provision.gcp import hardware, instances, logins, network, power, template
 from core.provision.gcp.api import Compute
-from core.provision.gcp.errors import Denied, Exists, Json, Missing
+from core.provision.gcp.errors import Json
+from core.provision.refusals import Denied, Exists, Missing
 from skytui.model.errors import BadRequest, ProviderError, Scope, Transient
 from skytui.model.resources import DEFAULT_DISK_GB
 
@@ -93,9 +94,8 @@ async def _boot_disk(api: Compute, order: Order, reporter: Reporter) -> tuple[st
 
 def _intended(api: Compute, order: Order, rank: int, user: str, subnet: network.Subnet, disk: hardware.Disk) -> Machine:
     machine, settings = rented.intended(api.context, order, rank, user), api.context.settings.gcp
-    proxy = settings.ssh_proxy_command
     address = "internal" if settings.use_internal_ips else "public"
-    command = (proxy.get(machine.region) if isinstance(proxy, dict) else proxy) or ""
+    command = rented.proxy_command(settings.ssh_proxy_command, machine.region)
     return replace(
         machine,
         price=machine.price + (disk.hourly or 0),

@@ -4,29 +4,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from core.provision.refusals import Busy, Denied, Exists, Missing
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
 
 Json = dict[str, Any]
 
 
-class Missing(BadRequest):
-    """What the request names does not exist."""
-
-
-class Exists(BadRequest):
-    pass
-
-
-class Denied(BadCredentials):
-    """The credentials are good, and lack a permission."""
-
-
 class Closed(BadRequest):
     """The project may not use this region, or there is no such zone."""
-
-
-class Busy(Transient):
-    """Nothing was done: too many requests, or another operation has the resource."""
 
 
 _GRANT = "Grant the account the roles that docs/providers/gcp.md lists."

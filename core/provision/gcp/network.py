@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from core.provision.gcp.api import Compute, last_part, relative
-from core.provision.gcp.errors import Denied, Exists, Json, Missing
+from core.provision.gcp.errors import Json
+from core.provision.refusals import Denied, Exists, Missing
 from core.remote.concurrency import each
 from skytui.model.errors import BadRequest, Scope
 from skytui.model.settings import Settings

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from core.provision import rented
 from core.provision.contract import Context, Machine, Reporter
 from core.provision.gcp import instances
-from core.provision.gcp.errors import Json, Missing
+from core.provision.gcp.errors import Json
+from core.provision.refusals import Missing
 from core.remote.concurrency import each
 from skytui.model.errors import NoCapacity, ProviderError, WrongState
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.gcp import creation, instances, power, quoting, sightings, survey, teardown, template
 from core.provision.gcp.api import Compute
-from core.provision.gcp.errors import Denied, Missing
+from core.provision.refusals import Denied, Missing
+from core.provision.rented import POWER_OFF
 from skytui.model.errors import BadCredentials, Scope
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote
@@ -57,7 +58,7 @@ class GcpProvider:
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         """It only ever stops: to delete itself a node would need credentials that could delete others too."""
-        return "sudo -n poweroff"
+        return POWER_OFF
 
     async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
         await creation.open_ports(instances.api_for(self._context, machines), order, machines, ports)

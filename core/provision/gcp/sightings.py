@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from core.provision import rented
 from core.provision.contract import Context, Machine, MachineState, Sighting
 from core.provision.gcp import instances
-from core.provision.gcp.errors import Denied, Json
+from core.provision.gcp.errors import Json
+from core.provision.refusals import Denied
 from core.remote.concurrency import each
 
 _BY_ITSELF = "compute.instances.guestTerminate"

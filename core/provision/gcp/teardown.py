@@ -7,7 +7,8 @@ from core.provision import tags
 from core.provision.contract import Context, Machine, Order, Reporter
 from core.provision.gcp import creation, instances
 from core.provision.gcp.api import Compute, relative
-from core.provision.gcp.errors import Closed, Denied, Json, Missing
+from core.provision.gcp.errors import Closed, Json
+from core.provision.refusals import Denied, Missing
 from core.remote.concurrency import each
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from core.provision import tags
+from core.provision import port_ranges, tags
 from core.provision.contract import Order
 from core.provision.kubernetes.manifest import RANK
 from core.provision.kubernetes.place import Place
@@ -18,7 +18,7 @@ async def open_ports(place: Place, order: Order, head: Json, ports: Sequence[str
         return None
     if mode not in _TYPES:
         raise BadRequest("skytui makes no Ingress.", fix="Set kubernetes.ports to another mode.", scope=Scope.REGION)
-    entries = [{"name": f"port-{number}", "port": number} for number in _numbers(ports)]
+    entries = [{"name": f"port-{number}", "port": number} for number in port_ranges.numbers(ports)]
     # With an owner it goes even if the pod is deleted outside skytui, and a load balancer costs money.
     owner = {"apiVersion": "v1", "kind": "Pod", "name": head["metadata"]["name"], "uid": head["metadata"]["uid"]}
     body = {
@@ -35,7 +35,7 @@ async def open_ports(place: Place, order: Order, head: Json, ports: Sequence[str
 def endpoints(service: Json | None, head: Json, ports: Sequence[str] = ()) -> dict[str, str]:
     """Until a load balancer has an address, which on some clusters is for ever, the node's own port serves."""
     if service is None:
-        return {str(number): _address(head["status"]["podIP"], number) for number in _numbers(ports)}
+        return {str(number): _address(head["status"]["podIP"], number) for number in port_ranges.numbers(ports)}
     entrances = service.get("status", {}).get("loadBalancer", {}).get("ingress", ())
     balancer = next((each.get("hostname") or each.get("ip") for each in entrances), None)
 
@@ -45,11 +45,6 @@ def endpoints(service: Json | None, head: Json, ports: Sequence[str] = ()) -> di
         return _address(balancer or service["spec"]["clusterIP"], entry["port"])
 
     return {str(entry["port"]): address(entry) for entry in service["spec"]["ports"]}
-
-
-def _numbers(ports: Sequence[str]) -> list[int]:
-    ranges = (range(int(each.partition("-")[0]), int(each.rpartition("-")[2]) + 1) for each in ports)
-    return sorted({number for numbers in ranges for number in numbers})
 
 
 def _address(host: str, port: int) -> str:

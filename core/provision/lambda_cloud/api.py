@@ -13,14 +13,11 @@ from core.provision.api_keys import ApiKey, KnownAccounts
 from core.provision.contract import Context
 from core.provision.lambda_cloud.credentials import SOURCE
 from core.provision.lambda_cloud.replies import Error, Failure, Success
-from core.provision.rest import Rest, Throttled
+from core.provision.refusals import Missing
+from core.provision.rest import Rest
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
 
 T = TypeVar("T")
-
-
-class Missing(BadRequest):
-    """Lambda itself says that the thing does not exist, which a bare 404 does not."""
 
 
 class InUse(BadRequest):
@@ -73,10 +70,7 @@ class Api:
         async with self._turn("request", self.settings.request_interval):
             pass
         reply = await rest.call(method, path, repeatable=repeatable, json=body, headers=self.key.headers)
-        if reply.status_code == 429:
-            raise Throttled("Lambda is limiting this account's requests.", scope=Scope.PROVIDER)
-        if reply.status_code == 401:
-            raise SOURCE.refusal(f"Lambda rejects the API key in {self.key.source}.")
+        SOURCE.require_served(self.key, reply.status_code)
         if not reply.ok:
             raise self._translate(reply.status_code, rest.parse(reply, Failure).error)
         return rest.parse(reply, Success[shape]).data  # type: ignore[valid-type]

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from core.provision import rented, tokenless
 from core.provision.contract import Order
-from core.provision.lambda_cloud.api import Api, InUse, Missing
+from core.provision.lambda_cloud.api import Api, InUse
 from core.provision.lambda_cloud.replies import Filesystem
+from core.provision.refusals import Missing
 from skytui.model.errors import BadRequest
 from skytui.model.volume import Volume, VolumeStatus
 

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import msgspec
 
-from core.provision import rented
+from core.provision import port_ranges, rented
 from core.provision.contract import Order, Reporter
-from core.provision.lambda_cloud.api import Api, InUse, Missing
+from core.provision.lambda_cloud.api import Api, InUse
 from core.provision.lambda_cloud.replies import Rule, Ruleset
+from core.provision.refusals import Missing
 from skytui.model.errors import BadRequest, NoQuota
 
 _ANYWHERE = "0.0.0.0/0"
@@ -78,9 +79,7 @@ async def _rules(api: Api, ports: Sequence[str]) -> object:
     """An account that lets in SSH only from some networks keeps it that way."""
     theirs = [rule.source_network for rule in await api.get("/firewall-rules", list[Rule]) if _admits_ssh(rule)]
     rules = [Rule("tcp", source, "SSH for skytui", (_SSH, _SSH)) for source in dict.fromkeys(theirs or [_ANYWHERE])]
-    for port in ports:
-        first, _, last = port.partition("-")
-        rules.append(Rule("tcp", _ANYWHERE, "A port of the task", (int(first), int(last or first))))
+    rules += [Rule("tcp", _ANYWHERE, "A port of the task", port_ranges.ends(port)) for port in ports]
     return msgspec.to_builtins(rules)
 
 

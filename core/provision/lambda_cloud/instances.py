@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from core.provision import rented, tags
 from core.provision.contract import Machine, MachineState, Order, Reporter, Sighting
-from core.provision.lambda_cloud.api import Api, Missing
+from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import Image, Instance, Launched, SshKey
+from core.provision.refusals import Missing
 from skytui.model.errors import BadRequest, Scope, Transient
 from skytui.model.resources import Resources
 from skytui.task.images import images_in

@@ -18,6 +18,7 @@ from core.provision.contract import Context, Reporter
 from core.provision.nebius import errors
 from core.provision.nebius.credentials import Login
 from core.provision.nebius.session import Session
+from core.provision.refusals import Exists, Missing
 
 T = TypeVar("T")
 
@@ -74,14 +75,14 @@ class Api:
         name, parent = request.metadata.name, request.metadata.parent_id
         try:
             operation = await self.begin(service.create, request)
-        except errors.Exists:
+        except Exists:
             found: str = (await self.named(service, parent, name)).metadata.id
             await self.await_latest(service, found, f"Nebius to create {what}", reporter)
             return found
         return await self.finish(service, operation, f"Nebius to create {what}", reporter)
 
     async def delete(self, service: Any, request: Any) -> None:
-        with contextlib.suppress(errors.Missing):
+        with contextlib.suppress(Missing):
             await self.finish(service, await self.begin(service.delete, request), f"Nebius to delete {request.id}")
 
     async def named(self, service: Any, parent_id: str, name: str) -> Any:

@@ -11,8 +11,8 @@ from core.provision import cloud_init, rented, tags
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.nebius import instances, mounting, network, projects
 from core.provision.nebius.api import Api
-from core.provision.nebius.errors import Exists
 from core.provision.nebius.hardware import Disk
+from core.provision.refusals import Exists
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, Transient
 from skytui.model.resources import DEFAULT_DISK_GB
@@ -62,10 +62,10 @@ async def _ask(api: Api, order: Order, machine: Machine, spec: compute.InstanceS
 
 
 def _intended(api: Api, order: Order, rank: int, project: str) -> Machine:
-    machine, proxy = rented.intended(api.context, order, rank, _USER), api.settings.ssh_proxy_command
+    machine = rented.intended(api.context, order, rank, _USER)
     mounts, volumes = mounting.mounts_of(order, api.settings), [each.path for each in order.volumes]
     disk_price = _disk(order).hourly or 0
-    command = (proxy.get(machine.region) if isinstance(proxy, dict) else proxy) or ""
+    command = rented.proxy_command(api.settings.ssh_proxy_command, machine.region)
     return replace(
         machine,
         price=machine.price + disk_price,

@@ -4,6 +4,7 @@ import re
 
 from nebius.aio.service_error import RequestStatusExtended
 
+from core.provision.refusals import Busy, Denied, Exists, Missing
 from skytui.model.errors import (
     BadCredentials,
     BadRequest,
@@ -16,24 +17,8 @@ from skytui.model.errors import (
 )
 
 
-class Missing(BadRequest):
-    """What the request names does not exist."""
-
-
-class Exists(BadRequest):
-    pass
-
-
-class Denied(BadCredentials):
-    """The credentials are good, and lack a permission."""
-
-
 class Refused(BadCredentials):
     """The token is not accepted."""
-
-
-class Busy(Transient):
-    """Nothing was done: too many requests, or another operation has the resource."""
 
 
 _RAISE_QUOTA = "Ask for more on the Limits page of the Nebius console."

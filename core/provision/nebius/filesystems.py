@@ -11,7 +11,7 @@ from core.provision import tags
 from core.provision.contract import Reporter
 from core.provision.nebius import hardware, projects
 from core.provision.nebius.api import Api
-from core.provision.nebius.errors import Missing
+from core.provision.refusals import Missing
 from skytui.model.errors import BadRequest
 from skytui.model.volume import Volume, VolumeStatus
 

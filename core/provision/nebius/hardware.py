@@ -1,7 +1,6 @@
-"""Nebius's disks, InfiniBand fabrics and ports, as far as a plan has to know them."""
+"""Nebius's disks, InfiniBand fabrics and firewall, as far as a plan has to know them."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from core.provision.rented import HOURS_PER_MONTH
@@ -54,8 +53,3 @@ def fabrics(offer: Offer, settings: NebiusSettings, *, asked: bool) -> tuple[str
     chosen = settings.region(offer.region).fabric
     is_for_other_gpus = chosen not in known and any(chosen in names for names in _FABRICS.values())
     return (chosen,) if chosen and not is_for_other_gpus else known if asked else ()
-
-
-def port_numbers(ports: Sequence[str]) -> list[int]:
-    ends = [[int(end) for end in port.split("-")] for port in ports]
-    return sorted({number for pair in ends for number in range(pair[0], pair[-1] + 1)})

@@ -10,7 +10,7 @@ from core.provision import rented
 from core.provision.contract import Machine, MachineState, Reporter, Sighting
 from core.provision.nebius import stops
 from core.provision.nebius.api import Api
-from core.provision.nebius.errors import Missing
+from core.provision.refusals import Missing
 from core.remote.concurrency import each
 from skytui.model.errors import NoCapacity, ProviderError, WrongState
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.vpc import v1 as vpc
 
-from core.provision import tags
+from core.provision import port_ranges, tags
 from core.provision.contract import Order, Reporter
 from core.provision.nebius import hardware
 from core.provision.nebius.api import Api
-from core.provision.nebius.errors import Missing
+from core.provision.refusals import Missing
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadRequest, Scope
 
@@ -72,7 +72,7 @@ async def _set_rules(api: Api, group: str, ports: Sequence[str]) -> None:
     names = {rule.metadata.name for rule in present}
     ours = [rule.spec.ingress for rule in present if rule.metadata.name.startswith("tcp-")]
     opened = {port for ingress in ours for port in ingress.destination_ports}
-    closed = [port for port in hardware.port_numbers(("22", *ports)) if port not in opened]
+    closed = [port for port in port_ranges.numbers(("22", *ports)) if port not in opened]
     if len(opened) + len(closed) > hardware.MOST_PORTS + 1:
         raise BadRequest(f"A cluster on Nebius can have at most {hardware.MOST_PORTS} ports.", fix="Ask for fewer.")
     allow, anything = vpc.RuleAccessAction.ALLOW, vpc.RuleProtocol.ANY

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from core.provision import threads
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.nebius import credentials, quoting
+from core.provision.rented import POWER_OFF
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote
@@ -78,7 +79,7 @@ class NebiusProvider:
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         """It only ever stops: to delete itself a node would need credentials that could delete others too."""
-        return "sudo -n poweroff"
+        return POWER_OFF
 
     async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
         api = await self._api()

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from core.provision import port_ranges
 from core.provision.contract import Context
 from core.provision.nebius import hardware
 from skytui.model.cloud_settings.nebius import NebiusSettings
@@ -12,7 +13,7 @@ from skytui.task.images import images_in
 
 async def quote(context: Context, wanted: Resources) -> Quote:
     settings = context.settings.nebius
-    if not settings.security_group_name and len(hardware.port_numbers(wanted.ports)) > hardware.MOST_PORTS:
+    if not settings.security_group_name and len(port_ranges.numbers(wanted.ports)) > hardware.MOST_PORTS:
         return _refusal(f"its firewall knows no ranges, so a cluster can have at most {hardware.MOST_PORTS} `ports`")
     listed = (await context.prices("nebius")).quote(replace(wanted, zone=None))
     asked = wanted.network_tier == "best" or bool(wanted.zone)

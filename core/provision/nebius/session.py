@@ -26,6 +26,7 @@ from core.provision import threads
 from core.provision.contract import Context
 from core.provision.nebius import errors
 from core.provision.nebius.credentials import Key, Login
+from core.provision.refusals import Busy, Exists, Missing
 from skytui.model.errors import Offline, ProviderError, Transient
 
 T = TypeVar("T")
@@ -88,7 +89,7 @@ class Session:
         while True:
             try:
                 return await self._authorised(method, request, headers, writing)
-            except errors.Busy:
+            except Busy:
                 if time.time() + pause > deadline:
                     raise
             except Transient:
@@ -98,7 +99,7 @@ class Session:
             except ProviderError as error:
                 if isinstance(error, Offline) and pause <= _RECONNECT:
                     pass  # gRPC repeats its last verdict until it tries again.
-                elif writing and failures and not isinstance(error, errors.Exists | errors.Missing):
+                elif writing and failures and not isinstance(error, Exists | Missing):
                     raise Transient(error.message) from error  # An earlier try may have been carried out.
                 else:
                     raise

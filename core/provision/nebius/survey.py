@@ -8,7 +8,7 @@ from nebius.api.nebius.compute import v1 as compute
 from core.provision import tags
 from core.provision.nebius import hardware, instances, projects, teardown
 from core.provision.nebius.api import Api
-from core.provision.nebius.errors import Missing
+from core.provision.refusals import Missing
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
 from skytui.model.infra import Belonging, Survey

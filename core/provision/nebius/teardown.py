@@ -10,7 +10,7 @@ from core.provision import tags
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.nebius import instances, network, projects
 from core.provision.nebius.api import Api
-from core.provision.nebius.errors import Denied, Missing
+from core.provision.refusals import Denied, Missing
 from core.remote.concurrency import each
 
 

@@ -11,7 +11,8 @@ import msgspec
 from core.provision import threads
 from core.provision.api_keys import ApiKey, KnownAccounts
 from core.provision.contract import Context
-from core.provision.rest import Rest, Throttled
+from core.provision.refusals import Missing
+from core.provision.rest import Rest
 from core.provision.runpod.credentials import SOURCE
 from core.provision.runpod.replies import LogLine, Page, Problem
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
@@ -26,10 +27,6 @@ _LOG_PAUSE = 2
 _NO_CAPACITY = re.compile(
     r"instances? .*available|not have the resources|capacity|be placed|enough free", re.IGNORECASE
 )
-
-
-class Missing(BadRequest):
-    """RunPod itself says that the thing does not exist."""
 
 
 class Api:
@@ -77,10 +74,7 @@ class Api:
 
     async def _call(self, method: str, path: str, **options: Any) -> "requests.Response":
         reply = await self._rest.call(method, path, headers=self.key.headers, **options)
-        if reply.status_code == 429:
-            raise Throttled("RunPod is limiting this account's requests.", scope=Scope.PROVIDER)
-        if reply.status_code == 401:
-            raise SOURCE.refusal(f"RunPod rejects the API key in {self.key.source}.")
+        SOURCE.require_served(self.key, reply.status_code)
         if not reply.ok:
             raise self._translate(reply.status_code, self._rest.parse(reply, Problem), (method, path))
         return reply

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from core.provision import rented
 from core.provision.contract import Machine, MachineState, Reporter, Sighting
-from core.provision.runpod.api import Api, Missing
+from core.provision.refusals import Missing
+from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import disk_price
 from core.provision.runpod.replies import Address, Pod
 from core.provision.runpod.specification import SSH_PORT

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from core.agent.docker_pull import full_name
-from core.provision import container_start, rented, tags
+from core.provision import container_start, port_ranges, rented, tags
 from core.provision.contract import Context, Order
 from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Pod
@@ -35,7 +35,7 @@ def pod_for(context: Context, order: Order, kind: PodType, hardware_id: str, zon
         "dataCenterIds": zones,
         "image": image,
         "disk": kind.disk(order.resources),
-        "ports": [f"{port}/tcp" for port in dict.fromkeys((SSH_PORT, *ports_of(order)))],
+        "ports": [f"{port}/tcp" for port in dict.fromkeys((SSH_PORT, *port_ranges.numbers(order.resources.ports)))],
         "env": marks | start,
         "entrypoint": [shell, flag],
         "cmd": [f'eval "$(echo "${_SCRIPT}" | base64 -d)"', *arguments],
@@ -47,11 +47,6 @@ def pod_for(context: Context, order: Order, kind: PodType, hardware_id: str, zon
 def marks_of(pod: Pod) -> dict[str, str]:
     marked = {name: value for name, value in (pod.env or {}).items() if name.startswith(_MARK)}
     return {name.removeprefix(_MARK).lower().replace("_", "-"): value for name, value in marked.items()}
-
-
-def ports_of(order: Order) -> list[int]:
-    ranges = (port.partition("-") for port in order.resources.ports)
-    return [port for first, _, last in ranges for port in range(int(first), int(last or first) + 1)]
 
 
 def mount_point(order: Order) -> str:

@@ -9,6 +9,7 @@ from core.agent import lease
 from core.provision import own_hardware
 from core.provision.contract import Context
 from core.remote.aliases import resolve_pool_host
+from core.remote.channel import Channel
 from core.remote.target import SshTarget
 from skytui.model.errors import AccessDenied, HostRefused, NodeError, Unreachable
 from skytui.model.offer import Shape
@@ -20,6 +21,7 @@ _STRAGGLER_WAIT = 0.5  # Once enough hosts have answered, for a better one that 
 
 class Look(NamedTuple):
     target: SshTarget
+    channel: Channel
     hardware: dict[str, Any]
     holder: dict[str, Any] | None
 
@@ -39,7 +41,7 @@ async def look_at(host: PoolHost, context: Context, *, needs_gpus: bool) -> Look
     connection, channel = await context.link(await resolve_pool_host(host, context.caller))
     hardware = channel.hardware or await channel.call("", "hardware", needs_gpus=needs_gpus)
     channel.hardware = None if hardware["gpu_error"] else hardware
-    return Look(connection.target, hardware, await channel.call("", "lease_holder"))
+    return Look(connection.target, channel, hardware, await channel.call("", "lease_holder"))
 
 
 async def probe_all(hosts: Sequence[PoolHost], wanted: Resources, enough: int, context: Context) -> Sequence[Probe]:
@@ -61,8 +63,8 @@ async def _probe(host: PoolHost, wanted: Resources, context: Context) -> Probe:
     if wanted.max_hourly_cost and host.price_per_hour > wanted.max_hourly_cost:
         return Probe(host, objection=f"{host.address}: it costs more than max_hourly_cost")
     try:
-        target, hardware, holder = await look_at(host, context, needs_gpus=bool(wanted.accelerator))
-        lack = await _docker_objection(target, wanted, context) or await _fuse_objection(target, wanted, context)
+        target, channel, hardware, holder = await look_at(host, context, needs_gpus=bool(wanted.accelerator))
+        lack = await _missing_software(channel, wanted, context)
     except (Unreachable, NodeError) as error:
         final = isinstance(error, HostRefused | AccessDenied | NodeError)
         said = str(error if final else error.message).removesuffix(".")
@@ -76,20 +78,13 @@ async def _probe(host: PoolHost, wanted: Resources, context: Context) -> Probe:
     )
 
 
-async def _docker_objection(target: SshTarget, wanted: Resources, context: Context) -> str | None:
-    if not wanted.image_id:  # Only a container's gets this far.
-        return None
-    channel = (await context.link(target)).channel
-    objection: str | None = await channel.call("", "docker_objection", needs_gpus=bool(wanted.accelerator))
-    return objection
-
-
-async def _fuse_objection(target: SshTarget, wanted: Resources, context: Context) -> str | None:
-    if not context.needs_fuse:
-        return None
-    channel = (await context.link(target)).channel
-    objection: str | None = await channel.call("", "fuse_objection", for_container=bool(wanted.image_id))
-    return objection
+async def _missing_software(channel: Channel, wanted: Resources, context: Context) -> str | None:
+    lack = None
+    if wanted.image_id:  # Only a container's gets this far.
+        lack = await channel.call("", "docker_objection", needs_gpus=bool(wanted.accelerator))
+    if context.needs_fuse and not lack:
+        lack = await channel.call("", "fuse_objection", for_container=bool(wanted.image_id))
+    return lack
 
 
 def best_first(probes: Sequence[Probe]) -> list[Probe]:

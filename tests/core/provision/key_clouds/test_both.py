@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from core.provision.rest import Throttled
+from core.provision.refusals import Throttled
 from skytui.model.errors import BadRequest, NoCapacity, Transient
 from skytui.model.task import VolumeMount
 from skytui.model.volume import Volume, VolumeStatus

@@ -1,0 +1,59 @@
+"""Launches an order's instances one by one, as Lambda's limits allow, and waits until they have booted."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from core.provision import rented, tokenless
+from core.provision.contract import Machine, MachineState, Order, Reporter
+from core.provision.lambda_cloud import filesystems, firewall, instances, offers
+from core.provision.lambda_cloud.api import Api
+from core.provision.refusals import Throttled
+from skytui.model.errors import ProviderError
+
+_USER = "ubuntu"
+
+
+async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
+    intents = tokenless.Intents(api.context, recorded, reporter, functools.partial(instances.named, api))
+    wanted = None
+    for rank in range(order.num_nodes):
+        if not await intents.exists(rank):
+            wanted = wanted or await _prepare(api, order, reporter)
+            await _launch(api, order, rank, wanted, intents, reporter)
+    machines = [await _booted(api, machine, reporter) for machine in intents.machines]
+    await intents.end_twins(functools.partial(instances.terminate, api))
+    return machines
+
+
+async def _prepare(api: Api, order: Order, reporter: Reporter) -> dict[str, Any]:
+    await offers.require_stock(api, order)
+    wanted = await instances.specification(api, order)
+    rulesets = [{"id": ruleset} for ruleset in await firewall.ensure(api, order, reporter)]
+    optional = {"firewall_rulesets": rulesets, "file_system_mounts": filesystems.mounts(order)}
+    return wanted | {key: value for key, value in optional.items() if value}
+
+
+async def _launch(
+    api: Api, order: Order, rank: int, wanted: dict[str, Any], intents: tokenless.Intents, reporter: Reporter
+) -> None:
+    request = functools.partial(instances.launch, api, wanted | {"name": order.node_id(rank)})
+    turn = f"node {rank}'s turn: Lambda allows one launch in {api.settings.launch_interval:g} s"
+    reporter.waiting(f"waiting for {turn}")
+    async for _ in rented.polls(api.context, turn, reporter):
+        with contextlib.suppress(Throttled):  # Someone else on the account took it.
+            async with api.launch_turn():
+                await intents.ask(rank, rented.intended(api.context, order, rank, _USER), request)
+            break
+
+
+async def _booted(api: Api, machine: Machine, reporter: Reporter) -> Machine:
+    async for _ in rented.polls(api.context, f"{machine.id} to boot", reporter):
+        found = await instances.look_up(api, machine.provider_id)
+        sighting = instances.sighting(machine, found) if found else rented.unlisted(api.context, machine)
+        if sighting.state in (MachineState.STOPPING, MachineState.GONE):
+            raise ProviderError(f"{machine.id} was {found.status if found else 'terminated'} while it booted.")
+        if found and found.status == "active" and found.ip:
+            break
+    return sighting.machine

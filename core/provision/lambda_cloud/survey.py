@@ -1,0 +1,47 @@
+"""Finds the instances and filesystems of all skytui homes in the account, and removes single ones."""
+
+from core.provision import tags, tokenless
+from core.provision.lambda_cloud import filesystems, firewall, instances
+from core.provision.lambda_cloud.api import Api
+from skytui.model.infra import Belonging, Survey
+
+
+async def survey(api: Api) -> Survey:
+    machines = [
+        Belonging(
+            cloud="lambda",
+            region=found.region.name,
+            kind="machine",
+            id=found.id,
+            name=found.name or found.id,
+            detail=f"{found.instance_type.name}, {found.status}",
+            hourly=found.instance_type.price,
+            **tags.provenance(found.marks),
+        )
+        for found in await instances.listing(api)
+        if tags.HOME in found.marks and found.status not in ("terminated", "preempted")
+    ]
+    volumes = [
+        Belonging(
+            cloud="lambda",
+            region=found.region.name,
+            kind="volume",
+            id=found.id,
+            name=found.name,
+            detail=f"filesystem, {(found.bytes_used or 0) / 2**30:.0f} GiB used",
+            hourly=filesystems.hourly(found),
+            **provenance,
+        )
+        for found in await filesystems.listing(api)
+        if (provenance := tokenless.volume_provenance(found.name))
+    ]
+    return Survey(belongings=(*machines, *volumes))
+
+
+async def discard(api: Api, belonging: Belonging) -> None:
+    if belonging.kind == "volume":
+        await filesystems.delete_by_id(api, belonging.id)
+        return
+    await instances.terminate(api, belonging.id)
+    await instances.await_end(api, belonging.id)
+    await firewall.remove_if_unused(api, belonging.made_for)

@@ -1,0 +1,25 @@
+"""The finer kinds of error that several providers' APIs tell apart."""
+
+from skytui.model.errors import BadCredentials, BadRequest, Transient
+
+
+class Missing(BadRequest):
+    """The provider itself says that what the request names does not exist, which a proxy's 404 does not."""
+
+
+class Exists(BadRequest):
+    pass
+
+
+class Denied(BadCredentials):
+    """The credentials are good, and lack a permission."""
+
+
+class Busy(Transient):
+    """Nothing was done: too many requests, or another operation has the resource."""
+
+
+class Throttled(Transient):
+    """Refused for coming too soon, and so not carried out."""
+
+    label = "rate limit"
