@@ -1,39 +1,46 @@
-"""A sweep over learning rates, as managed jobs: python sweep.py [INFRA]"""
+"""A sweep over learning rates on a pool of workers, from Python.
 
+skytui jobs pool apply -p sweep examples/spirals/pool.yaml
+python examples/sweep.py sweep
+skytui jobs pool down sweep
+"""
+
+import argparse
 import asyncio
-import sys
+import json
+from pathlib import Path
 
 import skytui
 
-# Stands in for a training script: gradient descent on (w - 3)².
-TRAIN = """
-python3 - <<'END'
-import os
-weight, rate = 0.0, float(os.environ["LR"])
-for step in range(20):
-    weight -= rate * 2 * (weight - 3)
-print("loss", (weight - 3) ** 2)
-END
-"""
+
+async def trial(client: skytui.AsyncClient, pool: str, rate: float, epochs: int) -> float:
+    """Returns the accuracy. The job runs in the pool's workdir, which has train.py."""
+    result = f"rate-{rate}.json"
+    task = skytui.Task.from_command(f"python3 train.py --epochs {epochs} --rate {rate} --result {result}", name="sweep")
+    job = await client.wait(await client.launch_managed(task, pool=pool, outputs=[result]))
+    if job.status != skytui.JobStatus.SUCCEEDED or not job.output_folder:
+        print(f"rate {rate}: {job.status}. {job.reason} See 'skytui jobs logs {job.id}'.")
+        return 0
+    accuracy = json.loads(Path(job.output_folder, result).read_text())["accuracy"]
+    print(f"rate {rate}: accuracy {accuracy:.1%}")
+    return accuracy
 
 
-async def trial(client: skytui.AsyncClient, infra: str, rate: float) -> float:
-    task = skytui.Task.from_command(TRAIN, name="sweep", infra=infra, env={"LR": rate})
-    job = await client.wait(await client.launch_managed(task, max_seconds=600))
-    if job.status != skytui.JobStatus.SUCCEEDED:
-        print(f"lr={rate}: {job.status}, {job.reason}")
-        return float("inf")
-    output = "".join([piece async for piece in client.logs(job)])
-    loss = float(output.split()[-1])
-    print(f"lr={rate}: loss {loss:.3g}, ${job.cost:.2f}")
-    return loss
-
-
-async def sweep(infra: str) -> None:
-    client, rates = skytui.AsyncClient(), [0.01, 0.3, 1.1]
-    losses = await asyncio.gather(*(trial(client, infra, rate) for rate in rates))
-    print(f"best: lr={min(zip(losses, rates, strict=True))[1]}")
+async def sweep(pool: str, rates: list[float], epochs: int) -> None:
+    client = skytui.AsyncClient()
+    accuracies = await asyncio.gather(*(trial(client, pool, rate, epochs) for rate in rates))
+    best, rate = max(zip(accuracies, rates, strict=True))
+    if not best:
+        raise SystemExit("Every trial failed.")
+    print(f"best: rate {rate}")
 
 
 if __name__ == "__main__":
-    asyncio.run(sweep(sys.argv[1] if sys.argv[1:] else "local"))
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("pool")
+    parser.add_argument("--rates", type=float, nargs="+", default=[0.001, 0.003, 0.01, 0.03, 0.1, 0.3])
+    parser.add_argument("--epochs", type=int, default=10)
+    try:
+        asyncio.run(sweep(**vars(parser.parse_args())))
+    except skytui.SkytuiError as error:
+        raise SystemExit(str(error)) from None

@@ -17,7 +17,7 @@ from skytui.model.task import Task
 from skytui.task.load import Loaded, load_entrypoint, load_tasks
 from skytui.task.overrides import Overrides
 from skytui.task.secrets import HIDDEN, replacer, secret_values
-from tui import task_files
+from tui import hints, task_files
 from tui.budget_field import budget_words, read_budget
 from tui.draft import Answers, Draft, Source
 from tui.managed_draft import prepare_managed
@@ -31,6 +31,8 @@ def prepare(source: Source, answers: Answers, *, cwd: str, taken: Collection[str
     """It reads files, so it may block. `on` is the cluster of an exec, and `taken` the names in use."""
     draft = Draft(path=Path(source.entry) if source.is_file else None)
     overrides = _overrides(answers, draft)
+    if draft.path and (workdir := task_files.example_workdir(draft.path)):
+        overrides = structs.replace(overrides, workdir=task_files.short_name(workdir, cwd))
     loaded = _load(source, overrides, draft)
     several = loaded is not None and len(loaded.tasks) > 1
     recovers = loaded is not None and any(each.job_recovery for each in loaded.tasks[0].resources)
@@ -54,7 +56,7 @@ def prepare(source: Source, answers: Answers, *, cwd: str, taken: Collection[str
     words = [*overrides.to_flags(), *flags, *budget_words(budget)]
     command = f"skytui {shlex.join(start)} {entry} {shlex.join(words)}".rstrip()
     secrets = [value for task in (loaded.tasks if loaded else ()) for value in secret_values(task)]
-    draft.command = replacer(dict.fromkeys(secrets, HIDDEN))(command)
+    draft.command = replacer(dict.fromkeys(secrets, HIDDEN))(hints.aimed(command))
     return draft
 
 

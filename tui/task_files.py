@@ -18,6 +18,7 @@ _DEEPEST, _MOST, _PATIENCE = 5, 500, 2.0  # Folders, files and seconds: the app 
 _SKIPPED = {"node_modules", "__pycache__", "site-packages", "venv", "wandb"}
 _TASK_KEY = re.compile(r"^(run|setup|file_mounts|num_nodes):|^resources:\s*\n\s+\w+:", re.MULTILINE)
 _VARIABLE = re.compile(r"""(?<![\w.-])([\w.-]+)['"]?(?:: +|=)(?='([^'\n]*)'|"([^"\n]*)"|([^\s#${|>][^\s,}]*))""")
+_WORKDIR = re.compile(r"(?m)^workdir: (\S+)")
 _BLOCK = re.compile(r"(?m)^( +)([\w.-]+): +[|>].*((?:\n\1 .*)+)")
 _SECRETS = re.compile(r"(?m)^secrets:(.*(?:\n(?:[ \t#].*|$))*)")
 
@@ -32,6 +33,17 @@ def examples() -> list[Path]:
 def summary(example: Path) -> str:
     """The first sentence of its opening comment."""
     return _read(example).partition(".")[0].removeprefix("# ")
+
+
+def example_workdir(path: Path) -> Path | None:
+    """An example names it as seen from a clone's root, but the app offers examples in any folder."""
+    named = _WORKDIR.search(_read(path)) if path in examples() else None
+    return path.parents[1] / named[1] if named else None
+
+
+def movable_text(example: Path) -> str:
+    """For a copy in another folder."""
+    return _WORKDIR.sub(lambda _: f"workdir: {json.dumps(str(example_workdir(example)))}", _read(example))
 
 
 def recent(home: Home) -> list[Path]:

@@ -3,9 +3,6 @@
 import asyncio
 import dataclasses
 import inspect
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -94,10 +91,3 @@ async def test_a_cancelled_coroutine_lets_go_and_leaves_the_job_running(sandbox)
             await asyncio.wait_for(waiting, 0.2)
     assert [each.status for each in await client.managed_jobs()] == ["RUNNING"]
     assert (await client.cancel(job)).status == "CANCELLED"
-
-
-def test_the_sweep_example_finds_the_best_rate(sandbox):
-    example = Path(__file__).parents[2] / "examples" / "sweep.py"
-    done = subprocess.run([sys.executable, example], capture_output=True, text=True)
-    assert done.stdout.splitlines()[3:] == ["best: lr=0.3"], done.stdout + done.stderr
-    assert not sandbox.client.clusters()

@@ -46,17 +46,18 @@ def main():
 
 
 async def _stage(box):
-    def launch(example, autostop=None, *variables):
+    def launch(cluster, example, autostop=None, **flags):
         path = next(path for path in task_files.examples() if path.stem == example)
-        task = load_tasks(path, Overrides(env=variables)).tasks[0]
-        box.finish(box.client.launch(LaunchRequest(task=task, cluster=example, autostop=autostop)))
+        workdir = task_files.example_workdir(path)
+        task = load_tasks(path, Overrides(workdir=workdir and str(workdir), **flags)).tasks[0]
+        box.finish(box.client.launch(LaunchRequest(task=task, cluster=cluster, autostop=autostop)))
 
-    launch("hello")
+    launch("hello", "hello")
     box.output("hello")
     box.finish(box.client.stop("hello"))
-    launch("web", None, "PORT=0")
-    launch("two-nodes", Autostop(idle_minutes=15, down=True))
-    launch("train", Autostop(idle_minutes=30), "EPOCHS=500")
+    launch("dev", "hello")
+    launch("two-nodes", "hello", Autostop(idle_minutes=15, down=True), num_nodes=2)
+    launch("train", "train", Autostop(idle_minutes=30), env=("EPOCHS=500",))
     async with open_app(box.client, (130, 30)) as user:
         await user.sees("held by job", "down in")
         await user.until(lambda: len(user.app.records.clusters[box.cluster("train").id].load.cpu) >= 5)

@@ -144,7 +144,7 @@ class LaunchForm(Dialog):
         if path is None or path in task_files.examples():
             if path is None and self.checker.draft.request is None:
                 raise SkytuiError("There is no task to edit.", fix="Go back, and pick a file or type a command.")
-            text = path.read_text() if path else task_text(self.checker.draft)
+            text = task_files.movable_text(path) if path else task_text(self.checker.draft)
             path = task_files.new_draft(self.app.client.home, path.stem if path else "command", text)
             self.checker.source = Source(str(path), self.checker.source.title, is_file=True)
         try:

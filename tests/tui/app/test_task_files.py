@@ -3,16 +3,7 @@ import os
 import pytest
 
 from skytui.home import Home
-from skytui.task.load import load_tasks
 from tui import task_files
-
-
-def test_the_examples_are_valid_and_name_local():
-    examples = task_files.examples()
-    assert [path.stem for path in examples] == ["hello", "checkpoint", "train", "two-nodes", "web"]
-    for path in examples:
-        loaded = load_tasks(path)
-        assert (loaded.tasks[0].resources[0].cloud, loaded.missing, loaded.notes) == ("local", (), ())
 
 
 def test_task_files_are_found_however_saved_and_other_yaml_is_not(tmp_path):

@@ -1,0 +1,22 @@
+"""Keeps the commands that skytui suggests on the engine that `--remote` chose.
+
+Without the flag, a suggested `skytui down dev` would miss that cluster, or end another of its name.
+"""
+
+import re
+
+# At the start, in quotes, or set off by two spaces. Elsewhere "skytui" is the subject of a sentence.
+_SUGGESTION = (
+    r"(?:^|(?<=['`])|(?<=  ))skytui (?=(?:launch|exec|status|queue|logs|cancel|jobs|ssh|cp|stop|start|autostop|down"
+    r"|check|gpus|orphans|volumes|storage|workspace|engine fetch)\b)"
+)
+_remote: str | None = None
+
+
+def aim_at(remote: str | None) -> None:
+    global _remote
+    _remote = remote
+
+
+def aimed(text: str) -> str:
+    return re.sub(_SUGGESTION, lambda _: f"skytui --remote {_remote} ", text) if _remote else text
