@@ -27,6 +27,11 @@ class Catalog:
             self._keepers[path] = Keeper(cloud, source, path)
         return self._keepers[path]
 
+    def first_downloads(self) -> list[Prices]:
+        """Those that a plan has to wait for, once their first bytes have come."""
+        states = [keeper.state for keeper in self._keepers.values() if keeper.copy is None]
+        return [state for state in states if state.loading and state.received]
+
 
 async def news(keepers: Sequence[Keeper], *, until_fresh: bool) -> AsyncIterator[Prices]:
     """Each list's state, and again as it changes, until none is loading or, short of `until_fresh`, lacking."""

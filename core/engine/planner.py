@@ -72,7 +72,12 @@ async def rank(bench: Workbench, request: LaunchRequest, caller: Caller, *, hurr
     patience = _PATIENCE_WHILE_TYPING if hurried else config.settings.provision.plan_timeout
     answers = await bench.enquiries.answers(questions, patience, insist=not hurried)
     answered = [(candidate, answer) for candidate, answer in zip(candidates, answers, strict=True) if answer]
-    pending = dict.fromkeys(question.place for question, answer in zip(questions, answers, strict=True) if not answer)
+    loading = {each.cloud: f" (price list: {each.progress})" for each in bench.catalog.first_downloads()}
+    pending = dict.fromkeys(
+        question.place + loading.get(candidate.cloud, "")
+        for candidate, question, answer in zip(candidates, questions, answers, strict=True)
+        if not answer
+    )
     warnings = [*map(str, config.warnings), *_warnings(request, answered, context)]
     if pending and not hurried:
         warnings.append(f"Left out {', '.join(pending)}: no answer in {patience:g} s (provision.plan_timeout).")

@@ -1,4 +1,4 @@
-"""The call behind the price browser and `gpus list`."""
+"""The calls behind the price browser, `gpus list` and the progress of a plan."""
 
 from collections.abc import AsyncIterator
 
@@ -14,6 +14,9 @@ class PriceCalls:
 
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
+
+    async def price_downloads(self, caller: Caller) -> list[Prices]:
+        return self._bench.catalog.first_downloads()
 
     async def prices(
         self, caller: Caller, clouds: list[str], refresh: bool, until_fresh: bool

@@ -235,6 +235,10 @@ class Client:
         """
         return self._open("prices", Prices, clouds=clouds, refresh=refresh, until_fresh=until_fresh)
 
+    def price_downloads(self) -> list[Prices]:
+        """The first downloads that are under way. It starts none."""
+        return self._call("price_downloads", list[Prices])
+
     def forward(self, cluster: str, remote_port: int, local_port: int | None = None) -> Stream[Forward]:
         """Yields once it listens, by default on the same port if that is free, and lasts until closed."""
         return self._open("forward", Forward, cluster=cluster, remote_port=remote_port, local_port=local_port)

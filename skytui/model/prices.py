@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from skytui import display
+
 PRICED_CLOUDS = ("aws", "gcp", "lambda", "runpod", "nebius")
 
 
@@ -32,3 +34,7 @@ class Prices(Struct, frozen=True, kw_only=True):
     error: str = ""  # Why the last try failed. An older list may still serve.
     fix: str = ""
     gpus: tuple[GpuPrice, ...] | None = None  # None: as sent before, or none yet.
+
+    @property
+    def progress(self) -> str:
+        return f"{min(self.received / self.total, 1):.0%}" if self.total else display.size(self.received)

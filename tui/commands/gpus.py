@@ -114,9 +114,7 @@ def _fetch(client: Client, cloud: str | None, *, refresh: bool) -> list[GpuPrice
 
 
 def _progress(state: Prices) -> str:
-    if state.total:
-        return f"{state.cloud} {min(state.received / state.total, 1):.0%}"
-    return f"{state.cloud} {display.size(state.received)}" if state.received else state.cloud
+    return f"{state.cloud} {state.progress}" if state.received else state.cloud
 
 
 def _matching(

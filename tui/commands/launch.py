@@ -25,7 +25,7 @@ from tui.commands.following import detaching
 from tui.commands.job_output import say_outcome, show_output
 from tui.commands.operations import finish
 from tui.commands.outlook import Outlook
-from tui.commands.task_flags import TakesCommand, check, task_flags
+from tui.commands.task_flags import TakesCommand, check, task_flags, warn_of_files_left_behind
 
 _detach = click.option("--detach-run", "-d", "detach", is_flag=True, help="Return once the job is in the queue.")
 
@@ -89,8 +89,10 @@ def launch(
     request = structs.replace(request, budget=budget, retry_until_up=retry_until_up, no_setup=no_setup, fast=fast)
     request = _with_timer(request, idle_minutes, down, wait_for)
     client = flags.connect(config)
-    with plans.waiting():
+    with plans.planning(client):
         plan = client.plan(request)
+    if not plan.reuses:
+        warn_of_files_left_behind(entrypoint, request.task)
     if dryrun:
         if as_json:
             console.print_json({"offers": plans.offers_as_json(plan)})

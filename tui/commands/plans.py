@@ -2,12 +2,14 @@
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from typing import TextIO
 
 from skytui import display
-from skytui.model.errors import NothingFits
+from skytui.client.calls import Client
+from skytui.model.errors import NothingFits, SkytuiError
 from skytui.model.offer import Offer, Plan
 from tui.commands import console
 from tui.commands.status_line import StatusLine
@@ -15,13 +17,35 @@ from tui.commands.table import print_table
 
 _OFFERS_BEFORE_LAUNCH = 5
 _OFFERS_IN_A_DRY_RUN = 12
+_LOOK_EVERY = 0.5
+_ASKING = "waiting for price lists and providers"
 
 
 @contextlib.contextmanager
-def waiting(label: str = "plan", detail: str = "waiting for price lists and providers") -> Iterator[None]:
+def waiting(label: str, detail: str) -> Iterator[None]:
     with StatusLine() as line:
         line.waiting(label, detail, time.time())
         yield
+
+
+@contextlib.contextmanager
+def planning(client: Client) -> Iterator[None]:
+    """Shows what a plan waits for, which the first time is the download of price lists."""
+    began, done = time.time(), threading.Event()
+
+    def watch() -> None:
+        with contextlib.suppress(SkytuiError):  # The plan's own call reports it.
+            while not done.wait(_LOOK_EVERY):
+                lists = ", ".join(f"{each.cloud} {each.progress}" for each in client.price_downloads())
+                line.waiting("plan", f"downloading price lists: {lists}" if lists else _ASKING, began)
+
+    with StatusLine() as line:
+        line.waiting("plan", _ASKING, began)
+        threading.Thread(target=watch, daemon=True).start()
+        try:
+            yield
+        finally:
+            done.set()
 
 
 def offers_as_json(plan: Plan) -> list[dict[str, object]]:

@@ -1,8 +1,12 @@
 """The flags that override a task file, and loading the task with them."""
 
+import os
+from collections.abc import Sequence
+
 import click
 
 from skytui.model.errors import InvalidFile
+from skytui.model.task import Task
 from skytui.task.load import Loaded
 from tui.commands import console
 from tui.commands.flags import F
@@ -49,6 +53,15 @@ def check(loaded: Loaded, *, needs_secrets: bool) -> None:
         console.say(f"Note: {note}", "yellow")
     if missing := [each for each in loaded.missing if needs_secrets or not each.secret]:
         raise InvalidFile.listing([*missing])
+
+
+def warn_of_files_left_behind(command: Sequence[str], task: Task) -> None:
+    """`launch python train.py` would rent a machine only to find that the script is not there."""
+    words = [] if task.workdir or task.run != " ".join(command) else " ".join(command).split()
+    for word in words:
+        if word.endswith((".py", ".sh", ".ipynb")) and not os.path.isabs(word) and os.path.isfile(word):
+            console.warn(f"{word} is not uploaded, since the task has no workdir. Add --workdir . to send this folder.")
+            return
 
 
 class TakesCommand(click.Command):

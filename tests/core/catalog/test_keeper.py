@@ -1,6 +1,7 @@
 """Downloads, from a real HTTP server."""
 
 import os
+import re
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -11,8 +12,9 @@ from core.catalog.keeper import Keeper
 from core.catalog.lists import news
 from core.catalog.source import Source, source_of
 from skytui.model.errors import ProviderError
-from skytui.model.requests import Caller
+from skytui.model.requests import Caller, LaunchRequest
 from tests.support.price_lists import LAMBDA, task_with, write_lists
+from tests.support.pseudo_terminal import PseudoTerminal
 from tests.support.waiting import eventually
 
 DEARER = LAMBDA.replace("0.75", "0.95")
@@ -146,6 +148,21 @@ async def test_lists_come_side_by_side_with_progress(server, tmp_path):
         if state.gpus:
             done[state.cloud] = len(state.gpus)
     assert done == {"lambda": 4, "nebius": 4}
+
+
+def test_a_plan_shows_the_progress_of_a_first_download(server, sandbox):
+    server.body = LAMBDA + "\n" * 300_000
+    server.flowing.clear()
+    sandbox.env["SKYTUI_CATALOG_URL"] = server.url
+    with PseudoTerminal(
+        sandbox.command("launch", "--dryrun", "--infra", "lambda"), sandbox.env, sandbox.project
+    ) as tty:
+        tty.wait_for("downloading price lists: lambda 4")
+        request = LaunchRequest(task=task_with("infra: lambda"))
+        assert re.fullmatch(r"lambda \(price list: 4\d%\)", sandbox.client.plan(request, first=1).pending[0])
+        server.flowing.set()
+        assert tty.finish() == 0
+    assert sandbox.client.price_downloads() == []
 
 
 async def test_a_folder_is_read_again_when_it_changes(tmp_path, copy):

@@ -123,3 +123,10 @@ def test_following_says_when_the_node_stops_answering(hosts, lab, in_terminal):
         terminal.send("\x03")
         assert terminal.finish() == 130
     hosts.boot(1)
+
+
+def test_a_script_that_would_be_left_behind_is_pointed_out(sandbox):
+    sandbox.write("left.py", "")
+    plan = ["launch", "--dryrun", "--infra", "local", "python left.py --epochs 3"]
+    assert "left.py is not uploaded" in sandbox.run(*plan).stderr
+    assert "not uploaded" not in sandbox.run(*plan, "--workdir", ".").stderr

@@ -19,7 +19,7 @@ from tui import managed_wording
 from tui.commands import console, flags, plans, questions
 from tui.commands.budget_flags import budget_flags
 from tui.commands.managed.follower import Follower, say_outcome
-from tui.commands.task_flags import TakesCommand, check, task_flags
+from tui.commands.task_flags import TakesCommand, check, task_flags, warn_of_files_left_behind
 
 
 def _minutes(text: str) -> float:
@@ -105,8 +105,10 @@ def launch(
     )
     check(loaded, needs_secrets=not dryrun)
     client = flags.connect(config)
-    with plans.waiting():
+    with plans.planning(client):
         found = client.managed.plan(request)
+    if not pool:
+        warn_of_files_left_behind(entrypoint, request.tasks[0])
     if dryrun:
         _show_dry_run(request, found, as_json=form == "json")
         return 0

@@ -76,7 +76,7 @@ def _review(client: Client, request: PoolRequest) -> str:
     """Shows the plan for a worker, and returns the question."""
     before = next((each for each in client.managed.pools() if each.name == request.name), None)
     task = request.task or client.managed.pool_task(request.name)
-    with plans.waiting():
+    with plans.planning(client):
         plan = client.plan(LaunchRequest(task=structs.replace(task, pool=None)))
     if request.task:
         plans.show_before_launch(plan, will_retry=any(each.busy for each in plan.ruled_out))
