@@ -43,6 +43,8 @@ class Clusters:
             raise ClusterNotFound(f"Cluster {cluster.name} no longer exists: {cluster.reason.removesuffix('.')}.")
         near = nearest(name_or_id, (cluster.name for cluster in self.live.values()))
         fix = f"Did you mean {near}?" if near else "`skytui status` lists yours."
+        if name_or_id.isdecimal():
+            fix = "A job's id comes after its cluster's name. For a managed job, see `skytui jobs --help`."
         raise ClusterNotFound(f"There is no cluster named {one_line(name_or_id)}.", fix=fix)
 
     def find_node(self, name: str, rank: int) -> tuple[Cluster, int]:

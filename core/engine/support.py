@@ -13,6 +13,7 @@ from skytui.task.images import image_regions, images_in
 _BINDING = ("instance_type", "use_spot", "local_disk", "accelerator_args")
 _HINTS = ("disk_size", "disk_tier", "network_tier", "labels")
 _ONLY_FOR_MANAGED_JOBS = ("job_recovery", "priority", "priority_class")
+_USED_BY = {"job_recovery": " `skytui jobs launch` honours it.", "pool": " `skytui jobs pool apply` makes the pool."}
 _UNUSED_BLOCKS = ("service", "pool", "event_callback", "api_server_access", "inputs", "outputs")
 
 
@@ -87,4 +88,4 @@ def warnings(request: LaunchRequest, wanted: Resources, cloud: str, traits: Trai
         )
     unused = [field for field in _ONLY_FOR_MANAGED_JOBS if getattr(wanted, field)]
     unused += [field for field in _UNUSED_BLOCKS if getattr(task, field)]
-    return found + [f"`{field}` has no effect on a plain launch." for field in unused]
+    return found + [f"`{field}` has no effect on a plain launch.{_USED_BY.get(field, '')}" for field in unused]

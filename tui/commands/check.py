@@ -44,7 +44,7 @@ def _cloud(name: str) -> str | None:
     try:
         return parse_cloud(name.partition("/")[0])
     except Unfit as error:
-        raise click.UsageError(f"'{name}' {error}") from None
+        raise click.UsageError(f"'{name}' {error.message}. {error.fix}") from None
 
 
 def _as_json(infra: Infra) -> dict[str, object]:

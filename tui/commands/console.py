@@ -6,6 +6,8 @@ import os
 import sys
 from typing import TextIO
 
+from tui import hints
+
 INTERRUPTED, PIPE_CLOSED = 130, 141  # As a shell reports SIGINT and SIGPIPE.
 
 _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
@@ -34,7 +36,7 @@ def styled(text: str, style: str, stream: TextIO) -> str:
 def say(text: str, style: str = "") -> None:
     from skytui.sanitise import plain  # --help does without it.
 
-    write(styled(plain(text), style, sys.stderr) + "\n")
+    write(styled(plain(hints.aimed(text)), style, sys.stderr) + "\n")
 
 
 def write(text: str) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from skytui import __version__
+from tui import hints
 from tui.commands import console
 
 # Name: module and summary. Listing them here lets --help import none of them.
@@ -48,6 +49,16 @@ LACKING = {
     "local": "Use '--infra local' to run on this machine.",
     **dict.fromkeys(("serve", "bench", "debug-dump"), ""),
 }
+# What other tools call it, and what to type here.
+_MEANT = {
+    **dict.fromkeys(("ls", "list", "ps"), "status"),
+    **dict.fromkeys(("run", "up"), "launch"),
+    **dict.fromkeys(("rm", "delete", "terminate"), "down"),
+    **dict.fromkeys(("pool", "pools"), "jobs pool"),
+    "shell": "ssh",
+    "help": "--help",
+    "version": "--version",
+}
 
 
 class Commands(click.Group):
@@ -66,7 +77,7 @@ class Commands(click.Group):
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
-            raise click.UsageError(_why_unknown(args[0]))
+            raise click.UsageError(_why_unknown(args[0]), ctx)
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -99,6 +110,7 @@ def skytui(ctx: click.Context, read_only: bool, remote: str | None) -> None:
     """Run SkyPilot task files on the GPUs you own or rent. With no command, open the app."""
     gc.freeze()
     gc.enable()
+    hints.aim_at(remote)
     if ctx.invoked_subcommand is None:
         # With a terminal, `main` has opened the app without coming here.
         raise click.UsageError("The app needs a terminal. In a script, use a command such as 'skytui status'.")
@@ -112,12 +124,22 @@ def dispatch() -> int | None:
         code: int | None = skytui.main(prog_name="skytui", standalone_mode=False)
     except click.Abort:
         return console.INTERRUPTED
+    except click.exceptions.NoArgsIsHelpError as error:
+        console.write(f"{error.format_message()}\n")
+        return error.exit_code
     except click.ClickException as error:
         console.error(error.format_message())
         if context := getattr(error, "ctx", None):
-            console.note(f"See '{context.command_path} --help'.")
+            console.note(_where_to_look(context))
         return error.exit_code
     return code
+
+
+def _where_to_look(context: click.Context) -> str:
+    see = f"See '{context.command_path} --help'."
+    if context.parent and isinstance(context.command, click.Group):
+        return f"'{context.command_path}' takes: {', '.join(context.command.list_commands(context))}. {see}"
+    return see
 
 
 def _why_unknown(name: str) -> str:
@@ -125,5 +147,7 @@ def _why_unknown(name: str) -> str:
 
     if name in LACKING:
         return f"skytui does not have SkyPilot's '{name}' command. {LACKING[name]}".rstrip()
-    near = difflib.get_close_matches(name, COMMANDS, n=1)
+    if name.endswith((".yaml", ".yml")):
+        return f"A task file needs a command before it: 'skytui launch {name}'."
+    near = [_MEANT[name]] if name in _MEANT else difflib.get_close_matches(name, COMMANDS, n=1)
     return f"There is no command '{name}'." + (f" Did you mean '{near[0]}'?" if near else "")

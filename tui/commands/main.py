@@ -4,6 +4,7 @@ import gc
 import os
 import sys
 
+from tui import hints
 from tui.commands import console
 
 
@@ -26,6 +27,7 @@ def _run(arguments: list[str]) -> int | None:
         from tui.app import run
 
         gc.enable()
+        hints.aim_at(remote)
         run(read_only=bool(others), remote=remote)
         return 0
     from tui.commands.group import dispatch

@@ -4,6 +4,7 @@ from skytui import display
 from skytui.model.managed import ManagedJob
 from tui import managed_wording, states
 from tui.budget_field import write_budget
+from tui.hints import aimed
 from tui.ink import Line
 
 
@@ -28,5 +29,5 @@ def managed_facts(job: ManagedJob, now: float) -> list[tuple[str, str | Line]]:
         ("Submitted", states.when(job.submitted_at, now) + (f", by {job.owner}" if job.owner else "")),
         ("Ended", states.when(job.ended_at, now)),
         ("Script", job.command),
-        ("Logs", f"skytui jobs logs {job.id}"),
+        ("Logs", aimed(f"skytui jobs logs {job.id}")),
     ]

@@ -7,6 +7,7 @@ from skytui.model.managed import ManagedJob
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus
 from tui import forwards, ink, situation, states
+from tui.hints import aimed
 from tui.ink import Line, span
 from tui.tabs.managed_facts import managed_facts
 from tui.tabs.tab import TextTab
@@ -66,7 +67,7 @@ class OverviewTab(TextTab):
             ("Endpoints", _endpoints(cluster) if cluster.status is ClusterStatus.UP else ""),
             ("Volumes", "\n".join(f"{each.name or each.size} at {path}" for path, each in cluster.volumes.items())),
             ("Forwarded", "\n".join(map(forwards.describe, open_ports))),
-            ("Shell", f"skytui ssh {cluster.name}" if cluster.status is ClusterStatus.UP else ""),
+            ("Shell", aimed(f"skytui ssh {cluster.name}") if cluster.status is ClusterStatus.UP else ""),
             ("Jobs", self._job_counts(cluster)),
             ("Created", f"{states.when(cluster.created_at, now)}, by {cluster.owner}"),
         ]
@@ -103,7 +104,7 @@ def _job_facts(job: Job, now: float) -> Facts:
         ("Started", states.when(job.started_at, now)),
         ("Ended", states.when(job.ended_at, now)),
         ("Script", job.command),
-        ("Logs", f"skytui logs {job.cluster} {job.id}"),
+        ("Logs", aimed(f"skytui logs {job.cluster} {job.id}")),
     ]
 
 

@@ -44,7 +44,8 @@ class Records:
         job = self.jobs.get(job_id) or self.store.job(job_id)
         if job is None:
             last = self.store.last_job_id()
-            raise JobNotFound(f"There is no managed job {job_id}.", fix=f"The latest is {last}." if last else "")
+            fix = f"The latest is {last}." if last else "There are none yet; `skytui queue` lists the clusters' jobs."
+            raise JobNotFound(f"There is no managed job {job_id}.", fix=fix)
         return job
 
     def page(self, before: int | None, limit: int | None) -> list[ManagedJob]:

@@ -69,8 +69,9 @@ class Follower:
         if attempt.job_id:
             cluster, job_id = attempt.cluster_id, attempt.job_id
             show_output(self._client, cluster, job_id, tail=tail, follow=self._follow, how_to_resume=self._resume)
-        self._wait(lambda job: job.attempts[index].ended_at is not None or _is_recovering(job, index))
-        attempt, goes_on = self.job.attempts[index], index + 1 < len(self.job.attempts) or not self.job.status.ended
+        self._wait(lambda job: _is_past(job, index))
+        attempt = self.job.attempts[index]
+        goes_on = index + 1 < len(self.job.attempts) or (_is_past(self.job, index) and not self.job.status.ended)
         if goes_on and attempt.outcome not in (None, "succeeded", "cancelled"):
             console.say(f"{managed_wording.attempt_ending(index, attempt)} Recovering.", "yellow")
 
@@ -88,8 +89,10 @@ class Follower:
                 self.job = next(self._states)
 
 
-def _is_recovering(job: ManagedJob, index: int) -> bool:
-    return job.status is JobStatus.RECOVERING and job.attempts[index].outcome is not None
+def _is_past(job: ManagedJob, index: int) -> bool:
+    """Not yet while the machines of a job that has failed for good are being torn down."""
+    attempt = job.attempts[index]
+    return attempt.ended_at is not None or (job.status is JobStatus.RECOVERING and attempt.outcome is not None)
 
 
 def say_outcome(job: ManagedJob) -> None:

@@ -1,0 +1,9 @@
+from tui import hints
+
+
+def test_only_suggested_commands_name_the_remote_engine(monkeypatch):
+    text = "skytui keeps trying; `skytui down --purge a`\n  Log in:  skytui ssh a"
+    assert hints.aimed(text) == text
+    monkeypatch.setattr(hints, "_remote", "me@box")
+    aimed = "skytui keeps trying; `skytui --remote me@box down --purge a`\n  Log in:  skytui --remote me@box ssh a"
+    assert hints.aimed(text) == hints.aimed(aimed) == aimed
