@@ -5,7 +5,7 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from skytui.model.feed import Changes
-from tui import managed_notices
+from tui import news
 from tui.feed import Feed, Outage
 from tui.notices import Notice
 
@@ -40,13 +40,13 @@ class EngineState:
 
     def apply(self, changes: Changes) -> None:
         app = self._app
-        news = app.records.apply(changes)
+        moved = app.records.apply(changes)
         if changes.viewpoint:
             app.outlook.hear(changes.viewpoint)
-        app.main.changed(changes, news)
+        app.main.changed(changes, moved)
         if changes.banners is not None:
             self._take_banners(changes.banners)
-        for notice in managed_notices.about(list(filter(app.outlook.concerns, news)), app.records, app.clock()):
+        for notice in news.about(list(filter(app.outlook.concerns, moved)), app.records, app.clock()):
             app.announce(notice)
 
     def read_operations(self, cluster_id: str | None) -> None:

@@ -109,6 +109,22 @@ def wrap(text: str, width: int, style: Style = TEXT, lead: Line | None = None) -
     return [[*(hanging if index else lead), span(row.rstrip(), style)] for index, row in enumerate(rows)]
 
 
+def error(text: str, width: int) -> list[Line]:
+    """No lines for no text."""
+    return wrap(text, width, BAD, line("✗ ", BAD)) if text else []
+
+
+def warning(text: str, width: int, style: Style = WARN) -> list[Line]:
+    return wrap(text, width, style, line("! ", WARN)) if text else []
+
+
+def abridge(lines: list[Line], most: int, width: int, key: str) -> list[Line]:
+    """At most `most` lines. If some are left out, the last says that `key` shows them."""
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], clip(lines[most - 1], width - 12) + line(f" {key}: more", MUTED)]
+
+
 def fold(parts: Line, width: int) -> list[Line]:
     """One line on as many rows as it needs, broken wherever a row ends."""
     length = width_of(parts)

@@ -71,7 +71,7 @@ def submission(request: ManagedRequest, plans: Sequence[Plan]) -> str:
 def _exposure(request: ManagedRequest, plans: Sequence[Plan]) -> str:
     """A pipeline is priced at its dearest task."""
     count, budget = request.num_jobs, request.budget
-    hourly = max((plan.offers[0].price * plan.num_nodes for plan in plans if plan.offers), default=0)
+    hourly = max((plan.hourly for plan in plans), default=0)
     parts = []
     if hourly:
         parts.append(f"at {'up to ' * (len(plans) > 1)}{display.money(hourly)} an hour{' each' * (count > 1)}")

@@ -1,19 +1,21 @@
 """How states and times are written. Each state has a symbol and a word, so that colour is never the only sign."""
 
 import time
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Any
+
+from rich.style import Style
 
 from skytui import display
 from skytui.model.cluster import Cluster
-from skytui.model.job import Job
-from skytui.model.managed import ManagedJob
-from skytui.model.operation import Operation
 from skytui.model.pool import PoolStatus, WorkerStatus
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
-from skytui.model.volume import Volume, VolumeStatus
+from skytui.model.volume import VolumeStatus
 from tui import ink
 from tui.ink import Line, span
 
-CLUSTER_LOOKS = {
+_CLUSTER_LOOKS = {
     ClusterStatus.LAUNCHING: ("◐", ink.BUSY),
     ClusterStatus.UP: ("●", ink.GOOD),
     ClusterStatus.STOPPING: ("◐", ink.WARN),
@@ -23,7 +25,7 @@ CLUSTER_LOOKS = {
     ClusterStatus.FAILED: ("✗", ink.BAD),
     ClusterStatus.TERMINATED: ("□", ink.MUTED),
 }
-JOB_LOOKS = {
+_JOB_LOOKS = {
     JobStatus.PENDING: ("○", ink.WARN),
     JobStatus.STARTING: ("◐", ink.BUSY),
     JobStatus.RECOVERING: ("↻", ink.WARN),
@@ -43,7 +45,7 @@ WORK_LOOKS = {
     WorkStatus.FAILED: ("✗", ink.BAD),
     WorkStatus.INTERRUPTED: ("□", ink.WARN),
 }
-VOLUME_LOOKS = {
+_VOLUME_LOOKS = {
     VolumeStatus.CREATING: ("◐", ink.BUSY),
     VolumeStatus.READY: ("○", ink.GOOD),
     VolumeStatus.IN_USE: ("●", ink.GOOD),
@@ -51,7 +53,7 @@ VOLUME_LOOKS = {
     VolumeStatus.DELETING: ("◐", ink.WARN),
     VolumeStatus.DELETED: ("□", ink.MUTED),
 }
-POOL_LOOKS = {  # Of its workers too.
+_POOL_LOOKS = {
     "STARTING": ("◐", ink.BUSY),
     "SETTING_UP": ("◐", ink.BUSY),
     "READY": ("●", ink.GOOD),
@@ -60,32 +62,20 @@ POOL_LOOKS = {  # Of its workers too.
     "ENDING": ("◐", ink.WARN),
     "ENDED": ("□", ink.MUTED),
 }
+_LOOKS: dict[type[StrEnum], Mapping[Any, tuple[str, Style]]] = {  # By kind: each has its own RUNNING, READY or FAILED.
+    ClusterStatus: _CLUSTER_LOOKS,
+    JobStatus: _JOB_LOOKS,
+    WorkStatus: WORK_LOOKS,
+    VolumeStatus: _VOLUME_LOOKS,
+    PoolStatus: _POOL_LOOKS,
+    WorkerStatus: _POOL_LOOKS,
+}
 LAUNCH_FAILED = [span("✗ launch failed", ink.BAD)]
 
 
-def cluster_status(status: ClusterStatus) -> Line:
-    symbol, style = CLUSTER_LOOKS[status]
-    return [span(f"{symbol} {status}", style)]
-
-
-def pool_status(status: PoolStatus | WorkerStatus) -> Line:
-    symbol, style = POOL_LOOKS[status]
-    return [span(f"{symbol} {status}", style)]
-
-
-def job_status(job: Job | ManagedJob) -> Line:
-    symbol, style = JOB_LOOKS[job.status]
-    return [span(f"{symbol} {job.status}", style)]
-
-
-def operation_status(operation: Operation) -> Line:
-    symbol, style = WORK_LOOKS[operation.status]
-    return [span(f"{symbol} {operation.status}", style)]
-
-
-def volume_status(volume: Volume) -> Line:
-    symbol, style = VOLUME_LOOKS[volume.status]
-    return [span(f"{symbol} {volume.status}", style)]
+def status(state: StrEnum) -> Line:
+    symbol, style = _LOOKS[type(state)][state]
+    return [span(f"{symbol} {state}", style)]
 
 
 def idle_gpu_time(cluster: Cluster, now: float, limit_minutes: float) -> float | None:

@@ -71,6 +71,16 @@ class Plan(Struct, frozen=True, kw_only=True):
     budget: str = ""  # In words: how long it would last on the first offer, and who would enforce it.
     pending: tuple[str, ...] = ()  # The providers that have not answered yet.
 
+    @property
+    def hourly(self) -> float:
+        """For all nodes, on the first offer."""
+        return self.offers[0].price * self.num_nodes if self.offers else 0
+
+    @property
+    def has_hope(self) -> bool:
+        """For a managed job, which can wait for a pool's worker or for machines that are taken."""
+        return bool(self.offers or self.reuses or any(each.busy for each in self.ruled_out))
+
     def abridged(self, count: int) -> "Plan":
         """If there are more than `count` offers: the first of each instance type, which says how many follow it."""
         if len(self.offers) <= count:

@@ -1,14 +1,18 @@
 """What the Infra screen asks of each of its lists."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Generic
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from skytui.client.stream import Stream
 from tui.ink import Line
+from tui.subscription import Subscription
 from tui.widgets.rows import Column, Row, Rows
 from tui.widgets.table import Table
 
 if TYPE_CHECKING:
     from tui.screens.infra import InfraPage
+
+T = TypeVar("T")
 
 
 class Listing(Generic[Row]):
@@ -18,6 +22,20 @@ class Listing(Generic[Row]):
     def __init__(self, page: "InfraPage", columns: Sequence[Column[Row]], rows: Rows[Row]) -> None:
         self.page, self.app, self.rows = page, page.app, rows
         self.table = Table(columns, rows, self.empty)
+        self._subscription: Subscription[Any] | None = None
+
+    def subscribe(self, connect: Callable[[], Stream[T]], take: Callable[[T], None]) -> None:
+        """In place of the stream that it had."""
+        self.close()
+        self._subscription = Subscription(self.app, connect, take)
+
+    def close(self) -> None:
+        if self._subscription:
+            self._subscription.close()
+
+    @property
+    def refusal(self) -> str:
+        return self._subscription.error if self._subscription else ""
 
     @property
     def label(self) -> str:

@@ -123,7 +123,7 @@ class Belongings(Listing[Belonging]):
     def details(self, row: Belonging, width: int) -> list[Line]:
         lines: list[Line] = []
         for problem in self._search.problems:
-            lines += ink.wrap(f"Not searched: {problem}", width, ink.WARN, ink.line("! ", ink.WARN))
+            lines += ink.warning(f"Not searched: {problem}", width)
         home = "this home, which has no record of it" if self._ours else "another home, which may be using it"
         everything = self.rows.all.values()
         facts: list[tuple[str, str | Line]] = [

@@ -11,7 +11,7 @@ from skytui.model.prices import GpuPrice, Prices
 from tui import ink
 from tui.infra.listing import Listing
 from tui.ink import Line, span
-from tui.subscription import Subscription
+from tui.screens.columns import rate_cell
 from tui.widgets.rows import Column, Rows
 
 if TYPE_CHECKING:
@@ -32,27 +32,22 @@ class PriceBrowser(Listing[GpuPrice]):
             Column("TYPE", lambda each: ink.line(each.instance_type), least=12, most=32, gives_way=1),
             Column("CPU", _cpus, lambda each: -each.cpus, gives_way=3, extra=True, right=True, falls=True),
             Column("RAM", _memory, lambda each: -each.memory_gb, gives_way=4, extra=True, right=True, falls=True),
-            Column("$/GPU/H", lambda each: _rate(_each_gpu(each)), _cheapest_gpu, "cost", right=True),
-            Column("$/H", lambda each: _rate(each.price), lambda each: each.price or math.inf, right=True),
-            Column("SPOT", lambda each: _rate(each.spot_price), lambda each: each.spot_price or math.inf, right=True),
+            Column("$/GPU/H", lambda each: rate_cell(_each_gpu(each)), _cheapest_gpu, "cost", right=True),
+            Column("$/H", lambda each: rate_cell(each.price), lambda each: each.price or math.inf, right=True),
+            Column(
+                "SPOT", lambda each: rate_cell(each.spot_price), lambda each: each.spot_price or math.inf, right=True
+            ),
         ]
         super().__init__(page, columns, Rows[GpuPrice](_identity, _words, _by_gpu))
         self.by_region = False  # Otherwise a row has no region, and the prices of the cheapest.
         self._lists: dict[str, Prices] = {}
         self._machines: dict[str, dict[tuple[str, ...], list[GpuPrice]]] = {}  # By cloud, then by their one row.
-        self._subscription: Subscription[Prices] | None = None
 
     def shown(self) -> None:
         self.load(refresh=False)
 
     def load(self, *, refresh: bool) -> None:
-        self.close()
-        client = self.app.client
-        self._subscription = Subscription(self.app, lambda: client.prices(refresh=refresh), self._take)
-
-    def close(self) -> None:
-        if self._subscription:
-            self._subscription.close()
+        self.subscribe(lambda: self.app.client.prices(refresh=refresh), self._take)
 
     def _take(self, prices: Prices) -> None:
         self._lists[prices.cloud] = prices
@@ -85,12 +80,13 @@ class PriceBrowser(Listing[GpuPrice]):
         if self.rows.all and not self.by_region:
             hint = f"{self.app.keymap.press('regions')} to list each region, and filter by those."
             return [*self.page.empty_message(width, ""), ink.centre(ink.line(hint), width)]
-        refusal = self._subscription.error if self._subscription else ""
         states = [ink.text_of(self._state(each)) for each in self._lists.values()]
-        if not refusal and (not states or any(each.loading for each in self._lists.values())):
+        if not self.refusal and (not states or any(each.loading for each in self._lists.values())):
             return self.page.empty_message(width, "Loading the price lists…", *states)
         again = f"{self.app.keymap.press('refresh')} to try again."
-        return self.page.empty_message(width, "No GPU prices", *([refusal] if refusal else self._failures()), again)
+        return self.page.empty_message(
+            width, "No GPU prices", *([self.refusal] if self.refusal else self._failures()), again
+        )
 
     def name_of(self, row: GpuPrice) -> str:
         return row.instance_type
@@ -180,7 +176,3 @@ def _cpus(price: GpuPrice) -> Line:
 
 def _memory(price: GpuPrice) -> Line:
     return ink.line(f"{price.memory_gb:,.0f} GB")
-
-
-def _rate(usd: float | None) -> Line:
-    return ink.line("–", ink.MUTED) if usd is None else ink.line(display.rate(usd))

@@ -8,7 +8,6 @@ from skytui.model.infra import Host, Infra
 from tui import ink, stock
 from tui.infra.listing import Listing
 from tui.ink import Line, span
-from tui.subscription import Subscription
 from tui.widgets.plots import meter
 from tui.widgets.rows import Column, Rows
 
@@ -31,18 +30,11 @@ class Providers(Listing[Infra]):
             Column("FREE GPUS OR WHY NOT", _summary, least=20, most=200),
         ]
         super().__init__(page, columns, Rows[Infra](lambda each: each.name, _words, _name))
-        self._subscription: Subscription[Infra] | None = None
         self._heard_of: set[str] = set()  # The clouds, since the last check began.
 
     def check(self) -> None:
-        self.close()
         self._heard_of.clear()
-        client = self.app.client
-        self._subscription = Subscription(self.app, lambda: client.infra(live=True), self._take)
-
-    def close(self) -> None:
-        if self._subscription:
-            self._subscription.close()
+        self.subscribe(lambda: self.app.client.infra(live=True), self._take)
 
     def _take(self, infra: Infra) -> None:
         # A cloud's places may have changed since the last check, and an engine that restarts checks again.
@@ -54,9 +46,9 @@ class Providers(Listing[Infra]):
         self.page.nodes.take(self.rows.all.values())
 
     def empty(self, width: int) -> list[Line]:
-        if self._subscription and (error := self._subscription.error):
+        if self.refusal:
             again = f"{self.app.keymap.press('refresh')} to try again."
-            return self.page.empty_message(width, "The providers cannot be checked", error, again)
+            return self.page.empty_message(width, "The providers cannot be checked", self.refusal, again)
         return self.page.empty_message(width, "Checking the providers…")
 
     def name_of(self, row: Infra) -> str:
@@ -64,10 +56,9 @@ class Providers(Listing[Infra]):
 
     def details(self, row: Infra, width: int) -> list[Line]:
         hosts, again = row.hosts or (), f"{self.app.keymap.press('refresh')} to check again."
-        refusal = self._subscription.error if self._subscription else ""
         facts: list[tuple[str, str | Line]] = [
             ("Status", _status(row)),
-            ("Not rechecked", refusal),
+            ("Not rechecked", self.refusal),
             ("No nodes" if row.enabled else "Why", row.reason),
             ("Fix", f"{row.fix}\n{again}" if row.fix else ""),
             ("Account", "" if row.note else row.account),

@@ -23,7 +23,7 @@ from tui.logview.watch import QUIET_POLL, FileWatch
 _WHEEL_ROWS, _WHEEL_COLUMNS = 3, 8
 
 
-class LogPane(Widget, can_focus=True):
+class LogPane(Widget):
     ALLOW_SELECT = False
     COMPONENT_CLASSES = {"log-pane--placeholder", "log-pane--current", "log-pane--thumb"}
     DEFAULT_CSS = """

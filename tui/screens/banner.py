@@ -26,7 +26,4 @@ class Banner(Lines):
             for text in self.app.engine.banners
             for line in ink.wrap(" ".join(text.split()), width - 1, _STYLE, lead)
         ]
-        if len(lines) > _LONGEST:
-            more = ink.line(f" {self.app.keymap.key('notices')}: more", ink.MUTED)
-            lines[_LONGEST - 1 :] = [ink.clip(lines[_LONGEST - 1], width - 12) + more]
-        return lines
+        return ink.abridge(lines, _LONGEST, width, self.app.keymap.key("notices"))

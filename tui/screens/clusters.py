@@ -13,6 +13,7 @@ from tui import ink, states
 from tui.ink import Line, span
 from tui.managed_wording import belonging
 from tui.records import Record
+from tui.screens.columns import age_column, infra_column, name_column, rate_cell
 from tui.screens.detail import TabSpec
 from tui.screens.page import Page
 from tui.situation import Situation
@@ -43,10 +44,10 @@ class ClustersPage(Page[Cluster]):
 
     def __init__(self) -> None:
         columns: list[Column[Cluster]] = [
-            Column("NAME", lambda each: ink.line(each.name, ink.BOLD), _name, "name", least=11, most=32),
+            name_column(least=11),
             Column("STATUS", self._status, lambda each: _STATUS_ORDER[each.status], "status", least=19, most=36),
             Column("FOR", lambda each: ink.line(belonging(each)), belonging, least=8, gives_way=1, optional=True),
-            Column("INFRA", _infra, lambda each: each.infra, least=12, gives_way=4),
+            infra_column(gives_way=4),
             Column("RESOURCES", lambda each: ink.line(display.resources(each)), least=9, most=28, gives_way=2),
             Column("TYPE", _instance_type, gives_way=9, extra=True, optional=True),
             Column("CPU", lambda each: self._load(each, "cpu"), gives_way=6, optional=True),
@@ -54,7 +55,7 @@ class ClustersPage(Page[Cluster]):
             Column("JOBS", self._jobs, gives_way=5, right=True),
             Column("AUTOSTOP", self._autostop, least=11, gives_way=3, optional=True),
             Column("BUDGET", self._budget, gives_way=3, optional=True),
-            Column("AGE", self._age, lambda each: -each.created_at, "age", gives_way=8, extra=True, right=True),
+            age_column(self.app.clock, gives_way=8, extra=True),
             Column("COST", self._cost, gives_way=7, extra=True, right=True),
             Column("$/H", _price, lambda each: -each.cost_per_hour, "cost", right=True, falls=True),
         ]
@@ -110,7 +111,7 @@ class ClustersPage(Page[Cluster]):
         if step and step.started_at and cluster.status is ClusterStatus.LAUNCHING:
             doing = span(f"◐ {_STEP_WORDS.get(step.name, step.name)} ", ink.BUSY)
             return [doing, span(display.age(now - step.started_at), ink.MUTED)]
-        status = states.cluster_status(cluster.status)
+        status = states.status(cluster.status)
         if cluster.status is not ClusterStatus.UP:
             reason = cluster.reason.removeprefix(f"{cluster.status.lower()} ")  # "stopped by ada"
             return [*status, span(f"  {reason}" if reason else "", ink.MUTED)]
@@ -157,21 +158,10 @@ class ClustersPage(Page[Cluster]):
     def _cost(self, cluster: Cluster) -> Line:
         return states.cost(cluster.cost(0, self.app.clock()))
 
-    def _age(self, cluster: Cluster) -> Line:
-        return ink.line(display.age(self.app.clock() - cluster.created_at), ink.MUTED)
-
-
-def _name(cluster: Cluster) -> str:
-    return cluster.name.lower()
-
 
 def _words(cluster: Cluster) -> str:
     where = f"{cluster.infra} {display.infra(cluster.infra)} {ink.text_of(_instance_type(cluster))}"
     return f"{cluster.name} {cluster.status} {where} {display.resources(cluster)} {belonging(cluster)}"
-
-
-def _infra(cluster: Cluster) -> Line:
-    return ink.line(display.infra(cluster.infra))
 
 
 def _instance_type(cluster: Cluster) -> Line:
@@ -183,4 +173,4 @@ def _gpu_load(cluster: Cluster) -> float:
 
 
 def _price(cluster: Cluster) -> Line:
-    return ink.line(display.rate(cluster.cost_per_hour)) if cluster.cost_per_hour else ink.line("–", ink.MUTED)
+    return rate_cell(cluster.cost_per_hour)

@@ -62,8 +62,7 @@ class Confirm(Dialog):
         if rest := len(self._targets) - len(listed):
             lines.append(ink.line(f"  and {rest:,} more", ink.MUTED))
         lines += [[]] * bool(lines) + ink.wrap(self._consequence, width, ink.TEXT if self._harmless else ink.WARN)
-        if self._warning:
-            lines += ink.wrap(self._warning, width, ink.WARN + ink.BOLD, ink.line("! ", ink.WARN))
+        lines += ink.warning(self._warning, width, ink.WARN + ink.BOLD)
         return [*lines, [], *ink.wrap(f"Type {self._word} to go ahead.", width)] if self._word else lines
 
     def _draw_buttons(self, width: int) -> list[Line]:

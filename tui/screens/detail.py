@@ -42,7 +42,7 @@ class Detail(Pane):
         if self.index not in self._tabs:
             name = self._specs[self.index].module
             kind = getattr(import_module(f"tui.tabs.{name}"), f"{name.title().replace('_', '')}Tab")
-            self._tabs[self.index] = kind(self)
+            self._tabs[self.index] = kind()
             self.mounting = self.mount(self._tabs[self.index])
         for index, tab in self._tabs.items():
             if tab.display != (index == self.index):

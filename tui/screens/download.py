@@ -6,13 +6,14 @@ from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from skytui.client.following import progress_of
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
 from skytui.model.requests import CopyRequest
 from skytui.model.states import WorkStatus
 from tui import task_files
-from tui.screens.question import Question
+from tui.screens.question import Question, new_path
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -34,11 +35,7 @@ async def _ask_where(app: "Window", cluster: Cluster, source: str) -> None:
     cwd = app.client.caller.cwd
 
     def answered(answer: str) -> None:
-        target = Path(cwd, os.path.expanduser(answer))
-        if os.path.lexists(target):
-            raise BadInput(f"{target.name} exists.", fix="Choose a new name, so that nothing is overwritten.")
-        if not os.path.isdir(target.parent):
-            raise BadInput(f"There is no folder {target.parent}.")
+        target = new_path(answer, cwd)
         request = CopyRequest(cluster=cluster.id, upload=False, sources=(source,), target=str(target))
         app.say(f"Downloading {source} from {cluster.name}…")
         app.call(partial(_copy, app, request), partial(finished, target))
@@ -57,5 +54,5 @@ async def _ask_where(app: "Window", cluster: Cluster, source: str) -> None:
 
 
 def _copy(app: "Window", request: CopyRequest) -> Operation:
-    *_, last = app.client.follow(app.client.copy(request).id)
+    *_, last = progress_of(app.client, app.client.copy(request).id)
     return last.operation

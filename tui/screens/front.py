@@ -70,10 +70,7 @@ class StatusBar(Lines):
         symbol, style = NOTICE_LOOKS[notice.tone]
         others = f" (+{app.notices.hidden}: {app.keymap.key('notices')})" if app.notices.hidden else ""
         lines = ink.wrap(" ".join(notice.text.split("\n")) + others, width - 1, style, ink.line(f" {symbol} ", style))
-        if len(lines) > _LONGEST_NOTICE:
-            more = ink.line(f" {app.keymap.key('notices')}: more", ink.MUTED)
-            lines[_LONGEST_NOTICE - 1 :] = [ink.clip(lines[_LONGEST_NOTICE - 1], width - 12) + more]
-        return lines
+        return ink.abridge(lines, _LONGEST_NOTICE, width, app.keymap.key("notices"))
 
     def _keys(self, width: int) -> Line:
         keymap, situation = self._front.app.keymap, self._front.situation()

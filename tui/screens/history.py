@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 from msgspec.structs import replace
-from textual.app import ComposeResult
 
 from skytui import display
 from skytui.model.cluster import Cluster
@@ -14,6 +13,7 @@ from tui import ink, states
 from tui.ink import Line
 from tui.outlook import USER
 from tui.records import Record
+from tui.screens.columns import infra_column, name_column
 from tui.screens.detail import TabSpec
 from tui.screens.page import Page
 from tui.situation import Situation
@@ -31,15 +31,9 @@ class HistoryPage(Page[Cluster | Operation]):
 
     def __init__(self) -> None:
         self.ended, self.operations = self._cluster_table(), self._operation_table()
-        super().__init__(self.ended, TABS)  # type: ignore[arg-type]
-        self.operations.display = False
+        super().__init__(self.ended, TABS, [self.operations])  # type: ignore[arg-type]
         records = self.app.records
         self.changed(Changes(clusters=tuple(records.clusters.values()), operations=tuple(records.all_operations())), ())
-
-    def compose(self) -> ComposeResult:
-        with self.list_pane:
-            yield self.operations
-        yield self.detail
 
     def _cluster_table(self) -> Table[Cluster]:
         def cost(cluster: Cluster) -> float:
@@ -49,8 +43,8 @@ class HistoryPage(Page[Cluster | Operation]):
             return ink.line(display.duration(cluster.uptime(0, cluster.status_at)) if cluster.periods else "")
 
         columns: list[Column[Cluster]] = [
-            Column("NAME", lambda each: ink.line(each.name, ink.BOLD), lambda each: each.name.lower(), "name", 14, 32),
-            Column("INFRA", _infra, lambda each: each.infra, least=12, gives_way=2),
+            name_column(least=14),
+            infra_column(gives_way=2),
             Column("RESOURCES", lambda each: ink.line(display.resources(each)), most=28, gives_way=3),
             Column("ENDED", lambda each: self._ago(each.status_at), _last_ended, "age", right=True),
             Column("UPTIME", uptime, _longest_up, gives_way=1, right=True, falls=True),
@@ -72,7 +66,7 @@ class HistoryPage(Page[Cluster | Operation]):
         columns: list[Column[Operation]] = [
             Column("CLUSTER", lambda each: ink.line(each.cluster, ink.BOLD), _cluster_name, "name", 14, 32),
             Column("ACTION", lambda each: ink.line(each.kind), lambda each: each.kind),
-            Column("STATUS", states.operation_status, lambda each: each.status, "status"),
+            Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("STARTED", lambda each: self._ago(each.created_at), _last_started, "age", right=True),
             Column("TOOK", took_cell, lambda each: -took(each), "cost", falls=True),
             Column("BY", lambda each: ink.line(each.owner, ink.MUTED), gives_way=2),
@@ -123,9 +117,7 @@ class HistoryPage(Page[Cluster | Operation]):
         return replace(situation, cluster=cluster)
 
     def choose_list(self, index: int) -> None:
-        self.table.display = False
-        self.table = (self.ended, self.operations)[index]  # type: ignore[assignment]
-        self.table.display = True
+        self.switch_table(self.operations if index else self.ended)
         self.redraw()
 
     async def do_zoom(self) -> None:
@@ -143,10 +135,6 @@ class HistoryPage(Page[Cluster | Operation]):
         if cluster:
             has_task = isinstance(row, Operation) and row.kind in ("launch", "exec")
             open_again(self.app, cluster.id, row.id if row and has_task else cluster.launch_id)
-
-
-def _infra(cluster: Cluster) -> Line:
-    return ink.line(display.infra(cluster.infra))
 
 
 def _last_ended(cluster: Cluster) -> float:

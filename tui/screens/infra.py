@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
-from textual.app import ComposeResult
 
 from skytui.model.feed import Changes
 from tui import ink
@@ -35,21 +34,16 @@ class InfraPage(Page[Any]):
         ]
         self.listing = self.listings[0]
         self.list_share = self.listing.share
-        super().__init__(self.listing.table, [TabSpec("Details", "listing")])
-
-    def compose(self) -> ComposeResult:
-        with self.list_pane:
-            for listing in self.listings[1:]:
-                listing.table.display = False
-                yield listing.table
-        yield self.detail
+        super().__init__(
+            self.listing.table, [TabSpec("Details", "listing")], [each.table for each in self.listings[1:]]
+        )
 
     def on_mount(self) -> None:
         self.ask_again()
 
     def on_unmount(self) -> None:
-        self.providers.close()
-        self.prices.close()
+        for listing in self.listings:
+            listing.close()
 
     def changed(self, changes: Changes, news: Sequence[Record]) -> None:
         if changes.banners not in (None, self.app.engine.banners):  # Credentials have ended, or are back.
@@ -77,10 +71,9 @@ class InfraPage(Page[Any]):
         )
 
     def choose_list(self, index: int) -> None:
-        self.table.display = False
         self.listing = self.listings[index % len(self.listings)]
-        self.table, self.list_share = self.listing.table, self.listing.share
-        self.table.display = True
+        self.list_share = self.listing.share
+        self.switch_table(self.listing.table)
         self.listing.shown()
         self.show_details_now()
 

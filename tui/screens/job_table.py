@@ -41,7 +41,7 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
         Column("CLUSTER", _cluster_cell, lambda job: (job.cluster or "").lower(), least=12, most=28),
         Column("ID", lambda job: ink.line(job_number(job)), lambda job: job.id, right=True),
         Column("NAME", _name_cell, _name, "name", least=10, most=28),
-        Column("STATUS", states.job_status, lambda job: _STATUS_ORDER[job.status], "status"),
+        Column("STATUS", lambda each: states.status(each.status), lambda job: _STATUS_ORDER[job.status], "status"),
         Column("RESOURCES", lambda job: ink.line(job.resources), gives_way=5, most=24, optional=True),
         Column("AGE", age, _newest_first, "age", gives_way=4, right=True),
         Column("TIME", duration, lambda job: -(job.duration(app.clock()) or 0), right=True, falls=True),

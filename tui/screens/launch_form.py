@@ -18,7 +18,7 @@ from tui.ink import Line
 from tui.screens.checker import Checker, task_text
 from tui.screens.dialog import Dialog
 from tui.screens.form_fields import FormFields
-from tui.screens.plan_text import draw_managed_plans, draw_plan, has_hope, hourly
+from tui.screens.plan_text import draw_managed_plans, draw_plan
 from tui.situation import Situation
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Labels, Pane
@@ -76,7 +76,7 @@ class LaunchForm(Dialog):
     def _checked(self) -> None:
         wanted, self._submit_when_checked = self._submit_when_checked, False
         # Enter came before the price was on screen, so it counts only if there is none.
-        if wanted and not any(map(hourly, self.checker.plans)):
+        if wanted and not any(plan.hourly for plan in self.checker.plans):
             self.do_accept()
 
     # Drawing.
@@ -97,7 +97,7 @@ class LaunchForm(Dialog):
         checker, draft = self.checker, self.checker.draft
         if draft.file_problems:
             return annotate(checker.text, draft.file_problems, width, only_faults=True)
-        lines = ink.wrap(checker.refusal, width, ink.BAD, ink.line("✗ ", ink.BAD)) if checker.refusal else []
+        lines = ink.error(checker.refusal, width)
         if draft.field_problems:
             lines.append(ink.line("Correct the marked field.", ink.MUTED))
         elif checker.plans and draft.managed:
@@ -163,7 +163,7 @@ class LaunchForm(Dialog):
             self.fields.point_at_mistake()
         elif draft.missing:
             self.fields.point_at_variable(draft.missing[0].name)
-        elif not all(plan.offers or (draft.managed and has_hope(plan)) for plan in self.checker.plans):
+        elif not all(plan.offers or (draft.managed and plan.has_hope) for plan in self.checker.plans):
             self.app.say("No offer fits. Change Infra, GPUs or Nodes.", "warning")
         elif not self._sending:
             request, name = draft.managed or draft.request, None if draft.managed else draft.request.cluster

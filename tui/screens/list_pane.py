@@ -18,9 +18,9 @@ if TYPE_CHECKING:
 class ListPane(Pane):
     app: "Window"
 
-    def __init__(self, table: Table[Any], *, priced: bool) -> None:
+    def __init__(self, *tables: Table[Any], priced: bool) -> None:
         """If `priced`, it says what the rows cost that are out of scope."""
-        super().__init__(table)
+        super().__init__(*tables)
         self._priced = priced
         self._out_of_scope: tuple[object, Line] = (None, [])
 

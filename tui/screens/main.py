@@ -4,6 +4,7 @@ Dialogs, and every screen but the first, are imported when first opened, to keep
 """
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partialmethod
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
@@ -137,35 +138,20 @@ class MainScreen(Front):
         if self.prompt and event.input is self.prompt.input and self.app.app_focus:
             self.app.call_later(self.close_prompt)
 
-    async def do_show_clusters(self) -> None:
-        await self.show("clusters")
-
-    async def do_show_jobs(self) -> None:
-        await self.show("jobs")
-
-    async def do_show_infra(self) -> None:
-        await self.show("infra")
-
-    async def do_show_volumes(self) -> None:
-        await self.show("volumes")
-
-    async def do_show_pools(self) -> None:
-        await self.show("pools")
+    do_show_clusters = partialmethod(show, "clusters")
+    do_show_jobs = partialmethod(show, "jobs")
+    do_show_pools = partialmethod(show, "pools")
+    do_show_infra = partialmethod(show, "infra")
+    do_show_volumes = partialmethod(show, "volumes")
+    do_show_history = partialmethod(show, "history")
+    do_show_users = partialmethod(show, "users")
+    do_show_config = partialmethod(show, "config")
 
     async def do_show_prices(self) -> None:
         cast("InfraPage", await self.show("infra")).choose_titled("Prices")
 
     async def do_show_orphans(self) -> None:
         cast("InfraPage", await self.show("infra")).choose_titled("Orphans")
-
-    async def do_show_history(self) -> None:
-        await self.show("history")
-
-    async def do_show_users(self) -> None:
-        await self.show("users")
-
-    async def do_show_config(self) -> None:
-        await self.show("config")
 
     async def do_launch(self) -> None:
         from tui.screens.task_picker import TaskPicker

@@ -37,10 +37,13 @@ class Page(Widget, Moving, Generic[Row]):
     is_scoped = False  # Its rows have an owner and a workspace.
     is_priced = False
 
-    def __init__(self, table: Table[Row], tabs: Sequence[TabSpec]) -> None:
+    def __init__(self, table: Table[Row], tabs: Sequence[TabSpec], others: Sequence[Table[Any]] = ()) -> None:
+        """`others` are the lists that `switch_table` can put in its place."""
         super().__init__()
         self.table = table
-        self.list_pane = ListPane(table, priced=self.is_priced)
+        for other in others:
+            other.display = False
+        self.list_pane = ListPane(table, *others, priced=self.is_priced)
         self.detail = Detail(tabs)
         self.in_detail = False
         self.zoomed = False
@@ -186,6 +189,10 @@ class Page(Widget, Moving, Generic[Row]):
         lines = [ink.line(headline, ink.BOLD), []]
         lines += [parts for hint in hints for parts in ink.wrap(hint, width - 6)]
         return [ink.centre(parts, width) for parts in lines]
+
+    def switch_table(self, table: Table[Any]) -> None:
+        self.table.display = False
+        self.table, table.display = table, True
 
     def expect(self, key: Hashable) -> None:
         """Show the log of this row, as soon as the feed has told of it."""

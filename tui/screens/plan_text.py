@@ -11,15 +11,11 @@ from tui.ink import Line, span
 OFFERS_SHOWN = 6
 
 
-def hourly(plan: Plan) -> float:
-    return plan.offers[0].price * plan.num_nodes if plan.offers else 0
-
-
 def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[Line]:
     """`upload` may be the reason why it cannot be measured."""
     lines = [ink.clip(_total(plan, upload), width)]
     if isinstance(upload, str):
-        lines += ink.wrap(upload, width, ink.BAD, ink.line("✗ ", ink.BAD))
+        lines += ink.error(upload, width)
     if plan.budget:
         lines += ink.wrap(f"Budget: {plan.budget}", width, ink.TEXT)
     lines += _warnings(plan, width)
@@ -40,11 +36,6 @@ def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[L
     return lines
 
 
-def has_hope(plan: Plan) -> bool:
-    """For a managed job, which can wait for a pool's worker or for machines that are taken."""
-    return bool(plan.offers or plan.reuses or any(each.busy for each in plan.ruled_out))
-
-
 def draw_managed_plans(
     request: ManagedRequest, plans: Sequence[Plan], upload: UploadSize | str | None, width: int
 ) -> list[Line]:
@@ -59,13 +50,13 @@ def draw_managed_plans(
             lines += _warnings(plan, width)
         else:
             own = draw_plan(plan, None if index else upload, width)
-            waits = has_hope(plan) and not (plan.offers or plan.pending)
+            waits = plan.has_hope and not (plan.offers or plan.pending)
             lines += [ink.line("Nothing is free now. It will wait.", ink.WARN), *own[1:]] if waits else own
     return lines
 
 
 def _warnings(plan: Plan, width: int) -> list[Line]:
-    return [row for text in plan.warnings for row in ink.wrap(text, width, ink.WARN, ink.line("! ", ink.WARN))]
+    return [row for text in plan.warnings for row in ink.warning(text, width)]
 
 
 def _total(plan: Plan, upload: UploadSize | str | None) -> Line:
@@ -74,7 +65,7 @@ def _total(plan: Plan, upload: UploadSize | str | None) -> Line:
     if not plan.offers:
         return ink.line("No offer fits this task.", ink.BAD + ink.BOLD)
     pieces = [
-        ink.line(f"{display.money(hourly(plan))}/h", ink.BOLD + (ink.WARN if hourly(plan) else ink.GOOD)),
+        ink.line(f"{display.money(plan.hourly)}/h", ink.BOLD + (ink.WARN if plan.hourly else ink.GOOD)),
         ink.line(f"reuses {plan.reuses}", ink.WARN) if plan.reuses else ink.line(ink.count(plan.num_nodes, "node")),
     ]
     if isinstance(upload, UploadSize):

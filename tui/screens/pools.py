@@ -13,6 +13,7 @@ from skytui.model.viewpoint import Owned
 from tui import ink, managed_wording, states
 from tui.ink import Line
 from tui.records import Record
+from tui.screens.columns import age_column, by_name, name_column, rate_cell
 from tui.screens.confirm import Confirm
 from tui.screens.detail import TabSpec
 from tui.screens.jobs import list_tabs
@@ -32,21 +33,21 @@ class PoolsPage(Page[WorkerPool]):
 
     def __init__(self) -> None:
         columns: list[Column[WorkerPool]] = [
-            Column("NAME", lambda each: ink.line(each.name, ink.BOLD), _name, "name", least=10, most=32),
-            Column("STATUS", lambda each: states.pool_status(each.status), lambda each: each.status, "status"),
+            name_column(least=10),
+            Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("WORKERS", lambda each: ink.line(managed_wording.readiness(each))),
             Column("RUNNING", lambda each: ink.line(f"{_running(each):,}"), gives_way=2, right=True),
             Column(
                 "QUEUED", lambda each: ink.line(f"{each.queued:,}"), lambda each: -each.queued, right=True, falls=True
             ),
             Column("RESOURCES", lambda each: ink.line(each.resources), most=24, gives_way=3, optional=True),
-            Column("AGE", self._age, lambda each: -each.created_at, "age", gives_way=4, right=True),
+            age_column(self.app.clock, gives_way=4),
             Column("$/H", self._price, lambda each: -self._hourly(each), "cost", right=True, falls=True),
             Column(
                 "WHY", lambda each: ink.line(each.reason, ink.MUTED), least=12, most=200, gives_way=1, optional=True
             ),
         ]
-        rows = Rows[WorkerPool](lambda each: each.name, _words, _name)
+        rows = Rows[WorkerPool](lambda each: each.name, _words, by_name)
         super().__init__(Table(columns, rows, self._empty), TABS)
         rows.put(self.app.records.pools.values())
 
@@ -76,10 +77,7 @@ class PoolsPage(Page[WorkerPool]):
         return spend.hourly_burn(clusters[each.cluster_id] for each in pool.workers if each.cluster_id in clusters)
 
     def _price(self, pool: WorkerPool) -> Line:
-        return ink.line(display.rate(hourly)) if (hourly := self._hourly(pool)) else ink.line("–", ink.MUTED)
-
-    def _age(self, pool: WorkerPool) -> Line:
-        return ink.line(display.age(self.app.clock() - pool.created_at), ink.MUTED)
+        return rate_cell(self._hourly(pool))
 
     @property
     def _pool(self) -> WorkerPool:
@@ -130,10 +128,6 @@ class PoolsPage(Page[WorkerPool]):
         affected: list[Owned] = [pool, *(job for job in app.records.unfinished.values() if job.pool == pool.name)]
         title, whose = f"Tear down pool {pool.name}?", app.outlook.scope.whose(affected)
         await app.push_screen(Confirm(title, workers, loss, "Tear down", down, typed=typed, warning=whose))
-
-
-def _name(pool: WorkerPool) -> str:
-    return pool.name.lower()
 
 
 def _running(pool: WorkerPool) -> int:

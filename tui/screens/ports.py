@@ -59,7 +59,7 @@ class Ports(Dialog):
         self.redraw()
 
     def _draw_error(self, width: int) -> list[Line]:
-        return ink.wrap(self._error, width, ink.BAD, ink.line("✗ ", ink.BAD)) if self._error else [[]]
+        return ink.error(self._error, width) or [[]]
 
     def _empty(self, width: int) -> list[Line]:
         hint = "" if self._cluster else f" {self.app.keymap.press('forward')} on a cluster."

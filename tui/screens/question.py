@@ -1,6 +1,8 @@
 """Asks for one line of text."""
 
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 from textual.widget import Widget
 
@@ -34,7 +36,7 @@ class Question(Dialog):
         self._field.input.select_all()
 
     def _draw(self, width: int) -> list[Line]:
-        lines = ink.wrap(self._error, width, ink.BAD, ink.line("✗ ", ink.BAD)) if self._error else []
+        lines = ink.error(self._error, width)
         return [*lines, [], *ink.wrap(self._advice, width, ink.MUTED)] if self._advice else lines
 
     async def do_accept(self) -> None:
@@ -44,3 +46,13 @@ class Question(Dialog):
             self._error = str(error)
         else:
             await self.do_close()
+
+
+def new_path(answer: str, cwd: str) -> Path:
+    """For an answer that says where to save something."""
+    target = Path(cwd, os.path.expanduser(answer))
+    if os.path.lexists(target):
+        raise BadInput(f"{target.name} exists.", fix="Choose a new name, so that nothing is overwritten.")
+    if not os.path.isdir(target.parent):
+        raise BadInput(f"There is no folder {target.parent}.")
+    return target

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from skytui import display, usage
+from skytui import usage
 from skytui.model.feed import Changes
 from skytui.usage import Usage
 from tui import ink, states
 from tui.ink import Line, span
 from tui.records import Record
+from tui.screens.columns import by_name, rate_cell
 from tui.screens.detail import TabSpec
 from tui.screens.page import Page
 from tui.widgets.pane import Labels
@@ -23,10 +24,10 @@ class UsersPage(Page[Usage]):
 
     def __init__(self) -> None:
         columns: list[Column[Usage]] = [
-            Column("USER", _name, lambda each: each.name.lower(), "name", least=12, most=32),
+            Column("USER", _name, by_name, "name", least=12, most=32),
             Column("CLUSTERS", _clusters, lambda each: -len(each.clusters), right=True, falls=True),
             Column("GPUS", _gpus, lambda each: -sum(each.gpus.values()), least=10, falls=True),
-            Column("$/H", _price, _dearest, "cost", right=True, falls=True),
+            Column("$/H", lambda each: rate_cell(each.cost_per_hour), _dearest, "cost", right=True, falls=True),
             Column("TODAY", lambda each: states.cost(each.today), lambda each: -each.today, right=True, falls=True),
             Column(f"{usage.DAYS} DAYS", _recently, lambda each: -each.recently, right=True, falls=True),
         ]
@@ -62,10 +63,6 @@ def _clusters(one: Usage) -> Line:
 
 def _gpus(one: Usage) -> Line:
     return ink.line(usage.describe_gpus(one.gpus)) if one.gpus else ink.line("–", ink.MUTED)
-
-
-def _price(one: Usage) -> Line:
-    return ink.line(display.rate(one.cost_per_hour)) if one.cost_per_hour else ink.line("–", ink.MUTED)
 
 
 def _recently(one: Usage) -> Line:

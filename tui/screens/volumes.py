@@ -6,13 +6,13 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from skytui import display
 from skytui.model.feed import Changes
 from skytui.model.volume import Volume, VolumeStatus
 from skytui.volume import wording
 from tui import ink, states
 from tui.ink import Line
 from tui.records import Record
+from tui.screens.columns import age_column, by_name, name_column
 from tui.screens.confirm import Confirm
 from tui.screens.detail import TabSpec
 from tui.screens.page import Page
@@ -30,16 +30,16 @@ class VolumesPage(Page[Volume]):
 
     def __init__(self) -> None:
         columns: list[Column[Volume]] = [
-            Column("NAME", lambda each: ink.line(each.name, ink.BOLD), _name, "name", 12, 32),
+            name_column(least=12),
             Column("TYPE", lambda each: ink.line(each.type), lambda each: each.type, least=10, gives_way=2),
             Column("INFRA", lambda each: ink.line(each.infra), lambda each: each.infra, least=13, gives_way=1),
             Column("SIZE", lambda each: ink.line(wording.size(each)), _largest, right=True, falls=True),
-            Column("STATUS", states.volume_status, lambda each: each.status, "status"),
+            Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("USED BY", lambda each: ink.line(", ".join(each.used_by)), lambda each: each.used_by, least=10),
             Column("$/MONTH", _monthly, lambda each: -each.cost_per_hour, "cost", gives_way=3, right=True, falls=True),
-            Column("AGE", self._age, lambda each: -each.created_at, "age", gives_way=4, right=True),
+            age_column(self.app.clock, gives_way=4),
         ]
-        super().__init__(Table(columns, Rows[Volume](lambda each: each.id, _words, _name), self._empty), TABS)
+        super().__init__(Table(columns, Rows[Volume](lambda each: each.id, _words, by_name), self._empty), TABS)
         self._asked_at = 0.0
         self.changed(Changes(volumes=tuple(self.app.records.volumes.values())), ())
 
@@ -61,9 +61,6 @@ class VolumesPage(Page[Volume]):
 
     def targets(self, situation: Situation) -> Situation:
         return replace(situation, volumes=tuple(self.table.rows.targets))
-
-    def _age(self, volume: Volume) -> Line:
-        return ink.line(display.age(self.app.clock() - volume.created_at), ink.MUTED)
 
     def _empty(self, width: int) -> list[Line]:
         keymap = self.app.keymap
@@ -103,10 +100,6 @@ class VolumesPage(Page[Volume]):
         targets, word = [wording.summary(volume) for volume in volumes], verb.lower() if typed else ""
         title, whose = f"{verb} {subject}?", self.app.outlook.scope.whose(volumes)
         await self.app.push_screen(Confirm(title, targets, loss, verb, confirmed, typed=word, warning=whose))
-
-
-def _name(volume: Volume) -> str:
-    return volume.name.lower()
 
 
 def _largest(volume: Volume) -> float:

@@ -46,7 +46,7 @@ def _total(job: ManagedJob, now: float) -> Line:
         display.duration(job.duration(now) or 0),
         f"{display.money(job.cost(now))} (estimated)",
     ]
-    return ink.join([states.job_status(job), *map(ink.line, facts)], " · ")
+    return ink.join([states.status(job.status), *map(ink.line, facts)], " · ")
 
 
 def _cells(number: int, attempt: Attempt, now: float) -> list[Line]:

@@ -1,19 +1,14 @@
 """Each change of a cluster's state, newest first."""
 
-from typing import TYPE_CHECKING
-
 from skytui.model.cluster import Event
 from tui import ink, states
 from tui.ink import Line, span
 from tui.tabs.tab import Fetched, TextTab
 
-if TYPE_CHECKING:
-    from tui.screens.detail import Detail
-
 
 class EventsTab(TextTab):
-    def __init__(self, detail: "Detail") -> None:
-        super().__init__(detail)
+    def __init__(self) -> None:
+        super().__init__()
         self._events: Fetched[list[Event]] = Fetched(self)
 
     def draw(self, width: int) -> list[Line]:
@@ -28,7 +23,7 @@ class EventsTab(TextTab):
         lines: list[Line] = []
         for event in reversed(events):
             lead = [span(f"{states.clock_time(event.time)}  ", ink.MUTED)]
-            lead += ink.fit(states.cluster_status(event.status), 15)
+            lead += ink.fit(states.status(event.status), 15)
             lines += ink.wrap(event.reason, width, lead=lead)
             by = f" by {event.owner}" if event.owner and app.outlook.viewpoint.guests else ""
             cause = ink.line(f"  {event.operation_id or 'noticed'}{by}", ink.MUTED)

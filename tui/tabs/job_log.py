@@ -31,4 +31,4 @@ class JobLogTab(SeriesLogTab):
             return steps
         if self.job and reason == self.job.reason:
             return steps
-        return [*ink.wrap(reason, width, lead=[*states.job_status(job), ink.span("  ")])[:2], *steps]
+        return [*ink.wrap(reason, width, lead=[*states.status(job.status), ink.span("  ")])[:2], *steps]

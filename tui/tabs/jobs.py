@@ -1,7 +1,5 @@
 """The jobs of one cluster."""
 
-from typing import TYPE_CHECKING
-
 from msgspec.structs import replace
 from textual.app import ComposeResult
 
@@ -14,13 +12,10 @@ from tui.screens.job_table import job_table
 from tui.situation import Situation
 from tui.tabs.tab import Tab
 
-if TYPE_CHECKING:
-    from tui.screens.detail import Detail
-
 
 class JobsTab(Tab):
-    def __init__(self, detail: "Detail") -> None:
-        super().__init__(detail)
+    def __init__(self) -> None:
+        super().__init__()
         self.reader = self.table = job_table(self.app, self._empty, with_cluster=False)
 
     def compose(self) -> ComposeResult:

@@ -2,14 +2,12 @@
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 from textual.app import ComposeResult
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.model.errors import BadInput
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
@@ -21,17 +19,13 @@ from tui.tabs.tab import Tab
 from tui.widgets.lines import Lines
 from tui.widgets.steps import draw_steps
 
-if TYPE_CHECKING:
-    from tui.screens.detail import Detail
-
 _SIDEWAYS = 8
 
 
 class LogTab(Tab):
-    def __init__(self, detail: "Detail") -> None:
-        super().__init__(detail)
+    def __init__(self) -> None:
+        super().__init__()
         self.reader = self.pane = _new_pane(self.app.client)
-        self.pane.can_focus = False  # The action table routes keys.
         self.steps = Lines(self._draw_steps, classes="fitted")
         self.operation: Operation | None = None
         self.job: Job | None = None
@@ -152,7 +146,7 @@ class LogTab(Tab):
         self._chosen_output = not self.showing_output
 
     async def do_save_log(self) -> None:
-        from tui.screens.question import Question
+        from tui.screens.question import Question, new_path
 
         app, log, owner = self.app, self.pane.source, self.job or self.operation
         if not (log and owner and self.pane.path and self.pane.path.exists()):
@@ -160,11 +154,7 @@ class LogTab(Tab):
             return
 
         def save(answer: str) -> None:
-            target = Path(app.client.caller.cwd, Path(answer).expanduser())
-            if target.exists():
-                raise BadInput(f"{target.name} exists.", fix="Choose another name.")
-            if not target.parent.is_dir():
-                raise BadInput(f"There is no folder {target.parent}.")
+            target = new_path(answer, app.client.caller.cwd)
             app.call(lambda: _copy(self.pane, log, target), lambda size: app.say(f"Saved {size} to {target}.", "good"))
 
         name = re.sub(r"[^\w.]+", "-", f"{owner.cluster} {self._log_name().removesuffix(' log')}")

@@ -12,7 +12,7 @@ def managed_facts(job: ManagedJob, now: float) -> list[tuple[str, str | Line]]:
     took, attempt = job.duration(now), job.attempts[-1] if job.attempts else None
     rate = f" so far, at {display.money(attempt.hourly)}/h" if attempt and attempt.hourly else ""
     return [
-        ("Status", states.job_status(job)),
+        ("Status", states.status(job.status)),
         ("Why", managed_wording.reason(job)),
         ("Exit code", "" if job.exit_code is None else str(job.exit_code)),
         ("Pipeline", managed_wording.stage(job.stages, job.stage) if len(job.stages) > 1 else ""),

@@ -1,7 +1,6 @@
 """Meters and plots of each node's CPU, memory, disk and GPUs."""
 
 from itertools import zip_longest
-from typing import TYPE_CHECKING
 
 from skytui import display
 from skytui.model.cluster import Cluster
@@ -12,16 +11,13 @@ from tui.ink import Line
 from tui.tabs.tab import Fetched, TextTab
 from tui.widgets.node_plots import LONGEST_SPAN, draw_node, span_of
 
-if TYPE_CHECKING:
-    from tui.screens.detail import Detail
-
 _POLL = 3  # Seconds.
 _STALE = 30
 
 
 class NodesTab(TextTab):
-    def __init__(self, detail: "Detail") -> None:
-        super().__init__(detail)
+    def __init__(self) -> None:
+        super().__init__()
         self._samples: Fetched[list[list[Sample]]] = Fetched(self)
         self._plots: dict[int, tuple[object, list[Line]]] = {}
 

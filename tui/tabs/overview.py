@@ -37,7 +37,7 @@ class OverviewTab(TextTab):
         launch = records.launch_of(row)
         steps = draw_steps(launch, records.job_of(launch), now, width, reasons=False) if launch else []
         caveat = display.engine_timers([row])
-        warning = ink.wrap(caveat, width, ink.WARN + ink.BOLD, ink.line("! ", ink.WARN)) if caveat else []
+        warning = ink.warning(caveat, width, ink.WARN + ink.BOLD)
         return [*warning, *ink.facts(self._cluster_facts(row, launch, now), width), [], *steps]
 
     def _cluster_facts(self, cluster: Cluster, launch: Operation | None, now: float) -> Facts:
@@ -51,7 +51,7 @@ class OverviewTab(TextTab):
         kind = cluster.offer.instance_type if cluster.offer else None
         open_ports = [each for each in self.app.forwards.open if each.cluster == cluster.name]
         return [
-            ("Status", [*states.cluster_status(cluster.status), since]),
+            ("Status", [*states.status(cluster.status), since]),
             ("Why", cluster.reason),
             ("Attempt of", f"managed job {cluster.managed_job}" if cluster.managed_job else ""),
             ("Worker of", f"pool {cluster.pool}" if cluster.pool else ""),
@@ -93,7 +93,7 @@ def _autostop(cluster: Cluster, now: float) -> str:
 def _job_facts(job: Job, now: float) -> Facts:
     took = job.duration(now)
     return [
-        ("Status", states.job_status(job)),
+        ("Status", states.status(job.status)),
         ("Why", job.reason),
         ("Exit code", "" if job.exit_code is None else str(job.exit_code)),
         ("Cluster", f"{job.cluster}, {ink.count(job.num_nodes, 'node')}"),
@@ -111,7 +111,7 @@ def _job_facts(job: Job, now: float) -> Facts:
 def _operation_facts(operation: Operation, now: float) -> Facts:
     failure = operation.failure
     return [
-        ("Status", states.operation_status(operation)),
+        ("Status", states.status(operation.status)),
         ("Error", f"{failure.message} {failure.fix}" if failure else ""),
         ("Started", f"{states.when(operation.created_at, now)}, by {operation.owner}"),
         ("Took", display.duration((operation.ended_at or now) - operation.created_at)),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -10,9 +10,6 @@ from skytui.model.job import Job
 from skytui.model.operation import Operation
 from tui.situation import Situation
 from tui.tabs.log import LogTab
-
-if TYPE_CHECKING:
-    from tui.screens.detail import Detail
 
 
 class Entry(NamedTuple):
@@ -23,8 +20,8 @@ class Entry(NamedTuple):
 
 
 class SeriesLogTab(LogTab):
-    def __init__(self, detail: "Detail") -> None:
-        super().__init__(detail)
+    def __init__(self) -> None:
+        super().__init__()
         self._entries: Sequence[Entry] = ()
         self._owner: Hashable = None
         self._chosen: str | None = None  # An operation's id.

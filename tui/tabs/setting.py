@@ -22,12 +22,12 @@ class SettingTab(TextTab):
             return [*annotate(text, page.draft_problems, width, only_faults=True), *ink.wrap(advice, width, ink.MUTED)]
         lines: list[Line] = []
         for problem in (*preferences.problems, *(problem for _, problem in config.blockers)):
-            lines += ink.wrap(str(problem), width, ink.BAD, ink.line("✗ ", ink.BAD))
+            lines += ink.error(str(problem), width)
         if self.row and not preferences.problems:
             file = task_files.short_name(self.app.client.home.config, self.app.client.caller.cwd)
             facts = [("Value", value_of(self.row)), ("Source", page.source_of(self.row)), ("Effect", self.row.effect)]
             meaning = MEANINGS.get(self.row.key, "").replace("`", "")
             lines += ink.facts([("Meaning", meaning), *facts, ("Your file", file)], width)
         for warning in config.warnings:
-            lines += ink.wrap(str(warning), width, ink.WARN, ink.line("! ", ink.WARN))
+            lines += ink.warning(str(warning), width)
         return lines

@@ -1,7 +1,7 @@
 """What every tab of the detail pane can do."""
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from textual.app import ComposeResult
 from textual.widget import Widget
@@ -26,11 +26,14 @@ class Tab(Widget):
     search = ""
     opens_rows = False
 
-    def __init__(self, detail: "Detail") -> None:
+    def __init__(self) -> None:
         super().__init__(classes="rest")
-        self.detail = detail
         self.row: Any = None
         self.active = False
+
+    @property
+    def detail(self) -> "Detail":
+        return cast("Detail", self.parent)
 
     def set_row(self, row: object, *, active: bool) -> None:
         """Called whenever the selection, a record or the time has changed."""
@@ -66,8 +69,8 @@ class TextTab(Tab):
 
     needs_row = True
 
-    def __init__(self, detail: "Detail") -> None:
-        super().__init__(detail)
+    def __init__(self) -> None:
+        super().__init__()
         self.reader = self.lines = Lines(self._draw_row, classes="rest")
 
     def compose(self) -> ComposeResult:

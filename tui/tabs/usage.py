@@ -25,9 +25,9 @@ class UsageTab(TextTab):
 
     def _line(self, billed: Cluster | Volume, name_width: int) -> Line:
         if isinstance(billed, Cluster):
-            status, what = states.cluster_status(billed.status), display.resources(billed)
+            status, what = states.status(billed.status), display.resources(billed)
         else:
-            status, what = states.volume_status(billed), f"{wording.size(billed)} volume"
+            status, what = states.status(billed.status), f"{wording.size(billed)} volume"
         workspace = f"in {billed.workspace}" if self.app.outlook.workspace else ""
         cells = [
             ink.fit(ink.line(billed.name, ink.BOLD), name_width),

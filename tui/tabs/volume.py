@@ -16,7 +16,7 @@ class VolumeTab(TextTab):
         sharing = "any number of nodes and clusters" if volume.shared else "one node at a time"
         origin = "Registered" if volume.use_existing else "Created"
         facts: list[tuple[str, str | Line]] = [
-            ("Status", states.volume_status(volume)),
+            ("Status", states.status(volume.status)),
             ("Why", volume.reason),
             ("Error", f"{failure.message} {failure.fix}" if failure else ""),
             ("Used by", "\n".join(self._uses(volume)) or "no cluster"),

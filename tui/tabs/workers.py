@@ -18,7 +18,7 @@ class WorkersTab(TextTab):
         pool: WorkerPool = self.row
         sizes = managed_wording.workers(pool.min_workers, pool.max_workers)
         lines = ink.wrap(f"It keeps {sizes}, at version {pool.version} of its task.", width, ink.MUTED)
-        lines += ink.wrap(pool.reason, width, ink.WARN, ink.line("! ", ink.WARN)) if pool.reason else []
+        lines += ink.warning(pool.reason, width)
         lines += ink.columns([self._worker(worker, pool) for worker in pool.workers], width)
         lines += [[], ink.line(f"{ink.count(pool.queued, 'job')} queued", ink.BOLD)]
         lines += ink.columns([self._queued(job) for job in self._next(pool)], width)
@@ -31,7 +31,7 @@ class WorkersTab(TextTab):
         jobs = ", ".join(job_title(records.managed[job_id]) for job_id in worker.jobs if job_id in records.managed)
         return [
             ink.line(worker.cluster, ink.BOLD),
-            states.pool_status(worker.status),
+            states.status(worker.status),
             ink.line("" if worker.version == pool.version else f"version {worker.version}", ink.WARN),
             ink.line(display.infra(cluster.infra) if cluster else ""),
             ink.line(f"{display.money(cluster.cost_per_hour)}/h" if cluster and cluster.cost_per_hour else ""),
@@ -46,7 +46,7 @@ class WorkersTab(TextTab):
     def _queued(self, job: ManagedJob) -> list[Line]:
         return [
             ink.line(f"M{job.id}"),
-            states.job_status(job),
+            states.status(job.status),
             ink.line(display.age(self.app.clock() - job.submitted_at), ink.MUTED),
             ink.line(f"priority {job.priority}" if job.priority else ""),
             ink.line(job.name or job.command),

@@ -1,7 +1,6 @@
 """The task as it was launched, without its secrets."""
 
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING
 
 from skytui.model.cluster import Cluster
 from skytui.model.job import Job
@@ -13,13 +12,10 @@ from tui.ink import Line
 from tui.tabs.tab import Fetched, TextTab
 from tui.widgets.yaml_text import highlight
 
-if TYPE_CHECKING:
-    from tui.screens.detail import Detail
-
 
 class YamlTab(TextTab):
-    def __init__(self, detail: "Detail") -> None:
-        super().__init__(detail)
+    def __init__(self) -> None:
+        super().__init__()
         self._task_text: Fetched[tuple[str, list[Line]]] = Fetched(self)
         self._folded: tuple[object, list[Line]] = (None, [])
 

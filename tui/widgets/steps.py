@@ -22,10 +22,9 @@ def steps_of(operation: Operation | None, job: Job | None) -> list[Step]:
 
 
 def _job_steps(job: Job) -> list[Step]:
-    if job.started_at is None:
-        status = _JOB_ENDINGS.get(job.status, WorkStatus.FAILED) if job.status.ended else WorkStatus.RUNNING
-        return [Step(name="queue", status=status, started_at=job.submitted_at, ended_at=job.ended_at), Step(name="run")]
     last = _JOB_ENDINGS.get(job.status, WorkStatus.FAILED) if job.status.ended else WorkStatus.RUNNING
+    if job.started_at is None:
+        return [Step(name="queue", status=last, started_at=job.submitted_at, ended_at=job.ended_at), Step(name="run")]
     if job.run_started_at is None:
         return [Step(name="setup", status=last, started_at=job.started_at, ended_at=job.ended_at), Step(name="run")]
     setup = Step(name="setup", status=WorkStatus.SUCCEEDED, started_at=job.started_at, ended_at=job.run_started_at)

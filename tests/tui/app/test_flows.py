@@ -187,6 +187,8 @@ async def test_logs_by_rank_search_and_save(opened, box):
         box.write("taken.log", "mine")
         await user.press("ctrl+s", *"taken.log", "enter")
         await user.sees("exists")
+        await user.press("ctrl+u", *"~no-such-user/a.log", "enter")
+        await user.sees("There is no folder")
         await user.press("ctrl+u", *"pair.log", "enter")
         await user.is_told("Saved")
     assert (box.project / "pair.log").read_bytes() == whole

@@ -10,9 +10,9 @@ from skytui.model.managed import ManagedJob
 from skytui.model.operation import Operation
 from skytui.model.pool import PoolStatus, WorkerPool
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
-from tui import managed_wording, notices
+from tui import managed_wording
 from tui.notices import Notice
-from tui.records import Record, Records
+from tui.records import Records
 
 _ENDINGS = {
     JobStatus.LOST: "was lost",
@@ -23,27 +23,10 @@ _ENDINGS = {
 _UNREMARKABLE = (JobStatus.SUCCEEDED, JobStatus.CANCELLED)
 
 
-def about(news: Sequence[Record], records: Records, now: float) -> Iterator[Notice]:
-    """What to say of all that is news. Jobs that were submitted together succeed in one notice."""
-    batches: dict[range, None] = {}
-    for record in news:
-        notice = None
-        if isinstance(record, ManagedJob):
-            if record.batch > 1 and record.status.ended:
-                batches[range(record.id - record.rank, record.id - record.rank + record.batch)] = None
-            timed_out = record.attempts and record.attempts[-1].outcome == "timer"
-            if record.batch == 1 or record.status not in _UNREMARKABLE or timed_out:
-                notice = _about_job(record, now)
-        elif isinstance(record, WorkerPool):
-            notice = _about_pool(record)
-        elif not (isinstance(record, Cluster | Job | Operation) and _is_routine(record, records)):
-            notice = notices.about(record, records, now)
-        if notice:
-            yield notice
-    yield from filter(None, (_about_batch(ids, records) for ids in batches))
-
-
-def _about_job(job: ManagedJob, now: float) -> Notice:
+def about_job(job: ManagedJob, now: float) -> Notice | None:
+    timed_out = job.attempts and job.attempts[-1].outcome == "timer"
+    if job.batch > 1 and job.status in _UNREMARKABLE and not timed_out:
+        return None  # The notice of its batch tells.
     subject = f"Managed job {job.id}{f' ({job.name})' if job.name else ''}"
     if job.status is JobStatus.RECOVERING:
         index = max(index for index, attempt in enumerate(job.attempts) if attempt.outcome)
@@ -58,6 +41,13 @@ def _about_job(job: ManagedJob, now: float) -> Notice:
     return Notice(f"{subject} {text}.", "info" if job.status is JobStatus.CANCELLED else "error", bell=True)
 
 
+def about_batches(jobs: Sequence[ManagedJob], records: Records) -> Iterator[Notice]:
+    """One notice for all that were submitted together, once the last of them has ended."""
+    ended = (job for job in jobs if job.batch > 1 and job.status.ended)
+    batches = dict.fromkeys(range(job.id - job.rank, job.id - job.rank + job.batch) for job in ended)
+    return filter(None, (_about_batch(ids, records) for ids in batches))
+
+
 def _about_batch(ids: range, records: Records) -> Notice | None:
     if not all(job_id in records.managed and records.managed[job_id].status.ended for job_id in reversed(ids)):
         return None
@@ -69,7 +59,7 @@ def _about_batch(ids: range, records: Records) -> Notice | None:
     return Notice(text, "info" if JobStatus.CANCELLED in counts else "good", bell=True)
 
 
-def _about_pool(pool: WorkerPool) -> Notice | None:
+def about_pool(pool: WorkerPool) -> Notice | None:
     if pool.status is PoolStatus.FAILED:
         return Notice(f"Pool {pool.name} starts no more workers: {pool.reason}", "error", bell=True)
     if pool.status is PoolStatus.ENDED:
@@ -77,7 +67,7 @@ def _about_pool(pool: WorkerPool) -> Notice | None:
     return Notice(f"Pool {pool.name} is ready.", "good") if pool.status is PoolStatus.READY else None
 
 
-def _is_routine(record: Cluster | Job | Operation, records: Records) -> bool:
+def is_routine(record: Cluster | Job | Operation, records: Records) -> bool:
     """Whether it is the engine's own work for a managed job or a pool. What may go on billing never is."""
     cluster = record if isinstance(record, Cluster) else records.clusters.get(record.cluster_id)
     if cluster is None or not (cluster.managed_job or cluster.pool):
