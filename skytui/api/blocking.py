@@ -22,7 +22,7 @@ from skytui.model.budget import Budget
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, adjusted_timer
 from skytui.scope import Scope
 
 T = TypeVar("T")
@@ -60,13 +60,11 @@ class Client:
         max_seconds: float | None = None,
     ) -> Launched:
         """Returns once the cluster is up and the job is submitted. `down` makes the idle timer terminate it."""
-        if (idle_minutes or 0) < 0:
-            raise BadInput("idle_minutes cannot be negative.")
-        timed = down or idle_minutes is not None
+        stage = only_stage_of(task)
         request = LaunchRequest(
-            task=only_stage_of(task),
+            task=stage,
             cluster=cluster,
-            autostop=Autostop(idle_minutes=idle_minutes or 0, down=down) if timed else None,
+            autostop=_timer(stage.resources[0].autostop, idle_minutes, down),
             budget=_budget(max_cost, max_seconds),
             retry_until_up=retry_until_up,
             task_file=file_of(task),
@@ -196,6 +194,15 @@ class Client:
 
 def _last(items: Iterator[T]) -> T:
     return deque(items, maxlen=1)[0]
+
+
+def _timer(own: Autostop | None, idle_minutes: float | None, down: bool) -> Autostop | None:
+    if idle_minutes is not None:
+        if idle_minutes < 0:
+            raise BadInput("idle_minutes cannot be negative.")
+        return adjusted_timer(own, idle_minutes, down)
+    waits_for_nothing = own and own.wait_for == "none"  # Then it would be torn down before its job ran.
+    return adjusted_timer(own, 0, down, "jobs_and_ssh" if waits_for_nothing else None) if down else None
 
 
 def _budget(max_cost: float | None, max_seconds: float | None) -> Budget | None:

@@ -3,6 +3,7 @@
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
 
@@ -51,6 +52,12 @@ class Autostop(Struct, frozen=True, kw_only=True):
     wait_for: WaitFor = "jobs_and_ssh"
     hook: str | None = None
     hook_timeout: float = 3600
+
+
+def adjusted_timer(earlier: Autostop | None, minutes: float, down: bool, wait_for: WaitFor | None = None) -> Autostop:
+    """What flags and fields do not say, such as a hook, is kept from the earlier timer."""
+    earlier = earlier or Autostop()
+    return replace(earlier, idle_minutes=minutes, down=down, wait_for=wait_for or earlier.wait_for)
 
 
 class AcceleratorArgs(Struct, frozen=True, kw_only=True):

@@ -81,6 +81,26 @@ def test_a_clusters_life(sandbox, monkeypatch):
         skytui.Task.from_command("true", gpu="T4")
 
 
+@pytest.mark.parametrize(
+    ("own", "asked", "expected"),
+    [
+        ("jobs", {"idle_minutes": 7}, (7, False, "jobs")),
+        ("jobs", {"down": True}, (0, True, "jobs")),
+        ("none", {"down": True}, (0, True, "jobs_and_ssh")),
+    ],
+)
+def test_a_timer_keeps_the_hook_of_the_tasks_own(monkeypatch, own, asked, expected):
+    def refuse(_, request):
+        raise LookupError(request.autostop)
+
+    monkeypatch.setattr("skytui.client.calls.Client.launch", refuse)
+    task = skytui.Task.from_yaml(f"resources: {{autostop: {{hook: ./save, wait_for: {own}}}}}")
+    with pytest.raises(LookupError) as sent:
+        skytui.Client().launch(task, **asked)
+    (timer,) = sent.value.args
+    assert (timer.idle_minutes, timer.down, timer.wait_for, timer.hook) == (*expected, "./save")
+
+
 async def test_a_cancelled_coroutine_lets_go_and_leaves_the_job_running(sandbox):
     client = skytui.AsyncClient()
     job = await client.launch_managed(skytui.Task.from_command("echo begun; sleep 600", infra="local"))
