@@ -13,12 +13,10 @@ from skytui.task.env_file import read_env_file
 from skytui.task.infra import LOCATION
 from skytui.task.quantities import parse_accelerator
 from skytui.task.secrets import HIDDEN, hide_url_secrets, is_secret, replacer, secret_variables
-from skytui.task.strings import rewrite
 from skytui.task.substitution import Substitution
 from skytui.task.variables import Variables, is_name, read_assignments
 
 _VARIABLE_FLAGS = ("env", "env_file", "secret", "secret_file")
-_SUBSTITUTED = ("workdir", "file_mounts", "buckets", "volumes", "service")
 _DEFAULTS = Resources()
 
 
@@ -86,18 +84,6 @@ def _without_secret(flag_name: str, text: str) -> str:
     if flag_name == "secret" or (flag_name == "env" and is_secret(name, value)):
         return name if is_name(name) else HIDDEN
     return hide_url_secrets(text)
-
-
-def apply(task: Task, overrides: Overrides) -> Task:
-    """For a stored task. A task whose file is at hand should be loaded again, which checks what variables fill in."""
-    report = Report()
-    flags = Flags(overrides, report)
-    variables = flags.variables_over(Variables(task.envs, task.secrets))
-    fill = Substitution(variables, Place("--env"), report).in_text
-    filled = {name: rewrite(getattr(task, name), fill) for name in _SUBSTITUTED}
-    task = flags.apply_to(structs.replace(task, envs=variables.envs, secrets=variables.secrets, **filled))
-    report.finish()
-    return task
 
 
 class Flags:

@@ -1,8 +1,7 @@
 import pytest
 
-from skytui.model.errors import InvalidFile
 from skytui.model.task import GitWorkdir, Task
-from skytui.task.overrides import Overrides, apply
+from skytui.task.overrides import Overrides
 from tests.support.task_files import EVERYTHING, load, problems, refusal, resources, task
 
 FLAGS = {
@@ -27,11 +26,11 @@ def test_flags_mean_what_the_same_keys_do():
     expected = task(f"name: b\nnum_nodes: 3\nworkdir: src\nresources: {{{written}, ports: [80, 81]}}")
     flags = FLAGS | {"name": "b", "num_nodes": "3", "workdir": "src", "ports": ("80", "81")}
     original = "name: a\nworkdir: {url: x}\nresources: {infra: gcp/r/z, accelerators: {T4, V100}, ports: 22}"
-    assert task(original, **flags) == apply(task(original), Overrides(**flags)) == expected
+    assert task(original, **flags) == expected
 
 
 def test_no_flags_and_empty_fields_change_nothing():
-    assert apply(task(EVERYTHING), Overrides(gpus="", name="", env_file="")) == task(EVERYTHING)
+    assert task(EVERYTHING, gpus="", name="", env_file="") == task(EVERYTHING)
 
 
 def test_none_clears_a_field():
@@ -80,8 +79,6 @@ def test_git_flags():
 )
 def test_a_flags_mistake_has_the_flag_as_its_source(flags, expected):
     assert refusal("run: x", **flags).startswith(expected)
-    with pytest.raises(InvalidFile):
-        apply(Task(), Overrides(**flags))
 
 
 def test_to_flags_leaves_secret_values_out():

@@ -2,7 +2,7 @@ import msgspec
 import pytest
 
 from skytui.model.task import Task
-from skytui.task.overrides import Overrides, apply
+from skytui.task.dump import to_yaml
 from skytui.task.secrets import is_secret_name, redact, secret_values
 from tests.support.task_files import EVERYTHING, problems, task
 
@@ -56,7 +56,7 @@ def test_redaction_leaves_no_value_anywhere():
 def test_a_stored_task_is_whole_again_once_its_secret_is_given():
     original = task(EVERYTHING)
     assert redact(original).service.readiness_probe.headers == {"Authorization": "Bearer ${API_TOKEN}"}
-    assert apply(redact(original), Overrides(secret=("API_TOKEN=swordfish",))) == original
+    assert task(to_yaml(redact(original)), secret=("API_TOKEN=swordfish",)) == original
 
 
 def test_secrets_that_are_ordinary_words_leave_the_record_valid():
