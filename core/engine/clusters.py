@@ -31,9 +31,10 @@ class Clusters:
         stored = store.live_clusters(Placement)
         self.live = {cluster.id: _with_addresses(cluster, placement) for cluster, placement in stored}
         self.placements = {cluster.id: placement for cluster, placement in stored}
+        self._ids = {cluster.name: cluster.id for cluster in self.live.values()}
 
     def named(self, name_or_id: str) -> Cluster | None:
-        return self.live.get(name_or_id) or next((c for c in self.live.values() if c.name == name_or_id), None)
+        return self.live.get(name_or_id) or self.live.get(self._ids.get(name_or_id, ""))
 
     def find(self, name_or_id: str, *, ended: bool = False) -> Cluster:
         cluster = self.named(name_or_id) or self._store.latest_cluster(name_or_id)
@@ -78,6 +79,7 @@ class Clusters:
         """Undo an `add` whose transaction failed."""
         self.placements.pop(cluster_id, None)
         if cluster := self.live.pop(cluster_id, None):
+            self._ids.pop(cluster.name, None)
             self._feed.publish(replace(cluster, status=ClusterStatus.TERMINATED, reason="it could not be stored"))
 
     def update(self, cluster_id: str, **changes: Any) -> None:
@@ -131,6 +133,7 @@ class Clusters:
             self._feed.touch(FREED)
         if status is ClusterStatus.TERMINATED:
             del self.live[cluster_id]
+            self._ids.pop(cluster.name, None)
             if _reachable(self.placements.pop(cluster_id)):
                 self.write_ssh_config()
 
@@ -159,6 +162,7 @@ class Clusters:
                 self._store.add_event(event)
         changed = self.live.get(cluster.id) != cluster
         self.live[cluster.id], self.placements[cluster.id] = cluster, placement
+        self._ids[cluster.name] = cluster.id
         if changed:
             self._feed.publish(cluster)
 
