@@ -3,22 +3,9 @@
 import re
 
 from core.catalog.machine_type import Card
+from skytui.model.gpu_names import GPU_MEMORY_GB
 
-_NAMES_BY_GB = {
-    8: "M60 P4",
-    12: "K80",
-    16: "P100 T4 T4G V100 RTXA4000",
-    20: "RTX4000-ADA RTXA4500",
-    24: "A10 A10G L4 RTX3090 RTX4090 RTX6000 RTXA5000",
-    32: "RTX5090",
-    40: "A100",
-    48: "A40 A6000 L40 L40S RTX6000-ADA RTXA6000",
-    80: "H100 H100-MEGA H100-SXM",
-    96: "GH200 RTXPRO6000",
-    141: "H200 H200-SXM",
-    180: "B200",
-}
-_GB = {name: size for size, names in _NAMES_BY_GB.items() for name in names.split()}
+_GB = {name.upper(): size for name, size in GPU_MEMORY_GB.items()}
 _NAMESAKES = {("nebius", "RTX6000"): 96}  # The RTX PRO 6000, not the Quadro.
 _VENDORS = {
     r"Radeon|MI\d": "amd",

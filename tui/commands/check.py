@@ -11,14 +11,14 @@ from skytui.reader.fields import Unfit
 from skytui.sanitise import one_line, plain
 from skytui.task.infra import parse_cloud
 from tui import stock
-from tui.commands import console, flags
+from tui.commands import console, flags, suggestions
 from tui.commands.status_line import StatusLine
 
 _HOSTS_LISTED = 5  # That are not ready, without -v.
 
 
 @click.command()
-@click.argument("clouds", nargs=-1, metavar="[CLOUD]...")
+@click.argument("clouds", nargs=-1, metavar="[CLOUD]...", shell_complete=suggestions.clouds)
 @click.option("--verbose", "-v", is_flag=True, help="Add each account, and every host of each pool and context.")
 @flags.workspace
 @flags.output

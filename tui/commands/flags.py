@@ -8,9 +8,9 @@ import click
 
 from skytui.client.caller import current_caller
 from skytui.client.calls import Client
-from skytui.model.errors import BadInput, SkytuiError
+from skytui.model.errors import BadInput
 from skytui.model.resources import Autostop, WaitFor
-from tui.commands import console
+from tui.commands import console, suggestions
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -52,16 +52,9 @@ def given(name: str) -> Any:
     return context and context.meta.get(f"skytui.{name}")
 
 
-def complete_workspace(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    try:
-        return [name for name in connect().viewpoint().workspaces if name.startswith(start)]
-    except SkytuiError:
-        return []
-
-
 def workspace(command: F) -> F:
     help = "Use this workspace, instead of the active one."
-    return remembered("--workspace", "-w", metavar="NAME", shell_complete=complete_workspace, help=help)(command)
+    return remembered("--workspace", "-w", metavar="NAME", shell_complete=suggestions.workspaces, help=help)(command)
 
 
 def connect(config_overrides: tuple[str, ...] = ()) -> Client:
@@ -112,12 +105,5 @@ def timer(earlier: Autostop | None, minutes: float, down: bool, waits_for: WaitF
     )
 
 
-def complete_cluster(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    try:
-        return [cluster.name for cluster in connect().clusters() if cluster.name.startswith(start)]
-    except SkytuiError:
-        return []
-
-
-cluster = click.argument("cluster", shell_complete=complete_cluster)
-clusters = click.argument("names", nargs=-1, metavar="[CLUSTER]...", shell_complete=complete_cluster)
+cluster = click.argument("cluster", shell_complete=suggestions.clusters)
+clusters = click.argument("names", nargs=-1, metavar="[CLUSTER]...", shell_complete=suggestions.clusters)

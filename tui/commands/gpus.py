@@ -17,16 +17,21 @@ from skytui.model.resources import Accelerator, Amount
 from skytui.reader.fields import Unfit
 from skytui.task.infra import parse_infra
 from skytui.task.quantities import parse_accelerator
-from tui.commands import console, flags, gpu_tables
+from tui.commands import console, flags, gpu_tables, suggestions
 from tui.commands.status_line import StatusLine
 
 _OLD = 24 * 3600
 
 
 @click.command("show-gpus")
-@click.argument("wanted", required=False, metavar="[NAME[:COUNT]]")
+@click.argument("wanted", required=False, metavar="[NAME[:COUNT]]", shell_complete=suggestions.gpus)
 @click.option("--all", "-a", "show_all", is_flag=True, help="List the machines of every GPU.")
-@click.option("--infra", metavar="CLOUD[/REGION]", help="Only this cloud or region. k8s and ssh show what is free.")
+@click.option(
+    "--infra",
+    metavar="CLOUD[/REGION]",
+    shell_complete=suggestions.infra,
+    help="Only this cloud or region. k8s and ssh show what is free.",
+)
 @click.option("--cloud", hidden=True)
 @click.option("--region", hidden=True)
 @click.option("--all-regions", is_flag=True, help="List every region, not only each machine's cheapest.")

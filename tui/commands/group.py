@@ -4,13 +4,16 @@ import gc
 import importlib
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from skytui import __version__
 from tui import hints
 from tui.commands import console
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # Name: module and summary. Listing them here lets --help import none of them.
 COMMANDS = {
@@ -38,6 +41,7 @@ COMMANDS = {
     "workspace": ("workspace", "Show or switch the active workspace."),
     "users": ("users", "List who uses this engine, with their GPUs and spend."),
     "engine": ("engine", "Inspect, start, stop or run the engine."),
+    "completion": ("completion", "Print the script for Tab completion in bash, zsh or fish."),
 }
 
 # SkyPilot's other commands, and what to do instead.
@@ -79,6 +83,14 @@ class Commands(click.Group):
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             raise click.UsageError(_why_unknown(args[0]), ctx)
         return super().resolve_command(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        names = [
+            CompletionItem(name, help=about) for name, (_, about) in COMMANDS.items() if name.startswith(incomplete)
+        ]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

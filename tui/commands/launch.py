@@ -19,7 +19,7 @@ from skytui.model.resources import WaitFor
 from skytui.model.states import ClusterStatus, JobStatus
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
-from tui.commands import console, flags, plans, questions
+from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags, no_budget
 from tui.commands.following import detaching
 from tui.commands.job_output import say_outcome, show_output
@@ -36,7 +36,7 @@ _detach = click.option("--detach-run", "-d", "detach", is_flag=True, help="Retur
     "--cluster",
     "-c",
     metavar="NAME",
-    shell_complete=flags.complete_cluster,
+    shell_complete=suggestions.clusters,
     help="The cluster to create or to use again. Without it, a name is made up.",
 )
 @click.option("--dryrun", is_flag=True, help="Only list the offers, in the order they would be tried.")
@@ -107,9 +107,9 @@ def launch(
 
 
 @click.command(cls=TakesCommand)
-@click.argument("first", required=False, metavar="CLUSTER", shell_complete=flags.complete_cluster)
+@click.argument("first", required=False, metavar="CLUSTER", shell_complete=suggestions.clusters)
 @click.argument("rest", nargs=-1, metavar="FILE | COMMAND", type=click.Path(readable=False))
-@click.option("--cluster", "-c", metavar="NAME", shell_complete=flags.complete_cluster, help="Instead of CLUSTER.")
+@click.option("--cluster", "-c", metavar="NAME", shell_complete=suggestions.clusters, help="Instead of CLUSTER.")
 @_detach
 @budget_flags
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before using someone else's cluster.")

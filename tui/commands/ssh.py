@@ -9,11 +9,11 @@ import click
 from skytui import ssh_include
 from skytui.home import Home
 from skytui.model.errors import ClusterNotFound, SkytuiError
-from tui.commands import console, flags, questions
+from tui.commands import console, flags, questions, suggestions
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
-@click.argument("cluster", required=False, shell_complete=flags.complete_cluster)
+@click.argument("cluster", required=False, shell_complete=suggestions.clusters)
 @click.argument("arguments", nargs=-1, metavar="[SSH_OPTION]... [-- COMMAND]")
 @click.option("--include", is_flag=True, help="Let plain ssh reach clusters, by one line in ~/.ssh/config.")
 @flags.config

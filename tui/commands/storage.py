@@ -7,7 +7,7 @@ import click
 from skytui import display
 from skytui.model.bucket import ManagedBucket
 from skytui.model.errors import SkytuiError
-from tui.commands import console, flags
+from tui.commands import console, flags, suggestions
 from tui.commands.outlook import Outlook, scope_flags
 from tui.commands.selection import to_delete
 
@@ -37,15 +37,8 @@ def ls(verbose: bool, as_json: bool, config: tuple[str, ...]) -> None:
     outlook.mention_hidden(everything, "bucket")
 
 
-def _complete(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    try:
-        return [bucket.name for bucket in flags.connect().buckets.all() if bucket.name.startswith(start)]
-    except SkytuiError:
-        return []
-
-
 @storage.command()
-@click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=_complete)
+@click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=suggestions.buckets)
 @click.option("--all", "-a", "everything", is_flag=True, help="Every bucket of yours in the workspace.")
 @click.option("--purge", "-p", is_flag=True, help="Forget a bucket even if its store cannot delete it.")
 @scope_flags

@@ -8,7 +8,7 @@ import click
 from skytui.model.errors import InvalidFile
 from skytui.model.task import Task
 from skytui.task.load import Loaded
-from tui.commands import console
+from tui.commands import console, suggestions
 from tui.commands.flags import F
 
 _OPTIONS = [
@@ -16,9 +16,19 @@ _OPTIONS = [
     click.option("--workdir", metavar="FOLDER", type=click.Path(readable=False), help="Upload this, and run in it."),
     click.option("--git-url", metavar="URL", help="Use this repository as the workdir."),
     click.option("--git-ref", metavar="REF", help="Its branch, tag or commit."),
-    click.option("--infra", metavar="INFRA", help="Where to run: local, ssh/POOL or CLOUD[/REGION[/ZONE]]."),
+    click.option(
+        "--infra",
+        metavar="INFRA",
+        shell_complete=suggestions.infra,
+        help="Where to run: local, ssh/POOL or CLOUD[/REGION[/ZONE]].",
+    ),
     *(click.option(old_spelling, hidden=True) for old_spelling in ("--cloud", "--region", "--zone")),
-    click.option("--gpus", metavar="NAME[:N]", help="GPUs for each node: H100, A100:8, T4:0.5, 24GB+."),
+    click.option(
+        "--gpus",
+        metavar="NAME[:N]",
+        shell_complete=suggestions.gpus,
+        help="GPUs for each node: H100, A100:8, T4:0.5, 24GB+.",
+    ),
     click.option("--cpus", metavar="N[+]", help="CPUs for each node: 4, or 4+ for at least 4."),
     click.option("--memory", metavar="GB[+]", help="Memory for each node: 16, 16+, or 4x for 4 GB a CPU."),
     click.option("--instance-type", "-t", metavar="TYPE", help="The provider's machine type."),

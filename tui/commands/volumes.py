@@ -11,7 +11,7 @@ from skytui.model.errors import SkytuiError
 from skytui.model.volume import Volume
 from skytui.model.volume_types import VOLUME_TYPES
 from skytui.volume import wording
-from tui.commands import console, flags, questions
+from tui.commands import console, flags, questions, suggestions
 from tui.commands.following import detaching
 from tui.commands.outlook import Outlook, scope_flags
 from tui.commands.selection import to_delete
@@ -25,7 +25,12 @@ def volumes() -> None:
 @volumes.command()
 @click.argument("file", required=False, type=click.Path(readable=False))
 @click.option("--name", "-n", metavar="NAME", help="What tasks call it.")
-@click.option("--infra", metavar="CLOUD/REGION/ZONE", help="Where it is: k8s/CONTEXT or aws/us-east-1, say.")
+@click.option(
+    "--infra",
+    metavar="CLOUD/REGION/ZONE",
+    shell_complete=suggestions.infra,
+    help="Where it is: k8s/CONTEXT or aws/us-east-1, say.",
+)
 @click.option("--type", "type_name", metavar="TYPE", help=f"One of: {', '.join(VOLUME_TYPES)}.")
 @click.option("--size", metavar="SIZE", help="Such as 100Gi or 2Ti.")
 @click.option("--use-existing/--no-use-existing", default=None, help="Register one that exists under this name.")
@@ -90,15 +95,8 @@ def ls(refresh: bool, verbose: bool, as_json: bool, config: tuple[str, ...]) -> 
     outlook.mention_hidden(everything, "volume")
 
 
-def _complete(_context: click.Context, _parameter: click.Parameter, start: str) -> list[str]:
-    try:
-        return [volume.name for volume in flags.connect().volumes() if volume.name.startswith(start)]
-    except SkytuiError:
-        return []
-
-
 @volumes.command()
-@click.argument("names", nargs=-1, metavar="[VOLUME]...", shell_complete=_complete)
+@click.argument("names", nargs=-1, metavar="[VOLUME]...", shell_complete=suggestions.volumes)
 @click.option("--all", "-a", "everything", is_flag=True, help="Every volume of yours in the workspace.")
 @scope_flags
 @click.option("--purge", "-p", is_flag=True, help="Forget a volume even if its provider cannot delete it.")

@@ -7,7 +7,7 @@ import click
 from skytui import display, scope
 from skytui.model.viewpoint import Owned
 from skytui.sanitise import one_line
-from tui.commands import console, flags
+from tui.commands import console, flags, suggestions
 from tui.commands.table import print_table
 
 
@@ -17,7 +17,7 @@ def workspace() -> None:
 
 
 @workspace.command()
-@click.argument("name", required=False, shell_complete=flags.complete_workspace)
+@click.argument("name", required=False, shell_complete=suggestions.workspaces)
 @click.option("--clear", is_flag=True, help="Take an earlier choice back.")
 @flags.config
 def use(name: str | None, clear: bool, config: tuple[str, ...]) -> None:

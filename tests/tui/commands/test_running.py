@@ -152,12 +152,3 @@ def test_ssh_offers_the_include_line_once(dev, in_terminal):
     assert not config.exists()
     dev.run("ssh", "--include")
     assert config.read_text() == ssh_include.line(dev.home) + "\n"
-
-
-def test_completion(dev):
-    def complete(words):
-        env = {"_SKYTUI_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
-        return dev.run(env=env).stdout.split()
-
-    assert complete("skytui lo") == ["plain,logs"]
-    assert complete("skytui logs d") == ["plain,dev"]

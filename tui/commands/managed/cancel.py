@@ -11,7 +11,7 @@ from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
 from tui import managed_wording
-from tui.commands import console, flags
+from tui.commands import console, flags, suggestions
 from tui.commands.following import detaching
 from tui.commands.outlook import Outlook, all_users, scope_flags
 from tui.commands.status_line import StatusLine
@@ -20,7 +20,7 @@ from tui.commands.status_line import StatusLine
 @click.command()
 @click.argument("job_ids", nargs=-1, type=click.IntRange(0, 2**31), metavar="[ID]...")
 @click.option("--name", "-n", help="The job of this name, with its copies from --num-jobs.")
-@click.option("--pool", "-p", metavar="POOL", help="Your jobs in this pool.")
+@click.option("--pool", "-p", metavar="POOL", shell_complete=suggestions.pools, help="Your jobs in this pool.")
 @click.option("--all", "-a", "everything", is_flag=True, help="Every job of yours that has not ended.")
 @scope_flags
 @flags.yes

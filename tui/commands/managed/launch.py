@@ -16,7 +16,7 @@ from skytui.task.handover import managed_request
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
 from tui import managed_wording
-from tui.commands import console, flags, plans, questions
+from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags
 from tui.commands.managed.follower import Follower, say_outcome
 from tui.commands.task_flags import TakesCommand, check, task_flags, warn_of_files_left_behind
@@ -37,7 +37,7 @@ def _output_path(text: str) -> str:
 
 @click.command(cls=TakesCommand)
 @click.argument("entrypoint", nargs=-1, metavar="[FILE | COMMAND]", type=click.Path(readable=False))
-@click.option("--pool", "-p", metavar="POOL", help="Run on this pool's workers.")
+@click.option("--pool", "-p", metavar="POOL", shell_complete=suggestions.pools, help="Run on this pool's workers.")
 @click.option("--num-jobs", type=click.IntRange(1), default=1, metavar="N", help="Submit N copies, and follow none.")
 @click.option("--job-recovery", metavar="STRATEGY", help="EAGER_NEXT_REGION (the default), FAILOVER or none.")
 @click.option(

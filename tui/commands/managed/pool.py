@@ -18,7 +18,7 @@ from skytui.model.viewpoint import Owned
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
 from tui import managed_wording
-from tui.commands import console, flags, plans
+from tui.commands import console, flags, plans, suggestions
 from tui.commands.following import detaching
 from tui.commands.managed.pool_reports import logs, select_pools, status
 from tui.commands.outlook import Outlook, scope_flags
@@ -33,7 +33,15 @@ def pool() -> None:
 
 @pool.command()
 @click.argument("file", required=False, type=click.Path(readable=False))
-@click.option("--pool", "--pool-name", "-p", "pool_name", metavar="POOL", help="Its name. Without it, one is made up.")
+@click.option(
+    "--pool",
+    "--pool-name",
+    "-p",
+    "pool_name",
+    metavar="POOL",
+    shell_complete=suggestions.pools,
+    help="Its name. Without it, one is made up.",
+)
 @click.option("--workers", type=click.IntRange(0), metavar="N", help="A fixed size. Without FILE, only resize it.")
 @click.option("--mode", type=click.Choice(["rolling"], case_sensitive=False), hidden=True, expose_value=False)
 @click.option("--detach-run", "-d", "--async", is_flag=True, hidden=True, expose_value=False)  # It never waits.
@@ -90,7 +98,7 @@ def _review(client: Client, request: PoolRequest) -> str:
 
 
 @pool.command()
-@click.argument("names", nargs=-1, metavar="[POOL]...")
+@click.argument("names", nargs=-1, metavar="[POOL]...", shell_complete=suggestions.pools)
 @click.option("--all", "-a", "everything", is_flag=True, help="Every pool of yours in the workspace.")
 @scope_flags
 @click.option("--cancel-jobs", is_flag=True, help="Cancel its jobs. Without this, a pool that has any is refused.")

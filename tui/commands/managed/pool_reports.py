@@ -14,7 +14,7 @@ from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.pool import PoolStatus, Worker, WorkerPool
 from skytui.sanitise import one_line, plain
 from tui import managed_wording
-from tui.commands import console, flags
+from tui.commands import console, flags, suggestions
 from tui.commands.following import detaching
 from tui.commands.job_output import show_output
 from tui.commands.outlook import Outlook, scope_flags
@@ -36,7 +36,7 @@ def select_pools(
 
 
 @click.command()
-@click.argument("names", nargs=-1, metavar="[POOL]...")
+@click.argument("names", nargs=-1, metavar="[POOL]...", shell_complete=suggestions.pools)
 @click.option("--verbose", "-v", "--all", "-a", is_flag=True, hidden=True, expose_value=False)  # It shows all there is.
 @scope_flags
 @flags.output
@@ -91,7 +91,7 @@ def _print_pools(outlook: Outlook, pools: list[WorkerPool], clusters: dict[str, 
 
 
 @click.command()
-@click.argument("name", metavar="POOL")
+@click.argument("name", metavar="POOL", shell_complete=suggestions.pools)
 @click.argument("number", required=False, type=click.IntRange(1), metavar="[WORKER_ID]")
 @click.option("--follow/--no-follow", default=True, help="Go on until its setup ends (the default), or not.")
 @click.option("--tail", type=click.IntRange(0), default=0, metavar="N", help="Only the last N lines of each log.")
