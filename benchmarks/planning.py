@@ -13,7 +13,7 @@ from skytui.client.calls import Client
 from skytui.model.prices import PRICED_CLOUDS
 from skytui.model.requests import LaunchRequest
 from skytui.task.load import load_text
-from tui.screens.plan_text import OFFERS_SHOWN
+from tui.launch.plan_text import OFFERS_SHOWN
 
 REAL_LISTS = Path(os.environ.get("SKYTUI_TEST_DATA") or Path(__file__).parents[2] / "shared" / "data") / "catalog"
 LIMIT = 50

@@ -28,6 +28,10 @@ def age(seconds: float) -> str:
     return next((f"{int(seconds // length)}{unit}" for unit, length in _UNITS if seconds >= length), "0s")
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def size(count: float) -> str:
     """Bytes, in powers of 1024 as in task files: 512 B, 1.5 KB, 80 GB."""
     units = ["B", "KB", "MB", "GB", "TB", "PB"]

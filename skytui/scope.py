@@ -65,4 +65,4 @@ def hourly(records: Iterable[Owned]) -> float:
 def tally(records: Sequence[Owned], noun: str, which: str) -> str:
     """Like "2 clusters in other workspaces, at $3.20 an hour"."""
     cost = f", at {display.money(hourly(records))} an hour" if hourly(records) else ""
-    return one_line(f"{len(records):,} {noun}{'s' * (len(records) > 1)} {which}{cost}")
+    return one_line(f"{display.counted(len(records), noun)} {which}{cost}")

@@ -12,6 +12,10 @@ def hourly_burn(billed: Iterable[Cluster | Volume]) -> float:
     return sum((each.cost_per_hour for each in billed), 0.0)
 
 
+def hourly_when_up(clusters: Iterable[Cluster]) -> float:
+    return sum(each.offer.price * each.num_nodes for each in clusters if each.offer)
+
+
 def spent_today(billed: Iterable[Cluster | Volume], now: float) -> float:
     """Pass those that have ended too."""
     midnight = _midnight(date.fromtimestamp(now))

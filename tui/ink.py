@@ -147,7 +147,3 @@ def columns(rows: Sequence[Sequence[Line]], width: int) -> list[Line]:
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     fitted = ((fit(cell, room) for cell, room in zip(row, widths, strict=True) if room) for row in rows)
     return [clip(join(cells, "  ", TEXT), width) for cells in fitted]
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -85,7 +85,7 @@ def _exposure(request: ManagedRequest, plans: Sequence[Plan]) -> str:
 
 
 def workers(least: int, most: int) -> str:
-    return f"{least} to {most} workers" if least != most else f"{most} worker{'s' * (most != 1)}"
+    return f"{least} to {most} workers" if least != most else display.counted(most, "worker")
 
 
 def readiness(pool: WorkerPool) -> str:

@@ -81,7 +81,7 @@ class Outlook:
 
     def ask_first(self, records: Iterable[Owned], title: str, verb: str, then: Callable[[], object]) -> None:
         """Go ahead at once with the user's own."""
-        from tui.screens.confirm import Confirm
+        from tui.dialogs.confirm import Confirm
 
         if whose := self.scope.whose(records):
             self._app.call_later(self._app.push_screen, Confirm(title, (), whose, verb, then))

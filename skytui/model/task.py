@@ -6,6 +6,7 @@ The records below `Task` have the keys of their YAML blocks, and are read and va
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from skytui.model.resources import Resources
 
@@ -164,6 +165,11 @@ class Task(Struct, frozen=True, kw_only=True):
     managed_secrets: tuple[ManagedSecret, ...] = ()
     inputs: dict[str, float] = {}  # URI: GB
     outputs: dict[str, float] = {}
+
+    def with_autostop_off(self) -> "Task":
+        return replace(
+            self, resources=tuple(replace(each, autostop=None, autostop_off=True) for each in self.resources)
+        )
 
 
 class TaskGroup(Struct, frozen=True, kw_only=True):

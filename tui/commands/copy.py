@@ -6,7 +6,7 @@ import click
 
 from skytui.model.requests import CopyRequest
 from tui.commands import flags
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.operations import finish
 
 _REMOTE = re.compile(r"([A-Za-z][\w.-]*):(?!//)(.*)", re.DOTALL)

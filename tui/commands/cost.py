@@ -42,7 +42,7 @@ def cost_report(days: int, show_all: bool, as_json: bool, config: tuple[str, ...
         print(f"… and {len(listed) - len(shown)} more; -a lists them.")
     total = display.money(sum(each.cost(start, now) for each in listed))
     today, burn = display.money(spend.spent_today(everything, now)), display.money(spend.hourly_burn(everything))
-    period = f"the last {console.counted(days, 'day')}" if days else "all time"
+    period = f"the last {display.counted(days, 'day')}" if days else "all time"
     print(f"Total for {period}: {total}. Today: {today}. Now: {burn} an hour.")
 
 

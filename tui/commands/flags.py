@@ -9,7 +9,6 @@ import click
 from skytui.client.caller import current_caller
 from skytui.client.calls import Client
 from skytui.model.errors import BadInput
-from skytui.model.resources import Autostop, WaitFor
 from tui.commands import console, suggestions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -91,18 +90,6 @@ def _minutes(text: str) -> float:
     except BadInput as error:
         raise click.BadParameter(str(error)) from None
     return parsed.idle_minutes if parsed else -1
-
-
-def timer(earlier: Autostop | None, minutes: float, down: bool, waits_for: WaitFor | None) -> Autostop:
-    """The timer that the flags ask for. What they cannot say, such as a hook, is kept from the earlier one."""
-    earlier = earlier or Autostop()
-    return Autostop(
-        idle_minutes=minutes,
-        down=down,
-        wait_for=waits_for or earlier.wait_for,
-        hook=earlier.hook,
-        hook_timeout=earlier.hook_timeout,
-    )
 
 
 cluster = click.argument("cluster", shell_complete=suggestions.clusters)

@@ -1,29 +1,25 @@
-"""Finds the subcommand, and loads only that one."""
+"""`skytui` itself: its subcommands, its own flags, and what it says of a command line that it cannot use."""
 
 import gc
-import importlib
 import os
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from skytui import __version__
 from tui import hints
 from tui.commands import console
+from tui.commands.lazy import LazyGroup
 
-if TYPE_CHECKING:
-    from click.shell_completion import CompletionItem
-
-# Name: module and summary. Listing them here lets --help import none of them.
 COMMANDS = {
     "launch": ("launch", "Run a task on a new or existing cluster."),
     "exec": ("launch", "Run a task or command on a cluster, without its setup."),
     "validate": ("validate", "Check a task file."),
     "status": ("status", "List clusters."),
-    "queue": ("jobs", "List the jobs of clusters."),
+    "queue": ("queue", "List the jobs of clusters."),
     "logs": ("logs", "Show or follow a job's output."),
-    "cancel": ("jobs", "Cancel jobs."),
+    "cancel": ("queue", "Cancel jobs."),
     "jobs": ("managed.group", "Run jobs that recover by themselves, and pools of workers."),
     "ssh": ("ssh", "Open a shell on a cluster."),
     "cp": ("copy", "Copy files to or from a cluster."),
@@ -65,36 +61,13 @@ _MEANT = {
 }
 
 
-class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
-            return None
-        module, summary = COMMANDS[cmd_name]
-        command: click.Command = getattr(importlib.import_module(f"tui.commands.{module}"), cmd_name.replace("-", "_"))
-        command.short_help = summary
-        return command
-
+class Commands(LazyGroup):
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
         if args[0] not in COMMANDS and not ctx.resilient_parsing:
             raise click.UsageError(_why_unknown(args[0]), ctx)
         return super().resolve_command(ctx, args)
-
-    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
-        from click.shell_completion import CompletionItem
-
-        names = [
-            CompletionItem(name, help=about) for name, (_, about) in COMMANDS.items() if name.startswith(incomplete)
-        ]
-        return names + click.Command.shell_complete(self, ctx, incomplete)
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -110,6 +83,7 @@ class Commands(click.Group):
 
 @click.group(
     cls=Commands,
+    listed=COMMANDS,
     invoke_without_command=True,
     subcommand_metavar="[COMMAND [ARGS]...]",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},

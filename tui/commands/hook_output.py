@@ -7,7 +7,7 @@ import click
 
 from skytui.client.calls import Client
 from skytui.model.task import HookEvent
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.job_output import Stdout
 
 

@@ -11,7 +11,7 @@ from skytui.model.job import Job
 from skytui.model.states import JobStatus
 from skytui.sanitise import LiveOutput
 from tui.commands import console
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.outages import OutageWatch
 from tui.commands.status_line import StatusLine
 
@@ -78,5 +78,8 @@ def show_output(
 def say_outcome(job: Job) -> None:
     took = job.duration(job.ended_at or 0) if job.ended_at else None
     text = f"Job {job.id} on {job.cluster}: {job.status}" + ("" if took is None else f" after {display.duration(took)}")
-    style = "green" if job.status is JobStatus.SUCCEEDED else "red" if job.status.ended else ""
-    console.say(f"{text}. {job.reason}".rstrip(), style)
+    console.say(f"{text}. {job.reason}".rstrip(), outcome_style(job.status))
+
+
+def outcome_style(status: JobStatus) -> str:
+    return "green" if status is JobStatus.SUCCEEDED else "red" if status.ended else ""

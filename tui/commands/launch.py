@@ -15,13 +15,13 @@ from skytui.model.errors import BadInput, EngineError
 from skytui.model.offer import Plan
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import WaitFor
+from skytui.model.resources import WaitFor, adjusted_timer
 from skytui.model.states import ClusterStatus, JobStatus
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
 from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags, no_budget
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.job_output import say_outcome, show_output
 from tui.commands.operations import finish
 from tui.commands.outlook import Outlook
@@ -163,12 +163,11 @@ def _with_timer(request: LaunchRequest, minutes: float | None, down: bool, wait_
     if minutes is not None and minutes < 0:
         if down or wait_for:
             raise click.UsageError("-i -1 removes the timer, so it cannot go with --down or --wait-for.")
-        cleared = tuple(structs.replace(each, autostop=None, autostop_off=True) for each in request.task.resources)
-        return structs.replace(request, task=structs.replace(request.task, resources=cleared))
+        return structs.replace(request, task=request.task.with_autostop_off())
     if minutes is not None:
-        return structs.replace(request, autostop=flags.timer(own, minutes, down, wait_for))
+        return structs.replace(request, autostop=adjusted_timer(own, minutes, down, wait_for))
     if down:
-        timer = flags.timer(own, 0, True, wait_for)
+        timer = adjusted_timer(own, 0, True, wait_for)
         if timer.wait_for == "none":
             raise click.UsageError("With nothing to wait for, --down would tear the cluster down at once. Add -i.")
         return structs.replace(request, autostop=timer)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import click
 
-from skytui import display
+from skytui import display, spend
 from skytui.client.calls import Client
 from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
-from skytui.model.resources import Autostop, WaitFor
+from skytui.model.resources import Autostop, WaitFor, adjusted_timer
 from skytui.model.states import ClusterStatus
 from skytui.volume import wording
 from tui import managed_wording
@@ -126,13 +126,13 @@ def start(
         hint = " Its timer is unchanged; 'skytui autostop' sets one." if idle_minutes is not None else ""
         clusters = _without(clusters, ClusterStatus.UP, hint)
     if clusters and not yes:
-        hourly = sum(each.offer.price * each.num_nodes for each in clusters if each.offer)
+        hourly = spend.hourly_when_up(clusters)
         outlook.confirm(
             clusters, f"Start {_listed(clusters)}{f', at {display.money(hourly)} an hour' if hourly else ''}?"
         )
 
     def begin(cluster: Cluster) -> Operation:
-        timer = None if idle_minutes is None else flags.timer(cluster.autostop, idle_minutes, down, wait_for)
+        timer = None if idle_minutes is None else adjusted_timer(cluster.autostop, idle_minutes, down, wait_for)
         return client.start(cluster.id, timer, budget=budget, retry_until_up=retry_until_up, force=force)
 
     return run_on_each(client, clusters, begin, outcome="up", no_wait=no_wait) or code
@@ -175,7 +175,7 @@ def autostop(
         outlook.confirm(possible, removal if minutes < 0 else f"{action.capitalize()} {_listed(possible)} {when}?")
 
     def begin(cluster: Cluster) -> Operation:
-        timer = None if minutes < 0 else flags.timer(cluster.autostop, minutes, down, wait_for)
+        timer = None if minutes < 0 else adjusted_timer(cluster.autostop, minutes, down, wait_for)
         return client.set_autostop(cluster.id, timer)
 
     outcome = "no timer" if minutes < 0 else f"will {action} {when}"

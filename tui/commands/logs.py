@@ -1,20 +1,18 @@
 """`logs`."""
 
-import time
 from pathlib import Path
 
 import click
 from click.core import ParameterSource
 
 from skytui.client.calls import Client
-from skytui.client.following import output_of, progress_of
 from skytui.model.errors import SkytuiError
 from skytui.model.job import Job
-from skytui.sanitise import plain
-from tui.commands import console, flags
-from tui.commands.following import detaching
+from tui.commands import console, flags, saved_logs
+from tui.commands.detaching import detaching
 from tui.commands.hook_output import show_hook_output
 from tui.commands.job_output import say_outcome, show_output
+from tui.commands.operations import print_log
 
 # For each flag that does something other than show a job's output: the parameters that make no sense beside it.
 _EXCLUDED = {
@@ -100,13 +98,11 @@ def _jobs(client: Client, cluster: str, job_ids: tuple[str, ...]) -> list[Job]:
 
 
 def _download(client: Client, job: Job) -> Path:
-    # With its time, since ids start again when a name is used again.
-    submitted = time.strftime("%Y-%m-%d-%H-%M-%S", time.localtime(job.submitted_at))
-    folder = Path(client.caller.home, "sky_logs", job.cluster, f"{job.id}-{submitted}")
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = saved_logs.folder_for(client, job)
     for rank in [None, *range(job.num_nodes if job.num_nodes > 1 else 0)]:
-        with (folder / ("run.log" if rank is None else f"rank-{rank}.log")).open("wb") as file:
-            file.writelines(each.data for _, each in output_of(client, job.cluster_id, job.id, rank=rank, follow=False))
+        saved_logs.save(
+            client, [(job.cluster_id, job.id)], folder / ("run.log" if rank is None else f"rank-{rank}.log"), rank
+        )
     return folder
 
 
@@ -115,12 +111,7 @@ def _show_provisioning(client: Client, cluster: str, tail: int, follow: bool) ->
     if operation is None:
         raise SkytuiError(f"No launch of {cluster} is on record.")
     with detaching(lambda: f"The launch goes on.\n  Follow it:  skytui logs --provision {cluster}"):
-        for number, progress in enumerate(progress_of(client, operation.id)):
-            operation = progress.operation
-            for line in progress.lines[0 if number else -tail :]:
-                print(plain(line), flush=True)
-            if not follow:
-                break
+        operation = print_log(client, operation.id, tail=tail, follow=follow)
     if operation.failure:
         console.error(str(operation.failure.to_error()))
         return 1

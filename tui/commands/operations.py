@@ -10,8 +10,9 @@ from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
 from skytui.model.operation import Operation, Step
 from skytui.model.states import WorkStatus
+from skytui.sanitise import plain
 from tui.commands import console
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.status_line import StatusLine
 
 _TROUBLE = ("warning", "✗")
@@ -40,6 +41,16 @@ def finish(client: Client, operation: Operation, *, warned: Sequence[str] = ()) 
     if operation.status is not WorkStatus.SUCCEEDED:
         raise SkytuiError(f"The {operation.kind} of {operation.cluster} was interrupted.")
     return operation
+
+
+def print_log(client: Client, operation_id: str, *, tail: int, follow: bool) -> Operation:
+    """To stdout, from its last `tail` lines (0: all). Returns the operation as last heard of."""
+    for number, progress in enumerate(progress_of(client, operation_id)):
+        for line in progress.lines[0 if number else -tail :]:
+            print(plain(line), flush=True)
+        if not follow:
+            break
+    return progress.operation
 
 
 def _is_news(text: str, operation: Operation, warned: Sequence[str]) -> bool:

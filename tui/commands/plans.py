@@ -75,8 +75,7 @@ def show_before_launch(plan: Plan, *, will_retry: bool) -> None:
 
 
 def price_clause(plan: Plan) -> str:
-    hourly = plan.offers[0].price * plan.num_nodes if plan.offers else 0
-    return f", at {display.money(hourly)} an hour" if hourly else ""
+    return f", at {display.money(plan.hourly)} an hour" if plan.hourly else ""
 
 
 def warn(plan: Plan) -> None:

@@ -4,11 +4,12 @@ import sys
 
 import click
 
+from skytui.sanitise import plain
 from tui.commands.console import say, write
 
 
 def _read(prompt: str) -> str:
-    write(prompt)
+    write(plain(prompt))
     line = sys.stdin.readline()
     if not (sys.stdin.isatty() and line.endswith("\n")):
         write("\n")

@@ -4,6 +4,7 @@ from typing import Any
 
 import click
 
+from skytui import display
 from skytui.client.caller import current_caller
 from skytui.config.load import load_config
 from skytui.home import Home
@@ -32,4 +33,4 @@ def validate(file: str, as_json: bool, config: tuple[str, ...], **overrides: Any
     if as_json:
         console.print_json({"tasks": [summarise(task) for task in loaded.tasks]})
     else:
-        print(plain(f"{file} is valid: {console.counted(len(loaded.tasks), 'task')}."))
+        print(plain(f"{file} is valid: {display.counted(len(loaded.tasks), 'task')}."))

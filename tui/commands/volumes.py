@@ -12,7 +12,7 @@ from skytui.model.volume import Volume
 from skytui.model.volume_types import VOLUME_TYPES
 from skytui.volume import wording
 from tui.commands import console, flags, questions, suggestions
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.outlook import Outlook, scope_flags
 from tui.commands.selection import to_delete
 

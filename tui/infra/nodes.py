@@ -58,7 +58,7 @@ class Nodes(Listing[Located]):
         lines = ink.wrap(about, width) + (ink.wrap(row.host.note, width) if row.host.note else [])
         if totals := self._totals[1]:
             which = "that match the filter" if self.rows.filter else "in all"
-            lines += [ink.line(f"{ink.count(len(shown), 'node')} {which}", ink.BOLD), *ink.facts(totals, width)]
+            lines += [ink.line(f"{display.counted(len(shown), 'node')} {which}", ink.BOLD), *ink.facts(totals, width)]
         return lines
 
     def launch_values(self, row: Located) -> dict[str, str]:

@@ -9,9 +9,9 @@ from skytui.model.errors import SkytuiError
 from skytui.model.infra import Belonging
 from tui import ink, orphans, states
 from tui.background import in_thread
+from tui.dialogs.confirm import Confirm
 from tui.infra.listing import Listing
 from tui.ink import Line
-from tui.screens.confirm import Confirm
 from tui.widgets.rows import Column, Rows
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ class Belongings(Listing[Belonging]):
             return
         one = targets[0]
         listed = [f"{each.name}  {each.kind} · {orphans.place(each)} · {each.id}" for each in targets]
-        subject = f"{one.kind} {one.name}" if len(targets) == 1 else ink.count(len(targets), "orphan")
+        subject = f"{one.kind} {one.name}" if len(targets) == 1 else display.counted(len(targets), "orphan")
         consequence = f"This saves {orphans.cost(targets)}. {orphans.LOSS}" if self._ours else orphans.warning(one)
         typed = "remove" * (len(targets) > 1) if self._ours else orphans.typed_name(one)
         confirmed = partial(self._search.remove, targets)

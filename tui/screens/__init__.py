@@ -1,1 +1,1 @@
-"""A file for each screen or dialog."""
+"""A file for each screen, and the frame and parts that they share."""

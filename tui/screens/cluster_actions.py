@@ -9,10 +9,10 @@ from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
 from skytui.volume import wording
-from tui import ink, managed_wording, terminal
+from tui import managed_wording, terminal
 from tui import situation as rules
 from tui.background import in_thread
-from tui.screens.confirm import Confirm
+from tui.dialogs.confirm import Confirm
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -43,7 +43,7 @@ class ClusterActions:
         targets = []
         for cluster in clusters:
             jobs = len(self._app.records.open_jobs(cluster.id))
-            facts = [cluster.infra, display.resources(cluster), ink.count(jobs, "unfinished job") if jobs else ""]
+            facts = [cluster.infra, display.resources(cluster), display.counted(jobs, "unfinished job") if jobs else ""]
             targets.append(f"{cluster.name}  {' · '.join(filter(None, facts))}")
         typed = word if len(clusters) > 1 else ""
         title = f"{verb} {_subject(clusters)}?"
@@ -81,11 +81,11 @@ class ClusterActions:
             self._app.main.clusters.detail.choose_titled("Log")
             self._app.outlook.ask_first(clusters, f"Start {clusters[0].name}?", "Start", start)
             return
-        hourly = sum(each.offer.price * each.num_nodes for each in clusters if each.offer) - spend.hourly_burn(clusters)
+        hourly = spend.hourly_when_up(clusters) - spend.hourly_burn(clusters)
         await self._confirm("Start", "start", clusters, f"This adds about {display.money(max(0, hourly))}/h.", start)
 
     async def do_autostop(self) -> None:
-        from tui.screens.question import Question
+        from tui.dialogs.question import Question
         from tui.timers import read_timer, write_timer
 
         client, clusters = self._app.client, self._targets(rules.not_up)
@@ -116,7 +116,7 @@ class ClusterActions:
         self._open_shell(self._cluster, 0)
 
     async def do_shell_on_node(self) -> None:
-        from tui.screens.choice import Choice, Option
+        from tui.dialogs.choice import Choice, Option
 
         cluster = self._cluster
         options = [
@@ -156,28 +156,28 @@ class ClusterActions:
         await app.push_screen(Confirm("Reach clusters by name?", (), text, "Add the line", add))
 
     async def do_exec(self) -> None:
-        from tui.screens.task_picker import TaskPicker
+        from tui.launch.task_picker import TaskPicker
 
         await self._app.push_screen(TaskPicker(self._cluster))
 
     def do_launch_again(self) -> None:
-        from tui.screens.again import open_again
+        from tui.launch.again import open_again
 
         open_again(self._app, self._cluster.id, self._cluster.launch_id)
 
     async def do_download(self) -> None:
-        from tui.screens.download import ask_to_download
+        from tui.dialogs.download import ask_to_download
 
         await ask_to_download(self._app, self._cluster)
 
     async def do_forward(self) -> None:
-        from tui.screens.ports import Ports
+        from tui.dialogs.ports import Ports
 
         await self._app.push_screen(Ports(self._cluster))
 
 
 def _subject(clusters: Sequence[Cluster]) -> str:
-    return clusters[0].name if len(clusters) == 1 else ink.count(len(clusters), "cluster")
+    return clusters[0].name if len(clusters) == 1 else display.counted(len(clusters), "cluster")
 
 
 def _node_name(cluster: Cluster, rank: int) -> str:

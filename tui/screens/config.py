@@ -10,8 +10,8 @@ from skytui.config.skypilot_keys import Effect
 from skytui.model.errors import Problem
 from tui import ink, task_files, terminal
 from tui.config_edit import ConfigEdit
+from tui.dialogs.confirm import Confirm
 from tui.ink import Line
-from tui.screens.confirm import Confirm
 from tui.screens.detail import TabSpec
 from tui.screens.page import Page
 from tui.situation import Situation

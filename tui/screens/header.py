@@ -42,7 +42,10 @@ class Header(Lines):
             (1, ink.line("read-only" if app.keymap.read_only else "", ink.MARK)),
             (0, ink.line(app.client.host or "", ink.ACCENT)),
             (0, ink.line(app.engine.outage.label if app.engine.outage else "", ink.BAD + ink.BOLD)),
-            (4, ink.line(f"⇄ {ink.count(len(app.forwards.open), 'port')}" if app.forwards.open else "", ink.BUSY)),
+            (
+                4,
+                ink.line(f"⇄ {display.counted(len(app.forwards.open), 'port')}" if app.forwards.open else "", ink.BUSY),
+            ),
         ]
         alerts = filter(None, (page.alert() for page in app.main.pages.values()))
         flags += [(2, ink.line(f"! {alert}", ink.WARN + ink.BOLD)) for alert in alerts]
@@ -82,7 +85,7 @@ class Header(Lines):
         return [
             (2, ink.line(f"! {idle} idle" if idle else "", ink.WARN + ink.BOLD)),
             (5, ink.line(f"{len(up):,} up")),
-            (6, ink.line(ink.count(gpus, "GPU") if gpus else "")),
+            (6, ink.line(display.counted(gpus, "GPU") if gpus else "")),
             (1, ink.line(f"{display.money(spend.hourly_burn(billed))}/h", ink.BOLD)),
             (3, ink.line(f"{display.money(spend.spent_today(billed, now))} today")),
         ]

@@ -129,7 +129,7 @@ class HistoryPage(Page[Cluster | Operation]):
         self.choose_list(int(self.table is self.ended))
 
     def do_launch_again(self) -> None:
-        from tui.screens.again import open_again
+        from tui.launch.again import open_again
 
         row, cluster = self.table.rows.selected, self.situation().cluster
         if cluster:

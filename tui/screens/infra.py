@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from skytui import display
 from skytui.model.feed import Changes
-from tui import ink
 from tui.infra.listing import Listing
 from tui.infra.nodes import Nodes
 from tui.infra.orphans import Belongings, Search
@@ -82,7 +82,7 @@ class InfraPage(Page[Any]):
 
     def alert(self) -> str:
         found = len(self.search.ours.rows.all)
-        return ink.count(found, "orphan") if found else ""
+        return display.counted(found, "orphan") if found else ""
 
     def do_next_list(self) -> None:
         self.choose_list(self.listings.index(self.listing) + 1)
@@ -95,7 +95,7 @@ class InfraPage(Page[Any]):
         return {} if row is None else self.listing.launch_values(row)
 
     async def do_launch_here(self) -> None:
-        from tui.screens.task_picker import TaskPicker
+        from tui.launch.task_picker import TaskPicker
 
         await self.app.push_screen(TaskPicker(values=self._launch_values()))
 

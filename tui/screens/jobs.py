@@ -10,9 +10,9 @@ from skytui.model.feed import Changes
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from tui import task_files
+from tui.dialogs.cancelling import ask_to_cancel
 from tui.ink import Line
 from tui.records import AnyJob, Record
-from tui.screens.cancelling import ask_to_cancel
 from tui.screens.detail import TabSpec
 from tui.screens.job_table import job_table, job_title
 from tui.screens.page import Page
@@ -80,7 +80,7 @@ class JobsPage(Page[AnyJob]):
         await ask_to_cancel(self.app, self.table.rows.targets, lambda: self.table.rows.marks.clear())
 
     def do_run_again(self) -> None:
-        from tui.screens.again import open_again, open_managed_again
+        from tui.launch.again import open_again, open_managed_again
 
         job = self.table.rows.selected
         if isinstance(job, ManagedJob):

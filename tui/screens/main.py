@@ -154,32 +154,32 @@ class MainScreen(Front):
         cast("InfraPage", await self.show("infra")).choose_titled("Orphans")
 
     async def do_launch(self) -> None:
-        from tui.screens.task_picker import TaskPicker
+        from tui.launch.task_picker import TaskPicker
 
         await self.app.push_screen(TaskPicker())
 
     async def do_forwards(self) -> None:
-        from tui.screens.ports import Ports
+        from tui.dialogs.ports import Ports
 
         await self.app.push_screen(Ports(None))
 
     async def do_help(self) -> None:
-        from tui.screens.help import Help
+        from tui.dialogs.help import Help
 
         await self.app.push_screen(Help(self.page.place))
 
     async def do_notices(self) -> None:
-        from tui.screens.past_notices import PastNotices
+        from tui.dialogs.past_notices import PastNotices
 
         await self.app.push_screen(PastNotices())
 
     async def do_palette(self) -> None:
-        from tui.screens.palette import palette
+        from tui.dialogs.palette import palette
 
         await self.app.push_screen(palette(self.app))
 
     async def do_workspace(self) -> None:
-        from tui.screens.palette import choose_workspace
+        from tui.dialogs.palette import choose_workspace
 
         await choose_workspace(self.app)
 
@@ -187,7 +187,7 @@ class MainScreen(Front):
         self.app.outlook.switch_people()
 
     async def do_quit(self) -> None:
-        from tui.screens.farewell import leave
+        from tui.dialogs.farewell import leave
 
         await leave(self.app)
 

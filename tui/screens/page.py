@@ -7,6 +7,7 @@ from textual.app import ComposeResult
 from textual.timer import Timer
 from textual.widget import Widget
 
+from skytui import display
 from skytui.model.feed import Changes
 from skytui.model.viewpoint import Owned
 from tui import ink
@@ -272,7 +273,7 @@ class Page(Widget, Moving, Generic[Row]):
         if self.in_detail and self.detail.tab:
             self.app.copy(*self.detail.tab.copyable())
         elif names := [self.name_of(row) for row in self.table.rows.targets]:
-            self.app.copy(" ".join(names), names[0] if len(names) == 1 else ink.count(len(names), "name"))
+            self.app.copy(" ".join(names), names[0] if len(names) == 1 else display.counted(len(names), "name"))
 
     def actors(self) -> Iterator[object]:
         yield self

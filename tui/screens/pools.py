@@ -11,14 +11,14 @@ from skytui.model.feed import Changes
 from skytui.model.pool import PoolRequest, WorkerPool
 from skytui.model.viewpoint import Owned
 from tui import ink, managed_wording, states
+from tui.dialogs.confirm import Confirm
+from tui.dialogs.question import Question
 from tui.ink import Line
 from tui.records import Record
 from tui.screens.columns import age_column, by_name, name_column, rate_cell
-from tui.screens.confirm import Confirm
 from tui.screens.detail import TabSpec
 from tui.screens.jobs import list_tabs
 from tui.screens.page import Page
-from tui.screens.question import Question
 from tui.situation import Situation
 from tui.widgets.pane import Labels
 from tui.widgets.rows import Column, Rows
@@ -88,7 +88,7 @@ class PoolsPage(Page[WorkerPool]):
         await self.app.main.show("jobs")
 
     async def do_submit(self) -> None:
-        from tui.screens.task_picker import TaskPicker
+        from tui.launch.task_picker import TaskPicker
 
         await self.app.push_screen(TaskPicker(values={"managed": "yes", "pool": self._pool.name}))
 
@@ -123,7 +123,7 @@ class PoolsPage(Page[WorkerPool]):
 
         loss = "Its workers' files are deleted for good. Logs are kept."
         if jobs:
-            loss = f"This cancels {ink.count(jobs, 'job')}, running and queued. {loss}"
+            loss = f"This cancels {display.counted(jobs, 'job')}, running and queued. {loss}"
         workers, typed = [f"{each.cluster}, {each.status}" for each in pool.workers], "down" if jobs else ""
         affected: list[Owned] = [pool, *(job for job in app.records.unfinished.values() if job.pool == pool.name)]
         title, whose = f"Tear down pool {pool.name}?", app.outlook.scope.whose(affected)

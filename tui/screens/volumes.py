@@ -6,14 +6,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from skytui import display
 from skytui.model.feed import Changes
 from skytui.model.volume import Volume, VolumeStatus
 from skytui.volume import wording
 from tui import ink, states
+from tui.dialogs.confirm import Confirm
 from tui.ink import Line
 from tui.records import Record
 from tui.screens.columns import age_column, by_name, name_column
-from tui.screens.confirm import Confirm
 from tui.screens.detail import TabSpec
 from tui.screens.page import Page
 from tui.situation import Situation
@@ -68,7 +69,7 @@ class VolumesPage(Page[Volume]):
         return self.empty_message(width, "No volumes", "A volume keeps files from one cluster to the next.", *hints)
 
     async def do_new_volume(self) -> None:
-        from tui.screens.volume_form import VolumeForm
+        from tui.dialogs.volume_form import VolumeForm
 
         await self.app.push_screen(VolumeForm(self._show_new))
 
@@ -96,7 +97,7 @@ class VolumesPage(Page[Volume]):
             self.table.rows.marks.clear()
             self.app.say(f"Removing {subject}…")
 
-        subject = volumes[0].name if len(volumes) == 1 else ink.count(len(volumes), "volume")
+        subject = volumes[0].name if len(volumes) == 1 else display.counted(len(volumes), "volume")
         targets, word = [wording.summary(volume) for volume in volumes], verb.lower() if typed else ""
         title, whose = f"{verb} {subject}?", self.app.outlook.scope.whose(volumes)
         await self.app.push_screen(Confirm(title, targets, loss, verb, confirmed, typed=word, warning=whose))

@@ -42,7 +42,7 @@ class AttemptsTab(TextTab):
 
 def _total(job: ManagedJob, now: float) -> Line:
     facts = [
-        ink.count(len(job.attempts), "attempt"),
+        display.counted(len(job.attempts), "attempt"),
         display.duration(job.duration(now) or 0),
         f"{display.money(job.cost(now))} (estimated)",
     ]

@@ -5,9 +5,9 @@ from textual.app import ComposeResult
 
 from skytui.model.job import Job
 from tui import ink
+from tui.dialogs.cancelling import ask_to_cancel
 from tui.ink import Line
 from tui.outlook import USER
-from tui.screens.cancelling import ask_to_cancel
 from tui.screens.job_table import job_table
 from tui.situation import Situation
 from tui.tabs.tab import Tab

@@ -146,7 +146,7 @@ class LogTab(Tab):
         self._chosen_output = not self.showing_output
 
     async def do_save_log(self) -> None:
-        from tui.screens.question import Question, new_path
+        from tui.dialogs.question import Question, new_path
 
         app, log, owner = self.app, self.pane.source, self.job or self.operation
         if not (log and owner and self.pane.path and self.pane.path.exists()):

@@ -3,9 +3,9 @@
 from skytui import display
 from skytui.model.managed import ManagedJob
 from tui import managed_wording, states
-from tui.budget_field import write_budget
 from tui.hints import aimed
 from tui.ink import Line
+from tui.launch.budget_field import write_budget
 
 
 def managed_facts(job: ManagedJob, now: float) -> list[tuple[str, str | Line]]:

@@ -96,7 +96,7 @@ def _job_facts(job: Job, now: float) -> Facts:
         ("Status", states.status(job.status)),
         ("Why", job.reason),
         ("Exit code", "" if job.exit_code is None else str(job.exit_code)),
-        ("Cluster", f"{job.cluster}, {ink.count(job.num_nodes, 'node')}"),
+        ("Cluster", f"{job.cluster}, {display.counted(job.num_nodes, 'node')}"),
         ("Resources", job.resources),
         ("Duration", "" if took is None else display.duration(took)),
         ("Cost", f"{display.money(job.cost(now))} (its share of the cluster, estimated)"),

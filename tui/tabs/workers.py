@@ -20,7 +20,7 @@ class WorkersTab(TextTab):
         lines = ink.wrap(f"It keeps {sizes}, at version {pool.version} of its task.", width, ink.MUTED)
         lines += ink.warning(pool.reason, width)
         lines += ink.columns([self._worker(worker, pool) for worker in pool.workers], width)
-        lines += [[], ink.line(f"{ink.count(pool.queued, 'job')} queued", ink.BOLD)]
+        lines += [[], ink.line(f"{display.counted(pool.queued, 'job')} queued", ink.BOLD)]
         lines += ink.columns([self._queued(job) for job in self._next(pool)], width)
         more = pool.queued - _QUEUE_SHOWN
         return [*lines, ink.line(f"and {more:,} more", ink.MUTED)] if more > 0 else lines

@@ -4,25 +4,25 @@ import pytest
 
 from tui import keymap
 from tui.actions import ACTIONS, SECTIONS
+from tui.dialogs.choice import Choice
+from tui.dialogs.confirm import Confirm
+from tui.dialogs.dialog import Reader
+from tui.dialogs.ports import Ports
+from tui.dialogs.question import Question
+from tui.dialogs.volume_form import VolumeForm
 from tui.keymap import Keymap
-from tui.screens.choice import Choice
+from tui.launch.form import LaunchForm
 from tui.screens.cluster_actions import ClusterActions
 from tui.screens.clusters import ClustersPage
 from tui.screens.config import ConfigPage
-from tui.screens.confirm import Confirm
-from tui.screens.dialog import Reader
 from tui.screens.history import HistoryPage
 from tui.screens.infra import InfraPage
 from tui.screens.jobs import JobsPage
-from tui.screens.launch_form import LaunchForm
 from tui.screens.list_actions import ListActions
 from tui.screens.main import MainScreen
 from tui.screens.pools import PoolsPage
-from tui.screens.ports import Ports
 from tui.screens.prompt import Prompt
-from tui.screens.question import Question
 from tui.screens.users import UsersPage
-from tui.screens.volume_form import VolumeForm
 from tui.screens.volumes import VolumesPage
 from tui.situation import Situation
 from tui.tabs.jobs import JobsTab

@@ -334,7 +334,7 @@ async def test_a_tiny_terminal_breaks_nothing(open_fixed, size):
 
 
 async def test_an_error_in_drawing_is_a_notice_and_not_the_end(open_fixed, monkeypatch):
-    monkeypatch.setattr("tui.screens.help.Help.draw", lambda *_: 1 / 0)
+    monkeypatch.setattr("tui.dialogs.help.Help.draw", lambda *_: 1 / 0)
     async with open_fixed() as user:
         await user.pilot.press("?")  # `user.press` gives up at a fault.
         await user.pilot.pause()

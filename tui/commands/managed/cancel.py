@@ -12,7 +12,7 @@ from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
 from tui import managed_wording
 from tui.commands import console, flags, suggestions
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.outlook import Outlook, all_users, scope_flags
 from tui.commands.status_line import StatusLine
 

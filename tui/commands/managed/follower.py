@@ -12,8 +12,8 @@ from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.states import JobStatus
 from tui import managed_wording
 from tui.commands import console
-from tui.commands.following import detaching
-from tui.commands.job_output import show_output
+from tui.commands.detaching import detaching
+from tui.commands.job_output import outcome_style, show_output
 from tui.commands.operations import finish
 from tui.commands.status_line import StatusLine
 
@@ -96,7 +96,6 @@ def _is_past(job: ManagedJob, index: int) -> bool:
 
 
 def say_outcome(job: ManagedJob) -> None:
-    style = "green" if job.status is JobStatus.SUCCEEDED else "red" if job.status.ended else ""
-    console.say(managed_wording.outcome(job, time.time()), style)
+    console.say(managed_wording.outcome(job, time.time()), outcome_style(job.status))
     if job.output_folder and job.status.ended and job.attempts and job.attempts[-1].job_id:
         console.note(f"  Outputs:  {job.output_folder}")

@@ -7,13 +7,13 @@ from pathlib import Path
 import click
 
 from skytui.client.calls import Client
-from skytui.client.following import output_of, progress_of, states_of
+from skytui.client.following import progress_of, states_of
 from skytui.model.errors import JobNotFound
 from skytui.model.managed import ManagedJob
 from skytui.sanitise import one_line, plain
 from tui import managed_wording
-from tui.commands import flags
-from tui.commands.following import detaching
+from tui.commands import flags, saved_logs
+from tui.commands.detaching import detaching
 from tui.commands.managed.follower import Follower, say_outcome
 
 
@@ -103,14 +103,10 @@ def _clock(moment: float) -> str:
 
 
 def _download(client: Client, job: ManagedJob) -> Path:
-    # With its time, since each home counts from 1.
-    submitted = time.strftime("%Y-%m-%d-%H-%M-%S", time.localtime(job.submitted_at))
-    folder = Path(client.caller.home, "sky_logs", "managed_jobs", f"{job.id}-{submitted}")
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "run.log").open("wb") as file:
-        for each in job.attempts:
-            if each.job_id:
-                file.writelines(part.data for _, part in output_of(client, each.cluster_id, each.job_id, follow=False))
+    folder = saved_logs.folder_for(client, job)
+    saved_logs.save(
+        client, [(each.cluster_id, each.job_id) for each in job.attempts if each.job_id], folder / "run.log"
+    )
     history = "".join(f"{line}\n" for line in _history(client, job.id, follow=False))
     (folder / "controller.log").write_text(history, encoding="utf-8")
     return folder

@@ -19,7 +19,7 @@ from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
 from tui import managed_wording
 from tui.commands import console, flags, plans, suggestions
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.managed.pool_reports import logs, select_pools, status
 from tui.commands.outlook import Outlook, scope_flags
 from tui.commands.status_line import StatusLine
@@ -91,7 +91,7 @@ def _review(client: Client, request: PoolRequest) -> str:
     block = Pool(workers=request.workers) if request.workers is not None else task.pool or Pool()
     unchanged = (before.min_workers, before.max_workers) if before else (1, 1)
     least, most = block.sizes or unchanged
-    hourly = plan.offers[0].price * plan.num_nodes * most if plan.offers else 0
+    hourly = plan.hourly * most
     price = f", at {'up to ' * (least < most)}{display.money(hourly)} an hour until it is torn down" if hourly else ""
     verb, link = ("Create", "with") if before is None else ("Update", "with") if request.task else ("Resize", "to")
     return f"{verb} pool {request.name} {link} {managed_wording.workers(least, most)}{price}?"
@@ -143,6 +143,6 @@ def _wait_until_gone(client: Client, name: str) -> None:
     with StatusLine() as line:
         try:
             for state in states_of_pool(client, name):
-                line.waiting(f"pool {name}", f"{console.counted(len(state.workers), 'worker')} left", since)
+                line.waiting(f"pool {name}", f"{display.counted(len(state.workers), 'worker')} left", since)
         except BadInput:  # It had gone before we looked.
             return

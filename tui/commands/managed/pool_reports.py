@@ -8,15 +8,16 @@ import click
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.client.following import progress_of, states_of_pool
+from skytui.client.following import states_of_pool
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.pool import PoolStatus, Worker, WorkerPool
-from skytui.sanitise import one_line, plain
+from skytui.sanitise import one_line
 from tui import managed_wording
 from tui.commands import console, flags, suggestions
-from tui.commands.following import detaching
+from tui.commands.detaching import detaching
 from tui.commands.job_output import show_output
+from tui.commands.operations import print_log
 from tui.commands.outlook import Outlook, scope_flags
 from tui.commands.selection import is_glob
 from tui.commands.table import print_table
@@ -106,17 +107,11 @@ def logs(name: str, number: int | None, follow: bool, tail: int, controller: boo
     console.note(f"Worker {worker.number}, cluster {worker.cluster}:")
     resume = f"The pool goes on.\n  Follow it:  skytui jobs pool logs {name} {worker.number}"
     with detaching(lambda: resume):
-        for count, progress in enumerate(progress_of(client, cluster.launch_id)):
-            for line in progress.lines[0 if count else -tail :]:
-                print(plain(line), flush=True)
-            if not follow:
-                break
-    if progress.operation.job_id and not controller:
-        setup = show_output(
-            client, cluster.id, progress.operation.job_id, tail=tail, follow=follow, how_to_resume=resume
-        )
+        launch = print_log(client, cluster.launch_id, tail=tail, follow=follow)
+    if launch.job_id and not controller:
+        setup = show_output(client, cluster.id, launch.job_id, tail=tail, follow=follow, how_to_resume=resume)
         return setup.status.command_exit_code if setup.status.ended else 0
-    return 1 if progress.operation.failure else 0
+    return 1 if launch.failure else 0
 
 
 def _worker(pool: WorkerPool, number: int | None) -> Worker:

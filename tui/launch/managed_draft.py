@@ -14,7 +14,7 @@ from skytui.reader.fields import Unfit
 from skytui.task.document import parse_name
 from skytui.task.handover import managed_request, read_priority
 from skytui.task.load import Loaded
-from tui.draft import Answers, Draft, Source
+from tui.launch.draft import Answers, Draft, Source
 
 ONLY_MANAGED = ("pool", "count", "priority", "outputs")
 ONLY_PLAIN = ("autostop",)

@@ -8,8 +8,8 @@ from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
 from skytui.model.feed import Forward
 from tui import forwards, ink
+from tui.dialogs.dialog import Dialog
 from tui.ink import Line
-from tui.screens.dialog import Dialog
 from tui.situation import Situation
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 from skytui import display, scope
 from skytui.model.viewpoint import Owned
-from tui import ink
-from tui.screens.choice import Choice, Option
+from tui.dialogs.choice import Choice, Option
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -49,7 +48,10 @@ def _workspaces(app: "Window", prefix: str) -> list[Option]:
     for name in names if names.keys() != {outlook.viewpoint.workspace} else ():
         clusters = sum(each.workspace == name for each in app.records.live_clusters())
         hourly = scope.hourly(each for each in app.records.billed() if each.workspace == name)
-        facts = ["active" * (name == outlook.viewpoint.workspace), ink.count(clusters, "cluster") if clusters else ""]
+        facts = [
+            "active" * (name == outlook.viewpoint.workspace),
+            display.counted(clusters, "cluster") if clusters else "",
+        ]
         note = " · ".join(filter(None, (*facts, f"{display.money(hourly)}/h" if hourly else "")))
         options.append(Option(prefix + name, partial(outlook.switch_to, name), note, name))
     return options

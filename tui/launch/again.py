@@ -9,9 +9,9 @@ from skytui.model.requests import LaunchRequest
 from skytui.model.states import ClusterStatus
 from skytui.task.dump import pipeline_yaml, to_yaml
 from tui import task_files
-from tui.budget_field import write_budget
-from tui.draft import Source
-from tui.screens.launch_form import LaunchForm
+from tui.launch.budget_field import write_budget
+from tui.launch.draft import Source
+from tui.launch.form import LaunchForm
 from tui.timers import write_timer
 
 if TYPE_CHECKING:

@@ -20,7 +20,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Answers:
-    fields: Mapping[str, str]  # By the names in screens/form_fields.py.
+    fields: Mapping[str, str]  # By the names in fields.py.
     asked: Mapping[Missing, str]  # For the variables that the file leaves empty.
 
 

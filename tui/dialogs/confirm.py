@@ -7,8 +7,8 @@ from textual.widget import Widget
 
 from tui import ink
 from tui.actions import Action
+from tui.dialogs.dialog import Dialog
 from tui.ink import Line, span
-from tui.screens.dialog import Dialog
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane

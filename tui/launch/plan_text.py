@@ -66,10 +66,12 @@ def _total(plan: Plan, upload: UploadSize | str | None) -> Line:
         return ink.line("No offer fits this task.", ink.BAD + ink.BOLD)
     pieces = [
         ink.line(f"{display.money(plan.hourly)}/h", ink.BOLD + (ink.WARN if plan.hourly else ink.GOOD)),
-        ink.line(f"reuses {plan.reuses}", ink.WARN) if plan.reuses else ink.line(ink.count(plan.num_nodes, "node")),
+        ink.line(f"reuses {plan.reuses}", ink.WARN)
+        if plan.reuses
+        else ink.line(display.counted(plan.num_nodes, "node")),
     ]
     if isinstance(upload, UploadSize):
-        size = f"uploads {display.size(upload.bytes)} in {ink.count(upload.files, 'file')}"
+        size = f"uploads {display.size(upload.bytes)} in {display.counted(upload.files, 'file')}"
         pieces.append(ink.line(size if upload.files else "nothing to upload"))
     return ink.join(pieces, " · ")
 

@@ -13,7 +13,7 @@ from skytui.model.operation import Operation
 from skytui.model.requests import CopyRequest
 from skytui.model.states import WorkStatus
 from tui import task_files
-from tui.screens.question import Question, new_path
+from tui.dialogs.question import Question, new_path
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
+from skytui import display
 from skytui.model.job import Job
-from tui import ink
+from tui.dialogs.confirm import Confirm
 from tui.records import AnyJob
-from tui.screens.confirm import Confirm
 from tui.screens.job_table import job_title
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ async def ask_to_cancel(app: "Window", targets: Sequence[AnyJob], begun: Callabl
         begun()
         app.say(f"Cancelling {subject}…")
 
-    subject = job_title(jobs[0]) if len(jobs) == 1 else ink.count(len(jobs), "job")
+    subject = job_title(jobs[0]) if len(jobs) == 1 else display.counted(len(jobs), "job")
     listed = [f"{job_title(job)}, {job.status}" for job in jobs]
     loss = "All processes are ended, on every node. Work that is not saved is lost; logs are kept."
     if managed:

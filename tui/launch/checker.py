@@ -11,11 +11,11 @@ from skytui.task.dump import to_yaml
 from skytui.task.secrets import redact
 from tui import task_files
 from tui.background import in_thread
-from tui.draft import Answers, Draft, Source
-from tui.drafting import prepare
 from tui.ink import Line
-from tui.screens.form_fields import FormFields
-from tui.screens.plan_text import OFFERS_SHOWN
+from tui.launch.draft import Answers, Draft, Source
+from tui.launch.drafting import prepare
+from tui.launch.fields import FormFields
+from tui.launch.plan_text import OFFERS_SHOWN
 from tui.widgets.yaml_text import highlight
 
 _ASK_AGAIN = 0.1  # Seconds.

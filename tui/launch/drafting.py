@@ -18,9 +18,9 @@ from skytui.task.load import Loaded, load_entrypoint, load_tasks
 from skytui.task.overrides import Overrides
 from skytui.task.secrets import HIDDEN, replacer, secret_values
 from tui import hints, task_files
-from tui.budget_field import budget_words, read_budget
-from tui.draft import Answers, Draft, Source
-from tui.managed_draft import prepare_managed
+from tui.launch.budget_field import budget_words, read_budget
+from tui.launch.draft import Answers, Draft, Source
+from tui.launch.managed_draft import prepare_managed
 from tui.timers import read_timer, write_timer
 
 _FIELD_OF_FLAG = {"--infra": "infra", "--gpus": "gpus", "--num-nodes": "nodes", "--env": "env", "--secret": "secret"}
@@ -69,8 +69,7 @@ def _prepare_plain(
     timer_text = answers.fields.get("autostop", "")
     timer = _timer(timer_text, own_timer, draft)
     if timer_text and not timer:
-        cleared = tuple(structs.replace(each, autostop=None, autostop_off=True) for each in task.resources)
-        task = structs.replace(task, resources=cleared)
+        task = task.with_autostop_off()
     suggested = _free_name(task.name, taken)
     cluster = on or answers.fields.get("cluster") or suggested
     if loaded:

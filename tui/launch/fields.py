@@ -11,9 +11,9 @@ from textual.widget import Widget
 from skytui.task.secrets import is_secret_name
 from skytui.task.variables import Missing
 from tui import ink
-from tui.draft import Answers, Draft
 from tui.ink import Line
-from tui.managed_draft import ONLY_MANAGED, ONLY_PLAIN
+from tui.launch.draft import Answers, Draft
+from tui.launch.managed_draft import ONLY_MANAGED, ONLY_PLAIN
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.yaml_text import complaint

@@ -8,10 +8,10 @@ from textual.widget import Widget
 
 from skytui.model.cluster import Cluster
 from tui import ink, task_files
-from tui.draft import Source
+from tui.dialogs.choice import Choice, Option
 from tui.ink import Line
-from tui.screens.choice import Choice, Option
-from tui.screens.launch_form import LaunchForm
+from tui.launch.draft import Source
+from tui.launch.form import LaunchForm
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Labels, Pane
 from tui.widgets.yaml_text import highlight

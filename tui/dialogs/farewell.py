@@ -9,9 +9,8 @@ from skytui.model.states import ClusterStatus
 from skytui.model.viewpoint import Owned
 from skytui.model.volume import Volume
 from skytui.sanitise import one_line
-from tui import ink
+from tui.dialogs.confirm import Confirm
 from tui.records import Records
-from tui.screens.confirm import Confirm
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -42,7 +41,7 @@ async def leave(app: "Window") -> None:
         return
     consequence = f"{summary}. Jobs and launches go on."
     if ports:
-        consequence += f"\n{ink.count(ports, 'forwarded port')} will close."
+        consequence += f"\n{display.counted(ports, 'forwarded port')} will close."
     await app.push_screen(
         Confirm("Quit?", listed, consequence, "Quit", lambda: app.exit(parting), harmless=True, warning=caveat)
     )
@@ -53,7 +52,7 @@ def _engine_duties(records: Records, owns: Callable[[Owned], bool]) -> str:
         "managed job": sum(map(owns, records.unfinished.values())),
         "pool": sum(map(owns, records.pools.values())),
     }
-    duties = " and ".join(ink.count(number, noun) for noun, number in counts.items() if number)
+    duties = " and ".join(display.counted(number, noun) for noun, number in counts.items() if number)
     return duties and (
         f"The engine goes on with {duties}, and starts machines as needed. "
         "While its machine is off or asleep, nothing is started or recovered."
@@ -61,7 +60,7 @@ def _engine_duties(records: Records, owns: Callable[[Owned], bool]) -> str:
 
 
 def _summary(running: Sequence[Cluster], stopped: Sequence[Cluster], volumes: Sequence[Volume]) -> str:
-    keep = f"{ink.count(len(running), 'cluster')} keep{'s' * (len(running) == 1)} running"
+    keep = f"{display.counted(len(running), 'cluster')} keep{'s' * (len(running) == 1)} running"
     machines = f"{keep}, at {display.money(spend.hourly_burn(running))}/h" if running else "Nothing keeps running"
     storage = " and ".join(["stopped disks"] * bool(stopped) + ["volumes"] * bool(volumes))
     return machines + (storage and f", and {storage} cost {display.money(spend.hourly_burn([*stopped, *volumes]))}/h")
@@ -75,7 +74,7 @@ def _describe(app: "Window", cluster: Cluster) -> str:
     parts = [
         f"{cluster.name} {cluster.status}",
         f"{display.money(cluster.cost_per_hour)}/h",
-        ink.count(jobs, "job") if jobs else "",
+        display.counted(jobs, "job") if jobs else "",
         f"autostop {timer}" if timer else "no autostop",
     ]
     return one_line(", ".join(filter(None, parts)))

@@ -13,12 +13,12 @@ from skytui.model.requests import LaunchRequest
 from tui import ink, task_files, terminal
 from tui.actions import Action
 from tui.background import in_thread
-from tui.draft import Source
+from tui.dialogs.dialog import Dialog
 from tui.ink import Line
-from tui.screens.checker import Checker, task_text
-from tui.screens.dialog import Dialog
-from tui.screens.form_fields import FormFields
-from tui.screens.plan_text import draw_managed_plans, draw_plan
+from tui.launch.checker import Checker, task_text
+from tui.launch.draft import Source
+from tui.launch.fields import FormFields
+from tui.launch.plan_text import draw_managed_plans, draw_plan
 from tui.situation import Situation
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Labels, Pane

@@ -1,8 +1,8 @@
 """The notices so far, newest first."""
 
 from tui import ink, states
+from tui.dialogs.dialog import Reader
 from tui.ink import Line, span
-from tui.screens.dialog import Reader
 from tui.screens.front import NOTICE_LOOKS
 
 

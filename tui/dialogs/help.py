@@ -2,8 +2,8 @@
 
 from tui import ink
 from tui.actions import SECTIONS
+from tui.dialogs.dialog import Reader
 from tui.ink import Line, span
-from tui.screens.dialog import Reader
 
 _KEYS_WIDTH = 16
 _IDS_WIDTH = 15
