@@ -25,9 +25,13 @@ def writable(folder: NodeFolder) -> list[Bucket]:
     return [bucket for bucket in Bucket.mounts(folder) if not bucket.mount["read_only"]]
 
 
-def wait(buckets: list[Bucket], *, last: bool) -> Iterator[dict[str, str]]:
-    flushing, shown = Flush(buckets, last=last), ""
+def wait(buckets: list[Bucket], *, last: bool, limit: float | None = None) -> Iterator[dict[str, str]]:
+    """Without a `limit`, for as long as the uploads make headway."""
+    flushing, shown, began = Flush(buckets, last=last), "", time.monotonic()
     while not flushing.advance():
+        if limit is not None and time.monotonic() - began >= limit:
+            flushing.give_up(f"it took longer than {limit:g} s")
+            break
         if flushing.progress != shown:
             shown = flushing.progress
             yield {"progress": shown}
@@ -49,6 +53,10 @@ class Flush:
             for backlog in self._waiting():
                 backlog.advance()
         return not self._waiting()
+
+    def give_up(self, why: str) -> None:
+        for backlog in self._waiting():
+            backlog.give_up(why)
 
     @property
     def progress(self) -> str:
@@ -100,7 +108,7 @@ class _Backlog:
         self.left_open: list[str] = []
         self.failure = ""
         if self.files and last and time.time() < read_json(self._given_up, 0) + _GIVEN_UP_FOR:
-            self._give_up(bucket.complaint())
+            self.give_up(bucket.complaint())
 
     def advance(self) -> None:
         left = {name: size for name, size in self.files.items() if self._is_dirty(name)}
@@ -114,9 +122,9 @@ class _Backlog:
         self.files = left
         waited, mount = time.time() - self._moved_at, self._bucket.mount
         if left and not self._bucket.is_running() and (self._last or waited > mount["mount_timeout"]):
-            self._give_up("rclone has ended")
+            self.give_up("rclone has ended")
         elif left and waited > mount["flush_timeout"] + (0 if self._is_failing() else sum(left.values()) / _SLOWEST):
-            self._give_up(
+            self.give_up(
                 self._bucket.complaint() if self._is_failing() else "it took longer than buckets.flush_timeout"
             )
 
@@ -127,7 +135,7 @@ class _Backlog:
     def _count(self) -> str:
         return f"{len(self.files)} file{'s' * (len(self.files) != 1)}"
 
-    def _give_up(self, why: str) -> None:
+    def give_up(self, why: str) -> None:
         self.failure = f"{self._count()} did not reach {self._bucket.mount['uri']}: {why}"
         if self._last:
             with contextlib.suppress(OSError):

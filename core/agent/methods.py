@@ -158,8 +158,8 @@ class Methods:
     def detach_buckets(self, stop: threading.Event, targets: list[str]) -> Iterator[tuple[Any, bytes]]:
         return ((item, b"") for item in buckets.detach(self._folder, targets))
 
-    def flush_buckets(self, stop: threading.Event) -> Iterator[tuple[Any, bytes]]:
-        return ((item, b"") for item in bucket_flush.wait(bucket_flush.writable(self._folder), last=True))
+    def flush_buckets(self, stop: threading.Event, limit: float | None = None) -> Iterator[tuple[Any, bytes]]:
+        return ((item, b"") for item in bucket_flush.wait(bucket_flush.writable(self._folder), last=True, limit=limit))
 
     def mounted_buckets(self, targets: list[str]) -> list[str]:
         return buckets.mounted(self._folder, targets)

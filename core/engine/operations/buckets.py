@@ -95,12 +95,16 @@ async def restore(run: Run) -> None:
 
 async def flush(run: Run) -> None:
     """Whatever comes of it, the machines end: the wait has its limit, and they may be billing."""
+    limit = run.context.settings.provision.api_timeout if run.arguments.purge else None
+
+    def show(item: dict[str, str], _: bytes) -> None:
+        run.waiting(item["progress"], limit)
 
     async def flush_node(rank: int) -> None:
         machine = run.placement.machines[rank]
         try:
             link = await run.context.link(machine.ssh)
-            await link.channel.call(machine.id, "flush_buckets", on_item=lambda item, _: run.waiting(item["progress"]))
+            await link.channel.call(machine.id, "flush_buckets", on_item=show, limit=limit)
         except SkytuiError as error:
             run.note(f"warning: buckets may lack what was written last. {error.message}")
 

@@ -109,6 +109,13 @@ def test_mounts_come_back_and_nothing_written_is_lost(sky, store):
     box.launch("c", "ssh/lab", file_mounts={"~/b": "plain"}, run="ls ~/b; [ ! -e ~/c ] || echo left")
     assert (box.output("c"), store.contents(other)) == (b"file\n", {"other": "other"})
 
+    box.configure(buckets={"flush_timeout": 600})
+    box.launch("c", "ssh/lab", buckets={"~/d": Bucket(source=f"s3://{name}")})
+    store.refuses_uploads = True
+    hosts.root(1, "su ubuntu -c 'echo stuck >~/d/stuck'")
+    purged = box.run("down", "-y", "--purge", "--config", "provision.api_timeout=1", "c").stderr
+    assert "1 file did not reach" in purged and hosts.root(1, "pgrep rclone || true") == ""
+
 
 def test_a_rented_machine_flushes_before_its_timer_ends_it_and_gets_short_lived_keys_anew(sky, store):
     box, aws, name = sky.box, sky.open("aws"), store.bucket()
