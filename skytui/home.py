@@ -15,6 +15,8 @@ class Home:
         self.node_pools = self.root / "ssh_node_pools.yaml"
         self.preferred_workspaces = self.root / "workspaces.json"
         self.database = self.root / "state.db"
+        self.identity = self.root / "home-id"
+        self.traces = self.root / "traces"
         self.engine_lock = self.root / "engine.lock"
         self.engine_log = self.root / "engine.log"
         self.start_lock = self.root / "start.lock"

@@ -7,10 +7,10 @@ import re
 import time
 
 from .folder import NodeFolder
-from .frames import write_all
 
 MERGED = "output.log"
 _LINE_WAIT = 0.1  # How long the rest of a line is waited for, before another rank may interrupt it.
+_MOST_WAITING = 16 << 20  # Bytes of each log that wait in memory for room on the disk.
 _REDRAW = re.compile(rb"\r(?=[^\r\n])")
 
 
@@ -24,7 +24,13 @@ class JobLog:
         self._unfinished: dict[int, tuple[float, bytes]] = {}
         self._line_owner: int | None = None  # The rank whose line the merged log ends in.
         self._after_return = False
-        self.error = ""
+        self._waiting: dict[int, bytearray] = {}
+        self._dropped = False
+        self._hindrance = ""
+
+    @property
+    def error(self) -> str:
+        return f"part of the log is missing: {self._hindrance}" if self._dropped or any(self._waiting.values()) else ""
 
     def write(self, rank: int, data: bytes) -> None:
         if not self._by_rank:
@@ -44,6 +50,8 @@ class JobLog:
             if everything or time.monotonic() - since >= _LINE_WAIT:
                 del self._unfinished[rank]
                 self._merge(rank, data)
+        for descriptor in [descriptor for descriptor, waiting in self._waiting.items() if waiting]:
+            self._append(descriptor, b"")
 
     def tail(self, size: int) -> bytes:
         return os.pread(self._merged, size, max(0, os.fstat(self._merged).st_size - size))
@@ -60,7 +68,14 @@ class JobLog:
         self._append(self._merged, text)
 
     def _append(self, descriptor: int, data: bytes) -> None:
+        """A full disk is no reason to end a training run."""
+        waiting = self._waiting.setdefault(descriptor, bytearray())
+        if len(waiting) < _MOST_WAITING:
+            waiting += data
+        elif data:
+            self._dropped = True
         try:
-            write_all(descriptor, data)
-        except OSError as error:  # A full disk is no reason to end a training run.
-            self.error = f"part of the log is missing: {error.strerror}"
+            while waiting:
+                del waiting[: os.write(descriptor, waiting)]
+        except OSError as error:
+            self._hindrance = error.strerror or ""

@@ -61,7 +61,7 @@ class Journal:
 
     def finish(self, job_id: int, status: str, reason: str, **changes: Any) -> None:
         if job_id in self.open:
-            # Both hold nothing of use by now, and the spec has the job's secrets.
-            for name in ("spec.json", "reserve"):
+            # They hold nothing of use by now, and the spec has the job's secrets.
+            for name in ("spec.json", "reserve", "cancel.json"):
                 remove_file(self._folder.job(job_id, name))
             self.update(job_id, status=status, reason=reason, ended_at=time.time(), **changes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import time
 from typing import Any
@@ -41,9 +42,18 @@ def cancel(folder: NodeFolder, journal: Journal, job_ids: list[int] | None, reas
             if job["status"] == "PENDING":
                 journal.finish(job_id, "CANCELLED", reason)
             else:
-                remove_file(folder.job(job_id, "reserve"))
-                write_json(folder.job(job_id, "cancel.json"), {"reason": reason})
+                _tell_driver(folder, job_id, reason)
     folder.ring()
+
+
+def _tell_driver(folder: NodeFolder, job_id: int, reason: str) -> None:
+    """In the room of its reserve. If that were freed, a job that is filling the disk would take it first."""
+    reserve, request = folder.job(job_id, "reserve"), folder.job(job_id, "cancel.json")
+    if os.path.exists(request):
+        return
+    with open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(json.dumps({"reason": reason}).encode().ljust(_RESERVE))
+    os.rename(reserve, request)
 
 
 def mark_lost(folder: NodeFolder, journal: Journal) -> None:

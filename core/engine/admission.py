@@ -28,6 +28,7 @@ class Admission:
         self._runner = runner
 
     def launch(self, caller: Caller, request: LaunchRequest, git_credentials: dict[str, str]) -> Operation:
+        self._bench.store.require_saved()
         check_name(request.cluster)
         existing = self._bench.clusters.named(request.cluster or "")
         caller = workspaces.pinned(self._bench, caller, [request.task], existing)
@@ -42,6 +43,7 @@ class Admission:
         return submit_task(self._bench, self._runner, "launch", cluster, request, arguments, git_credentials)
 
     def exec(self, caller: Caller, request: LaunchRequest, git_credentials: dict[str, str]) -> Operation:
+        self._bench.store.require_saved()
         cluster = self._usable(request.cluster or "")
         if not (request.task.run or request.task.workdir):
             raise BadInput(
@@ -59,6 +61,7 @@ class Admission:
         force: bool,
         budget: Budget | None = None,
     ) -> Operation:
+        self._bench.store.require_saved()
         arguments = Arguments(
             caller=caller, autostop=autostop, budget=budget, retry_until_up=retry_until_up, force=force
         )

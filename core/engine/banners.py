@@ -1,4 +1,4 @@
-"""Says why work at a provider is paused, for as long as some record is waiting for it."""
+"""Says why work at a provider is paused, for as long as some record is waiting for it, and what ails the home."""
 
 from core.engine.feed import Feed
 from skytui.model.errors import BadCredentials, Offline, Scope
@@ -14,10 +14,17 @@ class Banners:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._texts: dict[tuple[str, str], str] = {}  # By cloud and account.
+        self._warnings: tuple[str, ...] = ()
 
     @property
     def current(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(self._texts.values()))
+        return (*self._warnings, *dict.fromkeys(self._texts.values()))
+
+    def warn(self, *warnings: str) -> None:
+        """In the place of the earlier ones."""
+        if warnings != self._warnings:
+            self._warnings = warnings
+            self._feed.announce(self.current)
 
     def show(self, cloud: str, account: str, error: BaseException) -> None:
         self._change(self._texts | {(cloud, account): one_line(f"Work on {cloud} is paused: {error}")})

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from core.engine.feed import Feed
 from core.engine.journal import Placement
+from core.engine.traces import Traces
 from core.remote.generated_config import node_alias, write_ssh_config
 from core.remote.target import SshTarget
 from core.store.records import Store
@@ -32,6 +33,7 @@ class Clusters:
         self.live = {cluster.id: _with_addresses(cluster, placement) for cluster, placement in stored}
         self.placements = {cluster.id: placement for cluster, placement in stored}
         self._ids = {cluster.name: cluster.id for cluster in self.live.values()}
+        self.traces = Traces(home, store.spool, self.placements.values())
 
     def named(self, name_or_id: str) -> Cluster | None:
         return self.live.get(name_or_id) or self.live.get(self._ids.get(name_or_id, ""))
@@ -100,6 +102,7 @@ class Clusters:
         placement = replace(placement, caller=self.acting_on(cluster_id, placement.caller))
         if placement != before:
             self._save(self.live[cluster_id], placement)
+            self.traces.follow(before, placement)
             if _reachable(placement) != _reachable(before):
                 self.write_ssh_config()
 
@@ -134,6 +137,7 @@ class Clusters:
         if status is ClusterStatus.TERMINATED:
             del self.live[cluster_id]
             self._ids.pop(cluster.name, None)
+            self.traces.follow(self.placements[cluster_id], None)
             if _reachable(self.placements.pop(cluster_id)):
                 self.write_ssh_config()
 
@@ -146,6 +150,9 @@ class Clusters:
             self.update(cluster_id, periods=(*closed(periods, now), Period(start=now, hourly=hourly)))
 
     def write_ssh_config(self) -> None:
+        self._store.spool.rewrite(self._home.ssh_config, self._write_ssh_config)
+
+    def _write_ssh_config(self) -> None:
         nodes = (
             (node_alias(cluster.name, rank) if self.placements[cluster.id].aliased else "", node_id, target)
             for cluster in self.live.values()

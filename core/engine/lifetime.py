@@ -7,6 +7,7 @@ import signal
 import time
 from collections.abc import Callable
 
+from core import installation
 from core.engine.admission import Admission
 from core.engine.buckets.calls import BucketCalls
 from core.engine.buckets.keeper import BucketKeeper
@@ -76,7 +77,8 @@ class Engine:
             VolumeCalls(bench, self._keeper),
         ]
         self._server = Server(handlers, self._looked, foreground=foreground)
-        self._sockets = Sockets(home, self._server, bench.admit, starter)
+        self._sockets = Sockets(home, self._server, bench.admit, starter, self._is_stale)
+        store.on_damage = self._server.fail_calls
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
@@ -97,6 +99,11 @@ class Engine:
             self._scheduler.close()
             await self._runner.close()
             await self._keeper.close()
+            self._bench.store.save()
+
+    def _is_stale(self) -> bool:
+        store = self._bench.store
+        return bool(store.damage) or (not store.is_in_memory and installation.has_changed())
 
     async def _look(self) -> None:
         """Timers have fired and jobs have ended while no engine ran. Answers wait a moment for that news."""
@@ -116,12 +123,16 @@ class Engine:
         ticked_at, calls = time.time(), 0
         leave_at: float | None = None
         while not await is_set_within(self._server.stop, _TICK):
+            if self._bench.store.damage:  # The next engine refuses the database.
+                return
             now = time.time()
             if abs(now - ticked_at) > _CLOCK_JUMP:
                 log.info("The clock jumped, as after a sleep. Reconnecting.")
                 self._bench.links.drop_all()
                 self._bench.accounts.forget()
             ticked_at = now
+            self._bench.store.save()
+            self._bench.banners.warn(*self._bench.warnings())
             self._bench.links.drop_idle()
             self._patrol.tick()
             self._warden.tick()
@@ -153,4 +164,6 @@ class Engine:
             for cluster in self._bench.clusters.live.values()
         )
         working = self._runner.open or self._runner.retries or self._bench.sweeper.busy or self._keeper.tasks
+        if self._bench.store.is_in_memory:
+            return True
         return bool(self._server.clients or working or self._scheduler.busy or self._bucket_keeper.busy or counting)

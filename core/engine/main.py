@@ -12,12 +12,13 @@ from collections.abc import Callable
 
 import msgspec
 
+from core import installation
 from skytui import __version__
 from skytui.client import engine_process
 from skytui.client.caller import current_caller
 from skytui.client.engine_process import FOREGROUND, READY
 from skytui.home import Home
-from skytui.model.errors import EngineError, SkytuiError
+from skytui.model.errors import DatabaseDamaged, EngineError, SkytuiError
 from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
 
 _LOG_LIMIT = 8 << 20
@@ -27,7 +28,9 @@ def main() -> None:
     foreground = FOREGROUND in sys.argv[2:]
     if not foreground and os.fork():
         os._exit(0)  # So that the starter has no child to wait for.
+    installation.pin()
     home = Home(sys.argv[1])
+    logging.raiseExceptions = False  # Its disk may be full.
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     for noisy in ("asyncssh", "alembic", "botocore"):
         logging.getLogger(noisy).setLevel(logging.WARNING)
@@ -67,13 +70,19 @@ def _run_in_foreground(home: Home) -> None:
 
 def _run(home: Home, on_ready: Callable[[], None], *, foreground: bool) -> None:
     starter = _take_starters_credentials()
+    logging.info("skytui %s started as process %d.", __version__, os.getpid())
     from core.engine.lifetime import Engine
     from core.store.records import Store
 
-    store = Store(home.database)
-    logging.info("skytui %s started as process %d.", __version__, os.getpid())
-    asyncio.new_event_loop().run_until_complete(Engine(home, store, starter, foreground=foreground).run(on_ready))
-    store.close()
+    try:
+        store = Store(home.database)
+        asyncio.new_event_loop().run_until_complete(Engine(home, store, starter, foreground=foreground).run(on_ready))
+        store.close()
+    except DatabaseDamaged as refusal:
+        from core.engine.rescue import Rescue
+
+        logging.error("%s", refusal)
+        asyncio.new_event_loop().run_until_complete(Rescue(home, refusal, starter, foreground=foreground).run(on_ready))
 
 
 def _take_starters_credentials() -> Caller:
@@ -98,7 +107,8 @@ def _take_lock(home: Home) -> None:
                 raise EngineError(f"Another engine has {home.root}.") from None
             time.sleep(0.01)
     os.ftruncate(lock, 0)
-    os.write(lock, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
+    with contextlib.suppress(OSError):  # Its disk may be full.
+        os.write(lock, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
 
 
 def _report(message: bytes) -> None:

@@ -7,10 +7,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.agent.frames import write_all
 from core.engine.workbench import Workbench
 from core.remote.channel import Channel
-from skytui.model.errors import EngineError, NodeError
+from skytui.model.errors import DiskFull, EngineError, NodeError
 from skytui.model.job import Job
 from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
@@ -34,12 +33,7 @@ class Mirror:
         """The arguments of the agent's `follow`. A job that we took for lost may turn out to have ended well."""
         store = self._bench.store
         unsettled = [*self._bench.jobs.open[self._cluster_id].values(), *store.jobs(self._cluster_id, [JobStatus.LOST])]
-        copied = {
-            job.id: {
-                path.name: path.stat().st_size for path in self._bench.home.job_logs(job.cluster_id, job.id).glob("*")
-            }
-            for job in unsettled
-        }
+        copied = {job.id: store.spool.sizes(self._bench.home.job_logs(job.cluster_id, job.id)) for job in unsettled}
         return {"copied": copied, "last_job": store.last_job_id(self._cluster_id)}
 
     def take(self, item: dict[str, Any], data: bytes) -> None:
@@ -66,17 +60,14 @@ class Mirror:
 
     def _append(self, job_id: int, name: str, offset: int, data: bytes) -> None:
         folder = self._bench.home.job_logs(self._cluster_id, job_id)
+        spool = self._bench.store.spool
+        if spool.is_full:
+            raise DiskFull(f"The disk of {folder} is full.", fix="Logs wait on the node until it has room.")
         try:
-            if not offset:
-                folder.mkdir(parents=True, exist_ok=True)
-            log = os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-            try:
-                overlap = os.fstat(log).st_size - offset
-                if overlap < 0:
-                    raise NodeError(f"The copy of job {job_id}'s log has shrunk, and is fetched again.")
-                write_all(log, data[overlap:])
-            finally:
-                os.close(log)
+            overlap = spool.size(folder / name) - offset
+            if overlap < 0:
+                raise NodeError(f"The copy of job {job_id}'s log has shrunk, and is fetched again.")
+            spool.append(folder / name, data[overlap:])
         except OSError as error:
             raise EngineError(
                 f"Cannot copy logs to {folder}: {error.strerror}.", fix="They stay on the node."

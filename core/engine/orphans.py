@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from core.engine import workspaces
+from core.engine import lost_clusters, workspaces
 from core.engine.workbench import Workbench
 from core.provision.contract import Context, Hosted, Tagging
 from core.provision.registry import PROVIDERS, provider_for
@@ -22,14 +22,16 @@ _REMOVAL_ORDER = ("machine", "address", "disk", "volume")
 class OrphanSearch:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench) -> None:
+    def __init__(self, bench: Workbench, unreadable: str = "") -> None:
         self._bench = bench
+        self._unreadable = unreadable
 
     async def orphans(self, caller: Caller) -> Orphans:
         config, recorded = workspaces.usable(load_config(self._bench.home, caller)), self._recorded()
         context = self._bench.context_with(caller, config.settings)
         clouds = [cloud for cloud in PROVIDERS if cloud not in config.workspace.disabled]
         surveys = await each(self._survey(cloud, context) for cloud in clouds)
+        surveys += await self._search_for_lost(caller, context, surveys)
         recorded |= self._recorded()  # Launches and teardowns have gone on meanwhile.
         found = sorted(
             (_inert(belonging) for survey in surveys for belonging in survey.belongings),
@@ -39,22 +41,35 @@ class OrphanSearch:
             ours=tuple(each for each in found if each.home_id == context.home_id and each.made_for not in recorded),
             others=tuple(each for each in found if each.home_id != context.home_id),
             problems=tuple(one_line(problem) for survey in surveys for problem in survey.problems),
+            unreadable=self._unreadable,
         )
 
     async def remove_orphan(self, caller: Caller, belonging: Belonging) -> None:
         context = self._bench.context(caller)
         if belonging.home_id == context.home_id and belonging.made_for in self._recorded():
             raise WrongState(f"{belonging.name} is no orphan.", fix="`skytui status` and `skytui volumes ls` list it.")
+        lost = self._bench.clusters.traces.lost.get(belonging.made_for)
+        if lost and belonging.id == lost.order.name:
+            await lost_clusters.end(self._bench, lost, caller)
+            return
         provider = provider_for(belonging.cloud, context) if belonging.cloud in PROVIDERS else None
         if not isinstance(provider, Tagging):
             raise BadInput(f"Nothing can be removed on {one_line(belonging.cloud)}.")
         await provider.discard(belonging)
+        if lost:
+            await lost_clusters.look(self._bench, lost, caller, _limit(context))
+
+    async def _search_for_lost(self, caller: Caller, context: Context, surveys: list[Survey]) -> list[Survey]:
+        """Those in other accounts than the caller's, and those on hosts, which have no tags."""
+        found = {belonging.made_for for survey in surveys for belonging in survey.belongings}
+        unseen = [trace for name, trace in self._bench.clusters.traces.lost.items() if name not in found]
+        return await each(lost_clusters.look(self._bench, trace, caller, _limit(context)) for trace in unseen)
 
     async def _survey(self, cloud: str, context: Context) -> Survey:
         provider = provider_for(cloud, context)
         if not isinstance(provider, Tagging):
             return Survey()
-        limit = _CALLS_IN_A_SURVEY * context.settings.provision.api_timeout
+        limit = _limit(context)
         try:
             async with asyncio.timeout(limit):
                 if not isinstance(provider, Hosted):
@@ -70,6 +85,10 @@ class OrphanSearch:
     def _recorded(self) -> set[str]:
         orders = {placement.order.name for placement in self._bench.clusters.placements.values() if placement.order}
         return orders | self._bench.volumes.live.keys()
+
+
+def _limit(context: Context) -> float:
+    return _CALLS_IN_A_SURVEY * context.settings.provision.api_timeout
 
 
 def _inert(belonging: Belonging) -> Belonging:

@@ -76,15 +76,7 @@ class Runner:
             self._secrets.keep(operation.id, secrets)
         caller = bench.clusters.acting_on(cluster.id, arguments.caller)
         arguments = msgspec.structs.replace(arguments, caller=caller, has_secrets=bool(secrets))
-        try:
-            self._journal(operation, cluster, arguments)
-        except EngineError:
-            # A job that has filled the home's disk must not be what keeps itself from being ended.
-            if kind not in ("cancel", "stop", "down") or not bench.store.free_reserve():
-                raise
-            self._journal(operation, cluster, arguments)
-        if kind == "launch":
-            bench.store.keep_reserve()
+        self._journal(operation, cluster, arguments)
         bench.feed.publish(operation)
         self._begin(Run(bench, self.watchers, operation, arguments, secrets))
         return operation

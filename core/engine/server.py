@@ -31,9 +31,17 @@ class Tunnel(NamedTuple):
 
 class Server:
     def __init__(
-        self, handlers: Iterable[object], first_look: Callable[[], Awaitable[None]], *, foreground: bool
+        self,
+        handlers: Iterable[object],
+        first_look: Callable[[], Awaitable[None]],
+        *,
+        foreground: bool,
+        refusal: SkytuiError | None = None,
     ) -> None:
-        """The handlers' public methods are the calls. Their annotations say how to decode the arguments."""
+        """The handlers' public methods are the calls. Their annotations say how to decode the arguments.
+
+        Any other call gets the `refusal`.
+        """
         self._methods = {
             name: (method, _arguments_type(method))
             for handler in handlers
@@ -41,7 +49,10 @@ class Server:
             if not name.startswith("_")
         }
         self._first_look = first_look
-        self._status = EngineStatus(running=True, pid=os.getpid(), foreground=foreground)
+        self._status = EngineStatus(running=True, pid=os.getpid(), foreground=foreground, problem=str(refusal or ""))
+        self._refusal = refusal
+        self._outdated = False  # It has said so to a client.
+        self._answering: dict[asyncio.Task[Tunnel | None], Callable[[SkytuiError], None]] = {}
         self.clients = 0
         self.calls = 0
         self.stop = asyncio.Event()
@@ -51,9 +62,11 @@ class Server:
             request = msgspec.json.decode(await reader.readline(), type=wire.Request)
             answering = asyncio.create_task(self._answer(request, admit, writer))
             hung_up = asyncio.create_task(_until_closed(reader))
+            self._answering[answering] = lambda error: _write_error(writer, request, error)
             try:
                 await asyncio.wait([answering, hung_up], return_when=asyncio.FIRST_COMPLETED)
             finally:
+                del self._answering[answering]
                 answering.cancel()
                 hung_up.cancel()
             if answering.done() and (tunnel := answering.result()):
@@ -61,6 +74,12 @@ class Server:
                 writer.write(wire.result_line(request.id, b"null"))
                 with self._counting():
                     await tunnel.carry(reader, writer)
+
+    def fail_calls(self, error: SkytuiError) -> None:
+        """Those that are under way."""
+        for answering, tell in self._answering.items():
+            if answering.cancel():
+                tell(error)
 
     @contextlib.contextmanager
     def _counting(self) -> Iterator[None]:
@@ -72,9 +91,13 @@ class Server:
             self.clients -= 1
 
     async def _answer(self, request: wire.Request, admit: Admit, writer: asyncio.StreamWriter) -> Tunnel | None:
+        stops = request.method == "stop_engine"
         try:
-            if request.method in wire.UNVERSIONED_METHODS:
-                result: object = self._status
+            if stops and msgspec.json.decode(request.params, type=wire.Stop).if_outdated and not self._outdated:
+                stops = False  # Another client was quicker, and this is the replacement.
+                result: object = EngineStatus(running=False)
+            elif request.method in wire.UNVERSIONED_METHODS:
+                result = self._status
             else:
                 result = await self._call(request, admit, writer)
             if isinstance(result, Tunnel):
@@ -83,26 +106,25 @@ class Server:
         except ConnectionError:
             return None
         except Exception as error:
+            self._outdated |= isinstance(error, EngineOutdated)
             if not isinstance(error, SkytuiError):
                 log.exception("The call %s failed", request.method)
                 error = EngineError.unexpected(error)
-            failure = error.to_failure()
-            failure = msgspec.structs.replace(failure, message=failure.message.encode(errors="replace").decode())
-            writer.write(
-                wire.error_line(request.id, msgspec.json.encode(wire.ErrorReply(message=failure.message, data=failure)))
-            )
-        if request.method == "stop_engine":
+            _write_error(writer, request, error)
+        if stops:
             self.stop.set()
         return None
 
     async def _call(self, request: wire.Request, admit: Admit, writer: asyncio.StreamWriter) -> object:
         _check_version(msgspec.json.decode(request.params, type=_Versioned).version)
         params = msgspec.json.decode(request.params, type=wire.Params)
+        caller = admit(params.caller)
         if request.method not in self._methods:
+            if self._refusal:
+                raise self._refusal.with_traceback(None)
             raise EngineError(f"The engine has no call '{request.method}'.", fix="Run `skytui engine stop`.")
         method, arguments_type = self._methods[request.method]
         arguments = msgspec.structs.asdict(msgspec.json.decode(params.arguments, type=arguments_type))
-        caller = admit(params.caller)
         with self._counting():
             if request.method not in _NEVER_WAIT:
                 await self._first_look()
@@ -115,6 +137,13 @@ class Server:
                     await writer.drain()
                     await asyncio.sleep(0)  # A fast reader of a long log must not starve everything else.
             return None
+
+
+def _write_error(writer: asyncio.StreamWriter, request: wire.Request, error: SkytuiError) -> None:
+    failure = error.to_failure()
+    failure = msgspec.structs.replace(failure, message=failure.message.encode(errors="replace").decode())
+    reply = wire.ErrorReply(message=failure.message, data=failure)
+    writer.write(wire.error_line(request.id, msgspec.json.encode(reply)))
 
 
 class _Versioned(msgspec.Struct):

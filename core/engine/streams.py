@@ -39,7 +39,7 @@ class Streams:
             while True:
                 changed.clear()
                 operation = run.operation if run else stored
-                data = log_files.read(self._bench.home.operation_log(operation_id), offset, size=-1)
+                data = self._bench.store.spool.read(self._bench.home.operation_log(operation_id), offset, size=-1)
                 offset += len(data)
                 yield Progress(
                     operation=operation, lines=tuple(data.decode(errors="replace").splitlines()), offset=offset
@@ -65,14 +65,15 @@ class Streams:
         path = self._bench.home.job_log(found.id, job.id, rank if job.num_nodes > 1 else None)
         if offset is None:
             offset = await asyncio.to_thread(log_files.tail_offset, path, tail) if tail else 0
-        end = None if follow else log_files.size(path)
+        spool = self._bench.store.spool
+        end = None if follow else spool.size(path)
         told = None
         with self._bench.feed.listen((found.id, job.id)) as changed:
             while True:
                 changed.clear()
                 # The record first: once it has ended, the log is whole.
                 job = job if job.status.ended else self._bench.jobs.find(found, job.id)
-                data = log_files.read(path, offset) if end is None or offset < end else b""
+                data = spool.read(path, offset) if end is None or offset < end else b""
                 last = not data and (job.status.ended or not follow)
                 news = (job.status, job.reason) != told and (told is None or not job.status.ended)
                 if data or news or last:

@@ -28,7 +28,7 @@ class _Unsettled(Struct, frozen=True):
     pause: float
 
 
-class _Log:
+class LogReporter:
     """A Reporter for work that belongs to no operation."""
 
     def note(self, text: str) -> None:
@@ -72,7 +72,7 @@ class Sweeper:
             last = time.time() >= unsettled.until
             try:
                 async with self._account(unsettled.access, fresh=last) as provider:
-                    await provider.terminate(unsettled.order, (), _Log())
+                    await provider.terminate(unsettled.order, (), LogReporter())
             except SkytuiError as error:
                 log.info("Order %s stays open: %s", name, error)
                 await asyncio.sleep(min(_PAUSE_AFTER_FAILURE, 4 * unsettled.pause))

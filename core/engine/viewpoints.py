@@ -21,7 +21,12 @@ def viewpoint(bench: Workbench, managed: Records, caller: Caller) -> Viewpoint:
         active = load_config(bench.home, caller).workspace
     except BadInput as error:  # Nothing is hidden for that, and whatever bills can still be ended.
         return Viewpoint(
-            user=caller.user, guests=bench.guests.names, workspace=None, problem=str(error), workspaces=tuple(in_use)
+            user=caller.user,
+            guests=bench.guests.names,
+            workspace=None,
+            problem=str(error),
+            workspaces=tuple(in_use),
+            warnings=bench.warnings(),
         )
     return Viewpoint(
         user=caller.user,
@@ -30,6 +35,7 @@ def viewpoint(bench: Workbench, managed: Records, caller: Caller) -> Viewpoint:
         source=active.source,
         problem=str(active.refusal or ""),
         workspaces=tuple(dict.fromkeys((*active.names, *in_use))),
+        warnings=bench.warnings(),
     )
 
 

@@ -103,7 +103,7 @@ class Watcher:
     def _long_silence(self, sightings: Sequence[Sighting]) -> str:
         """It counts only while the provider is in reach, and this machine awake: else the fault may be ours."""
         silent = set(range(len(sightings))) - self._connected
-        if not silent or not self._bench.clusters.placements[self._id].access:
+        if not silent or not self._bench.clusters.placements[self._id].access or self._bench.store.spool.is_full:
             self._silence, self._silent_at = 0, None
             return ""
         now, limit = time.monotonic(), self._context().settings.jobs.unreachable_timeout
@@ -172,7 +172,7 @@ class Watcher:
             await news.wait()
             if not mirror.show_last_lines():
                 news.clear()
-            if 0 in self._connected and not self._bench.jobs.open[self._id]:
+            if 0 in self._connected and not (self._bench.jobs.open[self._id] or self._bench.store.is_in_memory):
                 last = self._bench.store.last_job_id(self._id)
                 if last != acknowledged:
                     acknowledged = last

@@ -26,7 +26,7 @@ from core.store.records import Store
 from skytui.config.load import load_config, settings_without_files
 from skytui.config.workspaces import with_profile
 from skytui.home import Home
-from skytui.model.errors import BadInput
+from skytui.model.errors import BadInput, DiskFull
 from skytui.model.requests import Caller
 from skytui.model.settings import Settings
 
@@ -56,6 +56,10 @@ class Workbench:
 
     def admit(self, caller: Caller) -> Caller:
         return self.credentials.admit(self.guests.admit(caller))
+
+    def warnings(self) -> tuple[str, ...]:
+        full = f"{DiskFull.at(self.home.root)} New logs and records wait in the engine's memory: do not stop it."
+        return tuple(filter(None, (full * self.store.is_in_memory, self.clusters.traces.warning)))
 
     def context(self, caller: Caller, task_config: Mapping[str, Any] | None = None) -> Context:
         """A config that has been broken since the launch must not keep a cluster from being watched or torn down."""

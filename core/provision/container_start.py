@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from core import installation
+
 PUBLIC_KEY = "SKYTUI_PUBLIC_KEY"  # The container's variable with the key to let in.
 STATE = "/.skytui-start"  # Where it cannot write there, it uses the same name under /tmp.
 # Run on the node, this makes the container exit with status 0, which nothing else does.
@@ -18,7 +20,7 @@ class Login(NamedTuple):
 
 def command(port: int, withheld: Sequence[str] = ()) -> list[str]:
     """SSH sessions get the container's variables, less those `withheld`."""
-    script = Path(__file__).with_suffix(".sh").read_text()
+    script = installation.read(Path(__file__).with_suffix(".sh")).decode()
     return ["sh", "-c", script, "skytui", STATE, str(port), PUBLIC_KEY, *withheld]
 
 

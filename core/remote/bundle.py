@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import core.agent
+from core import installation
 from core.agent.folder import LAUNCHER
 
 NO_PYTHON = 97
@@ -56,7 +57,8 @@ class Bundle(NamedTuple):
 
 @functools.cache
 def bundle() -> Bundle:
-    sources = {f"{_PACKAGE}/{path.name}": path.read_bytes() for path in Path(core.agent.__path__[0]).glob("*.py")}
+    modules = installation.modules_in(Path(core.agent.__path__[0]))
+    sources = {f"{_PACKAGE}/{path.name}": installation.read(path) for path in modules}
     sources["__main__.py"] = f"from {_PACKAGE}.main import main\n\nmain()\n".encode()
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:

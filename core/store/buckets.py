@@ -7,7 +7,7 @@ from sqlalchemy import select
 
 from core.store import tables
 from core.store.records import Store
-from core.store.rows import decode, encode, upsert
+from core.store.rows import encode, upsert
 from skytui.model.bucket import ManagedBucket
 
 T = TypeVar("T")
@@ -24,5 +24,5 @@ class BucketStore:
         self._store.run(tables.buckets.delete().where(tables.buckets.c.id == bucket_id))
 
     def all(self, custody_type: type[T]) -> list[tuple[ManagedBucket, T]]:
-        rows = self._store.run(select(tables.buckets.c.record, tables.buckets.c.custody))
-        return [(decode(record, ManagedBucket), decode(custody, custody_type)) for record, custody in rows]
+        query = select(tables.buckets.c.record, tables.buckets.c.custody)
+        return self._store.pairs(query, ManagedBucket, custody_type)

@@ -1,56 +1,104 @@
-"""Opens the database: refuses one that it does not understand, and migrates an older one."""
+"""Opens the database: refuses one that is damaged or newer, and migrates an older one."""
 
 import contextlib
 import os
 import re
 import sqlite3
 import subprocess
+import time
 from pathlib import Path
+from typing import cast
 
 import sqlalchemy
 from sqlalchemy import event
 from sqlalchemy.pool import StaticPool
 
+from core.store import damage, log_files
+from core.store.damage import side_file
+from core.store.spool import is_disk_full
 from core.store.tables import REVISION, metadata
-from skytui.model.errors import EngineError
+from skytui.home import Home
+from skytui.model.errors import DiskFull, EngineError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
 _NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "afp", "afs", "lustre", "gpfs", "ceph", "beegfs", "weka", "9p", "fuse")
 
 
-def open_database(path: Path) -> sqlalchemy.Engine:
-    revision = _stored_revision(path)
-    if revision not in (None, *_known_revisions()):
-        raise EngineError(
-            f"{path} was written by a newer skytui (schema {revision}; this one reads up to {REVISION}).",
-            fix="Upgrade skytui. The database has not been changed.",
-        )
+def open_database(path: Path) -> sqlalchemy.Connection:
+    if not path.exists() or not (revision := _stored_revision(path)):
+        _create(path)
+        revision = REVISION
     journal_mode = "TRUNCATE" if is_on_network(path.parent, _mounts()) else "WAL"  # WAL needs shared memory.
-
-    def connect() -> sqlite3.Connection:
-        os.close(os.open(path, os.O_CREAT | os.O_RDONLY, 0o600))
-        connection = sqlite3.connect(path, isolation_level=None)
-        # FULL, because an intent that a power cut undid would leak a machine.
-        for pragma in (f"journal_mode={journal_mode}", "synchronous=FULL", "foreign_keys=ON"):
-            connection.execute(f"PRAGMA {pragma}")
-        return connection
-
-    engine = sqlalchemy.create_engine("sqlite://", creator=connect, poolclass=StaticPool)
-    # Left to itself, sqlite3 runs schema changes outside any transaction.
-    event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
-    if revision is None:
-        _create(engine)
-    elif revision != REVISION:
-        _migrate(engine)
-    return engine
+    # FULL, because an intent that a power cut undid would leak a machine.
+    return _ready(sqlite3.connect(path), revision, f"journal_mode={journal_mode}", "synchronous=FULL")
 
 
-def _create(engine: sqlalchemy.Engine) -> None:
-    """As the migrations would, but a first start need not wait for Alembic."""
-    with engine.begin() as connection:
+def blank() -> sqlalchemy.Connection:
+    connection = _ready(sqlite3.connect(":memory:"), REVISION)
+    with connection.begin():  # As the migrations would, but a first start need not wait for Alembic.
         metadata.create_all(connection)
         connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
         connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (REVISION,))
+    return connection
+
+
+def copy_into_memory(source: sqlalchemy.Connection) -> sqlalchemy.Connection:
+    _driver(source).backup(copy := sqlite3.connect(":memory:"))
+    return _ready(copy, REVISION)
+
+
+def read_into_memory(path: Path) -> sqlalchemy.Connection:
+    """Needs no room on the disk."""
+    if not (revision := _stored_revision(path)):
+        return blank()
+    with contextlib.closing(_reader(path)) as source:
+        source.backup(copy := sqlite3.connect(":memory:"))
+    return _ready(copy, revision)
+
+
+def close(connection: sqlalchemy.Connection) -> None:
+    connection.close()
+    connection.engine.dispose()
+
+
+def _driver(connection: sqlalchemy.Connection) -> sqlite3.Connection:
+    return cast(sqlite3.Connection, connection.connection.driver_connection)
+
+
+def _ready(driver: sqlite3.Connection, revision: str, *pragmas: str) -> sqlalchemy.Connection:
+    with contextlib.ExitStack() as on_failure:
+        on_failure.callback(driver.close)
+        driver.isolation_level = None
+        for pragma in (*pragmas, "foreign_keys=ON"):
+            driver.execute(f"PRAGMA {pragma}")
+        driver.execute("SELECT count(*) FROM sqlite_master").fetchall()  # Only now does it make its side files.
+        engine = sqlalchemy.create_engine("sqlite://", creator=lambda: driver, poolclass=StaticPool)
+        # Left to itself, sqlite3 runs schema changes outside any transaction.
+        event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
+        if revision != REVISION:
+            _migrate(engine)
+        on_failure.pop_all()
+    return engine.connect()
+
+
+def _create(path: Path) -> None:
+    """It appears whole, so that an empty one is known to have been damaged."""
+    for suffix in ("-wal", "-journal"):
+        if _has(path, suffix):  # Of a database that was moved away. SQLite would apply it to this one.
+            side_file(path, suffix).rename(side_file(path, f"{suffix}.{time.strftime('%Y%m%d-%H%M%S')}"))
+    draft, empty = side_file(path, ".new"), blank()
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+            file.write(_driver(empty).serialize())
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        failure = EngineError(f"Cannot create {path}: {error.strerror}.", fix="Check that its folder is writable.")
+        raise (DiskFull.at(path.parent) if is_disk_full(error) else failure) from error
+    finally:
+        close(empty)
 
 
 def _known_revisions() -> list[str]:
@@ -58,26 +106,38 @@ def _known_revisions() -> list[str]:
 
 
 def _stored_revision(path: Path) -> str | None:
-    """Read without writing a byte, not even SQLite's side files."""
-    if not path.exists() or not path.stat().st_size:
-        return None
-    # A killed engine may have left commits in the WAL, or a journal that only a writer can roll back.
-    mode = "mode=rw" if _has(path, "-journal") else "mode=ro" if _has(path, "-wal") else "immutable=1"
-    try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as connection:
-            if not connection.execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-                return None
-            return str(connection.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0])
-    except sqlite3.Error as error:
+    """None for a file without tables in a home that has never had records."""
+    damage.check_files(path)
+    revision = None
+    if path.stat().st_size:  # Or else SQLite would delete the WAL.
+        with contextlib.closing(_reader(path)) as connection:
+            if tables := {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}:
+                if "alembic_version" not in tables:
+                    raise damage.refusal(path, "it is not skytui's")
+                damage.check_pages(path, connection)
+                revision = str(connection.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0])
+    home = Home(path.parent)
+    if revision is None and (home.identity.exists() or home.logs.exists()):
+        raise damage.refusal(path, "it is empty, though this home has had records")
+    if revision not in (None, *_known_revisions()):
         raise EngineError(
-            f"Cannot read {path}: {error}.",
-            fix="It has not been changed. Restore it from a backup, or move it away to start without its records.",
-        ) from error
+            f"{path} was written by a newer skytui (schema {revision}; this one reads up to {REVISION}).",
+            fix="Upgrade skytui. The database has not been changed.",
+        )
+    return revision
+
+
+def _reader(path: Path) -> sqlite3.Connection:
+    """It makes no side file, and so works on a full disk too."""
+    # A killed engine may have left commits in the WAL, or a journal that only a writer can roll back.
+    mode = "mode=rw" if _has(path, "-journal") else "mode=ro&vfs=unix-none" if _has(path, "-wal") else "immutable=1"
+    connection = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)
+    connection.execute("PRAGMA locking_mode=EXCLUSIVE")  # The WAL's index is then kept in memory.
+    return connection
 
 
 def _has(path: Path, suffix: str) -> bool:
-    side_file = path.with_name(path.name + suffix)
-    return side_file.exists() and side_file.stat().st_size > 0
+    return log_files.size(side_file(path, suffix)) > 0
 
 
 def _migrate(engine: sqlalchemy.Engine) -> None:

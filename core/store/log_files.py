@@ -3,7 +3,7 @@
 import contextlib
 from pathlib import Path
 
-_CHUNK = 256 << 10
+CHUNK = 256 << 10
 
 
 def size(path: Path) -> int:
@@ -13,7 +13,7 @@ def size(path: Path) -> int:
         return 0
 
 
-def read(path: Path, offset: int, size: int = _CHUNK) -> bytes:
+def read(path: Path, offset: int, size: int = CHUNK) -> bytes:
     with contextlib.suppress(FileNotFoundError), path.open("rb") as log:
         log.seek(offset)
         return log.read(size)
@@ -24,7 +24,7 @@ def tail_offset(path: Path, lines: int) -> int:
     """Where the last `lines` lines start."""
     end = size(path) - 1  # The newline that ends the last line starts none.
     while end > 0:
-        start = max(0, end - _CHUNK)
+        start = max(0, end - CHUNK)
         pieces = read(path, start, end - start).rsplit(b"\n", lines)
         if len(pieces) > lines:
             return start + len(pieces[0]) + 1

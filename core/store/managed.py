@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, insert, select
 
 from core.store import tables
 from core.store.records import Store
-from core.store.rows import decode, encode, upsert
+from core.store.rows import encode, upsert
 from skytui.model.managed import ManagedJob
 from skytui.model.pool import WorkerPool
 
@@ -49,8 +49,8 @@ class ManagedStore:
         return int(self._store.run(select(func.max(_JOBS.id)))[0][0] or 0)
 
     def open_jobs(self) -> list[tuple[ManagedJob, str]]:
-        rows = self._store.run(select(_JOBS.record, _JOBS.submission_id).where(~_JOBS.ended).order_by(_JOBS.id))
-        return [(decode(record, ManagedJob), submission_id) for record, submission_id in rows]
+        query = select(_JOBS.record, func.json_quote(_JOBS.submission_id)).where(~_JOBS.ended).order_by(_JOBS.id)
+        return self._store.pairs(query, ManagedJob, str)
 
     def jobs_before(self, job_id: int | None, limit: int | None) -> list[ManagedJob]:
         """Newest first."""
@@ -64,5 +64,5 @@ class ManagedStore:
         self._store.run(tables.pools.delete().where(tables.pools.c.name == name))
 
     def pools(self, charter_type: type[T]) -> list[tuple[WorkerPool, T]]:
-        rows = self._store.run(select(tables.pools.c.record, tables.pools.c.charter))
-        return [(decode(record, WorkerPool), decode(charter, charter_type)) for record, charter in rows]
+        query = select(tables.pools.c.record, tables.pools.c.charter)
+        return self._store.pairs(query, WorkerPool, charter_type)

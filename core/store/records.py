@@ -1,30 +1,28 @@
 """Reads and writes records. The engine is the only writer."""
 
-import contextlib
+import re
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Executable, bindparam, func, select, tuple_
+from sqlalchemy import bindparam, func, select, tuple_
 from sqlalchemy.dialects.sqlite import insert
-from sqlalchemy.exc import DBAPIError
 
-from core.store import tables
-from core.store.database import open_database
-from core.store.rows import decode, encode, upsert
+from core.agent.folder import write_file
+from core.store import log_files, tables
+from core.store.connection import Connection
+from core.store.rows import encode, upsert
+from skytui.home import Home
 from skytui.model.cluster import Cluster, Event
-from skytui.model.errors import EngineError
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus
 from skytui.model.volume import Volume, VolumeStatus
 
 T = TypeVar("T")
-_RESERVE = 2 << 20
-
 
 _SAVE_CLUSTER = upsert(tables.clusters)
 _SAVE_JOB = upsert(tables.jobs)
@@ -32,17 +30,19 @@ _SAVE_VOLUME = upsert(tables.volumes)
 _UPDATE_OPERATION = tables.operations.update().where(tables.operations.c.id == bindparam("operation"))
 
 
-class Store:
+class Store(Connection):
     """A cluster's placement and an operation's arguments belong to the engine, which names their types."""
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._reserve = path.with_name("reserve")
-        with self._reporting_errors():
-            self._engine = open_database(path)
-            self._connection = self._engine.connect()
-        self.run(insert(tables.facts).on_conflict_do_nothing(), name="home_id", value=secrets.token_hex(6))
-        self.home_id = self.fact("home_id") or ""
+    def __init__(self, path: Path, *, blank: bool = False) -> None:
+        super().__init__(path, blank=blank)
+        # The id is in a file too, since it is how this home's machines are known once the database is lost.
+        identity = Home(path.parent).identity
+        filed = log_files.read(identity, 0).decode(errors="replace").strip()
+        if not (stored := self.fact("home_id")):
+            self.set_fact("home_id", stored := filed if re.fullmatch("[0-9a-f]{12}", filed) else secrets.token_hex(6))
+        self.home_id = stored
+        if filed != stored and not blank:
+            self.spool.rewrite(identity, lambda: write_file(str(identity), f"{stored}\n".encode()))
 
     def fact(self, name: str) -> str | None:
         rows = self.run(select(tables.facts.c.value).where(tables.facts.c.name == name))
@@ -50,31 +50,6 @@ class Store:
 
     def set_fact(self, name: str, value: str) -> None:
         self.run(upsert(tables.facts), name=name, value=value)
-
-    def keep_reserve(self) -> None:
-        """Set some room aside, for recording a teardown on a full disk."""
-        with contextlib.suppress(OSError):
-            if not self._reserve.exists() or self._reserve.stat().st_size < _RESERVE:
-                self._reserve.write_bytes(secrets.token_bytes(_RESERVE))  # Zeros would be compressed away.
-
-    def free_reserve(self) -> bool:
-        with contextlib.suppress(OSError):
-            self._reserve.unlink()
-            return True
-        return False
-
-    def close(self) -> None:
-        self._connection.close()
-        self._engine.dispose()
-
-    @contextlib.contextmanager
-    def transaction(self) -> Iterator[None]:
-        """Everything inside is stored together or not at all. Never await inside."""
-        if self._connection.in_transaction():
-            yield
-            return
-        with self._reporting_errors(), self._connection.begin():
-            yield
 
     def save_cluster(self, cluster: Cluster, placement: Struct) -> None:
         self.run(
@@ -89,8 +64,8 @@ class Store:
 
     def live_clusters(self, placement_type: type[T]) -> list[tuple[Cluster, T]]:
         table = tables.clusters.c
-        rows = self.run(select(table.record, table.placement).where(~table.ended).order_by(table.created_at))
-        return [(decode(record, Cluster), decode(placement, placement_type)) for record, placement in rows]
+        query = select(table.record, table.placement).where(~table.ended).order_by(table.created_at)
+        return self.pairs(query, Cluster, placement_type)
 
     def ended_clusters(self) -> list[Cluster]:
         table = tables.clusters.c
@@ -169,8 +144,8 @@ class Store:
 
     def open_operations(self, arguments_type: type[T]) -> list[tuple[Operation, T]]:
         table = tables.operations.c
-        rows = self.run(select(table.record, table.arguments).where(~table.ended).order_by(table.created_at))
-        return [(decode(record, Operation), decode(arguments, arguments_type)) for record, arguments in rows]
+        query = select(table.record, table.arguments).where(~table.ended).order_by(table.created_at)
+        return self.pairs(query, Operation, arguments_type)
 
     def save_volume(self, volume: Volume, custody: Struct) -> None:
         columns = {"id": volume.id, "ended": volume.status is VolumeStatus.DELETED, "created_at": volume.created_at}
@@ -178,8 +153,8 @@ class Store:
 
     def live_volumes(self, custody_type: type[T]) -> list[tuple[Volume, T]]:
         table = tables.volumes.c
-        rows = self.run(select(table.record, table.custody).where(~table.ended).order_by(table.created_at))
-        return [(decode(record, Volume), decode(custody, custody_type)) for record, custody in rows]
+        query = select(table.record, table.custody).where(~table.ended).order_by(table.created_at)
+        return self.pairs(query, Volume, custody_type)
 
     def ended_volumes(self) -> list[Volume]:
         table = tables.volumes.c
@@ -188,21 +163,3 @@ class Store:
     def volume(self, volume_id: str) -> Volume | None:
         table = tables.volumes.c
         return next(iter(self.records(select(table.record).where(table.id == volume_id), Volume)), None)
-
-    def records(self, query: Executable, record_type: type[T]) -> list[T]:
-        decoder = msgspec.json.Decoder(record_type)
-        return [decoder.decode(row[0]) for row in self.run(query)]
-
-    def run(self, statement: Executable, **values: object) -> Sequence[Sequence[Any]]:
-        with self.transaction():
-            result = self._connection.execute(statement, values)
-            return result.all() if result.returns_rows else []
-
-    @contextlib.contextmanager
-    def _reporting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except DBAPIError as error:
-            raise EngineError(
-                f"Cannot use {self._path}: {error.orig}.", fix="Check that its disk has room and is writable."
-            ) from error

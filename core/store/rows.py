@@ -1,21 +1,13 @@
 """Records as the JSON that rows hold."""
 
-from typing import TypeVar
-
 import msgspec
 from msgspec import Struct
 from sqlalchemy import Executable, Table
 from sqlalchemy.dialects.sqlite import insert
 
-T = TypeVar("T")
-
 
 def encode(record: Struct) -> str:
     return msgspec.json.encode(record).decode()
-
-
-def decode(text: str, record_type: type[T]) -> T:
-    return msgspec.json.decode(text, type=record_type)
 
 
 def upsert(table: Table) -> Executable:

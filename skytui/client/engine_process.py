@@ -47,7 +47,8 @@ def connect_or_start(home: Home) -> socket.socket:
                 else:
                     _start(home)
     except OSError as error:
-        raise EngineError(f"Cannot start the engine: {error}.", fix=f"Check that {home.root} is writable.") from error
+        fix = f"Check that {home.root} is writable, and that its disk has room."
+        raise EngineError(f"Cannot start the engine: {error}.", fix=fix) from error
     return connection
 
 
@@ -57,12 +58,13 @@ def become_engine(home: Home) -> NoReturn:
     os.execve(command[0], command, programs.environment(os.environ))
 
 
-def ask_if_running(connection: socket.socket | None, method: str) -> EngineStatus:
+def ask_if_running(connection: socket.socket | None, method: str, params: object = None) -> EngineStatus:
     """Make one of the calls that every version answers."""
     if connection is None:
         return EngineStatus(running=False)
+    request = Request(method=method, params=msgspec.Raw(msgspec.json.encode(params or {})))
     try:
-        return Stream(connection, msgspec.json.encode(Request(method=method)) + b"\n", EngineStatus).result()
+        return Stream(connection, msgspec.json.encode(request) + b"\n", EngineStatus).result()
     except EngineLost:
         return EngineStatus(running=False)
 
@@ -81,10 +83,20 @@ def lock_is_held(home: Home) -> bool:
 def wait_until_gone(home: Home, pid: int | None) -> None:
     """Or until another client has started the next one. That the socket answers says nothing: it may be closing."""
     deadline = time.monotonic() + START_LIMIT
-    while lock_is_held(home) and home.engine_lock.read_text().startswith(f"process {pid} "):
+    while lock_is_held(home) and _may_be_held_by(home, pid):
         if time.monotonic() > deadline:
             raise _no_answer(home)
         time.sleep(0.01)
+
+
+def _may_be_held_by(home: Home, pid: int | None) -> bool:
+    if holder := home.engine_lock.read_text():
+        return holder.startswith(f"process {pid} ")
+    try:  # It had no room for its name.
+        os.kill(pid or 0, 0)
+    except ProcessLookupError:
+        return False
+    return True
 
 
 def _no_answer(home: Home) -> EngineError:

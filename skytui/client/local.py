@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from skytui.client import engine_process
 from skytui.client.stream import Stream
-from skytui.client.wire import call_line
+from skytui.client.wire import Stop, call_line
 from skytui.home import Home
 from skytui.model.errors import EngineOutdated
 from skytui.model.feed import EngineStatus
@@ -26,8 +26,9 @@ class LocalEngine:
     def status(self) -> EngineStatus:
         return engine_process.ask_if_running(engine_process.connect(self._home), "engine_status")
 
-    def stop(self) -> EngineStatus:
-        status = engine_process.ask_if_running(engine_process.connect(self._home), "stop_engine")
+    def stop(self, *, if_outdated: bool = False) -> EngineStatus:
+        connection = engine_process.connect(self._home)
+        status = engine_process.ask_if_running(connection, "stop_engine", Stop(if_outdated=if_outdated))
         if status.running:
             engine_process.wait_until_gone(self._home, status.pid)
         return status
@@ -37,7 +38,7 @@ class LocalEngine:
         try:
             return Stream(engine_process.connect_or_start(self._home), request, item_type)
         except EngineOutdated:
-            self.stop()
+            self.stop(if_outdated=True)
             return Stream(engine_process.connect_or_start(self._home), request, item_type)
 
     def upload_size(self, task: Task) -> UploadSize:

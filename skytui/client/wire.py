@@ -49,6 +49,12 @@ class Params(Struct, kw_only=True):
     arguments: Raw = Raw(b"{}")
 
 
+class Stop(Struct, kw_only=True):
+    """The `params` of `stop_engine`."""
+
+    if_outdated: bool = False
+
+
 class Request(Struct, kw_only=True):
     jsonrpc: str = "2.0"
     id: int = 1

@@ -99,6 +99,19 @@ class EngineError(SkytuiError):
         return EngineError(f"skytui itself failed: {error!r}.", fix=f"Details are in {log}.")
 
 
+class DatabaseDamaged(EngineError):
+    """Only the calls that need no records are answered."""
+
+
+class DiskFull(EngineError):
+    """The home's. Machines can still be listed and ended."""
+
+    @staticmethod
+    def at(folder: object) -> "DiskFull":
+        fix = "Make room there. Until then nothing new starts, and `status`, `cancel`, `stop` and `down` work."
+        return DiskFull(f"The disk of {folder} is full, or takes no writes.", fix=fix)
+
+
 class EngineLost(EngineError):
     """The engine went away during a call. Its operations resume when the next call starts it again."""
 
@@ -112,7 +125,7 @@ class LinkLost(EngineLost):
 
 
 class EngineOutdated(EngineError):
-    """The engine is older than the client, which then replaces it."""
+    """The engine is older than the client, or than the files it started from. The client then replaces it."""
 
 
 class NodeError(SkytuiError):

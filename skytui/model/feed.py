@@ -15,6 +15,7 @@ class EngineStatus(Struct, frozen=True, kw_only=True):
     running: bool
     pid: int | None = None
     foreground: bool = False  # It was started by `engine run`, and never idles out.
+    problem: str = ""  # Why it answers only the calls that need no records.
 
 
 class Changes(Struct, frozen=True, kw_only=True):

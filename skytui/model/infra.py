@@ -66,3 +66,4 @@ class Orphans(Struct, frozen=True, kw_only=True):
     ours: tuple[Belonging, ...] = ()  # With this home's id, and no record.
     others: tuple[Belonging, ...] = ()  # Of other homes, which may well be using them.
     problems: tuple[str, ...] = ()
+    unreadable: str = ""  # Why there are no records to compare with. `ours` then has those that are in use too.

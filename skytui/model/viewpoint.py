@@ -22,6 +22,7 @@ class Viewpoint(Struct, frozen=True, kw_only=True):
     source: str = ""  # What made it the active one.
     problem: str = ""  # Why nothing can be made in it.
     workspaces: tuple[str, ...] = (DEFAULT,)  # Those of the config, and those that still have something.
+    warnings: tuple[str, ...] = ()  # About the home itself.
 
     def person(self, name: str) -> str:
         """The same for all the names of one person."""

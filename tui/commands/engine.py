@@ -8,6 +8,7 @@ import msgspec
 from skytui.client import engine_process, wire
 from skytui.client.calls import Client
 from skytui.home import Home
+from skytui.model.errors import EngineError
 from tui.commands import console, flags
 
 
@@ -26,6 +27,8 @@ def status(as_json: bool) -> None:
         console.print_json({"running": state.running, "pid": state.pid})
     else:
         print(f"{_name(client)} is " + (f"running (pid {state.pid})." if state.running else "not running."))
+    if state.problem:
+        console.warn(state.problem)
 
 
 @engine.command()
@@ -33,7 +36,10 @@ def start() -> None:
     """Make sure that the engine is running."""
     client = flags.connect()
     client.start_engine()
-    console.say(f"{_name(client)} is running (pid {client.engine_status().pid}).")
+    state = client.engine_status()
+    if state.problem:
+        raise EngineError(state.problem)
+    console.say(f"{_name(client)} is running (pid {state.pid}).")
 
 
 @engine.command()

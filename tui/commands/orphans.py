@@ -5,10 +5,11 @@ import time
 from collections.abc import Sequence
 
 import click
+from msgspec.structs import replace
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.model.errors import BadInput
+from skytui.model.errors import BadInput, WrongState
 from skytui.model.infra import Belonging, Orphans
 from tui import orphans as wording
 from tui.commands import console, flags, questions
@@ -34,6 +35,8 @@ def orphans(name: str | None, dryrun: bool, yes: bool, as_json: bool, config: tu
     with StatusLine() as line:
         line.waiting("searching", "every region of each enabled provider", time.time())
         found = client.orphans()
+    if found.unreadable:
+        console.warn(f"{found.unreadable} Without its records, machines that are in use are listed too.")
     for problem in found.problems:
         console.warn(f"Not searched: {problem}")
     if name:
@@ -53,7 +56,7 @@ def _only(found: Orphans, name: str) -> Orphans:
         choices = ", ".join(f"{each.id} ({each.kind}, {wording.place(each)})" for each in matches)
         raise BadInput(f"{len(matches)} orphans are called '{name}'.", fix=f"Name one by its id: {choices}.")
     ours, others = (tuple(each for each in matches if each in group) for group in (found.ours, found.others))
-    return Orphans(ours=ours, others=others, problems=found.problems)
+    return replace(found, ours=ours, others=others)
 
 
 def _print_json(found: Orphans) -> None:
@@ -92,13 +95,16 @@ def _agreed(found: Orphans, *, named: bool, yes: bool, quiet: bool) -> Sequence[
         return found.others
     if found.others and not quiet:
         console.note("To remove one of those, name it: skytui orphans NAME")
+    if yes and found.ours and found.unreadable and not named:  # A nightly clean-up would end all that runs.
+        raise WrongState("-y removes nothing while the records cannot be read.", fix="Leave it out, or add a NAME.")
     if yes or not found.ours:
         return found.ours
     question = f"Remove {console.counted(len(found.ours), 'orphan')} of this home? {wording.LOSS}"
     if named:
         questions.confirm(question, default=False)
     elif quiet or not questions.ask(question, default=False):
-        console.note("Nothing was removed." + " -y removes this home's." * (quiet or not sys.stdin.isatty()))
+        hint = " `skytui orphans -y NAME` removes one." if found.unreadable else " -y removes this home's."
+        console.note("Nothing was removed." + hint * (quiet or not sys.stdin.isatty()))
         return ()
     return found.ours
 

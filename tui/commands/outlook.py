@@ -35,6 +35,8 @@ class Outlook:
         self.scope = scope.Scope(viewpoint, all_users(), bool(flags.given("all_workspaces")))
         if flags.given("workspace") and viewpoint.workspace not in viewpoint.workspaces:
             raise BadInput(viewpoint.problem)
+        for warning in viewpoint.warnings:
+            console.warn(warning)
 
     def shows(self, record: Owned) -> bool:
         return self.scope.shows(record)

@@ -83,6 +83,7 @@ async def _create(run: Run, bucket: Bucket, location: Location, handle: Handle, 
     )
     records.save(intent, Custody(location=location, endpoint=handle.endpoint, caller=run.arguments.caller))
     hold(run, uri)
+    await run.until_saved()
     run.progress(f"creating {uri}")
     try:
         await handle.create(region)

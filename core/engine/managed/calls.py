@@ -34,6 +34,7 @@ class ManagedCalls:
     async def launch_managed(
         self, caller: Caller, request: ManagedRequest, git_credentials: dict[str, str]
     ) -> Submitted:
+        self._bench.store.require_saved()
         folder = uploads.local_path(request.output_dir, caller) if request.output_dir else None
         request = replace(request, tasks=tuple(uploads.anchored(t, caller) for t in request.tasks), output_dir=folder)
         caller = workspaces.pinned(self._bench, caller, request.tasks, self._records.pools.get(request.pool or ""))
@@ -43,7 +44,7 @@ class ManagedCalls:
         async with self._records.submissions.adding(request, caller, git_credentials) as submission:
             if request.pool:
                 vetting.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
-            first = self._records.store.last_job_id() + 1
+            first = (self._records.store.last_job_id() or self._last_with_files()) + 1
             jobs = self._jobs(submission.request, caller, range(first, first + request.num_jobs))
             self._records.add(jobs, submission.id)
         self._scheduler.queue(jobs)
@@ -76,6 +77,11 @@ class ManagedCalls:
         if job.status.ended and (last := self._scheduler.callbacks.latest.get(job_id)):
             await asyncio.wait([last])
         return log_files.read(self._bench.home.callback_log(job_id), 0, size=-1).decode(errors="replace")
+
+    def _last_with_files(self) -> int:
+        """After a database was lost, new jobs must not write over the old ones' outputs."""
+        paths = [*self._bench.home.outputs.glob("*"), *self._bench.home.callback_log(0).parent.glob("*")]
+        return max((int(path.stem) for path in paths if path.stem.isdecimal()), default=0)
 
     def _jobs(self, request: ManagedRequest, caller: Caller, ids: range) -> list[ManagedJob]:
         task, outputs = request.tasks[0], request.output_dir or str(self._bench.home.outputs)

@@ -31,6 +31,7 @@ class PoolCalls:
         self._records = scheduler.records
 
     async def apply_pool(self, caller: Caller, request: PoolRequest, git_credentials: dict[str, str]) -> WorkerPool:
+        self._bench.store.require_saved()
         submitting.check_name(request.name, "pool", _LONGEST_NAME)
         sizes = _sizes(request)
         before = self._records.pools.get(request.name)

@@ -26,6 +26,7 @@ async def submit(run: Run, fit: Fit) -> None:
     job = run.bench.jobs.get(run.cluster_id, run.operation.job_id or 0) or _add_job(run, fit, task.run or setup or "")
     if job.status is not JobStatus.PENDING:
         return
+    await run.until_saved()
     spec = {
         "id": job.id,
         "setup": setup or None,

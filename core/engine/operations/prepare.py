@@ -19,7 +19,7 @@ from skytui.model.cluster import Node
 async def prepare_nodes(run: Run) -> None:
     with run.step("ssh"):
         run.progress("connecting", run.context.settings.provision.ssh_wait_timeout)
-        run.record(await each(_reach(run, rank, machine) for rank, machine in enumerate(run.placement.machines)))
+        run.keep(await each(_reach(run, rank, machine) for rank, machine in enumerate(run.placement.machines)))
     with run.step("agent"):
         await _mount_volumes(run)
         await _install(run)

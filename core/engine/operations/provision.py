@@ -27,6 +27,7 @@ from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import (
     BadCredentials,
     BadInput,
+    DiskFull,
     InvalidFile,
     NodeError,
     NothingFits,
@@ -180,7 +181,7 @@ async def _create(run: Run) -> None:
         run.progress(_describe(order.offer))
         machines = await _replay_until_answered(run, order)
         with run.bench.store.transaction():
-            run.record(machines)
+            run.keep(machines)
             run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in machines))
         run.note(f"✓ {_describe(order.offer)}  created")
         run.bench.dead_ends.forget(order.offer)
@@ -190,11 +191,14 @@ async def _create(run: Run) -> None:
 async def _replay_until_answered(run: Run, order: Order) -> Sequence[Machine]:
     deadline = time.time() + run.context.settings.provision.provider_timeout
     for replays in itertools.count():
+        await run.until_saved()
         try:
             return await run.at_provider(
                 lambda provider: provider.create(order, run.placement.machines, run),
                 worth_waiting=lambda: bool(run.placement.machines),
             )
+        except DiskFull:
+            continue  # The provider has not heard of the machine that could not be recorded.
         except Transient as error:
             if not run.placement.machines or replays >= _REPLAYS or time.time() > deadline:
                 raise

@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from core.engine.operations import files, jobs, launch, teardown, timers
 from core.engine.operations.run import Run
-from skytui.model.errors import EngineError, Failure, SkytuiError
+from core.store.spool import is_disk_full
+from skytui.model.errors import DiskFull, EngineError, Failure, SkytuiError
 from skytui.model.operation import Kind
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ async def attempt(run: Run, kind: Kind) -> Failure | None:
     except SkytuiError as error:
         return error.to_failure()
     except Exception as error:
+        if is_disk_full(error):
+            return DiskFull.at(run.bench.home.root).to_failure()
         log.error("Operation %s failed:\n%s", run.operation.id, run.hide(traceback.format_exc()))
         return EngineError.unexpected(error, str(run.bench.home.engine_log)).to_failure()
     return None

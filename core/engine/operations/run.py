@@ -22,7 +22,7 @@ from core.provision.contract import Context, Machine, Provider, RegistryLogin
 from core.remote.channel import Channel
 from core.remote.readiness import keep_trying
 from skytui.model.cluster import Cluster
-from skytui.model.errors import Failure, ProviderError, Unreachable
+from skytui.model.errors import DiskFull, Failure, ProviderError, Unreachable
 from skytui.model.operation import Operation, Step
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.states import ClusterStatus, WorkStatus
@@ -35,6 +35,7 @@ _REPEAT_INTERVAL = 30  # For a wait whose error stays the same.
 _GOT_GOING = 60
 _LONGEST_PAUSE = 10
 _MOST_QUICK_LOSSES = 5
+_ROOM_POLL = 0.5
 
 
 class Run:
@@ -171,7 +172,20 @@ class Run:
             self._noted_at[gist] = time.time()
             self.note(detail)
 
+    async def until_saved(self) -> None:
+        """Intent first, also on a full disk."""
+        store, limit, began = self.bench.store, self.context.settings.provision.provider_timeout, time.monotonic()
+        while store.is_in_memory and time.monotonic() - began < limit:
+            self.waiting(f"paused: {DiskFull.at(self.bench.home.root)}", limit)
+            await asyncio.sleep(_ROOM_POLL)
+        store.require_saved()
+
     def record(self, machines: Sequence[Machine]) -> None:
+        self.keep(machines)
+        if not all(machine.provider_id for machine in machines):
+            self.bench.store.require_saved()
+
+    def keep(self, machines: Sequence[Machine]) -> None:
         with self.bench.store.transaction():
             self.place(machines=tuple(machines))
             if billing := [machine.price for machine in machines if machine.provider_id]:
@@ -179,10 +193,9 @@ class Run:
 
     def note(self, text: str) -> None:
         path, stamp = self.bench.home.operation_log(self.operation.id), time.strftime("%H:%M:%S")
-        with contextlib.suppress(OSError):  # A full disk must not keep a machine from being torn down.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("a", encoding="utf-8") as log:
-                log.writelines(f"{stamp}  {line}\n" for line in self.clean(text).splitlines())
+        lines = "".join(f"{stamp}  {line}\n" for line in self.clean(text).splitlines())
+        with contextlib.suppress(OSError):  # A failing disk must not keep a machine from being torn down.
+            self.bench.store.spool.append(path, lines.encode())
         self.bench.feed.touch(self.operation.id)
 
     def clean(self, text: str) -> str:

@@ -38,6 +38,7 @@ class VolumeCalls:
         return sorted(found, key=lambda volume: volume.created_at)
 
     async def apply_volume(self, caller: Caller, spec: VolumeSpec) -> Volume:
+        self._bench.store.require_saved()
         caller = workspaces.pinned(self._bench, caller)
         if existing := self._applied(spec, caller):
             return existing

@@ -84,6 +84,7 @@ class _Work:
                 async with provider_of(self._bench, self._volume) as provider:
                     if not custody.spec.use_existing:
                         self._volumes.save(self._volume, unanswered_since=time.time())
+                        self._bench.store.require_saved()
                         asked = True
                     made = await provider.create_volume(replace(self._volume, reason=""), self)
                 self._refuse_a_second_name(made)

@@ -1,10 +1,11 @@
 """Mounts an order's EBS volumes on its machine."""
 
 import shlex
-from importlib import resources
+from pathlib import Path
 
 import asyncssh
 
+from core import installation
 from core.provision import tags
 from core.provision.aws import volumes
 from core.provision.aws.api import Api, Record, tags_of
@@ -42,7 +43,7 @@ def _script(attachment: Attachment, disk: Record, machine: Machine, new: bool, p
         "sub_path": attachment.mount.sub_path or "",
         "options": attachment.mount.mode or "rw",
     }
-    body = resources.files("core.provision.aws").joinpath("mount_volume.sh").read_text()
+    body = installation.read(Path(__file__).with_name("mount_volume.sh")).decode()
     return "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()) + body
 
 

@@ -3,12 +3,13 @@
 import json
 import shlex
 from collections.abc import Sequence
-from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 
 import asyncssh
 from nebius.api.nebius.compute import v1 as compute
 
+from core import installation
 from core.provision.contract import Context, Machine, Order
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.nebius import NebiusSettings
@@ -61,7 +62,7 @@ async def _mount(context: Context, machine: Machine, mount: Mount) -> None:
     variables = {"tag": _tag(mount.filesystem), "user": machine.ssh.user, "target": mount.target}
     variables |= {"sub_path": mount.sub_path, "mode": "ro" if mount.read_only else "rw"}
     script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
-    script += resources.files("core.provision.nebius").joinpath("mount.sh").read_text()
+    script += installation.read(Path(__file__).with_name("mount.sh")).decode()
     link, limit = await context.link(machine.ssh), context.settings.provision.provider_timeout
     try:
         done = await link.connection.ssh.run("sudo -n sh -s", input=script, timeout=limit)

@@ -1,14 +1,25 @@
 import os
 import shutil
+import socket
 import stat
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
+from skytui import programs
 from skytui.client import wire
 from skytui.client.calls import Client
 from skytui.client.engine_process import lock_is_held
+from skytui.client.local import LocalEngine
+from skytui.client.stream import Stream
 from skytui.model.errors import EngineError
+from skytui.model.offer import Plan
+from skytui.model.requests import LaunchRequest
+from skytui.model.resources import Resources
 from skytui.model.states import ClusterStatus
+from skytui.model.task import Task
 from tests.support.processes import alive, gate
 from tests.support.sandbox import Sandbox
 from tests.support.waiting import until
@@ -18,10 +29,64 @@ def pid(box):
     return Client(box.home, box.caller).engine_status().pid
 
 
-def test_commands_that_race_start_one_engine(sandbox):
-    racers = [sandbox.spawn("status", "-o", "json") for _ in range(8)]
-    assert [(racer.communicate()[0].strip(), racer.returncode) for racer in racers] == [(b"[]", 0)] * 8
-    assert sandbox.home.engine_log.read_text().count("started as process") == 1
+def race(box, count):
+    """Commands that all get to the engine at the same moment. They are forks, which saves most of the time."""
+    script = f"""
+import os, sys
+from tui.commands import group, main, status
+gate, opener = os.pipe()
+for _ in range({count}):
+    if not os.fork():
+        os.close(opener)
+        os.read(gate, 1)
+        main.main()
+os.close(opener)
+sys.exit(any([os.wait()[1] for _ in range({count})]))
+"""
+    command = [sys.executable, "-c", script, "status", "-o", "json"]
+    done = subprocess.run(command, env=box.env, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    assert (done.returncode, done.stderr, done.stdout.count("[]")) == (0, "", count)
+
+
+def starts(box):
+    return box.home.engine_log.read_text().count("started as process")
+
+
+def test_twenty_commands_that_race_start_one_engine_in_a_new_home_and_after_a_kill(sandbox):
+    sandbox.home.root.rmdir()
+    race(sandbox, 20)
+    assert starts(sandbox) == 1
+    sandbox.kill_engine()
+    race(sandbox, 20)
+    assert starts(sandbox) == 2
+
+
+def test_an_engine_keeps_to_its_own_code_until_a_command_after_an_upgrade_replaces_it(sandbox):
+    box, installed = sandbox, sandbox.root / "installed"
+    for package in ("core", "skytui"):
+        shutil.copytree(Path(programs.INSTALL_ROOT, package), installed / package)
+    start = "from skytui.programs import run; run('core.engine.main')"
+    with box.home.engine_log.open("ab") as log:
+        command = [sys.executable, "-c", start, box.home.root]
+        subprocess.run(command, cwd=installed, env=box.env, stdout=subprocess.PIPE, stderr=log)
+    first = pid(box)
+    (installed / "core/provision/local/provider.py").write_text("from core.engine.journal import SomethingNew\n")
+    (installed / "core/agent/methods.py").write_text("raise SystemExit('speaks another protocol')\n")
+    (installed / "core/provision/local/node.py").unlink()
+
+    # A client of another machine replaces no engine, and so stands for the work that goes on between commands.
+    with socket.socket(socket.AF_UNIX) as visitor:
+        visitor.connect(str(box.home.visitors_socket()))
+        visitor.makefile("rb", buffering=0).readline()
+        request = LaunchRequest(task=Task(resources=(Resources(cloud="local"),)))
+        plan = Stream(visitor, wire.call_line("plan", box.caller, {"request": request}), Plan).result()
+    assert [offer.cloud for offer in plan.offers] == ["local"]
+    assert pid(box) == first
+
+    until(lambda: box.client.clusters() == [] and pid(box) != first)
+    second = pid(box)
+    assert not LocalEngine(box.home, lambda: box.caller).stop(if_outdated=True).running, "a slower command's turn"
+    assert (pid(box), starts(box)) == (second, 2)
 
 
 def test_a_long_home_with_spaces_works_and_is_private(tmp_path):

@@ -1,13 +1,10 @@
 """Links that drop and hosts that restart."""
 
-import subprocess
-
 import pytest
 
 from skytui.model.errors import Unreachable
 from skytui.model.states import ClusterStatus, JobStatus
 from tests.support.processes import gate
-from tests.support.sandbox import Sandbox
 from tests.support.waiting import until
 
 
@@ -89,30 +86,26 @@ def test_a_failed_start_keeps_the_cluster_and_purge_forgets_it(lab, hosts):
     assert "may remain" in lab.cluster("c").reason
 
 
-def test_a_job_that_fills_the_disk_still_gets_its_verdict(lab, hosts):
+def test_on_a_node_whose_disk_is_full_jobs_get_their_verdict_and_can_be_ended(lab, hosts):
     hosts.pool(lab, 1)
     hosts.root(1, "cd /home; cp -a ubuntu kept; mount -t tmpfs -o size=4m,mode=755 tmpfs ubuntu; cp -aT kept ubuntu")
-    lab.launch("c", "ssh/lab", run="cat /dev/zero >big")
+    hosts.root(1, "cat /dev/zero >/home/ubuntu/big", check=False)
+    assert "No space left on device" in lab.run("launch", "-y", "--infra", "ssh/lab", "true", expect=1).stderr
+    assert lab.client.clusters() == []
+    hosts.root(1, "rm /home/ubuntu/big")
+
+    fill = "cat /dev/zero >>big 2>/dev/null"
+    lab.launch("c", "ssh/lab", run=f"{fill}; seq 50000; rm big; echo room; {gate('/tmp/go')}; {fill}")
+    lab.wait_for_output("c", "room")
+    hosts.root(1, "touch /tmp/go")
     assert lab.ended_job("c").status is JobStatus.FAILED
+    assert lab.output("c").split() == [*(b"%d" % number for number in range(1, 50001)), b"room"]
+    hosts.root(1, "rm /home/ubuntu/sky_workdir/big")
+    lab.exec("c", f"while :; do {fill}; touch /tmp/full; done")
+    until(hosts.path(1, "/tmp/full").exists)
+    lab.finish(lab.client.cancel("c"))
+    assert lab.ended_job("c").status is JobStatus.CANCELLED
+    hosts.root(1, "cat /dev/zero >>/home/ubuntu/sky_workdir/big", check=False)
+    assert "No space left on device" in lab.run("exec", "c", "true", expect=1).stderr
     lab.finish(lab.client.down("c"))
     assert not hosts.path(1, "/home/ubuntu/sky_workdir").exists()
-
-
-def test_a_local_job_that_fills_the_homes_disk_can_be_torn_down(tmp_path):
-    disk = tmp_path / "disk"
-    disk.mkdir()
-    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=30m", "tmpfs", disk], check=True)
-    box = Sandbox(disk)
-    try:
-        box.launch(
-            "c", run=f"echo ready; {gate(tmp_path / 'go')}; cat /dev/zero >big; touch {tmp_path}/full; sleep 600"
-        )
-        box.wait_for_output("c", "ready")
-        (tmp_path / "go").touch()
-        until((tmp_path / "full").exists)
-        box.run("down", "-y", "c")
-        assert box.client.clusters() == []
-    finally:
-        subprocess.run(["mount", "-o", "remount,size=60m", disk], check=True)
-        box.close()
-        subprocess.run(["umount", "--lazy", disk], check=True)
