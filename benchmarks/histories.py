@@ -10,7 +10,7 @@ from benchmarks.commands import to_exit
 from benchmarks.driving import Driver, idle_share, megabytes
 from benchmarks.figures import Cost, Figure, growth, medians
 from benchmarks.homes import CLUSTER_PREFIX, OLDER_HALF, last_line, scratch_home, stocked_home
-from tests.support.managed import running, submit, task_on
+from tests.support.managed import running
 from tests.support.sandbox import Sandbox
 
 RUNS = 3
@@ -81,12 +81,10 @@ def _with_jobs(count: int) -> Iterator[Cost]:
 def _with_queue(count: int) -> Iterator[Cost]:
     with scratch_home() as box:
         box.configure(jobs={"max_running": 1})
-        task = task_on("local", name="queued", run="sleep 3600")
-        box.client.engine_status()
-        start = time.perf_counter()
-        first, *_ = submit(box, task, num_jobs=count)
-        yield Cost("{} queued jobs: submitting", 1000 * (time.perf_counter() - start))
-        running(box, first)
+        box.run("engine", "start")
+        launch = box.command("jobs", "launch", "-y", "--infra", "local", "--num-jobs", count, "sleep 3600")
+        yield Cost("{} queued jobs: `jobs launch`", to_exit(box, launch))
+        running(box, 1)
         took = _first(box, ["jobs", "queue"], lambda output: f"\n{count} " in output, runs=1)
         yield Cost("{} queued jobs: first `jobs queue`, no engine running", took)
         yield Cost("{} queued jobs: `jobs cancel --all`", to_exit(box, box.command("jobs", "cancel", "-y", "--all")))

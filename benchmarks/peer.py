@@ -108,7 +108,7 @@ def _costs(rival: Skytui | SkyPilot) -> Iterator[tuple[Cost, int]]:
         return len(set(re.findall(rf"{CLUSTER_PREFIX}\d+(?= .*STOPPED)", output))) == CLUSTERS
 
     yield Cost("`--help`", median(("--help",), lambda output: "launch" in output)), 20
-    run(("check", "aws"), lambda output: "enabled" in output)  # It also makes the home.
+    run(("check", "aws"), lambda output: re.search(r"(?i)aws\W+enabled", output))  # It also makes the home.
     took = statistics.median(first_status() for _ in range(rival.first_runs))
     yield Cost("First `status`, with nothing running", took), 20
     yield Cost("Idle memory after that", idle_memory(), "MB"), 15

@@ -32,6 +32,7 @@ def _write(path: Path, text: str) -> None:
 
 def _open_account(home: Path, endpoint: str) -> dict[str, str]:
     _write(home / ".aws/credentials", "[default]\naws_access_key_id = bench\naws_secret_access_key = not-a-secret\n")
+    _write(home / ".aws/config", "[default]\nregion = us-east-1\n")
     return {"AWS_ENDPOINT_URL": endpoint, "AWS_EC2_METADATA_DISABLED": "true"}
 
 
