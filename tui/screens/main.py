@@ -65,7 +65,7 @@ class MainScreen(Front):
         return {"accept": "keep", "close": "clear"}.get(action.id, action.label)
 
     def changed(self, changes: Changes, news: Sequence[Record]) -> None:
-        if changes.backlog or news or changes.volumes or not self.app.engine.connected:
+        if (changes.clusters and (changes.backlog or news)) or changes.volumes or not self.app.engine.connected:
             self.header.recount()
         for page in self.pages.values():
             page.changed(changes, news)
