@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+MOVES ?= 200
 
-.PHONY: run test lint format bench screenshot clean
+.PHONY: run test soak lint format bench screenshot clean
 
 run: $(VENV)/.app
 	@$(BIN)/skytui
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 4 --dist loadfile $(ARGS)
+
+soak: $(VENV)/.dev
+	SKYTUI_SOAK_SEED=$(SEED) SKYTUI_SOAK_MOVES=$(MOVES) SKYTUI_SOAK_CLOUDS=$(CLOUDS) CI=true \
+		$(BIN)/python -m pytest tests/soak/test_soak.py --capture=no --tb=short $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -53,6 +53,10 @@ class CloudBed(ABC):
     def delete_outside(self, provider_id):
         """As from the provider's console."""
 
+    @abstractmethod
+    def throttle(self, call):
+        """Refuse the next call of this name for coming too soon."""
+
     def stop_outside(self, provider_id):
         raise NotImplementedError
 
@@ -111,13 +115,13 @@ class Sky:
     def __init__(self, box, hosts):
         self.box, self.hosts = box, hosts
         self.beds = {}
-        self._rack = Rack(hosts)
+        self.rack = Rack(hosts)
         self._exits = contextlib.ExitStack()
         box.always_configure(provision={"settle_time": 2, "watch_interval": 0.5})
 
     def open(self, cloud):
         folder = "lambda_cloud" if cloud == "lambda" else cloud
-        bed = importlib.import_module(f"tests.fakes.{folder}.bed").Bed(self.box, self._rack, self._exits)
+        bed = importlib.import_module(f"tests.fakes.{folder}.bed").Bed(self.box, self.rack, self._exits)
         self.beds[cloud] = bed
         return bed
 

@@ -11,7 +11,8 @@ _FIRST = 20  # Lower numbers are for SSH pools.
 class Vm:
     """It lets in only `user`, with only `public_key`. `poweroff` in it turns it off."""
 
-    def __init__(self, rack, user, public_key):
+    def __init__(self, rack, name, user, public_key):
+        self.name = name  # What its cloud was asked to call it.
         self._rack, self._hosts = rack, rack.hosts
         self._lock = threading.Lock()
         self._off = False
@@ -71,5 +72,5 @@ class Rack:
     def next_number(self):
         return next(self._numbers)
 
-    def create(self, user, public_key):
-        return Vm(self, user, public_key)
+    def create(self, name, user, public_key):
+        return Vm(self, name, user, public_key)

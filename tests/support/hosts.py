@@ -135,6 +135,10 @@ class Hosts:
         """Where a file of a running host can be reached from here."""
         return Path(f"/proc/{self._pid(f'{number}/pid')}/root") / path.lstrip("/")
 
+    def disk(self, number):
+        """All that has been written on the host, whether it is on or off. Only for reading."""
+        return self._state / str(number) / "disk"
+
     def ssh(self, number):
         """The arguments of a plain ssh to the host."""
         options = ["-F", os.devnull, "-o", f"UserKnownHostsFile={self.known_hosts}", "-i", str(self.key)]

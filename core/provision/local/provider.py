@@ -21,7 +21,7 @@ from core.remote.channel import Channel
 from core.remote.concurrency import each
 from core.remote.generated_config import node_alias
 from core.remote.target import SshTarget
-from skytui.model.errors import ProviderError, Scope
+from skytui.model.errors import ProviderError, Scope, Unreachable
 from skytui.model.offer import Offer, Quote, RuledOut
 from skytui.model.resources import Resources
 
@@ -133,15 +133,22 @@ class LocalProvider(Folders):
 
 @contextlib.asynccontextmanager
 async def _session(node: LocalNode) -> AsyncIterator[Channel]:
-    """The agent as a child of ours, which needs no server and is not among the processes that it ends."""
+    """The agent as a child of ours, which needs no server and is not among the processes that it ends.
+
+    Its complaints stay out of the engine's log, since most are only that an engine which was killed has hung up.
+    """
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *shlex.split(bundle.COMMAND), executable="/bin/sh", env=node.environment(), stdin=pipe, stdout=pipe
+        *shlex.split(bundle.COMMAND), executable="/bin/sh", env=node.environment(), stdin=pipe, stdout=pipe, stderr=pipe
     )
-    assert process.stdin and process.stdout
+    assert process.stdin and process.stdout and process.stderr
     try:
         channel = Channel("this machine", process.stdout, process.stdin)
-        await channel.start()
+        try:
+            await channel.start()
+        except Unreachable:
+            said = (await process.stderr.read()).decode(errors="replace").strip()[-300:]
+            raise Unreachable(f"The agent did not start on this machine: {said or 'it ended'}.") from None
         yield channel
     finally:
         process.stdin.close()

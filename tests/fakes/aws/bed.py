@@ -71,6 +71,9 @@ class Bed(CloudBed):
         """The next calls of the action get this error."""
         self._refusals += [(action, region, Refused(code, message, status))] * times
 
+    def throttle(self, call):
+        self.refuse(call, "RequestLimitExceeded", 503, message="Request limit exceeded.")
+
     def sent(self, action):
         return [call.form for call in self.requests if call.action == action]
 

@@ -19,7 +19,9 @@ class Server:
         self._chores = ThreadPoolExecutor(1)
         self._interface = instance.nics[0]
         self._interface.private_ip_address = bed.lasting_address()
-        self._begin("pending", lambda: self._boot(lambda: setattr(self, "vm", bed.rack.create(user, key))))
+        order = {tag["key"]: tag["value"] for tag in instance.get_tags()}.get("Name")
+        name = f"{order}-{instance.ami_launch_index}"
+        self._begin("pending", lambda: self._boot(lambda: setattr(self, "vm", bed.rack.create(name, user, key))))
 
     @property
     def state(self):

@@ -101,6 +101,9 @@ class Bed(CloudBed):
         self.log_in("bob@example.com", "other-2")
         return lambda: self.log_in("ada@example.com", PROJECT)
 
+    def throttle(self, call):
+        self.refusals.setdefault(call, []).append(Refusal(403, "rateLimitExceeded", "Rate Limit Exceeded"))
+
     def sent(self, method):
         return [body for name, _, body, _ in self.requests if name == method]
 

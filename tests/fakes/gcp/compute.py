@@ -215,7 +215,7 @@ class Compute:
             user, key = next(iter(self.profile_keys.items()), ("nobody", ""))
         else:
             user, _, key = metadata["ssh-keys"].partition(":")
-        vm = self._bed.rack.create(user, key)
+        vm = self._bed.rack.create(path.rpartition("/")[2], user, key)
         disk = properties["disks"][0].pop("initializeParams")
         properties["machineType"] = f"{zone}/machineTypes/{properties['machineType']}"
         instance = self.add("instance", path, zone=zone, **properties)

@@ -112,7 +112,8 @@ class Account:
         if Fault.SOLD_OUT in self._bed.faults or region not in _held(self._bed.stock, wanted["instance_type_name"]):
             code = "instance-operations/launch/insufficient-capacity"
             raise refusal(400, code, "Not enough capacity to fulfill launch request.")
-        instance = Instance(uuid.uuid4().hex, wanted, self._bed.rack.create("ubuntu", key["public_key"]))
+        vm = self._bed.rack.create(wanted["name"], "ubuntu", key["public_key"])
+        instance = Instance(uuid.uuid4().hex, wanted, vm)
         for filesystem, path in mounts.items():
             self.disks[filesystem].mount(instance.vm, path, "ubuntu")
         self.instances[instance.id] = instance

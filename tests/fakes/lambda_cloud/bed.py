@@ -63,6 +63,10 @@ class Bed(RestBed):
             Fault.TEARDOWN_FAILS: refusal(400, "provider/busy", "The host is busy.", documented=False),
         }[fault]
 
+    def throttle(self, call):
+        too_many = refusal(429, "global/rate-limited", "Too many requests.", documented=False)
+        self.refusals.setdefault(call, []).append(too_many)
+
     def machines(self):
         with self.lock:
             return {each.id: each.vm for each in self.account.instances.values() if each.status != "terminating"}

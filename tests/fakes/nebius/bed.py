@@ -6,7 +6,7 @@ import secrets
 import threading
 
 import jwt
-from nebius.api.nebius.common.v1 import ResourceMetadata
+from nebius.api.nebius.common.v1 import ResourceMetadata, TooManyRequests
 from nebius.api.nebius.compute.v1 import StopInstanceRequest
 from nebius.api.nebius.iam import v1 as iam
 from nebius.api.nebius.iam.v2 import Project, ProjectSpec
@@ -86,6 +86,10 @@ class Bed(CloudBed):
         with self.lock:
             self.compute.stop_instance(StopInstanceRequest(id=provider_id))
             self.store.finish_operations()
+
+    def throttle(self, call):
+        refusal = Refusal("RESOURCE_EXHAUSTED", "Too many requests", too_many_requests=TooManyRequests())
+        self.refusals.setdefault(call, []).append(refusal)
 
     def switch_account(self):
         self._log_in("bob")

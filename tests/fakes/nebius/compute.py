@@ -137,7 +137,8 @@ class Compute:
             self.vms[key].power_on(new_address=not interface.public_ip_address.static)
         else:
             (user,) = yaml.safe_load(instance.spec.cloud_init_user_data)["users"]
-            vm = self.vms[key] = self._bed.rack.create(user["name"], *user["ssh_authorized_keys"])
+            vm = self._bed.rack.create(instance.metadata.name, user["name"], *user["ssh_authorized_keys"])
+            self.vms[key] = vm
             for inside, outside in self._shares(instance, vm):
                 vm.root(_MOUNT_HELPER)
                 shutil.copytree(outside, inside)

@@ -105,6 +105,9 @@ class Bed(RestBed):
             raise refusal(403, "access denied")
         return self.account
 
+    def throttle(self, call):
+        self.refusals.setdefault(call, []).append(refusal(429, "too many requests", documented=False))
+
     def machines(self):
         with self.lock:
             return {pod.id: pod.vm for pod in self.account.pods.values()}

@@ -39,7 +39,7 @@ class Pod:
         self.request, self.data_center, self.cost = request, data_center, cost
         self.status, self.born = "PROVISIONING", time.time()
         self.system_log = []
-        self.vm = bed.rack.create("root", "")
+        self.vm = bed.rack.create(request["name"], "root", "")
         self._bed = bed
         self._ports = {int(port.removesuffix("/tcp")): 40000 + index for index, port in enumerate(request["ports"])}
 

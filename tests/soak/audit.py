@@ -1,0 +1,107 @@
+"""Holds what skytui has recorded against the ledger of machines, the jobs' marks and the disks."""
+
+import collections
+import itertools
+
+from tests.soak import secret_scan
+
+# TCP backs off, so a connection that outlives a cut stays silent for a while after it.
+_AFTERMATH = 5
+
+
+class Audit:
+    def __init__(self, player):
+        self._player, client = player, player.client
+        self._clusters = {cluster.id: cluster for cluster in client.clusters(ended=True)}
+        self._managed = {job.name: job for job in client.managed.jobs()}
+        self.jobs = [job for cluster in self._clusters for job in client.jobs(cluster)]
+        self.operations = client.operations(limit=100_000)
+        self.marks = player.marks()
+
+    def findings(self):
+        checks = (self._duplicates, self._reruns, self._logs, self._endings, self._secrets)
+        return [finding for check in checks for finding in check()]
+
+    def _duplicates(self):
+        """The machine of an order that was given up may arrive late, beside the next order's. It is never used."""
+        for one, other in itertools.combinations(self._player.sky.rack.entries, 2):
+            together = max(one.born, other.born) < min(one.ended, other.ended)
+            rivals = one.cluster == other.cluster and one.order != other.order and one.was_used and other.was_used
+            if one.name == other.name or (together and rivals):
+                yield f"duplicated machine: {one} and {other}"
+
+    def _reruns(self):
+        """Only a managed job runs again: after its machine was taken away, and never beside its last run."""
+        runs = collections.defaultdict(list)
+        for mark in sorted(self.marks, key=lambda mark: mark.began):
+            runs[mark.job, mark.rank] += [mark] * bool(mark.began or mark.job not in self._managed)
+        for earlier, later in (pair for marks in runs.values() for pair in itertools.pairwise(marks)):
+            recovered = earlier.cluster in self._player.preempted and later.cluster != earlier.cluster
+            if not (recovered and earlier.last_seen < later.began):
+                yield f"run twice: {earlier} and {later}"
+        recorded = {(job.name, job.cluster) for job in self.jobs}
+        yield from (f"ran unrecorded: {m}" for m in self.marks if m.cluster and (m.job, m.cluster) not in recorded)
+
+    def _logs(self):
+        for job in self.jobs:
+            work = self._player.works[job.name]
+            for rank in range(work.nodes):
+                log = self._player.box.output(job.cluster_id, job.id, rank)
+                printed = self._printed(job, rank)
+                if not work.output(rank, printed + 1).startswith(log):
+                    yield f"wrong log: rank {rank} of {_describe(job)} has bytes that it did not print: {log[-80:]}"
+                missing = len(work.output(rank, printed)) - len(log)
+                if missing > 0 and not self._was_out_of_reach(job, rank):
+                    yield f"lost log: rank {rank} of {_describe(job)} lacks {missing} bytes after {len(log)}"
+
+    def _endings(self):
+        """A job has run to its end, unless someone or something is known to have ended it."""
+        for job in self.jobs:
+            work = self._player.works[job.name]
+            if job.status == "SUCCEEDED" or job.exit_code is not None:
+                whole = all(self._printed(job, rank) == work.blocks for rank in range(work.nodes))
+                right = (whole and job.exit_code == work.exit_code) or job.cluster in self._player.preempted
+            elif job.status == "CANCELLED":
+                right = bool(self._operations_on(job, "cancel", "stop", "down"))
+            else:
+                unsent = "submit" in job.reason and not any(mark.job == job.name for mark in self.marks)
+                right = job.status.ended and (unsent or self._was_out_of_reach(job, work.nodes - 1))
+            if not right:
+                yield f"wrong ending: {_describe(job)}"
+        for job in self._managed.values():
+            expected = "FAILED" if self._player.works[job.name].exit_code else "SUCCEEDED"
+            if job.status != expected and not (job.status == "CANCELLED" and job.cancelled_by):
+                yield f"wrong ending: managed job {job.name} is {job.status}: {job.reason}"
+
+    def _secrets(self):
+        player = self._player
+        seen = [*player.secrets, *(stray for entry in player.sky.rack.entries for stray in entry.secrets)]
+        seen += [f"{disk}/{path}" for disk in player.disks() for path, *_ in secret_scan.holders(disk)]
+        yield from (f"secret in {place}" for place in seen)
+
+    def _printed(self, job, rank):
+        marks = [mark for mark in self.marks if (mark.job, mark.rank, mark.cluster) == (job.name, rank, job.cluster)]
+        return max((mark.printed for mark in marks), default=0)
+
+    def _operations_on(self, job, *kinds):
+        own = (each for each in self.operations if each.cluster_id == job.cluster_id and each.kind in kinds)
+        return [each for each in own if each.ended_at > job.submitted_at]
+
+    def _was_out_of_reach(self, job, rank):
+        """Its machine was taken away, or was cut off while it had to be stopped or ended. The job must show that.
+
+        One's own hosts cost nothing meanwhile, so there only a worker's output, which the head never got, may be lost.
+        """
+        if job.cluster in self._player.preempted:
+            return job.status != "SUCCEEDED"
+        rented = self._clusters[job.cluster_id].offer.cloud in self._player.sky.beds
+        cuts = [cut for cut in self._player.weather.cuts if cut.cluster == job.cluster]
+        endings = self._operations_on(job, "stop", "down")
+        met = any(
+            cut.began < end.ended_at and end.created_at < cut.healed + _AFTERMATH for cut in cuts for end in endings
+        )
+        return met and job.status == "LOST" and (rented or rank > 0)
+
+
+def _describe(job):
+    return f"{job.name}, job {job.id} of {job.cluster} {job.cluster_id} ({job.status}: {job.reason})"

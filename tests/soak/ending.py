@@ -1,0 +1,98 @@
+"""Once the faults are over: everything has to come to rest, every cluster has to work, and all has to go."""
+
+import collections
+import time
+
+from core.agent import processes
+from tests.soak import secret_scan
+from tests.soak.player import POOL_HOSTS
+from tests.soak.schedule import Place, Step
+from tests.soak.workload import ENDLESS, Work
+
+_LIMIT = 300
+
+
+def wind_down(player):
+    _spring_the_last_traps(player)
+    player.weather.calm()
+    player.note("calm")
+    client = player.client
+    _until_none(lambda: _unrest(client))
+    for cluster in client.clusters():
+        jobs = [job for job in client.jobs(cluster.id) if not job.status.ended]
+        if endless := [job.id for job in jobs if player.works[job.name].blocks == ENDLESS]:
+            client.cancel(cluster.id, endless)
+    _until_none(lambda: _unrest(client) + _open_jobs(client))
+    _until_none(lambda: _unrest(client) + _billing_unseen(player))
+    player.note("at rest")
+    player.secrets.update(f"{disk}/{path}" for disk in player.disks() for path, *_ in secret_scan.holders(disk))
+    _use_each(player, [player.places[cluster.name] for cluster in client.clusters()])
+    for operation in [client.down(cluster.id) for cluster in client.clusters()]:
+        player.box.finish(operation)
+    _until_none(lambda: _unrest(client) + _leftovers(player))
+    player.note("all is down")
+
+
+def _spring_the_last_traps(player):
+    """The move that a trap was set for may have been refused, or have failed before it got there."""
+    for number in range(5):
+        if cloud := min(player.weather.unsprung(), default=None):
+            spare = Place(f"spare{number}", cloud, 1)
+            for step in (Step("launch", (spare, Work(f"j00{number}", blocks=1))), Step("down", (spare,))):
+                player.play(step)
+                player.await_operations(spare.name)
+
+
+def _until_none(complaints):
+    deadline = time.monotonic() + _LIMIT
+    while found := complaints():
+        assert time.monotonic() < deadline, f"after {_LIMIT} s without faults: {found}"
+        time.sleep(0.3)
+
+
+def _unrest(client):
+    operations = [f"{each.kind} of {each.cluster} is open" for each in client.operations() if not each.status.ended]
+    restless = [each for each in client.clusters() if each.status not in ("UP", "STOPPED", "FAILED")]
+    return operations + [f"{each.name} is {each.status}: {each.reason}" for each in restless]
+
+
+def _open_jobs(client):
+    jobs = [*client.managed.jobs(), *(job for cluster in client.clusters() for job in client.jobs(cluster.id))]
+    return [f"{job.name} is {job.status}: {job.reason}" for job in jobs if not job.status.ended]
+
+
+def _billing_unseen(player):
+    """The clouds have the machines of the listed clusters and no others, and those listed as stopped are off."""
+    clusters = {each.name: each for each in player.client.clusters() if each.offer.cloud in player.sky.beds}
+    standing = [vm for bed in player.sky.beds.values() for vm in bed.machines().values() if vm]
+    listed, there = {name: each.num_nodes for name, each in clusters.items()}, [vm.cluster for vm in standing]
+    if listed != collections.Counter(there):
+        return [f"leaked or missing machines: {listed} are listed, and the clouds have {standing}"]
+    return [
+        f"{vm} is on, and listed as STOPPED" for vm in standing if clusters[vm.cluster].status == "STOPPED" and vm.is_on
+    ]
+
+
+def _use_each(player, places):
+    """A launch starts a cluster that is stopped."""
+    works = {place: Work(f"j0{number}", blocks=1, nodes=place.nodes) for number, place in enumerate(places)}
+    for place, work in works.items():
+        player.launch(place, work)
+    _until_none(lambda: _unrest(player.client) + _open_jobs(player.client))
+    for place, work in works.items():
+        job = player.client.job(place.name)
+        assert (job.name, job.status) == (work.name, "SUCCEEDED"), f"{place} no longer works: {job}"
+
+
+def _leftovers(player):
+    sky, nodes = player.sky, player.box.home.local_nodes
+    found = [name for bed in sky.beds.values() for name in bed.leftovers()] + sky.rack.standing()
+    for host in POOL_HOSTS:
+        found += [
+            path
+            for name in ("var/tmp/skytui-lease*", "home/*/.skytui-node/*/")
+            for path in sky.hosts.disk(host).glob(name)
+        ]
+        found += sky.hosts.root(host, "pgrep -u ubuntu -af 'skytui-agent|[.]start$'", check=False).splitlines()
+    found += [*nodes.glob("[!.]*"), *(each.text[:200] for each in processes.table() if str(nodes) in each.text)]
+    return [f"leaked: {each}" for each in found]

@@ -1,0 +1,169 @@
+"""Plays a schedule's steps as a user would, without waiting for what they begin."""
+
+import collections
+import contextlib
+import time
+
+from skytui.client.calls import Client
+from skytui.client.resuming import repeating
+from skytui.model.errors import BadInput, EngineLost, NothingFits, ProviderError, WrongState
+from skytui.model.managed import ManagedRequest
+from skytui.model.requests import LaunchRequest
+from tests.soak import secret_scan
+from tests.soak.schedule import LOCAL
+from tests.soak.weather import Weather
+from tests.soak.workload import HOST_MARKS, marks_in
+
+POOL_HOSTS = (1, 2, 3)
+_LONGEST_CUE = 60
+_FAULTS = ("trap", "spell")
+
+
+class Player:
+    def __init__(self, sky):
+        self.sky, self.box = sky, sky.box
+        self.client = Client(self.box.home, self.box.caller)
+        self.diary = []
+        self.weather = Weather(sky, self.note)
+        self.local_marks = self.box.root / "marks"
+        self.local_marks.mkdir()
+        self.works = {}  # By name: all that were asked for, also if the answer was a refusal or never came.
+        self.places = {}
+        self.preempted = set()  # Clusters.
+        self.secrets = set()  # Where one was seen that should not have been.
+        self.played = collections.Counter()
+        self._latest = {}  # By cluster: the name of its job.
+        self._began = time.time()
+
+    def play(self, step):
+        self.note(str(step))
+        self.played[step.action] += 1
+        try:
+            getattr(self.weather if step.action in _FAULTS else self, step.action)(*step.arguments)
+        except (BadInput, WrongState, NothingFits, ProviderError, EngineLost) as error:
+            self.note(f"  refused: {error}")
+        self.secrets.update(secret_scan.in_arguments())
+
+    def note(self, text):
+        self.diary.append(f"{time.strftime('%H:%M:%S')} {time.time() - self._began:6.1f}  {text}")
+
+    def ask(self, question, *arguments, **options):
+        return repeating(lambda: question(*arguments, **options))
+
+    def marks(self):
+        folders = [self.local_marks, *(self.sky.hosts.disk(host) / HOST_MARKS for host in POOL_HOSTS)]
+        rented = [mark for entry in list(self.sky.rack.entries) for mark in entry.marks()]
+        return [*rented, *(mark for folder in folders for mark in marks_in(folder))]
+
+    def disks(self):
+        hosts = [*POOL_HOSTS, *(entry.number for entry in self.sky.rack.standing())]
+        return [self.box.home.root, self.box.user_home, *map(self.sky.hosts.disk, hosts)]
+
+    # Moves.
+
+    def launch(self, place, work):
+        self._latest[place.name], self.places[place.name] = work.name, place
+        self.client.launch(LaunchRequest(task=self._task(place.infra, work), cluster=place.name))
+
+    def exec(self, place, work):
+        self._latest[place.name] = work.name
+        self.client.exec(LaunchRequest(task=self._task(place.infra, work), cluster=place.name))
+
+    def cancel(self, place, which):
+        self.client.cancel(place.name, everything=which == "all")
+
+    def stop(self, place):
+        self.client.stop(place.name)
+
+    def start(self, place):
+        self.client.start(place.name)
+
+    def down(self, place):
+        self.client.down(place.name)
+
+    def manage(self, infra, work):
+        self._latest[work.name] = work.name
+        self.client.managed.launch(ManagedRequest(tasks=(self._task(infra, work),)))
+
+    def cancel_managed(self, name):
+        self.client.managed.cancel([job.id for job in self._managed(name)])
+
+    # Faults, besides the weather's own.
+
+    def kill_engine(self, seconds):
+        self.ask(self.client.clusters)
+        self.weather.kill_engine()
+        self._scan_disks()
+        time.sleep(seconds)
+
+    def cut(self, name, rank, seconds):
+        def hosts():
+            cluster = self._cluster(name)
+            return cluster and self._hosts(cluster.name)
+
+        self._linger(lambda: hosts() or not self._is_busy(name))
+        if (cluster := self._cluster(name)) and (found := self._hosts(cluster.name)):
+            self.weather.cut(cluster.name, found[rank % len(found)], seconds)
+
+    def preempt(self, name):
+        cluster = self._cluster(name)
+        for bed in self.sky.beds.values():
+            doomed = [key for key, vm in bed.machines().items() if cluster and vm and vm.cluster == cluster.name]
+            if doomed:
+                self.preempted.add(cluster.name)
+                with contextlib.suppress(KeyError, StopIteration):  # It has just been terminated.
+                    getattr(bed, "preempt", bed.delete_outside)(doomed[-1])
+                    self.weather.record("preemption", cluster.name)
+
+    # Cues, which only make it likelier that a step meets something.
+
+    def pause(self, seconds):
+        time.sleep(seconds)
+
+    def await_operations(self, name):
+        self._linger(lambda: not self._is_busy(name))
+
+    def await_output(self, name):
+        def has_printed_or_will_not():
+            cluster = self._cluster(name)
+            jobs = self.ask(self.client.jobs, cluster.id) if cluster else []
+            starting = [job for job in jobs if job.name == latest and not (job.status.ended or job.reason)]
+            return not starting or any(mark.job == latest and mark.printed for mark in self.marks())
+
+        latest = self._latest.get(name)
+        self.await_operations(name)
+        self._linger(has_printed_or_will_not)
+        if self.played["await_output"] % 4 == 0:
+            self._scan_disks()
+
+    def _scan_disks(self):
+        self.secrets.update(stray for disk in self.disks() for stray in secret_scan.strays(disk))
+
+    def _task(self, infra, work):
+        self.works[work.name] = work
+        return work.task(infra, self.local_marks if infra == LOCAL else f"/{HOST_MARKS}")
+
+    def _managed(self, name):
+        return [job for job in self.ask(self.client.managed.jobs) if job.name == name]
+
+    def _cluster(self, name):
+        """By its own name, or by its managed job's."""
+        names = [name, *(job.cluster for job in self._managed(name))]
+        return next((cluster for cluster in self.ask(self.client.clusters) if cluster.name in names), None)
+
+    def _is_busy(self, name):
+        cluster = self._cluster(name)
+        return cluster and any(not each.status.ended for each in self.ask(self.client.operations, cluster.id))
+
+    def _hosts(self, cluster):
+        def is_leased(host):
+            with contextlib.suppress(FileNotFoundError):
+                return f'"cluster": "{cluster}"' in (self.sky.hosts.disk(host) / "var/tmp/skytui-lease").read_text()
+
+        rented = [entry.number for entry in self.sky.rack.standing() if entry.cluster == cluster and entry.is_on]
+        return rented or list(filter(is_leased, POOL_HOSTS))
+
+    def _linger(self, condition):
+        deadline = time.monotonic() + _LONGEST_CUE
+        while not condition() and time.monotonic() < deadline:
+            time.sleep(0.2)

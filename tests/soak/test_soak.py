@@ -1,0 +1,66 @@
+"""Random work under random faults. `make soak` runs it for longer, on every simulated cloud."""
+
+import collections
+import os
+import random
+
+import pytest
+
+from tests.fakes.cloud import CLOUDS
+from tests.soak.audit import Audit
+from tests.soak.ending import wind_down
+from tests.soak.ledger import Ledger
+from tests.soak.player import POOL_HOSTS, Player
+from tests.soak.schedule import TRAPS, schedule
+from tests.soak.weather import API_TIMEOUT
+
+SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "57") or random.randrange(10**6))
+MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "22"))
+NAMES = (os.environ.get("SKYTUI_SOAK_CLOUDS", "aws,lambda") or ",".join(CLOUDS)).split(",")
+FAULTS = ("kill", "cut", *(f"{trap} in a call" for trap in TRAPS))
+
+
+@pytest.fixture
+def player(sky, monkeypatch):
+    sky.rack = Ledger(sky.hosts)
+    for cloud in NAMES:
+        sky.open(cloud)
+    sky.hosts.pool(sky.box, *POOL_HOSTS)
+    # No simulator may lag for longer than the settling time, however busy this machine is.
+    provision = {"api_timeout": API_TIMEOUT, "ssh_timeout": 4, "settle_time": 15, "watch_interval": 5}
+    sky.box.always_configure(provision=provision, jobs={"cancel_grace": 2, "watch_interval": 3})
+    for name, value in sky.box.env.items():  # For the engines that the client starts.
+        monkeypatch.setenv(name, value)
+    player = Player(sky)
+    yield player
+    player.weather.calm()
+
+
+@pytest.mark.timeout(900 + 20 * MOVES)
+def test_nothing_is_leaked_duplicated_lost_or_exposed(player):
+    steps = schedule(SEED, MOVES, NAMES)
+    print(f"To repeat it: make soak SEED={SEED} MOVES={MOVES} CLOUDS={','.join(NAMES)}")
+    print("The schedule:", *steps, sep="\n  ")
+    try:
+        for step in steps:
+            player.play(step)
+        wind_down(player)
+    finally:
+        print(f"What happened, with the logs in {player.box.home.root}:", *player.diary, sep="\n  ")
+    audit = Audit(player)
+    findings = audit.findings()
+    assert not findings, "\n".join(findings)
+
+    logs = [player.box.home.operation_log(each.id) for each in audit.operations]
+    resumed = sum("resumed by a new engine" in log.read_text() for log in logs if log.exists())
+    ran = {mark.job for mark in audit.marks if mark.printed and not mark.job.startswith("j0")}
+    print(f"Seed {SEED}: {len(player.sky.rack.entries)} machines, {len(ran)} jobs ran, {resumed} operations resumed")
+    for counts in (player.played, player.weather.struck, collections.Counter(str(job.status) for job in audit.jobs)):
+        print(" ", dict(counts))
+    assert all(player.weather.struck[fault] for fault in FAULTS), "a kind of fault never struck: play more moves"
+    assert resumed
+    assert len(ran) >= MOVES // 7
+
+
+def test_a_schedule_depends_on_its_seed_alone():
+    assert schedule(7, 100, CLOUDS) == schedule(7, 100, CLOUDS) != schedule(8, 100, CLOUDS)
