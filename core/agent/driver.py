@@ -19,6 +19,7 @@ from .rank import Rank
 from .variables import phase_variables
 
 _PING_INTERVAL = 10
+_CONNECT_PATIENCE = 60
 _LAST_LINE_BYTES = 200
 
 
@@ -126,7 +127,7 @@ class Driver:
         nodes = [self._nodes[share["node"]] for share in self._everyone]
         for rank, node in enumerate(nodes):
             self._links.append(_Link(self._folder, rank, node))
-        self._wait_for(lambda link: link.ready, self._check_links)
+        self._reach(nodes)
         for link, share in zip(self._links, self._everyone):
             phases = {
                 phase: {
@@ -137,6 +138,20 @@ class Driver:
                 if link.rank < len(shares)
             }
             link.send("job", id=self._id, phases=phases, masked=self._spec["masked"], grace=self._spec["grace"])
+
+    def _reach(self, nodes: list[dict[str, Any]]) -> None:
+        """Nothing has run yet, so a worker that is away for a moment can be tried again."""
+        deadline = time.monotonic() + _CONNECT_PATIENCE
+        while True:
+            self._wait_for(lambda link: link.ready, self._check_cancel)
+            absent = [link for link in self._links if link.ssh and not link.ready]
+            if not absent or time.monotonic() > deadline:
+                break
+            time.sleep(1)
+            for link in absent:
+                link.close()
+                self._links[link.rank] = _Link(self._folder, link.rank, nodes[link.rank])
+        self._check_links()
 
     def _run_phase(self, phase: str) -> None:
         if phase == "run":

@@ -17,19 +17,19 @@ def wind_down(player):
     player.weather.calm()
     player.note("calm")
     client = player.client
-    _until_none(lambda: _unrest(client))
+    _until_none(player, lambda: _unrest(client))
     for cluster in client.clusters():
         jobs = [job for job in client.jobs(cluster.id) if not job.status.ended]
         if endless := [job.id for job in jobs if player.works[job.name].blocks == ENDLESS]:
             client.cancel(cluster.id, endless)
-    _until_none(lambda: _unrest(client) + _open_jobs(client))
-    _until_none(lambda: _unrest(client) + _billing_unseen(player))
+    _until_none(player, lambda: _unrest(client) + _open_jobs(client))
+    _until_none(player, lambda: _unrest(client) + _billing_unseen(player))
     player.note("at rest")
     player.secrets.update(f"{disk}/{path}" for disk in player.disks() for path, *_ in secret_scan.holders(disk))
     _use_each(player, [player.places[cluster.name] for cluster in client.clusters()])
     for operation in [client.down(cluster.id) for cluster in client.clusters()]:
         player.box.finish(operation)
-    _until_none(lambda: _unrest(client) + _leftovers(player))
+    _until_none(player, lambda: _unrest(client) + _leftovers(player))
     player.note("all is down")
 
 
@@ -43,9 +43,11 @@ def _spring_the_last_traps(player):
                 player.await_operations(spare.name)
 
 
-def _until_none(complaints):
-    deadline = time.monotonic() + _LIMIT
+def _until_none(player, complaints):
+    deadline, noted = time.monotonic() + _LIMIT, None
     while found := complaints():
+        if found[0] != noted:
+            player.note(f"  waiting: {(noted := found[0])}")
         assert time.monotonic() < deadline, f"after {_LIMIT} s without faults: {found}"
         time.sleep(0.3)
 
@@ -78,7 +80,7 @@ def _use_each(player, places):
     works = {place: Work(f"j0{number}", blocks=1, nodes=place.nodes) for number, place in enumerate(places)}
     for place, work in works.items():
         player.launch(place, work)
-    _until_none(lambda: _unrest(player.client) + _open_jobs(player.client))
+    _until_none(player, lambda: _unrest(player.client) + _open_jobs(player.client))
     for place, work in works.items():
         job = player.client.job(place.name)
         assert (job.name, job.status) == (work.name, "SUCCEEDED"), f"{place} no longer works: {job}"
@@ -93,6 +95,6 @@ def _leftovers(player):
             for name in ("var/tmp/skytui-lease*", "home/*/.skytui-node/*/")
             for path in sky.hosts.disk(host).glob(name)
         ]
-        found += sky.hosts.root(host, "pgrep -u ubuntu -af 'skytui-agent|[.]start$'", check=False).splitlines()
+        found += sky.hosts.root(host, "pgrep -u ubuntu -af '( daemon| rank|[.]start)$'", check=False).splitlines()
     found += [*nodes.glob("[!.]*"), *(each.text[:200] for each in processes.table() if str(nodes) in each.text)]
     return [f"leaked: {each}" for each in found]

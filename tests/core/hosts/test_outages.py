@@ -34,9 +34,12 @@ def test_a_followed_log_resumes_after_a_silent_cut_with_no_byte_lost_or_repeated
     until(lambda: status(lab) is ClusterStatus.UP)
 
 
-def test_a_two_node_job_survives_a_short_cut_of_its_worker(lab, hosts):
+def test_a_two_node_job_survives_short_cuts_of_its_worker_as_it_starts_and_runs(lab, hosts):
     hosts.pool(lab, 1, 2)
+    hosts.root(1, "ip route add throw 10.77.0.2")
     lab.launch("c", "ssh/lab", num_nodes=2, run=f"echo one $(hostname); {gate('/tmp/go')}; echo two")
+    until(lambda: "IpOutNoRoutes" in hosts.root(1, "nstat --ignore --noupdate"))
+    hosts.root(1, "ip route delete throw 10.77.0.2")
     lab.wait_for_output("c", "one host-2")
     hosts.cut(2)
     for number in (1, 2):
