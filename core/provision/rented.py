@@ -41,6 +41,13 @@ def proxy_command(setting: str | dict[str, str] | None, region: str) -> str:
     return (setting.get(region) if isinstance(setting, dict) else setting) or ""
 
 
+def identity(remote_identity: str | None) -> str | None:
+    """The name of the one that nodes are to have. SERVICE_ACCOUNT is the one that SkyPilot makes: skytui makes none."""
+    if not remote_identity or remote_identity in ("LOCAL_CREDENTIALS", "NO_UPLOAD"):
+        return None
+    return "skypilot-v1" if remote_identity == "SERVICE_ACCOUNT" else remote_identity
+
+
 def ssh_at(machine: Machine, host: str) -> SshTarget:
     """Through the `proxy_command` in its details, if any, with OpenSSH's tokens filled in for this address."""
     tokens = {"%": "%", "h": shlex.quote(host), "p": str(machine.ssh.port), "r": shlex.quote(machine.ssh.user)}

@@ -1,15 +1,13 @@
 """Calls a JSON API through `requests`, within a time limit, and again when it throttles or stumbles."""
 
-import asyncio
 import functools
-import random
 import re
-import time
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
 from core.provision import threads
+from core.provision.backoff import Backoff
 from skytui.model.errors import Offline, Scope, Transient
 
 if TYPE_CHECKING:
@@ -33,9 +31,8 @@ class Rest:
     async def call(self, method: str, path: str, *, repeatable: bool = True, **options: Any) -> "requests.Response":
         """Offline: the request never left. Transient: it may have been carried out. `options` are those of requests."""
         send = threads.reading if method == "GET" else threads.writing
-        deadline, failures, pause = time.time() + self._patience, 0, 0.25
+        backoff, failures = Backoff(0.5, self._patience, _LONGEST_PAUSE), 0
         while True:
-            pause = min(2 * pause, _LONGEST_PAUSE)
             try:
                 reply = await send(self._send, method, path, options)
             except (Offline, Transient) as error:
@@ -46,14 +43,14 @@ class Rest:
                 failures += 1
             else:
                 if reply.status_code == 429:
-                    pause = _retry_after(reply) or pause
-                    if time.time() + pause > deadline:
+                    backoff.seconds = _retry_after(reply) or backoff.seconds
+                    if backoff.is_over:
                         return reply
                 elif reply.status_code >= 500 and repeatable and failures < _RETRIES:
                     failures += 1
                 else:
                     return reply
-            await asyncio.sleep(pause * random.uniform(1, 1.25))
+            await backoff.pause()
 
     def body(self, reply: "requests.Response") -> dict[str, Any]:
         """Raises Transient for anything but a JSON object: a proxy's page, say."""

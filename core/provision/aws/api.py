@@ -1,14 +1,12 @@
 """Calls AWS in one region, again when it throttles or stumbles, and turns its failures into ours."""
 
-import asyncio
-import random
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from core.provision import threads
 from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import THROTTLED, code_of, refusal
+from core.provision.backoff import Backoff
 from core.provision.contract import Context
 from core.provision.rest import may_have_left
 from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderError, Scope, Transient
@@ -16,7 +14,6 @@ from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderErr
 Record = dict[str, Any]  # Anything that AWS describes, as boto3 gives it.
 
 _RETRIES = 2
-_LONGEST_PAUSE = 20
 
 
 class Api:
@@ -28,14 +25,13 @@ class Api:
     async def call(self, action: str, *, repeatable: bool = True, **parameters: Any) -> Record:
         """`action` is as IAM names it. Transient: it may have been carried out. Any other error: it was not."""
         send = threads.reading if action.partition(":")[2].startswith(("Describe", "Get")) else threads.writing
-        deadline = time.time() + 4 * self.context.settings.provision.api_timeout
-        unanswered, pause = 0, 0.1
+        backoff, unanswered = Backoff(0.2, 4 * self.context.settings.provision.api_timeout), 0
         while True:
             try:
                 return await send(self._send, action, parameters)
             except Transient as error:
                 unanswered += code_of(error) not in THROTTLED
-                if unanswered > (_RETRIES if repeatable else 0) or time.time() > deadline:
+                if unanswered > (_RETRIES if repeatable else 0) or backoff.is_over:
                     raise
             except (Offline, BadCredentials) as error:
                 if unanswered:
@@ -43,8 +39,7 @@ class Api:
                 if code_of(error) == "AuthFailure":
                     await self._require_region()
                 raise
-            pause = min(2 * pause, _LONGEST_PAUSE)
-            await asyncio.sleep(pause * random.uniform(1, 1.5))
+            await backoff.pause()
 
     async def attempt(self, action: str, *, unless: Sequence[str], **parameters: Any) -> str:
         """Returns the error's code if it is among those expected, and nothing after success."""

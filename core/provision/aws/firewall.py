@@ -31,12 +31,12 @@ async def group_for(api: Api, order: Order, vpc_id: str, *, efa: bool) -> str:
             break
     group_id: str = groups[0]["GroupId"]
     among_nodes = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group_id}]}
-    rules = (
-        [_allow(api, "ec2:AuthorizeSecurityGroupIngress", group_id, among_nodes)] if order.num_nodes > 1 or efa else []
-    )
+    rules = [open_ports(api, group_id, ["22", *order.resources.ports])]
+    if order.num_nodes > 1 or efa:
+        rules.append(_allow(api, "ec2:AuthorizeSecurityGroupIngress", group_id, among_nodes))
     if efa:  # Its traffic has no IP address, so the rule that lets everything out does not cover it.
         rules.append(_allow(api, "ec2:AuthorizeSecurityGroupEgress", group_id, among_nodes))
-    await each([*rules, open_ports(api, group_id, ["22", *order.resources.ports])])
+    await each(rules)
     return group_id
 
 

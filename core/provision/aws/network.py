@@ -41,9 +41,9 @@ async def _vpcs(api: Api) -> list[str]:
         return []
     vpcs = await api.listing("ec2:DescribeVpcs", "Vpcs", {"tag:Name": names} if names else {"is-default": ["true"]})
     if not vpcs:
-        fix = f"Run `aws ec2 create-default-vpc --region {api.region}`, or set aws.vpc_name."
-        which = f"VPC named {' or '.join(names)}" if names else "default VPC"
-        fix = "Check aws.vpc_name and aws.vpc_names." if names else fix
+        which, fix = "default VPC", f"Run `aws ec2 create-default-vpc --region {api.region}`, or set aws.vpc_name."
+        if names:
+            which, fix = f"VPC named {' or '.join(names)}", "Check aws.vpc_name and aws.vpc_names."
         raise BadRequest(f"There is no {which} in {api.region}.", fix=fix, scope=Scope.REGION)
     found = [tags_of(vpc).get("Name") for vpc in vpcs]
     if twice := next((name for name in names if found.count(name) > 1), None):

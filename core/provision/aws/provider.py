@@ -17,9 +17,8 @@ from core.provision.aws import (
 )
 from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
-from core.provision.aws.request import instance_profile
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.rented import POWER_OFF
+from core.provision.rented import POWER_OFF, identity
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.aws import by_pattern
 from skytui.model.infra import Belonging, Survey
@@ -109,7 +108,7 @@ class AwsProvider:
 
     def identity_reaches(self, store: str) -> bool:
         rules = by_pattern(self._context.settings.aws.remote_identity)
-        return store == "s3" and "*" in dict(rules) and all(instance_profile(identity) for _, identity in rules)
+        return store == "s3" and "*" in dict(rules) and all(identity(setting) for _, setting in rules)
 
     def _api(self, region: str | None) -> Api:
         return Api(self._context, region)

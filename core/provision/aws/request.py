@@ -4,18 +4,8 @@ from core.provision import cloud_init
 from core.provision.aws import marks
 from core.provision.aws.api import Record, tagging
 from core.provision.contract import Context, Order
-from core.provision.rented import public_key
+from core.provision.rented import identity, public_key
 from skytui.model.cloud_settings.aws import for_cluster
-
-_NO_PROFILE = (None, "LOCAL_CREDENTIALS", "NO_UPLOAD")
-_SKYPILOTS_PROFILE = "skypilot-v1"
-
-
-def instance_profile(remote_identity: str | None) -> str | None:
-    """SERVICE_ACCOUNT is the profile that SkyPilot makes. skytui makes none."""
-    if remote_identity in _NO_PROFILE:
-        return None
-    return _SKYPILOTS_PROFILE if remote_identity == "SERVICE_ACCOUNT" else remote_identity
 
 
 def for_order(context: Context, order: Order) -> Record:
@@ -34,7 +24,7 @@ def for_order(context: Context, order: Order) -> Record:
     if order.offer.spot:
         options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
         request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
-    if profile := instance_profile(for_cluster(context.settings.aws.remote_identity, order.cluster)):
+    if profile := identity(for_cluster(context.settings.aws.remote_identity, order.cluster)):
         request["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
     return request
 

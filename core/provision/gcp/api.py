@@ -1,20 +1,16 @@
 """Calls Google's APIs as the caller: tokens, pages, rate limits and operations."""
 
-import asyncio
-import random
-import time
 import uuid
 from typing import Any
 
 from core.provision import rented
+from core.provision.backoff import Backoff
 from core.provision.contract import Context, Reporter
 from core.provision.gcp import credentials, errors, tokens
 from core.provision.gcp.errors import Json
 from core.provision.refusals import Busy
 from core.provision.rest import Rest
 from skytui.model.errors import ProviderError, Transient
-
-_LONGEST_PAUSE = 20
 
 
 class Google:
@@ -28,15 +24,14 @@ class Google:
         limits = self.context.settings.provision
         patience = limits.api_timeout if method == "GET" else limits.provider_timeout
         rest = Rest("GCP", self._base_url, limits.api_timeout, patience)
-        deadline, pause = time.time() + patience, 0.5
+        backoff = Backoff(0.5, patience)
         while True:
             try:
                 return await self._authorised(rest, method, path, repeatable, options)
             except Busy:
-                if time.time() + pause > deadline:
+                if backoff.is_over:
                     raise
-            await asyncio.sleep(pause * random.uniform(1, 1.25))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            await backoff.pause()
 
     async def _authorised(self, rest: Rest, method: str, path: str, repeatable: bool, options: dict[str, Any]) -> Json:
         token = None

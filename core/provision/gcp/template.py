@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from core.provision import cloud_init, tags
+from core.provision import cloud_init, rented, tags
 from core.provision.contract import Order
 from core.provision.gcp import hardware
 from core.provision.gcp.errors import Json
@@ -49,20 +49,13 @@ def legal_labels(labels: Mapping[str, str]) -> dict[str, str]:
 
 
 def service_account(settings: GcpSettings, project: str) -> str | None:
-    identity = settings.remote_identity
-    if not identity or identity in ("LOCAL_CREDENTIALS", "NO_UPLOAD"):
-        return None
-    name = "skypilot-v1" if identity == "SERVICE_ACCOUNT" else identity  # The one that SkyPilot has set up.
-    return name if "@" in name else f"{name}@{project}.iam.gserviceaccount.com"
-
-
-def has_public_address(settings: GcpSettings) -> bool:
-    return settings.force_enable_external_ips or not settings.use_internal_ips
+    name = rented.identity(settings.remote_identity)
+    return name if not name or "@" in name else f"{name}@{project}.iam.gserviceaccount.com"
 
 
 def _interface(order: Order, settings: GcpSettings, subnet: Subnet) -> Json:
     interface: Json = {"subnetwork": subnet.path}
-    if has_public_address(settings):
+    if settings.force_enable_external_ips or not settings.use_internal_ips:
         interface["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT", "name": "External NAT"}]
     if settings.enable_gvnic or order.resources.network_tier == "best" or hardware.needs_gvnic(order.offer):
         interface["nicType"] = "GVNIC"

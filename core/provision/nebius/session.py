@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import logging
-import random
 import threading
 import time
 from collections.abc import Callable
@@ -23,6 +22,7 @@ from nebius.sdk import SDK
 
 import skytui
 from core.provision import threads
+from core.provision.backoff import Backoff
 from core.provision.contract import Context
 from core.provision.nebius import errors
 from core.provision.nebius.credentials import Key, Login
@@ -31,7 +31,6 @@ from skytui.model.errors import Offline, ProviderError, Transient
 
 T = TypeVar("T")
 _RETRIES = 2
-_LONGEST_PAUSE = 20
 _RECONNECT = 0.5
 _MAKING = threading.Lock()
 _tokens: dict[tuple[SDK, Key], tuple[str, float]] = {}  # Each with the time until which it is used.
@@ -85,26 +84,25 @@ class Session:
         *,
         writing: bool = False,
     ) -> T:
-        deadline, failures, pause = time.time() + patience, 0, 0.25
+        backoff, failures = Backoff(0.25, patience), 0
         while True:
             try:
                 return await self._authorised(method, request, headers, writing)
             except Busy:
-                if time.time() + pause > deadline:
+                if backoff.is_over:
                     raise
             except Transient:
                 failures += 1
                 if failures > _RETRIES:
                     raise
             except ProviderError as error:
-                if isinstance(error, Offline) and pause <= _RECONNECT:
+                if isinstance(error, Offline) and backoff.seconds <= _RECONNECT:
                     pass  # gRPC repeats its last verdict until it tries again.
                 elif writing and failures and not isinstance(error, Exists | Missing):
                     raise Transient(error.message) from error  # An earlier try may have been carried out.
                 else:
                     raise
-            await asyncio.sleep(pause * random.uniform(1, 1.25))
-            pause = min(2 * pause, _LONGEST_PAUSE)
+            await backoff.pause()
 
     async def _authorised(
         self, method: Callable[..., Request[Any, T]], request: object, headers: list[tuple[str, str]], writing: bool
