@@ -1,10 +1,10 @@
 """Compares what a task asks of a node with the hardware that a node has."""
 
-import difflib
 from collections.abc import Sequence
 
 from skytui.model.offer import Gpu, Shape
 from skytui.model.resources import Accelerator, Amount, Resources
+from skytui.reader.report import nearest
 
 # The kernel and firmware keep some: a 64 GB machine reports about 62 GB, an 80 GB GPU 79.6.
 _MEMORY_ALLOWANCE = 0.93
@@ -51,9 +51,8 @@ def _gpu_shortfall(gpus: Sequence[Gpu], wanted: Accelerator, sharers: int) -> st
     matching = matching_gpus(gpus, wanted)
     has = Shape(cpus=0, memory_gb=0, gpus=tuple(gpus))
     if not matching:
-        names = {gpu.name.casefold(): gpu.name for gpu in gpus}
-        near = difflib.get_close_matches((wanted.name or "").casefold(), names, n=1, cutoff=0.55)
-        return f"it has {has}, not {wanted}" + (f" (did you mean {names[near[0]]}?)" if near else "")
+        near = nearest(wanted.name or "", (gpu.name for gpu in gpus), cutoff=0.55)
+        return f"it has {has}, not {wanted}" + (f" (did you mean {near}?)" if near else "")
     room = len(matching) // wanted.count if wanted.count >= 1 else len(matching) * int(1 / wanted.count + 1e-6)
     if room < sharers or matching[0].share < min(wanted.count, 1) - SAME_FRACTION:
         return f"it has {has}, not {wanted}" + (f" for each of {sharers} nodes" if sharers > 1 else "")

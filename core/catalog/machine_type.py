@@ -45,7 +45,6 @@ class MachineType:
     arch: str = "x86_64"
     local_disk_gb: float = 0
     nvme: bool = False
-    efa_interfaces: int | None = None  # None where the list does not say.
     general: bool = False  # It suits a task that asks for neither a type nor an accelerator.
     default_cpus: float = 0  # What a task that gives no size needs at least, unless a built-in card decides it.
     rates: dict[Place, Rate] = field(default_factory=dict)

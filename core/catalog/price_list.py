@@ -23,9 +23,6 @@ class PriceList:
         self._places = sorted({place for each in types for place in each.rates}, key=str)
         self.regions = tuple(dict.fromkeys(place.region for place in self._places))
 
-    def zones(self, region: str) -> tuple[str, ...]:
-        return tuple(place.zone for place in self._places if place.region == region and place.zone)
-
     def machine_type(self, name: str, accelerator: Accelerator | None = None) -> MachineType | None:
         """`accelerator` tells apart the types whose cards are attached."""
         try:

@@ -43,7 +43,6 @@ def _machine_type(cloud: str, row: dict[str, str]) -> MachineType | None:
         return None
     card = card_of(cloud, card_name, count, row.get("GpuInfo", "")) if card_name and count else None
     arch = row.get("Arch") or ("arm64" if cloud in _ARM and re.match(_ARM[cloud], name) else "x86_64")
-    efa = number(row.get("MaximumEfaInterfaces", ""))
     # Lambda has next to nothing without a GPU.
     plain = card is None or (cloud == "lambda" and card.count == 1)
     return MachineType(
@@ -55,7 +54,6 @@ def _machine_type(cloud: str, row: dict[str, str]) -> MachineType | None:
         arch=f"{arch}_mac" if re.match(r"mac[\d-]", name) and not arch.endswith("_mac") else arch,
         local_disk_gb=(number(row.get("LocalDiskSize", "")) or 0) * (number(row.get("LocalDiskCount", "")) or 1),
         nvme=row.get("NVMeSupported", "").lower() == "true",
-        efa_interfaces=int(efa or 0) if "MaximumEfaInterfaces" in row else None,
         general=plain and arch == "x86_64" and bool(re.fullmatch(_GENERAL.get(cloud, ".*"), name)),
         default_cpus=_DEFAULT_CPUS,
     )

@@ -5,10 +5,7 @@ import io
 from collections.abc import Iterator
 
 _REQUIRED = ("InstanceType", "AcceleratorName", "AcceleratorCount", "vCPUs", "MemoryGiB", "Region", "Price")
-_OPTIONAL = (
-    *("SpotPrice", "AvailabilityZone", "GpuInfo", "Arch"),
-    *("LocalDiskSize", "LocalDiskCount", "NVMeSupported", "MaximumEfaInterfaces"),
-)
+_OPTIONAL = ("SpotPrice", "AvailabilityZone", "GpuInfo", "Arch", "LocalDiskSize", "LocalDiskCount", "NVMeSupported")
 _SPELLINGS = {name.casefold(): name for name in (*_REQUIRED, *_OPTIONAL)}
 _NUMBERS = ("AcceleratorCount", "vCPUs", "MemoryGiB", "Price", "SpotPrice")
 _UNKNOWN = ("nan", "none", "null")

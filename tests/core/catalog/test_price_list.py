@@ -84,12 +84,12 @@ def test_it_says_what_ruled_everything_out(cloud, resources, reason):
 
 def test_what_providers_look_up():
     aws, gcp = small_list("aws"), small_list("gcp")
-    assert (aws.regions, aws.zones("us-east-1")) == (("eu-west-1", "us-east-1"), ("use1-az1", "use1-az2"))
+    assert aws.regions == ("eu-west-1", "us-east-1")
     assert aws.lookup("m6i.2xlarge", "us-east-1", "use1-az1", spot=True).price == 0.17
     assert aws.lookup("m6i.2xlarge", "us-east-1", "us-east-1a", spot=True).price == 0.15
     assert aws.lookup("m6i.2xlarge", "us-west-2") is aws.lookup("z9.large", "us-east-1") is None
     assert str(aws.lookup("gr6f.4xlarge", "us-east-1").shape) == "L4:0.5"
-    assert (aws.machine_type("m7g.2xlarge").arch, aws.machine_type("p5e.48xlarge").efa_interfaces) == ("arm64", 32)
+    assert aws.machine_type("m7g.2xlarge").arch == "arm64"
     assert gcp.lookup("n1-highmem-4", "us-central1", accelerator=Accelerator(name="T4")).price == 0.59
     assert str(quote("gcp", "accelerators: 'L4:2'").offers[0].shape) == "L4:2"
     assert quote("runpod", "accelerators: L4").offers[0].infra == "runpod/SE/EU-SE-1"
