@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from core.catalog.fit import shortfall
 from core.engine import quoting, reuse, support, workspaces
-from core.engine.buckets.locations import needs_fuse
+from core.engine.buckets.wanted import needs_fuse
 from core.engine.budgets import cap, previews, terms
 from core.engine.dead_ends import DeadEnds
 from core.engine.enquiries import Answer, Question

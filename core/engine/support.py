@@ -2,7 +2,7 @@
 
 import posixpath
 
-from core.engine.buckets import locations
+from core.engine.buckets.wanted import bucket_objection
 from core.provision.contract import Provider, Stoppable, Traits
 from skytui.config.load import Config
 from skytui.model.requests import LaunchRequest
@@ -59,7 +59,7 @@ def _mount_objection(task: Task, traits: Traits) -> str | None:
             return f"the volume at {target} has a `host_path`, which is for Slurm; use a named volume"
         if ("volumes" if mount.name else "ephemeral_volumes") not in traits.honours:
             return f"it has no {'' if mount.name else 'ephemeral '}volumes, and the task mounts one at {target}"
-    if reason := locations.objection(task, can_mount=not traits.runs_images):
+    if reason := bucket_objection(task, can_mount=not traits.runs_images):
         return reason
     for target in (*task.file_mounts, *task.buckets, *task.volumes):
         inside = posixpath.normpath(target.removeprefix("~/"))

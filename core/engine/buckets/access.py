@@ -6,19 +6,17 @@ import functools
 from typing import NamedTuple
 
 from core.agent import fuse
-from core.engine.buckets import locations
-from core.engine.buckets.azure_logins import default_account
-from core.engine.buckets.contract import Sight, Way
-from core.engine.buckets.locations import KINDS, Location
+from core.engine.buckets.wanted import buckets_of, needs_fuse
 from core.engine.workbench import Workbench
 from core.provision.contract import Context, Identified, Provider
+from core.provision.stores import locations
+from core.provision.stores.contract import Sight, Way
+from core.provision.stores.locations import KINDS, Location
 from skytui.config.load import load_config
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadCredentials, BadInput, NothingFits, Problem, ProviderError
 from skytui.model.settings import Settings
 from skytui.model.task import Bucket, Task
-
-_IDENTITIES = ("s3", "gcs")
 
 
 class Objection(NamedTuple):
@@ -43,9 +41,9 @@ class Access:
         return {}
 
     async def objection(self, task: Task) -> Objection | None:
-        if self._provider.traits.one_machine and locations.needs_fuse(task) and (lack := fuse.objection()):
+        if self._provider.traits.one_machine and needs_fuse(task) and (lack := fuse.objection()):
             return Objection(lack)
-        for bucket in locations.buckets_of(task).values():
+        for bucket in buckets_of(task).values():
             try:
                 location = self.locate(bucket)
                 if not self.way(location.store):
@@ -67,7 +65,7 @@ class Access:
         nearest = [store for store, kind in KINDS.items() if kind.cloud == self._cloud]
         candidates = [*nearest, *self.context.settings.buckets.send_credentials, *KINDS]
         usable = next((each for each in candidates if self.way(each)), candidates[0])
-        return locations.named(name, bucket.store or usable, default_account(self.context))
+        return locations.named(name, bucket.store or usable, self.context)
 
     def way(self, store: str) -> Way | None:
         """For a bucket that is not public."""
@@ -84,7 +82,7 @@ class Access:
             return str(problem)
         setting = f"`buckets: {{send_credentials: [{store}]}}`"
         allow = f"Let skytui send your {store} credentials to nodes, with {setting} in config.yaml"
-        if store not in _IDENTITIES:
+        if not KINDS[store].has_identities:
             return f"{allow}. No cloud identity reaches {store}."
         return f"{allow}, or launch on {cloud} with an identity in {cloud}.remote_identity."
 

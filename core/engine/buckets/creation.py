@@ -2,14 +2,14 @@
 
 import time
 
-from core.engine.buckets.contract import Handle, Sight
-from core.engine.buckets.locations import Location
 from core.engine.buckets.records import Custody
 from core.engine.operations.run import Run
 from core.provision import tags
 from core.provision.names import slug
+from core.provision.stores.contract import Handle, Sight
+from core.provision.stores.locations import Location
 from skytui.model.bucket import BucketStatus, ManagedBucket
-from skytui.model.errors import BadCredentials, BadInput, BadRequest, WrongState
+from skytui.model.errors import BadCredentials, BadInput, BadRequest
 from skytui.model.task import Bucket
 
 
@@ -17,9 +17,9 @@ async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, r
     """With its lock held."""
     records, uri = run.bench.buckets, location.root
     custody = records.custody.get(uri)
-    if custody and custody.endpoint != handle.endpoint:
+    if custody:
         fix = f"Use that endpoint's credentials, another name, or `skytui storage delete --purge {location.bucket}`."
-        raise WrongState(f"{uri} was made at {custody.endpoint or 'AWS'}, which is not the present endpoint.", fix=fix)
+        custody.require_endpoint(handle.endpoint, fix)
     sight = await handle.look()
     if sight is Sight.DENIED:
         fix = "All users of a store share its names: choose another, or use the account that has it."

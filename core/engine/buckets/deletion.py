@@ -1,9 +1,9 @@
 """Deletes a bucket that skytui has made, once the store confirms that it is still that one."""
 
 from core.engine.buckets import creation
-from core.engine.buckets.contract import Sight
-from core.engine.buckets.handles import handle_on
 from core.engine.workbench import Workbench
+from core.provision.stores.contract import Sight
+from core.provision.stores.handles import handle_on
 from skytui.model.bucket import BucketStatus
 from skytui.model.errors import SkytuiError, WrongState
 from skytui.model.requests import Caller
@@ -50,8 +50,7 @@ async def _delete_at_store(bench: Workbench, uri: str) -> str:
     custody = bench.buckets.custody[uri]
     handle = handle_on(custody.location, bench.context(custody.caller))
     fix = "Use the credentials that made it, or pass --purge to forget it."
-    if handle.endpoint != custody.endpoint:
-        raise WrongState(f"{uri} was made at {custody.endpoint or 'AWS'}, which is not the present endpoint.", fix=fix)
+    custody.require_endpoint(handle.endpoint, fix)
     sight = await handle.look()
     if sight is Sight.MISSING:
         return "already gone"

@@ -5,10 +5,10 @@ import hashlib
 import os
 from typing import NamedTuple
 
-from core.engine.buckets.batches import in_parallel
-from core.engine.buckets.contract import Handle, Stored
-from core.engine.buckets.locations import Location
 from core.engine.operations.run import Run
+from core.provision.stores.batches import in_parallel
+from core.provision.stores.contract import Handle, Stored
+from core.provision.stores.locations import Location
 from skytui import display
 from skytui.files import uploads
 from skytui.files.entries import Entry

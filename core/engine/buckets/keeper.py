@@ -9,12 +9,12 @@ from typing import Any
 
 from core.engine.buckets import deletion
 from core.engine.buckets.access import Access
-from core.engine.buckets.contract import Sight
 from core.engine.buckets.grants import Grant
-from core.engine.buckets.handles import handle_on
 from core.engine.journal import Placement
 from core.engine.workbench import Workbench
 from core.provision.registry import provider_for
+from core.provision.stores.contract import Sight
+from core.provision.stores.handles import handle_on
 from core.remote.concurrency import each
 from skytui.model.errors import BadCredentials, SkytuiError
 from skytui.model.states import ClusterStatus

@@ -3,10 +3,10 @@
 from core.engine import workspaces
 from core.engine.buckets import creation, filling, grants
 from core.engine.buckets.access import Access
-from core.engine.buckets.contract import Handle, Sight, Way
-from core.engine.buckets.handles import handle_on
-from core.engine.buckets.locations import KINDS, Location
 from core.engine.operations.run import Run
+from core.provision.stores.contract import Handle, Sight, Way
+from core.provision.stores.handles import handle_on
+from core.provision.stores.locations import KINDS, Location
 from skytui.model.errors import BadCredentials, BadInput, ProviderError
 from skytui.model.offer import Offer
 from skytui.model.task import Bucket

@@ -8,12 +8,13 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.engine.buckets.handles import PublicLooks
-from core.engine.buckets.locations import Location
 from core.engine.clusters import Clusters
+from core.provision.stores.handles import PublicLooks
+from core.provision.stores.locations import Location
 from core.store.buckets import BucketStore
 from core.store.records import Store
 from skytui.model.bucket import ManagedBucket
+from skytui.model.errors import WrongState
 from skytui.model.managed import ManagedJob
 from skytui.model.pool import WorkerPool
 from skytui.model.requests import Caller
@@ -30,6 +31,11 @@ class Custody(Struct, frozen=True, kw_only=True):
     jobs: tuple[int, ...] = ()
     pools: dict[str, float] = {}  # Each with when it was made, since a later one may have its name.
     fillings: tuple[str, ...] = ()  # Those made for managed jobs: one serves a whole batch, and its recoveries.
+
+    def require_endpoint(self, endpoint: str, fix: str) -> None:
+        if endpoint != self.endpoint:
+            made = f"{self.location.root} was made at {self.endpoint or 'AWS'}"
+            raise WrongState(f"{made}, which is not the present endpoint.", fix=fix)
 
 
 class Buckets:

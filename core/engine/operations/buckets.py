@@ -6,13 +6,13 @@ from msgspec.structs import replace
 
 from core.engine.buckets import deletion, grants
 from core.engine.buckets.access import Access
-from core.engine.buckets.contract import Remote, Sight
 from core.engine.buckets.grants import Grant
-from core.engine.buckets.handles import handle_on
-from core.engine.buckets.locations import buckets_of, needs_fuse
 from core.engine.buckets.opening import open_bucket
+from core.engine.buckets.wanted import buckets_of, needs_fuse
 from core.engine.operations.run import Run
 from core.provision.registry import provider_for
+from core.provision.stores.contract import Remote, Sight
+from core.provision.stores.handles import handle_on
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, NothingFits, ProviderError, SkytuiError

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from core.engine.banners import pauses_work
 from core.engine.buckets.grants import Opened
-from core.engine.buckets.locations import needs_fuse
+from core.engine.buckets.wanted import needs_fuse
 from core.engine.clusters import require_up
 from core.engine.journal import Arguments, Placement, Secrets
 from core.engine.watchers import Watchers

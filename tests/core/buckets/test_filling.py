@@ -2,9 +2,9 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 from core.engine.buckets.filling import fill
-from core.engine.buckets.locations import Location
 from core.engine.buckets.records import Custody
 from core.engine.workbench import Workbench
+from core.provision.stores.locations import Location
 from core.store.records import Store
 from skytui.home import Home
 from skytui.model.bucket import ManagedBucket

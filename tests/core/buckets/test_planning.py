@@ -7,10 +7,10 @@ import pytest
 from core.engine import support
 from core.engine.buckets import grants
 from core.engine.buckets.access import Access
-from core.engine.buckets.locations import Location
 from core.engine.workbench import Workbench
 from core.provision.contract import Traits
 from core.provision.registry import provider_for
+from core.provision.stores.locations import Location
 from core.store.records import Store
 from skytui.model.resources import Resources
 from skytui.model.task import Bucket, BucketConfig, CacheOptions, Task

@@ -9,8 +9,8 @@ import re
 from collections import Counter
 
 from core.engine import planner
-from core.engine.buckets.locations import KINDS
 from core.engine.workbench import Workbench
+from core.provision.stores.locations import KINDS
 from core.store.records import Store
 from skytui.home import Home
 from skytui.model.errors import BadInput

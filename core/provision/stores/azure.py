@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 from xml.etree import ElementTree
 
-from core.engine.buckets.azure_logins import FIX, VERSION, Login, login_for
-from core.engine.buckets.batches import FilePart
-from core.engine.buckets.contract import Remote, Sight, Stored, Way
-from core.engine.buckets.locations import Location
 from core.provision import tags
 from core.provision.contract import Context
 from core.provision.key_files import unusable
 from core.provision.rest import Rest
+from core.provision.stores.azure_logins import FIX, VERSION, Login, login_for
+from core.provision.stores.batches import FilePart
+from core.provision.stores.contract import Remote, Sight, Stored, Way
+from core.provision.stores.locations import Location
 from skytui.model.errors import BadRequest, Transient
 
 if TYPE_CHECKING:

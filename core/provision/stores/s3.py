@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
-from core.engine.buckets.batches import in_parallel
-from core.engine.buckets.contract import Remote, Sight, Stored, Way
-from core.engine.buckets.locations import Location
-from core.engine.buckets.s3_logins import Login
 from core.provision import tags, threads
 from core.provision.contract import Context
+from core.provision.stores.batches import in_parallel
+from core.provision.stores.contract import Remote, Sight, Stored, Way
+from core.provision.stores.locations import Location
+from core.provision.stores.s3_logins import Login
 from skytui.model.errors import BadRequest, Offline, ProviderError, Scope, SkytuiError, Transient
 
 T = TypeVar("T")
@@ -169,16 +169,11 @@ class S3Handle:
         from botocore import UNSIGNED
         from botocore.config import Config
 
+        in_host = "virtual" if self.endpoint else "auto"
         config = Config(
             signature_version=UNSIGNED if self._anonymous else "s3v4",
             retries={"mode": "standard", "total_max_attempts": 1 if self._anonymous else 4},
-            s3={
-                "addressing_style": "path"
-                if not self._login.names_bucket_in_host
-                else "virtual"
-                if self.endpoint
-                else "auto"
-            },
+            s3={"addressing_style": in_host if self._login.names_bucket_in_host else "path"},
             request_checksum_calculation="when_required" if self.endpoint else "when_supported",
         )
         region = self._region or self._login.region

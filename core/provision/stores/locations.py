@@ -1,25 +1,26 @@
-"""The stores, their URIs, and the buckets that a task names."""
+"""The stores, and where in which of them a task's bucket is."""
 
-import posixpath
 import re
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from skytui.files.uploads import local_sources
+from core.provision.contract import Context
+from core.provision.stores.azure_logins import default_account
 from skytui.model.errors import BadInput
-from skytui.model.task import Bucket, Task
+from skytui.model.task import Bucket
 from skytui.task.mounts import scheme_of
 
 
 class Kind(NamedTuple):
     scheme: str
     cloud: str  # Its section of the config, and where a machine is next to it.
+    has_identities: bool = False  # Its cloud's machines can get at it without keys.
 
 
 KINDS = {
-    "s3": Kind("s3", "aws"),
-    "gcs": Kind("gs", "gcp"),
+    "s3": Kind("s3", "aws", has_identities=True),
+    "gcs": Kind("gs", "gcp", has_identities=True),
     "azure": Kind("https", "azure"),
     "r2": Kind("r2", "cloudflare"),
     "nebius": Kind("nebius", "nebius"),
@@ -53,16 +54,6 @@ class Location(Struct, frozen=True):
         return f"{self.root}/{self.path}".rstrip("/")
 
 
-def buckets_of(task: Task) -> dict[str, Bucket]:
-    """By target. A plain `target: URI` is a copy."""
-    plain = {target: source for target, source in task.file_mounts.items() if scheme_of(source)}
-    return {target: Bucket(source=uri, mode="COPY") for target, uri in plain.items()} | task.buckets
-
-
-def needs_fuse(task: Task) -> bool:
-    return any(bucket.mode != "COPY" for bucket in task.buckets.values())
-
-
 def existing(bucket: Bucket) -> Location | None:
     """None for a named one. Raises BadInput."""
     if bucket.store in _LACKING:
@@ -87,43 +78,14 @@ def existing(bucket: Bucket) -> Location | None:
     return Location(store, name, path.strip("/"), account)
 
 
-def named(name: str, store: str, account: str | None) -> Location:
+def named(name: str, store: str, context: Context) -> Location:
     if not _NEW_NAMES.get(store, _NEW_NAME).fullmatch(name) or ".." in name:
         raise BadInput(f"'{name}' cannot be a bucket's name in {store}; use 3 to 63 small letters, digits and hyphens")
     if store != "azure":
         return Location(store, name)
-    if not account:
+    if not (account := default_account(context)):
         raise BadInput(f"bucket {name} needs a storage account; set azure.storage_account")
     return Location(store, name, account=account)
-
-
-def objection(task: Task, *, can_mount: bool) -> str | None:
-    """What can be said without asking anyone."""
-    for target, bucket in buckets_of(task).items():
-        try:
-            existing(bucket)
-        except BadInput as error:
-            return f"the bucket at {target}: {error.message}"
-        names = [posixpath.basename(source.rstrip("/")) for source in local_sources(bucket)]
-        if len(set(names)) < len(names):
-            return f"two sources of the bucket at {target} have the same name, and would replace each other"
-        if bucket.config.mount and bucket.config.mount.hf_mount_args:
-            return f"the bucket at {target} has `hf_mount_args`, which are for Hugging Face's store"
-        if bucket.mode == "COPY":
-            continue
-        if not can_mount:
-            return f"its containers have no FUSE to mount the bucket at {target} with; use `mode: COPY`"
-        top = _from_home(target)
-        if top in (".", "/"):
-            return f"a bucket cannot be mounted at {target}; give it a folder of its own"
-        for other in (*task.file_mounts, *task.buckets, *task.volumes):
-            if other != target and f"{_from_home(other)}/".startswith(f"{top}/"):
-                return f"{other} lies within the mount at {target}, and would be written to that bucket"
-    return None
-
-
-def _from_home(target: str) -> str:
-    return posixpath.normpath("." if target == "~" else target.removeprefix("~/"))
 
 
 def _lacking(name: str) -> BadInput:

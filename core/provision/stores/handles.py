@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from core.engine.buckets.azure import AzureHandle
-from core.engine.buckets.contract import Handle, Sight
-from core.engine.buckets.gcs import GcsHandle
-from core.engine.buckets.locations import Location
-from core.engine.buckets.s3 import S3Handle
 from core.provision.contract import Context
+from core.provision.stores.azure import AzureHandle
+from core.provision.stores.contract import Handle, Sight
+from core.provision.stores.gcs import GcsHandle
+from core.provision.stores.locations import Location
+from core.provision.stores.s3 import S3Handle
 
 _HANDLES: dict[str, Callable[..., Handle]] = {"gcs": GcsHandle, "azure": AzureHandle}
 _KEPT_FOR = 10

@@ -99,19 +99,8 @@ def _ask_az(account: str, context: Context) -> str:
     program = shutil.which("az", path=caller.path)
     if not program:
         raise NotSetUp(f"No credentials for the storage account {account} were found.", fix=FIX, scope=Scope.PROVIDER)
-    command = [
-        program,
-        "storage",
-        "account",
-        "keys",
-        "list",
-        "--account-name",
-        account,
-        "--query",
-        "[0].value",
-        "-o",
-        "tsv",
-    ]
+    first_key = ("--query", "[0].value", "-o", "tsv")
+    command = [program, "storage", "account", "keys", "list", "--account-name", account, *first_key]
     environment = caller_environment(caller) | {k: v for k, v in caller.variables.items() if k.startswith("AZURE_")}
     try:
         limit = context.settings.provision.api_timeout
