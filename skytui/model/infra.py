@@ -61,6 +61,9 @@ class Survey(Struct, frozen=True, kw_only=True):
     belongings: tuple[Belonging, ...] = ()
     problems: tuple[str, ...] = ()  # A line for each place that could not be searched.
 
+    def __add__(self, other: "Survey") -> "Survey":
+        return Survey(belongings=self.belongings + other.belongings, problems=self.problems + other.problems)
+
 
 class Orphans(Struct, frozen=True, kw_only=True):
     ours: tuple[Belonging, ...] = ()  # With this home's id, and no record.

@@ -89,7 +89,7 @@ class AwsProvider:
         return machines
 
     async def survey(self) -> Survey:
-        return await survey.everywhere(self._context)
+        return await survey.survey(self._context)
 
     async def discard(self, belonging: Belonging) -> None:
         await survey.discard(self._api(belonging.region), belonging)

@@ -1,6 +1,5 @@
 """Finds what any skytui home has made in the account and that costs money, and removes one such thing."""
 
-import asyncio
 import contextlib
 import time
 from typing import Literal
@@ -19,16 +18,12 @@ Kind = Literal["machine", "disk", "address", "volume"]
 _MARKED = {"tag-key": [tags.HOME]}
 
 
-async def everywhere(context: Context) -> Survey:
+async def survey(context: Context) -> Survey:
     regions = await Api(context).enabled_regions()
     prices = None
     with contextlib.suppress(ProviderError):  # Then machines' costs are unknown, but they are still found.
         prices = await context.prices("aws")
-    surveys = await asyncio.gather(*(_search(Api(context, region), prices) for region in regions))
-    return Survey(
-        belongings=tuple(belonging for survey in surveys for belonging in survey.belongings),
-        problems=tuple(problem for survey in surveys for problem in survey.problems),
-    )
+    return sum(await each(_search(Api(context, region), prices) for region in regions), Survey())
 
 
 async def _search(api: Api, prices: PriceList | None) -> Survey:

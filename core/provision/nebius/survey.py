@@ -22,9 +22,7 @@ async def survey(api: Api) -> Survey:
             return Survey(problems=(f"nebius/{region}, {project}: {error.message}",))
 
     regions = await projects.regions_of_all(api, await projects.tenant(api))
-    parts = await each(one(*pair) for pair in regions.items())
-    belongings = tuple(belonging for part in parts for belonging in part.belongings)
-    return Survey(belongings=belongings, problems=tuple(problem for part in parts for problem in part.problems))
+    return sum(await each(one(*pair) for pair in regions.items()), Survey())
 
 
 async def discard(api: Api, belonging: Belonging) -> None:
@@ -34,9 +32,8 @@ async def discard(api: Api, belonging: Belonging) -> None:
         await api.delete(api.disks, compute.DeleteDiskRequest(id=belonging.id))
     else:
         with contextlib.suppress(Missing):
-            project = (
-                await api.read(api.instances.get, compute.GetInstanceRequest(id=belonging.id))
-            ).metadata.parent_id
+            doomed = await api.read(api.instances.get, compute.GetInstanceRequest(id=belonging.id))
+            project = doomed.metadata.parent_id
             await api.delete(api.instances, compute.DeleteInstanceRequest(id=belonging.id))
             left = await instances.in_project(api, project)
             if not any(instance.metadata.labels.get(tags.MADE_FOR) == belonging.made_for for instance in left):
