@@ -1,13 +1,10 @@
 """Links a task's paths to a volume that the provider has mounted elsewhere. Unlike a bind, a link outlasts a reboot."""
 
 import posixpath
-import shlex
 
-import asyncssh
-
-from core.provision import rented
+from core.provision import node_scripts, rented
 from core.provision.contract import Attachment, Context, Machine, Reporter
-from skytui.model.errors import BadRequest, Scope, Unreachable
+from skytui.model.errors import BadRequest, Scope
 
 _NOT_YET = 75
 _SCRIPT = f"""\
@@ -29,18 +26,10 @@ async def link(context: Context, machine: Machine, root: str, attachment: Attach
         "source": posixpath.normpath(posixpath.join(root, attachment.mount.sub_path or "")),
         "target": posixpath.normpath(attachment.path.removeprefix("~/")),
     }
-    script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items()) + _SCRIPT
     async for _ in rented.polls(context, f"the volume for {attachment.path} to be mounted", reporter):
-        connection, _channel = await context.link(machine.ssh)
-        try:
-            done = await connection.ssh.run(
-                "sh -s", input=script, errors="replace", timeout=context.settings.provision.reconnect_timeout
-            )
-        except (OSError, asyncssh.Error) as error:
-            raise Unreachable(f"{machine.id} did not answer while its volume was linked.") from error
-        if done.exit_status != _NOT_YET:
+        done = await node_scripts.run(context, machine, _SCRIPT, values)
+        if done.code != _NOT_YET:
             break
-    if done.exit_status != 0:
-        cause = str(done.stderr).strip().rpartition("\n")[2]
-        message = f"Cannot mount a volume at {attachment.path}: {cause}."
+    if done.code != 0:
+        message = f"Cannot mount a volume at {attachment.path}: {done.complaint}."
         raise BadRequest(message, fix="Use a path that is empty or absent.", scope=Scope.PROVIDER)

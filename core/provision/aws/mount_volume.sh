@@ -1,9 +1,5 @@
-# Mounts an EBS volume, as root. Repeating it changes nothing. The variables come before it:
-#   volume (its id), attached_as (its device name at AWS), new (yes if it has never held data), patience (seconds),
-#   user, target, sub_path and options.
-set -eu
-PATH=$PATH:/usr/sbin:/sbin
-
+# Mounts an EBS volume. Repeating it changes nothing. Its own variables are volume (its id), attached_as (its device
+# name at AWS), new (yes if it has never held data) and patience (seconds).
 fail() { echo "$*" >&2; exit 1; }
 
 # Nitro numbers its disks as they come, but gives each its volume's id as a serial. Xen keeps the attachment's letter.
@@ -19,15 +15,6 @@ find_device() {
 }
 
 probe() { blkid -p -o value -s "$1" "$device" || [ $? = 2 ] || fail "cannot read $device"; }
-
-# With nofail, a machine whose volume has gone still boots.
-mount_for_good() {
-    mountpoint -q "$2" || mount -t "$3" -o "$4" "$1" "$2"
-    line="$(escaped "$1") $(escaped "$2") $3 $4,nofail 0 0"
-    grep -qsxF "$line" /etc/fstab || printf '%s\n' "$line" >>/etc/fstab
-}
-
-escaped() { printf %s "$1" | sed 's/\\/\\134/g; s/ /\\040/g; s/\t/\\011/g'; }
 
 deadline=$(($(date +%s) + patience))
 until device=$(find_device); do
@@ -54,13 +41,5 @@ if [ -z "$kind" ]; then
     echo formatted
 fi
 mountpoint -q "$root" || mount "$device" "$root"
-mount_for_good "UUID=$(probe UUID)" "$root" "$kind" defaults
-
-case $target in
-    /*) ;;
-    *) target=$(getent passwd "$user" | cut -d: -f6)/${target#"~/"} ;;
-esac
-for folder in "$root/$sub_path" "$target"; do
-    sudo -u "$user" mkdir -p "$folder" 2>/dev/null || install -d -o "$user" "$folder"
-done
-mount_for_good "$root/$sub_path" "$target" none "bind,$options"
+keep_mounted "UUID=$(probe UUID)" "$root" "$kind" defaults
+bind_to_target "$root"

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from core.provision import node_scripts
 from core.provision.contract import Attachment, Context, Machine, Order
 from core.provision.kubernetes.claims import ephemeral_names
 from core.provision.kubernetes.place import Place
@@ -11,11 +12,9 @@ from skytui.model.errors import BadRequest, NodeError, Scope
 
 _OUTSIDE_HOME = "/skytui-volumes"
 _LINK = """\
-while IFS= read -r target && IFS= read -r path; do
-    mkdir -p -- "$(dirname -- "$path")" || exit
-    if [ -L "$path" ]; then rm -- "$path"; elif [ -e "$path" ]; then rmdir -- "$path"; fi || exit
-    ln -s -- "$target" "$path" || exit
-done
+mkdir -p -- "$(dirname -- "$path")" || exit
+if [ -L "$path" ]; then rm -- "$path"; elif [ -e "$path" ]; then rmdir -- "$path"; fi || exit
+ln -s -- "$target" "$path"
 """
 
 
@@ -45,19 +44,19 @@ def in_pod(order: Order) -> tuple[list[Json], list[Json]]:
 
 
 async def link_into_homes(context: Context, order: Order, machines: Sequence[Machine]) -> None:
-    links = "".join(
-        f"{_mount_point(index, attachment)}\n{attachment.path.removeprefix('~/').rstrip('/')}\n"
+    links = [
+        {"target": _mount_point(index, attachment), "path": attachment.path.removeprefix("~/").rstrip("/")}
         for index, attachment in enumerate(order.volumes)
         if not attachment.path.startswith("/")
-    )
+    ]
 
     async def link(machine: Machine) -> None:
-        done = await (await context.link(machine.ssh)).connection.ssh.run(_LINK, input=links)
-        if done.exit_status:
-            message = f"Cannot put a volume into the home of pod {machine.id}: {str(done.stderr).strip()}."
-            raise NodeError(message, fix="Mount it at a path that the image does not use.")
+        for variables in links:
+            if (done := await node_scripts.run(context, machine, _LINK, variables)).code != 0:
+                message = f"Cannot put a volume into the home of pod {machine.id}: {done.complaint}."
+                raise NodeError(message, fix="Mount it at a path that the image does not use.")
 
-    await each(map(link, machines if links else ()))
+    await each(map(link, machines))
 
 
 def _mount_point(index: int, attachment: Attachment) -> str:

@@ -1,19 +1,17 @@
 """The filesystems that a cluster's machines get: its volumes, and those that the config gives the region."""
 
 import json
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import asyncssh
 from nebius.api.nebius.compute import v1 as compute
 
-from core import installation
+from core.provision import node_scripts
 from core.provision.contract import Context, Machine, Order
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.nebius import NebiusSettings
-from skytui.model.errors import NodeError, Unreachable
+from skytui.model.errors import NodeError
 
 
 class Mount(NamedTuple):
@@ -59,17 +57,11 @@ async def mount_all(context: Context, machines: Sequence[Machine]) -> None:
 
 
 async def _mount(context: Context, machine: Machine, mount: Mount) -> None:
-    variables = {"tag": _tag(mount.filesystem), "user": machine.ssh.user, "target": mount.target}
-    variables |= {"sub_path": mount.sub_path, "mode": "ro" if mount.read_only else "rw"}
-    script = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
-    script += installation.read(Path(__file__).with_name("mount.sh")).decode()
-    link, limit = await context.link(machine.ssh), context.settings.provision.provider_timeout
-    try:
-        done = await link.connection.ssh.run("sudo -n sh -s", input=script, timeout=limit)
-    except (OSError, asyncssh.Error) as error:
-        raise Unreachable(f"{machine.ssh}: no answer while mounting {mount.target}.") from error
-    if done.exit_status != 0:
-        raise NodeError(f"Cannot mount the filesystem at {mount.target}: {' '.join(str(done.stderr).split())[-300:]}")
+    variables = {"tag": _tag(mount.filesystem), "target": mount.target, "sub_path": mount.sub_path}
+    variables["mode"] = "ro" if mount.read_only else "rw"
+    done = await node_scripts.mount(context, machine, Path(__file__).with_name("mount.sh"), variables)
+    if done.code != 0:
+        raise NodeError(f"Cannot mount the filesystem at {mount.target}: {done.complaint}.")
 
 
 def _tag(filesystem: str) -> str:

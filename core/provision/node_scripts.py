@@ -1,0 +1,41 @@
+"""Runs an sh script on a machine that has no agent yet, as mounting its volumes takes."""
+
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import asyncssh
+
+from core import installation
+from core.provision.contract import Context, Machine
+from skytui.model.errors import Unreachable
+
+
+class Result(NamedTuple):
+    code: int | None
+    output: str
+    complaint: str  # The end of its stderr, on one line.
+
+
+async def run(
+    context: Context, machine: Machine, script: str, variables: Mapping[str, str], *, as_root: bool = False
+) -> Result:
+    values = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
+    connection, _channel = await context.link(machine.ssh)
+    try:
+        done = await connection.ssh.run(
+            "sudo -n sh -s" if as_root else "sh -s",
+            input=f"{{\n{values}{script}\n}} </dev/null\n",  # So sh reads all of it before a command can take from it.
+            errors="replace",
+            timeout=context.settings.provision.provider_timeout,
+        )
+    except (OSError, asyncssh.Error) as error:
+        raise Unreachable(f"{machine.ssh}: no answer while its volumes were mounted.") from error
+    return Result(done.exit_status, str(done.stdout), " ".join(str(done.stderr).split())[-300:].rstrip("."))
+
+
+async def mount(context: Context, machine: Machine, script: Path, variables: Mapping[str, str]) -> Result:
+    """As root, after lasting_mounts.sh."""
+    text = b"".join(map(installation.read, (Path(__file__).with_name("lasting_mounts.sh"), script))).decode()
+    return await run(context, machine, text, {"user": machine.ssh.user, **variables}, as_root=True)
