@@ -67,7 +67,7 @@ class Queries:
 
     def metrics(self, caller: Caller, cluster: str, since: float) -> list[list[Sample]]:
         watcher = self._runner.watchers.by_cluster.get(self._id(cluster))
-        return watcher.samples.since(since) if watcher else []
+        return watcher.readings.samples.since(since) if watcher else []
 
     def ssh_command(self, caller: Caller, cluster: str, rank: int) -> list[str]:
         found, rank = self._bench.clusters.find_node(cluster, rank)

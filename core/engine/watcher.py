@@ -7,24 +7,19 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from core.agent.gpus import Reading, describe
 from core.engine import verdicts
 from core.engine.listings import Listings
-from core.engine.load import Samples
 from core.engine.mirror import Mirror, clock_skew
+from core.engine.readings import Readings
 from core.engine.workbench import Workbench
 from core.provision.contract import Context, MachineState, Sighting, Stoppable
 from core.remote.bundle import bundle
 from core.remote.channel import Channel
 from core.remote.concurrency import each, is_set_within
 from skytui import display
-from skytui.model.cluster import Timer
 from skytui.model.errors import NodeError, SkytuiError
-from skytui.model.metrics import Sample
-from skytui.model.offer import Gpu
 from skytui.model.operation import Kind
 from skytui.model.states import ClusterStatus
 from skytui.sanitise import one_line
@@ -34,7 +29,6 @@ WATCHED = (ClusterStatus.UP, ClusterStatus.UNREACHABLE)
 # Starts the operation that records a stop or an end made elsewhere, for the cluster with this id.
 Conclude = Callable[[str, verdicts.Verdict], None]
 _LONGEST_PAUSE = 10
-_AWAKE_PRECISION = 10
 
 
 class Watcher:
@@ -44,7 +38,7 @@ class Watcher:
         self._id = cluster_id
         self._conclude = conclude
         nodes = len(bench.clusters.placements[cluster_id].machines)
-        self.samples = Samples(nodes)
+        self.readings = Readings(bench.clusters, cluster_id)
         self.looked = asyncio.Event()  # Set once what we hold about the cluster is no longer from before this engine.
         self._connected: set[int] = set()
         self._failures = [0] * nodes
@@ -181,15 +175,8 @@ class Watcher:
             await asyncio.sleep(0.1)
 
     def _take(self, rank: int, item: dict[str, Any], skew: float) -> None:
-        clusters = self._bench.clusters
         if "samples" in item:
-            samples = msgspec.convert(item["samples"], list[Sample])
-            self.samples.add(rank, samples, skew)
-            self._learn_gpus(rank, samples[-1])
-            if rank == 0:
-                self._note_awake()
-            if rank == 0 or not clusters.live[self._id].load:
-                clusters.show(self._id, load=self.samples.load())
+            self.readings.take_samples(rank, item["samples"], skew)
         elif "caught_up" in item:
             self._connected.add(rank)
             self._failures[rank] = 0
@@ -198,40 +185,12 @@ class Watcher:
                 self._recover()
         elif "over" in item:
             if rank == 0:
-                self._take_timer(item, skew)
+                self.readings.take_countdown(item["countdown"], skew)
+                self.halting = item["halting"] or self.halting
+                if item["over"] and item["halting"]:
+                    self._expired = "down" if item["down"] else "stop"
             if item["over"]:
                 raise NodeError("it has been stopped or cleared")
-
-    def _note_awake(self) -> None:
-        """Stored now and then, so that the next engine can tell a machine that was lost from one that ended itself."""
-        clusters = self._bench.clusters
-        cluster = clusters.live[self._id]
-        if cluster.autostop and cluster.timer:
-            idle = cluster.autostop.idle_minutes * 60
-            until = cluster.timer.fires_at or time.time() + idle
-            if abs(until - clusters.placements[self._id].awake_until) > max(_AWAKE_PRECISION, idle / 10):
-                clusters.place(self._id, awake_until=until)
-
-    def _learn_gpus(self, rank: int, sample: Sample) -> None:
-        """Those that nvidia-smi did not show at the launch, because it hung or had no driver yet."""
-        cluster = self._bench.clusters.live[self._id]
-        node = cluster.nodes[rank]
-        if node.shape and cluster.offer and len(sample.gpus) > len(node.shape.gpus):
-            found = describe(Reading(msgspec.to_builtins(sample.gpus)))
-            shape = replace(node.shape, gpus=msgspec.convert(found, tuple[Gpu, ...]))
-            nodes = tuple(replace(node, shape=shape) if other is node else other for other in cluster.nodes)
-            self._bench.clusters.update(self._id, nodes=nodes, offer=replace(cluster.offer, shape=nodes[0].shape))
-
-    def _take_timer(self, item: dict[str, Any], skew: float) -> None:
-        countdown = item["countdown"]
-        if countdown:
-            fires_at = countdown["fires_at"] and countdown["fires_at"] - skew
-            self._bench.clusters.show(self._id, timer=Timer(fires_at=fires_at, held_by=countdown["held_by"]))
-        else:
-            self._bench.clusters.show(self._id, timer=None)
-        self.halting = item["halting"] or self.halting
-        if item["over"] and item["halting"]:
-            self._expired = "down" if item["down"] else "stop"
 
     def _recover(self) -> None:
         if self._bench.clusters.live[self._id].status is ClusterStatus.UNREACHABLE and not self.unlisted:

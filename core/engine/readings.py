@@ -1,0 +1,60 @@
+"""Records what a cluster's nodes report of themselves: their load, their GPUs and the idle timer's countdown."""
+
+import time
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from core.agent.gpus import Reading, describe
+from core.engine.clusters import Clusters
+from core.engine.load import Samples
+from skytui.model.cluster import Timer
+from skytui.model.metrics import Sample
+from skytui.model.offer import Gpu
+
+_AWAKE_PRECISION = 10
+
+
+class Readings:
+    """`skew` is how far the node's clock is ahead of ours."""
+
+    def __init__(self, clusters: Clusters, cluster_id: str) -> None:
+        self._clusters = clusters
+        self._id = cluster_id
+        self.samples = Samples(len(clusters.placements[cluster_id].machines))
+
+    def take_samples(self, rank: int, reported: list[dict[str, Any]], skew: float) -> None:
+        samples = msgspec.convert(reported, list[Sample])
+        self.samples.add(rank, samples, skew)
+        self._learn_gpus(rank, samples[-1])
+        if rank == 0:
+            self._note_awake()
+        if rank == 0 or not self._clusters.live[self._id].load:
+            self._clusters.show(self._id, load=self.samples.load())
+
+    def take_countdown(self, countdown: dict[str, Any] | None, skew: float) -> None:
+        timer = None
+        if countdown:
+            timer = Timer(fires_at=countdown["fires_at"] and countdown["fires_at"] - skew, held_by=countdown["held_by"])
+        self._clusters.show(self._id, timer=timer)
+
+    def _note_awake(self) -> None:
+        """Stored now and then, so that the next engine can tell a machine that was lost from one that ended itself."""
+        clusters = self._clusters
+        cluster = clusters.live[self._id]
+        if cluster.autostop and cluster.timer:
+            idle = cluster.autostop.idle_minutes * 60
+            until = cluster.timer.fires_at or time.time() + idle
+            if abs(until - clusters.placements[self._id].awake_until) > max(_AWAKE_PRECISION, idle / 10):
+                clusters.place(self._id, awake_until=until)
+
+    def _learn_gpus(self, rank: int, sample: Sample) -> None:
+        """Those that nvidia-smi did not show at the launch, because it hung or had no driver yet."""
+        cluster = self._clusters.live[self._id]
+        node = cluster.nodes[rank]
+        if node.shape and cluster.offer and len(sample.gpus) > len(node.shape.gpus):
+            found = describe(Reading(msgspec.to_builtins(sample.gpus)))
+            shape = replace(node.shape, gpus=msgspec.convert(found, tuple[Gpu, ...]))
+            nodes = tuple(replace(node, shape=shape) if other is node else other for other in cluster.nodes)
+            self._clusters.update(self._id, nodes=nodes, offer=replace(cluster.offer, shape=nodes[0].shape))
