@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from core.provision.contract import Context, Hosted
+from core.provision.capabilities import Hosted
+from core.provision.contract import Context
 from core.provision.registry import provider_for
 
 _GOOD_FOR = 60

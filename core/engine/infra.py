@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from core.engine import workspaces
 from core.engine.workbench import Workbench
-from core.provision.contract import Hosted, Provider
+from core.provision.capabilities import Hosted
+from core.provision.contract import Provider
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config.load import load_config

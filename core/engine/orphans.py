@@ -6,7 +6,8 @@ from msgspec.structs import replace
 
 from core.engine import lost_clusters, workspaces
 from core.engine.workbench import Workbench
-from core.provision.contract import Context, Hosted, Tagging
+from core.provision.capabilities import Hosted, Tagging
+from core.provision.contract import Context
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config.load import load_config

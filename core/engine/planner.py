@@ -1,14 +1,13 @@
-"""Decides where a task can run: on which offers, or on which part of a cluster that exists."""
+"""Ranks the offers on which a task can run, and makes the plan that a user sees before a launch."""
 
 import dataclasses
 import functools
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
-from core.catalog.fit import shortfall
 from core.engine import quoting, reuse, support, workspaces
 from core.engine.buckets.wanted import needs_fuse
 from core.engine.budgets import cap, previews, terms
@@ -16,10 +15,10 @@ from core.engine.dead_ends import DeadEnds
 from core.engine.enquiries import Answer, Question
 from core.engine.volumes import mounting
 from core.engine.workbench import Workbench
-from core.provision.contract import Context, Hosted
+from core.provision.capabilities import is_cloud
+from core.provision.contract import Context
 from core.provision.registry import PROVIDERS, provider_for
 from skytui.config.load import load_config
-from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits, WrongState
 from skytui.model.offer import Offer, Plan, RuledOut
 from skytui.model.requests import Caller, LaunchRequest
@@ -103,8 +102,7 @@ def _in_order(answered: list[tuple[_Candidate, Answer]], context: Context) -> li
     for (preference, wanted, cloud), answer in answered:
         if not answer.quote.offers:
             continue
-        provider = provider_for(cloud, context)
-        rented = provider.traits.rented and not isinstance(provider, Hosted)
+        rented = is_cloud(provider_for(cloud, context))
         # What cannot be used, and a machine that has not answered, come last whatever the task prefers.
         known, unknown = (
             classes.setdefault((bool(answer.unusable), silent, preference, rented), []) for silent in (False, True)
@@ -145,9 +143,10 @@ def _warnings(request: LaunchRequest, answered: list[tuple[_Candidate, Answer]],
     for (_, wanted, cloud), answer in answered:
         found += answer.quote.warnings
         if answer.quote.offers:
-            found += support.warnings(request, wanted, cloud, provider_for(cloud, context).traits)
-            if request.budget:
-                found += [line for offer in answer.quote.offers for line in terms.warnings(request.budget, offer)]
+            traits = provider_for(cloud, context).traits
+            found += support.warnings(request, wanted, cloud, traits)
+            for offer in answer.quote.offers if request.budget else ():
+                found += terms.warnings(request.budget, offer, traits)
             if answer.unusable:
                 found.append(f"A launch cannot use {cloud} yet. {answer.unusable}")
     return found
@@ -158,50 +157,6 @@ def _ruled_out(answered: list[tuple[_Candidate, Answer]]) -> tuple[RuledOut, ...
     if idle := dict.fromkeys(candidate.cloud for candidate, answer in answered if not answer.set_up):
         found.append(RuledOut(infra=", ".join(idle), reason="not set up; `skytui check` says how"))
     return tuple(dict.fromkeys(found))
-
-
-class Fit(NamedTuple):
-    resources: Resources
-    demand: dict[str, Any]  # As core.agent.slots reads it.
-    plan: Plan
-
-
-def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Caller, *, mounts: bool) -> Fit:
-    """The first of the task's alternatives that the cluster can run. Raises NothingFits."""
-    task, reasons = request.task, []
-    order = bench.clusters.placements[cluster.id].order
-    assert cluster.offer and order
-    arms_timer = mounts or request.fast  # Only `exec` does not.
-    config = load_config(bench.home, caller, task.config)
-    provider = bench.provider(cluster.id, bench.context_with(caller, config.settings))
-    for wanted, redacted in reuse.alternatives(cluster, order.resources, task):
-        sharers = task.num_nodes if provider.traits.one_machine else 1
-        misfits = {node.rank: node.shape and shortfall(node.shape, wanted, sharers) for node in cluster.nodes}
-        eligible = [rank for rank, misfit in misfits.items() if not misfit]
-        timer = request.autostop or wanted.autostop or (None if wanted.autostop_off else cluster.autostop)
-        reason = (
-            support.config_objection(cluster.offer.cloud, provider, config)
-            or reuse.objection(cluster, order.resources, redacted, task.num_nodes, provider.traits)
-            or (arms_timer and support.timer_objection(request, wanted, provider, spot=cluster.offer.spot))
-            or (arms_timer and terms.objection(request.budget, timer, provider, spot=cluster.offer.spot))
-            or support.objection(task, wanted, provider.traits, mounts=mounts)
-            or (len(eligible) < task.num_nodes and next(filter(None, misfits.values())))
-        )
-        if not reason:
-            warnings = (
-                *map(str, config.warnings),
-                *support.warnings(request, wanted, cluster.offer.cloud, provider.traits),
-                *reuse.warnings(order.resources, redacted, provider.traits),
-                *terms.warnings(request.budget, cluster.offer),
-            )
-            plan = Plan(offers=(cluster.offer,), warnings=warnings, num_nodes=cluster.num_nodes, reuses=cluster.name)
-            plan = replace(plan, budget=previews.of_existing(request, cluster, timer, provider))
-            return Fit(wanted, reuse.demand(cluster, wanted, task.num_nodes, eligible), plan)
-        reasons.append(reason.removesuffix("."))
-    raise NothingFits(
-        f"The task does not fit cluster {cluster.name}: {'; '.join(dict.fromkeys(reasons))}.",
-        fix=f"Change the task, use another cluster's name, or first run `skytui down {cluster.name}`.",
-    )
 
 
 async def preview(bench: Workbench, request: LaunchRequest, caller: Caller, first: int | None = None) -> Plan:
@@ -217,7 +172,7 @@ async def preview(bench: Workbench, request: LaunchRequest, caller: Caller, firs
     if not cluster.nodes:  # It is still being launched, and the fit is checked when this launch's turn comes.
         return replace(unplaced, offers=(cluster.offer or Offer(cloud=request.task.resources[0].cloud or "*"),))
     try:
-        plan = fit(bench, cluster, request, bench.clusters.acting_on(cluster.id, caller), mounts=True).plan
+        plan = reuse.fit(bench, cluster, request, bench.clusters.acting_on(cluster.id, caller), mounts=True).plan
         if request.budget is None:
             terms.require_some_left(cluster)
     except (NothingFits, WrongState) as error:

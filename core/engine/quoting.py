@@ -7,7 +7,8 @@ from core.engine.buckets.access import Access
 from core.engine.budgets import terms
 from core.engine.enquiries import Answer
 from core.engine.workbench import Workbench
-from core.provision.contract import Context, Hosted, Provider
+from core.provision.capabilities import Hosted
+from core.provision.contract import Context, Provider
 from core.provision.registry import PROVIDERS, provider_for
 from skytui.config.load import Config
 from skytui.model.errors import NotSetUp, Offline, ProviderError, Transient

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from core.engine.workbench import Workbench
-from core.provision.contract import Hosted
+from core.provision.capabilities import is_cloud
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
@@ -17,8 +17,7 @@ async def remember(bench: Workbench, caller: Caller) -> None:
     """Note which accounts the caller's secrets open. Session tokens last hours, and managed jobs days."""
     if caller.withheld and not bench.store.fact(_fact(caller)):
         context = bench.context(caller)
-        providers = {cloud: provider_for(cloud, context) for cloud in PROVIDERS}
-        clouds = [cloud for cloud, its in providers.items() if its.traits.rented and not isinstance(its, Hosted)]
+        clouds = [cloud for cloud in PROVIDERS if is_cloud(provider_for(cloud, context))]
         if accounts := await _accounts(bench, caller, clouds):
             bench.store.set_fact(_fact(caller), msgspec.json.encode(accounts).decode())
 

@@ -1,17 +1,68 @@
-"""Compares what a task asks for with what a cluster was launched as. Its hardware is core.catalog.fit's matter."""
+"""Decides whether a task fits a cluster that exists, and which part of it the job needs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from core.catalog.fit import matching_gpus
+from core.catalog.fit import matching_gpus, shortfall
+from core.engine import support
+from core.engine.budgets import previews, terms
+from core.engine.workbench import Workbench
 from core.provision.contract import Traits
 from skytui import display
+from skytui.config.load import load_config
 from skytui.model.cluster import Cluster
+from skytui.model.errors import NothingFits
+from skytui.model.offer import Plan
+from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import DEFAULT_DISK_GB, Accelerator, Resources
 from skytui.model.task import Task
 from skytui.task.images import images_in
 from skytui.task.secrets import redact
+
+
+class Fit(NamedTuple):
+    resources: Resources
+    demand: dict[str, Any]  # As core.agent.slots reads it.
+    plan: Plan
+
+
+def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Caller, *, mounts: bool) -> Fit:
+    """The first of the task's alternatives that the cluster can run. Raises NothingFits."""
+    task, reasons = request.task, []
+    order = bench.clusters.placements[cluster.id].order
+    assert cluster.offer and order
+    arms_timer = mounts or request.fast  # Only `exec` does not.
+    config = load_config(bench.home, caller, task.config)
+    provider = bench.provider(cluster.id, bench.context_with(caller, config.settings))
+    for wanted, redacted in alternatives(cluster, order.resources, task):
+        sharers = task.num_nodes if provider.traits.one_machine else 1
+        misfits = {node.rank: node.shape and shortfall(node.shape, wanted, sharers) for node in cluster.nodes}
+        eligible = [rank for rank, misfit in misfits.items() if not misfit]
+        timer = request.autostop or wanted.autostop or (None if wanted.autostop_off else cluster.autostop)
+        reason = (
+            support.config_objection(cluster.offer.cloud, provider, config)
+            or _objection(cluster, order.resources, redacted, task.num_nodes, provider.traits)
+            or (arms_timer and support.timer_objection(request, wanted, provider, spot=cluster.offer.spot))
+            or (arms_timer and terms.objection(request.budget, timer, provider, spot=cluster.offer.spot))
+            or support.objection(task, wanted, provider.traits, mounts=mounts)
+            or (len(eligible) < task.num_nodes and next(filter(None, misfits.values())))
+        )
+        if not reason:
+            warnings = (
+                *map(str, config.warnings),
+                *support.warnings(request, wanted, cluster.offer.cloud, provider.traits),
+                *_warnings(order.resources, redacted, provider.traits),
+                *terms.warnings(request.budget, cluster.offer, provider.traits),
+            )
+            plan = Plan(offers=(cluster.offer,), warnings=warnings, num_nodes=cluster.num_nodes, reuses=cluster.name)
+            plan = replace(plan, budget=previews.of_existing(request, cluster, timer, provider))
+            return Fit(wanted, _demand(cluster, wanted, task.num_nodes, eligible), plan)
+        reasons.append(reason.removesuffix("."))
+    raise NothingFits(
+        f"The task does not fit cluster {cluster.name}: {'; '.join(dict.fromkeys(reasons))}.",
+        fix=f"Change the task, use another cluster's name, or first run `skytui down {cluster.name}`.",
+    )
 
 
 def alternatives(cluster: Cluster, launched: Resources, task: Task) -> list[tuple[Resources, Resources]]:
@@ -29,7 +80,7 @@ def alternatives(cluster: Cluster, launched: Resources, task: Task) -> list[tupl
     return sorted(pairs, key=lambda pair: pair[1] != launched)
 
 
-def objection(cluster: Cluster, launched: Resources, wanted: Resources, num_nodes: int, traits: Traits) -> str | None:
+def _objection(cluster: Cluster, launched: Resources, wanted: Resources, num_nodes: int, traits: Traits) -> str | None:
     offer = cluster.offer
     assert offer
     if num_nodes > cluster.num_nodes:
@@ -55,7 +106,7 @@ def objection(cluster: Cluster, launched: Resources, wanted: Resources, num_node
     return None
 
 
-def warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str]:
+def _warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str]:
     changed = [
         field
         for field in ("disk_tier", "network_tier")
@@ -68,7 +119,7 @@ def warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str
     return [f"`{field}` cannot be changed on a cluster that exists." for field in changed if field in traits.honours]
 
 
-def demand(cluster: Cluster, wanted: Resources, num_nodes: int, eligible: list[int]) -> dict[str, Any]:
+def _demand(cluster: Cluster, wanted: Resources, num_nodes: int, eligible: list[int]) -> dict[str, Any]:
     def gpus(rank: int) -> list[int]:
         shape = cluster.nodes[rank].shape
         return (

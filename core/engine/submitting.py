@@ -6,7 +6,7 @@ from secrets import token_hex
 
 from msgspec.structs import replace
 
-from core.engine import planner
+from core.engine import reuse
 from core.engine.journal import Arguments, Secrets
 from core.engine.runner import Runner
 from core.engine.volumes import mounting
@@ -68,7 +68,7 @@ def submit_task(
     uploads.check_exist(request.task, mounts=mounts)
     mounting.check(bench, request)
     if cluster.nodes:
-        planner.fit(bench, cluster, request, caller, mounts=mounts)
+        reuse.fit(bench, cluster, request, caller, mounts=mounts)
     else:
         load_config(bench.home, caller, request.task.config)
     stored = replace(request, task=redact(request.task))

@@ -3,7 +3,8 @@
 import posixpath
 
 from core.engine.buckets.wanted import bucket_objection
-from core.provision.contract import Provider, Stoppable, Traits
+from core.provision.capabilities import Stoppable, can_stop
+from core.provision.contract import Provider, Traits
 from skytui.config.load import Config
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
@@ -27,13 +28,10 @@ def config_objection(cloud: str, provider: Provider, config: Config) -> str | No
 
 def timer_objection(request: LaunchRequest, wanted: Resources, provider: Provider, *, spot: bool) -> str | None:
     autostop = request.autostop or wanted.autostop
-    if autostop is None or autostop.down:
+    if autostop is None or autostop.down or can_stop(provider, spot=spot):
         return None
-    if not isinstance(provider, Stoppable):
-        return "its machines cannot be stopped, so autostop needs `down`"
-    if spot and not provider.traits.spot_stops:
-        return "its spot machines cannot be stopped, so autostop needs `down`"
-    return None
+    machines = "spot machines" if isinstance(provider, Stoppable) else "machines"
+    return f"its {machines} cannot be stopped, so autostop needs `down`"
 
 
 def objection(task: Task, wanted: Resources, traits: Traits, *, mounts: bool = True) -> str | None:
@@ -76,7 +74,7 @@ def warnings(request: LaunchRequest, wanted: Resources, cloud: str, traits: Trai
         found.append(f"skytui manages no firewall on {cloud}, so `ports` are only as open as the machine has them.")
     if traits.runs_images and task.config.get("docker"):
         found.append(f"`config.docker` has no effect on {cloud}.")
-    if autostop and (traits.autodown_by if autostop.down else traits.autostop_by) == "engine":
+    if autostop and traits.enforcer(down=autostop.down) == "engine":
         found.append(
             f"On {cloud} only the engine enforces {'autodown' if autostop.down else 'autostop'}: "
             "while this computer is off or offline, an idle cluster stays up."

@@ -14,7 +14,8 @@ from core.engine.listings import Listings
 from core.engine.mirror import Mirror, clock_skew
 from core.engine.readings import Readings
 from core.engine.workbench import Workbench
-from core.provision.contract import Context, MachineState, Sighting, Stoppable
+from core.provision.capabilities import Stoppable
+from core.provision.contract import Context, MachineState, Sighting
 from core.remote.bundle import bundle
 from core.remote.channel import Channel
 from core.remote.concurrency import each, is_set_within

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from core.engine.volumes import mounting
 from core.engine.workbench import Workbench
-from core.provision.contract import Context, Hosted
+from core.provision.capabilities import Hosted
+from core.provision.contract import Context
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config import workspaces

@@ -1,21 +1,18 @@
-"""What every provider does, and what some do besides. Their libraries' errors leave them only as SkytuiErrors."""
+"""What every provider does. Its library's errors leave it only as SkytuiErrors."""
 
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol, runtime_checkable
+from typing import Protocol
 
 from msgspec import Struct
 
 from core.catalog.lists import Catalog
 from core.catalog.price_list import PriceList
-from core.remote.channel import Channel
 from core.remote.pool import Link, LinkPool
 from core.remote.target import SshTarget
 from skytui.home import Home
 from skytui.model.cluster import Enforcer
-from skytui.model.infra import Belonging, Host, Survey
 from skytui.model.offer import Offer, Quote, Shape
 from skytui.model.requests import Caller
 from skytui.model.resources import Resources
@@ -67,6 +64,10 @@ class Traits(Struct, frozen=True, kw_only=True):
     autodown_by: Enforcer = "node"
     # Fields of Resources besides those for hardware, place and price; also "volumes" and "ephemeral_volumes".
     honours: frozenset[str] = frozenset()
+    user_sets_prices: bool = False
+
+    def enforcer(self, *, down: bool) -> Enforcer:
+        return self.autodown_by if down else self.autostop_by
 
 
 class Attachment(Struct, frozen=True, kw_only=True):
@@ -161,88 +162,3 @@ class Provider(Protocol):
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
         """Ends all that was made for the order, recorded or not. Returns once it is gone, or if it was already."""
-
-
-@runtime_checkable
-class Stoppable(Protocol):
-    async def stop(self, machines: Sequence[Machine], reason: str) -> None:
-        """Returns once they have stopped."""
-
-    async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]: ...
-
-
-@runtime_checkable
-class Inspectable(Protocol):
-    """Its nodes' logs can be read while their SSH servers are down."""
-
-    def inspect(self, machine: Machine) -> AbstractAsyncContextManager[Channel]: ...
-
-
-@runtime_checkable
-class SelfEnding(Protocol):
-    """Its nodes can end their own bill, with no credentials of the user's."""
-
-    async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
-        """Get the machines ready to be stopped, or terminated, by the sh script that each runs when its timer fires."""
-
-
-@runtime_checkable
-class Forewarning(Protocol):
-    """Its nodes can find out that they are about to be taken away."""
-
-    def notice_script(self, order: Order) -> str:
-        """Python 3.8 that a node runs again and again, and that fails until then. Empty if there is nothing to ask."""
-
-
-@runtime_checkable
-class Ported(Protocol):
-    """It opens more ports on machines that exist. `create` opens the first ones."""
-
-    async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
-        """`ports` are all that the cluster is to have."""
-
-
-@runtime_checkable
-class Tagging(Protocol):
-    """What it makes is marked as `core.provision.tags` says, and so can be found without a record."""
-
-    async def survey(self) -> Survey:
-        """Everything that any skytui home has made in this account and that costs money, in every region."""
-
-    async def discard(self, belonging: Belonging) -> None: ...
-
-
-@runtime_checkable
-class Hosted(Protocol):
-    """It consists of places with hosts of their own, which `infra` names as regions: pools, or contexts."""
-
-    async def places(self) -> Sequence[str]:
-        """From the user's files alone. Raises BadCredentials if there are none."""
-
-    def hosts(self, place: str) -> AsyncIterator[Sequence[Host]]:
-        """Now, and again whenever they have changed."""
-
-
-@runtime_checkable
-class Storing(Protocol):
-    """It has volumes. `create` attaches those of its order."""
-
-    async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
-        """Or find the one that `use_existing` means. Returns it with its place, provider_id, size and price."""
-
-    async def look_at_volume(self, volume: Volume) -> Volume:
-        """With its present status and reason."""
-
-    async def delete_volume(self, volume: Volume) -> None:
-        """Also one whose creation had no answer."""
-
-    async def mount_volumes(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        """Whatever is left to do once SSH answers, after each create and start."""
-
-
-@runtime_checkable
-class Identified(Protocol):
-    """Its nodes can have a cloud identity of their own."""
-
-    def identity_reaches(self, store: str) -> bool:
-        """Whether, as configured, they have one for this kind of bucket: "s3", say."""

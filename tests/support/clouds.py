@@ -1,6 +1,7 @@
 """What tests of simulated clouds ask again and again."""
 
-from core.provision.contract import Context, Stoppable
+from core.provision.capabilities import Stoppable
+from core.provision.contract import Context
 from core.provision.registry import provider_for
 from core.remote.pool import LinkPool
 from skytui.model.settings import Settings

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from core.agent import fuse
 from core.engine.buckets.wanted import buckets_of, needs_fuse
 from core.engine.workbench import Workbench
-from core.provision.contract import Context, Identified, Provider
+from core.provision.capabilities import Identified
+from core.provision.contract import Context, Provider
 from core.provision.stores import locations
 from core.provision.stores.contract import Sight, Way
 from core.provision.stores.locations import KINDS, Location

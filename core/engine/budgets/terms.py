@@ -2,31 +2,28 @@
 
 import time
 
-from core.provision.contract import Provider, Stoppable, Traits
+from core.provision.capabilities import can_stop
+from core.provision.contract import Provider, Traits
 from skytui import budgets
 from skytui.model.budget import Budget
-from skytui.model.cluster import Cluster, Enforcer
+from skytui.model.cluster import Cluster
 from skytui.model.errors import WrongState
 from skytui.model.offer import Offer
 from skytui.model.resources import Autostop
 
 
-def enforcer(traits: Traits, *, down: bool) -> Enforcer:
-    return traits.autodown_by if down else traits.autostop_by
-
-
 def objection(budget: Budget | None, autostop: Autostop | None, provider: Provider, *, spot: bool) -> str | None:
     if not (budget and budget.limits) or budget.engine_may_enforce:
         return None
-    if enforcer(provider.traits, down=_tears_down(autostop, provider, spot)) != "engine":
+    if provider.traits.enforcer(down=_tears_down(autostop, provider, spot)) != "engine":
         return None
     return "a budget holds there only while the engine runs, which --engine-may-enforce accepts"
 
 
-def warnings(budget: Budget | None, offer: Offer) -> list[str]:
+def warnings(budget: Budget | None, offer: Offer, traits: Traits) -> list[str]:
     if not (budget and budget.max_cost) or offer.price:
         return []
-    fix = "Give its hosts a price_per_hour, or use" if offer.cloud == "ssh" else "Use"
+    fix = "Give its hosts a price_per_hour, or use" if traits.user_sets_prices else "Use"
     return [f"--max-cost has no effect on {offer.infra}, which has no price. {fix} --max-duration."]
 
 
@@ -34,7 +31,7 @@ def forecast(budget: Budget | None, autostop: Autostop | None, provider: Provide
     if budget is None:
         return ""
     down = _tears_down(autostop, provider, offer.spot)
-    return budgets.forecast(budget, offer.price * nodes, down=down, enforcer=enforcer(provider.traits, down=down))
+    return budgets.forecast(budget, offer.price * nodes, down=down, enforcer=provider.traits.enforcer(down=down))
 
 
 def require_some_left(cluster: Cluster) -> None:
@@ -47,5 +44,4 @@ def require_some_left(cluster: Cluster) -> None:
 
 
 def _tears_down(autostop: Autostop | None, provider: Provider, spot: bool) -> bool:
-    can_stop = isinstance(provider, Stoppable) and (provider.traits.spot_stops or not spot)
-    return autostop.down if autostop else not can_stop
+    return autostop.down if autostop else not can_stop(provider, spot=spot)

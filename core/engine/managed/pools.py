@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from core.engine import planner
+from core.engine import reuse
 from core.engine.managed import policy
 from core.engine.managed.attempts import Starter
 from core.engine.managed.crew import Crew
@@ -140,7 +140,7 @@ class Pools:
             return False
         submissions, submission = self._records.submissions, self._records.submission(job.id)
         task = for_worker(submissions.task(submission, job.stage))
-        fit = planner.fit(self._bench, cluster, LaunchRequest(task=task), submission.caller, mounts=False)
+        fit = reuse.fit(self._bench, cluster, LaunchRequest(task=task), submission.caller, mounts=False)
         share = share_of(cluster, fit.demand)
         assert job.pool and not isinstance(task.workdir, GitWorkdir)
         pools_own = submissions.get(self._records.charters[job.pool].submissions[worker.version])

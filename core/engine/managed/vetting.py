@@ -6,7 +6,7 @@ from core.engine import planner, renewal, submitting, workspaces
 from core.engine.managed import outputs, policy
 from core.engine.managed.records import Records
 from core.engine.workbench import Workbench
-from core.provision.contract import Stoppable
+from core.provision.capabilities import can_stop
 from core.provision.registry import provider_for
 from skytui.files import uploads
 from skytui.model.errors import BadInput, WrongState
@@ -101,7 +101,7 @@ def _warnings(bench: Workbench, plan: Plan, task: Task, caller: Caller) -> list[
         provider, minutes = provider_for(offer.cloud, context), context.settings.jobs.idle_minutes
         if provider.traits.autodown_by == "engine":
             found.append(f"On {offer.cloud} only the engine ends the bill: keep it running until the job has ended.")
-        elif not isinstance(provider, Stoppable) or (offer.spot and not provider.traits.spot_stops):
+        elif not can_stop(provider, spot=offer.spot):
             found.append(
                 f"These machines cannot be stopped. If no engine is running when the job ends, they end themselves "
                 f"{minutes:g} minutes later (jobs.idle_minutes), and its result and outputs go with them."

@@ -51,7 +51,7 @@ def vet(run: Run, budget: Budget | None, autostop: Autostop | None) -> None:
     assert offer
     if objection := terms.objection(budget, autostop, run.provider, spot=offer.spot):
         raise BadInput(f"Cluster {run.cluster.name} is on {offer.cloud}, and {objection}.")
-    for warning in terms.warnings(budget, offer):
+    for warning in terms.warnings(budget, offer, run.provider.traits):
         run.note(f"warning: {warning}")
 
 
@@ -93,7 +93,7 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, 
 
 def mark_armed(run: Run) -> None:
     if allowance := run.cluster.budget:
-        enforcer = terms.enforcer(run.provider.traits, down=budgets.tears_down(run.cluster))
+        enforcer = run.provider.traits.enforcer(down=budgets.tears_down(run.cluster))
         run.bench.clusters.update(run.cluster_id, budget=replace(allowance, enforcer=enforcer))
         if not _only_collects(run):
             run.note(f"budget: {budgets.in_full(run.cluster, time.time())}")
@@ -110,7 +110,7 @@ def of_job(run: Run, job: Job) -> dict[str, Any] | None:
     budget = run.request.budget if run.operation.kind == "exec" else None
     if budget is None or run.cluster.offer is None:
         return None
-    for warning in terms.warnings(budget, run.cluster.offer):
+    for warning in terms.warnings(budget, run.cluster.offer, run.provider.traits):
         run.note(f"warning: {warning}")
     end = budgets.first_end(budget, 0, job.hourly)
     return {"seconds": end.at, "reason": end.reason} if end else None

@@ -9,7 +9,8 @@ import msgspec
 from core.engine.mirror import Mirror, clock_skew
 from core.engine.operations.budget import winding_up_time
 from core.engine.operations.run import Run
-from core.provision.contract import Forewarning, Machine
+from core.provision.capabilities import Forewarning
+from core.provision.contract import Machine
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import SkytuiError

@@ -8,7 +8,7 @@ from typing import Any
 
 from core.engine.operations import budget
 from core.engine.operations.run import Run
-from core.engine.planner import Fit
+from core.engine.reuse import Fit
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NodeError, SkytuiError, Unreachable
 from skytui.model.job import Job

@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from core.engine import planner
+from core.engine import reuse
 from core.engine.operations import buckets, budget, containers, files, hooks, jobs, ports, timers
 from core.engine.operations.provision import provision
 from core.engine.operations.restart import restart
@@ -73,8 +73,8 @@ def _refuse_while_ending(run: Run) -> None:
         )
 
 
-def _fit(run: Run) -> planner.Fit:
-    return planner.fit(run.bench, run.cluster, run.request, run.arguments.caller, mounts=not run.arguments.skip_mounts)
+def _fit(run: Run) -> reuse.Fit:
+    return reuse.fit(run.bench, run.cluster, run.request, run.arguments.caller, mounts=not run.arguments.skip_mounts)
 
 
 async def _reuse_or_restart(run: Run) -> None:
@@ -116,7 +116,7 @@ async def _arm(run: Run, autostop: Autostop | None) -> None:
         await timers.arm(run, autostop)
 
 
-async def _deliver(run: Run, fit: planner.Fit) -> None:
+async def _deliver(run: Run, fit: reuse.Fit) -> None:
     if run.operation.job_id:  # The job may be running by now, on the files as they were.
         run.skip("sync")
     else:

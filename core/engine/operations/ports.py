@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from core.engine.operations.run import Run
-from core.provision.contract import Ported, Provider
+from core.provision.capabilities import Ported
+from core.provision.contract import Provider
 
 
 async def open_ports(run: Run, wanted: Sequence[str]) -> None:

@@ -7,7 +7,8 @@ import asyncssh
 from msgspec.structs import replace
 
 from core.engine.operations.run import Run
-from core.provision.contract import Machine, Provider, Storing
+from core.provision.capabilities import Storing
+from core.provision.contract import Machine, Provider
 from core.provision.own_hardware import shape_of
 from core.remote import keys
 from core.remote.bundle import bundle

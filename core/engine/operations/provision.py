@@ -18,7 +18,8 @@ from core.engine.operations import buckets, hooks, retrying, teardown
 from core.engine.operations.prepare import prepare_nodes
 from core.engine.operations.run import Run
 from core.engine.volumes import mounting
-from core.provision.contract import Hosted, Machine, Order, Stoppable
+from core.provision.capabilities import can_stop, is_cloud
+from core.provision.contract import Machine, Order
 from core.provision.names import legal_name
 from core.provision.registry import provider_for
 from core.remote.generated_config import is_users_alias
@@ -124,7 +125,7 @@ async def _give_up(run: Run, offer: Offer, error: SkytuiError, attempts: Attempt
     run.note(f"✗ {_describe(offer)}  {label}{error.message}")
     provider = provider_for(offer.cloud, run.context)
     attempts.add(offer, error, rented=provider.traits.rented)
-    if provider.traits.rented and not isinstance(provider, Hosted):  # The planner sees what room those have.
+    if is_cloud(provider):  # The planner sees what room the others have.
         seconds = run.context.settings.provision.dead_end_time
         run.bench.dead_ends.remember(offer, run.cluster.num_nodes, error, seconds)
     if run.placement.order:
@@ -158,12 +159,12 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
     )
     traits = provider.traits
     access = Access(offer.cloud, offer.region, account, run.arguments.caller, stored.config) if traits.rented else None
-    can_stop = isinstance(provider, Stoppable) and (traits.spot_stops or not offer.spot)
+    stoppable = can_stop(provider, spot=offer.spot)
     if choice.cap is not None and not cap.room(run.bench, choice.cap).has(offer.price * cluster.num_nodes):
         return
     with run.bench.store.transaction():
         run.place(order=order, access=access, machines=(), aliased=aliased)
-        run.bench.clusters.update(cluster.id, offer=offer, ports=choice.resources.ports, can_stop=can_stop)
+        run.bench.clusters.update(cluster.id, offer=offer, ports=choice.resources.ports, can_stop=stoppable)
 
 
 def _names_a_host(run: Run, name: str) -> bool:

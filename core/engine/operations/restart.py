@@ -10,7 +10,8 @@ from core.engine.operations import budget, retrying
 from core.engine.operations.prepare import prepare_nodes
 from core.engine.operations.run import Run
 from core.engine.operations.teardown import stop_machines
-from core.provision.contract import Machine, MachineState, Provider, Sighting, Stoppable
+from core.provision.capabilities import Stoppable
+from core.provision.contract import Machine, MachineState, Provider, Sighting
 from core.provision.rented import polls
 from skytui.model.errors import ProviderError, SkytuiError, Unreachable, WrongState
 from skytui.model.states import ClusterStatus, WorkStatus

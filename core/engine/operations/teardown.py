@@ -8,7 +8,8 @@ from collections.abc import AsyncIterator
 from core.engine.mirror import Mirror, clock_skew
 from core.engine.operations import buckets, hooks
 from core.engine.operations.run import Run
-from core.provision.contract import Inspectable, Machine, Provider, Stoppable
+from core.provision.capabilities import Inspectable, Stoppable
+from core.provision.contract import Machine, Provider
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, SkytuiError, WrongState

@@ -11,7 +11,8 @@ import msgspec
 from core.agent.autostop import HOLD_LIFE
 from core.engine.operations import budget
 from core.engine.operations.run import Run
-from core.provision.contract import Provider, SelfEnding
+from core.provision.capabilities import SelfEnding
+from core.provision.contract import Provider
 from core.remote.concurrency import each
 from skytui import budgets, display
 from skytui.model.errors import SkytuiError
@@ -27,7 +28,7 @@ async def set_autostop(run: Run) -> None:
 async def arm(run: Run, autostop: Autostop | None) -> None:
     """Both together, since a machine ends its bill in one way: by stopping, or by terminating."""
     setting, traits = msgspec.to_builtins(autostop), run.provider.traits
-    enforcer = traits.autodown_by if autostop and autostop.down else traits.autostop_by
+    enforcer = traits.enforcer(down=bool(autostop and autostop.down))
     if traits.rented:
         await _arm_rented(run, autostop, setting)
     else:

@@ -12,7 +12,7 @@ from core.engine.volumes import access
 from core.engine.volumes.keeper import Keeper
 from core.engine.volumes.records import Custody
 from core.engine.workbench import Workbench
-from core.provision.contract import Storing
+from core.provision.capabilities import Storing
 from core.provision.names import legal_name
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each

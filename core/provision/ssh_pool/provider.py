@@ -27,7 +27,7 @@ from skytui.model.settings import PoolHost
 
 
 class SshPoolProvider:
-    traits = Traits()
+    traits = Traits(user_sets_prices=True)
 
     def __init__(self, context: Context) -> None:
         self._context = context

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from core.engine import planner, reuse
+from core.engine import reuse
 from core.engine.journal import Placement
 from core.provision.contract import Order, Traits
 from skytui.model.cluster import Cluster, Node
@@ -128,7 +128,7 @@ def test_a_job_gets_the_gpus_that_its_cluster_was_rented_for(desk):
         names = dict.fromkeys(("name", "cluster_id", "cluster", "home_id", "owner"), "c")
         order = Order(offer=cluster.offer, resources=task.resources[-1], num_nodes=1, **names)
         desk.bench.clusters.placements[cluster.id] = Placement(caller=desk.caller, order=order)
-        return planner.fit(desk.bench, cluster, LaunchRequest(task=task), desk.caller, mounts=True).demand["gpus"]
+        return reuse.fit(desk.bench, cluster, LaunchRequest(task=task), desk.caller, mounts=True).demand["gpus"]
 
     assert gpus("g6.48xlarge", "accelerators: ['L4:4', 'L4:8']") == 8
     assert gpus("g6.48xlarge", "instance_type: g6.48xlarge") == 8

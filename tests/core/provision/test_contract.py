@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from core.provision.contract import MachineState, Stoppable
+from core.provision.capabilities import Stoppable
+from core.provision.contract import MachineState
 from core.provision.registry import PROVIDERS
 from skytui.model.resources import Amount, Resources
 from tests.fakes.cloud import CLOUDS

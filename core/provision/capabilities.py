@@ -1,0 +1,104 @@
+"""What some providers do besides. The engine and the planner ask for these, and never for a provider's name."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol, runtime_checkable
+
+from core.provision.contract import Machine, Order, Provider, Reporter
+from core.remote.channel import Channel
+from skytui.model.infra import Belonging, Host, Survey
+from skytui.model.volume import Volume
+
+
+@runtime_checkable
+class Stoppable(Protocol):
+    async def stop(self, machines: Sequence[Machine], reason: str) -> None:
+        """Returns once they have stopped."""
+
+    async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]: ...
+
+
+@runtime_checkable
+class Inspectable(Protocol):
+    """Its nodes' logs can be read while their SSH servers are down."""
+
+    def inspect(self, machine: Machine) -> AbstractAsyncContextManager[Channel]: ...
+
+
+@runtime_checkable
+class SelfEnding(Protocol):
+    """Its nodes can end their own bill, with no credentials of the user's."""
+
+    async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
+        """Get the machines ready to be stopped, or terminated, by the sh script that each runs when its timer fires."""
+
+
+@runtime_checkable
+class Forewarning(Protocol):
+    """Its nodes can find out that they are about to be taken away."""
+
+    def notice_script(self, order: Order) -> str:
+        """Python 3.8 that a node runs again and again, and that fails until then. Empty if there is nothing to ask."""
+
+
+@runtime_checkable
+class Ported(Protocol):
+    """It opens more ports on machines that exist. `create` opens the first ones."""
+
+    async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
+        """`ports` are all that the cluster is to have."""
+
+
+@runtime_checkable
+class Tagging(Protocol):
+    """What it makes is marked as `core.provision.tags` says, and so can be found without a record."""
+
+    async def survey(self) -> Survey:
+        """Everything that any skytui home has made in this account and that costs money, in every region."""
+
+    async def discard(self, belonging: Belonging) -> None: ...
+
+
+@runtime_checkable
+class Hosted(Protocol):
+    """It consists of places with hosts of their own, which `infra` names as regions: pools, or contexts."""
+
+    async def places(self) -> Sequence[str]:
+        """From the user's files alone. Raises BadCredentials if there are none."""
+
+    def hosts(self, place: str) -> AsyncIterator[Sequence[Host]]:
+        """Now, and again whenever they have changed."""
+
+
+@runtime_checkable
+class Storing(Protocol):
+    """It has volumes. `create` attaches those of its order."""
+
+    async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
+        """Or find the one that `use_existing` means. Returns it with its place, provider_id, size and price."""
+
+    async def look_at_volume(self, volume: Volume) -> Volume:
+        """With its present status and reason."""
+
+    async def delete_volume(self, volume: Volume) -> None:
+        """Also one whose creation had no answer."""
+
+    async def mount_volumes(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
+        """Whatever is left to do once SSH answers, after each create and start."""
+
+
+@runtime_checkable
+class Identified(Protocol):
+    """Its nodes can have a cloud identity of their own."""
+
+    def identity_reaches(self, store: str) -> bool:
+        """Whether, as configured, they have one for this kind of bucket: "s3", say."""
+
+
+def can_stop(provider: Provider, *, spot: bool) -> bool:
+    return isinstance(provider, Stoppable) and (provider.traits.spot_stops or not spot)
+
+
+def is_cloud(provider: Provider) -> bool:
+    """It has one account, and a stock that shows only when machines are asked for."""
+    return provider.traits.rented and not isinstance(provider, Hosted)
