@@ -5,7 +5,7 @@ import json
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from core.provision import tags, threads
 from core.provision.contract import Context
@@ -169,7 +169,7 @@ class S3Handle:
         from botocore import UNSIGNED
         from botocore.config import Config
 
-        in_host = "virtual" if self.endpoint else "auto"
+        in_host: Literal["virtual", "auto"] = "virtual" if self.endpoint else "auto"
         config = Config(
             signature_version=UNSIGNED if self._anonymous else "s3v4",
             retries={"mode": "standard", "total_max_attempts": 1 if self._anonymous else 4},
