@@ -62,7 +62,8 @@ class Arguments(Struct, frozen=True, kw_only=True):
     autostop: Autostop | None = None
     budget: Budget | None = None  # Of a start.
     retry_until_up: bool = False
-    give_up_at: float | None = None  # The end of retrying, for work that nobody is watching.
+    patience: float | None = None  # Seconds of retrying, for work that nobody is watching.
+    give_up_at: float | None = None  # Older records have this instead: the operation's start plus its patience.
     steering: Steering | None = None
     variables: dict[str, str] = {}  # Further ones for its job.
     force: bool = False

@@ -1,7 +1,5 @@
 """Begins a managed job's next attempt: on a cluster of its own, or on a pool's worker."""
 
-import time
-
 from msgspec.structs import replace
 
 from core.engine import submitting
@@ -46,8 +44,8 @@ class Starter:
             task_file=submission.request.task_file,
         )
         cluster = replace(submitting.new_cluster(self._bench, submission.caller, request), managed_job=job.id)
-        give_up_at = time.time() + settings.capacity_timeout
-        arguments = Arguments(caller=submission.caller, steering=steering, retry_until_up=True, give_up_at=give_up_at)
+        patience = settings.capacity_timeout
+        arguments = Arguments(caller=submission.caller, steering=steering, retry_until_up=True, patience=patience)
         has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
         self._begin(job, "launch", cluster, request, replace(arguments, keep_objects=has_run))
 

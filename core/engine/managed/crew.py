@@ -154,7 +154,7 @@ class Crew:
             arguments = Arguments(
                 caller=submission.caller,
                 retry_until_up=True,
-                give_up_at=time.time() + patience,
+                patience=patience,
                 keep_objects=self._charter.served == self._pool.version,
             )
             submitting.submit_task(self._bench, self._runner, "launch", cluster, request, arguments, {})

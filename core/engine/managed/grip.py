@@ -1,7 +1,6 @@
 """A hold on a managed job's latest attempt: its records as they are now, and operations on its cluster."""
 
 import asyncio
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -95,7 +94,7 @@ class Grip:
         is_first = "start" not in kinds[kinds.index("stop") if "stop" in kinds else 0 :]
         if is_first:
             self.say("starting its machines to collect its result")
-            self.submit("start", retry_until_up=True, give_up_at=time.time() + self.settings.jobs.capacity_timeout)
+            self.submit("start", retry_until_up=True, patience=self.settings.jobs.capacity_timeout)
         await self.until(
             lambda: not self.runner.runs_on(cluster_id, ["start"]) or self.job.cancelled_by != cancelled_by
         )

@@ -34,7 +34,7 @@ def adopt(run: Run, budget: Budget | None) -> None:
         if cluster.budget and not allowance:
             run.note("the budget is lifted")
     elif _only_collects(run):
-        reprieve(run, run.arguments.give_up_at or 0)
+        reprieve(run, run.operation.created_at + (run.arguments.patience or 0))
     elif cluster.status is not ClusterStatus.LAUNCHING and not run.arguments.reason:
         terms.require_some_left(cluster)
 
@@ -118,4 +118,4 @@ def of_job(run: Run, job: Job) -> dict[str, Any] | None:
 
 def _only_collects(run: Run) -> bool:
     """A managed job fetches its result or its outputs."""
-    return run.operation.kind == "start" and run.arguments.give_up_at is not None
+    return run.operation.kind == "start" and run.arguments.patience is not None

@@ -12,11 +12,10 @@ _LONGEST_PAUSE = 120
 
 
 def may_retry(run: Run, error: SkytuiError) -> bool:
-    give_up_at = run.arguments.give_up_at
-    if give_up_at is None:
+    patience = run.arguments.patience
+    if patience is None:
         return run.arguments.retry_until_up
     # Only time in which it could try counts: not a laptop's sleep, nor a night with no engine.
-    patience = give_up_at - run.operation.created_at
     return time.monotonic() - run.began < patience and not isinstance(error, BadRequest)
 
 

@@ -1,0 +1,19 @@
+import msgspec
+import pytest
+
+from core.engine.journal import Arguments
+from core.engine.operations.retrying import may_retry
+from core.engine.operations.run import Run
+from skytui.model.errors import NoCapacity
+from skytui.model.operation import Operation
+
+
+@pytest.mark.parametrize("stored", [{"patience": 600}, {"give_up_at": 1600}])
+def test_only_time_in_which_it_could_try_uses_up_its_patience(stored):
+    arguments = msgspec.convert({"caller": {"user": "u", "home": "/", "cwd": "/"}, **stored}, Arguments)
+    operation = Operation(id="o", kind="launch", cluster_id="c", cluster="c", owner="u", steps=(), created_at=1000)
+    run = Run(None, None, operation, arguments, None)
+    run.began -= 500
+    assert may_retry(run, NoCapacity("None left."))
+    run.began -= 100
+    assert not may_retry(run, NoCapacity("None left."))
