@@ -42,20 +42,20 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
         timer = request.autostop or wanted.autostop or (None if wanted.autostop_off else cluster.autostop)
         reason = (
             support.config_objection(cluster.offer.cloud, provider, config)
-            or _objection(cluster, order.resources, redacted, task.num_nodes, provider.traits)
+            or objection(cluster, order.resources, redacted, task.num_nodes, provider.traits)
             or (arms_timer and support.timer_objection(request, wanted, provider, spot=cluster.offer.spot))
             or (arms_timer and terms.objection(request.budget, timer, provider, spot=cluster.offer.spot))
             or support.objection(task, wanted, provider.traits, mounts=mounts)
             or (len(eligible) < task.num_nodes and next(filter(None, misfits.values())))
         )
         if not reason:
-            warnings = (
+            remarks = (
                 *map(str, config.warnings),
                 *support.warnings(request, wanted, cluster.offer.cloud, provider.traits),
-                *_warnings(order.resources, redacted, provider.traits),
+                *warnings(order.resources, redacted, provider.traits),
                 *terms.warnings(request.budget, cluster.offer, provider.traits),
             )
-            plan = Plan(offers=(cluster.offer,), warnings=warnings, num_nodes=cluster.num_nodes, reuses=cluster.name)
+            plan = Plan(offers=(cluster.offer,), warnings=remarks, num_nodes=cluster.num_nodes, reuses=cluster.name)
             plan = replace(plan, budget=previews.of_existing(request, cluster, timer, provider))
             return Fit(wanted, _demand(cluster, wanted, task.num_nodes, eligible), plan)
         reasons.append(reason.removesuffix("."))
@@ -80,7 +80,7 @@ def alternatives(cluster: Cluster, launched: Resources, task: Task) -> list[tupl
     return sorted(pairs, key=lambda pair: pair[1] != launched)
 
 
-def _objection(cluster: Cluster, launched: Resources, wanted: Resources, num_nodes: int, traits: Traits) -> str | None:
+def objection(cluster: Cluster, launched: Resources, wanted: Resources, num_nodes: int, traits: Traits) -> str | None:
     offer = cluster.offer
     assert offer
     if num_nodes > cluster.num_nodes:
@@ -106,7 +106,7 @@ def _objection(cluster: Cluster, launched: Resources, wanted: Resources, num_nod
     return None
 
 
-def _warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str]:
+def warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str]:
     changed = [
         field
         for field in ("disk_tier", "network_tier")
