@@ -9,7 +9,7 @@ run: $(VENV)/.app
 	@$(BIN)/skytui
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 soak: $(VENV)/.dev
 	SKYTUI_SOAK_SEED=$(SEED) SKYTUI_SOAK_MOVES=$(MOVES) SKYTUI_SOAK_CLOUDS=$(CLOUDS) CI=true \
