@@ -4,7 +4,7 @@ from pathlib import Path
 
 from skytui.model.errors import BadCredentials, Scope
 from skytui.model.requests import Caller
-from skytui.reader.text import normalise, wide_encoding
+from skytui.reader.text import decode, normalise
 
 
 def located(caller: Caller, written: str) -> Path:
@@ -19,7 +19,7 @@ def read(path: Path) -> str | None:
         return None
     except OSError as error:
         raise unusable(f"Cannot read {path}: {error.strerror}.", "Make it a file that you may read.") from None
-    return normalise(data.decode(wide_encoding(data) or "utf-8", "replace"))
+    return normalise(decode(data))
 
 
 def unusable(message: str, fix: str) -> BadCredentials:

@@ -12,7 +12,7 @@ from skytui.model.settings import Settings
 from skytui.reader import fields
 from skytui.reader.nodes import Entry, Node, Place, is_null, to_data
 from skytui.reader.records import read_value
-from skytui.reader.report import Report
+from skytui.reader.report import MAX_PROBLEMS, Report
 
 # A section maps names to sections, to the types of our settings, and to the effects of SkyPilot's other keys.
 Section = dict[str, Any]
@@ -124,6 +124,8 @@ class _Layer:
         return fields.read_parsed(node, "allowed_clouds", parse, self.report)
 
     def _unknown(self, key: Key, place: Place, section: Section) -> None:
+        if not self.strict and len(self.report.notes) >= MAX_PROBLEMS:  # It would not be listed.
+            return
         hints = {path[-1]: f"Move it under '{'.'.join(path[:-1])}'." for path in setting_types() if path[1:]}
         if "." in key[-1]:
             hints[key[-1]] = "In a file, write each part of a dotted name as a key of its own, one level deeper."

@@ -51,7 +51,7 @@ class _Reader:
 
     def read_pool(self, name: str, entry: Entry) -> tuple[PoolHost, ...]:
         label = f"The pool {self.report.quote_key(name)}"
-        if not re.fullmatch(r"[^\s/*]+", name):
+        if not re.fullmatch(r"[^\s/*]+", name) or not name.isprintable():
             self.report.error(entry.place, f"{label} cannot be named as ssh/<pool>.", "Leave out spaces, '/' and '*'.")
         table = entry.value if isinstance(entry.value, Table) else Table(entry.place, {})
         shared = self._login(table, "hosts", name)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from skytui.model.requests import Caller
 from skytui.reader.nodes import Entry, Node, Place, Scalar, Table, from_data
+from skytui.reader.paths import as_on_disk
 from skytui.reader.report import Report
 from skytui.reader.text import read_text
 
@@ -20,7 +21,7 @@ def own_or_skypilots(own: Path, caller: Caller) -> Path | None:
 
 def expand_path(path: str, caller: Caller, base: str) -> str:
     """The engine reads these files, so `~` and relative paths cannot be left to the process."""
-    return caller.home + path[1:] if path == "~" or path.startswith("~/") else os.path.join(base, path)
+    return as_on_disk(caller.home + path[1:] if path == "~" or path.startswith("~/") else os.path.join(base, path))
 
 
 def read_file(path: str, report: Report) -> Node:

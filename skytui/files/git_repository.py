@@ -6,6 +6,9 @@ import re
 import struct
 from functools import cached_property
 
+from skytui.files.ignore_files import read_gitignore
+from skytui.files.ignore_rules import composed
+
 _INDEX_HEADER = struct.Struct(">4sII")
 _STAT_BYTES = 40
 _EXTENDED_FLAG = 0x4000
@@ -20,7 +23,8 @@ class Repository:
         self._config = {"core.excludesfile": f"{user_dir}/ignore"}
         for path in (f"{user_dir}/config", os.path.expanduser("~/.gitconfig"), f"{self._common_dir}/config"):
             self._config |= _read_config(path)
-        self.fold_case = self._config.get("core.ignorecase", "").lower() in ("true", "yes", "on", "1")
+        self.fold_case = self._is_on("core.ignorecase")
+        self.composes = self._is_on("core.precomposeunicode")  # As on macOS, whose file names may hold either form.
 
     @classmethod
     def at(cls, folder: str) -> "Repository | None":
@@ -33,11 +37,16 @@ class Repository:
     def excludes(self, top: str) -> bytes:
         """The user's global patterns, then those of info/exclude, which win."""
         users = os.path.join(top, os.path.expanduser(self._config["core.excludesfile"]))
-        return _read(users) + b"\n" + _read(f"{self._common_dir}/info/exclude").removeprefix(b"\xef\xbb\xbf")
+        paths = (users, f"{self._common_dir}/info/exclude")
+        return b"\n".join(read_gitignore(path) for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
 
     def tracks(self, path: bytes) -> bool:
         """Whether the index holds this path, or something below it."""
-        return (path.lower() if self.fold_case else path) in self._tracked
+        spellings = {path, composed(path)} if self.composes else (path,)
+        return any((each.lower() if self.fold_case else each) in self._tracked for each in spellings)
+
+    def _is_on(self, key: str) -> bool:
+        return self._config.get(key, "").lower() in ("true", "yes", "on", "1")
 
     @cached_property
     def _tracked(self) -> set[bytes]:

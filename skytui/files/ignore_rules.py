@@ -6,8 +6,7 @@ pathspec differs from git on re-included folders and on character classes, and t
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
-
-from skytui.reader.text import wide_encoding
+from unicodedata import normalize
 
 _NEVER = rb"(?!)"
 _CLASSES = {
@@ -24,48 +23,65 @@ _CLASSES = {
     b"upper": rb"A-Z",
     b"xdigit": rb"0-9a-fA-F",
 }
+_WILDCARD = re.compile(rb"[*?\[\\]")
 _CLASS_NAME = rb"\[:([^\]]*):\]"
 _TOKEN = re.compile(rb"(?s)\*+|\\/|\\.|\[[!^]?+(?:\]|(?=[^\]]))(?:\[:[^\]]*:\]|\\.|[^\]])*+\]|.")
 _MEMBER = re.compile(rb"(?s)%b|\\?+(.)(?:-\\?+(.))?" % _CLASS_NAME)
 
 
 class _Pattern(NamedTuple):
-    regex: bytes
+    glob: bytes
     ignores: bool  # False after a `!`.
     folders_only: bool
     anchored: bool  # It matches the path from the ignore file's folder, and not only the name.
 
 
 class IgnoreRules:
-    def __init__(self, content: bytes, *, fold_case: bool = False) -> None:
-        if encoding := wide_encoding(content):  # PowerShell's `>` writes UTF-16.
-            content = content.decode(encoding, "replace").lstrip("\ufeff").encode()
-        self._patterns = [pattern for line in content.split(b"\n") if (pattern := _parse(line))]
-        flags = re.DOTALL | (re.IGNORECASE if fold_case else 0)
+    def __init__(self, content: bytes, *, fold_case: bool = False, compose: bool = False) -> None:
+        """With `compose`, an accent is the same as one character and as two."""
+        self._fold_case, self._compose = fold_case, compose
+        lines = (composed(content) if compose else content).split(b"\n")
+        self._patterns = [pattern for line in lines if (pattern := _parse(line))]
         self._matchers = {
-            (is_folder, anchored): self._compile(is_folder, anchored, flags)
+            (is_folder, anchored): self._compile(is_folder, anchored)
             for is_folder in (False, True)
             for anchored in (False, True)
         }
 
     def ignores(self, path: bytes, name: bytes, is_folder: bool) -> bool | None:
         """What the last matching pattern says, or None if there is none."""
+        if self._compose:
+            path, name = composed(path), composed(name)
         last = -1
         for anchored, subject in ((False, name), (True, path)):
-            matcher, numbers = self._matchers[is_folder, anchored]
-            if found := matcher.fullmatch(subject):
+            literals, wildcards, numbers = self._matchers[is_folder, anchored]
+            last = max(last, literals.get(subject.lower() if self._fold_case else subject, -1))
+            if found := wildcards.fullmatch(subject):
                 last = max(last, numbers[(found.lastindex or 0) - 1])
         return None if last < 0 else self._patterns[last].ignores
 
-    def _compile(self, is_folder: bool, anchored: bool, flags: int) -> tuple[re.Pattern[bytes], list[int]]:
-        """One expression, last pattern first. The empty group that ends each alternative tells which matched."""
-        numbers = [
-            number
-            for number, pattern in reversed(list(enumerate(self._patterns)))
-            if pattern.anchored == anchored and (is_folder or not pattern.folders_only)
-        ]
-        alternatives = b"|".join(self._patterns[number].regex + rb"\Z()" for number in numbers)
-        return re.compile(alternatives or _NEVER, flags), numbers
+    def _compile(self, is_folder: bool, anchored: bool) -> tuple[dict[bytes, int], re.Pattern[bytes], list[int]]:
+        """Plain names are looked up, since generated files list thousands.
+
+        The rest are one expression, last pattern first. The empty group that ends each alternative tells which matched.
+        """
+        literals, numbers = {}, []
+        for number, pattern in enumerate(self._patterns):
+            if pattern.anchored == anchored and (is_folder or not pattern.folders_only):
+                if _WILDCARD.search(pattern.glob):
+                    numbers.append(number)
+                else:
+                    literals[pattern.glob.lower() if self._fold_case else pattern.glob] = number
+        numbers.reverse()
+        alternatives = b"|".join(_translate(self._patterns[number].glob) + rb"\Z()" for number in numbers)
+        flags = re.DOTALL | (re.IGNORECASE if self._fold_case else 0)
+        return literals, re.compile(alternatives or _NEVER, flags), numbers
+
+
+def composed(text: bytes) -> bytes:
+    if text.isascii():
+        return text
+    return normalize("NFC", text.decode(errors="surrogateescape")).encode(errors="surrogateescape")
 
 
 def _parse(line: bytes) -> _Pattern | None:
@@ -77,7 +93,7 @@ def _parse(line: bytes) -> _Pattern | None:
         return None
     ignores, folders_only = not glob.startswith(b"!"), glob.endswith(b"/")
     glob = glob.removeprefix(b"!").removesuffix(b"/")
-    return _Pattern(_translate(glob.removeprefix(b"/")), ignores, folders_only, b"/" in glob)
+    return _Pattern(glob.removeprefix(b"/"), ignores, folders_only, b"/" in glob)
 
 
 def _translate(glob: bytes) -> bytes:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from skytui.files.entries import Entry, describe
 from skytui.files.git_repository import Repository
+from skytui.files.ignore_files import read_gitignore, read_skyignore
 from skytui.files.ignore_rules import IgnoreRules
 from skytui.model.errors import BadInput
 
@@ -39,7 +40,8 @@ class _Scope(NamedTuple):
         return _Scope() if name == b".git" else self._replace(prefix=self.prefix + name + b"/", excluded=excluded)
 
     def with_rules(self, content: bytes) -> "_Scope":
-        rules = IgnoreRules(content, fold_case=bool(self.repository and self.repository.fold_case))
+        git = self.repository
+        rules = IgnoreRules(content, fold_case=bool(git and git.fold_case), compose=git is None or git.composes)
         return self._replace(rules=((len(self.prefix), rules), *self.rules))
 
     def entering(self, folder: str) -> "_Scope":
@@ -48,8 +50,8 @@ class _Scope(NamedTuple):
         if repository := Repository.at(folder):
             scope = _Scope(repository=repository, follows_git=True).with_rules(repository.excludes(folder))
         path = os.path.join(folder, GITIGNORE)
-        # Git does not follow a link here.
-        return scope.with_rules(_read(path)) if os.path.isfile(path) and not os.path.islink(path) else scope
+        is_file = os.path.isfile(path) and not os.path.islink(path)  # Git does not follow a link here.
+        return scope.with_rules(read_gitignore(path)) if is_file else scope
 
 
 def list_tree(root: str, *, ignore: bool = True) -> list[Entry]:
@@ -73,7 +75,7 @@ def list_tree(root: str, *, ignore: bool = True) -> list[Entry]:
 
 def _root_scope(root: str) -> _Scope:
     if os.path.isfile(path := os.path.join(root, SKYIGNORE)):
-        return _Scope().with_rules(_read(path))
+        return _Scope().with_rules(read_skyignore(path))
     alone = _Scope(follows_git=True)
     top, names = root, list[str]()
     while Repository.at(top) is None:
@@ -123,8 +125,3 @@ def _children(folder: str, prefix: str, scope: _Scope) -> Iterator[tuple[Entry, 
             continue
         if entry:
             yield entry, scope.below(encoded, ignored) if entry.kind == "dir" else None
-
-
-def _read(path: str) -> bytes:
-    with open(path, "rb") as file:
-        return file.read()

@@ -14,6 +14,7 @@ from skytui.model.errors import BadInput
 from skytui.model.offer import UploadSize
 from skytui.model.requests import Caller
 from skytui.model.task import Bucket, Task
+from skytui.reader.paths import as_on_disk, similar_files
 from skytui.task.mounts import scheme_of
 
 WORKDIR = "~/sky_workdir"
@@ -27,7 +28,7 @@ class Upload(NamedTuple):
 
 def local_path(path: str, caller: Caller) -> str:
     expanded = caller.home + path[1:] if path == "~" or path.startswith("~/") else path
-    return os.path.normpath(os.path.join(caller.cwd, expanded))
+    return as_on_disk(os.path.normpath(os.path.join(caller.cwd, expanded)))
 
 
 def anchored(task: Task, caller: Caller) -> Task:
@@ -89,9 +90,13 @@ def check_exist(task: Task, *, mounts: bool) -> None:
     problems = []
     for upload in _with_fillings(task, mounts=mounts):
         if upload.label == "workdir" and not os.path.isdir(upload.source):
-            problems.append(f"The workdir {upload.source} is not a folder.")
+            problem = f"The workdir {upload.source} is not a folder."
         elif not os.path.isdir(upload.source) and not os.path.isfile(upload.source):
-            problems.append(f"{upload.source}, the source of the mount {upload.target}, is not a file or folder.")
+            problem = f"{upload.source}, the source of the mount {upload.target}, is not a file or folder."
+        else:
+            continue
+        similar = similar_files(upload.source)
+        problems.append(f"{problem} Did you mean {similar[0]}?" if similar else problem)
     if problems:
         raise BadInput("\n".join(problems), fix="Relative paths start at the folder that you run skytui in.")
 

@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 NUMBER = r"(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][-+]?[0-9]{1,3})?"
 LARGEST = 1e15
+LONGEST_PARSED = 10_000
 
 
 class Unfit(BadInput):
@@ -64,6 +65,8 @@ def read_parsed(node: Node | None, name: str, parse: Callable[[str], T], report:
     if text is None or not isinstance(node, Scalar):
         return None
     try:
+        if len(text) > LONGEST_PARSED:
+            raise Unfit("is too long", fix=f"It may have {LONGEST_PARSED:,} characters.")
         return parse(text.strip())
     except Unfit as error:
         if not node.unresolved:
@@ -85,8 +88,6 @@ def describe_unknown(
     key: str, known: Collection[str], name: str, report: Report, hints: Mapping[str, str]
 ) -> tuple[str, str]:
     message = f"Unknown key {report.quote_key(key)}{f' in {name}' if name else ''}."
-    if key[:1] == "\xa0":
-        return message, "It is indented with a no-break space; use ordinary spaces."
     if key in hints:
         return message, hints[key]
     if not nearest(key, known) and (hinted := nearest(key, hints, cutoff=0.8)):

@@ -20,6 +20,7 @@ class Report:
     def __init__(self) -> None:
         self.errors: list[Problem] = []
         self.notes: list[Problem] = []
+        self._suspects: list[Problem] = []
         self.hide: Callable[[str], str] = str  # Takes secrets out of text that a message is about to quote.
 
     def error(self, place: Place, message: str, suggestion: str = "") -> None:
@@ -31,13 +32,20 @@ class Report:
         if len(self.notes) < MAX_PROBLEMS:
             self.notes.append(problem(place, message, suggestion))
 
+    def suspect(self, place: Place, message: str, suggestion: str = "") -> None:
+        """A note that is also listed with its file's errors, since it may be their cause."""
+        self.note(place, message, suggestion)
+        self._suspects.append(problem(place, message, suggestion))
+
     def fatal(self, place: Place, message: str, suggestion: str = "") -> InvalidFile:
         """For a mistake after which nothing more can be read."""
         self.errors.append(problem(place, message, suggestion))
         return self.failure()
 
     def failure(self, *last: Problem) -> InvalidFile:
-        return InvalidFile.listing([*self._tidy(self.errors), *last])
+        faulty = {each.source for each in self.errors}
+        suspects = [each for each in self._suspects if each.source in faulty]
+        return InvalidFile.listing([*self._tidy([*suspects, *self.errors]), *last])
 
     def finish(self) -> tuple[Problem, ...]:
         """Raise the errors, or else return the notes."""

@@ -1,27 +1,47 @@
-"""Reads a text file however it was saved."""
+"""Reads a text file, whichever Unicode encoding and line ends it was saved with."""
 
-import codecs
 import os
-import re
+import select
+import stat
+from json import detect_encoding
 
 from skytui.reader.nodes import Place
+from skytui.reader.paths import as_on_disk, suggest_files
 from skytui.reader.report import Report
 
 MAX_FILE_BYTES = 32 << 20
-# UTF-32's marks begin like UTF-16's, so they come first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+MAX_LINES = 1_000_000
+MAX_VALUES = 100_000  # With aliases expanded.
+WRITER_WAIT = 2.0  # Seconds for which a named pipe may have nothing at its other end.
+
+_TELLING_BYTES = 8192
+_LINE_ENDS = ("\r\r\n", "\r\n", "\r", "\x85", "\u2028", "\u2029")
 
 
 def read_text(path: str, report: Report, source: str | None = None) -> str:
     place = Place(source or path)
+    data = read_bytes(path, place, report)
     try:
-        with open(path, "rb") as file:
+        return decode(data, "strict")
+    except UnicodeDecodeError as error:
+        before = normalise(error.object[: error.start].decode(error.encoding))
+        message = f"The file is not valid {error.encoding.upper()} text."
+        raise report.fatal(place_in(before, len(before), place.source), message, "Save it as UTF-8.") from None
+
+
+def decode(data: bytes, errors: str = "replace") -> str:
+    """UTF-8, or UTF-16 or UTF-32 as PowerShell and Notepad write them. An 8-bit code page cannot be told."""
+    return data.decode(detect_encoding(data), errors)
+
+
+def read_bytes(path: str, place: Place, report: Report) -> bytes:
+    """Those of a text file."""
+    try:
+        # Without O_NONBLOCK, opening a named pipe waits for a writer for ever.
+        with open(as_on_disk(path), "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            is_pipe = stat.S_ISFIFO(os.fstat(file.fileno()).st_mode)
+            was_silent = is_pipe and not select.select([file], [], [], WRITER_WAIT)[0]
+            os.set_blocking(file.fileno(), True)
             data = file.read(MAX_FILE_BYTES + 1)
     except (FileNotFoundError, NotADirectoryError):
         raise report.fatal(place, "No such file.", suggest_files(path)) from None
@@ -31,75 +51,35 @@ def read_text(path: str, report: Report, source: str | None = None) -> str:
         raise report.fatal(place, f"Cannot read this file: {error.strerror}.") from None
     except ValueError:
         raise report.fatal(place, "This is not a valid file name.") from None
+    if was_silent and not data:
+        raise report.fatal(place, "This is a pipe, and nothing was written to it.", "Start its writer first.")
     if len(data) > MAX_FILE_BYTES:
         raise too_large(place, report)
-    return _decode(data, place, report)
+    if "\0" in decode(data[:_TELLING_BYTES]):
+        raise report.fatal(place, "This is a binary file, not text.", "Check its name, or save it as UTF-8.")
+    return data
 
 
 def too_large(place: Place, report: Report) -> Exception:
     return report.fatal(place, f"The file is larger than {MAX_FILE_BYTES >> 20} MB.", "Keep data in files of its own.")
 
 
-def wide_encoding(data: bytes) -> str | None:
-    """The encoding that a byte-order mark names, or UTF-16 where every other byte is zero."""
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    if re.match(rb"([^\0]\0){2}", data):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[^\0]){2}", data) else None
-
-
-def _decode(data: bytes, place: Place, report: Report) -> str:
-    marked = wide_encoding(data)
-    try:
-        return data.decode(marked or "utf-8")
-    except UnicodeDecodeError as error:
-        before = data[: error.start].decode(marked or "utf-8", "replace")
-    place = place_in(before, len(before), place.source)
-    # Valid UTF-8 before the fault means a damaged or mixed file, which no one code page would read correctly.
-    if marked or not before.isascii() or b"\0" in data:
-        raise report.fatal(place, f"The file is not valid {(marked or 'utf-8').upper()} text.", "Save it as UTF-8.")
-    report.note(place, "The file is not UTF-8, so it was read as Windows-1252.", "Save it as UTF-8.")
-    return data.decode("cp1252", "replace")
-
-
 def normalise(text: str) -> str:
     """Unix line ends, without the byte-order marks of joined files or a DOS end-of-file mark."""
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    for line_end in _LINE_ENDS:
+        text = text.replace(line_end, "\n")
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
+
+
+def within_limits(text: str, source: str, report: Report, lines: int = MAX_LINES) -> str:
+    """`text`, normalised."""
+    if len(text) > MAX_FILE_BYTES:
+        raise too_large(Place(source), report)
+    text = normalise(text)
+    if text.count("\n") > lines:
+        raise report.fatal(Place(source), f"The file has more than {lines:,} lines.", "Split it.")
+    return text
 
 
 def place_in(text: str, index: int, source: str) -> Place:
     return Place(source, text.count("\n", 0, index) + 1, index - text.rfind("\n", 0, index))
-
-
-def similar_files(path: str) -> list[str]:
-    """Existing paths that `path` may be a slip for, nearest first."""
-    import difflib
-
-    folder, name = os.path.split(path)
-    if name and folder and not os.path.isdir(folder):
-        inside = (os.path.join(similar, name) for similar in similar_files(folder))
-        return [candidate for candidate in inside if os.path.exists(candidate)]
-    try:
-        names = os.listdir(folder or ".")
-    except (OSError, ValueError):
-        return []
-    # An ending that all of them share says nothing, so stems are compared.
-    by_stem: dict[str, list[str]] = {}
-    for other in sorted(names):
-        if other != name:
-            by_stem.setdefault(_stem(other), []).append(other)
-    stems = difflib.get_close_matches(_stem(name), by_stem, cutoff=0.7)
-    return [os.path.join(folder, other) for stem in stems for other in by_stem[stem]][:3]
-
-
-def _stem(name: str) -> str:
-    return re.sub(r"\.y[aml]{1,3}$", "", name.lower())
-
-
-def suggest_files(path: str) -> str:
-    similar = similar_files(path)
-    return f"Did you mean {' or '.join(map(repr, similar))}?" if similar else "Check the name and the current folder."

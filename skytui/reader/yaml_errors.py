@@ -16,7 +16,7 @@ def explain(error: yaml.MarkedYAMLError, text: str, source: str) -> tuple[Place,
     at = _place(error.problem_mark, lines, source)
     start = _place(error.context_mark or error.problem_mark, lines, source)
     if "expected ':'" in fault:
-        return _odd_character(lines, start) or _missing_colon(lines, start)
+        return _odd_character(lines, start) or _missing_colon(start)
     if "quoted scalar" in context:
         if "escape" in fault or "hex" in fault:
             return at, "A backslash in double quotes starts an escape, and this is not one.", "Use single quotes."
@@ -26,7 +26,7 @@ def explain(error: yaml.MarkedYAMLError, text: str, source: str) -> tuple[Place,
     if odd := _odd_character(lines, at):
         return odd
     if re.search("mapping values|document start", fault) and (above := _line_without_colon(lines, at)):
-        return _missing_colon(lines, above)
+        return _missing_colon(above)
     if "mapping values" in fault:
         return at, "YAML reads this ': ' as the end of a key.", "Check the indentation, or put the value in quotes."
     if "any token" in fault or re.search("alias|anchor|tag|directive|block scalar", context):
@@ -38,9 +38,7 @@ def _place(mark: yaml.Mark | None, lines: list[str], source: str) -> Place:
     return Place(source, min(mark.line + 1, len(lines)), mark.column + 1) if mark else Place(source, 1, 1)
 
 
-def _missing_colon(lines: list[str], place: Place) -> tuple[Place, str, str]:
-    if ":\xa0" in lines[(place.line or 1) - 1]:
-        return place, "A no-break space follows the colon on this line.", "Type an ordinary space."
+def _missing_colon(place: Place) -> tuple[Place, str, str]:
     return place, "This line has no colon and space after its key.", "Write it as 'key: value'."
 
 
@@ -48,11 +46,10 @@ def _odd_character(lines: list[str], place: Place) -> tuple[Place, str, str] | N
     line = lines[(place.line or 1) - 1]
     if line.startswith("```"):
         return place, "This line is a Markdown code fence.", "Remove it, and its partner."
-    found = re.match(r" *([\t\xa0])", line)
+    found = re.match(r" *\t", line)
     if found is None:
         return None
-    what = "a tab" if found[1] == "\t" else "a no-break space"
-    return Place(place.source, place.line, found.end()), f"This line is indented with {what}.", "Indent with spaces."
+    return Place(place.source, place.line, found.end()), "This line is indented with a tab.", "Indent with spaces."
 
 
 def _line_without_colon(lines: list[str], place: Place) -> Place | None:

@@ -11,12 +11,12 @@ import yaml
 from msgspec import Struct
 
 from skytui.reader.nodes import Entry, Items, Node, Place, Scalar, Table, is_null
+from skytui.reader.pasted import point_out_pasted
 from skytui.reader.report import Report, nearest
-from skytui.reader.text import MAX_FILE_BYTES, normalise, place_in, too_large
+from skytui.reader.text import MAX_FILE_BYTES, MAX_VALUES, place_in, within_limits
 from skytui.reader.yaml_errors import QUOTE_IT, explain
 
 MAX_DEPTH = 64
-MAX_VALUES = 100_000  # With aliases expanded.
 
 _TOO_DEEP = f"The file nests more than {MAX_DEPTH} levels deep.", "Flatten it."
 _STANDARD_TAG = "tag:yaml.org,2002:"
@@ -26,9 +26,10 @@ _FORBIDDEN = "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uff
 
 def parse_documents(text: str, source: str, report: Report) -> list[Node]:
     """The documents that are not empty. Raises InvalidFile if the text is not YAML."""
-    if len(text) > MAX_FILE_BYTES:
-        raise too_large(Place(source), report)
-    text = normalise(text)
+    text = within_limits(text, source, report)
+    if text.startswith("{\\rtf"):  # What macOS's TextEdit saves unless it is told otherwise.
+        raise report.fatal(Place(source), "This is a rich text (RTF) file.", "Save it as plain text.")
+    point_out_pasted(text, source, report)
     try:
         try:
             return _Builder(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader), source, report).documents()

@@ -5,8 +5,9 @@ import re
 from collections.abc import Sequence
 
 from skytui.reader.nodes import Place
+from skytui.reader.paths import as_on_disk, similar_files
 from skytui.reader.report import Report
-from skytui.reader.text import similar_files, wide_encoding
+from skytui.reader.text import decode, normalise
 from skytui.task.document import TASK_KEYS
 
 # With the slips of `.yaml`, and copies such as `task.yaml.bak`.
@@ -24,7 +25,7 @@ def find_task_file(words: Sequence[str]) -> str | None:
 
 
 def _is_task_file(word: str, *, alone: bool) -> bool:
-    path = os.path.expanduser(word) if "\0" not in word else word
+    path = as_on_disk(os.path.expanduser(word)) if "\0" not in word else word
     if "\n" in word or "\0" in word or (not alone and "=" in word):
         return False
     if re.search(_YAML_ENDING, word[-20:]):
@@ -58,8 +59,8 @@ def _reads_like_a_task(path: str) -> bool:
         return True  # Reading it as a task gives the reason.
     if data.startswith((b"#!", b"\x7fELF")):
         return False
-    text = data.decode(wide_encoding(data) or "utf-8", "replace").lstrip("\ufeff")
-    return path.endswith(".json") or re.search(rf"(?m)^({'|'.join(TASK_KEYS)}):(\s|$)", text) is not None
+    text = normalise(decode(data))
+    return path.endswith(".json") or re.search(rf"(?mi)^({'|'.join(TASK_KEYS)}):(\s|$)", text) is not None
 
 
 def _is_program(word: str) -> bool:

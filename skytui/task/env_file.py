@@ -5,8 +5,9 @@ import re
 
 from skytui.reader.fields import read_string
 from skytui.reader.nodes import Place, Scalar
+from skytui.reader.pasted import point_out_pasted
 from skytui.reader.report import Report
-from skytui.reader.text import MAX_FILE_BYTES, normalise, read_text, too_large
+from skytui.reader.text import MAX_FILE_BYTES, MAX_VALUES, read_text, too_large, within_limits
 
 _ASSIGNMENT = r"[^\S\n]*+(?:export[^\S\n]++)?([A-Za-z_][A-Za-z0-9_]*+)[^\S\n]*+(?:(=)|(?=#|\n))"
 _VALUE = (
@@ -19,7 +20,8 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\", "$": "$"}
 
 def read_env_file(path: str, report: Report) -> dict[str, str | None]:
     """A name with no `=` takes the caller's value."""
-    text = normalise(read_text(os.path.expanduser(path), report, path)) + "\n"
+    text = within_limits(read_text(os.path.expanduser(path), report, path), path, report, MAX_VALUES) + "\n"
+    point_out_pasted(text, path, report)
     assignment, value_pattern = re.compile(_ASSIGNMENT), re.compile(_VALUE)
     values: dict[str, str | None] = {}
     lines: dict[str, int] = {}

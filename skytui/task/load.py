@@ -9,6 +9,7 @@ from skytui.model.errors import Problem
 from skytui.model.task import Task, TaskGroup
 from skytui.reader import fields
 from skytui.reader.nodes import Entry, Place, Scalar, Table
+from skytui.reader.paths import as_on_disk
 from skytui.reader.report import Report
 from skytui.reader.text import read_text
 from skytui.task.document import read_task
@@ -42,7 +43,7 @@ def load_tasks(entrypoint: str | os.PathLike[str], overrides: Overrides = NO_OVE
     source, report = os.fspath(entrypoint), Report()
     if "://" in source and not os.path.exists(source):
         raise report.fatal(Place(source), "A task file must be on this machine.", "Download it first.")
-    path = os.path.expanduser(source)
+    path = as_on_disk(os.path.expanduser(source))
     loaded = _load(_parse(read_text(path, report, source), source, report), overrides, report)
     return structs.replace(loaded, path=os.path.abspath(path) if os.path.isfile(path) else None)
 

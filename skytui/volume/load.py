@@ -13,6 +13,7 @@ from skytui.model.volume_types import VOLUME_TYPES, FolderConfig, VolumeType
 from skytui.reader import fields
 from skytui.reader.fields import Unfit
 from skytui.reader.nodes import Entry, Place, Scalar, Table
+from skytui.reader.paths import as_on_disk
 from skytui.reader.records import read_record
 from skytui.reader.report import Report
 from skytui.reader.text import read_text
@@ -146,5 +147,6 @@ def _read_config(table: Table, kind: VolumeType, existing: bool, report: Report)
             fix = "Give both for a folder of your own, or neither for one that skytui makes."
             where = table.place_of("use_existing" if existing else "config")
             report.error(where, "'use_existing' and 'config.host_path' go together.", fix)
-        config = FolderConfig(host_path=config.host_path and os.path.abspath(os.path.expanduser(config.host_path)))
+        folder = config.host_path and as_on_disk(os.path.abspath(os.path.expanduser(config.host_path)))
+        config = FolderConfig(host_path=folder)
     return {key: value for key, value in msgspec.structs.asdict(config).items() if value is not None}

@@ -73,6 +73,40 @@ def test_ignore_files_saved_on_windows(tmp_path, name, encoding):
     assert files(tmp_path) == {name, "kept"}
 
 
+@pytest.mark.parametrize(
+    "content",
+    [
+        "# é\ra\ré\r".encode(),
+        "  a\t\n\xa0é\u200b\xa0".encode(),
+        "a\ne\u0301\n".encode(),
+        b"# \xe9\na\n" + "é".encode(),
+    ],
+    ids=["cr", "blanks", "accent in two", "latin-1 comment"],
+)
+def test_a_skyignore_however_it_was_saved(tmp_path, content):
+    make(tmp_path, "a", "é", "sub/e\u0301", "b", "b ", **{".skyignore": content + b"\nb\\  "})
+    assert files(tmp_path) == {".skyignore", "b"}
+
+
+def test_a_skyignore_pattern_in_a_code_page_is_refused(tmp_path):
+    make(tmp_path, "é", **{".skyignore": "a\né\n".encode("latin-1")})
+    with pytest.raises(BadInput, match="skyignore:2: This pattern is not valid UTF-8"):
+        files(tmp_path)
+
+
+@needs_git
+def test_accents_are_composed_where_git_does_that(tmp_path):
+    git(tmp_path, "init")
+    make(tmp_path, "é.kept", **{".gitignore": "é*\n"})
+    git(tmp_path, "add", "-f", "é.kept")
+    make(tmp_path, "e\u0301.log")
+    (tmp_path / "é.kept").rename(tmp_path / "e\u0301.kept")
+    git(tmp_path, "config", "core.precomposeUnicode", "false")
+    assert files(tmp_path) == {".gitignore", "e\u0301.kept", "e\u0301.log"}
+    git(tmp_path, "config", "core.precomposeUnicode", "true")
+    assert files(tmp_path) == {".gitignore", "e\u0301.kept"}
+
+
 def test_links_empty_folders_and_pipes(tmp_path):
     make(tmp_path, "real/run.sh", **{"real/.gitignore": "self/\n"})
     root = tmp_path / "real"

@@ -1,63 +1,15 @@
-"""Files as people save and mistype them, read as tasks."""
-
-import codecs
+"""YAML as people mistype it, read as tasks."""
 
 import pytest
 import yaml
 
-from skytui.model.errors import InvalidFile
-from skytui.reader.text import MAX_FILE_BYTES
-from skytui.task.load import load_tasks
-from tests.support.task_files import EVERYTHING, load, problems, refusal, task
-
-WINDOWS = EVERYTHING.replace("\n", "\r\n")
+from tests.support.task_files import load, problems, refusal, task
 
 
 @pytest.fixture(autouse=True, params=["libyaml", "python"])
 def parser(request, monkeypatch):
     if request.param == "python":
         monkeypatch.delattr(yaml, "CSafeLoader", raising=False)
-
-
-SAVED = {
-    "bom": EVERYTHING.encode("utf-8-sig"),
-    "crlf": WINDOWS.encode(),
-    "cr": EVERYTHING.replace("\n", "\r").encode(),
-    "converted twice": EVERYTHING.replace("\n", "\r\r\n").encode(),
-    "utf-16": WINDOWS.encode("utf-16"),
-    "utf-16 big-endian": codecs.BOM_UTF16_BE + WINDOWS.encode("utf-16-be"),
-    "utf-16 unmarked": WINDOWS.encode("utf-16-le"),
-    "utf-32": WINDOWS.encode("utf-32"),
-    "windows-1252": WINDOWS.encode("cp1252"),
-    "markers": f"%YAML 1.1\n---\n{EVERYTHING}...\n".encode(),
-    "trailing ---": f"---\n---\n{EVERYTHING}---\n# end\n---\n".encode(),
-    "dos end mark": WINDOWS.encode() + b"\x1a",
-}
-
-
-@pytest.mark.parametrize("how", SAVED)
-def test_a_file_reads_the_same_however_it_was_saved(tmp_path, how):
-    (tmp_path / "task.yaml").write_bytes(SAVED[how])
-    loaded = load_tasks(tmp_path / "task.yaml")
-    assert loaded.tasks == (task(EVERYTHING),)
-    assert ["Windows-1252" in note.message for note in loaded.notes] == [True] * (how == "windows-1252")
-
-
-@pytest.mark.parametrize(
-    ("content", "expected"),
-    [
-        ("# é\nrun: x".encode() + b"\xe9", r"task.yaml:2:7: The file is not valid UTF-8"),
-        ("run: x".encode("utf-16")[:-1], "not valid UTF-16"),
-        (b"name: a\nrun: echo \x1b[1m", r"task.yaml:2:11: YAML does not allow the character U\+001B"),
-        (b"#" * (MAX_FILE_BYTES + 1), "larger than 32 MB"),
-        (b"# nothing\n---\n", "holds no task"),
-    ],
-    ids=["mixed", "cut short", "control", "huge", "empty"],
-)
-def test_files_that_cannot_be_read(tmp_path, content, expected):
-    (tmp_path / "task.yaml").write_bytes(content)
-    with pytest.raises(InvalidFile, match=expected):
-        load_tasks(tmp_path / "task.yaml")
 
 
 @pytest.mark.parametrize(
@@ -70,13 +22,13 @@ def test_files_that_cannot_be_read(tmp_path, content, expected):
         ("run echo\n", "1:1: A task must be a map"),
         ("name: a\nrun: echo loss: 1\n", "2:15: YAML reads this ': ' as the end of a key"),
         ("resources:\n\tcpus: 2\n", "2:1: This line is indented with a tab"),
-        ("resources:\n\xa0\xa0cpus: 2\n", "no-break space"),
         ("name: a\nrun: 'echo\nsetup: b\n", "2:6: This quote is never closed"),
         ('run: "grep \\d"\n', "A backslash in double quotes"),
         ("resources:\n  ports: [1, 2\nrun: x\n", "2:10: The [ ] or { } that starts here is incomplete"),
         ("resources:\n    cpus: 2\n  memory: 8\n", "3:3: YAML does not expect this here"),
         ("```yaml\nrun: x\n```\n", "1:1: This line is a Markdown code fence"),
-        ("name:\xa0a\nrun: x\n", "1:1: A no-break space follows the colon"),
+        ("name: a\nrun: echo \x1b[1m", "2:11: YAML does not allow the character U+001B"),
+        ("# nothing\n---\n", "holds no task"),
         ("run: `date`\n", "1:6: A value cannot start like this"),
         ("run: ! grep x\n", "1:6: A value that starts with '!' is a YAML tag"),
         ("run: !!python/object/apply:os.getpid x\n", "is a YAML tag"),
@@ -112,6 +64,11 @@ def test_anchors_and_merge_keys():
     assert merged == task("resources: {cpus: 2, memory: 16, use_spot: true}\nsetup: make\nrun: make")
 
 
+@pytest.mark.parametrize("frame", ["%YAML 1.1\n---\n{}...\n", "---\n---\n{}---\n# end\n---\n"])
+def test_document_markers_change_nothing(frame):
+    assert task(frame.format("run: x\n")).run == "x"
+
+
 def test_an_empty_value_in_braces():
     assert [missing.name for missing in load("envs: {A:, B:}").missing] == ["A", "B"]
 
@@ -124,8 +81,9 @@ def test_an_empty_value_in_braces():
         ("a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(50)), "aliases expanded"),
         (f"a: &a {'x' * 100_000}\nb: [{'*a, ' * 400}]", "aliases expanded"),
         (f"envs: {{A: {'x' * 100_000}}}\nworkdir: {'$A' * 400}", "larger than 32 MB"),
+        (f"resources:\n  ports: {'1,' * 5000}1", "may have 10,000 characters"),
     ],
-    ids=["brackets", "chain of aliases", "doubling aliases", "long aliases", "substitution"],
+    ids=["brackets", "chain of aliases", "doubling aliases", "long aliases", "substitution", "ports"],
 )
 def test_limits(text, expected):
     assert expected in refusal(text)

@@ -132,7 +132,7 @@ def test_autostop_off_and_its_defaults():
         ("cpus: 0", "above 0"),
         ("cpus: .inf", "is not a number of CPUs"),
         ("memory: 16 gigs", "is not an amount of memory"),
-        (f"memory: 1{' ' * 1_000_000}?", "is not an amount of memory"),
+        (f"memory: 1{' ' * 9000}?", "is not an amount of memory"),
         ("memory: 1e999", "too large"),
         ("disk_size: 1500MB", "not a whole number of GB"),
         ("disk_tier: hihg", "Did you mean 'high'?"),
