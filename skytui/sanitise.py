@@ -8,12 +8,12 @@ import re
 
 RESET = "\x1b[0m"
 
-# A string sequence that is never ended stops at the end of its line, so that it cannot swallow a whole log.
-_SEQUENCE = (
-    r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]?"
-    r"|(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\r\n]*(?:\x07|\x9c|\x1b\\)?"
-    r"|\x1b[ -/]*[0-~]?"
-)
+# The three kinds of sequence, each without its ending.
+_CSI = r"(?:\x1b\[|\x9b)[0-?]*+[ -/]*+"
+_ESCAPE = r"\x1b[ -/]*+"
+# One that is never ended stops at the end of its line, so that it cannot swallow a whole log.
+_STRING = r"(?:\x1b[\]PX^_]|[\x90\x98\x9d-\x9f])[^\x07\x1b\x9c\r\n]*+"
+_SEQUENCE = rf"{_CSI}[@-~]?|{_STRING}(?:\x07|\x9c|\x1b\\)?|{_ESCAPE}[0-~]?"
 # All but backspace, tab, newline and return; also the marks that reorder text or break a line.
 _CONTROL = r"[\x00-\x07\x0b\x0c\x0e-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 _COLOUR = r"\x1b\[[0-9;:]{0,64}m"
@@ -22,7 +22,7 @@ _ERASE_LINE = r"\x1b\[[012]?K"
 COLOUR = re.compile(f"({_COLOUR})")
 _ALL_BUT_COLOURS = re.compile(f"({_COLOUR})|{_SEQUENCE}|{_CONTROL}")
 _ALL_BUT_REDRAWING = re.compile(f"({_COLOUR}|{_ERASE_LINE})|{_SEQUENCE}|{_CONTROL}")
-_UNFINISHED = re.compile(r"\x1b(?:\[[0-?]*[ -/]*|[\]PX^_][^\x07\x1b\x9c\r\n]*\x1b?|[ -/]*)\Z")
+_UNFINISHED = re.compile(rf"(?:{_CSI}|{_STRING}\x1b?|{_ESCAPE})\Z")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 _LONGEST_SEQUENCE = 4096
 _COLOURS_CARRIED = 8

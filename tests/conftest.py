@@ -10,10 +10,12 @@ from tests.fakes import cloud
 from tests.support import hosts as host_bed
 from tests.support import kube as kube_bed
 from tests.support.ordering import in_running_order
+from tests.support.properties import load_profile
 from tests.support.sandbox import Sandbox
 
 # Or a fork in any later test would restart gRPC's threads outside the test bed's network.
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+load_profile()
 
 
 def pytest_collection_modifyitems(items):

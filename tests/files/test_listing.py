@@ -1,6 +1,4 @@
 import os
-import random
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -10,32 +8,7 @@ import pytest
 
 from skytui.files.listing import list_tree
 from skytui.model.errors import BadInput
-
-needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
-
-
-def make(root, *names, **contents):
-    for name, content in (dict.fromkeys(names, "") | contents).items():
-        path = root / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-
-
-def git(root, *arguments):
-    identity = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    environment = {"PATH": os.environ["PATH"], "HOME": os.environ["HOME"], "GIT_CONFIG_NOSYSTEM": "1"}
-    command = ["git", "--literal-pathspecs", *identity, *arguments]
-    return subprocess.run(command, cwd=root, env=environment, check=True, capture_output=True).stdout
-
-
-def files(root, **options):
-    paths = {entry.path for entry in list_tree(str(root), **options) if entry.kind != "dir"}
-    return {path for path in paths if ".git" not in path.split("/")}
-
-
-def files_of_git(root):
-    listed = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    return set(os.fsdecode(listed).split("\0")) - {""}
+from tests.support.trees import files, files_of_git, git, make, needs_git
 
 
 def test_a_pattern_with_a_slash_starts_at_its_own_folder(tmp_path):
@@ -243,46 +216,3 @@ def test_a_workdir_that_its_repository_ignores_is_still_sent(tmp_path):
 def test_ignore_files_above_a_folder_outside_any_repository_have_no_say(tmp_path):
     make(tmp_path, "project/a", **{".gitignore": "a\n"})
     assert files(tmp_path / "project") == {"a"}
-
-
-FOLDERS = ["a", "b", "data", "a.d", "é", "x y"]
-NAMES = ["f", "ab", "B", "1", "a.json", "b.txt", ".env", "é.txt", "#c", "!d", "e ", "[a]", "*", "a\\b", "-", "]"]
-GLOBS = [
-    *("*", "*", "**", "**", "***", "?", "??", "a*", "*b", "*.json", "*.*", "*a*", "a**b", "?.txt", "??.txt", "d*t?"),
-    *("[ab]", "[!a]", "[^a-c]*", "[a-]", "[]]", "[!]]", "[b-a]", "[", "[a", "[[:upper:]]", "[[:digit:]f]", "[[:no:]]"),
-    *("[\\]]", "[[]a]", "[--1]", "a[/.]d", "\\*", "\\#c", "\\!d", "e\\ ", "a\\\\b", "\\[a]", "\\", "", "[a-c-f]"),
-]
-
-
-def random_rules(chance):
-    lines = []
-    for _ in range(chance.randint(1, 6)):
-        parts = [
-            chance.choice(chance.choice([FOLDERS, NAMES, GLOBS, GLOBS])) for _ in range(chance.choice([1, 1, 2, 3]))
-        ]
-        start, end = chance.choice(["", "", "", "/", "!", "!", "!/"]), chance.choice(["", "", "", "/", " ", "\r"])
-        lines.append(start + "/".join(parts) + end)
-    return "\n".join(lines)
-
-
-@needs_git
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SKYTUI_TEST_SEEDS", "12"))))
-def test_random_trees_agree_with_git(tmp_path, seed):
-    chance = random.Random(seed)
-    folders = ["".join(f"{name}/" for name in chance.choices(FOLDERS, k=chance.randint(0, 3))) for _ in range(12)]
-    paths = sorted({folder + name for folder in ["", *folders] for name in chance.sample(NAMES, 8)})
-    make(tmp_path, *paths)
-    git(tmp_path, "init")
-    git(tmp_path, "add", *chance.sample(paths, 4))
-    for _ in range(25):
-        places = [".git/info/exclude", *(f"{folder}.gitignore" for folder in ["", *folders[:3]])]
-        rules = {place: random_rules(chance) for place in places}
-        make(tmp_path, **rules)
-        assert files(tmp_path) == files_of_git(tmp_path), rules
-        inner = tmp_path / chance.choice(folders)
-        if expected := files_of_git(inner):
-            assert files(inner) == expected, (inner, rules)
-        seen = set()
-        for entry in list_tree(str(tmp_path)):
-            assert not entry.path or entry.path.rpartition("/")[0] in seen
-            seen.add(entry.path)

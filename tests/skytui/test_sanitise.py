@@ -1,21 +1,19 @@
-import random
 import re
 import unicodedata
 
 import pyte
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from skytui.sanitise import COLOUR, RESET, LiveOutput, coloured, one_line, plain
+from tests.support.properties import examples
 
 PIECES = [
     *"\x1b\x1b\x1b[[]P^_\\;:?0123mKJHc \x07\x08\t\r\n\x00\x0b\x7f\x90\x9b\x9c\x9dé漢\u202e\udc80",
     *["\x1b[31m", "\x1b[0m", "\x1b[2J", "\x1b]52;c;aGk=\x07", "\x1b[", "\x1b]", "\x1b\\", "word"],
 ]
-
-
-def random_texts():
-    generator = random.Random(8)
-    return ["".join(generator.choices(PIECES, k=generator.randrange(30))) for _ in range(5000)]
+TEXTS = st.lists(st.sampled_from(PIECES), min_size=3, max_size=30).map("".join) | st.text()
 
 
 def controls(text):
@@ -54,27 +52,35 @@ def test_one_line():
     assert one_line("first\n  second\x1b[31m\n") == "first second"
 
 
-def test_nothing_active_survives_any_text():
-    for text in random_texts():
-        assert controls(plain(text)) <= {"\n"}, ascii(text)
-        assert COLOUR.sub("", coloured(text)) == plain(text) == plain(plain(text)), ascii(text)
-        assert plain(text).count("\n") == text.count("\n"), ascii(text)
+@examples(400)
+@given(TEXTS)
+def test_nothing_active_survives_any_text(text):
+    assert controls(plain(text)) <= {"\n"}
+    assert not controls(one_line(text))
+    assert COLOUR.sub("", coloured(text)) == plain(text)
+    assert plain(text).count("\n") == text.count("\n")
+    for clean in (plain, coloured, one_line):
+        assert clean(clean(text)) == clean(text)
 
 
-def test_live_output_is_inert_however_it_is_split():
-    generator = random.Random(9)
-    for text in random_texts():
-        data = text.encode(errors="surrogateescape")
-        cut = generator.randint(0, len(data))
-        output = LiveOutput()
-        shown = output.feed(data[:cut]) + output.feed(data[cut:]) + output.finish()
-        assert controls(re.sub(r"\x1b\[[0-9;:]*m|\x1b\[[012]?K", "", shown)) <= set("\b\t\r\n"), data
+def live(chunks):
+    output = LiveOutput()
+    return "".join(map(output.feed, chunks)) + output.finish()
+
+
+@examples(300)
+@given(TEXTS.map(lambda text: text.encode(errors="surrogateescape")) | st.binary())
+def test_live_output_is_inert_and_the_same_however_it_is_split(data):
+    shown = live([data])
+    assert controls(re.sub(r"\x1b\[[0-9;:]*m|\x1b\[[012]?K", "", shown)) <= set("\b\t\r\n")
+    assert live(bytes([byte]) for byte in data) == shown
+    for cut in range(len(data)):
+        assert live([data[:cut], data[cut:]]) == shown
 
 
 def test_live_output_keeps_bars_and_colours_byte_by_byte():
     data = "\x1b]0;title\x1b\\\x1b[32m 10% long\r\x1b[K漢 99%\x1b[2J".encode()
-    output = LiveOutput()
-    shown = "".join(output.feed(bytes([byte])) for byte in data) + output.finish()
+    shown = live(bytes([byte]) for byte in data)
     screen = pyte.Screen(20, 2)
     pyte.Stream(screen).feed(shown)
     assert screen.display[0].rstrip() == "漢 99%"

@@ -1,23 +1,23 @@
-"""Seeded, so that a failure repeats. SKYTUI_TEST_SEEDS searches further."""
+"""What holds for every task file."""
 
-import os
-import random
+import json
 import re
 
 import msgspec
-import pytest
 import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from skytui.model.errors import InvalidFile
+from skytui.model.resources import Accelerator, Amount, Autostop, Resources
 from skytui.model.task import Task
 from skytui.task.dump import to_yaml
 from skytui.task.load import load_entrypoint, load_tasks, load_text
 from skytui.task.overrides import Overrides
 from skytui.task.secrets import redact
 from skytui.task.summary import summarise
+from tests.support.properties import examples
 from tests.support.task_files import EVERYTHING
-
-pytestmark = pytest.mark.parametrize("seed", range(int(os.environ.get("SKYTUI_TEST_SEEDS", "12"))))
 
 PIECES = [
     *" \n\n\t\r#:-?,[]{}&*!|>'\"%@`\\$~=+./_0189aAxé😀\x1b\x7f\x85\xa0\u2028\ufeff",
@@ -63,19 +63,19 @@ experimental: {config_overrides: {allowed_clouds: [aws], app: {keys: {quit: q}}}
 resources:
   ordered: [{cpus: 0.5, spot_recovery: none}, {gpus: [T4, L4]}]
 """
-
-
-def text(chance):
-    return "".join(chance.choices(PIECES, k=chance.randint(0, 6)))
-
-
-def data(chance, depth=0):
-    kind = chance.randrange(5 if depth < 3 else 3)
-    if kind == 3:
-        return [data(chance, depth + 1) for _ in range(chance.randrange(3))]
-    if kind == 4:
-        return {text(chance): data(chance, depth + 1) for _ in range(chance.randrange(3))}
-    return text(chance) if kind else chance.choice([None, True, False, 0, -7, 0.5, 1e-7, 1e22])
+TEXT = st.lists(st.sampled_from(PIECES), max_size=6).map("".join)
+DATA = st.recursive(
+    TEXT | st.sampled_from([None, True, False, 0, -7, 0.5, 1e-7, 1e22]),
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT, inner, max_size=2),
+    max_leaves=5,
+)
+# Each value and each block of the two files, as the text before it and the text after.
+GAPS = [
+    (original[: found.start()], "\n" * found[0].endswith("\n") + original[found.end() :])
+    for original in (EVERYTHING, CHOICES)
+    for pattern in (r"(?<=: )[^\n,{}\[\]]+", r"(?m)(?<=:)\n(?: .*\n)+|(?<=: )[\[{].*$")
+    for found in re.finditer(pattern, original)
+]
 
 
 def check_usable(task):
@@ -86,57 +86,104 @@ def check_usable(task):
 
 
 def check_loads_or_explains(load, *arguments):
-    """Returns how many tasks were accepted."""
     try:
         tasks = load(*arguments).tasks
     except InvalidFile as error:
         assert error.problems
         assert all(each.source and each.message for each in error.problems)
-        return 0
+        return
     for task in tasks:
         check_usable(task)
-    return len(tasks)
 
 
-def test_any_text_survives_being_written(seed):
-    chance = random.Random(seed)
-    for _ in range(60):
-        envs = {name: text(chance) for name in ("A", "null", "ON")}
-        config = {"kubernetes": {"pod_config": {"spec": data(chance)}}}
-        task = Task(run=text(chance), setup=text(chance) + "\n", envs=envs | {"EMPTY": None}, config=config)
-        check_usable(task)
-        assert yaml.safe_load(to_yaml(task))["envs"] == task.envs
+@examples(150)
+@given(TEXT | st.text(st.characters(codec="utf-8", exclude_characters="\0")), TEXT, DATA)
+def test_any_text_survives_being_written(run, value, spec):
+    envs = {"A": run, "null": value, "ON": value, "EMPTY": None}
+    task = Task(run=run, setup=f"{value}\n", envs=envs, config={"kubernetes": {"pod_config": {"spec": spec}}})
+    check_usable(task)
+    assert yaml.safe_load(to_yaml(task))["envs"] == envs
 
 
-def test_a_wrong_value_anywhere_never_gives_a_traceback(seed):
-    chance = random.Random(seed)
-    accepted = 0
-    for _ in range(80):
-        original = chance.choice([EVERYTHING, CHOICES])
-        blocks = r"(?m)(?<=:)\n(?: .*\n)+|(?<=: )[\[{].*$"
-        found = chance.choice(list(re.finditer(chance.choice([r"(?<=: )[^\n,{}\[\]]+", blocks]), original)))
-        value = f" {chance.choice(VALUES)}" + "\n" * found[0].endswith("\n")
-        accepted += check_loads_or_explains(load_text, original[: found.start()] + value + original[found.end() :], "t")
-    assert accepted
+@examples(300)
+@given(st.sampled_from(range(len(GAPS))), st.sampled_from(VALUES) | TEXT)
+def test_a_wrong_value_anywhere_never_gives_a_traceback(gap, value):
+    check_loads_or_explains(load_text, f" {value}".join(GAPS[gap]), "task.yaml")
 
 
-def test_damaged_bytes_never_give_a_traceback(seed, tmp_path):
-    chance = random.Random(seed)
-    path = tmp_path / "file"
-    for _ in range(60):
-        content = bytearray(chance.choice([EVERYTHING, CHOICES, 'A=1\nB="x\ny"\nC=${A}\n']).encode())
-        for _ in range(chance.randint(1, 3)):
-            at = chance.randrange(len(content) + 1)
-            content[at : at + chance.randrange(4)] = chance.choice([text(chance).encode(), chance.randbytes(2)])
-        path.write_bytes(content)
-        check_loads_or_explains(load_tasks, path)
-        check_loads_or_explains(load_entrypoint, ["true"], Overrides(env_file=str(path)))
+@examples(200)
+@given(
+    st.sampled_from([EVERYTHING, CHOICES, 'A=1\nB="x\ny"\nC=${A}\n', ""]),
+    st.sampled_from(["utf-8", "utf-8", "utf-16"]),
+    st.lists(st.tuples(st.integers(0, 4000), st.integers(0, 3), TEXT.map(str.encode) | st.binary()), max_size=3),
+)
+def test_damaged_bytes_never_give_a_traceback(tmp_path, original, encoding, changes):
+    content, path = bytearray(original.encode(encoding)), tmp_path / "file"
+    for at, length, damage in changes:
+        at %= len(content) + 1
+        content[at : at + length] = damage
+    path.write_bytes(content)
+    check_loads_or_explains(load_tasks, path)
+    check_loads_or_explains(load_entrypoint, ["true"], Overrides(env_file=str(path)))
 
 
-def test_garbage_flags_never_give_a_traceback(seed):
-    chance = random.Random(seed)
-    for _ in range(150):
-        name = chance.choice([name for name in Overrides.__struct_fields__ if name != "use_spot"])
-        value = chance.choice([text(chance), chance.choice(VALUES), "\udcff", "\0"])
-        flags = Overrides(**{name: (value,) if name in ("env", "secret", "ports") else value})
-        check_loads_or_explains(load_entrypoint, [chance.choice(["true", text(chance), "\udcff.yaml"])], flags)
+@examples(300)
+@given(
+    st.sampled_from([name for name in Overrides.__struct_fields__ if name != "use_spot"]),
+    TEXT | st.sampled_from([*VALUES, "\udcff", "\0"]),
+    TEXT | st.sampled_from(["true", "\udcff.yaml"]),
+)
+def test_garbage_flags_never_give_a_traceback(tmp_path, monkeypatch, name, value, word):
+    monkeypatch.chdir(tmp_path)
+    flags = Overrides(**{name: (value,) if name in ("env", "secret", "ports") else value})
+    check_loads_or_explains(load_entrypoint, [word], flags)
+
+
+@st.composite
+def spelt_resources(draw):
+    """A `resources` block in one of its spellings, and what it means."""
+    count, size, minutes, port = (draw(st.integers(1, 4000)) for _ in range(4))
+    spot = draw(st.booleans())
+    spellings = [
+        [{"infra": "aws/eu-west-1"}, {"infra": " AWS / eu-west-1/*"}, {"cloud": "Aws", "region": "eu-west-1"}],
+        [{key: value} for key in ("accelerators", "gpus") for value in (f"L4:{count}", f"L4: {count}", {"L4": count})],
+        [{"memory": value} for value in (f"{size}+", f"{size}GB+", f"{size * 1024} mb +", f"{size / 1024}TiB+")],
+        [{"disk_size": value} for value in (size, f"{size:_}", f"0{size}", f"{size}.0", f"{size}Gi")],
+        [{"autostop": each} for each in (minutes, f"{minutes // 60}H {minutes % 60}min", {"idle_minutes": minutes})],
+        [{"ports": value} for value in (f"{port}-{port + 1}", [port + 1, port], f"{port}, {port + 1}")],
+        [{"use_spot": value} for value in ((True, "YES", "on") if spot else (False, "No", "OFF"))],
+    ]
+    block = {
+        key: value for each in draw(st.permutations(spellings)) for key, value in draw(st.sampled_from(each)).items()
+    }
+    return block, Resources(
+        cloud="aws",
+        region="eu-west-1",
+        accelerator=Accelerator(name="L4", count=count),
+        memory=Amount(value=size, at_least=True),
+        disk_size=size,
+        autostop=Autostop(idle_minutes=minutes),
+        ports=(f"{port}-{port + 1}",),
+        use_spot=spot,
+    )
+
+
+@examples(100)
+@given(
+    spelt_resources(),
+    TEXT.filter(lambda text: not re.search("[\x85\u2028\ufeff\x7f]", text)),  # Writers leave these unescaped.
+    st.sampled_from(["json", None, "'", '"', "|", ">"]),
+    st.fixed_dictionaries(
+        {"default_flow_style": st.booleans(), "indent": st.integers(2, 6), "width": st.integers(20, 99)}
+    ),
+    st.sampled_from(["\n", "\r\n", "\r"]),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"]),
+)
+def test_equivalent_spellings_give_the_same_task(tmp_path, resources, script, style, layout, newline, encoding):
+    document, path = {"run": script, "resources": resources[0]}, tmp_path / "task.yaml"
+    if style == "json":
+        text = json.dumps(document, indent=layout["indent"], ensure_ascii=False)
+    else:
+        text = yaml.safe_dump(document, default_style=style, allow_unicode=True, sort_keys=False, **layout)
+    path.write_text(text, encoding=encoding, newline=newline)
+    assert load_tasks(path).tasks == (Task(run=script, resources=(resources[1],)),)

@@ -1,7 +1,8 @@
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from core.agent.masking import Masker
+from tests.support.properties import examples
 
 
 def through(secrets, chunks):
@@ -17,7 +18,7 @@ def test_the_longer_of_two_secrets_is_hidden_whole():
     assert through(["abc", "abcdef"], [b"x abc", b"def y"]) == b"x *** y"
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@examples(300)
 @given(st.lists(st.text("ab", min_size=1, max_size=4), max_size=3), st.lists(st.text("ab ", max_size=5)))
 def test_where_chunks_end_makes_no_difference(secrets, texts):
     chunks = [text.encode() for text in texts]

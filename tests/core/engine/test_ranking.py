@@ -1,15 +1,13 @@
-"""Against brute force, on random lists. Seeded, so that a failure repeats. SKYTUI_TEST_SEEDS searches further."""
+"""Against brute force, on random lists."""
 
 import csv
 import io
-import os
 import random
-
-import pytest
 
 from skytui.model.resources import Accelerator, Amount, Resources
 from skytui.model.task import Task
 from tests.support.price_lists import write_lists
+from tests.support.properties import seeds
 
 GPU_GB = {"A100": 40, "A100-80GB": 80, "H100": 80, "L4": 24, "L40": 48}
 REGIONS = ("north", "south", "west")
@@ -99,7 +97,7 @@ def brute_force(rows, task):
     return ranks
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("SKYTUI_TEST_SEEDS", "6"))))
+@seeds(6)
 async def test_the_ranking_is_that_of_brute_force(desk, seed):
     dice, rows, served = random.Random(seed), [], 0
     for cloud in ("aws", "nebius"):
