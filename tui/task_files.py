@@ -10,7 +10,7 @@ from itertools import count
 from pathlib import Path
 
 from skytui.home import Home
-from skytui.reader.text import wide_encoding
+from skytui.reader.text import decode, normalise
 from skytui.task.secrets import HIDDEN, hide_url_secrets, is_secret_name, replacer
 
 _KEPT = 8
@@ -114,7 +114,7 @@ def _read(path: Path, limit: int = 200_000) -> str:
             data = file.read(limit)
     except OSError:
         return ""
-    return re.sub("\r\n?", "\n", data.decode(wide_encoding(data) or "utf-8", "replace").lstrip("\ufeff"))
+    return normalise(decode(data))
 
 
 def short_name(path: Path, cwd: str) -> str:

@@ -10,7 +10,7 @@ from alembic.autogenerate import compare_metadata
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from core.engine.journal import Placement
@@ -18,6 +18,7 @@ from core.store import database, log_files, tables
 from core.store.database import MIGRATIONS, is_on_network
 from core.store.records import Store
 from skytui.model.volume import Volume
+from tests.support.properties import examples
 
 
 def files_of(folder):
@@ -113,7 +114,7 @@ def test_the_innermost_mount_decides_whether_a_home_is_on_the_network():
     assert not is_on_network(Path("/homes"), mounts)
 
 
-@settings(derandomize=True, database=None, deadline=None)
+@examples(100)
 @given(st.text("a\n", max_size=30), st.integers(1, 8))
 def test_tail_counts_lines_across_blocks(tmp_path_factory, text, lines):
     path = tmp_path_factory.getbasetemp() / "tail.log"
