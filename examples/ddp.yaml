@@ -15,6 +15,7 @@ workdir: examples/ddp   # From the folder that you run skytui in.
 envs:
   STEPS: 2000
   PORT: 29500
+  OMP_NUM_THREADS: 1   # More threads only slow a model this small.
   # This has to outlive the cluster. On your own machines any folder does, since each node keeps a copy.
   # On a cloud or Kubernetes, mount a volume or a bucket there:
   CHECKPOINTS: /var/tmp/checkpoints

@@ -14,7 +14,10 @@ INSTALL_ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 
 
 def run_command() -> None:
-    run("tui.commands.main")
+    try:
+        run("tui.commands.main")
+    except KeyboardInterrupt:  # While it was being imported.
+        sys.exit(130)
 
 
 def run(module: str) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
 from typing import Any
 
@@ -26,6 +27,8 @@ _OPTIONS = (
 
 
 def start(folder: NodeFolder, peer: dict[str, Any], role: str) -> subprocess.Popen[bytes]:
+    if not shutil.which("ssh"):
+        raise OSError("the head node has no `ssh`, with which it reaches the others. Install OpenSSH's client there.")
     options = [word for option in (*_OPTIONS, f"HostKeyAlias={peer['id']}") for word in ("-o", option)]
     address = ["-p", str(peer["port"]), "-l", peer["user"], "--", peer["address"]]
     return subprocess.Popen(
