@@ -12,7 +12,7 @@ from skytui.files.listing import list_tree
 from tests.support.properties import examples
 from tests.support.trees import files, files_of_git, git, make, needs_git
 
-FOLDERS = ["a", "b", "Data", "a.d", "é", "x y"]
+FOLDERS = ["a", "c", "Data", "a.d", "é", "x y"]
 NAMES = ["f", "ab", "B", "1", "a.json", "b.txt", ".env", "é.txt", "#c", "!d", "e ", "[a]", "*", "a\\b", "-", "]", "I\r"]
 GLOBS = [
     *("*", "**", "***", "?", "??", "a*", "*b", "*.json", "*.*", "*a*", "a**b", "a**", "**b", "?.txt", "??.txt", "d*t?"),
