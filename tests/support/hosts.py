@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SCRIPT = Path(__file__).parents[1] / "testbed" / "hosts.sh"
@@ -42,12 +43,14 @@ class Hosts:
         self._used, self._cut = set(), set()
         self.equipped = False  # Whether hosts that boot for the first time get Docker, rclone and FUSE.
         self.key, self.known_hosts = self._state / "id", self._state / "known_hosts"
-        self.boot(1)
+        self._outside = ThreadPoolExecutor(1)  # Its thread stays on this network, whichever a test has entered.
+        self._outside.submit(self.boot, 1).result()
         self.wipe_all()
         self.prefix = [shutil.which("nsenter"), "--net", "--target", self._pid("hub.pid")]
         return self
 
     def __exit__(self, *_):
+        self._outside.shutdown()
         self._script("down")
         shutil.rmtree(self._root)
 
@@ -64,7 +67,7 @@ class Hosts:
     def boot(self, *numbers):
         for number in numbers:
             if self.equipped and number not in self._used:
-                self._script("equip", number)
+                self._outside.submit(self._script, "equip", number).result()  # The first time, it fetches packages.
             self._used.add(number)
             self._script("boot", number)
 
