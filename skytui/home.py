@@ -10,7 +10,12 @@ from skytui.model.errors import EngineError
 
 class Home:
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
-        self.root = Path(root or os.environ.get("SKYTUI_HOME") or "~/.skytui").expanduser().resolve()
+        given = Path(root or os.environ.get("SKYTUI_HOME") or "~/.skytui")
+        try:
+            self.root = given.expanduser().resolve()
+        except RuntimeError as error:  # No such user, or a loop of links.
+            fix = "Set SKYTUI_HOME to a folder of your own."
+            raise EngineError(f"Cannot use {given} as the skytui home: {str(error).rstrip('.')}.", fix=fix) from None
         self.config = self.root / "config.yaml"
         self.node_pools = self.root / "ssh_node_pools.yaml"
         self.preferred_workspaces = self.root / "workspaces.json"

@@ -8,9 +8,9 @@ import fcntl
 import os
 import re
 import shlex
-import stat
 from pathlib import Path
 
+from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import SkytuiError
 
@@ -52,7 +52,7 @@ def add(home: Home) -> None:
             with contextlib.suppress(OSError):  # NFS locks only files that are open for writing.
                 fcntl.flock(folder, fcntl.LOCK_EX)
             if not is_included(home):
-                _prepend(path.resolve(), os.fsencode(line(home)) + b"\n")  # A link stays a link.
+                replace_file(path, os.fsencode(line(home)) + b"\n" + (path.read_bytes() if path.exists() else b""))
         finally:
             os.close(folder)
     except OSError as error:
@@ -90,20 +90,3 @@ def _arguments(text: str) -> list[str]:
         return shlex.split(text, comments=True)
     except ValueError:
         return []
-
-
-def _prepend(path: Path, first_line: bytes) -> None:
-    try:
-        old, mode = path.read_bytes(), stat.S_IMODE(path.stat().st_mode)
-    except FileNotFoundError:
-        old, mode = b"", 0o600
-    draft = path.with_name(f".{path.name}.skytui-{os.getpid()}")
-    try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(first_line + old)
-            file.flush()
-            os.fchmod(file.fileno(), mode)
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -1,6 +1,7 @@
-"""Blocking calls, off the event loop."""
+"""Blocking calls, off the event loop, and the way back to it."""
 
 import asyncio
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -22,3 +23,9 @@ async def in_thread(call: Callable[[], T]) -> T:
 
     threading.Thread(target=work, daemon=True).start()
     return await asyncio.wrap_future(answer)
+
+
+def from_thread(loop: asyncio.AbstractEventLoop, call: Callable[..., object], *arguments: object) -> None:
+    """Have the loop make the call, unless the app has closed meanwhile."""
+    with contextlib.suppress(RuntimeError):
+        loop.call_soon_threadsafe(call, *arguments)

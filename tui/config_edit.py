@@ -1,12 +1,12 @@
 """Edits of config.yaml. They are made in a copy, which replaces the file only once it has no mistakes."""
 
-import os
 import shutil
 from pathlib import Path
 
 from skytui.client.calls import Client
 from skytui.config.load import check_config_text, load_config
 from skytui.config.sources import own_or_skypilots
+from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import InvalidFile, Problem
 from skytui.reader.report import Report
@@ -65,14 +65,10 @@ class ConfigEdit:
         return self.path.read_bytes() != self._current()
 
     def save(self) -> Path:
-        target = self._client.home.config.resolve()  # A link stays a link.
-        beside = target.with_name(f".{target.name}.{os.getpid()}")
-        shutil.copy(self.path, beside)
-        if target.exists():
-            shutil.copymode(target, beside)
-        beside.replace(target)
+        config = self._client.home.config
+        replace_file(config, self.path.read_bytes())
         self.discard()
-        return target
+        return config.resolve()
 
     def discard(self) -> None:
         self.path.unlink(missing_ok=True)

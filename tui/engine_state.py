@@ -1,11 +1,12 @@
 """Takes in what the feed has heard: changes go to the records and the screens, and news becomes notices."""
 
 import asyncio
-import contextlib
+from functools import partial
 from typing import TYPE_CHECKING
 
 from skytui.model.feed import Changes
 from tui import news
+from tui.background import from_thread
 from tui.feed import Feed, Outage
 from tui.notices import Notice
 
@@ -27,13 +28,7 @@ class EngineState:
             self._take(self._feed.waiting.popleft())
 
     def listen(self) -> None:
-        loop = asyncio.get_running_loop()
-
-        def wake() -> None:
-            with contextlib.suppress(RuntimeError):  # The loop has closed.
-                loop.call_soon_threadsafe(self._app.call_later, self._take_waiting)
-
-        self._feed.listen(wake)
+        self._feed.listen(partial(from_thread, asyncio.get_running_loop(), self._app.call_later, self._take_waiting))
 
     def close(self) -> None:
         self._feed.close()

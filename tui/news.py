@@ -40,7 +40,7 @@ def _about_one(record: Record, records: Records, now: float) -> Notice | None:
 def _about_volume(volume: Volume) -> Notice | None:
     """How its creation or deletion has ended."""
     if volume.failure:
-        return Notice(f"Volume {volume.name}: {volume.failure.to_error()}", "error", bell=True)
+        return Notice(f"Volume {volume.name}: {volume.failure}", "error", bell=True)
     if volume.status is VolumeStatus.DELETED:
         return Notice(f"Volume {volume.name} is {volume.reason.removesuffix('.')}.", "good")
     tone: Tone = "warning" if volume.status is VolumeStatus.NOT_READY else "good"
@@ -65,7 +65,7 @@ _FAILED = {"down": "Teardown of", "exec": "Exec on", "cancel": "Cancelling on", 
 
 def _about_operation(operation: Operation, records: Records) -> Notice | None:
     if operation.status is WorkStatus.FAILED:
-        why = f"{operation.failure.message} {operation.failure.fix}".strip() if operation.failure else ""
+        why = str(operation.failure or "")
         subject = _FAILED.get(operation.kind, f"{operation.kind.capitalize()} of")
         return Notice(f"{subject} {operation.cluster} failed. {why}", "error", bell=True)
     if operation.status is WorkStatus.SUCCEEDED and operation.kind == "autostop":

@@ -1,11 +1,8 @@
-"""Describes and removes orphans, the same for the app and the command."""
+"""Orphans in words, the same in the app and the command."""
 
-import queue
-import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable
 
 from skytui import display
-from skytui.client.calls import Client
 from skytui.model.infra import Belonging
 from skytui.sanitise import one_line
 
@@ -41,22 +38,3 @@ def warning(belonging: Belonging) -> str:
     """For one of another home."""
     whose = f"another skytui home{f', of {belonging.owner}' if belonging.owner else ''}"
     return f"This {belonging.kind} belongs to {whose}, which may well be using it. Its data is deleted for good."
-
-
-def remove(client: Client, belongings: Sequence[Belonging]) -> Iterator[tuple[Belonging, Exception | None]]:
-    """Each as it goes, or fails to. Machines go first, since they hold on to their disks and addresses."""
-    outcomes: queue.SimpleQueue[tuple[Belonging, Exception | None]] = queue.SimpleQueue()
-
-    def attempt(belonging: Belonging) -> None:
-        try:
-            client.remove_orphan(belonging)
-            outcomes.put((belonging, None))
-        except Exception as error:
-            outcomes.put((belonging, error))
-
-    for machines in (True, False):
-        group = [each for each in belongings if (each.kind == "machine") is machines]
-        for belonging in group:
-            threading.Thread(target=attempt, args=(belonging,), daemon=True).start()
-        for _ in group:
-            yield outcomes.get()

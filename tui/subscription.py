@@ -1,7 +1,6 @@
 """Follows one of the engine's streams for a screen, also over a restart of the engine."""
 
 import asyncio
-import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from skytui.client.stream import Stream
 from skytui.model.errors import EngineLost, SkytuiError
-from tui.background import in_thread
+from tui.background import from_thread, in_thread
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -54,8 +53,7 @@ class Subscription(Generic[T]):
                 return
             for item in self._stream:
                 self._waiting.append(item)
-                with contextlib.suppress(RuntimeError):  # The loop has closed.
-                    self._loop.call_soon_threadsafe(self._loop.call_later, _BATCH, self._hand_over)
+                from_thread(self._loop, self._loop.call_later, _BATCH, self._hand_over)
 
     def _hand_over(self) -> None:
         if self._waiting and not self._closed.is_set():

@@ -9,7 +9,7 @@ from typing import NoReturn
 import msgspec
 
 from skytui import programs
-from skytui.client.stream import Stream
+from skytui.client.stream import Stream, connect_to
 from skytui.client.wire import Request
 from skytui.home import Home
 from skytui.model.errors import EngineError, EngineLost, Failure
@@ -21,13 +21,7 @@ FOREGROUND = "--foreground"
 
 
 def connect(home: Home) -> socket.socket | None:
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.connect(str(home.socket()))
-    except (FileNotFoundError, ConnectionError):
-        connection.close()
-        return None
-    return connection
+    return connect_to(home.socket())
 
 
 def connect_or_start(home: Home) -> socket.socket:

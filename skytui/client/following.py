@@ -23,7 +23,7 @@ def progress_of(client: Client, operation_id: str) -> Iterator[Progress]:
         yield progress
 
 
-def changes_of(client: Client, volume_id: str) -> Iterator[Volume]:
+def states_of_volume(client: Client, volume_id: str) -> Iterator[Volume]:
     return resuming(lambda: client.follow_volume(volume_id))
 
 

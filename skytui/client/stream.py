@@ -3,6 +3,7 @@
 import contextlib
 import socket
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Generic, Protocol, Self, TypeVar
 
 import msgspec
@@ -79,6 +80,17 @@ class Stream(Generic[T]):
 
 class Opener(Protocol):
     def __call__(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]: ...
+
+
+def connect_to(path: Path) -> socket.socket | None:
+    """None if nothing listens there."""
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(str(path))
+    except (FileNotFoundError, ConnectionError):
+        connection.close()
+        return None
+    return connection
 
 
 def read_reply(line: bytes) -> Reply:

@@ -12,6 +12,9 @@ class Failure(Struct, frozen=True, kw_only=True):
     message: str
     fix: str = ""
 
+    def __str__(self) -> str:
+        return f"{self.message} {self.fix}".strip()
+
     def to_error(self) -> "SkytuiError":
         return _KINDS.get(self.kind, SkytuiError)(self.message, fix=self.fix)
 

@@ -62,7 +62,3 @@ def print_json(value: object) -> None:
     import json
 
     print(json.dumps(value, indent=2))
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -113,6 +113,6 @@ def _show_provisioning(client: Client, cluster: str, tail: int, follow: bool) ->
     with detaching(lambda: f"The launch goes on.\n  Follow it:  skytui logs --provision {cluster}"):
         operation = print_log(client, operation.id, tail=tail, follow=follow)
     if operation.failure:
-        console.error(str(operation.failure.to_error()))
+        console.error(str(operation.failure))
         return 1
     return 0

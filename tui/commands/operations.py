@@ -55,7 +55,7 @@ def print_log(client: Client, operation_id: str, *, tail: int, follow: bool) -> 
 
 def _is_news(text: str, operation: Operation, warned: Sequence[str]) -> bool:
     """False for a line of the log that the command says in its own words."""
-    if operation.failure and text in f"✗ {operation.failure.to_error()}".splitlines():
+    if operation.failure and text in f"✗ {operation.failure}".splitlines():
         return False
     if operation.kind in ("stop", "down", "autostop"):
         return text.startswith(_TROUBLE)

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from skytui import display
 from skytui.client.calls import Client
+from skytui.client.removing import remove_orphans
 from skytui.model.errors import BadInput, WrongState
 from skytui.model.infra import Belonging, Orphans
 from tui import orphans as wording
@@ -99,7 +100,7 @@ def _agreed(found: Orphans, *, named: bool, yes: bool, quiet: bool) -> Sequence[
         raise WrongState("-y removes nothing while the records cannot be read.", fix="Leave it out, or add a NAME.")
     if yes or not found.ours:
         return found.ours
-    question = f"Remove {console.counted(len(found.ours), 'orphan')} of this home? {wording.LOSS}"
+    question = f"Remove {display.counted(len(found.ours), 'orphan')} of this home? {wording.LOSS}"
     if named:
         questions.confirm(question, default=False)
     elif quiet or not questions.ask(question, default=False):
@@ -113,7 +114,7 @@ def _remove(client: Client, targets: Sequence[Belonging]) -> bool:
     left, began, all_gone = list(targets), time.time(), True
     with StatusLine() as line:
         line.waiting("removing", ", ".join(each.name for each in left), began)
-        for belonging, error in wording.remove(client, targets):
+        for belonging, error in remove_orphans(client, targets):
             left.remove(belonging)
             line.waiting("removing", ", ".join(each.name for each in left), began)
             subject = f"{belonging.kind} {belonging.name}"

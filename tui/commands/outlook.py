@@ -1,8 +1,8 @@
 """Whose records, and which workspace's, a command means."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -12,9 +12,9 @@ from skytui.model.errors import BadInput
 from skytui.model.viewpoint import Owned
 from skytui.model.workspace import DEFAULT
 from tui.commands import console, flags, questions
+from tui.commands.flags import F
 from tui.commands.table import print_table
 
-F = TypeVar("F", bound=Callable[..., Any])
 R = TypeVar("R", bound=Owned)
 
 

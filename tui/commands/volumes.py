@@ -6,7 +6,7 @@ import click
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.client.following import changes_of
+from skytui.client.following import states_of_volume
 from skytui.model.errors import SkytuiError
 from skytui.model.volume import Volume
 from skytui.model.volume_types import VOLUME_TYPES
@@ -137,7 +137,7 @@ def _delete(client: Client, volume: Volume, purge: bool, no_wait: bool) -> bool:
 def _outcome(client: Client, begun: Volume) -> Volume:
     volume = begun
     with detaching(lambda: "The work goes on; 'skytui volumes ls' shows it."):
-        for news in changes_of(client, begun.id):
+        for news in states_of_volume(client, begun.id):
             if news.is_changing and not news.failure and news.reason not in ("", volume.reason):
                 console.note(f"{news.name}: {news.reason}")
             volume = news

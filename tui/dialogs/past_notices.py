@@ -3,7 +3,7 @@
 from tui import ink, states
 from tui.dialogs.dialog import Reader
 from tui.ink import Line, span
-from tui.screens.front import NOTICE_LOOKS
+from tui.screens.status_bar import NOTICE_LOOKS
 
 
 class PastNotices(Reader):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from skytui import display
+from skytui.client.removing import remove_orphans
 from skytui.model.errors import SkytuiError
 from skytui.model.infra import Belonging
 from tui import ink, orphans, states
@@ -52,7 +53,7 @@ class Search:
         self._app.spawn(self._remove(belongings))
 
     async def _remove(self, belongings: Sequence[Belonging]) -> None:
-        outcomes = orphans.remove(self._app.client, belongings)
+        outcomes = remove_orphans(self._app.client, belongings)
         while outcome := await in_thread(lambda: next(outcomes, None)):
             belonging, error = outcome
             self.removing.discard(belonging)

@@ -118,8 +118,7 @@ class PriceBrowser(Listing[GpuPrice]):
     def _state(self, prices: Prices) -> Line:
         age = "" if prices.as_of is None else f" {display.age(self.app.clock() - prices.as_of)} old"
         if prices.loading:
-            done = f"{prices.received / prices.total:.0%}" if prices.total else display.size(prices.received)
-            done = done if prices.received else "loading"
+            done = prices.progress if prices.received else "loading"
             return [span(prices.cloud + age), span(f" ◐ {done}", ink.BUSY)]
         if prices.error:
             return [span(prices.cloud + age), span(" ✗ not updated" if age else " ✗ no list", ink.WARN)]

@@ -1,13 +1,13 @@
 """Shows a log of a remote engine, from a copy: at first of its end, and of all of it once the user wants more."""
 
 import asyncio
-import contextlib
 from pathlib import Path
 from typing import BinaryIO
 
 from skytui import display
 from skytui.client.remote.engine import RemoteEngine
 from skytui.client.remote.log_copy import LogCopy
+from tui.background import from_thread
 from tui.logview.pane import LogPane
 from tui.logview.watch import BUSY_POLL
 
@@ -56,8 +56,7 @@ class RemotePane(LogPane):
         def changed() -> None:
             if not self._is_due:
                 self._is_due = True
-                with contextlib.suppress(RuntimeError):  # The loop has closed.
-                    loop.call_soon_threadsafe(loop.call_later, BUSY_POLL, self.call_later, self._show_copy)
+                from_thread(loop, loop.call_later, BUSY_POLL, self.call_later, self._show_copy)
 
         return self._remote.copy_log(path, changed, whole=whole)
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from skytui.client.following import states_of
 from skytui.model.feed import Changes
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
@@ -93,7 +94,7 @@ class JobsPage(Page[AnyJob]):
         assert job, "the action table checks it"
 
         def fetch() -> tuple[str, list[str]]:
-            *_, last = app.client.managed.follow(job.id)  # It ends once they are on this machine.
+            *_, last = states_of(app.client, job.id)  # It ends once they are on this machine.
             folder = last.output_folder or ""
             return folder, sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 

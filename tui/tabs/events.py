@@ -3,7 +3,8 @@
 from skytui.model.cluster import Event
 from tui import ink, states
 from tui.ink import Line, span
-from tui.tabs.tab import Fetched, TextTab
+from tui.tabs.fetched import Fetched
+from tui.tabs.tab import TextTab
 
 
 class EventsTab(TextTab):

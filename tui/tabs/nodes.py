@@ -8,7 +8,8 @@ from skytui.model.metrics import Sample
 from skytui.model.states import ClusterStatus
 from tui import ink
 from tui.ink import Line
-from tui.tabs.tab import Fetched, TextTab
+from tui.tabs.fetched import Fetched
+from tui.tabs.tab import TextTab
 from tui.widgets.node_plots import LONGEST_SPAN, draw_node, span_of
 
 _POLL = 3  # Seconds.

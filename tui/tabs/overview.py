@@ -55,7 +55,7 @@ class OverviewTab(TextTab):
             ("Why", cluster.reason),
             ("Attempt of", f"managed job {cluster.managed_job}" if cluster.managed_job else ""),
             ("Worker of", f"pool {cluster.pool}" if cluster.pool else ""),
-            ("Error", f"{failure.message} {failure.fix}" if failure and failure.message not in cluster.reason else ""),
+            ("Error", str(failure) if failure and failure.message not in cluster.reason else ""),
             ("Idle GPUs", [] if idle is None else ink.line(f"! paid for and idle for {display.age(idle)}", ink.WARN)),
             ("Infra", f"{cluster.infra}, {kind}" if kind else cluster.infra),
             ("Resources", display.resources(cluster)),
@@ -112,7 +112,7 @@ def _operation_facts(operation: Operation, now: float) -> Facts:
     failure = operation.failure
     return [
         ("Status", states.status(operation.status)),
-        ("Error", f"{failure.message} {failure.fix}" if failure else ""),
+        ("Error", str(failure or "")),
         ("Started", f"{states.when(operation.created_at, now)}, by {operation.owner}"),
         ("Took", display.duration((operation.ended_at or now) - operation.created_at)),
         ("Job", str(operation.job_id or "")),

@@ -18,7 +18,7 @@ class VolumeTab(TextTab):
         facts: list[tuple[str, str | Line]] = [
             ("Status", states.status(volume.status)),
             ("Why", volume.reason),
-            ("Error", f"{failure.message} {failure.fix}" if failure else ""),
+            ("Error", str(failure or "")),
             ("Used by", "\n".join(self._uses(volume)) or "no cluster"),
             ("Last used", "" if volume.used_by else states.when(volume.last_used_at, now)),
             ("Infra", f"{volume.infra}, {volume.type}"),

@@ -9,7 +9,8 @@ from skytui.model.pool import WorkerPool
 from skytui.task.dump import pipeline_yaml, to_yaml
 from tui import ink
 from tui.ink import Line
-from tui.tabs.tab import Fetched, TextTab
+from tui.tabs.fetched import Fetched
+from tui.tabs.tab import TextTab
 from tui.widgets.yaml_text import highlight
 
 

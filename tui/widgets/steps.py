@@ -41,8 +41,7 @@ def draw_steps(
         return lines
     step = operation.current_step if operation else None
     if operation and operation.failure:
-        why = f"{operation.failure.message} {operation.failure.fix}"
-        lines += ink.wrap(why, width, ink.BAD)[:_LONGEST_REASON]
+        lines += ink.wrap(str(operation.failure), width, ink.BAD)[:_LONGEST_REASON]
     elif step and step.detail:
         lines += ink.wrap(step.detail, width, ink.BUSY)[:2]
     elif job and job.reason and job.status is not JobStatus.SUCCEEDED:

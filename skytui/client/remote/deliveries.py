@@ -16,6 +16,7 @@ from msgspec import Struct
 from skytui.client.remote.calls import Calls
 from skytui.client.remote.receiving import Receiver
 from skytui.client.resuming import repeating, resuming
+from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.remote import Piece
@@ -44,9 +45,7 @@ class Deliveries:
     def expect(self, delivery: Delivery) -> None:
         self._home.create()
         self._records.mkdir(parents=True, exist_ok=True)
-        draft = self._records / delivery.token
-        draft.write_bytes(msgspec.json.encode(delivery))
-        draft.rename(self._record(delivery))
+        replace_file(self._record(delivery), msgspec.json.encode(delivery))
 
     def expected(self) -> Iterator[Delivery]:
         for path in sorted(self._records.glob("*.json")):

@@ -12,6 +12,7 @@ from typing import Literal
 import msgspec
 
 from skytui.client import wire
+from skytui.client.stream import connect_to
 from skytui.home import Home
 from skytui.model.errors import EngineError, EngineLost, LinkDown, LinkLost
 from skytui.model.requests import Caller
@@ -61,7 +62,7 @@ class Link:
 
     def greeted(self) -> tuple[socket.socket, wire.Greeting] | None:
         """Over the SSH connection that is there, if one is."""
-        connection = _connect(self._path("link"))
+        connection = connect_to(self._path("link"))
         if connection is None:
             return None
         with contextlib.suppress(ConnectionError):
@@ -78,7 +79,7 @@ class Link:
         return self._lost(f"The link to {self.host} dropped.")
 
     def is_up(self) -> bool:
-        if control := _connect(self._path("ssh")):
+        if control := connect_to(self._path("ssh")):
             control.close()
         return control is not None
 
@@ -129,16 +130,6 @@ def read_line(connection: socket.socket) -> bytes:
             if line.endswith(b"\n"):
                 return line
     return b""
-
-
-def _connect(path: Path) -> socket.socket | None:
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.connect(str(path))
-    except (FileNotFoundError, ConnectionError):
-        connection.close()
-        return None
-    return connection
 
 
 def _mismatch(theirs: wire.Version, host: str) -> EngineError | None:

@@ -9,13 +9,13 @@ import sys
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from secrets import token_hex
 
 import msgspec
 
 from skytui import programs
 from skytui.client.remote.calls import Calls
 from skytui.client.remote.link import Link
+from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import SkytuiError
 from skytui.model.settings import RemoteSettings
@@ -44,13 +44,12 @@ def write_config(calls: Calls, home: Home, names: Iterable[str], *, replacing: b
     if hosts:
         options = _OPTIONS | {"ProxyCommand": f"{_proxy(calls.link, home)} %n 0"}
         lines += [f"Host {' '.join(sorted(hosts))}", *(f"  {key} {value}" for key, value in options.items())]
+    content = os.fsencode("\n".join(lines) + "\n")
     with contextlib.suppress(OSError):  # `skytui ssh` does without it.
         home.create()
         home.ssh.mkdir(mode=0o700, exist_ok=True)
-        draft = home.ssh / f".draft-{token_hex(4)}"
-        draft.touch(0o600)
-        draft.write_text("\n".join(lines) + "\n", errors="surrogateescape")
-        draft.replace(home.ssh_config)
+        if not home.ssh_config.exists() or home.ssh_config.read_bytes() != content:  # Every listing comes here.
+            replace_file(home.ssh_config, content)
 
 
 def _hosts(config: Path) -> set[str]:

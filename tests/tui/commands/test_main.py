@@ -1,5 +1,6 @@
 """What needs no engine."""
 
+import io
 import json
 import os
 import re
@@ -11,7 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 from skytui import __version__
-from tui.commands import group
+from tui.commands import group, questions
 
 HEAVY = {"rich", "textual", "asyncio", "yaml", "sqlalchemy", "asyncssh"}
 TASK_FLAGS = """-n --workdir --infra --gpus --cpus --memory -t --num-nodes --use-spot --image-id --disk-size --disk-tier
@@ -126,6 +127,17 @@ def test_validate(sandbox):
 
 def test_outside_text_in_an_error_is_inert(sandbox):
     assert "\x1b" not in sandbox.run("validate", "\x1b[2Jx.yaml", expect=2).stderr
+
+
+def test_outside_text_in_a_question_is_inert(monkeypatch, capsys):
+    monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
+    assert questions.ask("Delete \x1b[2Jdata?", default=False)
+    assert capsys.readouterr().err == "Delete data? [y/N] \n"
+
+
+def test_a_home_of_no_user_is_an_error_message(sandbox):
+    done = sandbox.run("engine", "status", env={"SKYTUI_HOME": "~no-such-user/home"}, expect=1)
+    assert done.stderr.startswith("Error: Cannot use ~no-such-user/home as the skytui home")
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")

@@ -1,0 +1,27 @@
+"""Removes orphans, side by side."""
+
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+
+from skytui.client.calls import Client
+from skytui.model.infra import Belonging
+
+
+def remove_orphans(client: Client, belongings: Sequence[Belonging]) -> Iterator[tuple[Belonging, Exception | None]]:
+    """Each as it goes, or fails to. Machines go first, since they hold on to their disks and addresses."""
+    outcomes: queue.SimpleQueue[tuple[Belonging, Exception | None]] = queue.SimpleQueue()
+
+    def attempt(belonging: Belonging) -> None:
+        try:
+            client.remove_orphan(belonging)
+            outcomes.put((belonging, None))
+        except Exception as error:
+            outcomes.put((belonging, error))
+
+    for machines in (True, False):
+        group = [each for each in belongings if (each.kind == "machine") is machines]
+        for belonging in group:
+            threading.Thread(target=attempt, args=(belonging,), daemon=True).start()
+        for _ in group:
+            yield outcomes.get()
