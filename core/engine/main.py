@@ -5,6 +5,7 @@ import contextlib
 import fcntl
 import logging
 import os
+import resource
 import socket
 import sys
 import time
@@ -22,6 +23,7 @@ from skytui.model.errors import DatabaseDamaged, EngineError, SkytuiError
 from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
 
 _LOG_LIMIT = 8 << 20
+_OPEN_FILES = 10_240  # Every macOS allows this many.
 
 
 def main() -> None:
@@ -70,6 +72,7 @@ def _run_in_foreground(home: Home) -> None:
 
 def _run(home: Home, on_ready: Callable[[], None], *, foreground: bool) -> None:
     starter = _take_starters_credentials()
+    _allow_many_connections()
     logging.info("skytui %s started as process %d.", __version__, os.getpid())
     from core.engine.lifetime import Engine
     from core.store.records import Store
@@ -83,6 +86,12 @@ def _run(home: Home, on_ready: Callable[[], None], *, foreground: bool) -> None:
 
         logging.error("%s", refusal)
         asyncio.new_event_loop().run_until_complete(Rescue(home, refusal, starter, foreground=foreground).run(on_ready))
+
+
+def _allow_many_connections() -> None:
+    """There is one to each node that is up, and a shell may start with a limit of 256 open files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def _take_starters_credentials() -> Caller:

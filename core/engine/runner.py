@@ -36,7 +36,8 @@ class Runner:
         self._secrets = SecretFiles(bench.home.secrets, Secrets, "Run it again.")
         self.watchers = Watchers(bench, self.conclude)
         self.open: dict[str, Run] = {}  # By operation id, oldest first.
-        self._tasks: dict[asyncio.Task[None], Run] = {}  # An interrupted operation's task takes a moment to end.
+        # By cluster id, oldest first. An interrupted operation's task takes a moment to end.
+        self._tasks: dict[str, dict[asyncio.Task[None], Run]] = {}
         self.retries: dict[str, asyncio.Task[None]] = {}
 
     def resume(self) -> None:
@@ -88,21 +89,22 @@ class Runner:
         return operation
 
     def runs_on(self, cluster_id: str, kinds: Collection[Kind] = RECIPES) -> list[Run]:
-        return [run for run in self.open.values() if run.cluster_id == cluster_id and run.operation.kind in kinds]
+        runs = self._tasks.get(cluster_id, {}).values()
+        return [run for run in runs if run.operation.id in self.open and run.operation.kind in kinds]
 
     def interrupt(self, run: Run, cause: str) -> None:
-        for task in [task for task, its_run in self._tasks.items() if its_run is run]:
+        for task in [task for task, its_run in self._tasks.get(run.cluster_id, {}).items() if its_run is run]:
             task.cancel()
         self._finish(run, WorkStatus.INTERRUPTED, Interrupted(f"Interrupted: {cause}.").to_failure())
 
     async def conclusions(self) -> None:
         """Wait for the operations that record what watchers have noticed."""
-        if tasks := [task for task, run in self._tasks.items() if run.operation.owner == _ITSELF]:
+        if tasks := [task for task, run in self._all_tasks().items() if run.operation.owner == _ITSELF]:
             await asyncio.wait(tasks)
 
     async def close(self) -> None:
         """Operations stay open in the journal, for the next engine."""
-        tasks = [*self._tasks, *self.retries.values(), *(w.task for w in self.watchers.by_cluster.values())]
+        tasks = [*self._all_tasks(), *self.retries.values(), *(w.task for w in self.watchers.by_cluster.values())]
         for task in tasks:
             task.cancel()
         if tasks:
@@ -131,18 +133,23 @@ class Runner:
                 self.interrupt(other, run.arguments.reason)
             if kind == "down":
                 teardown.begin_ending(run, ClusterStatus.TERMINATING)
-        earlier = [
-            task
-            for task, other in self._tasks.items()
-            if other.cluster_id == cluster_id and (kind == "down" or RECIPES[other.operation.kind].in_order)
-        ]
+        tasks = self._tasks.setdefault(cluster_id, {})
+        earlier = [task for task, other in tasks.items() if kind == "down" or RECIPES[other.operation.kind].in_order]
         if kind in ("stop", "down") and cluster_id in self.retries:
             earlier.append(self.retries.pop(cluster_id))
             earlier[-1].cancel()
         self.open[run.operation.id] = run
         task = asyncio.create_task(self._execute(run, earlier if RECIPES[kind].in_order else []))
-        self._tasks[task] = run
-        task.add_done_callback(self._tasks.pop)
+        tasks[task] = run
+        task.add_done_callback(lambda _: self._forget(cluster_id, task))
+
+    def _forget(self, cluster_id: str, task: asyncio.Task[None]) -> None:
+        del self._tasks[cluster_id][task]
+        if not self._tasks[cluster_id]:
+            del self._tasks[cluster_id]
+
+    def _all_tasks(self) -> dict[asyncio.Task[None], Run]:
+        return {task: run for tasks in self._tasks.values() for task, run in tasks.items()}
 
     def _overtaken_by(self, run: Run) -> list[Run]:
         kind, cluster = run.operation.kind, run.cluster
