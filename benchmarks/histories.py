@@ -52,8 +52,8 @@ def _with_clusters(count: int) -> Iterator[Cost]:
             app.ready(f"1 of {count:,}")
             yield Cost("{} clusters: key to repaint", statistics.median(_step(app, row) for row in range(2, 22)))
             yield Cost("{} clusters: app's peak memory", megabytes(app.process.pid, "VmHWM"), "MB")
-        yield Cost("{} clusters: `down --all`", to_exit(box, box.command("down", "-y", "--all"), lists_all))
-        assert not box.client.clusters()
+        yield Cost("{} clusters: `down` of every tenth", to_exit(box, box.command("down", "-y", "*0")))
+        assert len(box.client.clusters()) == count - count // 10
         yield Cost("{} clusters: engine's peak memory", megabytes(engine, "VmHWM"), "MB")
 
 
