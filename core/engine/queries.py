@@ -1,6 +1,7 @@
 """The calls that only read."""
 
 import asyncio
+from collections.abc import AsyncIterator
 
 from core.engine import planner
 from core.engine.journal import Arguments
@@ -17,6 +18,8 @@ from skytui.model.offer import Plan, UploadSize
 from skytui.model.operation import Operation
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.task import Task
+
+_CLUSTERS_AT_ONCE = 20
 
 
 class Queries:
@@ -48,6 +51,16 @@ class Queries:
 
     def jobs(self, caller: Caller, cluster: str) -> list[Job]:
         return self._bench.jobs.current(self._bench.store.jobs(self._id(cluster)))
+
+    async def jobs_of(self, caller: Caller, clusters: list[str], ended: bool) -> AsyncIterator[list[Job]]:
+        """A few clusters at a time, so that the engine neither holds all jobs nor stalls."""
+        jobs, ids = self._bench.jobs, list(dict.fromkeys(map(self._id, clusters)))
+        for start in range(0, len(ids), _CLUSTERS_AT_ONCE):
+            some = ids[start : start + _CLUSTERS_AT_ONCE]
+            if ended:
+                yield jobs.current(self._bench.store.jobs_of(some))
+            else:
+                yield [job for cluster_id in some for _, job in sorted(jobs.open.get(cluster_id, {}).items())]
 
     def job(self, caller: Caller, cluster: str, job_id: int | None) -> Job:
         return self._bench.jobs.find(self._bench.clusters.find(cluster, ended=True), job_id)

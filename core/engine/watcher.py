@@ -51,6 +51,7 @@ class Watcher:
         self._silent_at: float | None = None  # Of the latest listing, if a node was silent then.
         self.loss = ""  # Why a node has to be given up, by whoever can do without it.
         self._judging = asyncio.Lock()
+        self._begun = self._judged = 0  # The numbers of the latest listings that got so far.
         self._try_now = asyncio.Event()
         self.task = asyncio.create_task(each(self._keep_following(rank) for rank in range(nodes)))
 
@@ -60,23 +61,30 @@ class Watcher:
 
     async def refresh(self) -> None:
         """Ask the provider. Only its word ends a cluster: silence never does."""
+        asked_after = self._begun
         async with self._judging:
-            clusters = self._bench.clusters
-            if self.task.cancelling() or self._id not in clusters.live:
-                return
-            asked = clusters.placements[self._id].machines
-            try:
-                sightings = await self._listings.look(self._id)
-            except SkytuiError as error:
-                self.unlisted, self._silent_at = True, None
-                if not self.task.cancelling():
-                    self._set_status(ClusterStatus.UNREACHABLE, str(error))
-                return
-            self.unlisted = False
-            if not self.task.cancelling() and self._id in clusters.live:
-                if clusters.placements[self._id].machines == asked:  # Or else a host key was pinned meanwhile.
-                    clusters.place(self._id, machines=tuple(sighting.machine for sighting in sightings))
-                self._judge(sightings)
+            if self._judged <= asked_after:  # All the nodes that have fallen silent meanwhile share one listing.
+                self._begun += 1
+                await self._list()
+                self._judged = self._begun
+
+    async def _list(self) -> None:
+        clusters = self._bench.clusters
+        if self.task.cancelling() or self._id not in clusters.live:
+            return
+        asked = clusters.placements[self._id].machines
+        try:
+            sightings = await self._listings.look(self._id)
+        except SkytuiError as error:
+            self.unlisted, self._silent_at = True, None
+            if not self.task.cancelling():
+                self._set_status(ClusterStatus.UNREACHABLE, str(error))
+            return
+        self.unlisted = False
+        if not self.task.cancelling() and self._id in clusters.live:
+            if clusters.placements[self._id].machines == asked:  # Or else a host key was pinned meanwhile.
+                clusters.place(self._id, machines=tuple(sighting.machine for sighting in sightings))
+            self._judge(sightings)
 
     def _judge(self, sightings: Sequence[Sighting]) -> None:
         cluster, placement = self._bench.clusters.live[self._id], self._bench.clusters.placements[self._id]

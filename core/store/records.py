@@ -92,6 +92,13 @@ class Store(Connection):
         query = select(table.record).where(table.cluster_id == cluster_id).order_by(table.id)
         return self.records(query.where(table.status.in_(statuses)) if statuses else query, Job)
 
+    def jobs_of(self, cluster_ids: Sequence[str]) -> list[Job]:
+        """In the order of the clusters."""
+        table = tables.jobs.c
+        query = select(table.record).where(table.cluster_id.in_(cluster_ids)).order_by(table.cluster_id, table.id)
+        places = {cluster_id: place for place, cluster_id in enumerate(cluster_ids)}
+        return sorted(self.records(query, Job), key=lambda job: places[job.cluster_id])
+
     def job(self, cluster_id: str, job_id: int) -> Job | None:
         table = tables.jobs.c
         query = select(table.record).where(table.cluster_id == cluster_id, table.id == job_id)

@@ -160,6 +160,10 @@ class Client:
     def jobs(self, cluster: str) -> list[Job]:
         return self._call("jobs", list[Job], cluster=cluster)
 
+    def jobs_of(self, clusters: Sequence[str], *, ended: bool = True) -> list[Job]:
+        """In one call, however many they are."""
+        return [job for some in self._open("jobs_of", list[Job], clusters=clusters, ended=ended) for job in some]
+
     def job(self, cluster: str, job_id: int | None = None) -> Job:
         """By default, the latest."""
         return self._call("job", Job, cluster=cluster, job_id=job_id)

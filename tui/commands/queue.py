@@ -29,8 +29,7 @@ def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tu
         clusters += [each.name for each in _matching(client, outlook, name)] if is_glob(name) else [name]
     if not names:
         clusters = [cluster.name for cluster in client.clusters()]
-    jobs = [job for cluster in dict.fromkeys(clusters) for job in client.jobs(cluster)]
-    jobs = [job for job in jobs if not (skip_finished and job.status.ended)]
+    jobs = client.jobs_of(clusters, ended=not skip_finished)
     outlook = outlook.in_any_workspace() if names else outlook
     found, jobs = jobs, list(filter(outlook.shows, jobs))
     if as_json:
@@ -99,7 +98,7 @@ def cancel(
     listed = f"job{'s' * (len(job_ids) > 1)} {', '.join(map(str, job_ids))}"
     mine, meant = not (job_ids or all_users()), []
     if outlook.viewpoint.guests:
-        unfinished = [job for each in clusters for job in client.jobs(each.id) if not job.status.ended]
+        unfinished = client.jobs_of([each.id for each in clusters], ended=False)
         meant = [job for job in unfinished if job.id in job_ids or (everything and not mine)]
         outlook.in_any_workspace().mention_hidden(unfinished if mine else [], "job", "included")
     if not yes:
