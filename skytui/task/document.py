@@ -92,9 +92,10 @@ def _read_config(task: Table, report: Report) -> tuple[dict[str, Any], tuple[Hoo
     if table is None:
         return {}, ()
     from skytui.config.layer import read_layer
+    from skytui.config.trust import refuse_untrusted
 
     settings = table.without("hooks")
-    read_layer(settings, report, strict=True, name="config")
+    refuse_untrusted(read_layer(settings, report, strict=True, name="config"), report, is_task=True)
     return to_data(settings), read_record(table.get("hooks"), tuple[Hook, ...], "config.hooks", report) or ()
 
 

@@ -1,5 +1,6 @@
 """`validate`."""
 
+import os
 from typing import Any
 
 import click
@@ -8,6 +9,7 @@ from skytui import display
 from skytui.client.caller import current_caller
 from skytui.config.load import load_config
 from skytui.home import Home
+from skytui.model.requests import PROJECT_FILE
 from skytui.sanitise import plain
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
@@ -28,7 +30,7 @@ def validate(file: str, as_json: bool, config: tuple[str, ...], **overrides: Any
     """
     loaded = load_tasks(file, Overrides(**overrides))
     check(loaded, needs_secrets=False)
-    if config:
+    if config or os.path.exists(PROJECT_FILE):
         load_config(Home(), current_caller(config))
     if as_json:
         console.print_json({"tasks": [summarise(task) for task in loaded.tasks]})
