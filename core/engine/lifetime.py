@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from core import installation
+from core.engine import config_secrets
 from core.engine.admission import Admission
 from core.engine.buckets.calls import BucketCalls
 from core.engine.buckets.keeper import BucketKeeper
@@ -83,6 +84,7 @@ class Engine:
     async def run(self, on_ready: Callable[[], None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._server.stop.set)
+        config_secrets.delete_unused(self._home, self._bench.store)
         self._runner.resume()
         self._keeper.resume()
         self._bench.sweeper.resume()
@@ -100,6 +102,7 @@ class Engine:
             await self._runner.close()
             await self._keeper.close()
             self._bench.store.save()
+            config_secrets.delete_unused(self._home, self._bench.store)
 
     def _is_stale(self) -> bool:
         store = self._bench.store

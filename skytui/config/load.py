@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from skytui.config import sources, workspaces
+from skytui.config import secret_texts, sources, workspaces
 from skytui.config.hiding import without_secrets
 from skytui.config.layer import Given, read_layer, setting_types
 from skytui.config.pod_config import merge_pods
@@ -40,7 +40,7 @@ class Config(Struct, frozen=True, kw_only=True):
 
 
 def load_config(home: Home, caller: Caller, task_config: Mapping[str, Any] | None = None) -> Config:
-    report = Report()
+    report, caller = Report(), secret_texts.restored(home, caller)
     given: dict[Key, Given] = {}
     for layer in _files(home, caller, report):
         _lay_over(given, layer)

@@ -6,10 +6,17 @@ import threading
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from core.agent import processes
+from core.engine.journal import Placement
+from core.store.records import Store
+from skytui.client.calls import Client
+from skytui.config.load import load_config
 from skytui.model.errors import SkytuiError
-from skytui.model.task import GitWorkdir
+from skytui.model.requests import LaunchRequest
+from skytui.model.resources import Resources
+from skytui.model.task import GitWorkdir, Task
 from tests.support.processes import gate
 from tests.support.waiting import until
 
@@ -43,6 +50,28 @@ def test_secrets_reach_the_job_and_nothing_else(sandbox):
     assert TOKEN.encode() not in shown
     assert files_with(PASSWORD, box.home.root) == []
     assert set(files_with(TOKEN, box.home.root)) == {"output.log", "rank-0.log", "rank-1.log"}  # The job printed it.
+
+
+def test_secrets_in_settings_outlive_the_engine_in_files_that_go_with_their_work(sandbox):
+    flags = (f"docker.run_options=[-e, HF_TOKEN={TOKEN}]", "jobs.cancel_grace=1")
+    sent = {".sky.yaml": f"provision: {{ssh_timeout: 7}}  # password: {PASSWORD}"}  # As from another machine.
+    client = Client(sandbox.home, replace(sandbox.caller, config_overrides=flags, config_files=sent))
+    request = LaunchRequest(task=Task(resources=(Resources(cloud="local"),)), cluster="c")
+    sandbox.finish(client.launch(request))
+    client.stop_engine()
+    kept = sorted((sandbox.home.root / "config-secrets").iterdir())
+    assert sorted(files_with(TOKEN, sandbox.home.root) + files_with(PASSWORD, sandbox.home.root)) == [
+        path.name for path in kept
+    ]
+    assert [path.stat().st_mode & 0o777 for path in kept] == [0o600, 0o600]
+    with contextlib.closing(Store(sandbox.home.database)) as store:
+        ((_, placement),) = store.live_clusters(Placement)
+    settings = load_config(sandbox.home, placement.caller).settings
+    assert settings.docker.run_options == ("-e", f"HF_TOKEN={TOKEN}")
+    assert (settings.provision.ssh_timeout, settings.jobs.cancel_grace) == (7, 1)
+    sandbox.finish(client.down("c"))
+    client.stop_engine()
+    assert files_with(TOKEN, sandbox.home.root) == files_with(PASSWORD, sandbox.home.root) == []
 
 
 @pytest.mark.skipif(not shutil.which("git"), reason="needs git")
