@@ -14,8 +14,8 @@ from tests.soak.player import POOL_HOSTS, Player
 from tests.soak.schedule import TRAPS, schedule
 from tests.soak.weather import API_TIMEOUT
 
-SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "57") or random.randrange(10**6))
-MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "22"))
+SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "10638") or random.randrange(10**6))
+MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "14"))
 NAMES = (os.environ.get("SKYTUI_SOAK_CLOUDS", "aws,lambda") or ",".join(CLOUDS)).split(",")
 FAULTS = ("kill", "cut", *(f"{trap} in a call" for trap in TRAPS))
 

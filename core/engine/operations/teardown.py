@@ -12,8 +12,8 @@ from core.provision.capabilities import Inspectable, Stoppable
 from core.provision.contract import Machine, Provider
 from core.remote.channel import Channel
 from core.remote.concurrency import each
-from skytui.model.errors import NodeError, SkytuiError, WrongState
-from skytui.model.states import ClusterStatus
+from skytui.model.errors import NodeError, SkytuiError, Unreachable, WrongState
+from skytui.model.states import ClusterStatus, JobStatus
 
 _JOB_END_MARGIN = 15
 
@@ -113,12 +113,12 @@ async def _retried_on_failure(run: Run, status: ClusterStatus) -> AsyncIterator[
 
 async def _collect(run: Run) -> None:
     with run.step("collect"):
+        may_have_more = _may_have_more_of_lost_jobs(run)
         await run.watchers.stop(run.cluster_id)
         await _see_to_hooks(run)
-        if run.bench.jobs.open[run.cluster_id] and not _went_off(run):
+        if (run.bench.jobs.open[run.cluster_id] or may_have_more) and not _went_off(run):
             try:
-                async with _head(run) as channel:
-                    await _end_and_copy_jobs(run, channel)
+                await _bring_jobs_home(run)
             except SkytuiError as error:
                 # A host that is there anyway costs nothing more meanwhile, and has the only copy of these logs.
                 if not (isinstance(error, NodeError) or run.arguments.purge or run.provider.traits.rented):
@@ -126,6 +126,24 @@ async def _collect(run: Run) -> None:
                 run.note(f"warning: the latest logs could not be copied: {error.message}")
         if not _went_off(run):
             await buckets.flush(run)
+
+
+def _may_have_more_of_lost_jobs(run: Run) -> bool:
+    """The head may know better than we do, and its watcher may not have caught up yet."""
+    watcher, placement = run.watchers.by_cluster.get(run.cluster_id), run.placement
+    if placement.stopped or placement.ending_since or (watcher and watcher.loss):
+        return False
+    return bool(run.bench.store.jobs(run.cluster_id, [JobStatus.LOST]))
+
+
+async def _bring_jobs_home(run: Run) -> None:
+    """A link that breaks may have been dead since the network changed, so a new one gets a try."""
+    async with _head(run) as channel:
+        with contextlib.suppress(Unreachable):
+            await _end_and_copy_jobs(run, channel)
+            return
+    async with _head(run) as channel:
+        await _end_and_copy_jobs(run, channel)
 
 
 async def _see_to_hooks(run: Run) -> None:
@@ -173,13 +191,14 @@ async def _end_and_copy_jobs(run: Run, channel: Channel) -> None:
     limit = run.context.settings.jobs.cancel_grace + _JOB_END_MARGIN
     deadline = time.time() + limit
     run.progress("ending jobs and copying their logs", limit)
-    while open_jobs and time.time() < deadline:
+    while True:
         with contextlib.suppress(NodeError):  # On a full disk, say. What there is can still be copied.
             await channel.call(head, "cancel", job_ids=list(open_jobs), reason=run.placement.ending_reason)
+        overdue = time.time() > deadline
         await channel.call(head, "follow", on_item=mirror.take, once=True, **mirror.position())
-        if open_jobs and not (await channel.call(head, "inspect"))["exists"]:
+        if not open_jobs or overdue or not (await channel.call(head, "inspect"))["exists"]:
             return
-        await asyncio.sleep(0.1 if open_jobs else 0)
+        await asyncio.sleep(0.1)
 
 
 def _conclude(run: Run, status: ClusterStatus, reason: str) -> None:
