@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 from skytui.model.errors import ProviderError
-from skytui.model.offer import Offer, Quote, RuledOut
+from skytui.model.offer import Offer, Quote
 from skytui.model.resources import Resources
 
 T = TypeVar("T")
@@ -67,8 +67,7 @@ def verdict(wanted: Resources, sample: Offer, offers: Sequence[Offer], stocked: 
 
 
 def refusal(cloud: str, wanted: Resources, reason: str, *, busy: bool = False) -> Quote:
-    infra = "/".join(filter(None, (cloud, wanted.region, wanted.zone)))
-    return Quote(ruled_out=(RuledOut(infra=infra, reason=reason, busy=busy),))
+    return Quote.refusal("/".join(filter(None, (cloud, wanted.region, wanted.zone))), reason, busy=busy)
 
 
 def joined(quotes: Sequence[Quote], warnings: Sequence[str]) -> Quote:

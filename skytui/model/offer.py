@@ -58,6 +58,10 @@ class Quote(Struct, frozen=True, kw_only=True):
     ruled_out: tuple[RuledOut, ...] = ()
     warnings: tuple[str, ...] = ()
 
+    @classmethod
+    def refusal(cls, infra: str, reason: str, *, busy: bool = False) -> "Quote":
+        return cls(ruled_out=(RuledOut(infra=infra, reason=reason, busy=busy),))
+
 
 class Plan(Struct, frozen=True, kw_only=True):
     """What a launch would do. It is refused if there are no offers."""

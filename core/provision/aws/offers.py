@@ -22,9 +22,9 @@ async def quote(context: Context, wanted: Resources) -> Quote:
     if region := zones.region_of(name):
         ids = {name: zone_id for zone_id, name in ((account and account.regions.get(region)) or {}).items()}
         if (wanted.region or region).lower() != region:
-            return _no_zone(wanted.region, name)
+            return Quote.refusal(f"aws/{wanted.region}", f"it has no zone {name}")
         if ids and name not in ids:
-            return _no_zone(region, f"{name}; it has {', '.join(sorted(ids))}")
+            return Quote.refusal(f"aws/{region}", f"it has no zone {name}; it has {', '.join(sorted(ids))}")
         asked, unmapped = replace(wanted, region=region, zone=ids.get(name)), None if ids else name
     listed = prices.quote(asked)
     objections = {region: _objection(context, wanted, region, account) for region in {o.region for o in listed.offers}}
@@ -35,10 +35,6 @@ async def quote(context: Context, wanted: Resources) -> Quote:
         ruled_out = _explained(objections)
     warnings = (*listed.warnings, *_warnings(context, wanted, offers[0])) if offers else listed.warnings
     return Quote(offers=tuple(offers), ruled_out=ruled_out, warnings=warnings)
-
-
-def _no_zone(region: str | None, which: str) -> Quote:
-    return Quote(ruled_out=(RuledOut(infra=f"aws/{region}", reason=f"it has no zone {which}"),))
 
 
 def _reworded(ruled_out: RuledOut, account: Zones | None) -> RuledOut:

@@ -4,22 +4,26 @@ from msgspec.structs import replace
 
 from core.provision.contract import Context
 from core.provision.gcp import template
-from skytui.model.offer import Quote, RuledOut
+from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.task.images import images_in
 
 
 async def quote(context: Context, wanted: Resources) -> Quote:
     if wanted.accelerator and (wanted.accelerator.name or "").lower().startswith("tpu"):
-        return _refusal("its TPUs are made by another API, which skytui does not speak; on GKE, use `infra: k8s`")
+        return Quote.refusal(
+            "gcp", "its TPUs are made by another API, which skytui does not speak; on GKE, use `infra: k8s`"
+        )
     if "/machineImages/" in str(wanted.image_id):
-        return _refusal("`image_id` names a machine image, and only disk images are supported")
+        return Quote.refusal("gcp", "`image_id` names a machine image, and only disk images are supported")
     listed = (await context.prices("gcp")).quote(wanted)
     offers = listed.offers
     if offers and isinstance(proxies := context.settings.gcp.ssh_proxy_command, dict):
         offers = tuple(offer for offer in offers if offer.region in proxies)
         if not offers:
-            return _refusal(f"gcp.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits")
+            return Quote.refusal(
+                "gcp", f"gcp.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits"
+            )
     warnings = _warnings(context, wanted, {offer.region for offer in offers}) if offers else []
     return replace(listed, offers=offers, warnings=(*listed.warnings, *warnings))
 
@@ -35,7 +39,3 @@ def _warnings(context: Context, wanted: Resources, regions: set[str | None]) -> 
     if any(images_in(wanted, region).tag for region in regions):
         found.append("SkyPilot's own images are not used on gcp; the default image takes their place.")
     return found
-
-
-def _refusal(reason: str) -> Quote:
-    return Quote(ruled_out=(RuledOut(infra="gcp", reason=reason),))

@@ -22,7 +22,7 @@ from core.remote.concurrency import each
 from core.remote.generated_config import node_alias
 from core.remote.target import SshTarget
 from skytui.model.errors import ProviderError, Scope, Unreachable
-from skytui.model.offer import Offer, Quote, RuledOut
+from skytui.model.offer import Offer, Quote
 from skytui.model.resources import Resources
 
 _HARDWARE_LIFE = 60
@@ -50,7 +50,7 @@ class LocalProvider(Folders):
         found = await self._hardware(needs_gpus=bool(wanted.accelerator))
         reason = "it has no regions" if wanted.region or wanted.zone else own_hardware.misfit(found, wanted, num_nodes)
         if reason:
-            return Quote(ruled_out=(RuledOut(infra="local", reason=reason),))
+            return Quote.refusal("local", reason)
         return Quote(offers=(Offer(cloud="local", shape=own_hardware.shape_of(found), note="this machine"),))
 
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:

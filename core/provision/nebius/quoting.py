@@ -6,7 +6,7 @@ from core.provision import port_ranges
 from core.provision.contract import Context
 from core.provision.nebius import hardware
 from skytui.model.cloud_settings.nebius import NebiusSettings
-from skytui.model.offer import Quote, RuledOut
+from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.task.images import images_in
 
@@ -14,7 +14,9 @@ from skytui.task.images import images_in
 async def quote(context: Context, wanted: Resources) -> Quote:
     settings = context.settings.nebius
     if not settings.security_group_name and len(port_ranges.numbers(wanted.ports)) > hardware.MOST_PORTS:
-        return _refusal(f"its firewall knows no ranges, so a cluster can have at most {hardware.MOST_PORTS} `ports`")
+        return Quote.refusal(
+            "nebius", f"its firewall knows no ranges, so a cluster can have at most {hardware.MOST_PORTS} `ports`"
+        )
     listed = (await context.prices("nebius")).quote(replace(wanted, zone=None))
     asked = wanted.network_tier == "best" or bool(wanted.zone)
     offers = [
@@ -24,11 +26,15 @@ async def quote(context: Context, wanted: Resources) -> Quote:
         if wanted.zone in (None, fabric)
     ]
     if listed.offers and not offers:
-        return _refusal(f"its only zones are InfiniBand fabrics, and nothing that fits is on one named {wanted.zone}")
+        return Quote.refusal(
+            "nebius", f"its only zones are InfiniBand fabrics, and nothing that fits is on one named {wanted.zone}"
+        )
     if offers and isinstance(proxies := settings.ssh_proxy_command, dict):
         offers = [offer for offer in offers if offer.region in proxies]
         if not offers:
-            return _refusal(f"nebius.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits")
+            return Quote.refusal(
+                "nebius", f"nebius.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits"
+            )
     fitting = replace(listed, offers=tuple(offers))
     return replace(fitting, warnings=(*listed.warnings, *_warnings(settings, wanted, fitting))) if offers else fitting
 
@@ -47,7 +53,3 @@ def _warnings(settings: NebiusSettings, wanted: Resources, quote: Quote) -> list
     if any(images_in(wanted, offer.region).tag for offer in quote.offers):
         found.append("SkyPilot's own images are not used on nebius; the default image takes their place.")
     return found
-
-
-def _refusal(reason: str) -> Quote:
-    return Quote(ruled_out=(RuledOut(infra="nebius", reason=reason),))

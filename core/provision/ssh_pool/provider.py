@@ -12,14 +12,7 @@ from core.provision.ssh_pool.probes import Probe, best_first, describe_lease, ob
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.config.node_pools import load_node_pools
-from skytui.model.errors import (
-    BadCredentials,
-    NoCapacity,
-    NodeError,
-    NotSetUp,
-    Scope,
-    Unreachable,
-)
+from skytui.model.errors import BadCredentials, NoCapacity, NodeError, NotSetUp, Scope, Unreachable
 from skytui.model.infra import Host
 from skytui.model.offer import Offer, Quote, RuledOut
 from skytui.model.resources import Resources
@@ -45,13 +38,11 @@ class SshPoolProvider:
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
         pools = self._pools()
         if wanted.zone:
-            return Quote(
-                ruled_out=(RuledOut(infra=f"ssh/{wanted.region}/{wanted.zone}", reason="pools have no zones"),)
-            )
+            return Quote.refusal(f"ssh/{wanted.region}/{wanted.zone}", "pools have no zones")
         if wanted.region and wanted.region not in pools:
             near = difflib.get_close_matches(wanted.region, pools) or list(pools)
             reason = f"there is no such pool, or ssh.allowed_node_pools leaves it out; try {', '.join(near)}"
-            return Quote(ruled_out=(RuledOut(infra=f"ssh/{wanted.region}", reason=reason),))
+            return Quote.refusal(f"ssh/{wanted.region}", reason)
         names = [wanted.region] if wanted.region else list(pools)
         answers = await each(self._quote(name, pools[name], wanted, num_nodes) for name in names)
         return Quote(
