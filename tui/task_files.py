@@ -11,16 +11,13 @@ from pathlib import Path
 
 from skytui.home import Home
 from skytui.reader.text import decode, normalise
-from skytui.task.secrets import HIDDEN, hide_url_secrets, is_secret_name, replacer
+from skytui.task.raw_text import hide_secrets
 
 _KEPT = 8
 _DEEPEST, _MOST, _PATIENCE = 5, 500, 2.0  # Folders, files and seconds: the app may be opened in a huge tree.
 _SKIPPED = {"node_modules", "__pycache__", "site-packages", "venv", "wandb"}
 _TASK_KEY = re.compile(r"^(run|setup|file_mounts|num_nodes):|^resources:\s*\n\s+\w+:", re.MULTILINE)
-_VARIABLE = re.compile(r"""(?<![\w.-])([\w.-]+)['"]?(?:: +|=)(?='([^'\n]*)'|"([^"\n]*)"|([^\s#${|>][^\s,}]*))""")
 _WORKDIR = re.compile(r"(?m)^workdir: (\S+)")
-_BLOCK = re.compile(r"(?m)^( +)([\w.-]+): +[|>].*((?:\n\1 .*)+)")
-_SECRETS = re.compile(r"(?m)^secrets:(.*(?:\n(?:[ \t#].*|$))*)")
 
 
 def examples() -> list[Path]:
@@ -92,18 +89,7 @@ def found_under(root: str) -> list[Path]:
 
 
 def preview(path: Path) -> str:
-    """Its text without secrets, found by their look, since the file may not parse."""
-    text = _read(path)
-    declared = [value for block in _SECRETS.findall(text) for _, value in _values(block)]
-    named = [value for name, value in _values(text) if name != "secrets" and is_secret_name(name)]
-    hidden = {value: HIDDEN for value in declared + named if value != "null" and not value.startswith("$")}
-    return hide_url_secrets(replacer(hidden)(text))
-
-
-def _values(text: str) -> list[tuple[str, str]]:
-    """Each name with its value, or with each line of it."""
-    pairs = [(name, "".join(value)) for name, *value in _VARIABLE.findall(text)]
-    return pairs + [(name, line.strip()) for _, name, lines in _BLOCK.findall(text) for line in lines.split("\n")]
+    return hide_secrets(_read(path))
 
 
 def _read(path: Path, limit: int = 200_000) -> str:

@@ -15,9 +15,7 @@ from skytui.model.offer import UploadSize
 from skytui.model.requests import Caller
 from skytui.model.task import Bucket, Task
 from skytui.reader.paths import as_on_disk, similar_files
-from skytui.task.mounts import scheme_of
-
-WORKDIR = "~/sky_workdir"
+from skytui.task.mounts import REMOTE_WORKDIR, scheme_of
 
 
 class Upload(NamedTuple):
@@ -68,7 +66,7 @@ def sources(task: Task) -> set[str]:
 
 def uploads(task: Task, *, mounts: bool = True) -> Iterator[Upload]:
     if isinstance(task.workdir, str):
-        yield Upload("workdir", task.workdir, WORKDIR)
+        yield Upload("workdir", task.workdir, REMOTE_WORKDIR)
     for target, source in task.file_mounts.items():
         if mounts and not scheme_of(source):
             yield Upload(target, source, target)

@@ -20,6 +20,14 @@ class Unfit(BadInput):
     """Text that a parser cannot use. The message completes "'text' ...", and the fix is a sentence."""
 
 
+def parse_typed(text: str, parse: Callable[[str], T]) -> T:
+    """For a flag or a field, which has no report. The error quotes the text."""
+    try:
+        return parse(text)
+    except Unfit as error:
+        raise BadInput(f"{text!r} {error.message}.", fix=error.fix) from None
+
+
 def read_table(node: Node | None, name: str, report: Report) -> Table | None:
     if node is None or is_null(node):
         return None

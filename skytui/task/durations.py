@@ -4,7 +4,7 @@ import re
 
 from skytui.model.errors import BadInput
 from skytui.model.resources import Autostop
-from skytui.reader.fields import NUMBER, Unfit
+from skytui.reader.fields import NUMBER, Unfit, parse_typed
 from skytui.reader.nodes import BOOLEANS
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -36,18 +36,16 @@ def parse_timer(text: str) -> Autostop | None:
 
 def parse_autostop(text: str) -> Autostop | None:
     """Minutes or a duration; `true` is at once. None for `false`, `off`, `none`, `never`, -1 or no text."""
-    try:
-        return parse_timer(text.strip() or "none")
-    except Unfit as error:
-        raise BadInput(f"{text!r} {error.message}.", fix=error.fix) from None
+    return parse_typed(text.strip() or "none", parse_timer)
+
+
+def parse_minutes(text: str) -> float:
+    return parse_typed(text.strip(), lambda typed: parse_duration(typed, "m"))
 
 
 def parse_limit(text: str) -> float:
     """A budget's duration, in seconds. A bare number counts minutes, as for `autostop`."""
-    try:
-        seconds = parse_duration(text.strip(), "m") * 60
-    except Unfit as error:
-        raise BadInput(f"{text!r} {error.message}.", fix=error.fix) from None
+    seconds = parse_minutes(text) * 60
     if seconds <= 0:
         raise BadInput(f"{text!r} is no time at all.", fix="Give more than zero: 90m, 8h, 2d.")
     return seconds

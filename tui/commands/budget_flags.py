@@ -7,8 +7,7 @@ from typing import Any, cast
 import click
 
 from skytui.model.budget import Budget
-from skytui.model.errors import BadInput
-from tui.commands.flags import F
+from tui.commands.flags import F, parsed_by
 
 
 def _dollars(text: str) -> float:
@@ -21,13 +20,11 @@ def _dollars(text: str) -> float:
     return value
 
 
+@parsed_by
 def _seconds(text: str) -> float:
     from skytui.task.durations import parse_limit  # Most commands do without the task reader.
 
-    try:
-        return parse_limit(text)
-    except BadInput as error:
-        raise click.BadParameter(str(error)) from None
+    return parse_limit(text)
 
 
 _OPTIONS = [

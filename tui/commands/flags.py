@@ -12,6 +12,7 @@ from skytui.model.errors import BadInput
 from tui.commands import console, suggestions
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 no_wait = click.option("--async/--no-async", "no_wait", help="Return as soon as the engine has taken the request.")
@@ -81,14 +82,24 @@ def idle_minutes(long_name: str, help: str) -> Callable[[F], F]:
     return click.option(long_name, "-i", "idle_minutes", metavar="MINUTES", type=_minutes, help=help)
 
 
+def parsed_by(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """A flag's type, so that the error names the flag."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except BadInput as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
+@parsed_by
 def _minutes(text: str) -> float:
     """Negative means no timer, as in SkyPilot."""
     from skytui.task.durations import parse_autostop  # Most commands do without the task reader.
 
-    try:
-        parsed = parse_autostop(text)
-    except BadInput as error:
-        raise click.BadParameter(str(error)) from None
+    parsed = parse_autostop(text)
     return parsed.idle_minutes if parsed else -1
 
 

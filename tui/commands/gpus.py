@@ -1,11 +1,10 @@
 """`gpus list`, also known as `show-gpus`."""
 
-import contextlib
 import difflib
 import math
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import click
 
@@ -14,7 +13,7 @@ from skytui.client.calls import Client
 from skytui.model.errors import BadInput, NothingFits, SkytuiError
 from skytui.model.prices import PRICED_CLOUDS, GpuPrice, Prices
 from skytui.model.resources import Accelerator, Amount
-from skytui.reader.fields import Unfit
+from skytui.reader.fields import parse_typed
 from skytui.task.infra import parse_infra
 from skytui.task.quantities import parse_accelerator
 from tui.commands import console, flags, gpu_tables, suggestions
@@ -61,12 +60,10 @@ def show_gpus(
     if infra and (cloud or region):
         raise click.UsageError("Give either --infra, or --cloud and --region.")
     infra = infra or (f"{cloud or '*'}/{region or '*'}")
-    with _blaming(infra):
-        place = parse_infra(infra)
+    place = parse_typed(infra, parse_infra)
     if place["zone"]:
         raise click.UsageError("Prices are listed by region. `launch --dryrun` takes a zone.")
-    with _blaming(wanted):
-        accelerator = parse_accelerator(wanted) if wanted else None
+    accelerator = parse_typed(wanted, parse_accelerator) if wanted else None
     count = accelerator.count if accelerator and re.search(r":\s*[\d.]+\s*$", wanted or "") else None
     client, cloud, region = flags.connect(config), place["cloud"], place["region"]
     if cloud in ("ssh", "kubernetes"):
@@ -86,14 +83,6 @@ def show_gpus(
 
 
 gpus = click.Group("gpus", {"list": show_gpus}, no_args_is_help=False, help="List GPUs and their prices.")
-
-
-@contextlib.contextmanager
-def _blaming(text: str | None) -> Iterator[None]:
-    try:
-        yield
-    except Unfit as error:
-        raise BadInput(f"'{text}' {error.message}.", fix=error.fix) from None
 
 
 def _fetch(client: Client, cloud: str | None, *, refresh: bool) -> list[GpuPrice]:

@@ -10,7 +10,7 @@ from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, Problem
 from skytui.model.managed import ManagedRequest
 from skytui.model.requests import LaunchRequest
-from skytui.reader.fields import Unfit
+from skytui.reader.fields import parse_typed
 from skytui.task.document import parse_name
 from skytui.task.handover import managed_request, read_priority
 from skytui.task.load import Loaded
@@ -28,9 +28,9 @@ def prepare_managed(
     request = _read(answers.fields, source.earlier, draft.blame)
     if name:
         try:
-            parse_name(name)
-        except Unfit as error:
-            draft.blame("cluster", f"{name!r} {error.message}. {error.fix}")
+            parse_typed(name, parse_name)
+        except BadInput as error:
+            draft.blame("cluster", str(error))
     if loaded:
         task = loaded.tasks[0]
         try:

@@ -8,10 +8,10 @@ from string import Template
 
 from core.agent import transfer
 from core.engine.managed import policy
-from skytui.files.uploads import WORKDIR
 from skytui.model.errors import BadInput, Failure
 from skytui.model.managed import ManagedJob
 from skytui.model.requests import CopyRequest
+from skytui.task.mounts import REMOTE_WORKDIR
 
 
 def check(outputs: Sequence[str]) -> None:
@@ -48,7 +48,7 @@ def _is_older(path: str, moment: float) -> bool:
 
 
 def _on_node(path: str) -> str:
-    return posixpath.normpath(path if path.startswith(("/", "~")) else f"{WORKDIR}/{path}")
+    return posixpath.normpath(path if path.startswith(("/", "~")) else f"{REMOTE_WORKDIR}/{path}")
 
 
 def _name(path: str) -> str:

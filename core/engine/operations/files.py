@@ -16,6 +16,7 @@ from skytui.files import uploads
 from skytui.model.errors import BadInput
 from skytui.model.requests import CopyRequest
 from skytui.model.task import GitWorkdir
+from skytui.task.mounts import REMOTE_WORKDIR
 
 
 async def sync_task(run: Run) -> None:
@@ -26,7 +27,7 @@ async def sync_task(run: Run) -> None:
         run.waiting(f"fetching {task.workdir.url}", limit)
         cache = run.bench.home.cache / "git"
         async with git_workdir.checkout(task.workdir, cache, run.arguments.caller, credentials, limit) as folder:
-            await _sync(run, uploads.Upload("workdir", str(folder), uploads.WORKDIR))
+            await _sync(run, uploads.Upload("workdir", str(folder), REMOTE_WORKDIR))
     for upload in uploads.uploads(task, mounts=not run.arguments.skip_mounts):
         await _sync(run, upload)
     if task.file_mounts and not run.arguments.skip_mounts:

@@ -10,8 +10,7 @@ from skytui.client.calls import Client
 from skytui.model.budget import Budget
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan
-from skytui.reader.fields import Unfit
-from skytui.task.durations import parse_duration
+from skytui.task.durations import parse_minutes
 from skytui.task.handover import managed_request
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
@@ -20,13 +19,6 @@ from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags
 from tui.commands.managed.follower import Follower, say_outcome
 from tui.commands.task_flags import TakesCommand, check, task_flags, warn_of_files_left_behind
-
-
-def _minutes(text: str) -> float:
-    try:
-        return parse_duration(text, "m")
-    except Unfit as error:
-        raise click.BadParameter(f"{text!r} {error.message}. {error.fix}") from None
 
 
 def _output_path(text: str) -> str:
@@ -49,7 +41,12 @@ def _output_path(text: str) -> str:
     help="Download this file or folder before the teardown. May be repeated.",
 )
 @click.option("--output-dir", metavar="FOLDER", type=click.Path(readable=False), help="Outputs go to FOLDER/ID.")
-@click.option("--keep-failed", type=_minutes, metavar="DURATION", help="Keep a failed job's machines up for this long.")
+@click.option(
+    "--keep-failed",
+    type=flags.parsed_by(parse_minutes),
+    metavar="DURATION",
+    help="Keep a failed job's machines up for this long.",
+)
 @click.option("--dryrun", is_flag=True, help="Only list the offers, in the order they would be tried.")
 @click.option("-o", "form", type=click.Choice(["table", "json"]), default="table", help="The form of a dry run.")
 @click.option("--detach-run", "-d", "detach", is_flag=True, help="Return once the job is in the queue.")
