@@ -11,13 +11,14 @@ from core.provision.aws.refusals import code_of
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.rented import intended, polls, proxy_command
 from core.remote.concurrency import each
-from skytui.model.errors import BadRequest, NoCapacity, NoQuota, ProviderError, Transient
+from skytui.model.errors import BadRequest, NoCapacity, NoQuota, Offline, ProviderError, Scope, Transient
 from skytui.model.resources import DEFAULT_DISK_GB
 from skytui.task.images import images_in
 
 # AWS's view of what was made a moment ago may lag.
 _LAGGING = ("InvalidGroup.NotFound", "InvalidSecurityGroupID.NotFound", "InvalidPlacementGroup.Unknown")
 _ASKED_BEFORE = ("IdempotentParameterMismatch", "IdempotentInstanceTerminated")
+_ALWAYS_ENABLED = ("us-east-1", "us-west-2")
 
 
 async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> list[Machine]:
@@ -37,7 +38,13 @@ class _Launch:
         self._settings = api.context.settings.aws
 
     async def run(self, recorded: Sequence[Machine]) -> list[Machine]:
-        hardware = await self._hardware()
+        try:
+            hardware = await self._hardware()
+        except Offline as error:
+            if recorded or not await self._reaches_another_region():
+                raise
+            message = f"Cannot reach {self._api.region}, though other regions answer."
+            raise ProviderError(message, scope=Scope.REGION) from error
         efa_kinds = self._efa_kinds(hardware)
         machines = list(recorded) or await self._intend(hardware, efa_kinds)
         self._reporter.record(machines)
@@ -52,6 +59,14 @@ class _Launch:
         machines = [instances.located(*pair) for pair in zip(machines, launched, strict=True)]
         self._reporter.record(machines)
         return machines
+
+    async def _reaches_another_region(self) -> bool:
+        other = next(each for each in (self._api.profile.region, *_ALWAYS_ENABLED) if each != self._api.region)
+        try:
+            await Api(self._api.context, other).enabled_regions()
+        except ProviderError:
+            return False
+        return True
 
     async def _hardware(self) -> Record:
         kind = self._order.offer.instance_type

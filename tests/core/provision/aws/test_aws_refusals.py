@@ -1,9 +1,21 @@
 """What AWS refuses, loses or reports late."""
 
+import socket
+
 import pytest
 
+from core.provision.aws.session import Session
 from core.provision.contract import MachineState
-from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
+from skytui.model.errors import (
+    BadCredentials,
+    BadRequest,
+    NoCapacity,
+    NoQuota,
+    Offline,
+    ProviderError,
+    Scope,
+    Transient,
+)
 from tests.fakes.cloud import Dropped, Fault
 
 
@@ -26,6 +38,26 @@ async def test_each_refusal_has_its_class_and_scope_is_asked_once_and_leaves_not
         await user.down(order)
     assert len(user.bed.sent("RunInstances")) == 7
     assert not user.bed.leftovers()
+
+
+async def test_a_region_that_cannot_be_reached_is_skipped_unless_none_can(user, monkeypatch):
+    order, real_client, cut = await user.order(), Session.client, {"us-east-1"}
+
+    def client(session, service, region):
+        if region in cut:
+            return session.boto3.client(service, region, endpoint_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")
+        return real_client(session, service, region)
+
+    monkeypatch.setattr(Session, "client", client)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(ProviderError, match="Cannot reach us-east-1, though") as one:
+            await user.create(order)
+        assert (type(one.value), one.value.scope) == (ProviderError, Scope.REGION)
+        cut.add("us-west-2")
+        with pytest.raises(Offline) as every:
+            await user.create(order)
+        assert every.value.scope is Scope.PROVIDER
 
 
 async def test_throttling_stumbles_and_a_group_that_aws_does_not_know_yet_are_waited_out(user):
