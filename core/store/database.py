@@ -88,16 +88,16 @@ def _create(path: Path) -> None:
             side_file(path, suffix).rename(side_file(path, f"{suffix}.{time.strftime('%Y%m%d-%H%M%S')}"))
     draft, empty = side_file(path, ".new"), blank()
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(_driver(empty).serialize())
-            file.flush()
-            os.fsync(file.fileno())
+        os.close(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+        with contextlib.closing(sqlite3.connect(draft)) as file:
+            file.execute("PRAGMA journal_mode=OFF")
+            _driver(empty).backup(file)
         draft.replace(path)
     except OSError as error:
-        draft.unlink(missing_ok=True)
         failure = EngineError(f"Cannot create {path}: {error.strerror}.", fix="Check that its folder is writable.")
         raise (DiskFull.at(path.parent) if is_disk_full(error) else failure) from error
     finally:
+        draft.unlink(missing_ok=True)
         close(empty)
 
 

@@ -49,7 +49,8 @@ class ManagedStore:
         return int(self._store.run(select(func.max(_JOBS.id)))[0][0] or 0)
 
     def open_jobs(self) -> list[tuple[ManagedJob, str]]:
-        query = select(_JOBS.record, func.json_quote(_JOBS.submission_id)).where(~_JOBS.ended).order_by(_JOBS.id)
+        as_json = '"' + _JOBS.submission_id + '"'
+        query = select(_JOBS.record, as_json).where(~_JOBS.ended).order_by(_JOBS.id)
         return self._store.pairs(query, ManagedJob, str)
 
     def jobs_before(self, job_id: int | None, limit: int | None) -> list[ManagedJob]:
