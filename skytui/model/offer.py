@@ -27,7 +27,7 @@ class Shape(Struct, frozen=True, kw_only=True):
 
     def __str__(self) -> str:
         counted = "+".join(f"{name}:{count:g}" for name, count in self.gpu_counts.items())
-        return counted or f"{self.cpus:g} CPU, {self.memory_gb:.0f} GB"
+        return counted or f"{self.cpus:g} CPU, {round(self.memory_gb, 2 if self.memory_gb < 1 else 0):g} GB"
 
 
 class Offer(Struct, frozen=True, kw_only=True, gc=False):
