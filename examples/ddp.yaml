@@ -17,7 +17,7 @@ envs:
   PORT: 29500
   OMP_NUM_THREADS: 1   # More threads only slow a model this small.
   # This has to outlive the cluster. On your own machines any folder does, since each node keeps a copy.
-  # On a cloud or Kubernetes, mount a volume or a bucket there:
+  # On a cloud or Kubernetes, mount a bucket there, or a volume that all nodes can share (ReadWriteMany):
   CHECKPOINTS: /var/tmp/checkpoints
 # volumes: {/var/tmp/checkpoints: my-volume}
 

@@ -218,6 +218,7 @@ class Driver:
 
     def _conclude(self, over: _Over) -> None:
         notes = [over.reason]
+        has_failed = bool(over.exit_code)
         if over.status != "SUCCEEDED":
             reached = [link for link in self._links if link.ready and not link.lost]
             for link in reached:
@@ -226,7 +227,11 @@ class Driver:
             notes += [
                 f"rank {link.rank} did not confirm the end of its processes" for link in reached if not link.ended
             ]
-        if over.exit_code:  # Its last checkpoint is what a failed job is tried again from.
+        gone = [link for link in self._links if link.lost and link.exit_code is None and not link.ended]
+        if has_failed and gone:  # A rank fails when its peer's machine goes, often before we notice that ourselves.
+            notes = [f"no link to rank {gone[0].rank}: {gone[0].lost.rstrip('.')}", over.reason]
+            over = _Over("LOST", "")
+        if has_failed:  # Its last checkpoint is what a failed job is tried again from.
             with contextlib.suppress(_Over):
                 notes.append(self._flush())
         for link in self._links:

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import signal
 
 import pytest
 
@@ -81,6 +82,21 @@ def test_when_one_rank_of_four_fails_the_others_are_ended_and_it_is_named(sandbo
     job = sandbox.ended_job("four")
     assert (job.status, job.exit_code, job.reason) == (JobStatus.FAILED, 9, "run exited with code 9 on rank 2")
     assert not alive(*(path.read_text() for path in sandbox.project.glob("pid*")))
+
+
+def test_a_job_is_lost_if_a_rank_fails_before_its_peer_is_missed(box, tmp_path):
+    run = f"""
+        cd '{tmp_path}'
+        if [ $SKYPILOT_NODE_RANK = 1 ]; then kill -STOP $PPID; echo $PPID >silent; exit; fi
+        until [ -s silent ]; do sleep 0.05; done
+        sleep 600 & echo $! >pid; mv pid leftover; exit 1
+    """
+    job_id = box.exec("c", run, num_nodes=2).job_id
+    until(lambda: (tmp_path / "leftover").exists() and not alive((tmp_path / "leftover").read_text()))
+    os.kill(int((tmp_path / "silent").read_text()), signal.SIGKILL)  # The head has seen the failure by now.
+    job = box.ended_job("c", job_id)
+    assert (job.status, job.exit_code) == (JobStatus.LOST, None)
+    assert job.reason == "no link to rank 1: its agent ended; run exited with code 1 on rank 0"
 
 
 def test_cancel_ends_grandchildren_that_left_their_session_on_every_node(box, tmp_path):
