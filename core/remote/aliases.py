@@ -31,10 +31,10 @@ async def resolve_pool_host(host: PoolHost, caller: Caller) -> SshTarget:
     target = await _target(host.address, options, caller, depth=0)
     own_keys = not all(_DEFAULT_KEY.fullmatch(path) for path in options["identityfile"])
     if key or (host.pool_identity_file and not own_keys):
-        first = _expand_home(key or host.pool_identity_file or "", caller)
+        first = caller.expand_home(key or host.pool_identity_file or "")
         return replace(target, identity_files=(first, *target.identity_files))
     if host.pool_identity_file:
-        return replace(target, identity_files=(*target.identity_files, _expand_home(host.pool_identity_file, caller)))
+        return replace(target, identity_files=(*target.identity_files, caller.expand_home(host.pool_identity_file)))
     return target
 
 
@@ -72,7 +72,7 @@ async def _target(destination: str, options: Options, caller: Caller, depth: int
         return re.sub("%(.)", lambda match: tokens.get(match[1], match[0]), text)
 
     def paths(values: list[str]) -> tuple[str, ...]:
-        return tuple(_expand_home(expand(value), caller) for value in values if value != "none")
+        return tuple(caller.expand_home(expand(value)) for value in values if value != "none")
 
     # OpenSSH prints these on one line with no quoting, but each starts at the root or the home.
     known_hosts = re.split(r" (?=[/~])", " ".join(options["userknownhostsfile"] + options["globalknownhostsfile"]))
@@ -85,7 +85,7 @@ async def _target(destination: str, options: Options, caller: Caller, depth: int
         identity_files=paths(options["identityfile"]),
         certificate_files=paths(options["certificatefile"]),
         identities_only=one("identitiesonly") == "yes",
-        identity_agent=agent and _expand_home(expand(agent), caller),
+        identity_agent=agent and caller.expand_home(expand(agent)),
         forward_agent=one("forwardagent") == "yes",
         jump=await _jumps(one("proxyjump"), caller, depth),
         proxy_command=proxy_command and expand(proxy_command),
@@ -112,10 +112,6 @@ def _split(destination: str) -> tuple[str, str, str]:
     if match is None:  # A bare IPv6 address.
         return "", destination, ""
     return match["user"] or "", match["bracketed"] or match["host"], match["port"] or ""
-
-
-def _expand_home(path: str, caller: Caller) -> str:
-    return caller.home + path[1:] if path.startswith("~/") else path
 
 
 def _account_home() -> str:

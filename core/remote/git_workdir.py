@@ -75,7 +75,7 @@ def _access(url: str, credentials: Mapping[str, str], caller: Caller) -> tuple[s
                 "GIT_CONFIG_VALUE_0": f"Authorization: Basic {encoded}",
             }
     elif key := credentials.get("GIT_SSH_KEY_PATH"):
-        path = Path(caller.cwd, caller.home + key[1:] if key.startswith("~/") else key)
+        path = Path(caller.cwd, caller.expand_home(key))
         variables["GIT_SSH_COMMAND"] = f"ssh -o BatchMode=yes -o IdentitiesOnly=yes -i {shlex.quote(str(path))}"
     return url, variables
 

@@ -21,7 +21,7 @@ def own_or_skypilots(own: Path, caller: Caller) -> Path | None:
 
 def expand_path(path: str, caller: Caller, base: str) -> str:
     """The engine reads these files, so `~` and relative paths cannot be left to the process."""
-    return as_on_disk(caller.home + path[1:] if path == "~" or path.startswith("~/") else os.path.join(base, path))
+    return as_on_disk(os.path.join(base, caller.expand_home(path)))
 
 
 def read_file(path: str, report: Report) -> Node:

@@ -25,8 +25,7 @@ class Upload(NamedTuple):
 
 
 def local_path(path: str, caller: Caller) -> str:
-    expanded = caller.home + path[1:] if path == "~" or path.startswith("~/") else path
-    return as_on_disk(os.path.normpath(os.path.join(caller.cwd, expanded)))
+    return as_on_disk(os.path.normpath(os.path.join(caller.cwd, caller.expand_home(path))))
 
 
 def anchored(task: Task, caller: Caller) -> Task:

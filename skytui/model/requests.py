@@ -40,6 +40,10 @@ class Caller(Struct, frozen=True, kw_only=True):
         """Of a stored caller."""
         return self.workspace.name if self.workspace else DEFAULT
 
+    def expand_home(self, path: str) -> str:
+        """`~` is the caller's, which need not be the engine's."""
+        return self.home + path[1:] if path == "~" or path.startswith("~/") else path
+
     def choosing(self, workspace: str) -> "Caller":
         """As with -w."""
         quoted = "'" + workspace.replace("'", "''") + "'"

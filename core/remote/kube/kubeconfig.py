@@ -47,7 +47,7 @@ class _File(Struct, rename="kebab"):
 
 def files_of(caller: Caller) -> tuple[str, ...]:
     paths = filter(None, (caller.variables.get("KUBECONFIG") or "~/.kube/config").split(os.pathsep))
-    return tuple(os.path.join(caller.cwd, caller.home + path[1:] if path[:2] == "~/" else path) for path in paths)
+    return tuple(os.path.join(caller.cwd, caller.expand_home(path)) for path in paths)
 
 
 class Kubeconfig:

@@ -92,7 +92,7 @@ def _config_files(caller: Caller) -> dict[str, str]:
     """Those that the engine would read, if it were here."""
     files = {}
     for name in (PROJECT_FILE, *caller.config_overrides):
-        path = os.path.join(caller.cwd, caller.home + name[1:] if name.startswith("~/") else name)
+        path = os.path.join(caller.cwd, caller.expand_home(name))
         if os.path.isfile(path):
             from skytui.reader.report import Report
             from skytui.reader.text import read_text
