@@ -12,6 +12,7 @@ from tests.support.properties import examples
 PIECES = [
     *"\x1b\x1b\x1b[[]P^_\\;:?0123mKJHc \x07\x08\t\r\n\x00\x0b\x7f\x90\x9b\x9c\x9dé漢\u202e\udc80",
     *["\x1b[31m", "\x1b[0m", "\x1b[2J", "\x1b]52;c;aGk=\x07", "\x1b[", "\x1b]", "\x1b\\", "word"],
+    *["\x1b]0;title\x1b\\", "\x90q\x9c", "\x9b2J"],
 ]
 TEXTS = st.lists(st.sampled_from(PIECES), min_size=3, max_size=30).map("".join) | st.text()
 

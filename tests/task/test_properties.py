@@ -5,7 +5,7 @@ import re
 
 import msgspec
 import yaml
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from skytui.model.errors import InvalidFile
@@ -133,6 +133,7 @@ def test_damaged_bytes_never_give_a_traceback(tmp_path, original, encoding, chan
     TEXT | st.sampled_from([*VALUES, "\udcff", "\0"]),
     TEXT | st.sampled_from(["true", "\udcff.yaml"]),
 )
+@example("workdir", "\udcff", "true")
 def test_garbage_flags_never_give_a_traceback(tmp_path, monkeypatch, name, value, word):
     monkeypatch.chdir(tmp_path)
     flags = Overrides(**{name: (value,) if name in ("env", "secret", "ports") else value})
