@@ -26,9 +26,7 @@ async def answer(
     bench: Workbench, request: LaunchRequest, wanted: Resources, cloud: str, config: Config, context: Context
 ) -> Answer:
     def ruled_out(reason: str, *, busy: bool = False) -> Answer:
-        return Answer(
-            Quote(ruled_out=(RuledOut(infra=infra_of(wanted, cloud), reason=reason.removesuffix("."), busy=busy),))
-        )
+        return Answer(Quote.refusal(infra_of(wanted, cloud), reason.removesuffix("."), busy=busy))
 
     if cloud not in PROVIDERS:
         return ruled_out(f"skytui does not launch there; --infra can name {', '.join(sorted(PROVIDERS))}")
@@ -40,23 +38,19 @@ async def answer(
     try:
         if not wanted.cloud:
             await _require_enabled(bench, cloud, provider, context)
-        if reason := support.objection(task, wanted, provider.traits) or support.timer_objection(
-            request, wanted, provider, spot=wanted.use_spot
-        ):
-            return ruled_out(reason)
-        if reason := terms.objection(
-            request.budget, request.autostop or wanted.autostop, provider, spot=wanted.use_spot
+        if reason := (
+            support.objection(task, wanted, provider.traits)
+            or support.timer_objection(request, wanted, provider, spot=wanted.use_spot)
+            or terms.objection(request.budget, request.autostop or wanted.autostop, provider, spot=wanted.use_spot)
         ):
             return ruled_out(reason)
         if no_access := await Access(bench, context, provider, cloud, request.cluster or "").objection(task):
             return ruled_out(no_access.reason, busy=no_access.passing)
         quote = _with_images(await provider.offers(wanted, task.num_nodes), wanted, cloud, provider)
     except ProviderError as error:
-        return (
-            Answer(Quote(), set_up=False)
-            if isinstance(error, NotSetUp) and not wanted.cloud
-            else ruled_out(str(error), busy=isinstance(error, Offline | Transient))
-        )
+        if isinstance(error, NotSetUp) and not wanted.cloud:
+            return Answer(Quote(), set_up=False)
+        return ruled_out(str(error), busy=isinstance(error, Offline | Transient))
     # A cloud that is named needs no credentials to quote. But it must not stand in the way of one that has them.
     if quote.offers and wanted.cloud and any(other.cloud != cloud for other in task.resources):
         try:

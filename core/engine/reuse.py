@@ -15,7 +15,7 @@ from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits
 from skytui.model.offer import Plan
 from skytui.model.requests import Caller, LaunchRequest
-from skytui.model.resources import DEFAULT_DISK_GB, Accelerator, Resources
+from skytui.model.resources import DEFAULT_DISK_GB, Accelerator, Autostop, Resources
 from skytui.model.task import Task
 from skytui.task.images import images_in
 from skytui.task.secrets import redact
@@ -39,7 +39,7 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
         sharers = task.num_nodes if provider.traits.one_machine else 1
         misfits = {node.rank: node.shape and shortfall(node.shape, wanted, sharers) for node in cluster.nodes}
         eligible = [rank for rank, misfit in misfits.items() if not misfit]
-        timer = request.autostop or wanted.autostop or (None if wanted.autostop_off else cluster.autostop)
+        timer = timer_after(cluster, request, wanted)
         reason = (
             support.config_objection(cluster.offer.cloud, provider, config)
             or objection(cluster, order.resources, redacted, task.num_nodes, provider.traits)
@@ -63,6 +63,11 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
         f"The task does not fit cluster {cluster.name}: {'; '.join(dict.fromkeys(reasons))}.",
         fix=f"Change the task, use another cluster's name, or first run `skytui down {cluster.name}`.",
     )
+
+
+def timer_after(cluster: Cluster, request: LaunchRequest, wanted: Resources) -> Autostop | None:
+    """The one that the cluster has once this launch is through."""
+    return request.autostop or wanted.autostop or (None if wanted.autostop_off else cluster.autostop)
 
 
 def alternatives(cluster: Cluster, launched: Resources, task: Task) -> list[tuple[Resources, Resources]]:

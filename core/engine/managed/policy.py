@@ -70,7 +70,7 @@ def budget_left(job: ManagedJob) -> Budget | None:
     budget = job.budget
     if budget is None:
         return None
-    spent, uptime = sum(each.spent for each in job.attempts), sum(each.uptime for each in job.attempts)
+    spent, uptime = _used(job)
     return replace(
         budget,
         max_cost=budget.max_cost and budget.max_cost - spent,
@@ -79,8 +79,11 @@ def budget_left(job: ManagedJob) -> Budget | None:
 
 
 def _used_up(job: ManagedJob) -> str | None:
-    spent, uptime = sum(each.spent for each in job.attempts), sum(each.uptime for each in job.attempts)
-    return budgets.used_up(job.budget, spent, uptime) if job.budget else None
+    return budgets.used_up(job.budget, *_used(job)) if job.budget else None
+
+
+def _used(job: ManagedJob) -> tuple[float, float]:
+    return sum(each.spent for each in job.attempts), sum(each.uptime for each in job.attempts)
 
 
 def variables(job: ManagedJob) -> dict[str, str]:

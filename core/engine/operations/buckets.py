@@ -1,5 +1,6 @@
 """A task's buckets: made and filled before any machine is rented, put on the nodes, and flushed before those end."""
 
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -13,7 +14,6 @@ from core.engine.operations.run import Run
 from core.provision.registry import provider_for
 from core.provision.stores.contract import Remote, Sight
 from core.provision.stores.handles import handle_on
-from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, NothingFits, ProviderError, SkytuiError
 from skytui.model.offer import Offer
@@ -101,10 +101,8 @@ async def flush(run: Run) -> None:
         run.waiting(item["progress"], limit)
 
     async def flush_node(rank: int) -> None:
-        machine = run.placement.machines[rank]
         try:
-            link = await run.context.link(machine.ssh)
-            await link.channel.call(machine.id, "flush_buckets", on_item=show, limit=limit)
+            await run.ask_once(rank, "flush_buckets", on_item=show, limit=limit)
         except SkytuiError as error:
             run.note(f"warning: buckets may lack what was written last. {error.message}")
 
@@ -145,8 +143,7 @@ async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> Non
     try:
         await _on_all(run, "attach_buckets", wanted=wanted, source=source | {"timeout": settings.provision.api_timeout})
     except NodeError as error:
-        fix = f"The cluster is up: launch on it again, or run `skytui down {run.cluster.name}`."
-        raise NodeError(error.message, fix=fix) from error
+        raise NodeError(error.message, fix=run.still_up) from error
     for target, (grant, _) in given.items():
         done = "copied to" if grant.flags is None else f"mounted {'read-only ' * grant.read_only}at"
         by = {"identity": "by the nodes' identity", "credentials": "with your credentials", "public": "as it is public"}
@@ -156,18 +153,11 @@ async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> Non
 
 
 async def _on_all(run: Run, method: str, **arguments: Any) -> None:
-    async def on_node(rank: int) -> None:
-        prefix = f"node {rank}: " if run.cluster.num_nodes > 1 else ""
+    def show(prefix: str, item: dict[str, str], _: bytes) -> None:
+        if "note" in item:
+            run.note(prefix + item["note"])
+        if "progress" in item:
+            run.progress(prefix + item["progress"])
 
-        def show(item: dict[str, str], _: bytes) -> None:
-            if "note" in item:
-                run.note(prefix + item["note"])
-            if "progress" in item:
-                run.progress(prefix + item["progress"])
-
-        async def call(channel: Channel, node: str) -> None:
-            await channel.call(node, method, on_item=show, **arguments)
-
-        await run.on_node(rank, call)
-
-    await each(map(on_node, range(run.cluster.num_nodes)))
+    ranks = range(run.cluster.num_nodes)
+    await each(run.ask(rank, method, on_item=partial(show, run.prefix(rank)), **arguments) for rank in ranks)

@@ -6,7 +6,6 @@ from typing import Any
 
 from core.engine.operations.run import Run
 from core.remote import keys
-from core.remote.channel import Channel
 from core.remote.concurrency import each
 from core.remote.generated_config import container_key
 from skytui import display
@@ -34,16 +33,12 @@ async def ensure(run: Run, wanted: Resources | None = None) -> None:
                 await each(_ensure_on(run, rank, image, wanted) for rank in range(cluster.num_nodes))
         except TimeoutError:
             late = f"The container of {image} was not ready after {limit:g} s."
-            raise NodeError(late, fix=f"Raise docker.pull_timeout. {_still_up(run)}") from None
+            raise NodeError(late, fix=f"Raise docker.pull_timeout. {run.still_up}") from None
         except NodeError as error:
-            raise NodeError(error.message, fix=_still_up(run)) from error
+            raise NodeError(error.message, fix=run.still_up) from error
         run.bench.clusters.update(run.cluster_id, container=image)
         run.bench.clusters.write_ssh_config()
         run.note(f"container of {image} is running")
-
-
-def _still_up(run: Run) -> str:
-    return f"The cluster is up: launch on it again, or run `skytui down {run.cluster.name}`."
 
 
 async def _ensure_on(run: Run, rank: int, image: str, resources: Resources | None) -> None:
@@ -61,12 +56,9 @@ async def _ensure_on(run: Run, rank: int, image: str, resources: Resources | Non
         "needs_gpus": gpus and (rented or bool(resources and resources.accelerator)),
         "key": keys.own_key(container_key(context.home, node.id)),
     }
-    report = _Report(run, f"node {rank}: " if run.cluster.num_nodes > 1 else "")
+    report = _Report(run, run.prefix(rank))
 
-    async def ensure_container(channel: Channel, node_id: str) -> None:
-        await channel.call(node_id, "ensure_container", on_item=report.show, wanted=wanted)
-
-    await run.on_node(rank, ensure_container)
+    await run.ask(rank, "ensure_container", on_item=report.show, wanted=wanted)
 
 
 class _Report:

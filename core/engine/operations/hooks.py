@@ -1,7 +1,6 @@
 """Hands a task's hooks to its nodes, and has them run before a stop or a teardown."""
 
 import asyncio
-import contextlib
 from typing import Any
 
 import msgspec
@@ -10,7 +9,6 @@ from core.engine.mirror import Mirror, clock_skew
 from core.engine.operations.budget import winding_up_time
 from core.engine.operations.run import Run
 from core.provision.capabilities import Forewarning
-from core.provision.contract import Machine
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import SkytuiError
@@ -57,26 +55,17 @@ async def fire(run: Run, event: HookEvent) -> None:
         if "failure" in item:
             run.note(f"warning: {item['failure']}; see `skytui logs --hook {run.cluster.name}`")
 
-    async def on(machine: Machine) -> None:
-        async with asyncio.timeout(limit):
-            channel = (await run.context.link(machine.ssh)).channel
-            if run.arguments.purge:
-                await channel.call(machine.id, "arm_hooks", setting=None)
-            else:
-                await channel.call(machine.id, "run_hooks", on_item=take, event=event)
-
-    async def on_head(machine: Machine) -> None:
+    async def on_node(rank: int) -> None:
         try:
-            await on(machine)
+            async with asyncio.timeout(limit):
+                if run.arguments.purge:
+                    await run.ask_once(rank, "arm_hooks", setting=None)
+                else:
+                    await run.ask_once(rank, "run_hooks", on_item=take, event=event)
         except (SkytuiError, TimeoutError) as error:
-            run.note(
-                f"warning: its {event} hooks may not have run: {str(error) or 'the head did not report their end'}"
-            )
+            if rank == 0:
+                why = str(error) or "the head did not report their end"
+                run.note(f"warning: its {event} hooks may not have run: {why}")
 
-    async def on_worker(machine: Machine) -> None:
-        with contextlib.suppress(SkytuiError, TimeoutError):
-            await on(machine)
-
-    head, *workers = run.placement.machines
     run.progress(f"running its {event} hooks", limit)
-    await each([on_head(head), *map(on_worker, workers)])
+    await each(map(on_node, range(len(run.placement.machines))))

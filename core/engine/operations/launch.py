@@ -87,9 +87,8 @@ async def _reuse_or_restart(run: Run) -> None:
 
 async def _still_up(run: Run) -> bool:
     """Its timer may have fired a moment ago. Once held, it cannot."""
-    head = run.placement.machines[0]
     try:
-        await (await run.context.link(head.ssh)).channel.call(head.id, "hold", name=run.operation.id, held=True)
+        await run.ask_once(0, "hold", name=run.operation.id, held=True)
     except SkytuiError:
         return False
     return True
@@ -106,7 +105,7 @@ def _mark_up(run: Run, reason: str) -> None:
 def _timer(run: Run, wanted: Resources) -> Autostop | None:
     if steering := run.arguments.steering:
         return replace(steering.timer, down=not run.cluster.can_stop)
-    return run.request.autostop or wanted.autostop or (None if wanted.autostop_off else run.cluster.autostop)
+    return reuse.timer_after(run.cluster, run.request, wanted)
 
 
 async def _arm(run: Run, autostop: Autostop | None) -> None:

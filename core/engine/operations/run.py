@@ -140,6 +140,11 @@ class Run:
     async def ask(self, rank: int, method: str, **arguments: Any) -> Any:
         return await self.on_node(rank, lambda channel, node: channel.call(node, method, **arguments))
 
+    async def ask_once(self, rank: int, method: str, **arguments: Any) -> Any:
+        """For what is not worth waiting for a node that does not answer."""
+        machine = self.placement.machines[rank]
+        return await (await self.context.link(machine.ssh)).channel.call(machine.id, method, **arguments)
+
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
         """A step is stored with the next change that is. Losing its timing to a crash is no harm: it runs again."""
@@ -162,6 +167,15 @@ class Run:
         for name in names:
             if any(step.name == name and step.status is not WorkStatus.SUCCEEDED for step in self.operation.steps):
                 self._set_step(name, status=WorkStatus.SUCCEEDED, started_at=time.time(), ended_at=time.time())
+
+    def prefix(self, rank: int) -> str:
+        """For what is said of one node."""
+        return f"node {rank}: " if self.cluster.num_nodes > 1 else ""
+
+    @property
+    def still_up(self) -> str:
+        """The fix for a launch that fails after its machines have come up."""
+        return f"The cluster is up: launch on it again, or run `skytui down {self.cluster.name}`."
 
     def progress(self, detail: str, limit: float | None = None) -> None:
         if step := self.operation.current_step:

@@ -9,7 +9,7 @@ from core.engine.mirror import Mirror, clock_skew
 from core.engine.operations import buckets, hooks
 from core.engine.operations.run import Run
 from core.provision.capabilities import Inspectable, Stoppable
-from core.provision.contract import Machine, Provider
+from core.provision.contract import Provider
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, SkytuiError, Unreachable, WrongState
@@ -166,13 +166,12 @@ def _went_off(run: Run) -> bool:
 async def _halt_rented_nodes(run: Run) -> None:
     """Lets each put its files in order, and marks it so that its timer counts anew after the next boot."""
 
-    async def halt(machine: Machine) -> None:
+    async def halt(rank: int) -> None:
         with contextlib.suppress(SkytuiError):
-            link = await run.context.link(machine.ssh)
-            await link.channel.call(machine.id, "halt", reason=run.placement.ending_reason)
+            await run.ask_once(rank, "halt", reason=run.placement.ending_reason)
 
     if run.placement.access and not _went_off(run) and not run.operation.status.ended:
-        await each(map(halt, run.placement.machines))
+        await each(map(halt, range(len(run.placement.machines))))
 
 
 @contextlib.asynccontextmanager

@@ -83,8 +83,7 @@ async def holding(run: Run) -> AsyncIterator[None]:
     async def tell(held: bool) -> None:
         # One try: a hold that is not released runs out, and one that is not renewed has a dead link to blame.
         with contextlib.suppress(SkytuiError):
-            head = run.placement.machines[0]
-            await (await run.context.link(head.ssh)).channel.call(head.id, "hold", name=run.operation.id, held=held)
+            await run.ask_once(0, "hold", name=run.operation.id, held=held)
 
     async def renew() -> None:
         while True:
