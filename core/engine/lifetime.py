@@ -31,7 +31,7 @@ from core.engine.visitors.file_calls import FileCalls, keep_collecting
 from core.engine.visitors.inbox import Inbox
 from core.engine.visitors.node_calls import NodeCalls
 from core.engine.volumes.calls import VolumeCalls
-from core.engine.volumes.keeper import Keeper
+from core.engine.volumes.keeper import VolumeKeeper
 from core.engine.watcher import WATCHED
 from core.engine.workbench import Workbench
 from core.remote.concurrency import is_set_within
@@ -56,7 +56,7 @@ class Engine:
         self._scheduler = Scheduler(bench, runner)
         self._patrol = Patrol(bench, runner)
         self._warden = Warden(bench, runner)
-        self._keeper = Keeper(bench)
+        self._volume_keeper = VolumeKeeper(bench)
         self._inbox = Inbox(home)
         self._bucket_keeper = BucketKeeper(bench)
         bench.buckets.open_jobs = self._scheduler.records.jobs
@@ -75,7 +75,7 @@ class Engine:
             Streams(bench, runner, self._scheduler.records),
             PriceCalls(bench),
             ViewpointCalls(bench, self._scheduler.records),
-            VolumeCalls(bench, self._keeper),
+            VolumeCalls(bench, self._volume_keeper),
         ]
         self._server = Server(handlers, self._looked, foreground=foreground)
         self._sockets = Sockets(home, self._server, bench.admit, starter, self._is_stale)
@@ -86,7 +86,7 @@ class Engine:
             asyncio.get_running_loop().add_signal_handler(number, self._server.stop.set)
         config_secrets.delete_unused(self._home, self._bench.store)
         self._runner.resume()
-        self._keeper.resume()
+        self._volume_keeper.resume()
         self._bench.sweeper.resume()
         self._scheduler.resume()
         self._first_look = asyncio.create_task(self._look())
@@ -100,7 +100,7 @@ class Engine:
             collecting.cancel()
             self._scheduler.close()
             await self._runner.close()
-            await self._keeper.close()
+            await self._volume_keeper.close()
             self._bench.store.save()
             config_secrets.delete_unused(self._home, self._bench.store)
 
@@ -166,7 +166,7 @@ class Engine:
             cluster.status in WATCHED and (cluster.autostop or cluster.budget or open_jobs.get(cluster.id))
             for cluster in self._bench.clusters.live.values()
         )
-        working = self._runner.open or self._runner.retries or self._bench.sweeper.busy or self._keeper.tasks
+        working = self._runner.open or self._runner.retries or self._bench.sweeper.busy or self._volume_keeper.tasks
         if self._bench.store.is_in_memory:
             return True
         return bool(self._server.clients or working or self._scheduler.busy or self._bucket_keeper.busy or counting)

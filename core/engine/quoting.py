@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from core.engine import support
-from core.engine.buckets.access import Access
+from core.engine.buckets.access import BucketAccess
 from core.engine.budgets import terms
 from core.engine.enquiries import Answer
 from core.engine.workbench import Workbench
@@ -44,7 +44,7 @@ async def answer(
             or terms.objection(request.budget, request.autostop or wanted.autostop, provider, spot=wanted.use_spot)
         ):
             return ruled_out(reason)
-        if no_access := await Access(bench, context, provider, cloud, request.cluster or "").objection(task):
+        if no_access := await BucketAccess(bench, context, provider, cloud, request.cluster or "").objection(task):
             return ruled_out(no_access.reason, busy=no_access.passing)
         quote = _with_images(await provider.offers(wanted, task.num_nodes), wanted, cloud, provider)
     except ProviderError as error:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from core.agent.gpus import Reading, describe
 from core.engine.clusters import Clusters
-from core.engine.load import Samples
+from core.engine.samples import Samples
 from skytui.model.cluster import Timer
 from skytui.model.metrics import Sample
 from skytui.model.offer import Gpu

@@ -25,7 +25,7 @@ class Objection(NamedTuple):
     passing: bool = False
 
 
-class Access:
+class BucketAccess:
     def __init__(self, bench: Workbench, context: Context, provider: Provider, cloud: str, cluster: str) -> None:
         self._bench, self._context, self._provider = bench, context, provider
         self._cloud, self._cluster = cloud, cluster

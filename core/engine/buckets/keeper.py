@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from core.engine.buckets import deletion
-from core.engine.buckets.access import Access
+from core.engine.buckets.access import BucketAccess
 from core.engine.buckets.grants import Grant
 from core.engine.journal import Placement
 from core.engine.workbench import Workbench
@@ -74,7 +74,9 @@ class BucketKeeper:
             if not caller or not order or bench.credentials.are_lost(caller):
                 continue
             context = bench.context(caller)
-            access = Access(bench, context, provider_for(order.offer.cloud, context), order.offer.cloud, order.cluster)
+            access = BucketAccess(
+                bench, context, provider_for(order.offer.cloud, context), order.offer.cloud, order.cluster
+            )
             if access.way(grant.location.store) == grant.way:
                 handle = handle_on(grant.location, context)
                 with contextlib.suppress(BadCredentials):

@@ -2,7 +2,7 @@
 
 from core.engine import workspaces
 from core.engine.buckets import creation, filling, grants
-from core.engine.buckets.access import Access
+from core.engine.buckets.access import BucketAccess
 from core.engine.operations.run import Run
 from core.provision.stores.contract import Handle, Sight, Way
 from core.provision.stores.handles import handle_on
@@ -12,7 +12,9 @@ from skytui.model.offer import Offer
 from skytui.model.task import Bucket
 
 
-async def open_bucket(run: Run, access: Access, bucket: Bucket, location: Location, offer: Offer) -> tuple[Way, Handle]:
+async def open_bucket(
+    run: Run, access: BucketAccess, bucket: Bucket, location: Location, offer: Offer
+) -> tuple[Way, Handle]:
     way, handle = access.way(location.store), handle_on(location, access.context)
     if bucket.name:
         if not way:

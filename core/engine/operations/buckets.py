@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.engine.buckets import deletion, grants
-from core.engine.buckets.access import Access
+from core.engine.buckets.access import BucketAccess
 from core.engine.buckets.grants import Grant
 from core.engine.buckets.opening import open_bucket
 from core.engine.buckets.wanted import buckets_of, needs_fuse
@@ -132,8 +132,8 @@ async def _forget_unmounted(run: Run) -> None:
     run.place(buckets={target: grant for target, grant in mounts.items() if any(target in on for on in answers)})
 
 
-def _access(run: Run, offer: Offer) -> Access:
-    return Access(run.bench, run.context, provider_for(offer.cloud, run.context), offer.cloud, run.cluster.name)
+def _access(run: Run, offer: Offer) -> BucketAccess:
+    return BucketAccess(run.bench, run.context, provider_for(offer.cloud, run.context), offer.cloud, run.cluster.name)
 
 
 async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> None:

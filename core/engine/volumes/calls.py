@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from core.engine import support, workspaces
 from core.engine.journal import Access
 from core.engine.volumes import access
-from core.engine.volumes.keeper import Keeper
+from core.engine.volumes.keeper import VolumeKeeper
 from core.engine.volumes.records import Custody
 from core.engine.workbench import Workbench
 from core.provision.capabilities import Storing
@@ -26,7 +26,7 @@ from skytui.volume.wording import why_undeletable
 class VolumeCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, keeper: Keeper) -> None:
+    def __init__(self, bench: Workbench, keeper: VolumeKeeper) -> None:
         self._bench = bench
         self._volumes = bench.volumes
         self._keeper = keeper

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 60
 
 
-class Keeper:
+class VolumeKeeper:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
         self.tasks: dict[str, asyncio.Task[None]] = {}

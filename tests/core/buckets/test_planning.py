@@ -6,7 +6,7 @@ import pytest
 
 from core.engine import support
 from core.engine.buckets import grants
-from core.engine.buckets.access import Access
+from core.engine.buckets.access import BucketAccess
 from core.engine.workbench import Workbench
 from core.provision.contract import Traits
 from core.provision.registry import provider_for
@@ -62,7 +62,7 @@ async def test_ways_of_access(tmp_path):
         def access(cloud, of_task=None, **config):
             box.configure(**config)
             context = bench.context(box.caller, of_task)
-            return Access(bench, context, provider_for(cloud, context), cloud, "c")
+            return BucketAccess(bench, context, provider_for(cloud, context), cloud, "c")
 
         async def objection(name):
             return await access("aws").objection(Task(file_mounts={"/a": f"s3://{name}"}))
