@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from core.provision.aws import (
+    creation,
     firewall,
     instances,
-    launch,
     mounting,
     notice,
     offers,
@@ -51,7 +51,7 @@ class AwsProvider:
         return await offers.quote(self._context, wanted)
 
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        return await launch.create(self._api(order.offer.region), order, recorded, reporter)
+        return await creation.create(self._api(order.offer.region), order, recorded, reporter)
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
         return await instances.sight(self._api(machines[0].region), machines) if machines else []

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.gcp import creation, instances, power, quoting, sightings, survey, teardown, template
+from core.provision.gcp import creation, instances, offers, power, sightings, survey, teardown, template
 from core.provision.gcp.api import Compute
 from core.provision.refusals import Denied, Missing
 from core.provision.rented import POWER_OFF
@@ -39,7 +39,7 @@ class GcpProvider:
         return api.project
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
-        return await quoting.quote(self._context, wanted)
+        return await offers.quote(self._context, wanted)
 
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         return await creation.create(self._context, order, recorded, reporter)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from core.provision import threads
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.nebius import credentials, quoting
+from core.provision.nebius import credentials, offers
 from core.provision.rented import POWER_OFF
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.infra import Belonging, Survey
@@ -45,7 +45,7 @@ class NebiusProvider:
         return tenant
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
-        return await quoting.quote(self._context, wanted)
+        return await offers.quote(self._context, wanted)
 
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         api = await self._api()
