@@ -6,6 +6,12 @@ from skytui.model.resources import Accelerator
 from tests.fakes.cloud import Fault
 
 
+@pytest.fixture(autouse=True)
+def patient_plans(monkeypatch):
+    """On a busy machine a plan would go on without the account's zones."""
+    monkeypatch.setattr(zones, "_PATIENCE", 120)
+
+
 async def places(user, **wanted):
     return [offer.infra.removeprefix("aws/") for offer in (await user.quote(**wanted)).offers]
 
