@@ -23,7 +23,9 @@ def wind_down(player):
         if endless := [job.id for job in jobs if player.works[job.name].blocks == ENDLESS]:
             client.cancel(cluster.id, endless)
     _until_none(player, lambda: _unrest(client) + _open_jobs(client))
-    _until_none(player, lambda: _unrest(client) + _billing_unseen(player))
+    for pool in client.managed.pools():
+        client.managed.down_pool(pool.name)
+    _until_none(player, lambda: client.managed.pools() or _unrest(client) + _billing_unseen(player))
     player.note("at rest")
     player.secrets.update(f"{disk}/{path}" for disk in player.disks() for path, *_ in secret_scan.holders(disk))
     _use_each(player, [player.places[cluster.name] for cluster in client.clusters()])

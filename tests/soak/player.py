@@ -8,11 +8,13 @@ from skytui.client.calls import Client
 from skytui.client.resuming import repeating
 from skytui.model.errors import BadInput, EngineLost, NothingFits, ProviderError, WrongState
 from skytui.model.managed import ManagedRequest
+from skytui.model.pool import PoolRequest
 from skytui.model.requests import LaunchRequest
 from tests.soak import secret_scan
 from tests.soak.schedule import LOCAL
 from tests.soak.weather import Weather
 from tests.soak.workload import HOST_MARKS, marks_in
+from tests.support.managed import task_on
 
 POOL_HOSTS = (1, 2, 3)
 _LONGEST_CUE = 60
@@ -85,6 +87,12 @@ class Player:
         self._latest[work.name] = work.name
         self.client.managed.launch(ManagedRequest(tasks=(self._task(infra, work),)))
 
+    def manage_on_worker(self, cloud, work):
+        self._latest[work.name], pool = work.name, f"crew-{cloud}"
+        if pool not in [each.name for each in self.ask(self.client.managed.pools)]:
+            self.client.managed.apply_pool(PoolRequest(name=pool, task=task_on(cloud)))
+        self.client.managed.launch(ManagedRequest(tasks=(self._task("", work),), pool=pool))
+
     def cancel_managed(self, name):
         self.client.managed.cancel([job.id for job in self._managed(name)])
 
@@ -122,6 +130,11 @@ class Player:
 
     def await_operations(self, name):
         self._linger(lambda: not self._is_busy(name))
+
+    def await_create(self, cloud, name):
+        bed = self.sky.beds[cloud]
+        earlier = len(bed.calls)
+        self._linger(lambda: bed.create_call in bed.calls[earlier:] or not self._is_busy(name))
 
     def await_output(self, name):
         def has_printed_or_will_not():

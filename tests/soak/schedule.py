@@ -8,6 +8,7 @@ from tests.soak.workload import ENDLESS, Work
 POOL, LOCAL = "ssh/lab", "local"
 _ONE_NODE, _NO_STOP = {"runpod"}, {"lambda", "runpod"}
 _MOVES = ("launch", "launch", "exec", "exec", "exec", "cancel", "stop", "start", "down", "manage", "disturb")
+_MOVES += ("abandon",)
 TRAPS = ("kill", "throttle", "time out", "drop", "lag")
 _FAULTS = (*TRAPS, "kill engine", "cut", "cut", "spell")
 _SPELLS = ("SOLD_OUT", "EXPIRED", "LISTING_404", "LISTING_HTML", "LISTING_PARTIAL", "TEARDOWN_FAILS", "offline")
@@ -68,7 +69,7 @@ class _Dealer:
 
     def turn(self):
         move = self._moves.draw(self._targets) or "launch"
-        if move in ("manage", "disturb"):
+        if move in ("manage", "disturb", "abandon"):
             return getattr(self, f"_{move}")()
         sensible = self._targets(move) and self._chance.random() < 0.9
         places = self._targets(move) if sensible else self._places
@@ -93,6 +94,7 @@ class _Dealer:
             "start": those("stopped"),
             "down": those("up", "stopped"),
             "manage": self._places,
+            "abandon": self._places,
             "disturb": self._managed,
         }.get(move, those("up"))
 
@@ -113,11 +115,20 @@ class _Dealer:
 
     def _manage(self):
         infra = self._chance.choice((*self._clouds, *self._clouds, POOL, LOCAL))
-        nodes = 1 if infra in (*_ONE_NODE, POOL) else self._chance.choice((1, 1, 2))
+        on_worker = infra in self._clouds and self._chance.random() < 0.3
+        nodes = 1 if on_worker or infra in (*_ONE_NODE, POOL) else self._chance.choice((1, 1, 2))
         work = self._work(nodes, (3, 40, 40))
         self._managed.append((infra, work))
         before, after = self._fault("launch", infra, work.name)
-        return [*before, Step("manage", (infra, work)), *after]
+        return [*before, Step("manage_on_worker" if on_worker else "manage", (infra, work)), *after]
+
+    def _abandon(self):
+        """A down in the middle of a launch, and perhaps of its create."""
+        cloud, work = self._chance.choice(self._clouds), self._work(1, (3,))
+        place = Place(f"brief-{work.name}", cloud, 1 if cloud in _ONE_NODE else self._chance.choice((1, 2)))
+        before, after = self._fault("launch", cloud, place.name)
+        cue = [Step("await_create", (cloud, place.name)), Step("pause", (self._chance.choice((0, 0, 0.5, 2)),))]
+        return [*before, Step("launch", (place, work)), *cue, Step("down", (place,)), *after]
 
     def _disturb(self):
         infra, work = self._managed.pop()

@@ -36,6 +36,6 @@ def in_arguments():
     found = []
     for path in Path("/proc").glob("[0-9]*/cmdline"):
         with contextlib.suppress(OSError):
-            if re.search(SECRET.encode() + rb"j\d", arguments := path.read_bytes()):
+            if _VALUE.search(arguments := path.read_bytes()):
                 found.append(f"the arguments of a process: {arguments[:200]}")
     return found

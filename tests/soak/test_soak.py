@@ -14,8 +14,8 @@ from tests.soak.player import POOL_HOSTS, Player
 from tests.soak.schedule import TRAPS, schedule
 from tests.soak.weather import API_TIMEOUT
 
-SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "10638") or random.randrange(10**6))
-MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "14"))
+SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "61") or random.randrange(10**6))
+MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "13"))
 NAMES = (os.environ.get("SKYTUI_SOAK_CLOUDS", "aws,lambda") or ",".join(CLOUDS)).split(",")
 FAULTS = ("kill", "cut", *(f"{trap} in a call" for trap in TRAPS))
 
@@ -59,7 +59,7 @@ def test_nothing_is_leaked_duplicated_lost_or_exposed(player):
         print(" ", dict(counts))
     assert all(player.weather.struck[fault] for fault in FAULTS), "a kind of fault never struck: play more moves"
     assert resumed
-    assert len(ran) >= MOVES // 7
+    assert len(ran) >= MOVES // 4
 
 
 def test_a_schedule_depends_on_its_seed_alone():

@@ -1,13 +1,14 @@
 """The soak's jobs. Their output can be recomputed, and each run leaves a mark of how far it has printed."""
 
 import json
+import os
 import shlex
 from typing import NamedTuple
 
 from skytui.model.resources import Amount, Resources
 from tests.support.managed import task_on
 
-SECRET = "hush-hush-"
+SECRET = f"hush-{os.getpid()}-"  # Not that of a soak beside this one, whose processes we see too.
 ENDLESS = 100_000
 HOST_MARKS = "var/tmp"
 
