@@ -1,0 +1,123 @@
+"""Opens a copy of a sample home with today's code, and reads all that it has."""
+
+import contextlib
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+
+from core.engine.buckets import records as bucket_records
+from core.engine.journal import Arguments, Placement
+from core.engine.managed.records import Charter
+from core.engine.managed.submissions import Submission
+from core.engine.traces import Traces
+from core.engine.volumes import records as volume_records
+from core.store.buckets import BucketStore
+from core.store.managed import ManagedStore
+from core.store.records import Store
+from skytui.client.calls import Client
+from tests.support.sandbox import Sandbox
+from tests.support.waiting import until
+
+FOLDER = Path(__file__).parent
+ROOT = "/sample"  # Stands for the scratch user's folder.
+SECRET = "never-to-be-stored"
+VARIES = "(varies)"  # In expectations: the key has to be there, with any value.
+_ALL = 10_000
+# The nodes' addresses and the providers' ports of a sample are long gone, and may be somebody else's.
+_OFFLINE_ENGINE = """
+import errno, socket, sys
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.sendto") and arguments[0].family != socket.AF_UNIX:
+        raise OSError(errno.ENETUNREACH, "Network is unreachable")
+    if event == "socket.getaddrinfo":
+        raise socket.gaierror(socket.EAI_AGAIN, "Network is unreachable")
+sys.addaudithook(refuse)
+from skytui.programs import run
+run("core.engine.main")
+"""
+
+
+def rewrite(home, old, new):
+    """Replace a text in every row and file. The schema is left as it is."""
+    with contextlib.closing(sqlite3.connect(home / "state.db", isolation_level=None)) as connection:
+        connection.execute("BEGIN")
+        columns = "SELECT t.name, c.name FROM sqlite_master t, pragma_table_info(t.name) c WHERE c.type = 'TEXT'"
+        for table, column in connection.execute(columns).fetchall():
+            change = f"UPDATE {table} SET {column} = replace({column}, :old, :new) WHERE instr({column}, :old)"
+            connection.execute(change, {"old": old, "new": new})
+        connection.execute("COMMIT")
+        connection.execute("VACUUM")
+    for path in home.rglob("*"):
+        if path.is_file() and path.name != "state.db" and old.encode() in (content := path.read_bytes()):
+            path.write_bytes(content.replace(old.encode(), new.encode()))
+
+
+def unpack(sample, root):
+    box = Sandbox(root)
+    shutil.copytree(sample / "home", box.home.root, dirs_exist_ok=True)
+    rewrite(box.home.root, f"{ROOT}/", f"{root}/")
+    return box
+
+
+def stored(box):
+    with contextlib.closing(Store(box.home.database)) as store:
+        managed, live = ManagedStore(store), store.live_clusters(Placement)
+        ids = [cluster.id for cluster in (*(cluster for cluster, _ in live), *store.ended_clusters())]
+        operations, jobs = store.operations(None, _ALL), managed.jobs_before(None, None)
+        pools = managed.pools(Charter)
+        submissions = [
+            *(managed.submission_id(job.id) for job in jobs),
+            *(s for _, its in pools for s in its.submissions.values()),
+        ]
+        found = {
+            "home_id": store.home_id,
+            "live_clusters": live,
+            "ended_clusters": store.ended_clusters(),
+            "jobs": {each: store.jobs(each) for each in ids},
+            "events": {each: store.events(each) for each in ids},
+            "operations": {each.id: (each, store.arguments(each.id, Arguments)) for each in operations},
+            "open_operations": [each.id for each, _ in store.open_operations(Arguments)],
+            "live_volumes": store.live_volumes(volume_records.Custody),
+            "ended_volumes": store.ended_volumes(),
+            "managed_jobs": jobs,
+            "submissions": {each: managed.submission(each, Submission) for each in submissions},
+            "pools": pools,
+            "buckets": BucketStore(store).all(bucket_records.Custody),
+            "facts": {name: json.loads(store.fact(name)) for name in ("guests", "unsettled_orders")},
+            "traces": Traces(box.home, store.spool, ()).lost,
+        }
+    return _portable(box, found)
+
+
+def shown(box, commands):
+    """What each command prints, once an engine with no network has found that it reaches no node."""
+    client = Client(box.home, box.caller)
+    box.home.start_lock.mkdir()  # So that no command can start an ordinary engine.
+    with box.home.engine_log.open("ab") as log:
+        command = [sys.executable, "-c", _OFFLINE_ENGINE, box.home.root]
+        started = subprocess.run(command, env=box.env, cwd="/", stdout=subprocess.PIPE, stderr=log)
+    try:
+        assert started.stdout == b"ready", box.home.engine_log.read_text()
+        until(lambda: all(cluster.status != "UP" for cluster in client.clusters()))
+        until(lambda: all(worker.status != "READY" for pool in client.managed.pools() for worker in pool.workers))
+        printed = {command: box.run(*command.split(), expect=None) for command in commands}
+    finally:
+        client.stop_engine()
+    assert "Traceback" not in box.home.engine_log.read_text(), box.home.engine_log.read_text()
+    return _portable(box, {command: _outcome(command, done) for command, done in printed.items()})
+
+
+def _outcome(command, done):
+    printed = json.loads(done.stdout) if "-o json" in command else done.stdout
+    if command.startswith("cost-report"):  # It has the dearest first, and which that is changes with time.
+        printed.sort(key=lambda row: row["name"])
+    return {"exit": done.returncode, "out": printed}
+
+
+def _portable(box, found):
+    return json.loads(msgspec.json.encode(found).decode().replace(f"{box.root}/", f"{ROOT}/"))
