@@ -64,7 +64,8 @@ class Mount:
         kinds = {entry.path: entry.kind for entry in entries}
         gone = [path for path, (sent, _) in manifest.items() if kinds.get(path) != sent.kind]
         removed = _remove_unchanged(self.root, {path: manifest.pop(path) for path in gone})
-        self._write(manifest)
+        if gone or not manifest:
+            self._write(manifest)
         wanted, foreign = [], {}
         guarded = not self.is_ours()
         for index, entry in enumerate(entries):
@@ -79,6 +80,8 @@ class Mount:
                 elif present and "dir" in (present.kind, entry.kind) and present.kind != "link":
                     here, sent = ("folder", "file") if present.kind == "dir" else ("file", "folder")
                     raise Refusal(f"{path} is a {here}, so a {sent} cannot go there. Remove it, or use another path.")
+        if wanted and manifest and not gone:
+            self._write(manifest)  # `receive` appends, which must not be to half a line.
         return {"wanted": wanted, "foreign": list(foreign.items()), "removed": removed}
 
     def receive(self, batch: transfer.Batch) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Iterable, Iterator, NamedTuple
 
 BATCH_BYTES = 2 << 20
 BATCH_ENTRIES = 2000
+_FIRST_READ = 64 << 10  # Making room for a whole batch costs more than reading a small file.
 _PARTIAL = f".skytui-part-{os.uname().nodename[:64]}"  # Hosts that share a home receive the same file at once.
 
 
@@ -77,7 +78,9 @@ def _blocks(root: str, entry: Entry) -> Iterator[tuple[int, bytes, bool]]:
     with contextlib.suppress(FileNotFoundError), open(locate(root, entry.path), "rb") as file:
         offset, last = 0, False
         while not last:
-            block = file.read(BATCH_BYTES)
+            block = file.read(_FIRST_READ)
+            if len(block) == _FIRST_READ:
+                block += file.read(BATCH_BYTES - _FIRST_READ)
             last = len(block) < BATCH_BYTES or offset + len(block) > entry.size
             yield offset, block, last
             offset += len(block)

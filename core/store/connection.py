@@ -17,7 +17,8 @@ from skytui.model.errors import DatabaseDamaged, DiskFull, EngineError
 
 T = TypeVar("T")
 U = TypeVar("U")
-_Write = tuple[Executable, dict[str, object]]
+_Values = dict[str, object] | list[dict[str, object]]
+_Write = tuple[Executable, _Values]
 _NEVER_CLOSED: list[object] = []  # Closing a damaged database would move its WAL into it.
 
 
@@ -84,6 +85,10 @@ class Connection:
             self._in_transaction = False
 
     def run(self, statement: Executable, **values: object) -> Sequence[Sequence[Any]]:
+        return self.run_with(statement, values)
+
+    def run_with(self, statement: Executable, values: _Values) -> Sequence[Sequence[Any]]:
+        """With a list, once for each of its items, and much faster than one by one."""
         with self.transaction():
             try:
                 result = self._current.execute(statement, values)

@@ -34,9 +34,8 @@ class ManagedStore:
         return str(self._store.run(select(_JOBS.submission_id).where(_JOBS.id == job_id))[0][0])
 
     def add_jobs(self, jobs: Sequence[ManagedJob], submission_id: str) -> None:
-        with self._store.transaction():
-            for job in jobs:
-                self._store.run(_ADD_JOB, id=job.id, submission_id=submission_id, ended=False, record=encode(job))
+        shared = {"submission_id": submission_id, "ended": False}
+        self._store.run_with(_ADD_JOB, [{"id": job.id, "record": encode(job), **shared} for job in jobs])
 
     def save_job(self, job: ManagedJob) -> None:
         self._store.run(_SAVE_JOB, job=job.id, ended=job.status.ended, record=encode(job))

@@ -1,5 +1,6 @@
 """Plain aligned columns, which read well in a terminal and split well in awk."""
 
+import functools
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -28,10 +29,11 @@ def _lines(headings: Sequence[str], rows: Sequence[Sequence[object]], stream: Te
     cells = [[("" if cell is None else one_line(str(cell))) or "-" for cell in row] for row in (headings, *rows)]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     status = headings.index("STATUS") if "STATUS" in headings else None
+    coloured = functools.cache(lambda cell, state: styled(cell, _STATUS_STYLES.get(state, ""), stream))
     for number, row in enumerate(cells):
         padded = [cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         if number and status is not None:
-            padded[status] = styled(padded[status], _STATUS_STYLES.get(row[status], ""), stream)
+            padded[status] = coloured(padded[status], row[status])
         line = "  ".join(padded).rstrip()
         yield (line if number else styled(line, "bold", stream)) + "\n"
 
