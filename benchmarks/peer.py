@@ -10,7 +10,6 @@ import logging
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -90,8 +89,8 @@ def _costs(rival: Skytui | SkyPilot) -> Iterator[tuple[Cost, int]]:
     def run(arguments: tuple[str, ...], is_right: Callable[[str], object]) -> float:
         return to_exit(rival, rival.command(*arguments), is_right)
 
-    def median(arguments: tuple[str, ...], is_right: Callable[[str], object]) -> float:
-        return statistics.median(run(arguments, is_right) for _ in range(rival.runs))
+    def timed(arguments: tuple[str, ...], is_right: Callable[[str], object]) -> float:
+        return rival.typical(run(arguments, is_right) for _ in range(rival.runs))
 
     def first_status() -> float:
         rival.stop()
@@ -107,16 +106,16 @@ def _costs(rival: Skytui | SkyPilot) -> Iterator[tuple[Cost, int]]:
     def lists_all(output: str) -> bool:
         return len(set(re.findall(rf"{CLUSTER_PREFIX}\d+(?= .*STOPPED)", output))) == CLUSTERS
 
-    yield Cost("`--help`", median(("--help",), lambda output: "launch" in output)), 20
+    yield Cost("`--help`", timed(("--help",), lambda output: "launch" in output)), 20
     run(("check", "aws"), lambda output: re.search(r"(?i)aws\W+enabled", output))  # It also makes the home.
-    took = statistics.median(first_status() for _ in range(rival.first_runs))
+    took = rival.typical(first_status() for _ in range(rival.first_runs))
     yield Cost("First `status`, with nothing running", took), 20
     yield Cost("Idle memory after that", idle_memory(), "MB"), 15
     run(_DRY_RUN, has_plan)
-    yield Cost(f"A warm GPU dry run, {_prices().count(chr(10)) - 1:,} prices", median(_DRY_RUN, has_plan)), 15
+    yield Cost(f"A warm GPU dry run, {_prices().count(chr(10)) - 1:,} prices", timed(_DRY_RUN, has_plan)), 15
     yield Cost("Idle memory after those too", idle_memory(), "MB"), 15
     rival.store_clusters(CLUSTERS)
-    yield Cost(f"`status`, {CLUSTERS:,} clusters", median(("status",), lists_all)), 50
+    yield Cost(f"`status`, {CLUSTERS:,} clusters", timed(("status",), lists_all)), 50
 
 
 def _prices() -> str:

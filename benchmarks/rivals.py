@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import statistics
 from pathlib import Path
 
 from benchmarks.commands import to_exit
@@ -38,6 +39,7 @@ def _open_account(home: Path, endpoint: str) -> dict[str, str]:
 
 class Skytui:
     runs = first_runs = 11
+    typical = staticmethod(statistics.median)
 
     def __init__(self, box: Sandbox, endpoint: str, prices: str) -> None:
         self._box, self.command, self.project = box, box.command, box.project
@@ -64,7 +66,8 @@ class Skytui:
 class SkyPilot:
     """Only for a process namespace of our own, in which everything else is SkyPilot's."""
 
-    runs, first_runs = 3, 1
+    runs, first_runs = 2, 1
+    typical = staticmethod(min)  # Few runs are all there is time for, so it gets its best.
 
     def __init__(self, sky: Path, wheels: Path, home: Path, endpoint: str, prices: str) -> None:
         self._sky, self.project = sky, home / "project"
