@@ -1,11 +1,13 @@
-"""The manual's links and paths lead somewhere, and each provider has its page."""
+"""The manual keeps up with the code: its links and paths, a page for each provider, and the defaults."""
 
 import re
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from core.provision.registry import PROVIDERS
+from skytui.model.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -49,3 +51,17 @@ def test_the_readme_links_to_every_page():
 def test_each_provider_has_a_page_with_the_same_sections(provider):
     sections = re.findall(r"(?m)^## (.*)", prose(ROOT / f"docs/providers/{provider}.md"))
     assert sections[:4] == ["Set-up", "Permissions", "What it supports", "How it was tested"]
+
+
+def test_the_documented_defaults_that_are_numbers_are_the_real_ones():
+    defaults = {
+        f"{section}.{name}": value
+        for section, values in msgspec.to_builtins(Settings()).items()
+        if isinstance(values, dict)
+        for name, value in values.items()
+        if type(value) in (int, float)
+    }
+    assert defaults
+    rows = [row for page in PAGES for row in page.read_text().splitlines()]
+    for key, value in defaults.items():
+        assert any(row.startswith(f"| `{key}` |") and f"| {value:g} |" in row for row in rows), key
