@@ -7,7 +7,7 @@ from typing import TypedDict, Unpack
 from skytui.model import task as model
 from skytui.model.errors import BadInput
 from skytui.task import load
-from skytui.task.dump import to_yaml
+from skytui.task.dump import file_yaml
 from skytui.task.overrides import Overrides
 from skytui.task.secrets import redact
 
@@ -56,7 +56,7 @@ class Task:
 
     def to_yaml(self) -> str:
         """Without the values of its secrets."""
-        return "---\n".join(to_yaml(redact(each)) for each in self._loaded.tasks)
+        return file_yaml([redact(each) for each in self._loaded.tasks], self._loaded.group)
 
     def __repr__(self) -> str:
         return f"Task({self.name!r})"

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import NODEFAULT, Struct, structs
 
 from skytui.model.resources import Accelerator, Amount, Resources
-from skytui.model.task import Task
+from skytui.model.task import Task, TaskGroup
 from skytui.task.infra import LOCATION, format_infra
 from skytui.task.quantities import exact
 from skytui.task.yaml_writer import write_yaml
@@ -35,7 +35,12 @@ def to_yaml(task: Task) -> str:
 def pipeline_yaml(tasks: Sequence[Task], name: str | None) -> str:
     if len(tasks) == 1:
         return to_yaml(structs.replace(tasks[0], name=name or tasks[0].name))
-    return "---\n".join([write_yaml({"name": name} if name else {"execution": "serial"}), *map(to_yaml, tasks)])
+    return file_yaml(tasks, TaskGroup(name=name))
+
+
+def file_yaml(tasks: Sequence[Task], group: TaskGroup | None) -> str:
+    header = [write_yaml(_data(group) or {"execution": "serial"})] if group else []
+    return "---\n".join([*header, *map(to_yaml, tasks)])
 
 
 def _data(value: Any) -> Any:

@@ -5,6 +5,7 @@ import dataclasses
 import inspect
 
 import pytest
+import yaml
 
 import skytui
 
@@ -47,6 +48,12 @@ def test_the_exported_names_calls_and_fields_are_the_promised_ones():
     for name, fields in FIELDS.items():
         assert public(field.name for field in dataclasses.fields(getattr(skytui, name))) == fields.split()
     assert public(vars(skytui.Task)) == ["load", "from_yaml", "from_command", "name", "to_yaml"]
+
+
+@pytest.mark.parametrize("header", ["name: both\n", "name: both\nexecution: parallel\nprimary_tasks:\n- a\n"])
+def test_the_yaml_of_several_tasks_keeps_their_header(header):
+    text = skytui.Task.from_yaml(f"{header}---\nname: a\n---\nname: b\n").to_yaml()
+    assert list(yaml.safe_load_all(text)) == [yaml.safe_load(header), {"name": "a"}, {"name": "b"}]
 
 
 def test_a_clusters_life(sandbox, monkeypatch):

@@ -4,6 +4,8 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from skytui.model.managed import ManagedJob, ManagedRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.states import ClusterStatus
@@ -28,7 +30,7 @@ def open_again(app: "Window", cluster_id: str, operation_id: str) -> None:
     def read() -> tuple[LaunchRequest, Path, bool]:
         request = client.request(operation_id)
         was_exec = any(each.id == operation_id and each.kind == "exec" for each in client.operations(cluster_id))
-        return request, task_files.new_draft(client.home, cluster.name, to_yaml(request.task)), was_exec
+        return request, task_files.new_draft(client.home, cluster.name, _task_yaml(request)), was_exec
 
     async def show(answer: tuple[LaunchRequest, Path, bool]) -> None:
         request, path, was_exec = answer
@@ -42,6 +44,14 @@ def open_again(app: "Window", cluster_id: str, operation_id: str) -> None:
             await app.push_screen(LaunchForm(source, on=on, values=values))
 
     app.call(read, show)
+
+
+def _task_yaml(request: LaunchRequest) -> str:
+    """With the timer that the flags set, since the form's field has no room for its --wait-for."""
+    if not request.autostop:
+        return to_yaml(request.task)
+    resources = tuple(replace(each, autostop=request.autostop, autostop_off=False) for each in request.task.resources)
+    return to_yaml(replace(request.task, resources=resources))
 
 
 def open_managed_again(app: "Window", job: ManagedJob) -> None:

@@ -7,6 +7,7 @@ import urllib.request
 import pytest
 
 from skytui.client.calls import Client
+from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus, JobStatus
 from tests.support.app_pilot import open_app
 from tests.support.sandbox import Sandbox
@@ -210,7 +211,7 @@ async def test_autostop_shows_what_holds_it_and_then_fires(opened, box):
 
 async def test_a_bulk_teardown_needs_its_word_and_history_launches_again(opened, box):
     for name in ("one", "two", "spared"):
-        box.launch(name, run=f"echo ran-{name}")
+        box.launch(name, run=f"echo ran-{name}", autostop=Autostop(idle_minutes=90, wait_for="none"))
     async with opened() as user:
         await user.press("j", "space", "space", "ctrl+d", "y", "enter")
         await user.sees("Tear down 2 clusters?", "• one", "• two")
@@ -228,6 +229,7 @@ async def test_a_bulk_teardown_needs_its_word_and_history_launches_again(opened,
         await user.press("enter")
         await user.selects("two", "● UP")
         await user.sees("ran-two")
+    assert box.cluster("two").autostop == Autostop(idle_minutes=90, wait_for="none")
 
 
 async def test_a_port_is_forwarded_outlives_the_engine_and_is_closed(opened, box):
