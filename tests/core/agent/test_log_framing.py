@@ -17,6 +17,7 @@ from core.agent.folder import NodeFolder
 from core.agent.job_log import JobLog
 from core.agent.journal import Journal
 from core.engine.mirror import Mirror
+from core.store.spool import Spool
 from skytui.home import Home
 from tests.support.properties import examples
 
@@ -57,6 +58,7 @@ class Journey:
         bench = MagicMock(home=home)
         bench.jobs.open = {"c": {1: SimpleNamespace(id=1, cluster_id="c")}}
         bench.store.last_job_id.return_value = 1
+        bench.store.spool = Spool(on_overflow=lambda: None)
         self.mirror = Mirror(bench, "c")
         self.position = json.dumps(self.mirror.position())
         self.connect(b"")
