@@ -30,7 +30,7 @@ def source_of(caller: Caller) -> Source:
         return Source(urls=(place.rstrip("/"),))
     if place.startswith("file://"):
         place = unquote(urlsplit(place).path)
-    return Source(folder=Path(caller.home, place[2:]) if place.startswith("~/") else Path(caller.cwd, place))
+    return Source(folder=Path(caller.cwd, caller.expand_home(place)))
 
 
 def download(url: str, timeout: float, progress: Callable[[int, int | None], None]) -> bytes:

@@ -8,7 +8,7 @@ from skytui.reader.text import decode, normalise
 
 
 def located(caller: Caller, written: str) -> Path:
-    return Path(caller.home, written[2:]) if written.startswith("~/") else Path(caller.cwd, written)
+    return Path(caller.cwd, caller.expand_home(written))
 
 
 def read(path: Path) -> str | None:

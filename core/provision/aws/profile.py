@@ -31,9 +31,7 @@ class Profile:
 
     def path(self, variable: str) -> Path | None:
         text = self.variables.get(variable)
-        if text and text.startswith("~/"):
-            return Path(self.caller.home, text[2:])
-        return Path(self.caller.cwd, text) if text else None
+        return Path(self.caller.cwd, self.caller.expand_home(text)) if text else None
 
     @property
     def fingerprint(self) -> Hashable:
