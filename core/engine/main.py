@@ -34,6 +34,7 @@ def main() -> None:
     home = Home(sys.argv[1])
     logging.raiseExceptions = False  # Its disk may be full.
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.root.handlers[0].addFilter(_is_not_about_damage)
     for noisy in ("asyncssh", "alembic", "botocore"):
         logging.getLogger(noisy).setLevel(logging.WARNING)
     try:
@@ -44,6 +45,11 @@ def main() -> None:
             os._exit(1)
         _report(msgspec.json.encode(error.to_failure()))
     os._exit(0)  # A thread may still be listing files, and nothing waits for it.
+
+
+def _is_not_about_damage(record: logging.LogRecord) -> bool:
+    """In the engine's last second all its work fails for that one cause, which the next engine logs."""
+    return not (record.exc_info and isinstance(record.exc_info[1], DatabaseDamaged))
 
 
 def _run_in_background(home: Home) -> None:
