@@ -75,7 +75,8 @@ def test_a_program_that_fails_because_its_peer_went_is_recovered_in_the_same_reg
     vms[head][1].root("echo 1 >/tmp/go; mv /tmp/go /home/ubuntu")
     again = running(box, found.id, attempts=2)
     assert again.attempts[0].outcome == "lost"
-    assert again.attempts[1].infra == again.attempts[0].infra
+    # Not the zone: a first plan names it by its id if AWS is slow to answer.
+    assert again.attempts[1].infra.split("/")[:2] == again.attempts[0].infra.split("/")[:2]
     assert len(aws.machines()) == 2
 
 
