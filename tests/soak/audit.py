@@ -88,19 +88,13 @@ class Audit:
         return [each for each in own if each.ended_at > job.submitted_at]
 
     def _was_out_of_reach(self, job, rank):
-        """Its machine was taken away, or was cut off while it had to be stopped or ended. The job must show that.
-
-        One's own hosts cost nothing meanwhile, so there only a worker's output, which the head never got, may be lost.
-        """
+        """Its machine was taken away, or a worker was cut off from its head while both had to be stopped or ended."""
         if job.cluster in self._player.preempted:
             return job.status != "SUCCEEDED"
-        rented = self._clusters[job.cluster_id].offer.cloud in self._player.sky.beds
         cuts = [cut for cut in self._player.weather.cuts if cut.cluster == job.cluster]
-        endings = self._operations_on(job, "stop", "down")
-        met = any(
-            cut.began < end.ended_at and end.created_at < cut.healed + _AFTERMATH for cut in cuts for end in endings
-        )
-        return met and job.status == "LOST" and (rented or rank > 0)
+        meetings = itertools.product(cuts, self._operations_on(job, "stop", "down"))
+        met = any(cut.began < end.ended_at and end.created_at < cut.healed + _AFTERMATH for cut, end in meetings)
+        return met and job.status == "LOST" and rank > 0
 
 
 def _describe(job):

@@ -28,6 +28,7 @@ def player(sky, monkeypatch):
     sky.hosts.pool(sky.box, *POOL_HOSTS)
     # No simulator may lag for longer than the settling time, however busy this machine is.
     provision = {"api_timeout": API_TIMEOUT, "ssh_timeout": 4, "settle_time": 15, "watch_interval": 5}
+    provision["reconnect_timeout"] = 120
     sky.box.always_configure(provision=provision, jobs={"cancel_grace": 2, "watch_interval": 3})
     for name, value in sky.box.env.items():  # For the engines that the client starts.
         monkeypatch.setenv(name, value)

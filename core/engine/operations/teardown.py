@@ -12,10 +12,12 @@ from core.provision.capabilities import Inspectable, Stoppable
 from core.provision.contract import Provider
 from core.remote.channel import Channel
 from core.remote.concurrency import each
-from skytui.model.errors import NodeError, SkytuiError, Unreachable, WrongState
+from core.remote.readiness import keep_trying
+from skytui.model.errors import NodeError, SkytuiError, WrongState
 from skytui.model.states import ClusterStatus, JobStatus
 
 _JOB_END_MARGIN = 15
+_ENDING = (ClusterStatus.STOPPING, ClusterStatus.TERMINATING)
 
 
 async def stop(run: Run) -> None:
@@ -113,12 +115,14 @@ async def _retried_on_failure(run: Run, status: ClusterStatus) -> AsyncIterator[
 
 async def _collect(run: Run) -> None:
     with run.step("collect"):
-        may_have_more = _may_have_more_of_lost_jobs(run)
+        watcher = run.watchers.by_cluster.get(run.cluster_id)
+        lost_a_node = bool(watcher and watcher.loss)
+        may_have_more = not lost_a_node and _may_have_more_of_lost_jobs(run)
         await run.watchers.stop(run.cluster_id)
         await _see_to_hooks(run)
         if (run.bench.jobs.open[run.cluster_id] or may_have_more) and not _went_off(run):
             try:
-                await _bring_jobs_home(run)
+                await _bring_jobs_home(run, lost_a_node=lost_a_node)
             except SkytuiError as error:
                 # A host that is there anyway costs nothing more meanwhile, and has the only copy of these logs.
                 if not (isinstance(error, NodeError) or run.arguments.purge or run.provider.traits.rented):
@@ -130,20 +134,33 @@ async def _collect(run: Run) -> None:
 
 def _may_have_more_of_lost_jobs(run: Run) -> bool:
     """The head may know better than we do, and its watcher may not have caught up yet."""
-    watcher, placement = run.watchers.by_cluster.get(run.cluster_id), run.placement
-    if placement.stopped or placement.ending_since or (watcher and watcher.loss):
-        return False
-    return bool(run.bench.store.jobs(run.cluster_id, [JobStatus.LOST]))
+    is_on = not (run.placement.stopped or run.placement.ending_since)
+    return is_on and bool(run.bench.store.jobs(run.cluster_id, [JobStatus.LOST]))
 
 
-async def _bring_jobs_home(run: Run) -> None:
-    """A link that breaks may have been dead since the network changed, so a new one gets a try."""
-    async with _head(run) as channel:
-        with contextlib.suppress(Unreachable):
+async def _bring_jobs_home(run: Run, *, lost_a_node: bool) -> None:
+    """A rented machine takes its logs with it, so it gets a second try, on a new link, and time to come back."""
+
+    async def attempt() -> None:
+        async with _head(run) as channel:
             await _end_and_copy_jobs(run, channel)
-            return
-    async with _head(run) as channel:
-        await _end_and_copy_jobs(run, channel)
+
+    if lost_a_node or run.arguments.purge or run.operation.status.ended or not run.provider.traits.rented:
+        await attempt()
+    else:
+        limit = _patience(run)
+        await keep_trying(
+            attempt, limit, "provision.reconnect_timeout", lambda error: run.waiting(f"ssh node 0: {error}", limit)
+        )
+
+
+def _patience(run: Run) -> float:
+    """The time for which it has been unreachable counts. Timers and budgets do not wait."""
+    if run.cluster.cause != "user":
+        return 0
+    *_, before = (event for event in run.bench.store.events(run.cluster_id) if event.status not in _ENDING)
+    silence = time.time() - before.time if before.status is ClusterStatus.UNREACHABLE else 0
+    return max(0, round(run.context.settings.provision.reconnect_timeout - silence))
 
 
 async def _see_to_hooks(run: Run) -> None:
