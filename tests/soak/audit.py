@@ -70,7 +70,7 @@ class Audit:
                 yield f"wrong ending: {_describe(job)}"
         for job in self._managed.values():
             expected = "FAILED" if self._player.works[job.name].exit_code else "SUCCEEDED"
-            if job.status != expected and not (job.status == "CANCELLED" and job.cancelled_by):
+            if job.status != expected and not (job.status == "CANCELLED" and job.name in self._player.cancelled):
                 yield f"wrong ending: managed job {job.name} is {job.status}: {job.reason}"
 
     def _secrets(self):

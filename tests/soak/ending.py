@@ -17,6 +17,7 @@ def wind_down(player):
     player.weather.calm()
     player.note("calm")
     client = player.client
+    player.ask(client.clusters)  # The last engine may have been killed just now.
     _until_none(player, lambda: _unrest(client))
     for cluster in client.clusters():
         jobs = [job for job in client.jobs(cluster.id) if not job.status.ended]

@@ -6,7 +6,7 @@ import time
 
 from skytui.client.calls import Client
 from skytui.client.resuming import repeating
-from skytui.model.errors import BadInput, EngineLost, NothingFits, ProviderError, WrongState
+from skytui.model.errors import BadInput, EngineError, EngineLost, NothingFits, ProviderError, WrongState
 from skytui.model.managed import ManagedRequest
 from skytui.model.pool import PoolRequest
 from skytui.model.requests import LaunchRequest
@@ -31,6 +31,7 @@ class Player:
         self.local_marks.mkdir()
         self.works = {}  # By name: all that were asked for, also if the answer was a refusal or never came.
         self.places = {}
+        self.cancelled = set()  # Managed jobs.
         self.preempted = set()  # Clusters.
         self.secrets = set()  # Where one was seen that should not have been.
         self.played = collections.Counter()
@@ -41,7 +42,7 @@ class Player:
         self.note(str(step))
         self.played[step.action] += 1
         try:
-            getattr(self.weather if step.action in _FAULTS else self, step.action)(*step.arguments)
+            self._call(getattr(self.weather if step.action in _FAULTS else self, step.action), *step.arguments)
         except (BadInput, WrongState, NothingFits, ProviderError, EngineLost) as error:
             self.note(f"  refused: {error}")
         self.secrets.update(secret_scan.in_arguments())
@@ -49,8 +50,8 @@ class Player:
     def note(self, text):
         self.diary.append(f"{time.strftime('%H:%M:%S')} {time.time() - self._began:6.1f}  {text}")
 
-    def ask(self, question, *arguments, **options):
-        return repeating(lambda: question(*arguments, **options))
+    def ask(self, question, *arguments):
+        return repeating(lambda: self._call(question, *arguments))
 
     def marks(self):
         folders = [self.local_marks, *(self.sky.hosts.disk(host) / HOST_MARKS for host in POOL_HOSTS)]
@@ -94,6 +95,7 @@ class Player:
         self.client.managed.launch(ManagedRequest(tasks=(self._task("", work),), pool=pool))
 
     def cancel_managed(self, name):
+        self.cancelled.add(name)
         self.client.managed.cancel([job.id for job in self._managed(name)])
 
     # Faults, besides the weather's own.
@@ -148,6 +150,16 @@ class Player:
         self._linger(has_printed_or_will_not)
         if self.played["await_output"] % 4 == 0:
             self._scan_disks()
+
+    def _call(self, function, *arguments):
+        """A trap may kill an engine before it has said that it is ready."""
+        kills = self.weather.struck["kill"]
+        try:
+            return function(*arguments)
+        except EngineError as error:
+            if self.weather.struck["kill"] == kills:
+                raise
+            raise EngineLost(error.message) from error
 
     def _scan_disks(self):
         self.secrets.update(stray for disk in self.disks() for stray in secret_scan.strays(disk))

@@ -43,8 +43,9 @@ class Weather:
         home = self._sky.box.home
         with contextlib.suppress(ProcessLookupError, IndexError):
             if lock_is_held(home):
-                os.kill(int(home.engine_lock.read_text().split()[1]), signal.SIGKILL)
+                engine = int(home.engine_lock.read_text().split()[1])
                 self.record("kill")
+                os.kill(engine, signal.SIGKILL)
 
     def trap(self, cloud, effect, moment, call):
         with self._lock:
@@ -111,19 +112,20 @@ class Weather:
             if not trap or (trap[1] == "throttle" and name == "look-up"):  # That is no call's own name.
                 return
             self._traps.remove(trap)
-        effect = trap[1]
-        self.record(f"{effect} in a call", f"{moment} {name} on {bed.cloud}")
-        if effect == "kill":
-            self.kill_engine()  # A request that has arrived is carried out all the same.
-        elif effect == "drop":
-            raise Dropped
-        elif effect == "time out":
-            self._held_until = time.time() + API_TIMEOUT + 1
+            effect = trap[1]
+            self.record(f"{effect} in a call", f"{moment} {name} on {bed.cloud}")
+            if effect == "kill":
+                self.kill_engine()  # A request that has arrived is carried out all the same.
+            elif effect == "drop":
+                raise Dropped
+            elif effect == "time out":
+                self._held_until = time.time() + API_TIMEOUT + 1
+            elif effect == "lag":
+                self._for(_LAG, (bed.cloud, "lag"), _lagging(bed))
+            else:
+                bed.throttle(name)
+        if effect == "time out":
             time.sleep(API_TIMEOUT + 1)
-        elif effect == "lag":
-            self._for(_LAG, (bed.cloud, "lag"), _lagging(bed))
-        else:
-            bed.throttle(name)
 
 
 @contextlib.contextmanager
