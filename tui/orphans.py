@@ -7,6 +7,7 @@ from skytui.model.infra import Belonging
 from skytui.sanitise import one_line
 
 LOSS = "What is on their disks is deleted for good."
+IN_USE = "Without its records, machines that are in use are listed too."
 
 
 def place(belonging: Belonging) -> str:

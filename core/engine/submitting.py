@@ -71,11 +71,18 @@ def submit_task(
         reuse.fit(bench, cluster, request, caller, mounts=mounts)
     else:
         load_config(bench.home, caller, request.task.config)
-    stored = replace(request, task=redact(request.task))
+    stored = _without_secrets(request)
     secrets = (
         Secrets(request=request, git_credentials=git_credentials) if stored != request or git_credentials else None
     )
     return runner.submit(kind, cluster, replace(arguments, request=stored), secrets)
+
+
+def _without_secrets(request: LaunchRequest) -> LaunchRequest:
+    timer = request.autostop
+    if timer and timer.hook:  # The task's own, where a flag has changed the rest of its timer.
+        timer = replace(timer, hook=redact(replace(request.task, run=timer.hook)).run)
+    return replace(request, task=redact(request.task), autostop=timer)
 
 
 def check_values(task: Task) -> None:

@@ -15,12 +15,14 @@ MAX_VALUES = 100_000  # With aliases expanded.
 WRITER_WAIT = 2.0  # Seconds for which a named pipe may have nothing at its other end.
 
 _TELLING_BYTES = 8192
-_LINE_ENDS = ("\r\r\n", "\r\n", "\r", "\x85", "\u2028", "\u2029")
+_LINE_ENDS = ("\r\r\n", "\r\n", "\r")
+_RARE_LINE_ENDS = ("\x85", "\u2028", "\u2029")  # In a file that has usual ones, these are part of a value.
 
 
 def read_text(path: str, report: Report, source: str | None = None) -> str:
     place = Place(source or path)
     data = read_bytes(path, place, report)
+    refuse_binary(data, place, report)
     try:
         return decode(data, "strict")
     except UnicodeDecodeError as error:
@@ -35,7 +37,6 @@ def decode(data: bytes, errors: str = "replace") -> str:
 
 
 def read_bytes(path: str, place: Place, report: Report) -> bytes:
-    """Those of a text file."""
     try:
         # Without O_NONBLOCK, opening a named pipe waits for a writer for ever.
         with open(as_on_disk(path), "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
@@ -55,9 +56,12 @@ def read_bytes(path: str, place: Place, report: Report) -> bytes:
         raise report.fatal(place, "This is a pipe, and nothing was written to it.", "Start its writer first.")
     if len(data) > MAX_FILE_BYTES:
         raise too_large(place, report)
+    return data
+
+
+def refuse_binary(data: bytes, place: Place, report: Report) -> None:
     if "\0" in decode(data[:_TELLING_BYTES]):
         raise report.fatal(place, "This is a binary file, not text.", "Check its name, or save it as UTF-8.")
-    return data
 
 
 def too_large(place: Place, report: Report) -> Exception:
@@ -66,7 +70,7 @@ def too_large(place: Place, report: Report) -> Exception:
 
 def normalise(text: str) -> str:
     """Unix line ends, without the byte-order marks of joined files or a DOS end-of-file mark."""
-    for line_end in _LINE_ENDS:
+    for line_end in _LINE_ENDS if "\n" in text or "\r" in text else _RARE_LINE_ENDS:
         text = text.replace(line_end, "\n")
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 

@@ -60,7 +60,8 @@ def _reads_like_a_task(path: str) -> bool:
     if data.startswith((b"#!", b"\x7fELF")):
         return False
     text = normalise(decode(data))
-    return path.endswith(".json") or re.search(rf"(?mi)^({'|'.join(TASK_KEYS)}):(\s|$)", text) is not None
+    flags = re.MULTILINE if os.access(path, os.X_OK) else re.MULTILINE | re.IGNORECASE  # A script may print "Name: ".
+    return path.endswith(".json") or re.search(rf"^({'|'.join(TASK_KEYS)}):(\s|$)", text, flags) is not None
 
 
 def _is_program(word: str) -> bool:

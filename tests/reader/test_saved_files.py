@@ -7,6 +7,7 @@ import unicodedata
 import pytest
 
 from skytui.config.node_pools import load_node_pools
+from skytui.files.ignore_files import read_gitignore
 from skytui.files.uploads import anchored, check_exist
 from skytui.home import Home
 from skytui.model.errors import BadInput, InvalidFile
@@ -149,3 +150,19 @@ def test_a_task_file_with_no_ending_is_never_run_as_a_command(tmp_path):
         (tmp_path / "job").write_bytes(content if isinstance(content, bytes) else content.encode())
         if how != "all indented":
             assert load_entrypoint([str(tmp_path / "job")]).tasks[0].envs == {"WHO": "René D"}, how
+
+
+def test_a_script_that_prints_a_capitalised_key_is_a_command(tmp_path):
+    script = tmp_path / "job"
+    script.write_text("cat <<END\nName: x\nEND\n")
+    script.chmod(0o755)
+    assert load_entrypoint([str(script)]).tasks[0].run == str(script)
+
+
+def test_a_rare_line_end_inside_a_value_is_kept():
+    assert task('envs: {P: "a\u2028b"}\n').envs == {"P": "a\u2028b"}
+
+
+def test_a_line_that_powershell_added_to_a_gitignore_counts(tmp_path):
+    (tmp_path / ".gitignore").write_bytes(b"*.pyc\n" + ".env\r\n".encode("utf-16-le"))
+    assert read_gitignore(str(tmp_path / ".gitignore")).splitlines() == [b"*.pyc", b".env"]

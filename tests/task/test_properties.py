@@ -111,6 +111,10 @@ def test_a_wrong_value_anywhere_never_gives_a_traceback(gap, value):
     check_loads_or_explains(load_text, f" {value}".join(GAPS[gap]), "task.yaml")
 
 
+def test_the_files_that_these_damage_are_sound():
+    assert all(load_text(original, "task.yaml").tasks for original in (EVERYTHING, CHOICES))
+
+
 @examples(200)
 @given(
     st.sampled_from([EVERYTHING, CHOICES, 'A=1\nB="x\ny"\nC=${A}\n', ""]),

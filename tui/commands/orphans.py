@@ -37,7 +37,7 @@ def orphans(name: str | None, dryrun: bool, yes: bool, as_json: bool, config: tu
         line.waiting("searching", "every region of each enabled provider", time.time())
         found = client.orphans()
     if found.unreadable:
-        console.warn(f"{found.unreadable} Without its records, machines that are in use are listed too.")
+        console.warn(f"{found.unreadable} {wording.IN_USE}")
     for problem in found.problems:
         console.warn(f"Not searched: {problem}")
     if name:

@@ -26,6 +26,7 @@ class Search:
         self.ours, self.others = Belongings(page, self, ours=True), Belongings(page, self, ours=False)
         self.busy = False
         self.problems: Sequence[str] = ()
+        self.doubt = ""  # Why even this home's may be in use.
         self.ended_at = 0.0
         self.removing: set[Belonging] = set()
         self._removed: set[tuple[str, ...]] = set()  # Listings lag, and a search may be older than a removal.
@@ -40,6 +41,7 @@ class Search:
         try:
             found = await in_thread(self._app.client.orphans)
             self.problems = found.problems
+            self.doubt = f"{found.unreadable} {orphans.IN_USE}" if found.unreadable else ""
             for listing, belongings in ((self.ours, found.ours), (self.others, found.others)):
                 listing.rows.replace([each for each in belongings if _identity(each) not in self._removed])
         except SkytuiError as error:
@@ -122,7 +124,7 @@ class Belongings(Listing[Belonging]):
         return row.name
 
     def details(self, row: Belonging, width: int) -> list[Line]:
-        lines: list[Line] = []
+        lines: list[Line] = ink.warning(self._search.doubt, width) if self._search.doubt else []
         for problem in self._search.problems:
             lines += ink.warning(f"Not searched: {problem}", width)
         home = "this home, which has no record of it" if self._ours else "another home, which may be using it"
@@ -148,6 +150,8 @@ class Belongings(Listing[Belonging]):
         subject = f"{one.kind} {one.name}" if len(targets) == 1 else display.counted(len(targets), "orphan")
         consequence = f"This saves {orphans.cost(targets)}. {orphans.LOSS}" if self._ours else orphans.warning(one)
         typed = "remove" * (len(targets) > 1) if self._ours else orphans.typed_name(one)
+        if self._ours and self._search.doubt:
+            consequence, typed = f"{self._search.doubt} {orphans.LOSS}", "remove"
         confirmed = partial(self._search.remove, targets)
         await self.app.push_screen(Confirm(f"Remove {subject}?", listed, consequence, "Remove", confirmed, typed=typed))
 

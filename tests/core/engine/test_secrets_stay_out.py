@@ -15,7 +15,7 @@ from skytui.client.calls import Client
 from skytui.config.load import load_config
 from skytui.model.errors import SkytuiError
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Resources
+from skytui.model.resources import Autostop, Resources
 from skytui.model.task import GitWorkdir, Task
 from tests.support.processes import gate
 from tests.support.waiting import until
@@ -35,7 +35,8 @@ def test_secrets_reach_the_job_and_nothing_else(sandbox):
         {gate(box.project / "go")}; echo "token: $HF_TOKEN"
     """
     secrets, envs = {"SKYPILOT_DOCKER_PASSWORD": PASSWORD}, {"HF_TOKEN": TOKEN}
-    launch = box.launch("c", num_nodes=2, setup=f"set -x; : {password}; set +x", run=run, secrets=secrets, envs=envs)
+    setup, timer = f"set -x; : {password}; set +x", Autostop(idle_minutes=90, hook=f"save --password {PASSWORD}")
+    launch = box.launch("c", num_nodes=2, setup=setup, run=run, secrets=secrets, envs=envs, autostop=timer)
     rank_log = box.home.job_log(launch.cluster_id, 1, rank=1)
     until(lambda: rank_log.exists() and b"pw: ***\n" in rank_log.read_bytes())
     for process in processes.table():
@@ -48,6 +49,7 @@ def test_secrets_reach_the_job_and_nothing_else(sandbox):
     shown = msgspec.json.encode([job, box.client.request(launch.id), box.client.operations(), box.client.clusters()])
     assert PASSWORD.encode() not in shown
     assert TOKEN.encode() not in shown
+    box.finish(box.client.set_autostop("c", None))  # The nodes keep a hook for as long as they may have to run it.
     assert files_with(PASSWORD, box.home.root) == []
     assert set(files_with(TOKEN, box.home.root)) == {"output.log", "rank-0.log", "rank-1.log"}  # The job printed it.
 

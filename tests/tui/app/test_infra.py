@@ -108,6 +108,17 @@ async def test_orphans_go_machines_first_and_one_that_fails_stays(fixed, open_fi
         assert "sweep-4f2a-0" not in await user.still_screen()  # Though the provider still lists it.
 
 
+async def test_with_unreadable_records_orphans_may_be_in_use_and_need_the_word(fixed, open_fixed):
+    fixed.found = replace(ORPHANS, unreadable="state.db is damaged.")
+    async with open_fixed() as user:
+        await open_list(user, 3)
+        await user.sees("state.db is damaged. Without its records")
+        await user.press("ctrl+d", "y", "enter")
+        await user.sees("Remove machine sweep-4f2a-0?", "Type remove")
+        assert "This saves" not in user.text
+        assert removals(fixed) == []
+
+
 async def test_another_homes_goes_only_singly_by_its_name(fixed, open_fixed):
     async with open_fixed() as user:
         await open_list(user, 4)
