@@ -6,7 +6,7 @@ import threading
 import traceback
 from abc import abstractmethod
 
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import ClientDisconnected, HTTPException
 from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Request, Response
 
@@ -79,6 +79,8 @@ class RestBed(CloudBed):
             route, arguments = self._map.bind_to_environ(environ).match()
             with self.call(self.routes[route]):
                 response = self._answer(request, route, arguments)
+        except ClientDisconnected:  # It was killed between its headers and its body.
+            raise Dropped from None
         except HTTPException as error:
             self.violations.append(f"{request.method} {request.path}: {error.name}")
             response = error

@@ -7,6 +7,7 @@ import threading
 
 from google.auth import jwt
 from werkzeug import Request, Response
+from werkzeug.exceptions import ClientDisconnected
 
 from tests.fakes.cloud import CloudBed, Dropped, Fault
 from tests.fakes.gcp import discovery
@@ -116,6 +117,8 @@ class Bed(CloudBed):
             reply = self._token(request) if request.path == "/token" else self._api(request)
         except Refusal as refusal:
             reply = _json(refusal.body, refusal.status)
+        except ClientDisconnected:  # It was killed between its headers and its body.
+            raise Dropped from None
         except Exception as error:  # A Breach, or a fault of the simulator: either way the test fails.
             self._breaches.append(repr(error))
             reply = _json(Refusal(400, "invalid", str(error)).body, 400)
