@@ -112,6 +112,7 @@ def _costs(rival: Skytui | SkyPilot) -> Iterator[tuple[Cost, int]]:
     yield Cost("First `status`, with nothing running", took), 20
     yield Cost("Idle memory after that", idle_memory(), "MB"), 15
     run(_DRY_RUN, has_plan)
+    rival.wait_until_warm()
     yield Cost(f"A warm GPU dry run, {_prices().count(chr(10)) - 1:,} prices", timed(_DRY_RUN, has_plan)), 15
     yield Cost("Idle memory after those too", idle_memory(), "MB"), 15
     rival.store_clusters(CLUSTERS)

@@ -54,6 +54,10 @@ class Skytui:
                 family += map(int, children.read_text().split())
         return family
 
+    def wait_until_warm(self) -> None:
+        """Its first plan goes on asking for the account's zones in the background."""
+        until(lambda: any(self._box.home.cache.glob("aws-zones-*.json")), limit=300)
+
     def stop(self) -> None:
         self._box.client.stop_engine()
 
@@ -90,6 +94,9 @@ class SkyPilot:
 
     def processes(self) -> list[int]:
         return list({int(name) for name in os.listdir("/proc") if name.isdecimal()} - {1, os.getpid()})
+
+    def wait_until_warm(self) -> None:
+        """Its first dry run has waited for the account's zones."""
 
     def stop(self) -> None:
         def all_gone() -> bool:

@@ -17,7 +17,9 @@ _RETRIES = 2
 
 
 class Api:
-    def __init__(self, context: Context, region: str | None = None) -> None:
+    def __init__(self, context: Context, region: str | None = None, *, in_passing: bool = False) -> None:
+        """`in_passing`: the region may never be used again, so nothing is kept for it."""
+        self._in_passing = in_passing
         self.context = context
         self.profile = Profile(context.caller)
         self.region = region or self.profile.region
@@ -87,7 +89,8 @@ class Api:
         session = None
         try:
             session = sessions.session_for(self.context)
-            reply: Record = getattr(session.client(service, self.region), xform_name(operation))(**parameters)
+            client = session.client(service, self.region, keep=not self._in_passing)
+            reply: Record = getattr(client, xform_name(operation))(**parameters)
         except ProviderError:
             raise
         except Exception as error:

@@ -62,12 +62,14 @@ class Session:
         self._clients: dict[tuple[str, str], Any] = {}
         self._lock = threading.Lock()
 
-    def client(self, service: str, region: str) -> Any:
-        """Threads may share clients, but not the making of them."""
+    def client(self, service: str, region: str, *, keep: bool = True) -> Any:
+        """Threads may share clients, but not the making of them. One for EC2 takes 2 MB."""
         with self._lock:
-            if (service, region) not in self._clients:
-                self._clients[service, region] = self.boto3.client(service, region_name=region)  # type: ignore[call-overload]
-            return self._clients[service, region]
+            client = self._clients.get((service, region))
+            client = client or self.boto3.client(service, region_name=region)  # type: ignore[call-overload]
+            if keep:
+                self._clients[service, region] = client
+            return client
 
 
 def session_for(context: Context) -> Session:

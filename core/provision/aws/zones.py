@@ -20,6 +20,7 @@ from skytui.model.errors import ProviderError
 
 _GOOD_FOR = 600
 _BAD_FOR = 10
+_AT_ONCE = 6  # Regions. The engine would keep the memory that clients for all of them took.
 _PATIENCE = 5  # Then a plan makes do with zone ids, which a launch accepts too.
 
 
@@ -88,7 +89,8 @@ async def _learn(context: Context, memory: _Memory) -> None:
             memory.zones, memory.ask_at = stored, stored.asked_at + _GOOD_FOR
             return
         regions = await Api(context).enabled_regions()
-        answers = dict(zip(regions, await each(_ask(Api(context, region)) for region in regions), strict=True))
+        room = asyncio.Semaphore(_AT_ONCE)
+        answers = dict(zip(regions, await each(_ask(context, region, room) for region in regions), strict=True))
         earlier = memory.zones.regions if memory.zones else {}
         merged = {region: earlier.get(region) if names is None else names for region, names in answers.items()}
         memory.zones = Zones(merged, time.time())
@@ -99,9 +101,10 @@ async def _learn(context: Context, memory: _Memory) -> None:
     memory.ask_at = time.time() + _BAD_FOR
 
 
-async def _ask(api: Api) -> dict[str, str] | None:
+async def _ask(context: Context, region: str, room: asyncio.Semaphore) -> dict[str, str] | None:
     try:
-        return await names_in(api)
+        async with room:
+            return await names_in(Api(context, region, in_passing=True))
     except ProviderError as error:
         return {} if is_closed(error) else None
 
