@@ -86,7 +86,8 @@ async def fetch(channel: Channel, node: str, source: str, target: str, on_progre
         os.makedirs(os.path.dirname(target), exist_ok=True)
         await channel.call(node, "get", on_item=store, root=source)
     except OSError as error:
-        raise BadInput(f"Cannot write {error.filename}: {error.strerror}.", fix="Choose another target.") from error
+        message = f"Cannot write {error.filename or target}: {error.strerror}."
+        raise BadInput(message, fix="Choose another target.") from error
     except ValueError as error:
         raise NodeError(f"{channel.label} sent files that were refused. {error}") from error
     finally:

@@ -1,18 +1,21 @@
 """After an attempt has its outcome: ends its job, fetches its outputs, and lets go of its machines."""
 
 import asyncio
+import errno
 import functools
+import os
 import time
 
 from core.engine.managed import outputs
 from core.engine.managed.grip import Grip
 from skytui import budgets, display
-from skytui.model.errors import Failure, Unreachable
+from skytui.model.errors import DiskFull, Failure, Unreachable
 from skytui.model.requests import CopyRequest
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus, JobStatus
 
 _PAUSE = 5
+_LONGEST_PAUSE = 60
 
 
 async def wind_up(grip: Grip, status: JobStatus) -> list[str]:
@@ -67,16 +70,28 @@ async def _download(grip: Grip, *, final: bool) -> tuple[list[str], bool]:
 
 
 async def _fetch(grip: Grip, copy: CopyRequest) -> Failure | None:
-    """Our own lost connection is no reason to give up what only that machine has."""
+    """Our own lost connection or full disk is no reason to give up what only that machine has."""
+    waited_for_room: float = 0
     while True:
         failure = (await grip.operate("cp", copy=copy)).failure
-        worth_waiting = grip.is_alive and not grip.loss and not grip.job.cancelled_by
-        if not (failure and isinstance(failure.to_error(), Unreachable) and worth_waiting):
+        if not (failure and grip.is_alive) or grip.loss or grip.job.cancelled_by:
+            return failure
+        pause: float = _PAUSE
+        if _is_for_lack_of_room(failure) and waited_for_room < grip.settings.provision.provider_timeout:
+            pause = min(_LONGEST_PAUSE, 1 + waited_for_room)  # Each try may download most of a large file.
+            waited_for_room += pause
+        elif not isinstance(failure.to_error(), Unreachable):
             return failure
         grip.say(f"downloading its outputs: {failure.message}")
-        await asyncio.sleep(_PAUSE)
+        await asyncio.sleep(pause)
         if not grip.is_alive:
             return failure
+
+
+def _is_for_lack_of_room(failure: Failure) -> bool:
+    """In the home, or wherever the outputs go."""
+    causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
+    return isinstance(failure.to_error(), DiskFull) or any(cause in failure.message for cause in causes)
 
 
 async def _keep(grip: Grip, minutes: float) -> bool:
