@@ -7,10 +7,10 @@ import itertools
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
-from skytui.model.errors import InvalidFile
+from skytui.model.errors import DiskFull, InvalidFile
 from skytui.model.settings import JobSettings
 
-_PAUSE_FOR_CONFIG = 2
+_PAUSE_FOR_REPAIR = 2
 
 
 class _Ticket(NamedTuple):
@@ -69,11 +69,11 @@ class Turns:
             ticket = heapq.heappop(min(queues, key=lambda queue: queue[0].rank))
             try:
                 used = ticket.use()
-            except InvalidFile:  # Of the config. It would fail every job in the queue, so they all wait.
+            except (DiskFull, InvalidFile):  # Either would fail every job in the queue, so they all wait.
                 heapq.heappush(self._newcomers, ticket)
                 if self._retry:
                     self._retry.cancel()
-                self._retry = asyncio.get_running_loop().call_later(_PAUSE_FOR_CONFIG, self.grant)
+                self._retry = asyncio.get_running_loop().call_later(_PAUSE_FOR_REPAIR, self.grant)
                 return
             if used:
                 self._launching.add(ticket.job_id)

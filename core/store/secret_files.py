@@ -7,7 +7,8 @@ from typing import Generic, TypeVar
 import msgspec
 
 from core.agent.folder import write_file
-from skytui.model.errors import EngineError
+from core.store.spool import is_disk_full
+from skytui.model.errors import DiskFull, EngineError
 
 T = TypeVar("T")
 
@@ -24,6 +25,8 @@ class SecretFiles(Generic[T]):
             self._folder.mkdir(mode=0o700, exist_ok=True)
             write_file(str(self._folder / name), msgspec.json.encode(record))
         except OSError as error:
+            if is_disk_full(error):
+                raise DiskFull.at(self._folder.parent) from error
             raise EngineError(f"Cannot write to {self._folder}: {error.strerror}.") from error
 
     def read(self, name: str) -> T:

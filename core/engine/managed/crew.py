@@ -13,7 +13,7 @@ from core.engine.managed.submissions import Submission
 from core.engine.runner import Runner
 from core.engine.workbench import Workbench
 from skytui.model.cluster import Cause, Cluster
-from skytui.model.errors import InvalidFile, SkytuiError
+from skytui.model.errors import DiskFull, InvalidFile, SkytuiError
 from skytui.model.pool import PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
 from skytui.model.states import ClusterStatus, JobStatus
@@ -145,6 +145,7 @@ class Crew:
         while self._bench.clusters.named(name := f"{self._name}-{number}"):
             number += 1
         try:
+            self._bench.store.require_saved()
             task = replace(policy.as_plain(self._records.submissions.task(submission, 0)), run=None)
             request = LaunchRequest(task=task, cluster=name)
             cluster = replace(
@@ -158,6 +159,9 @@ class Crew:
                 keep_objects=self._charter.served == self._pool.version,
             )
             submitting.submit_task(self._bench, self._runner, "launch", cluster, request, arguments, {})
+        except DiskFull as error:
+            self._pool = replace(self._pool, reason=one_line(f"waiting for room: {error.message}"))
+            return False
         except InvalidFile as error:
             self._pool = replace(self._pool, reason=one_line(f"waiting for the config to be mended: {error}"))
             return False

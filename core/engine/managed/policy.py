@@ -37,14 +37,14 @@ def recovery_of(task: Task) -> JobRecovery:
     return next((each.job_recovery for each in task.resources if each.job_recovery), JobRecovery())
 
 
-def decide(job: ManagedJob, recovery: JobRecovery) -> Next:
-    """Its latest attempt has an outcome."""
+def decide(job: ManagedJob, recovery: JobRecovery, *, lacked_room: bool = False) -> Next:
+    """Its latest attempt has an outcome. It `lacked_room` if its launch failed for our own full disk."""
     attempt = job.attempts[-1]
     assert attempt.outcome
     goes_on = Next(JobStatus.RECOVERING, attempt.reason, job.stage)
     if attempt.outcome == "succeeded" and job.stage + 1 < len(job.stages):
         goes_on = Next(JobStatus.PENDING, "", job.stage + 1)
-    elif not _deserves_another(job, recovery):
+    elif not _deserves_another(job, recovery, lacked_room):
         # An attempt knows only what was left for it, and the user only the whole.
         reason = (attempt.outcome == "timer" and _used_up(job)) or attempt.reason
         return Next(_ENDINGS[attempt.outcome], reason, job.stage)
@@ -55,8 +55,10 @@ def decide(job: ManagedJob, recovery: JobRecovery) -> Next:
     return goes_on
 
 
-def _deserves_another(job: ManagedJob, recovery: JobRecovery) -> bool:
+def _deserves_another(job: ManagedJob, recovery: JobRecovery, lacked_room: bool) -> bool:
     attempts = [each for each in job.attempts if each.stage == job.stage]
+    if attempts[-1].outcome == "not launched":
+        return lacked_room and sum(each.outcome == "not launched" for each in attempts) < _MOST_FALSE_STARTS
     if attempts[-1].outcome == "lost":
         # A job that never starts, or that brings its own node down, would rent machines without end.
         false_starts = sum(each.job_id is None or each.unexplained for each in attempts[-_MOST_FALSE_STARTS:])

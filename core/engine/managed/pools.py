@@ -18,7 +18,7 @@ from core.engine.runner import Runner
 from core.engine.workbench import Workbench
 from core.remote.concurrency import is_set_within
 from skytui.model.cluster import Cluster
-from skytui.model.errors import EngineError, InvalidFile, NothingFits, SkytuiError
+from skytui.model.errors import DiskFull, EngineError, InvalidFile, NothingFits, SkytuiError
 from skytui.model.managed import ManagedJob
 from skytui.model.pool import PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
@@ -124,6 +124,8 @@ class Pools:
             try:
                 if self._try_worker(job, worker, live[worker.cluster_id], desk):
                     return True
+            except DiskFull:
+                return False
             except InvalidFile as error:
                 self._records.update(job.id, reason=f"waiting for the config to be mended: {error}")
                 return False

@@ -14,7 +14,7 @@ from core.engine.managed.pools import Pools
 from core.engine.managed.records import Records
 from core.engine.runner import Runner
 from core.engine.workbench import Workbench
-from skytui.model.errors import EngineError, InvalidFile, SkytuiError
+from skytui.model.errors import DiskFull, EngineError, InvalidFile, SkytuiError
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 
@@ -79,7 +79,11 @@ class Scheduler:
         if job is None:  # Cancelled while it waited.
             return False
         try:
+            self._bench.store.require_saved()
             start(job)
+        except DiskFull as error:
+            self.records.update(job_id, reason=f"waiting for room: {error.message}")
+            raise
         except InvalidFile as error:
             self.records.update(job_id, reason=f"waiting for the config to be mended: {error}")
             raise

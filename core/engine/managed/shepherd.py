@@ -8,6 +8,7 @@ from core.engine.managed.diagnosis import Ending, Scene
 from core.engine.managed.grip import Grip
 from core.engine.managed.winding_up import wind_up
 from core.remote.concurrency import is_set_within
+from skytui.model.errors import DiskFull
 from skytui.model.managed import ManagedJob
 from skytui.model.states import ClusterStatus, JobStatus
 
@@ -20,13 +21,12 @@ async def see_through(grip: Grip) -> ManagedJob:
     if grip.attempt.outcome is None:
         ending = await _watch(grip)
         records.update_attempt(grip.id, {**ending._asdict(), **_usage(grip)})
-    recovery = policy.recovery_of(grip.submission.request.tasks[grip.job.stage])
-    upshot = policy.decide(grip.job, recovery)
+    upshot = _decide(grip)
     if upshot.status is JobStatus.RECOVERING:
         records.update(grip.id, status=upshot.status, reason=upshot.reason)
     notes = await wind_up(grip, upshot.status)
     records.update_attempt(grip.id, _usage(grip) | {"hourly": 0.0})
-    upshot, now = policy.decide(grip.job, recovery), time.time()  # It may have been cancelled meanwhile.
+    upshot, now = _decide(grip), time.time()  # It may have been cancelled meanwhile.
     return records.update_attempt(
         grip.id,
         {"ended_at": now},
@@ -35,6 +35,11 @@ async def see_through(grip: Grip) -> ManagedJob:
         stage=upshot.stage,
         **({"ended_at": now, "exit_code": grip.attempt.exit_code} if upshot.status.ended else {}),
     )
+
+
+def _decide(grip: Grip) -> policy.Next:
+    recovery, failure = policy.recovery_of(grip.submission.request.tasks[grip.job.stage]), grip.operation.failure
+    return policy.decide(grip.job, recovery, lacked_room=isinstance(failure and failure.to_error(), DiskFull))
 
 
 async def _watch(grip: Grip) -> Ending:

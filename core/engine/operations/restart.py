@@ -53,6 +53,7 @@ async def _start(run: Run) -> None:
             run.record(await provider.start(order, run.placement.machines, run))
 
     with run.step("create"):
+        await run.until_saved()
         await run.at_provider(start)
         run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
     await prepare_nodes(run)
