@@ -2,11 +2,15 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
+from functools import partial
+from pathlib import Path
 
 from core.agent.folder import write_file
 from core.store import log_files
 from core.store.mentions import is_mentioned
 from core.store.records import Store
+from core.store.spool import Spool
 from skytui.config import secret_texts
 from skytui.home import Home
 from skytui.model.errors import DiskFull
@@ -14,7 +18,7 @@ from skytui.model.requests import Caller
 from skytui.task.secrets import is_secret_name, url_secrets
 
 
-def withhold(home: Home, caller: Caller) -> Caller:
+def withhold(home: Home, spool: Spool, caller: Caller) -> Caller:
     """The caller as it may be stored."""
 
     def set_aside(text: str) -> str:
@@ -23,14 +27,20 @@ def withhold(home: Home, caller: Caller) -> Caller:
         content = text.encode()
         path = secret_texts.folder(home) / f"config-secret-{hashlib.sha256(content).hexdigest()[:32]}"
         if log_files.read(path, 0, size=-1) != content:
+            secret_texts.unwritten[path] = text
             try:
-                path.parent.mkdir(mode=0o700, exist_ok=True)
-                write_file(str(path), content)
+                spool.rewrite(path, partial(_write, path, content))
             except OSError as error:
                 raise DiskFull.at(home.root) from error
         return path.name
 
     return secret_texts.rewritten(caller, set_aside)
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    write_file(str(path), content)
+    secret_texts.unwritten.pop(path, None)
 
 
 def _may_hold_a_secret(text: str) -> bool:
@@ -39,10 +49,11 @@ def _may_hold_a_secret(text: str) -> bool:
     return "bearer" in words or any(map(is_secret_name, words)) or bool(url_secrets(text))
 
 
-def delete_unused(home: Home, store: Store) -> None:
-    """Only while no call is being answered, whose caller may be about to be stored."""
+def delete_unused(home: Home, store: Store, callers: Iterable[Caller]) -> None:
+    """`callers` are those of the calls under way, which may be about to be stored."""
     if store.damage or store.is_in_memory:  # The database on disk may need others.
         return
+    in_use = {text for caller in callers for text in (*caller.config_overrides, *caller.config_files.values())}
     for path in secret_texts.folder(home).glob("*"):
-        if not is_mentioned(store, path.name):
+        if path.name not in in_use and not is_mentioned(store, path.name):
             path.unlink(missing_ok=True)

@@ -5,7 +5,7 @@ import contextlib
 import logging
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from core import installation
 from core.engine import config_secrets
@@ -44,6 +44,7 @@ log = logging.getLogger(__name__)
 _TICK = 1
 _CLOCK_JUMP = 20
 _FIRST_LOOK_LIMIT = 3
+_TIDY_EVERY = 60
 
 
 class Engine:
@@ -77,20 +78,21 @@ class Engine:
             ViewpointCalls(bench, self._scheduler.records),
             VolumeCalls(bench, self._volume_keeper),
         ]
-        self._server = Server(handlers, self._looked, foreground=foreground)
+        self._server = Server(handlers, self._looked, foreground=foreground, may_end=self._may_end)
         self._sockets = Sockets(home, self._server, bench.admit, starter, self._is_stale)
         store.on_damage = self._server.fail_calls
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._server.stop.set)
-        config_secrets.delete_unused(self._home, self._bench.store)
+        self._tidy()
         self._runner.resume()
         self._volume_keeper.resume()
         self._bench.sweeper.resume()
         self._scheduler.resume()
         self._first_look = asyncio.create_task(self._look())
-        collecting = asyncio.create_task(keep_collecting(self._inbox, self._runner, self._scheduler.records))
+        traces = self._bench.clusters.traces
+        collecting = asyncio.create_task(keep_collecting(self._inbox, self._runner, self._scheduler.records, traces))
         await self._sockets.listen()
         on_ready()
         try:
@@ -102,7 +104,14 @@ class Engine:
             await self._runner.close()
             await self._volume_keeper.close()
             self._bench.store.save()
-            config_secrets.delete_unused(self._home, self._bench.store)
+            self._tidy()
+
+    def _tidy(self, callers: Iterable[Caller] = ()) -> None:
+        if self._bench.clusters.traces.is_whole:
+            config_secrets.delete_unused(self._home, self._bench.store, callers)
+
+    def _may_end(self) -> bool:
+        return bool(self._bench.store.damage) or self._bench.store.save()
 
     def _is_stale(self) -> bool:
         store = self._bench.store
@@ -123,7 +132,7 @@ class Engine:
         await asyncio.shield(self._first_look)
 
     async def _keep_house(self) -> None:
-        ticked_at, calls = time.time(), 0
+        ticked_at, tidied_at, calls = time.time(), time.time(), 0
         leave_at: float | None = None
         while not await is_set_within(self._server.stop, _TICK):
             if self._bench.store.damage:  # The next engine refuses the database.
@@ -135,6 +144,9 @@ class Engine:
                 self._bench.accounts.forget()
             ticked_at = now
             self._bench.store.save()
+            if abs(now - tidied_at) > _TIDY_EVERY:
+                tidied_at = now
+                self._tidy(self._server.callers)
             self._bench.banners.warn(*self._bench.warnings())
             self._bench.links.drop_idle()
             self._patrol.tick()

@@ -52,7 +52,8 @@ class Runner:
             run = Run(bench, self.watchers, operation, arguments, secrets)
             run.note("resumed by a new engine")
             self._begin(run)
-        self._secrets.keep_only(self.open)
+        if bench.clusters.traces.is_whole:
+            self._secrets.keep_only(self.open)
         for cluster in list(bench.clusters.live.values()):
             if cluster.status in WATCHED:
                 self.watchers.start(cluster.id)

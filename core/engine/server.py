@@ -12,7 +12,7 @@ import msgspec
 
 from skytui import __version__
 from skytui.client import wire
-from skytui.model.errors import EngineError, EngineOutdated, SkytuiError
+from skytui.model.errors import DiskFull, EngineError, EngineOutdated, SkytuiError
 from skytui.model.feed import EngineStatus
 from skytui.model.requests import Caller
 
@@ -37,10 +37,11 @@ class Server:
         *,
         foreground: bool,
         refusal: SkytuiError | None = None,
+        may_end: Callable[[], bool] = lambda: True,
     ) -> None:
         """The handlers' public methods are the calls. Their annotations say how to decode the arguments.
 
-        Any other call gets the `refusal`.
+        Any other call gets the `refusal`. Unless it `may_end`, no client stops or replaces this engine.
         """
         self._methods = {
             name: (method, _arguments_type(method))
@@ -51,8 +52,10 @@ class Server:
         self._first_look = first_look
         self._status = EngineStatus(running=True, pid=os.getpid(), foreground=foreground, problem=str(refusal or ""))
         self._refusal = refusal
+        self._may_end = may_end
         self._outdated = False  # It has said so to a client.
         self._answering: dict[asyncio.Task[Tunnel | None], Callable[[SkytuiError], None]] = {}
+        self.callers: list[Caller] = []  # Of the calls that are under way.
         self.clients = 0
         self.calls = 0
         self.stop = asyncio.Event()
@@ -82,6 +85,15 @@ class Server:
                 tell(error)
 
     @contextlib.contextmanager
+    def _serving(self, caller: Caller) -> Iterator[None]:
+        self.callers.append(caller)
+        try:
+            with self._counting():
+                yield
+        finally:
+            self.callers.remove(caller)
+
+    @contextlib.contextmanager
     def _counting(self) -> Iterator[None]:
         self.clients += 1
         self.calls += 1
@@ -96,6 +108,9 @@ class Server:
             if stops and msgspec.json.decode(request.params, type=wire.Stop).if_outdated and not self._outdated:
                 stops = False  # Another client was quicker, and this is the replacement.
                 result: object = EngineStatus(running=False)
+            elif stops and not self._may_end():
+                stops = False
+                raise _cannot_end()
             elif request.method in wire.UNVERSIONED_METHODS:
                 result = self._status
             else:
@@ -116,7 +131,7 @@ class Server:
         return None
 
     async def _call(self, request: wire.Request, admit: Admit, writer: asyncio.StreamWriter) -> object:
-        _check_version(msgspec.json.decode(request.params, type=_Versioned).version)
+        _check_version(msgspec.json.decode(request.params, type=_Versioned).version, self._may_end)
         params = msgspec.json.decode(request.params, type=wire.Params)
         caller = admit(params.caller)
         if request.method not in self._methods:
@@ -125,7 +140,7 @@ class Server:
             raise EngineError(f"The engine has no call '{request.method}'.", fix="Run `skytui engine stop`.")
         method, arguments_type = self._methods[request.method]
         arguments = msgspec.structs.asdict(msgspec.json.decode(params.arguments, type=arguments_type))
-        with self._counting():
+        with self._serving(caller):
             if request.method not in _NEVER_WAIT:
                 await self._first_look()
             result = method(caller, **arguments)
@@ -150,9 +165,19 @@ class _Versioned(msgspec.Struct):
     version: wire.Version
 
 
-def _check_version(theirs: wire.Version) -> None:
-    if theirs > wire.VERSION:
+def _cannot_end() -> DiskFull:
+    return DiskFull(
+        "The engine cannot stop: the disk of its home is full, so its latest records are only in its memory.",
+        fix=f"Make room there and try again. `kill {os.getpid()}` on its machine ends it anyway, and loses the logs, "
+        "results and cancellations since the disk filled, so a managed job may run again.",
+    )
+
+
+def _check_version(theirs: wire.Version, may_end: Callable[[], bool]) -> None:
+    if theirs > wire.VERSION and may_end():
         raise EngineOutdated(f"The engine is skytui {__version__}, older than this command.")
+    if theirs.protocol > wire.PROTOCOL:
+        raise _cannot_end()
     if theirs.protocol != wire.PROTOCOL:
         raise EngineError(
             f"The engine is skytui {__version__}, which this older one cannot talk to.", fix="Upgrade skytui."

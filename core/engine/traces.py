@@ -35,6 +35,11 @@ class Traces:
                 self.lost[name] = msgspec.json.decode(self.path(name).read_bytes(), type=Trace)
 
     @property
+    def is_whole(self) -> bool:
+        """If not, a backup may yet take the database's place, and need files that nothing refers to now."""
+        return not self.lost
+
+    @property
     def warning(self) -> str:
         names = ", ".join(sorted(trace.order.cluster for trace in self.lost.values()))
         return names and f"The database has lost clusters that may still be running ({names}): see `skytui orphans`."

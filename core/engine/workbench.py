@@ -56,7 +56,7 @@ class Workbench:
         self.volumes = Volumes(store, self.feed, self.clusters)
 
     def admit(self, caller: Caller) -> Caller:
-        return self.credentials.admit(config_secrets.withhold(self.home, self.guests.admit(caller)))
+        return self.credentials.admit(config_secrets.withhold(self.home, self.store.spool, self.guests.admit(caller)))
 
     def warnings(self) -> tuple[str, ...]:
         full = f"{DiskFull.at(self.home.root)} New logs and records wait in the engine's memory: do not stop it."

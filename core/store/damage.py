@@ -17,7 +17,8 @@ def refusal(path: Path, cause: object) -> DatabaseDamaged:
     return DatabaseDamaged(
         f"{path} is damaged: {cause}. It is kept as it is, and clusters and jobs go on.",
         fix=f"`skytui orphans` lists this home's machines and ends them. For the other commands, move {path.name} and "
-        f"any {path.name}-wal to another folder, and put a backup in their place if you have one.",
+        f"any {path.name}-wal to another folder. Before you put a backup in their place, quit the app and stop the "
+        "engine or its service.",
     )
 
 

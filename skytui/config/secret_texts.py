@@ -11,6 +11,7 @@ from skytui.model.errors import BadInput
 from skytui.model.requests import Caller
 
 _REFERENCE = "config-secret-[0-9a-f]{32}"  # Stands in the caller for the text, and names its file.
+unwritten: dict[Path, str] = {}  # In the engine, the files that its disk has no room for yet.
 
 
 def folder(home: Home) -> Path:
@@ -34,7 +35,7 @@ def restored(home: Home, caller: Caller) -> Caller:
         if not is_reference(text):
             return text
         try:
-            return (folder(home) / text).read_text(encoding="utf-8")
+            return unwritten.get(folder(home) / text) or (folder(home) / text).read_text(encoding="utf-8")
         except OSError as error:
             message = f"Cannot read the settings that were given with this, in {error.filename}: {error.strerror}."
             raise BadInput(message, fix="Run the command again.") from None

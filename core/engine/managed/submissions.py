@@ -85,7 +85,7 @@ class Submissions:
             self._collecting = asyncio.create_task(self._collect())
 
     async def _collect(self) -> None:
-        while self._has_garbage:
+        while self._has_garbage and self._bench.clusters.traces.is_whole:
             async with self._changing:
                 self._has_garbage = False
                 self._secrets.keep_only(set(self._in_use()))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 
 from core.engine.managed.records import Records
 from core.engine.runner import Runner
+from core.engine.traces import Traces
 from core.engine.visitors.inbox import Inbox
 from core.engine.visitors.outbox import Outbox
 from core.store import log_files
@@ -70,12 +71,13 @@ class FileCalls:
                 await asyncio.sleep(_LOG_POLL)
 
 
-async def keep_collecting(inbox: Inbox, runner: Runner, managed: Records) -> None:
+async def keep_collecting(inbox: Inbox, runner: Runner, managed: Records, traces: Traces) -> None:
     while True:
         in_use = managed.submissions.copies_in_use()
         for run in runner.open.values():
             request, copy = run.arguments.request, run.arguments.copy
             in_use += [*(uploads.sources(request.task) if request else ()), *(copy.sources if copy else ())]
         with contextlib.suppress(OSError):  # The next round may fare better.
-            await asyncio.to_thread(inbox.collect, in_use)
+            if traces.is_whole:
+                await asyncio.to_thread(inbox.collect, in_use)
         await asyncio.sleep(_COLLECT_EVERY)

@@ -3,13 +3,16 @@
 import contextlib
 import sqlite3
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from skytui.model.errors import DiskFull
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
+from tests.support import managed
 from tests.support.processes import gate
 from tests.support.waiting import until
 
@@ -66,7 +69,7 @@ def test_a_launch_pauses_and_what_bills_can_be_followed_and_ended(filler, sky):
     assert f"The disk of {box.home.root} is full" in status.stderr
     assert "Make room there" in box.run("exec", "c", "true", expect=1).stderr
     assert "job 1 cancelled" in box.run("cancel", "-y", "c", "1").stderr
-    box.run("down", "-y", "c")
+    box.run("down", "-y", "c", "--config", "docker.run_options=[-e, HF_TOKEN=abc]")  # Which wants a file of its own.
     assert not bed.leftovers()
 
     make_room(box, filler)
@@ -82,17 +85,34 @@ def test_engines_start_on_it_and_one_that_is_killed_there_loses_no_log(filler, s
     fill(filler)
     vm.root("touch /tmp/go")
     assert box.ended_job("c").status is JobStatus.SUCCEEDED
-    for end in (box.kill_engine, box.client.stop_engine):
-        end()
-        box.home.database.with_name("state.db-shm").unlink(missing_ok=True)
-        box.home.engine_lock.write_text("")
-        fill(filler)
-        assert [row["status"] for row in box.json("status")] == ["UP"]
+    with pytest.raises(DiskFull, match="only in its memory") as refusal:
+        box.client.stop_engine()
+    assert f"`kill {box.client.engine_status().pid}`" in refusal.value.fix
+    box.kill_engine()
+    box.home.database.with_name("state.db-shm").unlink(missing_ok=True)
+    box.home.engine_lock.write_text("")
+    fill(filler)
+    assert [row["status"] for row in box.json("status")] == ["UP"]
     assert box.ended_job("c").status is JobStatus.SUCCEEDED
     box.run("down", "-y", "c")
     assert not bed.machines()
     make_room(box, filler)
     assert (box.cluster("c").status, box.output("c")) == ("TERMINATED", COUNTED)
+
+
+def test_a_machine_that_cannot_stop_is_kept_until_its_outputs_have_room(filler, sky):
+    bed, box = sky.open("lambda"), sky.box
+    task = managed.task_on("lambda", run=f"{gate('/tmp/go')}; seq 200000 >result")
+    job = managed.running(box, managed.submit(box, task, outputs=("result",)))
+    (vm,) = bed.machines().values()
+    fill(filler)
+    vm.root("touch /tmp/go")
+    until(lambda: "No space left" in managed.job(box, job.id).reason)
+    assert bed.machines()
+    filler.unlink()
+    job = managed.ended(box, job.id)
+    assert (job.status, job.reason) == (JobStatus.SUCCEEDED, "")
+    assert Path(job.output_folder, "result").read_bytes() == COUNTED
 
 
 def test_a_new_home_says_so_and_a_local_job_that_fills_it_can_be_torn_down(filler, sky):

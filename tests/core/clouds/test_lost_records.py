@@ -41,9 +41,17 @@ def test_machines_of_any_account_or_host_are_found_without_the_database(aws):
     assert len(aws.machines()) == 1
     assert database.read_bytes() == damaged
 
+    for_a_backup = [
+        box.home.root / folder / "of-unfinished-work"
+        for folder in ("secrets", "job-secrets", "config-secrets", "snapshots/objects")
+    ]
+    for path in for_a_backup:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
     database.rename(box.root / "damaged.db")
     assert "may still be running (elsewhere, here)" in box.run("status").stderr
     assert of_node(node)
+    assert [path for path in for_a_backup if not path.exists()] == []
     box.run("orphans", "-y")
     assert not (aws.leftovers() or of_node(node) or box.client.viewpoint().warnings)
 
