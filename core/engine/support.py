@@ -69,6 +69,8 @@ def _mount_objection(task: Task, traits: Traits) -> str | None:
 def warnings(request: LaunchRequest, wanted: Resources, cloud: str, traits: Traits) -> list[str]:
     task, autostop = request.task, request.autostop or wanted.autostop
     hints = [field for field in _HINTS if getattr(wanted, field) and field not in traits.honours]
+    if wanted.accelerator_args:  # They describe TPU VMs, which a pod's TPU does without.
+        hints.append("accelerator_args")
     found = [f"`{field}` has no effect on {cloud}." for field in hints]
     if wanted.ports and "ports" not in traits.honours:
         found.append(f"skytui manages no firewall on {cloud}, so `ports` are only as open as the machine has them.")

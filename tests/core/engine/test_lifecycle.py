@@ -5,9 +5,11 @@ import signal
 
 import pytest
 
+from core.engine import support
+from core.provision.contract import Traits
 from skytui.model.errors import BadInput, ClusterNotFound, NodeError, NothingFits, WrongState
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Resources
+from skytui.model.resources import AcceleratorArgs, Resources
 from skytui.model.states import ClusterStatus, JobStatus
 from skytui.model.task import Bucket, Task
 from tests.support.processes import alive, gate, of_node
@@ -89,6 +91,12 @@ def test_what_cannot_be_honoured_is_refused_with_the_reason(box, task, reason):
     with pytest.raises(NothingFits, match=reason):
         box.finish(box.client.launch(LaunchRequest(task=task)))
     assert [cluster.name for cluster in box.client.clusters()] == ["c"]
+
+
+def test_tpu_options_that_a_provider_lets_pass_warn():
+    wanted = Resources(accelerator_args=AcceleratorArgs(runtime_version="base"))
+    said = support.warnings(LaunchRequest(task=Task()), wanted, "kubernetes", Traits(honours={"accelerator_args"}))
+    assert said == ["`accelerator_args` has no effect on kubernetes."]
 
 
 def test_hints_warn_and_config_that_routes_launches_refuses(sandbox):
