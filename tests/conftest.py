@@ -76,6 +76,7 @@ def hosts(bed):
 def lab(tmp_path, hosts):
     """A scratch user on the hosts' network. `hosts.pool(lab, 1, 2)` gives them the pool `ssh/lab`."""
     box = Sandbox(tmp_path, prefix=hosts.prefix)
+    box.forks_for_commands = True
     yield box
     hosts.heal_all()
     box.close()
@@ -86,6 +87,7 @@ def sky(tmp_path, hosts, monkeypatch):
     """Simulated clouds for a scratch user, `sky.box`. `sky.open("aws")` starts one and gives the user its account."""
     with hosts.entered(), ThreadPoolExecutor(32) as pool, cloud.Sky(Sandbox(tmp_path), hosts) as sky:
         monkeypatch.setattr(threads, "_POOL", pool)  # A thread stays on the network on which it was started.
+        sky.box.forks_for_commands = True
         yield sky
 
 
@@ -108,4 +110,5 @@ def namespace(kube_cluster):
 def kube(namespace, sandbox):
     """A scratch user whose current context is `namespace`."""
     namespace.admit(sandbox)
+    sandbox.forks_for_commands = True
     return sandbox

@@ -2,22 +2,17 @@
 
 import os
 import signal
-import subprocess
-import sys
+from functools import partial
+
+from core.remote.channel import Channel
 
 
 def start(sandbox, moment):
     """`moment` is like "after submit"."""
-    command = [*sandbox.prefix, sys.executable, __file__, str(sandbox.home.root), *moment.split()]
-    with sandbox.home.engine_log.open("ab") as log:
-        started = subprocess.run(command, env=sandbox.env, cwd="/", stdout=subprocess.PIPE, stderr=log)
-    assert started.stdout == b"ready"
+    assert sandbox.fork_engine(partial(_doom, *moment.split()))
 
 
-def _main(when, fatal_method):
-    from core.engine.main import main
-    from core.remote.channel import Channel
-
+def _doom(when, fatal_method):
     real_call = Channel.call
 
     def die_if(moment, method):
@@ -31,9 +26,3 @@ def _main(when, fatal_method):
         return result
 
     Channel.call = call
-    main()
-
-
-if __name__ == "__main__":
-    del sys.path[0]
-    _main(*sys.argv[2:])

@@ -31,7 +31,7 @@ def address(number):
     return f"10.77.0.{number}"
 
 
-def _enter(namespace):
+def enter_network(namespace):
     assert ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), 0) == 0, os.strerror(ctypes.get_errno())
 
 
@@ -58,11 +58,11 @@ class Hosts:
     def entered(self):
         """Put this thread, and the threads and processes that it starts, on the hosts' network."""
         with open("/proc/thread-self/ns/net") as outside, open(f"/proc/{self._pid('hub.pid')}/ns/net") as inside:
-            _enter(inside)
+            enter_network(inside)
             try:
                 yield
             finally:
-                _enter(outside)
+                enter_network(outside)
 
     def boot(self, *numbers):
         for number in numbers:

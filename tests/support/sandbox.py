@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import msgspec
@@ -17,6 +18,7 @@ from skytui.model.errors import ClusterNotFound
 from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller, LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
+from tests.support import forked_engines
 from tests.support.waiting import until
 
 SKYTUI = str(Path(sys.executable).with_name("skytui"))
@@ -39,6 +41,7 @@ class Sandbox:
         self.home = Home(root / "skytui home")
         self.home.create()
         self.catalog = root / "catalog"
+        self.forks_for_commands = False  # For tests that are not about how an engine starts.
         self.env = {
             "HOME": str(self.user_home),
             "SKYTUI_HOME": str(self.home.root),
@@ -61,9 +64,21 @@ class Sandbox:
     def client(self):
         """A client whose engine runs in this sandbox's environment and network."""
         client = Client(self.home, self.caller)
-        if not client.engine_status().running:
+        if not client.engine_status().running and not self.fork_engine():
             self.run("engine", "start")
         return client
+
+    def fork_engine(self, prepare=None):
+        """The cheap way to start one. Returns whether that worked."""
+        match self.prefix:
+            case []:
+                ours = f"/proc/{os.getpid()}/task/{threading.get_native_id()}/ns/net"
+                network = ours if sys.platform == "linux" else None
+            case [_, "--net", "--target", pid]:
+                network = f"/proc/{pid}/ns/net"
+            case _:
+                return False
+        return forked_engines.start(self.home, self.env, network, prepare)
 
     def command(self, *arguments):
         return [*self.prefix, SKYTUI, *map(str, arguments)]
@@ -72,6 +87,8 @@ class Sandbox:
         """Run `skytui`, and check its exit code unless `expect` is None."""
         feed = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
         environment = self.env | (env or {})
+        if self.forks_for_commands and not env and arguments[0] != "engine":
+            self.fork_engine()
         done = subprocess.run(
             self.command(*arguments), env=environment, cwd=self.project, capture_output=True, text=text, **feed
         )

@@ -57,6 +57,7 @@ class Assassin:
                 *_, last = self.client.follow(operation.id)
                 break
             self.most_machines = max(self.most_machines, len(self._bed.machines()))
+            self._bed.box.fork_engine()
         self._bed.on_call = lambda moment, name: None
         assert not last.operation.failure, self._bed.box.home.operation_log(operation.id).read_text()
         return self.struck
