@@ -25,7 +25,7 @@ from tui.commands.detaching import detaching
 from tui.commands.job_output import say_outcome, show_output
 from tui.commands.operations import finish
 from tui.commands.outlook import Outlook
-from tui.commands.task_flags import TakesCommand, check, task_flags, warn_of_files_left_behind
+from tui.commands.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
 
 _detach = click.option("--detach-run", "-d", "detach", is_flag=True, help="Return once the job is in the queue.")
 
@@ -89,6 +89,8 @@ def launch(
     request = structs.replace(request, budget=budget, retry_until_up=retry_until_up, no_setup=no_setup, fast=fast)
     request = _with_timer(request, idle_minutes, down, wait_for)
     client = flags.connect(config)
+    if not dryrun:
+        check_files([request.task], client.caller, mounts=not fast)
     with plans.planning(client):
         plan = client.plan(request)
     if not plan.reuses:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import click
 
 from skytui.model.errors import InvalidFile
+from skytui.model.requests import Caller
 from skytui.model.task import Task
 from skytui.task.load import Loaded
 from tui.commands import console, suggestions
@@ -63,6 +64,14 @@ def check(loaded: Loaded, *, needs_secrets: bool) -> None:
         console.say(f"Note: {note}", "yellow")
     if missing := [each for each in loaded.missing if needs_secrets or not each.secret]:
         raise InvalidFile.listing([*missing])
+
+
+def check_files(tasks: Sequence[Task], caller: Caller, *, mounts: bool) -> None:
+    """The engine checks them too, but only after the user has read the offers and said yes."""
+    from skytui.files import uploads
+
+    for task in tasks:
+        uploads.check_exist(uploads.anchored(task, caller), mounts=mounts)
 
 
 def warn_of_files_left_behind(command: Sequence[str], task: Task) -> None:

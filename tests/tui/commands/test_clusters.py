@@ -125,6 +125,12 @@ def test_following_says_when_the_node_stops_answering(hosts, lab, in_terminal):
     hosts.boot(1)
 
 
+@pytest.mark.parametrize("command", [["launch"], ["jobs", "launch"]], ids=" ".join)
+def test_a_missing_workdir_is_refused_before_the_offers_and_the_question(sandbox, command):
+    result = sandbox.run(*command, "--infra", "local", "--workdir", "nowhere", "true", expect=2)
+    assert result.stdout == "" and "nowhere is not a folder" in result.stderr
+
+
 def test_a_script_that_would_be_left_behind_is_pointed_out(sandbox):
     sandbox.write("left.py", "")
     plan = ["launch", "--dryrun", "--infra", "local", "python left.py --epochs 3"]

@@ -18,7 +18,7 @@ from tui import managed_wording
 from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags
 from tui.commands.managed.follower import Follower, say_outcome
-from tui.commands.task_flags import TakesCommand, check, task_flags, warn_of_files_left_behind
+from tui.commands.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
 
 
 def _output_path(text: str) -> str:
@@ -102,6 +102,8 @@ def launch(
     )
     check(loaded, needs_secrets=not dryrun)
     client = flags.connect(config)
+    if not dryrun:
+        check_files(request.tasks, client.caller, mounts=not pool)
     with plans.planning(client):
         found = client.managed.plan(request)
     if not pool:
