@@ -1,11 +1,13 @@
 """Where `--sync-down` saves logs, and how."""
 
+import contextlib
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from skytui.client.calls import Client
 from skytui.client.following import output_of
+from skytui.model.errors import SkytuiError
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 
@@ -15,12 +17,24 @@ def folder_for(client: Client, job: Job | ManagedJob) -> Path:
     submitted = time.strftime("%Y-%m-%d-%H-%M-%S", time.localtime(job.submitted_at))
     kind = job.cluster if isinstance(job, Job) else "managed_jobs"
     folder = Path(client.caller.home, "sky_logs", kind, f"{job.id}-{submitted}")
-    folder.mkdir(parents=True, exist_ok=True)
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 
 def save(client: Client, jobs: Iterable[tuple[str, int]], path: Path, rank: int | None = None) -> None:
     """The output so far of each job in turn. Each is its cluster's id and its own."""
-    with path.open("wb") as file:
+    with _writing(path), path.open("wb") as file:
         for cluster_id, job_id in jobs:
             file.writelines(chunk.data for _, chunk in output_of(client, cluster_id, job_id, rank=rank, follow=False))
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SkytuiError(
+            f"Cannot write {path}: {error.strerror}.",
+            fix="To save the log elsewhere, replace -s with --no-follow --tail 0 > FILE.",
+        ) from None

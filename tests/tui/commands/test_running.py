@@ -73,6 +73,9 @@ def test_tail_download_and_a_closed_pipe(dev):
     dev.run("exec", "dev", "seq 100000")
     assert dev.run("logs", "dev").stdout.split() == [str(number) for number in range(99001, 100001)]
     assert dev.run("logs", "dev", "--tail", 2).stdout == "99999\n100000\n"
+    (dev.user_home / "sky_logs").touch()
+    assert "Not a directory. To save the log elsewhere" in dev.run("logs", "dev", "-s", expect=1).stderr
+    (dev.user_home / "sky_logs").unlink()
     folder = Path(dev.run("logs", "dev", "-s").stdout.partition(": ")[2].strip())
     assert folder.is_relative_to(dev.user_home / "sky_logs")
     assert (folder / "run.log").read_text() == dev.run("logs", "dev", "--tail", 0).stdout
