@@ -72,7 +72,7 @@ class Scheduler:
         if _has_attempt(job):
             return self.records.update(job_id, cancelled_by=job.cancelled_by or user)
         self.pools.withdraw(job)
-        return self._end(job_id, JobStatus.CANCELLED, f"cancelled by {user}")
+        return self._end(job_id, JobStatus.CANCELLED, f"cancelled by {user}", cancelled_by=user)
 
     def _begin(self, job_id: int, start: Callable[[ManagedJob], None]) -> bool:
         job = self.records.jobs.get(job_id)
@@ -93,8 +93,10 @@ class Scheduler:
         self._shepherd(job_id)
         return True
 
-    def _end(self, job_id: int, status: JobStatus, reason: str) -> ManagedJob:
-        return self.records.update(job_id, status=status, reason=reason, ended_at=time.time())
+    def _end(self, job_id: int, status: JobStatus, reason: str, cancelled_by: str = "") -> ManagedJob:
+        return self.records.update(
+            job_id, status=status, reason=reason, cancelled_by=cancelled_by, ended_at=time.time()
+        )
 
     def _shepherd(self, job_id: int) -> None:
         self._shepherds[job_id] = asyncio.create_task(self._see_through(job_id))

@@ -59,7 +59,8 @@ def test_jobs_start_by_priority_and_a_restarted_engine_fails_none(sandbox):
     running(box, submit(box, task))
     low, doomed = submit(box, task, num_jobs=2)
     high = submit(box, task, priority=5)
-    assert box.client.managed.cancel([doomed])[0].status == "CANCELLED"
+    [cancelled] = box.client.managed.cancel([doomed])
+    assert (cancelled.status, cancelled.cancelled_by) == ("CANCELLED", box.client.caller.user)
     box.kill_engine()
     gate.touch()
     assert [ended(box, each).status for each in (1, high, low)] == ["SUCCEEDED"] * 3
