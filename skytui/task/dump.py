@@ -1,4 +1,7 @@
-"""A task as the YAML that loads back to it. It hides nothing: `redact` the task first to show it."""
+"""A task as the YAML that loads back to it. It hides nothing: `redact` the task first to show it.
+
+The format cannot escape `$`, so a `$NAME` that a variable's value left in a path is filled in by the next load.
+"""
 
 from collections.abc import Sequence
 from typing import Any

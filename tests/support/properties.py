@@ -8,6 +8,7 @@ import os
 import hypothesis
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from hypothesis.internal.conjecture import providers
 
 SEED = int(os.environ.get("SKYTUI_TEST_SEED", "0"))
 SCALE = 50 if os.environ.get("SKYTUI_TEST_THOROUGH") else 1
@@ -21,6 +22,9 @@ def load_profile():
         "skytui", derandomize=True, database=None, deadline=None, suppress_health_check=harmless, phases=phases
     )
     settings.load_profile("skytui")
+    # It would also draw constants from the modules loaded so far, which depend on the tests that ran before.
+    assert providers._get_local_constants
+    providers._get_local_constants = lambda: providers._local_constants
 
 
 def examples(count):
