@@ -244,9 +244,11 @@ async def test_a_port_is_forwarded_outlives_the_engine_and_is_closed(opened, box
         except OSError:
             return b""
 
+    serve = f"echo Hello from skytui >index.html; python3 -u -m http.server {port} --bind 127.0.0.1"
+    box.write("web.yaml", f"resources: {{infra: local}}\nrun: {serve}\n")
     async with opened() as user:
-        await pick(user, "n", "web")
-        await user.press(*["tab"] * 6, *f"PORT={port}", "enter")
+        await pick_file(user, "web.yaml")
+        await user.press("enter")
         await user.sees("Serving HTTP")
         await user.press("p", *"99999", "enter")
         await user.sees("from 1 to 65535")

@@ -43,10 +43,10 @@ async def test_each_refusal_has_its_class_and_scope_is_asked_once_and_leaves_not
 async def test_a_region_that_cannot_be_reached_is_skipped_unless_none_can(user, monkeypatch):
     order, real_client, cut = await user.order(), Session.client, {"us-east-1"}
 
-    def client(session, service, region):
+    def client(session, service, region, **options):
         if region in cut:
             return session.boto3.client(service, region, endpoint_url=f"http://127.0.0.1:{deaf.getsockname()[1]}")
-        return real_client(session, service, region)
+        return real_client(session, service, region, **options)
 
     monkeypatch.setattr(Session, "client", client)
     with socket.socket() as deaf:
