@@ -128,6 +128,7 @@ def _prices() -> str:
 def _aws() -> Iterator[str]:
     from moto.server import ThreadedMotoServer
 
+    os.environ["MOTO_EC2_LOAD_DEFAULT_AMIS"] = "true"  # SkyPilot looks one up, and our simulator turns them off.
     logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
     moto = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     moto.start()
