@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import marshal
 import os
 import shlex
 import sys
@@ -53,9 +55,24 @@ def run_agent(folder: NodeFolder, version: str, archive: bytes) -> None:
     identity = [version, sys.executable]
     outdated = read_json(folder.version) != identity
     if outdated:
-        path = f"{folder.root}/{LAUNCHER}-{version}.pyz"
-        write_file(path, archive)
+        path = f"{folder.root}/{LAUNCHER}-{version}-{sys.implementation.cache_tag}.pyz"
+        write_file(path, _with_bytecode(archive))
         command = shlex.join([sys.executable, "-I", "-S", path, folder.id])
         write_file(folder.launcher, os.fsencode(f'{NODE_MARK}={folder.id} exec {command} "$@"\n'))
         write_json(folder.version, identity)
     daemon.start(folder, replace=outdated)
+
+
+def _with_bytecode(archive: bytes) -> bytes:
+    """Python caches nothing in a zip file, and a worker starts the agent for each job. Another Python skips these."""
+    import zipfile
+    from importlib.util import MAGIC_NUMBER, source_hash
+
+    never_checked = (1).to_bytes(4, "little")  # PEP 552's flags.
+    content = io.BytesIO(archive)
+    with zipfile.ZipFile(content, "a") as files:
+        for name in files.namelist():
+            source = files.read(name)
+            code = marshal.dumps(compile(source, name, "exec", dont_inherit=True))
+            files.writestr(zipfile.ZipInfo(f"{name}c"), MAGIC_NUMBER + never_checked + source_hash(source) + code)
+    return content.getvalue()

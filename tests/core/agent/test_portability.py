@@ -52,6 +52,10 @@ async def test_a_job_runs_under_python_3_8(tmp_path):
         await channel.call(node["id"], "configure", settings=settings, keys={})
         await channel.call(node["id"], "run_agent", version="1")
         assert python in (tmp_path / ".skytui-node" / node["id"] / "skytui-agent").read_text()
+        (archive,) = (tmp_path / ".skytui-node" / node["id"]).glob("*.pyz")
+        for interpreter, ending in ((python, ".pyc"), (sys.executable, ".py")):
+            which = f"import sys; sys.path[0] = {str(archive)!r}; import skytui_agent.rank as it; print(it.__file__)"
+            assert subprocess.check_output([interpreter, "-c", which], text=True).strip().endswith(ending)
         await channel.call(node["id"], "submit", spec={**spec, "demand": demand})
         arguments = {"on_item": lambda *item: items.put_nowait(item), "copied": {}, "last_job": 0, "once": False}
         following = asyncio.create_task(channel.call(node["id"], "follow", **arguments))
