@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 
 from . import budget, container_shell, daemon, expiry, processes, sentinel, stock_tools
@@ -12,6 +13,7 @@ from .rank import Rank
 def run_session(archive: bytes) -> None:
     from .session import Session
 
+    gc.set_threshold(50_000)  # A large workdir's listing is many objects, and no garbage.
     processes.take_own_name()
     Session(archive).serve()
 

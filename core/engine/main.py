@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import fcntl
+import gc
 import logging
 import os
 import resource
@@ -24,6 +25,7 @@ from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
 
 _LOG_LIMIT = 8 << 20
 _OPEN_FILES = 10_240  # Every macOS allows this many.
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # An SDK's import or a large listing makes many, and next to no garbage.
 
 
 def main() -> None:
@@ -80,9 +82,11 @@ def _run(home: Home, on_ready: Callable[[], None], *, foreground: bool) -> None:
     starter = _take_starters_credentials()
     _allow_many_connections()
     logging.info("skytui %s started as process %d.", __version__, os.getpid())
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     from core.engine.lifetime import Engine
     from core.store.records import Store
 
+    gc.freeze()
     try:
         store = Store(home.database)
         asyncio.new_event_loop().run_until_complete(Engine(home, store, starter, foreground=foreground).run(on_ready))
