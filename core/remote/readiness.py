@@ -32,5 +32,5 @@ async def keep_trying(
                 fix = error.fix or f"Check the host and the network, or raise {setting}."
                 raise type(error)(f"{error.message} Gave up after {limit:g} s.", fix=fix) from error
             on_failure(f"{error.message.removesuffix('.')} (try {tries})")
-            await asyncio.sleep(max(0.0, min(0.25 * tries, 2.0) - (time.time() - began)))
+            await asyncio.sleep(max(0.0, min(0.05 * tries**2, 2.0) - (time.time() - began)))
     raise AssertionError("unreachable")
