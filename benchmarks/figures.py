@@ -57,13 +57,16 @@ class Cost(NamedTuple):
     measure: str
     value: float
     unit: str = "ms"
+    work: int = 0  # If it is not the size.
 
 
 def growth(costs_at: Callable[[int], Iterable[Cost]], small: int, full: int) -> Iterator[Figure]:
     """Each cost at the full size, which may be as many times that at the small one as the work is."""
-    baselines = {cost.measure: cost.value for cost in costs_at(small)}
-    for measure, value, unit in costs_at(full):
-        yield Figure(measure.format(f"{full:,}"), value, unit, baselines[measure], f"with {small:,}", full / small)
+    baselines = {cost.measure: cost for cost in costs_at(small)}
+    for measure, value, unit, work in costs_at(full):
+        baseline = baselines[measure]
+        limit = round((work or full) / (baseline.work or small), 1)
+        yield Figure(measure.format(f"{full:,}"), value, unit, baseline.value, f"with {small:,}", limit)
 
 
 def medians(*measurements: Callable[[], float], runs: int = RUNS) -> list[float]:

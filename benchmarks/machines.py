@@ -51,7 +51,7 @@ def _with_nodes(hosts: Hosts, count: int) -> Iterator[Cost]:
         launch = box.command("launch", "-y", "-c", "bench", "--infra", "ssh/lab", *task)
         yield Cost("{} nodes: `launch`", to_exit(box, launch, all_ranks_spoke))
         [took] = medians(lambda: to_exit(box, box.command("exec", "bench", *task), all_ranks_spoke), runs=3)
-        yield Cost("{} nodes: `exec` on all ranks", took)
+        yield Cost("{} nodes: `exec` on all ranks", took, work=count - 1)  # The head logs in to each worker.
         until(lambda: all(client.metrics("bench")))
         engine = client.engine_status().pid
         yield Cost("{} nodes: engine's CPU while it watches them", idle_share(engine, time.sleep, 6), "% of a core")

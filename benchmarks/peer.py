@@ -38,7 +38,7 @@ def beside_skypilot() -> Iterator[Figure]:
         sky, wheels = _installed()
     except Skipped:
         with _aws() as endpoint:
-            yield from (Lead(*cost, limit=target) for cost, target in _own_costs(endpoint))
+            yield from (Lead(*cost[:3], limit=target) for cost, target in _own_costs(endpoint))
         raise
     command = [*_SEALED, sys.executable, "-m", __name__, str(sky), str(wheels)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1]) as sealed:
@@ -68,7 +68,7 @@ def _compare(sky: Path, wheels: Path) -> Iterator[Lead]:
         peer = SkyPilot(sky, wheels, Path(home), endpoint, _prices())
         try:
             for (own, target), (theirs, _) in zip(ours, _costs(peer), strict=True):
-                yield Lead(*own, theirs.value, "SkyPilot", target)
+                yield Lead(*own[:3], theirs.value, "SkyPilot", target)
         finally:
             peer.stop()
 

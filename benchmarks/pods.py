@@ -9,6 +9,8 @@ from benchmarks.figures import Figure, Skipped, medians
 from benchmarks.homes import scratch_home
 from tests.support import kube
 
+RUNS = 7
+
 
 def launch() -> Iterator[Figure]:
     if reason := kube.unavailable():
@@ -18,11 +20,17 @@ def launch() -> Iterator[Figure]:
     with kube.running() as cluster, kube.Namespace(cluster) as namespace, scratch_home() as box:
         namespace.admit(box)
         api = client.CoreV1Api(config.new_client_from_config_dict(namespace.kubeconfig()))
-        numbers = itertools.count()
+        numbers, starts = itertools.count(), itertools.count()
+
+        def wait_for_phase() -> None:
+            """The kubelet looks at its containers once a second. Each round starts at another eighth of that."""
+            phase = next(starts) // 3 / (RUNS + 1)
+            time.sleep((phase - time.monotonic()) % 1)
 
         def bare_pod() -> float:
             name = f"bare-{next(numbers)}"
             spec = {"containers": [{"name": "it", "image": kube.IMAGE}], "terminationGracePeriodSeconds": 1}
+            wait_for_phase()
             start = time.perf_counter()
             api.create_namespaced_pod(namespace.name, {"metadata": {"name": name}, "spec": spec})
             changes = watch.Watch().stream(
@@ -42,11 +50,12 @@ def launch() -> Iterator[Figure]:
             return later()
 
         def later() -> float:
+            wait_for_phase()
             took = to_output(box, box.command("launch", "-y", "-c", "bench", "--infra", "k8s", "echo output"))
             box.run("down", "-y", "bench")
             return took
 
-        plain, *times = medians(bare_pod, first, later, runs=7)
+        plain, *times = medians(bare_pod, first, later, runs=RUNS)
         for which, took in zip(("An engine's first", "A later"), times, strict=True):
             measure = f"{which} `launch` on Kubernetes to first output"
             yield Figure(measure, took, "ms", plain, "bare pod and one exec", limit=2)
