@@ -25,7 +25,6 @@ from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
 
 _LOG_LIMIT = 8 << 20
 _OPEN_FILES = 10_240  # Every macOS allows this many.
-_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # An SDK's import or a large listing makes many, and next to no garbage.
 
 
 def main() -> None:
@@ -82,11 +81,12 @@ def _run(home: Home, on_ready: Callable[[], None], *, foreground: bool) -> None:
     starter = _take_starters_credentials()
     _allow_many_connections()
     logging.info("skytui %s started as process %d.", __version__, os.getpid())
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.disable()  # The imports make many objects, which last as long as the engine.
     from core.engine.lifetime import Engine
     from core.store.records import Store
 
     gc.freeze()
+    gc.enable()
     try:
         store = Store(home.database)
         asyncio.new_event_loop().run_until_complete(Engine(home, store, starter, foreground=foreground).run(on_ready))
