@@ -1,6 +1,7 @@
 """How time and memory grow with the files that go to a node, and with the number of nodes."""
 
 import functools
+import os
 import re
 import time
 from collections.abc import Iterator
@@ -35,8 +36,9 @@ def _with_files(count: int) -> Iterator[Cost]:
         took = to_exit(box, launch, lambda output: f"{count:,} files" in output)
         yield Cost("{} files: first `launch`", took)
         assert sum(path.is_file() for path in (box.node_home("bench") / "sky_workdir").rglob("*")) == count
+        os.sync()  # Or the disk would still be busy with all those new files.
         again = box.command("exec", "bench", "--workdir", ".", "true")
-        [took] = medians(lambda: to_exit(box, again, lambda output: "up to date" in output), runs=1)
+        [took] = medians(lambda: to_exit(box, again, lambda output: "up to date" in output), runs=3)
         yield Cost("{} files: `exec` with none changed", took)
         yield Cost("{} files: engine's peak memory", megabytes(box.client.engine_status().pid, "VmHWM"), "MB")
 
