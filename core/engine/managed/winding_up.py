@@ -58,15 +58,28 @@ async def _cancel(grip: Grip) -> None:
 
 async def _download(grip: Grip, *, final: bool) -> tuple[list[str], bool]:
     """Also whether nothing is left on the machines that could still be fetched."""
-    await grip.until(lambda: grip.cluster.status is not ClusterStatus.STOPPING)
-    if grip.cluster.status in (ClusterStatus.STOPPED, ClusterStatus.LAUNCHING) and not grip.job.pool:
-        await grip.start_again()
+    await _start_if_stopped(grip)
     if not grip.is_alive:
         return [f"its outputs were not downloaded: {grip.cluster.reason}"], False
     grip.say("downloading its outputs")
-    return await outputs.download(
+    notes, whole = await outputs.download(
         grip.job, grip.submission.request.outputs, functools.partial(_fetch, grip), final=final
     )
+    # A new engine may hear of the job's end just before it hears that the timer has stopped the machine.
+    if not whole and await _start_if_stopped(grip):
+        return await _download(grip, final=final)
+    return notes, whole
+
+
+async def _start_if_stopped(grip: Grip) -> bool:
+    """Returns whether it tried, which it does only once."""
+
+    def is_stopping() -> bool:
+        return grip.cluster.status is ClusterStatus.STOPPING or bool(grip.runner.runs_on(grip.cluster.id, ["stop"]))
+
+    await grip.until(lambda: not is_stopping())
+    is_off = grip.cluster.status in (ClusterStatus.STOPPED, ClusterStatus.LAUNCHING)
+    return is_off and not grip.job.pool and await grip.start_again()
 
 
 async def _fetch(grip: Grip, copy: CopyRequest) -> Failure | None:

@@ -107,6 +107,22 @@ def test_a_result_that_no_engine_saw_waits_on_the_stopped_machine(sandbox):
     assert not box.client.clusters()
 
 
+def test_a_download_that_a_stop_cuts_short_is_done_again(sandbox):
+    """As when an engine comes back, and hears of the job's end just before it hears that the timer has fired."""
+    box = sandbox
+    job_id = submit(box, task_on("local", run="truncate -s 20G answer"), outputs=("answer",))
+    until(lambda: any(path.is_file() for path in box.home.outputs.rglob("*")))
+    cluster = job(box, job_id).cluster
+    workdir = box.node_home(cluster) / "sky_workdir"
+    (workdir / "small").write_text("7\n")
+    (workdir / "small").replace(workdir / "answer")  # The first download goes on with the file that it has open.
+    box.client.stop(cluster)
+    done = ended(box, job_id)
+    assert (done.status, done.reason) == ("SUCCEEDED", "")
+    assert (box.home.outputs / "1/answer").read_text() == "7\n"
+    assert not box.client.clusters()
+
+
 def test_what_could_never_run_is_refused_at_once(sandbox):
     with pytest.raises(NothingFits, match="CPUs"):
         submit(sandbox, task_on("local", Resources(cpus=Amount(value=10**6)), run="true"))
