@@ -23,9 +23,9 @@ def launch() -> Iterator[Figure]:
         numbers, starts = itertools.count(), itertools.count()
 
         def wait_for_phase() -> None:
-            """The kubelet looks at its containers once a second. Each round starts at another eighth of that."""
-            phase = next(starts) // 3 / (RUNS + 1)
-            time.sleep((phase - time.monotonic()) % 1)
+            """The kubelet looks at its containers once a second, and the last pod's deletion ended at such a look."""
+            this_round = next(starts) // 3
+            time.sleep(this_round % RUNS / RUNS)
 
         def bare_pod() -> float:
             name = f"bare-{next(numbers)}"
