@@ -24,6 +24,13 @@ class Upload(NamedTuple):
     target: str
 
 
+class Listing(NamedTuple):
+    root: str  # The source, with its own link followed.
+    entries: list[Entry]  # What to send, starting with the root itself.
+    replaced: dict[str, bytes]  # By an entry's path, what to send instead of the file. The entry has its size.
+    left_out: list[str]  # The paths of the credentials that were omitted.
+
+
 def local_path(path: str, caller: Caller) -> str:
     return as_on_disk(os.path.normpath(os.path.join(caller.cwd, caller.expand_home(path))))
 
@@ -98,20 +105,19 @@ def check_exist(task: Task, *, mounts: bool) -> None:
         raise BadInput("\n".join(problems), fix="Relative paths start at the folder that you run skytui in.")
 
 
-def listing(source: str, home: Home) -> tuple[str, list[Entry]]:
-    """The source with its own link followed, and what to send of it, starting with itself."""
+def listing(source: str, home: Home) -> Listing:
     root = os.path.realpath(source)
     if Path(root).is_relative_to(home.snapshots):  # The ignore rules were applied when it was taken.
-        return root, list_tree(root, ignore=False)
+        return Listing(root, list_tree(root, ignore=False), {}, [])
     entries = list_tree(root)
     if home.root.is_relative_to(root):  # It holds keys and secrets, and the local nodes that we would be filling.
         ours = f"{home.root.relative_to(root)}/"
         entries = [entry for entry in entries if not f"{entry.path}/".startswith(ours)]
-    return root, entries
+    return Listing(root, entries, {}, [])
 
 
 def measure(task: Task, home: Home) -> UploadSize:
     check_exist(task, mounts=True)
     sent = _with_fillings(task, mounts=True)
-    files = [entry for upload in sent for entry in listing(upload.source, home)[1] if entry.kind != "dir"]
+    files = [entry for upload in sent for entry in listing(upload.source, home).entries if entry.kind != "dir"]
     return UploadSize(files=len(files), bytes=sum(entry.size for entry in files))

@@ -75,7 +75,7 @@ def _files(bucket: Bucket, home: Home) -> tuple[list[_File], list[str]]:
     """One folder's contents go to the top. Several sources each keep their name."""
     files, links = [], []
     for source in uploads.local_sources(bucket):
-        root, entries = uploads.listing(source, home)
+        root, entries = uploads.listing(source, home)[:2]
         keeps_name = isinstance(bucket.source, tuple) or not os.path.isdir(root)
         for entry in entries:
             key = f"{os.path.basename(source) * keeps_name}/{entry.path}".strip("/")

@@ -29,7 +29,7 @@ class Snapshots:
         """The path of a copy of what an upload of `source` would send."""
         if Path(source).is_relative_to(self._home.received):  # A client has sent it as one.
             return source
-        root, entries = uploads.listing(source, self._home)
+        root, entries = uploads.listing(source, self._home)[:2]
         try:
             for folder in (self._objects, self._trees):
                 folder.mkdir(parents=True, exist_ok=True)

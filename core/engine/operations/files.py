@@ -36,7 +36,7 @@ async def sync_task(run: Run) -> None:
 
 async def _sync(run: Run, upload: uploads.Upload) -> None:
     run.progress(f"{upload.label}: listing files")
-    source, listed = await asyncio.to_thread(uploads.listing, upload.source, run.bench.home)
+    source, listed = (await asyncio.to_thread(uploads.listing, upload.source, run.bench.home))[:2]
     entries = list(map(transfer.Entry._make, listed))
     amounts: dict[int, tuple[int, int]] = {}
 

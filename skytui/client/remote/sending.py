@@ -14,6 +14,7 @@ from skytui import display
 from skytui.client.remote.calls import Calls
 from skytui.client.resuming import repeating
 from skytui.files.entries import Entry, locate
+from skytui.files.uploads import Listing
 from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.remote import Block, Item, Kept
@@ -26,10 +27,10 @@ _REPORT_EVERY = 5
 _Digests = dict[bytes, tuple[int, int, str]]  # By path: size, time and SHA-256.
 
 
-def send_tree(calls: Calls, home: Home, origin: str, listing: Callable[[], tuple[str, list[Entry]]]) -> str:
+def send_tree(calls: Calls, home: Home, origin: str, listing: Callable[[], tuple[str, list[Entry]] | Listing]) -> str:
     """The path of its copy. `listing` gives the tree's real path and its entries."""
     for _ in range(_ROUNDS):
-        root, entries = listing()
+        root, entries = listing()[:2]
         try:
             described = _describe(home, root, entries)
             keep = partial(calls.call, "keep_tree", Kept, origin=origin, items=list(described.values()))
