@@ -20,6 +20,7 @@ from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.task import Task
 
 _CLUSTERS_AT_ONCE = 20
+_OPERATIONS_SEARCHED = 5000
 
 
 class Queries:
@@ -74,6 +75,14 @@ class Queries:
         if arguments is None or arguments.request is None:
             raise BadInput("That operation is not a launch or an exec.")
         return arguments.request
+
+    def last_workdir(self, caller: Caller, cluster: str) -> str:
+        for operation in self._bench.store.operations(self._id(cluster), _OPERATIONS_SEARCHED):
+            if operation.kind not in ("launch", "exec") or not self._bench.guests.is_by(operation.owner, caller):
+                continue
+            if workdir := self.request(caller, operation.id).task.workdir:
+                return workdir if isinstance(workdir, str) else ""
+        return ""
 
     def events(self, caller: Caller, cluster: str) -> list[Event]:
         return self._bench.store.events(self._id(cluster))

@@ -10,7 +10,7 @@ from typing import TypeVar, cast
 
 from skytui.api import results
 from skytui.api.results import Cluster, Job, Launched, ManagedJob, Plan
-from skytui.api.tasks import Task, file_of, only_stage_of, stages_of
+from skytui.api.tasks import Task, file_of, only_stage_of, origin_of, stages_of
 from skytui.client import calls
 from skytui.client.abandoning import Abandoned, Leash
 from skytui.client.caller import current_caller
@@ -68,6 +68,7 @@ class Client:
             budget=_budget(max_cost, max_seconds),
             retry_until_up=retry_until_up,
             task_file=file_of(task),
+            origin=origin_of(task),
         )
         operation = self._finish(self._engine.launch(request))
         found = next(each for each in self._engine.clusters(ended=True) if each.id == operation.cluster_id)
@@ -79,7 +80,8 @@ class Client:
         stage = only_stage_of(task)
         if not stage.run:
             raise BadInput("The task has no `run`.")
-        operation = self._finish(self._engine.exec(LaunchRequest(task=stage, cluster=cluster)))
+        request = LaunchRequest(task=stage, cluster=cluster, task_file=file_of(task), origin=origin_of(task))
+        operation = self._finish(self._engine.exec(request))
         return results.of_job(self._engine.job(operation.cluster_id, operation.job_id))
 
     def status(self, *, refresh: bool = False, all_users: bool = False) -> list[Cluster]:
@@ -118,8 +120,9 @@ class Client:
             priority=priority,
             budget=_budget(max_cost, max_seconds),
             outputs=(outputs,) if isinstance(outputs, str) else tuple(outputs),
-            output_dir=None if output_dir is None else os.fspath(output_dir),
+            output_dir=None if output_dir is None else os.path.abspath(os.path.expanduser(output_dir)),
             task_file=file_of(task),
+            origin=origin_of(task),
         )
         (job_id,) = self._engine.managed.launch(request).ids
         with self._engine.managed.follow(job_id) as changes:

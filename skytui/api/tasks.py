@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TypedDict, Unpack
 
+from skytui.files import uploads
 from skytui.model import task as model
 from skytui.model.errors import BadInput
+from skytui.model.requests import Caller, Origin
 from skytui.task import load
 from skytui.task.dump import file_yaml
 from skytui.task.overrides import Overrides
@@ -32,7 +34,7 @@ class TaskOptions(TypedDict, total=False):
 
 
 class Task:
-    """What to run, and on what. Its relative paths start at the folder in which the client was made."""
+    """What to run, and on what. Its relative paths start at the folder that was current when it was made."""
 
     def __init__(self, loaded: load.Loaded) -> None:
         self._loaded = loaded
@@ -66,7 +68,10 @@ def stages_of(task: Task) -> tuple[model.Task, ...]:
     group = task._loaded.group
     if group and group.execution == "parallel":
         raise BadInput("Job groups are not supported.", fix="Launch each of its tasks by itself.")
-    return task._loaded.tasks
+    origin = task._loaded.origin
+    assert origin, "the loader sets it"
+    loader = Caller(user="", home=os.path.expanduser("~"), cwd=origin.folder)
+    return tuple(uploads.anchored(each, loader) for each in task._loaded.tasks)
 
 
 def only_stage_of(task: Task) -> model.Task:
@@ -78,6 +83,10 @@ def only_stage_of(task: Task) -> model.Task:
 
 def file_of(task: Task) -> str | None:
     return task._loaded.path
+
+
+def origin_of(task: Task) -> Origin | None:
+    return task._loaded.origin
 
 
 def _overrides(options: TaskOptions) -> Overrides:

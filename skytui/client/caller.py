@@ -4,9 +4,9 @@ import os
 import pwd
 from collections.abc import Sequence
 
-from skytui.model.errors import BadInput
 from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
 from skytui.model.task import GitWorkdir, Task
+from skytui.reader.paths import current_folder
 
 # Those that the token of the user's environment goes to. A stranger cannot read what they are sent.
 _TOKEN_HOSTS = "github.com gitlab.com bitbucket.org huggingface.co localhost 127.0.0.1"
@@ -17,15 +17,11 @@ def current_caller(config_overrides: Sequence[str] = ()) -> Caller:
         login = pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
         login = str(os.getuid())
-    try:
-        cwd = os.getcwd()
-    except FileNotFoundError:
-        raise BadInput("The current folder no longer exists.", fix="Change to one that does.") from None
     return Caller(
         guest=bool(os.environ.get("SKYTUI_USER")),
         user=os.environ.get("SKYTUI_USER") or os.environ.get("LOGNAME") or os.environ.get("USER") or login,
         home=os.path.expanduser("~"),
-        cwd=cwd,
+        cwd=current_folder(),
         path=os.environ.get("PATH", os.defpath),
         agent_socket=os.environ.get("SSH_AUTH_SOCK"),
         config_overrides=tuple(config_overrides),

@@ -176,6 +176,10 @@ class Client:
         """What a launch or exec asked for, with absolute paths, and with None for each secret value."""
         return self._call("request", LaunchRequest, operation_id=operation_id)
 
+    def last_workdir(self, cluster: str) -> str:
+        """Return the folder that this user last sent there as a workdir. It is empty for none, and for a git URL."""
+        return self._call("last_workdir", str, cluster=cluster)
+
     def events(self, cluster: str) -> list[Event]:
         return self._call("events", list[Event], cluster=cluster)
 

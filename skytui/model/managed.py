@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from skytui.model.budget import Budget
+from skytui.model.requests import Origin
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 from skytui.model.workspace import DEFAULT
@@ -26,6 +27,7 @@ class ManagedRequest(Struct, frozen=True, kw_only=True):
     output_dir: str | None = None  # They go to a folder in it named by the job's id. By default, in the home.
     keep_failed_minutes: float = 0  # For which a failed job's machines stay up.
     task_file: str | None = None  # Absolute. Only remembered.
+    origin: Origin | None = None
 
 
 class Attempt(Struct, frozen=True, kw_only=True):

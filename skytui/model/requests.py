@@ -50,6 +50,14 @@ class Caller(Struct, frozen=True, kw_only=True):
         return replace(self, config_overrides=(*self.config_overrides, f"active_workspace={quoted}"), workspace=None)
 
 
+class Origin(Struct, frozen=True, kw_only=True):
+    """Records how a task was loaded, so that launching again can load its file in the same way. It holds no secret."""
+
+    folder: str  # Relative paths started here.
+    flags: dict[str, tuple[str, ...]] = {}  # The task flags, except --env and --secret.
+    variables: tuple[str, ...] = ()  # The names that those two set. The task has the values that are not secret.
+
+
 class LaunchRequest(Struct, frozen=True, kw_only=True):
     task: Task
     cluster: str | None = None  # A launch makes up a name if there is none.
@@ -59,6 +67,7 @@ class LaunchRequest(Struct, frozen=True, kw_only=True):
     no_setup: bool = False
     fast: bool = False  # On a cluster that is up, skip setup and file mounts.
     task_file: str | None = None  # Absolute. Only remembered, for launching again.
+    origin: Origin | None = None
 
 
 class CopyRequest(Struct, frozen=True, kw_only=True):

@@ -4,7 +4,16 @@ import os
 import re
 from unicodedata import normalize
 
+from skytui.model.errors import BadInput
+
 _LONGEST_PATH = 1024
+
+
+def current_folder() -> str:
+    try:
+        return os.getcwd()
+    except FileNotFoundError:
+        raise BadInput("The current folder no longer exists.", fix="Change to one that does.") from None
 
 
 def as_on_disk(path: str) -> str:

@@ -10,7 +10,7 @@ from skytui.reader.records import read_record
 from skytui.reader.report import Report
 from skytui.task import mounts, serving
 from skytui.task.resources import RESOURCE_KEYS, read_resources, respell_resources
-from skytui.task.substitution import Substitution
+from skytui.task.substitution import ALREADY_EXPANDED, Substitution
 from skytui.task.variables import Variables, read_managed_secrets
 
 MAX_NODES = 100_000
@@ -42,7 +42,8 @@ def read_task(table: Table, variables: Variables, report: Report) -> Task:
     # A key that only holds an anchor for later use has no meaning of its own.
     anchors = [key for key in table.entries if key.startswith("x-")]
     fields.check_keys(table.without("experimental", *anchors), TASK_KEYS, "", report, _HINTS)
-    substitution = Substitution(variables, table.place, report)
+    skipped = read_record(table.get(ALREADY_EXPANDED), tuple[str, ...], ALREADY_EXPANDED, report)
+    substitution = Substitution(variables, table.place, report, skipped or ())
 
     def filled(key: str) -> Node | None:
         node = table.get(key)

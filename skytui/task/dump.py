@@ -1,7 +1,4 @@
-"""A task as the YAML that loads back to it. It hides nothing: `redact` the task first to show it.
-
-The format cannot escape `$`, so a `$NAME` that a variable's value left in a path is filled in by the next load.
-"""
+"""A task as the YAML that loads back to it. It hides nothing: `redact` the task first to show it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,11 +9,13 @@ from skytui.model.resources import Accelerator, Amount, Resources
 from skytui.model.task import Task, TaskGroup
 from skytui.task.infra import LOCATION, format_infra
 from skytui.task.quantities import exact
+from skytui.task.substitution import ALREADY_EXPANDED, names_in
 from skytui.task.yaml_writer import write_yaml
 
 _ORDER = (
     *("name", "num_nodes", "resources", "workdir", "file_mounts", "volumes", "envs", "secrets", "managed_secrets"),
     *("service", "pool", "config", "inputs", "outputs", "api_server_access", "event_callback", "setup", "run"),
+    ALREADY_EXPANDED,
 )
 
 
@@ -30,6 +29,7 @@ def to_yaml(task: Task) -> str:
             each.name if each.mount_path is None else {each.name: {"mount_path": each.mount_path}}
             for each in task.managed_secrets
         ],
+        ALREADY_EXPANDED: _already_expanded(task),
     }
     document |= {key: block for key, block in blocks.items() if block}
     return write_yaml({key: document[key] for key in _ORDER if key in document} or {"num_nodes": 1})
@@ -44,6 +44,12 @@ def pipeline_yaml(tasks: Sequence[Task], name: str | None) -> str:
 def file_yaml(tasks: Sequence[Task], group: TaskGroup | None) -> str:
     header = [write_yaml(_data(group) or {"execution": "serial"})] if group else []
     return "---\n".join([*header, *map(to_yaml, tasks)])
+
+
+def _already_expanded(task: Task) -> list[str]:
+    """Return the variables whose `$NAME` is plain text by now, as when another variable's value held it."""
+    names = names_in(repr((task.workdir, task.file_mounts, task.buckets, task.volumes, task.service)))
+    return [name for name, value in (task.envs | task.secrets).items() if name in names and value is not None]
 
 
 def _data(value: Any) -> Any:

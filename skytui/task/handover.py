@@ -21,7 +21,9 @@ def managed_request(loaded: Loaded, priority: str | None = None) -> ManagedReque
     if not all(task.run or task.setup for task in loaded.tasks):
         raise BadInput("There is nothing to run.", fix="Give a command, or a file whose tasks each have `run`.")
     name = group.name if group else None
-    return ManagedRequest(tasks=loaded.tasks, name=name, priority=read_priority(priority), task_file=loaded.path)
+    return ManagedRequest(
+        tasks=loaded.tasks, name=name, priority=read_priority(priority), task_file=loaded.path, origin=loaded.origin
+    )
 
 
 def read_priority(text: str | None) -> int | None:

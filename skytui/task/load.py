@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct, structs
 
 from skytui.model.errors import Problem
+from skytui.model.requests import Origin
 from skytui.model.task import Task, TaskGroup
 from skytui.reader import fields
 from skytui.reader.nodes import Entry, Place, Scalar, Table
@@ -24,6 +25,7 @@ class Loaded(Struct, frozen=True, kw_only=True):
     notes: tuple[Problem, ...] = ()
     missing: tuple[Missing, ...] = ()  # Variables and secrets that still need a value.
     path: str | None = None  # Absolute.
+    origin: Origin | None = None
     group: TaskGroup | None = None  # For a file with a header, or with several tasks.
 
 
@@ -82,4 +84,5 @@ def _load(documents: list[Table], overrides: Overrides, report: Report) -> Loade
         flags.note_unused()
     missing = {(each.name, each.secret): each for its in reversed(variables) for each in its.missing()}
     in_order = sorted(missing.values(), key=lambda each: each.line or 0)
-    return Loaded(tasks=tuple(tasks), notes=report.finish(), missing=tuple(in_order), group=group)
+    notes = report.finish()
+    return Loaded(tasks=tuple(tasks), notes=notes, missing=tuple(in_order), group=group, origin=flags.origin())

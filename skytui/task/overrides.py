@@ -1,11 +1,16 @@
 """The task flags, which win over the file."""
 
+import os
+from typing import Any
+
 from msgspec import Struct, structs
 
+from skytui.model.requests import Origin
 from skytui.model.resources import Resources
 from skytui.model.task import GitWorkdir, Task
 from skytui.reader import fields
 from skytui.reader.nodes import Entry, Items, Node, Place, Scalar, Table
+from skytui.reader.paths import current_folder
 from skytui.reader.report import Report
 from skytui.task import mounts, resources
 from skytui.task.document import parse_name, parse_num_nodes
@@ -50,6 +55,14 @@ class Overrides(Struct, frozen=True, kw_only=True):
     secret: tuple[str, ...] = ()
     secret_file: str | None = None
 
+    @classmethod
+    def of(cls, origin: Origin) -> "Overrides":
+        """Return the flags of an earlier launch, without --env and --secret."""
+        flags: dict[str, Any] = {name: texts if name == "ports" else texts[0] for name, texts in origin.flags.items()}
+        if "use_spot" in flags:
+            flags["use_spot"] = flags["use_spot"] == str(True)
+        return cls(**flags)
+
     def given(self) -> dict[str, list[str]]:
         """The texts of each flag that was given, by field name."""
         texts = {
@@ -86,6 +99,10 @@ def _without_secret(flag_name: str, text: str) -> str:
     return hide_url_secrets(text)
 
 
+def _can_be_read_again(path: str) -> bool:
+    return os.path.isfile(os.path.expanduser(path)) and not path.startswith(("/dev/stdin", "/dev/fd/"))
+
+
 class Flags:
     """Overrides, parsed once for all the tasks of a file. Mistakes go to the report, beside the file's."""
 
@@ -94,11 +111,15 @@ class Flags:
         self.texts = overrides.given()
         self._hidden: dict[str, str] = {}
         self._variables = Variables()
+        self._typed: list[str] = []  # The variables that no file could give again.
         for flag, path, arguments in (
             ("--env", overrides.env_file, overrides.env),
             ("--secret", overrides.secret_file, overrides.secret),
         ):
-            values = (read_env_file(path, report) if path else {}) | read_assignments(arguments, flag, report)
+            from_file = read_env_file(path, report) if path else {}
+            typed = read_assignments(arguments, flag, report)
+            values = from_file | typed
+            self._typed += typed if path and _can_be_read_again(path) else values
             blocks = ({}, values) if flag == "--secret" else (values, {})
             later = Variables(*blocks, dict.fromkeys(values, Place(path or flag)))
             self._variables = self._variables.overridden_by(later)
@@ -109,6 +130,19 @@ class Flags:
         self._hidden |= dict.fromkeys(secret_variables(variables.envs, variables.secrets).values(), HIDDEN)
         self.report.hide = lambda text: hide_url_secrets(replacer(self._hidden)(text))
         return variables
+
+    def origin(self) -> Origin:
+        """Call it after `variables_over`, which finds the secrets that a flag may repeat."""
+        folder = current_folder()
+        flags = {
+            name: tuple(map(self.report.hide, texts))
+            for name, texts in self.texts.items()
+            if name not in _VARIABLE_FLAGS
+        }
+        for name in ("env_file", "secret_file"):
+            if name in self.texts and _can_be_read_again(path := self.texts[name][0]):
+                flags[name] = (os.path.join(folder, os.path.expanduser(path)),)
+        return Origin(folder=folder, flags=flags, variables=tuple(dict.fromkeys(self._typed)))
 
     def read_name(self) -> str | None:
         return fields.read_parsed(self._node("name"), "name", parse_name, self.report)

@@ -1,6 +1,7 @@
 """`$NAME` and `${NAME}` in the few blocks that expand them. Scripts get real variables instead."""
 
 import re
+from collections.abc import Collection
 
 from skytui.reader.nodes import Entry, Items, Node, Place, Scalar, Table
 from skytui.reader.report import Report
@@ -9,14 +10,20 @@ from skytui.task.secrets import is_secret
 from skytui.task.variables import Variables
 
 _REFERENCE = r"\$(?:\{([A-Za-z_][A-Za-z0-9_]*)\}|([A-Za-z_][A-Za-z0-9_]*))"
+# The format cannot escape `$`, so a task that we write lists here the names that must stay as written.
+ALREADY_EXPANDED = "x-already-expanded"
+
+
+def names_in(text: str) -> set[str]:
+    return {braced or plain for braced, plain in re.findall(_REFERENCE, text)}
 
 
 class Substitution:
     """A name that is unknown, or has no value yet, stays as written."""
 
-    def __init__(self, variables: Variables, place: Place, report: Report) -> None:
+    def __init__(self, variables: Variables, place: Place, report: Report, skipped: Collection[str] = ()) -> None:
         self.secrets = variables.secrets
-        self.values = variables.envs | variables.secrets
+        self.values = {name: text for name, text in (variables.envs | variables.secrets).items() if name not in skipped}
         self.place = place
         self.report = report
         self.added = 0
@@ -31,7 +38,7 @@ class Substitution:
             return self._in_table(node)
         if "$" not in node.text:
             return node
-        names = {braced or plain for braced, plain in re.findall(_REFERENCE, node.text)} & self.values.keys()
+        names = names_in(node.text) & self.values.keys()
         secret = any(name in self.secrets or is_secret(name, self.values[name] or "") for name in names)
         unresolved = any(self.values[name] is None for name in names)
         return Scalar(node.place, self.in_text(node.text), unresolved=unresolved, shown=node.text if secret else "")

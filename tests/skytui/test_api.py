@@ -118,3 +118,17 @@ async def test_a_cancelled_coroutine_lets_go_and_leaves_the_job_running(sandbox)
             await asyncio.wait_for(waiting, 0.2)
     assert [each.status for each in await client.managed_jobs()] == ["RUNNING"]
     assert (await client.cancel(job)).status == "CANCELLED"
+
+
+def test_a_tasks_paths_start_where_it_was_loaded_and_not_where_the_client_was_made(tmp_path, monkeypatch):
+    def refuse(_, request):
+        raise LookupError(request.task.workdir)
+
+    monkeypatch.setattr("skytui.client.calls.Client.exec", refuse)
+    client = skytui.Client()
+    monkeypatch.chdir(tmp_path)
+    task = skytui.Task.from_command("python main.py", workdir=".")
+    monkeypatch.chdir("/")
+    with pytest.raises(LookupError) as sent:
+        client.exec(task, "dev")
+    assert sent.value.args == (str(tmp_path),)

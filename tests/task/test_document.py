@@ -22,6 +22,7 @@ from skytui.model.task import (
 )
 from skytui.task.document import TASK_KEYS
 from skytui.task.dump import to_yaml
+from skytui.task.overrides import Overrides
 from skytui.task.resources import RESOURCE_KEYS
 from skytui.task.summary import summarise
 from tests.support.task_files import EVERYTHING, load, problems, refusal, task
@@ -276,3 +277,23 @@ def test_a_job_group():
 )
 def test_mistakes_in_groups(text, expected):
     assert expected in refusal(text)
+
+
+def test_a_written_task_is_not_expanded_a_second_time():
+    original = task("envs: {A: $B, B: b}\nworkdir: $A\nfile_mounts: {/$B: $A/x}")
+    assert (original.workdir, original.file_mounts) == ("$B", {"/b": "$B/x"})
+    assert task(to_yaml(original)) == original
+
+
+def test_the_origin_has_the_flags_and_no_secret(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "vars.env").write_text("LR=1\n")
+    secret = {"secret": ("PIN=swordfish",), "env": ("A=swordfish-2",), "git_url": "https://me:marlin@example.invalid/r"}
+    origin = load("run: ls", use_spot=False, ports=("80", "81"), env_file="vars.env", **secret).origin
+    assert (origin.folder, origin.variables) == (str(tmp_path), ("A", "PIN"))
+    assert Overrides.of(origin) == Overrides(
+        use_spot=False,
+        ports=("80", "81"),
+        env_file=str(tmp_path / "vars.env"),
+        git_url="https://me:***@example.invalid/r",
+    )

@@ -78,14 +78,9 @@ GAPS = [
 ]
 
 
-def one_variable_names_another(task):
-    variables = task.envs | task.secrets
-    return any(name in variables for value in variables.values() for name in re.findall(r"\$\{?(\w+)", value or ""))
-
-
 def check_usable(task):
     (again,) = load_text(to_yaml(task), "dump").tasks
-    assert again == task or (one_variable_names_another(task) and again.envs == task.envs), to_yaml(task)
+    assert again == task, to_yaml(task)
     for each in (task, redact(task)):
         assert msgspec.json.decode(msgspec.json.encode(each), type=Task) == each
     assert msgspec.json.encode(summarise(task))

@@ -141,6 +141,7 @@ def exec(
     if len(words) < 2:
         raise click.UsageError("Give a cluster, and then a task file or a command.")
     request = structs.replace(_load(words[1:], overrides, words[0], needs_secrets=True), budget=budget)
+    warn_of_files_left_behind(words[1:], request.task)
     client = flags.connect(config)
     if not yes and (outlook := Outlook(client)).viewpoint.guests:
         named = [each for each in client.clusters() if request.cluster in (each.name, each.id)]
@@ -157,7 +158,7 @@ def _load(words: Sequence[str], overrides: dict[str, Any], cluster: str | None, 
             fix="'skytui jobs launch' runs them in order, as a pipeline.",
         )
     check(loaded, needs_secrets=needs_secrets)
-    return LaunchRequest(task=loaded.tasks[0], cluster=cluster, task_file=loaded.path)
+    return LaunchRequest(task=loaded.tasks[0], cluster=cluster, task_file=loaded.path, origin=loaded.origin)
 
 
 def _with_timer(request: LaunchRequest, minutes: float | None, down: bool, wait_for: WaitFor | None) -> LaunchRequest:
