@@ -37,6 +37,7 @@ class Home:
         self.local_volumes = self.root / "volumes"
         self.ssh = self.root / "ssh"
         self.ssh_config = self.ssh / "config"
+        self.first_host_keys = self.ssh / "first_host_keys"
         self.cloud_key = self.ssh / "cloud_key"
 
     def create(self) -> None:

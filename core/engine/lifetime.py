@@ -86,6 +86,9 @@ class Engine:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._server.stop.set)
         self._tidy()
+        # The config names this installation's Python. It is also the last way to reach clusters that the database lost.
+        if self._home.ssh_config.exists() and self._bench.clusters.traces.is_whole:
+            self._bench.clusters.write_ssh_config()
         self._runner.resume()
         self._volume_keeper.resume()
         self._bench.sweeper.resume()

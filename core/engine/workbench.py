@@ -22,6 +22,7 @@ from core.engine.turns import Turns
 from core.engine.volumes.records import Volumes
 from core.provision.contract import Context, Provider
 from core.provision.registry import provider_for
+from core.remote.first_keys import FirstKeys
 from core.remote.pool import LinkPool
 from core.store.records import Store
 from skytui.config.load import load_config, settings_without_files
@@ -39,7 +40,7 @@ class Workbench:
         self.home = home
         self.store = store
         self.feed = Feed()
-        self.links = LinkPool()
+        self.links = LinkPool(FirstKeys(home.first_host_keys))
         self.credentials = Credentials()
         self.guests = Guests(store)
         self.accounts = Accounts()

@@ -78,11 +78,15 @@ async def _target(destination: str, options: Options, caller: Caller, depth: int
     known_hosts = re.split(r" (?=[/~])", " ".join(options["userknownhostsfile"] + options["globalknownhostsfile"]))
     agent = next((value for value in options["identityagent"] if "SSH_AUTH_SOCK" not in value), None)
     proxy_command = one("proxycommand")
+    identity_files = paths(options["identityfile"])
+    if len(identity_files) > 2 and all(map(_DEFAULT_KEY.fullmatch, options["identityfile"])):
+        # Most of OpenSSH's default keys are absent. Without them, a file that is missing is one that the user named.
+        identity_files = tuple(path for path in identity_files if os.path.exists(path) or os.path.exists(f"{path}.pub"))
     return SshTarget(
         host=host,
         port=int(port),
         user=user,
-        identity_files=paths(options["identityfile"]),
+        identity_files=identity_files,
         certificate_files=paths(options["certificatefile"]),
         identities_only=one("identitiesonly") == "yes",
         identity_agent=agent and caller.expand_home(expand(agent)),

@@ -1,6 +1,7 @@
 """Opens one SSH connection, and says plainly why when it cannot."""
 
 import asyncio
+import contextlib
 import errno
 import os
 import shlex
@@ -10,6 +11,7 @@ import asyncssh
 from msgspec.structs import replace
 
 from core.remote import keys
+from core.remote.first_keys import FirstKeys, name_of
 from core.remote.kube import tunnel
 from core.remote.proxy import Proxy
 from core.remote.target import SshTarget
@@ -18,12 +20,19 @@ from skytui.model.requests import Caller
 
 # AES-GCM first: it moves twice the bytes of asyncssh's default for the same CPU time.
 _CIPHERS = "^aes128-gcm@openssh.com"
+_CONNECT_ONCE = "connect once with ssh, so that your known_hosts has its new key"
 
 
 class Connection:
-    def __init__(self, ssh: asyncssh.SSHClientConnection, target: SshTarget) -> None:
+    def __init__(self, ssh: asyncssh.SSHClientConnection, target: SshTarget, *, listed: bool) -> None:
         self.ssh = ssh
         self.target = target  # With the host keys that were seen.
+        self._listed = listed  # The user's known_hosts has the host's key.
+
+    def require_pinned_key(self, wanted: SshTarget) -> None:
+        """A shared connection may have been opened by someone who had pinned no key for this host."""
+        if wanted.is_users_own and not self._listed and wanted.host_key not in (None, self.target.host_key):
+            raise _changed_key(wanted, "", _CONNECT_ONCE)
 
 
 class _Verifier(asyncssh.SSHClient):
@@ -45,34 +54,40 @@ class _Verifier(asyncssh.SSHClient):
             self._jump.ssh.close()
 
 
-async def connect(target: SshTarget, caller: Caller, timeout: float) -> Connection:
-    jump = await _connect_jump(target.jump, caller, timeout) if target.jump else None
+async def connect(target: SshTarget, caller: Caller, timeout: float, first_keys: FirstKeys | None = None) -> Connection:
+    jump = await _connect_jump(target.jump, caller, timeout, first_keys) if target.jump else None
     try:
-        return await _connect(target, jump, caller, timeout)
+        return await _connect(target, jump, caller, timeout, first_keys if target.is_users_own else None)
     except BaseException:
         if jump:
             jump.ssh.close()
         raise
 
 
-async def _connect_jump(target: SshTarget, caller: Caller, timeout: float) -> Connection:
+async def _connect_jump(target: SshTarget, caller: Caller, timeout: float, first_keys: FirstKeys | None) -> Connection:
     try:
-        return await connect(target, caller, timeout)
+        return await connect(target, caller, timeout, first_keys)
     except Unreachable as error:
         raise type(error)(f"jump host {error.message}", fix=error.fix) from error
 
 
-async def _connect(target: SshTarget, jump: Connection | None, caller: Caller, timeout: float) -> Connection:
+async def _connect(
+    target: SshTarget, jump: Connection | None, caller: Caller, timeout: float, first_keys: FirstKeys | None
+) -> Connection:
     trusted, source = await keys.known_keys(target, caller)
-    if not (trusted.hosts or trusted.authorities) and target.host_key:
-        trusted.hosts.append(asyncssh.import_public_key(target.host_key))
-    is_new = not (trusted.hosts or trusted.authorities)
+    listed, first = bool(trusted.hosts or trusted.authorities), first_keys and first_keys.get(target)
+    # Under strict checking a remembered key counts for nothing, since nobody has verified it.
+    expected = None if listed else target.host_key or (None if target.must_be_known else first)
+    if expected:
+        with contextlib.suppress(ValueError):  # A damaged key matches none, so the host is refused with the fix.
+            trusted.hosts.append(asyncssh.import_public_key(expected))
+    is_new = not (listed or expected)
     verifier = _Verifier(is_new and not target.must_be_known, jump)
-    locked: list[str] = []
+    unusable: dict[str, keys.Flaw] = {}
     proxy = Proxy(target.proxy_command, caller) if target.proxy_command else None
     forwarded = await tunnel.open_socket(target.pod, target.port, caller) if target.pod else None
     try:
-        async with asyncio.timeout(timeout), keys.identities(target, caller) as (client_keys, locked):
+        async with asyncio.timeout(timeout), keys.identities(target, caller) as (client_keys, unusable):
             ssh, _ = await asyncssh.create_connection(
                 lambda: verifier,
                 target.host,
@@ -96,38 +111,51 @@ async def _connect(target: SshTarget, jump: Connection | None, caller: Caller, t
     except (asyncssh.HostKeyNotVerifiable, asyncssh.KeyExchangeFailed) as error:
         if isinstance(error, asyncssh.KeyExchangeFailed) and (is_new or "host key" not in error.reason):
             raise HostRefused(f"{target}: {error.reason}.") from error
-        raise _host_key_error(target, verifier.offered, source, is_new) from error
+        if is_new:
+            raise _unlisted_key(target, verifier.offered) from error
+        fix = _CONNECT_ONCE
+        if source and listed:
+            fix = f"run `{_forget(source, target.known_hosts_name)}`, then {_CONNECT_ONCE}"
+        elif first_keys and not target.host_key:
+            fix = f"run `{_forget(str(first_keys.path), name_of(target))}`"
+        raise _changed_key(target, verifier.offered, fix) from error
     except asyncssh.PermissionDenied as error:
-        raise _key_error(target, locked) from error
+        raise _key_error(target, unusable) from error
     except (OSError, asyncssh.Error) as error:
         if proxy and proxy.last_words:
             cause = _network_error(target, error, timeout).message
             raise Unreachable(f"{cause} The command said: {proxy.last_words}.") from error
         raise _network_error(target, error, timeout) from error
-    seen = ssh.get_server_host_key()
-    return Connection(ssh, replace(target, host_key=seen and keys.public_text(seen), jump=jump and jump.target))
+    shown = ssh.get_server_host_key()
+    seen = shown and keys.public_text(shown)
+    if first_keys and seen and (first or not listed):  # A key that the user has listed replaces the remembered one.
+        first_keys.keep(target, seen)
+    return Connection(ssh, replace(target, host_key=seen, jump=jump and jump.target), listed=listed)
 
 
-def _host_key_error(target: SshTarget, offered: str, source: str | None, is_new: bool) -> HostRefused:
-    if is_new:
-        return HostRefused(
-            f"{target}: its host key{offered} is not in your known_hosts, and StrictHostKeyChecking is on.",
-            fix="Connect once with ssh to add it.",
-        )
-    if source:
-        forget = shlex.join(["ssh-keygen", "-f", source, "-R", target.known_hosts_name])
-        fix = f"If the host was reinstalled, run `{forget}` and connect once with ssh."
-    else:
-        fix = "If the host was reinstalled, connect once with ssh, so that your known_hosts has its new key."
-    return HostRefused(f"{target}: host key changed{offered}, so this may be another machine.", fix=fix)
+def _unlisted_key(target: SshTarget, offered: str) -> HostRefused:
+    return HostRefused(
+        f"{target}: its host key{offered} is not in your known_hosts, and StrictHostKeyChecking is on.",
+        fix="Connect once with ssh to add it.",
+    )
 
 
-def _key_error(target: SshTarget, locked: list[str]) -> AccessDenied:
-    tried = [path for path in target.identity_files if os.path.isfile(path) and path not in locked]
+def _changed_key(target: SshTarget, offered: str, fix: str) -> HostRefused:
+    message = f"{target}: host key changed{offered}, so this may be another machine."
+    return HostRefused(message, fix=f"If the host was reinstalled, {fix}.")
+
+
+def _forget(path: str, name: str) -> str:
+    return shlex.join(["ssh-keygen", "-f", path, "-R", name])
+
+
+def _key_error(target: SshTarget, unusable: dict[str, keys.Flaw]) -> AccessDenied:
+    tried = ", ".join(path for path in dict.fromkeys(target.identity_files) if path not in unusable)
+    for path, flaw in unusable.items():
+        others = f", and the other keys were rejected (tried {tried})" if tried else ""
+        return AccessDenied(f"{target}: the key file {path} {flaw.cause}{others}.", fix=flaw.fix)
     fix = "Check the user and identity_file, or add the right key to your SSH agent."
-    if locked:
-        fix = f"{locked[0]} cannot be read without a passphrase: load it with `ssh-add`."
-    return AccessDenied(f"{target}: key rejected (tried {', '.join(tried) or 'no key file'}).", fix=fix)
+    return AccessDenied(f"{target}: key rejected (tried {tried or 'no key file'}).", fix=fix)
 
 
 def _network_error(target: SshTarget, error: OSError | asyncssh.Error, timeout: float) -> Unreachable:

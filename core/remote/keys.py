@@ -23,9 +23,16 @@ class TrustedKeys(NamedTuple):
     revoked: list[asyncssh.SSHKey]
 
 
+class Flaw(NamedTuple):
+    """Says why a key file cannot be used."""
+
+    cause: str
+    fix: str
+
+
 class Identities(NamedTuple):
     keys: list[asyncssh.SSHKeyPair]
-    locked: list[str]  # Files that need a passphrase, which only an agent can supply.
+    unusable: dict[str, Flaw]  # By path.
 
 
 def own_key(path: Path) -> str:
@@ -57,32 +64,48 @@ async def known_keys(target: SshTarget, caller: Caller) -> tuple[TrustedKeys, st
 @contextlib.asynccontextmanager
 async def identities(target: SshTarget, caller: Caller) -> AsyncIterator[Identities]:
     """The named keys first, since a server allows few tries and an agent may hold many."""
-    loaded, locked, named = await asyncio.to_thread(_read_identity_files, target)
+    loaded, unusable, named = await asyncio.to_thread(_read_identity_files, target)
     socket = target.identity_agent or caller.agent_socket
     if socket in (None, "none"):
-        yield Identities(loaded, locked)
+        yield Identities(loaded, unusable)
         return
     async with asyncssh.SSHAgentClient(str(socket)) as agent:
         held: list[asyncssh.SSHKeyPair] = []
         with contextlib.suppress(*_UNREADABLE, asyncssh.Error):
             held += await agent.get_keys()
+        in_agent = {key.key_public_data for key in held}
+        unusable = {path: flaw for path, flaw in unusable.items() if named.get(path) not in in_agent}
         have = {key.public_data for key in loaded}
         held = [key for key in held if key.public_data not in have]
-        others = [] if target.identities_only else [key for key in held if key.key_public_data not in named]
-        yield Identities([*loaded, *(key for key in held if key.key_public_data in named), *others], locked)
+        preferred = [key for key in held if key.key_public_data in named.values()]
+        others = [] if target.identities_only else [key for key in held if key not in preferred]
+        yield Identities([*loaded, *preferred, *others], unusable)
 
 
-def _read_identity_files(target: SshTarget) -> tuple[list[asyncssh.SSHKeyPair], list[str], set[bytes]]:
+def _read_identity_files(target: SshTarget) -> tuple[list[asyncssh.SSHKeyPair], dict[str, Flaw], dict[str, bytes]]:
+    """Return the keys that load, the flaws of the other files, and each file's public key where that is known."""
     loaded: list[asyncssh.SSHKeyPair] = []
-    locked, named = [], set()
+    unusable, named = {}, {}
     certificates = [path for path in target.certificate_files if os.path.isfile(path)]
     for path in target.identity_files:
-        for public in (path, f"{path}.pub"):
+        for public in (f"{path}.pub", path):
             with contextlib.suppress(*_UNREADABLE):
-                named.add(asyncssh.read_public_key(public).public_data)
-        if os.path.isfile(path) and not path.endswith(".pub"):
-            try:
-                loaded += asyncssh.load_keypairs([path], certlist=certificates, unsafe_skip_rsa_key_validation=True)
-            except _UNREADABLE:
-                locked.append(path)
-    return loaded, locked, named
+                named[path] = asyncssh.read_public_key(public).public_data
+        try:
+            loaded += asyncssh.load_keypairs([path], certlist=certificates, unsafe_skip_rsa_key_validation=True)
+        except _UNREADABLE:
+            unusable[path] = _flaw_of(path)
+    return loaded, unusable, named
+
+
+def _flaw_of(path: str) -> Flaw:
+    fix = "Correct identity_file or your SSH config, or put the private key there."
+    try:
+        content = Path(path).read_bytes()
+    except FileNotFoundError:
+        return Flaw("does not exist", fix)
+    except OSError as error:
+        return Flaw(f"cannot be read ({error.strerror})", fix)
+    if b"PRIVATE KEY-----" in content:
+        return Flaw("cannot be read without a passphrase", "Load it with `ssh-add`.")
+    return Flaw("is not a private key", fix)

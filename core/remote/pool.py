@@ -10,6 +10,7 @@ import asyncssh
 from core.remote import bundle
 from core.remote.channel import Channel
 from core.remote.connection import Connection, connect
+from core.remote.first_keys import FirstKeys
 from core.remote.target import SshTarget
 from skytui.model.errors import HostRefused, Unreachable
 from skytui.model.requests import Caller
@@ -23,16 +24,19 @@ class Link(NamedTuple):
 
 
 class LinkPool:
-    def __init__(self) -> None:
+    def __init__(self, first_keys: FirstKeys | None = None) -> None:
+        self._first_keys = first_keys
         self._links: dict[object, asyncio.Task[Link]] = {}
 
     async def get(self, target: SshTarget, caller: Caller, timeout: float) -> Link:
         opening = self._links.get(target.route)
         if opening is None or (opening.done() and not _usable(opening)):
             self.drop(target)
-            opening = self._links[target.route] = asyncio.create_task(_open(target, caller, timeout))
+            opening = self._links[target.route] = asyncio.create_task(_open(target, caller, timeout, self._first_keys))
             opening.add_done_callback(_usable)  # Reads the error, in case nobody waits for it any more.
-        return await asyncio.shield(opening)
+        link = await asyncio.shield(opening)
+        link.connection.require_pinned_key(target)
+        return link
 
     def drop(self, target: SshTarget) -> None:
         if opening := self._links.pop(target.route, None):
@@ -64,8 +68,8 @@ def _close(opening: asyncio.Task[Link]) -> None:
         opening.result().connection.ssh.abort()
 
 
-async def _open(target: SshTarget, caller: Caller, timeout: float) -> Link:
-    connection = await connect(target, caller, timeout)
+async def _open(target: SshTarget, caller: Caller, timeout: float, first_keys: FirstKeys | None) -> Link:
+    connection = await connect(target, caller, timeout, first_keys)
     try:
         # A login can be slow where connecting is not: a busy host, a long .bashrc.
         async with asyncio.timeout(3 * timeout):

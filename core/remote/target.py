@@ -47,5 +47,10 @@ class SshTarget(Struct, frozen=True, kw_only=True):
         return (address, self.port, login, self.proxy_command, self.jump and self.jump.route)
 
     @property
+    def is_users_own(self) -> bool:
+        """The host is reached as the user's SSH config says, and was not made for a cluster."""
+        return bool(self.known_hosts_files)
+
+    @property
     def known_hosts_name(self) -> str:
         return self.host_key_alias or (self.host if self.port == 22 else f"[{self.host}]:{self.port}")

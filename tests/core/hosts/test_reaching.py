@@ -156,6 +156,44 @@ def test_a_key_that_changes_after_first_contact_is_refused_until_the_user_vouche
     lab.run("ssh", "c", "--", "true")
 
 
+def test_first_keys_outlast_down_until_the_user_forgets_them(lab, hosts):
+    hosts.boot(1)
+    hosts.pool(lab, 2)
+    user_ssh_file(
+        lab, "config", f"Host {address(2)}\nProxyJump ubuntu@{address(1)}\nHost *\nIdentityFile {hosts.key}\n"
+    )
+    lab.launch("c", "ssh/lab")
+    lab.finish(lab.client.down("c"))
+    for number, subject in ((2, ""), (1, "jump host ")):
+        lab.client.stop_engine()
+        hosts.root(number, NEW_HOST_KEY)
+        hosts.power_off(number)
+        hosts.boot(number)
+        with pytest.raises(NothingFits, match=f"{subject}ubuntu@{address(number)}: host key changed") as refusal:
+            lab.launch("c", "ssh/lab", secrets={"TOKEN": "not-for-strangers"})
+        assert "host key changed" in lab.run("check", "ssh").stdout
+        subprocess.run(str(refusal.value).split("`")[1], shell=True, check=True, capture_output=True)
+        assert "1/1 nodes ready" in lab.run("check", "ssh").stdout
+    assert not (lab.user_home / ".ssh/known_hosts").exists()
+
+
+def test_a_key_file_that_cannot_be_used_is_named_with_the_cause(lab, hosts):
+    hosts.boot(1)
+    user_ssh_file(lab, "notes", "not a key")
+    locked = lab.user_home / ".ssh/locked"
+    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "passphrase", "-f", locked], check=True)
+    causes = {
+        "absent": "does not exist",
+        "id_rsa": "does not exist",
+        "notes": "is not a private key",
+        "locked": "cannot be read without a passphrase",
+    }
+    for name, cause in causes.items():
+        hosts.pool(lab, 1, boot=False, identity_file=f"~/.ssh/{name}")
+        with pytest.raises(NothingFits, match=rf"the key file .*/\.ssh/{name} {cause}\."):
+            lab.launch("c", "ssh/lab")
+
+
 def test_a_host_without_python_says_so(lab, hosts):
     hosts.pool(lab, 1)
     hosts.root(1, "rm /usr/bin/python3*")
