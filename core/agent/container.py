@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import signal
 import stat
 from typing import Callable, Iterable, Iterator, NamedTuple
 
@@ -73,7 +74,7 @@ class Container(NamedTuple):
         numbered = {pid: _numbers(pid) for pid in sorted(pids)}  # A script hears of it before its children end.
         inside = {pid: numbers[depth] for pid, numbers in numbered.items() if len(numbers) > depth}
         if inside:
-            script = f'kill -{int(number)} "$@"; kill -CONT "$@"'
+            script = f'kill -{int(number)} "$@"' + ('; kill -CONT "$@"' if number == signal.SIGTERM else "")
             command = ["exec", "--user=0", self.name, "bash", "-c", script, "bash", *inside.values()]
             self.docker.attempt(*command, limit=_COMMAND_LIMIT)
         return pids - set(inside)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from .container import SHARED, Container
 from .folder import NodeFolder, Refusal, read_json, remove_file, write_file
 from .processes import JOB_MARK, KEEPER, REAPER
-from .scripts import Script
+from .scripts import PARENT, Script
 
 # Variables come on standard input: they may be secret, and sudo would drop them.
 _ENTRY = f"""\
@@ -27,10 +27,11 @@ exec 3< <(exec $reaper {SHARED}/{KEEPER} "$SKYTUI_SCRIPT.keep" "{JOB_MARK}=${JOB
 read -r code <&3
 exit "${{code:-137}}"
 """
-_KEEPER = b"""\
+_KEEPER = f"""\
 trap : HUP INT TERM
 shift
-SKYTUI_OUTPUT=3 bash "$@" -i "$SKYTUI_SCRIPT.start" 3>"$SKYTUI_SCRIPT.out" >/dev/null
+set -- "$@" -i "$SKYTUI_SCRIPT.start"
+(export SKYTUI_OUTPUT=3; {PARENT}) 3>"$SKYTUI_SCRIPT.out" >/dev/null
 echo $?
 exec >&- <"$SKYTUI_SCRIPT.life"
 while read -r; [ $? -gt 128 ]; do :; done
@@ -45,7 +46,7 @@ class ContainerScript(NamedTuple):
 
     def write(self, text: str) -> None:
         self.script.write(text)
-        write_file(self.script.path + ".keep", _KEEPER)
+        write_file(self.script.path + ".keep", _KEEPER.encode())
 
     def start(self, output: int, *, bashrc: bool = True) -> subprocess.Popen[bytes]:
         script, container = self.script, self.container

@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 
-from . import lease, metrics, processes, scheduler, sentinel
+from . import lease, leftovers, metrics, processes, scheduler, sentinel, space
 from .autostop import IdleTimer
 from .buckets import Minder
 from .budget import BudgetTimer
@@ -59,10 +59,11 @@ def serve(folder: NodeFolder) -> None:
     journal = Journal(folder)
     is_head = read_json(folder.settings)["nodes"][0]["id"] == folder.id
     timers = (BudgetTimer(folder), IdleTimer(folder, journal) if is_head else WorkerTimer(folder))
-    minder = Minder(folder)
+    minder, space_keeper = Minder(folder), space.Keeper(folder)
     last_failure = ""
     while read_json(folder.version) == version:
         try:
+            space_keeper.tick()
             if _tick(folder, journal, timers):
                 return
             minder.tick()
@@ -81,6 +82,7 @@ def _tick(folder: NodeFolder, journal: Journal, timers: tuple[BudgetTimer, IdleT
     settings = read_json(folder.settings)
     journal.refresh()
     try:
+        leftovers.sweep(folder)
         if journal.open:
             scheduler.start_jobs(folder, journal, settings)
     finally:

@@ -10,17 +10,21 @@ import subprocess
 import time
 from typing import Any, Callable
 
-from . import frames, peers, processes
+from . import frames, leftovers, peers, processes, space
 from .folder import NodeFolder, read_json, remove_file
 from .job_log import JobLog
 from .journal import Journal
-from .masking import Masker
 from .rank import Rank
 from .variables import phase_variables
 
 _PING_INTERVAL = 10
 _CONNECT_PATIENCE = 60
 _LAST_LINE_BYTES = 200
+AGENT_KILLED = "the job's agent was killed, perhaps by the job itself or for lack of memory"
+
+
+def why_not_started(error: OSError) -> str:
+    return f"the job could not be started: {space.DISK_FULL if space.is_lacking(error) else error}"
 
 
 class _Link:
@@ -34,6 +38,7 @@ class _Link:
         self.flushes = False  # It has buckets that a job can write to.
         self.unflushed: str | None = None  # What did not reach them, once it has answered.
         self.exit_code: int | None = None
+        self.disk_full = False
         self.lost = ""
         self.complaint = b""
         self.ssh: subprocess.Popen[bytes] | None = None
@@ -75,6 +80,7 @@ class _Link:
             self.unflushed = message.get("unflushed", self.unflushed)
             self.ended = message.get("ended", self.ended)
             self.exit_code = message.get("exit", self.exit_code)
+            self.disk_full = message.get("disk_full", self.disk_full)
 
     def close(self) -> None:
         if self.ssh:
@@ -119,7 +125,7 @@ class Driver:
                 raise _Over("FAILED", unflushed, 1)
             raise _Over("SUCCEEDED", "", 0)
         except OSError as error:
-            self._conclude(_Over("FAILED", f"the job could not be started: {error}"))
+            self._conclude(_Over("FAILED", why_not_started(error)))
         except _Over as over:
             self._conclude(over)
 
@@ -128,6 +134,7 @@ class Driver:
         for rank, node in enumerate(nodes):
             self._links.append(_Link(self._folder, rank, node))
         self._reach(nodes)
+        masked = self._spec.get("hidden", self._spec["masked"])  # A job that 0.2.0 queued has the longer list there.
         for link, share in zip(self._links, self._everyone):
             phases = {
                 phase: {
@@ -137,7 +144,7 @@ class Driver:
                 for phase, shares in self._shares.items()
                 if link.rank < len(shares)
             }
-            link.send("job", id=self._id, phases=phases, masked=self._spec["masked"], grace=self._spec["grace"])
+            link.send("job", id=self._id, phases=phases, masked=masked, grace=self._spec["grace"])
 
     def _reach(self, nodes: list[dict[str, Any]]) -> None:
         """Nothing has run yet, so a worker that is away for a moment can be tried again."""
@@ -167,6 +174,7 @@ class Driver:
                 if link.exit_code:
                     where = f" on rank {link.rank}" if len(self._links) > 1 else ""
                     reason = f"{phase} exited with code {link.exit_code}{where}"
+                    reason += f"; {space.DISK_FULL}" if link.disk_full else ""
                     raise _Over("FAILED" if phase == "run" else "FAILED_SETUP", reason, link.exit_code)
             self._check_links()
 
@@ -194,6 +202,8 @@ class Driver:
         self._check_cancel()
         for link in self._links:
             if link.lost and link.exit_code is None:
+                if not link.ssh:  # It ran on this node, which is still here.
+                    raise _Over("FAILED", AGENT_KILLED)
                 raise _Over("LOST" if link.ready else "FAILED", f"no link to rank {link.rank}: {link.lost}")
 
     def _wait_for(self, done: Callable[[_Link], bool], check: Callable[[], None] = lambda: None) -> None:
@@ -227,7 +237,9 @@ class Driver:
             notes += [
                 f"rank {link.rank} did not confirm the end of its processes" for link in reached if not link.ended
             ]
-        gone = [link for link in self._links if link.lost and link.exit_code is None and not link.ended]
+        if over.status != "SUCCEEDED" and any(link.lost and not link.ssh for link in self._links):
+            leftovers.end_job(self._folder, self._id)
+        gone = [link for link in self._links if link.ssh and link.lost and link.exit_code is None and not link.ended]
         if has_failed and gone:  # A rank fails when its peer's machine goes, often before we notice that ourselves.
             notes = [f"no link to rank {gone[0].rank}: {gone[0].lost.rstrip('.')}", over.reason]
             over = _Over("LOST", "")
@@ -236,7 +248,7 @@ class Driver:
                 notes.append(self._flush())
         for link in self._links:
             link.send("release")
-        self._log.flush(everything=True)
+        self._log.finish()
         reason = "; ".join(filter(None, [*notes, self._log.error]))
         while True:
             try:
@@ -254,7 +266,5 @@ class Driver:
             link.close()
 
     def _last_line(self) -> str:
-        """It is stored in the engine's database, so it hides more than the log does."""
-        masker = Masker(self._spec["hidden"])
-        lines = (masker.feed(self._log.tail(16384)) + masker.flush()).strip().splitlines()
+        lines = self._log.tail(16384).strip().splitlines()
         return lines[-1][-_LAST_LINE_BYTES:].decode(errors="replace") if lines else ""

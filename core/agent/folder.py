@@ -28,6 +28,9 @@ class NodeFolder:
         self.journal = f"{self.root}/jobs.jsonl"
         self.jobs = f"{self.root}/jobs"
         self.collected = f"{self.root}/collected.json"
+        self.copied_logs = f"{self.root}/copied-logs"
+        self.spare = f"{self.root}/spare"
+        self.ranks = f"{self.root}/ranks"
         self.halted = f"{self.root}/halted.json"
         self.autostop = f"{self.root}/autostop.json"
         self.budget = f"{self.root}/budget.json"
@@ -117,9 +120,9 @@ def locked(path: str) -> Iterator[None]:
         yield
 
 
-def try_lock(path: str) -> int | None:
+def try_lock(path: str, *, create: bool = True) -> int | None:
     """A descriptor that holds the lock until every copy of it is closed, or None if someone else holds it."""
-    descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+    descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import select
-import subprocess
+import signal
 import threading
 import time
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
-from . import processes
-from .container import Container
+from . import leftovers, processes, space
 from .container_scripts import ContainerScript, new_script
 from .folder import NodeFolder, is_locked, locked, read_json, write_json
 from .hook_logs import HookLog, HookLogReader
 from .scripts import Script
 
 _GRACE = 5
+_LEAST_GRACE = 1
+_LEAST_TIME = 2  # Hooks that begin late, as after a reboot, get this many seconds even beyond the budget.
 
 
 def are_running(folder: NodeFolder) -> bool:
@@ -40,10 +42,12 @@ def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> 
         if not due:
             return []
         log = HookLog(folder, event, given["masked"])
+        earliest_end = time.monotonic() + _LEAST_TIME
         for number, hook in enumerate(due, 1):
             if read_json(folder.hooks) != setting:  # They have been called off.
                 break
-            failure = _run_one(folder, hook, {**given["variables"], "SKYPILOT_HOOK_EVENT": event}, log)
+            variables = {**given["variables"], "SKYPILOT_HOOK_EVENT": event}
+            failure = _run_one(folder, hook, variables, log, earliest_end)
             if failure:
                 failures.append(f"{event} hook {number} {failure}")
                 log.say(failures[-1])
@@ -64,34 +68,58 @@ def run_and_report(folder: NodeFolder, event: str) -> Iterator[tuple[Any, bytes]
     yield from (({"failure": failure}, b"") for failure in failures)
 
 
-def _run_one(folder: NodeFolder, hook: dict[str, Any], variables: dict[str, str], log: HookLog) -> str:
+def _run_one(
+    folder: NodeFolder, hook: dict[str, Any], variables: dict[str, str], log: HookLog, earliest_end: float
+) -> str:
     name = f"hook-{os.urandom(4).hex()}"
     marks = {processes.NODE_MARK: folder.id, processes.JOB_MARK: f"{folder.id}/{name}/"}
-    deadline = time.monotonic() + hook["timeout"]
+    timeout_at = time.monotonic() + hook["timeout"]
+
+    def time_left() -> float:
+        return min(timeout_at - time.monotonic(), _budget_left(folder, earliest_end))
+
+    if _budget_left(folder, earliest_end) <= 0:
+        return "was not run, since the budget had run out"
+    script = None
     try:
+        space.make_for_job(folder)
         script = new_script(folder, f"{name}/hook.sh", variables, marks)
         script.write(hook["run"])
-        code = _see_through(script, True, deadline, log)
+        code = _see_through(script, True, time_left, log)
         if code is not None and not script.began():  # ~/.bashrc does not return.
-            code = _see_through(script, False, deadline, log)
+            code = _see_through(script, False, time_left, log)
     except (OSError, ValueError) as error:
         return f"could not be started: {error}"
-    if code is None:
-        _end(folder, f"{processes.JOB_MARK}={marks[processes.JOB_MARK]}")
-        return f"was ended after its timeout of {hook['timeout']:g} s"
-    return f"exited with code {code}" if code else ""
+    finally:
+        if script:
+            script.withdraw()
+    if code is None or code in (-signal.SIGKILL, 128 + signal.SIGKILL):  # Its parent may have been killed alone.
+        grace = max(_LEAST_GRACE, min(_GRACE, _budget_left(folder, earliest_end)))
+        timed_out = time.monotonic() >= timeout_at
+        leftovers.end_marked(folder, leftovers.job_mark(folder, name), grace)
+        if code is None:
+            return f"was ended after its timeout of {hook['timeout']:g} s" if timed_out else "was ended by the budget"
+    return f"exited with code {code if code > 0 else 128 - code}" if code else ""
 
 
-def _see_through(script: Script | ContainerScript, bashrc: bool, deadline: float, log: HookLog) -> int | None:
-    """Its exit code, or None at the deadline."""
+def _budget_left(folder: NodeFolder, earliest_end: float) -> float:
+    """Return the seconds that the budget leaves for hooks. It is read each time, since the user may raise it."""
+    budget = read_json(folder.budget)
+    return max(float(budget["deadline"]) - time.time(), earliest_end - time.monotonic()) if budget else math.inf
+
+
+def _see_through(
+    script: Script | ContainerScript, bashrc: bool, time_left: Callable[[], float], log: HookLog
+) -> int | None:
+    """Return its exit code, or None if its time ran out."""
     reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as output:
         try:
             shell = script.start(writing, bashrc=bashrc)
         finally:
             os.close(writing)
-        until = deadline
-        while time.monotonic() < until:
+        until = math.inf
+        while time.monotonic() < until and time_left() > 0:
             if select.select([output], [], [], 0.1)[0]:
                 data = output.read(1 << 16)
                 if not data:
@@ -99,18 +127,6 @@ def _see_through(script: Script | ContainerScript, bashrc: bool, deadline: float
                 log.write(data)
             if shell.poll() is not None:
                 until = min(until, time.monotonic() + 0.5)  # What it left in the background may keep the pipe open.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return shell.wait(max(0, deadline - time.monotonic()))
-    return None
-
-
-def _end(folder: NodeFolder, mark: str) -> None:
-    def members() -> set[int]:
-        table = processes.table()
-        return processes.family(table, mark) - processes.keepers(table)
-
-    container = Container.of(folder)
-    ending = processes.Ending(_GRACE, container.signal if container else None)
-    give_up = time.monotonic() + 2 * _GRACE
-    while not ending.advance(members()) and time.monotonic() < give_up:
-        time.sleep(0.05)
+        while shell.poll() is None and time_left() > 0:
+            time.sleep(0.02)
+    return shell.poll()

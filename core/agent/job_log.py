@@ -6,11 +6,13 @@ import os
 import re
 import time
 
+from . import space
 from .folder import NodeFolder
 
 MERGED = "output.log"
 _LINE_WAIT = 0.1  # How long the rest of a line is waited for, before another rank may interrupt it.
 _MOST_WAITING = 16 << 20  # Bytes of each log that wait in memory for room on the disk.
+_PATIENCE = 3  # Seconds for which a job is held up, while the engine's copy of its log may make room.
 _REDRAW = re.compile(rb"\r(?=[^\r\n])")
 
 
@@ -19,6 +21,7 @@ class JobLog:
         def create(name: str) -> int:
             return os.open(folder.job(job_id, name), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
 
+        self._folder = folder
         self._merged = create(MERGED)
         self._by_rank = [create(f"rank-{rank}.log") for rank in range(ranks)] if ranks > 1 else []
         self._unfinished: dict[int, tuple[float, bytes]] = {}
@@ -27,6 +30,7 @@ class JobLog:
         self._waiting: dict[int, bytearray] = {}
         self._dropped = False
         self._hindrance = ""
+        self._written_at = time.monotonic()
 
     @property
     def error(self) -> str:
@@ -53,6 +57,15 @@ class JobLog:
         for descriptor in [descriptor for descriptor, waiting in self._waiting.items() if waiting]:
             self._append(descriptor, b"")
 
+    def finish(self) -> None:
+        """Write all that is left. The last lines of a job that has filled the disk usually say so."""
+        self.flush(everything=True)
+        if any(self._waiting.values()):
+            space.make_for_job(self._folder)
+            self.flush()
+        for descriptor in self._waiting:
+            self._wait_for_room(descriptor, 1)
+
     def tail(self, size: int) -> bytes:
         return os.pread(self._merged, size, max(0, os.fstat(self._merged).st_size - size))
 
@@ -70,6 +83,8 @@ class JobLog:
     def _append(self, descriptor: int, data: bytes) -> None:
         """A full disk is no reason to end a training run."""
         waiting = self._waiting.setdefault(descriptor, bytearray())
+        if data:
+            self._wait_for_room(descriptor, _MOST_WAITING)
         if len(waiting) < _MOST_WAITING:
             waiting += data
         elif data:
@@ -77,5 +92,12 @@ class JobLog:
         try:
             while waiting:
                 del waiting[: os.write(descriptor, waiting)]
+                self._written_at = time.monotonic()
         except OSError as error:
-            self._hindrance = error.strerror or ""
+            self._hindrance = space.DISK_FULL if space.is_lacking(error) else error.strerror or ""
+
+    def _wait_for_room(self, descriptor: int, limit: int) -> None:
+        """Wait until fewer than `limit` bytes are unwritten, but only while writes keep succeeding."""
+        while len(self._waiting[descriptor]) >= limit and time.monotonic() - self._written_at < _PATIENCE:
+            time.sleep(0.02)
+            self._append(descriptor, b"")

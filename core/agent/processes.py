@@ -17,6 +17,7 @@ NODE_MARK = "SKYTUI_NODE"  # In the environment of everything that we start on a
 JOB_MARK = "SKYTUI_JOB"  # NODE/JOB/PHASE, in the environment of a job's scripts.
 # In a container, these two stand above a script. They are not the job's own processes.
 REAPER, KEEPER = "skytui-reaper", "skytui-keeper"
+_SHELL_PATIENCE = 0.5  # A shell that waits in a builtin, such as `read`, never gets a child.
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -100,41 +101,74 @@ def in_session(processes: list[Process], session: int) -> list[int]:
 class Ending:
     """Asks processes to end, and kills those that are left after a grace time."""
 
-    def __init__(self, grace: float, in_container: Callable[[set[int], int], set[int]] | None = None) -> None:
-        """`in_container` signals those that it can, and returns the rest."""
+    def __init__(
+        self,
+        find: Callable[[list[Process]], set[int]],
+        grace: float,
+        in_container: Callable[[set[int], int], set[int]] | None = None,
+    ) -> None:
+        """`find` picks them from the table. `in_container` signals those that it can, and returns the rest."""
+        self._find = find
         self._in_container = in_container
+        self._ask_by = time.monotonic() + min(_SHELL_PATIENCE, grace / 2)
         self._deadline = time.monotonic() + grace
         self._asked = False
         self._out_of_reach: set[int] = set()
 
-    def advance(self, pids: set[int]) -> bool:
-        """Call it with those still alive, until it returns True."""
-        pids = pids - self._out_of_reach - {os.getpid()}
-        late = time.monotonic() >= self._deadline
-        # Only once: what starts later may be a script's own clean-up.
-        if late or not self._asked:
-            number = signal.SIGKILL if late else signal.SIGTERM
-            for pid in self._in_container(pids, number) if self._in_container else pids:
-                self._signal(pid, number)
-            self._asked = True
-        return not pids
+    def advance(self) -> bool:
+        """Return whether they have all ended. The caller repeats it until then."""
+        members = self._members()
+        if time.monotonic() >= self._deadline:
+            self._signal({each.pid for each in members}, signal.SIGKILL)
+        elif members and not self._asked:  # They are asked only once, since later ones may be a script's clean-up.
+            self._asked = self._ask(members)
+        return not members
 
-    def _signal(self, pid: int, number: int) -> None:
-        try:
-            os.kill(pid, number)
-            os.kill(pid, signal.SIGCONT)
-        except ProcessLookupError:
-            pass
-        except PermissionError:  # The script itself has started it with sudo.
-            if not succeeds([*SUDO, "sh", "-c", f"kill -{int(number)} {pid}; true"], 10):
-                self._out_of_reach.add(pid)
+    def wait(self, limit: float) -> None:
+        """Advance until they have ended or the limit has passed: a process stuck in a driver outlives SIGKILL."""
+        give_up = time.monotonic() + limit
+        while not self.advance() and time.monotonic() < give_up:
+            time.sleep(0.02)
+
+    def _ask(self, members: list[Process]) -> bool:
+        """Send SIGTERM, unless a shell is between two commands. Return whether it was sent.
+
+        A shell acts on a trapped signal only after its current command, so a command that it started just after we
+        had looked would run to its end. The shells are therefore paused while we look again.
+        """
+        shells = {each.pid for each in members if each.name == "bash"}
+        if shells:
+            self._signal(shells, signal.SIGSTOP)
+            members = self._members()
+            parents = {each.parent for each in members}
+            childless = any(each.name == "bash" and each.pid not in parents for each in members)
+            if childless and time.monotonic() < self._ask_by:
+                self._signal(shells, signal.SIGCONT)
+                return False
+        self._signal({each.pid for each in members}, signal.SIGTERM)
+        return True
+
+    def _members(self) -> list[Process]:
+        processes = table()
+        pids = self._find(processes) - self._out_of_reach - {os.getpid()}
+        return [each for each in processes if each.pid in pids]
+
+    def _signal(self, pids: set[int], number: int) -> None:
+        for pid in self._in_container(pids, number) if self._in_container else pids:
+            try:
+                os.kill(pid, number)
+                if number == signal.SIGTERM:
+                    os.kill(pid, signal.SIGCONT)
+            except ProcessLookupError:
+                pass
+            except PermissionError:  # The script itself has started it with sudo.
+                ends = number in (signal.SIGTERM, signal.SIGKILL)
+                if ends and not succeeds([*SUDO, "sh", "-c", f"kill -{int(number)} {pid}; true"], 10):
+                    self._out_of_reach.add(pid)
 
 
 def end(find: Callable[[], set[int]], grace: float) -> None:
-    ending = Ending(grace)
-    give_up = time.monotonic() + grace + 30  # A process that is stuck in a driver outlives SIGKILL.
-    while not ending.advance(find()) and time.monotonic() < give_up:
-        time.sleep(0.02)
+    Ending(lambda _: find(), grace).wait(grace + 30)
 
 
 def fork(work: Callable[[], None], keep: Iterable[int] = ()) -> int:

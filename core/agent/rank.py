@@ -14,10 +14,10 @@ import subprocess
 import time
 from typing import Any
 
-from . import bucket_flush, buckets, frames, processes
+from . import bucket_flush, buckets, frames, leftovers, processes, space
 from .container import Container
 from .container_scripts import ContainerScript, new_script
-from .folder import NodeFolder, Refusal
+from .folder import NodeFolder, Refusal, write_file
 from .masking import Masker
 from .scripts import Script
 
@@ -42,6 +42,7 @@ class Rank:
         self._left_by_setup: set[int] = set()
         self._ending: processes.Ending | None = None
         self._spare_setup = False
+        self._abandoned = False
         self._flush: bucket_flush.JobFlush | None = None
 
     def serve(self) -> None:
@@ -77,7 +78,7 @@ class Rank:
         self._heard_at = time.monotonic()
         for message, _ in self._decoder.feed(received):
             if message["do"] == "job":
-                self._job = message
+                self._accept(message)
             elif message["do"] == "start":
                 self._start(message["phase"])
             elif message["do"] == "end":
@@ -86,6 +87,13 @@ class Rank:
                 self._flush = bucket_flush.JobFlush(bucket_flush.writable(self._folder), self._output)
             elif message["do"] == "release":
                 self._detach()
+                leftovers.release(self._folder, self._job.get("id", 0))
+
+    def _accept(self, job: dict[str, Any]) -> None:
+        self._job = job
+        space.make_for_job(self._folder)
+        with contextlib.suppress(OSError):  # Writing the script reports a full disk.
+            leftovers.guard(self._folder, job["id"])
 
     def _start(self, name: str) -> None:
         job = self._job
@@ -131,11 +139,13 @@ class Rank:
             if phase.name == "setup":
                 self._left_by_setup = self._members()
             self._phase = None
-            self._send({"exit": phase.code})
-        if self._ending and self._ending.advance(self._doomed()):
+            self._send({"exit": phase.code, "disk_full": bool(phase.code) and space.is_full(self._folder)})
+        if self._ending and self._ending.advance():
             self._ending = None
             self._drain()
             self._send({"ended": True})
+            if self._abandoned and self._job:
+                self._give_up_job()
         if self._flush and self._flush.advance():
             self._send({"unflushed": self._flush.failure})
             self._flush = None
@@ -176,26 +186,34 @@ class Rank:
         table = processes.table()
         return processes.family(table, self._mark(), [os.getpid()]) - {os.getpid()} - processes.keepers(table)
 
-    def _doomed(self) -> set[int]:
-        table = processes.table()
+    def _doomed(self, table: list[processes.Process]) -> set[int]:
         spared = processes.family(table, self._mark() + "setup", self._left_by_setup) if self._spare_setup else set()
         # Without adoption, an orphan whose environment is hidden still has the script's session.
         session = processes.in_session(table, self._shells[-1].pid) if self._shells else []
         return processes.family(table, self._mark(), [os.getpid(), *session]) - spared - processes.keepers(table)
 
     def _mark(self) -> str:
-        return f"{processes.JOB_MARK}={self._folder.id}/{self._job.get('id')}/"
+        return leftovers.job_mark(self._folder, self._job.get("id", 0))
 
     def _end(self, *, spare_setup: bool) -> None:
         self._spare_setup = spare_setup
         if self._phase:
             self._phase.script.withdraw()
         container = Container.of(self._folder)
-        self._ending = processes.Ending(self._job.get("grace", 0), container.signal if container else None)
+        grace = self._job.get("grace", 0)
+        self._ending = processes.Ending(self._doomed, grace, container.signal if container else None)
 
     def _lose_driver(self) -> None:
         self._detach()
+        self._abandoned = True
         self._end(spare_setup=False)
+
+    def _give_up_job(self) -> None:
+        """Leave word that the node outlived the job's driver, so that the job is not taken for lost with it."""
+        with contextlib.suppress(OSError):
+            write_file(self._folder.job(self._job["id"], "abandoned"), b"")
+        leftovers.release(self._folder, self._job["id"])
+        self._folder.ring()
 
     def _detach(self) -> None:
         self._attached, self._flush = False, None

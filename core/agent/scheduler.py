@@ -8,8 +8,8 @@ import os
 import time
 from typing import Any
 
-from . import processes
-from .driver import Driver
+from . import leftovers, processes, space
+from .driver import AGENT_KILLED, Driver, why_not_started
 from .folder import NodeFolder, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
 from .journal import Journal
 from .slots import Slots
@@ -23,6 +23,7 @@ def submit(folder: NodeFolder, journal: Journal, spec: dict[str, Any]) -> None:
         if spec["id"] in journal.jobs:
             return
         folder.refuse_if_halted()
+        space.make_for_job(folder)
         os.makedirs(folder.job(spec["id"]), exist_ok=True)
         write_json(folder.job(spec["id"], "spec.json"), spec)
         has_setup = spec["setup"] is not None
@@ -58,7 +59,13 @@ def _tell_driver(folder: NodeFolder, job_id: int, reason: str) -> None:
 
 def mark_lost(folder: NodeFolder, journal: Journal) -> None:
     for job_id, job in list(journal.open.items()):
-        if job["status"] != "PENDING" and not is_locked(folder.job(job_id, "driver.lock")):
+        if job["status"] == "PENDING" or is_locked(folder.job(job_id, "driver.lock")):
+            continue
+        if leftovers.is_guarded(folder, job_id):  # Its processes are still being ended.
+            continue
+        if os.path.exists(folder.job(job_id, "abandoned")):
+            journal.finish(job_id, "FAILED", AGENT_KILLED)
+        else:
             journal.finish(job_id, "LOST", "the node restarted, or the job's agent was killed")
 
 
@@ -74,8 +81,12 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: dict[str, Any]) -
         for job_id, allotment, reason in slots.schedule(journal.open.values()):
             job = journal.jobs[job_id]
             if allotment:
-                claim = _claim(claims, folder.id, job, allotment, settings["nodes"]) if claims else []
-                _start(folder, journal, job_id, allotment, claim)
+                space.make_for_job(folder)
+                try:
+                    claim = _claim(claims, folder.id, job, allotment, settings["nodes"]) if claims else []
+                    _start(folder, journal, job_id, allotment, claim)
+                except OSError as error:  # Left waiting, it would hold the queue and the idle timer for ever.
+                    journal.finish(job_id, "FAILED", why_not_started(error))
             elif reason != job["reason"]:
                 journal.update(job_id, reason=reason)
 

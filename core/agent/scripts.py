@@ -11,11 +11,13 @@ from .folder import remove_file, write_file
 _VARIABLE_PREFIX = "SKYTUI_SET_"
 # Until its first line, output goes nowhere: that drops bash's complaints about having no terminal and whatever
 # .bashrc prints. The variables come under a prefix and are exported here, so that they win over .bashrc's.
+# An interactive bash ignores SIGTERM until the trap is set, so it then checks that it has not been withdrawn.
 _STARTER = b"""\
 exec 1>&"$SKYTUI_OUTPUT" 2>&1
 eval "exec $SKYTUI_OUTPUT>&-"
 set +emu +o history
 trap 'exit 143' TERM
+[ -e "$SKYTUI_SCRIPT.start" ] || exit 143
 : >"$SKYTUI_SCRIPT.began"
 for skytui_name in "${!SKYTUI_SET_@}"; do
     export "${skytui_name#SKYTUI_SET_}=${!skytui_name}"
@@ -25,6 +27,9 @@ builtin cd -- "$SKYTUI_WORKDIR" || exit
 unset HISTFILE SKYTUI_OUTPUT SKYTUI_WORKDIR skytui_name
 . "$SKYTUI_SCRIPT"
 """
+# This shell is the script's parent, so that a script that kills its parent does not hit the agent. It also raises the
+# limit on open files, which data loaders need. macOS may refuse its own hard limit.
+PARENT = 'trap : HUP INT QUIT TERM; ulimit -Sn hard || ulimit -Sn 10240; bash "$@"; exit $?'
 
 
 class Script(NamedTuple):
@@ -48,7 +53,7 @@ class Script(NamedTuple):
         os.makedirs(self.workdir, exist_ok=True)
         inherited = {name: value for name, value in os.environb.items() if not name.startswith(b"SSH_")}
         return subprocess.Popen(
-            ["bash", *([] if bashrc else ["--norc"]), "-i", self.path + ".start"],
+            ["bash", "-p", "-c", PARENT, "bash", *([] if bashrc else ["--norc"]), "-i", self.path + ".start"],
             env={**inherited, **self.environment(), b"SKYTUI_OUTPUT": b"%d" % output},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
@@ -62,5 +67,6 @@ class Script(NamedTuple):
         return os.path.exists(self.path + ".began")
 
     def withdraw(self) -> None:
-        """Keep it from beginning, if it has not yet."""
+        """Keep it from beginning, if it has not yet, and delete its text, which may hold a secret."""
         remove_file(self.path + ".start")
+        remove_file(self.path)

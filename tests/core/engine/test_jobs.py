@@ -87,7 +87,7 @@ def test_when_one_rank_of_four_fails_the_others_are_ended_and_it_is_named(sandbo
 def test_a_job_is_lost_if_a_rank_fails_before_its_peer_is_missed(box, tmp_path):
     run = f"""
         cd '{tmp_path}'
-        if [ $SKYPILOT_NODE_RANK = 1 ]; then kill -STOP $PPID; echo $PPID >silent; exit; fi
+        if [ $SKYPILOT_NODE_RANK = 1 ]; then rank=$(ps -o ppid= $PPID); kill -STOP $rank; echo $rank >silent; exit; fi
         until [ -s silent ]; do sleep 0.05; done
         sleep 600 & echo $! >pid; mv pid leftover; exit 1
     """
