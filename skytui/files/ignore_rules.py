@@ -5,6 +5,7 @@ pathspec differs from git on re-included folders and on character classes, and t
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 from typing import NamedTuple
 from unicodedata import normalize
 
@@ -40,13 +41,19 @@ class IgnoreRules:
     def __init__(self, content: bytes, *, fold_case: bool = False, compose: bool = False) -> None:
         """With `compose`, an accent is the same as one character and as two."""
         self._fold_case, self._compose = fold_case, compose
-        lines = (composed(content) if compose else content).split(b"\n")
-        self._patterns = [pattern for line in lines if (pattern := _parse(line))]
+        self._lines = (composed(content) if compose else content).split(b"\n")
+        self._patterns = [pattern for line in self._lines if (pattern := _parse(line))]
         self._matchers = {
             (is_folder, anchored): self._compile(is_folder, anchored)
             for is_folder in (False, True)
             for anchored in (False, True)
         }
+
+    @cached_property
+    def by_name(self) -> "IgnoreRules":
+        """The rules that spell out the name of what they match, with no wildcard in it."""
+        spelled = (line for line in self._lines if not _WILDCARD.search(line.rstrip(b"/ \r").rpartition(b"/")[2]))
+        return IgnoreRules(b"\n".join(spelled), fold_case=self._fold_case, compose=self._compose)
 
     def ignores(self, path: bytes, name: bytes, is_folder: bool) -> bool | None:
         """What the last matching pattern says, or None if there is none."""

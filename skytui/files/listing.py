@@ -3,6 +3,8 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
 from skytui.files.entries import Entry, describe
@@ -25,11 +27,14 @@ class _Scope(NamedTuple):
     excluded: bool = False  # The folder is ignored, and entered only for the tracked files in it.
 
     def ignores(self, name: bytes, is_folder: bool) -> bool:
-        if self.excluded:
-            return True
         path = self.prefix + name
+        # Git never applies patterns to its own folder, so `*` and `.*` are not meant for it. Its name is.
+        by_name_only = name == b".git" and self.follows_git
+        if self.excluded and not by_name_only:
+            return True
         for start, rules in self.rules:
-            if (verdict := rules.ignores(path[start:], name, is_folder)) is not None:
+            verdict = (rules.by_name if by_name_only else rules).ignores(path[start:], name, is_folder)
+            if verdict is not None:
                 return verdict
         return False
 
@@ -54,6 +59,49 @@ class _Scope(NamedTuple):
         return scope.with_rules(read_gitignore(path)) if is_file else scope
 
 
+class GitStatus(Enum):
+    TRACKED = auto()
+    IGNORED = auto()
+    UNTRACKED = auto()
+
+
+class Lookup:
+    """Says what git and the .skyignore each make of single entries of a tree."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._scopes: dict[str, _Scope] = {}
+
+    def git_status(self, entry: Entry) -> GitStatus:
+        folder, name = os.path.split(entry.path)
+        scope, encoded = self._inside(folder), os.fsencode(name)
+        if scope.tracks(encoded):
+            return GitStatus.TRACKED
+        return GitStatus.IGNORED if scope.ignores(encoded, entry.kind == "dir") else GitStatus.UNTRACKED
+
+    def is_asked_for(self, entry: Entry) -> bool:
+        """Return whether a `!` line of the .skyignore spells out its name."""
+        path = os.fsencode(entry.path)
+        return self._skyignore.by_name.ignores(path, os.path.basename(path), entry.kind == "dir") is False
+
+    @cached_property
+    def _skyignore(self) -> IgnoreRules:
+        path = os.path.join(self._root, SKYIGNORE)
+        return IgnoreRules(read_skyignore(path) if os.path.isfile(path) else b"", compose=True)
+
+    def _inside(self, folder: str) -> _Scope:
+        if "" not in self._scopes:
+            self._scopes[""] = _git_scope(self._root).entering(self._root)
+        scope, path = self._scopes[""], ""
+        for name in filter(None, folder.split("/")):
+            path, encoded = os.path.join(path, name), os.fsencode(name)
+            if path not in self._scopes:
+                below = scope.below(encoded, scope.ignores(encoded, is_folder=True))
+                self._scopes[path] = below.entering(os.path.join(self._root, path))
+            scope = self._scopes[path]
+        return scope
+
+
 def list_tree(root: str, *, ignore: bool = True) -> list[Entry]:
     """Parents before children, starting with the root, whose path is empty. Only the root may be reached by a link."""
     try:
@@ -76,6 +124,10 @@ def list_tree(root: str, *, ignore: bool = True) -> list[Entry]:
 def _root_scope(root: str) -> _Scope:
     if os.path.isfile(path := os.path.join(root, SKYIGNORE)):
         return _Scope().with_rules(read_skyignore(path))
+    return _git_scope(root)
+
+
+def _git_scope(root: str) -> _Scope:
     alone = _Scope(follows_git=True)
     top, names = root, list[str]()
     while Repository.at(top) is None:
@@ -115,8 +167,7 @@ def _children(folder: str, prefix: str, scope: _Scope) -> Iterator[tuple[Entry, 
         scope = scope.entering(folder)
     for name, child in sorted(found.items()):
         encoded = os.fsencode(name)
-        always_kept = name == ".git" and scope.follows_git
-        ignored = not always_kept and scope.ignores(encoded, child.is_dir(follow_symlinks=False))
+        ignored = scope.ignores(encoded, child.is_dir(follow_symlinks=False))
         if ignored and not scope.tracks(encoded):
             continue
         try:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from skytui.files import credentials, git_tokens
 from skytui.files.entries import Entry
 from skytui.files.listing import list_tree
 from skytui.home import Home
@@ -16,6 +17,8 @@ from skytui.model.requests import Caller
 from skytui.model.task import Bucket, Task
 from skytui.reader.paths import as_on_disk, similar_files
 from skytui.task.mounts import REMOTE_WORKDIR, scheme_of
+
+_PRIVATE = ("ssh", "secrets", "job-secrets", "config-secrets", "accounts", "state.db")  # In the skytui home.
 
 
 class Upload(NamedTuple):
@@ -109,11 +112,37 @@ def listing(source: str, home: Home) -> Listing:
     root = os.path.realpath(source)
     if Path(root).is_relative_to(home.snapshots):  # The ignore rules were applied when it was taken.
         return Listing(root, list_tree(root, ignore=False), {}, [])
+    refuse_own_secrets(source, home)
     entries = list_tree(root)
     if home.root.is_relative_to(root):  # It holds keys and secrets, and the local nodes that we would be filling.
-        ours = f"{home.root.relative_to(root)}/"
-        entries = [entry for entry in entries if not f"{entry.path}/".startswith(ours)]
-    return Listing(root, entries, {}, [])
+        entries = _without(entries, [str(home.root.relative_to(root))])
+    if entries[0].kind == "file" or credentials.is_in_store(root):  # The user has named it.
+        return Listing(root, entries, {}, [])
+    left_out = credentials.find(root, entries)
+    entries = _without(entries, left_out)
+    replaced = git_tokens.cleaned(root, entries)
+    if replaced:
+        entries = [each._replace(size=len(replaced[each.path])) if each.path in replaced else each for each in entries]
+    return Listing(root, entries, replaced, left_out)
+
+
+def refuse_own_secrets(source: str, home: Home) -> None:
+    path = Path(os.path.realpath(source))
+    if path.is_relative_to(home.root) and (path == home.root or path.relative_to(home.root).parts[0] in _PRIVATE):
+        raise BadInput(
+            f"{source} holds skytui's own keys or secrets, which are never uploaded.", fix="Name another folder."
+        )
+
+
+def _without(entries: list[Entry], paths: list[str]) -> list[Entry]:
+    gone, below = set(paths), tuple(f"{path}/" for path in paths)
+    return [each for each in entries if each.path not in gone and not each.path.startswith(below)] if gone else entries
+
+
+def named_credentials(task: Task, *, mounts: bool = True) -> list[Upload]:
+    """Return the uploads of an anchored task whose source is itself a credential, or leads to one."""
+    sent = _with_fillings(task, mounts=mounts)
+    return [each for each in sent if any(map(credentials.is_credential, {each.source, os.path.realpath(each.source)}))]
 
 
 def measure(task: Task, home: Home) -> UploadSize:

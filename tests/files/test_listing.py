@@ -32,11 +32,17 @@ def test_skyignore_replaces_gits_rules(tmp_path):
     assert ".git/HEAD" in [entry.path for entry in list_tree(str(tmp_path))]
 
 
-def test_the_git_folder_is_kept_whole_unless_skyignore_names_it(tmp_path):
+def test_the_git_folder_is_kept_whole_unless_it_is_named(tmp_path):
     make(tmp_path, ".git/logs/HEAD", "logs/x", **{".gitignore": "logs\n.*\n"})
     assert [entry.path for entry in list_tree(str(tmp_path))] == ["", ".git", ".git/logs", ".git/logs/HEAD"]
     make(tmp_path, **{".skyignore": ".*\n"})
     assert [entry.path for entry in list_tree(str(tmp_path))] == ["", "logs", "logs/x"]
+
+
+@pytest.mark.parametrize("line", [".git/", ".git", "/.git", "**/.git/"])
+def test_a_gitignore_that_names_the_git_folder_leaves_it_out(tmp_path, line):
+    make(tmp_path, ".git/HEAD", "a", **{".gitignore": line})
+    assert [entry.path for entry in list_tree(str(tmp_path))] == ["", ".gitignore", "a"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -1,0 +1,111 @@
+"""Recognises the files that hold credentials, so that an upload sends them only when they are named."""
+
+import os
+import re
+from collections.abc import Iterable
+
+from skytui.files.entries import Entry, locate
+from skytui.files.listing import GitStatus, Lookup
+from skytui.reader.text import decode
+from skytui.task.secrets import is_secret
+
+# Programs keep their logins at these paths. They count at any depth, since a folder may hold a copy of a home.
+_STORES = tuple(
+    f"/{path}"
+    for path in """
+    .ssh .gnupg .aws .azure .oci .nebius .runpod .lambda_cloud .cloudflare .coreweave .vastdata .ibm .kube .kaggle
+    .netrc _netrc .git-credentials .git/credentials .pypirc .pgpass .boto .s3cfg .passwd-s3fs .vault-token .modal.toml
+    .databrickscfg .vast_api_key .gsutil .password-store .docker/config.json .cargo/credentials.toml
+    .terraform.d/credentials.tfrc.json .huggingface/token huggingface/stored_tokens .cache/huggingface/token
+    .config/gcloud .config/gh .config/glab-cli .config/doctl .config/vastai .config/rclone .config/git/credentials
+    .config/containers/auth.json .local/share/keyrings Library/Keychains .sky/clients .sky/generated .sky/api_server
+    .bash_history .zsh_history .skytui/ssh .skytui/secrets .skytui/job-secrets .skytui/config-secrets .skytui-node
+    """.split()  # noqa: SIM905
+)
+_PUBLIC = (".pub", "/known_hosts", "/authorized_keys", "/.ssh/config")
+# Only files whose names suggest a secret are read to tell, so a large dataset costs no reads.
+_TELLING = ("kubeconfig", "secret", "secrets", "credential", "credentials", "creds", "token", "api_key", "api_keys")
+_ENDINGS = (*_TELLING, "key", "ed25519", ".pem", ".ppk", "env", "rc", "sa", "account")
+_TEXT_FORMATS = frozenset({"json", "yaml", "yml", "toml", "txt", "ini", "cfg", "conf"})
+_GOOGLE_KEY = re.compile(r"(?<!-[0-9a-f]{4})-[0-9a-f]{12}\.json\Z")  # PROJECT-0123456789ab.json, and not a UUID.
+_VARIABLES = re.compile(r"(?i)\.env.*|.*\.env|\.(npm|bash|zsh)rc")
+_SAMPLES = (".example", ".sample", ".template", ".dist", ".pub", ".py", ".md")
+_KEY = re.compile(
+    r"PRIVATE KEY( BLOCK)?-----|PuTTY-User-Key-File|aws_secret_access_key *=|client-key-data:"
+    r'|"(refresh_token|client_secret)": *"|(?s:^kind: Config$.*^ +token: )|\A(hf_|ghp_|github_pat_|glpat-)[\w-]+\s*\Z',
+    re.MULTILINE,
+)
+_ASSIGNMENT = re.compile(r"""\b(\w+) *= *["']?([^\s"'$#][^\r\n]*)""")
+_READ_UP_TO = 64 << 10
+
+
+def is_credential(path: str) -> bool:
+    """Return whether this absolute path is a credential, or a folder in which a program keeps some."""
+    if path.endswith(_PUBLIC):
+        return False
+    return is_in_store(path) or _holds_a_secret(path)
+
+
+def is_in_store(path: str) -> bool:
+    """Return whether it is among a program's logins, by its path or by where the user's links put those."""
+    inside = f"{path}/"
+    return any(f"{store}/" in inside for store in _STORES) or any(inside.startswith(f"{own}/") for own in _own_stores())
+
+
+def is_own_path(path: str) -> bool:
+    """Return whether this is the usual path of one of the user's logins, which may be a link that they made."""
+    home = os.path.expanduser("~")
+    return any(f"{path}/".startswith(f"{home}{store}/") for store in _STORES)
+
+
+def find(root: str, entries: Iterable[Entry]) -> list[str]:
+    """Return the paths of the credentials among a folder's entries. A folder stands for all that is in it."""
+    own = {path[len(root) :].lstrip("/") for path in _own_stores() if path.startswith(f"{root.rstrip('/')}/")}
+    last_names = {os.path.basename(path) for path in (*_STORES, *own)}
+    lookup, found, inside = Lookup(root), list[str](), "/"
+    for entry in entries:
+        name = entry.path.rpartition("/")[2]
+        is_store = name in last_names and (entry.path in own or locate(root, entry.path).endswith(_STORES))
+        suspect = not is_store and entry.kind == "file" and _is_suspect(name)
+        if not (is_store or suspect) or entry.kind == "link" or not entry.path or entry.path.startswith(inside):
+            continue
+        if suspect and "/.git/" in f"/{entry.path}":  # A branch may have any name.
+            continue
+        status = lookup.git_status(entry)
+        # Whoever can read the repository has what it tracks, and its tests may need their sample keys.
+        if lookup.is_asked_for(entry) or (status is GitStatus.TRACKED and entry.path not in own):
+            continue
+        # A .skyignore replaces git's rules, but what the user keeps out of git under such a name is a secret.
+        is_telling = _stem(name).endswith(_TELLING) or _VARIABLES.fullmatch(name)
+        if is_store or (is_telling and status is GitStatus.IGNORED) or _holds_a_secret(locate(root, entry.path)):
+            found.append(entry.path)
+            inside = f"{entry.path}/"
+    return found
+
+
+def _stem(name: str) -> str:
+    stem, _, extension = (name := name.lower()).rpartition(".")
+    return stem if extension in _TEXT_FORMATS else name
+
+
+def _is_suspect(name: str) -> bool:
+    is_googles = name[-18:-17] == "-" and _GOOGLE_KEY.search(name)
+    return bool(is_googles) or _stem(name).endswith(_ENDINGS) or name.startswith((".env", "id_rsa", "id_ed", "id_ec"))
+
+
+def _own_stores() -> list[str]:
+    home = os.path.expanduser("~")
+    return [os.path.realpath(home + store) for store in _STORES if os.path.exists(home + store)]
+
+
+def _holds_a_secret(path: str) -> bool:
+    name = os.path.basename(path)
+    if name.endswith(_SAMPLES) or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            text = decode(file.read(_READ_UP_TO))
+    except OSError:  # Sending it fails too, with a message.
+        return False
+    assignments = _ASSIGNMENT.findall(text) if _VARIABLES.fullmatch(name) else ()
+    return bool(_KEY.search(text)) or any(is_secret(variable, value) for variable, value in assignments)
