@@ -31,10 +31,12 @@ class SkytuiError(Exception):
         self.fix = fix
 
     def __init_subclass__(cls) -> None:
-        _KINDS[cls.__name__] = cls
+        _KINDS.setdefault(cls.__name__, cls)
 
     def to_failure(self) -> Failure:
-        return Failure(kind=type(self).__name__, message=self.message, fix=self.fix)
+        """Clients know only this module's classes, so a finer one travels as the nearest of those."""
+        kind = next(each for each in type(self).__mro__ if each.__module__ == __name__)
+        return Failure(kind=kind.__name__, message=self.message, fix=self.fix)
 
 
 class BadInput(SkytuiError):
