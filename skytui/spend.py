@@ -13,7 +13,12 @@ def hourly_burn(billed: Iterable[Cluster | Volume]) -> float:
 
 
 def hourly_when_up(clusters: Iterable[Cluster]) -> float:
-    return sum(each.offer.price * each.num_nodes for each in clusters if each.offer)
+    """What a cluster was last billed counts too, since its disks may have come out larger than its offer's."""
+    return sum(
+        max([each.offer.total_price * each.num_nodes, *[past.hourly for past in each.periods if not past.stopped][-1:]])
+        for each in clusters
+        if each.offer
+    )
 
 
 def spent_today(billed: Iterable[Cluster | Volume], now: float) -> float:

@@ -1,8 +1,10 @@
 """One cloud's machines and prices. A row of a list says nothing about stock."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import attrgetter
+
+from msgspec.structs import replace
 
 from core.catalog import sieve
 from core.catalog.machine_type import MachineType, Place
@@ -44,16 +46,16 @@ class PriceList:
         offers = [offer for offer in machine.offers(spot=spot) if offer.region == region] if machine else []
         return min(offers, key=lambda offer: (offer.zone != zone, offer.price), default=None)
 
-    def quote(self, wanted: Resources) -> Quote:
-        """Every offer that fits, cheapest first."""
+    def quote(self, wanted: Resources, extras: Callable[[str], float] = lambda instance_type: 0) -> Quote:
+        """Every offer that fits, cheapest first. `extras` gives the hourly price of a node's disks and address."""
         warnings = tuple(filter(None, (self.staleness, self.flaw)))
         try:
-            return Quote(offers=tuple(self._offers(wanted)), warnings=warnings)
+            return Quote(offers=tuple(self._offers(wanted, extras)), warnings=warnings)
         except NoneLeft as reason:
             infra = "/".join(filter(None, (self.cloud, wanted.region, wanted.zone)))
             return Quote(ruled_out=(RuledOut(infra=infra, reason=str(reason)),), warnings=warnings)
 
-    def _offers(self, wanted: Resources) -> list[Offer]:
+    def _offers(self, wanted: Resources, extras: Callable[[str], float]) -> list[Offer]:
         places = self._places_for(wanted)
         types = sieve.fitting(self.types, wanted)
         there = [each for each in types if not places.isdisjoint(each.rates)]
@@ -62,16 +64,18 @@ class PriceList:
         priced = [each for each in there if _is_priced(each, places, spot=wanted.use_spot)]
         if not priced:
             raise NoneLeft(f"its list has no {'spot' if wanted.use_spot else 'on-demand'} price for {_what(wanted)}")
-        offers = [offer for each in sieve.preferred(priced, wanted) for offer in each.offers(spot=wanted.use_spot)]
+        chosen = [(each.offers(spot=wanted.use_spot), extras(each.name)) for each in sieve.preferred(priced, wanted)]
+        offers = [replace(offer, extras=extra) for its, extra in chosen for offer in its]
         if len(places) < len(self._places):
             offers = [offer for offer in offers if (offer.region, offer.zone) in places]
-        offers.sort(key=attrgetter("price"))
+        offers.sort(key=attrgetter("total_price"))
         if (limit := wanted.max_hourly_cost) is None:
             return offers
-        if (first := offers[0]).price > limit:
-            cheapest = f"{first.instance_type} in {first.region} at ${first.price:.4g}"
+        if not (first := offers[0]).costs_at_most(limit):
+            share = f", of which ${first.extras:.3g} is for its disk and address" if first.extras else ""
+            cheapest = f"{first.instance_type} in {first.region} at ${first.total_price:.4g}{share}"
             raise NoneLeft(f"all that fits costs more than max_hourly_cost ${limit:g}; nearest: {cheapest}")
-        return [offer for offer in offers if offer.price <= limit]
+        return [offer for offer in offers if offer.costs_at_most(limit)]
 
     def _places_for(self, wanted: Resources) -> set[Place]:
         places = self._places

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from typing import NamedTuple
 
+from core.engine.budgets import ceilings
 from skytui import display
 from skytui.model.errors import NoCapacity, NoQuota, ProviderError, Scope, SkytuiError, Transient
 from skytui.model.offer import Offer
@@ -40,12 +41,17 @@ class Attempts:
     def __init__(self) -> None:
         self.error: SkytuiError | None = None  # The latest, or the latest that may pass by itself.
         self.count = 0
+        self.too_dear = 0  # The offers that the latest plan left out for their price.
         self._closed: set[Area] = set()
         self._faults: Counter[Area] = Counter()
 
     def failure(self) -> SkytuiError:
         error = self.error
         assert error
+        if self.too_dear and isinstance(error, NoCapacity | NoQuota):
+            message = f"No offer under the price ceiling is left, after {display.counted(self.count, 'attempt')}."
+            fix = f"{error.fix or '--retry-until-up keeps trying.'} {ceilings.FIX}"
+            return type(error)(f"{message} {error.message}", fix=fix)
         if self.count == 1:
             return error
         message = f"All {self.count} attempts failed, and no offer is left. {error.message}"

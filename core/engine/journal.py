@@ -29,6 +29,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     access: Access | None = None  # Only for rented machines.
     order: Order | None = None
     machines: tuple[Machine, ...] = ()
+    ceilings: tuple[float, ...] = ()  # Those of its launch, which hold over its retries and over engines.
     held_data: bool = False  # From here on, nothing but `down` may terminate them.
     aliased: bool = True  # False if its name would take over one of the user's own SSH hosts.
     stopped: bool = False

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from msgspec.structs import replace
 
 from core.engine import quoting, reuse, support, workspaces
 from core.engine.buckets.wanted import needs_fuse
-from core.engine.budgets import cap, previews, terms
+from core.engine.budgets import cap, ceilings, previews, terms
 from core.engine.dead_ends import DeadEnds
 from core.engine.enquiries import Answer, Question
 from core.engine.volumes import mounting
@@ -20,7 +21,7 @@ from core.provision.contract import Context
 from core.provision.registry import PROVIDERS, provider_for
 from skytui.config.load import load_config
 from skytui.model.errors import NothingFits, WrongState
-from skytui.model.offer import Offer, Plan, RuledOut
+from skytui.model.offer import Ceiling, Offer, Plan, RuledOut
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Resources
 
@@ -30,6 +31,7 @@ _PATIENCE_WHILE_TYPING = 0.1
 class Choice(msgspec.Struct, frozen=True, gc=False):  # A plan has thousands, which would keep the collector busy.
     offer: Offer
     resources: Resources  # The task's alternative that it meets.
+    alternative: int  # The index of that one.
     cap: float | None = None  # The hourly one, under which it had room.
 
 
@@ -46,17 +48,20 @@ class _Candidate(NamedTuple):
     preference: int  # Lower is better.
     wanted: Resources
     cloud: str
+    alternative: int
 
 
-async def rank(bench: Workbench, request: LaunchRequest, caller: Caller, *, hurried: bool = False) -> Ranking:
-    """If `hurried`, it waits only a moment for any provider."""
+async def rank(
+    bench: Workbench, request: LaunchRequest, caller: Caller, *, hurried: bool = False, confirmed: Sequence[float] = ()
+) -> Ranking:
+    """If `hurried`, it waits only a moment for any provider. `confirmed` are ceilings that an earlier plan has set."""
     task = request.task
     config = load_config(bench.home, caller, task.config)
     context = dataclasses.replace(bench.context_with(caller, config.settings), needs_fuse=needs_fuse(task))
     alternatives, elsewhere = mounting.pin(bench, request)
     candidates = [
-        _Candidate(number if task.ordered else 0, wanted, cloud)
-        for number, wanted in enumerate(alternatives)
+        _Candidate(number if task.ordered else 0, wanted, cloud, number)
+        for number, wanted in alternatives.items()
         for cloud in ([wanted.cloud] if wanted.cloud else PROVIDERS)
     ]
     asker = msgspec.json.encode((request, caller, config.settings))
@@ -66,7 +71,7 @@ async def rank(bench: Workbench, request: LaunchRequest, caller: Caller, *, hurr
             asker + msgspec.json.encode((wanted, cloud)),
             functools.partial(quoting.answer, bench, request, wanted, cloud, config, context),
         )
-        for _, wanted, cloud in candidates
+        for _, wanted, cloud, _ in candidates
     ]
     patience = _PATIENCE_WHILE_TYPING if hurried else config.settings.provision.plan_timeout
     answers = await bench.enquiries.answers(questions, patience, insist=not hurried)
@@ -81,17 +86,27 @@ async def rank(bench: Workbench, request: LaunchRequest, caller: Caller, *, hurr
     if pending and not hurried:
         warnings.append(f"Left out {', '.join(pending)}: no answer in {patience:g} s (provision.plan_timeout).")
     limit = cap.limit(bench, caller, config.settings, task.config)
-    choices, too_dear = _under_cap(bench, _in_order(answered, context), limit, task.num_nodes)
+    fitting = _in_order(answered, context)
+    # The ceilings come before dead ends are moved back, or each launch that met a shortage would raise the next one's.
+    highest = tuple(Ceiling(hourly=each) for each in confirmed) or ceilings.of_task(
+        task,
+        ((choice.alternative, choice.offer) for choice in fitting),
+        ((candidate.alternative, each) for candidate, answer in answered for each in answer.quote.ruled_out),
+    )
+    affordable, over_ceiling = _under_ceilings(fitting, highest, task.num_nodes)
+    choices, over_cap = _under_cap(bench, affordable, limit, task.num_nodes)
     choices, dead_ends = _dead_ends_last(choices, bench.dead_ends, task.num_nodes)
     warnings += dead_ends
     offers = [choice.offer for choice in choices]
     plan = Plan(
         offers=tuple(dict.fromkeys(offers) if len(task.resources) > 1 else offers),
-        ruled_out=(*elsewhere, *too_dear, *_ruled_out(answered)),
+        ruled_out=(*elsewhere, *over_cap, *over_ceiling, *_ruled_out(answered)),
         warnings=tuple(dict.fromkeys(warnings)),
         num_nodes=task.num_nodes,
         budget=previews.of_new(request, choices[0].resources, offers[0], context) if choices else "",
         pending=tuple(pending),
+        ceilings=highest,
+        too_dear=len(fitting) - len(affordable),
     )
     return Ranking(plan, choices)
 
@@ -99,7 +114,7 @@ async def rank(bench: Workbench, request: LaunchRequest, caller: Caller, *, hurr
 def _in_order(answered: list[tuple[_Candidate, Answer]], context: Context) -> list[Choice]:
     """By the task's preference, then the user's own hardware before rented, then by price."""
     classes: dict[tuple[bool, bool, int, bool], list[Choice]] = {}
-    for (preference, wanted, cloud), answer in answered:
+    for (preference, wanted, cloud, alternative), answer in answered:
         if not answer.quote.offers:
             continue
         rented = is_cloud(provider_for(cloud, context))
@@ -108,21 +123,37 @@ def _in_order(answered: list[tuple[_Candidate, Answer]], context: Context) -> li
             classes.setdefault((bool(answer.unusable), silent, preference, rented), []) for silent in (False, True)
         )
         for offer in answer.quote.offers:
-            (unknown if offer.shape is None else known).append(Choice(offer, wanted))
-    return [choice for key in sorted(classes) for choice in sorted(classes[key], key=attrgetter("offer.price"))]
+            (unknown if offer.shape is None else known).append(Choice(offer, wanted, alternative))
+    return [choice for key in sorted(classes) for choice in sorted(classes[key], key=attrgetter("offer.total_price"))]
+
+
+def _under_ceilings(
+    choices: list[Choice], highest: Sequence[Ceiling], num_nodes: int
+) -> tuple[list[Choice], list[RuledOut]]:
+    kept = [each for each in choices if each.offer.costs_at_most(highest[each.alternative].hourly / num_nodes)]
+    return kept, [
+        ceilings.rule_out(each.offer.cloud, each.offer.total_price * num_nodes, highest[each.alternative].hourly)
+        for each in _cheapest_of_emptied_clouds(choices, kept)
+    ]
 
 
 def _under_cap(
     bench: Workbench, choices: list[Choice], limit: float | None, num_nodes: int
 ) -> tuple[list[Choice], list[RuledOut]]:
-    """A cloud that has no offer left is ruled out by the price of its cheapest."""
     if limit is None:
         return choices, []
     room = cap.room(bench, limit)
-    kept = [replace(choice, cap=limit) for choice in choices if room.has(choice.offer.price * num_nodes)]
+    kept = [replace(choice, cap=limit) for choice in choices if room.has(choice.offer.total_price * num_nodes)]
+    emptied = _cheapest_of_emptied_clouds(choices, kept)
+    return kept, [room.rule_out(each.offer.cloud, each.offer.total_price * num_nodes) for each in emptied]
+
+
+def _cheapest_of_emptied_clouds(choices: list[Choice], kept: list[Choice]) -> list[Choice]:
     emptied = {choice.offer.cloud for choice in choices} - {choice.offer.cloud for choice in kept}
-    cheapest = {cloud: min(c.offer.price for c in choices if c.offer.cloud == cloud) for cloud in sorted(emptied)}
-    return kept, [room.rule_out(cloud, price * num_nodes) for cloud, price in cheapest.items()]
+    return [
+        min((choice for choice in choices if choice.offer.cloud == cloud), key=attrgetter("offer.total_price"))
+        for cloud in sorted(emptied)
+    ]
 
 
 def _dead_ends_last(choices: list[Choice], dead_ends: DeadEnds, num_nodes: int) -> tuple[list[Choice], list[str]]:
@@ -140,7 +171,7 @@ def _dead_ends_last(choices: list[Choice], dead_ends: DeadEnds, num_nodes: int) 
 
 def _warnings(request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: Context) -> list[str]:
     found: list[str] = []
-    for (_, wanted, cloud), answer in answered:
+    for (_, wanted, cloud, _), answer in answered:
         found += answer.quote.warnings
         if answer.quote.offers:
             traits = provider_for(cloud, context).traits
@@ -180,4 +211,4 @@ async def preview(bench: Workbench, request: LaunchRequest, caller: Caller, firs
     config = request.task.config
     limit = cap.limit(bench, caller, bench.context(caller, config).settings, config)
     too_dear = cap.against_starting(bench, cluster, limit)
-    return replace(unplaced, ruled_out=(too_dear,)) if too_dear else plan
+    return replace(unplaced, ruled_out=(too_dear,), ceilings=plan.ceilings) if too_dear else plan

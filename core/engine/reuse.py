@@ -6,16 +6,17 @@ from msgspec.structs import replace
 
 from core.catalog.fit import matching_gpus, shortfall
 from core.engine import support
-from core.engine.budgets import previews, terms
+from core.engine.budgets import ceilings, previews, terms
 from core.engine.workbench import Workbench
 from core.provision.contract import Traits
-from skytui import display
+from skytui import display, spend
 from skytui.config.load import load_config
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits
-from skytui.model.offer import Plan
+from skytui.model.offer import ROUNDING, Plan
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import DEFAULT_DISK_GB, Accelerator, Autostop, Resources
+from skytui.model.states import ClusterStatus
 from skytui.model.task import Task
 from skytui.task.images import images_in
 from skytui.task.secrets import redact
@@ -32,6 +33,14 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
     task, reasons = request.task, []
     order = bench.clusters.placements[cluster.id].order
     assert cluster.offer and order
+    hourly = spend.hourly_when_up([cluster])
+    # The cluster may have appeared since the user confirmed the price of a new one.
+    if cluster.status is ClusterStatus.STOPPED and hourly > max(request.ceilings, default=hourly) + ROUNDING:
+        raise NothingFits(
+            f"Cluster {cluster.name} costs {display.money(hourly)} an hour, more than was confirmed.",
+            fix="Launch again to see its price, or use another name.",
+        )
+    offer = replace(cluster.offer, extras=hourly / cluster.num_nodes - cluster.offer.price)
     arms_timer = mounts or request.fast  # Only `exec` does not.
     config = load_config(bench.home, caller, task.config)
     provider = bench.provider(cluster.id, bench.context_with(caller, config.settings))
@@ -55,8 +64,14 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
                 *warnings(order.resources, redacted, provider.traits),
                 *terms.warnings(request.budget, cluster.offer, provider.traits),
             )
-            plan = Plan(offers=(cluster.offer,), warnings=remarks, num_nodes=cluster.num_nodes, reuses=cluster.name)
-            plan = replace(plan, budget=previews.of_existing(request, cluster, timer, provider))
+            plan = Plan(
+                offers=(offer,),
+                warnings=remarks,
+                num_nodes=cluster.num_nodes,
+                reuses=cluster.name,
+                budget=previews.of_existing(request, replace(cluster, offer=offer), timer, provider),
+                ceilings=ceilings.of_existing(task, hourly),
+            )
             return Fit(wanted, _demand(cluster, wanted, task.num_nodes, eligible), plan)
         reasons.append(reason.removesuffix("."))
     raise NothingFits(
@@ -97,8 +112,8 @@ def objection(cluster: Cluster, launched: Resources, wanted: Resources, num_node
         return f"its instance type is {offer.instance_type}, not {wanted.instance_type}"
     if wanted.use_spot and not offer.spot:
         return "its machines are not spot"
-    if wanted.max_hourly_cost and offer.price > wanted.max_hourly_cost:
-        return f"a node costs {display.money(offer.price)} an hour, more than max_hourly_cost"
+    if not offer.costs_at_most(wanted.max_hourly_cost):
+        return f"a node costs {display.money(offer.total_price)} an hour, more than max_hourly_cost"
     if wanted.local_disk not in (None, launched.local_disk):
         return f"it was not launched with `local_disk: {wanted.local_disk}`"
     images, asked_for = images_in(launched, offer.region), images_in(wanted, offer.region)

@@ -109,7 +109,7 @@ async def _accounts_for(bench: Workbench, caller: Caller, task: Task) -> dict[st
     config = load_config(bench.home, caller, task.config)
     context = bench.context_with(caller, config.settings)
     asked = {}
-    for wanted in mounting.pin(bench, LaunchRequest(task=task))[0]:
+    for wanted in mounting.pin(bench, LaunchRequest(task=task))[0].values():
         for cloud in PROVIDERS.keys() & {wanted.cloud} if wanted.cloud else PROVIDERS:
             for place in await _places(cloud, wanted.region, context, config):
                 asked[_key(cloud, place)] = (cloud, place)

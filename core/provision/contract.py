@@ -89,6 +89,7 @@ class Order(Struct, frozen=True, kw_only=True):
     num_nodes: int
     volumes: tuple[Attachment, ...] = ()
     hook_time: float = 0  # Seconds that its `preemption` hooks may take.
+    max_price: float | None = None  # The most that a node may cost an hour, with its disks and its address.
 
     def node_id(self, rank: int) -> str:
         return f"{self.name}-{rank}"
@@ -98,7 +99,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     id: str  # Order.node_id(rank)
     ssh: SshTarget
     label: str = ""  # What the user calls it, if anything.
-    price: float = 0.0  # USD per hour, with its disk.
+    price: float = 0.0  # USD per hour, with its disks and its address.
     stopped_price: float = 0.0
     shape: Shape | None = None  # None: the agent finds out.
     region: str = ""

@@ -1,6 +1,6 @@
 """The finer kinds of error that several providers' APIs tell apart."""
 
-from skytui.model.errors import BadCredentials, BadRequest, Transient
+from skytui.model.errors import BadCredentials, BadRequest, ProviderError, Transient
 
 
 class Missing(BadRequest):
@@ -13,6 +13,12 @@ class Exists(BadRequest):
 
 class Denied(BadCredentials):
     """The credentials are good, and lack a permission."""
+
+
+class TooExpensive(ProviderError):
+    """The machine turns out to cost more than its order allows. Nothing was asked for."""
+
+    label = "too expensive"
 
 
 class Busy(Transient):

@@ -9,9 +9,12 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from core.provision.contract import Context, Machine, MachineState, Order, Reporter, Sighting
+from core.provision.refusals import TooExpensive
 from core.remote import keys
 from core.remote.target import SshTarget
+from skytui import display
 from skytui.model.errors import Transient
+from skytui.model.offer import ROUNDING
 
 HOURS_PER_MONTH = 730
 POWER_OFF = "sudo -n poweroff"  # After `halt` a machine runs on, and is billed.
@@ -22,13 +25,23 @@ def public_key(context: Context) -> str:
     return keys.own_key(context.home.cloud_key)
 
 
-def intended(context: Context, order: Order, rank: int, user: str) -> Machine:
-    """A machine to record before asking for it. It has no address and no provider_id yet."""
+def intended(context: Context, order: Order, rank: int, user: str, price: float | None = None) -> Machine:
+    """A machine to record before asking for it. It has no address and no provider_id yet.
+
+    `price` is its whole hourly price, where the provider knows more by now than the offer did.
+    """
+    price = order.offer.total_price if price is None else price
+    if order.max_price is not None and price > order.max_price + ROUNDING:
+        raise TooExpensive(
+            f"A node would cost {display.money(price)} an hour, not {display.money(order.offer.total_price)}, "
+            f"and this launch may pay {display.money(order.max_price)}.",
+            fix="If its image needs a larger disk, give that as `disk_size`. `max_hourly_cost` sets the ceiling.",
+        )
     key = (str(context.home.cloud_key),)
     return Machine(
         id=order.node_id(rank),
         ssh=SshTarget(host="", user=user, identity_files=key, identities_only=True, identity_agent="none"),
-        price=order.offer.price,
+        price=price,
         shape=order.offer.shape,
         region=order.offer.region or "",
         zone=order.offer.zone or "",

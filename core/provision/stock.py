@@ -57,20 +57,20 @@ class StockCache(Generic[T]):
 
 def verdict(wanted: Resources, sample: Offer, offers: Sequence[Offer], stocked: Sequence[str] = ()) -> Quote:
     """On one instance type, priced as `sample`. `offers` are where the task may have it, and `stocked` where it is."""
-    name = sample.instance_type
-    if sample.price > (wanted.max_hourly_cost or sample.price):
-        return refusal(sample.cloud, wanted, f"{name} costs ${sample.price:.2f}/h, more than max_hourly_cost")
+    name, price = sample.instance_type, sample.total_price
+    if not sample.costs_at_most(wanted.max_hourly_cost):
+        return refusal(sample.cloud, wanted, f"{name} costs ${price:.2f}/h, more than max_hourly_cost")
     if offers:
-        return Quote(offers=tuple(each for each in offers if each.price <= (wanted.max_hourly_cost or each.price)))
+        return Quote(offers=tuple(each for each in offers if each.costs_at_most(wanted.max_hourly_cost)))
     elsewhere = f"; it is in stock in {', '.join(stocked)}" if stocked else ""
-    return refusal(sample.cloud, wanted, f"{name} is sold out at the moment{elsewhere}", busy=True)
+    return refusal(sample.cloud, wanted, f"{name} is sold out at the moment{elsewhere}", busy=True, price=price)
 
 
-def refusal(cloud: str, wanted: Resources, reason: str, *, busy: bool = False) -> Quote:
-    return Quote.refusal("/".join(filter(None, (cloud, wanted.region, wanted.zone))), reason, busy=busy)
+def refusal(cloud: str, wanted: Resources, reason: str, *, busy: bool = False, price: float | None = None) -> Quote:
+    return Quote.refusal("/".join(filter(None, (cloud, wanted.region, wanted.zone))), reason, busy=busy, price=price)
 
 
 def joined(quotes: Sequence[Quote], warnings: Sequence[str]) -> Quote:
-    offers = sorted((offer for quote in quotes for offer in quote.offers), key=lambda offer: offer.price)
+    offers = sorted((offer for quote in quotes for offer in quote.offers), key=lambda offer: offer.total_price)
     ruled_out = tuple(each for quote in quotes for each in quote.ruled_out)
     return Quote(offers=tuple(offers), ruled_out=ruled_out, warnings=tuple(warnings))

@@ -5,6 +5,8 @@ from collections import Counter
 from msgspec import Struct
 from msgspec.structs import replace
 
+ROUNDING = 1e-6  # USD by which sums of prices may be off.
+
 
 class Gpu(Struct, frozen=True, kw_only=True):
     index: int
@@ -35,10 +37,19 @@ class Offer(Struct, frozen=True, kw_only=True, gc=False):
     region: str | None = None
     zone: str | None = None
     instance_type: str | None = None
-    price: float = 0.0  # USD per node-hour.
+    price: float = 0.0  # USD per node-hour, for the machine alone.
+    extras: float = 0.0  # The same for its disks and its address.
+    dearest: float = 0.0  # In a pool, the price of the dearest host, which a later launch may get.
     shape: Shape | None = None  # None while the machine has not answered.
     spot: bool = False
     note: str = ""
+
+    @property
+    def total_price(self) -> float:
+        return self.price + self.extras
+
+    def costs_at_most(self, limit: float | None) -> bool:
+        return limit is None or self.price + self.extras <= limit + ROUNDING
 
     @property
     def infra(self) -> str:
@@ -49,6 +60,7 @@ class RuledOut(Struct, frozen=True, kw_only=True):
     infra: str
     reason: str
     busy: bool = False  # It would do, but has no room or stock at present.
+    price: float | None = None  # What a node of a busy place would cost, if that is known.
 
 
 class Quote(Struct, frozen=True, kw_only=True):
@@ -59,8 +71,17 @@ class Quote(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def refusal(cls, infra: str, reason: str, *, busy: bool = False) -> "Quote":
-        return cls(ruled_out=(RuledOut(infra=infra, reason=reason, busy=busy),))
+    def refusal(cls, infra: str, reason: str, *, busy: bool = False, price: float | None = None) -> "Quote":
+        return cls(ruled_out=(RuledOut(infra=infra, reason=reason, busy=busy, price=price),))
+
+
+class Ceiling(Struct, frozen=True, kw_only=True):
+    """The most that failover may pay for one of a task's alternatives."""
+
+    hourly: float  # USD for all nodes.
+    spot: bool = False
+    label: str = ""  # What sets the alternative apart from the others, besides spot.
+    in_use: bool = True  # False if the plan has no paid offer for it.
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -74,11 +95,23 @@ class Plan(Struct, frozen=True, kw_only=True):
     more: int = 0  # Further offers, which an abridged plan leaves out.
     budget: str = ""  # In words: how long it would last on the first offer, and who would enforce it.
     pending: tuple[str, ...] = ()  # The providers that have not answered yet.
+    ceilings: tuple[Ceiling, ...] = ()  # One for each of the task's alternatives, or none while no price is known.
+    too_dear: int = 0  # The offers that fit, and are left out for being above their ceiling.
 
     @property
     def hourly(self) -> float:
         """For all nodes, on the first offer."""
-        return self.offers[0].price * self.num_nodes if self.offers else 0
+        return self.offers[0].total_price * self.num_nodes if self.offers else 0
+
+    @property
+    def limits(self) -> tuple[float, ...]:
+        """A request carries these as its `ceilings` once the user has confirmed the plan."""
+        return tuple(each.hourly for each in self.ceilings)
+
+    @property
+    def most_hourly(self) -> float:
+        """The most that all nodes can cost after a failover."""
+        return max([self.hourly, *(each.hourly for each in self.ceilings if each.in_use)])
 
     @property
     def has_hope(self) -> bool:

@@ -12,6 +12,7 @@ class PoolRequest(Struct, frozen=True, kw_only=True):
     name: str
     task: Task | None = None  # Its `pool` block gives the sizes. None only resizes a pool that exists.
     workers: int | None = None  # Wins over the task's sizes.
+    ceilings: tuple[float, ...] = ()  # The `limits` of the confirmed plan for one worker.
 
 
 class WorkerStatus(StrEnum):
@@ -47,6 +48,7 @@ class WorkerPool(Struct, frozen=True, kw_only=True):
     reason: str = ""
     version: int = 1  # Of its task. Workers of an older one are replaced as they fall idle.
     resources: str = ""  # For display.
+    ceilings: tuple[float, ...] = ()  # The most that a worker may cost an hour, for each of its task's alternatives.
     min_workers: int
     max_workers: int
     target: int

@@ -63,6 +63,7 @@ class LaunchRequest(Struct, frozen=True, kw_only=True):
     cluster: str | None = None  # A launch makes up a name if there is none.
     autostop: Autostop | None = None  # From flags; wins over the task's.
     budget: Budget | None = None
+    ceilings: tuple[float, ...] = ()  # The confirmed plan's `limits`. Without them, the first plan sets them.
     retry_until_up: bool = False
     no_setup: bool = False
     fast: bool = False  # On a cluster that is up, skip setup and file mounts.

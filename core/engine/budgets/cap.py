@@ -8,12 +8,10 @@ from skytui import display, spend
 from skytui.config.load import load_config
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits
-from skytui.model.offer import RuledOut
+from skytui.model.offer import ROUNDING, RuledOut
 from skytui.model.requests import Caller
 from skytui.model.settings import Settings
 from skytui.model.states import ClusterStatus
-
-_ROUNDING = 1e-9
 
 
 class Room(NamedTuple):
@@ -23,10 +21,10 @@ class Room(NamedTuple):
     taken: float
 
     def has(self, hourly: float) -> bool:
-        return not hourly or self.taken + hourly <= self.cap + _ROUNDING
+        return not hourly or self.taken + hourly <= self.cap + ROUNDING
 
     def rule_out(self, infra: str, hourly: float) -> RuledOut:
-        fits_alone = hourly <= self.cap + _ROUNDING
+        fits_alone = hourly <= self.cap + ROUNDING
         beside = f" beside the {display.money(self.taken)} in use" if fits_alone else ""
         reason = (
             f"{display.money(hourly)} an hour{beside} is more than budget.max_hourly_cost ({display.money(self.cap)})"
@@ -73,4 +71,4 @@ def _running_price(bench: Workbench, cluster: Cluster) -> float:
     recorded = sum(machine.price for machine in placement.machines)
     if placement.held_data or not placement.order:
         return recorded
-    return max(recorded, placement.order.offer.price * cluster.num_nodes)
+    return max(recorded, placement.order.offer.total_price * cluster.num_nodes)

@@ -31,7 +31,7 @@ def forecast(budget: Budget | None, autostop: Autostop | None, provider: Provide
     if budget is None:
         return ""
     down = _tears_down(autostop, provider, offer.spot)
-    return budgets.forecast(budget, offer.price * nodes, down=down, enforcer=provider.traits.enforcer(down=down))
+    return budgets.forecast(budget, offer.total_price * nodes, down=down, enforcer=provider.traits.enforcer(down=down))
 
 
 def require_some_left(cluster: Cluster) -> None:

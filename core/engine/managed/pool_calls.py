@@ -14,6 +14,7 @@ from core.engine.workbench import Workbench
 from skytui.files import uploads
 from skytui.model.errors import BadInput, WrongState
 from skytui.model.managed import ManagedRequest
+from skytui.model.offer import Plan
 from skytui.model.pool import PoolRequest, PoolStatus, WorkerPool
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.task import Pool, Task
@@ -40,10 +41,12 @@ class PoolCalls:
             workspaces.require_same(f"Pool {before.name}", before.workspace, caller)
             caller = replace(caller, workspace=self._submission(before.name).caller.workspace or caller.workspace)
         if request.task is None:
-            self._save(vetting.open_pool(self._records, request.name), self._records.charters[request.name], sizes)
+            pool = vetting.open_pool(self._records, request.name)
+            pool = replace(pool, ceilings=request.ceilings or pool.ceilings)
+            self._save(pool, self._records.charters[request.name], sizes)
             return self._records.pools[request.name]
         task = uploads.anchored(request.task, caller)
-        await self._vet(task, caller)
+        plan = await self._vet(task, caller)
         caller = await workspaces.with_accounts(self._bench, caller, [task])
         async with self._records.submissions.adding(ManagedRequest(tasks=(task,)), caller, git_credentials) as new:
             if request.name in self._records.pools:
@@ -62,7 +65,8 @@ class PoolCalls:
                 )
                 charter = Charter(submissions={})
             charter = replace(charter, submissions=charter.submissions | {pool.version: new.id})
-            self._save(replace(pool, resources=vetting.describe(task)), charter, sizes)
+            pool = replace(pool, resources=vetting.describe(task), ceilings=request.ceilings or plan.limits)
+            self._save(pool, charter, sizes)
         return self._records.pools[request.name]
 
     def down_pool(self, caller: Caller, name: str, cancel_jobs: bool) -> WorkerPool:
@@ -99,13 +103,15 @@ class PoolCalls:
         version = vetting.find_pool(self._records, name).version
         return self._records.submissions.get(self._records.charters[name].submissions[version])
 
-    async def _vet(self, task: Task, caller: Caller) -> None:
+    async def _vet(self, task: Task, caller: Caller) -> Plan:
         if any(wanted.autostop for wanted in task.resources):
             raise BadInput("A pool's workers have no `autostop`.", fix="Give the pool `min_workers: 0` instead.")
         submitting.check_values(task)
         uploads.check_exist(task, mounts=True)
-        vetting.require_hope(await planner.preview(self._bench, LaunchRequest(task=policy.as_plain(task)), caller))
+        plan = await planner.preview(self._bench, LaunchRequest(task=policy.as_plain(task)), caller)
+        vetting.require_hope(plan)
         await renewal.remember(self._bench, caller)
+        return plan
 
     def _differ(self, one: Submission, other: Submission) -> bool:
         """In anything that a worker is made from."""

@@ -99,7 +99,11 @@ async def _choose(run: Run, attempts: Attempts) -> planner.Choice | None:
     if run.bench.credentials.are_lost(run.arguments.caller):  # Without them it could go to another account.
         message = "Its credentials came from variables, which are never stored, and the engine has been restarted."
         raise BadCredentials(message, fix="Run skytui with them set.", scope=Scope.PROVIDER)
-    ranking = await planner.rank(run.bench, run.request, run.arguments.caller)
+    confirmed = run.placement.ceilings or run.request.ceilings
+    ranking = await planner.rank(run.bench, run.request, run.arguments.caller, confirmed=confirmed)
+    if ranking.plan.limits != run.placement.ceilings:
+        run.place(ceilings=ranking.plan.limits)
+    attempts.too_dear = ranking.plan.too_dear
     choices = _steered(ranking.choices, run.arguments.steering)
     choice = next((choice for choice in choices if attempts.allow(choice.offer)), None)
     if choice is None and not attempts.count:
@@ -160,8 +164,13 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
     traits = provider.traits
     access = Access(offer.cloud, offer.region, account, run.arguments.caller, stored.config) if traits.rented else None
     stoppable = can_stop(provider, spot=offer.spot)
-    if choice.cap is not None and not cap.room(run.bench, choice.cap).has(offer.price * cluster.num_nodes):
-        return
+    most = run.placement.ceilings[choice.alternative]
+    if choice.cap is not None:
+        room = cap.room(run.bench, choice.cap)
+        if not room.has(offer.total_price * cluster.num_nodes):
+            return
+        most = min(most, max(0, room.cap - room.taken))
+    order = replace(order, max_price=most / cluster.num_nodes)
     with run.bench.store.transaction():
         run.place(order=order, access=access, machines=(), aliased=aliased)
         run.bench.clusters.update(cluster.id, offer=offer, ports=choice.resources.ports, can_stop=stoppable)
@@ -223,5 +232,5 @@ async def _clear_up(run: Run, cause: Exception) -> None:
 
 
 def _describe(offer: Offer) -> str:
-    price = f"{display.money(offer.price)}/h" if offer.price else None
+    price = f"{display.money(offer.total_price)}/h" if offer.price else None
     return "  ".join(filter(None, (offer.infra, offer.instance_type, "spot" if offer.spot else None, price)))

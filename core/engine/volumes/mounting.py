@@ -33,10 +33,10 @@ def check(bench: Workbench, request: LaunchRequest) -> list[Volume]:
     return volumes
 
 
-def pin(bench: Workbench, request: LaunchRequest) -> tuple[list[Resources], list[RuledOut]]:
-    """The task's alternatives, each confined to where its volumes are, and those that lie elsewhere."""
-    volumes, pinned, ruled_out = check(bench, request), [], []
-    for asked in request.task.resources:
+def pin(bench: Workbench, request: LaunchRequest) -> tuple[dict[int, Resources], list[RuledOut]]:
+    """Return the task's alternatives by index, each confined to where its volumes are, and those that lie elsewhere."""
+    volumes, pinned, ruled_out = check(bench, request), {}, []
+    for index, asked in enumerate(request.task.resources):
         wanted = asked
         for volume in volumes:
             place = {field: value for field in LOCATION if (value := getattr(volume, field))}
@@ -48,7 +48,7 @@ def pin(bench: Workbench, request: LaunchRequest) -> tuple[list[Resources], list
                 break
             wanted = replace(wanted, **place)
         else:
-            pinned.append(wanted)
+            pinned[index] = wanted
     return pinned, ruled_out
 
 

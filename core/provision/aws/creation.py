@@ -87,6 +87,7 @@ class _Launch:
         """What was looked up is recorded with them, so that a replay makes the same request."""
         api, order, settings = self._api, self._order, self._settings
         subnet, details = await each([network.subnet_in(api, order.offer.zone), self._image(hardware, efa_kinds)])
+        disk = details.pop("disks_hourly")
         details |= {
             "subnet": subnet["SubnetId"],
             "vpc": subnet["VpcId"],
@@ -94,11 +95,10 @@ class _Launch:
             "elastic": "yes" if len(efa_kinds) > 1 and not settings.use_internal_ips else "",
             "proxy_command": proxy_command(settings.ssh_proxy_command, api.region),
         }
-        disk = disks.hourly(disks.of_tier(order.resources.disk_tier, int(details["disk_gb"])))
+        price = order.offer.price + disk + (0 if details["internal"] else disks.ADDRESS_HOURLY)
         return [
             replace(
-                intended(api.context, order, rank, settings.ssh_user),
-                price=order.offer.price + disk + (0 if details["internal"] else disks.ADDRESS_HOURLY),
+                intended(api.context, order, rank, settings.ssh_user, price),
                 stopped_price=disk + (disks.ADDRESS_HOURLY if details["elastic"] else 0),
                 details={key: value for key, value in details.items() if value},
             )
@@ -112,11 +112,13 @@ class _Launch:
         size = resources.disk_size or DEFAULT_DISK_GB
         if size < least:
             self._reporter.note(f"warning: the image {image} needs a disk of {least} GB, so it gets that, not {size}.")
+        root = disks.of_tier(resources.disk_tier, max(size, least))
         return {
             "image": image,
             "root_device": device,
             "disk_gb": str(max(size, least)),
             "other_disks": " ".join(others),
+            "disks_hourly": sum(map(disks.hourly, (root, *others.values()))),
         }
 
     async def _request(self, details: dict[str, str], efa_kinds: list[str]) -> Record:

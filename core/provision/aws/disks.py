@@ -20,8 +20,8 @@ def of_tier(tier: str | None, size_gb: int) -> Record:
 
 def hourly(disk: Record) -> float:
     """Of one that `of_tier` gives, or that AWS describes."""
-    kind, iops = disk["VolumeType"], disk.get("Iops", 0)
-    monthly: float = _MONTHLY_PER_GB.get(kind, 0.10) * (disk.get("Size") or disk["VolumeSize"])
+    kind, iops = disk.get("VolumeType", "gp2"), disk.get("Iops", 0)
+    monthly: float = _MONTHLY_PER_GB.get(kind, 0.10) * (disk.get("Size") or disk.get("VolumeSize", 0))
     if kind == "gp3":
         monthly += 0.005 * max(0, iops - _FREE_IOPS) + 0.04 * max(0, disk.get("Throughput", 0) - _FREE_THROUGHPUT)
     elif kind.startswith("io"):

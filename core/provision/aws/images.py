@@ -41,8 +41,8 @@ async def choose(api: Api, images: Images, hardware: Record, *, efa: bool) -> st
     return str((await api.call("ssm:GetParameter", Name=name))["Parameter"]["Value"])
 
 
-async def disks_of(api: Api, image_id: str, hardware: Record) -> tuple[str, int, list[str]]:
-    """Its root device, the least size that that can have, and the devices of its other EBS disks."""
+async def disks_of(api: Api, image_id: str, hardware: Record) -> tuple[str, int, dict[str, Record]]:
+    """Its root device, the least size that that can have, and its other EBS disks by device."""
     found = await api.listing("ec2:DescribeImages", "Images", ImageIds=[image_id])
     if not found:
         fix = "An AMI belongs to one region: name that in `infra`, or give `image_id` a map of regions."
@@ -53,7 +53,7 @@ async def disks_of(api: Api, image_id: str, hardware: Record) -> tuple[str, int,
         raise BadRequest(message, fix="Choose another image or `instance_type`.", scope=Scope.FAMILY)
     device = image["RootDeviceName"]
     disks = {mapping["DeviceName"]: mapping["Ebs"] for mapping in image["BlockDeviceMappings"] if "Ebs" in mapping}
-    return device, disks.pop(device, {}).get("VolumeSize", 0), list(disks)
+    return device, disks.pop(device, {}).get("VolumeSize", 0), disks
 
 
 def _architectures(hardware: Record) -> list[str]:

@@ -26,7 +26,9 @@ async def quote(context: Context, wanted: Resources) -> Quote:
         if ids and name not in ids:
             return Quote.refusal(f"aws/{region}", f"it has no zone {name}; it has {', '.join(sorted(ids))}")
         asked, unmapped = replace(wanted, region=region, zone=ids.get(name)), None if ids else name
-    listed = prices.quote(asked)
+    disk = disks.hourly(disks.of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
+    address = 0 if context.settings.aws.use_internal_ips else disks.ADDRESS_HOURLY
+    listed = prices.quote(asked, lambda _: disk + address)
     objections = {region: _objection(context, wanted, region, account) for region in {o.region for o in listed.offers}}
     offers = [offer for offer in listed.offers if not objections[offer.region]]
     offers = _moved_to(unmapped, offers) if unmapped else list(_named(offers, account))
@@ -97,4 +99,4 @@ def _warnings(context: Context, wanted: Resources, first: Offer) -> Iterator[str
         yield "skytui does not change the group in aws.security_group_name, so `ports` are only as open as it has them."
     if wanted.disk_tier in ("ultra", "best"):
         cost = disks.hourly(disks.of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
-        yield f"`disk_tier: {wanted.disk_tier}` adds about {display.money(cost)}/h a node on aws, also while stopped."
+        yield f"`disk_tier: {wanted.disk_tier}` costs about {display.money(cost)}/h a node on aws, also while stopped."

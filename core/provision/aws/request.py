@@ -23,6 +23,8 @@ def for_order(context: Context, order: Order) -> Record:
     }
     if order.offer.spot:
         options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
+        if order.max_price is not None:  # A spot price moves, by default as far as the on-demand price.
+            options["MaxPrice"] = f"{order.max_price - order.offer.extras:.6f}"
         request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
     if profile := identity(for_cluster(context.settings.aws.remote_identity, order.cluster)):
         request["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}

@@ -93,12 +93,13 @@ async def _boot_disk(api: Compute, order: Order, reporter: Reporter) -> tuple[st
 
 
 def _intended(api: Compute, order: Order, rank: int, user: str, subnet: network.Subnet, disk: hardware.Disk) -> Machine:
-    machine, settings = rented.intended(api.context, order, rank, user), api.context.settings.gcp
+    offer, settings = order.offer, api.context.settings.gcp
+    extras = hardware.running_extras(offer.instance_type or "", spot=offer.spot, public=not settings.use_internal_ips)
+    machine = rented.intended(api.context, order, rank, user, offer.price + (disk.hourly or 0) + extras)
     address = "internal" if settings.use_internal_ips else "public"
     command = rented.proxy_command(settings.ssh_proxy_command, machine.region)
     return replace(
         machine,
-        price=machine.price + (disk.hourly or 0),
         stopped_price=disk.hourly or 0,
         details={"project": api.project, "network": subnet.network, "address": address, "proxy_command": command},
     )

@@ -20,6 +20,10 @@ _BEFORE_TURING = ("P4", "P100", "V100")
 _PER_GB = {"pd-standard": 0.04, "pd-balanced": 0.10, "pd-ssd": 0.17, "hyperdisk-balanced": 0.08}
 _FREE_IOPS, _PER_IOPS = 3000, 0.005
 _FREE_THROUGHPUT, _PER_THROUGHPUT = 140, 0.04
+# These families come with local SSDs, in GB for each GPU, which are billed apart while the machine runs.
+_LOCAL_SSD = {"a2-ultragpu": 375, "a3-highgpu": 750, "a3-megagpu": 750, "a3-ultragpu": 1500}
+_LOCAL_SSD_PER_GB = 0.08
+_ADDRESS_HOURLY, _SPOT_ADDRESS_HOURLY = 0.005, 0.0025
 
 # The image has NVIDIA's open kernel module, which knows no GPU before Turing. SSH starts only after this has run.
 CLOSED_DRIVER = """\
@@ -56,6 +60,14 @@ class Disk(NamedTuple):
             max(self.iops - _FREE_IOPS, 0) * _PER_IOPS + max(self.throughput - _FREE_THROUGHPUT, 0) * _PER_THROUGHPUT
         )
         return (self.size_gb * _PER_GB[self.type] + speed) / HOURS_PER_MONTH
+
+
+def running_extras(instance_type: str, *, spot: bool, public: bool) -> float:
+    """Returns the hourly price of a machine's address and local SSDs, which a stopped one does not pay."""
+    family, _, size = instance_type.rpartition("-")
+    local_gb = _LOCAL_SSD[family] * int(size.rstrip("g")) if family in _LOCAL_SSD else 0
+    address = _SPOT_ADDRESS_HOURLY if spot else _ADDRESS_HOURLY
+    return local_gb * _LOCAL_SSD_PER_GB / HOURS_PER_MONTH + address * public
 
 
 def gpu_name(offer: Offer) -> str | None:

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from core.provision.contract import Context
-from core.provision.gcp import template
+from core.provision.gcp import hardware, template
 from skytui.model.offer import Quote
-from skytui.model.resources import Resources
+from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
 
 
@@ -16,7 +16,7 @@ async def quote(context: Context, wanted: Resources) -> Quote:
         )
     if "/machineImages/" in str(wanted.image_id):
         return Quote.refusal("gcp", "`image_id` names a machine image, and only disk images are supported")
-    listed = (await context.prices("gcp")).quote(wanted)
+    listed = (await context.prices("gcp")).quote(wanted, lambda name: _extras(context, wanted, name))
     offers = listed.offers
     if offers and isinstance(proxies := context.settings.gcp.ssh_proxy_command, dict):
         offers = tuple(offer for offer in offers if offer.region in proxies)
@@ -26,6 +26,12 @@ async def quote(context: Context, wanted: Resources) -> Quote:
             )
     warnings = _warnings(context, wanted, {offer.region for offer in offers}) if offers else []
     return replace(listed, offers=offers, warnings=(*listed.warnings, *warnings))
+
+
+def _extras(context: Context, wanted: Resources, instance_type: str) -> float:
+    disk = hardware.Disk.for_tier(instance_type, wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB)
+    public = not context.settings.gcp.use_internal_ips
+    return (disk.hourly or 0) + hardware.running_extras(instance_type, spot=wanted.use_spot, public=public)
 
 
 def _warnings(context: Context, wanted: Resources, regions: set[str | None]) -> list[str]:

@@ -8,7 +8,7 @@ from core.provision.contract import Context
 from core.provision.gcp import creation, instances, teardown
 from core.provision.gcp.api import Compute, last_part, relative
 from core.provision.gcp.errors import Json
-from core.provision.gcp.hardware import Disk
+from core.provision.gcp.hardware import Disk, running_extras
 from skytui.model.errors import ProviderError
 from skytui.model.infra import Belonging, Survey
 from skytui.model.resources import Accelerator
@@ -56,7 +56,9 @@ def _machine(instance: Json, prices: PriceList | None, disk_price: float) -> Bel
     spot = instance.get("scheduling", {}).get("provisioningModel") == "SPOT"
     offer = prices and prices.lookup(machine_type, identity["region"], identity["zone"], spot=spot, accelerator=cards)
     detail = ", ".join(map(str, filter(None, (machine_type, cards, instance["status"].lower()))))
-    return Belonging(kind="machine", detail=detail, hourly=offer.price + disk_price if offer else None, **identity)
+    public = any(card.get("accessConfigs") for card in instance.get("networkInterfaces", ()))
+    extras = disk_price + running_extras(machine_type, spot=spot, public=public)
+    return Belonging(kind="machine", detail=detail, hourly=offer.price + extras if offer else None, **identity)
 
 
 def _disk(disk: Json) -> Disk:

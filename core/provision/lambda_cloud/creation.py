@@ -2,8 +2,11 @@
 
 import contextlib
 import functools
+import time
 from collections.abc import Sequence
 from typing import Any
+
+from msgspec.structs import replace
 
 from core.provision import rented, tokenless
 from core.provision.contract import Machine, MachineState, Order, Reporter
@@ -17,18 +20,19 @@ _USER = "ubuntu"
 
 async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
     intents = tokenless.Intents(api.context, recorded, reporter, functools.partial(instances.named, api))
-    wanted = None
+    wanted, price = None, None
     for rank in range(order.num_nodes):
         if not await intents.exists(rank):
+            price = price or await offers.require_stock(api, order)
+            machine = rented.intended(api.context, order, rank, _USER, price)
             wanted = wanted or await _prepare(api, order, reporter)
-            await _launch(api, order, rank, wanted, intents, reporter)
+            await _launch(api, machine, rank, wanted, intents, reporter)
     machines = [await _booted(api, machine, reporter) for machine in intents.machines]
     await intents.end_twins(functools.partial(instances.terminate, api))
     return machines
 
 
 async def _prepare(api: Api, order: Order, reporter: Reporter) -> dict[str, Any]:
-    await offers.require_stock(api, order)
     wanted = await instances.specification(api, order)
     rulesets = [{"id": ruleset} for ruleset in await firewall.ensure(api, order, reporter)]
     optional = {"firewall_rulesets": rulesets, "file_system_mounts": filesystems.mounts(order)}
@@ -36,15 +40,15 @@ async def _prepare(api: Api, order: Order, reporter: Reporter) -> dict[str, Any]
 
 
 async def _launch(
-    api: Api, order: Order, rank: int, wanted: dict[str, Any], intents: tokenless.Intents, reporter: Reporter
+    api: Api, machine: Machine, rank: int, wanted: dict[str, Any], intents: tokenless.Intents, reporter: Reporter
 ) -> None:
-    request = functools.partial(instances.launch, api, wanted | {"name": order.node_id(rank)})
+    request = functools.partial(instances.launch, api, wanted | {"name": machine.id})
     turn = f"node {rank}'s turn: Lambda allows one launch in {api.settings.launch_interval:g} s"
     reporter.waiting(f"waiting for {turn}")
     async for _ in rented.polls(api.context, turn, reporter):
         with contextlib.suppress(Throttled):  # Someone else on the account took it.
             async with api.launch_turn():
-                await intents.ask(rank, rented.intended(api.context, order, rank, _USER), request)
+                await intents.ask(rank, replace(machine, created_at=time.time()), request)
             break
 
 

@@ -38,12 +38,13 @@ async def quote(api: Api, wanted: Resources) -> Quote:
     return joined(quotes, (*listed.warnings, *sorted(warnings)))
 
 
-async def require_stock(api: Api, order: Order) -> None:
-    """Looking costs a second, and a launch that is refused twelve."""
+async def require_stock(api: Api, order: Order) -> float:
+    """Returns the present price. Looking costs a second, and a launch that is refused twelve."""
     stock = await _STOCK.look(api.key.fingerprint, lambda: _fetch(api))
     kind = stock.get(order.offer.instance_type or "")
     if not kind or order.offer.region not in kind.regions:
         raise NoCapacity(f"Lambda has no {order.offer.instance_type} in stock in {order.offer.region}.")
+    return kind.instance_type.price
 
 
 async def _glance(api: Api) -> dict[str, Stock] | None:

@@ -62,13 +62,12 @@ async def _ask(api: Api, order: Order, machine: Machine, spec: compute.InstanceS
 
 
 def _intended(api: Api, order: Order, rank: int, project: str) -> Machine:
-    machine = rented.intended(api.context, order, rank, _USER)
-    mounts, volumes = mounting.mounts_of(order, api.settings), [each.path for each in order.volumes]
     disk_price = _disk(order).hourly or 0
+    machine = rented.intended(api.context, order, rank, _USER, order.offer.price + disk_price)
+    mounts, volumes = mounting.mounts_of(order, api.settings), [each.path for each in order.volumes]
     command = rented.proxy_command(api.settings.ssh_proxy_command, machine.region)
     return replace(
         machine,
-        price=machine.price + disk_price,
         stopped_price=disk_price,
         mounts=tuple(mount.target for mount in mounts if mount.target not in volumes),
         details={"project": project, "mounts": json.dumps(mounts), "proxy_command": command},

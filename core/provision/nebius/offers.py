@@ -7,7 +7,7 @@ from core.provision.contract import Context
 from core.provision.nebius import hardware
 from skytui.model.cloud_settings.nebius import NebiusSettings
 from skytui.model.offer import Quote
-from skytui.model.resources import Resources
+from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
 
 
@@ -17,7 +17,8 @@ async def quote(context: Context, wanted: Resources) -> Quote:
         return Quote.refusal(
             "nebius", f"its firewall knows no ranges, so a cluster can have at most {hardware.MOST_PORTS} `ports`"
         )
-    listed = (await context.prices("nebius")).quote(replace(wanted, zone=None))
+    disk = hardware.Disk.for_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB)
+    listed = (await context.prices("nebius")).quote(replace(wanted, zone=None), lambda _: disk.hourly or 0)
     asked = wanted.network_tier == "best" or bool(wanted.zone)
     offers = [
         replace(offer, zone=fabric, note="InfiniBand") if fabric else offer

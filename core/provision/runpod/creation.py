@@ -3,8 +3,6 @@
 import functools
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from core.provision import port_ranges, rented, tokenless
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.runpod import offers, pods, registries, specification
@@ -28,11 +26,12 @@ async def _ask(api: Api, order: Order, intents: tokenless.Intents) -> None:
     assert kind  # `offers` lets no other through.
     live, zones = await offers.require_stock(api, order, kind)
     body = specification.pod_for(api.context, order, kind, live.id, zones)
+    price = (kind.price(live) or order.offer.price) + disk_price(body["disk"])
+    machine = rented.intended(api.context, order, 0, "root", price)
     if registry := await registries.ensure(api, order):
         body["registry"] = registry
 
     async def request() -> str:
         return (await api.create("/pods", body, Pod)).id
 
-    machine = rented.intended(api.context, order, 0, "root")
-    await intents.ask(0, replace(machine, price=machine.price + disk_price(body["disk"])), request)
+    await intents.ask(0, machine, request)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from core.provision.contract import Order
 from core.provision.runpod.api import Api
-from core.provision.runpod.hardware import PodType, country_of
+from core.provision.runpod.hardware import PodType, country_of, disk_price
 from core.provision.runpod.replies import Hardware
 from core.provision.stock import StockCache, joined, refusal, verdict
 from core.remote.concurrency import each
@@ -22,9 +22,14 @@ async def quote(api: Api, wanted: Resources, num_nodes: int) -> Quote:
     if objection := _objection(wanted, num_nodes):
         return refusal("runpod", wanted, objection)
     prices = await api.context.prices("runpod")
+
+    def disk(instance_type: str) -> float:
+        kind = PodType.named(instance_type)
+        return disk_price(kind.disk(wanted)) if kind else 0
+
     # The list is behind on data centres and prices, so it only says which machines fit.
-    anywhere = prices.quote(replace(wanted, region=None, zone=None, max_hourly_cost=None))
-    listed = prices.quote(replace(wanted, max_hourly_cost=None))
+    anywhere = prices.quote(replace(wanted, region=None, zone=None, max_hourly_cost=None), disk)
+    listed = prices.quote(replace(wanted, max_hourly_cost=None), disk)
     samples = {offer.instance_type: offer for offer in reversed((*listed.offers, *anywhere.offers))}
     quotes = await each(_quote_type(api, sample, listed.offers, wanted) for sample in samples.values())
     present = joined(quotes, listed.warnings)

@@ -128,13 +128,16 @@ class SshPoolProvider:
         probes = await probe_all(hosts, wanted, count, self._context)
         fitting = best_first(probes)[:count]
         silent = [probe for probe in probes if probe.silent][: count - len(fitting)]
+        unfit = [probe.host for probe in probes if probe.objection and not (probe.silent or probe.busy)]
+        dearest = max((host.price_per_hour for host in hosts if host.price_per_hour and host not in unfit), default=0)
         if len(fitting) + len(silent) < count:
             busy = len(fitting) + len(silent) + sum(probe.busy for probe in probes) >= count
-            return RuledOut(infra=f"ssh/{pool}", reason=objections(probes), busy=busy)
+            return RuledOut(infra=f"ssh/{pool}", reason=objections(probes), busy=busy, price=dearest if busy else None)
         return Offer(
             cloud="ssh",
             region=pool,
             price=sum(probe.host.price_per_hour for probe in fitting + silent) / count,
+            dearest=dearest,
             shape=None if silent else fitting[0].shape,
             note=f"would wait for {objections(silent)}" if silent else ", ".join(p.host.address for p in fitting),
         )

@@ -114,7 +114,7 @@ def test_a_managed_jobs_budget_holds_across_a_recovery_and_with_the_engine_off(s
 
 def test_the_hourly_cap_holds_for_twenty_launches_at_once_for_starts_and_makes_jobs_wait(sky):
     aws, box = sky.open("aws"), sky.box
-    price = box.client.plan(request("a")).offers[0].price
+    price = box.client.plan(request("a")).offers[0].total_price
     box.configure(budget={"max_hourly_cost": price * 1.9})
     (never,) = box.client.plan(request("a", num_nodes=2)).ruled_out
     assert "budget.max_hourly_cost" in never.reason and not never.busy

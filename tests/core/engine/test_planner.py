@@ -88,7 +88,7 @@ async def test_a_plan_tells_the_age_of_a_list_or_that_there_is_none(desk):
 
 
 async def test_a_long_plan_is_abridged_to_instance_types(desk):
-    plan = (await desk.plan("")).abridged(4)
+    plan = (await desk.plan("max_hourly_cost: 9")).abridged(4)
     assert [(offer.cloud, offer.note) for offer in plan.offers] == [
         *(("nebius", ""), ("runpod", ""), ("gcp", ""), ("aws", "+2 places"))
     ]

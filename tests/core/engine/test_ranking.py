@@ -85,7 +85,7 @@ def oddness(row, wanted):
 
 def brute_force(rows, task):
     """Each offer, with the rank that it has to be sorted by."""
-    ranks = {}
+    found = []
     for number, wanted in enumerate(task.resources):
         fitting = [row for row in rows if fits(row, wanted)]
         for row in fitting:
@@ -93,7 +93,14 @@ def brute_force(rows, task):
             least = min(oddness(other, wanted) for other in fitting if other["cloud"] == row["cloud"])
             if oddness(row, wanted) == least and price <= (wanted.max_hourly_cost or price):
                 offer = (row["cloud"], row["AvailabilityZone"], row["InstanceType"], wanted.use_spot, price)
-                ranks.setdefault(offer, (number * task.ordered, price))
+                found.append((number * task.ordered, price, wanted, offer))
+    found.sort(key=lambda each: each[:2])
+    ranks = {}
+    for preference, price, wanted, offer in found:
+        own_first = next(each[1] for each in found if each[2] is wanted)
+        market_first = next(each[1] for each in found if each[2].use_spot == wanted.use_spot)
+        if price <= (wanted.max_hourly_cost or 2 * max(own_first, market_first)):
+            ranks.setdefault(offer, (preference, price))
     return ranks
 
 

@@ -58,6 +58,7 @@ async def test_its_machines_answer_ssh_and_a_replayed_create_makes_no_more(subje
     machines = await subject.create(order, journal)
     assert [machine.id for machine in machines] == ["a-0", "a-1"][: order.num_nodes]
     for machine in machines:
+        assert machine.price == pytest.approx(order.offer.total_price), "it is billed what its offer said"
         assert (await (await subject.link(machine)).connection.ssh.run("echo hi")).stdout == "hi\n"
     assert await subject.create(order, journal) == machines
     assert await subject.shows(machines, *[RUNNING] * order.num_nodes)

@@ -29,6 +29,7 @@ class Bed(CloudBed):
         super().__init__(box, rack, exits)
         self.lag = 0.2  # Seconds until a new thing is listed, and for each change of state.
         self.sold_out_zones = set()
+        self.sold_out_types = set()
         self.dies_while_pending = None  # A StateReason code.
         self.other_image_disks = []  # Block device mappings that every image has besides its root.
         self.requests = []

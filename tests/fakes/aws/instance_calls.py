@@ -67,6 +67,8 @@ class InstanceCalls:
         zone = self.backend.get_subnet(form[f"{_NIC}SubnetId"]).availability_zone
         if Fault.SOLD_OUT in self.bed.faults or zone in self.bed.sold_out_zones:
             raise _NO_CAPACITY
+        if form["InstanceType"] in self.bed.sold_out_types:
+            raise _NO_CAPACITY
 
     def StopInstances(self, call):
         servers = self._named(call)

@@ -115,13 +115,13 @@ async def test_terminate_waits_for_a_creation_that_no_listing_shows_yet(gcp, use
 async def test_what_was_changed_in_the_console_is_still_found_and_priced(gcp, user):
     subject = user()
     order, machines, journal = await subject.launch("a", nodes=3, accelerator=Accelerator(name="T4"), disk_size=730)
-    assert (machines[0].price, machines[0].stopped_price) == (pytest.approx(0.7), pytest.approx(0.1))
+    assert (machines[0].price, machines[0].stopped_price) == (pytest.approx(0.705), pytest.approx(0.1))
     running, stopped, deleted = (gcp.instance(machine.provider_id) for machine in machines)
     gcp.stop_outside(stopped["id"])
     stopped["disks"][0]["autoDelete"] = deleted["disks"][0]["autoDelete"] = False
     gcp.delete_outside(deleted["id"])
     found = [(each.kind, each.name, each.hourly) for each in (await subject.provider.survey()).belongings]
-    prices = [pytest.approx(price) for price in (0.7, 0.1, 0.1)]
+    prices = [pytest.approx(price) for price in (0.705, 0.1, 0.1)]
     assert found == list(zip(("machine", "machine", "disk"), ("a-0", "a-1", "a-2"), prices, strict=True))
 
     running["labels"] = {}

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from core.provision.refusals import Throttled
+from core.provision.refusals import Throttled, TooExpensive
 from skytui.model.errors import BadRequest, NoCapacity, Transient
 from skytui.model.task import VolumeMount
 from skytui.model.volume import Volume, VolumeStatus
@@ -23,6 +23,17 @@ def cloud(request):
 
 def volume(cloud, **fields):
     return Volume(**{"id": "data-1", "name": "data", "cloud": cloud} | VOLUMES[cloud] | fields)
+
+
+async def test_a_price_that_has_risen_past_the_ceiling_since_the_plan_rents_nothing(dry, cloud):
+    order = await dry.order()
+    if cloud == "lambda":
+        dry.bed.cents[order.offer.instance_type] = 1000
+    else:
+        dry.bed.prices = dict.fromkeys(dry.bed.prices, 10)
+    with pytest.raises(TooExpensive):
+        await dry.create(replace(order, max_price=2 * order.offer.total_price))
+    assert dry.bed.create_call not in dry.bed.calls
 
 
 def test_the_simulator_is_held_to_the_vendors_contract(dry):

@@ -42,10 +42,10 @@ def test_the_price_lists_gpus_are_found_under_runpods_ids():
 async def test_offers_have_live_prices_and_data_centres(dry):
     dry.bed.prices["NVIDIA GeForce RTX 4090"] = 0.5
     dry.bed.stock["NVIDIA GeForce RTX 4090"] = {"CA-MTL-1": "NONE", "EUR-IS-1": "LOW", "US-CA-2": "HIGH"}
-    assert await dry.places(accelerator=RTX, max_hourly_cost=1) == [("runpod/US/US-CA-2", 1), ("runpod/IS/EUR-IS-1", 1)]
+    assert await dry.places(accelerator=RTX, max_hourly_cost=2) == [("runpod/US/US-CA-2", 1), ("runpod/IS/EUR-IS-1", 1)]
     assert await dry.places(accelerator=RTX, region="is") == [("runpod/IS/EUR-IS-1", 1)]
     assert "in stock in US-CA-2" in await dry.objections(accelerator=RTX, region="CA")
-    assert "$1.00/h" in await dry.objections(accelerator=RTX, max_hourly_cost=0.9)
+    assert "$1.10/h" in await dry.objections(accelerator=RTX, disk_size=730, max_hourly_cost=1)
     assert "no longer has spot" in await dry.objections(use_spot=True)
     assert "one pod to a cluster" in await dry.objections(nodes=2)
     assert "at most 80 GB" in await dry.objections(disk_size=100)
