@@ -60,9 +60,9 @@ class Methods:
 
     def identity(self) -> dict[str, Any]:
         """The address at which the SSH server was reached is the best guess at how its peers reach it too."""
-        address, port = os.environ.get("SSH_CONNECTION", "- - 127.0.0.1 22").split()[2:4]
+        client, _, address, port = os.environ.get("SSH_CONNECTION", "127.0.0.1 - 127.0.0.1 22").split()[:4]
         user = pwd.getpwuid(os.getuid()).pw_name
-        return {"address": address, "port": int(port), "user": user, "hostname": socket.gethostname()}
+        return {"address": address, "port": int(port), "user": user, "hostname": socket.gethostname(), "client": client}
 
     def clock(self) -> float:
         return time.time()

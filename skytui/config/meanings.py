@@ -105,6 +105,9 @@ MEANINGS = {
     "remote.host": "The machine whose engine is used, as you would name it to `ssh`",
     "remote.command": "What runs skytui on that machine, if it is not on the PATH there",
     "remote.timeout": "Seconds without an answer after which the link to that machine counts as dropped",
+    "ports.allow_from": (
+        "The networks that may reach a task's `ports` besides you, as CIDR blocks. `--allow-from` replaces it"
+    ),
     "budget.max_hourly_cost": (
         "USD an hour that all clusters and volumes together may cost. A launch or start beyond it is refused"
     ),

@@ -39,6 +39,10 @@ class SshSettings(Struct, frozen=True, kw_only=True):
     allowed_node_pools: tuple[str, ...] | None = None
 
 
+class PortSettings(Struct, frozen=True, kw_only=True):
+    allow_from: tuple[str, ...] = ()  # CIDR blocks.
+
+
 class DockerSettings(Struct, frozen=True, kw_only=True):
     run_options: tuple[str, ...] = ()
     pull_timeout: Timeout = 3600  # Seconds for pulling an image and starting its container.
@@ -82,6 +86,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     allowed_clouds: tuple[str, ...] | None = None
     provision: ProvisionSettings = ProvisionSettings()
     ssh: SshSettings = SshSettings()
+    ports: PortSettings = PortSettings()
     kubernetes: KubernetesSettings = KubernetesSettings()
     aws: AwsSettings = AwsSettings()
     lambda_cloud: LambdaSettings = field(default=LambdaSettings(), name="lambda")

@@ -165,6 +165,8 @@ class Task(Struct, frozen=True, kw_only=True):
     managed_secrets: tuple[ManagedSecret, ...] = ()
     inputs: dict[str, float] = {}  # URI: GB
     outputs: dict[str, float] = {}
+    # The networks that may reach its `ports` besides the user. Only a flag sets it. None leaves it to the config.
+    allow_from: tuple[str, ...] | None = None
 
     def with_autostop_off(self) -> "Task":
         return replace(

@@ -1,5 +1,6 @@
-"""CPUs, memory, disks, ports and accelerators, from their text."""
+"""CPUs, memory, disks, ports, networks and accelerators, from their text."""
 
+import ipaddress
 import re
 
 from skytui.model.resources import Accelerator, Amount
@@ -70,6 +71,25 @@ def parse_ports(text: str) -> list[tuple[int, int]]:
             raise Unfit("is out of range", fix="Ports go from 1 to 65535, and a range starts with its lower end.")
         ranges.append((first, last))
     return ranges
+
+
+def parse_networks(text: str) -> list[str]:
+    """Return CIDR blocks, from addresses or blocks with commas or spaces between them. `none` gives no block."""
+    return [] if text.lower() == "none" else [parse_network(part) for part in re.split(r"[,\s]+", text.strip(", "))]
+
+
+def parse_network(text: str) -> str:
+    try:
+        given = ipaddress.ip_interface(text)
+    except ValueError:
+        fix = "Write 203.0.113.7, 203.0.113.0/24, or 0.0.0.0/0 for everyone."
+        raise Unfit("is not an address or a CIDR block", fix=fix) from None
+    if int(given.ip) != int(given.network.network_address):  # A slip in the prefix would let in far too many.
+        fix = f"Write {given.ip} for that address alone, or {given.network} for the whole block."
+        raise Unfit("is an address inside a block", fix=fix)
+    if given.ip.is_unspecified and "/" not in text:
+        raise Unfit("is nobody's address", fix=f"Write {text}/0 for everyone.")
+    return f"{ipaddress.ip_address(given.packed)}/{given.network.prefixlen}"
 
 
 def merge_ports(ranges: list[tuple[int, int]]) -> tuple[str, ...]:
