@@ -1,0 +1,142 @@
+"""Finds and copies the files that an output's pattern names, on the machine or inside its container.
+
+Links are followed. Each file comes with a signature, "INODE SIZE MTIME CTIME", which changes when it is written to.
+An empty folder has an empty signature.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import glob
+import os
+import shutil
+import stat
+import tempfile
+from typing import Dict, Iterator
+
+from . import mounts
+from .container import GIVE_BACK, SHARED, Container
+from .folder import NodeFolder
+
+Files = Dict[str, str]
+_OTHER_JOBS = ".jobs"
+_MOST_LOOKED_AT = 50_000
+# find fails on a loop of links, and still lists everything else.
+_FIND = r"""
+list=$1 pattern=$3 IFS=
+cd "$2" 2>/dev/null || exit 0
+command -v find >/dev/null || { echo 'the image has no find' >&2; exit 1; }
+shopt -s globstar nullglob
+if [ -e "$pattern" ]; then set -- "$pattern"; else set -- $pattern; fi
+for match; do
+    find -L "./$match" -type f -printf '%p\0%i %s %T@ %C@\0' -o -type d -empty -printf '%p\0\0' 2>/dev/null
+done >"$list"
+exit 0"""
+_COPY = f"""
+cd "$2" && xargs -0r cp -L --parents --preserve=timestamps -t "$3" -- <"$1"; code=$?
+{GIVE_BACK} -R "$3"; chmod -R u+rwX "$3"; exit $code"""
+
+
+def find(folder: NodeFolder, cwd: str, pattern: str) -> tuple[str, Files]:
+    """Return the last folder before any wildcard, and the files that match, by their paths from that folder."""
+    container = Container.of(folder)
+    start, rest = _split(os.path.normpath(pattern))
+    start = start if start.startswith(("/", "~")) else os.path.normpath(os.path.join(cwd, start))
+    root = container.absolute(start) if container else mounts.resolve(folder, start)
+    found = _find_inside(container, root, rest) if container else _find_here(root, rest)
+    return root, {name: signature for name, signature in found if name.partition("/")[0] not in (".", _OTHER_JOBS)}
+
+
+def size(signature: str) -> int:
+    return int(signature.split()[1]) if signature else 0
+
+
+def modified(signature: str) -> float:
+    return float(signature.split()[2]) if signature else 0
+
+
+def copy(folder: NodeFolder, root: str, files: Files, target: str) -> str:
+    """Copy the files into the machine's folder `target`, and return its path as a job would see it."""
+    os.makedirs(target, exist_ok=True)
+    if shutil.disk_usage(target).free < sum(map(size, files.values())):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    names = [name for name, signature in files.items() if signature]
+    container = Container.of(folder)
+    if container:
+        with tempfile.NamedTemporaryFile(dir=container.shared) as listing:
+            listing.write(b"".join(os.fsencode(name) + b"\0" for name in names))
+            listing.flush()
+            target = _inside(container, target)
+            container.as_root("Cannot copy them", _COPY, _inside(container, listing.name), root, target)
+        return target
+    for name in names:
+        os.makedirs(os.path.dirname(f"{target}/{name}"), exist_ok=True)
+        shutil.copy2(os.path.join(root, name), f"{target}/{name}")
+    return target
+
+
+def written_since(folder: NodeFolder, cwd: str, moment: float) -> list[str]:
+    """List the files in a job's folder that were modified since then. Those near the top come first."""
+    container = Container.of(folder)
+    top = (container.outside(cwd) if container else None) or cwd
+    found: list[str] = []
+    waiting, looked_at = [""], 0
+    while waiting and looked_at < _MOST_LOOKED_AT:
+        parent = waiting.pop(0)
+        with contextlib.suppress(OSError):
+            for entry in sorted(os.scandir(f"{top}/{parent}"), key=lambda entry: entry.name):
+                looked_at += 1
+                if not entry.is_dir(follow_symlinks=False):
+                    found += [parent + entry.name] * (entry.stat(follow_symlinks=False).st_mtime >= moment)
+                elif entry.name not in (_OTHER_JOBS, ".git", ".venv", "__pycache__"):
+                    waiting.append(f"{parent}{entry.name}/")
+    return found
+
+
+def _split(pattern: str) -> tuple[str, str]:
+    parts = pattern.split("/")
+    first = next((index for index, part in enumerate(parts) if glob.has_magic(part)), len(parts) - 1)
+    if parts == ["~", "sky_workdir"]:  # The workdir may really have another place.
+        return pattern, "."
+    return "/".join(parts[:first]) or "/" * pattern.startswith("/"), "/".join(parts[first:])
+
+
+def _find_here(root: str, pattern: str) -> Iterator[tuple[str, str]]:
+    literal = os.path.join(root, pattern)
+    matches = (
+        [literal] if os.path.lexists(literal) else glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)
+    )
+    waiting: list[tuple[str, set[tuple[int, int]]]] = [(os.path.relpath(match, root), set()) for match in matches]
+    seen = set()
+    while waiting:
+        name, above = waiting.pop()
+        if name in seen or name == _OTHER_JOBS:
+            continue
+        seen.add(name)
+        try:
+            status = os.stat(os.path.join(root, name))
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):  # Such a link leads nowhere.
+                continue
+            raise
+        identity = (status.st_dev, status.st_ino)
+        if stat.S_ISREG(status.st_mode):
+            yield name, f"{status.st_ino} {status.st_size} {status.st_mtime} {status.st_ctime}"
+        elif stat.S_ISDIR(status.st_mode) and identity not in above:
+            children = os.listdir(os.path.join(root, name))
+            waiting += [(os.path.normpath(f"{name}/{child}"), above | {identity}) for child in children]
+            if not children:
+                yield name, ""
+
+
+def _find_inside(container: Container, root: str, pattern: str) -> Iterator[tuple[str, str]]:
+    container.start()
+    with tempfile.NamedTemporaryFile(dir=container.shared) as listing:
+        container.as_root(f"Cannot look for {pattern}", _FIND, _inside(container, listing.name), root, pattern)
+        fields = os.fsdecode(listing.read()).split("\0")
+    return zip(map(os.path.normpath, fields[::2]), fields[1::2])
+
+
+def _inside(container: Container, path: str) -> str:
+    return SHARED + path[len(container.shared) :]

@@ -1,0 +1,72 @@
+"""Stores what has become of each job's outputs, and keeps the summary of that on the job's cluster."""
+
+from typing import Any
+
+from msgspec.structs import replace
+
+from core.engine.workbench import Workbench
+from skytui.model.job import Job
+from skytui.model.outputs import Outputs, OutputStatus
+from skytui.sanitise import one_line
+
+COLLECTABLE = (OutputStatus.WAITING, OutputStatus.FAILED)
+
+
+def expect(bench: Workbench, job: Job, outputs: Outputs) -> None:
+    with bench.store.transaction():
+        bench.jobs.save(replace(job, outputs=outputs))
+        if placement := bench.clusters.placements.get(job.cluster_id):
+            bench.clusters.place(job.cluster_id, output_jobs=(*placement.output_jobs, job.id))
+            summarise(bench, job.cluster_id)
+
+
+def update(bench: Workbench, job: Job, **changes: Any) -> None:
+    latest = bench.jobs.get(job.cluster_id, job.id)
+    assert latest and latest.outputs
+    outputs = replace(latest.outputs, **changes)
+    if outputs != latest.outputs:
+        with bench.store.transaction():
+            bench.jobs.save(replace(latest, outputs=replace(outputs, reason=one_line(outputs.reason))))
+            summarise(bench, job.cluster_id)
+
+
+def released(bench: Workbench, job: Job) -> None:
+    left = tuple(each for each in bench.clusters.placements[job.cluster_id].output_jobs if each != job.id)
+    bench.clusters.place(job.cluster_id, output_jobs=left)
+
+
+def unreleased(bench: Workbench, cluster_id: str, *statuses: OutputStatus) -> list[tuple[Job, Outputs]]:
+    """List the jobs whose outputs the nodes still keep. With statuses, list only those that have one of them."""
+    jobs = (bench.jobs.get(cluster_id, job_id) for job_id in bench.clusters.placements[cluster_id].output_jobs)
+    return [(job, job.outputs) for job in jobs if job and job.outputs and job.outputs.status in (statuses or OutputStatus)]
+
+
+def lose(bench: Workbench, cluster_id: str, reason: str) -> None:
+    for job, outputs in unreleased(bench, cluster_id, *COLLECTABLE):
+        if job.started_at is None and job.status.ended and job.status != "LOST":
+            update(bench, job, status=OutputStatus.NONE, reason="")
+        else:
+            rest = "some of its outputs were" if outputs.created else "its outputs were"
+            update(bench, job, status=OutputStatus.LOST, reason=f"{rest} lost with the cluster ({reason})")
+    bench.clusters.place(cluster_id, output_jobs=(), unflushed="", flush_unseen=False)
+    summarise(bench, cluster_id)
+
+
+def summarise(bench: Workbench, cluster_id: str) -> None:
+    if cluster_id not in bench.clusters.live:
+        return
+    jobs: dict[OutputStatus, list[int]] = {status: [] for status in OutputStatus}
+    for job, outputs in unreleased(bench, cluster_id):
+        jobs[outputs.status].append(job.id)
+    unsaved = [
+        jobs[OutputStatus.FAILED] and f"the outputs of {named(jobs[OutputStatus.FAILED])} have not been downloaded",
+        jobs[OutputStatus.MISSING] and f"an output of {named(jobs[OutputStatus.MISSING])} was not found",
+        bench.clusters.placements[cluster_id].unflushed,
+    ]
+    text = "; ".join(each for each in unsaved if isinstance(each, str) and each)
+    bench.clusters.update(cluster_id, awaited=tuple(jobs[OutputStatus.WAITING]), unsaved=text)
+
+
+def named(job_ids: list[int]) -> str:
+    more = f" and {len(job_ids) - 5} more" if len(job_ids) > 5 else ""
+    return f"job{'s' * (len(job_ids) > 1)} {', '.join(map(str, job_ids[:5]))}{more}"
