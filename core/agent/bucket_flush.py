@@ -25,6 +25,12 @@ def writable(folder: NodeFolder) -> list[Bucket]:
     return [bucket for bucket in Bucket.mounts(folder) if not bucket.mount["read_only"]]
 
 
+def is_behind(folder: NodeFolder) -> bool:
+    """Return whether a file that nothing writes to any more is only in this node's cache."""
+    backlogs = (_Backlog(bucket, last=False) for bucket in writable(folder))
+    return any(set(backlog.files) - set(backlog.in_use(backlog.files)) for backlog in backlogs)
+
+
 def wait(buckets: list[Bucket], *, last: bool, limit: float | None = None) -> Iterator[dict[str, str]]:
     """Without a `limit`, for as long as the uploads make headway."""
     flushing, shown, began = Flush(buckets, last=last), "", time.monotonic()
@@ -113,7 +119,7 @@ class _Backlog:
     def advance(self) -> None:
         left = {name: size for name, size in self.files.items() if self._is_dirty(name)}
         if left and time.time() > self._began + _CLOSING_TIME:
-            for name in self._in_use(left):
+            for name in self.in_use(left):
                 del left[name]
                 self.left_open.append(os.path.basename(name))
         if len(left) < len(self.files):
@@ -148,7 +154,7 @@ class _Backlog:
         note = read_json(self._notes + name)
         return bool(note["Dirty"]) if note else os.path.exists(self._notes + name)  # It is being rewritten.
 
-    def _in_use(self, names: dict[str, int]) -> list[str]:
+    def in_use(self, names: dict[str, int]) -> list[str]:
         """By a program that goes on running, such as another job. rclone uploads a file only once it is let alone."""
         held = set()
         for pid in self._bucket.pids():

@@ -20,6 +20,7 @@ from .variables import phase_variables
 _PING_INTERVAL = 10
 _CONNECT_PATIENCE = 60
 _LAST_LINE_BYTES = 200
+_SET_ASIDE_PAUSE = 2
 AGENT_KILLED = "the job's agent was killed, perhaps by the job itself or for lack of memory"
 
 
@@ -37,6 +38,8 @@ class _Link:
         self.ended = False
         self.flushes = False  # It has buckets that a job can write to.
         self.unflushed: str | None = None  # What did not reach them, once it has answered.
+        self.has_outputs = False  # Its node has outputs that have not been downloaded.
+        self.not_set_aside: str | None = None  # Why they could not be set aside, once it has answered.
         self.exit_code: int | None = None
         self.disk_full = False
         self.lost = ""
@@ -78,6 +81,8 @@ class _Link:
             self.ready = message.get("ready", self.ready)
             self.flushes = message.get("flushes", self.flushes)
             self.unflushed = message.get("unflushed", self.unflushed)
+            self.has_outputs = message.get("has_outputs", self.has_outputs)
+            self.not_set_aside = message.get("not_set_aside", self.not_set_aside)
             self.ended = message.get("ended", self.ended)
             self.exit_code = message.get("exit", self.exit_code)
             self.disk_full = message.get("disk_full", self.disk_full)
@@ -134,6 +139,7 @@ class Driver:
         for rank, node in enumerate(nodes):
             self._links.append(_Link(self._folder, rank, node))
         self._reach(nodes)
+        self._set_outputs_aside()
         masked = self._spec.get("hidden", self._spec["masked"])  # A job that 0.2.0 queued has the longer list there.
         for link, share in zip(self._links, self._everyone):
             phases = {
@@ -144,7 +150,31 @@ class Driver:
                 for phase, shares in self._shares.items()
                 if link.rank < len(shares)
             }
-            link.send("job", id=self._id, phases=phases, masked=masked, grace=self._spec["grace"])
+            outputs = self._outputs_of(link.rank)
+            link.send("job", id=self._id, phases=phases, masked=masked, grace=self._spec["grace"], outputs=outputs)
+
+    def _outputs_of(self, rank: int) -> dict[str, Any] | None:
+        if not self._spec.get("outputs") or rank >= len(self._journal.jobs[self._id]["allotment"]):
+            return None
+        return {"patterns": self._spec["outputs"], "since": self._spec.get("outputs_since"), "rank": rank}
+
+    def _set_outputs_aside(self) -> None:
+        """Protect earlier jobs' outputs from this one. Without space for a copy, wait for them to be downloaded."""
+        links, said = [link for link in self._links if link.has_outputs], ""
+        deadline = time.monotonic() + self._spec.get("output_wait", 0)
+        while links:
+            self._journal.refresh()
+            for link in links:
+                link.not_set_aside = None
+                link.send("set_aside", running=list(self._journal.open))
+            self._wait_for(lambda link: not link.has_outputs or link.not_set_aside is not None, self._check_links)
+            links = [link for link in links if link.not_set_aside]
+            if links and time.monotonic() > deadline:
+                raise _Over("FAILED", f"it was not started, as {links[0].not_set_aside}")
+            if links and links[0].not_set_aside != said:
+                said = str(links[0].not_set_aside)
+                self._log.write(links[0].rank, f"skytui: waiting, as {said}\n".encode())
+            time.sleep(_SET_ASIDE_PAUSE if links else 0)
 
     def _reach(self, nodes: list[dict[str, Any]]) -> None:
         """Nothing has run yet, so a worker that is away for a moment can be tried again."""

@@ -1,7 +1,7 @@
 """Runs one job's scripts on one node for the job's driver, and answers for every process that they start.
 
-The driver sends `job`, then `start` for each phase, perhaps `end` and `flush`, and at last `release`. If it falls
-silent before that, the job's processes are ended.
+The driver sends perhaps `set_aside`, then `job`, then `start` for each phase, perhaps `end` and `flush`, and at last
+`release`. If it falls silent before that, the job's processes are ended.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ import subprocess
 import time
 from typing import Any
 
-from . import bucket_flush, buckets, frames, leftovers, processes, space
+from . import bucket_flush, buckets, frames, leftovers, outputs, processes, space
 from .container import Container
 from .container_scripts import ContainerScript, new_script
 from .folder import NodeFolder, Refusal, write_file
@@ -52,7 +52,8 @@ class Rank:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(notice, warn_on_full_buffer=False)
         frames.write_all(self._outgoing, frames.GREETING)
-        self._send({"ready": True, "flushes": bool(bucket_flush.writable(self._folder))})
+        flushes, has_outputs = bool(bucket_flush.writable(self._folder)), bool(outputs.recorded(self._folder))
+        self._send({"ready": True, "flushes": flushes, "has_outputs": has_outputs})
         # It stays for as long as anything that the job left running: to drain its output, and so that `stop` finds it.
         while self._attached or self._ending or self._pipes or self._members():
             if not (self._attached or self._ending or self._pipes):
@@ -79,6 +80,9 @@ class Rank:
         for message, _ in self._decoder.feed(received):
             if message["do"] == "job":
                 self._accept(message)
+            elif message["do"] == "set_aside":
+                self._send({"not_set_aside": outputs.set_aside(self._folder, message["running"])})
+                self._heard_at = time.monotonic()
             elif message["do"] == "start":
                 self._start(message["phase"])
             elif message["do"] == "end":
@@ -113,6 +117,7 @@ class Rank:
             if text is not None:
                 buckets.await_mounts(self._folder)
                 phase.script.write(text)
+                self._record_outputs(phase.script)
             self._shells.append(phase.script.start(output, bashrc=phase.with_bashrc))
         except Refusal as refusal:
             self._output(f"skytui: {refusal}\n".encode())
@@ -122,6 +127,16 @@ class Rank:
             phase.exited(127)
         finally:
             os.close(output)
+
+    def _record_outputs(self, script: Script | ContainerScript) -> None:
+        """Note what is there just before the first script starts, so that it is not taken for this job's output."""
+        wanted = self._job.pop("outputs", None)
+        if wanted:
+            cwd = script.workdir if isinstance(script, Script) else script.container.workdir
+            try:
+                outputs.begin(self._folder, self._job["id"], wanted, cwd)
+            except OSError as error:
+                raise Refusal(f"cannot keep track of the job's outputs: {error}") from None
 
     def _advance(self) -> None:
         codes = processes.reap()

@@ -1,6 +1,6 @@
 """The engine's own stored records, which clients never see."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -8,8 +8,13 @@ from core.engine.buckets.grants import Grant
 from core.provision.contract import Machine, Order
 from skytui.model.budget import Budget
 from skytui.model.cluster import Cause
+from skytui.model.outputs import Outputs
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest
 from skytui.model.resources import Autostop
+
+# What a teardown keeps the cluster for. "collectable" leaves out what only a person could find or judge: an output
+# that is not where it was expected, and buckets whose state is unknown.
+Keeps = Literal["everything", "collectable", "nothing"]
 
 
 class Access(Struct, frozen=True):
@@ -39,6 +44,12 @@ class Placement(Struct, frozen=True, kw_only=True):
     buckets: dict[str, Grant] = {}  # Those that are mounted, by target.
     ending_reason: str = ""  # Of a stop or teardown that is under way.
     ending_since: float | None = None
+    output_jobs: tuple[int, ...] = ()  # The jobs whose outputs the nodes keep, until we release them.
+    unflushed: str = ""  # What is known not to have reached its bucket.
+    flush_unseen: bool = False  # The machines went off without our seeing their last writes reach their buckets.
+    guards_results: bool = False  # Its timers have been told that the nodes may have the only copy of a result.
+    timed_out: bool = False  # A timer has stopped it, and the collector has yet to go on from there.
+    keeps: Keeps = "nothing"  # Of a teardown that is under way.
 
 
 class Steering(Struct, frozen=True, kw_only=True):
@@ -71,6 +82,9 @@ class Arguments(Struct, frozen=True, kw_only=True):
     purge: bool = False
     job_ids: tuple[int, ...] = ()
     copy: CopyRequest | None = None
+    outputs: Outputs | None = None  # Of a managed job's attempt.
+    keeps: Keeps | None = None  # Of a teardown. None leaves it as it is.
+    after_start: bool = False  # This stop or teardown waits for the start before it, which lets it collect results.
     reason: str = ""
     cause: Cause = "user"
     since: float | None = None  # When a stop or teardown that we only noticed took place.

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from skytui.model.outputs import Outputs
 from skytui.model.states import JobStatus
 from skytui.model.workspace import DEFAULT
 
@@ -26,6 +27,7 @@ class Job(Struct, frozen=True, kw_only=True):
     hourly: float = 0.0  # Its share of the cluster's price.
     last_line: str = ""
     operation_id: str = ""  # The launch or exec, which has the task.
+    outputs: Outputs | None = None
 
     def duration(self, now: float) -> float | None:
         return None if self.started_at is None else max(0.0, (self.ended_at or now) - self.started_at)

@@ -67,6 +67,8 @@ class LaunchRequest(Struct, frozen=True, kw_only=True):
     retry_until_up: bool = False
     no_setup: bool = False
     fast: bool = False  # On a cluster that is up, skip setup and file mounts.
+    outputs: tuple[str, ...] = ()  # Paths or globs that are downloaded when the job ends. They start at its folder.
+    output_dir: str | None = None  # They go to a new folder in it, named CLUSTER-ID. By default, it is in the home.
     task_file: str | None = None  # Absolute. Only remembered, for launching again.
     origin: Origin | None = None
 

@@ -26,7 +26,7 @@ _CLUSTER_MOVES: dict[ClusterStatus, set[ClusterStatus]] = {
     _C.STOPPING: {_C.STOPPED, _C.FAILED, *_ENDINGS},
     _C.STOPPED: {_C.LAUNCHING, _C.FAILED, *_ENDINGS},
     _C.FAILED: {_C.LAUNCHING, _C.STOPPING, *_ENDINGS},
-    _C.TERMINATING: {_C.TERMINATED},
+    _C.TERMINATING: {_C.TERMINATED, _C.STOPPING, _C.STOPPED, _C.UP},  # It is kept if a result cannot be collected.
     _C.TERMINATED: set(),
 }
 

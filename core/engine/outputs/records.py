@@ -38,7 +38,9 @@ def released(bench: Workbench, job: Job) -> None:
 def unreleased(bench: Workbench, cluster_id: str, *statuses: OutputStatus) -> list[tuple[Job, Outputs]]:
     """List the jobs whose outputs the nodes still keep. With statuses, list only those that have one of them."""
     jobs = (bench.jobs.get(cluster_id, job_id) for job_id in bench.clusters.placements[cluster_id].output_jobs)
-    return [(job, job.outputs) for job in jobs if job and job.outputs and job.outputs.status in (statuses or OutputStatus)]
+    return [
+        (job, job.outputs) for job in jobs if job and job.outputs and job.outputs.status in (statuses or OutputStatus)
+    ]
 
 
 def lose(bench: Workbench, cluster_id: str, reason: str) -> None:
