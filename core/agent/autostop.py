@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from . import expiry, hooks, peers, shutdown, winding_up
+from . import expiry, hooks, peers, shutdown, space, winding_up
 from .folder import NodeFolder, read_json, remove_file, write_json, write_or_remove
 from .journal import Journal
 from .logins import someone_is_logged_in
@@ -30,6 +30,7 @@ def hold(folder: NodeFolder, name: str, held: bool) -> None:
     """Keep the timer from firing while the engine prepares a job."""
     if held:
         folder.refuse_if_halted()
+        space.make_for_job(folder)
         os.makedirs(folder.holds, exist_ok=True)
         write_json(f"{folder.holds}/{name}", time.time() + HOLD_LIFE)
     else:

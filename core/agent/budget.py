@@ -35,9 +35,13 @@ class BudgetTimer:
     def tick(self, settings: dict[str, Any]) -> bool:
         """Return whether it fired."""
         folder, budget, head = self._folder, read_json(self._folder.budget), settings["nodes"][0]
-        if not budget or time.time() < max(budget["deadline"], self._look_at) or expiry.just_booted(folder, budget):
+        if not budget or expiry.just_booted(folder, budget):
             return False
         reason, down, ending = budget["reason"], budget["down"], budget.get("ending")
+        # Hooks have to end by the deadline, so the head begins that much earlier.
+        lead = hooks.longest(folder, "down" if down else "stop") if head["id"] == folder.id else 0
+        if time.time() < max(budget["deadline"] - min(lead, budget.get("for_hooks", 0)), self._look_at):
+            return False
         if hooks.are_running(folder):  # It is ending already.
             return False
         if head["id"] == folder.id:

@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Any, Iterator
 
-from . import daemon, metrics
+from . import daemon, metrics, space
 from .folder import NodeFolder, is_locked, read_json
 from .hook_logs import HookLogReader
 from .job_log import MERGED
@@ -66,6 +66,8 @@ class Follower:
             sizes = self._copied.setdefault(job_id, {})
             for name in [MERGED, *(f"rank-{rank}.log" for rank in range(ranks) if ranks > 1)]:
                 data = _read_from(self._folder.job(job_id, name), sizes.get(name, 0))
+                if data.startswith(b"\0") and sizes.get(name, 0) < space.copied(self._folder, job_id).get(name, 0):
+                    data = _without_hole(data)
                 if data:
                     yield {"log": [job_id, name, sizes.get(name, 0)]}, data
                     sizes[name] = sizes.get(name, 0) + len(data)
@@ -94,6 +96,13 @@ class Follower:
         samples = self._samples.read_new()
         if samples:
             yield {"samples": samples}, b""
+
+
+def _without_hole(data: bytes) -> bytes:
+    """Fill in a part that made way on a full disk. It is asked for again only if the engine has lost its copy."""
+    rest = data.lstrip(b"\0")
+    size = len(data) - len(rest)
+    return b"skytui: this part of the log was deleted to free the node's disk".ljust(size)[: size - 1] + b"\n" + rest
 
 
 def _read_from(path: str, offset: int) -> bytes:

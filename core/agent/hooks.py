@@ -26,6 +26,13 @@ def are_running(folder: NodeFolder) -> bool:
     return is_locked(folder.hooks_lock)
 
 
+def longest(folder: NodeFolder, event: str) -> float:
+    """Return how long the hooks may take when a timer ends the cluster."""
+    autostop, hooks = read_json(folder.autostop), read_json(folder.hooks, {}).get("hooks", ())
+    its_own = autostop["hook_timeout"] if autostop and autostop["hook"] else 0
+    return float(its_own + sum(hook["timeout"] for hook in hooks if event in hook["events"]))
+
+
 def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> list[str]:
     """Returns what went wrong, which never keeps the node from ending. If some are running, it waits for those."""
     setting = read_json(folder.hooks)
@@ -41,7 +48,7 @@ def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> 
             write_json(folder.hooks_fired, event)
         if not due:
             return []
-        log = HookLog(folder, event, given["masked"])
+        log = HookLog(folder, event, [*given["masked"], *(first["masked"] if first else ())])
         earliest_end = time.monotonic() + _LEAST_TIME
         for number, hook in enumerate(due, 1):
             if read_json(folder.hooks) != setting:  # They have been called off.

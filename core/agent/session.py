@@ -8,7 +8,7 @@ import threading
 import traceback
 from typing import Any
 
-from . import frames
+from . import frames, space
 from .folder import Refusal
 from .methods import Methods
 
@@ -63,6 +63,8 @@ class Session:
             reply["error"] = str(refusal)
         except OSError as error:
             reply["error"] = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
+            if space.is_lacking(error):
+                reply["error"] += " The node's disk is full: delete files there, with `skytui exec` or `skytui ssh`."
         except Exception as error:
             reply.update(error=f"The agent failed: {error!r}.", trace=traceback.format_exc())
         self._stops.pop(request["id"], None)

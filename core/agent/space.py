@@ -57,6 +57,11 @@ def note_copied(folder: NodeFolder, job_id: int, sizes: dict[str, int]) -> None:
         write_json(f"{folder.copied_logs}/{job_id}", sizes)
 
 
+def copied(folder: NodeFolder, job_id: int) -> dict[str, int]:
+    sizes: dict[str, int] = read_json(f"{folder.copied_logs}/{job_id}", {})
+    return sizes
+
+
 class Keeper:
     """Runs in the daemon. It drops copied logs while space is low, and sets the spare file aside while it is not."""
 
@@ -84,7 +89,7 @@ def _is_low(folder: NodeFolder) -> bool:
 def _drop_copied_logs(folder: NodeFolder) -> None:
     with contextlib.suppress(FileNotFoundError):
         for name in filter(str.isdigit, os.listdir(folder.copied_logs)):
-            _drop_logs(folder, int(name), read_json(f"{folder.copied_logs}/{name}", {}))
+            _drop_logs(folder, int(name), copied(folder, int(name)))
             if not is_locked(folder.job(int(name), "driver.lock")):
                 remove_file(f"{folder.copied_logs}/{name}")
 
@@ -92,13 +97,13 @@ def _drop_copied_logs(folder: NodeFolder) -> None:
 def _drop_logs(folder: NodeFolder, job_id: int, sizes: dict[str, int]) -> None:
     """A log that is unfinished keeps its length, since the engine resumes its copy by offset."""
     ended = not is_locked(folder.job(job_id, "driver.lock"))
-    for name, copied in sizes.items():
+    for name, safe in sizes.items():
         path = folder.job(job_id, name)
         with contextlib.suppress(OSError):
-            if ended and os.path.getsize(path) <= copied:
+            if ended and os.path.getsize(path) <= safe:
                 os.unlink(path)
-            elif copied > _KEPT_TAIL:
-                _punch_hole(path, copied - _KEPT_TAIL)
+            elif safe > _KEPT_TAIL:
+                _punch_hole(path, safe - _KEPT_TAIL)
 
 
 def _punch_hole(path: str, size: int) -> None:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+PLACEMENT_VARIABLES = frozenset(
+    f"SKYPILOT_{name}" for name in ("NUM_NODES", "NODE_RANK", "NODE_IPS", "NUM_GPUS_PER_NODE", "INTERNAL_JOB_ID")
+)
+
 
 def phase_variables(
     spec: dict[str, Any], phase: str, rank: int, nodes: list[dict[str, Any]], share: dict[str, Any]

@@ -11,7 +11,9 @@ from .folder import NodeFolder, read_json
 def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down: bool, ending: str | None) -> None:
     """On the head. Only rented machines have an `ending`."""
     autostop, workers = read_json(folder.autostop), settings["nodes"][1:]
-    its_own = {"run": autostop["hook"], "timeout": autostop["hook_timeout"]} if autostop and autostop["hook"] else None
+    its_own = None
+    if autostop and autostop["hook"]:
+        its_own = {"run": autostop["hook"], "timeout": autostop["hook_timeout"], "masked": autostop.get("masked", [])}
     hooks.run(folder, "down" if down else "stop", first=its_own)
     shutdown.end_jobs(folder, reason)
     if bucket_flush.writable(folder):  # The head's end may be the end of them all.

@@ -1,8 +1,11 @@
 """Copies a head node's job records and logs home. A log's size here is how far it has been copied."""
 
+import asyncio
 import contextlib
 import os
 import time
+from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,6 +20,7 @@ from skytui.sanitise import one_line
 _LAST_LINE_INTERVAL = 0.5
 _TAIL = 2048
 _CLOCK_TOLERANCE = 2
+_WORTH_REPORTING = 256 << 10
 
 
 class Mirror:
@@ -28,6 +32,7 @@ class Mirror:
         self._tails: dict[int, bytes] = {}
         self._stale: set[int] = set()
         self._shown_at = 0.0
+        self._unreported: Counter[int] = Counter()  # By job: the bytes copied since the node was last told.
 
     def position(self) -> dict[str, Any]:
         """The arguments of the agent's `follow`. A job that we took for lost may turn out to have ended well."""
@@ -58,6 +63,14 @@ class Mirror:
             self._stale.clear()
         return bool(self._stale)
 
+    async def report_copied(self, channel: Channel, node: str) -> None:
+        """Tell the node how much of each large log is safe here, so that it can free a full disk."""
+        for job_id in [job_id for job_id, size in self._unreported.items() if size >= _WORTH_REPORTING]:
+            del self._unreported[job_id]
+            with contextlib.suppress(NodeError, OSError):
+                sizes = await asyncio.to_thread(_sizes_on_disk, self._bench.home.job_logs(self._cluster_id, job_id))
+                await channel.call(node, "logs_copied", job_id=job_id, sizes=sizes)
+
     def _append(self, job_id: int, name: str, offset: int, data: bytes) -> None:
         folder = self._bench.home.job_logs(self._cluster_id, job_id)
         spool = self._bench.store.spool
@@ -72,6 +85,7 @@ class Mirror:
             raise EngineError(
                 f"Cannot copy logs to {folder}: {error.strerror}.", fix="They stay on the node."
             ) from error
+        self._unreported[job_id] += len(data)
         if name == self._bench.home.job_log(self._cluster_id, job_id).name:
             self._tails[job_id] = (self._tails.get(job_id, b"") + data[-_TAIL:])[-_TAIL:]
             self._stale.add(job_id)
@@ -93,6 +107,8 @@ class Mirror:
         job = self._merged(known, record)
         if job.status.ended:
             self._tails.pop(job.id, None)
+            if self._bench.store.spool.size(self._bench.home.job_log(job.cluster_id, job.id)) >= _WORTH_REPORTING:
+                self._unreported[job.id] = _WORTH_REPORTING
         if job != known:
             self._bench.jobs.save(job)
 
@@ -109,6 +125,15 @@ class Mirror:
             last_line=one_line(record.get("last_line", "")) if status.ended else job.last_line,
             **times,
         )
+
+
+def _sizes_on_disk(folder: Path) -> dict[str, int]:
+    sizes = {}
+    for path in folder.glob("*.log"):
+        with path.open("rb") as log:
+            sizes[path.name] = os.fstat(log.fileno()).st_size
+            os.fsync(log.fileno())  # The node may delete its own copy next.
+    return sizes
 
 
 async def clock_skew(channel: Channel) -> float:

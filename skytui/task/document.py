@@ -10,6 +10,8 @@ from skytui.reader.records import read_record
 from skytui.reader.report import Report
 from skytui.task import mounts, serving
 from skytui.task.resources import RESOURCE_KEYS, read_resources, respell_resources
+from skytui.task.secrets import CONFIG_PREFIX
+from skytui.task.strings import rewrite
 from skytui.task.substitution import ALREADY_EXPANDED, Substitution
 from skytui.task.variables import Variables, read_managed_secrets
 
@@ -51,7 +53,7 @@ def read_task(table: Table, variables: Variables, report: Report) -> Task:
 
     resources, ordered = read_resources(respell_resources(table.get("resources"), report), report)
     copies, buckets = mounts.read_file_mounts(filled("file_mounts"), report)
-    config, hooks = _read_config(table, report)
+    config, hooks = _read_config(table, variables, report)
     task = Task(
         name=fields.read_parsed(table.get("name"), "name", parse_name, report),
         num_nodes=fields.read_parsed(table.get("num_nodes"), "num_nodes", parse_num_nodes, report) or 1,
@@ -84,7 +86,7 @@ def read_task(table: Table, variables: Variables, report: Report) -> Task:
     return task
 
 
-def _read_config(task: Table, report: Report) -> tuple[dict[str, Any], tuple[Hook, ...]]:
+def _read_config(task: Table, variables: Variables, report: Report) -> tuple[dict[str, Any], tuple[Hook, ...]]:
     table = fields.read_table(task.get("config"), "config", report)
     if old := _read_experimental(task, report):
         if table:
@@ -97,7 +99,9 @@ def _read_config(task: Table, report: Report) -> tuple[dict[str, Any], tuple[Hoo
 
     settings = table.without("hooks")
     refuse_untrusted(read_layer(settings, report, strict=True, name="config"), report, is_task=True)
-    return to_data(settings), read_record(table.get("hooks"), tuple[Hook, ...], "config.hooks", report) or ()
+    given = {name: value for name, value in variables.secrets.items() if name.startswith(CONFIG_PREFIX)}
+    config = rewrite(to_data(settings), Substitution(Variables({}, given), table.place, report).in_text)
+    return config, read_record(table.get("hooks"), tuple[Hook, ...], "config.hooks", report) or ()
 
 
 def _read_experimental(task: Table, report: Report) -> Table | None:

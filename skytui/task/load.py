@@ -26,6 +26,7 @@ class Loaded(Struct, frozen=True, kw_only=True):
     missing: tuple[Missing, ...] = ()  # Variables and secrets that still need a value.
     path: str | None = None  # Absolute.
     origin: Origin | None = None
+    from_flags: frozenset[str] = frozenset()  # The `envs` whose values came from --env or --env-file.
     group: TaskGroup | None = None  # For a file with a header, or with several tasks.
 
 
@@ -85,4 +86,11 @@ def _load(documents: list[Table], overrides: Overrides, report: Report) -> Loade
     missing = {(each.name, each.secret): each for its in reversed(variables) for each in its.missing()}
     in_order = sorted(missing.values(), key=lambda each: each.line or 0)
     notes = report.finish()
-    return Loaded(tasks=tuple(tasks), notes=notes, missing=tuple(in_order), group=group, origin=flags.origin())
+    return Loaded(
+        tasks=tuple(tasks),
+        notes=notes,
+        missing=tuple(in_order),
+        group=group,
+        origin=flags.origin(),
+        from_flags=flags.variable_names,
+    )

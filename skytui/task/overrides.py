@@ -124,6 +124,10 @@ class Flags:
             later = Variables(*blocks, dict.fromkeys(values, Place(path or flag)))
             self._variables = self._variables.overridden_by(later)
 
+    @property
+    def variable_names(self) -> frozenset[str]:
+        return frozenset(name for name, value in self._variables.envs.items() if value is not None)
+
     def variables_over(self, variables: Variables) -> Variables:
         """From here on, the report hides the secrets among them."""
         variables = variables.overridden_by(self._variables)

@@ -6,12 +6,13 @@ from skytui.task.secrets import HIDDEN, hide_url_secrets, is_secret_name, replac
 
 _VARIABLE = re.compile(r"""(?<![\w.-])([\w.-]+)['"]?(?:: +|=)(?='([^'\n]*)'|"([^"\n]*)"|([^\s#${|>][^\s,}]*))""")
 _BLOCK = re.compile(r"(?m)^( +)([\w.-]+): +[|>].*((?:\n\1 .*)+)")
+_PAIR = re.compile(r"""name: +['"]?([\w.-]+)['"]?[\s,]+value:""")  # A variable of a pod.
 _SECRETS = re.compile(r"(?m)^secrets:(.*(?:\n(?:[ \t#].*|$))*)")
 
 
 def hide_secrets(text: str) -> str:
     declared = [value for block in _SECRETS.findall(text) for _, value in _values(block)]
-    named = [value for name, value in _values(text) if name != "secrets" and is_secret_name(name)]
+    named = [value for name, value in _values(_PAIR.sub(r"\1:", text)) if name != "secrets" and is_secret_name(name)]
     hidden = {value: HIDDEN for value in declared + named if value != "null" and not value.startswith("$")}
     return hide_url_secrets(replacer(hidden)(text))
 

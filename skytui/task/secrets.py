@@ -1,7 +1,7 @@
 """Which of a task's values are secret, and the task without them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 from msgspec import structs
 
@@ -11,6 +11,8 @@ from skytui.task.strings import rewrite
 HIDDEN = "***"
 # A shorter value turns up by chance in other text, where replacing it would only do damage.
 SHORTEST_HIDDEN = 4
+# A stored task names each secret of its `config` block with this prefix. Only such secrets are expanded there.
+CONFIG_PREFIX = "CONFIG_"
 
 _SECRET_NAME = (
     r"(TOKEN|(^|_|API|ACCESS|PRIVATE)KEY|KEY_ID|(^|_)(PASS|PWD|PAT|AUTH|CREDENTIALS?))(_(\d+|B64|BASE64|JSON))?$"
@@ -22,6 +24,14 @@ _PLAIN_NAME = (
 )
 # The password of a URL, or a lone user name that is long enough to be a token.
 _URL_SECRET = r"://[^/\s:@]*:([^/\s]+)@|\bhttps?://([^/\s:@]{20,})(?::x-oauth-basic|:)?@"
+
+# These words leave little doubt, unlike the KEY of METRIC_KEY or of a Kubernetes toleration.
+_CERTAIN_NAME = r"PASS|PWD|SECRET|TOKEN|(API|ACCESS|PRIVATE)_?KEY"
+_CONFIG_KEY = r"(?i)(password|passphrase|token|(api|access|secret|private)[_-]?key)$"
+_ASSIGNMENT = r"""(?:(?<![\w-])([\w-]+)=|(?<!\S)(--[\w-]+) +)(?='([^']*)'|"([^"]*)"|([^\s'"]+))"""
+_NUMBER = r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_SWITCHES = {"true", "false", "none", "null", "auto", "enabled", "disabled"}
+_SHORTEST_PIN, _SHORTEST_NUMERIC_KEY, _SHORTEST_PHRASE = 6, 12, 20
 
 
 def is_secret_name(name: str) -> bool:
@@ -45,12 +55,62 @@ def secret_variables(envs: Mapping[str, str | None], secrets: Mapping[str, str |
     return likely | {name: value for name, value in secrets.items() if value}
 
 
+def is_worth_masking(name: str, value: str, *, declared: bool) -> bool:
+    """Return False for a value that is really a setting, such as 1000 or `true`: masking it would spoil results."""
+    value, certain = value.strip(), is_secret_name(name) and bool(re.search(_CERTAIN_NAME, name.upper()))
+    if len(value) < SHORTEST_HIDDEN or value.lower() in _SWITCHES:
+        return False
+    if re.fullmatch(_NUMBER, value):
+        return value.isdigit() and len(value) >= (_SHORTEST_PIN if certain else _SHORTEST_NUMERIC_KEY)
+    if declared or certain:
+        return True
+    return len(value) >= _SHORTEST_PHRASE or not re.fullmatch(r"[a-z_/ .-]+|.{,7}", value)
+
+
 def secret_values(task: Task) -> list[str]:
-    """Longest first, so that replacing them in turn leaves no part of one."""
-    values = list(secret_variables(task.envs, task.secrets).values())
-    if isinstance(task.workdir, GitWorkdir):
-        values += url_secrets(task.workdir.url)
+    """Return the values to mask in output. The longest come first, so that replacing them in turn leaves no part."""
+    variables = secret_variables(task.envs, task.secrets)
+    values = [text for name, text in variables.items() if is_worth_masking(name, text, declared=name in task.secrets)]
+    values += [value for _, value in _secrets_in_config("", task.config)]
+    urls = [*variables.values(), *([task.workdir.url] if isinstance(task.workdir, GitWorkdir) else [])]
+    values += [each for url in urls for each in url_secrets(url) if is_worth_masking("PASSWORD", each, declared=True)]
     return sorted(dict.fromkeys(values), key=len, reverse=True)
+
+
+def _secrets_in_config(key: str, value: object) -> Iterator[tuple[str, str]]:
+    """Yield each secret with a name for it. They are mostly a pod's variables, or options of `docker run`."""
+    found: list[tuple[str, str]] = []
+    if isinstance(value, dict):
+        for inner, item in value.items():
+            yield from _secrets_in_config(str(inner), item)
+        if isinstance(value.get("value"), str):
+            found = [(str(value.get("name", "")), value["value"])]
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _secrets_in_config(key, item)
+    elif isinstance(value, str):
+        found = [(name or flag, "".join(given)) for name, flag, *given in re.findall(_ASSIGNMENT, value)]
+        found += [("PASSWORD", each) for each in url_secrets(value)]
+        found += [(key, value)] if re.search(_CONFIG_KEY, key) else []
+    for name, text in found:
+        if is_secret_name(name) and not text.startswith("$") and is_worth_masking(name, text, declared=False):
+            yield name, text
+
+
+def _without_config_secrets(task: Task) -> Task:
+    """Turn them into secrets of the task that have no value, so that a launch from the stored task asks for them."""
+    variables = secret_variables(task.envs, task.secrets)
+    names: dict[str, str] = {}
+    copied = [(name, text) for name, text in variables.items() if is_worth_masking(name, text, declared=True)]
+    for name, value in (*copied, *_secrets_in_config("", task.config)):
+        if value in names or rewrite(task.config, replacer({value: HIDDEN})) == task.config:
+            continue
+        name = CONFIG_PREFIX + re.sub(r"[^A-Z0-9]+", "_", name.upper()).strip("_").removeprefix(CONFIG_PREFIX)
+        names[value] = f"{name}_{len(names) + 1}" if name in names.values() else name
+    if not names:
+        return task
+    config = rewrite(task.config, replacer({value: f"${{{name}}}" for value, name in names.items()}))
+    return structs.replace(task, config=config, secrets=task.secrets | dict.fromkeys(names.values()))
 
 
 def replacer(replacements: Mapping[str, str]) -> Callable[[str], str]:
@@ -77,16 +137,16 @@ def redact(task: Task) -> Task:
     """
     variables = secret_variables(task.envs, task.secrets)
     replacements = dict.fromkeys(secret_values(task), HIDDEN) | {v: f"${{{name}}}" for name, v in variables.items()}
-    if not replacements:
+    if not (replacements or isinstance(task.workdir, GitWorkdir)):
         return task
-    replace = replacer(replacements)
+    replace, task = replacer(replacements), _without_config_secrets(task)
     # Nothing expands `${NAME}` inside another variable, so one that holds a secret has to be given again too.
     envs = {
         name: None if value and (name in variables or replace(value) != value) else value
         for name, value in task.envs.items()
     }
     secrets = {name: None if value else value for name, value in task.secrets.items()}
-    rest = rewrite(structs.replace(task, envs={}, secrets={}), replace)
+    rest = rewrite(structs.replace(task, envs={}, secrets={}, config={}), replace)
     workdir = rest.workdir
     if isinstance(workdir, GitWorkdir):
         workdir = structs.replace(workdir, url=hide_url_secrets(workdir.url))
@@ -94,4 +154,4 @@ def redact(task: Task) -> Task:
         structs.replace(redacted, cloud=original.cloud)
         for redacted, original in zip(rest.resources, task.resources, strict=True)
     )
-    return structs.replace(rest, envs=envs, secrets=secrets, workdir=workdir, resources=resources)
+    return structs.replace(rest, envs=envs, secrets=secrets, config=task.config, workdir=workdir, resources=resources)

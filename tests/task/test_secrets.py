@@ -3,7 +3,11 @@ import pytest
 
 from skytui.model.task import Task
 from skytui.task.dump import to_yaml
+from skytui.task.load import load_text
+from skytui.task.overrides import Overrides
+from skytui.task.raw_text import hide_secrets
 from skytui.task.secrets import is_secret_name, redact, secret_values
+from skytui.task.summary import summarise
 from tests.support.task_files import EVERYTHING, problems, task
 
 
@@ -42,7 +46,7 @@ def test_redaction_leaves_no_value_anywhere():
         config: {docker: {run_options: [-e X=docker-pass]}}
         run: login docker-pass
     """)
-    values = ["hf_abcdef", "postgres://me:db-pass@db/x", "docker-pass", "docker-pass-2", "git-pass"]
+    values = ["hf_abcdef", "postgres://me:db-pass@db/x", "docker-pass", "docker-pass-2", "db-pass", "git-pass"]
     assert secret_values(original) == sorted(values, key=len, reverse=True)
     redacted = redact(original)
     stored = msgspec.json.encode(redacted).decode()
@@ -92,3 +96,57 @@ def test_secrets_that_are_ordinary_words_leave_the_record_valid():
 )
 def test_errors_never_print_a_secret(text, flags):
     assert not any("swo" in str(each) for each in problems(text, **flags))
+
+
+def test_settings_among_the_secrets_are_not_masked_and_tokens_among_the_variables_are():
+    settings = {"DEBUG": "1", "STEPS": "100000", "LR": "0.001", "DECAY": "1e-4", "AMP": "True", "EMPTY": ""}
+    secrets = {"DB_PASSWORD": "483920", "ACCOUNT": "123456789012", "ANY": "hunter2"}
+    plain = {"METRIC_KEY": "accuracy", "AUTH": "basic", "PASS": "2", "MODEL": "Llama-3-8B-Instruct"}
+    tokens = {"HF_TOKEN": "hf_abc", "WANDB_KEY": "3f9a1c77e0"}
+    masked = secret_values(Task(envs=plain | tokens, secrets=settings | secrets))
+    assert sorted(masked) == sorted([*secrets.values(), *tokens.values()])
+
+
+CONFIG = """
+config:
+  docker: {run_options: ["-e HF_TOKEN=swordfish1", "--env=DB_PASSWORD='swordfish two'", "-e API_KEY=$FROM_NODE"]}
+  kubernetes:
+    pod_config:
+      spec:
+        tolerations: [{key: nvidia.com/gpu, value: present}]
+        volumes: [{name: certs, secret: {secretName: tls-certs}}]
+        containers:
+          - env:
+              - name: HF_TOKEN
+                value: swordfish3
+              - {name: PIP_INDEX_URL, value: "https://me:swordfish4@example.invalid/simple"}
+              - {name: WANDB_API_KEY, valueFrom: {secretKeyRef: {name: wandb-login, key: api-key}}}
+"""
+
+
+def test_a_token_in_the_config_block_is_neither_stored_nor_shown_and_is_asked_for_again():
+    original = task(CONFIG)
+    stored = redact(original)
+    assert "swordfish" not in to_yaml(stored) + hide_secrets(CONFIG)
+    assert redact(stored) == stored
+    given = {
+        "HF_TOKEN": "swordfish1",
+        "DB_PASSWORD": "swordfish two",
+        "HF_TOKEN_3": "swordfish3",
+        "PASSWORD": "swordfish4",
+    }
+    assert stored.secrets == {f"CONFIG_{name}": None for name in given}
+    assert sorted(secret_values(original)) == sorted(given.values())
+    again = task(to_yaml(stored), secret=tuple(f"CONFIG_{name}={value}" for name, value in given.items()))
+    assert again.config == original.config
+    assert redact(again) == stored
+
+
+def test_a_summary_shows_only_the_secret_looking_values_that_the_file_holds(tmp_path):
+    (tmp_path / "env").write_text("WANDB_API_KEY=swordfish2\n")
+    flags = Overrides(env=("HF_TOKEN=swordfish1", "EPOCHS=1000"), env_file=str(tmp_path / "env"), secret=("N=1000",))
+    text = "envs: {HF_TOKEN: x, OWN_TOKEN: written}\nfile_mounts: {/$HF_TOKEN: a}\nrun: train 10000"
+    loaded = load_text(text, "task", flags)
+    summary = summarise(loaded.tasks[0], loaded.from_flags)
+    assert summary["envs"] == {"HF_TOKEN": "***", "OWN_TOKEN": "written", "EPOCHS": "1000", "WANDB_API_KEY": "***"}
+    assert (summary["file_mount_targets"], summary["run"]) == (["/${HF_TOKEN}"], "train 10000")

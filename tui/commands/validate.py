@@ -33,6 +33,6 @@ def validate(file: str, as_json: bool, config: tuple[str, ...], **overrides: Any
     if config or os.path.exists(PROJECT_FILE):
         load_config(Home(), current_caller(config))
     if as_json:
-        console.print_json({"tasks": [summarise(task) for task in loaded.tasks]})
+        console.print_json({"tasks": [summarise(task, loaded.from_flags) for task in loaded.tasks]})
     else:
         print(plain(f"{file} is valid: {display.counted(len(loaded.tasks), 'task')}."))

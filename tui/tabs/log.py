@@ -8,6 +8,7 @@ from textual.app import ComposeResult
 
 from skytui import display
 from skytui.client.calls import Client
+from skytui.files.private import open_private
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
@@ -170,6 +171,6 @@ def _new_pane(client: Client) -> LogPane:
 
 
 def _copy(pane: LogPane, log: Path, target: Path) -> str:
-    with target.open("xb") as copy:
+    with open_private(target, must_be_new=True) as copy:
         pane.save(log, copy)
         return display.size(copy.tell())

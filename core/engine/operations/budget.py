@@ -23,6 +23,8 @@ from skytui.model.states import ClusterStatus
 
 _TIME_TO_COLLECT = 3600  # At most: the idle timer is still there.
 _TIME_TO_END_JOBS = 90
+_LEAST_FOR_HOOKS = 60
+_SHARE_FOR_HOOKS = 0.05
 
 
 def adopt(run: Run, budget: Budget | None) -> None:
@@ -84,11 +86,18 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, 
                 "reason": end.reason,
                 "down": budgets.tears_down(cluster),
                 "stopped_share": disks / cluster.cost_per_hour if disks and cluster.budget.max_cost else 0,
+                "for_hooks": _time_for_hooks(cluster, cluster.budget, end.at - time.time()),
                 "winding_up": winding_up_time(cluster, run.placement),
             }
         return await channel.call(node, "arm_budget", setting=setting)
 
     return bool(await run.on_node(rank, tell))
+
+
+def _time_for_hooks(cluster: Cluster, budget: Budget, left: float) -> float:
+    """Return the most seconds before the deadline at which hooks begin. Their timeouts may make it fewer."""
+    whole = budgets.first_end(budget, 0, cluster.cost_per_hour)
+    return max(0, min(left / 2, max(_LEAST_FOR_HOOKS, whole.at * _SHARE_FOR_HOOKS if whole else 0)))
 
 
 def mark_armed(run: Run) -> None:

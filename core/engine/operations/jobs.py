@@ -6,6 +6,7 @@ import time
 from datetime import datetime
 from typing import Any
 
+from core.agent.variables import PLACEMENT_VARIABLES
 from core.engine.operations import budget
 from core.engine.operations.run import Run
 from core.engine.reuse import Fit
@@ -31,9 +32,8 @@ async def submit(run: Run, fit: Fit) -> None:
         "id": job.id,
         "setup": setup or None,
         "run": task.run or None,
-        "variables": {**task.envs, **task.secrets, **_variables(run.cluster, job), **run.arguments.variables},
-        "masked": [value for value in task.secrets.values() if value],
-        "hidden": secret_values(task),
+        "variables": _all_variables(run, job),
+        "masked": secret_values(task),
         "demand": fit.demand,
         "grace": run.context.settings.jobs.cancel_grace,
         "budget": budget.of_job(run, job),
@@ -83,6 +83,16 @@ def share_of(cluster: Cluster, demand: dict[str, Any]) -> float:
     elif shape and demand["cpus"]:
         of_node = demand["cpus"] / shape.cpus
     return float(min(1, of_node) * demand["nodes"] / cluster.num_nodes)
+
+
+def _all_variables(run: Run, job: Job) -> dict[str, str | None]:
+    """Return the job's variables. The task's win over ours, except those that say where it runs."""
+    own = run.request.task.envs | run.request.task.secrets
+    for name in sorted(own.keys() & PLACEMENT_VARIABLES):
+        run.note(f"warning: {name} says where the job runs, so the value that you gave it is not used")
+    ours = _variables(run.cluster, job) | run.arguments.variables
+    # A managed job's rank has been counted from the task's value.
+    return own | {name: text for name, text in ours.items() if not own.get(name) or name == "SKYPILOT_JOB_RANK"}
 
 
 def _variables(cluster: Cluster, job: Job) -> dict[str, str]:

@@ -17,6 +17,7 @@ from core.remote.concurrency import each
 from skytui import budgets, display
 from skytui.model.errors import SkytuiError
 from skytui.model.resources import Autostop
+from skytui.task.secrets import secret_values
 
 
 async def set_autostop(run: Run) -> None:
@@ -28,6 +29,8 @@ async def set_autostop(run: Run) -> None:
 async def arm(run: Run, autostop: Autostop | None) -> None:
     """Both together, since a machine ends its bill in one way: by stopping, or by terminating."""
     setting, traits = msgspec.to_builtins(autostop), run.provider.traits
+    if autostop and autostop.hook and run.secrets:  # The node holds those that are written in the hook anyway.
+        setting["masked"] = [value for value in secret_values(run.request.task) if value in autostop.hook]
     enforcer = traits.enforcer(down=bool(autostop and autostop.down))
     if traits.rented:
         await _arm_rented(run, autostop, setting)

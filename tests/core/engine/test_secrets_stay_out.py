@@ -51,7 +51,7 @@ def test_secrets_reach_the_job_and_nothing_else(sandbox):
     assert TOKEN.encode() not in shown
     box.finish(box.client.set_autostop("c", None))  # The nodes keep a hook for as long as they may have to run it.
     assert files_with(PASSWORD, box.home.root) == []
-    assert set(files_with(TOKEN, box.home.root)) == {"output.log", "rank-0.log", "rank-1.log"}  # The job printed it.
+    assert files_with(TOKEN, box.home.root) == []
 
 
 def test_secrets_in_settings_outlive_the_engine_in_files_that_go_with_their_work(sandbox):

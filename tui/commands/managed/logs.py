@@ -8,6 +8,7 @@ import click
 
 from skytui.client.calls import Client
 from skytui.client.following import progress_of, states_of
+from skytui.files.private import open_private
 from skytui.model.errors import JobNotFound
 from skytui.model.managed import ManagedJob
 from skytui.sanitise import one_line, plain
@@ -108,5 +109,6 @@ def _download(client: Client, job: ManagedJob) -> Path:
         client, [(each.cluster_id, each.job_id) for each in job.attempts if each.job_id], folder / "run.log"
     )
     history = "".join(f"{line}\n" for line in _history(client, job.id, follow=False))
-    (folder / "controller.log").write_text(history, encoding="utf-8")
+    with open_private(folder / "controller.log") as file:
+        file.write(history.encode())
     return folder
