@@ -7,7 +7,8 @@ from skytui.task.durations import parse_autostop
 
 def read_timer(text: str, earlier: Autostop | None) -> Autostop | None:
     words = text.lower().split()
-    timer = parse_autostop(" ".join(word for word in words if word != "down") or "5m")
+    minutes = " ".join(word for word in words if word != "down")
+    timer = parse_autostop(minutes) if minutes else earlier or Autostop()
     return timer and adjusted_timer(earlier, timer.idle_minutes, "down" in words)
 
 

@@ -1,7 +1,6 @@
 """The API's one implementation."""
 
 import codecs
-import math
 import os
 import threading
 from collections import deque
@@ -22,8 +21,10 @@ from skytui.model.budget import Budget
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop, adjusted_timer
+from skytui.reader.fields import LARGEST
 from skytui.scope import Scope
+from skytui.task.durations import LONGEST_SECONDS
+from skytui.task.timer_flags import with_timer
 
 T = TypeVar("T")
 AnyJob = TypeVar("AnyJob", bound=Job | ManagedJob)
@@ -54,23 +55,23 @@ class Client:
         cluster: str | None = None,
         *,
         idle_minutes: float | None = None,
-        down: bool = False,
+        down: bool | None = None,
         retry_until_up: bool = False,
         max_cost: float | None = None,
         max_seconds: float | None = None,
     ) -> Launched:
         """Returns once the cluster is up and the job is submitted. `down` makes the idle timer terminate it."""
-        stage = only_stage_of(task)
+        if not 0 <= (idle_minutes or 0) <= LONGEST_SECONDS / 60:
+            raise BadInput("idle_minutes cannot be negative, and has to be under 100 years.")
         request = LaunchRequest(
-            task=stage,
+            task=only_stage_of(task),
             cluster=cluster,
-            autostop=_timer(stage.resources[0].autostop, idle_minutes, down),
             budget=_budget(max_cost, max_seconds),
             retry_until_up=retry_until_up,
             task_file=file_of(task),
             origin=origin_of(task),
         )
-        operation = self._finish(self._engine.launch(request))
+        operation = self._finish(self._engine.launch(with_timer(request, idle_minutes, down)))
         found = next(each for each in self._engine.clusters(ended=True) if each.id == operation.cluster_id)
         job = self._engine.job(found.id, operation.job_id) if operation.job_id else None
         return Launched(cluster=results.of_cluster(found), job=results.of_job(job) if job else None)
@@ -199,17 +200,8 @@ def _last(items: Iterator[T]) -> T:
     return deque(items, maxlen=1)[0]
 
 
-def _timer(own: Autostop | None, idle_minutes: float | None, down: bool) -> Autostop | None:
-    if idle_minutes is not None:
-        if idle_minutes < 0:
-            raise BadInput("idle_minutes cannot be negative.")
-        return adjusted_timer(own, idle_minutes, down)
-    waits_for_nothing = own and own.wait_for == "none"  # Then it would be torn down before its job ran.
-    return adjusted_timer(own, 0, down, "jobs_and_ssh" if waits_for_nothing else None) if down else None
-
-
 def _budget(max_cost: float | None, max_seconds: float | None) -> Budget | None:
     limits = [limit for limit in (max_cost, max_seconds) if limit is not None]
-    if not all(0 < limit < math.inf for limit in limits):
-        raise BadInput("max_cost and max_seconds have to be above 0.")
+    if not all(0 < limit <= LARGEST for limit in limits):
+        raise BadInput(f"max_cost and max_seconds have to be above 0, and at most {LARGEST:,.0f}.")
     return Budget(max_cost=max_cost, max_duration=max_seconds) if limits else None

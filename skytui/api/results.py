@@ -18,7 +18,8 @@ class Offer:
     zone: str | None
     instance_type: str | None
     spot: bool
-    price: float  # USD per node-hour.
+    price: float  # USD per node-hour, for the machine alone.
+    total_price: float  # With its disks and its address.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,7 @@ class Plan:
     offers: tuple[Offer, ...]  # In the order they would be tried.
     ruled_out: tuple[str, ...]
     warnings: tuple[str, ...]
+    ceiling: float  # The most that failover may pay, in USD an hour for all nodes.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,9 +79,10 @@ class Launched:
 
 def of_plan(plan: offer.Plan) -> Plan:
     return Plan(
-        offers=tuple(_copied(Offer, each) for each in plan.offers),
+        offers=tuple(_copied(Offer, each, total_price=round(each.total_price, 6)) for each in plan.offers),
         ruled_out=tuple(f"{each.infra}: {each.reason}" for each in plan.ruled_out),
         warnings=plan.warnings,
+        ceiling=plan.most_hourly,
     )
 
 

@@ -9,7 +9,7 @@ from skytui.reader.nodes import BOOLEANS
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = rf"({NUMBER}) *(s(?:ec(?:ond)?s?)?|m(?:in(?:ute)?s?)?|h(?:(?:ou)?rs?)?|d(?:ays?)?|w(?:eeks?)?) *"
-_LONGEST_SECONDS = 100 * 365 * 86400
+LONGEST_SECONDS = 100 * 365 * 86400
 
 
 def parse_duration(text: str, unit: str) -> float:
@@ -22,7 +22,7 @@ def parse_duration(text: str, unit: str) -> float:
     else:
         bare = "minutes" if unit == "m" else "seconds"
         raise Unfit("is not a duration", fix=f"Give {bare}, or a number with a unit: 30s, 10m, 2h, 1d, 1w.")
-    if value * _SECONDS[unit] > _LONGEST_SECONDS:
+    if value * _SECONDS[unit] > LONGEST_SECONDS:
         raise Unfit("is too long", fix="It must be under 100 years.")
     return value
 

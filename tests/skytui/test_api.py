@@ -25,8 +25,8 @@ CALLS = {
     "cancel": "job",
 }
 FIELDS = {
-    "Plan": "offers ruled_out warnings",
-    "Offer": "cloud region zone instance_type spot price",
+    "Plan": "offers ruled_out warnings ceiling",
+    "Offer": "cloud region zone instance_type spot price total_price",
     "Launched": "cluster job",
     "Cluster": "name owner status reason infra num_nodes cost_per_hour endpoints",
     "Job": "id cluster name status reason exit_code",
@@ -92,8 +92,8 @@ def test_a_clusters_life(sandbox, monkeypatch):
     ("own", "asked", "expected"),
     [
         ("jobs", {"idle_minutes": 7}, (7, False, "jobs")),
-        ("jobs", {"down": True}, (0, True, "jobs")),
-        ("none", {"down": True}, (0, True, "jobs_and_ssh")),
+        ("jobs", {"down": True}, (5, True, "jobs")),
+        ("none", {"down": True}, (5, True, "none")),
     ],
 )
 def test_a_timer_keeps_the_hook_of_the_tasks_own(monkeypatch, own, asked, expected):

@@ -1,5 +1,6 @@
 """Flags and arguments that several commands take."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -90,6 +91,18 @@ def parsed_by(parse: Callable[[str], T]) -> Callable[[str], T]:
             return parse(text)
         except BadInput as error:
             raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
+def whole(least: int, most: int = 2**31) -> Callable[[str], int]:
+    """Return the type of a flag that takes a whole number. Larger ones would overflow on their way to the engine."""
+
+    def convert(text: str) -> int:
+        with contextlib.suppress(ValueError):
+            if least <= (number := int(text)) <= most:
+                return number
+        raise click.BadParameter(f"Give a whole number from {least} to {most:,}.")
 
     return convert
 

@@ -15,10 +15,11 @@ from skytui.model.errors import BadInput, EngineError
 from skytui.model.offer import Plan
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import WaitFor, adjusted_timer
+from skytui.model.resources import WaitFor
 from skytui.model.states import ClusterStatus, JobStatus
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
+from skytui.task.timer_flags import with_timer
 from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags, no_budget
 from tui.commands.detaching import detaching
@@ -43,7 +44,9 @@ _detach = click.option("--detach-run", "-d", "detach", is_flag=True, help="Retur
 @flags.output
 @_detach
 @flags.idle_minutes("--idle-minutes-to-autostop", "Stop the cluster after this long idle. -1 removes the timer.")
-@click.option("--down", is_flag=True, help="Tear down instead of stopping; without -i, once the job has ended.")
+@click.option(
+    "--down/--no-down", default=None, help="Tear down instead of stopping; without a timer, once the job has ended."
+)
 @flags.wait_for
 @budget_flags
 @no_budget
@@ -64,7 +67,7 @@ def launch(
     as_json: bool,
     detach: bool,
     idle_minutes: float | None,
-    down: bool,
+    down: bool | None,
     wait_for: WaitFor | None,
     budget: Budget | None,
     retry_until_up: bool,
@@ -103,7 +106,7 @@ def launch(
     plans.show_before_launch(plan, will_retry=retry_until_up)
     if not yes:
         _confirm(client, plan, cluster)
-    operation = client.launch(request)
+    operation = client.launch(structs.replace(request, ceilings=plan.limits))
     console.say(f"Launching {operation.cluster}.", "bold")
     return _see_through(client, operation, detach=detach, no_wait=no_wait, warned=plan.warnings)
 
@@ -161,22 +164,14 @@ def _load(words: Sequence[str], overrides: dict[str, Any], cluster: str | None, 
     return LaunchRequest(task=loaded.tasks[0], cluster=cluster, task_file=loaded.path, origin=loaded.origin)
 
 
-def _with_timer(request: LaunchRequest, minutes: float | None, down: bool, wait_for: WaitFor | None) -> LaunchRequest:
-    own = request.task.resources[0].autostop
+def _with_timer(
+    request: LaunchRequest, minutes: float | None, down: bool | None, wait_for: WaitFor | None
+) -> LaunchRequest:
     if minutes is not None and minutes < 0:
         if down or wait_for:
             raise click.UsageError("-i -1 removes the timer, so it cannot go with --down or --wait-for.")
         return structs.replace(request, task=request.task.with_autostop_off())
-    if minutes is not None:
-        return structs.replace(request, autostop=adjusted_timer(own, minutes, down, wait_for))
-    if down:
-        timer = adjusted_timer(own, 0, True, wait_for)
-        if timer.wait_for == "none":
-            raise click.UsageError("With nothing to wait for, --down would tear the cluster down at once. Add -i.")
-        return structs.replace(request, autostop=timer)
-    if wait_for and own is None:
-        raise click.UsageError("--wait-for needs a timer. Add -i or --down.")
-    return structs.replace(request, autostop=own and wait_for and structs.replace(own, wait_for=wait_for))
+    return with_timer(request, minutes, down, wait_for)
 
 
 def _confirm(client: Client, plan: Plan, cluster: str | None) -> None:

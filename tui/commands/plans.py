@@ -7,10 +7,10 @@ import time
 from collections.abc import Iterator
 from typing import TextIO
 
-from skytui import display
 from skytui.client.calls import Client
 from skytui.model.errors import NothingFits, SkytuiError
 from skytui.model.offer import Offer, Plan
+from tui import price_wording
 from tui.commands import console
 from tui.commands.status_line import StatusLine
 from tui.commands.table import print_table
@@ -75,10 +75,12 @@ def show_before_launch(plan: Plan, *, will_retry: bool) -> None:
 
 
 def price_clause(plan: Plan) -> str:
-    return f", at {display.money(plan.hourly)} an hour" if plan.hourly else ""
+    return f", {rate}" if (rate := price_wording.rate(plan)) else ""
 
 
 def warn(plan: Plan) -> None:
+    if failover := price_wording.failover(plan):
+        console.note(failover)
     if plan.budget:
         console.note(f"Budget: {plan.budget}")
     for warning in plan.warnings:
@@ -94,6 +96,7 @@ def _as_json(offer: Offer) -> dict[str, object]:
     found = {key: getattr(offer, key) for key in ("cloud", "region", "zone", "instance_type", "price", "spot")}
     shape = offer.shape
     return found | {
+        "total_price": round(offer.total_price, 6),
         "cpus": shape and shape.cpus,
         "memory": shape and shape.memory_gb,
         "accelerators": shape and shape.gpu_counts,
@@ -107,7 +110,7 @@ def _print_offers(plan: Plan, stream: TextIO) -> None:
             offer.instance_type,
             plan.num_nodes,
             f"{offer.shape or ''} {'spot' * offer.spot}".strip(),
-            f"{offer.price * plan.num_nodes:.2f}",
+            f"{offer.total_price * plan.num_nodes:.2f}",
             offer.note,
         ]
         for offer in plan.offers

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from skytui import display
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Offer, Plan, UploadSize
-from tui import ink, managed_wording
+from tui import ink, managed_wording, price_wording
 from tui.ink import Line, span
 
 OFFERS_SHOWN = 6
@@ -16,6 +16,7 @@ def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[L
     lines = [ink.clip(_total(plan, upload), width)]
     if isinstance(upload, str):
         lines += ink.error(upload, width)
+    lines += ink.wrap(failover, width, ink.TEXT) if (failover := price_wording.failover(plan)) else []
     if plan.budget:
         lines += ink.wrap(f"Budget: {plan.budget}", width, ink.TEXT)
     lines += _warnings(plan, width)
@@ -80,7 +81,7 @@ def _cells(offer: Offer, num_nodes: int) -> list[str]:
     return [
         offer.infra,
         str(offer.shape or ""),
-        f"{display.money(offer.price * num_nodes)}/h{' spot' * offer.spot}",
+        f"{display.money(offer.total_price * num_nodes)}/h{' spot' * offer.spot}",
         offer.instance_type or "",
         offer.note,
     ]

@@ -107,6 +107,8 @@ class PoolsPage(Page[WorkerPool]):
         advice = "Spare workers are torn down as they fall idle."
         if pool.workers and (hourly := self._hourly(pool) / len(pool.workers)):
             advice = f"Each costs about {display.money(hourly)}/h. {advice}"
+        if most := max(pool.ceilings, default=0):
+            advice += f" A new one costs at most {display.money(most)}/h."
         if pool.min_workers != pool.max_workers:
             advice += f" The pool will no longer scale from {pool.min_workers} to {pool.max_workers}."
         await app.push_screen(

@@ -77,7 +77,7 @@ def test_names_and_globs(sandbox):
 
 def test_dryrun(sandbox):
     [offer] = sandbox.json("launch", "--dryrun", "--infra", "local", "true")["offers"]
-    assert set(offer) == {"cloud", "region", "zone", "instance_type", "price", "spot", "cpus", "memory", "accelerators"}
+    assert " ".join(offer) == "cloud region zone instance_type price spot total_price cpus memory accelerators"
     assert (offer["cloud"], offer["price"]) == ("local", 0)
 
     too_big = ("--infra", "local", "--cpus", "9999+", "true")

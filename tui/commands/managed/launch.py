@@ -30,7 +30,7 @@ def _output_path(text: str) -> str:
 @click.command(cls=TakesCommand)
 @click.argument("entrypoint", nargs=-1, metavar="[FILE | COMMAND]", type=click.Path(readable=False))
 @click.option("--pool", "-p", metavar="POOL", shell_complete=suggestions.pools, help="Run on this pool's workers.")
-@click.option("--num-jobs", type=click.IntRange(1), default=1, metavar="N", help="Submit N copies, and follow none.")
+@click.option("--num-jobs", type=flags.whole(1), default=1, metavar="N", help="Submit N copies, and follow none.")
 @click.option("--job-recovery", metavar="STRATEGY", help="EAGER_NEXT_REGION (the default), FAILOVER or none.")
 @click.option(
     "--output",

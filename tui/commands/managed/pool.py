@@ -11,13 +11,14 @@ from skytui import display
 from skytui.client.calls import Client
 from skytui.client.following import states_of_pool
 from skytui.model.errors import BadInput, SkytuiError
+from skytui.model.offer import Plan
 from skytui.model.pool import PoolRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.task import Pool, Task
 from skytui.model.viewpoint import Owned
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
-from tui import managed_wording
+from tui import managed_wording, price_wording
 from tui.commands import console, flags, plans, suggestions
 from tui.commands.detaching import detaching
 from tui.commands.managed.pool_reports import logs, select_pools, status
@@ -42,7 +43,7 @@ def pool() -> None:
     shell_complete=suggestions.pools,
     help="Its name. Without it, one is made up.",
 )
-@click.option("--workers", type=click.IntRange(0), metavar="N", help="A fixed size. Without FILE, only resize it.")
+@click.option("--workers", type=flags.whole(0), metavar="N", help="A fixed size. Without FILE, only resize it.")
 @click.option("--mode", type=click.Choice(["rolling"], case_sensitive=False), hidden=True, expose_value=False)
 @click.option("--detach-run", "-d", "--async", is_flag=True, hidden=True, expose_value=False)  # It never waits.
 @flags.workspace
@@ -59,10 +60,10 @@ def apply(
     task = _load(file, given) if file else None
     request = PoolRequest(name=pool_name or f"pool-{token_hex(2)}", task=task, workers=workers)
     client = flags.connect(config)
-    question = _review(client, request)
+    plan, question = _review(client, request)
     if not yes:
         Outlook(client).confirm([each for each in client.managed.pools() if each.name == request.name], question)
-    applied = client.managed.apply_pool(request)
+    applied = client.managed.apply_pool(structs.replace(request, ceilings=plan.limits))
     sizes = managed_wording.workers(applied.min_workers, applied.max_workers)
     console.say(f"Pool {applied.name} keeps {sizes}, at version {applied.version}.")
     console.note(f"  Watch it:    skytui jobs pool status {applied.name}")
@@ -80,8 +81,8 @@ def _load(file: str, overrides: Overrides) -> Task:
     return loaded.tasks[0]
 
 
-def _review(client: Client, request: PoolRequest) -> str:
-    """Shows the plan for a worker, and returns the question."""
+def _review(client: Client, request: PoolRequest) -> tuple[Plan, str]:
+    """Show the plan for a worker, and return it with the question."""
     before = next((each for each in client.managed.pools() if each.name == request.name), None)
     task = request.task or client.managed.pool_task(request.name)
     with plans.planning(client):
@@ -91,10 +92,11 @@ def _review(client: Client, request: PoolRequest) -> str:
     block = Pool(workers=request.workers) if request.workers is not None else task.pool or Pool()
     unchanged = (before.min_workers, before.max_workers) if before else (1, 1)
     least, most = block.sizes or unchanged
-    hourly = plan.hourly * most
+    hourly, ceilings = plan.hourly * most, price_wording.ceilings(plan)
     price = f", at {'up to ' * (least < most)}{display.money(hourly)} an hour until it is torn down" if hourly else ""
+    price += f" (on failover, each worker up to {ceilings})" if ceilings else ""
     verb, link = ("Create", "with") if before is None else ("Update", "with") if request.task else ("Resize", "to")
-    return f"{verb} pool {request.name} {link} {managed_wording.workers(least, most)}{price}?"
+    return plan, f"{verb} pool {request.name} {link} {managed_wording.workers(least, most)}{price}?"
 
 
 @pool.command()
