@@ -2,18 +2,20 @@
 
 import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from core.provision.contract import MachineState, Sighting
 from skytui import budgets
-from skytui.model.cluster import Cause, Cluster
+from skytui.model.cluster import Cause, Cluster, Culprit, Shutdown
 from skytui.model.operation import Kind
 
 REMOVED = "its nodes were removed outside skytui"
 OFF = (MachineState.STOPPED, MachineState.GONE)
 _CLOCK_MARGIN = 5
 _STOPPED = "stopped outside skytui"
+_POWERED_OFF = "powered off from inside"
 _CLOCK_TOLERANCE = 2
+_WATCHED_UNTIL = 30  # A head that was heard this many seconds before it went off has no news on its disk.
 
 
 class Verdict(NamedTuple):
@@ -28,6 +30,7 @@ class Evidence(NamedTuple):
     sightings: Sequence[Sighting]
     halting: str  # The reason that the head gave, if we saw its timer fire.
     awake_until: float
+    heard_at: float = 0  # When this engine last heard from the head.
 
     def cause(self, sighting: Sighting) -> Cause:
         """Of a machine's no longer running."""
@@ -47,11 +50,45 @@ class Evidence(NamedTuple):
 
     @property
     def loss(self) -> str:
-        """The provider's word that it has taken a node away."""
+        """Return the provider's word that it has taken a node away."""
         for rank, sighting in enumerate(self.sightings):
-            if sighting.state in (*OFF, MachineState.STOPPING) and self.cause(sighting) == "provider":
+            if _went_off(sighting) and self.cause(sighting) == "provider":
                 return f"node {rank}: {sighting.reason or f'it is {sighting.state}'}"
         return ""
+
+    @property
+    def shutdown(self) -> Shutdown | None:
+        """Return who turned a rented node off. Of several nodes, the one that is least the job's doing decides."""
+        blamed = [(by, rank) for rank, each in enumerate(self.sightings) if (by := self._culprit(each))]
+        if not blamed:
+            return None
+        by, rank = min(blamed, key=lambda pair: get_args(Culprit).index(pair[0]))
+        head, sighting = self.sightings[0], self.sightings[rank]
+        unwatched = (head.since or time.time()) - self.heard_at > _WATCHED_UNTIL
+        has_disk = head.state in (MachineState.STOPPING, MachineState.STOPPED)
+        reason = sighting.reason or (_POWERED_OFF if sighting.by_itself else f"it is {sighting.state}")
+        ask_disk = has_disk and (unwatched or by not in ("preemption", "other"))
+        return Shutdown(by=by, reason=f"node {rank}: {reason}", ask_disk=ask_disk)
+
+    def _culprit(self, sighting: Sighting) -> Culprit | None:
+        if not _went_off(sighting) or self.halting or self.overdue(sighting):
+            return None
+        if sighting.by_itself and not sighting.doubtful:
+            return "guest"  # The idle timer looks the same, but it fires only after the job has its result.
+        if self.cause(sighting) != "provider":
+            return None
+        if sighting.preempted:
+            return "preemption"
+        if sighting.by_itself:
+            return "guest or host"
+        spot = self.cluster.offer and self.cluster.offer.spot
+        return "guest or preemption" if sighting.doubtful or (spot and not sighting.reason) else "other"
+
+
+def _went_off(sighting: Sighting) -> bool:
+    """Some providers say why a machine stops only once it has, and nothing can be decided until then."""
+    explained = bool(sighting.reason or sighting.by_itself)
+    return sighting.state in OFF or (sighting.state is MachineState.STOPPING and explained)
 
 
 def on_own_hardware(evidence: Evidence) -> Verdict | None:
@@ -76,8 +113,8 @@ def on_rented(evidence: Evidence, expired: Kind | None, *, stoppable: bool) -> V
         return Verdict(kind, evidence.halting or evidence.overdue(head) or idle, since, cause)
     if evidence.all_gone:
         unseen = "autodown, or removed outside skytui" if cause == "unknown" and autostop and autostop.down else REMOVED
-        return Verdict("down", head.reason or unseen, since, cause)
+        return Verdict("down", head.reason or (_POWERED_OFF if head.by_itself else unseen), since, cause)
     if head.state is MachineState.STOPPED:
-        reason = head.reason or ("powered off from inside" if head.by_itself else _STOPPED)
+        reason = head.reason or (_POWERED_OFF if head.by_itself else _STOPPED)
         return Verdict("stop" if stoppable else "down", reason, since, cause)
     return None

@@ -50,10 +50,17 @@ class Watcher:
         self._silence = 0.0
         self._silent_at: float | None = None  # Of the latest listing, if a node was silent then.
         self.loss = ""  # Why a node has to be given up, by whoever can do without it.
+        self._heard_at = 0.0  # From the head.
+        self._stopping = False  # At the latest listing, a node was on its way down.
         self._judging = asyncio.Lock()
         self._begun = self._judged = 0  # The numbers of the latest listings that got so far.
         self._try_now = asyncio.Event()
         self.task = asyncio.create_task(each(self._keep_following(rank) for rank in range(nodes)))
+
+    @property
+    def is_steady(self) -> bool:
+        """Return whether every node answers and none is shutting down, so that a job's failure is its own."""
+        return len(self._connected) == len(self._failures) and not self._stopping
 
     def try_now(self) -> None:
         self._try_now.set()
@@ -88,9 +95,14 @@ class Watcher:
 
     def _judge(self, sightings: Sequence[Sighting]) -> None:
         cluster, placement = self._bench.clusters.live[self._id], self._bench.clusters.placements[self._id]
-        evidence = verdicts.Evidence(cluster, sightings, self.halting, placement.awake_until)
+        evidence = verdicts.Evidence(cluster, sightings, self.halting, placement.awake_until, self._heard_at)
         self._bench.clusters.place(self._id, all_off=all(sighting.state in verdicts.OFF for sighting in sightings))
-        self.loss = evidence.loss or self._long_silence(sightings)
+        self._stopping = any(sighting.state is MachineState.STOPPING for sighting in sightings)
+        shutdown = evidence.shutdown if placement.access and (cluster.managed_job or cluster.pool) else None
+        if shutdown:
+            self._bench.clusters.update(self._id, shutdown=replace(shutdown, reason=one_line(shutdown.reason)))
+        may_have_result = shutdown and (shutdown.ask_disk or shutdown.by == "guest")
+        self.loss = ("" if may_have_result else evidence.loss) or self._long_silence(sightings)
         if self.loss:
             self._bench.feed.touch(("of", self._id))
         if placement.access:
@@ -184,6 +196,8 @@ class Watcher:
             await asyncio.sleep(0.1)
 
     def _take(self, rank: int, item: dict[str, Any], skew: float) -> None:
+        if rank == 0:
+            self._heard_at = time.time()
         if "samples" in item:
             self.readings.take_samples(rank, item["samples"], skew)
         elif "caught_up" in item:

@@ -16,6 +16,16 @@ from skytui.model.workspace import DEFAULT
 Enforcer = Literal["node", "provider", "node, then engine", "engine"]
 # What stopped or ended a cluster. "unknown": a timer may have, and the provider no longer says.
 Cause = Literal["user", "timer", "provider", "unknown"]
+# Who turned a rented node off, as far as its provider can tell. The guest is the node's own operating system.
+Culprit = Literal["preemption", "other", "guest or preemption", "guest or host", "guest"]
+
+
+class Shutdown(Struct, frozen=True, kw_only=True):
+    """Describes how a node went off without skytui asking for it."""
+
+    by: Culprit
+    reason: str
+    ask_disk: bool  # The head has stopped, and its disk may hold the result of a job.
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -77,6 +87,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     cause: Cause | None = None  # From the moment that it begins to stop or end.
     managed_job: int | None = None  # The one whose attempt it is.
     pool: str | None = None  # The one whose worker it is.
+    shutdown: Shutdown | None = None  # Only an attempt or a worker has one. It stays after a restart.
     launch_id: str = ""  # The latest launch operation, which has the task and the launch log.
     # Known only while the engine is connected to the cluster:
     timer: Timer | None = None

@@ -6,13 +6,24 @@ from msgspec import Struct
 
 from skytui.model.budget import Budget
 from skytui.model.requests import Origin
+from skytui.model.cluster import Culprit
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 from skytui.model.workspace import DEFAULT
 
 # lost: its machines went. timer: a budget or autostop ended it. unseen: it ended, and nobody saw how.
+# powered off: the job turned its own machine off before it had an exit code.
 Outcome = Literal[
-    "succeeded", "failed", "failed setup", "no resource", "not launched", "lost", "timer", "unseen", "cancelled"
+    "succeeded",
+    "failed",
+    "failed setup",
+    "no resource",
+    "not launched",
+    "lost",
+    "powered off",
+    "timer",
+    "unseen",
+    "cancelled",
 ]
 
 
@@ -45,6 +56,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     reason: str = ""
     exit_code: int | None = None
     unexplained: bool = False  # It was lost, though its provider says that its machines ran.
+    lost_to: Culprit | None = None
     spent: float = 0.0  # USD, and seconds with machines, until `counted_at`.
     uptime: float = 0.0
     counted_at: float = 0.0

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from core.engine import submitting
 from core.engine.journal import Arguments
-from core.engine.managed import policy
+from core.engine.managed import policy, repeats
 from core.engine.managed.records import Records
 from core.engine.managed.submissions import Submission
 from core.engine.runner import Runner
@@ -22,6 +22,7 @@ from skytui.sanitise import one_line
 
 _MOST_FAILURES = 3
 _COMING = (WorkerStatus.STARTING, WorkerStatus.SETTING_UP)
+_GOING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
 
 
 class Crew:
@@ -61,12 +62,19 @@ class Crew:
         cluster = self._bench.clusters.find(worker.cluster_id, ended=True)
         if worker.status in _COMING and not cluster.cause:
             worker = self._look_at_newcomer(worker, cluster)
-        if cluster.status is ClusterStatus.TERMINATED:
-            return replace(worker, status=WorkerStatus.ENDING) if worker.jobs else None
         watcher = self._runner.watchers.by_cluster.get(cluster.id)
-        loss = (watcher and watcher.loss) or (cluster.status is ClusterStatus.STOPPED and cluster.reason)
-        if loss or cluster.status is ClusterStatus.TERMINATING:
-            return self._retire(worker, loss or cluster.reason, "provider")
+        loss = watcher.loss if watcher else ""
+        if cluster.shutdown and not loss and cluster.status not in _GOING:
+            if worker.jobs:  # They may yet find their results on its disk.
+                return replace(worker, status=WorkerStatus.UNREACHABLE)
+            loss = cluster.shutdown.reason
+        if loss or cluster.status in (ClusterStatus.STOPPED, *_GOING):
+            if worker.status is not WorkerStatus.ENDING and cluster.cause != "user":
+                self._note_loss(worker, cluster, loss or cluster.reason)
+            worker = self._retire(worker, loss or cluster.reason, "provider")
+            return worker if worker.jobs or cluster.status is not ClusterStatus.TERMINATED else None
+        if worker.number == self._charter.next_worker - 1 and cluster.uptime(0, time.time()) > repeats.BRIEF:
+            self._charter = replace(self._charter, early_losses=0)
         if worker.status in (WorkerStatus.READY, WorkerStatus.UNREACHABLE):
             is_up = cluster.status is ClusterStatus.UP
             return replace(worker, status=WorkerStatus.READY if is_up else WorkerStatus.UNREACHABLE)
@@ -85,13 +93,33 @@ class Crew:
             return replace(worker, status=WorkerStatus.SETTING_UP)
         if worker.version == self._pool.version:
             self._charter = replace(self._charter, failures=0, served=worker.version)
-            self._pool = replace(self._pool, reason="")
+            if self._pool.status is not PoolStatus.FAILED:
+                self._pool = replace(self._pool, reason="")
         return replace(worker, status=WorkerStatus.READY)
 
     def _note_failure(self, reason: str, worker: Worker | None) -> None:
         self._charter = replace(self._charter, failures=self._charter.failures + 1)
+        self._report(reason, worker, gives_up=self._charter.failures >= _MOST_FAILURES)
+
+    def _note_loss(self, worker: Worker, cluster: Cluster, reason: str) -> None:
+        """A worker that has had a job is not counted, since that job's own recoveries have an end."""
+        had_jobs = worker.jobs or any(
+            job.operation_id != cluster.launch_id for job in self._bench.store.jobs(cluster.id)
+        )
+        if had_jobs or cluster.uptime(0, time.time()) > repeats.BRIEF:
+            self._charter = replace(self._charter, early_losses=0)
+            return
+        count = self._charter.early_losses + 1
+        preempted = cluster.shutdown is not None and cluster.shutdown.by == "preemption"
+        # One outage may take all the workers at once.
+        limit = (repeats.MOST_PREEMPTIONS if preempted else _MOST_FAILURES) * max(1, self._pool.target)
+        self._charter = replace(self._charter, early_losses=count if count < limit else 0)
+        if count >= limit:
+            self._report(f"{count} workers in a row were lost soon after their launch: {reason}", worker, gives_up=True)
+
+    def _report(self, reason: str, worker: Worker | None, *, gives_up: bool) -> None:
         self._pool = replace(self._pool, reason=one_line(reason), last_failed=worker or self._pool.last_failed)
-        if self._charter.failures >= _MOST_FAILURES and self._pool.status is not PoolStatus.ENDING:
+        if gives_up and self._pool.status is not PoolStatus.ENDING:
             self._pool = replace(self._pool, status=PoolStatus.FAILED)
 
     def _scale(self) -> None:

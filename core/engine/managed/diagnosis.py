@@ -2,12 +2,14 @@
 
 from typing import NamedTuple
 
-from skytui.model.cluster import Cluster
+from skytui.model.cluster import Cluster, Culprit
 from skytui.model.errors import NothingFits, ProviderError, Unreachable
 from skytui.model.job import Job
 from skytui.model.managed import Outcome
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
+
+_LONGEST_SHUTDOWN = 120  # Seconds from the signal that ends a job until its machine is off.
 
 
 class Scene(NamedTuple):
@@ -16,6 +18,8 @@ class Scene(NamedTuple):
     job: Job | None
     loss: str = ""  # The provider's word that a node is no longer running, or else that it has been silent too long.
     confirmed: bool = False  # The provider has been asked since the job or the operation failed.
+    steady: bool = True  # Every node answers, and none is shutting down.
+    shared: bool = False  # Other jobs have run on its machines, and may be what turned them off.
 
     @property
     def has_failed(self) -> bool:
@@ -26,9 +30,16 @@ class Scene(NamedTuple):
 
     @property
     def result_is_on_disk(self) -> bool:
-        """A timer may have stopped it after the job had ended, while no engine was looking."""
-        stopped = self.cluster.status is ClusterStatus.STOPPED and self.cluster.cause in ("timer", "unknown")
-        return stopped and self.job is not None and self.job.status is JobStatus.LOST
+        """Return whether the machines may have stopped after the job had ended, and before an engine heard of that."""
+        cause, shutdown = self.cluster.cause, self.cluster.shutdown
+        may_know = cause in ("timer", "unknown") or (cause == "provider" and shutdown is not None and shutdown.ask_disk)
+        is_unseen = self.job is not None and self.job.status is JobStatus.LOST
+        return self.cluster.status is ClusterStatus.STOPPED and may_know and is_unseen
+
+    @property
+    def may_be_cut_short(self) -> bool:
+        """Return whether its machine may have been taken from it, so that a recovery is as good as its disk."""
+        return self.cluster.shutdown is not None and self.cluster.shutdown.by != "guest"
 
 
 class Ending(NamedTuple):
@@ -36,6 +47,7 @@ class Ending(NamedTuple):
     reason: str
     exit_code: int | None = None
     unexplained: bool = False
+    lost_to: Culprit | None = None
 
 
 def diagnose(scene: Scene) -> Ending | None:
@@ -46,7 +58,7 @@ def diagnose(scene: Scene) -> Ending | None:
     if cluster.cause:
         return _ended_with_its_cluster(scene)
     if scene.loss:
-        return Ending("lost", scene.loss)
+        return _lost(scene, scene.loss)._replace(unexplained=cluster.shutdown is None)
     if job and job.status is JobStatus.CANCELLED:
         return Ending("cancelled" if job.reason.startswith("cancelled by") else "timer", job.reason)
     if operation.failure and operation.status is WorkStatus.INTERRUPTED:
@@ -57,9 +69,15 @@ def diagnose(scene: Scene) -> Ending | None:
             return Ending("lost", str(error))
         return Ending("no resource" if isinstance(error, NothingFits | ProviderError) else "not launched", str(error))
     if cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED):
+        if cluster.shutdown and scene.may_be_cut_short:
+            return _lost(scene, cluster.shutdown.reason)
         return Ending("unseen", f"its result is on machines that do not start: {cluster.reason}")
-    if scene.has_failed and scene.confirmed and cluster.status is ClusterStatus.UP:
-        return _failed_on_healthy_machines(scene)
+    if scene.has_failed and scene.confirmed:
+        is_healthy, shutdown = cluster.status is ClusterStatus.UP and scene.steady, cluster.shutdown
+        if shutdown and (is_healthy or not shutdown.ask_disk) and not _ended_before_the_shutdown(scene):
+            return _lost(scene, shutdown.reason)
+        if is_healthy:
+            return _failed_on_healthy_machines(scene)
     if operation.status is WorkStatus.SUCCEEDED and job is None:
         return Ending("succeeded", "", 0)  # A task with nothing to run.
     return None
@@ -68,7 +86,10 @@ def diagnose(scene: Scene) -> Ending | None:
 def _ended_with_its_cluster(scene: Scene) -> Ending | None:
     cluster, job = scene.cluster, scene.job
     if cluster.cause == "provider":
-        return Ending("lost", cluster.reason)
+        is_about_to_be_asked = (
+            cluster.status is ClusterStatus.STOPPING and cluster.shutdown and cluster.shutdown.ask_disk
+        )
+        return None if is_about_to_be_asked else _lost(scene, cluster.reason)
     if cluster.cause == "user":
         return Ending("cancelled", f"its cluster was {cluster.reason}")
     if cluster.status not in (ClusterStatus.STOPPED, ClusterStatus.TERMINATED) and not (job and job.status.ended):
@@ -78,6 +99,26 @@ def _ended_with_its_cluster(scene: Scene) -> Ending | None:
     if job.status is JobStatus.LOST:
         return Ending("unseen", f"its machines ended ({cluster.reason}) before an engine saw its result")
     return Ending("timer", job.reason) if job.status is JobStatus.CANCELLED else _failure_of(job)
+
+
+def _lost(scene: Scene, reason: str) -> Ending:
+    """Return the ending of an attempt whose machine went off under it. One that did that itself is not run again."""
+    job, by = scene.job, scene.cluster.shutdown.by if scene.cluster.shutdown else "other"
+    if job and not scene.shared:
+        if by in ("guest", "guest or host") and job.exit_code is not None:
+            return _failure_of(job)
+        if by == "guest":
+            fix = "skytui ends a managed job's machines by itself, so leave out the power-off"
+            return Ending("powered off", f"its machine was powered off from inside before it had an exit code: {fix}")
+    return Ending("lost", reason, lost_to=by)
+
+
+def _ended_before_the_shutdown(scene: Scene) -> bool:
+    """The idle timer powers a machine off too, but only some time after its job has ended."""
+    cluster, job = scene.cluster, scene.job
+    went_off = max((period.end or 0 for period in cluster.periods if not period.stopped), default=0)
+    gap = min(_LONGEST_SHUTDOWN, cluster.autostop.idle_minutes * 60) if cluster.autostop else _LONGEST_SHUTDOWN
+    return bool(job and job.ended_at and job.ended_at + gap < went_off)
 
 
 def _failed_on_healthy_machines(scene: Scene) -> Ending | None:

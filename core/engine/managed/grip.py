@@ -86,16 +86,21 @@ class Grip:
         await self.until(lambda: operation.id not in self.runner.open)
         return self.runner.find(operation.id)
 
-    async def start_again(self) -> bool:
-        """To look at its disk. Only once, since it costs money. Returns whether this was that once."""
+    async def start_again(self, *, waits_for_capacity: bool = True) -> bool:
+        """Start the machines to read their disk, only once, since it costs money. Return whether this was that once.
+
+        The jobs that share a worker share that start.
+        """
         cluster_id, cancelled_by = self.attempt.cluster_id, self.job.cancelled_by
         kinds = [each.kind for each in reversed(self.bench.store.operations(cluster_id, limit=100))]
         # A start before it ever stopped has only given it another budget.
         is_first = "start" not in kinds[kinds.index("stop") if "stop" in kinds else 0 :]
         if is_first:
             self.say("starting its machines to collect its result")
-            self.submit("start", retry_until_up=True, patience=self.settings.jobs.capacity_timeout)
+            patience = self.settings.jobs.capacity_timeout if waits_for_capacity else 0
+            self.submit("start", retry_until_up=True, patience=patience)
+        is_starting = bool(self.runner.runs_on(cluster_id, ["start"]))
         await self.until(
             lambda: not self.runner.runs_on(cluster_id, ["start"]) or self.job.cancelled_by != cancelled_by
         )
-        return is_first
+        return is_starting

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from core.engine.managed import repeats
 from core.provision.names import slug
 from skytui import budgets
 from skytui.model.budget import Budget
@@ -13,7 +14,6 @@ from skytui.model.resources import JobRecovery
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 
-_MOST_FALSE_STARTS = 5
 _ENDINGS = {
     "succeeded": JobStatus.SUCCEEDED,
     "failed": JobStatus.FAILED,
@@ -21,6 +21,7 @@ _ENDINGS = {
     "no resource": JobStatus.FAILED_NO_RESOURCE,
     "not launched": JobStatus.FAILED,
     "lost": JobStatus.LOST,
+    "powered off": JobStatus.LOST,
     "unseen": JobStatus.LOST,
     "timer": JobStatus.CANCELLED,
     "cancelled": JobStatus.CANCELLED,
@@ -48,6 +49,9 @@ def decide(job: ManagedJob, recovery: JobRecovery, *, lacked_room: bool = False)
         # An attempt knows only what was left for it, and the user only the whole.
         reason = (attempt.outcome == "timer" and _used_up(job)) or attempt.reason
         return Next(_ENDINGS[attempt.outcome], reason, job.stage)
+    elif count := repeats.too_many([each for each in job.attempts if each.stage == job.stage], recovery):
+        reason = f"{attempt.reason.removesuffix('.')}; given up, since {count} attempts in a row have ended that way"
+        return Next(_ENDINGS[attempt.outcome], reason, job.stage)
     if job.cancelled_by:
         return Next(JobStatus.CANCELLED, f"cancelled by {job.cancelled_by}", job.stage)
     if spent := _used_up(job):
@@ -58,11 +62,9 @@ def decide(job: ManagedJob, recovery: JobRecovery, *, lacked_room: bool = False)
 def _deserves_another(job: ManagedJob, recovery: JobRecovery, lacked_room: bool) -> bool:
     attempts = [each for each in job.attempts if each.stage == job.stage]
     if attempts[-1].outcome == "not launched":
-        return lacked_room and sum(each.outcome == "not launched" for each in attempts) < _MOST_FALSE_STARTS
+        return lacked_room
     if attempts[-1].outcome == "lost":
-        # A job that never starts, or that brings its own node down, would rent machines without end.
-        false_starts = sum(each.job_id is None or each.unexplained for each in attempts[-_MOST_FALSE_STARTS:])
-        return recovery.strategy != "none" and false_starts < _MOST_FALSE_STARTS
+        return recovery.strategy != "none"
     failures = [each for each in attempts if each.outcome in ("failed", "failed setup")]
     counted = [each for each in failures if each.exit_code not in recovery.recover_on_exit_codes]
     return attempts[-1] in failures and len(counted) <= recovery.max_restarts_on_errors

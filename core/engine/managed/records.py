@@ -22,6 +22,7 @@ class Charter(Struct, frozen=True, kw_only=True):
     submissions: dict[int, str]  # By version: the present one, and those of workers that are still starting.
     next_worker: int = 1
     failures: int = 0  # Workers in a row that never got ready.
+    early_losses: int = 0  # Workers in a row that were lost soon after their launch, before any job.
     served: int | None = None  # The latest version of which a worker got ready.
 
 

@@ -47,11 +47,11 @@ async def _watch(grip: Grip) -> Ending:
     with grip.listen() as changed:
         while True:
             changed.clear()
-            scene = Scene(grip.cluster, grip.operation, grip.job_on_cluster, grip.loss, confirmed)
+            scene = _scene(grip, confirmed)
             _show(grip, scene)
             if grip.job.cancelled_by and not (scene.job and scene.job.status is JobStatus.SUCCEEDED):
                 return Ending("cancelled", f"cancelled by {grip.job.cancelled_by}")
-            if scene.result_is_on_disk and await grip.start_again():
+            if scene.result_is_on_disk and await grip.start_again(waits_for_capacity=not scene.may_be_cut_short):
                 confirmed = False
                 continue
             if ending := diagnosis.diagnose(scene):
@@ -65,6 +65,15 @@ async def _watch(grip: Grip) -> Ending:
                     confirmed = True
                     continue
             await is_set_within(changed, pause)
+
+
+def _scene(grip: Grip, confirmed: bool) -> Scene:
+    cluster, watcher = grip.cluster, grip.watcher
+    steady, shared = watcher is None or watcher.is_steady, False
+    if cluster.shutdown and cluster.pool:
+        ours = (cluster.launch_id, grip.attempt.operation_id)
+        shared = any(job.operation_id not in ours for job in grip.bench.store.jobs(cluster.id))
+    return Scene(cluster, grip.operation, grip.job_on_cluster, grip.loss, confirmed, steady, shared)
 
 
 def _doubt(grip: Grip) -> float:
