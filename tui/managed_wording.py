@@ -15,6 +15,7 @@ _ENDINGS = {
     "no resource": "found no machines",
     "not launched": "could not be launched",
     "lost": "was lost",
+    "powered off": "ended with its machine",
     "timer": "was ended by a timer",
     "unseen": "ended unseen",
     "cancelled": "was cancelled",

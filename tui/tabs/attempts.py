@@ -12,6 +12,7 @@ _LOOKS = {
     None: ("●", ink.BUSY),
     "succeeded": ("✓", ink.GOOD),
     "lost": ("↻", ink.WARN),
+    "powered off": ("?", ink.WARN),
     "unseen": ("?", ink.WARN),
     "timer": ("□", ink.MUTED),
     "cancelled": ("□", ink.MUTED),

@@ -69,15 +69,9 @@ def diagnose(scene: Scene) -> Ending | None:
             return Ending("lost", str(error))
         return Ending("no resource" if isinstance(error, NothingFits | ProviderError) else "not launched", str(error))
     if cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED):
-        if cluster.shutdown and scene.may_be_cut_short:
-            return _lost(scene, cluster.shutdown.reason)
-        return Ending("unseen", f"its result is on machines that do not start: {cluster.reason}")
+        return _did_not_start_again(scene)
     if scene.has_failed and scene.confirmed:
-        is_healthy, shutdown = cluster.status is ClusterStatus.UP and scene.steady, cluster.shutdown
-        if shutdown and (is_healthy or not shutdown.ask_disk) and not _ended_before_the_shutdown(scene):
-            return _lost(scene, shutdown.reason)
-        if is_healthy:
-            return _failed_on_healthy_machines(scene)
+        return _failed(scene)
     if operation.status is WorkStatus.SUCCEEDED and job is None:
         return Ending("succeeded", "", 0)  # A task with nothing to run.
     return None
@@ -99,6 +93,19 @@ def _ended_with_its_cluster(scene: Scene) -> Ending | None:
     if job.status is JobStatus.LOST:
         return Ending("unseen", f"its machines ended ({cluster.reason}) before an engine saw its result")
     return Ending("timer", job.reason) if job.status is JobStatus.CANCELLED else _failure_of(job)
+
+
+def _did_not_start_again(scene: Scene) -> Ending:
+    if scene.cluster.shutdown and scene.may_be_cut_short:
+        return _lost(scene, scene.cluster.shutdown.reason)
+    return Ending("unseen", f"its result is on machines that do not start: {scene.cluster.reason}")
+
+
+def _failed(scene: Scene) -> Ending | None:
+    is_healthy, shutdown = scene.cluster.status is ClusterStatus.UP and scene.steady, scene.cluster.shutdown
+    if shutdown and (is_healthy or not shutdown.ask_disk) and not _ended_before_the_shutdown(scene):
+        return _lost(scene, shutdown.reason)
+    return _failed_on_healthy_machines(scene) if is_healthy else None
 
 
 def _lost(scene: Scene, reason: str) -> Ending:

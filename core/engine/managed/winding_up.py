@@ -27,7 +27,7 @@ async def wind_up(grip: Grip, status: JobStatus) -> list[str]:
     notes, whole = await _download(grip, final=status.ended) if wants_outputs else ([], True)
     cluster = grip.cluster
     if pool:
-        if outcome == "lost" and not _never_reached_a_healthy_worker(grip):
+        if outcome == "lost" and not (_never_reached_a_healthy_worker(grip) or _is_over_on_a_restarted_worker(grip)):
             await _tear_down(grip, to_the_end=not status.ended)
     elif (outcome == "unseen" or not whole) and cluster.can_stop and cluster.id in grip.bench.clusters.live:
         await grip.operate("stop", reason=f"kept for what job {grip.id} left on it")
@@ -42,6 +42,12 @@ async def wind_up(grip: Grip, status: JobStatus) -> list[str]:
 def _never_reached_a_healthy_worker(grip: Grip) -> bool:
     job = grip.job_on_cluster
     return grip.cluster.status is ClusterStatus.UP and not grip.loss and not (job and job.started_at)
+
+
+def _is_over_on_a_restarted_worker(grip: Grip) -> bool:
+    """Other jobs may still be reading its disk. The pool replaces it after them."""
+    cluster = grip.cluster
+    return cluster.status is ClusterStatus.UP and not grip.loss and bool(cluster.shutdown and cluster.shutdown.ask_disk)
 
 
 async def _cancel(grip: Grip) -> None:
@@ -79,7 +85,7 @@ async def _start_if_stopped(grip: Grip) -> bool:
 
     await grip.until(lambda: not is_stopping())
     is_off = grip.cluster.status in (ClusterStatus.STOPPED, ClusterStatus.LAUNCHING)
-    return is_off and not grip.job.pool and await grip.start_again()
+    return is_off and bool(grip.cluster.shutdown or not grip.job.pool) and await grip.start_again()
 
 
 async def _fetch(grip: Grip, copy: CopyRequest) -> Failure | None:

@@ -30,7 +30,7 @@ async def explained(api: Api, sighting: Sighting, instance: Instance) -> Sightin
         return replace(sighting, reason="stopped for maintenance of its host")
     if instance.spec.HasField("preemptible"):
         return replace(sighting, reason="preempted, or powered off from inside", doubtful=True)
-    return replace(sighting, reason="powered off from inside, or its host failed", by_itself=True)
+    return replace(sighting, reason="powered off from inside, or its host failed", by_itself=True, doubtful=True)
 
 
 def forget(instance_id: str) -> None:

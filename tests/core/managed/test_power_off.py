@@ -1,0 +1,66 @@
+"""A managed job that turns its own machine off is not taken for a preempted one."""
+
+import pytest
+
+from skytui.model.pool import PoolRequest
+from skytui.model.resources import Resources
+from tests.support.managed import ended, logs, running, submit, task_on
+from tests.support.waiting import until
+
+# The sleep makes sure that the machine goes before the job has an exit code.
+POWERS_OFF = "echo done | tee answer; sudo poweroff; sleep 600"
+UNTIL_TOLD = "until [ -e ~/go ]; do sleep 0.05; done"
+
+
+# Nebius cannot tell a power-off from a failure of the host, which deserves one recovery.
+@pytest.mark.parametrize(("cloud", "attempts"), [("aws", 1), ("gcp", 1), ("nebius", 2)])
+def test_a_job_that_powers_off_comes_to_an_end_with_its_log_and_outputs(sky, cloud, attempts):
+    bed, box = sky.open(cloud), sky.box
+    done = ended(box, submit(box, task_on(cloud, run=POWERS_OFF), outputs=("answer",)))
+    assert (done.status, logs(box, done)) == ("LOST", ["done\n"] * attempts)
+    assert "powered off from inside" in done.reason
+    assert (box.home.outputs / "1/answer").read_text() == "done\n"
+    assert not bed.leftovers()
+
+
+def test_a_job_that_powers_off_a_machine_that_cannot_stop_runs_once(sky):
+    aws, box = sky.open("aws"), sky.box
+    done = ended(box, submit(box, task_on("aws", Resources(use_spot=True), run=POWERS_OFF)))
+    assert (done.status, [each.outcome for each in done.attempts]) == ("LOST", ["powered off"])
+    assert not aws.machines()
+
+
+def test_results_are_read_from_machines_that_went_off_while_no_engine_ran(sky):
+    gcp, box = sky.open("gcp"), sky.box
+    box.client.managed.apply_pool(PoolRequest(name="p", task=task_on("gcp")))
+    script = f"{UNTIL_TOLD}; echo 7 | tee answer; (until [ -e ~/off ]; do sleep 0.05; done; sudo poweroff) &"
+    ids = [
+        submit(box, task_on("gcp", run=script), outputs=("answer",)),
+        submit(box, task_on("", run=script), outputs=("answer",), pool="p"),
+        submit(box, task_on("gcp", Resources(use_spot=True), run=script), outputs=("answer",)),
+    ]
+    spot = box.cluster([running(box, job_id) for job_id in ids][-1].cluster).nodes[0].address
+    box.client.stop_engine()
+    for instance, vm in gcp.machines().items():
+        vm.root(
+            "cd /home/*/.skytui-node/..; touch go; until grep -qs SUCCEEDED .sky*/*/jobs.jsonl; do sleep 0.05; done"
+        )
+        if vm.address == spot:
+            gcp.stop_outside(instance, "compute.instances.preempted")
+        else:
+            vm.root("cd /home/*/.skytui-node/..; touch off", check=False)
+        until(lambda vm=vm: not vm.is_on)
+    for job_id in ids:
+        done = ended(box, job_id)
+        assert (done.status, logs(box, done)) == ("SUCCEEDED", ["7\n"])
+        assert (box.home.outputs / f"{job_id}/answer").read_text() == "7\n"
+    until(lambda: [worker.number for worker in box.client.managed.pools()[0].workers] == [2])
+
+
+def test_a_pool_gives_up_on_workers_whose_setup_powers_them_off(sky):
+    aws, box = sky.open("aws"), sky.box
+    box.client.managed.apply_pool(PoolRequest(name="p", task=task_on("aws", setup=POWERS_OFF)))
+    pool = next(each for each in box.client.managed.follow_pool("p") if each.status == "FAILED")
+    assert "powered off from inside" in pool.reason
+    until(lambda: not aws.machines())
+    assert aws.calls.count(aws.create_call) == 3
