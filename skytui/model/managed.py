@@ -5,8 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 from skytui.model.budget import Budget
-from skytui.model.requests import Origin
 from skytui.model.cluster import Culprit
+from skytui.model.requests import Origin
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 from skytui.model.workspace import DEFAULT
