@@ -29,6 +29,7 @@ class Bucket:
         self.root = f"{shelf(folder)}/{name}"
         self.cache = f"{self.root}/cache"
         self.log = f"{self.root}/rclone.log"
+        self.given_up = f"{self.root}/given-up.json"  # When a teardown last gave up waiting for its uploads.
         self._record = f"{self.root}/mount.json"
         self._running = f"{self.root}/running.lock"
         self.mount: dict[str, Any] = read_json(self._record, {})  # Empty for a copy.
@@ -79,6 +80,7 @@ class Bucket:
         """Also uploads what an earlier one has left in the cache."""
         mount = self.mount
         self.stop()
+        remove_file(self.given_up)
         os.makedirs(mount["path"], exist_ok=True)
         if os.listdir(mount["path"]):
             raise Refusal(f"Cannot mount {mount['uri']} at {mount['target']}, which has files. Use an empty folder.")

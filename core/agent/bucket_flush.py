@@ -25,10 +25,10 @@ def writable(folder: NodeFolder) -> list[Bucket]:
     return [bucket for bucket in Bucket.mounts(folder) if not bucket.mount["read_only"]]
 
 
-def is_behind(folder: NodeFolder) -> bool:
-    """Return whether a file that nothing writes to any more is only in this node's cache."""
+def is_behind(folder: NodeFolder, *, with_open: bool) -> bool:
+    """Return whether a file is only in this node's cache. One that a program still has open may not count."""
     backlogs = (_Backlog(bucket, last=False) for bucket in writable(folder))
-    return any(set(backlog.files) - set(backlog.in_use(backlog.files)) for backlog in backlogs)
+    return any(len(each.files) > (0 if with_open else len(each.in_use(each.files))) for each in backlogs)
 
 
 def wait(buckets: list[Bucket], *, last: bool, limit: float | None = None) -> Iterator[dict[str, str]]:
@@ -106,7 +106,7 @@ class _Backlog:
         self._bucket = bucket
         self._last = last
         self._notes, self._data = (os.path.realpath(f"{bucket.cache}/{part}") for part in ("vfsMeta", "vfs"))
-        self._given_up = f"{bucket.root}/given-up.json"
+        self._given_up = bucket.given_up
         self._began = self._moved_at = time.time()
         self._log_size = _size(bucket.log)
         found = (f"{parent}/{name}"[len(self._notes) :] for parent, _, names in os.walk(self._notes) for name in names)

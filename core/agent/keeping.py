@@ -35,21 +35,23 @@ def time_to_stay_up(folder: NodeFolder) -> float:
     return 0 if can_stop(folder) else float(read_json(_setting(folder), {}).get("limit", 0))
 
 
-def on_node(folder: NodeFolder, kind: str, failed: list[int]) -> bool:
-    """Return whether this node has the only copy of something of this kind: "outputs" or "buckets"."""
-    return bool(outputs.owed(folder, failed)) if kind == "outputs" else bucket_flush.is_behind(folder)
+def on_node(folder: NodeFolder, kinds: list[str], failed: list[int]) -> bool:
+    """Return whether this node has the only copy of "outputs", of "closed files" in buckets, or of "any files"."""
+    if "outputs" in kinds and outputs.owed(folder, failed):
+        return True
+    with_open = "any files" in kinds
+    return (with_open or "closed files" in kinds) and bucket_flush.is_behind(folder, with_open=with_open)
 
 
-def on_cluster(folder: NodeFolder, workers: list[dict[str, Any]], kind: str) -> bool:
-    """Ask every node, from the head. A worker that does not answer may have anything."""
+def on_cluster(folder: NodeFolder, workers: list[dict[str, Any]], kinds: list[str], *, if_silent: bool) -> bool:
+    """Ask every node, from the head."""
     journal = Journal(folder)
     journal.refresh()
     failed = [job["id"] for job in journal.jobs.values() if job["status"] not in (*OPEN_STATES, "SUCCEEDED")]
-    if kind == "buckets" and not bucket_flush.writable(folder):
-        return False
-    if on_node(folder, kind, failed):
+    if on_node(folder, kinds, failed):
         return True
-    return any(answer is not False for answer in peers.ask_all(folder, workers, "holds", kind=kind, failed=failed))
+    answers = peers.ask_all(folder, workers, "holds", kinds=kinds, failed=failed)
+    return any(if_silent if answer is None else answer for answer in answers)
 
 
 def note_download(folder: NodeFolder) -> None:
@@ -57,15 +59,14 @@ def note_download(folder: NodeFolder) -> None:
         write_file(_asked(folder), b"")
 
 
-def await_download(folder: NodeFolder, workers: list[dict[str, Any]]) -> bool:
-    """Give an engine that is connected a moment to download the outputs. Return whether some are still here."""
+def await_download(folder: NodeFolder, workers: list[dict[str, Any]]) -> None:
+    """Give an engine that is connected a moment to download the outputs, which saves it starting the machines."""
     began, grace = time.monotonic(), read_json(_setting(folder), {}).get("grace", 0)
-    while on_cluster(folder, workers, "outputs"):
+    while on_cluster(folder, workers, ["outputs"], if_silent=False):
         is_downloading = os.path.exists(_asked(folder)) and time.time() < os.path.getmtime(_asked(folder)) + grace
         if time.monotonic() - began > (grace if is_downloading else min(grace, _TIME_TO_ASK)):
-            return True
+            return
         time.sleep(_POLL)
-    return False
 
 
 def _setting(folder: NodeFolder) -> str:

@@ -25,10 +25,12 @@ from . import (
     gpus,
     hooks,
     install,
+    keeping,
     lease,
     links,
     logins,
     mounts,
+    outputs,
     scheduler,
     sentinel,
     shutdown,
@@ -36,7 +38,7 @@ from . import (
 )
 from .bucket import refuse_to_write_into
 from .container import Container
-from .folder import NodeFolder, write_json, write_or_remove
+from .folder import NodeFolder, read_json, write_json, write_or_remove
 from .follow import Follower
 from .journal import Journal
 
@@ -147,6 +149,36 @@ class Methods:
 
     def collected(self, last_job: int) -> None:
         write_json(self._folder.collected, last_job)
+
+    # Outputs.
+
+    def job_outcome(self, job_id: int, adopted: list[str] | None) -> dict[str, Any] | None:
+        """Return how a job ended, and its nodes by rank. None while it runs, or once this node has halted."""
+        with self._journal_lock:
+            self._journal.refresh()
+        if job_id in self._journal.open or read_json(self._folder.halted, {}).get("done"):
+            return None
+        keeping.note_download(self._folder)
+        job = self._journal.jobs.get(job_id, {})
+        if adopted:
+            outputs.adopt(self._folder, job_id, adopted)
+        nodes = [0] if adopted else [share["node"] for share in job.get("allotment", ())]
+        return {"status": job.get("status"), "nodes": nodes}
+
+    def list_outputs(self, job_id: int) -> dict[str, Any] | None:
+        return outputs.listing(self._folder, job_id)
+
+    def outputs_intact(self, job_id: int, listed: dict[str, Any]) -> bool:
+        return outputs.is_intact(self._folder, job_id, listed)
+
+    def release_outputs(self, job_id: int) -> None:
+        outputs.release(self._folder, job_id)
+
+    def arm_keeping(self, setting: dict[str, Any]) -> None:
+        keeping.arm(self._folder, setting)
+
+    def holds(self, kinds: list[str], failed: list[int]) -> bool:
+        return keeping.on_node(self._folder, kinds, failed)
 
     # Buckets.
 

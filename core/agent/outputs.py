@@ -29,8 +29,7 @@ def begin(folder: NodeFolder, job_id: int, wanted: dict[str, Any], cwd: str) -> 
     for pattern in patterns:
         files = output_files.find(folder, cwd, pattern)[1]
         before.append({name: each for name, each in files.items() if output_files.modified(each) < since})
-    os.makedirs(_shelf(folder), exist_ok=True)
-    write_json(_record(folder, job_id), {"cwd": cwd, "patterns": patterns, "before": before})
+    _create(folder, job_id, {"cwd": cwd, "patterns": patterns, "before": before})
 
 
 def adopt(folder: NodeFolder, job_id: int, patterns: list[str]) -> None:
@@ -38,8 +37,7 @@ def adopt(folder: NodeFolder, job_id: int, patterns: list[str]) -> None:
     if job_id not in recorded(folder):
         container = Container.of(folder)
         cwd = container.workdir if container else read_json(folder.workdir_record)["path"]
-        os.makedirs(_shelf(folder), exist_ok=True)
-        write_json(_record(folder, job_id), {"cwd": cwd, "patterns": patterns, "before": [{}] * len(patterns)})
+        _create(folder, job_id, {"cwd": cwd, "patterns": patterns, "before": [{}] * len(patterns)})
 
 
 def recorded(folder: NodeFolder) -> list[int]:
@@ -128,6 +126,12 @@ def _copy(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> dict[str, 
         if any(match["files"].values()):
             match["root"] = output_files.copy(folder, match["root"], match["files"], f"{top}/{index}")
     return found
+
+
+def _create(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> None:
+    os.makedirs(_shelf(folder), exist_ok=True)
+    with _editing(folder, job_id):  # This also creates the lock, for which the job may leave no space.
+        write_json(_record(folder, job_id), record)
 
 
 @contextlib.contextmanager

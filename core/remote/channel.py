@@ -17,7 +17,10 @@ from skytui.model.errors import NodeError, Unreachable
 log = logging.getLogger(__name__)
 OnItem = Callable[[Any, bytes], None]
 # These go through whole trees, wait for processes to end, or cross a slow link.
-_SLOW_METHODS = ("hardware", "halt", "remove", "plan_sync", "sync", "put", "link_mounts")
+_SLOW_METHODS = (
+    *("hardware", "halt", "remove", "plan_sync", "sync", "put", "link_mounts"),
+    *("list_outputs", "outputs_intact", "release_outputs"),
+)
 _SLOW_FACTOR = 20
 
 

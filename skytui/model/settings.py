@@ -67,6 +67,8 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     watch_interval: Timeout = 2
     idle_minutes: float = 10
     callback_timeout: Timeout = 60
+    download_grace: float = 60  # Seconds that a stop, or a budget's end, waits for outputs that are being downloaded.
+    keep_hours: float = 12  # How long machines that cannot stop stay up for results that are only on them.
 
 
 class BudgetSettings(Struct, frozen=True, kw_only=True):
