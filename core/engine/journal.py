@@ -6,9 +6,11 @@ from msgspec import Struct
 
 from core.engine.buckets.grants import Grant
 from core.provision.contract import Machine, Order
+from core.provision.port_policy import PortPolicy
 from skytui.model.budget import Budget
 from skytui.model.cluster import Cause
 from skytui.model.outputs import Outputs
+from skytui.model.ports import Opening
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest
 from skytui.model.resources import Autostop
 
@@ -27,6 +29,16 @@ class Access(Struct, frozen=True):
     config: dict[str, Any] = {}  # The task's own, which may choose the account too.
 
 
+class PortState(Struct, frozen=True, kw_only=True):
+    """Says who is to reach a cluster's ports, and whether its firewall has been set to that."""
+
+    policy: PortPolicy
+    shared: tuple[Opening, ...]
+    local_user: bool  # Someone on the engine's machine has asked for ports, so the engine's address is theirs.
+    address: str = ""  # The user's, as the head sees it. Empty if it sees another machine's.
+    applied: bool = False
+
+
 class Placement(Struct, frozen=True, kw_only=True):
     """Where a cluster's machines are, or may be."""
 
@@ -42,6 +54,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     awake_until: float = 0  # Its timer cannot have fired before then.
     hook_time: float = 0  # The timeouts of the hooks that its nodes have, added up.
     buckets: dict[str, Grant] = {}  # Those that are mounted, by target.
+    ports: PortState | None = None
     ending_reason: str = ""  # Of a stop or teardown that is under way.
     ending_since: float | None = None
     output_jobs: tuple[int, ...] = ()  # The jobs whose outputs the nodes keep, until we release them.

@@ -88,6 +88,7 @@ class Order(Struct, frozen=True, kw_only=True):
     resources: Resources
     num_nodes: int
     volumes: tuple[Attachment, ...] = ()
+    allow_from: tuple[str, ...] = ()  # The networks that its ports are to be open to, besides the user.
     hook_time: float = 0  # Seconds that its `preemption` hooks may take.
     max_price: float | None = None  # The most that a node may cost an hour, with its disks and its address.
 

@@ -94,6 +94,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     reuses: str | None = None  # The existing cluster, whose offer is the only one.
     more: int = 0  # Further offers, which an abridged plan leaves out.
     budget: str = ""  # In words: how long it would last on the first offer, and who would enforce it.
+    ports: tuple[str, ...] = ()  # Who could reach the ports, in words. The first is about the first offer.
     pending: tuple[str, ...] = ()  # The providers that have not answered yet.
     ceilings: tuple[Ceiling, ...] = ()  # One for each of the task's alternatives, or none while no price is known.
     too_dear: int = 0  # The offers that fit, and are left out for being above their ceiling.

@@ -92,16 +92,6 @@ def parse_network(text: str) -> str:
     return f"{ipaddress.ip_address(given.packed)}/{given.network.prefixlen}"
 
 
-def merge_ports(ranges: list[tuple[int, int]]) -> tuple[str, ...]:
-    merged: list[list[int]] = []
-    for first, last in sorted(ranges):
-        if merged and first <= merged[-1][1] + 1:
-            merged[-1][1] = max(merged[-1][1], last)
-        else:
-            merged.append([first, last])
-    return tuple(str(first) if first == last else f"{first}-{last}" for first, last in merged)
-
-
 def parse_accelerator(text: str) -> Accelerator:
     """`H100`, `H100:8`, `24GB+:2` or `nvidia:80GB:8`. Whether a name exists is for the planner to say."""
     parts = [part.strip() for part in text.split(":")]

@@ -6,6 +6,7 @@ from typing import Any, get_args
 
 from msgspec import structs
 
+from skytui import port_ranges
 from skytui.model.resources import Accelerator, AcceleratorArgs, Autostop, JobRecovery, Resources, WaitFor
 from skytui.reader import fields
 from skytui.reader.fields import parse_choice, parse_number, parse_whole, parse_word, read_parsed
@@ -119,7 +120,7 @@ def _read_field(key: str, node: Node, report: Report) -> Patch:
             return dict(read_parsed(node, key, infra.parse_infra, report) or {})
         case "ports":
             parsed = (read_parsed(item, key, quantities.parse_ports, report) for item in fields.read_items(node))
-            return {key: quantities.merge_ports([each for ranges in parsed for each in ranges or ()])}
+            return {key: port_ranges.joined(each for ranges in parsed for each in ranges or ())}
         case "image_id" if isinstance(node, Table):
             return {key: read_record(node, dict[str, str], key, report) or None}
         case "image_id":

@@ -13,7 +13,7 @@ _LOOPBACK = "127.0.0.1"
 
 
 def forward(calls: Calls, cluster: str, remote_port: int, local_port: int | None) -> RemoteStream[Forward]:
-    listener = _Listener(remote_port, local_port)
+    listener = Listener(listen(remote_port, local_port))
     try:
         stream = calls.open("hold_forward", Forward, cluster=cluster, remote_port=remote_port, local_port=listener.port)
     except BaseException:
@@ -24,17 +24,22 @@ def forward(calls: Calls, cluster: str, remote_port: int, local_port: int | None
     return stream
 
 
-class _Listener:
-    def __init__(self, remote_port: int, local_port: int | None) -> None:
-        if not all(0 < port < 65536 for port in (remote_port, local_port or 1)):
-            raise BadInput("Ports go from 1 to 65535.")
-        try:
-            self._socket = socket.create_server((_LOOPBACK, local_port or remote_port))
-        except OSError as error:
-            if local_port:
-                message = f"Cannot listen on port {local_port}: it is taken or reserved."
-                raise BadInput(message, fix="Choose another.") from error
-            self._socket = socket.create_server((_LOOPBACK, 0))
+def listen(preferred: int, local_port: int | None) -> socket.socket:
+    """Listen on `local_port`. Without one, listen on `preferred` if that is free, and otherwise on any."""
+    if not all(0 < port < 65536 for port in (preferred, local_port or 1)):
+        raise BadInput("Ports go from 1 to 65535.")
+    try:
+        return socket.create_server((_LOOPBACK, local_port or preferred))
+    except OSError as error:
+        if local_port:
+            message = f"Cannot listen on port {local_port}: it is taken or reserved."
+            raise BadInput(message, fix="Choose another.") from error
+        return socket.create_server((_LOOPBACK, 0))
+
+
+class Listener:
+    def __init__(self, listening: socket.socket) -> None:
+        self._socket = listening
         self.port: int = self._socket.getsockname()[1]
         self._open = {self._socket}
 
