@@ -53,6 +53,7 @@ _OFFER = when(lambda now: now.has_offer, "Choose a row of Nodes or Prices.")
 _PRICES = when(lambda now: now.has_prices, "That is for the list Prices.")
 _ORPHAN = when(lambda now: now.has_orphan, "Choose a row of Orphans or Other homes.")
 _LAUNCH = when(lambda now: now.cluster is None, "A job on a cluster of yours is not a managed one.")
+_VERSIONS = when(lambda now: now.has_other_version, "Only a task file that is being run again has two versions.")
 _DRAFT = when(lambda now: now.has_draft, "There is no unsaved edit.")
 
 # fmt: off
@@ -203,6 +204,8 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("edit_task", "ctrl+e", "edit", "Launch form: edit the task in $EDITOR", FORM, footer=2, changes=True),
         Action("switch_managed", "ctrl+t", "managed", "Launch form: make it a managed job, or a plain one", FORM, "",
                _LAUNCH, footer=3),
+        Action("switch_version", "ctrl+o", "version", "Launch form: the file as it is now, or as it was launched", FORM,
+               "", _VERSIONS, footer=2),
         Action("copy_command", "ctrl+y", "copy command", "Launch form: copy the command", FORM, footer=3),
         Action("more_offers", "pagedown", "more", "Launch form: scroll the offers or mistakes down", FORM),
         Action("earlier_offers", "pageup", "earlier", "Launch form: scroll them up", FORM),

@@ -35,6 +35,7 @@ class Situation(Struct, frozen=True):
     can_zoom: bool = False
     can_go_back: bool = False
     has_draft: bool = False
+    has_other_version: bool = False
     can_mark: bool = True
     has_offer: bool = False  # A row from which a launch can start.
     has_prices: bool = False

@@ -4,12 +4,14 @@ import contextlib
 import json
 import os
 import re
+import stat
 import time
 from collections import deque
 from itertools import count
 from pathlib import Path
 
 from skytui.home import Home
+from skytui.reader.paths import as_on_disk
 from skytui.reader.text import decode, normalise
 from skytui.task.raw_text import hide_secrets
 
@@ -63,12 +65,29 @@ def _recent_list(home: Home) -> Path:
 
 def new_draft(home: Home, stem: str, text: str) -> Path:
     """A file for a task that has none of the user's own. It never replaces one that was edited."""
-    folder = home.cache / "drafts"
+    folder = _drafts(home)
     folder.mkdir(parents=True, exist_ok=True)
     paths = (folder / f"{stem}{f'-{number}' * (number > 1)}.yaml" for number in count(1))
     path = next(path for path in paths if not path.exists() or _read(path, -1) == text)
     path.write_text(text, encoding="utf-8")
     return path
+
+
+def is_draft(home: Home, path: Path) -> bool:
+    return path.parent == _drafts(home)
+
+
+def _drafts(home: Home) -> Path:
+    return home.cache / "drafts"
+
+
+def stamp(path: str | Path) -> tuple[int, ...] | None:
+    """Return a value that changes whenever the file does, or None if there is no such file."""
+    try:
+        status = os.stat(as_on_disk(os.path.expanduser(path)))
+    except (OSError, ValueError):
+        return None
+    return (status.st_ino, status.st_size, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
 def found_under(root: str) -> list[Path]:

@@ -226,6 +226,9 @@ class FixedClient:
     def request(self, operation_id):
         return LaunchRequest(task=TASK)
 
+    def last_workdir(self, cluster):
+        return ""
+
     def events(self, cluster):
         it = self._clusters[cluster]
         begun = Event(

@@ -1,15 +1,24 @@
-"""Opens the launch form with an earlier task. Its secrets were not kept, so the form asks for them."""
+"""Opens the launch form with an earlier task: its file as it is now, with the flags that it had then.
 
+Without such a file, the form gets a copy of the task as it was launched. Secrets were not kept, so it asks for them.
+"""
+
+import dataclasses
+import os
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
+from skytui.client.calls import Client
 from skytui.model.managed import ManagedJob, ManagedRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.states import ClusterStatus
-from skytui.task.dump import pipeline_yaml, to_yaml
+from skytui.model.task import Task
+from skytui.task.dump import pipeline_yaml
+from skytui.task.overrides import Overrides
+from skytui.task.variables import Missing
 from tui import task_files
 from tui.launch.budget_field import write_budget
 from tui.launch.draft import Source
@@ -19,6 +28,16 @@ from tui.timers import write_timer
 if TYPE_CHECKING:
     from tui.window import Window
 
+_FLAG_OF_FIELD = {"infra": "infra", "gpus": "gpus", "nodes": "num_nodes", "workdir": "workdir"}
+
+
+class _Earlier(NamedTuple):
+    request: LaunchRequest | ManagedRequest
+    name: str
+    stem: str  # Names its copy.
+    submitted_at: float
+    is_own: bool  # Another person's paths and flags must not choose which of this user's files are read.
+
 
 def open_again(app: "Window", cluster_id: str, operation_id: str) -> None:
     """For a launch or an exec. One that was an attempt stands for its managed job."""
@@ -27,52 +46,87 @@ def open_again(app: "Window", cluster_id: str, operation_id: str) -> None:
         open_managed_again(app, app.records.managed[managed])
         return
 
-    def read() -> tuple[LaunchRequest, Path, bool]:
+    def read() -> tuple[Source, dict[str, str], bool]:
         request = client.request(operation_id)
-        was_exec = any(each.id == operation_id and each.kind == "exec" for each in client.operations(cluster_id))
-        return request, task_files.new_draft(client.home, cluster.name, _task_yaml(request)), was_exec
-
-    async def show(answer: tuple[LaunchRequest, Path, bool]) -> None:
-        request, path, was_exec = answer
-        source = Source(str(path), f"{request.task.name or 'the task'} again", is_file=True)
-        values = {"cluster": cluster.name, "autostop": write_timer(request.autostop) if request.autostop else ""}
-        values["budget"] = write_budget(request.budget)
-        if was_exec and not any(each.cloud for each in request.task.resources):
+        operation = next(each for each in client.operations(cluster_id, 20_000) if each.id == operation_id)
+        name, is_own = request.task.name or "the task", not app.outlook.scope.has_others([operation])
+        source, values = _source(client, _Earlier(request, name, cluster.name, operation.created_at, is_own))
+        values["cluster"] = cluster.name
+        if request.autostop or request.task.resources[0].autostop_off:
+            values["autostop"] = write_timer(request.autostop)
+        was_exec = operation.kind == "exec"
+        on = was_exec and cluster.status is ClusterStatus.UP
+        if was_exec and not on and not any(each.cloud for each in request.task.resources):
             values["infra"] = cluster.infra
-        on = cluster if was_exec and cluster.status is ClusterStatus.UP else None
+        return source, values, on
+
+    async def show(answer: tuple[Source, dict[str, str], bool]) -> None:
+        source, values, on = answer
         if app.screen is app.main:
-            await app.push_screen(LaunchForm(source, on=on, values=values))
+            await app.push_screen(LaunchForm(source, on=cluster if on else None, values=values))
 
     app.call(read, show)
 
 
-def _task_yaml(request: LaunchRequest) -> str:
-    """With the timer that the flags set, since the form's field has no room for its --wait-for."""
-    if not request.autostop:
-        return to_yaml(request.task)
-    resources = tuple(replace(each, autostop=request.autostop, autostop_off=False) for each in request.task.resources)
-    return to_yaml(replace(request.task, resources=resources))
-
-
 def open_managed_again(app: "Window", job: ManagedJob) -> None:
-    client = app.client
+    client, is_own = app.client, not app.outlook.scope.has_others([job])
 
-    def read() -> tuple[ManagedRequest, Path]:
-        request = client.managed.request(job.id)
-        return request, task_files.new_draft(client.home, f"job-{job.id}", pipeline_yaml(request.tasks, request.name))
-
-    async def show(answer: tuple[ManagedRequest, Path]) -> None:
-        request, path = answer
-        source = Source(str(path), f"{job.name or f'job M{job.id}'} again", is_file=True, earlier=request)
-        values = {
+    def read() -> tuple[Source, dict[str, str]]:
+        request, name = client.managed.request(job.id), job.name or f"job M{job.id}"
+        source, values = _source(client, _Earlier(request, name, f"job-{job.id}", job.submitted_at, is_own))
+        return source, values | {
             "managed": "yes",
+            "cluster": request.name or "",
             "pool": request.pool or "",
             "count": str(request.num_jobs) if request.num_jobs > 1 else "",
             "priority": "" if request.priority is None else str(request.priority),
             "outputs": shlex.join(request.outputs),
-            "budget": write_budget(request.budget),
         }
+
+    async def show(answer: tuple[Source, dict[str, str]]) -> None:
         if app.screen is app.main:
-            await app.push_screen(LaunchForm(source, values=values))
+            await app.push_screen(LaunchForm(answer[0], values=answer[1]))
 
     app.call(read, show)
+
+
+def _source(client: Client, earlier: _Earlier) -> tuple[Source, dict[str, str]]:
+    """Return the task to run, and the values of the form's fields."""
+    request, values = earlier.request, {"budget": write_budget(earlier.request.budget)}
+    if isinstance(request, ManagedRequest):
+        tasks, managed, wait_for = request.tasks, request, None
+    else:
+        tasks, managed, wait_for = (request.task,), None, request.autostop.wait_for if request.autostop else None
+    copy = task_files.new_draft(client.home, earlier.stem, pipeline_yaml(tasks, managed and managed.name))
+    as_launched = Source(str(copy), f"{earlier.name} again", is_file=True, earlier=managed, wait_for=wait_for)
+    path, origin = request.task_file, request.origin
+    if path is None or task_files.is_draft(client.home, Path(path)):
+        return as_launched, values
+    shown = task_files.short_name(Path(path), client.caller.cwd)
+    note = f"This is the task as it was launched, not {shown} as it is now."
+    as_launched = dataclasses.replace(as_launched, copy_of=path, note=note)
+    if not (origin and earlier.is_own and os.path.isfile(path) and os.path.isdir(origin.folder)):
+        return as_launched, values
+    flags = Overrides.of(origin)
+    values |= {field: getattr(flags, flag) or "" for field, flag in _FLAG_OF_FIELD.items()}
+    values["spot"] = {None: "", True: "yes", False: "no"}[flags.use_spot]
+    known = {name: value for name in origin.variables if (value := tasks[0].envs.get(name)) is not None}
+    values["env"] = shlex.join(f"{name}={value}" for name, value in known.items() if value.isprintable())
+    unprintable = tuple(f"{name}={value}" for name, value in known.items() if not value.isprintable())
+    as_launched = dataclasses.replace(as_launched, folder=origin.folder)
+    changed = os.path.getmtime(path) > earlier.submitted_at
+    present = dataclasses.replace(
+        as_launched,
+        entry=path,
+        copy_of=None,
+        flags=replace(flags, use_spot=None, env=unprintable, **dict.fromkeys(_FLAG_OF_FIELD.values())),
+        withheld=tuple(_withheld(name, tasks[0]) for name in origin.variables if name not in known),
+        workdir=tasks[0].workdir if isinstance(tasks[0].workdir, str) else "",
+        note=f"{shown} has changed since then. This runs it as it is now." if changed else "",
+        other=as_launched,
+    )
+    return present, values
+
+
+def _withheld(name: str, task: Task) -> Missing:
+    return Missing(name=name, secret=name in task.secrets, message=f"{name} was not stored.")

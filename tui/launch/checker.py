@@ -1,8 +1,10 @@
-"""Keeps a draft, and its plans, in step with what is typed into the launch form."""
+"""Keeps a draft, and its plans, in step with what is typed into the launch form and with the task's file."""
 
 import asyncio
+import dataclasses
 from collections.abc import Callable
 
+from skytui.files import uploads
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan, UploadSize
@@ -16,6 +18,7 @@ from tui.launch.draft import Answers, Draft, Source
 from tui.launch.drafting import prepare
 from tui.launch.fields import FormFields
 from tui.launch.plan_text import OFFERS_SHOWN
+from tui.launch.workdirs import LastWorkdirs
 from tui.widgets.yaml_text import highlight
 
 _ASK_AGAIN = 0.1  # Seconds.
@@ -34,11 +37,17 @@ class Checker:
         self.refusal = ""  # The engine's.
         self._fields, self._on, self._changed, self._done = fields, on, changed, done
         self._checked: Answers | None = None  # What the draft and plans belong to.
+        self._measured: set[str] | None = None  # The local paths that `upload` belongs to.
         self._busy = False
 
     @property
     def is_current(self) -> bool:
-        return self._checked == self._fields.answers()
+        return self._checked == self._answers()
+
+    def _answers(self) -> Answers:
+        read = (self.source.entry, self.source.flags.env_file, self.source.flags.secret_file)
+        stamps = tuple((path, task_files.stamp(path)) for path in read if path)
+        return dataclasses.replace(self._fields.answers(), stamps=stamps)
 
     def check(self, pause: float = 0) -> None:
         if not self._busy and not self.is_current:
@@ -54,7 +63,7 @@ class Checker:
         try:
             while self._fields.is_attached and not self.is_current:
                 await asyncio.sleep(pause)
-                await self._check_once(self._fields.answers())
+                await self._check_once(self._answers())
         finally:
             self._busy = False
         if self._fields.is_attached:
@@ -62,8 +71,11 @@ class Checker:
 
     async def _check_once(self, answers: Answers) -> None:
         app = self._fields.app
-        cwd, taken = app.client.caller.cwd, [cluster.name for cluster in app.records.live_clusters()]
-        draft = await in_thread(lambda: prepare(self.source, answers, cwd=cwd, taken=taken, on=self._on))
+        caller, last = app.client.caller, LastWorkdirs(app)
+        taken = [cluster.name for cluster in app.records.live_clusters()]
+        draft = await in_thread(
+            lambda: prepare(self.source, answers, caller=caller, taken=taken, on=self._on, last=last)
+        )
         text = await in_thread(lambda: highlight(task_text(draft)))
         if not self._fields.is_attached:
             return
@@ -74,7 +86,8 @@ class Checker:
         self._changed()
         plans = []
         if request := draft.request:
-            if not isinstance(self.upload, UploadSize):
+            if (sources := uploads.sources(request.task)) != self._measured or not isinstance(self.upload, UploadSize):
+                self._measured, self.upload = sources, None if sources != self._measured else self.upload
                 app.spawn(self._measure_upload(request))
             try:
                 plans = [] if self._on else await self._rank(request, draft.managed, answers)
@@ -95,7 +108,7 @@ class Checker:
 
         while True:
             plans = await in_thread(ask)
-            if not any(plan.pending for plan in plans) or not fields.is_attached or answers != fields.answers():
+            if not any(plan.pending for plan in plans) or not fields.is_attached or answers != self._answers():
                 return plans
             self.plans, self._checked = plans, answers if all(plan.offers for plan in plans) else None
             self._changed()
@@ -104,9 +117,11 @@ class Checker:
     async def _measure_upload(self, request: LaunchRequest) -> None:
         client = self._fields.app.client
         try:
-            self.upload = await in_thread(lambda: client.upload_size(request.task))
+            upload: UploadSize | str = await in_thread(lambda: client.upload_size(request.task))
         except SkytuiError as error:
-            self.upload = str(error)
+            upload = str(error)
+        if uploads.sources(request.task) == self._measured:
+            self.upload = upload
 
 
 def task_text(draft: Draft) -> str:

@@ -7,6 +7,8 @@ from pathlib import Path
 from skytui.model.errors import Problem
 from skytui.model.managed import ManagedRequest
 from skytui.model.requests import LaunchRequest
+from skytui.model.resources import WaitFor
+from skytui.task.overrides import NO_OVERRIDES, Overrides
 from skytui.task.variables import Missing
 
 
@@ -15,13 +17,23 @@ class Source:
     entry: str  # A path, or what was typed.
     title: str
     is_file: bool = False  # Otherwise it is read as the command line would read it.
-    earlier: ManagedRequest | None = None  # That of the managed job which is being run again.
+    # The rest is for a task that is being run again.
+    earlier: ManagedRequest | None = None  # That of the managed job.
+    folder: str | None = None  # Relative paths start here, and not in the app's folder.
+    flags: Overrides = NO_OVERRIDES  # Those that the form has no field for.
+    wait_for: WaitFor | None = None
+    withheld: tuple[Missing, ...] = ()  # Flags set them, so the file's values would be the wrong ones.
+    workdir: str = ""  # It applies if the task names none.
+    copy_of: str | None = None  # The user's file, if this is a copy of the task as that was launched.
+    note: str = ""
+    other: "Source | None" = None  # The task as it was launched, or its file as it is now.
 
 
 @dataclass(frozen=True)
 class Answers:
     fields: Mapping[str, str]  # By the names in fields.py.
     asked: Mapping[Missing, str]  # For the variables that the file leaves empty.
+    stamps: tuple[object, ...] = ()  # They change whenever a file that the task is read from does.
 
 
 @dataclass
@@ -31,6 +43,7 @@ class Draft:
     managed: ManagedRequest | None = None  # If it is, what is sent instead of `request`, which has its first task.
     path: Path | None = None
     command: str = ""
+    workdir: str = ""  # The folder or repository that it uploads, for display.
     field_problems: dict[str, list[Problem]] = field(default_factory=dict)
     file_problems: list[Problem] = field(default_factory=list)
     notes: tuple[Problem, ...] = ()

@@ -1,6 +1,7 @@
 """Turns what the launch form holds into a request, the command that would do the same, and any mistakes."""
 
 import os
+import posixpath
 import re
 import shlex
 from collections.abc import Collection
@@ -9,29 +10,38 @@ from pathlib import Path
 
 from msgspec import structs
 
+from skytui.files import uploads
 from skytui.model.budget import Budget
-from skytui.model.errors import BadInput, InvalidFile, Problem
-from skytui.model.requests import LaunchRequest
+from skytui.model.errors import BadInput, InvalidFile, Problem, SkytuiError
+from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Autostop
-from skytui.model.task import Task
+from skytui.model.task import GitWorkdir, Task
 from skytui.task.load import Loaded, load_entrypoint, load_tasks
+from skytui.task.mounts import REMOTE_WORKDIR
 from skytui.task.overrides import Overrides
-from skytui.task.secrets import HIDDEN, replacer, secret_values
+from skytui.task.secrets import HIDDEN, redact, replacer, secret_values
 from tui import hints, task_files
 from tui.launch.budget_field import budget_words, read_budget
 from tui.launch.draft import Answers, Draft, Source
 from tui.launch.managed_draft import prepare_managed
+from tui.launch.workdirs import LastWorkdirs
 from tui.timers import read_timer, write_timer
 
-_FIELD_OF_FLAG = {"--infra": "infra", "--gpus": "gpus", "--num-nodes": "nodes", "--env": "env", "--secret": "secret"}
+_FIELD_OF_FLAG = {"--num-nodes": "nodes"} | {
+    f"--{name}": name for name in ("infra", "gpus", "env", "secret", "workdir")
+}
+_NO_WORKDIR = "none"
 _ANSWERS = {"": None, "yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 
-def prepare(source: Source, answers: Answers, *, cwd: str, taken: Collection[str], on: str | None) -> Draft:
+def prepare(
+    source: Source, answers: Answers, *, caller: Caller, taken: Collection[str], on: str | None, last: LastWorkdirs
+) -> Draft:
     """It reads files, so it may block. `on` is the cluster of an exec, and `taken` the names in use."""
     draft = Draft(path=Path(source.entry) if source.is_file else None)
-    overrides = _overrides(answers, draft)
-    if draft.path and (workdir := task_files.example_workdir(draft.path)):
+    cwd = source.folder or caller.cwd
+    overrides = _overrides(source.flags, answers, draft)
+    if draft.path and not overrides.workdir and (workdir := task_files.example_workdir(draft.path)):
         overrides = structs.replace(overrides, workdir=task_files.short_name(workdir, cwd))
     loaded = _load(source, overrides, draft)
     several = loaded is not None and len(loaded.tasks) > 1
@@ -40,6 +50,15 @@ def prepare(source: Source, answers: Answers, *, cwd: str, taken: Collection[str
     choice = _yes_or_no("managed", answers, draft)
     draft.is_managed = on is None and (bool(why_managed) if choice is None else choice)
     budget = _budget(answers, draft)
+    words = overrides.to_flags()
+    if loaded:
+        if inherited := _inherited_workdir(loaded, source, answers, on, last, draft):
+            tasks = tuple(structs.replace(each, workdir=each.workdir or inherited) for each in loaded.tasks)
+            loaded = structs.replace(loaded, tasks=tasks)
+            words += ["--workdir", task_files.short_name(Path(inherited), cwd)]
+        loaded = _anchored(loaded, structs.replace(caller, cwd=cwd))
+        if source.copy_of:
+            loaded = structs.replace(loaded, path=source.copy_of, origin=None)
     if draft.is_managed:
         draft.defaults = _defaults(loaded.tasks[0], None, None) if loaded else {}
         start, flags = ["jobs", "launch"], prepare_managed(loaded, source, answers, budget, draft)
@@ -48,26 +67,76 @@ def prepare(source: Source, answers: Answers, *, cwd: str, taken: Collection[str
             fix = "Give each a file of its own." if on else "Answer yes in Managed to run them in order."
             message = f"The file holds {len(loaded.tasks)} tasks, and a plain job is one."
             draft.file_problems.append(Problem(message=message, suggestion=fix))
-        start, flags = _prepare_plain(loaded, answers, budget, taken, on, draft)
+        start, flags = _prepare_plain(loaded, source, answers, budget, taken, on, draft)
     if loaded:
-        draft.notes, draft.missing = loaded.notes, loaded.missing
+        named = {word.partition("=")[0] for word in (*overrides.env, *overrides.secret)}
+        named |= {each.name for each in loaded.missing}
+        draft.notes += loaded.notes
+        draft.missing = (*loaded.missing, *(each for each in source.withheld if each.name not in named))
+        draft.workdir = _shown_workdir(redact(loaded.tasks[0]), caller.cwd)
+        draft.defaults["workdir"] = draft.workdir or "none (or: . for this folder)"
         draft.defaults["managed"] = why_managed or "no (yes: recover it, then tear it down)"
     entry = _quote_path(task_files.short_name(draft.path, cwd)) if draft.path else shlex.quote(source.entry)
-    words = [*overrides.to_flags(), *flags, *budget_words(budget)]
-    command = f"skytui {shlex.join(start)} {entry} {shlex.join(words)}".rstrip()
+    words += [*flags, *budget_words(budget)]
+    command = hints.aimed(f"skytui {shlex.join(start)} {entry} {shlex.join(words)}".rstrip())
+    if cwd != caller.cwd:
+        command = f"cd {_quote_path(task_files.short_name(Path(cwd), caller.cwd))} && {command}"
     secrets = [value for task in (loaded.tasks if loaded else ()) for value in secret_values(task)]
-    draft.command = replacer(dict.fromkeys(secrets, HIDDEN))(hints.aimed(command))
+    draft.command = replacer(dict.fromkeys(secrets, HIDDEN))(command)
     return draft
 
 
+def _inherited_workdir(
+    loaded: Loaded, source: Source, answers: Answers, on: str | None, last: LastWorkdirs, draft: Draft
+) -> str:
+    fields, has_own = answers.fields, all(task.workdir for task in loaded.tasks)
+    if fields.get("workdir") == _NO_WORKDIR:
+        if has_own:
+            draft.blame("workdir", "The task names a workdir. Edit the task to remove it.")
+        return ""
+    targets = [posixpath.normpath(each) for task in loaded.tasks for each in (*task.file_mounts, *task.buckets)]
+    if has_own or REMOTE_WORKDIR in targets:
+        return ""
+    try:
+        folder = source.workdir or (
+            last.of_pool(fields.get("pool", "")) if draft.is_managed else last.of_cluster(on or fields["cluster"])
+        )
+    except SkytuiError as error:
+        draft.blame("workdir", str(error))
+        return ""
+    if folder and not os.path.isdir(folder):
+        draft.notes = (Problem(message=f"The last workdir, {folder}, is not on this machine, so nothing is uploaded."),)
+        return ""
+    return folder
+
+
+def _anchored(loaded: Loaded, caller: Caller) -> Loaded:
+    origin = loaded.origin and structs.replace(loaded.origin, folder=caller.cwd)
+    return structs.replace(loaded, tasks=tuple(uploads.anchored(each, caller) for each in loaded.tasks), origin=origin)
+
+
+def _shown_workdir(task: Task, cwd: str) -> str:
+    if isinstance(task.workdir, GitWorkdir):
+        return task.workdir.url
+    return task_files.short_name(Path(task.workdir), cwd) if task.workdir else ""
+
+
 def _prepare_plain(
-    loaded: Loaded | None, answers: Answers, budget: Budget | None, taken: Collection[str], on: str | None, draft: Draft
+    loaded: Loaded | None,
+    source: Source,
+    answers: Answers,
+    budget: Budget | None,
+    taken: Collection[str],
+    on: str | None,
+    draft: Draft,
 ) -> tuple[list[str], list[str]]:
     """Returns the words of its command: those before the task, and the flags."""
     task = loaded.tasks[0] if loaded else Task()
     own_timer = task.resources[0].autostop
     timer_text = answers.fields.get("autostop", "")
     timer = _timer(timer_text, own_timer, draft)
+    if timer and source.wait_for:
+        timer = structs.replace(timer, wait_for=source.wait_for)
     if timer_text and not timer:
         task = task.with_autostop_off()
     suggested = _free_name(task.name, taken)
@@ -76,10 +145,10 @@ def _prepare_plain(
         draft.defaults = _defaults(task, suggested, own_timer)
         if not (draft.field_problems or draft.file_problems):
             draft.request = LaunchRequest(
-                task=task, cluster=cluster, autostop=timer, budget=budget, task_file=loaded.path
+                task=task, cluster=cluster, autostop=timer, budget=budget, task_file=loaded.path, origin=loaded.origin
             )
     start = ["exec", on] if on else ["launch", *(["-c", cluster] if cluster else [])]
-    return start, _timer_flags(timer) if timer_text else []
+    return start, _timer_flags(timer, own_timer) if timer_text else []
 
 
 def _yes_or_no(name: str, answers: Answers, draft: Draft) -> bool | None:
@@ -97,9 +166,9 @@ def _budget(answers: Answers, draft: Draft) -> Budget | None:
         return None
 
 
-def _overrides(answers: Answers, draft: Draft) -> Overrides:
+def _overrides(flags: Overrides, answers: Answers, draft: Draft) -> Overrides:
     fields = answers.fields
-    variables: dict[str, list[str]] = {"env": [], "secret": []}
+    variables: dict[str, list[str]] = {"env": [*flags.env], "secret": []}
     for name, words in variables.items():
         try:
             words += shlex.split(fields.get(name, ""))
@@ -108,7 +177,9 @@ def _overrides(answers: Answers, draft: Draft) -> Overrides:
     for missing, value in answers.asked.items():
         if value:
             variables["secret" if missing.secret else "env"].append(f"{missing.name}={value}")
-    return Overrides(
+    return structs.replace(
+        structs.replace(flags, cloud=None, region=None, zone=None) if fields.get("infra") else flags,
+        workdir=None if (workdir := fields.get("workdir")) in ("", _NO_WORKDIR) else workdir,
         infra=fields.get("infra") or None,
         gpus=fields.get("gpus") or None,
         num_nodes=fields.get("nodes") or None,
@@ -142,8 +213,16 @@ def _timer(text: str, own: Autostop | None, draft: Draft) -> Autostop | None:
         return None
 
 
-def _timer_flags(timer: Autostop | None) -> list[str]:
-    return ["-i", f"{timer.idle_minutes:g}", *(["--down"] * timer.down)] if timer else ["-i", "-1"]
+def _timer_flags(timer: Autostop | None, own: Autostop | None) -> list[str]:
+    if timer is None:
+        return ["-i", "-1"]
+    waits_otherwise = timer.wait_for != (own or Autostop()).wait_for
+    return [
+        "-i",
+        f"{timer.idle_minutes:g}",
+        *["--down"] * timer.down,
+        *["--wait-for", timer.wait_for] * waits_otherwise,
+    ]
 
 
 def _quote_path(path: str) -> str:

@@ -30,6 +30,7 @@ _FIELDS = {
     "autostop": "Autostop",
     "env": "Variables",
     "secret": "Secrets",
+    "workdir": "Workdir",
     "budget": "Budget",
     "managed": "Managed",
     "pool": "Pool",
@@ -37,7 +38,7 @@ _FIELDS = {
     "priority": "Priority",
     "outputs": "Outputs",
 }
-_EXEC_FIELDS = ("gpus", "nodes", "env", "secret")
+_EXEC_FIELDS = ("gpus", "nodes", "env", "secret", "budget", "workdir")
 _HINTS = {
     "env": "NAME=value …",
     "secret": "NAME=value, or NAME from your environment",

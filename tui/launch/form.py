@@ -1,6 +1,8 @@
 """The launch form: overrides, with the offers that they lead to."""
 
+import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 
 from textual import events
 from textual.widget import Widget
@@ -37,6 +39,7 @@ class LaunchForm(Dialog):
         self._on = on
         self._submit_when_checked = False
         self._sending = False
+        self._edited: set[Path] = set()
         self.fields = FormFields(values or {}, for_exec=on is not None)
         self.checker = Checker(source, self.fields, on.name if on else None, self.redraw, self._checked)
         self._plan_lines = Lines(self._draw_plan, classes="rest")
@@ -53,9 +56,10 @@ class LaunchForm(Dialog):
     def on_mount(self) -> None:
         self.set_focus(next(iter(self.fields.named.values())).input)
         self.checker.check()
+        self.set_interval(1, self.checker.check)  # Another program may change the task's file.
 
     def situation(self) -> Situation:
-        return Situation(self.place, cluster=self._on)
+        return Situation(self.place, cluster=self._on, has_other_version=self.checker.source.other is not None)
 
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(event.size.width < _WIDE, "narrow")
@@ -63,6 +67,7 @@ class LaunchForm(Dialog):
     def label_of(self, action: Action) -> str:
         other = "plain" if self.checker.draft.is_managed else "managed"
         labels = {"accept": "run" if self._on else "launch", "close": "back", "switch_managed": other}
+        labels["switch_version"] = "present file" if self.checker.source.copy_of else "as launched"
         return labels.get(action.id, action.label)
 
     @property
@@ -98,6 +103,8 @@ class LaunchForm(Dialog):
         if draft.file_problems:
             return annotate(checker.text, draft.file_problems, width, only_faults=True)
         lines = ink.error(checker.refusal, width)
+        if checker.source.note:
+            lines += ink.warning(checker.source.note, width)
         if draft.field_problems:
             lines.append(ink.line("Correct the marked field.", ink.MUTED))
         elif checker.plans and draft.managed:
@@ -105,7 +112,9 @@ class LaunchForm(Dialog):
         elif checker.plans:
             lines += draw_plan(checker.plans[0], checker.upload, width)
         elif self._on:
-            lines += ink.wrap(f"It joins the queue of {self._on.name}. Setup and file mounts are skipped.", width)
+            folder = "this folder" if draft.workdir == "." else draft.workdir
+            files = f"It uploads {folder} as it is now." if folder else "It uploads nothing."
+            lines += ink.wrap(f"It joins the queue of {self._on.name}. {files} Setup and mounts are skipped.", width)
         for note in draft.notes:
             where = f"Line {note.line}: " if note.line else ""
             lines += ink.wrap(f"{where}{note.message} {note.suggestion}", width, ink.MUTED, ink.line("· ", ink.MUTED))
@@ -133,6 +142,12 @@ class LaunchForm(Dialog):
         is_on = field.value.lower().startswith(("y", "t")) if field.value else self.checker.draft.is_managed
         field.value = "no" if is_on else "yes"
 
+    def do_switch_version(self) -> None:
+        source = self.checker.source
+        assert source.other, "the action table checks it"
+        self.checker.source = dataclasses.replace(source.other, other=dataclasses.replace(source, other=None))
+        self.checker.check_afresh()
+
     def do_copy_command(self) -> None:
         self.app.copy(self.checker.draft.command, "the command")
 
@@ -146,7 +161,8 @@ class LaunchForm(Dialog):
                 raise SkytuiError("There is no task to edit.", fix="Go back, and pick a file or type a command.")
             text = task_files.movable_text(path) if path else task_text(self.checker.draft)
             path = task_files.new_draft(self.app.client.home, path.stem if path else "command", text)
-            self.checker.source = Source(str(path), self.checker.source.title, is_file=True)
+            self.checker.source = dataclasses.replace(self.checker.source, entry=str(path), is_file=True)
+        self._edited.add(path)
         try:
             await terminal.edit(self.app, path)
         finally:
@@ -190,8 +206,9 @@ class LaunchForm(Dialog):
             if self.is_attached:
                 return
             raise
-        if self.checker.draft.path:
-            task_files.remember(client.home, self.checker.draft.path)
+        path = self.checker.draft.path
+        if path and (path in self._edited or not task_files.is_draft(client.home, path)):
+            task_files.remember(client.home, path)
         app.call_later(self._make_way_for, begun)  # In turn with keys, which also change screens.
 
     async def _make_way_for(self, begun: Operation | Submitted) -> None:

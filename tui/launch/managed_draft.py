@@ -44,7 +44,12 @@ def prepare_managed(
                 tasks = (structs.replace(task, name=name),) if name and len(own.tasks) == 1 else own.tasks
                 draft.request = LaunchRequest(task=tasks[0])
                 draft.managed = structs.replace(
-                    request, tasks=tasks, name=name or own.name, budget=budget, task_file=own.task_file
+                    request,
+                    tasks=tasks,
+                    name=name or own.name,
+                    budget=budget,
+                    task_file=own.task_file,
+                    origin=own.origin,
                 )
     return [*(["-n", name] if name else []), *_words(request)]
 

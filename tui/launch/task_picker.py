@@ -7,6 +7,7 @@ from pathlib import Path
 from textual.widget import Widget
 
 from skytui.model.cluster import Cluster
+from skytui.model.requests import LaunchRequest
 from tui import ink, task_files
 from tui.dialogs.choice import Choice, Option
 from tui.ink import Line
@@ -27,38 +28,59 @@ class TaskPicker(Choice):
         title = f"Run on {cluster.name}" if cluster else f"Launch{wanted}"
         super().__init__(title, "pick a task file, or type a path or a command", (), classes="full")
         self._cluster = cluster
+        self._launched: Path | None = None  # The cluster's own task file.
+        self._launched_in: str | None = None
+        self._nearby: list[Path] | None = None  # It is None until the search has ended.
         self._paths: dict[str, Path] = {}
-        self._previews: dict[Path, list[Line]] = {}
+        self._previews: dict[tuple[Path, object], list[Line]] = {}
         self._preview = Pane(Lines(self._draw_preview, classes="rest"), active=False, classes="rest")
-        self._offer([])
+        self._offer()
 
     def body(self) -> Widget:
         picker = Pane(Widget(self.field, self.table.add_class("gap"), classes="rest"), title=self.heading)
         return Widget(picker.add_class("picker"), self._preview, classes="rest")
 
     def on_mount(self) -> None:
-        cwd = self.app.client.caller.cwd
-        self.app.call(lambda: task_files.found_under(cwd), self._found)
+        client, cluster = self.app.client, self._cluster
+        if cluster and cluster.launch_id and not self.app.outlook.scope.has_others([cluster]):
+            self.app.call(lambda: client.request(cluster.launch_id), self._launched_with)
+        self.app.call(lambda: task_files.found_under(client.caller.cwd), self._found)
+
+    def _launched_with(self, request: LaunchRequest) -> None:
+        path = Path(request.task_file or "")
+        if self.is_attached and path.is_file() and not task_files.is_draft(self.app.client.home, path):
+            self._launched, self._launched_in = path, request.origin.folder if request.origin else None
+            self._offer()
+            self.relist()
 
     def _found(self, paths: list[Path]) -> None:
         if self.is_attached:
-            self._offer(paths)
+            self._nearby = paths
+            self._offer()
             self.relist()
 
-    def _offer(self, found: list[Path]) -> None:
+    def _offer(self) -> None:
         client, examples = self.app.client, task_files.examples()
-        kinds = dict.fromkeys(task_files.recent(client.home), "recent")
-        kinds |= {path: "" for path in found if path not in kinds and path not in examples}
+        recent = task_files.recent(client.home)
+        drafts = [path for path in recent if task_files.is_draft(client.home, path)]
+        kinds = {self._launched: "the cluster's task"} if self._launched else {}
+        kinds |= {path: "recent" for path in recent if path not in kinds and path not in drafts}
+        kinds |= {path: "" for path in self._nearby or () if path not in kinds and path not in examples}
+        if (
+            self._nearby is not None
+        ):  # Until then, Enter would take a draft where the user expects the file that it copied.
+            kinds |= {path: "draft" for path in drafts if path not in kinds}
         kinds |= {path: task_files.summary(path) for path in examples if path not in kinds and not self._cluster}
-        known = {option.text: option for option in self.options}
+        known = {(option.text, option.note): option for option in self.options}
         options = []
         for path, kind in kinds.items():
             name = f"examples/{path.name}" if path in examples else task_files.short_name(path, client.caller.cwd)
             name = f"{name} (bundled)" if self._paths.get(name, path) != path and path in examples else name
             name = f"./{name}" if self._paths.get(name, path) != path else name
             self._paths[name] = path
-            chosen = partial(self._open, Source(str(path), name, is_file=True))
-            options.append(known.get(name) or Option(name, chosen, kind, f"{path.stem} {path.name}"))
+            folder = self._launched_in if path == self._launched else None
+            chosen = partial(self._open, Source(str(path), name, is_file=True, folder=folder))
+            options.append(known.get((name, kind)) or Option(name, chosen, kind, f"{path.stem} {path.name}"))
         self.options = options
 
     def matching(self, typed: str) -> list[Option]:
@@ -77,9 +99,9 @@ class TaskPicker(Choice):
         path = self._selected_path()
         if path is None:
             return [] if self.selected else ink.wrap("Type a command, such as nvidia-smi.", width, ink.MUTED)
-        if path not in self._previews:
-            self._previews[path] = highlight(task_files.preview(path))
-        return self._previews[path]
+        if (version := (path, task_files.stamp(path))) not in self._previews:
+            self._previews[version] = highlight(task_files.preview(path))
+        return self._previews[version]
 
     def _empty(self, width: int) -> list[Line]:
         return [ink.centre(ink.line("There is no task file under this folder.", ink.MUTED), width)]
