@@ -34,6 +34,7 @@ from . import (
     scheduler,
     sentinel,
     shutdown,
+    space,
     transfer,
 )
 from .bucket import refuse_to_write_into
@@ -179,6 +180,9 @@ class Methods:
 
     def holds(self, kinds: list[str], failed: list[int]) -> bool:
         return keeping.on_node(self._folder, kinds, failed)
+
+    def logs_copied(self, job_id: int, sizes: dict[str, int]) -> None:
+        space.note_copied(self._folder, job_id, sizes)
 
     # Buckets.
 

@@ -187,6 +187,7 @@ class Watcher:
             await news.wait()
             if not mirror.show_last_lines():
                 news.clear()
+            await mirror.report_copied(channel, node)
             if 0 in self._connected and not (self._bench.jobs.open[self._id] or self._bench.store.is_in_memory):
                 last = self._bench.store.last_job_id(self._id)
                 if last != acknowledged:

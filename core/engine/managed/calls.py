@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import re
 import time
 from collections.abc import AsyncIterator
 
@@ -14,9 +15,11 @@ from core.engine.operations.jobs import first_command
 from core.engine.workbench import Workbench
 from core.store import log_files
 from skytui.files import uploads
+from skytui.model.errors import BadInput
 from skytui.model.managed import ManagedJob, ManagedRequest, Submitted
 from skytui.model.offer import Plan
 from skytui.model.requests import Caller
+from skytui.model.task import Task
 from skytui.sanitise import one_line
 
 
@@ -39,13 +42,14 @@ class ManagedCalls:
         request = replace(request, tasks=tuple(uploads.anchored(t, caller) for t in request.tasks), output_dir=folder)
         caller = workspaces.pinned(self._bench, caller, request.tasks, self._records.pools.get(request.pool or ""))
         warnings = await vetting.admit(self._bench, self._records, request, caller)
+        first_rank = _first_rank(request.tasks[0])
         if not request.pool:
             caller = await workspaces.with_accounts(self._bench, caller, request.tasks)
         async with self._records.submissions.adding(request, caller, git_credentials) as submission:
             if request.pool:
                 vetting.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
             first = (self._records.store.last_job_id() or self._last_with_files()) + 1
-            jobs = self._jobs(submission.request, caller, range(first, first + request.num_jobs))
+            jobs = self._jobs(submission.request, caller, range(first, first + request.num_jobs), first_rank)
             self._records.add(jobs, submission.id)
         self._scheduler.queue(jobs)
         return Submitted(ids=tuple(job.id for job in jobs), warnings=warnings)
@@ -83,7 +87,7 @@ class ManagedCalls:
         paths = [*self._bench.home.outputs.glob("*"), *self._bench.home.callback_log(0).parent.glob("*")]
         return max((int(path.stem) for path in paths if path.stem.isdecimal()), default=0)
 
-    def _jobs(self, request: ManagedRequest, caller: Caller, ids: range) -> list[ManagedJob]:
+    def _jobs(self, request: ManagedRequest, caller: Caller, ids: range, first_rank: int) -> list[ManagedJob]:
         task, outputs = request.tasks[0], request.output_dir or str(self._bench.home.outputs)
         name = request.name or task.name
         job = ManagedJob(
@@ -103,5 +107,13 @@ class ManagedCalls:
         folders = (os.path.join(outputs, str(job_id)) if request.outputs else None for job_id in ids)
         return [
             replace(job, id=job_id, rank=rank, output_folder=folder)
-            for rank, (job_id, folder) in enumerate(zip(ids, folders, strict=True))
+            for rank, (job_id, folder) in enumerate(zip(ids, folders, strict=True), first_rank)
         ]
+
+
+def _first_rank(task: Task) -> int:
+    """Return the rank from which the jobs count. A user sets it to run some jobs of a batch again."""
+    given = task.envs.get("SKYPILOT_JOB_RANK") or "0"
+    if not re.fullmatch(r"[0-9]{1,9}", given):
+        raise BadInput(f"SKYPILOT_JOB_RANK is '{one_line(given)}'.", fix="Give it a whole number, such as 18.")
+    return int(given)
