@@ -1,6 +1,10 @@
 """The clouds' price lists, as the price browser and `gpus list` show them."""
 
+import math
+from collections.abc import Sequence
+
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skytui import display
 
@@ -21,6 +25,14 @@ class GpuPrice(Struct, frozen=True, kw_only=True):
     memory_gb: float
     price: float | None = None  # USD per hour for the whole machine. None is unknown.
     spot_price: float | None = None
+    spot_region: str = ""  # Set where `spot_price` is that of another region.
+
+
+def cheapest(regions: Sequence[GpuPrice]) -> GpuPrice:
+    """Combine one machine's rows into one, with the lowest on-demand price and the lowest spot price."""
+    best = min(regions, key=lambda row: (row.price or math.inf, row.spot_price or math.inf, row.region))
+    spot = min(regions, key=lambda row: (row.spot_price or math.inf, row is not best, row.region))
+    return best if spot is best else replace(best, spot_price=spot.spot_price, spot_region=spot.region)
 
 
 class Prices(Struct, frozen=True, kw_only=True):

@@ -32,6 +32,7 @@ def print_overview(rows: Sequence[GpuPrice]) -> None:
 
 
 def print_machines(rows: Sequence[GpuPrice]) -> None:
+    elsewhere = any(row.spot_region for row in rows)
     table = [
         [
             f"{row.gpu}:{row.count:g}",
@@ -42,10 +43,12 @@ def print_machines(rows: Sequence[GpuPrice]) -> None:
             f"{row.memory_gb:.0f}",
             _price(row.price),
             _price(row.spot_price),
+            *[_spot_region(row)] * elsewhere,
         ]
         for row in rows
     ]
-    print_table(["GPUS", "GB", "INFRA", "TYPE", "CPUS", "RAM", "$/H", "SPOT"], table)
+    print_table(["GPUS", "GB", "INFRA", "TYPE", "CPUS", "RAM", "$/H", "SPOT", *["SPOT IN"] * elsewhere], table)
+    console.note("These are the machines' own prices. `skytui launch --dryrun` adds their disks and addresses.")
 
 
 def print_json(rows: Sequence[GpuPrice]) -> None:
@@ -63,6 +66,7 @@ def print_json(rows: Sequence[GpuPrice]) -> None:
                 "memory": row.memory_gb,
                 "price": row.price,
                 "spot_price": row.spot_price,
+                "spot_region": _spot_region(row),
             }
         )
     console.print_json(by_name)
@@ -105,6 +109,10 @@ def show_stock(
         print_table(["GPU", "INFRA", "HOST", "FREE", "TOTAL"], rows)
     else:
         console.note(f"No host has {wanted or 'a GPU'}.")
+
+
+def _spot_region(row: GpuPrice) -> str | None:
+    return (row.spot_region or row.region) if row.spot_price else None
 
 
 def _price(usd: float | None) -> str | None:

@@ -11,7 +11,7 @@ import click
 from skytui import display
 from skytui.client.calls import Client
 from skytui.model.errors import BadInput, NothingFits, SkytuiError
-from skytui.model.prices import PRICED_CLOUDS, GpuPrice, Prices
+from skytui.model.prices import PRICED_CLOUDS, GpuPrice, Prices, cheapest
 from skytui.model.resources import Accelerator, Amount
 from skytui.reader.fields import parse_typed
 from skytui.task.infra import parse_infra
@@ -73,7 +73,7 @@ def show_gpus(
         raise BadInput(f"There is no price list for {cloud}.", fix=f"Name {', '.join(PRICED_CLOUDS)}, k8s or ssh.")
     rows = _matching(_fetch(client, cloud, refresh=refresh), region, accelerator, count)
     rows.sort(key=lambda row: (row.gpu.casefold(), row.count, row.price or math.inf, row.spot_price or math.inf))
-    shown = rows if all_regions else _first_of_each_type(rows)
+    shown = rows if all_regions else _cheapest_of_each_type(rows)
     if as_json:
         gpu_tables.print_json(shown)
     elif accelerator or show_all or all_regions:
@@ -143,8 +143,8 @@ def _near(name: str, names: set[str]) -> str:
     return f"Did you mean {' or '.join(near)}?" if near else "`skytui gpus list --all-regions` shows all."
 
 
-def _first_of_each_type(rows: Sequence[GpuPrice]) -> list[GpuPrice]:
-    first: dict[tuple[object, ...], GpuPrice] = {}
+def _cheapest_of_each_type(rows: Sequence[GpuPrice]) -> list[GpuPrice]:
+    by_type: dict[tuple[object, ...], list[GpuPrice]] = {}
     for row in rows:
-        first.setdefault((row.gpu, row.count, row.cloud, row.instance_type), row)
-    return list(first.values())
+        by_type.setdefault((row.gpu, row.count, row.cloud, row.instance_type), []).append(row)
+    return [cheapest(regions) for regions in by_type.values()]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from skytui import display
-from skytui.model.prices import GpuPrice, Prices
+from skytui.model.prices import GpuPrice, Prices, cheapest
 from tui import ink
 from tui.infra.listing import Listing
 from tui.ink import Line, span
@@ -94,10 +94,12 @@ class PriceBrowser(Listing[GpuPrice]):
     def details(self, row: GpuPrice, width: int) -> list[Line]:
         gpus = _gpus(row) + (f" of {row.gpu_memory_gb:g} GB" if row.gpu_memory_gb else "")
         regions = self._regions(row)
-        where = f"in {row.region or regions[0].region}"
+        best = cheapest(regions)
+        where = f"in {row.region or best.region}"
         if len(regions) > 1 and not row.region:
             same = regions[0].price == regions[-1].price
             where = f"in {len(regions)} regions" + ("" if same else f", cheapest {where}")
+            where += f"; the spot price is that of {best.spot_region or best.region}" if best.spot_price else ""
         lines = ink.wrap(f"{gpus}, {row.cpus:g} CPU, {row.memory_gb:,.0f} GB, {where}", width)
         if self._is_disabled(row.cloud):
             lines += ink.wrap(f"! {row.cloud} is not enabled. Providers has the fix.", width, ink.WARN)
@@ -133,8 +135,7 @@ class PriceBrowser(Listing[GpuPrice]):
 
 
 def _anywhere(regions: list[GpuPrice]) -> GpuPrice:
-    spot = min((each.spot_price for each in regions if each.spot_price), default=None)
-    return replace(regions[0], region="", spot_price=spot)
+    return replace(cheapest(regions), region="")
 
 
 def _place(price: GpuPrice) -> str:

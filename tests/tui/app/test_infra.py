@@ -81,7 +81,7 @@ async def test_prices_are_filtered_and_sorted_and_lead_to_the_launch_form(fixed,
         await user.is_told("no status to sort by")
         await user.press("escape", "/", *"h100 aws", "enter")
         await user.selects("aws ", "55.04", "17.50")
-        await user.sees("in 2 regions, cheapest in us-east-2")
+        await user.sees("in 2 regions, cheapest in us-east-2", "spot price is that of eu-west-2")
         await user.press("enter")
         await user.sees("Launch on aws with H100:8")
         await user.press("escape", "r")

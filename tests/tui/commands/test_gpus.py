@@ -1,4 +1,4 @@
-from tests.support.price_lists import write_lists
+from tests.support.price_lists import AWS, write_lists
 
 
 def test_gpus_are_listed_without_credentials(sandbox):
@@ -20,6 +20,7 @@ def test_gpus_are_listed_without_credentials(sandbox):
         "memory": 16,
         "price": 0.7,
         "spot_price": 0.25,
+        "spot_region": "us-central1",
     }
     assert set(sandbox.json("gpus", "list", "96GB+")) == {"B200", "H200", "RTX6000", "X9"}
     assert sandbox.run("gpus", "list", "A10").stdout.count("gpu_1x_a10") == 1
@@ -33,3 +34,12 @@ def test_gpus_are_listed_without_credentials(sandbox):
     stale = sandbox.run("gpus", "list", "A10", "--infra", "lambda")
     assert "0.75" in stale.stdout
     assert "old. The price list of lambda has no column" in stale.stderr
+
+
+def test_the_lowest_spot_price_comes_with_its_own_region(sandbox):
+    write_lists(sandbox.catalog, {"aws": AWS + "g6.xlarge,L4,1.0,4.0,16.0,,0.9,0.11,eu-west-1,euw1-az1,x86_64,,,,,\n"})
+    (found,) = sandbox.json("gpus", "list", "L4:1", "--infra", "aws")["L4"]
+    assert [found[key] for key in ("region", "price", "spot_region", "spot_price")] == [
+        *("us-east-1", 0.8, "eu-west-1", 0.11)
+    ]
+    assert sandbox.run("gpus", "list", "L4:1", "--infra", "aws").stdout.split()[-3:] == ["0.80", "0.11", "eu-west-1"]
