@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from itertools import dropwhile
 
 from skytui.reader.nodes import Place
 from skytui.reader.paths import as_on_disk, similar_files
@@ -16,12 +17,39 @@ _YAML_ENDING = r"(?i)\.(y[aml]{1,4}|aml|ayml|yaml?[a-z])(\.(?!sh$|py$)\w+|~|/|\.
 
 def find_task_file(words: Sequence[str]) -> str | None:
     """The file that `words` name, which may not exist, or None if they are a command."""
+    _refuse_stray_words(words)
+    if len(words) == 1 and re.fullmatch(r"[a-z][a-z0-9+]*://[^\s|;<>]+", words[0]):
+        return words[0]
     if not words or not _is_task_file(words[0], alone=len(words) == 1):
         return None
     if len(words) > 1:
         fix = "Give one task file. Pass values to it with --env NAME=VALUE."
         raise Report().fatal(Place(words[0]), "A task file takes no arguments.", fix)
     return words[0]
+
+
+def _refuse_stray_words(words: Sequence[str]) -> None:
+    """Refuse what no shell could run, as when `--env A=1 B=2 task.yaml` leaves `B=2 task.yaml` for the command."""
+    if len(words) == 1 and not os.path.lexists(words[0]) and not re.search(r"""[\n|;&<>()`'"\\]""", words[0]):
+        words = words[0].split()
+    if words and words[0].startswith("recipes:"):
+        fix = "Save its YAML as a file, and name that."
+        raise Report().fatal(Place("command"), "Recipes are kept by SkyPilot's server, which skytui does not use.", fix)
+    rest = list(dropwhile(_is_value, words))
+    if len(rest) == len(words):
+        return
+    # The message quotes none of the values, since they may be secrets.
+    fix = "A flag takes one value, so repeat it: --env A=1 --env B=2."
+    if rest and _is_task_file(rest[0], alone=len(rest) == 1):
+        raise Report().fatal(Place(rest[0]), "A value that belongs to no flag comes before the task file.", fix)
+    if not rest and all(re.fullmatch(r"\w+=[^\s|;&<>()`]*", word) for word in words):
+        raise Report().fatal(Place("command"), "It only sets variables, and runs nothing.", fix)
+
+
+def _is_value(word: str) -> bool:
+    """A flag's value is an assignment, a number or range, or the name of a variable."""
+    is_name = re.fullmatch(r"[A-Z][A-Z0-9_]+", word) and not _is_program(word)
+    return bool(is_name or re.fullmatch(r"(?s)[A-Za-z_]\w*=.*|[0-9][0-9,.+-]*", word))
 
 
 def _is_task_file(word: str, *, alone: bool) -> bool:

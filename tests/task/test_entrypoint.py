@@ -40,6 +40,11 @@ def test_files(tmp_path, word):
         ["cat", "task.yaml"],
         ["python train.py --config jobs/train.yml"],
         ["CONFIG=a.yaml", "./run"],
+        ["B=2", "python", "train.py", "task.yaml"],
+        ["B=2 cat task.yaml"],
+        ["B='a task.yaml' ./run"],
+        ["B=2; echo $B"],
+        ["only-on-the-node", "task.yaml"],
         ["env>out.yaml"],
         ["echo a: b\necho c.yaml"],
         ["x" * 300_000],
@@ -49,6 +54,25 @@ def test_files(tmp_path, word):
 def test_commands(words):
     loaded = load_entrypoint(words)
     assert (loaded.tasks, loaded.path) == ((Task(run=" ".join(words)),), None)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["B=hunter2", "task.yaml"], "belongs to no flag"),
+        (["B=hunter2 and more", "C=3", "jobs/absent.yml"], "belongs to no flag"),
+        (["B=hunter2 task.yaml"], "belongs to no flag"),
+        (["WANDB_API_KEY", "task.yaml"], "belongs to no flag"),
+        (["9000-9010", "Skyfile"], "belongs to no flag"),
+        (["B=hunter2"], "runs nothing"),
+        (["recipes:train"], "Recipes are kept by"),
+        (["https://example.com/raw/task"], "must be on this machine"),
+    ],
+)
+def test_what_no_shell_could_run_is_refused(words, message):
+    with pytest.raises(InvalidFile, match=message) as refusal:
+        load_entrypoint(words)
+    assert "hunter2" not in str(refusal.value)
 
 
 @pytest.mark.parametrize(
