@@ -4,10 +4,11 @@ import asyncio
 import base64
 import contextlib
 import hashlib
+import re
 import shlex
 import shutil
 from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from fnmatch import fnmatchcase
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -50,12 +51,28 @@ async def checkout(
         commit = "FETCH_HEAD"
         if (await git("fetch", "--quiet", "--depth=1", "--", "origin", workdir.ref or "HEAD")).code:
             # An abbreviated commit can only be found in the whole history.
-            await must("fetch", "--quiet", "--tags", *(["--unshallow"] if (folder / ".git/shallow").exists() else []))
+            deeper = ["--unshallow"] if (folder / ".git/shallow").exists() else []
+            await must("fetch", "--quiet", "--tags", "--prune", *deeper)
             commit = workdir.ref or "HEAD"
-        await must("switch", "--quiet", "--force", "--detach", "--", commit)
+        if branch := await _branch(git, workdir.ref):
+            if commit == "FETCH_HEAD":
+                await must("update-ref", f"refs/remotes/origin/{branch}", commit)
+            await must("switch", "--quiet", "--force", "--track", f"--force-create={branch}", f"origin/{branch}")
+        else:
+            await must("switch", "--quiet", "--force", "--detach", "--", commit)
         if (folder / ".gitmodules").exists():
             await must("submodule", "update", "--quiet", "--init", "--recursive", "--force")
         yield folder
+
+
+async def _branch(git: Callable[..., Awaitable[Outcome]], ref: str | None) -> str | None:
+    """Return the branch that has just been fetched, or None for a tag or a commit."""
+    if ref in (None, "HEAD"):
+        listed = (await git("ls-remote", "--symref", "origin", "HEAD")).output
+        return found[1] if (found := re.match(r"ref: refs/heads/(\S+)", listed)) else None
+    # A fetch also updates the remote-tracking branch of that name, if there is such a branch.
+    name = str(ref).removeprefix("refs/heads/")
+    return None if (await git("show-ref", "--verify", f"refs/remotes/origin/{name}")).code else name
 
 
 def _access(url: str, credentials: Mapping[str, str], caller: Caller) -> tuple[str, dict[str, str]]:

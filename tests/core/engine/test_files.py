@@ -92,15 +92,19 @@ def test_a_git_workdir_by_branch_tag_and_commit(box, tmp_path):
     git("init", "-b", "main")
     first, _ = commit("first"), commit("tagged")
     git("tag", "v1")
+    git("branch", "fix/lr")
     commit("latest")
     for ref, expected in [
-        (None, "latest"),
+        (None, "latest main origin/main"),
         ("v1", "tagged"),
         (first, "first"),
         (first[:8], "first"),
-        ("main", "latest"),
+        ("main", "latest main origin/main"),
+        ("fix/lr", "tagged fix/lr origin/fix/lr"),
     ]:
-        box.exec("c", "cat version; test -d .git", workdir=GitWorkdir(url=f"file://{tmp_path}", ref=ref))
+        upstream = "$(git rev-parse --abbrev-ref @{upstream} 2>/dev/null)"
+        show = f"echo -n $(cat version) $(git branch --show-current) {upstream}; test -d .git"
+        box.exec("c", show, workdir=GitWorkdir(url=f"file://{tmp_path}", ref=ref))
         assert (box.output("c").decode(), box.client.job("c").exit_code) == (expected, 0)
     with pytest.raises(SkytuiError, match="Cannot get nope of"):
         box.exec("c", "true", workdir=GitWorkdir(url=f"file://{tmp_path}", ref="nope"))
