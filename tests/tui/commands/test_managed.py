@@ -39,6 +39,11 @@ def test_a_pipeline_is_followed_through_a_restart_and_read_again_afterwards(sand
     assert "Attempt 3 begins on both-1-3" in history
     assert "saw RECOVERING" in history
     box.run("jobs", "logs", "2", expect=102)
+    assert box.run("jobs", "logs", "1", "0").stdout == "first\nsecond\n"
+    assert box.run("jobs", "logs", "1", "train", "--tail", "1").stdout == "second\n"
+    assert box.run("jobs", "logs", "1", "eval").stdout == "third\n"
+    assert "Attempt 1" not in box.run("jobs", "logs", "1", "1", "--controller").stdout
+    assert "Its tasks are 0 (train), 1 (eval)." in box.run("jobs", "logs", "1", "2", expect=2).stderr
 
 
 def test_following_survives_the_engine_and_ctrl_c_only_detaches(sandbox):

@@ -28,22 +28,30 @@ class Follower:
             f"The job goes on.\n  Follow it:  skytui jobs logs {job_id}\n  Cancel it:  skytui jobs cancel {job_id}"
         )
 
-    def show(self, tail: int = 0) -> ManagedJob:
-        """From the last `tail` lines of all attempts together (0: all). Returns the job as last heard of."""
+    def show(self, tail: int = 0, stage: int | None = None) -> ManagedJob:
+        """Show the attempts of one task, or of all, from their last `tail` lines together (0: all).
+
+        It returns the job as last heard of.
+        """
         with detaching(lambda: self._resume):
             self.job = next(self._states)
-            first, tail = self._start_of(tail)
+            first, tail = self._start_of(tail, stage)
             for index in itertools.count(first):
                 if not self._begins(index):
                     break
-                self._show_attempt(index, tail if index == first else 0)
+                if stage in (None, self.job.attempts[index].stage):
+                    self._show_attempt(index, tail)
+                    tail = 0
+                    if stage is not None and self.job.attempts[index].outcome == "succeeded":
+                        break
             if self.job.status.ended:
                 *_, self.job = self.job, *self._states  # The stream ends once the outputs are on this machine.
         return self.job
 
-    def _start_of(self, tail: int) -> tuple[int, int]:
+    def _start_of(self, tail: int, stage: int | None) -> tuple[int, int]:
         """The attempt in which the last `tail` lines begin, and how many of them are its."""
-        for index in range(len(self.job.attempts) - 1, 0, -1) if tail else ():
+        shown = [index for index, each in enumerate(self.job.attempts) if stage in (None, each.stage)]
+        for index in reversed(shown[1:]) if tail else ():
             attempt = self.job.attempts[index]
             if attempt.job_id:
                 chunks = output_of(self._client, attempt.cluster_id, attempt.job_id, tail=tail, follow=False)

@@ -9,26 +9,28 @@ import click
 from skytui.client.calls import Client
 from skytui.client.following import progress_of, states_of
 from skytui.files.private import open_private
-from skytui.model.errors import JobNotFound
+from skytui.model.errors import BadInput, JobNotFound
 from skytui.model.managed import ManagedJob
 from skytui.sanitise import one_line, plain
 from tui import managed_wording
-from tui.commands import flags, saved_logs
+from tui.commands import console, flags, saved_logs
 from tui.commands.detaching import detaching
 from tui.commands.managed.follower import Follower, say_outcome
 
 
 @click.command()
 @click.argument("job_id", required=False, type=click.IntRange(0, 2**31), metavar="[ID]")
+@click.argument("task", required=False, metavar="[TASK]")
 @click.option("--name", "-n", help="The latest job of this name, instead of an ID.")
 @click.option("--follow/--no-follow", default=True, help="Go on until the job ends (the default), or not.")
-@click.option("--tail", type=click.IntRange(0), default=0, metavar="N", help="Start at the last N lines (0: all).")
+@click.option("--tail", type=flags.whole(0), default=0, metavar="N", help="Start at the last N lines (0: all).")
 @click.option("--controller", is_flag=True, help="Show the attempts' launch logs and the callback's log instead.")
 @click.option("--sync-down", "-s", is_flag=True, help="Save the logs under ~/sky_logs/managed_jobs.")
 @click.option("--refresh", "-r", is_flag=True, hidden=True, expose_value=False)  # There is no controller to wake.
 @flags.config
 def logs(
     job_id: int | None,
+    task: str | None,
     name: str | None,
     follow: bool,
     tail: int,
@@ -37,6 +39,8 @@ def logs(
     config: tuple[str, ...],
 ) -> int:
     """Show the output of all the attempts of a managed job, by default the latest job.
+
+    TASK picks one task of a pipeline, by its name or by its number from 0.
 
     Exits 0 if the job succeeded, 100 if it failed, 102 if there is no such job and 103 if it was cancelled.
     Ctrl-C only detaches.
@@ -47,14 +51,22 @@ def logs(
         raise click.UsageError("--sync-down cannot go with --tail.")
     client = flags.connect(config)
     job_id = _latest(client, name) if job_id is None else job_id
+    stage = None if task is None else _stage(next(states_of(client, job_id)), task)
     if sync_down:
-        print(f"Job {job_id} logs: {_download(client, next(states_of(client, job_id)))}")
+        print(f"Job {job_id} logs: {_download(client, next(states_of(client, job_id)), stage)}")
         return 0
     if controller:
         with detaching(lambda: f"The job goes on.\n  Follow it:  skytui jobs logs --controller {job_id}"):
-            _print_history(client, job_id, tail, follow)
+            _print_history(client, job_id, stage, tail, follow)
         return 0
-    job = Follower(client, job_id, follow=follow).show(tail)
+    job = Follower(client, job_id, follow=follow).show(tail, stage)
+    if stage is not None:
+        own = [each for each in job.attempts if each.stage == stage]
+        if own and own[-1].outcome == "succeeded" and stage < len(job.stages) - 1:
+            console.say(f"{managed_wording.stage(job.stages, stage)} succeeded.", "green")
+            return 0
+        if not own:
+            console.say(f"{managed_wording.stage(job.stages, stage)} has not started.")
     say_outcome(job)
     return job.status.command_exit_code if job.status.ended else 0
 
@@ -68,18 +80,32 @@ def _latest(client: Client, name: str | None) -> int:
     raise JobNotFound("There are no managed jobs.", fix="'skytui jobs launch' submits one.")
 
 
-def _print_history(client: Client, job_id: int, tail: int, follow: bool) -> None:
-    skipped = max(0, sum(1 for _ in _history(client, job_id, follow=False)) - tail) if tail else 0
-    for number, line in enumerate(_history(client, job_id, follow=follow)):
+def _stage(job: ManagedJob, task: str) -> int:
+    """A number wins over a task that has it for a name."""
+    matches = [index for index in range(len(job.stages)) if str(index) == task]
+    matches = matches or [index for index, name in enumerate(job.stages) if name and name == task]
+    if len(matches) == 1:
+        return matches[0]
+    listed = ", ".join(f"{index} ({name})" if name else str(index) for index, name in enumerate(job.stages))
+    problem = "several tasks named" if matches else "no task"
+    raise BadInput(f"Managed job {job.id} has {problem} {one_line(task)}.", fix=f"Its tasks are {listed}.")
+
+
+def _print_history(client: Client, job_id: int, stage: int | None, tail: int, follow: bool) -> None:
+    skipped = max(0, sum(1 for _ in _history(client, job_id, stage, follow=False)) - tail) if tail else 0
+    for number, line in enumerate(_history(client, job_id, stage, follow=follow)):
         if number >= skipped:
             print(plain(line), flush=True)
 
 
-def _history(client: Client, job_id: int, *, follow: bool) -> Iterator[str]:
+def _history(client: Client, job_id: int, stage: int | None, *, follow: bool) -> Iterator[str]:
     """What a controller would have logged: each attempt's launch and end, and then the callback's runs."""
     begun = closed = 0
     for job in states_of(client, job_id):
         for index, attempt in enumerate(job.attempts[closed:], closed):
+            if stage not in (None, attempt.stage):
+                begun = closed = index + 1
+                continue
             if index == begun:
                 begun += 1
                 yield f"{_clock(attempt.started_at)}  Attempt {begun} begins on {attempt.cluster}."
@@ -90,7 +116,7 @@ def _history(client: Client, job_id: int, *, follow: bool) -> Iterator[str]:
             if attempt.ended_at:
                 closed += 1
                 yield f"{_clock(attempt.ended_at)}  {managed_wording.attempt_ending(index, attempt)}"
-        if not follow:
+        if not follow or (stage is not None and job.stage > stage):
             break
     if job.ended_at:
         yield f"{_clock(job.ended_at)}  {managed_wording.outcome(job, job.ended_at)}"
@@ -103,12 +129,11 @@ def _clock(moment: float) -> str:
     return time.strftime("%H:%M:%S", time.localtime(moment))
 
 
-def _download(client: Client, job: ManagedJob) -> Path:
+def _download(client: Client, job: ManagedJob, stage: int | None) -> Path:
     folder = saved_logs.folder_for(client, job)
-    saved_logs.save(
-        client, [(each.cluster_id, each.job_id) for each in job.attempts if each.job_id], folder / "run.log"
-    )
-    history = "".join(f"{line}\n" for line in _history(client, job.id, follow=False))
+    parts = [(each.cluster_id, each.job_id) for each in job.attempts if each.job_id and stage in (None, each.stage)]
+    saved_logs.save(client, parts, folder / ("run.log" if stage is None else f"run-{stage}.log"))
+    history = "".join(f"{line}\n" for line in _history(client, job.id, None, follow=False))
     with open_private(folder / "controller.log") as file:
         file.write(history.encode())
     return folder
