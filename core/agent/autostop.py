@@ -38,6 +38,11 @@ def hold(folder: NodeFolder, name: str, held: bool) -> None:
     folder.ring()
 
 
+def idle_reason(minutes: float, *, down: bool) -> str:
+    span = f"{minutes:.0f} idle minutes" if minutes == int(minutes) else f"{round(minutes * 60, 2):.10g}s idle"
+    return f"{'autodown' if down else 'autostop'} after {span}"
+
+
 class IdleTimer:
     def __init__(self, folder: NodeFolder, journal: Journal) -> None:
         self._folder = folder
@@ -90,7 +95,7 @@ class IdleTimer:
             self._workers_busy_until = time.time() + _WORKER_RECHECK
             return False
         down = autostop["down"]
-        reason = f"{'autodown' if down else 'autostop'} after {autostop['idle_minutes']:g} idle minutes"
+        reason = idle_reason(autostop["idle_minutes"], down=down)
         with self._journal.editing():
             if self._held_by(autostop) or read_json(folder.autostop) != autostop:
                 return False

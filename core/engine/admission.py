@@ -89,6 +89,8 @@ class Admission:
         def is_meant(owner: str) -> bool:
             return not mine or self._bench.guests.is_by(owner, caller)
 
+        if job_ids and everything:
+            raise BadInput("Cancel either the jobs that are named or all of them, not both.")
         found = self._bench.clusters.find(cluster)
         for job_id in job_ids:
             self._bench.jobs.find(found, job_id)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
+from core.agent.autostop import idle_reason
 from core.provision.contract import MachineState, Sighting
 from skytui import budgets
 from skytui.model.cluster import Cause, Cluster, Culprit, Shutdown
@@ -109,7 +110,7 @@ def on_rented(evidence: Evidence, expired: Kind | None, *, stoppable: bool) -> V
     since, cause = head.since or time.time(), evidence.cause(head)
     kind: Kind = "down" if budgets.tears_down(evidence.cluster) else "stop"
     if cause == "timer" and (kind == "down" or head.state is MachineState.STOPPED):
-        idle = f"auto{kind} after {autostop.idle_minutes:g} idle minutes" if autostop else _STOPPED
+        idle = idle_reason(autostop.idle_minutes, down=kind == "down") if autostop else _STOPPED
         return Verdict(kind, evidence.halting or evidence.overdue(head) or idle, since, cause)
     if evidence.all_gone:
         unseen = "autodown, or removed outside skytui" if cause == "unknown" and autostop and autostop.down else REMOVED

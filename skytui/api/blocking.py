@@ -17,11 +17,10 @@ from skytui.client.following import output_of, progress_of, states_of
 from skytui.client.resuming import resuming
 from skytui.home import Home
 from skytui.model import managed
-from skytui.model.budget import Budget
+from skytui.model.budget import MOST_DOLLARS, Budget
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
-from skytui.reader.fields import LARGEST
 from skytui.scope import Scope
 from skytui.task.durations import LONGEST_SECONDS
 from skytui.task.timer_flags import with_timer
@@ -202,6 +201,6 @@ def _last(items: Iterator[T]) -> T:
 
 def _budget(max_cost: float | None, max_seconds: float | None) -> Budget | None:
     limits = [limit for limit in (max_cost, max_seconds) if limit is not None]
-    if not all(0 < limit <= LARGEST for limit in limits):
-        raise BadInput(f"max_cost and max_seconds have to be above 0, and at most {LARGEST:,.0f}.")
+    if not all(0 < limit <= MOST_DOLLARS for limit in limits):
+        raise BadInput(f"max_cost and max_seconds have to be above 0, and at most {MOST_DOLLARS:,}.")
     return Budget(max_cost=max_cost, max_duration=max_seconds) if limits else None

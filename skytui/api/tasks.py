@@ -28,6 +28,7 @@ class TaskOptions(TypedDict, total=False):
     use_spot: bool
     image_id: str
     disk_size: str | int
+    max_hourly_cost: float
     ports: Sequence[str | int]
     env: Mapping[str, object]
     secrets: Mapping[str, str]
@@ -109,6 +110,7 @@ def _overrides(options: TaskOptions) -> Overrides:
         use_spot=options.get("use_spot"),
         image_id=options.get("image_id"),
         disk_size=options.get("disk_size"),
+        max_hourly_cost=text(options.get("max_hourly_cost")),
         ports=ports if isinstance(ports, str) else tuple(map(str, ports)),
         env=tuple(f"{name}={value}" for name, value in options.get("env", {}).items()),
         secret=tuple(f"{name}={value}" for name, value in options.get("secrets", {}).items()),

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+MOST_DOLLARS = 10**9
+
 
 class Budget(Struct, frozen=True, kw_only=True):
     max_cost: float | None = None  # USD, estimated from list prices.

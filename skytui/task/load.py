@@ -17,7 +17,9 @@ from skytui.task.document import read_task
 from skytui.task.entrypoint import find_task_file
 from skytui.task.groups import read_group, split_header
 from skytui.task.overrides import NO_OVERRIDES, Flags, Overrides
-from skytui.task.variables import Missing, check_registry_login, read_variables
+from skytui.task.variables import Missing, check_registry_login, check_sizes, read_variables
+
+MAX_TASKS = 200
 
 
 class Loaded(Struct, frozen=True, kw_only=True):
@@ -71,18 +73,22 @@ def _parse(text: str, source: str, report: Report) -> list[Table]:
 def _load(documents: list[Table], overrides: Overrides, report: Report) -> Loaded:
     flags = Flags(overrides, report)
     header, documents = split_header(documents)
+    if len(documents) > MAX_TASKS:
+        fix = "For many runs of one task, use `skytui jobs launch --num-jobs N`."
+        raise report.fatal(documents[MAX_TASKS].place, f"A file holds at most {MAX_TASKS} tasks.", fix)
     # All of the secrets are known before any message quotes the file.
     variables = [flags.variables_over(read_variables(document, report)) for document in documents]
     tasks = [read_task(document, its, report) for document, its in zip(documents, variables, strict=True)]
     for each in variables:
         check_registry_login(each, report)
+        check_sizes(each, report)
     group = read_group(header, documents, tasks, report) if header else None
     if len(tasks) == 1:
         tasks = [flags.apply_to(structs.replace(tasks[0], name=tasks[0].name or (group and group.name)))]
     else:
         group = group or TaskGroup()
         group = structs.replace(group, name=flags.read_name() or group.name)
-        flags.note_unused()
+        tasks = flags.apply_to_several(tasks)
     missing = {(each.name, each.secret): each for its in reversed(variables) for each in its.missing()}
     in_order = sorted(missing.values(), key=lambda each: each.line or 0)
     notes = report.finish()

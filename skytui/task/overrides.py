@@ -1,6 +1,7 @@
 """The task flags, which win over the file."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from msgspec import Struct, structs
@@ -47,6 +48,7 @@ class Overrides(Struct, frozen=True, kw_only=True):
     disk_tier: str | None = None
     network_tier: str | None = None
     local_disk: str | None = None
+    max_hourly_cost: str | None = None
     ports: tuple[str, ...] | str = ()
     priority: str | int | None = None
     job_recovery: str | None = None
@@ -103,6 +105,13 @@ def _can_be_read_again(path: str) -> bool:
     return os.path.isfile(os.path.expanduser(path)) and not path.startswith(("/dev/stdin", "/dev/fd/"))
 
 
+def _patched(own: Resources, patch: resources.Patch) -> Resources:
+    """--job-recovery names only the strategy, so the file's other fields for it stay."""
+    if own.job_recovery and (given := patch.get("job_recovery")):
+        patch = patch | {"job_recovery": structs.replace(own.job_recovery, strategy=given.strategy)}
+    return resources.merge(own, patch)
+
+
 class Flags:
     """Overrides, parsed once for all the tasks of a file. Mistakes go to the report, beside the file's."""
 
@@ -155,7 +164,7 @@ class Flags:
         """All but the variables, which a task needs while it is read."""
         num_nodes = fields.read_parsed(self._node("num_nodes"), "num_nodes", parse_num_nodes, self.report)
         patch = self._resources_patch()
-        merged = [resources.merge(each, patch) for each in task.resources]
+        merged = [_patched(each, patch) for each in task.resources]
         if moved := [name for name in ("infra", *LOCATION, "gpus") if name in self.texts]:
             for each in merged:
                 resources.check(each, Place(_flag(moved[0])), self.report)
@@ -167,21 +176,27 @@ class Flags:
             resources=resources.distinct(merged),
         )
 
-    def note_unused(self) -> None:
+    def apply_to_several(self, tasks: list[Task]) -> list[Task]:
+        """Only the limit on the price applies to every task of a pipeline, whose other needs differ."""
         for name in self.texts:
-            if name not in ("name", *_VARIABLE_FLAGS):
+            if name not in ("name", "max_hourly_cost", *_VARIABLE_FLAGS):
                 self.report.note(
                     Place(_flag(name)), "Ignored, as the file holds several tasks.", "Set it in each task."
                 )
+        patch = self._resources_patch(["max_hourly_cost"])
+        return [
+            structs.replace(task, resources=resources.distinct(_patched(each, patch) for each in task.resources))
+            for task in tasks
+        ]
 
     def _node(self, name: str) -> Node | None:
         nodes: list[Node] = [Scalar(Place(_flag(name)), text) for text in self.texts.get(name, ())]
         return Items(nodes[0].place, nodes) if nodes[1:] else nodes[0] if nodes else None
 
-    def _resources_patch(self) -> resources.Patch:
+    def _resources_patch(self, names: Iterable[str] = resources.RESOURCE_KEYS) -> resources.Patch:
         cleared: resources.Patch = {}
         entries = {}
-        for name in resources.RESOURCE_KEYS:
+        for name in names:
             if (node := self._node(name)) is None:
                 continue
             if isinstance(node, Scalar) and node.text.strip().lower() == "none" and name != "job_recovery":

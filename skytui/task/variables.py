@@ -16,6 +16,10 @@ Values = dict[str, str | None]
 
 _REFERENCE = "secrets:"
 _DOCKER = tuple(f"SKYPILOT_DOCKER_{part}" for part in ("USERNAME", "PASSWORD", "SERVER"))
+# Linux starts no program with a variable over 128 KiB, and macOS none with over 1 MiB of them.
+MAX_VARIABLE_BYTES = 128_000
+MAX_TOTAL_BYTES = 900_000
+_OVERHEAD = 24  # For each variable: its pointer, its separators and the agent's prefix.
 _NAME_RULE = "A name has only letters, digits and '_', and does not start with a digit."
 
 
@@ -125,6 +129,19 @@ def read_assignments(arguments: Iterable[str], flag: str, report: Report) -> Val
         else:
             values[name] = fields.read_string(Scalar(place, value if equals else os.environ[name]), shown, report)
     return values
+
+
+def check_sizes(variables: Variables, report: Report) -> None:
+    fix = "Put the data in a file, and send that with `file_mounts` or the workdir."
+    values = variables.envs | variables.secrets
+    sizes = {name: len(f"{name}{value or ''}".encode(errors="replace")) for name, value in values.items()}
+    too_long = [name for name, size in sizes.items() if size > MAX_VARIABLE_BYTES]
+    for name in too_long:
+        message = f"{name[:80]} takes {sizes[name]:,} bytes, and a variable can have {MAX_VARIABLE_BYTES:,}."
+        report.error(variables.places[name], message, fix)
+    if not too_long and (total := sum(sizes.values()) + _OVERHEAD * len(sizes)) > MAX_TOTAL_BYTES:
+        message = f"The variables and secrets take {total:,} bytes in all, and a job can have {MAX_TOTAL_BYTES:,}."
+        report.error(variables.places[max(sizes, key=sizes.__getitem__)], message, fix)
 
 
 def check_registry_login(variables: Variables, report: Report) -> None:

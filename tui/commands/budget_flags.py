@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import click
 
-from skytui.model.budget import Budget
+from skytui.model.budget import MOST_DOLLARS, Budget
 from tui.commands.flags import F, parsed_by
 
 
@@ -15,8 +15,8 @@ def _dollars(text: str) -> float:
         value = float(text.removeprefix("$"))
     except ValueError:
         value = math.nan
-    if not 0 < value < math.inf:
-        raise click.BadParameter(f"{text!r} is not an amount above zero. Give US dollars: 20, or 2.50.")
+    if not 0 < value <= MOST_DOLLARS:
+        raise click.BadParameter(f"{text!r} is not an amount above zero. Give US dollars, up to {MOST_DOLLARS:,}.")
     return value
 
 

@@ -27,8 +27,8 @@ _EXCLUDED = {
 @flags.cluster
 @click.argument("job_ids", nargs=-1, metavar="[ID]")
 @click.option("--follow/--no-follow", default=True, help="Go on until the job ends (the default), or not.")
-@click.option("--tail", type=click.IntRange(0), default=1000, metavar="N", help="The last N lines (1000; 0: all).")
-@click.option("--rank", type=click.IntRange(0), metavar="N", help="Only this node's output.")
+@click.option("--tail", type=flags.whole(0), default=1000, metavar="N", help="The last N lines (1000; 0: all).")
+@click.option("--rank", type=flags.whole(0), metavar="N", help="Only this node's output.")
 @click.option("--status", is_flag=True, help="Print only the job's state, and exit with its code.")
 @click.option("--sync-down", "-s", is_flag=True, help="Save the logs under ~/sky_logs. Takes several IDs, or '*'.")
 @click.option("--provision", is_flag=True, help="Show the log of the cluster's latest launch or start instead.")

@@ -87,6 +87,8 @@ def cancel(
 
     CLUSTER may be a glob.
     """
+    if job_ids and everything:
+        raise click.UsageError("Give job IDs or pass -a, not both.")
     client = flags.connect(config)
     outlook, everything = Outlook(client), everything or (all_users() and not job_ids)
     clusters = _matching(client, outlook, cluster)

@@ -69,11 +69,19 @@ def _as_json(cluster: Cluster) -> dict[str, object]:
         "instance_type": cluster.offer and cluster.offer.instance_type,
         "use_spot": bool(cluster.offer and cluster.offer.spot),
         "endpoints": cluster.endpoints,
+        "autostop": _idle_minutes(cluster),
+        "to_down": bool(cluster.autostop and cluster.autostop.down),
         "autostop_enforcer": cluster.autostop and cluster.autostop_enforcer,
         "owner": cluster.owner,
         "workspace": cluster.workspace,
         "budget": _budget_as_json(cluster),
     }
+
+
+def _idle_minutes(cluster: Cluster) -> float:
+    """SkyPilot prints a whole number, and -1 for no timer."""
+    minutes = cluster.autostop.idle_minutes if cluster.autostop else -1
+    return int(minutes) if minutes == int(minutes) else minutes
 
 
 def _budget_as_json(cluster: Cluster) -> dict[str, object] | None:

@@ -40,6 +40,9 @@ _OPTIONS = [
     click.option("--disk-tier", metavar="TIER", help="low, medium, high, ultra or best."),
     click.option("--network-tier", metavar="TIER", help="standard or best."),
     click.option("--local-disk", metavar="SPEC", help="Local storage, such as nvme:1000+."),
+    click.option(
+        "--max-hourly-cost", metavar="USD", help="The most for each node, with its disk; else twice the first offer."
+    ),
     click.option("--ports", multiple=True, metavar="PORTS", help="Ports to open: 8080, 9000-9010. May be repeated."),
     click.option("--priority", metavar="N", help="The job's priority, from -1000 to 1000."),
     click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable; NAME alone takes yours."),

@@ -30,6 +30,7 @@ def test_a_clusters_life(sandbox):
     assert re.search(r"✓ ssh \d", launched.stderr)
     [cluster] = sandbox.json("status")
     assert cluster.keys() >= {"name", "status", "reason", "infra", "num_nodes", "cost_per_hour"}
+    assert (cluster["autostop"], cluster["to_down"]) == (-1, False)
     assert re.search(r"^dev +UP +local ", sandbox.run("status", "-v", "-u", "-r").stdout, re.MULTILINE)
     address = sandbox.run("status", "--ip", "dev").stdout.strip()
     assert sandbox.run("status", "--endpoint", 8081, "dev").stdout == f"{address}:8081\n"
@@ -40,6 +41,7 @@ def test_a_clusters_life(sandbox):
 
     sandbox.run("autostop", "dev", "-i", "2h", "--down", "--wait-for", "jobs", "-y")
     assert sandbox.cluster("dev").autostop == Autostop(idle_minutes=120, down=True, wait_for="jobs")
+    assert '"autostop":120,"to_down":true' in "".join(sandbox.run("status", "-o", "json").stdout.split())
     sandbox.run("autostop", "--cancel", "-y")
     assert sandbox.cluster("dev").autostop is None
 

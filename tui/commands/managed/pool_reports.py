@@ -93,9 +93,9 @@ def _print_pools(outlook: Outlook, pools: list[WorkerPool], clusters: dict[str, 
 
 @click.command()
 @click.argument("name", metavar="POOL", shell_complete=suggestions.pools)
-@click.argument("number", required=False, type=click.IntRange(1), metavar="[WORKER_ID]")
+@click.argument("number", required=False, type=flags.whole(1), metavar="[WORKER_ID]")
 @click.option("--follow/--no-follow", default=True, help="Go on until its setup ends (the default), or not.")
-@click.option("--tail", type=click.IntRange(0), default=0, metavar="N", help="Only the last N lines of each log.")
+@click.option("--tail", type=flags.whole(0), default=0, metavar="N", help="Only the last N lines of each log.")
 @click.option("--controller", is_flag=True, help="Only the launch log, without the output of 'setup'.")
 @flags.refused("--sync-down", "-s", reason="redirect the output, or use 'skytui logs -s WORKER 1'.")
 @flags.config

@@ -42,7 +42,7 @@ def _moment(text: str) -> float:
 @click.option("--skip-finished", "-s", is_flag=True, help="Only jobs that have not ended.")
 @click.option("--status", multiple=True, type=_statuses, metavar="STATE[,...]", help="Only jobs in these states.")
 @click.option("--since", type=_moment, metavar="DURATION|DATE", help="Only jobs submitted since then.")
-@click.option("--limit", "-l", type=click.IntRange(1), metavar="N", help=f"The latest N ({_SHOWN}; in JSON, all).")
+@click.option("--limit", "-l", type=flags.whole(1), metavar="N", help=f"The latest N ({_SHOWN}; in JSON, all).")
 @click.option("--all", "-a", "everything", is_flag=True, help="No limit.")
 @click.option("--verbose", "-v", is_flag=True, help="Add each job's priority, place and outputs.")
 @scope_flags
