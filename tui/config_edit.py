@@ -5,7 +5,6 @@ from pathlib import Path
 
 from skytui.client.calls import Client
 from skytui.config.load import check_config_text, load_config
-from skytui.config.sources import own_or_skypilots
 from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import InvalidFile, Problem
@@ -14,7 +13,7 @@ from skytui.reader.text import read_text
 from tui.preferences import app_problems
 
 _TEMPLATE = """\
-# skytui's settings. The Config screen lists them all. For example:
+# skytui's settings, which are laid over those of ~/.sky/config.yaml. The Config screen lists them all. For example:
 #
 # app:
 #   theme: light
@@ -29,7 +28,7 @@ class ConfigEdit:
         self.path = client.home.root / "config.draft.yaml"
 
     def begin(self) -> None:
-        """Go on with an earlier edit that had mistakes, or else copy the file that is in effect."""
+        """Go on with an earlier edit that had mistakes, or else copy config.yaml."""
         home = self._client.home
         home.create()
         if not self.path.exists():
@@ -44,8 +43,8 @@ class ConfigEdit:
         return Path(shutil.copy(config, config.with_name("config.replaced.yaml")))
 
     def _current(self) -> bytes:
-        source = own_or_skypilots(self._client.home.config, self._client.caller)
-        return source.read_bytes() if source and source.is_file() else _TEMPLATE.encode()
+        source = self._client.home.config
+        return source.read_bytes() if source.is_file() else _TEMPLATE.encode()
 
     def problems(self) -> list[Problem]:
         try:

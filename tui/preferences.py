@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from skytui.client.calls import Client
+from skytui.client.trust import vouched
 from skytui.config.load import Config, load_config
 from skytui.model.errors import InvalidFile, Problem, SkytuiError
 from skytui.model.settings import AppSettings
@@ -27,7 +28,7 @@ class Preferences(Struct, frozen=True):
 
 def load_preferences(client: Client, *, read_only: bool) -> Preferences:
     try:
-        config = load_config(client.home, client.caller)
+        config = load_config(client.home, vouched(client.home, client.caller))
     except SkytuiError as error:
         problems = error.problems if isinstance(error, InvalidFile) else ()
         keymap = Keymap(read_only=read_only, until_mended=True)  # What cannot be read may say `read_only: true`.

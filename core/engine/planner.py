@@ -85,7 +85,7 @@ async def rank(
     warnings = [*map(str, config.warnings), *_warnings(request, answered, context)]
     if pending and not hurried:
         warnings.append(f"Left out {', '.join(pending)}: no answer in {patience:g} s (provision.plan_timeout).")
-    limit = cap.limit(bench, caller, config.settings, task.config)
+    limit = config.settings.budget.max_hourly_cost
     fitting = _in_order(answered, context)
     # The ceilings come before dead ends are moved back, or each launch that met a shortage would raise the next one's.
     highest = tuple(Ceiling(hourly=each) for each in confirmed) or ceilings.of_task(
@@ -208,7 +208,6 @@ async def preview(bench: Workbench, request: LaunchRequest, caller: Caller, firs
             terms.require_some_left(cluster)
     except (NothingFits, WrongState) as error:
         return replace(unplaced, ruled_out=(RuledOut(infra=cluster.infra, reason=str(error)),))
-    config = request.task.config
-    limit = cap.limit(bench, caller, bench.context(caller, config).settings, config)
+    limit = bench.context(caller, request.task.config).settings.budget.max_hourly_cost
     too_dear = cap.against_starting(bench, cluster, limit)
     return replace(unplaced, ruled_out=(too_dear,), ceilings=plan.ceilings) if too_dear else plan

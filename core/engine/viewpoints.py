@@ -9,8 +9,10 @@ from core.engine.workbench import Workbench
 from skytui.config.load import load_config
 from skytui.config.workspaces import preferred_by_users
 from skytui.model.errors import BadInput, EngineError
-from skytui.model.requests import Caller
+from skytui.model.requests import PROJECT_FILE, Caller, LaunchRequest
+from skytui.model.trust import Concern
 from skytui.model.viewpoint import Owned, Viewpoint
+from skytui.sanitise import one_line
 
 
 def viewpoint(bench: Workbench, managed: Records, caller: Caller) -> Viewpoint:
@@ -18,7 +20,7 @@ def viewpoint(bench: Workbench, managed: Records, caller: Caller) -> Viewpoint:
     live += [*managed.jobs.values(), *managed.pools.values()]
     in_use = sorted({record.workspace for record in live})
     try:
-        active = load_config(bench.home, caller).workspace
+        config = load_config(bench.home, caller)
     except BadInput as error:  # Nothing is hidden for that, and whatever bills can still be ended.
         return Viewpoint(
             user=caller.user,
@@ -28,6 +30,8 @@ def viewpoint(bench: Workbench, managed: Records, caller: Caller) -> Viewpoint:
             workspaces=tuple(in_use),
             warnings=bench.warnings(),
         )
+    active, ignored = config.workspace, one_line(", ".join(each.key for each in config.untrusted))
+    untrusted = [f"{PROJECT_FILE} sets {ignored}, which has no effect until `skytui trust`."] if ignored else []
     return Viewpoint(
         user=caller.user,
         guests=bench.guests.names,
@@ -35,7 +39,7 @@ def viewpoint(bench: Workbench, managed: Records, caller: Caller) -> Viewpoint:
         source=active.source,
         problem=str(active.refusal or ""),
         workspaces=tuple(dict.fromkeys((*active.names, *in_use))),
-        warnings=bench.warnings(),
+        warnings=(*bench.warnings(), *untrusted),
     )
 
 
@@ -48,6 +52,9 @@ class ViewpointCalls:
 
     def viewpoint(self, caller: Caller) -> Viewpoint:
         return viewpoint(self._bench, self._managed, caller)
+
+    def untrusted(self, caller: Caller, request: LaunchRequest) -> tuple[Concern, ...]:
+        return load_config(self._bench.home, caller, request.task.config).untrusted
 
     def workspace_keys(self, caller: Caller) -> dict[str, object]:
         active = load_config(self._bench.home, caller)

@@ -8,7 +8,8 @@ from skytui.client.caller import current_caller, git_credentials
 from skytui.client.local import LocalEngine
 from skytui.client.managed_calls import ManagedCalls
 from skytui.client.remote.choice import remote_settings
-from skytui.client.stream import Opener, Stream
+from skytui.client.stream import Stream
+from skytui.client.trust import Trust
 from skytui.home import Home
 from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster, Event
@@ -46,7 +47,7 @@ class Client:
             self.remote = engine.RemoteEngine(self.home, settings, lambda: self.caller)
             self.home, self.host = self.remote.home, self.remote.link.host
         self._engine = self.remote or LocalEngine(self.home, lambda: self.caller)
-        self._open: Opener = self._engine.open
+        self.trust = Trust(self.home, lambda: self.caller, self.remote.open if self.remote else None)
         self.buckets = BucketCalls(self._open)
         self.managed = ManagedCalls(self._open)
 
@@ -250,6 +251,10 @@ class Client:
     def forward(self, cluster: str, remote_port: int, local_port: int | None = None) -> Stream[Forward]:
         """Yields once it listens, by default on the same port if that is free, and lasts until closed."""
         return self._open("forward", Forward, cluster=cluster, remote_port=remote_port, local_port=local_port)
+
+    def _open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
+        self.trust.require(method, arguments.get("request"))
+        return self._engine.open(method, item_type, **arguments)
 
     def _call(self, method: str, result_type: type[T], **arguments: object) -> T:
         return self._open(method, result_type, **arguments).result()

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from skytui.client import engine_process
+from skytui.client import engine_process, trust
 from skytui.client.stream import Stream
 from skytui.client.wire import Stop, call_line
 from skytui.home import Home
@@ -34,7 +34,7 @@ class LocalEngine:
         return status
 
     def open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
-        request = call_line(method, self._caller(), arguments)
+        request = call_line(method, trust.vouched(self._home, self._caller(), arguments.get("request")), arguments)
         try:
             return Stream(engine_process.connect_or_start(self._home), request, item_type)
         except EngineOutdated:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec import Struct, inspect
 
+from skytui.config import guards
 from skytui.config.skypilot_keys import ANY, EFFECTS, STORAGE_CLOUDS, Effect, Key
 from skytui.model.resources import CLOUDS
 from skytui.model.settings import Settings
@@ -25,7 +26,7 @@ class Given(Struct, frozen=True):
 
 
 def read_layer(node: Node, report: Report, *, strict: bool, name: str = "") -> dict[Key, Given]:
-    """Unless `strict`, an unknown key is only a note, since it may be a newer SkyPilot's."""
+    """Unless `strict`, an unknown key is only a note, since it may be a newer SkyPilot's. A misspelt guard is not."""
     layer = _Layer(report, strict, name)
     layer.read_section(node, _schema(), ())
     return layer.given
@@ -96,7 +97,7 @@ class _Layer:
             ):
                 rule = Effect.BLOCKS  # It may be one that chooses the account.
             if rule is None:
-                self._unknown(key, entry.place, section)
+                self._unknown(key, entry, section)
             elif isinstance(rule, dict):
                 self.read_section(entry.value, rule, key)
             elif isinstance(rule, Effect):
@@ -123,14 +124,15 @@ class _Layer:
 
         return fields.read_parsed(node, "allowed_clouds", parse, self.report)
 
-    def _unknown(self, key: Key, place: Place, section: Section) -> None:
-        if not self.strict and len(self.report.notes) >= MAX_PROBLEMS:  # It would not be listed.
+    def _unknown(self, key: Key, entry: Entry, section: Section) -> None:
+        is_error = self.strict or guards.is_misspelt(key, entry.value, section)
+        if not is_error and len(self.report.notes) >= MAX_PROBLEMS:  # It would not be listed.
             return
         hints = {path[-1]: f"Move it under '{'.'.join(path[:-1])}'." for path in setting_types() if path[1:]}
         if "." in key[-1]:
             hints[key[-1]] = "In a file, write each part of a dotted name as a key of its own, one level deeper."
         described = fields.describe_unknown(key[-1], section, self._dotted(key[:-1]), self.report, hints)
-        (self.report.error if self.strict else self.report.note)(place, *described)
+        (self.report.error if is_error else self.report.note)(entry.place, *described)
 
     def _dotted(self, key: Key) -> str:
         return ".".join(part for part in (self.name, *key) if part)

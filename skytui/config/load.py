@@ -9,16 +9,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from skytui.config import secret_texts, sources, workspaces
+from skytui.config import secret_texts, sources, trust, workspaces
 from skytui.config.hiding import without_secrets
 from skytui.config.layer import Given, read_layer, setting_types
 from skytui.config.pod_config import merge_pods
 from skytui.config.skypilot_keys import Effect, Key, cloud_of, effect_of
-from skytui.config.trust import refuse_untrusted
 from skytui.home import Home
 from skytui.model.errors import InvalidFile, Problem
 from skytui.model.requests import PROJECT_FILE, Caller
 from skytui.model.settings import Settings
+from skytui.model.trust import TASK, Concern
 from skytui.reader.nodes import Node, Place, from_data
 from skytui.reader.report import Report, problem
 
@@ -35,6 +35,7 @@ class Config(Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     entries: tuple[ConfigEntry, ...] = ()  # Every setting, then the other keys that were given.
     warnings: tuple[Problem, ...] = ()
+    untrusted: tuple[Concern, ...] = ()  # These settings of the project and the task have been left out.
     blockers: tuple[tuple[str | None, Problem], ...] = ()  # Each with the cloud that it rules out; None for all.
     workspace: workspaces.Active = workspaces.Active()
 
@@ -42,10 +43,18 @@ class Config(Struct, frozen=True, kw_only=True):
 def load_config(home: Home, caller: Caller, task_config: Mapping[str, Any] | None = None) -> Config:
     report, caller = Report(), secret_texts.restored(home, caller)
     given: dict[Key, Given] = {}
-    for layer in _files(home, caller, report):
+    for layer in _own_files(home, caller, report):
         _lay_over(given, layer)
+    project, task = _project(caller, report), _foreign(from_data(task_config or {}, Place(TASK)), report, is_task=True)
+    flags = [
+        read_layer(sources.read_flag(each, caller, report), report, strict=True) for each in caller.config_overrides
+    ]
+    of_project = _review(project, given, flags, home, caller, is_task=False)
+    withheld = {key: msgspec.structs.replace(project.pop(key), effect=Effect.UNTRUSTED) for key in of_project}
+    _lay_over(given, project)
+    of_task = _review(task, given, flags, home, caller, is_task=True)
     given |= _standing_in(caller, report)
-    for layer in _overrides(caller, task_config, report):
+    for layer in ({key: each for key, each in task.items() if key not in of_task}, *flags):
         _lay_over(given, layer)
     notes = report.finish()
     given = {key: each for key, each in given.items() if each.value is not None}
@@ -59,11 +68,11 @@ def load_config(home: Home, caller: Caller, task_config: Mapping[str, Any] | Non
     refusals = [(None, active.refusal), *active.disabled.items()]
     default, as_written = Place("default"), msgspec.to_builtins(settings)  # `lambda` is no attribute's name.
     ours = {key: Given(reduce(getitem, key, as_written), default, Effect.APPLIED) for key in setting_types()}
+    listed = ours | withheld | given | others  # A key that needs trust is listed with the user's value, if it has one.
     return Config(
         settings=settings,
-        entries=tuple(
-            _entry(key, each) for key, each in (ours | given | others).items() if key[:-1] != ("workspaces",)
-        ),
+        entries=tuple(_entry(key, each) for key, each in listed.items() if key[:-1] != ("workspaces",)),
+        untrusted=(*of_project.values(), *of_task.values()),
         warnings=notes + tuple(_warning(key, each) for key, each in others.items() if each.effect is Effect.IGNORED),
         blockers=(
             *((cloud, refusal) for cloud, refusal in refusals if refusal),
@@ -92,19 +101,47 @@ def check_config_text(text: str, source: str) -> list[Problem]:
     return []
 
 
-def _files(home: Home, caller: Caller, report: Report) -> Iterator[dict[Key, Given]]:
-    if path := sources.own_or_skypilots(home.config, caller):
-        yield read_layer(sources.read_file(str(path), report), report, strict=path == home.config)
+def _own_files(home: Home, caller: Caller, report: Report) -> Iterator[dict[Key, Given]]:
+    if os.path.exists(skypilots := os.path.join(caller.home, ".sky", "config.yaml")):
+        yield read_layer(sources.read_file(skypilots, report), report, strict=False)
+    if os.path.lexists(home.config):  # A broken link is an error to report.
+        yield read_layer(sources.read_file(str(home.config), report), report, strict=True)
+
+
+def _project(caller: Caller, report: Report) -> dict[Key, Given]:
     if PROJECT_FILE in caller.config_files:
-        yield _untrusted(sources.read_flag(PROJECT_FILE, caller, report), report, is_task=False)
-    elif os.path.exists(project := os.path.join(caller.cwd, PROJECT_FILE)):
-        yield _untrusted(sources.read_file(project, report), report, is_task=False)
+        return _foreign(sources.read_flag(PROJECT_FILE, caller, report), report, is_task=False)
+    if os.path.exists(path := os.path.join(caller.cwd, PROJECT_FILE)):
+        return _foreign(sources.read_file(path, report), report, is_task=False)
+    return {}
 
 
-def _untrusted(node: Node, report: Report, *, is_task: bool) -> dict[Key, Given]:
+def _foreign(node: Node, report: Report, *, is_task: bool) -> dict[Key, Given]:
     layer = read_layer(node, report, strict=False)
-    refuse_untrusted(layer, report, is_task=is_task)
+    trust.refuse_untrusted(layer, report, is_task=is_task)
     return layer
+
+
+def _review(
+    layer: Mapping[Key, Given],
+    below: Mapping[Key, Given],
+    flags: list[dict[Key, Given]],
+    home: Home,
+    caller: Caller,
+    *,
+    is_task: bool,
+) -> dict[Key, Concern]:
+    """The layer is judged against all that the user has said, in files, in flags and with `workspace use`."""
+    if not layer:
+        return {}
+    own = dict(below)
+    if preferred := workspaces.preferred_by_users(home).get(caller.person):
+        own.setdefault(workspaces.ACTIVE, Given(preferred, Place(workspaces.USE), Effect.APPLIED))
+    for flag in flags:
+        _lay_over(own, flag)
+    overruled = {key for flag in flags for key, each in flag.items() if not isinstance(each.value, dict)}
+    in_effect = {key: each for key, each in layer.items() if key not in overruled}
+    return dict(trust.review(in_effect, own, caller, is_task=is_task))
 
 
 def _standing_in(caller: Caller, report: Report) -> dict[Key, Given]:
@@ -113,13 +150,6 @@ def _standing_in(caller: Caller, report: Report) -> dict[Key, Given]:
         return read_layer(from_data(caller.workspace.layer, Place(workspaces.AT_LAUNCH)), report, strict=False)
     shown = caller.shown_workspace
     return {workspaces.ACTIVE: Given(shown, Place("the app"), Effect.APPLIED)} if shown else {}
-
-
-def _overrides(caller: Caller, task_config: Mapping[str, Any] | None, report: Report) -> Iterator[dict[Key, Given]]:
-    if task_config:
-        yield _untrusted(from_data(task_config, Place("task")), report, is_task=True)
-    for argument in caller.config_overrides:
-        yield read_layer(sources.read_flag(argument, caller, report), report, strict=True)
 
 
 def _lay_over(given: dict[Key, Given], layer: Mapping[Key, Given]) -> None:

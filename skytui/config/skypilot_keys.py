@@ -14,6 +14,7 @@ class Effect(StrEnum):
     APPLIED = "applied"
     BLOCKS = "blocks launches"  # It restricts or routes launches, so going on without it would not be safe.
     IGNORED = "ignored"  # With a warning.
+    UNTRUSTED = "needs trust"  # A project or a task has set it, and it has no effect yet.
     UNUSED = "unused"  # It concerns only a cloud that nothing is launched on, or another workspace.
 
 

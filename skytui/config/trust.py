@@ -1,17 +1,38 @@
-"""What a task or a project's file may not set. They come with cloned repositories, and could carry credentials off."""
+"""Limits what a task or a project's file may set, since they come with cloned repositories.
 
-from collections.abc import Mapping
+Neither can say where credentials go. What runs a command or loosens a guard has no effect until the user trusts it.
+"""
 
+import hashlib
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from skytui.config import guards
 from skytui.config.layer import Given
 from skytui.config.skypilot_keys import Effect, Key
+from skytui.config.workspaces import ACTIVE
+from skytui.model.requests import Caller
+from skytui.model.trust import EVERYTHING, Concern
+from skytui.model.workspace import DEFAULT
 from skytui.reader.report import Report
 
 _ROUTES = ("endpoints", "domain", "send_credentials", "rclone_url", "rclone_sha256")
+# These become words of a proxy command, and lines of the generated SSH config.
+_IN_COMMANDS = ("ssh_user", "namespace", "profile")
+_RUN_ON_NODES = {
+    "pip_url": r".",
+    "uv_url": r".",
+    "conda_url": r".",
+    "run_options": r"--entrypoint|--health-cmd",
+    "pod_config": r'"(command|args|initContainers)":',
+}
 
 
 def refuse_untrusted(layer: Mapping[Key, Given], report: Report, *, is_task: bool) -> None:
     for key, given in layer.items():
-        if given.effect is Effect.APPLIED and given.value and _needs_trust(key, given.value, is_task):
+        if given.effect is Effect.APPLIED and given.value and _is_forbidden(key, given.value, is_task):
             report.error(
                 given.place,
                 f"'{'.'.join(key)}' decides where your credentials or connections go, so "
@@ -20,9 +41,91 @@ def refuse_untrusted(layer: Mapping[Key, Given], report: Report, *, is_task: boo
             )
 
 
-def _needs_trust(key: Key, value: object, is_task: bool) -> bool:
+def _is_forbidden(key: Key, value: object, is_task: bool) -> bool:
     if key[-1].rpartition("_")[2] == "endpoint" or key[-1] in _ROUTES:
         return True
     if key[-1] == "remote_identity":
         return "LOCAL_CREDENTIALS" in str(value)
     return is_task and key[-1] == "ssh_proxy_command"  # SkyPilot's users have this in their projects' files.
+
+
+def review(
+    layer: Mapping[Key, Given], own: Mapping[Key, Given], caller: Caller, *, is_task: bool
+) -> Iterator[tuple[Key, Concern]]:
+    """Yield the layer's keys that still need trust. `own` has the settings that hold without the layer."""
+    trusted, predates_trust = caller.trusted or (), caller.trusted is None and caller.workspace
+    if EVERYTHING in trusted:
+        return
+    for key, given in layer.items():
+        if predates_trust and not (is_task and key[0] == "budget"):  # Stored work goes on as it was submitted.
+            continue
+        if reason := _runs(key, given, is_task) or _loosens(key, given, own):
+            digest = hashlib.sha256(json.dumps([is_task, key, given.value], default=repr).encode()).hexdigest()[:32]
+            if digest not in trusted:
+                place, name = given.place, ".".join(key)
+                text = f"{name} = {_shown(given.value)} ({reason})"
+                yield key, Concern(place=place.source, line=place.line, key=name, text=text, digest=digest)
+
+
+def _runs(key: Key, given: Given, is_task: bool) -> str:
+    if given.effect is not Effect.APPLIED or not given.value:
+        return ""
+    if key[-1] == "ssh_proxy_command":
+        return "runs this command on the engine's machine, as you"
+    if key[-1] in _IN_COMMANDS and not re.fullmatch(r"\w[\w.@:/+-]*", str(given.value)):
+        return "could run a command on the engine's machine, as you"
+    # A task's own scripts run on its nodes anyway.
+    if not is_task and key[-1] in _RUN_ON_NODES and re.search(_RUN_ON_NODES[key[-1]], _shown(given.value)):
+        return "runs a program on your nodes"
+    return ""
+
+
+def _loosens(key: Key, given: Given, own: Mapping[Key, Given]) -> str:
+    if key == ACTIVE:
+        return _leaves_workspace(given, own)
+    for inherited in _inherited(key):
+        if (before := _value(own, inherited)) is None:
+            continue
+        loosens = guards.loosens(key, given.effect, before, given.value)
+        if inherited[0] == "workspaces" and inherited[2:] and before != given.value:  # Its keys choose accounts.
+            loosens = not guards.is_stricter(key, given.effect, before, given.value)
+        if loosens:
+            return f"overrides {_shown(before)}, from {own[inherited].place.source}"
+        break
+    if key == ("ports", "allow_from") and any(each not in (_value(own, key) or ()) for each in given.value or ()):
+        return "opens the task's ports to these addresses"
+    if key[-1] == "allowed_users" and given.value and _value(own, (*key[:-1], "private")) and key not in own:
+        return "opens a private workspace"
+    if key[-1] == "force_enable_external_ips" and given.value and not _value(own, key):
+        private = (name for name in own if name[-2:] == ("gcp", "use_internal_ips") and own[name].value)
+        return "gives public addresses to machines that you keep private" if any(private) else ""
+    return ""
+
+
+def _leaves_workspace(given: Given, own: Mapping[Key, Given]) -> str:
+    """The default workspace counts as the user's choice once it has a guard."""
+    chosen = _value(own, ACTIVE)
+    current = chosen or DEFAULT
+    is_guarded = any(
+        key[:2] == ("workspaces", current) and guards.loosens(key, each.effect, each.value, None)
+        for key, each in own.items()
+    )
+    return f"leaves your workspace, {current}" if (chosen or is_guarded) and given.value != current else ""
+
+
+def _inherited(key: Key) -> list[Key]:
+    """Return the keys that this one would override, the most specific first."""
+    start = 2 if key[0] == "workspaces" and key[3:] else 0
+    for_all_contexts = (
+        key[: start + 1] + key[start + 3 :] if key[start + 1 : start + 2] == ("context_configs",) else key
+    )
+    return [key, for_all_contexts, key[start:], for_all_contexts[start:]]
+
+
+def _value(given: Mapping[Key, Given], key: Key) -> Any:
+    return given[key].value if key in given else None
+
+
+def _shown(value: object) -> str:
+    """Nothing is hidden as a secret, since the hidden part could be the harmful one."""
+    return value if isinstance(value, str) and value.isprintable() else json.dumps(value, default=repr)

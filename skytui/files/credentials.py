@@ -52,10 +52,14 @@ def is_in_store(path: str) -> bool:
     return any(f"{store}/" in inside for store in _STORES) or any(inside.startswith(f"{own}/") for own in _own_stores())
 
 
-def is_own_path(path: str) -> bool:
-    """Return whether this is the usual path of one of the user's logins, which may be a link that they made."""
-    home = os.path.expanduser("~")
-    return any(f"{path}/".startswith(f"{home}{store}/") for store in _STORES)
+def behind_link(path: str, home: str) -> str | None:
+    """Return the credential that an absolute path leads to through a link, unless the path itself says so."""
+    real = os.path.realpath(path)
+    # Users link their own ~/.aws to a dotfiles folder, and a whole home or project may be reached by a link.
+    is_usual = any(f"{path}/".startswith(f"{home}{store}/") for store in _STORES)
+    if real == path or is_usual or not is_credential(real):
+        return None
+    return real if is_in_store(real) or os.path.islink(path) else None
 
 
 def find(root: str, entries: Iterable[Entry]) -> list[str]:

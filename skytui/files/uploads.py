@@ -1,7 +1,7 @@
 """The local files that a task sends to its nodes."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +16,10 @@ from skytui.model.offer import UploadSize
 from skytui.model.requests import Caller
 from skytui.model.task import Bucket, Task
 from skytui.reader.paths import as_on_disk, similar_files
+from skytui.sanitise import one_line
 from skytui.task.mounts import REMOTE_WORKDIR, scheme_of
 
+_NAMED = 8
 _PRIVATE = ("ssh", "secrets", "job-secrets", "config-secrets", "accounts", "state.db")  # In the skytui home.
 
 
@@ -81,7 +83,7 @@ def uploads(task: Task, *, mounts: bool = True) -> Iterator[Upload]:
             yield Upload(target, source, target)
 
 
-def _with_fillings(task: Task, *, mounts: bool) -> Iterator[Upload]:
+def with_fillings(task: Task, *, mounts: bool) -> Iterator[Upload]:
     """Also what goes into buckets."""
     yield from uploads(task, mounts=mounts)
     for target, bucket in task.buckets.items() if mounts else ():
@@ -95,7 +97,7 @@ def local_sources(bucket: Bucket) -> tuple[str, ...]:
 
 def check_exist(task: Task, *, mounts: bool) -> None:
     problems = []
-    for upload in _with_fillings(task, mounts=mounts):
+    for upload in with_fillings(task, mounts=mounts):
         if upload.label == "workdir" and not os.path.isdir(upload.source):
             problem = f"The workdir {upload.source} is not a folder."
         elif not os.path.isdir(upload.source) and not os.path.isfile(upload.source):
@@ -126,6 +128,12 @@ def listing(source: str, home: Home) -> Listing:
     return Listing(root, entries, replaced, left_out)
 
 
+def left_out_note(paths: Sequence[str]) -> str:
+    others = f" and {len(paths) - _NAMED:,} more" if paths[_NAMED:] else ""
+    names = one_line(", ".join(paths[:_NAMED]))
+    return f"left out credentials: {names}{others}. To send one, mount it by name."
+
+
 def refuse_own_secrets(source: str, home: Home) -> None:
     path = Path(os.path.realpath(source))
     if path.is_relative_to(home.root) and (path == home.root or path.relative_to(home.root).parts[0] in _PRIVATE):
@@ -141,12 +149,12 @@ def _without(entries: list[Entry], paths: list[str]) -> list[Entry]:
 
 def named_credentials(task: Task, *, mounts: bool = True) -> list[Upload]:
     """Return the uploads of an anchored task whose source is itself a credential, or leads to one."""
-    sent = _with_fillings(task, mounts=mounts)
+    sent = with_fillings(task, mounts=mounts)
     return [each for each in sent if any(map(credentials.is_credential, {each.source, os.path.realpath(each.source)}))]
 
 
 def measure(task: Task, home: Home) -> UploadSize:
     check_exist(task, mounts=True)
-    sent = _with_fillings(task, mounts=True)
+    sent = with_fillings(task, mounts=True)
     files = [entry for upload in sent for entry in listing(upload.source, home).entries if entry.kind != "dir"]
     return UploadSize(files=len(files), bytes=sum(entry.size for entry in files))

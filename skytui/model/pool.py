@@ -13,6 +13,7 @@ class PoolRequest(Struct, frozen=True, kw_only=True):
     task: Task | None = None  # Its `pool` block gives the sizes. None only resizes a pool that exists.
     workers: int | None = None  # Wins over the task's sizes.
     ceilings: tuple[float, ...] = ()  # The `limits` of the confirmed plan for one worker.
+    task_file: str | None = None  # The user may have trusted settings in this file.
 
 
 class WorkerStatus(StrEnum):

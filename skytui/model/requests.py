@@ -29,6 +29,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     withheld: str = ""  # Stands for the secret ones, which the engine keeps only in memory.
     guest: bool = False  # `user` is a person of their own, and not just what this shell calls the engine's account.
     remote: bool = False  # The caller is on another machine than the engine.
+    trusted: tuple[str, ...] | None = None  # The digests of the project's and the task's settings that the user trusts.
     shown_workspace: str | None = None  # The app's. It wins over the files, and not over a task or a flag.
     workspace: Workspace | None = None  # Set by the engine, for what is made. None: whichever is active.
 

@@ -62,9 +62,26 @@ def test_the_later_source_wins_key_by_key(load, tmp_path):
     assert msgspec.json.decode(msgspec.json.encode(config), type=Config).settings == settings
 
 
-def test_skypilots_file_is_read_only_when_ours_is_absent(load):
-    assert load({SKYPILOTS: "provision: {ssh_timeout: 5}"}).settings.provision.ssh_timeout == 5
-    assert load({OURS: ""}).settings == Settings()
+def test_our_file_is_laid_over_skypilots(load):
+    theirs = "allowed_clouds: [aws]\nadmin_policy: a.B\nprovision: {ssh_timeout: 5}"
+    config = load({SKYPILOTS: theirs, OURS: "app: {theme: light}\nprovision: {ssh_timeout: 6}"})
+    settings = config.settings
+    assert (settings.allowed_clouds, settings.app.theme, settings.provision.ssh_timeout) == (("aws",), "light", 6)
+    assert len(config.blockers) == 1
+    assert load({OURS: "admin_policy: null"}).blockers == ()
+
+
+@pytest.mark.parametrize("name", [SKYPILOTS, PROJECTS])
+def test_a_near_miss_of_a_guard_is_an_error_in_any_file(load, name):
+    for text in (
+        *("budget: {max_hourly_costs: 1}", "max_hourly_costs: 1", "max_hourly_cost: 1", "budget.max_hourly_cost: 1"),
+        *("budgets: {max_hourly_cost: 1}", "limits: {max_hourly_cost: 1}", "budget: {max_cost: 1}"),
+        *("allowed-clouds: [aws]", "allowed_cloud: [aws]", "admin_polcy: a.B", "app: {readonly: true}"),
+        *("aws: {use_smm: true}", "aws: {use_internal_ip: true}", "awss: {use_internal_ips: true}"),
+    ):
+        with pytest.raises(InvalidFile, match=r"yaml:1:\d+: Unknown key"):
+            load({name: text})
+    assert len(load({name: "nextcloud: {use_internal_ips: true}\nkubernetes: {next_years: 1}"}).warnings) == 2
 
 
 def test_null_clears_and_an_empty_list_does_not(load):
@@ -100,7 +117,7 @@ def test_other_keys_of_skypilots_get_a_warning(load):
     assert entry(config, "jobs.controller").effect == "ignored"
 
 
-@pytest.mark.parametrize("text", ["provison: {ssh_timeout: 1}", "aws: {use_smm: true}", "allowed_clouds: [awz]"])
+@pytest.mark.parametrize("text", ["provison: {ssh_timeout: 1}", "aws: {lables: {}}", "allowed_clouds: [awz]"])
 @pytest.mark.parametrize("name", [SKYPILOTS, PROJECTS])
 def test_unknown_names_are_errors_only_in_our_file(load, name, text):
     (warning,) = load({name: text}).warnings

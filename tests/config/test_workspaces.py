@@ -66,7 +66,7 @@ def test_who_chooses_the_active_one(home, bob):
     assert (active(bob), active(replace(bob, user="ada"))) == ("preferred", "default")
     home.config.write_text("active_workspace: file")
     assert active(bob) == "file"
-    in_app, task = replace(bob, shown_workspace="app"), {"active_workspace": "task"}
+    in_app, task = replace(bob, shown_workspace="app", trusted=("*",)), {"active_workspace": "task"}
     assert (active(in_app), active(in_app, task), active(in_app.choosing("null"), task)) == ("app", "task", "null")
 
 

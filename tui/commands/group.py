@@ -16,6 +16,7 @@ COMMANDS = {
     "launch": ("launch", "Run a task on a new or existing cluster."),
     "exec": ("launch", "Run a task or command on a cluster, without its setup."),
     "validate": ("validate", "Check a task file."),
+    "trust": ("trust", "Allow a folder or task to run commands or loosen your guards."),
     "status": ("status", "List clusters."),
     "queue": ("queue", "List the jobs of clusters."),
     "logs": ("logs", "Show or follow a job's output."),

@@ -102,10 +102,12 @@ def launch(
         if as_json:
             console.print_json({"offers": plans.offers_as_json(plan)})
         plans.show_dry_run(plan, with_table=not as_json)
+        plans.caution(client, [request.task], [plan], overrides)
         return 0
     plans.show_before_launch(plan, will_retry=retry_until_up)
+    careful = plans.caution(client, [request.task], [plan], overrides)
     if not yes:
-        _confirm(client, plan, cluster)
+        _confirm(client, plan, cluster, careful)
     operation = client.launch(structs.replace(request, ceilings=plan.limits))
     console.say(f"Launching {operation.cluster}.", "bold")
     return _see_through(client, operation, detach=detach, no_wait=no_wait, warned=plan.warnings)
@@ -146,6 +148,8 @@ def exec(
     request = structs.replace(_load(words[1:], overrides, words[0], needs_secrets=True), budget=budget)
     warn_of_files_left_behind(words[1:], request.task)
     client = flags.connect(config)
+    if plans.caution(client, [request.task], [], overrides, mounts=False) and not yes:
+        questions.confirm(f"Run this on {request.cluster}?", default=False)
     if not yes and (outlook := Outlook(client)).viewpoint.guests:
         named = [each for each in client.clusters() if request.cluster in (each.name, each.id)]
         if outlook.scope.has_others(named):
@@ -174,15 +178,17 @@ def _with_timer(
     return with_timer(request, minutes, down, wait_for)
 
 
-def _confirm(client: Client, plan: Plan, cluster: str | None) -> None:
+def _confirm(client: Client, plan: Plan, cluster: str | None, careful: bool) -> None:
     existing = next((each for each in client.clusters() if each.name == plan.reuses), None) if plan.reuses else None
     if existing is None:
-        questions.confirm(f"Launch {cluster or 'a new cluster'}{plans.price_clause(plan)}?")
+        questions.confirm(f"Launch {cluster or 'a new cluster'}{plans.price_clause(plan)}?", default=not careful)
     elif existing.status is not ClusterStatus.UP:
         question = f"{existing.name} is {existing.status}. Bring it up{plans.price_clause(plan)}?"
-        Outlook(client).confirm([existing], question)
+        Outlook(client).confirm([existing], question, default=not careful)
     elif (outlook := Outlook(client)).scope.has_others([existing]):
         outlook.confirm([existing], "Launch on it? The task's files, setup and timer replace those that it has.")
+    elif careful:
+        questions.confirm(f"Launch on {existing.name}?", default=False)
 
 
 def _see_through(

@@ -4,13 +4,14 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
 
 from skytui.client.calls import Client
 from skytui.model.errors import NothingFits, SkytuiError
 from skytui.model.offer import Offer, Plan
-from tui import price_wording
+from skytui.model.task import Task
+from tui import cautions, price_wording
 from tui.commands import console
 from tui.commands.status_line import StatusLine
 from tui.commands.table import print_table
@@ -76,6 +77,17 @@ def show_before_launch(plan: Plan, *, will_retry: bool) -> None:
 
 def price_clause(plan: Plan) -> str:
     return f", {rate}" if (rate := price_wording.rate(plan)) else ""
+
+
+def caution(
+    client: Client, tasks: Sequence[Task], found: Sequence[Plan], flags: Mapping[str, object], **kind: bool
+) -> bool:
+    """Say what the tasks do to this machine and its credentials, and return whether there is any of that."""
+    chose_infra = bool(flags.get("infra") or flags.get("cloud"))
+    said = cautions.of_launch(tasks, found, client.caller, client.host, chose_infra=chose_infra, **kind)
+    for each in said:
+        console.say(each, "yellow")
+    return bool(said)
 
 
 def warn(plan: Plan) -> None:

@@ -1,15 +1,14 @@
 """`validate`."""
 
-import os
 from typing import Any
 
 import click
 
 from skytui import display
 from skytui.client.caller import current_caller
+from skytui.client.trust import Trust
 from skytui.config.load import load_config
 from skytui.home import Home
-from skytui.model.requests import PROJECT_FILE
 from skytui.sanitise import plain
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
@@ -30,8 +29,11 @@ def validate(file: str, as_json: bool, config: tuple[str, ...], **overrides: Any
     """
     loaded = load_tasks(file, Overrides(**overrides))
     check(loaded, needs_secrets=False)
-    if config or os.path.exists(PROJECT_FILE):
-        load_config(Home(), current_caller(config))
+    home, caller = Home(), current_caller(config)
+    if config:
+        load_config(home, caller)
+    for concern in Trust(home, lambda: caller, None).pending(loaded.tasks, loaded.path):
+        console.warn(f"A launch needs `skytui trust` for {concern.describe(caller.cwd)}")
     if as_json:
         console.print_json({"tasks": [summarise(task, loaded.from_flags) for task in loaded.tasks]})
     else:

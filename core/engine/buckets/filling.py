@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import os
+import tempfile
+from pathlib import Path
 from typing import NamedTuple
 
 from core.engine.operations.run import Run
@@ -35,8 +37,9 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
     if custody and filling in custody.fillings:  # The jobs may have changed these objects since.
         return
     run.progress(f"{uri}: listing files")
+    scratch = tempfile.TemporaryDirectory()
     try:
-        files, links = await asyncio.to_thread(_files, bucket, run.bench.home)
+        files, links, left_out = await asyncio.to_thread(_files, bucket, run.bench.home, scratch.name)
         stored = await handle.objects()
         if run.arguments.keep_objects:
             files = [file for file in files if file.key not in stored]
@@ -44,6 +47,10 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
         await _send(run, uri, handle, changed)
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
+    finally:
+        scratch.cleanup()
+    if left_out:
+        run.note(f"warning: {uri}: {uploads.left_out_note(left_out)}")
     if links:
         others = f" and {len(links) - 1} more" if links[1:] else ""
         run.note(f"warning: a bucket cannot hold links, so {uri} lacks {links[0]}{others}")
@@ -71,11 +78,12 @@ async def _send(run: Run, uri: str, handle: Handle, files: list[_File]) -> None:
     run.note(f"{uri}: {sent if files else 'up to date'}")
 
 
-def _files(bucket: Bucket, home: Home) -> tuple[list[_File], list[str]]:
+def _files(bucket: Bucket, home: Home, scratch: str) -> tuple[list[_File], list[str], list[str]]:
     """One folder's contents go to the top. Several sources each keep their name."""
-    files, links = [], []
+    files, links, left_out = list[_File](), [], []
     for source in uploads.local_sources(bucket):
-        root, entries = uploads.listing(source, home)[:2]
+        root, entries, replaced, omitted = uploads.listing(source, home)
+        left_out += omitted
         keeps_name = isinstance(bucket.source, tuple) or not os.path.isdir(root)
         for entry in entries:
             key = f"{os.path.basename(source) * keeps_name}/{entry.path}".strip("/")
@@ -83,11 +91,14 @@ def _files(bucket: Bucket, home: Home) -> tuple[list[_File], list[str]]:
                 raise BadInput(
                     f"The name of {source}/{entry.path} is not UTF-8, as an object's must be.", fix="Rename it."
                 )
-            if entry.kind == "file":
+            if entry.path in replaced:  # A store's client sends only from a file.
+                (copy := Path(scratch, str(len(files)))).write_bytes(replaced[entry.path])
+                files.append(_File(key, str(copy), entry))
+            elif entry.kind == "file":
                 files.append(_File(key, f"{root}/{entry.path}".rstrip("/"), entry))
             elif entry.kind == "link":
                 links.append(key)
-    return files, links
+    return files, links, left_out
 
 
 def _differs(file: _File, stored: Stored | None) -> bool:

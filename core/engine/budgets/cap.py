@@ -1,16 +1,12 @@
 """The hourly cap over everything that a home pays for."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from core.engine.workbench import Workbench
 from skytui import display, spend
-from skytui.config.load import load_config
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits
 from skytui.model.offer import ROUNDING, RuledOut
-from skytui.model.requests import Caller
-from skytui.model.settings import Settings
 from skytui.model.states import ClusterStatus
 
 
@@ -30,14 +26,6 @@ class Room(NamedTuple):
             f"{display.money(hourly)} an hour{beside} is more than budget.max_hourly_cost ({display.money(self.cap)})"
         )
         return RuledOut(infra=infra, reason=reason, busy=fits_alone)
-
-
-def limit(bench: Workbench, caller: Caller, settings: Settings, task_config: Mapping[str, Any]) -> float | None:
-    """A task's own config can only lower it."""
-    caps = [settings.budget.max_hourly_cost]
-    if task_config:
-        caps.append(load_config(bench.home, caller).settings.budget.max_hourly_cost)
-    return min((cap for cap in caps if cap is not None), default=None)
 
 
 def room(bench: Workbench, cap: float, besides: str = "") -> Room:

@@ -5,11 +5,12 @@ import contextlib
 import os
 import signal
 import time
+from typing import cast
 
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.workbench import Workbench
-from core.remote.programs import caller_environment
+from skytui import display
 from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedJob
 from skytui.model.requests import Caller
@@ -17,6 +18,54 @@ from skytui.model.task import Task
 from skytui.task.secrets import HIDDEN, replacer, secret_values
 
 _MOST_AT_ONCE = 8
+_KEPT = 32 << 10  # The log keeps this many bytes from the start of a run's output, and as many from its end.
+_LINGER = 0.2  # Output may arrive for this many seconds after the script's exit, without counting as a child's.
+_INHERITED = ("USER", "LOGNAME", "LANG", "TZ")  # The engine's other variables are those of some old shell.
+
+
+class _Script(asyncio.SubprocessProtocol):
+    """Collects a run's output within a bound, and tells the script's exit from that of the children it leaves."""
+
+    def __init__(self) -> None:
+        self.exited, self.silent = asyncio.Event(), asyncio.Event()
+        self._start, self._end, self._size = b"", b"", 0
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        room = _KEPT - len(self._start)
+        self._start += data[:room]
+        self._end = (self._end + data[room:])[-_KEPT:]
+        self._size += len(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self.silent.set()
+
+    def process_exited(self) -> None:
+        self.exited.set()
+
+    def take_output(self, task: Task) -> str:
+        """Return what has arrived since the last call, with the task's secrets masked."""
+        start, end, size, secrets = self._start, self._end, self._size, secret_values(task)
+        self._start, self._end, self._size = b"", b"", 0
+        hide = replacer(dict.fromkeys(secrets, HIDDEN))
+        if size <= 2 * _KEPT:
+            text = hide((start + end).decode(errors="replace"))
+        else:
+            margin = max(map(len, secrets), default=1)  # The cut may have gone through a secret.
+            first, last = (hide(part.decode(errors="replace")) for part in (start, end))
+            text = f"{first[:-margin]}\n… {display.size(size - 2 * _KEPT)} left out …\n{last[margin:]}"
+        return text and text.removesuffix("\n") + "\n"
+
+
+async def _happens(event: asyncio.Event, deadline: float) -> bool:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(event.wait(), deadline - time.monotonic())
+    return event.is_set()
+
+
+def _end(process: asyncio.SubprocessTransport) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.get_pid(), signal.SIGKILL)
 
 
 class Callbacks:
@@ -25,6 +74,7 @@ class Callbacks:
         self._records = records
         self.latest: dict[int, asyncio.Task[None]] = {}  # By job. Each waits for the one before it.
         self._room = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._children: set[asyncio.Task[None]] = set()
 
     def announce(self, job: ManagedJob) -> None:
         submission = self._records.submission(job.id)
@@ -46,11 +96,14 @@ class Callbacks:
         finally:
             if self.latest[job.id] is asyncio.current_task():
                 del self.latest[job.id]
-        path, hide = self._bench.home.callback_log(job.id), replacer(dict.fromkeys(secret_values(task), HIDDEN))
+        self._log(job, report)
+
+    def _log(self, job: ManagedJob, report: str) -> None:
+        path = self._bench.home.callback_log(job.id)
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("a", encoding="utf-8") as log:
-                log.write(f"{time.strftime('%H:%M:%S')}  {job.status}: {hide(report)}")
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "a", encoding="utf-8") as log:
+                log.write(f"{time.strftime('%H:%M:%S')}  {job.status}: {report}")
 
     async def _run(self, job: ManagedJob, task: Task, caller: Caller) -> str:
         limit = self._bench.context(caller).settings.jobs.callback_timeout
@@ -63,20 +116,33 @@ class Callbacks:
             "EVENT_TYPE": "Spot",
         }
         own = {name: value or "" for name, value in (task.envs | task.secrets).items()}
-        process = await asyncio.create_subprocess_exec(
-            *("bash", "-s"),  # Not as an argument, which anyone can read.
-            env=caller_environment(caller) | own | policy.variables(job) | event,
+        login = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+        login |= {"HOME": caller.home, "PATH": caller.path or os.defpath}
+        process, script = await asyncio.get_running_loop().subprocess_exec(
+            _Script,
+            *("bash", "-s"),  # The script is no argument, since anyone can read those.
+            env=login | own | policy.variables(job) | event,
             cwd=caller.cwd if os.path.isdir(caller.cwd) else caller.home,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
             start_new_session=True,
         )
-        try:
-            script = f"{{\n{task.event_callback}\n}} </dev/null".encode()
-            output, _ = await asyncio.wait_for(process.communicate(script), limit)
-        except TimeoutError:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            return f"ended after {limit:g} s (jobs.callback_timeout)\n"
-        return f"exited with code {process.returncode}\n{output.decode(errors='replace')}"
+        deadline, late = time.monotonic() + limit, f"ended after {limit:g} s (jobs.callback_timeout)"
+        stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
+        stdin.write(f"{{\n{task.event_callback}\n}} </dev/null".encode())
+        stdin.close()
+        if not (in_time := await _happens(script.exited, deadline)):
+            _end(process)
+
+        async def see_children_out() -> None:
+            with contextlib.closing(process):
+                if not await _happens(script.silent, deadline):
+                    _end(process)
+                    self._log(job, f"a process that it left running was {late}\n{script.take_output(task)}")
+                elif output := script.take_output(task):
+                    self._log(job, f"a process that it left running printed\n{output}")
+
+        await _happens(script.silent, time.monotonic() + _LINGER)
+        children = asyncio.create_task(see_children_out())
+        self._children.add(children)
+        children.add_done_callback(self._children.discard)
+        return f"{f'exited with code {process.get_returncode()}' if in_time else late}\n{script.take_output(task)}"

@@ -95,7 +95,7 @@ def describe(task: Task) -> str:
 
 
 def _warnings(bench: Workbench, plan: Plan, task: Task, caller: Caller) -> list[str]:
-    found = _of_callback(task)
+    found = []
     if plan.offers:
         offer, context = plan.offers[0], bench.context(caller, task.config)
         provider, minutes = provider_for(offer.cloud, context), context.settings.jobs.idle_minutes
@@ -109,12 +109,8 @@ def _warnings(bench: Workbench, plan: Plan, task: Task, caller: Caller) -> list[
     return found
 
 
-def _of_callback(task: Task) -> list[str]:
-    return ["`event_callback` runs on the engine's machine, as you."] if task.event_callback else []
-
-
 def _pool_warnings(pool: WorkerPool, task: Task, request: ManagedRequest) -> tuple[str, ...]:
-    found = _of_callback(task) + [
+    found = [
         f"`{field}` has no effect in a pool, whose workers have their own."
         for field in _THE_POOLS_OWN
         if getattr(task, field)

@@ -63,7 +63,7 @@ async def wait_for_room(run: Run) -> None:
         return
     caller, config = run.arguments.caller, run.request.task.config if run.arguments.request else {}
     for round_number in itertools.count():
-        limit = cap.limit(run.bench, caller, load_config(run.bench.home, caller, config).settings, config)
+        limit = load_config(run.bench.home, caller, config).settings.budget.max_hourly_cost
         if not (ruled_out := cap.against_starting(run.bench, run.cluster, limit)):
             return
         error = cap.refusal(run.cluster, ruled_out)

@@ -10,7 +10,7 @@ from typing import TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from skytui.client import wire
+from skytui.client import trust, wire
 from skytui.client.remote.link import Link, read_line
 from skytui.client.stream import Stream, read_reply
 from skytui.model.errors import BadInput, EngineLost
@@ -81,7 +81,7 @@ class Calls:
 
     def _request(self, method: str, arguments: Mapping[str, object]) -> bytes:
         """This machine's folders, variables and agent stay here. The engine puts its own in their place."""
-        caller = self.caller()
+        caller = trust.vouched(self.link.home, self.caller(), arguments.get("request"))
         visitor = replace(
             caller, home="", cwd="", path="", agent_socket=None, variables={}, config_files=_config_files(caller)
         )

@@ -28,7 +28,7 @@ class Link:
         self.notify: Callable[[str], object] = lambda text: None  # Of transfers.
         self.notify_state: Callable[[str], object] = lambda text: None
         self.engine_home = ""  # Known once an engine has answered.
-        self._home = home
+        self.home = home
         self._caller = caller
         self._state: Literal["up", "lost", "reconnecting"] = "up"
         self._failure: tuple[float, EngineError] | None = None
@@ -118,7 +118,7 @@ class Link:
         )
 
     def _path(self, suffix: str) -> Path:
-        return self._home.socket().with_suffix(f".{self.key}.{suffix}")
+        return self.home.socket().with_suffix(f".{self.key}.{suffix}")
 
 
 def read_line(connection: socket.socket) -> bytes:

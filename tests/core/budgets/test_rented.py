@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from skytui.model.budget import Budget
-from skytui.model.errors import Interrupted, NoCapacity, NothingFits
+from skytui.model.errors import BadInput, Interrupted, NoCapacity, NothingFits
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop
 from tests.fakes.cloud import Fault
@@ -119,7 +119,8 @@ def test_the_hourly_cap_holds_for_twenty_launches_at_once_for_starts_and_makes_j
     (never,) = box.client.plan(request("a", num_nodes=2)).ruled_out
     assert "budget.max_hourly_cost" in never.reason and not never.busy
     raised = request("a", num_nodes=2, config={"budget": {"max_hourly_cost": 1000}})
-    assert not box.client.plan(raised).offers
+    with pytest.raises(BadInput, match="needs your trust"):
+        box.client.plan(raised)
 
     go = threading.Event()
     aws.on_call = lambda moment, name: name == aws.create_call and go.wait(60)

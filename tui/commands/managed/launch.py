@@ -110,10 +110,12 @@ def launch(
         warn_of_files_left_behind(entrypoint, request.tasks[0])
     if dryrun:
         _show_dry_run(request, found, as_json=form == "json")
+        plans.caution(client, request.tasks, found, overrides, managed=True, mounts=not pool)
         return 0
     warned = _show_plans(request, found)
+    careful = plans.caution(client, request.tasks, found, overrides, managed=True, mounts=not pool)
     if not yes:
-        questions.confirm(f"{managed_wording.submission(request, found)}?")
+        questions.confirm(f"{managed_wording.submission(request, found)}?", default=not careful)
     return _submit(client, request, warned, follow=not (detach or no_wait))
 
 

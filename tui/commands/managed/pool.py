@@ -1,5 +1,6 @@
 """`jobs pool`, and the two of its commands that change a pool."""
 
+import os
 import time
 from secrets import token_hex
 from typing import Any
@@ -58,11 +59,15 @@ def apply(
     if file is None and (workers is None or not pool_name or given.given()):
         raise click.UsageError("Give a pool file. Without one, -p POOL --workers N only resizes a pool.")
     task = _load(file, given) if file else None
-    request = PoolRequest(name=pool_name or f"pool-{token_hex(2)}", task=task, workers=workers)
+    request = PoolRequest(
+        name=pool_name or f"pool-{token_hex(2)}", task=task, workers=workers, task_file=file and os.path.abspath(file)
+    )
     client = flags.connect(config)
     plan, question = _review(client, request)
+    careful = plans.caution(client, [task] if task else [], [plan] if task else [], overrides)
     if not yes:
-        Outlook(client).confirm([each for each in client.managed.pools() if each.name == request.name], question)
+        existing = [each for each in client.managed.pools() if each.name == request.name]
+        Outlook(client).confirm(existing, question, default=not careful)
     applied = client.managed.apply_pool(structs.replace(request, ceilings=plan.limits))
     sizes = managed_wording.workers(applied.min_workers, applied.max_workers)
     console.say(f"Pool {applied.name} keeps {sizes}, at version {applied.version}.")
@@ -86,7 +91,7 @@ def _review(client: Client, request: PoolRequest) -> tuple[Plan, str]:
     before = next((each for each in client.managed.pools() if each.name == request.name), None)
     task = request.task or client.managed.pool_task(request.name)
     with plans.planning(client):
-        plan = client.plan(LaunchRequest(task=structs.replace(task, pool=None)))
+        plan = client.plan(LaunchRequest(task=structs.replace(task, pool=None), task_file=request.task_file))
     if request.task:
         plans.show_before_launch(plan, will_retry=any(each.busy for each in plan.ruled_out))
     block = Pool(workers=request.workers) if request.workers is not None else task.pool or Pool()
