@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from core.provision import port_ranges, rented
+from core.provision import port_ranges
 from core.provision.contract import Order, Reporter
 from core.provision.lambda_cloud.api import Api, InUse
 from core.provision.lambda_cloud.replies import Rule, Ruleset
@@ -52,13 +52,6 @@ async def open_ports(api: Api, order: Order, ports: Sequence[str]) -> None:
         )
     for ruleset in found:
         await api.call("PATCH", f"/firewall-rulesets/{ruleset}", Ruleset, {"rules": await _rules(api, ports)})
-
-
-async def remove(api: Api, order: Order, reporter: Reporter) -> None:
-    if applies(order.offer.region):
-        async for _ in rented.polls(api.context, "Lambda to release the firewall ruleset", reporter):
-            if await remove_if_unused(api, order.name):
-                break
 
 
 async def remove_if_unused(api: Api, order_name: str) -> bool:

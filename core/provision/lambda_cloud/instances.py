@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.provision import rented, tags
-from core.provision.contract import Machine, MachineState, Order, Reporter, Sighting
+from core.provision.contract import Machine, MachineState, Order, Sighting
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import Image, Instance, Launched, SshKey
 from core.provision.refusals import Missing
@@ -86,10 +86,14 @@ async def terminate(api: Api, instance_id: str) -> None:
         await api.call("POST", "/instance-operations/terminate", object, {"instance_ids": [instance_id]})
 
 
-async def await_end(api: Api, instance_id: str, reporter: Reporter | None = None) -> None:
-    async for _ in rented.polls(api.context, f"Lambda to terminate {instance_id}", reporter):
-        instance = await look_up(api, instance_id)
-        if instance is None or instance.status in ("terminated", "preempted"):
+async def has_ended(api: Api, instance_id: str) -> bool:
+    instance = await look_up(api, instance_id)
+    return instance is None or instance.status in ("terminated", "preempted")
+
+
+async def await_end(api: Api, instance_id: str) -> None:
+    async for _ in rented.polls(api.context, f"Lambda to terminate {instance_id}"):
+        if await has_ended(api, instance_id):
             break
 
 

@@ -1,8 +1,9 @@
 """Lambda as a provider. Its instances cannot stop, nor end their own bill."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from core.provision import tags, tokenless, volume_links
+from core.provision import clearing, tags, tokenless, volume_links
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.lambda_cloud import creation, filesystems, firewall, instances, offers, survey
 from core.provision.lambda_cloud.api import Api
@@ -46,14 +47,16 @@ class LambdaProvider:
         return tokenless.sightings(self._context, machines, await instances.listing(self._api), instances.sighting)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        known = {machine.provider_id for machine in machines if machine.provider_id}
-        await each((instances.terminate(self._api, instance) for instance in known), finish_all=True)
-        listed = [found for found in await instances.listing(self._api) if found.status != "terminated"]
-        others = {found.id for found in listed if found.marks.get(tags.MADE_FOR) == order.name} - known
-        await each((instances.terminate(self._api, instance) for instance in others), finish_all=True)
-        for instance in known | others:
-            await instances.await_end(self._api, instance, reporter)
-        await firewall.remove(self._api, order, reporter)
+        async def find() -> Sequence[str]:
+            listed = [found for found in await instances.listing(self._api) if found.status != "terminated"]
+            return [found.id for found in listed if found.marks.get(tags.MADE_FOR) == order.name]
+
+        async def release() -> bool:
+            return not firewall.applies(order.offer.region) or await firewall.remove_if_unused(self._api, order.name)
+
+        end, has_ended = partial(instances.terminate, self._api), partial(instances.has_ended, self._api)
+        calls = clearing.Calls(find, end, has_ended, release)
+        await clearing.clear(self._context, machines, reporter, calls, f"the firewall ruleset of {order.name}")
 
     async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
         await firewall.open_ports(self._api, order, ports)

@@ -6,22 +6,22 @@ from typing import Any
 
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision import tags
+from core.provision import clearing, tags
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.nebius import instances, network, projects
 from core.provision.nebius.api import Api
 from core.provision.refusals import Denied, Missing
-from core.remote.concurrency import each
+from skytui.model.errors import ProviderError
 
 
 async def terminate(api: Api, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
     reporter.waiting("waiting for Nebius to delete the machines", api.context.settings.provision.provider_timeout)
     if machines:
-        await _clear(api, machines[0].details["project"], order, machines)
+        await _clear(api, machines[0].details["project"], order, machines, reporter)
     else:
         # A launch that could not use the region has made nothing there, and has to be free to try the next.
         with contextlib.suppress(projects.NoProject, Denied, Missing):
-            await _clear(api, await projects.project_in(api, order.offer.region or ""), order, ())
+            await _clear(api, await projects.project_in(api, order.offer.region or ""), order, (), reporter)
 
 
 async def remove_fittings(api: Api, project: str, order_name: str) -> None:
@@ -37,17 +37,34 @@ def is_loose(disk: compute.Disk) -> bool:
     return not (disk.status.managed_by or disk.status.read_write_attachment or disk.status.read_only_attachments)
 
 
-async def _clear(api: Api, project: str, order: Order, machines: Sequence[Machine]) -> None:
+async def _clear(api: Api, project: str, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
     names = {order.node_id(rank) for rank in range(order.num_nodes)}
 
     def is_ours(resource: Any) -> bool:
         return resource.metadata.name in names and resource.metadata.labels.get(tags.HOME) == order.home_id
 
-    ids = {instance.metadata.id for instance in await instances.in_project(api, project) if is_ours(instance)}
-    ids |= {machine.provider_id for machine in machines if machine.provider_id}
-    await each((api.delete(api.instances, compute.DeleteInstanceRequest(id=one)) for one in ids), finish_all=True)
-    # A disk goes with its machine, unless someone has changed that.
-    for disk in await api.all(api.disks.list, compute.ListDisksRequest(parent_id=project)):
-        if is_ours(disk) and is_loose(disk):
-            await api.delete(api.disks, compute.DeleteDiskRequest(id=disk.metadata.id))
-    await remove_fittings(api, project, order.name)
+    async def find() -> set[str]:
+        ids = {instance.metadata.id for instance in await instances.in_project(api, project) if is_ours(instance)}
+        return ids | {machine.provider_id for machine in machines if machine.provider_id}
+
+    async def end(instance_id: str) -> None:
+        await api.delete(api.instances, compute.DeleteInstanceRequest(id=instance_id))
+
+    async def has_ended(instance_id: str) -> bool:
+        return True  # `end` has waited for that.
+
+    async def release() -> bool:
+        # A disk goes with its machine, unless someone has changed that.
+        for disk in await api.all(api.disks.list, compute.ListDisksRequest(parent_id=project)):
+            if is_ours(disk) and is_loose(disk):
+                await api.delete(api.disks, compute.DeleteDiskRequest(id=disk.metadata.id))
+        try:
+            await remove_fittings(api, project, order.name)
+        except ProviderError as error:
+            if type(error) is not ProviderError:  # Nebius has no code of its own for something that is in use.
+                raise
+            return False
+        return True
+
+    calls = clearing.Calls(find, end, has_ended, release)
+    await clearing.clear(api.context, (), reporter, calls, f"the security group of {order.name}")

@@ -78,11 +78,19 @@ async def started(api: Api, machine: Machine, ports: Sequence[int], reporter: Re
     return machine
 
 
-async def terminate(api: Api, pod_id: str, reporter: Reporter | None = None) -> None:
+async def delete(api: Api, pod_id: str) -> None:
     await api.delete(f"/pods/{pod_id}")
-    async for _ in rented.polls(api.context, f"RunPod to terminate {pod_id}", reporter):
-        pod = await _look_up(api, pod_id)
-        if pod is None or pod.status == "TERMINATED":
+
+
+async def has_ended(api: Api, pod_id: str) -> bool:
+    pod = await _look_up(api, pod_id)
+    return pod is None or pod.status == "TERMINATED"
+
+
+async def terminate(api: Api, pod_id: str) -> None:
+    await delete(api, pod_id)
+    async for _ in rented.polls(api.context, f"RunPod to terminate {pod_id}"):
+        if await has_ended(api, pod_id):
             break
 
 

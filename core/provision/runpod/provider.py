@@ -1,8 +1,9 @@
 """RunPod as a provider. It does not stop pods, since that wipes their disks."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from core.provision import tokenless, volume_links
+from core.provision import clearing, tokenless, volume_links
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.runpod import (
     creation,
@@ -54,13 +55,13 @@ class RunPodProvider:
         return tokenless.sightings(self._context, machines, await pods.listing(self._api), pods.sighting)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        known = {machine.provider_id for machine in machines if machine.provider_id}
-        for pod_id in known:
-            await pods.terminate(self._api, pod_id, reporter)
-        for pod in await pods.listing(self._api):
-            if pod.id not in known and pod.name == order.node_id(0):
-                await pods.terminate(self._api, pod.id, reporter)
-        await registries.remove(self._api, order.name, reporter)
+        calls = clearing.Calls(
+            find=partial(pods.named, self._api, order.node_id(0)),
+            end=partial(pods.delete, self._api),
+            has_ended=partial(pods.has_ended, self._api),
+            release=partial(registries.remove_if_unused, self._api, order.name),
+        )
+        await clearing.clear(self._context, machines, reporter, calls, f"the registry login of {order.name}")
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         return self_ending.script(self._context.settings.runpod.endpoint) if down else ""

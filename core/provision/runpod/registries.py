@@ -1,9 +1,7 @@
 """A task's registry login, which RunPod holds for as long as the cluster's pod exists."""
 
-import contextlib
-
 from core.provision import rented
-from core.provision.contract import Order, Reporter
+from core.provision.contract import Order
 from core.provision.runpod.api import Api
 from core.provision.runpod.replies import Registry
 from skytui.model.errors import BadRequest
@@ -19,12 +17,19 @@ async def ensure(api: Api, order: Order) -> str | None:
     return (await api.create("/registries", body, Registry)).id
 
 
-async def remove(api: Api, order_name: str, reporter: Reporter | None = None) -> None:
-    for registry in await _find(api, order_name):
-        async for _ in rented.polls(api.context, "RunPod to release the registry login", reporter):
-            with contextlib.suppress(BadRequest):  # It still counts the pod that has just gone.
-                await api.delete(f"/registries/{registry}")
-                break
+async def remove(api: Api, order_name: str) -> None:
+    async for _ in rented.polls(api.context, "RunPod to release the registry login"):
+        if await remove_if_unused(api, order_name):
+            break
+
+
+async def remove_if_unused(api: Api, order_name: str) -> bool:
+    try:
+        for registry in await _find(api, order_name):
+            await api.delete(f"/registries/{registry}")
+    except BadRequest:  # RunPod still counts a pod that has just gone.
+        return False
+    return True
 
 
 def _name(order_name: str) -> str:

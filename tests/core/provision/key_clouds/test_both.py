@@ -3,6 +3,7 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from core.provision.contract import RegistryLogin
 from core.provision.refusals import Throttled, TooExpensive
 from skytui.model.errors import BadRequest, NoCapacity, Transient
 from skytui.model.task import VolumeMount
@@ -61,6 +62,33 @@ async def test_an_unanswered_create_is_awaited_while_listings_lag(direct):
     (machine,) = await direct.create(order, direct.recorded)
     assert list(bed.machines()) == [machine.provider_id]
     assert len(bed.sent(bed.create_call)) == 1
+
+
+async def test_a_teardown_keeps_listing_and_ends_a_machine_that_was_too_new_to_be_listed(direct):
+    bed, order = direct.bed, await direct.order()
+    bed.box.configure(provision={"settle_time": 60, "provider_timeout": 20})
+    bed.faults, bed.lag = {Fault.CREATE_UNANSWERED}, 1000
+    with pytest.raises(Transient):
+        await direct.create(order, registry=RegistryLogin("registry.example", "me", "hush"))
+    bed.calls.clear()
+
+    def catch_up(moment, name):
+        if bed.calls.count(bed.list_call) >= 3:
+            bed.lag = 0
+
+    bed.on_call = catch_up
+    await direct.provider().terminate(order, direct.recorded, direct)
+    assert not (bed.machines() or bed.leftovers() or direct.notes)
+
+
+async def test_what_is_free_and_stays_in_use_does_not_fail_a_teardown(direct):
+    bed, order = direct.bed, await direct.order()
+    bed.box.configure(provision={"settle_time": 0})
+    bed.faults, bed.lag = {Fault.CREATE_UNANSWERED}, 1000
+    with pytest.raises(Transient):
+        await direct.create(order, registry=RegistryLogin("registry.example", "me", "hush"))
+    await direct.provider().terminate(order, (), direct)
+    assert "is in other use, and stays" in direct.notes[-1]
 
 
 async def test_a_machine_that_arrives_after_the_settling_time_is_terminated(direct):

@@ -1,0 +1,36 @@
+"""Ends an order's machines and then removes what they held on to, at providers whose listings lag."""
+
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from typing import NamedTuple
+
+from core.provision.contract import Context, Machine, Reporter
+from core.provision.rented import polls
+from core.remote.concurrency import each
+
+
+class Calls(NamedTuple):
+    find: Callable[[], Awaitable[Collection[str]]]  # Lists the ids of the order's machines that have not ended.
+    end: Callable[[str], Awaitable[object]]
+    has_ended: Callable[[str], Awaitable[bool]]
+    release: Callable[[], Awaitable[bool]]  # Removes what is free of charge, and returns False while that is in use.
+
+
+async def clear(context: Context, machines: Sequence[Machine], reporter: Reporter, calls: Calls, held: str) -> None:
+    """Each round lists again, since what keeps `held` in use may be a machine that was too new to be listed."""
+    asked = {machine.provider_id for machine in machines if machine.provider_id}
+    await each(map(calls.end, asked), finish_all=True)  # These end even while listings fail.
+    left, ended_at = set(asked), time.time()
+    async for _ in polls(context, f"the machines to end and release {held}", reporter):
+        is_settled = time.time() > ended_at + context.settings.provision.settle_time
+        late = set(await calls.find()) - asked
+        await each(map(calls.end, late), finish_all=True)
+        asked |= late
+        if left := left | late:
+            left = {one for one in left if not await calls.has_ended(one)}
+            ended_at, is_settled = time.time(), False
+        if not left and await calls.release():
+            return
+        if is_settled:
+            reporter.note(f"warning: {held} is in other use, and stays. It is free.")
+            return
