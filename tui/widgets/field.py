@@ -1,12 +1,29 @@
 """A label beside one line of input."""
 
+import re
+
+from rich.highlighter import Highlighter
+from rich.text import Text
 from textual.widget import Widget
 from textual.widgets import Input
 
 from skytui.sanitise import one_line
+from skytui.task.secrets import is_secret
 from tui import ink
 from tui.ink import Line
 from tui.widgets.lines import Lines
+
+_VARIABLE = re.compile(r"""\b(\w+)=((?:'[^']*'?|"[^"]*"?|[^\s'"])+)""")
+
+
+class _HideTokens(Highlighter):
+    """Shows dots for the value of a variable that looks secret, as in HF_TOKEN=..."""
+
+    def highlight(self, text: Text) -> None:
+        def hide(found: re.Match[str]) -> str:
+            return f"{found[1]}={'•' * len(found[2])}" if is_secret(found[1], found[2]) else found[0]
+
+        text.plain = _VARIABLE.sub(hide, text.plain)
 
 
 class Field(Widget):
@@ -16,6 +33,7 @@ class Field(Widget):
         self.title = label
         self.input = Input(one_line(value), one_line(hint), password=secret, select_on_focus=False, compact=True)
         self.input.cursor_blink = False  # Blinking would repaint twice a second, all day.
+        self.input.highlighter = _HideTokens()
         self.caption = Lines(self._draw, classes="label")
         super().__init__(self.caption, self.input, classes=classes)
 

@@ -105,3 +105,22 @@ def test_a_pod_runs_them_when_it_is_deleted_and_only_those_for_down_at_a_down(ku
     kube.finish(kube.client.down("ended"))
     assert shown(kube, "evicted") == f"on preemption\n{END}"
     assert shown(kube, "ended") == f"on down\n{END}"
+
+
+def test_they_begin_before_the_budget_ends_and_end_with_it(sandbox):
+    box, hooks = sandbox, (Hook(run="echo saving; sleep 600"), Hook(run="echo too late"))
+    box.launch("c", hooks=hooks, run="sleep 600")
+    box.finish(box.client.start("c", budget=Budget(max_duration=6)))
+    becomes(box, "c", "STOPPED", "its budget")
+    assert shown(box, "c") == (
+        "saving\nskytui: stop hook 1 was ended by the budget\n"
+        f"skytui: stop hook 2 was not run, since the budget had run out\n{END}"
+    )
+
+    box.finish(box.client.start("c", budget=Budget(max_duration=100_000)))
+    nodes = box.cluster("c").nodes
+    let_pass(box, "c", 96_000)  # More than an hour is left, which is within the hooks' timeouts and a twentieth.
+    logs = box.node_home("c").glob
+    until(lambda: [path.read_text() for path in sorted(logs(".skytui-node/*/hook-logs/*"))][1:] == ["saving\n"])
+    box.finish(box.client.down("c", purge=True))
+    until(lambda: not any(map(of_node, nodes)))

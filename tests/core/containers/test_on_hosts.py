@@ -216,3 +216,12 @@ def test_what_cannot_run_a_container_is_refused_with_the_fix(lab, hosts, host):
     assert lab.output("c") == b"1000\n"
     hosts.root(1, "chmod 600 /run/docker.sock")
     assert "could not delete the container skytui-" in lab.run("down", "-y", "c").stderr
+
+
+def test_a_job_gets_the_hard_limit_on_files_is_masked_and_is_ended_if_it_kills_its_parent(lab, hosts, host):
+    config = {"docker": {"run_options": ["--ulimit=nofile=256:4000", "-e WANDB_API_KEY=wandb-5527"]}}
+    run = "ulimit -Sn; echo $HF_TOKEN $WANDB_API_KEY; env -i setsid /bin/sleep 601 & kill -9 $PPID; sleep 602"
+    lab.launch("c", "ssh/lab", IMAGE, run=run, envs={"HF_TOKEN": "hf_tok_5527"}, config=config)
+    assert lab.output("c") == b"4000\n*** ***\n"
+    assert (lab.client.job("c").exit_code, sleepers(hosts)) == (137, [])
+    assert not hosts.root(1, "find /home/ubuntu -name run.sh")
