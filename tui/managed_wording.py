@@ -8,6 +8,7 @@ from skytui.model.managed import Attempt, ManagedJob, ManagedRequest
 from skytui.model.offer import Plan
 from skytui.model.pool import WorkerPool, WorkerStatus
 from skytui.model.states import JobStatus
+from tui import price_wording
 
 _MOST_LISTED = 8
 _ENDINGS = {
@@ -72,12 +73,15 @@ def submission(request: ManagedRequest, plans: Sequence[Plan]) -> str:
 def _exposure(request: ManagedRequest, plans: Sequence[Plan]) -> str:
     """A pipeline is priced at its dearest task."""
     count, budget = request.num_jobs, request.budget
-    hourly = max((plan.hourly for plan in plans), default=0)
+    dearest = max(plans, key=lambda plan: plan.most_hourly, default=Plan())
+    hourly = dearest.most_hourly
     parts = []
     if hourly:
-        parts.append(f"at {'up to ' * (len(plans) > 1)}{display.money(hourly)} an hour{' each' * (count > 1)}")
+        parts.append(
+            f"{'each ' * (count > 1)}{price_wording.rate(dearest)}{' for its dearest task' * (len(plans) > 1)}"
+        )
     if hourly and count > 1:
-        parts.append(f"{display.money(hourly * count)} an hour if all run at once")
+        parts.append(f"up to {display.money(hourly * count)} an hour if all run at once")
     if budget and budget.max_cost:
         parts.append(f"for at most {display.money(budget.max_cost * count)} in all")
     elif budget and budget.max_duration and hourly:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from msgspec import structs
 
+from skytui import display
 from skytui.files import uploads
 from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, InvalidFile, Problem, SkytuiError
@@ -219,8 +220,8 @@ def _timer_flags(timer: Autostop | None, own: Autostop | None) -> list[str]:
     waits_otherwise = timer.wait_for != (own or Autostop()).wait_for
     return [
         "-i",
-        f"{timer.idle_minutes:g}",
-        *["--down"] * timer.down,
+        f"{timer.idle_minutes:.0f}" if timer.idle_minutes % 1 == 0 else display.minutes(timer.idle_minutes),
+        *(["--down"] if timer.down else ["--no-down"] * bool(own and own.down)),
         *["--wait-for", timer.wait_for] * waits_otherwise,
     ]
 

@@ -1,15 +1,17 @@
 """The launch form: overrides, with the offers that they lead to."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
 from textual import events
 from textual.widget import Widget
 
 from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedRequest, Submitted
+from skytui.model.offer import Plan
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
 from tui import ink, task_files, terminal
@@ -81,7 +83,7 @@ class LaunchForm(Dialog):
     def _checked(self) -> None:
         wanted, self._submit_when_checked = self._submit_when_checked, False
         # Enter came before the price was on screen, so it counts only if there is none.
-        if wanted and not any(plan.hourly for plan in self.checker.plans):
+        if wanted and not any(plan.most_hourly for plan in self.checker.plans):
             self.do_accept()
 
     # Drawing.
@@ -183,6 +185,7 @@ class LaunchForm(Dialog):
             self.app.say("No offer fits. Change Infra, GPUs or Nodes.", "warning")
         elif not self._sending:
             request, name = draft.managed or draft.request, None if draft.managed else draft.request.cluster
+            request = _confirmed(request, self.checker.plans)
             onto = [each for each in self.app.records.live_clusters() if each.name == name]
             self.app.outlook.ask_first(onto, f"Run this on {name}?", "Run it", lambda: self._begin_sending(request))
 
@@ -221,3 +224,10 @@ class LaunchForm(Dialog):
                     await app.main.watch_managed(begun.ids[0])
                 else:
                     await app.main.watch_operation(begun)
+
+
+def _confirmed(request: LaunchRequest | ManagedRequest, plans: Sequence[Plan]) -> LaunchRequest | ManagedRequest:
+    """Bind the request to the ceilings that are on the screen. An exec has no plan."""
+    if isinstance(request, ManagedRequest):
+        return request
+    return replace(request, ceilings=plans[0].limits) if plans else request

@@ -47,7 +47,7 @@ async def test_from_the_price_browser_through_failover_and_a_pause_to_teardown(a
         await user.press("/", *"t4:1", "enter", "enter")
         await user.sees("Launch on aws with T4:1", "web.yaml")
         await user.press(*"web.yaml", "enter")
-        await user.sees("$0.52/h · 1 node")
+        await user.sees("$0.56/h · 1 node", "Hourly ceiling on failover: $1.12.")
         await user.press("enter")
         await user.selects("web", "● UP", "aws/us-west-2a", "T4:1")
         await user.sees("on-ubuntu")
