@@ -34,6 +34,7 @@ class ManagedRequest(Struct, frozen=True, kw_only=True):
     num_jobs: int = 1
     priority: int | None = None  # By default, the first task's. Higher starts sooner.
     budget: Budget | None = None  # For each job, over all its attempts.
+    ceilings: tuple[tuple[float, ...], ...] = ()  # The `limits` of each task's confirmed plan, for all its attempts.
     outputs: tuple[str, ...] = ()  # Paths on the head node, downloaded before the teardown. Relative to the workdir.
     output_dir: str | None = None  # They go to a folder in it named by the job's id. By default, in the home.
     keep_failed_minutes: float = 0  # For which a failed job's machines stay up.

@@ -229,5 +229,5 @@ class LaunchForm(Dialog):
 def _confirmed(request: LaunchRequest | ManagedRequest, plans: Sequence[Plan]) -> LaunchRequest | ManagedRequest:
     """Bind the request to the ceilings that are on the screen. An exec has no plan."""
     if isinstance(request, ManagedRequest):
-        return request
+        return replace(request, ceilings=tuple(plan.limits for plan in plans))
     return replace(request, ceilings=plans[0].limits) if plans else request

@@ -116,6 +116,7 @@ def launch(
     careful = plans.caution(client, request.tasks, found, overrides, managed=True, mounts=not pool)
     if not yes:
         questions.confirm(f"{managed_wording.submission(request, found)}?", default=not careful)
+    request = structs.replace(request, ceilings=tuple(plan.limits for plan in found))
     return _submit(client, request, warned, follow=not (detach or no_wait))
 
 
