@@ -192,6 +192,7 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("palette", ":,ctrl+p", "palette", "Find an action or a cluster by name", SCREENS, footer=8,
                in_palette=False),
         Action("help", "?", "help", "Show the keys", SCREENS, footer=1),
+        Action("suspend", "ctrl+z", "suspend", "Go back to your shell, where fg returns to skytui", SCREENS + DIALOGS),
         Action("quit", "q,ctrl+c", "quit", "Quit; clusters and jobs go on", SCREENS, footer=1),
     ),
     "Dialogs": (

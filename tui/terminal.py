@@ -1,18 +1,21 @@
 """Lends the terminal to another program."""
 
+import contextlib
 import os
 import shlex
 import shutil
 import signal
 import subprocess
 import tempfile
-from collections.abc import Sequence
+import termios
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from skytui.model.errors import SkytuiError
 from skytui.sanitise import one_line
 from tui.background import in_thread
+from tui.signals import handling
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -50,11 +53,11 @@ async def hand_over(app: "Window", command: Sequence[str], greeting: str = "", f
     app.suspended = True
     try:
         if app.is_headless:
-            outcome = await _run(command, "")
+            outcome = await _run(app, command, "")
         else:
             # Painting while suspended would fill the stopped writer's queue, and block for good.
             with app.batch_update(), app.suspend():
-                outcome = await _run(command, greeting)
+                outcome = await _run(app, command, greeting)
     finally:
         app.resumed()
     if isinstance(outcome, Exception):
@@ -62,20 +65,32 @@ async def hand_over(app: "Window", command: Sequence[str], greeting: str = "", f
     return outcome
 
 
-async def _run(command: Sequence[str], greeting: str) -> int | Exception:
+async def _run(app: "Window", command: Sequence[str], greeting: str) -> int | Exception:
     """Errors are returned: one that left `suspend()` would skip the resume."""
     # The terminal sends these to the whole process group. They are meant for the child, which inherits no handler.
     wanted = {signal.SIGINT: _ignore, signal.SIGQUIT: _ignore, signal.SIGTSTP: signal.SIG_DFL}
-    before = {number: signal.signal(number, handler) for number, handler in wanted.items()}  # type: ignore[arg-type]
     try:
         if greeting:
             print(greeting, flush=True)
-        return await in_thread(lambda: subprocess.run(command).returncode)
+        with handling(wanted), _keeping_modes():
+            app.signals.child = subprocess.Popen(command)
+            return await in_thread(app.signals.child.wait)
     except Exception as error:
         return error
     finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
+        app.signals.child = None
+
+
+@contextlib.contextmanager
+def _keeping_modes() -> Iterator[None]:
+    """A program that is killed leaves the terminal raw, and Textual would take that for the state to go back to."""
+    modes = termios.tcgetattr(0) if os.isatty(0) else None
+    try:
+        yield
+    finally:
+        if modes:
+            with contextlib.suppress(termios.error):
+                termios.tcsetattr(0, termios.TCSANOW, modes)
 
 
 def _ignore(*_: object) -> None:

@@ -23,6 +23,7 @@ from tui.preferences import load_preferences
 from tui.records import Records
 from tui.screens.front import Front
 from tui.screens.main import MainScreen
+from tui.signals import Signals
 from tui.situation import Situation
 from tui.themes import ThemedApp
 
@@ -50,6 +51,7 @@ class Window(ThemedApp, inherit_bindings=False):
         self.forwards = Forwards(self)
         self.engine = EngineState(self, feed)
         self.keyboard = Keyboard(self)
+        self.signals = Signals(self)
         self.suspended = False  # Another program has the terminal.
         self.faults: list[Exception] = []  # Our own bugs, which the app survived.
         self.after_first_frame: Callable[[], None] = lambda: None
@@ -86,7 +88,13 @@ class Window(ThemedApp, inherit_bindings=False):
         self.main = MainScreen()
         return self.main
 
+    def on_load(self) -> None:
+        if not self.is_headless:
+            self.signals.handle_endings()
+
     def on_mount(self) -> None:
+        if not self.is_headless:
+            self.signals.handle_stops()
         if self.client.remote:
             self.client.remote.link.notify = lambda text: self.call_later(self.say, text)
         with self.surviving():
@@ -186,6 +194,7 @@ class Window(ThemedApp, inherit_bindings=False):
 
     def resumed(self) -> None:
         self.suspended = False
+        self.signals.exit_if_asked()
         self._ring()
         self.redraw()
 

@@ -84,7 +84,7 @@ def _options(home: Home, node_id: str, target: SshTarget) -> Iterator[str]:
     yield "StrictHostKeyChecking yes"
     yield "CheckHostIP no"
     yield "UpdateHostKeys no"
-    yield "ServerAliveInterval 30"
+    yield from ("ConnectTimeout 25", "ServerAliveInterval 5", "ServerAliveCountMax 4")  # Silence ends it in 25 s.
     if target.jump:
         # Not ProxyJump, which passes this file's path on without quoting it.
         yield f"ProxyCommand ssh -F {_literal(shlex.quote(str(home.ssh_config)))} -W '[%h]:%p' {node_id}-jump"

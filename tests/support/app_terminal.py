@@ -56,6 +56,10 @@ class Terminal:
         self.screen.resize(lines, columns)
         fcntl.ioctl(self._master, termios.TIOCSWINSZ, struct.pack("4H", lines, columns, 0, 0))
 
+    def hang_up(self):
+        with open(os.devnull) as nothing:
+            os.dup2(nothing.fileno(), self._master)
+
     def send(self, keys):
         os.write(self._master, keys.encode())
 

@@ -1,5 +1,7 @@
 """What the main screen and the dialogs have in common: a status bar, and the handlers of actions."""
 
+import os
+import signal
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -39,6 +41,10 @@ class Front(Screen[None], inherit_bindings=False):
     def label_of(self, action: Action) -> str:
         """Its word in the footer."""
         return action.label
+
+    def do_suspend(self) -> None:
+        # The whole group stops, as it does for a terminal's own Ctrl-Z, or a wrapper such as `uv run` would wait on.
+        self.app.signals.pause(lambda: os.killpg(0, signal.SIGTSTP))
 
     def redraw(self) -> None:
         self.status_bar.redraw()

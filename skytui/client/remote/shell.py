@@ -27,6 +27,8 @@ _OPTIONS = {
     "LogLevel": "ERROR",
     "ControlPath": "none",
     "ForwardAgent": "no",
+    "ServerAliveInterval": "5",
+    "ServerAliveCountMax": "4",
 }
 
 

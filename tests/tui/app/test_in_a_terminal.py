@@ -1,6 +1,13 @@
 """The installed command, in a real pseudo-terminal."""
 
+import os
+import shlex
+import signal
+
 from tests.support.app_terminal import CTRL_C, ENTER, Terminal, walk
+from tests.support.waiting import LIMIT
+
+CTRL_Z = "\x1a"
 
 
 def test_the_main_job(sandbox):
@@ -42,3 +49,53 @@ def test_no_child_ends_or_hangs_the_app(sandbox):
 def test_the_main_job_on_a_priced_ssh_pool(lab, hosts):
     hosts.pool(lab, 1, price_per_hour=2)
     walk(lab, infra="ssh/lab")
+
+
+def is_restored(terminal):
+    return terminal.output.rfind(b"\x1b[?1049l") > terminal.output.rfind(b"\x1b[?1049h")
+
+
+def test_signals_give_the_terminal_back_and_fg_repaints(sandbox):
+    def start():
+        terminal.send(f"clear; sh -c 'echo $$ >pid; exec \"$@\"' - {shlex.join(sandbox.command())}{ENTER}")
+        terminal.sees("No clusters")
+        return int((sandbox.project / "pid").read_text())
+
+    def back_in_the_shell(word):
+        terminal.until(lambda: word in terminal.text and terminal.text.rstrip().endswith("ready>"), "the prompt")
+        terminal.send(f"echo status-$?; stty -a | grep -o -- '-\\?icanon' | sed s/^/mode:/{ENTER}")
+        terminal.sees("mode:icanon")
+
+    editor = sandbox.bin / "raw-editor"
+    editor.write_text("#!/bin/sh\nstty raw; echo editing-$((2 + 2))\nexec sleep 600\n")
+    editor.chmod(0o755)
+    env = sandbox.env | {"PS1": "ready>", "EDITOR": editor.name}
+    with Terminal(["bash", "--norc", "-i"], env, sandbox.project) as terminal:
+        pid = start()
+        for stop in (lambda: terminal.send(CTRL_Z), lambda: os.kill(pid, signal.SIGTSTP)):
+            stop()
+            back_in_the_shell("Stopped")
+            assert is_restored(terminal)
+            terminal.send(f"bg; wait %1; clear; fg{ENTER}")
+            terminal.sees("No clusters", "1 Clusters", "? help")
+        os.kill(pid, signal.SIGSTOP)
+        terminal.sees("Stopped")
+        terminal.send(f"fg{ENTER}")
+        terminal.until(lambda: "Stopped" not in terminal.text and "No clusters" in terminal.text, "a repaint")
+        os.kill(pid, signal.SIGHUP)
+        back_in_the_shell("")
+        assert is_restored(terminal) and "status-129" in terminal.text
+
+        pid = start()
+        terminal.send("7e")
+        terminal.sees("editing-4")
+        os.kill(pid, signal.SIGTERM)
+        back_in_the_shell("")
+        assert is_restored(terminal) and "status-143" in terminal.text
+
+
+def test_the_app_ends_with_its_terminal(sandbox):
+    with Terminal(sandbox.command(), sandbox.env, sandbox.project) as terminal:
+        terminal.sees("No clusters")
+        terminal.hang_up()
+        assert terminal.process.wait(LIMIT) == -signal.SIGHUP

@@ -39,7 +39,7 @@ ACTORS = {
     "history": [HistoryPage, *SHARED],
     "users": [UsersPage, *SHARED],
     "config": [ConfigPage, *SHARED],
-    "prompt": [Prompt],
+    "prompt": [Prompt, MainScreen],
     "confirm": [Confirm],
     "choice": [Choice],
     "form": [LaunchForm],
