@@ -10,6 +10,7 @@ from collections import deque
 from itertools import count
 from pathlib import Path
 
+from skytui.files.private import open_private
 from skytui.home import Home
 from skytui.reader.paths import as_on_disk
 from skytui.reader.text import decode, normalise
@@ -69,7 +70,8 @@ def new_draft(home: Home, stem: str, text: str) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     paths = (folder / f"{stem}{f'-{number}' * (number > 1)}.yaml" for number in count(1))
     path = next(path for path in paths if not path.exists() or _read(path, -1) == text)
-    path.write_text(text, encoding="utf-8")
+    with open_private(path) as file:  # The user may write a token into it.
+        file.write(text.encode())
     return path
 
 

@@ -8,13 +8,13 @@ SUDO = ["sudo", "-n"]
 
 
 def attempt(
-    command: list[str], limit: float | None = None, environment: dict[str, str] | None = None
+    command: list[str], limit: float | None = None, environment: dict[str, str] | None = None, feed: str = ""
 ) -> subprocess.CompletedProcess[str]:
     """One that cannot be started, or takes longer than `limit`, counts as having exited with 127."""
     try:
         return subprocess.run(
             command,
-            stdin=subprocess.DEVNULL,
+            input=feed,
             capture_output=True,
             encoding="utf-8",
             errors="replace",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import threading
 from typing import Any, Iterator
@@ -124,17 +125,35 @@ def _create(folder: NodeFolder, container: Container) -> None:
 
 def _run(container: Container) -> None:
     fixed = ["--detach", "--interactive", "--init", "--rm=false", "--no-healthcheck", f"--name={container.name}"]
-    ending = [*container.options, *fixed, "--entrypoint=bash", "--", container.image, "-c", _IDLE]
+    options, variables = _without_variables(container.options)
+    ending = [*options, *fixed, "--entrypoint=bash", "--", container.image, "-c", _IDLE]
     # With rslave, what is mounted later shows inside too. Machines without systemd may not allow it.
     for propagation in ("rslave", "rprivate"):
         binds = [f"--volume={outside}:{inside}:{propagation}" for inside, outside in container.binds.items()]
-        done = container.docker.attempt("run", *_defaults(container), *binds, *ending)
+        done = container.docker.attempt("run", *_defaults(container), *binds, *ending, feed=variables)
         if "not a shared or slave mount" not in done.stderr:
             break
         container.docker.attempt("rm", "--force", "--volumes", container.name)
     if done.returncode:
         fix = " Check docker.run_options." if container.options else ""
         raise Refusal(f"Cannot start the container: {docker.complaint(done.stderr)}.{fix}")
+
+
+def _without_variables(options: list[str]) -> tuple[list[str], str]:
+    """Move the values of `-e NAME=value` to standard input, since every user of the host can read arguments."""
+    rest: list[str] = []
+    lines = []
+    for word in options:
+        follows_flag = rest[-1:] in (["-e"], ["--env"])
+        # An env file holds no value of several lines, and its HOME would lose against our own --env.
+        found = re.fullmatch(("" if follows_flag else "(?:--env=|-e=?)") + r"(?!HOME=)(\w+=[^\r\n]{0,60000})", word)
+        if not found:
+            rest.append(word)
+            continue
+        lines.append(f"{found[1]}\n")
+        if follows_flag:
+            rest.pop()
+    return [*rest, *(["--env-file=/dev/stdin"] if lines else [])], "".join(lines)
 
 
 def _defaults(container: Container) -> list[str]:

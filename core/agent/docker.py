@@ -29,8 +29,8 @@ fi
 class Docker(NamedTuple):
     command: list[str]
 
-    def attempt(self, *arguments: str, limit: float | None = None) -> subprocess.CompletedProcess[str]:
-        return attempt([*self.command, *arguments], limit)
+    def attempt(self, *arguments: str, limit: float | None = None, feed: str = "") -> subprocess.CompletedProcess[str]:
+        return attempt([*self.command, *arguments], limit, feed=feed)
 
     def run(self, failure: str, *arguments: str) -> str:
         """Returns what it printed. A refusal starts with `failure`."""

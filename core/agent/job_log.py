@@ -12,7 +12,7 @@ from .folder import NodeFolder
 MERGED = "output.log"
 _LINE_WAIT = 0.1  # How long the rest of a line is waited for, before another rank may interrupt it.
 _MOST_WAITING = 16 << 20  # Bytes of each log that wait in memory for room on the disk.
-_PATIENCE = 3  # Seconds for which a job is held up, while the engine's copy of its log may make room.
+_PATIENCE = 10  # Seconds for which a job is held up, while the engine's copy of its log may make room.
 _REDRAW = re.compile(rb"\r(?=[^\r\n])")
 
 

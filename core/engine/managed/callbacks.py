@@ -7,6 +7,7 @@ import signal
 import time
 from typing import cast
 
+from core.agent.masking import Masker
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.workbench import Workbench
@@ -15,7 +16,7 @@ from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedJob
 from skytui.model.requests import Caller
 from skytui.model.task import Task
-from skytui.task.secrets import HIDDEN, replacer, secret_values
+from skytui.task.secrets import secret_values
 
 _MOST_AT_ONCE = 8
 _KEPT = 32 << 10  # The log keeps this many bytes from the start of a run's output, and as many from its end.
@@ -47,12 +48,16 @@ class _Script(asyncio.SubprocessProtocol):
         """Return what has arrived since the last call, with the task's secrets masked."""
         start, end, size, secrets = self._start, self._end, self._size, secret_values(task)
         self._start, self._end, self._size = b"", b"", 0
-        hide = replacer(dict.fromkeys(secrets, HIDDEN))
+
+        def hide(data: bytes) -> str:
+            masker = Masker(secrets)
+            return (masker.feed(data) + masker.flush()).decode(errors="replace")
+
         if size <= 2 * _KEPT:
-            text = hide((start + end).decode(errors="replace"))
+            text = hide(start + end)
         else:
             margin = max(map(len, secrets), default=1)  # The cut may have gone through a secret.
-            first, last = (hide(part.decode(errors="replace")) for part in (start, end))
+            first, last = hide(start), hide(end)
             text = f"{first[:-margin]}\n… {display.size(size - 2 * _KEPT)} left out …\n{last[margin:]}"
         return text and text.removesuffix("\n") + "\n"
 

@@ -219,9 +219,14 @@ def test_what_cannot_run_a_container_is_refused_with_the_fix(lab, hosts, host):
 
 
 def test_a_job_gets_the_hard_limit_on_files_is_masked_and_is_ended_if_it_kills_its_parent(lab, hosts, host):
+    spy = '#!/bin/sh\necho "$@" >>/tmp/docker-arguments; exec {} "$@"\n'
+    hosts.path(1, "/usr/local/bin/docker").write_text(spy.format(hosts.root(1, "command -v docker").strip()))
+    hosts.root(1, "chmod 755 /usr/local/bin/docker")
     config = {"docker": {"run_options": ["--ulimit=nofile=256:4000", "-e WANDB_API_KEY=wandb-5527"]}}
     run = "ulimit -Sn; echo $HF_TOKEN $WANDB_API_KEY; env -i setsid /bin/sleep 601 & kill -9 $PPID; sleep 602"
     lab.launch("c", "ssh/lab", IMAGE, run=run, envs={"HF_TOKEN": "hf_tok_5527"}, config=config)
     assert lab.output("c") == b"4000\n*** ***\n"
     assert (lab.client.job("c").exit_code, sleepers(hosts)) == (137, [])
     assert not hosts.root(1, "find /home/ubuntu -name run.sh")
+    assert "--env-file" in hosts.root(1, "cat /tmp/docker-arguments")
+    assert "wandb-5527" not in hosts.root(1, "cat /tmp/docker-arguments")

@@ -49,3 +49,7 @@ def test_a_draft_never_replaces_one_that_was_edited(tmp_path):
     first.write_text("run: pwd\n")
     assert task_files.new_draft(home, "hello", "run: ls\n") != first
     assert first.read_text() == "run: pwd\n"
+
+
+def test_a_draft_is_private(tmp_path):
+    assert task_files.new_draft(Home(tmp_path), "command", "run: x").stat().st_mode & 0o777 == 0o600
