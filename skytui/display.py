@@ -72,7 +72,9 @@ def autostop(cluster: Cluster, now: float) -> str:
     setting, timer = cluster.autostop, cluster.timer
     if setting is None:
         return ""
-    if timer and timer.fires_at is not None:
+    if timer and timer.fires_at is not None and timer.held_by:
+        state = f"held by {timer.held_by} for {age(timer.fires_at - now)}"
+    elif timer and timer.fires_at is not None:
         left = timer.fires_at - now
         state = f"in {age(left)}" if left >= 1 else "now"
     elif timer and timer.held_by:
@@ -82,6 +84,17 @@ def autostop(cluster: Cluster, now: float) -> str:
     if setting.down:
         state = f"down, {state}" if state.startswith("held") else f"down {state}"
     return f"{state} (engine)" if cluster.autostop_enforcer == "engine" else state
+
+
+def unsaved(cluster: Cluster) -> str:
+    """Say which results are only on a cluster that would otherwise have ended, and how to get them."""
+    name, is_stopped = cluster.name, cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
+    if is_stopped and cluster.unsaved:
+        return f"{name} is kept, as {cluster.unsaved}. `skytui start {name}` brings it back to collect that."
+    if cluster.kept_until or (cluster.timer and cluster.timer.held_by == "results"):
+        what = cluster.unsaved or "results have not left it"
+        return f"{name} cannot stop, and stays up and billing for a limited time, as {what}."
+    return ""
 
 
 def engine_timers(clusters: Iterable[Cluster]) -> str:

@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from . import expiry, hooks, peers, shutdown, space, winding_up
+from . import expiry, hooks, keeping, peers, scheduler, shutdown, space, winding_up
 from .folder import NodeFolder, read_json, remove_file, write_json, write_or_remove
 from .journal import Journal
 from .logins import someone_is_logged_in
@@ -15,6 +15,7 @@ from .logins import someone_is_logged_in
 HOLD_LIFE = 60  # The engine renews its holds, so one that it could not release runs out.
 _SHORTEST_IDLE = 3  # Lets a connected engine collect the last job first.
 _WORKER_RECHECK = 30
+_RESULT_RECHECK = 2
 
 
 def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
@@ -49,6 +50,7 @@ class IdleTimer:
         self._journal = journal
         self._countdown: dict[str, Any] | None = read_json(folder.countdown)  # Kept over a reboot.
         self._workers_busy_until = 0.0
+        self._has_results_until = 0.0
 
     def tick(self, settings: dict[str, Any]) -> bool:
         """Return whether it fired."""
@@ -59,23 +61,39 @@ class IdleTimer:
         held_by = self._held_by(autostop)
         # A new setting or job starts the count anew, even a job that came and went between two ticks.
         since = [autostop["armed_at"], 0 if autostop["wait_for"] == "none" else len(self._journal.jobs)]
-        fires_at = self._countdown["fires_at"] if self._countdown and self._countdown["since"] == since else None
+        earlier = self._countdown if self._countdown and self._countdown["since"] == since else {}
+        fires_at, kept_until = earlier.get("fires_at"), earlier.get("kept_until")
         if held_by:
             fires_at = None
         elif fires_at is None:
             fires_at = time.time() + max(_SHORTEST_IDLE, autostop["idle_minutes"] * 60)
-        self._publish({"fires_at": fires_at, "held_by": held_by, "since": since})
         due = fires_at is not None and time.time() >= fires_at and not expiry.just_booted(self._folder, autostop)
+        limit = keeping.time_to_stay_up(self._folder) if due else 0
+        if limit and time.time() < (kept_until or float("inf")) and self._has_results(settings):
+            due, held_by, kept_until = False, "results", kept_until or time.time() + limit
+        self._publish({"fires_at": fires_at, "held_by": held_by, "since": since, "kept_until": kept_until})
         return due and self._fire(autostop, settings)
+
+    def _has_results(self, settings: dict[str, Any]) -> bool:
+        """Return whether the machines, which cannot stop, have the only copy of a result."""
+        workers = settings["nodes"][1:]
+        if time.monotonic() > self._has_results_until:
+            if not keeping.on_cluster(self._folder, workers, ["outputs", "closed files"], if_silent=False):
+                return False
+            self._has_results_until = time.monotonic() + (_WORKER_RECHECK if workers else _RESULT_RECHECK)
+            autostop = read_json(self._folder.autostop)
+            if autostop and autostop["wait_for"] == "none":  # This timer ends jobs, and only their outputs may stay.
+                reason = idle_reason(autostop["idle_minutes"], down=True)
+                scheduler.cancel(self._folder, self._journal, None, reason)
+        return True
 
     def _held_by(self, autostop: dict[str, Any]) -> str:
         if self._journal.open and autostop["wait_for"] != "none":
             return "job"
         with contextlib.suppress(FileNotFoundError):
-            if any(
-                read_json(f"{self._folder.holds}/{name}", 0) > time.time() for name in os.listdir(self._folder.holds)
-            ):
-                return "launch"
+            for name in os.listdir(self._folder.holds):
+                if read_json(f"{self._folder.holds}/{name}", 0) > time.time():
+                    return "download" if name.endswith(".download") else "launch"
         if hooks.are_running(self._folder):
             return "hook"
         waits_for_logins = autostop["wait_for"] == "jobs_and_ssh"

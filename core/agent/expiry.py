@@ -10,7 +10,7 @@ import subprocess
 import time
 from typing import Any
 
-from . import shutdown
+from . import keeping, shutdown
 from .folder import LAUNCHER, NodeFolder, read_json, remove_file, write_json
 from .logins import someone_is_logged_in
 
@@ -77,7 +77,11 @@ class WorkerTimer:
                 write_json(self._folder.countdown, {"heard_at": self._heard_at})
         # A head that was never heard is behind a network policy, rather than gone.
         silence = time.time() - self._heard_at if self._heard_at else 0
-        if silence <= autostop["idle_minutes"] * 60 + autostop["patience"] or just_booted(self._folder, autostop):
+        overdue = silence - autostop["idle_minutes"] * 60 - autostop["patience"]
+        if overdue <= 0 or just_booted(self._folder, autostop):
+            return False
+        has_time = overdue < keeping.time_to_stay_up(self._folder)
+        if has_time and keeping.on_node(self._folder, ["outputs", "closed files"], []):
             return False
         reason = f"{'autodown' if autostop['down'] else 'autostop'}, as the head node has gone"
         expire(self._folder, reason, autostop["down"], autostop["ending"])

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
-from . import bucket_flush, expiry, hooks, peers, shutdown
-from .folder import NodeFolder, read_json
+from . import bucket_flush, expiry, hooks, keeping, peers, shutdown
+from .folder import NodeFolder, Refusal, read_json
+
+_RESULTS = ["outputs", "any files"]
 
 
 def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down: bool, ending: str | None) -> None:
@@ -14,18 +17,39 @@ def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down:
     its_own = None
     if autostop and autostop["hook"]:
         its_own = {"run": autostop["hook"], "timeout": autostop["hook_timeout"], "masked": autostop.get("masked", [])}
+    may_stop_instead = down and keeping.is_armed(folder) and keeping.can_stop(folder)
+    if may_stop_instead:  # If this is cut short, the engine must not take the cluster for deleted.
+        shutdown.announce(folder, reason, down=False)
     hooks.run(folder, "down" if down else "stop", first=its_own)
     shutdown.end_jobs(folder, reason)
     if bucket_flush.writable(folder):  # The head's end may be the end of them all.
         peers.ask_all(folder, workers, "flush_buckets", limit=None)
+    if keeping.is_armed(folder):
+        keeping.await_download(folder, workers)
+    if may_stop_instead:
+        _flush(folder)
+        down = not keeping.on_cluster(folder, workers, _RESULTS, if_silent=True)
     if ending is None:
         peers.ask_all(folder, workers, "remove" if down else "halt", reason=reason)
     else:
         peers.ask_all(folder, workers, "expire", reason=reason, down=down, script=ending)
-    end_node(folder, reason, down, ending)
+    _end(folder, reason, down, ending)
 
 
 def end_node(folder: NodeFolder, reason: str, down: bool, ending: str | None) -> None:
+    """End a worker whose head has not done so."""
+    if down and keeping.can_stop(folder):
+        _flush(folder)
+        down = not keeping.on_node(folder, _RESULTS, [])
+    _end(folder, reason, down, ending)
+
+
+def _flush(folder: NodeFolder) -> None:
+    with contextlib.suppress(Refusal):
+        list(bucket_flush.wait(bucket_flush.writable(folder), last=True))
+
+
+def _end(folder: NodeFolder, reason: str, down: bool, ending: str | None) -> None:
     if ending is not None:
         expiry.expire(folder, reason, down, ending)
     elif down:

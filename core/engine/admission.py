@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from core.engine import workspaces
 from core.engine.clusters import require_up
 from core.engine.journal import Arguments
+from core.engine.outputs import paths, records
 from core.engine.runner import Runner
 from core.engine.submitting import check_name, new_cluster, submit_task
 from core.engine.workbench import Workbench
@@ -30,6 +31,7 @@ class Admission:
     def launch(self, caller: Caller, request: LaunchRequest, git_credentials: dict[str, str]) -> Operation:
         self._bench.store.require_saved()
         check_name(request.cluster)
+        request = _with_outputs(request, caller)
         existing = self._bench.clusters.named(request.cluster or "")
         caller = workspaces.pinned(self._bench, caller, [request.task], existing)
         cluster = existing or new_cluster(self._bench, caller, request)
@@ -44,7 +46,7 @@ class Admission:
 
     def exec(self, caller: Caller, request: LaunchRequest, git_credentials: dict[str, str]) -> Operation:
         self._bench.store.require_saved()
-        cluster = self._usable(request.cluster or "")
+        cluster, request = self._usable(request.cluster or ""), _with_outputs(request, caller)
         if not (request.task.run or request.task.workdir):
             raise BadInput(
                 "The task has no `run` and no `workdir`.", fix="`exec` skips setup and mounts; `launch` does not."
@@ -71,9 +73,24 @@ class Admission:
         arguments = Arguments(caller=caller, reason=f"stopped by {caller.user}")
         return self._runner.submit("stop", self._bench.clusters.find(cluster), arguments)
 
-    def down(self, caller: Caller, cluster: str, purge: bool) -> Operation:
-        arguments = Arguments(caller=caller, purge=purge, reason=f"torn down by {caller.user}")
-        return self._runner.submit("down", self._bench.clusters.find(cluster), arguments)
+    def down(self, caller: Caller, cluster: str, purge: bool, discard: bool = False) -> Operation:
+        """Unless results are to be discarded, a stopped cluster that has some is first started to collect them."""
+        found, insists = self._bench.clusters.find(cluster), purge or discard
+        placement = self._bench.clusters.placements[found.id]
+        has_results = placement.unflushed or records.unreleased(self._bench, found.id, *records.COLLECTABLE)
+        is_off = found.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
+        is_starting = bool(self._runner.runs_on(found.id, ["start"])) and found.status is ClusterStatus.LAUNCHING
+        after_start = bool(has_results and (is_off or is_starting) and not insists)
+        if after_start and is_off:
+            self._runner.submit("start", found, Arguments(caller=caller, patience=0))
+        arguments = Arguments(
+            caller=caller,
+            purge=purge,
+            reason=f"torn down by {caller.user}",
+            keeps="nothing" if insists else "collectable",
+            after_start=after_start,
+        )
+        return self._runner.submit("down", found, arguments)
 
     def set_autostop(self, caller: Caller, cluster: str, autostop: Autostop | None) -> Operation:
         found = self._usable(cluster)
@@ -121,3 +138,10 @@ class Admission:
         if not self._runner.runs_on(cluster.id, ["launch", "start"]):
             require_up(cluster)
         return cluster
+
+
+def _with_outputs(request: LaunchRequest, caller: Caller) -> LaunchRequest:
+    paths.check(request.outputs, [request.task])
+    if request.outputs and not request.task.run:
+        raise BadInput("The task has no `run`, so nothing writes the outputs.", fix="`skytui cp` copies what is there.")
+    return replace(request, output_dir=request.output_dir and uploads.local_path(request.output_dir, caller))

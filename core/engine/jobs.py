@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -18,6 +19,7 @@ class Jobs:
         self._store = store
         self._feed = feed
         self.open: defaultdict[str, dict[int, Job]] = defaultdict(dict)  # By cluster id: those that have not ended.
+        self.on_outputs_due: Callable[[Job], object] = lambda job: None
         for job in store.open_jobs():
             self.open[job.cluster_id][job.id] = job
 
@@ -48,6 +50,8 @@ class Jobs:
         else:
             self.open[job.cluster_id][job.id] = job
         self._feed.publish(job)
+        if job.status.ended and job.outputs:
+            self.on_outputs_due(job)
 
     def end(self, job: Job, status: JobStatus, reason: str) -> None:
         self.save(replace(job, status=status, reason=reason, ended_at=time.time(), last_line=""))

@@ -19,6 +19,7 @@ from core.engine.managed.calls import ManagedCalls
 from core.engine.managed.pool_calls import PoolCalls
 from core.engine.managed.scheduler import Scheduler
 from core.engine.orphans import OrphanSearch
+from core.engine.outputs.collector import Collector
 from core.engine.patrol import Patrol
 from core.engine.price_calls import PriceCalls
 from core.engine.queries import Queries
@@ -57,6 +58,7 @@ class Engine:
         self._scheduler = Scheduler(bench, runner)
         self._patrol = Patrol(bench, runner)
         self._warden = Warden(bench, runner)
+        self._collector = Collector(bench, runner, self._scheduler.records)
         self._volume_keeper = VolumeKeeper(bench)
         self._inbox = Inbox(home)
         self._bucket_keeper = BucketKeeper(bench)
@@ -154,6 +156,7 @@ class Engine:
             self._bench.links.drop_idle()
             self._patrol.tick()
             self._warden.tick()
+            self._collector.tick()
             self._bucket_keeper.tick()
             self._bench.banners.keep_only(self._accounts_in_use())
             if not self._home.engine_lock.exists():
@@ -182,6 +185,6 @@ class Engine:
             for cluster in self._bench.clusters.live.values()
         )
         working = self._runner.open or self._runner.retries or self._bench.sweeper.busy or self._volume_keeper.tasks
-        if self._bench.store.is_in_memory:
+        if self._bench.store.is_in_memory or self._collector.busy:
             return True
         return bool(self._server.clients or working or self._scheduler.busy or self._bucket_keeper.busy or counting)

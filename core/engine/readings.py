@@ -36,7 +36,8 @@ class Readings:
     def take_countdown(self, countdown: dict[str, Any] | None, skew: float) -> None:
         timer = None
         if countdown:
-            timer = Timer(fires_at=countdown["fires_at"] and countdown["fires_at"] - skew, held_by=countdown["held_by"])
+            fires_at = countdown["kept_until" if countdown["held_by"] == "results" else "fires_at"]
+            timer = Timer(fires_at=fires_at and fires_at - skew, held_by=countdown["held_by"])
         self._clusters.show(self._id, timer=timer)
 
     def _note_awake(self) -> None:

@@ -17,6 +17,7 @@ from core.engine.watcher import WATCHED
 from core.engine.watchers import Watchers
 from core.engine.workbench import Workbench
 from core.store.secret_files import SecretFiles
+from skytui import budgets
 from skytui.model.cluster import Cluster
 from skytui.model.errors import EngineError, Failure, Interrupted
 from skytui.model.operation import Kind, Operation, Step
@@ -24,7 +25,7 @@ from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 
 log = logging.getLogger(__name__)
 _LONGEST_RETRY_PAUSE = 60
-_ITSELF = "(skytui)"  # The owner of operations that nobody asked for.
+ITSELF = "(skytui)"  # The owner of operations that nobody asked for.
 
 
 _RETRIED: dict[ClusterStatus, Kind] = {ClusterStatus.STOPPING: "stop", ClusterStatus.TERMINATING: "down"}
@@ -100,7 +101,8 @@ class Runner:
 
     async def conclusions(self) -> None:
         """Wait for the operations that record what watchers have noticed."""
-        if tasks := [task for task, run in self._all_tasks().items() if run.operation.owner == _ITSELF]:
+        own = {task: run for task, run in self._all_tasks().items() if run.operation.owner == ITSELF}
+        if tasks := [task for task, run in own.items() if run.operation.kind != "download"]:
             await asyncio.wait(tasks)
 
     async def close(self) -> None:
@@ -129,9 +131,9 @@ class Runner:
 
     def _begin(self, run: Run) -> None:
         kind, cluster_id = run.operation.kind, run.cluster_id
-        if cluster_id in self._bench.clusters.live:
+        if cluster_id in self._bench.clusters.live and not run.arguments.after_start:
             for other in self._overtaken_by(run):
-                self.interrupt(other, run.arguments.reason)
+                self.interrupt(other, run.arguments.reason or "the cluster is in use again")
             if kind == "down":
                 teardown.begin_ending(run, ClusterStatus.TERMINATING)
         tasks = self._tasks.setdefault(cluster_id, {})
@@ -155,7 +157,13 @@ class Runner:
     def _overtaken_by(self, run: Run) -> list[Run]:
         kind, cluster = run.operation.kind, run.cluster
         if kind == "down":
-            return [other for other in self.runs_on(cluster.id) if run.arguments.purge or other.operation.kind != kind]
+            insists = run.arguments.purge or (run.arguments.keeps == "nothing" and run.arguments.cause == "user")
+            return [other for other in self.runs_on(cluster.id) if insists or other.operation.kind != kind]
+        if kind in ("launch", "start", "exec") and not budgets.exhausted(cluster, time.time()):
+            # Someone wants the cluster that was started only to collect its results, so its timer counts anew.
+            follow_ups = [other for other in self.runs_on(cluster.id) if other.arguments.after_start]
+            waiting = [other for other in follow_ups if other.operation.status is WorkStatus.WAITING]
+            return [other for other in waiting if other.operation.owner == ITSELF != run.operation.owner]
         stops = kind == "stop" and run.placement.held_data and cluster.can_stop
         if stops and cluster.status is ClusterStatus.LAUNCHING:  # Those that keep trying might never end.
             return [other for other in self.runs_on(cluster.id, ["launch", "start"]) if other.arguments.retry_until_up]
@@ -169,7 +177,7 @@ class Runner:
             await asyncio.wait(earlier)
         run.update(status=WorkStatus.RUNNING)
         if run.operation.kind == "stop":
-            for copy in self.runs_on(run.cluster_id, ["cp"]):
+            for copy in self.runs_on(run.cluster_id, ["cp", "download"]):
                 self.interrupt(copy, run.arguments.reason)
         failure = await attempt(run, run.operation.kind)
         if not run.operation.status.ended:
@@ -219,6 +227,12 @@ class Runner:
             return  # It finds out for itself, and the watcher looks again afterwards.
         for run in self.runs_on(cluster_id):
             self.interrupt(run, verdict.reason)
-        caller = self._bench.clusters.placements[cluster_id].caller
-        arguments = Arguments(caller=caller, reason=verdict.reason, since=verdict.since, cause=verdict.cause)
-        self.submit(verdict.kind, self._bench.clusters.live[cluster_id], arguments, owner=_ITSELF)
+        cluster, placement = self._bench.clusters.live[cluster_id], self._bench.clusters.placements[cluster_id]
+        kind = verdict.kind
+        went_off = placement.access and verdict.since and verdict.cause == "timer"
+        if kind == "down" and went_off and placement.guards_results and cluster.can_stop:
+            kind = "stop"  # Its disk may hold results. The collector tears it down once it is known to hold none.
+        arguments = Arguments(
+            caller=placement.caller, reason=verdict.reason, since=verdict.since, cause=verdict.cause, keeps="nothing"
+        )
+        self.submit(kind, cluster, arguments, owner=ITSELF)

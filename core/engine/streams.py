@@ -14,8 +14,9 @@ from core.remote.connection import Connection
 from core.store import log_files
 from skytui.model.errors import BadInput
 from skytui.model.feed import Changes, Forward
-from skytui.model.job import LogChunk
+from skytui.model.job import Job, LogChunk
 from skytui.model.operation import Progress
+from skytui.model.outputs import OutputStatus
 from skytui.model.requests import Caller
 
 _BACKLOG_PAGE = 2000
@@ -84,6 +85,21 @@ class Streams:
                     return
                 if not data:
                     await changed.wait()
+
+    async def follow_outputs(self, caller: Caller, cluster: str, job_id: int) -> AsyncIterator[tuple[Job, str]]:
+        """Send the job with the progress of its download, until its outputs have arrived or failed to."""
+        found, sent = self._bench.clusters.find(cluster, ended=True), None
+        with self._bench.feed.listen(("of", found.id)) as changed:
+            while True:
+                changed.clear()
+                job = self._bench.jobs.find(found, job_id)
+                runs = [run for run in self._runner.runs_on(found.id) if run.arguments.job_ids in ((), (job_id,))]
+                step = next(filter(None, (run.operation.current_step for run in runs)), None)
+                if (state := (job, step.detail if step else "")) != sent:
+                    yield (sent := state)
+                if not job.outputs or job.outputs.status is not OutputStatus.WAITING:
+                    return
+                await changed.wait()
 
     async def watch(self, caller: Caller) -> AsyncIterator[Changes]:
         bench = self._bench

@@ -51,8 +51,8 @@ class Period(Struct, frozen=True, kw_only=True):
 class Timer(Struct, frozen=True, kw_only=True):
     """The autostop countdown, as the head node last reported it."""
 
-    fires_at: float | None = None  # None while held.
-    held_by: str = ""  # "job", "ssh" or "launch".
+    fires_at: float | None = None  # None while held, except by "results", which hold it until then at most.
+    held_by: str = ""  # "job", "ssh", "launch", "download", "hook" or "results".
 
 
 class Allowance(Budget, frozen=True, kw_only=True):
@@ -88,6 +88,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
     managed_job: int | None = None  # The one whose attempt it is.
     pool: str | None = None  # The one whose worker it is.
     shutdown: Shutdown | None = None  # Only an attempt or a worker has one. It stays after a restart.
+    awaited: tuple[int, ...] = ()  # The jobs whose outputs are still to be downloaded.
+    unsaved: str = ""  # The results that are only on its machines, since collecting them has failed.
+    kept_until: float | None = None  # It cannot stop and was not torn down, and its nodes have no timer for that yet.
     launch_id: str = ""  # The latest launch operation, which has the task and the launch log.
     # Known only while the engine is connected to the cluster:
     timer: Timer | None = None

@@ -43,7 +43,9 @@ class Warden:
             self._runner.interrupt(run, reason)
         if self._is_left_to_the_nodes(cluster):
             return
-        down = budgets.tears_down(cluster) or not self._bench.clusters.placements[cluster.id].held_data
+        placement = self._bench.clusters.placements[cluster.id]
+        stops_first = placement.guards_results and cluster.can_stop  # The collector goes on from there.
+        down = (budgets.tears_down(cluster) and not stops_first) or not placement.held_data
         if cluster.status is ClusterStatus.LAUNCHING and not down:  # Only what has come to rest can be stopped.
             self._bench.clusters.set_status(cluster.id, ClusterStatus.FAILED, reason, None)
         self._runner.conclude(cluster.id, Verdict("down" if down else "stop", reason, None, "timer"))

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from core.engine import submitting
 from core.engine.journal import Arguments, Steering
-from core.engine.managed import policy
+from core.engine.managed import outputs, policy
 from core.engine.managed.records import Records
 from core.engine.runner import Runner
 from core.engine.workbench import Workbench
@@ -56,7 +56,8 @@ class Starter:
 
     def _begin(self, job: ManagedJob, kind: Kind, cluster: Cluster, request: LaunchRequest, asked: Arguments) -> None:
         request = replace(request, task=replace(request.task, name=request.task.name or job.name))
-        arguments = replace(asked, variables=policy.variables(job))
+        wanted = outputs.for_attempt(self._bench, job, self._records.submission(job.id).request)
+        arguments = replace(asked, variables=policy.variables(job), outputs=wanted)
         with self._bench.store.transaction():  # No operation without its attempt, or a new engine would begin another.
             operation = submitting.submit_task(self._bench, self._runner, kind, cluster, request, arguments, {})
             attempt = Attempt(

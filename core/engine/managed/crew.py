@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from core.engine import submitting
-from core.engine.journal import Arguments
+from core.engine.journal import Arguments, Keeps
 from core.engine.managed import policy, repeats
 from core.engine.managed.records import Records
 from core.engine.managed.submissions import Submission
+from core.engine.outputs.records import has_results
 from core.engine.runner import Runner
 from core.engine.workbench import Workbench
 from skytui.model.cluster import Cause, Cluster
@@ -60,6 +61,8 @@ class Crew:
 
     def _look_at(self, worker: Worker) -> Worker | None:
         cluster = self._bench.clusters.find(worker.cluster_id, ended=True)
+        if cluster.pool is None:  # Its teardown was called off for the results that only it has.
+            return replace(worker, status=WorkerStatus.ENDING) if worker.jobs else None
         if worker.status in _COMING and not cluster.cause:
             worker = self._look_at_newcomer(worker, cluster)
         watcher = self._runner.watchers.by_cluster.get(cluster.id)
@@ -164,8 +167,12 @@ class Crew:
 
     def _retire(self, worker: Worker, reason: str, cause: Cause) -> Worker:
         cluster = self._bench.clusters.live.get(worker.cluster_id)
-        if cluster and cluster.status is not ClusterStatus.TERMINATING:
-            self._runner.submit("down", cluster, Arguments(caller=self._submission.caller, reason=reason, cause=cause))
+        if cluster and cluster.pool and cluster.status is not ClusterStatus.TERMINATING:
+            keeps: Keeps = "collectable" if self._pool.status is PoolStatus.ENDING else "everything"
+            if cause == "provider" and not has_results(self._bench, cluster.id):
+                keeps = "nothing"
+            arguments = Arguments(caller=self._submission.caller, reason=reason, cause=cause, keeps=keeps)
+            self._runner.submit("down", cluster, arguments)
         return replace(worker, status=WorkerStatus.ENDING)
 
     def _hire(self) -> bool:

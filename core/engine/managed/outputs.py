@@ -1,55 +1,83 @@
-"""Downloads a managed job's named outputs."""
+"""Ties a managed job's outputs to its attempts, whose jobs download them as any other job does."""
 
-import asyncio
 import os
-import posixpath
-from collections.abc import Awaitable, Callable, Sequence
-from string import Template
 
-from core.agent import transfer
+from msgspec.structs import replace
+
 from core.engine.managed import policy
-from skytui.model.errors import BadInput, Failure
-from skytui.model.managed import ManagedJob
-from skytui.model.requests import CopyRequest
-from skytui.task.mounts import REMOTE_WORKDIR
+from core.engine.managed.grip import Grip
+from core.engine.outputs import paths, records
+from core.engine.workbench import Workbench
+from skytui.model.managed import ManagedJob, ManagedRequest
+from skytui.model.outputs import Outputs, OutputStatus
+from skytui.model.states import JobStatus
 
 
-def check(outputs: Sequence[str]) -> None:
-    names = [_name(path) for path in outputs]
-    for path, name in zip(outputs, names, strict=True):
-        if name in ("", "..", "~"):
-            raise BadInput(f"The output '{path}' has no name.", fix="Name a file or a folder.")
-        if names.count(name) > 1:
-            raise BadInput(f"Two outputs are called {name}.", fix="Name the folder that holds them both.")
+def for_attempt(bench: Workbench, job: ManagedJob, request: ManagedRequest) -> Outputs | None:
+    """Describe the outputs of the next attempt. All the tasks of a pipeline share one folder, and any may write one."""
+    if not (request.outputs and job.output_folder):
+        return None
+    wanted = tuple(dict.fromkeys(request.outputs))
+    earlier = [outputs for outputs in _of_attempts(bench, job) if outputs.created]
+    has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
+    # An older version has downloaded for the earlier tasks without recording what arrived.
+    unrecorded = job.stage > 0 and not _of_attempts(bench, job) and os.path.isdir(job.output_folder)
+    is_last = job.stage + 1 == len(job.stages) and not unrecorded
+    return Outputs(
+        paths=wanted,
+        folder=earlier[-1].folder if earlier else job.output_folder,
+        created=bool(earlier) or unrecorded,
+        optional=tuple(path for path in wanted if not is_last or any(path not in each.absent for each in earlier)),
+        since=job.attempts[0].started_at if has_run else None,
+        deferred=True,
+    )
 
 
-async def download(
-    job: ManagedJob, outputs: Sequence[str], fetch: Callable[[CopyRequest], Awaitable[Failure | None]], *, final: bool
-) -> tuple[list[str], bool]:
-    """What went wrong, and whether all that exists was fetched. An earlier task of a pipeline may have made some."""
-    assert job.output_folder and job.cluster
-    notes, whole, variables = [], True, policy.variables(job)
-    for path in (Template(each).safe_substitute(variables) for each in outputs):
-        target = os.path.join(job.output_folder, _name(path))
-        failure = await fetch(CopyRequest(cluster=job.cluster, upload=False, sources=(_on_node(path),), target=target))
-        if failure and "does not exist on" not in failure.message:
-            notes.append(f"the output {path} was not downloaded: {failure.message.removesuffix('.')}")
-            whole = False
-        elif failure and final and not os.path.lexists(target):
-            notes.append(f"it made no output {path}")
-        elif not failure and job.pool and await asyncio.to_thread(_is_older, target, job.attempts[0].started_at):
-            notes.append(f"the output {path} is older than the job, so another job on that worker may have made it")
-    return notes, whole
+def settle(grip: Grip, *, wanted: bool) -> bool:
+    """Let the latest attempt's download begin, or call it off. Return whether there is one to wait for."""
+    job, request = grip.job_on_cluster, grip.submission.request
+    if job and not job.outputs and (legacy := for_attempt(grip.bench, grip.job, request)):
+        filled = tuple(paths.expand(legacy.paths, request.tasks[grip.job.stage], policy.variables(grip.job)))
+        optional = filled if legacy.optional else ()
+        records.expect(grip.bench, job, replace(legacy, paths=filled, optional=optional, unrecorded=True))
+    if not (job and (outputs := latest(grip)) and outputs.status in records.COLLECTABLE):
+        return False
+    if wanted:
+        records.update(grip.bench, job, deferred=False, status=OutputStatus.WAITING, reason="")
+    else:
+        records.update(grip.bench, job, deferred=False, status=OutputStatus.NONE, reason="")
+    return wanted
 
 
-def _is_older(path: str, moment: float) -> bool:
-    times = [entry.mtime_ns for entry in transfer.walk(path) if entry.kind == "file"]
-    return bool(times) and max(times) < moment * 1e9
+def latest(grip: Grip) -> Outputs | None:
+    job = grip.job_on_cluster
+    return job.outputs if job else None
 
 
-def _on_node(path: str) -> str:
-    return posixpath.normpath(path if path.startswith(("/", "~")) else f"{REMOTE_WORKDIR}/{path}")
+def conclude(grip: Grip, status: JobStatus) -> tuple[JobStatus, list[str], str | None]:
+    """Return the job's status, what to say of its outputs, and their folder. Without its outputs, a job has failed."""
+    job, every = grip.job, _of_attempts(grip.bench, grip.job)
+    folder = next((outputs.folder for outputs in reversed(every) if outputs.created), None)
+    if not status.ended:
+        return status, [], folder or job.output_folder
+    notes = [
+        f"its outputs were not downloaded: {grip.cluster.reason}"
+        if each.status is OutputStatus.WAITING
+        else each.reason
+        for each in every
+    ]
+    failed = any(each.status.is_failure or each.status is OutputStatus.WAITING for each in every)
+    if not every and job.output_folder and job.stage > 0 and os.path.isdir(job.output_folder):
+        folder = job.output_folder  # An older version has filled it.
+    return JobStatus.FAILED if failed and status is JobStatus.SUCCEEDED else status, notes, folder
 
 
-def _name(path: str) -> str:
-    return posixpath.basename(_on_node(path))
+def _of_attempts(bench: Workbench, job: ManagedJob) -> list[Outputs]:
+    ids = ((each.cluster_id, each.job_id or _job_id(bench, each.operation_id)) for each in job.attempts)
+    jobs = (bench.jobs.get(cluster_id, job_id) for cluster_id, job_id in ids if job_id)
+    return [each.outputs for each in jobs if each and each.outputs]
+
+
+def _job_id(bench: Workbench, operation_id: str) -> int | None:
+    operation = bench.store.operation(operation_id)
+    return operation.job_id if operation else None

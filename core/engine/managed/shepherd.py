@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from core.engine.managed import diagnosis, policy
+from core.engine.managed import diagnosis, outputs, policy
 from core.engine.managed.diagnosis import Ending, Scene
 from core.engine.managed.grip import Grip
 from core.engine.managed.winding_up import wind_up
@@ -27,11 +27,13 @@ async def see_through(grip: Grip) -> ManagedJob:
     notes = await wind_up(grip, upshot.status)
     records.update_attempt(grip.id, _usage(grip) | {"hourly": 0.0})
     upshot, now = _decide(grip), time.time()  # It may have been cancelled meanwhile.
+    status, of_outputs, folder = outputs.conclude(grip, upshot.status)
     return records.update_attempt(
         grip.id,
         {"ended_at": now},
-        status=upshot.status,
-        reason="; ".join(filter(None, (upshot.reason, *notes))),
+        status=status,
+        reason="; ".join(filter(None, (upshot.reason, *of_outputs, *notes))),
+        output_folder=folder,
         stage=upshot.stage,
         **({"ended_at": now, "exit_code": grip.attempt.exit_code} if upshot.status.ended else {}),
     )

@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from core.engine import planner, renewal, submitting, workspaces
-from core.engine.managed import outputs, policy
+from core.engine.managed import policy
 from core.engine.managed.records import Records
+from core.engine.outputs import paths
 from core.engine.workbench import Workbench
 from core.provision.capabilities import can_stop
 from core.provision.registry import provider_for
@@ -64,7 +65,7 @@ async def admit(bench: Workbench, records: Records, request: ManagedRequest, cal
         raise BadInput(f"The number of jobs has to be from 1 to {MOST_JOBS:,}.")
     if (request.priority or 0) not in _PRIORITIES:
         raise BadInput(f"The priority has to be from {_PRIORITIES[0]} to {_PRIORITIES[-1]}.")
-    outputs.check(request.outputs)
+    paths.check(request.outputs, request.tasks)
     for task in request.tasks:
         if not (task.run or (task.setup and not request.pool)):
             raise BadInput(

@@ -1,42 +1,44 @@
 """After an attempt has its outcome: ends its job, fetches its outputs, and lets go of its machines."""
 
 import asyncio
-import errno
-import functools
-import os
 import time
 
 from core.engine.managed import outputs
 from core.engine.managed.grip import Grip
+from core.engine.outputs.records import COLLECTABLE, has_results
 from skytui import budgets, display
-from skytui.model.errors import DiskFull, Failure, Unreachable
-from skytui.model.requests import CopyRequest
+from skytui.model.outputs import OutputStatus
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus, JobStatus
 
 _PAUSE = 5
-_LONGEST_PAUSE = 60
+_GOING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
 
 
 async def wind_up(grip: Grip, status: JobStatus) -> list[str]:
-    """`status` is what the job is about to have. Returns what the user should know."""
+    """Let go of the machines of a job that is about to have this status. Return what the user should know of them."""
     outcome, request, pool = grip.attempt.outcome, grip.submission.request, grip.job.pool
-    wants_outputs = bool(request.outputs and grip.attempt.job_id and status is not JobStatus.RECOVERING)
+    wants_outputs = outputs.settle(grip, wanted=status is not JobStatus.RECOVERING)
     if outcome == "cancelled" and (pool or wants_outputs):
         await _cancel(grip)
-    notes, whole = await _download(grip, final=status.ended) if wants_outputs else ([], True)
+    if wants_outputs:
+        await _await_outputs(grip)
     cluster = grip.cluster
+    is_incomplete = outcome == "unseen" or cluster.awaited or cluster.unsaved
     if pool:
         if outcome == "lost" and not (_never_reached_a_healthy_worker(grip) or _is_over_on_a_restarted_worker(grip)):
             await _tear_down(grip, to_the_end=not status.ended)
-    elif (outcome == "unseen" or not whole) and cluster.can_stop and cluster.id in grip.bench.clusters.live:
+        return []
+    if is_incomplete and cluster.can_stop and cluster.status not in _GOING and status is not JobStatus.RECOVERING:
         await grip.operate("stop", reason=f"kept for what job {grip.id} left on it")
-        notes.append(f"cluster {cluster.name} is kept, stopped")
     elif status in (JobStatus.FAILED, JobStatus.FAILED_SETUP) and await _keep(grip, request.keep_failed_minutes):
-        notes.append(f"cluster {cluster.name} is kept for {display.minutes(request.keep_failed_minutes)}")
+        return [f"cluster {cluster.name} is kept for {display.minutes(request.keep_failed_minutes)}"]
     else:
         await _tear_down(grip, to_the_end=not status.ended)
-    return notes
+    if grip.cluster.status in _GOING:
+        return []
+    state = "stopped" if cluster.can_stop else f"for {display.minutes(grip.settings.jobs.keep_hours * 60)} at most"
+    return [f"cluster {cluster.name} is kept, {state}"]
 
 
 def _never_reached_a_healthy_worker(grip: Grip) -> bool:
@@ -62,19 +64,24 @@ async def _cancel(grip: Grip) -> None:
             await asyncio.sleep(_PAUSE)
 
 
-async def _download(grip: Grip, *, final: bool) -> tuple[list[str], bool]:
-    """Also whether nothing is left on the machines that could still be fetched."""
-    await _start_if_stopped(grip)
-    if not grip.is_alive:
-        return [f"its outputs were not downloaded: {grip.cluster.reason}"], False
-    grip.say("downloading its outputs")
-    notes, whole = await outputs.download(
-        grip.job, grip.submission.request.outputs, functools.partial(_fetch, grip), final=final
-    )
+async def _await_outputs(grip: Grip) -> None:
+    """Wait for the download, which the collector starts, for as long as it can succeed."""
+
+    def is_over() -> bool:
+        job, waiting = grip.job_on_cluster, outputs.latest(grip)
+        if not (job and waiting and waiting.status is OutputStatus.WAITING):
+            return True
+        grip.say(waiting.reason or "downloading its outputs")
+        is_stuck = waiting.reason and (grip.loss or grip.job.cancelled_by)
+        return bool(is_stuck or not job.status.ended or not grip.is_alive)
+
     # A new engine may hear of the job's end just before it hears that the timer has stopped the machine.
-    if not whole and await _start_if_stopped(grip):
-        return await _download(grip, final=final)
-    return notes, whole
+    while True:
+        await grip.until(is_over)
+        waiting = outputs.latest(grip)
+        if grip.is_alive or not (waiting and waiting.status in COLLECTABLE and await _start_if_stopped(grip)):
+            return
+        outputs.settle(grip, wanted=True)
 
 
 async def _start_if_stopped(grip: Grip) -> bool:
@@ -86,31 +93,6 @@ async def _start_if_stopped(grip: Grip) -> bool:
     await grip.until(lambda: not is_stopping())
     is_off = grip.cluster.status in (ClusterStatus.STOPPED, ClusterStatus.LAUNCHING)
     return is_off and bool(grip.cluster.shutdown or not grip.job.pool) and await grip.start_again()
-
-
-async def _fetch(grip: Grip, copy: CopyRequest) -> Failure | None:
-    """Our own lost connection or full disk is no reason to give up what only that machine has."""
-    waited_for_room: float = 0
-    while True:
-        failure = (await grip.operate("cp", copy=copy)).failure
-        if not (failure and grip.is_alive) or grip.loss or grip.job.cancelled_by:
-            return failure
-        pause: float = _PAUSE
-        if _is_for_lack_of_room(failure) and waited_for_room < grip.settings.provision.provider_timeout:
-            pause = min(_LONGEST_PAUSE, 1 + waited_for_room)  # Each try may download most of a large file.
-            waited_for_room += pause
-        elif not isinstance(failure.to_error(), Unreachable):
-            return failure
-        grip.say(f"downloading its outputs: {failure.message}")
-        await asyncio.sleep(pause)
-        if not grip.is_alive:
-            return failure
-
-
-def _is_for_lack_of_room(failure: Failure) -> bool:
-    """In the home, or wherever the outputs go."""
-    causes = map(os.strerror, (errno.ENOSPC, errno.EDQUOT))
-    return isinstance(failure.to_error(), DiskFull) or any(cause in failure.message for cause in causes)
 
 
 async def _keep(grip: Grip, minutes: float) -> bool:
@@ -127,11 +109,14 @@ async def _tear_down(grip: Grip, *, to_the_end: bool) -> None:
         return
     placement = grip.bench.clusters.placements[cluster.id]
     if cluster.status is not ClusterStatus.TERMINATING:
+        # The next attempt writes anew what a lost one had not flushed, and a late upload would replace that.
+        is_lost = attempt.outcome in ("lost", "powered off") and not has_results(grip.bench, cluster.id)
         grip.submit(
             "down",
             reason=f"job {grip.id}: {attempt.reason or attempt.outcome}",
             cause="provider" if attempt.outcome == "lost" else "user",
             since=time.time() if placement.all_off else None,
+            keeps="nothing" if is_lost else "everything",
         )
     if to_the_end and placement.access and placement.all_off and not cluster.volumes:
         return
@@ -140,4 +125,5 @@ async def _tear_down(grip: Grip, *, to_the_end: bool) -> None:
     await grip.until(lambda: not grip.runner.runs_on(cluster.id, ["down"]))
     if to_the_end and cluster.id in live:
         grip.say(f"waiting for cluster {cluster.name} to be torn down")
-        await grip.until(lambda: cluster.id not in live or bool(grip.job.cancelled_by))
+        ending = (ClusterStatus.TERMINATING, ClusterStatus.STOPPING)
+        await grip.until(lambda: grip.cluster.status not in ending or bool(grip.job.cancelled_by))

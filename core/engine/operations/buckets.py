@@ -11,6 +11,7 @@ from core.engine.buckets.grants import Grant
 from core.engine.buckets.opening import open_bucket
 from core.engine.buckets.wanted import buckets_of, needs_fuse
 from core.engine.operations.run import Run
+from core.engine.outputs import records
 from core.provision.registry import provider_for
 from core.provision.stores.contract import Remote, Sight
 from core.provision.stores.handles import handle_on
@@ -18,6 +19,7 @@ from core.remote.concurrency import each
 from skytui.model.errors import NodeError, NothingFits, ProviderError, SkytuiError
 from skytui.model.offer import Offer
 from skytui.model.states import ClusterStatus
+from skytui.sanitise import one_line
 
 
 async def prepare(run: Run, offer: Offer) -> None:
@@ -93,21 +95,36 @@ async def restore(run: Run) -> None:
             await _put_in_place(run, given)
 
 
-async def flush(run: Run) -> None:
-    """Whatever comes of it, the machines end: the wait has its limit, and they may be billing."""
+async def flush(run: Run, *, reachable: bool) -> None:
+    """Wait for the last uploads, and record whether all of them are known to have reached their buckets."""
     limit = run.context.settings.provision.api_timeout if run.arguments.purge else None
+    if all(grant.read_only for grant in run.placement.buckets.values()) or run.placement.stopped:
+        return
 
     def show(item: dict[str, str], _: bytes) -> None:
         run.waiting(item["progress"], limit)
 
-    async def flush_node(rank: int) -> None:
+    async def flush_node(rank: int) -> SkytuiError | None:
+        node = run.placement.machines[rank].id
         try:
-            await run.ask_once(rank, "flush_buckets", on_item=show, limit=limit)
+            async with run.inspect(rank) as channel:
+                await channel.call(node, "flush_buckets", on_item=show, limit=limit)
+                if not run.arguments.purge and await channel.call(node, "holds", kinds=["any files"], failed=[]):
+                    # A program still has a file open. Ending it closes the file, which is uploaded only then.
+                    await channel.call(node, "halt", reason=run.placement.ending_reason)
+                    await channel.call(node, "flush_buckets", on_item=show, limit=limit)
         except SkytuiError as error:
             run.note(f"warning: buckets may lack what was written last. {error.message}")
+            return error
+        return None
 
-    if not all(grant.read_only for grant in run.placement.buckets.values()) and not run.placement.stopped:
-        await each(map(flush_node, range(len(run.placement.machines))))
+    ranks = range(len(run.placement.machines) if reachable else 0)
+    errors = [error for error in await each(map(flush_node, ranks)) if error]
+    refusals = [error.message.removesuffix(".") for error in errors if isinstance(error, NodeError)]
+    unseen = not reachable or len(refusals) < len(errors)
+    unflushed = one_line(run.clean(refusals[0])) if refusals else run.placement.unflushed * unseen
+    run.place(unflushed=unflushed, flush_unseen=unseen)
+    records.summarise(run.bench, run.cluster_id)
 
 
 async def delete_unkept(run: Run) -> None:

@@ -2,17 +2,22 @@
 
 import asyncio
 import json
+import os
 import time
 from datetime import datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from core.agent.variables import PLACEMENT_VARIABLES
 from core.engine.operations import budget
 from core.engine.operations.run import Run
+from core.engine.outputs import paths, records
 from core.engine.reuse import Fit
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NodeError, SkytuiError, Unreachable
 from skytui.model.job import Job
+from skytui.model.outputs import Outputs
 from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
 from skytui.task.secrets import secret_values
@@ -28,7 +33,7 @@ async def submit(run: Run, fit: Fit) -> None:
     if job.status is not JobStatus.PENDING:
         return
     await run.until_saved()
-    spec = {
+    spec: dict[str, Any] = {
         "id": job.id,
         "setup": setup or None,
         "run": task.run or None,
@@ -37,7 +42,12 @@ async def submit(run: Run, fit: Fit) -> None:
         "demand": fit.demand,
         "grace": run.context.settings.jobs.cancel_grace,
         "budget": budget.of_job(run, job),
+        "output_wait": run.context.settings.provision.provider_timeout,
+        "outputs": [],
     }
+    if job.outputs:
+        known = _variables(run.cluster, job) | run.arguments.variables | {"SKYPILOT_INTERNAL_JOB_ID": str(job.id)}
+        spec |= {"outputs": paths.expand(job.outputs.paths, task, known), "outputs_since": job.outputs.since}
     try:
         await run.ask(0, "submit", spec=spec)
     except (NodeError, Unreachable) as error:
@@ -64,11 +74,19 @@ def _add_job(run: Run, fit: Fit, script: str) -> Job:
         hourly=cluster.cost_per_hour * share_of(cluster, fit.demand),
         operation_id=run.operation.id,
     )
+    job = replace(job, outputs=run.arguments.outputs or _outputs(run, job))
     with run.bench.store.transaction():
         run.bench.jobs.save(job)
+        if job.outputs:
+            records.expect(run.bench, job, job.outputs)
         run.update(job_id=job.id)
         run.save()
     return job
+
+
+def _outputs(run: Run, job: Job) -> Outputs | None:
+    folder = os.path.join(run.request.output_dir or run.bench.home.outputs, f"{job.cluster}-{job.id}")
+    return Outputs(paths=tuple(dict.fromkeys(run.request.outputs)), folder=folder) if run.request.outputs else None
 
 
 def first_command(script: str) -> str:

@@ -5,10 +5,11 @@ import time
 from msgspec.structs import replace
 
 from core.engine import reuse
-from core.engine.operations import buckets, budget, containers, files, hooks, jobs, ports, timers
+from core.engine.operations import buckets, budget, containers, files, hooks, jobs, keeping, ports, timers
 from core.engine.operations.provision import provision
 from core.engine.operations.restart import restart
 from core.engine.operations.run import Run
+from core.engine.outputs import records
 from skytui.model.errors import SkytuiError, WrongState
 from skytui.model.resources import Autostop, Resources
 from skytui.model.states import ClusterStatus
@@ -98,6 +99,8 @@ def _mark_up(run: Run, reason: str) -> None:
     if run.cluster.status is ClusterStatus.LAUNCHING:
         with run.bench.store.transaction():
             run.set_status(ClusterStatus.UP, reason)
+            run.place(timed_out=False, unflushed="", flush_unseen=False)  # Its mounts go on with their uploads.
+            records.summarise(run.bench, run.cluster_id)
             run.save()
     run.watchers.start(run.cluster_id)
 
@@ -124,4 +127,5 @@ async def _deliver(run: Run, fit: reuse.Fit) -> None:
             await files.sync_task(run)
         await buckets.attach(run)
     with run.step("submit"):
+        await keeping.guard(run)
         await jobs.submit(run, fit)

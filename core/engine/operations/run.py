@@ -5,7 +5,7 @@ import contextlib
 import dataclasses
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ from core.engine.clusters import require_up
 from core.engine.journal import Arguments, Placement, Secrets
 from core.engine.watchers import Watchers
 from core.engine.workbench import Workbench
+from core.provision.capabilities import Inspectable
 from core.provision.contract import Context, Machine, Provider, RegistryLogin
 from core.remote.channel import Channel
 from core.remote.readiness import keep_trying
@@ -144,6 +145,16 @@ class Run:
         """For what is not worth waiting for a node that does not answer."""
         machine = self.placement.machines[rank]
         return await (await self.context.link(machine.ssh)).channel.call(machine.id, method, **arguments)
+
+    @contextlib.asynccontextmanager
+    async def inspect(self, rank: int) -> AsyncIterator[Channel]:
+        """Open a channel to a node in one try. Where the provider can, that works while its SSH server is down."""
+        provider, machine = self.provider, self.placement.machines[rank]
+        if isinstance(provider, Inspectable):
+            async with provider.inspect(machine) as channel:
+                yield channel
+        else:
+            yield (await self.context.link(machine.ssh)).channel
 
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:

@@ -1,18 +1,22 @@
-"""stop and down. Both first end the jobs and copy their logs home, and both are retried until they succeed."""
+"""stop and down. Both first end the jobs and collect their results, and both are retried until they succeed."""
 
 import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
+from typing import get_args
 
+from core.engine.journal import Keeps
 from core.engine.mirror import Mirror, clock_skew
-from core.engine.operations import buckets, hooks
+from core.engine.operations import buckets, hooks, keeping, outputs
 from core.engine.operations.run import Run
-from core.provision.capabilities import Inspectable, Stoppable
+from core.engine.outputs import records
+from core.provision.capabilities import Stoppable
 from core.provision.contract import Provider
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
+from skytui import display
 from skytui.model.errors import NodeError, SkytuiError, WrongState
 from skytui.model.states import ClusterStatus, JobStatus
 
@@ -38,6 +42,8 @@ async def stop(run: Run) -> None:
         with run.step("stop"):
             await _halt_rented_nodes(run)
             await stop_machines(run, run.placement.ending_reason)
+    by_timer = run.cluster.cause in ("timer", "unknown") and not run.arguments.after_start
+    run.place(timed_out=by_timer and run.placement.guards_results)
     _conclude(run, ClusterStatus.STOPPED, run.placement.ending_reason)
 
 
@@ -49,6 +55,13 @@ async def down(run: Run) -> None:
     reason = run.placement.ending_reason
     async with _retried_on_failure(run, ClusterStatus.TERMINATING):
         await _collect(run)
+    if unsaved := keeping.reason_to_keep(run):
+        await _keep(run, unsaved)
+        return
+    with run.bench.store.transaction():
+        records.lose(run.bench, run.cluster_id, reason)
+        run.place(keeps="nothing")
+    async with _retried_on_failure(run, ClusterStatus.TERMINATING):
         with run.step("terminate"):
             try:
                 await terminate(run)
@@ -59,6 +72,39 @@ async def down(run: Run) -> None:
                 run.note(f"warning: {reason}")
             await buckets.delete_unkept(run)
     _conclude(run, ClusterStatus.TERMINATED, reason)
+
+
+async def _keep(run: Run, unsaved: str) -> None:
+    """Call the teardown off. The machines stop if they can, and otherwise stay up for a limited time."""
+    cluster, limit = run.cluster, run.context.settings.jobs.keep_hours * 3600
+    reason = f"kept, as {unsaved}"
+    run.bench.clusters.update(cluster.id, pool=None)  # Its pool has let go of it.
+    if not cluster.can_stop:
+        with run.bench.store.transaction():
+            run.bench.clusters.update(cluster.id, cause=None, kept_until=time.time() + limit)
+            run.place(ending_reason="", ending_since=None)
+            run.set_status(ClusterStatus.UP, reason)
+        run.watchers.start(cluster.id)
+    elif run.placement.stopped:
+        _conclude(run, ClusterStatus.STOPPED, reason)
+    else:
+        with run.bench.store.transaction():
+            run.place(ending_reason=reason)
+            run.set_status(ClusterStatus.STOPPING, reason)
+        run.add_step("stop", before="terminate")
+        async with _retried_on_failure(run, ClusterStatus.STOPPING):
+            with run.step("stop"):
+                await _halt_rented_nodes(run)
+                await stop_machines(run, reason)
+        _conclude(run, ClusterStatus.STOPPED, reason)
+    if not run.operation.status.ended:  # A retry that failed would be retried again.
+        state = (
+            "is stopped" if cluster.can_stop else f"cannot stop, and stays up for {display.minutes(limit / 60)} at most"
+        )
+        raise WrongState(
+            f"Cluster {cluster.name} was not torn down, as {unsaved}. It {state}.",
+            fix=f"`skytui down {cluster.name}` tries again to collect that, and with --discard gives it up.",
+        )
 
 
 async def stop_machines(run: Run, reason: str) -> None:
@@ -91,6 +137,9 @@ async def terminate(run: Run) -> None:
 
 
 def begin_ending(run: Run, status: ClusterStatus) -> None:
+    if status is ClusterStatus.TERMINATING and (keeps := run.arguments.keeps):
+        under_way = run.placement.keeps if run.cluster.status is status else keeps
+        run.place(keeps=max(keeps, under_way, key=get_args(Keeps).index))  # What was given up stays so.
     if run.cluster.status is not status:
         with run.bench.store.transaction():
             run.bench.clusters.update(run.cluster_id, cause=run.arguments.cause)
@@ -128,8 +177,17 @@ async def _collect(run: Run) -> None:
                 if not (isinstance(error, NodeError) or run.arguments.purge or run.provider.traits.rented):
                     raise
                 run.note(f"warning: the latest logs could not be copied: {error.message}")
-        if not _went_off(run):
-            await buckets.flush(run)
+        is_on = not (run.placement.stopped or run.placement.ending_since or run.placement.all_off)
+        if is_on and not (run.arguments.purge or run.cluster.cause == "provider"):
+            await outputs.collect_all(run, _time_for_outputs(run))
+        await buckets.flush(run, reachable=not _went_off(run))
+
+
+def _time_for_outputs(run: Run) -> float | None:
+    """A stop leaves them on the disk, and a teardown that keeps nothing has been told not to wait for them."""
+    tears_down = run.cluster.status is ClusterStatus.TERMINATING
+    patient = run.placement.keeps != "nothing" if tears_down else run.arguments.after_start
+    return None if patient else run.context.settings.jobs.download_grace
 
 
 def _may_have_more_of_lost_jobs(run: Run) -> bool:
@@ -142,7 +200,7 @@ async def _bring_jobs_home(run: Run, *, lost_a_node: bool) -> None:
     """A rented machine takes its logs with it, so it gets a second try, on a new link, and time to come back."""
 
     async def attempt() -> None:
-        async with _head(run) as channel:
+        async with run.inspect(0) as channel:
             await _end_and_copy_jobs(run, channel)
 
     if lost_a_node or run.arguments.purge or run.operation.status.ended or not run.provider.traits.rented:
@@ -171,7 +229,7 @@ async def _see_to_hooks(run: Run) -> None:
         await hooks.fire(run, "stop" if run.cluster.status is ClusterStatus.STOPPING else "down")
     elif not placement.access:  # Its timer has run them, perhaps while no engine looked.
         with contextlib.suppress(SkytuiError):
-            async with _head(run) as channel:
+            async with run.inspect(0) as channel:
                 await hooks.copy_output(run, channel)
 
 
@@ -189,16 +247,6 @@ async def _halt_rented_nodes(run: Run) -> None:
 
     if run.placement.access and not _went_off(run) and not run.operation.status.ended:
         await each(map(halt, range(len(run.placement.machines))))
-
-
-@contextlib.asynccontextmanager
-async def _head(run: Run) -> AsyncIterator[Channel]:
-    provider, head = run.provider, run.placement.machines[0]
-    if isinstance(provider, Inspectable):
-        async with provider.inspect(head) as channel:
-            yield channel
-    else:
-        yield (await run.context.link(head.ssh)).channel
 
 
 async def _end_and_copy_jobs(run: Run, channel: Channel) -> None:

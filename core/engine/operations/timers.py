@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from core.agent.autostop import HOLD_LIFE
-from core.engine.operations import budget
+from core.engine.operations import budget, keeping
 from core.engine.operations.run import Run
 from core.provision.capabilities import SelfEnding
 from core.provision.contract import Provider
@@ -31,7 +31,7 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
     setting, traits = msgspec.to_builtins(autostop), run.provider.traits
     if autostop and autostop.hook and run.secrets:  # The node holds those that are written in the hook anyway.
         setting["masked"] = [value for value in secret_values(run.request.task) if value in autostop.hook]
-    enforcer = traits.enforcer(down=bool(autostop and autostop.down))
+    enforcer = keeping.enforcer(run, down=bool(autostop and autostop.down))
     if traits.rented:
         await _arm_rented(run, autostop, setting)
     else:
@@ -43,7 +43,7 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
     elif run.cluster.autostop:
         run.note("autostop is off")
     with run.bench.store.transaction():
-        run.bench.clusters.update(run.cluster_id, autostop=stored, autostop_enforcer=enforcer)
+        run.bench.clusters.update(run.cluster_id, autostop=stored, autostop_enforcer=enforcer, kept_until=None)
         run.place(awake_until=time.time() + autostop.idle_minutes * 60 if autostop else 0)
         budget.mark_armed(run)
 
@@ -56,7 +56,7 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, An
 
     async def get_ready(provider: Provider) -> str:
         assert isinstance(provider, SelfEnding)
-        down = budgets.tears_down(msgspec.structs.replace(cluster, autostop=autostop))
+        down = budgets.tears_down(msgspec.structs.replace(cluster, autostop=autostop)) and not keeping.only_stops(run)
         return await provider.ending_script(order, run.placement.machines, down=down)
 
     script = ""
@@ -78,7 +78,11 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, An
 
 async def hold(run: Run) -> None:
     """For HOLD_LIFE seconds. Raises NodeError if the timer has fired already."""
-    await run.ask(0, "hold", name=run.operation.id, held=True)
+    await run.ask(0, "hold", name=_name_of_hold(run), held=True)
+
+
+def _name_of_hold(run: Run) -> str:
+    return run.operation.id + ".download" * (run.operation.kind == "download")
 
 
 @contextlib.asynccontextmanager
@@ -86,7 +90,7 @@ async def holding(run: Run) -> AsyncIterator[None]:
     async def tell(held: bool) -> None:
         # One try: a hold that is not released runs out, and one that is not renewed has a dead link to blame.
         with contextlib.suppress(SkytuiError):
-            await run.ask_once(0, "hold", name=run.operation.id, held=held)
+            await run.ask_once(0, "hold", name=_name_of_hold(run), held=held)
 
     async def renew() -> None:
         while True:

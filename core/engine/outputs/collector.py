@@ -1,5 +1,6 @@
 """Starts the downloads of jobs that have ended, and goes on with clusters that a timer stopped for their results."""
 
+import asyncio
 import logging
 import time
 from typing import Any
@@ -13,13 +14,14 @@ from core.engine.workbench import Workbench
 from skytui import budgets
 from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
-from skytui.model.job import Job
 from skytui.model.operation import Kind
 from skytui.model.outputs import OutputStatus
+from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus
 
 log = logging.getLogger(__name__)
 _MOST_AT_ONCE = 4
+_TIMER = 0  # The tries to set a kept cluster's timer are counted under this id, which no job has.
 _FIRST_PAUSE = 5
 _LONGEST_PAUSE = 600
 _MOST_RETRIES = 8  # Each try holds the idle timer, so they have to end. A start, a teardown or a new engine tries anew.
@@ -31,6 +33,8 @@ class Collector:
         self._runner = runner
         self._managed = managed
         self._tries: dict[str, dict[int, tuple[int, float]]] = {}  # By cluster and job: how many, and the next time.
+        # It looks at once, since an autodown fires seconds after the last job, but not inside the caller's transaction.
+        bench.jobs.on_outputs_due = lambda job: asyncio.get_running_loop().call_soon(self.look_at, job.cluster_id)
 
     @property
     def busy(self) -> bool:
@@ -67,20 +71,23 @@ class Collector:
         if cluster.kept_until and time.time() > cluster.kept_until:
             self._submit("down", cluster, reason="it was kept for as long as jobs.keep_hours allows", keeps="nothing")
             return
+        if cluster.kept_until and cluster.status is ClusterStatus.UP and self._is_due(cluster.id, _TIMER):
+            # From here on the head keeps it for as long as it has to, also while no engine runs.
+            self._submit("autostop", cluster, autostop=Autostop(idle_minutes=0, down=True))
         under_way = {run.arguments.job_ids[0] for run in self._runner.runs_on(cluster.id, ["download"])}
         for job, outputs in records.unreleased(self._bench, cluster.id):
             ready = job.status.ended and not outputs.deferred and outputs.status is not OutputStatus.MISSING
-            if ready and job.id not in under_way and len(under_way) < _MOST_AT_ONCE and self._is_due(job):
+            has_room = job.id not in under_way and len(under_way) < _MOST_AT_ONCE
+            if ready and has_room and self._is_due(cluster.id, job.id, insist=outputs.status is OutputStatus.WAITING):
                 under_way.add(job.id)
                 self._submit("download", cluster, job_ids=(job.id,))
 
-    def _is_due(self, job: Job) -> bool:
-        assert job.outputs
-        tries = self._tries.setdefault(job.cluster_id, {})
-        count, due_at = tries.get(job.id, (0, 0))
-        if time.time() < due_at or (count > _MOST_RETRIES and job.outputs.status is not OutputStatus.WAITING):
+    def _is_due(self, cluster_id: str, job_id: int, *, insist: bool = False) -> bool:
+        tries = self._tries.setdefault(cluster_id, {})
+        count, due_at = tries.get(job_id, (0, 0))
+        if time.time() < due_at or (count > _MOST_RETRIES and not insist):
             return False
-        tries[job.id] = (count + 1, time.time() + min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(count, _MOST_RETRIES)))
+        tries[job_id] = (count + 1, time.time() + min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(count, _MOST_RETRIES)))
         return True
 
     def _while_stopped(self, cluster: Cluster) -> None:
@@ -101,6 +108,9 @@ class Collector:
                 for job, _ in records.unreleased(bench, cluster.id, OutputStatus.WAITING):
                     reason = f"its outputs are still on cluster {cluster.name}, which is {cluster.status.lower()}"
                     records.update(bench, job, status=OutputStatus.FAILED, reason=reason, deferred=False)
+                if down:
+                    unsaved = bench.clusters.live[cluster.id].unsaved
+                    bench.clusters.update(cluster.id, reason=f"{cluster.reason}; stopped instead, as {unsaved}")
 
     def _submit(self, kind: Kind, cluster: Cluster, **arguments: Any) -> None:
         caller = self._bench.clusters.placements[cluster.id].caller

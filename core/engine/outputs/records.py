@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from core.engine.workbench import Workbench
 from skytui.model.job import Job
 from skytui.model.outputs import Outputs, OutputStatus
+from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
 
 COLLECTABLE = (OutputStatus.WAITING, OutputStatus.FAILED)
@@ -43,13 +44,22 @@ def unreleased(bench: Workbench, cluster_id: str, *statuses: OutputStatus) -> li
     ]
 
 
+def has_results(bench: Workbench, cluster_id: str) -> bool:
+    """Return whether a job that was not lost with its machine has left outputs there."""
+    left = unreleased(bench, cluster_id, *COLLECTABLE, OutputStatus.MISSING)
+    return any(job.status.ended and job.status is not JobStatus.LOST for job, _ in left)
+
+
 def lose(bench: Workbench, cluster_id: str, reason: str) -> None:
+    cluster = bench.clusters.live[cluster_id]
+    found_none = cluster.cause == "timer" and cluster.can_stop  # Its nodes would have stopped for any output.
     for job, outputs in unreleased(bench, cluster_id, *COLLECTABLE):
-        if job.started_at is None and job.status.ended and job.status != "LOST":
+        has_failed = job.status.ended and job.status not in (JobStatus.SUCCEEDED, JobStatus.LOST)
+        if has_failed and outputs.status is OutputStatus.WAITING and (job.started_at is None or found_none):
             update(bench, job, status=OutputStatus.NONE, reason="")
         else:
-            rest = "some of its outputs were" if outputs.created else "its outputs were"
-            update(bench, job, status=OutputStatus.LOST, reason=f"{rest} lost with the cluster ({reason})")
+            why = f"its outputs were not downloaded before its cluster ended ({reason})"
+            update(bench, job, status=OutputStatus.LOST, reason=why)
     bench.clusters.place(cluster_id, output_jobs=(), unflushed="", flush_unseen=False)
     summarise(bench, cluster_id)
 

@@ -18,9 +18,9 @@ def test_a_pipeline_runs_in_order_brings_its_outputs_home_and_leaves_nothing(san
     common = {"event_callback": callback, "secrets": {"HF_TOKEN": "hf_hush"}}
     first = task_on("local", name="train", run="mkdir out; echo $SKYPILOT_TASK_ID >out/id", **common)
     second = task_on("local", name="eval", run="echo $SKYPILOT_MANAGED_JOB_ID ${#HF_TOKEN} >score", **common)
-    done = ended(box, submit(box, first, second, outputs=("out", "score", "never"), output_dir="results"))
+    done = ended(box, submit(box, first, second, outputs=("out", "score"), output_dir="results"))
     assert (done.status, done.exit_code, done.recoveries) == ("SUCCEEDED", 0, 0)
-    assert done.reason == "it made no output never"
+    assert (done.reason, done.output_folder) == ("", str(box.project / "results/1"))
     assert [attempt.stage for attempt in done.attempts] == [0, 1]
     assert (box.project / "results/1/out/id").read_text().endswith("_train_1-0\n")
     assert (box.project / "results/1/score").read_text() == "1 7\n"

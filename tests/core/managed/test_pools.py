@@ -62,7 +62,7 @@ def test_a_pool_grows_from_nothing_with_its_queue_and_shrinks_again(sandbox):
     assert not box.client.clusters()
 
 
-def test_a_changed_pool_is_rolled_out_while_it_has_a_queue_and_old_outputs_are_pointed_out(sandbox):
+def test_a_changed_pool_is_rolled_out_while_it_has_a_queue_and_no_job_gets_an_older_ones_output(sandbox):
     box, gate = sandbox, sandbox.project / "gate"
     box.client.managed.apply_pool(PoolRequest(name="p", task=task_on("local", setup="echo old >version")))
     task = task_on("", run=f"until [ -e {gate} ]; do sleep 0.05; done; cp version out$SKYPILOT_JOB_RANK")
@@ -73,7 +73,8 @@ def test_a_changed_pool_is_rolled_out_while_it_has_a_queue_and_old_outputs_are_p
     assert ended(box, second).reason == ""
     assert [(box.home.outputs / name).read_text() for name in ("1/out0", "2/out1")] == ["old\n", "new\n"]
     idle = ended(box, submit(box, task_on("", run="true"), pool="p", outputs=("out1",)))
-    assert "older than the job" in idle.reason
+    assert (idle.status, idle.output_folder) == ("FAILED", None)
+    assert idle.reason.startswith("it made no output out1")
 
 
 def test_a_pool_whose_setup_keeps_failing_stops_renting(sandbox):

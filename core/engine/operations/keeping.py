@@ -1,0 +1,73 @@
+"""Decides whether a cluster has the only copy of a result, and makes its timers respect that."""
+
+import time
+
+from msgspec.structs import replace
+
+from core.engine.buckets.grants import only_reads
+from core.engine.operations.run import Run
+from core.engine.outputs import records
+from core.provision.capabilities import SelfEnding
+from core.provision.contract import Provider
+from core.remote.concurrency import each
+from skytui import budgets
+from skytui.model.cluster import Enforcer
+from skytui.model.outputs import OutputStatus
+from skytui.model.task import Task
+
+
+def writes_to_buckets(task: Task) -> bool:
+    return any(not only_reads(bucket) for bucket in task.buckets.values())
+
+
+async def guard(run: Run) -> None:
+    """Tell the timers before a job can write anything that they must not delete."""
+    mounts = not run.arguments.skip_mounts and writes_to_buckets(run.request.task)
+    if not (mounts or run.request.outputs or run.arguments.outputs):
+        return
+    cluster, placement, settings = run.cluster, run.placement, run.context.settings.jobs
+    setting = {"can_stop": cluster.can_stop, "limit": settings.keep_hours * 3600, "grace": settings.download_grace}
+    await each(run.ask(rank, "arm_keeping", setting=setting) for rank in range(cluster.num_nodes))
+    if placement.guards_results:
+        return
+
+    async def stop_instead(provider: Provider) -> None:
+        assert isinstance(provider, SelfEnding) and placement.order
+        await provider.ending_script(placement.order, placement.machines, down=False)
+
+    changes = isinstance(run.provider, SelfEnding) and cluster.can_stop and budgets.tears_down(cluster)
+    if changes:
+        await run.at_provider(stop_instead)
+    run.place(guards_results=True)
+    if changes:
+        by = enforcer(run, down=True)
+        budget = run.cluster.budget and replace(run.cluster.budget, enforcer=by)
+        run.bench.clusters.update(cluster.id, autostop_enforcer=by, budget=budget)
+
+
+def only_stops(run: Run) -> bool:
+    """Return whether a poweroff must never terminate. A node cannot choose that when its timer fires."""
+    return run.placement.guards_results and run.cluster.can_stop and run.provider.traits.rented
+
+
+def enforcer(run: Run, *, down: bool) -> Enforcer:
+    usual = run.provider.traits.enforcer(down=down)
+    return "node, then engine" if down and usual == "node" and only_stops(run) else usual
+
+
+def reason_to_keep(run: Run) -> str:
+    """Say why the teardown must not go on, if it must not."""
+    cluster, placement = run.cluster, run.placement
+    everything = placement.keeps == "everything"
+    is_beyond_keeping = placement.all_off or (everything and budgets.exhausted(cluster, time.time()))
+    if placement.keeps == "nothing" or (is_beyond_keeping and not cluster.can_stop):
+        return ""
+    waiting = [job.id for job, _ in records.unreleased(run.bench, cluster.id, *records.COLLECTABLE)]
+    missing = [job.id for job, _ in records.unreleased(run.bench, cluster.id, OutputStatus.MISSING)]
+    reasons = [
+        f"the outputs of {records.named(waiting)} have not been downloaded" if waiting else "",
+        f"an output of {records.named(missing)} was not found" if missing and everything else "",
+        placement.unflushed,
+        "its last writes may not have reached their buckets" if placement.flush_unseen and everything else "",
+    ]
+    return "; ".join(filter(None, reasons))
