@@ -7,6 +7,7 @@ from msgspec import Struct
 from skytui.model.budget import Budget
 from skytui.model.metrics import Load
 from skytui.model.offer import Offer, Shape
+from skytui.model.ports import Opening
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus
 from skytui.model.task import VolumeMount
@@ -76,7 +77,10 @@ class Cluster(Struct, frozen=True, kw_only=True):
     offer: Offer | None = None
     nodes: tuple[Node, ...] = ()
     ports: tuple[str, ...] = ()
-    endpoints: dict[str, str] = {}  # Port or range: where it is reached, as HOST:PORT.
+    endpoints: dict[str, str] = {}  # Port or range: its HOST:PORT, unless it has to be forwarded.
+    shared: tuple[Opening, ...] = ()  # The ports that are open to others than the user.
+    reach: str = ""  # Who can reach the ports, in words.
+    ports_problem: str = ""  # Why the firewall is not as it should be.
     volumes: dict[str, VolumeMount] = {}  # By path. It has them from its first launch until it has ended.
     container: str = ""  # The image of the container that we have made on each node, if we have.
     can_stop: bool = True
