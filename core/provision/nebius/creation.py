@@ -9,7 +9,7 @@ from nebius.api.nebius.compute import v1 as compute
 
 from core.provision import cloud_init, rented, tags
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.nebius import instances, mounting, network, projects
+from core.provision.nebius import instances, mounting, network, projects, spot_price
 from core.provision.nebius.api import Api
 from core.provision.nebius.hardware import Disk
 from core.provision.refusals import Exists
@@ -97,7 +97,10 @@ async def _spec(api: Api, order: Order, project: str, reporter: Reporter) -> com
     )
     if order.offer.spot:
         spec.preemptible = compute.PreemptibleSpec(on_preemption=compute.PreemptibleSpec.PreemptionPolicy.STOP)
-        spec.follows_spot_price = compute.FollowsSpotPriceSpec()
+        if policy := await spot_price.create_policy(api, order, project, platform, reporter):
+            spec.spot_pricing_policy = compute.SpotPricingPolicySpec(id=policy)
+        else:
+            spec.follows_spot_price = compute.FollowsSpotPriceSpec()
     if fabric := order.offer.zone:
         metadata = ResourceMetadata(parent_id=project, name=order.name, labels=tags.of_order(order))
         request = compute.CreateGpuClusterRequest(

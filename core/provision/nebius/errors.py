@@ -21,6 +21,10 @@ class Refused(BadCredentials):
     """The token is not accepted."""
 
 
+class OutOfRange(BadRequest):
+    """A number in the request is outside what Nebius allows."""
+
+
 _RAISE_QUOTA = "Ask for more on the Limits page of the Nebius console."
 _GRANT = "Give the account the role `editor` in the project."
 # By a status's detail, or else by its code.
@@ -34,7 +38,8 @@ _MEANINGS: dict[str, tuple[type[ProviderError], Scope, str]] = {
     "PERMISSION_DENIED": (Denied, Scope.REGION, _GRANT),  # Each region has its own project.
     "NOT_FOUND": (Missing, Scope.OFFER, ""),
     "ALREADY_EXISTS": (Exists, Scope.OFFER, ""),
-    **dict.fromkeys(("INVALID_ARGUMENT", "OUT_OF_RANGE"), (BadRequest, Scope.OFFER, "")),
+    "INVALID_ARGUMENT": (BadRequest, Scope.OFFER, ""),
+    "OUT_OF_RANGE": (OutOfRange, Scope.OFFER, ""),
     **dict.fromkeys(
         ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "INTERNAL", "UNKNOWN"), (Transient, Scope.OFFER, "")
     ),

@@ -8,7 +8,7 @@ from nebius.api.nebius.compute import v1 as compute
 
 from core.provision import clearing, tags
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.nebius import instances, network, projects
+from core.provision.nebius import instances, network, projects, spot_price
 from core.provision.nebius.api import Api
 from core.provision.refusals import Denied, Missing
 from skytui.model.errors import ProviderError
@@ -24,12 +24,14 @@ async def terminate(api: Api, order: Order, machines: Sequence[Machine], reporte
             await _clear(api, await projects.project_in(api, order.offer.region or ""), order, (), reporter)
 
 
-async def remove_fittings(api: Api, project: str, order_name: str) -> None:
+async def remove_fittings(api: Api, project: str, order_name: str, *, may_be_spot: bool = True) -> None:
     """What costs nothing, and can go only after the last machine."""
     with contextlib.suppress(Missing):
         cluster = await api.named(api.gpu_clusters, project, order_name)
         if cluster.metadata.labels.get(tags.MADE_FOR) == order_name:
             await api.delete(api.gpu_clusters, compute.DeleteGpuClusterRequest(id=cluster.metadata.id))
+    if may_be_spot:
+        await spot_price.remove_policy(api, project, order_name)
     await network.remove_group(api, project, order_name)
 
 
@@ -59,7 +61,7 @@ async def _clear(api: Api, project: str, order: Order, machines: Sequence[Machin
             if is_ours(disk) and is_loose(disk):
                 await api.delete(api.disks, compute.DeleteDiskRequest(id=disk.metadata.id))
         try:
-            await remove_fittings(api, project, order.name)
+            await remove_fittings(api, project, order.name, may_be_spot=order.offer.spot)
         except ProviderError as error:
             if type(error) is not ProviderError:  # Nebius has no code of its own for something that is in use.
                 raise

@@ -21,6 +21,7 @@ from tests.fakes.nebius.server import Server
 
 TENANT = "tenant-e00ada"
 _TRANSIENT = ("computeinstance", "computedisk", "computegpucluster", "vpcsecuritygroup", "vpcsecurityrule")
+_TRANSIENT += ("billingpricingpolicy",)
 # The other reads change nothing on either side, so to the crash tests they are all one call.
 _AFTER_A_CHANGE = ("Instance.List", "Operation.Get")
 # Made-up prices, in the shape of the real list.

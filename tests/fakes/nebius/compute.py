@@ -1,8 +1,10 @@
 """What creating, stopping, starting and deleting do. `create_instance` answers InstanceService.Create."""
 
+import re
 import shutil
 
 import yaml
+from nebius.api.nebius.billing import v1 as billing
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.compute import v1 as compute
 from nebius.api.nebius.vpc import v1 as vpc
@@ -93,6 +95,13 @@ class Compute:
     def create_gpucluster(self, request):
         return self._create("computegpucluster", compute.GpuCluster(), request)
 
+    def create_pricingpolicy(self, request):
+        price = request.spec.pricing.max_price_v1.max_price
+        require(re.fullmatch(r"\d+(\.\d{1,3})?", price) and request.spec.compute_instance_spec.v1.platform, "Invalid")
+        if not 0.5 <= float(price) <= 3:
+            raise Refusal("OUT_OF_RANGE", "max_price is outside the allowed range")
+        return self._create("billingpricingpolicy", billing.PricingPolicy(), request)
+
     def create_securitygroup(self, request):
         return self._create("vpcsecuritygroup", vpc.SecurityGroup(), request)
 
@@ -108,6 +117,7 @@ class Compute:
         return self._store.begin(request, request.id, lambda: self._store.by_id.pop(request.id))
 
     delete_filesystem = delete_gpucluster = delete_securitygroup = delete_securityrule = delete_disk
+    delete_pricingpolicy = delete_disk
 
     def _create(self, prefix, resource, request):
         resource.metadata, resource.spec = request.metadata, request.spec
@@ -160,6 +170,6 @@ def _uses(resource):
         return []
     spec = resource.spec
     groups = [group.id for group in spec.network_interfaces[0].security_groups]
-    return list(
-        filter(None, (spec.gpu_cluster.id, *groups, *(each.existing_filesystem.id for each in spec.filesystems)))
-    )
+    filesystems = [each.existing_filesystem.id for each in spec.filesystems]
+    policy = spec.spot_pricing_policy and spec.spot_pricing_policy.id
+    return list(filter(None, (spec.gpu_cluster.id, policy, *groups, *filesystems)))

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from msgspec.structs import replace
 from nebius.api.nebius.common import v1 as common
 from nebius.api.nebius.vpc import v1 as vpc
 
@@ -83,6 +84,21 @@ async def test_terminate_waits_its_turn_behind_a_creation(nebius, user):
     await subject.provider.terminate(order, journal.machines, journal)
     assert nebius.calls.count(nebius.terminate_call) == 2
     assert not nebius.leftovers()
+
+
+async def test_a_spot_machine_gets_its_ceiling_as_a_pricing_policy_unless_nebius_cannot_ask_that_much(nebius, user):
+    subject = user()
+    order, journal = await subject.order("a", nodes=1, accelerator=Accelerator(name="H100", count=8), use_spot=True)
+    machines = await subject.create(replace(order, max_price=20 + order.offer.extras), journal)
+    (policy,), (instance,) = nebius.store.of("billingpricingpolicy"), nebius.store.of("computeinstance")
+    assert policy.spec.pricing.max_price_v1.max_price == "2.500"
+    assert instance.spec.spot_pricing_policy.id == policy.metadata.id
+    await subject.provider.terminate(order, machines, journal)
+    assert not nebius.leftovers()
+
+    order, journal = await subject.order("b", nodes=1, accelerator=Accelerator(name="H100"), use_spot=True)
+    await subject.create(replace(order, max_price=50), journal)
+    assert nebius.store.of("computeinstance")[0].spec.HasField("follows_spot_price")
 
 
 async def test_only_a_regular_machine_that_nobody_stopped_has_stopped_by_itself(nebius, user):
