@@ -90,11 +90,26 @@ def unsaved(cluster: Cluster) -> str:
     """Say which results are only on a cluster that would otherwise have ended, and how to get them."""
     name, is_stopped = cluster.name, cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
     if is_stopped and cluster.unsaved:
-        return f"{name} is kept, as {cluster.unsaved}. `skytui start {name}` brings it back to collect that."
+        return f"{name} is kept, as {cluster.unsaved}. To collect that, run `skytui start {name}`."
     if cluster.kept_until or (cluster.timer and cluster.timer.held_by == "results"):
         what = cluster.unsaved or "results have not left it"
         return f"{name} cannot stop, and stays up and billing for a limited time, as {what}."
     return ""
+
+
+def what_down_loses(clusters: Iterable[Cluster]) -> str:
+    """Return the sentences for the question before a teardown. A yes gives up what they name as lost."""
+    return "".join(
+        f" On {each.name}, {each.unsaved}: that is lost. To collect it first, {_how_to_collect(each)}."
+        if each.unsaved
+        else f" The outputs of {counted(len(each.awaited), 'job')} on {each.name} are downloaded first."
+        for each in clusters
+        if each.unsaved or each.awaited
+    )
+
+
+def _how_to_collect(cluster: Cluster) -> str:
+    return "copy it from there" if cluster.status is ClusterStatus.UP else "start the cluster"
 
 
 def engine_timers(clusters: Iterable[Cluster]) -> str:

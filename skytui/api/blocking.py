@@ -7,13 +7,15 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import TypeVar, cast
 
+from msgspec.structs import replace
+
 from skytui.api import results
 from skytui.api.results import Cluster, Job, Launched, ManagedJob, Plan
 from skytui.api.tasks import Task, file_of, only_stage_of, origin_of, stages_of
 from skytui.client import calls
 from skytui.client.abandoning import Abandoned, Leash
 from skytui.client.caller import current_caller
-from skytui.client.following import output_of, progress_of, states_of
+from skytui.client.following import downloads_of, output_of, progress_of, states_of
 from skytui.client.resuming import resuming
 from skytui.home import Home
 from skytui.model import managed
@@ -58,6 +60,8 @@ class Client:
         retry_until_up: bool = False,
         max_cost: float | None = None,
         max_seconds: float | None = None,
+        download: Sequence[str] = (),
+        download_dir: str | os.PathLike[str] | None = None,
     ) -> Launched:
         """Returns once the cluster is up and the job is submitted. `down` makes the idle timer terminate it."""
         if not 0 <= (idle_minutes or 0) <= LONGEST_SECONDS / 60:
@@ -70,17 +74,26 @@ class Client:
             task_file=file_of(task),
             origin=origin_of(task),
         )
+        request = replace(request, outputs=_paths(download), output_dir=_folder(download_dir))
         operation = self._finish(self._engine.launch(with_timer(request, idle_minutes, down)))
         found = next(each for each in self._engine.clusters(ended=True) if each.id == operation.cluster_id)
         job = self._engine.job(found.id, operation.job_id) if operation.job_id else None
         return Launched(cluster=results.of_cluster(found), job=results.of_job(job) if job else None)
 
-    def exec(self, task: Task, cluster: str) -> Job:
+    def exec(
+        self,
+        task: Task,
+        cluster: str,
+        *,
+        download: Sequence[str] = (),
+        download_dir: str | os.PathLike[str] | None = None,
+    ) -> Job:
         """Returns once the job is submitted. It syncs the workdir, and skips `setup` and mounts."""
         stage = only_stage_of(task)
         if not stage.run:
             raise BadInput("The task has no `run`.")
         request = LaunchRequest(task=stage, cluster=cluster, task_file=file_of(task), origin=origin_of(task))
+        request = replace(request, outputs=_paths(download), output_dir=_folder(download_dir))
         operation = self._finish(self._engine.exec(request))
         return results.of_job(self._engine.job(operation.cluster_id, operation.job_id))
 
@@ -98,8 +111,9 @@ class Client:
     def start(self, cluster: str) -> None:
         self._finish(self._engine.start(cluster))
 
-    def down(self, cluster: str) -> None:
-        self._finish(self._engine.down(cluster))
+    def down(self, cluster: str, *, discard: bool = False) -> None:
+        """It collects outputs and bucket writes first, and raises if it cannot, unless they are to be discarded."""
+        self._finish(self._engine.down(cluster, discard=discard))
 
     def launch_managed(
         self,
@@ -119,8 +133,8 @@ class Client:
             pool=pool,
             priority=priority,
             budget=_budget(max_cost, max_seconds),
-            outputs=(outputs,) if isinstance(outputs, str) else tuple(outputs),
-            output_dir=None if output_dir is None else os.path.abspath(os.path.expanduser(output_dir)),
+            outputs=_paths(outputs),
+            output_dir=_folder(output_dir),
             task_file=file_of(task),
             origin=origin_of(task),
         )
@@ -145,7 +159,7 @@ class Client:
                 yield rest
 
     def wait(self, job: AnyJob, timeout: float | None = None) -> AnyJob:
-        """The job once it has ended, however it did. Raises TimeoutError after `timeout` seconds."""
+        """Return the job once it and its download have ended, in any way. Raises TimeoutError after `timeout` s."""
         leash = Leash()
         timer = threading.Timer(timeout or 0, leash.pull)
         timer.daemon = True
@@ -173,7 +187,8 @@ class Client:
         ended: Job | ManagedJob
         if isinstance(job, Job):
             _last(resuming(lambda: self._engine.logs(job._cluster_id, job.id, offset=_TO_THE_END)))
-            ended = results.of_job(self._engine.job(job._cluster_id, job.id))
+            record = self._engine.job(job._cluster_id, job.id)
+            ended = results.of_job(_last(downloads_of(self._engine, record))[0] if record.outputs else record)
         else:
             ended = results.of_managed(_last(states_of(self._engine, job.id)))
         return cast(AnyJob, ended)
@@ -197,6 +212,14 @@ class Client:
 
 def _last(items: Iterator[T]) -> T:
     return deque(items, maxlen=1)[0]
+
+
+def _paths(paths: Sequence[str]) -> tuple[str, ...]:
+    return (paths,) if isinstance(paths, str) else tuple(paths)
+
+
+def _folder(path: str | os.PathLike[str] | None) -> str | None:
+    return None if path is None else os.path.abspath(os.path.expanduser(path))
 
 
 def _budget(max_cost: float | None, max_seconds: float | None) -> Budget | None:

@@ -40,6 +40,7 @@ class Cluster:
     num_nodes: int
     cost_per_hour: float
     endpoints: Mapping[str, str] = field(hash=False)
+    unsaved: str  # The results that are only on its machines, since collecting them has failed.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +53,8 @@ class Job:
     status: JobStatus
     reason: str
     exit_code: int | None
+    output_folder: str | None  # It is set once some of the files named in `download` have arrived.
+    download_error: str  # Why they did not all arrive.
     _cluster_id: str = field(repr=False)  # A later cluster may have the same name.
 
 
@@ -91,7 +94,10 @@ def of_cluster(record: cluster.Cluster) -> Cluster:
 
 
 def of_job(record: job.Job) -> Job:
-    return _copied(Job, record, _cluster_id=record.cluster_id)
+    outputs = record.outputs
+    error = outputs.reason if outputs and outputs.status.is_failure else ""
+    folder = outputs.place if outputs else None
+    return _copied(Job, record, _cluster_id=record.cluster_id, output_folder=folder, download_error=error)
 
 
 def of_managed(record: managed.ManagedJob) -> ManagedJob:

@@ -95,9 +95,9 @@ class Client:
     def stop(self, cluster: str) -> Operation:
         return self._call("stop", Operation, cluster=cluster)
 
-    def down(self, cluster: str, *, purge: bool = False) -> Operation:
-        """With `purge`, forget the cluster even if its machines cannot be reached."""
-        return self._call("down", Operation, cluster=cluster, purge=purge)
+    def down(self, cluster: str, *, purge: bool = False, discard: bool = False) -> Operation:
+        """`discard` gives up results that cannot be collected. `purge` also forgets machines that cannot be reached."""
+        return self._call("down", Operation, cluster=cluster, purge=purge, discard=discard)
 
     def set_autostop(self, cluster: str, autostop: Autostop | None) -> Operation:
         return self._call("set_autostop", Operation, cluster=cluster, autostop=autostop)
@@ -197,6 +197,10 @@ class Client:
     def follow(self, operation_id: str, offset: int = 0) -> Stream[Progress]:
         """Ends after the operation has."""
         return self._open("follow", Progress, operation_id=operation_id, offset=offset)
+
+    def follow_outputs(self, cluster: str, job_id: int) -> Stream[tuple[Job, str]]:
+        """Send the job with its download's progress, until its outputs have arrived or failed to."""
+        return self._open("follow_outputs", tuple[Job, str], cluster=cluster, job_id=job_id)
 
     def follow_volume(self, volume_id: str) -> Stream[Volume]:
         """Ends once it has been created or deleted, or has a `failure`."""

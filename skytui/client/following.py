@@ -31,6 +31,10 @@ def states_of(client: Client, managed_job: int) -> Iterator[ManagedJob]:
     return resuming(lambda: client.managed.follow(managed_job))
 
 
+def downloads_of(client: Client, job: Job) -> Iterator[tuple[Job, str]]:
+    return resuming(lambda: client.follow_outputs(job.cluster_id, job.id))
+
+
 def states_of_pool(client: Client, name: str) -> Iterator[WorkerPool]:
     return resuming(lambda: client.managed.follow_pool(name))
 

@@ -11,13 +11,13 @@ import skytui
 
 CALLS = {
     "plan": "task",
-    "launch": "task cluster idle_minutes down retry_until_up max_cost max_seconds",
-    "exec": "task cluster",
+    "launch": "task cluster idle_minutes down retry_until_up max_cost max_seconds download download_dir",
+    "exec": "task cluster download download_dir",
     "status": "refresh all_users",
     "queue": "cluster",
     "stop": "cluster",
     "start": "cluster",
-    "down": "cluster",
+    "down": "cluster discard",
     "launch_managed": "task pool priority max_cost max_seconds outputs output_dir",
     "managed_jobs": "all_users",
     "logs": "job follow",
@@ -28,8 +28,8 @@ FIELDS = {
     "Plan": "offers ruled_out warnings ceiling",
     "Offer": "cloud region zone instance_type spot price total_price",
     "Launched": "cluster job",
-    "Cluster": "name owner status reason infra num_nodes cost_per_hour endpoints",
-    "Job": "id cluster name status reason exit_code",
+    "Cluster": "name owner status reason infra num_nodes cost_per_hour endpoints unsaved",
+    "Job": "id cluster name status reason exit_code output_folder download_error",
     "ManagedJob": "id name owner status reason exit_code recoveries cluster cost output_folder",
 }
 OTHERS = "AsyncClient BadInput Client ClusterStatus JobStatus NothingFits ProviderError SkytuiError Task __version__"

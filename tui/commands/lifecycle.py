@@ -56,6 +56,7 @@ def stop(
 @_all
 @scope_flags
 @click.option("--purge", "-p", is_flag=True, help="Forget a cluster even if its machines cannot be reached.")
+@click.option("--discard", is_flag=True, help="Give up outputs and bucket writes that cannot be collected.")
 @_graceful
 @_graceful_timeout
 @flags.yes
@@ -65,6 +66,7 @@ def down(
     names: tuple[str, ...],
     everything: bool,
     purge: bool,
+    discard: bool,
     graceful: bool,
     yes: bool,
     no_wait: bool,
@@ -76,12 +78,15 @@ def down(
     clusters, _ = _targets(client, outlook, names, everything)  # Already gone is success.
     if clusters and not yes:
         loss = f"Jobs will end, and files there will be lost.{wording.what_stays(clusters)}"
+        loss += "" if discard or purge else display.what_down_loses(clusters)
         outlook.confirm(clusters, f"Tear down {_listed(clusters)}? {loss}{_upshot(client, clusters)}", default=False)
     if graceful:
         _cancel_jobs(client, clusters)
-    return run_on_each(
-        client, clusters, lambda each: client.down(each.id, purge=purge), outcome="torn down", no_wait=no_wait
-    )
+
+    def begin(cluster: Cluster) -> Operation:
+        return client.down(cluster.id, purge=purge, discard=discard or bool(cluster.unsaved and not yes))
+
+    return run_on_each(client, clusters, begin, outcome="torn down", no_wait=no_wait)
 
 
 @click.command()

@@ -10,6 +10,7 @@ from skytui.model.errors import SkytuiError
 from skytui.model.job import Job
 from tui.commands import console, flags, saved_logs
 from tui.commands.detaching import detaching
+from tui.commands.downloads import await_outputs
 from tui.commands.hook_output import show_hook_output
 from tui.commands.job_output import say_outcome, show_output
 from tui.commands.operations import print_log
@@ -70,6 +71,8 @@ def logs(
         return job.status.command_exit_code
     job = show_output(client, cluster, job_id, rank=rank, tail=tail, follow=follow)
     say_outcome(job)
+    if follow:
+        await_outputs(client, job)
     return job.status.command_exit_code if job.status.ended or follow else 0
 
 

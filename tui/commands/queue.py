@@ -55,6 +55,8 @@ def _as_json(job: Job) -> dict[str, object]:
         "reason": job.reason,
         "cluster": job.cluster,
         "owner": job.owner,
+        "download": job.outputs and {"status": job.outputs.status, "reason": job.outputs.reason},
+        "output_folder": job.outputs and job.outputs.place,
     }
 
 
@@ -62,13 +64,17 @@ def _print_jobs(outlook: Outlook, jobs: list[Job], *, several: bool) -> None:
     now = time.time()
     headings = ["CLUSTER"] * several + ["ID", "NAME"]
     headings += ["STATUS", "EXIT", "SUBMITTED", "DURATION", "RESOURCES", "COST", "REASON"]
+    downloads = any(job.outputs for job in jobs)
+    headings += ["OUTPUTS"] * downloads
     rows = []
     for job in jobs:
         took = job.duration(now)
         row: list[object] = [*[job.cluster] * several, job.id, job.name or job.command[:40]]
         row += [job.status, job.exit_code, f"{display.age(now - job.submitted_at)} ago"]
         row += [None if took is None else display.duration(took), job.resources]
-        rows.append([*row, display.money(job.cost(now)) if job.hourly else None, job.reason])
+        rows.append(
+            [*row, display.money(job.cost(now)) if job.hourly else None, job.reason, *[job.outputs] * downloads]
+        )
     outlook.print_table(headings, rows, jobs, headings.index("STATUS"))
 
 

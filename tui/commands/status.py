@@ -75,6 +75,7 @@ def _as_json(cluster: Cluster) -> dict[str, object]:
         "owner": cluster.owner,
         "workspace": cluster.workspace,
         "budget": _budget_as_json(cluster),
+        "unsaved": cluster.unsaved,
     }
 
 
@@ -135,5 +136,7 @@ def _print_clusters(outlook: Outlook, clusters: list[Cluster], verbose: bool) ->
         console.note(
             f"{display.money(burn)} an hour in all{f', {share} the disks of stopped clusters' if disks else ''}."
         )
+    for kept in filter(None, map(display.unsaved, clusters)):
+        console.warn(kept)
     if caveat := display.engine_timers(clusters):
         console.warn(caveat)

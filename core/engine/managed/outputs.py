@@ -57,7 +57,7 @@ def latest(grip: Grip) -> Outputs | None:
 def conclude(grip: Grip, status: JobStatus) -> tuple[JobStatus, list[str], str | None]:
     """Return the job's status, what to say of its outputs, and their folder. Without its outputs, a job has failed."""
     job, every = grip.job, _of_attempts(grip.bench, grip.job)
-    folder = next((outputs.folder for outputs in reversed(every) if outputs.created), None)
+    folder = filled_folder(grip.bench, job)
     if not status.ended:
         return status, [], folder or job.output_folder
     notes = [
@@ -67,9 +67,14 @@ def conclude(grip: Grip, status: JobStatus) -> tuple[JobStatus, list[str], str |
         for each in every
     ]
     failed = any(each.status.is_failure or each.status is OutputStatus.WAITING for each in every)
-    if not every and job.output_folder and job.stage > 0 and os.path.isdir(job.output_folder):
-        folder = job.output_folder  # An older version has filled it.
     return JobStatus.FAILED if failed and status is JobStatus.SUCCEEDED else status, notes, folder
+
+
+def filled_folder(bench: Workbench, job: ManagedJob) -> str | None:
+    every = _of_attempts(bench, job) if job.output_folder else []
+    if not every and job.output_folder and job.stage > 0 and os.path.isdir(job.output_folder):
+        return job.output_folder  # An older version has filled it.
+    return next((outputs.folder for outputs in reversed(every) if outputs.created), None)
 
 
 def _of_attempts(bench: Workbench, job: ManagedJob) -> list[Outputs]:

@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 from core.engine.budgets import cap, terms
 from core.engine.journal import Placement
 from core.engine.mirror import clock_skew
-from core.engine.operations import retrying
+from core.engine.operations import keeping, retrying
 from core.engine.operations.run import Run
 from core.remote.channel import Channel
 from skytui import budgets
@@ -102,7 +102,7 @@ def _time_for_hooks(cluster: Cluster, budget: Budget, left: float) -> float:
 
 def mark_armed(run: Run) -> None:
     if allowance := run.cluster.budget:
-        enforcer = run.provider.traits.enforcer(down=budgets.tears_down(run.cluster))
+        enforcer = keeping.enforcer(run, down=budgets.tears_down(run.cluster))
         run.bench.clusters.update(run.cluster_id, budget=replace(allowance, enforcer=enforcer))
         if not _only_collects(run):
             run.note(f"budget: {budgets.in_full(run.cluster, time.time())}")

@@ -38,7 +38,7 @@ def _output_path(text: str) -> str:
     multiple=True,
     type=_output_path,
     metavar="PATH",
-    help="Download this file or folder before the teardown. May be repeated.",
+    help="Download this file, folder or glob before the teardown. May be repeated.",
 )
 @click.option("--output-dir", metavar="FOLDER", type=click.Path(readable=False), help="Outputs go to FOLDER/ID.")
 @click.option(
