@@ -9,6 +9,7 @@ from contextlib import AbstractAsyncContextManager
 import msgspec
 from msgspec import Struct
 
+from core.engine.faults import surviving
 from core.engine.journal import Access, Placement
 from core.provision.contract import Machine, Order, Provider
 from core.store.records import Store
@@ -66,21 +67,30 @@ class Sweeper:
         self.resume()
 
     async def _sweep(self, name: str) -> None:
+        unsettled = self.open[name]
         while True:
-            unsettled = self.open[name]
             await asyncio.sleep(unsettled.pause)
+            unsettled = self.open[name]
             last = time.time() >= unsettled.until
-            try:
-                async with self._account(unsettled.access, fresh=last) as provider:
-                    await provider.terminate(unsettled.order, (), LogReporter())
-            except SkytuiError as error:
-                log.info("Order %s stays open: %s", name, error)
-                await asyncio.sleep(min(_PAUSE_AFTER_FAILURE, 4 * unsettled.pause))
-            else:
-                if last:
-                    del self.open[name], self._tasks[name]
-                    self._save()
-                    return
+            with surviving(f"Sweeping order {name}"):
+                if await self._terminate(unsettled, fresh=last):
+                    if not last:
+                        continue
+                    if self.open[name] is unsettled:  # Otherwise it was opened again meanwhile.
+                        del self.open[name], self._tasks[name]
+                        break
+            await asyncio.sleep(min(_PAUSE_AFTER_FAILURE, 4 * unsettled.pause))
+        with surviving("Closing a swept order"):  # The next engine would sweep it once more.
+            self._save()
+
+    async def _terminate(self, unsettled: _Unsettled, *, fresh: bool) -> bool:
+        try:
+            async with self._account(unsettled.access, fresh=fresh) as provider:
+                await provider.terminate(unsettled.order, (), LogReporter())
+        except SkytuiError as error:
+            log.info("Order %s stays open: %s", unsettled.order.name, error)
+            return False
+        return True
 
     def _save(self) -> None:
         self._store.set_fact(_FACT, msgspec.json.encode(self.open).decode())

@@ -10,6 +10,7 @@ from typing import Any
 from core.engine.buckets import deletion
 from core.engine.buckets.access import BucketAccess
 from core.engine.buckets.grants import Grant
+from core.engine.faults import surviving
 from core.engine.journal import Placement
 from core.engine.workbench import Workbench
 from core.provision.registry import provider_for
@@ -45,10 +46,11 @@ class BucketKeeper:
 
     def _begin(self, name: str, work: Callable[..., Coroutine[Any, Any, object]], *arguments: object) -> None:
         async def attempt() -> None:
-            try:
-                await work(*arguments)
-            except SkytuiError as error:
-                log.info("Work on %s failed, and is tried again: %s", name, error)
+            with surviving(f"Work on {name}"):
+                try:
+                    await work(*arguments)
+                except SkytuiError as error:
+                    log.info("Work on %s failed, and is tried again: %s", name, error)
 
         if name not in self._chores:
             self._chores[name] = (time.time() + _PAUSE, asyncio.create_task(attempt()))

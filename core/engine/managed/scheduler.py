@@ -90,6 +90,10 @@ class Scheduler:
         except SkytuiError as error:
             self._end(job_id, JobStatus.FAILED, str(error))
             return False
+        except Exception as error:  # It has left its queue, and would be PENDING for ever or hold up those behind it.
+            log.exception("Managed job %d could not begin", job_id)
+            self._end(job_id, JobStatus.FAILED, str(EngineError.unexpected(error)))
+            return False
         self._shepherd(job_id)
         return True
 

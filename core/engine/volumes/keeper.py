@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from core.engine.faults import surviving
 from core.engine.volumes.access import provider_of
 from core.engine.workbench import Workbench
 from core.provision.contract import Machine
@@ -48,7 +49,8 @@ class VolumeKeeper:
                 await asyncio.wait([earlier])
             work, pause = _Work(self._bench, volume_id), 1
             while (volume := self._bench.volumes.live.get(volume_id)) and volume.is_changing:
-                with contextlib.suppress(EngineError):  # Its record cannot be stored, so it is tried again.
+                # After an EngineError its record cannot be stored, so it is tried again.
+                with surviving(f"Work on volume {volume.name}"), contextlib.suppress(EngineError):
                     if await (work.create() if volume.status is VolumeStatus.CREATING else work.delete()):
                         continue
                 await asyncio.sleep(pause)
