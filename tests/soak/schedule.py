@@ -126,6 +126,8 @@ class _Dealer:
         """A down in the middle of a launch, and perhaps of its create."""
         cloud, work = self._chance.choice(self._clouds), self._work(1, (3,))
         place = Place(f"brief-{work.name}", cloud, 1 if cloud in _ONE_NODE else self._chance.choice((1, 2)))
+        if place.nodes > 1:  # The work decides how many nodes are launched, and only one-node work may fail.
+            work = work._replace(nodes=place.nodes, exit_code=0)
         before, after = self._fault("launch", cloud, place.name)
         cue = [Step("await_create", (cloud, place.name)), Step("pause", (self._chance.choice((0, 0, 0.5, 2)),))]
         return [*before, Step("launch", (place, work)), *cue, Step("down", (place,)), *after]

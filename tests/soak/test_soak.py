@@ -63,5 +63,18 @@ def test_nothing_is_leaked_duplicated_lost_or_exposed(player):
     assert len(ran) >= MOVES // 4
 
 
+def test_every_launch_in_a_schedule_has_the_size_of_its_place_and_some_of_two_nodes_are_abandoned():
+    abandoned = set()
+    for seed in (77, 1231, *range(200)):
+        for step in schedule(seed, 200, CLOUDS):
+            if step.action in ("launch", "exec"):
+                place, work = step.arguments
+                assert work.nodes == place.nodes or (step.action == "exec" and work.nodes < place.nodes), (seed, step)
+                assert not (work.exit_code and work.nodes > 1), (seed, step)
+                if place.name.startswith("brief-"):
+                    abandoned.add((place.infra, work.nodes))
+    assert abandoned == {(cloud, nodes) for cloud in CLOUDS for nodes in (1, 2)} - {("runpod", 2)}
+
+
 def test_a_schedule_depends_on_its_seed_alone():
     assert schedule(7, 100, CLOUDS) == schedule(7, 100, CLOUDS) != schedule(8, 100, CLOUDS)
