@@ -8,6 +8,12 @@ from skytui.sanitise import one_line
 
 LOSS = "What is on their disks is deleted for good."
 IN_USE = "Without its records, machines that are in use are listed too."
+MAY_BE_IN_USE = "No record says that it was given up, as after a restored database, so it may be running jobs."
+
+
+def whole_name(belonging: Belonging) -> str:
+    """Return the name that stands for everything of the same cluster or volume."""
+    return (belonging.kind != "volume" and one_line(belonging.cluster).strip()) or typed_name(belonging)
 
 
 def place(belonging: Belonging) -> str:

@@ -56,7 +56,8 @@ async def end(bench: Workbench, trace: Trace, caller: Caller) -> None:
 def _unknown(bench: Workbench, trace: Trace, why: str) -> Survey:
     order = trace.order
     way_out = f"If it is gone, delete {bench.clusters.traces.path(order.name)} and run `skytui engine stop`."
-    return Survey(problems=(f"{order.offer.infra}, for the lost cluster {order.cluster}: {why} {way_out}",))
+    fate = "purged" if trace.purged else "lost"
+    return Survey(problems=(f"{order.offer.infra}, for the {fate} cluster {order.cluster}: {why} {way_out}",))
 
 
 @contextlib.asynccontextmanager

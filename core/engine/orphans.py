@@ -5,6 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from core.engine import lost_clusters, workspaces
+from core.engine.journal import Placement
 from core.engine.workbench import Workbench
 from core.provision.capabilities import Hosted, Tagging
 from core.provision.contract import Context
@@ -38,8 +39,10 @@ class OrphanSearch:
             (_inert(belonging) for survey in surveys for belonging in survey.belongings),
             key=lambda each: (_REMOVAL_ORDER.index(each.kind), each.cloud, each.region, each.name),
         )
+        ours = [each for each in found if each.home_id == context.home_id and each.made_for not in recorded]
+        given_up = self._given_up() if ours else set()
         return Orphans(
-            ours=tuple(each for each in found if each.home_id == context.home_id and each.made_for not in recorded),
+            ours=tuple(replace(each, may_be_in_use=each.made_for not in given_up) for each in ours),
             others=tuple(each for each in found if each.home_id != context.home_id),
             problems=tuple(one_line(problem) for survey in surveys for problem in survey.problems),
             unreadable=self._unreadable,
@@ -61,7 +64,7 @@ class OrphanSearch:
             await lost_clusters.look(self._bench, lost, caller, _limit(context))
 
     async def _search_for_lost(self, caller: Caller, context: Context, surveys: list[Survey]) -> list[Survey]:
-        """Those in other accounts than the caller's, and those on hosts, which have no tags."""
+        """Those in other accounts than the caller's, those on `local`, and those on hosts that are off."""
         found = {belonging.made_for for survey in surveys for belonging in survey.belongings}
         unseen = [trace for name, trace in self._bench.clusters.traces.lost.items() if name not in found]
         return await each(lost_clusters.look(self._bench, trace, caller, _limit(context)) for trace in unseen)
@@ -82,6 +85,13 @@ class OrphanSearch:
             return Survey(problems=(f"{cloud}: {error}",))
         except TimeoutError:
             return Survey(problems=(f"{cloud}: no whole answer in {limit:g} s. Raise provision.api_timeout.",))
+
+    def _given_up(self) -> set[str]:
+        """Return the orders and volumes that are known to have ended. Others may be newer than a restored database."""
+        bench = self._bench
+        ended = {placement.order.name for placement in bench.store.ended_placements(Placement) if placement.order}
+        purged = {name for name, trace in bench.clusters.traces.lost.items() if trace.purged}
+        return ended | purged | bench.sweeper.open.keys() | {volume.id for volume in bench.store.ended_volumes()}
 
     def _recorded(self) -> set[str]:
         orders = {placement.order.name for placement in self._bench.clusters.placements.values() if placement.order}

@@ -19,6 +19,7 @@ class Trace(Struct, frozen=True):
     order: Order
     machines: tuple[Machine, ...]
     access: Access | None
+    purged: bool = False  # The user has given the cluster up, and its machines could not be reached then.
 
 
 class Traces:
@@ -37,11 +38,11 @@ class Traces:
     @property
     def is_whole(self) -> bool:
         """If not, a backup may yet take the database's place, and need files that nothing refers to now."""
-        return not self.lost
+        return all(trace.purged for trace in self.lost.values())
 
     @property
     def warning(self) -> str:
-        names = ", ".join(sorted(trace.order.cluster for trace in self.lost.values()))
+        names = ", ".join(sorted(trace.order.cluster for trace in self.lost.values() if not trace.purged))
         return names and f"The database has lost clusters that may still be running ({names}): see `skytui orphans`."
 
     def path(self, name: str) -> Path:
@@ -49,10 +50,16 @@ class Traces:
 
     def follow(self, before: Placement | None, after: Placement | None) -> None:
         old, new = _trace_of(before), _trace_of(after)
-        if old and not (new and new.order.name == old.order.name):
+        if old and not (new and new.order.name == old.order.name) and old.order.name not in self.lost:
             self.forget(old.order.name)
         if new and new != old:
             self._write(new)
+
+    def keep_purged(self, placement: Placement) -> None:
+        """Keep the trace after its cluster has ended, so that `orphans` finds the machines once they answer."""
+        if trace := _trace_of(placement):
+            self.lost[trace.order.name] = msgspec.structs.replace(trace, purged=True)
+            self._write(self.lost[trace.order.name])
 
     def forget(self, name: str) -> None:
         self.lost.pop(name, None)

@@ -33,7 +33,11 @@ def sighting(machine: Machine, condition: dict[str, Any]) -> Sighting:
 
 
 async def remove(channel: Channel, node_id: str, label: str, reporter: Reporter, *, whole_home: bool = False) -> None:
+    if left := await delete_node(channel, node_id, whole_home=whole_home):
+        reporter.note(f"warning: could not delete {left} on {label}")
+
+
+async def delete_node(channel: Channel, node_id: str, *, whole_home: bool = False) -> str:
+    """Return, in words, the files that could not be deleted."""
     left = await channel.call(node_id, "remove", reason="the cluster was torn down", whole_home=whole_home)
-    if left:
-        more = f" and {len(left) - 1} more" if len(left) > 1 else ""
-        reporter.note(f"warning: could not delete {left[0]}{more} on {label}")
+    return f"{left[0]} and {len(left) - 1} more" if len(left) > 1 else "".join(left)

@@ -71,6 +71,10 @@ class Store(Connection):
         table = tables.clusters.c
         return self.records(select(table.record).where(table.ended).order_by(table.created_at), Cluster)
 
+    def ended_placements(self, placement_type: type[T]) -> list[T]:
+        table = tables.clusters.c
+        return self.records(select(table.placement).where(table.ended), placement_type)
+
     def latest_cluster(self, name_or_id: str) -> Cluster | None:
         table = tables.clusters.c
         query = select(table.record).where((table.name == name_or_id) | (table.id == name_or_id))

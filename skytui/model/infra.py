@@ -55,6 +55,7 @@ class Belonging(Struct, frozen=True, kw_only=True):
     owner: str = ""
     cluster: str = ""
     made_for: str  # The name of the order, or the id of the volume.
+    may_be_in_use: bool = False  # It is this home's, and no record says that it was given up. It has to be named.
 
 
 class Survey(Struct, frozen=True, kw_only=True):

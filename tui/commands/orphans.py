@@ -17,20 +17,33 @@ from tui.commands import console, flags, questions
 from tui.commands.status_line import StatusLine
 from tui.commands.table import print_table
 
-_JSON_KEYS = ("name", "id", "kind", "cloud", "region", "zone", "detail", "owner", "cluster", "home_id", "created_at")
+_JSON_KEYS = (
+    "name",
+    "id",
+    "kind",
+    "cloud",
+    "region",
+    "zone",
+    "detail",
+    "owner",
+    "cluster",
+    "home_id",
+    "created_at",
+    "may_be_in_use",
+)
 
 
 @click.command()
 @click.argument("name", required=False)
 @click.option("--dryrun", is_flag=True, help="Only list them.")
-@click.option("--yes", "-y", is_flag=True, help="Remove this home's without asking. Never another home's.")
+@click.option("--yes", "-y", is_flag=True, help="Remove this home's without asking, except those that may be in use.")
 @flags.workspace
 @flags.output
 @flags.config
 def orphans(name: str | None, dryrun: bool, yes: bool, as_json: bool, config: tuple[str, ...]) -> None:
     """Find the machines, disks and addresses that skytui made and has no record of, and offer to remove them.
 
-    With a NAME or id, only that one. This is the only way to remove one of another home.
+    With a NAME, id or cluster, only that one. This is the only way to remove one that may be in use.
     """
     client = flags.connect(config)
     with StatusLine() as line:
@@ -43,14 +56,28 @@ def orphans(name: str | None, dryrun: bool, yes: bool, as_json: bool, config: tu
     if name:
         found = _only(found, name)
     (_print_json if as_json else _print_tables)(found)
+    spared = [] if name or dryrun else [each for each in found.ours if each.may_be_in_use]
+    found = replace(found, ours=tuple(each for each in found.ours if each not in spared))
     targets = [] if dryrun else _agreed(found, named=bool(name), yes=yes, quiet=as_json)
-    if not _remove(client, targets) or found.problems:
+    all_gone = _remove(client, targets)
+    if spared:
+        names = ", ".join(sorted({wording.whole_name(each) for each in spared}))
+        message, fix = f"Left alone, since they may be in use: {names}.", "To remove one, name it: skytui orphans NAME"
+        if yes:  # A nightly clean-up has to fail, or nobody would learn what is still billing.
+            raise WrongState(f"-y removes nothing that may be in use, and has left {names}.", fix=fix)
+        console.note(f"{message} {fix}")
+    if not all_gone or found.problems:
         raise click.exceptions.Exit(1)
 
 
 def _only(found: Orphans, name: str) -> Orphans:
     everything = found.ours + found.others
     matches = [each for each in everything if each.id == name] or [each for each in everything if each.name == name]
+    whole = [each for each in found.ours if name in (each.made_for, wording.whole_name(each))]
+    if not matches and whole:
+        if len(orders := sorted({each.made_for for each in whole})) > 1:
+            raise BadInput(f"{len(orders)} clusters were called '{name}'.", fix=f"Name one of {', '.join(orders)}.")
+        return replace(found, ours=tuple(whole), others=())
     if not matches:
         raise BadInput(f"No orphan has the name or id '{name}'.", fix="`skytui orphans --dryrun` lists them.")
     if len(matches) > 1:
@@ -84,7 +111,8 @@ def _print_table(belongings: Sequence[Belonging], *, owners: bool) -> None:
     rows = []
     for each in sorted(belongings, key=wording.dearest_first):
         row = [each.name, each.kind, wording.place(each), *[each.owner] * owners, each.cluster, wording.price(each)]
-        rows.append([*row, display.age(now - each.created_at) if each.created_at else "", each.id, each.detail])
+        detail = "; ".join(filter(None, (each.detail, "may be in use" * each.may_be_in_use)))
+        rows.append([*row, display.age(now - each.created_at) if each.created_at else "", each.id, detail])
     print_table(["NAME", "KIND", "INFRA", *["OWNER"] * owners, "CLUSTER", "$/H", "AGE", "ID", "DETAIL"], rows)
 
 
@@ -96,16 +124,15 @@ def _agreed(found: Orphans, *, named: bool, yes: bool, quiet: bool) -> Sequence[
         return found.others
     if found.others and not quiet:
         console.note("To remove one of those, name it: skytui orphans NAME")
-    if yes and found.ours and found.unreadable and not named:  # A nightly clean-up would end all that runs.
-        raise WrongState("-y removes nothing while the records cannot be read.", fix="Leave it out, or add a NAME.")
     if yes or not found.ours:
         return found.ours
     question = f"Remove {display.counted(len(found.ours), 'orphan')} of this home? {wording.LOSS}"
     if named:
+        if found.ours[0].may_be_in_use:
+            console.warn(wording.MAY_BE_IN_USE)
         questions.confirm(question, default=False)
     elif quiet or not questions.ask(question, default=False):
-        hint = " `skytui orphans -y NAME` removes one." if found.unreadable else " -y removes this home's."
-        console.note("Nothing was removed." + hint * (quiet or not sys.stdin.isatty()))
+        console.note("Nothing was removed." + " -y removes this home's." * (quiet or not sys.stdin.isatty()))
         return ()
     return found.ours
 

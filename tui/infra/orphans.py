@@ -125,6 +125,8 @@ class Belongings(Listing[Belonging]):
 
     def details(self, row: Belonging, width: int) -> list[Line]:
         lines: list[Line] = ink.warning(self._search.doubt, width) if self._search.doubt else []
+        if row.may_be_in_use and not self._search.doubt:
+            lines += ink.warning(orphans.MAY_BE_IN_USE, width)
         for problem in self._search.problems:
             lines += ink.warning(f"Not searched: {problem}", width)
         home = "this home, which has no record of it" if self._ours else "another home, which may be using it"
@@ -145,13 +147,17 @@ class Belongings(Listing[Belonging]):
         if not targets:
             self.app.say("That is being removed already.", "warning")
             return
-        one = targets[0]
+        one, in_use = targets[0], {each.made_for: each for each in targets if each.may_be_in_use}
+        if len(in_use) > 1:
+            self.app.say("Several of those may be in use. Remove one cluster or volume at a time.", "warning")
+            return
         listed = [f"{each.name}  {each.kind} · {orphans.place(each)} · {each.id}" for each in targets]
         subject = f"{one.kind} {one.name}" if len(targets) == 1 else display.counted(len(targets), "orphan")
         consequence = f"This saves {orphans.cost(targets)}. {orphans.LOSS}" if self._ours else orphans.warning(one)
         typed = "remove" * (len(targets) > 1) if self._ours else orphans.typed_name(one)
-        if self._ours and self._search.doubt:
-            consequence, typed = f"{self._search.doubt} {orphans.LOSS}", "remove"
+        for risky in in_use.values():
+            consequence = f"{self._search.doubt or orphans.MAY_BE_IN_USE} {orphans.LOSS}"
+            typed = orphans.whole_name(risky)
         confirmed = partial(self._search.remove, targets)
         await self.app.push_screen(Confirm(f"Remove {subject}?", listed, consequence, "Remove", confirmed, typed=typed))
 
@@ -159,7 +165,9 @@ class Belongings(Listing[Belonging]):
         return f"{display.age(self.app.clock() - self._search.ended_at)} ago"
 
     def _kind(self, belonging: Belonging) -> Line:
-        return ink.line("◐ removing", ink.WARN) if belonging in self._search.removing else ink.line(belonging.kind)
+        if belonging in self._search.removing:
+            return ink.line("◐ removing", ink.WARN)
+        return ink.line(belonging.kind) + (ink.line(" in use?", ink.WARN) if belonging.may_be_in_use else [])
 
     def _age(self, belonging: Belonging) -> Line:
         made = belonging.created_at

@@ -69,7 +69,8 @@ async def down(run: Run) -> None:
                 if not run.arguments.purge:
                     raise
                 reason = f"purged by {run.operation.owner}; its machines may remain: {error.message}"
-                run.note(f"warning: {reason}")
+                run.note(f"warning: {reason} `skytui orphans` finds them once they answer.")
+                run.bench.clusters.traces.keep_purged(run.placement)
             await buckets.delete_unkept(run)
     _conclude(run, ClusterStatus.TERMINATED, reason)
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from core.provision import own_hardware
 from core.provision.contract import Context, Machine, MachineState, Order, Reporter, Sighting, Traits
-from core.provision.ssh_pool import inventory
+from core.provision.ssh_pool import inventory, survey
 from core.provision.ssh_pool.probes import Probe, best_first, describe_lease, objections, probe_all
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.config.node_pools import load_node_pools
-from skytui.model.errors import BadCredentials, NoCapacity, NodeError, NotSetUp, Scope, Unreachable
-from skytui.model.infra import Host
+from skytui.model.errors import BadCredentials, BadInput, NoCapacity, NodeError, NotSetUp, Scope, Unreachable
+from skytui.model.infra import Belonging, Host, Survey
 from skytui.model.offer import Offer, Quote, RuledOut
 from skytui.model.resources import Resources
 from skytui.model.settings import PoolHost
@@ -105,6 +105,16 @@ class SshPoolProvider:
             await own_hardware.remove(link.channel, machine.id, machine.label, reporter)
 
         await each(map(remove, machines), finish_all=True)
+
+    async def survey(self) -> Survey:
+        try:
+            pools = self._pools()
+        except (BadCredentials, BadInput):  # No pool can be used. Traces still lead to this home's own hosts.
+            return Survey()
+        return await survey.survey(self._context, pools)
+
+    async def discard(self, belonging: Belonging) -> None:
+        await survey.discard(self._context, self._pools(), belonging)
 
     async def _wait_for(self, attempt: Callable[[], Awaitable[None]], reporter: Reporter) -> None:
         limit = self._context.settings.provision.ssh_wait_timeout

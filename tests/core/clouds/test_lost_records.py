@@ -52,8 +52,34 @@ def test_machines_of_any_account_or_host_are_found_without_the_database(aws):
     assert "may still be running (elsewhere, here)" in box.run("status").stderr
     assert of_node(node)
     assert [path for path in for_a_backup if not path.exists()] == []
-    box.run("orphans", "-y")
+    assert "has left elsewhere, here" in box.run("orphans", "-y", expect=1).stderr
+    assert aws.machines() and of_node(node)
+    for name in ("elsewhere", "here"):
+        box.run("orphans", "-y", name)
     assert not (aws.leftovers() or of_node(node) or box.client.viewpoint().warnings)
+
+
+def test_after_an_older_database_is_restored_only_what_was_given_up_goes_unnamed(aws):
+    box, database = aws.box, aws.box.home.database
+    box.launch("purged", "aws")
+    with aws.offline():
+        box.finish(box.client.down("purged", purge=True))
+    assert not box.client.viewpoint().warnings
+    box.client.stop_engine()
+    backup = database.read_bytes()
+    box.launch("busy", "aws", num_nodes=2, run="sleep 600")
+    box.client.stop_engine()
+    for path in (*database.parent.glob("state.db*"), *box.home.traces.iterdir()):  # The whole home was restored.
+        path.unlink()
+    database.write_bytes(backup)
+
+    listed = {(each["cluster"], each["may_be_in_use"]) for each in box.json("orphans")["ours"]}
+    assert listed == {("purged", False), ("busy", True)}
+    assert "has left busy" in box.run("orphans", "-y", expect=1).stderr
+    assert "may be in use: busy" in box.run("orphans", input="y\n").stderr
+    assert len(aws.machines()) == 2
+    box.run("orphans", "-y", "busy")
+    assert not aws.leftovers()
 
 
 def test_damage_that_is_found_later_is_refused_until_a_backup_is_in_its_place(sandbox):

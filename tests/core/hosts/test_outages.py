@@ -1,5 +1,7 @@
 """Links that drop and hosts that restart."""
 
+import json
+
 import pytest
 
 from skytui.model.errors import Unreachable
@@ -87,6 +89,33 @@ def test_a_failed_start_keeps_the_cluster_and_purge_forgets_it(lab, hosts):
     assert lab.cluster("c").reason.startswith("start failed")
     lab.run("down", "-y", "--purge", "c")
     assert "may remain" in lab.cluster("c").reason
+    lab.client.stop_engine()
+    assert "for the purged cluster c" in lab.run("orphans", "-y", expect=1).stderr
+    assert not lab.client.viewpoint().warnings
+
+    lab.configure()
+    hosts.boot(1)
+    (orphan,) = lab.json("orphans")["ours"]
+    assert (orphan["cluster"], orphan["cloud"], orphan["may_be_in_use"]) == ("c", "ssh", False)
+    lab.run("orphans", "-y")
+    assert hosts.root(1, "ls -d /var/tmp/skytui-lease* /home/*/.skytui-node/*", check=False) == ""
+    assert not any(lab.home.traces.iterdir())
+
+
+def test_a_lease_without_any_record_is_found_on_its_host_and_a_forged_one_is_not_followed(lab, hosts):
+    hosts.pool(lab, 1, 2)
+    lab.launch("c", "ssh/lab", run="sleep 600")
+    assert lab.json("orphans") == {"ours": [], "others": [], "problems": []}
+    lab.client.stop_engine()
+    for path in (*lab.home.root.glob("state.db*"), *lab.home.traces.iterdir()):
+        path.unlink()
+    forged = json.dumps({"node": "../work-0", "home_id": lab.home.identity.read_text().strip()})
+    for host in (1, 2):
+        hosts.root(host, f"[ -e /var/tmp/skytui-lease ] || echo '{forged}' >/var/tmp/skytui-lease")
+    assert [(each["cluster"], each["may_be_in_use"]) for each in lab.json("orphans")["ours"]] == [("c", True)]
+    lab.run("orphans", "-y", "c")
+    assert [hosts.root(host, "pgrep -x -f 'sleep 600'", check=False) for host in (1, 2)] == ["", ""]
+    lab.launch("again", "ssh/lab")
 
 
 def test_on_a_node_whose_disk_is_full_jobs_get_their_verdict_and_can_be_ended(lab, hosts):

@@ -108,15 +108,24 @@ async def test_orphans_go_machines_first_and_one_that_fails_stays(fixed, open_fi
         assert "sweep-4f2a-0" not in await user.still_screen()  # Though the provider still lists it.
 
 
-async def test_with_unreadable_records_orphans_may_be_in_use_and_need_the_word(fixed, open_fixed):
-    fixed.found = replace(ORPHANS, unreadable="state.db is damaged.")
+@pytest.mark.parametrize(
+    ("unreadable", "why"),
+    [("state.db is damaged.", "state.db is damaged. Without its records"), ("", "No record says")],
+)
+async def test_orphans_that_may_be_in_use_go_one_cluster_at_a_time_by_name(fixed, open_fixed, unreadable, why):
+    ours = tuple(replace(each, may_be_in_use=True) for each in ORPHANS.ours)
+    fixed.found = replace(ORPHANS, ours=ours, unreadable=unreadable)
     async with open_fixed() as user:
         await open_list(user, 3)
-        await user.sees("state.db is damaged. Without its records")
+        await user.sees(why, "machine in use?")
         await user.press("ctrl+d", "y", "enter")
-        await user.sees("Remove machine sweep-4f2a-0?", "Type remove")
+        await user.sees("Remove machine sweep-4f2a-0?", "Type sweep")
         assert "This saves" not in user.text
+        await user.press("escape", "ctrl+a", "ctrl+d")
+        await user.is_told("Remove one cluster or volume at a time")
         assert removals(fixed) == []
+        await user.press("escape", "ctrl+d", *"sweep", "enter")
+        await user.is_told("Removed machine sweep-4f2a-0")
 
 
 async def test_another_homes_goes_only_singly_by_its_name(fixed, open_fixed):

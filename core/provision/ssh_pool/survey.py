@@ -1,0 +1,63 @@
+"""Finds the leases on the pools' hosts, which stand in for a cloud's tags, and clears a host that has one."""
+
+import asyncio
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from core.provision import own_hardware
+from core.provision.contract import Context
+from core.remote.aliases import resolve_pool_host
+from core.remote.channel import Channel
+from core.remote.concurrency import each
+from skytui.model.errors import BadInput, NodeError, SkytuiError
+from skytui.model.infra import Belonging, Survey
+from skytui.model.settings import PoolHost
+
+Pools = Mapping[str, Sequence[PoolHost]]
+# Anyone on a host can write a lease, and its node's id becomes a path there.
+_NODE_ID = re.compile(r"([a-z0-9][a-z0-9-]*)-\d+")
+
+
+async def survey(context: Context, pools: Pools) -> Survey:
+    """A host that cannot be reached is left out. If a cluster of this home had it, that cluster's trace reports it."""
+    found = await each(_leased(context, pool, host) for pool, hosts in pools.items() for host in hosts)
+    return Survey(belongings=tuple({one.id: one for one in found if one}.values()))
+
+
+async def discard(context: Context, pools: Pools, belonging: Belonging) -> None:
+    host = next((host for host in pools.get(belonging.region, ()) if host.address == belonging.name), None)
+    if host is None or not _NODE_ID.fullmatch(belonging.id):
+        raise BadInput(f"Pool {belonging.region} no longer has the host {belonging.name}.", fix="Search again.")
+    channel = await _channel(context, host)
+    if left := await own_hardware.delete_node(channel, belonging.id):
+        raise NodeError(f"The host is free again, but {left} could not be deleted there.")
+
+
+async def _leased(context: Context, pool: str, host: PoolHost) -> Belonging | None:
+    try:
+        async with asyncio.timeout(context.settings.provision.ssh_timeout):
+            holder: dict[str, Any] = await (await _channel(context, host)).call("", "lease_holder") or {}
+    except (SkytuiError, TimeoutError):
+        return None
+    node, since = _NODE_ID.fullmatch(str(holder.get("node", ""))), holder.get("since")
+    if node is None:
+        return None
+    return Belonging(
+        cloud="ssh",
+        region=pool,
+        kind="machine",
+        id=node[0],
+        name=host.address,
+        detail="a leased host, which stays on",
+        hourly=host.price_per_hour,
+        created_at=since if isinstance(since, float) else None,
+        home_id=str(holder.get("home_id", "")),
+        owner=str(holder.get("owner", "")),
+        cluster=str(holder.get("cluster", "")),
+        made_for=node[1],
+    )
+
+
+async def _channel(context: Context, host: PoolHost) -> Channel:
+    return (await context.link(await resolve_pool_host(host, context.caller))).channel
