@@ -41,7 +41,9 @@ class ManagedCalls:
         folder = uploads.local_path(request.output_dir, caller) if request.output_dir else None
         request = replace(request, tasks=tuple(uploads.anchored(t, caller) for t in request.tasks), output_dir=folder)
         caller = workspaces.pinned(self._bench, caller, request.tasks, self._records.pools.get(request.pool or ""))
-        warnings = await vetting.admit(self._bench, self._records, request, caller)
+        plans = await vetting.admit(self._bench, self._records, request, caller)
+        warnings = tuple(dict.fromkeys(warning for plan in plans for warning in plan.warnings))
+        request = replace(request, ceilings=request.ceilings or tuple(plan.limits for plan in plans))
         first_rank = _first_rank(request.tasks[0])
         if not request.pool:
             caller = await workspaces.with_accounts(self._bench, caller, request.tasks)

@@ -57,8 +57,8 @@ async def plans(
     return found
 
 
-async def admit(bench: Workbench, records: Records, request: ManagedRequest, caller: Caller) -> tuple[str, ...]:
-    """Returns its warnings."""
+async def admit(bench: Workbench, records: Records, request: ManagedRequest, caller: Caller) -> list[Plan]:
+    """Return a plan for each of its tasks, or refuse it."""
     if not request.tasks:
         raise BadInput("There is no task.")
     if not 1 <= request.num_jobs <= MOST_JOBS:
@@ -77,7 +77,7 @@ async def admit(bench: Workbench, records: Records, request: ManagedRequest, cal
     for plan in made:
         require_hope(plan)
     await renewal.remember(bench, caller)
-    return tuple(dict.fromkeys(warning for plan in made for warning in plan.warnings))
+    return made
 
 
 def require_hope(plan: Plan) -> None:
