@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from skytui.client.calls import Client
 from skytui.client.stream import Stream
-from skytui.model.errors import EngineLost, LinkDown, LinkLost
+from skytui.model.errors import EngineFrozen, EngineLost, LinkDown, LinkLost
 from skytui.model.feed import Changes
 
 _STEADY = 5  # Seconds after which a connection counts as having worked.
@@ -20,10 +20,11 @@ class Outage(Struct, frozen=True):
     reason: str
     restarting: bool  # It died, as opposed to being unable to start.
     link: bool = False  # It is on another machine, and may well be running.
+    frozen: bool = False
 
     @property
     def label(self) -> str:
-        return "link down" if self.link else "engine down"
+        return "link down" if self.link else "engine frozen" if self.frozen else "engine down"
 
 
 class Feed:
@@ -56,7 +57,7 @@ class Feed:
             if not self._closed.is_set():
                 self._add(outage)
             steady = outage.restarting and time.monotonic() - began > _STEADY
-            pause = 0.1 if steady else min(_LONGEST_PAUSE, 2 * pause + 0.25)
+            pause = 0.1 if steady or outage.frozen else min(_LONGEST_PAUSE, 2 * pause + 0.25)
 
     def _watch(self) -> Outage:
         try:
@@ -68,6 +69,8 @@ class Feed:
         except (LinkLost, LinkDown) as error:
             reason = f"The link to {self._client.host} dropped." if isinstance(error, LinkLost) else error.message
             return Outage(f"{reason} Work goes on there. Reconnecting…", restarting=True, link=True)
+        except EngineFrozen as error:
+            return Outage(str(error), restarting=False, frozen=True)
         except EngineLost:
             pass
         except Exception as error:  # Whatever it is, the app shows it and this tries again.

@@ -65,13 +65,12 @@ def _run_in_foreground(home: Home) -> None:
     home.create()
     with home.start_lock.open("w") as starting:
         fcntl.flock(starting, fcntl.LOCK_EX)
-        other = engine_process.ask_if_running(engine_process.connect(home), "engine_status")
+        other = engine_process.status(home)
         if other.foreground:
             raise EngineError(f"Process {other.pid} is already the engine of {home.root}.", fix="End that one first.")
         if other.running:
             logging.info("Taking over from the engine in the background, process %d.", other.pid)
-            engine_process.ask_if_running(engine_process.connect(home), "stop_engine")
-            engine_process.wait_until_gone(home, other.pid)
+            engine_process.stop(home)
         _take_lock(home)
     _run(home, lambda: logging.info("Serving %s.", home.root), foreground=True)
     logging.info("The engine has stopped. Clusters and jobs go on.")

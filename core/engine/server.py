@@ -5,6 +5,7 @@ import contextlib
 import inspect
 import logging
 import os
+import select
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -63,6 +64,8 @@ class Server:
     async def serve(self, admit: Admit, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.suppress(ConnectionError, ValueError, asyncio.CancelledError), contextlib.closing(writer):
             request = msgspec.json.decode(await reader.readline(), type=wire.Request)
+            if _has_hung_up(writer):  # It gave up while the engine was frozen, and has told its user of a failure.
+                return
             answering = asyncio.create_task(self._answer(request, admit, writer))
             hung_up = asyncio.create_task(_until_closed(reader))
             self._answering[answering] = lambda error: _write_error(writer, request, error)
@@ -192,6 +195,12 @@ def _arguments_type(method: Callable[..., Any]) -> type[msgspec.Struct]:
         for each in parameters
     ]
     return msgspec.defstruct("Arguments", fields)
+
+
+def _has_hung_up(writer: asyncio.StreamWriter) -> bool:
+    poller = select.poll()
+    poller.register(writer.get_extra_info("socket").fileno(), select.POLLHUP)
+    return bool(poller.poll(0))
 
 
 async def _until_closed(reader: asyncio.StreamReader) -> None:

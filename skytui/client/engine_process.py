@@ -1,27 +1,33 @@
-"""Finds the engine of a home, and starts it when there is none."""
+"""Finds the engine of a home, starts it when there is none, and ends it when it is frozen."""
 
+import contextlib
 import fcntl
+import itertools
 import os
+import signal
 import socket
 import time
+from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
 from skytui import programs
+from skytui.client.pulse import QUIET, OnSilence
 from skytui.client.stream import Stream, connect_to
-from skytui.client.wire import Request
+from skytui.client.wire import Request, Stop
 from skytui.home import Home
-from skytui.model.errors import EngineError, EngineLost, Failure
+from skytui.model.errors import EngineError, EngineFrozen, EngineLost, Failure
 from skytui.model.feed import EngineStatus
 
 START_LIMIT = 60
+_HUNG_AFTER = 30  # Seconds. A slow disk or a machine that swaps may hold a healthy engine up for a while.
 READY = b"ready"
 FOREGROUND = "--foreground"
 
 
 def connect(home: Home) -> socket.socket | None:
-    return connect_to(home.socket())
+    return connect_to(home.socket(), _impatience(home))
 
 
 def connect_or_start(home: Home) -> socket.socket:
@@ -37,6 +43,7 @@ def connect_or_start(home: Home) -> socket.socket:
                 if time.monotonic() > deadline:
                     raise _no_answer(home)
                 if lock_is_held(home):
+                    _refuse_if_stopped(home)
                     time.sleep(0.02)  # It is on its way in or out.
                 else:
                     _start(home)
@@ -52,13 +59,38 @@ def become_engine(home: Home) -> NoReturn:
     os.execve(command[0], command, programs.environment(os.environ))
 
 
-def ask_if_running(connection: socket.socket | None, method: str, params: object = None) -> EngineStatus:
+def status(home: Home) -> EngineStatus:
+    return ask_if_running(connect(home), "engine_status", _impatience(home))
+
+
+def stop(home: Home, *, if_outdated: bool = False) -> EngineStatus:
+    """A frozen engine is killed, unless it only has to make way for a newer one. The next resumes its operations."""
+    pid = None if if_outdated else _holder(home)
+    if pid and _is_stopped(pid):
+        os.kill(pid, signal.SIGCONT)  # It can then end in good order, or refuse while its records are not on disk.
+    try:
+        was = ask_if_running(connect(home), "stop_engine", _impatience(home), Stop(if_outdated=if_outdated))
+    except EngineFrozen:
+        if pid is None or pid != _holder(home):
+            raise
+        os.kill(pid, signal.SIGKILL)
+        was = EngineStatus(running=True, pid=pid)
+    if was.running:
+        wait_until_gone(home, was.pid)
+    return was
+
+
+def ask_if_running(
+    connection: socket.socket | None, method: str, on_silence: OnSilence, params: object = None
+) -> EngineStatus:
     """Make one of the calls that every version answers."""
     if connection is None:
         return EngineStatus(running=False)
     request = Request(method=method, params=msgspec.Raw(msgspec.json.encode(params or {})))
     try:
-        return Stream(connection, msgspec.json.encode(request) + b"\n", EngineStatus).result()
+        return Stream(connection, msgspec.json.encode(request) + b"\n", EngineStatus, on_silence).result()
+    except EngineFrozen:
+        raise
     except EngineLost:
         return EngineStatus(running=False)
 
@@ -91,6 +123,47 @@ def _may_be_held_by(home: Home, pid: int | None) -> bool:
     except ProcessLookupError:
         return False
     return True
+
+
+def _impatience(home: Home) -> OnSilence:
+    """For a wait that a healthy engine ends at once. It counts silences, since a client can be stopped too."""
+    silences = itertools.count(1)
+
+    def on_silence() -> None:
+        _refuse_if_stopped(home)
+        if next(silences) * QUIET >= _HUNG_AFTER:
+            raise EngineFrozen(
+                f"The engine has not answered for {_HUNG_AFTER} s.",
+                fix="`skytui engine stop` ends it, and the next command starts another. Clusters and jobs go on.",
+            )
+
+    return on_silence
+
+
+def _refuse_if_stopped(home: Home) -> None:
+    if (pid := _holder(home)) and _is_stopped(pid):
+        raise EngineFrozen(
+            f"The engine (process {pid}) is suspended, and does not answer.",
+            fix=f"`kill -CONT {pid}` resumes it, and `skytui engine stop` ends it. Clusters and jobs go on.",
+        )
+
+
+def _holder(home: Home) -> int | None:
+    """Return the engine's process id, if it runs on this machine."""
+    match home.engine_lock.read_text().split() if lock_is_held(home) else ():
+        case ["process", pid, "on", host] if host == socket.gethostname():
+            return int(pid)
+    return None
+
+
+def _is_stopped(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        if os.path.exists("/proc/self/stat"):
+            return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b") ")[2].startswith(b"T")
+        import subprocess
+
+        return subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True).stdout.startswith(b"T")
+    return False
 
 
 def _no_answer(home: Home) -> EngineError:

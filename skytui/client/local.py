@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from skytui.client import engine_process, trust
+from skytui.client.pulse import Pulse
 from skytui.client.stream import Stream
-from skytui.client.wire import Stop, call_line
+from skytui.client.wire import call_line
 from skytui.home import Home
 from skytui.model.errors import EngineOutdated
 from skytui.model.feed import EngineStatus
@@ -19,27 +20,24 @@ T = TypeVar("T")
 class LocalEngine:
     def __init__(self, home: Home, caller: Callable[[], Caller]) -> None:
         self._home, self._caller = home, caller
+        self._pulse = Pulse(self.status)
 
     def start(self) -> None:
         engine_process.connect_or_start(self._home).close()
 
     def status(self) -> EngineStatus:
-        return engine_process.ask_if_running(engine_process.connect(self._home), "engine_status")
+        return engine_process.status(self._home)
 
-    def stop(self, *, if_outdated: bool = False) -> EngineStatus:
-        connection = engine_process.connect(self._home)
-        status = engine_process.ask_if_running(connection, "stop_engine", Stop(if_outdated=if_outdated))
-        if status.running:
-            engine_process.wait_until_gone(self._home, status.pid)
-        return status
+    def stop(self) -> EngineStatus:
+        return engine_process.stop(self._home)
 
     def open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
         request = call_line(method, trust.vouched(self._home, self._caller(), arguments.get("request")), arguments)
         try:
-            return Stream(engine_process.connect_or_start(self._home), request, item_type)
+            return Stream(engine_process.connect_or_start(self._home), request, item_type, self._pulse.check)
         except EngineOutdated:
-            self.stop(if_outdated=True)
-            return Stream(engine_process.connect_or_start(self._home), request, item_type)
+            engine_process.stop(self._home, if_outdated=True)
+            return Stream(engine_process.connect_or_start(self._home), request, item_type, self._pulse.check)
 
     def upload_size(self, task: Task) -> UploadSize:
         return self.open("upload_size", UploadSize, task=task).result()

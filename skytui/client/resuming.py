@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from skytui.client.abandoning import abandonable, pause
 from skytui.client.stream import Stream
-from skytui.model.errors import EngineLost, LinkLost
+from skytui.model.errors import EngineFrozen, EngineLost, LinkLost
 
 T = TypeVar("T")
 
@@ -51,5 +51,5 @@ class _Patience:
             self._pause = min(_LONGEST_PAUSE, 2 * self._pause + 0.25)
             return
         self._restarts += 1
-        if self._restarts > _RESTARTS:
+        if self._restarts > _RESTARTS or isinstance(error, EngineFrozen):
             raise error

@@ -1,31 +1,49 @@
 """One call's connection."""
 
 import contextlib
+import io
+import select
 import socket
+import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import msgspec
 
+from skytui.client.pulse import QUIET, OnSilence, await_socket, keep_waiting
 from skytui.client.wire import Reply
-from skytui.model.errors import EngineLost
+from skytui.model.errors import EngineFrozen, EngineLost
 
 T = TypeVar("T")
 _REPLIES = msgspec.json.Decoder(Reply)
 
 
+class _Incoming(io.RawIOBase):
+    def __init__(self, connection: socket.socket, on_silence: OnSilence) -> None:
+        self._connection, self._on_silence = connection, on_silence
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        await_socket(self._connection, select.POLLIN, self._on_silence)
+        return self._connection.recv_into(buffer)
+
+
 class Stream(Generic[T]):
     """The items of a call, as they come. `close()` may be called from any thread, and ends the loop quietly."""
 
-    def __init__(self, connection: socket.socket, request: bytes, item_type: type[T]) -> None:
+    def __init__(
+        self, connection: socket.socket, request: bytes, item_type: type[T], on_silence: OnSilence = keep_waiting
+    ) -> None:
         self._connection = connection
-        self._lines = connection.makefile("rb")
+        self._lines = io.BufferedReader(_Incoming(connection, on_silence), 1 << 16)
         self._items = msgspec.json.Decoder(item_type)
         self._closed = False
         try:
             with contextlib.suppress(ConnectionError):  # Reading reports it.
-                connection.sendall(request)
+                _send(connection, request, on_silence)
             self._reply = self._read()
         except BaseException:
             self._release()
@@ -65,6 +83,9 @@ class Stream(Generic[T]):
             line = self._lines.readline()
         except ConnectionError:
             line = b""
+        except EngineFrozen:
+            if not self._closed:
+                raise
         if self._closed:
             return Reply()
         if not line.endswith(b"\n"):
@@ -82,15 +103,32 @@ class Opener(Protocol):
     def __call__(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]: ...
 
 
-def connect_to(path: Path) -> socket.socket | None:
+def connect_to(path: Path, on_silence: OnSilence = keep_waiting) -> socket.socket | None:
     """None if nothing listens there."""
-    connection = socket.socket(socket.AF_UNIX)
-    try:
-        connection.connect(str(path))
-    except (FileNotFoundError, ConnectionError):
-        connection.close()
-        return None
-    return connection
+    while True:
+        connection = socket.socket(socket.AF_UNIX)
+        # The connections that a frozen engine has not accepted fill its queue, and then connecting blocks.
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", QUIET, 0))
+        try:
+            connection.connect(str(path))
+        except (FileNotFoundError, ConnectionError):
+            connection.close()
+            return None
+        except BlockingIOError:
+            connection.close()
+            on_silence()
+        else:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, 0))
+            return connection
+
+
+def _send(connection: socket.socket, data: bytes, on_silence: OnSilence) -> None:
+    rest = memoryview(data)
+    while rest:
+        try:
+            rest = rest[connection.send(rest, socket.MSG_DONTWAIT) :]
+        except BlockingIOError:
+            await_socket(connection, select.POLLOUT, on_silence)
 
 
 def read_reply(line: bytes) -> Reply:

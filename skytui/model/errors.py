@@ -121,6 +121,10 @@ class EngineLost(EngineError):
     """The engine went away during a call. Its operations resume when the next call starts it again."""
 
 
+class EngineFrozen(EngineLost):
+    """The engine's process exists, but it is stopped or hung, so no other can start."""
+
+
 class LinkDown(EngineError):
     """The machine of a remote engine cannot be reached."""
 

@@ -63,3 +63,14 @@ def test_each_way_of_not_getting_there_names_its_fix(box, hosts):
     assert "Cannot log in to nobody@box" in refusal(ada, "nobody@box")
     box.run("sed -i 's/^/no-port-forwarding /' .ssh/authorized_keys")
     assert "have to allow forwarding" in refusal(ada, command="~/.local/bin/skytui")
+
+
+def test_a_frozen_engine_is_reported_and_can_be_stopped_from_here(box):
+    ada = box.laptop("ada")
+    ada.run("engine", "start")
+    pid = ada.client.engine_status().pid
+    box.run(f"kill -STOP {pid}")
+    assert "The engine on box is suspended or hung" in ada.run("status", expect=1).stderr
+    assert "has stopped" in ada.run("engine", "stop").stderr
+    assert ada.json("status") == []
+    assert ada.client.engine_status().pid != pid

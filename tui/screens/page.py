@@ -183,7 +183,8 @@ class Page(Widget, Moving, Generic[Row]):
         if self.table.rows.filter:
             headline, hints = "Nothing matches the filter.", (f"{app.keymap.press('back')} to clear it.",)
         elif app.engine.outage:
-            headline = "The engine is out of reach." if app.engine.outage.link else "The engine is not running."
+            is_there = app.engine.outage.link or app.engine.outage.frozen
+            headline = "The engine is out of reach." if is_there else "The engine is not running."
             hints = (app.engine.outage.reason, "skytui keeps trying.")
         elif not app.engine.connected:
             headline, hints = "Starting the engine…", ()

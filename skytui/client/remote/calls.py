@@ -29,7 +29,7 @@ class RemoteStream(Stream[T]):
         # There, the copy of a path of ours is that path below a folder of its own. Users see only theirs.
         home = re.escape(msgspec.json.encode(link.engine_home)[1:-1])
         self._copies = re.compile(home + rb"/(?:snapshots/received/trees|outbox)/[0-9a-f]{32}(?=/)")
-        super().__init__(connection, request, item_type)
+        super().__init__(connection, request, item_type, link.pulse.check)
 
     def __iter__(self) -> Iterator[T]:
         for item in super().__iter__():
@@ -71,7 +71,7 @@ class Calls:
         request, connection = self._request(method, arguments), self.link.connect()
         try:
             connection.sendall(request)
-            if not (line := read_line(connection)):
+            if not (line := read_line(connection, self.link.pulse.check)):
                 raise self.link.loss()
             read_reply(line)
         except BaseException:

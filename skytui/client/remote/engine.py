@@ -16,7 +16,7 @@ from skytui.client.resuming import resuming
 from skytui.client.stream import Stream
 from skytui.home import Home
 from skytui.model.cluster import Cluster
-from skytui.model.errors import SkytuiError
+from skytui.model.errors import EngineError, EngineFrozen, SkytuiError
 from skytui.model.feed import Changes, EngineStatus
 from skytui.model.managed import ManagedJob
 from skytui.model.offer import UploadSize
@@ -52,7 +52,12 @@ class RemoteEngine:
         return self._ask_if_running("engine_status")
 
     def stop(self) -> EngineStatus:
-        status = self._ask_if_running("stop_engine")
+        try:
+            status = self._ask_if_running("stop_engine")
+        except EngineFrozen:
+            if error := self.link.openssh().engine_fails("stop"):
+                raise EngineError(f"skytui on {self.link.host} failed: {error}") from None
+            return replace(self.status(), running=True)  # That call raises if it is still frozen.
         deadline = time.monotonic() + engine_process.START_LIMIT
         while time.monotonic() < deadline and (reached := self.link.greeted()):
             reached[0].close()
@@ -134,7 +139,7 @@ class RemoteEngine:
 
     def _ask_if_running(self, method: str) -> EngineStatus:
         reached = self.link.reach(start=False)
-        return engine_process.ask_if_running(reached[0] if reached else None, method)
+        return engine_process.ask_if_running(reached[0] if reached else None, method, self.link.pulse.check)
 
     def _name_own_hosts(self, clusters: list[Cluster]) -> None:
         """What a colleague calls a cluster must not decide where this user's ssh goes."""

@@ -2,21 +2,26 @@
 
 import contextlib
 import fcntl
+import select
 import socket
 import time
 import zlib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from skytui.client import wire
+from skytui.client.pulse import OnSilence, Pulse, await_socket
 from skytui.client.stream import connect_to
 from skytui.home import Home
-from skytui.model.errors import EngineError, EngineLost, LinkDown, LinkLost
+from skytui.model.errors import EngineError, EngineFrozen, EngineLost, LinkDown, LinkLost
 from skytui.model.requests import Caller
 from skytui.model.settings import RemoteSettings
+
+if TYPE_CHECKING:
+    from skytui.client.remote.openssh import OpenSsh
 
 
 class Link:
@@ -29,6 +34,8 @@ class Link:
         self.notify_state: Callable[[str], object] = lambda text: None
         self.engine_home = ""  # Known once an engine has answered.
         self.home = home
+        self.pulse = Pulse(self._greet_again)
+        self._examination = Pulse(self._examine)
         self._caller = caller
         self._state: Literal["up", "lost", "reconnecting"] = "up"
         self._failure: tuple[float, EngineError] | None = None
@@ -67,10 +74,29 @@ class Link:
             return None
         with contextlib.suppress(ConnectionError):
             connection.sendall(b" ")  # Or a jump host holds the greeting back for the 40 ms of a delayed ACK.
-        if line := read_line(connection):
-            return connection, msgspec.json.decode(line, type=wire.Greeting)
-        connection.close()
+        with contextlib.ExitStack() as closing:
+            closing.enter_context(connection)
+            if line := read_line(connection, self._examination.check):
+                closing.pop_all()
+                return connection, msgspec.json.decode(line, type=wire.Greeting)
         return None
+
+    def _greet_again(self) -> None:
+        if reached := self.greeted():
+            reached[0].close()
+
+    def _examine(self) -> None:
+        """Only the engine's own machine can tell a frozen engine from a slow link."""
+        if self.openssh().engine_fails("status"):
+            raise EngineFrozen(
+                f"The engine on {self.host} is suspended or hung, and does not answer.",
+                fix=f"`skytui --remote {self.host} engine stop` ends it. Clusters and jobs go on.",
+            )
+
+    def openssh(self) -> "OpenSsh":
+        from skytui.client.remote.openssh import OpenSsh  # Most commands find the link up, and save the import.
+
+        return OpenSsh(self.settings, self._caller, self._path("ssh"))
 
     def loss(self) -> EngineLost:
         """Why a connection has ended before its answer."""
@@ -89,8 +115,6 @@ class Link:
         return LinkLost(message, fix="Work goes on there.")
 
     def _set_up(self, start: bool) -> tuple[socket.socket, wire.Greeting] | None:
-        from skytui.client.remote.openssh import OpenSsh  # Most commands find the link up, and save the import.
-
         began = time.monotonic()
         with self._path("lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
@@ -98,7 +122,7 @@ class Link:
                 raise self._failure[1]
             if reached := self.greeted():
                 return reached
-            ssh = OpenSsh(self.settings, self._caller, self._path("ssh"))
+            ssh = self.openssh()
             try:
                 introduction = ssh.introduce(start=start, may_ask=self.may_ask)
                 if not (start or introduction.listening):
@@ -121,11 +145,14 @@ class Link:
         return self.home.socket().with_suffix(f".{self.key}.{suffix}")
 
 
-def read_line(connection: socket.socket) -> bytes:
+def read_line(connection: socket.socket, on_silence: OnSilence) -> bytes:
     """Without reading beyond it. Empty if the connection ends first."""
     line = b""
     with contextlib.suppress(ConnectionError):
-        while waiting := connection.recv(4096, socket.MSG_PEEK):
+        while True:
+            await_socket(connection, select.POLLIN, on_silence)
+            if not (waiting := connection.recv(4096, socket.MSG_PEEK)):
+                break
             line += connection.recv(waiting.find(b"\n") + 1 or len(waiting))
             if line.endswith(b"\n"):
                 return line

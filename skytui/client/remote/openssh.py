@@ -43,6 +43,16 @@ class OpenSsh:
             return msgspec.json.decode(found[1], type=wire.Introduction)
         raise self._refusal(code, errors)
 
+    def engine_fails(self, subcommand: str) -> str:
+        """Run `skytui engine SUBCOMMAND` there, over the open connection only, and return its error if it has one."""
+        command = f"{self._settings.command or _DEFAULT_COMMAND} --remote none engine {subcommand}"
+        shared_only = ["-F", os.devnull, "-S", self._control, "-oProxyCommand=false", "-T"]
+        try:
+            code, _, errors = self._ssh(*shared_only, "--", self._host, command, limit=2 * START_LIMIT)
+        except LinkDown:
+            return ""
+        return _last_words(errors) if code == 1 else ""
+
     def forward(self, here: Path, there: str) -> None:
         request = ["-F", os.devnull, "-S", self._control, "-L", f"{here}:{there}"]
         self._ssh(*request, "-O", "cancel", "--", self._host, limit=START_LIMIT)  # Its file may have been removed.

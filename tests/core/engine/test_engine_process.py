@@ -9,10 +9,9 @@ from pathlib import Path
 import pytest
 
 from skytui import programs
-from skytui.client import wire
+from skytui.client import engine_process, wire
 from skytui.client.calls import Client
 from skytui.client.engine_process import lock_is_held
-from skytui.client.local import LocalEngine
 from skytui.client.stream import Stream
 from skytui.model.errors import EngineError
 from skytui.model.offer import Plan
@@ -85,7 +84,7 @@ def test_an_engine_keeps_to_its_own_code_until_a_command_after_an_upgrade_replac
 
     until(lambda: box.client.clusters() == [] and pid(box) != first)
     second = pid(box)
-    assert not LocalEngine(box.home, lambda: box.caller).stop(if_outdated=True).running, "a slower command's turn"
+    assert not engine_process.stop(box.home, if_outdated=True).running, "a slower command's turn"
     assert (pid(box), starts(box)) == (second, 2)
 
 
