@@ -83,4 +83,4 @@ def is_routine(record: Cluster | Job | Operation, records: Records) -> bool:
         return False
     if record.kind == "exec":
         return record.id in records.attempts
-    return record.kind == "cp" or not (ended_at and ended_at < record.created_at)
+    return record.kind in ("cp", "download") or not (ended_at and ended_at < record.created_at)

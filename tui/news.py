@@ -7,6 +7,7 @@ from skytui.model.cluster import Cluster
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from skytui.model.operation import Operation
+from skytui.model.outputs import OutputStatus
 from skytui.model.pool import WorkerPool
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 from skytui.model.volume import Volume, VolumeStatus
@@ -51,6 +52,11 @@ def _about_job(job: Job, now: float) -> Notice | None:
     if not job.status.ended:
         return None
     subject = f"Job {job.id}{f' ({job.name})' if job.name else ''} on {job.cluster}"
+    if job.outputs and job.outputs.status.is_failure:
+        return Notice(f"{subject} is {job.status}, but {job.outputs.reason}.", "error", bell=True)
+    if job.outputs and job.outputs.status is OutputStatus.ARRIVED:
+        tone: Tone = "good" if job.status is JobStatus.SUCCEEDED else "warning"
+        return Notice(f"{subject} is {job.status}. Its outputs are in {job.outputs.folder}.", tone)
     if job.status is JobStatus.SUCCEEDED:
         return Notice(f"{subject} succeeded in {display.duration(job.duration(now) or 0)}.", "good", bell=True)
     if job.status is JobStatus.CANCELLED:
@@ -64,6 +70,8 @@ _FAILED = {"down": "Teardown of", "exec": "Exec on", "cancel": "Cancelling on", 
 
 
 def _about_operation(operation: Operation, records: Records) -> Notice | None:
+    if operation.kind == "download":  # Its job says how it went, once, however often it is tried.
+        return None
     if operation.status is WorkStatus.FAILED:
         why = str(operation.failure or "")
         subject = _FAILED.get(operation.kind, f"{operation.kind.capitalize()} of")

@@ -8,6 +8,7 @@ from skytui.model.feed import Changes
 from skytui.model.job import Job
 from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.operation import Operation
+from skytui.model.outputs import OutputStatus
 from skytui.model.pool import PoolStatus, WorkerPool
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 from skytui.model.volume import Volume
@@ -43,7 +44,8 @@ class Records:
             note(self.operations[operation.cluster_id].get(operation.id), operation)
             self.operations[operation.cluster_id][operation.id] = operation
         for job in changes.jobs:
-            note(self.jobs[job.cluster_id].get(job.id), job)
+            note(before := self.jobs[job.cluster_id].get(job.id), job)
+            news += [job] * _has_downloaded(before, job)
             self.jobs[job.cluster_id][job.id] = job
         for volume in changes.volumes:
             known, self.volumes[volume.id] = self.volumes.get(volume.id), volume
@@ -122,5 +124,12 @@ class Records:
         return failed and cluster.status is ClusterStatus.TERMINATED
 
 
-_SIDE_OPERATIONS = ("autostop", "cancel", "cp")
+def _has_downloaded(before: Job | None, job: Job) -> bool:
+    """Return whether the outcome of its download is all that is new."""
+    if not (before and before.outputs and job.outputs) or job.outputs.status is OutputStatus.NONE:
+        return False
+    return before.status is job.status and before.outputs.status is not job.outputs.status
+
+
+_SIDE_OPERATIONS = ("autostop", "cancel", "cp", "download")
 _FAILURES = (JobStatus.FAILED, JobStatus.FAILED_SETUP, JobStatus.LOST)

@@ -144,8 +144,10 @@ def cannot_delete_volume(situation: Situation) -> str:
 def has_no_outputs(situation: Situation) -> str:
     """While its cluster is up, files are downloaded from there instead."""
     job = situation.managed
+    if not job and len(situation.jobs) == 1 and isinstance(plain := situation.jobs[0], Job) and plain.outputs:
+        return "" if plain.outputs.place and plain.status.ended else f"No output of job {plain.id} has arrived."
     if not (job and job.output_folder):
-        return "Only a managed job that names outputs has any."
+        return "Only a job that names outputs, and has written them, has any."
     if not job.status.ended:
         return f"The outputs of job M{job.id} are downloaded when it ends."
     kept = situation.cluster and situation.cluster.status is ClusterStatus.UP and not job.pool

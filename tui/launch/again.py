@@ -23,6 +23,7 @@ from tui import task_files
 from tui.launch.budget_field import write_budget
 from tui.launch.draft import Source
 from tui.launch.form import LaunchForm
+from tui.launch.outputs_field import write_outputs
 from tui.timers import write_timer
 
 if TYPE_CHECKING:
@@ -80,7 +81,6 @@ def open_managed_again(app: "Window", job: ManagedJob) -> None:
             "pool": request.pool or "",
             "count": str(request.num_jobs) if request.num_jobs > 1 else "",
             "priority": "" if request.priority is None else str(request.priority),
-            "outputs": shlex.join(request.outputs),
         }
 
     async def show(answer: tuple[Source, dict[str, str]]) -> None:
@@ -93,6 +93,7 @@ def open_managed_again(app: "Window", job: ManagedJob) -> None:
 def _source(client: Client, earlier: _Earlier) -> tuple[Source, dict[str, str]]:
     """Return the task to run, and the values of the form's fields."""
     request, values = earlier.request, {"budget": write_budget(earlier.request.budget)}
+    values |= write_outputs(request, is_own=earlier.is_own)
     if isinstance(request, ManagedRequest):
         tasks, managed, wait_for = request.tasks, request, None
     else:

@@ -25,6 +25,7 @@ from tui import hints, task_files
 from tui.launch.budget_field import budget_words, read_budget
 from tui.launch.draft import Answers, Draft, Source
 from tui.launch.managed_draft import prepare_managed
+from tui.launch.outputs_field import output_words, read_outputs
 from tui.launch.workdirs import LastWorkdirs
 from tui.timers import read_timer, write_timer
 
@@ -140,16 +141,25 @@ def _prepare_plain(
         timer = structs.replace(timer, wait_for=source.wait_for)
     if timer_text and not timer:
         task = task.with_autostop_off()
+    outputs, output_dir = read_outputs(answers.fields, draft)
     suggested = _free_name(task.name, taken)
     cluster = on or answers.fields.get("cluster") or suggested
     if loaded:
         draft.defaults = _defaults(task, suggested, own_timer)
         if not (draft.field_problems or draft.file_problems):
             draft.request = LaunchRequest(
-                task=task, cluster=cluster, autostop=timer, budget=budget, task_file=loaded.path, origin=loaded.origin
+                task=task,
+                cluster=cluster,
+                autostop=timer,
+                budget=budget,
+                outputs=outputs,
+                output_dir=output_dir,
+                task_file=loaded.path,
+                origin=loaded.origin,
             )
     start = ["exec", on] if on else ["launch", *(["-c", cluster] if cluster else [])]
-    return start, _timer_flags(timer, own_timer) if timer_text else []
+    flags = _timer_flags(timer, own_timer) if timer_text else []
+    return start, [*flags, *output_words("--download", outputs, output_dir)]
 
 
 def _yes_or_no(name: str, answers: Answers, draft: Draft) -> bool | None:

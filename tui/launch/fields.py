@@ -37,15 +37,17 @@ _FIELDS = {
     "count": "Jobs",
     "priority": "Priority",
     "outputs": "Outputs",
+    "output_dir": "Save in",
 }
-_EXEC_FIELDS = ("gpus", "nodes", "env", "secret", "budget", "workdir")
+_EXEC_FIELDS = ("gpus", "nodes", "env", "secret", "budget", "workdir", "outputs", "output_dir")
 _HINTS = {
     "env": "NAME=value …",
     "secret": "NAME=value, or NAME from your environment",
     "budget": "none (or: $20, 8h, $20 8h)",
     "pool": "none",
     "count": "1",
-    "outputs": "paths to download before the teardown",
+    "outputs": "paths or globs to download when it ends",
+    "output_dir": "the skytui home (or: a folder)",
 }
 _LABEL_WIDTH = 12
 
@@ -94,10 +96,10 @@ class FormFields(Widget):
                 self.screen.set_focus(self._asked[new[0]].input)
 
     def _reveal(self, *, managed: bool) -> None:
-        hidden = ONLY_PLAIN if managed else ONLY_MANAGED
+        hidden = [*(ONLY_PLAIN if managed else ONLY_MANAGED), *["output_dir"] * (not self.named["outputs"].value)]
         for name, field in self.named.items():
             if name in hidden and field.input.has_focus:
-                self.screen.set_focus(self.named["managed"].input)
+                self.screen.set_focus(self.named["outputs" if name == "output_dir" else "managed"].input)
             field.display = name not in hidden
 
     @property

@@ -1,6 +1,5 @@
 """The launch form's fields for a managed job, as a request and as flags."""
 
-import shlex
 from collections.abc import Callable, Mapping
 
 from msgspec import structs
@@ -15,8 +14,9 @@ from skytui.task.document import parse_name
 from skytui.task.handover import managed_request, read_priority
 from skytui.task.load import Loaded
 from tui.launch.draft import Answers, Draft, Source
+from tui.launch.outputs_field import output_words, read_outputs
 
-ONLY_MANAGED = ("pool", "count", "priority", "outputs")
+ONLY_MANAGED = ("pool", "count", "priority")
 ONLY_PLAIN = ("autostop",)
 
 
@@ -25,7 +25,10 @@ def prepare_managed(
 ) -> list[str]:
     """Returns its flags."""
     name = answers.fields.get("cluster")
-    request = _read(answers.fields, source.earlier, draft.blame)
+    outputs, output_dir = read_outputs(answers.fields, draft)
+    request = structs.replace(
+        _read(answers.fields, source.earlier, draft.blame), outputs=outputs, output_dir=output_dir
+    )
     if name:
         try:
             parse_typed(name, parse_name)
@@ -51,7 +54,7 @@ def prepare_managed(
                     task_file=own.task_file,
                     origin=own.origin,
                 )
-    return [*(["-n", name] if name else []), *_words(request)]
+    return [*(["-n", name] if name else []), *_words(request), *output_words("--output", outputs, output_dir)]
 
 
 def _read(
@@ -68,10 +71,6 @@ def _read(
         request = structs.replace(request, priority=read_priority(fields.get("priority")))
     except BadInput as error:
         blame("priority", str(error))
-    try:
-        request = structs.replace(request, outputs=tuple(shlex.split(fields.get("outputs", ""))))
-    except ValueError:
-        blame("outputs", "A quote is not closed.")
     return request
 
 
@@ -80,8 +79,6 @@ def _words(request: ManagedRequest) -> list[str]:
         ("-p", request.pool),
         ("--num-jobs", request.num_jobs > 1 and str(request.num_jobs)),
         ("--priority", request.priority is not None and str(request.priority)),
-        *(("--output", path) for path in request.outputs),
-        ("--output-dir", request.outputs and request.output_dir),
         ("--keep-failed", request.keep_failed_minutes and display.minutes(request.keep_failed_minutes)),
     ]
     return [word for flag, value in pairs if value for word in (flag, str(value))]

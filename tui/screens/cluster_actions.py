@@ -58,9 +58,11 @@ class ClusterActions:
 
     async def do_down(self) -> None:
         client, clusters = self._app.client, self._targets(rules.cannot_tear_down)
-        down = partial(self._begin, clusters, lambda each: client.down(each.id), "Tearing down")
+        down = partial(
+            self._begin, clusters, lambda each: client.down(each.id, discard=bool(each.unsaved)), "Tearing down"
+        )
         loss = "Running jobs are ended, and the cluster's files are deleted for good. Logs stay in History."
-        loss += wording.what_stays(clusters) + self._upshot(clusters)
+        loss += wording.what_stays(clusters) + display.what_down_loses(clusters) + self._upshot(clusters)
         await self._confirm("Tear down", "down", clusters, loss, down)
 
     def _upshot(self, clusters: Sequence[Cluster]) -> str:

@@ -30,6 +30,7 @@ _STEP_WORDS = {
     "timers": "setting timers",
     "container": "pulling image",
     "sync": "syncing",
+    "download": "downloading",
     "submit": "submitting",
 }
 _STATUS_ORDER = {status: index for index, status in enumerate(ClusterStatus)}
@@ -112,6 +113,8 @@ class ClustersPage(Page[Cluster]):
             doing = span(f"◐ {_STEP_WORDS.get(step.name, step.name)} ", ink.BUSY)
             return [doing, span(display.age(now - step.started_at), ink.MUTED)]
         status = states.status(cluster.status)
+        if display.unsaved(cluster):
+            return [*status, span("  kept for results", ink.WARN + ink.BOLD)]
         if cluster.status is not ClusterStatus.UP:
             reason = cluster.reason.removeprefix(f"{cluster.status.lower()} ")  # "stopped by ada"
             return [*status, span(f"  {reason}" if reason else "", ink.MUTED)]

@@ -31,6 +31,8 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
         return ink.line(display.age(app.clock() - job.submitted_at), ink.MUTED)
 
     def last_word(job: AnyJob) -> Line:
+        if isinstance(job, Job) and job.outputs and job.outputs.status.is_failure:
+            return ink.line(job.outputs.reason[:400], ink.BAD)
         if isinstance(job, Job):
             return _last_word(job, job.reason)
         run = app.records.job_of_attempt(job.attempts[-1]) if job.attempts else None

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from skytui.client.following import states_of
+from skytui.client.following import downloads_of, states_of
 from skytui.model.feed import Changes
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
@@ -15,7 +15,7 @@ from tui.dialogs.cancelling import ask_to_cancel
 from tui.ink import Line
 from tui.records import AnyJob, Record
 from tui.screens.detail import TabSpec
-from tui.screens.job_table import job_table, job_title
+from tui.screens.job_table import job_number, job_table, job_title
 from tui.screens.page import Page
 from tui.situation import Situation
 from tui.widgets.pane import Labels
@@ -90,18 +90,22 @@ class JobsPage(Page[AnyJob]):
             open_again(self.app, job.cluster_id, job.operation_id)
 
     def do_outputs(self) -> None:
-        app, job = self.app, self.situation().managed
-        assert job, "the action table checks it"
+        app, job = self.app, self.situation().managed or self.situation().jobs[0]
 
         def fetch() -> tuple[str, list[str]]:
-            *_, last = states_of(app.client, job.id)  # It ends once they are on this machine.
-            folder = last.output_folder or ""
+            # Both streams end once the outputs are on this machine.
+            if isinstance(job, Job):
+                *_, (plain, _) = downloads_of(app.client, job)
+                folder = (plain.outputs and plain.outputs.place) or ""
+            else:
+                *_, managed = states_of(app.client, job.id)
+                folder = managed.output_folder or ""
             return folder, sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 
         def tell(found: tuple[str, list[str]]) -> None:
             folder, names = found
             if not names:
-                app.say(f"Job M{job.id} has no outputs in {folder}. {job.reason}", "warning")
+                app.say(f"Job {job_number(job)} has no outputs in {folder}. {job.reason}", "warning")
                 return
             app.copy_to_clipboard(folder)
             where = task_files.short_name(Path(folder), app.client.caller.cwd)

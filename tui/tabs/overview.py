@@ -36,7 +36,7 @@ class OverviewTab(TextTab):
         self.app.engine.read_operations(row.id)
         launch = records.launch_of(row)
         steps = draw_steps(launch, records.job_of(launch), now, width, reasons=False) if launch else []
-        caveat = display.engine_timers([row])
+        caveat = " ".join(filter(None, (display.unsaved(row), display.engine_timers([row]))))
         warning = ink.warning(caveat, width, ink.WARN + ink.BOLD)
         return [*warning, *ink.facts(self._cluster_facts(row, launch, now), width), [], *steps]
 
@@ -96,6 +96,7 @@ def _job_facts(job: Job, now: float) -> Facts:
         ("Status", states.status(job.status)),
         ("Why", job.reason),
         ("Exit code", "" if job.exit_code is None else str(job.exit_code)),
+        ("Outputs", str(job.outputs or "")),
         ("Cluster", f"{job.cluster}, {display.counted(job.num_nodes, 'node')}"),
         ("Resources", job.resources),
         ("Duration", "" if took is None else display.duration(took)),

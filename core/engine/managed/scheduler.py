@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
-from core.engine.managed import shepherd
+from core.engine.managed import outputs, shepherd
 from core.engine.managed.attempts import Starter
 from core.engine.managed.callbacks import Callbacks
 from core.engine.managed.grip import Grip
@@ -98,8 +98,9 @@ class Scheduler:
         return True
 
     def _end(self, job_id: int, status: JobStatus, reason: str, cancelled_by: str = "") -> ManagedJob:
+        folder = outputs.filled_folder(self._bench, self.records.jobs[job_id])
         return self.records.update(
-            job_id, status=status, reason=reason, cancelled_by=cancelled_by, ended_at=time.time()
+            job_id, status=status, reason=reason, cancelled_by=cancelled_by, ended_at=time.time(), output_folder=folder
         )
 
     def _shepherd(self, job_id: int) -> None:

@@ -6,6 +6,7 @@ from core.engine import planner, renewal, submitting, workspaces
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.outputs import paths
+from core.engine.outputs.plans import keeping_warnings
 from core.engine.workbench import Workbench
 from core.provision.capabilities import can_stop
 from core.provision.registry import provider_for
@@ -53,7 +54,9 @@ async def plans(
         plan = await planner.preview(
             bench, LaunchRequest(task=policy.as_plain(task), budget=request.budget), caller, first
         )
-        found.append(replace(plan, warnings=(*plan.warnings, *_warnings(bench, plan, task, caller))))
+        found.append(
+            replace(plan, warnings=(*plan.warnings, *_warnings(bench, plan, task, caller, bool(request.outputs))))
+        )
     return found
 
 
@@ -95,18 +98,19 @@ def describe(task: Task) -> str:
     return one_line(f"{task.num_nodes}× {kinds}" if task.num_nodes > 1 else kinds)
 
 
-def _warnings(bench: Workbench, plan: Plan, task: Task, caller: Caller) -> list[str]:
+def _warnings(bench: Workbench, plan: Plan, task: Task, caller: Caller, has_outputs: bool) -> list[str]:
     found = []
     if plan.offers:
         offer, context = plan.offers[0], bench.context(caller, task.config)
         provider, minutes = provider_for(offer.cloud, context), context.settings.jobs.idle_minutes
         if provider.traits.autodown_by == "engine":
             found.append(f"On {offer.cloud} only the engine ends the bill: keep it running until the job has ended.")
-        elif not can_stop(provider, spot=offer.spot):
+        elif not (can_stop(provider, spot=offer.spot) or has_outputs):
             found.append(
                 f"These machines cannot be stopped. If no engine is running when the job ends, they end themselves "
-                f"{minutes:g} minutes later (jobs.idle_minutes), and its result and outputs go with them."
+                f"{minutes:g} minutes later (jobs.idle_minutes), and its exit code and last logs go with them."
             )
+        found += keeping_warnings(plan, task, context, has_outputs=has_outputs)
     return found
 
 

@@ -9,7 +9,7 @@ from skytui.model.offer import Plan
 from skytui.model.task import Task
 
 
-def warnings(plan: Plan, task: Task, context: Context, *, has_outputs: bool) -> list[str]:
+def keeping_warnings(plan: Plan, task: Task, context: Context, *, has_outputs: bool) -> list[str]:
     """Return the warning for a launch whose machines a timer or a clean-up is to end."""
     kinds = [
         *["an output has not arrived"] * has_outputs,
