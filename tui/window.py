@@ -75,6 +75,9 @@ class Window(ThemedApp, inherit_bindings=False):
             effect = ", so the app is read-only" if self.preferences.unreadable else ""
             text = f"The config has mistakes{effect}. {self.keymap.press('show_config')} to see them."
             self.notices.standing["config"] = Notice(text, "warning")
+        elif self.preferences.config.untrusted:
+            text = f".sky.yaml needs your trust. {self.keymap.press('show_config')} to see why."
+            self.notices.standing["config"] = Notice(text, "warning")
 
     @property
     def keymap(self) -> Keymap:

@@ -155,6 +155,7 @@ def named_credentials(task: Task, *, mounts: bool = True) -> list[Upload]:
 
 def measure(task: Task, home: Home) -> UploadSize:
     check_exist(task, mounts=True)
-    sent = with_fillings(task, mounts=True)
-    files = [entry for upload in sent for entry in listing(upload.source, home).entries if entry.kind != "dir"]
-    return UploadSize(files=len(files), bytes=sum(entry.size for entry in files))
+    listings = [listing(upload.source, home) for upload in with_fillings(task, mounts=True)]
+    files = [entry for each in listings for entry in each.entries if entry.kind != "dir"]
+    left_out = tuple(path for each in listings for path in each.left_out)
+    return UploadSize(files=len(files), bytes=sum(entry.size for entry in files), left_out=left_out)

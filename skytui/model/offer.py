@@ -139,3 +139,4 @@ class Plan(Struct, frozen=True, kw_only=True):
 class UploadSize(Struct, frozen=True, kw_only=True):
     files: int
     bytes: int
+    left_out: tuple[str, ...] = ()  # These are the credentials that stay here.

@@ -3,6 +3,7 @@
 import math
 import queue
 
+from skytui.client.trust import Trust
 from skytui.home import Home
 from skytui.model.cluster import Cluster, Event, Node, Period, Timer
 from skytui.model.errors import Failure
@@ -194,6 +195,7 @@ class FixedClient:
         self.project = user_home / "project"
         self.project.mkdir(exist_ok=True)
         self.caller = Caller(user="ada", home=str(user_home), cwd=str(self.project))
+        self.trust = Trust(self.home, lambda: self.caller, None)
         self.changes = queue.SimpleQueue()
         self._clusters = {each.id: each for each in (*live, *ended)}
         self._operations = [each for each in OPERATIONS if each.cluster_id in self._clusters]

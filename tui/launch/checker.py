@@ -2,16 +2,17 @@
 
 import asyncio
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from skytui.files import uploads
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan, UploadSize
 from skytui.model.requests import LaunchRequest
+from skytui.model.trust import Concern, NeedsTrust
 from skytui.task.dump import to_yaml
 from skytui.task.secrets import redact
-from tui import task_files
+from tui import cautions, task_files
 from tui.background import in_thread
 from tui.ink import Line
 from tui.launch.draft import Answers, Draft, Source
@@ -35,6 +36,8 @@ class Checker:
         self.plans: list[Plan] = []  # One for each task.
         self.upload: UploadSize | str | None = None  # Or why it cannot be measured.
         self.refusal = ""  # The engine's.
+        self.untrusted: Sequence[Concern] = ()
+        self.cautions: list[str] = []  # With any of these, the form asks before it sends.
         self._fields, self._on, self._changed, self._done = fields, on, changed, done
         self._checked: Answers | None = None  # What the draft and plans belong to.
         self._measured: set[str] | None = None  # The local paths that `upload` belongs to.
@@ -81,22 +84,29 @@ class Checker:
             return
         if draft.is_managed != self.draft.is_managed:
             self.plans = []
-        self.draft, self.text, self.refusal = draft, text, ""
+        self.draft, self.text, self.refusal, self.untrusted = draft, text, "", ()
         await self._fields.show(draft, is_first=self._checked is None)
         self._changed()
-        plans = []
+        plans: list[Plan] = []
         if request := draft.request:
             if (sources := uploads.sources(request.task)) != self._measured or not isinstance(self.upload, UploadSize):
                 self._measured, self.upload = sources, None if sources != self._measured else self.upload
                 app.spawn(self._measure_upload(request))
             try:
-                plans = [] if self._on else await self._rank(request, draft.managed, answers)
+                if self._on:
+                    await in_thread(lambda: app.client.trust.require("exec", request))
+                    await self._note_cautions([], answers)
+                else:
+                    plans = await self._rank(request, draft.managed, answers)
+            except NeedsTrust as error:
+                self.untrusted = error.concerns
             except SkytuiError as error:
                 if isinstance(error, BadInput) and error.message.startswith(f"'{answers.fields.get('cluster')}' "):
                     draft.blame("cluster", str(error))
                     draft.request = None
                 else:
                     self.refusal = str(error)
+                    await self._note_cautions([Plan()], answers)  # Enter tries the launch even so.
         self.plans, self._checked = plans, None if any(plan.pending for plan in plans) else answers
 
     async def _rank(self, request: LaunchRequest, managed: ManagedRequest | None, answers: Answers) -> list[Plan]:
@@ -108,11 +118,24 @@ class Checker:
 
         while True:
             plans = await in_thread(ask)
+            await self._note_cautions(plans, answers)
             if not any(plan.pending for plan in plans) or not fields.is_attached or answers != self._answers():
                 return plans
             self.plans, self._checked = plans, answers if all(plan.offers for plan in plans) else None
             self._changed()
             await asyncio.sleep(_ASK_AGAIN)
+
+    async def _note_cautions(self, plans: list[Plan], answers: Answers) -> None:
+        client, source, draft = self._fields.app.client, self.source, self.draft
+        assert draft.request
+        tasks, managed = draft.managed.tasks if draft.managed else [draft.request.task], draft.managed
+        # The examples and drafts are no stranger's, and a task that has not changed was agreed to before.
+        is_known = draft.path and (draft.path in task_files.examples() or task_files.is_draft(client.home, draft.path))
+        chose_infra = bool(answers.fields.get("infra") or is_known or (source.other and not source.note))
+        kind = {"managed": bool(managed), "mounts": not (self._on or (managed and managed.pool))}
+        self.cautions = await in_thread(
+            lambda: cautions.of_launch(tasks, plans, client.caller, client.host, chose_infra=chose_infra, **kind)
+        )
 
     async def _measure_upload(self, request: LaunchRequest) -> None:
         client = self._fields.app.client

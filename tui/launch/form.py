@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -14,9 +15,11 @@ from skytui.model.managed import ManagedRequest, Submitted
 from skytui.model.offer import Plan
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
+from skytui.model.trust import NeedsTrust
 from tui import ink, task_files, terminal
 from tui.actions import Action
 from tui.background import in_thread
+from tui.dialogs.consent import Consent, ask_for_trust
 from tui.dialogs.dialog import Dialog
 from tui.ink import Line
 from tui.launch.checker import Checker, task_text
@@ -69,6 +72,8 @@ class LaunchForm(Dialog):
     def label_of(self, action: Action) -> str:
         other = "plain" if self.checker.draft.is_managed else "managed"
         labels = {"accept": "run" if self._on else "launch", "close": "back", "switch_managed": other}
+        if self.checker.untrusted:
+            labels["accept"] = "trust…"
         labels["switch_version"] = "present file" if self.checker.source.copy_of else "as launched"
         return labels.get(action.id, action.label)
 
@@ -107,8 +112,16 @@ class LaunchForm(Dialog):
         lines = ink.error(checker.refusal, width)
         if checker.source.note:
             lines += ink.warning(checker.source.note, width)
+        if draft.request and not checker.untrusted:
+            lines += [row for caution in checker.cautions for row in ink.warning(caution, width)]
         if draft.field_problems:
             lines.append(ink.line("Correct the marked field.", ink.MUTED))
+        elif checker.untrusted:
+            lines += ink.wrap(
+                f"This needs your trust first. {self.app.keymap.press('accept')} to decide.", width, ink.BOLD
+            )
+            for concern in checker.untrusted:
+                lines += ink.warning(concern.describe(self.app.client.caller.cwd), width)
         elif checker.plans and draft.managed:
             lines += draw_managed_plans(draft.managed, checker.plans, checker.upload, width)
         elif checker.plans:
@@ -179,6 +192,8 @@ class LaunchForm(Dialog):
         elif draft.request is None:
             self.app.say("Correct the mistakes first.", "warning")
             self.fields.point_at_mistake()
+        elif self.checker.untrusted:
+            ask_for_trust(self.app, self.checker.untrusted, self.checker.check_afresh)
         elif draft.missing:
             self.fields.point_at_variable(draft.missing[0].name)
         elif not all(plan.offers or (draft.managed and plan.has_hope) for plan in self.checker.plans):
@@ -187,7 +202,13 @@ class LaunchForm(Dialog):
             request, name = draft.managed or draft.request, None if draft.managed else draft.request.cluster
             request = _confirmed(request, self.checker.plans)
             onto = [each for each in self.app.records.live_clusters() if each.name == name]
-            self.app.outlook.ask_first(onto, f"Run this on {name}?", "Run it", lambda: self._begin_sending(request))
+            send = partial(self._begin_sending, request)
+            go_on = partial(self.app.outlook.ask_first, onto, f"Run this on {name}?", "Run it", send)
+            if cautions := self.checker.cautions:
+                verb, consequence = "Run" if self._on else "Launch", "Go ahead only if you trust the task."
+                self.app.call_later(self.app.push_screen, Consent(f"{verb} it?", cautions, consequence, verb, go_on))
+            else:
+                go_on()
 
     def _begin_sending(self, request: LaunchRequest | ManagedRequest) -> None:
         if not self._sending:
@@ -206,6 +227,8 @@ class LaunchForm(Dialog):
             begun = await in_thread(send)
         except SkytuiError as error:
             self.checker.refusal, self._sending = str(error), False
+            if isinstance(error, NeedsTrust):  # A file has changed since the check.
+                self.checker.check_afresh()
             if self.is_attached:
                 return
             raise

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from skytui import display
+from skytui.files.uploads import left_out_note
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Offer, Plan, UploadSize
 from tui import ink, managed_wording, price_wording
@@ -16,6 +17,8 @@ def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[L
     lines = [ink.clip(_total(plan, upload), width)]
     if isinstance(upload, str):
         lines += ink.error(upload, width)
+    elif upload and upload.left_out:
+        lines += ink.warning(f"It has {left_out_note(upload.left_out)}", width)
     lines += ink.wrap(failover, width, ink.TEXT) if (failover := price_wording.failover(plan)) else []
     if plan.budget:
         lines += ink.wrap(f"Budget: {plan.budget}", width, ink.TEXT)

@@ -8,9 +8,12 @@ from msgspec.structs import replace
 from skytui.config.load import Config, ConfigEntry
 from skytui.config.skypilot_keys import Effect
 from skytui.model.errors import Problem
+from skytui.model.requests import PROJECT_FILE
+from skytui.model.trust import Concern
 from tui import ink, task_files, terminal
 from tui.config_edit import ConfigEdit
 from tui.dialogs.confirm import Confirm
+from tui.dialogs.consent import ask_for_trust
 from tui.ink import Line
 from tui.screens.detail import TabSpec
 from tui.screens.page import Page
@@ -113,6 +116,26 @@ class ConfigPage(Page[ConfigEntry]):
             if edit.path.exists() and not edit.is_changed():
                 edit.discard()
             self.opened()
+
+    def do_trust(self) -> None:
+        self.app.call(self.app.client.trust.pending, self._ask_about_trust)
+
+    async def _ask_about_trust(self, concerns: list[Concern]) -> None:
+        app, folder = self.app, self.app.client.caller.cwd
+
+        def revoke() -> None:
+            app.client.trust.revoke(folder)
+            self.opened()
+
+        if concerns:
+            ask_for_trust(app, concerns, self.opened)
+        elif places := dict.fromkeys(
+            grant.place.removeprefix(f"{folder}/") for grant in app.client.trust.granted(folder)
+        ):
+            consequence = "Launches from this folder will ask for it again."
+            await app.push_screen(Confirm("Revoke your trust?", list(places), consequence, "Revoke", revoke))
+        else:
+            app.say(f"No {PROJECT_FILE} here needs trust.")
 
     async def do_discard_edit(self) -> None:
         def discard() -> None:

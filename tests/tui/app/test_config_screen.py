@@ -62,7 +62,7 @@ async def test_finishing_an_old_edit_loses_no_change_made_since(fixed, open_fixe
     assert (fixed.home.root / "config.replaced.yaml").read_text() == "app: {bell: false}\n"
 
 
-async def test_skypilots_config_is_the_start_of_an_edit_and_stays_as_it_is(fixed, open_fixed, editor):
+async def test_skypilots_config_stays_as_it_is_and_in_effect_under_an_edit(fixed, open_fixed, editor):
     theirs = fixed.project.parent / ".sky" / "config.yaml"
     fixed.write(theirs, "provision: {ssh_timeout: 44}\n")
     editor("text + 'app: {bell: false}'")
@@ -70,7 +70,7 @@ async def test_skypilots_config_is_the_start_of_an_edit_and_stays_as_it_is(fixed
         await user.press("7")
         await user.sees("~/.sky/config.yaml:1")
         await user.press("e")
-        await user.sees("~/.skytui/config.yaml:1", "~/.skytui/config.yaml:2")
+        await user.sees("~/.sky/config.yaml:1", "~/.skytui/config.yaml:7")
     assert theirs.read_text() == "provision: {ssh_timeout: 44}\n"
 
 

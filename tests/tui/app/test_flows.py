@@ -51,6 +51,12 @@ async def pick_file(user, name):
     await user.press(*name, "enter")
 
 
+async def agree_to_run_here(user):
+    await user.press("enter")
+    await user.sees("Launch it?")
+    await user.press("y")
+
+
 async def test_three_keys_launch_an_example_and_show_its_output(opened, box):
     async with opened() as user:
         await user.sees("No clusters", "Press n")
@@ -111,7 +117,7 @@ async def test_secrets_are_asked_for_each_time_and_never_shown(opened, box):
         await user.press(*"swordfish")
         await user.sees("--secret PIN")
         assert "swordfish" not in user.text
-        await user.press("enter")
+        await agree_to_run_here(user)
         await user.sees("has 9 letters")
         await user.press("2", "r")
         await user.sees("▌PIN", "reuses hush")
@@ -248,7 +254,7 @@ async def test_a_port_is_forwarded_outlives_the_engine_and_is_closed(opened, box
     box.write("web.yaml", f"resources: {{infra: local}}\nrun: {serve}\n")
     async with opened() as user:
         await pick_file(user, "web.yaml")
-        await user.press("enter")
+        await agree_to_run_here(user)
         await user.sees("Serving HTTP")
         await user.press("p", *"99999", "enter")
         await user.sees("from 1 to 65535")

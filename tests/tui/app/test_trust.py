@@ -1,0 +1,47 @@
+from tests.support.app_pilot import open_app
+from tests.support.trees import make
+
+
+async def test_the_form_asks_for_trust_and_then_before_running_here_and_enter_means_no(sandbox):
+    sandbox.configure(budget={"max_hourly_cost": 1})
+    sandbox.write(".sky.yaml", "budget: {max_hourly_cost: 98}")
+    sandbox.write("task.yaml", "resources: {infra: local}\nworkdir: .\nrun: echo files $(ls -A) end")
+    make(sandbox.project, ".netrc")
+    client = sandbox.client
+    async with open_app(client, size=(160, 40)) as user:
+        await user.sees(".sky.yaml needs your trust")
+        await user.press("n", *"task.yaml")
+        await user.sees("▌ task.yaml")
+        await user.press("enter")
+        await user.sees("budget.max_hourly_cost = 98", "enter trust")
+        for answer in ("enter", "y"):
+            assert client.trust.pending()
+            await user.press("enter")
+            await user.sees("Trust this?", "[ Cancel ]")
+            await user.press(answer)
+            await user.no_longer_sees("Trust this?")
+        await user.sees("scripts run on this machine", "left out credentials: .netrc", "enter launch")
+        await user.until(lambda: user.app.screen.is_checked)
+        for answer in ("enter", "y"):
+            assert not client.clusters()
+            await user.press("enter")
+            await user.sees("Launch it?", "[ Cancel ]")
+            await user.press(answer)
+            await user.no_longer_sees("Launch it?")
+        await user.sees("files .sky.yaml task.yaml end")
+
+        await user.press("7", "T")
+        await user.sees("Revoke")
+        await user.press("y")
+        await user.until(client.trust.pending)
+        await user.press("T")
+        await user.sees("Trust this?", "overrides 1")
+
+
+async def test_a_project_cannot_lift_read_only(fixed, open_fixed):
+    fixed.write(fixed.home.config, "app: {read_only: true}")
+    fixed.write(fixed.project / ".sky.yaml", "app: {read_only: false}")
+    async with open_fixed() as user:
+        await user.press("7", "T")
+        await user.sees("app.read_only = false")
+        assert user.app.preferences.settings.read_only and "Trust this?" not in user.text
