@@ -22,6 +22,8 @@ def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
     """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
     folder.refuse_if_halted()
     write_or_remove(folder.autostop, autostop and {**autostop, "armed_at": time.time()})
+    if not (autostop and autostop["hook"]) and not read_json(folder.hooks, {}).get("hooks"):
+        remove_file(folder.hooks)  # It held only the variables for the timer's hook, and some may be secret.
     remove_file(folder.booted)
     folder.ring()
     return bool(autostop and "ending" in autostop and expiry.start_at_boot(folder))

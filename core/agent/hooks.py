@@ -48,7 +48,7 @@ def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> 
             write_json(folder.hooks_fired, event)
         if not due:
             return []
-        log = HookLog(folder, event, [*given["masked"], *(first["masked"] if first else ())])
+        log = HookLog(folder, event, given["masked"])
         earliest_end = time.monotonic() + _LEAST_TIME
         for number, hook in enumerate(due, 1):
             if read_json(folder.hooks) != setting:  # They have been called off.

@@ -100,6 +100,6 @@ def _encode(text: str) -> bytes:
 
 def _unfinished_from(data: bytes, value: bytes) -> int:
     start = data.find(value[:1], max(0, len(data) - len(value) + 1))
-    while start >= 0 and not value.startswith(data[start:]):
+    while start >= 0 and not value.startswith(memoryview(data)[start:]):
         start = data.find(value[:1], start + 1)
     return len(data) if start < 0 else start

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import subprocess
 from typing import NamedTuple
@@ -63,10 +64,11 @@ class Script(NamedTuple):
         )
 
     def began(self) -> bool:
-        """False if .bashrc never came back, as with `exec zsh`."""
-        return os.path.exists(self.path + ".began")
+        """Return False if .bashrc never came back, as with `exec zsh`. A withdrawn script must not be tried again."""
+        return os.path.exists(self.path + ".began") or not os.path.exists(self.path + ".start")
 
     def withdraw(self) -> None:
-        """Keep it from beginning, if it has not yet, and delete its text, which may hold a secret."""
+        """Keep it from beginning, if it has not yet, and erase its text, which may hold a secret."""
         remove_file(self.path + ".start")
-        remove_file(self.path)
+        with contextlib.suppress(OSError):
+            os.truncate(self.path, 0)  # A shell that is about to read it would complain if it were gone.

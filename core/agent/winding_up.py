@@ -16,7 +16,7 @@ def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down:
     autostop, workers = read_json(folder.autostop), settings["nodes"][1:]
     its_own = None
     if autostop and autostop["hook"]:
-        its_own = {"run": autostop["hook"], "timeout": autostop["hook_timeout"], "masked": autostop.get("masked", [])}
+        its_own = {"run": autostop["hook"], "timeout": autostop["hook_timeout"]}
     may_stop_instead = down and keeping.is_armed(folder) and keeping.can_stop(folder)
     if may_stop_instead:  # If this is cut short, the engine must not take the cluster for deleted.
         shutdown.announce(folder, reason, down=False)

@@ -40,7 +40,7 @@ class Jobs:
         return [self.open.get(job.cluster_id, {}).get(job.id, job) for job in jobs]
 
     def save(self, job: Job) -> None:
-        # A running job's last line comes straight from its log, where secret-looking variables are not masked.
+        # A running job's last line is not stored, since it would be out of date by the time that it was read.
         self._store.save_job(job if job.status.ended else replace(job, last_line=""))
         self.show(job)
 

@@ -23,7 +23,9 @@ def longest(hooks: tuple[Hook, ...], event: HookEvent | None = None) -> float:
 async def arm(run: Run) -> None:
     """They replace those of an earlier launch. Workers get only the ones that they may run."""
     task, provider, order = run.request.task, run.provider, run.placement.order
-    if not (task.hooks or run.placement.hook_time):
+    timers = (run.request.autostop, run.cluster.autostop, *(each.autostop for each in task.resources))
+    timer_has_one = any(timer and timer.hook for timer in timers)  # It needs the task's variables too.
+    if not (task.hooks or timer_has_one or run.placement.hook_time):
         return
     assert order
     shared = {
@@ -35,7 +37,8 @@ async def arm(run: Run) -> None:
 
     async def tell(rank: int) -> None:
         hooks = of_workers if rank else task.hooks
-        await run.ask(rank, "arm_hooks", setting=shared | {"hooks": msgspec.to_builtins(hooks)} if hooks else None)
+        wanted = hooks or (rank == 0 and timer_has_one)
+        await run.ask(rank, "arm_hooks", setting=shared | {"hooks": msgspec.to_builtins(hooks)} if wanted else None)
 
     run.place(hook_time=max(longest(task.hooks), run.placement.hook_time))
     await each(map(tell, range(run.cluster.num_nodes)))

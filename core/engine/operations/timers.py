@@ -17,7 +17,7 @@ from core.remote.concurrency import each
 from skytui import budgets, display
 from skytui.model.errors import SkytuiError
 from skytui.model.resources import Autostop
-from skytui.task.secrets import secret_values
+from skytui.task.secrets import redact
 
 
 async def set_autostop(run: Run) -> None:
@@ -29,15 +29,16 @@ async def set_autostop(run: Run) -> None:
 async def arm(run: Run, autostop: Autostop | None) -> None:
     """Both together, since a machine ends its bill in one way: by stopping, or by terminating."""
     setting, traits = msgspec.to_builtins(autostop), run.provider.traits
-    if autostop and autostop.hook and run.secrets:  # The node holds those that are written in the hook anyway.
-        setting["masked"] = [value for value in secret_values(run.request.task) if value in autostop.hook]
     enforcer = keeping.enforcer(run, down=bool(autostop and autostop.down))
     if traits.rented:
         await _arm_rented(run, autostop, setting)
     else:
         await each(budget.arm(run, rank, autostop, {}) for rank in range(run.cluster.num_nodes))
         await run.ask(0, "arm", setting=setting)
-    stored = autostop and msgspec.structs.replace(autostop, hook=autostop.hook and run.hide(autostop.hook))
+    stored = autostop
+    if autostop and autostop.hook and run.secrets:  # A secret becomes ${NAME}, which still works after a `start`.
+        hook = redact(msgspec.structs.replace(run.request.task, run=autostop.hook)).run
+        stored = msgspec.structs.replace(autostop, hook=hook)
     if autostop:
         run.note(f"{'autodown' if autostop.down else 'autostop'} after {display.minutes(autostop.idle_minutes)} idle")
     elif run.cluster.autostop:

@@ -124,3 +124,15 @@ def test_they_begin_before_the_budget_ends_and_end_with_it(sandbox):
     until(lambda: [path.read_text() for path in sorted(logs(".skytui-node/*/hook-logs/*"))][1:] == ["saving\n"])
     box.finish(box.client.down("c", purge=True))
     until(lambda: not any(map(of_node, nodes)))
+
+
+def test_the_hook_of_a_timer_has_the_variables_of_its_task_and_is_masked_after_a_start(sandbox):
+    box, seen = sandbox, sandbox.project / "seen"
+    timer = Autostop(idle_minutes=60, hook=f"echo $WHO hunter22 | tee '{seen}'")
+    box.launch("c", autostop=timer, envs={"WHO": "me"}, secrets={"KEY": "hunter22"})
+    box.finish(box.client.stop("c"))
+    box.finish(box.client.start("c", budget=Budget(max_duration=3600)))
+    let_pass(box, "c", 3600)
+    until(seen.exists)
+    becomes(box, "c", "STOPPED", "its budget")
+    assert (seen.read_text(), shown(box, "c")) == ("me hunter22\n", f"me ***\n{END}")

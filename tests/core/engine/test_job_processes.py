@@ -107,6 +107,12 @@ def test_jobs_and_hooks_may_open_as_many_files_as_the_hard_limit_allows(sandbox)
     )
 
 
+def test_the_other_ranks_neither_run_on_nor_start_again_when_one_fails_at_once(box):
+    for _ in range(10):
+        box.exec("c", "[ $SKYPILOT_NODE_RANK = 0 ] && exit 1; sleep 600", num_nodes=2)
+        assert (box.output("c"), box.client.job("c").reason) == (b"", "run exited with code 1 on rank 0")
+
+
 def test_a_script_that_is_ended_at_any_moment_of_its_start_does_not_run_on(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     for number in range(40):
