@@ -67,7 +67,8 @@ def submission(request: ManagedRequest, plans: Sequence[Plan]) -> str:
     what = f"{count:,} {kind}s" if count > 1 else f"the {kind} {name}" if name else f"a {kind}"
     where = f" on pool {request.pool}" if request.pool else ""
     cost = _exposure(request, plans)
-    return f"Launch {what}{where}{', ' * bool(cost)}{cost}"
+    access = "; ".join(dict.fromkeys(plan.ports[0] for plan in plans if plan.ports))
+    return ", ".join(filter(None, (f"Launch {what}{where}", cost, access and f"with {access}")))
 
 
 def _exposure(request: ManagedRequest, plans: Sequence[Plan]) -> str:

@@ -202,10 +202,13 @@ def _with_addresses(cluster: Cluster, placement: Placement) -> Cluster:
     head = placement.machines[0]
     host = f"[{head.ssh.host}]" if ":" in head.ssh.host else head.ssh.host
     nodes = zip(cluster.nodes, placement.machines, strict=True)
+    state, direct = placement.ports, cluster.ports
+    if state and not (state.address and state.applied):  # Clients forward the others.
+        direct = tuple(port for opening in cluster.shared for port in opening.ports)
     return replace(
         cluster,
         nodes=tuple(replace(node, address=machine.ssh.host or node.address) for node, machine in nodes),
-        endpoints=head.endpoints or {port: f"{host}:{port}" for port in cluster.ports},
+        endpoints=head.endpoints or {port: f"{host}:{port}" for port in direct},
     )
 
 

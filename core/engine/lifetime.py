@@ -184,6 +184,12 @@ class Engine:
             cluster.status in WATCHED and (cluster.autostop or cluster.budget or open_jobs.get(cluster.id))
             for cluster in self._bench.clusters.live.values()
         )
+        # A rule for the user's address has to go when that address changes.
+        counting |= any(
+            each.access and each.ports and (each.ports.address or not each.ports.applied)
+            for key, each in self._bench.clusters.placements.items()
+            if self._bench.clusters.live[key].status in WATCHED
+        )
         working = self._runner.open or self._runner.retries or self._bench.sweeper.busy or self._volume_keeper.tasks
         if self._bench.store.is_in_memory or self._collector.busy:
             return True

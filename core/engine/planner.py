@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from core.engine import quoting, reuse, support, workspaces
+from core.engine import port_plan, quoting, reuse, support, workspaces
 from core.engine.buckets.wanted import needs_fuse
 from core.engine.budgets import cap, ceilings, previews, terms
 from core.engine.dead_ends import DeadEnds
@@ -98,12 +98,15 @@ async def rank(
     choices, dead_ends = _dead_ends_last(choices, bench.dead_ends, task.num_nodes)
     warnings += dead_ends
     offers = [choice.offer for choice in choices]
+    ports = port_plan.of_new(request, ((choice.offer, choice.resources.ports) for choice in choices), context)
+    warnings += ports.warnings
     plan = Plan(
         offers=tuple(dict.fromkeys(offers) if len(task.resources) > 1 else offers),
         ruled_out=(*elsewhere, *over_cap, *over_ceiling, *_ruled_out(answered)),
         warnings=tuple(dict.fromkeys(warnings)),
         num_nodes=task.num_nodes,
         budget=previews.of_new(request, choices[0].resources, offers[0], context) if choices else "",
+        ports=ports.lines,
         pending=tuple(pending),
         ceilings=highest,
         too_dear=len(fitting) - len(affordable),

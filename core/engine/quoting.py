@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from core.engine import support
+from core.engine import port_plan, support
 from core.engine.buckets.access import BucketAccess
 from core.engine.budgets import terms
 from core.engine.enquiries import Answer
@@ -47,6 +47,7 @@ async def answer(
         if no_access := await BucketAccess(bench, context, provider, cloud, request.cluster or "").objection(task):
             return ruled_out(no_access.reason, busy=no_access.passing)
         quote = _with_images(await provider.offers(wanted, task.num_nodes), wanted, cloud, provider)
+        quote = _with_ports(quote, request, wanted, provider)
     except ProviderError as error:
         if isinstance(error, NotSetUp) and not wanted.cloud:
             return Answer(Quote(), set_up=False)
@@ -65,6 +66,21 @@ async def _require_enabled(bench: Workbench, cloud: str, provider: Provider, con
         await provider.places()
     else:
         await bench.accounts.check(cloud, None, context)
+
+
+def _with_ports(quote: Quote, request: LaunchRequest, wanted: Resources, provider: Provider) -> Quote:
+    if not (request.task.allow_from and wanted.ports and quote.offers):
+        return quote
+    policies = {
+        offer.region: port_plan.policy_of(provider, offer.region, request.cluster or "") for offer in quote.offers
+    }
+    reasons = {
+        region: port_plan.objection(request.task.allow_from, wanted.ports, its) for region, its in policies.items()
+    }
+    infra = infra_of(wanted, quote.offers[0].cloud)
+    ruled_out = (RuledOut(infra=infra, reason=reason) for reason in dict.fromkeys(reasons.values()) if reason)
+    offers = tuple(offer for offer in quote.offers if not reasons[offer.region])
+    return replace(quote, offers=offers, ruled_out=(*quote.ruled_out, *ruled_out))
 
 
 def _with_images(quote: Quote, wanted: Resources, cloud: str, provider: Provider) -> Quote:

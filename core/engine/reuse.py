@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from core.catalog.fit import matching_gpus, shortfall
-from core.engine import support
+from core.engine import port_plan, support
 from core.engine.budgets import ceilings, previews, terms
 from core.engine.workbench import Workbench
 from core.provision.contract import Traits
@@ -43,22 +43,26 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
     offer = replace(cluster.offer, extras=hourly / cluster.num_nodes - cluster.offer.price)
     arms_timer = mounts or request.fast  # Only `exec` does not.
     config = load_config(bench.home, caller, task.config)
-    provider = bench.provider(cluster.id, bench.context_with(caller, config.settings))
+    context = bench.context_with(caller, config.settings)
+    provider = bench.provider(cluster.id, context)
     for wanted, redacted in alternatives(cluster, order.resources, task):
         sharers = task.num_nodes if provider.traits.one_machine else 1
         misfits = {node.rank: node.shape and shortfall(node.shape, wanted, sharers) for node in cluster.nodes}
         eligible = [rank for rank, misfit in misfits.items() if not misfit]
         timer = timer_after(cluster, request, wanted)
+        ports = port_plan.of_existing(task.allow_from, wanted.ports, cluster, context, provider)
         reason = (
             support.config_objection(cluster.offer.cloud, provider, config)
             or objection(cluster, order.resources, redacted, task.num_nodes, provider.traits)
             or (arms_timer and support.timer_objection(request, wanted, provider, spot=cluster.offer.spot))
             or (arms_timer and terms.objection(request.budget, timer, provider, spot=cluster.offer.spot))
             or support.objection(task, wanted, provider.traits, mounts=mounts)
+            or ports.objection
             or (len(eligible) < task.num_nodes and next(filter(None, misfits.values())))
         )
         if not reason:
             remarks = (
+                *ports.warnings,
                 *map(str, config.warnings),
                 *support.warnings(request, wanted, cluster.offer.cloud, provider.traits),
                 *warnings(order.resources, redacted, provider.traits),
@@ -69,6 +73,7 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
                 warnings=remarks,
                 num_nodes=cluster.num_nodes,
                 reuses=cluster.name,
+                ports=ports.lines,
                 budget=previews.of_existing(request, replace(cluster, offer=offer), timer, provider),
                 ceilings=ceilings.of_existing(task, hourly),
             )

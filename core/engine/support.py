@@ -72,8 +72,6 @@ def warnings(request: LaunchRequest, wanted: Resources, cloud: str, traits: Trai
     if wanted.accelerator_args:  # They describe TPU VMs, which a pod's TPU does without.
         hints.append("accelerator_args")
     found = [f"`{field}` has no effect on {cloud}." for field in hints]
-    if wanted.ports and "ports" not in traits.honours:
-        found.append(f"skytui manages no firewall on {cloud}, so `ports` are only as open as the machine has them.")
     if traits.runs_images and task.config.get("docker"):
         found.append(f"`config.docker` has no effect on {cloud}.")
     if autostop and traits.enforcer(down=autostop.down) == "engine":

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.engine import verdicts
+from core.engine import firewalls, verdicts
 from core.engine.listings import Listings
 from core.engine.mirror import Mirror, clock_skew
 from core.engine.readings import Readings
@@ -167,6 +167,8 @@ class Watcher:
             machines[rank] = replace(machine, ssh=connection.target)
             clusters.place(self._id, machines=tuple(machines))
         await channel.call(machine.id, "run_agent", version=bundle().version)
+        if rank == 0:
+            await firewalls.notice_address(self._bench, self._id, channel)
         skew = await clock_skew(channel)
         mirror = Mirror(self._bench, self._id, skew)
         news = asyncio.Event()
@@ -178,7 +180,16 @@ class Watcher:
 
         position = mirror.position() if rank == 0 else {"copied": {}, "last_job": 0}
         following = channel.call(machine.id, "follow", on_item=take, once=False, **position)
-        await each([following, *([self._tidy_up(channel, machine.id, mirror, news)] if rank == 0 else [])])
+        if rank:
+            await following
+        else:
+            await each(
+                [
+                    following,
+                    self._tidy_up(channel, machine.id, mirror, news),
+                    firewalls.keep_right(self._bench, self._id),
+                ]
+            )
 
     async def _tidy_up(self, channel: Channel, node: str, mirror: Mirror, news: asyncio.Event) -> None:
         """Show last lines, and tell the node once everything is here, so that an autodown need keep nothing."""

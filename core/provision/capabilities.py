@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
 from core.provision.contract import Machine, Order, Provider, Reporter
+from core.provision.port_policy import PortPolicy, PortRules
 from core.remote.channel import Channel
 from skytui.model.infra import Belonging, Host, Survey
 from skytui.model.volume import Volume
@@ -43,10 +44,15 @@ class Forewarning(Protocol):
 
 @runtime_checkable
 class Ported(Protocol):
-    """It opens more ports on machines that exist. `create` opens the first ones."""
+    """It has a say in who reaches a cluster's ports. `create` opens none of them, unless the policy is `fixed`."""
 
-    async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
-        """`ports` are all that the cluster is to have."""
+    def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
+        """Answer from the settings alone, since every plan asks."""
+
+    async def open_ports(
+        self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
+    ) -> Sequence[Machine]:
+        """Replace the rules that were made for the ports. Close before opening, so that a failure widens nothing."""
 
 
 @runtime_checkable

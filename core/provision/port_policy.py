@@ -14,6 +14,7 @@ class PortPolicy(Struct, frozen=True, kw_only=True):
     audience: str = "everyone"  # In words.
     forwarded: bool = False  # The user comes in through a forwarded port, and not from their own address.
     fixed: bool = False  # Ports are opened when the machines are made, and can never be changed.
+    one_audience: bool = False  # All the ports that are shared have the same sources.
     ipv6: bool = False
     same_machine: bool = False  # The nodes are on the engine's machine.
     shared_by_config: bool = False  # The provider's own settings ask for ports that are open to all.

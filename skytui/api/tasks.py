@@ -30,6 +30,7 @@ class TaskOptions(TypedDict, total=False):
     disk_size: str | int
     max_hourly_cost: float
     ports: Sequence[str | int]
+    allow_from: Sequence[str]
     env: Mapping[str, object]
     secrets: Mapping[str, str]
 
@@ -97,7 +98,7 @@ def _overrides(options: TaskOptions) -> Overrides:
     def text(value: object) -> str | None:
         return None if value is None else os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
-    ports = options.get("ports", ())
+    ports, allow_from = options.get("ports", ()), options.get("allow_from", ())
     return Overrides(
         name=options.get("name"),
         workdir=text(options.get("workdir")),
@@ -112,6 +113,7 @@ def _overrides(options: TaskOptions) -> Overrides:
         disk_size=options.get("disk_size"),
         max_hourly_cost=text(options.get("max_hourly_cost")),
         ports=ports if isinstance(ports, str) else tuple(map(str, ports)),
+        allow_from=allow_from if isinstance(allow_from, str) else tuple(map(str, allow_from)),
         env=tuple(f"{name}={value}" for name, value in options.get("env", {}).items()),
         secret=tuple(f"{name}={value}" for name, value in options.get("secrets", {}).items()),
     )

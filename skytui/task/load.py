@@ -89,6 +89,8 @@ def _load(documents: list[Table], overrides: Overrides, report: Report) -> Loade
         group = group or TaskGroup()
         group = structs.replace(group, name=flags.read_name() or group.name)
         tasks = flags.apply_to_several(tasks)
+    allow_from = flags.read_allow_from()
+    tasks = [structs.replace(task, allow_from=allow_from) for task in tasks]
     missing = {(each.name, each.secret): each for its in reversed(variables) for each in its.missing()}
     in_order = sorted(missing.values(), key=lambda each: each.line or 0)
     notes = report.finish()

@@ -17,12 +17,13 @@ from skytui.task import mounts, resources
 from skytui.task.document import parse_name, parse_num_nodes
 from skytui.task.env_file import read_env_file
 from skytui.task.infra import LOCATION
-from skytui.task.quantities import parse_accelerator
+from skytui.task.quantities import parse_accelerator, parse_networks
 from skytui.task.secrets import HIDDEN, hide_url_secrets, is_secret, replacer, secret_variables
 from skytui.task.substitution import Substitution
 from skytui.task.variables import Variables, is_name, read_assignments
 
 _VARIABLE_FLAGS = ("env", "env_file", "secret", "secret_file")
+_LISTS = ("ports", "allow_from")
 _DEFAULTS = Resources()
 
 
@@ -50,6 +51,7 @@ class Overrides(Struct, frozen=True, kw_only=True):
     local_disk: str | None = None
     max_hourly_cost: str | None = None
     ports: tuple[str, ...] | str = ()
+    allow_from: tuple[str, ...] | str = ()
     priority: str | int | None = None
     job_recovery: str | None = None
     env: tuple[str, ...] = ()
@@ -60,7 +62,7 @@ class Overrides(Struct, frozen=True, kw_only=True):
     @classmethod
     def of(cls, origin: Origin) -> "Overrides":
         """Return the flags of an earlier launch, without --env and --secret."""
-        flags: dict[str, Any] = {name: texts if name == "ports" else texts[0] for name, texts in origin.flags.items()}
+        flags: dict[str, Any] = {name: texts if name in _LISTS else texts[0] for name, texts in origin.flags.items()}
         if "use_spot" in flags:
             flags["use_spot"] = flags["use_spot"] == str(True)
         return cls(**flags)
@@ -160,6 +162,12 @@ class Flags:
     def read_name(self) -> str | None:
         return fields.read_parsed(self._node("name"), "name", parse_name, self.report)
 
+    def read_allow_from(self) -> tuple[str, ...] | None:
+        if not (node := self._node("allow_from")):
+            return None
+        lists = (fields.read_parsed(item, "", parse_networks, self.report) for item in fields.read_items(node))
+        return tuple(dict.fromkeys(network for networks in lists for network in networks or ()))
+
     def apply_to(self, task: Task) -> Task:
         """All but the variables, which a task needs while it is read."""
         num_nodes = fields.read_parsed(self._node("num_nodes"), "num_nodes", parse_num_nodes, self.report)
@@ -179,7 +187,7 @@ class Flags:
     def apply_to_several(self, tasks: list[Task]) -> list[Task]:
         """Only the limit on the price applies to every task of a pipeline, whose other needs differ."""
         for name in self.texts:
-            if name not in ("name", "max_hourly_cost", *_VARIABLE_FLAGS):
+            if name not in ("name", "max_hourly_cost", "allow_from", *_VARIABLE_FLAGS):
                 self.report.note(
                     Place(_flag(name)), "Ignored, as the file holds several tasks.", "Set it in each task."
                 )

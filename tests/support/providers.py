@@ -3,10 +3,12 @@
 import asyncio
 
 from core.provision.contract import Context, MachineState, Order
+from core.provision.port_policy import PortRules
 from core.provision.registry import provider_for
 from core.remote.pool import LinkPool
 from core.remote.readiness import keep_trying
 from skytui.config.load import load_config
+from skytui.model.ports import Opening
 from skytui.model.resources import Resources
 from tests.support.waiting import LIMIT
 
@@ -35,11 +37,11 @@ class Subject:
         self.provider = provider_for(cloud, self.context)
         self.orders = []
 
-    async def order(self, name, nodes=2, volumes=(), **resources):
+    async def order(self, name, nodes=2, volumes=(), allow_from=(), **resources):
         wanted, nodes = Resources(cloud=self.cloud, **resources), min(nodes, MOST_NODES.get(self.cloud, nodes))
         offer = (await self.provider.offers(wanted, nodes)).offers[0]
         names = {"name": name, "cluster_id": name, "cluster": name, "home_id": "home", "owner": "me"}
-        order = Order(**names, offer=offer, resources=wanted, num_nodes=nodes, volumes=volumes)
+        order = Order(**names, offer=offer, resources=wanted, num_nodes=nodes, volumes=volumes, allow_from=allow_from)
         self.orders.append((order, Journal()))
         return self.orders[-1]
 
@@ -50,6 +52,12 @@ class Subject:
     async def launch(self, name, nodes=1, **asked):
         order, journal = await self.order(name, nodes, **asked)
         return order, await self.create(order, journal), journal
+
+    async def open_ports(self, order, machines, sources_by_port, closed=()):
+        openings = tuple(Opening((port,), tuple(sources)) for port, sources in sources_by_port.items())
+        rules, journal = PortRules(declared=(*sources_by_port, *closed), openings=openings), Journal()
+        await self.provider.open_ports(order, machines, rules, journal)
+        return journal
 
     async def run(self, machine, command):
         return (await (await self.link(machine)).connection.ssh.run(command, check=True)).stdout

@@ -180,10 +180,11 @@ def _with_timer(
 
 def _confirm(client: Client, plan: Plan, cluster: str | None, careful: bool) -> None:
     existing = next((each for each in client.clusters() if each.name == plan.reuses), None) if plan.reuses else None
+    terms = plans.price_clause(plan) + plans.ports_clause(plan)
     if existing is None:
-        questions.confirm(f"Launch {cluster or 'a new cluster'}{plans.price_clause(plan)}?", default=not careful)
+        questions.confirm(f"Launch {cluster or 'a new cluster'}{terms}?", default=not careful)
     elif existing.status is not ClusterStatus.UP:
-        question = f"{existing.name} is {existing.status}. Bring it up{plans.price_clause(plan)}?"
+        question = f"{existing.name} is {existing.status}. Bring it up{terms}?"
         Outlook(client).confirm([existing], question, default=not careful)
     elif (outlook := Outlook(client)).scope.has_others([existing]):
         outlook.confirm([existing], "Launch on it? The task's files, setup and timer replace those that it has.")

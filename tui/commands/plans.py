@@ -79,6 +79,10 @@ def price_clause(plan: Plan) -> str:
     return f", {rate}" if (rate := price_wording.rate(plan)) else ""
 
 
+def ports_clause(plan: Plan) -> str:
+    return f", with {plan.ports[0]}" if plan.ports else ""
+
+
 def caution(
     client: Client, tasks: Sequence[Task], found: Sequence[Plan], flags: Mapping[str, object], **kind: bool
 ) -> bool:
@@ -93,6 +97,8 @@ def caution(
 def warn(plan: Plan) -> None:
     if failover := price_wording.failover(plan):
         console.note(failover)
+    for access in plan.ports:
+        console.note(f"Access: {access}.")
     if plan.budget:
         console.note(f"Budget: {plan.budget}")
     for warning in plan.warnings:

@@ -44,6 +44,12 @@ _OPTIONS = [
         "--max-hourly-cost", metavar="USD", help="The most for each node, with its disk; else twice the first offer."
     ),
     click.option("--ports", multiple=True, metavar="PORTS", help="Ports to open: 8080, 9000-9010. May be repeated."),
+    click.option(
+        "--allow-from",
+        multiple=True,
+        metavar="CIDR",
+        help="Open the ports to this network too, and not only to you. 0.0.0.0/0 is everyone. May be repeated.",
+    ),
     click.option("--priority", metavar="N", help="The job's priority, from -1000 to 1000."),
     click.option("--env", multiple=True, metavar="NAME[=VALUE]", help="Set a variable; NAME alone takes yours."),
     click.option("--env-file", metavar="FILE", type=click.Path(readable=False), help="Variables from a dotenv file."),

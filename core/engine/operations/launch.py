@@ -43,6 +43,7 @@ async def execute(run: Run) -> None:
         if run.request.task.hooks:
             run.note("warning: `config.hooks` have no effect on `exec`: the cluster keeps those of its launch.")
     async with timers.holding(run):
+        await ports.open_ports(run, fit.resources.ports)
         if not run.cluster.container:  # Its launch may have failed to pull the image.
             await containers.ensure(run, fit.resources)
         await _deliver(run, fit)
@@ -61,6 +62,7 @@ async def start(run: Run) -> None:
     budget.reprieve(run, time.time())
     await timers.hold(run)  # Not released: with a short timer, the user needs a moment to begin.
     await _arm(run, run.arguments.autostop or run.cluster.autostop)
+    await ports.open_ports(run)
     if run.cluster.container:
         await containers.ensure(run)
     await buckets.restore(run)

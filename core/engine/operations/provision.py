@@ -9,7 +9,7 @@ from secrets import token_hex
 
 from msgspec.structs import replace
 
-from core.engine import planner, renewal, workspaces
+from core.engine import planner, port_plan, renewal, workspaces
 from core.engine.banners import pauses_work
 from core.engine.budgets import cap
 from core.engine.dead_ends import Attempts
@@ -39,6 +39,7 @@ from skytui.model.errors import (
     Unreachable,
 )
 from skytui.model.offer import Offer
+from skytui.model.ports import Opening
 from skytui.model.states import ClusterStatus
 from skytui.task.secrets import redact
 
@@ -149,6 +150,7 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
     if not aliased:
         run.note(f"warning: {cluster.name} is also a host of yours, so only `skytui ssh` reaches the cluster by name.")
     stored = redact(replace(run.request.task, resources=(choice.resources,)))
+    port_policy = port_plan.policy_of(provider, offer.region, cluster.name)
     order = Order(
         name=legal_name(cluster.name, cluster.owner, token_hex(4)),
         cluster_id=cluster.id,
@@ -158,6 +160,7 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
         offer=offer,
         resources=stored.resources[0],
         num_nodes=cluster.num_nodes,
+        allow_from=port_plan.sources(stored.allow_from, run.context, provider, port_policy),
         hook_time=hooks.longest(run.request.task.hooks, "preemption"),
         volumes=await mounting.attachments(run.bench, cluster, account, run.arguments.caller),
     )
@@ -171,9 +174,11 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
             return
         most = min(most, max(0, room.cap - room.taken))
     order = replace(order, max_price=most / cluster.num_nodes)
+    opens_now = port_policy.fixed and order.resources.ports and order.allow_from
+    shared = (Opening(order.resources.ports, order.allow_from),) if opens_now else ()
     with run.bench.store.transaction():
         run.place(order=order, access=access, machines=(), aliased=aliased)
-        run.bench.clusters.update(cluster.id, offer=offer, ports=choice.resources.ports, can_stop=stoppable)
+        run.bench.clusters.update(cluster.id, offer=offer, can_stop=stoppable, shared=shared)
 
 
 def _names_a_host(run: Run, name: str) -> bool:

@@ -1,17 +1,33 @@
 """A cluster's security group. Each has its own, so that launches share nothing and ports open for one alone."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
-from core.provision import port_ranges
 from core.provision.aws import marks
 from core.provision.aws.api import Api, Record, tagging
 from core.provision.contract import Order
+from core.provision.port_policy import PortRules
 from core.provision.rented import polls
 from core.remote.concurrency import each
+from skytui import port_ranges
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadRequest, Scope
+from skytui.model.ports import EVERYONE
 
 _LAGGING = "InvalidGroup.NotFound"
+_OURS = "skytui: a port of the task"
+
+
+class _Rule(NamedTuple):
+    first: int
+    last: int
+    source: str
+
+    def permission(self, **details: str) -> Record:
+        sources = [{"CidrIp": self.source, **details}]
+        return {"IpProtocol": "tcp", "FromPort": self.first, "ToPort": self.last, "IpRanges": sources}
+
+
+_SSH = _Rule(22, 22, EVERYONE)
 
 
 async def group_for(api: Api, order: Order, vpc_id: str, *, efa: bool) -> str:
@@ -31,7 +47,7 @@ async def group_for(api: Api, order: Order, vpc_id: str, *, efa: bool) -> str:
             break
     group_id: str = groups[0]["GroupId"]
     among_nodes = {"IpProtocol": "-1", "UserIdGroupPairs": [{"GroupId": group_id}]}
-    rules = [open_ports(api, group_id, ["22", *order.resources.ports])]
+    rules = [_allow(api, "ec2:AuthorizeSecurityGroupIngress", group_id, _SSH.permission())]
     if order.num_nodes > 1 or efa:
         rules.append(_allow(api, "ec2:AuthorizeSecurityGroupIngress", group_id, among_nodes))
     if efa:  # Its traffic has no IP address, so the rule that lets everything out does not cover it.
@@ -40,10 +56,44 @@ async def group_for(api: Api, order: Order, vpc_id: str, *, efa: bool) -> str:
     return group_id
 
 
-async def open_ports(api: Api, group_id: str, ports: Sequence[str]) -> None:
-    """A call for each, since one rule that exists already would fail all the others."""
-    rules = [_from_anywhere(port) for port in dict.fromkeys(ports)]
-    await each(_allow(api, "ec2:AuthorizeSecurityGroupIngress", group_id, rule) for rule in rules)
+async def open_ports(api: Api, order: Order, rules: PortRules) -> None:
+    """Each rule has a call of its own, since one that exists already would fail all the others."""
+    groups = await own_groups(api, order.name, order.home_id)
+    if not groups and not for_cluster(api.context.settings.aws.security_group_name, order.cluster):
+        raise BadRequest(f"Cluster {order.cluster} is in a security group that skytui did not make.")
+    wanted = {
+        _Rule(*port_ranges.ends(port), source)
+        for opening in rules.openings
+        for port in opening.ports
+        for source in opening.sources
+    }
+    for group in groups:
+        group_id, present = group["GroupId"], _port_rules(group, rules)
+        await each(
+            api.attempt(
+                "ec2:RevokeSecurityGroupIngress",
+                unless=["InvalidPermission.NotFound"],
+                GroupId=group_id,
+                IpPermissions=[rule.permission()],
+            )
+            for rule in present - wanted
+        )
+        await each(
+            _allow(api, "ec2:AuthorizeSecurityGroupIngress", group_id, rule.permission(Description=_OURS))
+            for rule in wanted - present
+        )
+
+
+def _port_rules(group: Record, rules: PortRules) -> set[_Rule]:
+    """Leave out the rules that the user has added. Those of 0.2.0 have no description, and are open to everyone."""
+    unmarked = {_Rule(*port_ranges.ends(port), EVERYONE) for port in rules.declared}
+    found = {
+        _Rule(permission["FromPort"], permission["ToPort"], source["CidrIp"]): source.get("Description")
+        for permission in group.get("IpPermissions", ())
+        if permission["IpProtocol"] == "tcp"
+        for source in permission.get("IpRanges", ())
+    }
+    return {rule for rule, text in found.items() if text == _OURS or (not text and rule in unmarked)} - {_SSH}
 
 
 async def own_groups(api: Api, made_for: str, home_id: str) -> list[Record]:
@@ -56,11 +106,6 @@ async def _users_group(api: Api, name: str, vpc_id: str) -> str:
         return str(groups[0]["GroupId"])
     fix = "Create it with a rule for SSH, or remove aws.security_group_name."
     raise BadRequest(f"{vpc_id} in {api.region} has no security group {name}.", fix=fix, scope=Scope.REGION)
-
-
-def _from_anywhere(ports: str) -> Record:
-    first, last = port_ranges.ends(ports)
-    return {"IpProtocol": "tcp", "FromPort": first, "ToPort": last, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
 
 
 async def _allow(api: Api, action: str, group_id: str, rule: Record) -> None:

@@ -95,8 +95,6 @@ def _warnings(context: Context, wanted: Resources, first: Offer) -> Iterator[str
         gpu = first.shape.gpus[0]
         if gpu.name in _TOO_OLD or (first.instance_type or "").startswith(("g4ad.", "dl")):
             yield f"The default image has no driver for {gpu.name}: name an AMI that has one in `image_id`."
-    if wanted.ports and context.settings.aws.security_group_name:
-        yield "skytui does not change the group in aws.security_group_name, so `ports` are only as open as it has them."
     if wanted.disk_tier in ("ultra", "best"):
         cost = disks.hourly(disks.of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
         yield f"`disk_tier: {wanted.disk_tier}` costs about {display.money(cost)}/h a node on aws, also while stopped."

@@ -18,9 +18,10 @@ from core.provision.aws import (
 from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.rented import POWER_OFF, identity
+from core.provision.port_policy import PortPolicy, PortRules, of_own_group
+from core.provision.rented import POWER_OFF, identity, proxy_command
 from core.remote.concurrency import each
-from skytui.model.cloud_settings.aws import by_pattern
+from skytui.model.cloud_settings.aws import by_pattern, for_cluster
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
@@ -82,10 +83,15 @@ class AwsProvider:
     def notice_script(self, order: Order) -> str:
         return notice.script(self._context.settings.aws.metadata_endpoint) if order.offer.spot else ""
 
-    async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
-        api = self._api(order.offer.region)
-        for group in await firewall.own_groups(api, order.name, order.home_id):
-            await firewall.open_ports(api, group["GroupId"], ports)
+    def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
+        settings = self._context.settings.aws
+        proxied = bool(proxy_command(settings.ssh_proxy_command, region or ""))
+        return of_own_group(for_cluster(settings.security_group_name, cluster), proxied=proxied)
+
+    async def open_ports(
+        self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
+    ) -> Sequence[Machine]:
+        await firewall.open_ports(self._api(order.offer.region), order, rules)
         return machines
 
     async def survey(self) -> Survey:

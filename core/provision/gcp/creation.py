@@ -37,11 +37,6 @@ def firewall(api: Compute, order_name: str, machines: Sequence[Machine]) -> netw
     return network.Firewall(api, network.host_project(api.context.settings, api.project), order_name)
 
 
-async def open_ports(api: Compute, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> None:
-    details = machines[0].details
-    await firewall(api, order.name, machines).let_in(details["network"], ports, public=details["address"] == "public")
-
-
 async def _ask(api: Compute, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
     subnet = await network.choose_subnet(api, order.offer.region or "")
     image, disk = await _boot_disk(api, order, reporter)
@@ -107,11 +102,13 @@ def _intended(api: Compute, order: Order, rank: int, user: str, subnet: network.
 
 async def _open_firewall(api: Compute, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
     reporter.waiting("waiting for GCP to add firewall rules")
+    rules, details = firewall(api, order.name, machines), machines[0].details
     try:
-        await open_ports(api, order, machines, order.resources.ports)
+        await rules.let_in_ssh(details["network"], public=details["address"] == "public")
         if len(machines) > 1:
-            await firewall(api, order.name, machines).join_peers(machines[0].details["network"])
+            await rules.join_peers(details["network"])
     except Denied as error:
-        if order.resources.ports:  # As bad credentials, it would make the launch wait while its machines are billed.
+        # As bad credentials, it would make the launch wait while its machines are billed.
+        if order.resources.ports and order.allow_from:
             raise BadRequest(f"Cannot open `ports`: {error.message}", fix=error.fix, scope=Scope.PROVIDER) from None
         reporter.note(f"warning: no firewall rule was made, so the VPC's own have to let SSH in. {error.message}")

@@ -1,6 +1,7 @@
 """The subnet that a cluster's machines join, and the firewall rules that are theirs alone."""
 
 import contextlib
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,12 +10,14 @@ from core.provision.gcp.errors import Json
 from core.provision.refusals import Denied, Exists, Missing
 from core.remote.concurrency import each
 from skytui.model.errors import BadRequest, Scope
+from skytui.model.ports import Opening
 from skytui.model.settings import Settings
 
 _USUAL = ("default", "skypilot-vpc")
-_ANYWHERE = ["0.0.0.0/0"]
+_SSH = [{"IPProtocol": "tcp", "ports": ["22"]}]
+_ANYWHERE = ("0.0.0.0/0",)
 # The private ranges, and the one that Identity-Aware Proxy tunnels from.
-_INSIDE = ["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "35.235.240.0/20"]
+_INSIDE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "35.235.240.0/20")
 
 
 class Subnet(NamedTuple):
@@ -55,28 +58,67 @@ class Firewall:
         self._tag = order_name
         self._rules = f"projects/{network_project}/global/firewalls"
 
-    async def let_in(self, network: str, ports: Sequence[str], *, public: bool) -> None:
-        allowed = [{"IPProtocol": "tcp", "ports": list(dict.fromkeys(("22", *ports)))}]
-        await self._put("in", network, {"allowed": allowed, "sourceRanges": _ANYWHERE if public else _INSIDE})
+    async def let_in_ssh(self, network: str, *, public: bool) -> None:
+        await self._put("in", network, _rule_for(Opening(("22",), _ANYWHERE if public else _INSIDE)))
+
+    async def open_ports(self, network: str, openings: Sequence[Opening]) -> None:
+        """The rules are numbered with no gap, so that they are found without the right to list rules."""
+        ssh = await self._get("in")
+        if ssh and ssh["allowed"] != _SSH:  # 0.2.0 put the ports into this rule.
+            await self._api.change("PATCH", self._path("in"), {"allowed": _SSH})
+        present = await self._port_rules()
+        for number in reversed(range(len(openings), len(present))):
+            await self._delete(f"p{number}")
+        for number, rule in enumerate(map(_rule_for, openings)):
+            if number >= len(present):
+                await self._put(f"p{number}", network, rule)
+            elif any(present[number].get(key) != value for key, value in rule.items()):
+                await self._api.change("PATCH", self._path(f"p{number}"), rule)
 
     async def join_peers(self, network: str) -> None:
         await self._put("peers", network, {"allowed": [{"IPProtocol": "all"}], "sourceTags": [self._tag]})
 
     async def remove(self) -> None:
-        await each(self._remove(f"{self._rules}/{self._tag}-{suffix}") for suffix in ("in", "peers"))
+        await each([self._remove("in"), self._remove("peers"), self._remove_port_rules()])
+
+    async def _remove(self, suffix: str) -> None:
+        if await self._get(suffix):
+            await self._delete(suffix)
+
+    async def _remove_port_rules(self) -> None:
+        for number in reversed(range(len(await self._port_rules()))):
+            await self._delete(f"p{number}")
+
+    async def _port_rules(self) -> list[Json]:
+        found = []
+        for number in itertools.count():
+            if not (rule := await self._get(f"p{number}")):
+                break
+            found.append(rule)
+        return found
 
     async def _put(self, suffix: str, network: str, rule: Json) -> None:
-        name = f"{self._tag}-{suffix}"
-        rule |= {"name": name, "network": network, "direction": "INGRESS", "targetTags": [self._tag]}
+        rest = {"name": f"{self._tag}-{suffix}", "network": network, "direction": "INGRESS", "targetTags": [self._tag]}
         try:
-            await self._api.change("POST", self._rules, rule | {"description": "Made by skytui for one cluster."})
+            await self._api.change(
+                "POST", self._rules, rule | rest | {"description": "Made by skytui for one cluster."}
+            )
         except Exists:
-            await self._api.change("PATCH", f"{self._rules}/{name}", {"allowed": rule["allowed"]})
+            await self._api.change("PATCH", self._path(suffix), rule)
 
-    async def _remove(self, path: str) -> None:
+    async def _get(self, suffix: str) -> Json | None:
         try:
-            await self._api.get(path)
+            return await self._api.get(self._path(suffix))
         except (Missing, Denied):  # An account that may not see rules has made none.
-            return
+            return None
+
+    async def _delete(self, suffix: str) -> None:
         with contextlib.suppress(Missing):
-            await self._api.change("DELETE", path)
+            await self._api.change("DELETE", self._path(suffix))
+
+    def _path(self, suffix: str) -> str:
+        return f"{self._rules}/{self._tag}-{suffix}"
+
+
+def _rule_for(opening: Opening) -> Json:
+    return {"allowed": [{"IPProtocol": "tcp", "ports": list(opening.ports)}], "sourceRanges": list(opening.sources)}

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.gcp import creation, instances, offers, power, sightings, survey, teardown, template
 from core.provision.gcp.api import Compute
+from core.provision.port_policy import PortPolicy, PortRules
 from core.provision.refusals import Denied, Missing
-from core.provision.rented import POWER_OFF
+from core.provision.rented import POWER_OFF, proxy_command
 from skytui.model.errors import BadCredentials, Scope
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote
@@ -60,8 +61,14 @@ class GcpProvider:
         """It only ever stops: to delete itself a node would need credentials that could delete others too."""
         return POWER_OFF
 
-    async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
-        await creation.open_ports(instances.api_for(self._context, machines), order, machines, ports)
+    def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
+        return PortPolicy(forwarded=bool(proxy_command(self._context.settings.gcp.ssh_proxy_command, region or "")))
+
+    async def open_ports(
+        self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
+    ) -> Sequence[Machine]:
+        firewall = creation.firewall(instances.api_for(self._context, machines), order.name, machines)
+        await firewall.open_ports(machines[0].details["network"], rules.openings)
         return machines
 
     async def survey(self) -> Survey:

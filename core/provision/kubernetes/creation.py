@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from core.provision import rented, tags
 from core.provision.container_start import Login
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.kubernetes import claims, mounts, services
+from core.provision.kubernetes import claims, mounts
 from core.provision.kubernetes.accelerators import NVIDIA
 from core.provision.kubernetes.manifest import SSH_PORT, Manifest, Rules
 from core.provision.kubernetes.nodes import Stock
@@ -44,14 +44,11 @@ async def create(place: Place, order: Order, recorded: Sequence[Machine], report
         head, rules = await _within_the_rules(lambda rules: make(0, rules))
         pods = [head, *await each((make(rank, rules) for rank in range(1, len(machines))), finish_all=True)]
         reporter.record(tuple(machines))
-        service = await services.open_ports(place, order, head, order.resources.ports)
     except BadRequest as error:
         reporter.record([machine for machine in machines if machine.provider_id])
         raise _explained(error, place.namespace) if isinstance(error, Refused) else error from None
     started = await Startup(place, reporter).logins(pods, machines)
-    machines = [_reached(machine, *pair) for machine, pair in zip(machines, started, strict=True)]
-    endpoints = services.endpoints(service, started[0][0], order.resources.ports)
-    return [replace(machines[0], endpoints=endpoints), *machines[1:]]
+    return [_reached(machine, *pair) for machine, pair in zip(machines, started, strict=True)]
 
 
 async def _sizing(place: Place, order: Order) -> Sizing:

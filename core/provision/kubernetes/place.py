@@ -39,7 +39,7 @@ class Place:
     def __init__(self, context: Context, name: str | None, namespace: str | None = None) -> None:
         self.context = context
         self.name = name or contexts(context)[0]
-        self.settings = _settings_of(context.settings.kubernetes, self.name)
+        self.settings = settings_of(context.settings.kubernetes, self.name)
         self._entry = Kubeconfig(files_of(context.caller)).entry(self.name)
         self.namespace = namespace or self.settings.namespace or self._entry.namespace
         self.api = api_for(self._entry, context.caller, context.settings.provision.api_timeout)
@@ -139,6 +139,6 @@ class Place:
                 raise
 
 
-def _settings_of(section: KubernetesSettings, context: str) -> ContextSettings:
+def settings_of(section: KubernetesSettings, context: str) -> ContextSettings:
     own = msgspec.to_builtins(section.context_configs.get(context, ContextSettings()))
     return msgspec.convert(merge_pods(msgspec.to_builtins(section), own), ContextSettings)

@@ -8,7 +8,8 @@ from core.provision import container_start
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.kubernetes import claims, creation, mounts, offers, services, sightings, survey, teardown
 from core.provision.kubernetes.nodes import Stock
-from core.provision.kubernetes.place import Place, contexts
+from core.provision.kubernetes.place import Place, contexts, settings_of
+from core.provision.port_policy import PortPolicy, PortRules
 from skytui.model.errors import ProviderError
 from skytui.model.infra import Belonging, Host, Survey
 from skytui.model.offer import Quote
@@ -61,12 +62,17 @@ class KubernetesProvider:
         """A pod whose container has exited holds no GPU, so it needs no right to delete itself."""
         return container_start.END_SCRIPT
 
-    async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
+    def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
+        return services.policy(settings_of(self._context.settings.kubernetes, region or "").ports)
+
+    async def open_ports(
+        self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
+    ) -> Sequence[Machine]:
         place = self._place(order, machines)
         head = await place.get("pods", machines[0].id)
         if head is None:
             raise ProviderError(f"Pod {machines[0].id} is gone.")
-        endpoints = services.endpoints(await services.open_ports(place, order, head, ports), head, ports)
+        endpoints = await services.open_ports(place, order, head, rules)
         return [replace(machines[0], endpoints=endpoints), *machines[1:]]
 
     async def survey(self) -> Survey:

@@ -1,35 +1,75 @@
-"""A cluster's `ports`, as one Service in front of its head pod."""
+"""The ports that a cluster shares with others than its user, as one Service in front of its head pod."""
 
 from collections.abc import Sequence
 
-from core.provision import port_ranges, tags
+from msgspec.structs import replace
+
+from core.provision import tags
 from core.provision.contract import Order
 from core.provision.kubernetes.manifest import RANK
 from core.provision.kubernetes.place import Place
-from core.remote.kube.api import Json
+from core.provision.port_policy import PortPolicy, PortRules
+from core.remote.kube.api import Json, Refused
+from skytui import port_ranges
 from skytui.model.errors import BadRequest, Scope
+from skytui.model.ports import EVERYONE
 
 _TYPES = {"loadbalancer": "LoadBalancer", "nodeport": "NodePort", "clusterip": "ClusterIP"}
+_AUDIENCES = {
+    "nodeport": "whoever can reach the Kubernetes nodes",
+    "clusterip": "everything in the Kubernetes cluster",
+    "podip": "everything in the Kubernetes cluster",
+}
+_NOBODY = ["192.0.2.0/32"]  # This address is reserved for documentation. An empty list would let everyone in.
 
 
-async def open_ports(place: Place, order: Order, head: Json, ports: Sequence[str]) -> Json | None:
-    mode = place.settings.ports or "loadbalancer"
-    if not ports or mode == "podip":
-        return None
-    if mode not in _TYPES:
+def policy(mode: str | None) -> PortPolicy:
+    """`mode` is kubernetes.ports. To set it is to ask for a Service."""
+    balanced = PortPolicy(
+        forwarded=True, ipv6=True, one_audience=True, shared_by_config=bool(mode), mode=mode or "loadbalancer"
+    )
+    return replace(balanced, control="switch", audience=_AUDIENCES[mode]) if mode in _AUDIENCES else balanced
+
+
+async def open_ports(place: Place, order: Order, head: Json, rules: PortRules) -> dict[str, str]:
+    """Return the endpoints."""
+    ports = [port for opening in rules.openings for port in opening.ports]
+    if not ports or rules.mode == "podip":
+        await _close(place, order)
+        return endpoints(None, head, ports)
+    if rules.mode not in _TYPES:
         raise BadRequest("skytui makes no Ingress.", fix="Set kubernetes.ports to another mode.", scope=Scope.REGION)
-    entries = [{"name": f"port-{number}", "port": number} for number in port_ranges.numbers(ports)]
+    if len(rules.openings) > 1:
+        raise BadRequest("A Service has one list of sources.", fix="Name all the shared ports with --allow-from.")
+    sources = rules.openings[0].sources
+    spec = {
+        "type": _TYPES[rules.mode],
+        "ports": [{"name": f"port-{number}", "port": number} for number in port_ranges.numbers(ports)],
+        "loadBalancerSourceRanges": None if EVERYONE in sources else list(sources),
+    }
     # With an owner it goes even if the pod is deleted outside skytui, and a load balancer costs money.
     owner = {"apiVersion": "v1", "kind": "Pod", "name": head["metadata"]["name"], "uid": head["metadata"]["uid"]}
     body = {
         "metadata": place.metadata(order.name, tags.of_order(order)) | {"ownerReferences": [owner]},
-        "spec": {"type": _TYPES[mode], "selector": {tags.MADE_FOR: order.name, RANK: "0"}, "ports": entries},
+        "spec": spec | {"selector": {tags.MADE_FOR: order.name, RANK: "0"}},
     }
-    service = await place.get("services", order.name) or await place.ensure("services", body)
-    present = service["spec"]["ports"]
-    if added := [entry for entry in entries if entry["port"] not in {each["port"] for each in present}]:
-        return await place.patch("services", order.name, {"spec": {"ports": [*present, *added]}})
-    return service
+    if await place.get("services", order.name):  # Kubernetes keeps the node port of each port whose name stays.
+        return endpoints(await place.patch("services", order.name, {"spec": spec}), head)
+    return endpoints(await place.ensure("services", body), head)
+
+
+async def _close(place: Place, order: Order) -> None:
+    """A load balancer stays, with nobody let in, since its address could not be had again."""
+    try:
+        service = await place.get("services", order.name)
+    except Refused as error:
+        if error.status != 403:
+            raise
+        return  # A user who may not read Services has made none.
+    if service and service["spec"]["type"] == "LoadBalancer":
+        await place.patch("services", order.name, {"spec": {"loadBalancerSourceRanges": _NOBODY}})
+    elif service:
+        await place.delete("services", order.name)
 
 
 def endpoints(service: Json | None, head: Json, ports: Sequence[str] = ()) -> dict[str, str]:

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import msgspec
 
-from core.provision import port_ranges
 from core.provision.contract import Order, Reporter
 from core.provision.lambda_cloud.api import Api, InUse
 from core.provision.lambda_cloud.replies import Rule, Ruleset
+from core.provision.port_policy import PortRules
 from core.provision.refusals import Missing
+from skytui import port_ranges
 from skytui.model.errors import BadRequest, NoQuota
+from skytui.model.ports import EVERYONE, Opening
 
-_ANYWHERE = "0.0.0.0/0"
 _SSH = 22
 _PREFIX = "skytui-"
 
@@ -30,28 +31,31 @@ async def ensure(api: Api, order: Order, reporter: Reporter) -> list[str]:
     body = {
         "name": _PREFIX + order.name,
         "region": order.offer.region,
-        "rules": await _rules(api, order.resources.ports),
+        "rules": _rules(await _account_rules(api), ()),
     }
     try:
         return [(await api.call("POST", "/firewall-rulesets", Ruleset, body, repeatable=False)).id]
     except NoQuota:
-        if order.resources.ports:
+        if order.resources.ports and order.allow_from:
             raise
-        reporter.note("warning: the account has no room for another firewall ruleset, so no port can be opened later")
+        reporter.note("warning: the account has no room for another firewall ruleset, so ports can only be forwarded")
         return []
 
 
-async def open_ports(api: Api, order: Order, ports: Sequence[str]) -> None:
+async def open_ports(api: Api, order: Order, rules: PortRules, reporter: Reporter) -> None:
     if not applies(order.offer.region):
         return
-    found = await _find(api, order.name)
-    if not found:
+    found, theirs = await _find(api, order.name), await _account_rules(api)
+    ports = port_ranges.numbers(rules.declared)
+    if wider := sorted({rule.source_network for rule in theirs if any(_admits(rule, port) for port in ports)}):
+        reporter.note(f"warning: your Lambda account's own firewall rules also let {', '.join(wider)} reach `ports`.")
+    if rules.openings and not found:
         raise BadRequest(
             f"Cluster {order.cluster} has no firewall ruleset, and Lambda attaches one only at launch.",
             fix="Launch a new cluster with these ports.",
         )
     for ruleset in found:
-        await api.call("PATCH", f"/firewall-rulesets/{ruleset}", Ruleset, {"rules": await _rules(api, ports)})
+        await api.call("PATCH", f"/firewall-rulesets/{ruleset}", Ruleset, {"rules": _rules(theirs, rules.openings)})
 
 
 async def remove_if_unused(api: Api, order_name: str) -> bool:
@@ -68,14 +72,23 @@ async def _find(api: Api, order_name: str) -> list[str]:
     return [each.id for each in await api.get("/firewall-rulesets", list[Ruleset]) if each.name == _PREFIX + order_name]
 
 
-async def _rules(api: Api, ports: Sequence[str]) -> object:
+async def _account_rules(api: Api) -> list[Rule]:
+    return await api.get("/firewall-rules", list[Rule])
+
+
+def _rules(theirs: Sequence[Rule], openings: Sequence[Opening]) -> object:
     """An account that lets in SSH only from some networks keeps it that way."""
-    theirs = [rule.source_network for rule in await api.get("/firewall-rules", list[Rule]) if _admits_ssh(rule)]
-    rules = [Rule("tcp", source, "SSH for skytui", (_SSH, _SSH)) for source in dict.fromkeys(theirs or [_ANYWHERE])]
-    rules += [Rule("tcp", _ANYWHERE, "A port of the task", port_ranges.ends(port)) for port in ports]
+    ssh_sources = [rule.source_network for rule in theirs if _admits(rule, _SSH)] or [EVERYONE]
+    rules = [Rule("tcp", source, "SSH for skytui", (_SSH, _SSH)) for source in dict.fromkeys(ssh_sources)]
+    rules += [
+        Rule("tcp", source, "A port of the task", port_ranges.ends(port))
+        for opening in openings
+        for port in opening.ports
+        for source in opening.sources
+    ]
     return msgspec.to_builtins(rules)
 
 
-def _admits_ssh(rule: Rule) -> bool:
+def _admits(rule: Rule, port: int) -> bool:
     first, last = rule.port_range or (0, 0)
-    return rule.protocol in ("tcp", "all") and first <= _SSH <= last
+    return rule.protocol in ("tcp", "all") and first <= port <= last

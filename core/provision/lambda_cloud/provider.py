@@ -8,6 +8,7 @@ from core.provision.contract import Context, Machine, Order, Reporter, Sighting,
 from core.provision.lambda_cloud import creation, filesystems, firewall, instances, offers, survey
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import SshKey
+from core.provision.port_policy import PortPolicy, PortRules
 from core.remote.concurrency import each
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote
@@ -58,8 +59,15 @@ class LambdaProvider:
         calls = clearing.Calls(find, end, has_ended, release)
         await clearing.clear(self._context, machines, reporter, calls, f"the firewall ruleset of {order.name}")
 
-    async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
-        await firewall.open_ports(self._api, order, ports)
+    def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
+        if firewall.applies(region):
+            return PortPolicy()
+        return PortPolicy(control="none", audience=f"everyone, since {region} has no firewall", forwarded=True)
+
+    async def open_ports(
+        self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
+    ) -> Sequence[Machine]:
+        await firewall.open_ports(self._api, order, rules, reporter)
         return machines
 
     async def survey(self) -> Survey:

@@ -1,18 +1,27 @@
 """The subnet that a cluster's machines join, and the security group that is theirs alone."""
 
 import contextlib
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
 
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.vpc import v1 as vpc
 
-from core.provision import port_ranges, tags
+from core.provision import tags
 from core.provision.contract import Order, Reporter
 from core.provision.nebius import hardware
 from core.provision.nebius.api import Api
+from core.provision.port_policy import PortRules
 from core.provision.refusals import Missing
+from skytui import port_ranges
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadRequest, Scope
+from skytui.model.ports import EVERYONE, Opening
+
+T = TypeVar("T")
+_SOURCES_PER_RULE = 8
+_ALLOW = vpc.RuleAccessAction.ALLOW
 
 
 async def choose_subnet(api: Api, project: str, region: str) -> vpc.Subnet:
@@ -42,13 +51,17 @@ async def security_group(api: Api, order: Order, project: str, subnet: vpc.Subne
     spec = vpc.SecurityGroupSpec(network_id=subnet.spec.network_id)
     request = vpc.CreateSecurityGroupRequest(metadata=metadata, spec=spec)
     group = await api.create(api.groups, request, "a security group", reporter)
-    await _set_rules(api, group, order.resources.ports)
+    await _set_rules(api, group, ())
     return group
 
 
-async def open_ports(api: Api, order: Order, project: str, ports: Sequence[str]) -> None:
+async def open_ports(api: Api, order: Order, project: str, rules: PortRules) -> None:
     if group := await _own_group(api, project, order.name):
-        await _set_rules(api, group, ports)
+        if len(port_ranges.numbers(rules.declared)) > hardware.MOST_PORTS:
+            raise BadRequest(f"A cluster on Nebius can have at most {hardware.MOST_PORTS} ports.", fix="Ask for fewer.")
+        await _set_rules(api, group, rules.openings)
+    elif not for_cluster(api.settings.security_group_name, order.cluster):
+        raise BadRequest(f"Cluster {order.cluster} is in a security group that skytui did not make.")
 
 
 async def remove_group(api: Api, project: str, order_name: str) -> None:
@@ -66,31 +79,43 @@ async def _own_group(api: Api, project: str, order_name: str) -> str | None:
     return None
 
 
-async def _set_rules(api: Api, group: str, ports: Sequence[str]) -> None:
-    """Rules cannot be changed, so more ports are more rules."""
-    present = await api.all(api.rules.list, vpc.ListSecurityRulesRequest(parent_id=group))
-    names = {rule.metadata.name for rule in present}
-    ours = [rule.spec.ingress for rule in present if rule.metadata.name.startswith("tcp-")]
-    opened = {port for ingress in ours for port in ingress.destination_ports}
-    closed = [port for port in port_ranges.numbers(("22", *ports)) if port not in opened]
-    if len(opened) + len(closed) > hardware.MOST_PORTS + 1:
-        raise BadRequest(f"A cluster on Nebius can have at most {hardware.MOST_PORTS} ports.", fix="Ask for fewer.")
-    allow, anything = vpc.RuleAccessAction.ALLOW, vpc.RuleProtocol.ANY
-    peers = vpc.RuleIngress(source_security_group_id=group)
-    specs = {
-        "out": vpc.SecurityRuleSpec(
-            access=allow, protocol=anything, egress=vpc.RuleEgress(destination_cidrs=["0.0.0.0/0"])
-        ),
-        "peers": vpc.SecurityRuleSpec(access=allow, protocol=anything, ingress=peers),
-    }
-    for start in range(0, len(closed), hardware.PORTS_PER_RULE):
-        ingress = vpc.RuleIngress(
-            source_cidrs=["0.0.0.0/0"], destination_ports=closed[start:][: hardware.PORTS_PER_RULE]
-        )
-        specs[f"tcp-{closed[start]}"] = vpc.SecurityRuleSpec(
-            access=allow, protocol=vpc.RuleProtocol.TCP, ingress=ingress
-        )
-    for name, spec in specs.items():
-        if name not in names:
-            request = vpc.CreateSecurityRuleRequest(metadata=ResourceMetadata(parent_id=group, name=name), spec=spec)
-            await api.create(api.rules, request, "a firewall rule")
+async def _set_rules(api: Api, group: str, openings: Sequence[Opening]) -> None:
+    """Rules cannot be changed, so each of those for ports is named after its content."""
+    listed = await api.all(api.rules.list, vpc.ListSecurityRulesRequest(parent_id=group))
+    present = {rule.metadata.name: rule.metadata.id for rule in listed}
+
+    async def add(specs: dict[str, vpc.SecurityRuleSpec]) -> None:
+        for name in [name for name in specs if name not in present]:
+            metadata = ResourceMetadata(parent_id=group, name=name)
+            await api.create(api.rules, vpc.CreateSecurityRuleRequest(metadata=metadata, spec=specs[name]), "a rule")
+
+    anything = vpc.RuleProtocol.ANY
+    out, peers = vpc.RuleEgress(destination_cidrs=[EVERYONE]), vpc.RuleIngress(source_security_group_id=group)
+    await add(  # These come first, since 0.2.0 had SSH in one rule with ports.
+        {
+            "out": vpc.SecurityRuleSpec(access=_ALLOW, protocol=anything, egress=out),
+            "peers": vpc.SecurityRuleSpec(access=_ALLOW, protocol=anything, ingress=peers),
+            "ssh": _tcp_rule([22], [EVERYONE]),
+        }
+    )
+    wanted = dict(_port_rules(openings))
+    for name, rule_id in present.items():
+        if name.startswith("tcp-") and name not in wanted:
+            await api.delete(api.rules, vpc.DeleteSecurityRuleRequest(id=rule_id))
+    await add(wanted)
+
+
+def _port_rules(openings: Sequence[Opening]) -> Iterator[tuple[str, vpc.SecurityRuleSpec]]:
+    for opening in openings:
+        for ports in _batches(port_ranges.numbers(opening.ports), hardware.PORTS_PER_RULE):
+            for sources in _batches(opening.sources, _SOURCES_PER_RULE):
+                yield f"tcp-{ports[0]}-{zlib.crc32(repr((ports, sources)).encode()):08x}", _tcp_rule(ports, sources)
+
+
+def _tcp_rule(ports: Sequence[int], sources: Sequence[str]) -> vpc.SecurityRuleSpec:
+    ingress = vpc.RuleIngress(source_cidrs=sources, destination_ports=ports)
+    return vpc.SecurityRuleSpec(access=_ALLOW, protocol=vpc.RuleProtocol.TCP, ingress=ingress)
+
+
+def _batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from core.provision import port_ranges
 from core.provision.contract import Context
 from core.provision.nebius import hardware
+from skytui import port_ranges
 from skytui.model.cloud_settings.nebius import NebiusSettings
 from skytui.model.offer import Quote
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
@@ -49,8 +49,6 @@ def _warnings(settings: NebiusSettings, wanted: Resources, quote: Quote) -> list
         )
     if wanted.disk_tier == "low":
         found.append("On nebius, a disk of the `low` tier is not replicated: one hardware fault can lose it.")
-    if wanted.ports and settings.security_group_name:
-        found.append("skytui does not change nebius.security_group_name, so `ports` are only as open as it has them.")
     if any(images_in(wanted, offer.region).tag for offer in quote.offers):
         found.append("SkyPilot's own images are not used on nebius; the default image takes their place.")
     return found

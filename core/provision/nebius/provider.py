@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 from core.provision import threads
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.nebius import credentials, offers
-from core.provision.rented import POWER_OFF
+from core.provision.port_policy import PortPolicy, PortRules, of_own_group
+from core.provision.rented import POWER_OFF, proxy_command
+from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote
@@ -81,11 +83,18 @@ class NebiusProvider:
         """It only ever stops: to delete itself a node would need credentials that could delete others too."""
         return POWER_OFF
 
-    async def open_ports(self, order: Order, machines: Sequence[Machine], ports: Sequence[str]) -> Sequence[Machine]:
+    def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
+        settings = self._context.settings.nebius
+        proxied = bool(proxy_command(settings.ssh_proxy_command, region or ""))
+        return of_own_group(for_cluster(settings.security_group_name, cluster), proxied=proxied)
+
+    async def open_ports(
+        self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
+    ) -> Sequence[Machine]:
         api = await self._api()
         from core.provision.nebius import network
 
-        await network.open_ports(api, order, machines[0].details["project"], ports)
+        await network.open_ports(api, order, machines[0].details["project"], rules)
         return machines
 
     async def survey(self) -> Survey:

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from core.provision import port_ranges, rented, tokenless
+from core.provision import rented, tokenless
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.runpod import offers, pods, registries, specification
 from core.provision.runpod.api import Api
@@ -16,7 +16,7 @@ async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: 
     if not await intents.exists(0):
         await _ask(api, order, intents)
     api.accounts.remember(api.key, intents.machines[0].provider_id)
-    machine = await pods.started(api, intents.machines[0], port_ranges.numbers(order.resources.ports), reporter)
+    machine = await pods.started(api, intents.machines[0], specification.public_ports(order), reporter)
     await intents.end_twins(functools.partial(pods.terminate, api))
     return [machine]
 

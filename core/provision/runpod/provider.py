@@ -5,6 +5,7 @@ from functools import partial
 
 from core.provision import clearing, tokenless, volume_links
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
+from core.provision.port_policy import PortPolicy, PortRules
 from core.provision.runpod import (
     creation,
     network_volumes,
@@ -65,6 +66,15 @@ class RunPodProvider:
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         return self_ending.script(self._context.settings.runpod.endpoint) if down else ""
+
+    def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
+        return PortPolicy(control="switch", forwarded=True, fixed=True)
+
+    async def open_ports(
+        self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
+    ) -> Sequence[Machine]:
+        """Changing a pod's ports would restart it, which wipes its disk."""
+        return machines
 
     async def survey(self) -> Survey:
         return await survey.survey(self._api)

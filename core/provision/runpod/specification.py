@@ -7,11 +7,13 @@ import re
 from typing import Any
 
 from core.agent.docker_pull import full_name
-from core.provision import container_start, port_ranges, rented, tags
+from core.provision import container_start, rented, tags
 from core.provision.contract import Context, Order
 from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Pod
+from skytui import port_ranges
 from skytui.model.errors import BadRequest, Scope
+from skytui.model.ports import EVERYONE
 from skytui.task.images import images_in
 
 SSH_PORT = 22
@@ -35,13 +37,18 @@ def pod_for(context: Context, order: Order, kind: PodType, hardware_id: str, zon
         "dataCenterIds": zones,
         "image": image,
         "disk": kind.disk(order.resources),
-        "ports": [f"{port}/tcp" for port in dict.fromkeys((SSH_PORT, *port_ranges.numbers(order.resources.ports)))],
+        "ports": [f"{port}/tcp" for port in dict.fromkeys((SSH_PORT, *public_ports(order)))],
         "env": marks | start,
         "entrypoint": [shell, flag],
         "cmd": [f'eval "$(echo "${_SCRIPT}" | base64 -d)"', *arguments],
         **_compute(order, kind, hardware_id, image),
         **_mounts(order),
     }
+
+
+def public_ports(order: Order) -> list[int]:
+    """RunPod has no firewall, so a port that it maps is open to everyone."""
+    return port_ranges.numbers(order.resources.ports) if EVERYONE in order.allow_from else []
 
 
 def marks_of(pod: Pod) -> dict[str, str]:

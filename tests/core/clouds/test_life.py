@@ -7,13 +7,12 @@ from tests.support.waiting import until
 
 def test_launch_shell_stop_start_and_down_leave_nothing(each_cloud):
     bed, box = each_cloud, each_cloud.box
-    launched = box.run("launch", "-y", "-c", "LoRA_1", "--infra", bed.cloud, "--ports", "8080", "echo hi | tee ~/note")
+    launched = box.run("launch", "-y", "-c", "LoRA_1", "--infra", bed.cloud, "echo hi | tee ~/note")
     assert launched.stdout == "hi\n"
     (row,) = box.json("status")
     assert (row["name"], row["status"]) == ("LoRA_1", "UP")
     assert row["infra"].startswith(f"{bed.cloud}/{bed.regions[0]}")
     assert row["cost_per_hour"] > 0
-    assert list(box.cluster("LoRA_1").endpoints) == ["8080"]
     assert box.run("ssh", "LoRA_1", "--", "cat", "note").stdout == "hi\n"
     assert not box.client.orphans().ours
     if can_stop(bed):

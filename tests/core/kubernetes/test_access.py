@@ -11,7 +11,9 @@ import pytest
 from core.provision.contract import Attachment, MachineState
 from core.provision.kubernetes.mirror import mirror_of
 from core.provision.kubernetes.place import Place
+from core.provision.port_policy import PortRules
 from skytui.model.errors import BadCredentials, Offline, Scope
+from skytui.model.ports import EVERYONE, Opening
 from skytui.model.resources import Resources
 from skytui.model.task import VolumeMount
 from tests.support.kube import CONTEXT
@@ -145,6 +147,19 @@ async def test_a_watch_goes_on_after_a_410(user, notes, monkeypatch):
 async def test_what_was_left_behind_is_found_and_discarded(user, namespace):
     scratch = Attachment(path="/scratch", mount=VolumeMount(size="1Gi"))
     launch = await user.launch(ports=("80",), volumes=(scratch,))
+    assert not namespace.get("services")
+
+    async def open_to(*sources):
+        openings = (Opening(("80",), sources),) if sources else ()
+        rules = PortRules(declared=("80",), openings=openings, mode="loadbalancer")
+        launch.machines = await launch.provider.open_ports(launch.order, launch.machines, rules, launch)
+        (service,) = namespace.get("services")
+        return service["spec"].get("loadBalancerSourceRanges")
+
+    assert await open_to("198.51.100.0/24", "2001:db8::/32") == ["198.51.100.0/24", "2001:db8::/32"]
+    assert await open_to() == ["192.0.2.0/32"]
+    assert not launch.machines[0].endpoints
+    assert await open_to(EVERYONE) is None
     balancer = json.dumps({"status": {"loadBalancer": {"ingress": [{"hostname": "front.invalid"}]}}})
     namespace.kubectl("patch", "service", launch.order.name, "--subresource=status", "-p", balancer)
     assert (await launch.sighting()).machine.endpoints == {"80": "front.invalid:80"}

@@ -72,6 +72,10 @@ class Bed(CloudBed):
         """The next calls of the action get this error."""
         self._refusals += [(action, region, Refused(code, message, status))] * times
 
+    def stop_refusing(self):
+        with self._lock:
+            self._refusals.clear()
+
     def throttle(self, call):
         self.refuse(call, "RequestLimitExceeded", 503, message="Request limit exceeded.")
 

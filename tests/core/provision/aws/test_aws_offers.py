@@ -66,11 +66,8 @@ async def test_what_the_config_or_the_task_cannot_have_is_said_in_the_plan(user)
     assert "has no command for this region" in await why_not(user, region="us-east-1")
     assert "ubuntu:22.04 is not an AMI id" in await why_not(user, image_id="ubuntu:22.04")
     assert not (await user.quote(accelerator=Accelerator(name="T4"))).warnings
-    image, ports, disk = (
-        await user.quote(image_id="skypilot:gpu-ubuntu-2004", ports=("80",), disk_tier="best")
-    ).warnings
+    image, disk = (await user.quote(image_id="skypilot:gpu-ubuntu-2004", disk_tier="best")).warnings
     assert "gpu-ubuntu-2004 is replaced" in image
-    assert "`ports` are only as open" in ports
     assert "$1.82/h" in disk
     with open(user.box.catalog / "aws" / "vms.csv", "a") as prices:
         prices.write("p3.2xlarge,V100,1,8,61,x86_64,3,1,us-west-2,usw2-az2\n")

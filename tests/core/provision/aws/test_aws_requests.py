@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from core.provision.port_policy import PortRules
 from skytui.model.errors import BadRequest, Scope
+from skytui.model.ports import EVERYONE, Opening
 from tests.fakes.aws.images import PARAMETERS
+from tests.support.providers import Journal
 
 ROOT = Path(__file__).parents[4]
 
@@ -51,11 +54,12 @@ async def test_by_default_a_machine_is_locked_down_encrypted_tagged_and_priced_w
     for made in (instance, disk):
         tags = {tag["Key"]: tag["Value"] for tag in made["Tags"]}
         assert tags.items() >= {"team": "ml", "stage": "prod", "skytui-home": "home", "Name": order.name}.items()
-    assert open_ports(user) == [["22-22 0.0.0.0/0", "8080-8080 0.0.0.0/0", "90-99 0.0.0.0/0"]]
+    assert open_ports(user) == [["22-22 0.0.0.0/0"]]
 
     await user.launch(nodes=2)
-    await user.provider.open_ports(order, [machine], ["8080", "90-99", "443"])
-    assert [len(ports) for ports in open_ports(user)] == [4, 2]
+    rules = PortRules(declared=("8080", "90-99"), openings=(Opening(("8080", "90-99"), ("192.0.2.7/32",)),))
+    await user.provider.open_ports(order, [machine], rules, Journal())
+    assert open_ports(user)[0] == ["22-22 0.0.0.0/0", "8080-8080 192.0.2.7/32", "90-99 192.0.2.7/32"]
     assert open_ports(user)[1] == ["-1 itself", "22-22 0.0.0.0/0"]
     assert (user.request["MinCount"], user.request["MaxCount"]) == ("2", "2")
 
@@ -126,7 +130,9 @@ async def test_a_named_network_group_and_identity_are_used_and_left_as_they_are(
     assert user.request["NetworkInterface.1.SecurityGroupId.1"] == group
     assert user.request["IamInstanceProfile.Name"] == "trainer"
     assert "Encrypted" not in disk_of(user.request)
-    await user.provider.open_ports(order, machines, ["443"])
+    rules = PortRules(declared=("443",), openings=(Opening(("443",), (EVERYONE,)),))
+    await user.provider.open_ports(order, machines, rules, Journal())
+    assert user.provider.port_policy("us-east-1", order.cluster).audience == "whoever your security group ours lets in"
     await user.down(order, machines)
     assert {call for call in user.bed.calls[changes:] if "SecurityGroup" in call} == {"DescribeSecurityGroups"}
 

@@ -6,6 +6,7 @@ import pytest
 
 from core.provision.contract import MachineState
 from skytui.model.errors import BadCredentials, BadRequest, Scope, Transient
+from skytui.model.ports import EVERYONE
 from skytui.model.resources import Accelerator
 from tests.fakes.cloud import Fault
 from tests.fakes.gcp.bed import PROJECT
@@ -34,9 +35,11 @@ async def test_a_private_cluster_in_a_shared_vpc_has_its_own_rules_and_leaves_ot
     assert interface == {"subnetwork": "projects/host/regions/us-central1/subnetworks/second"}
     assert machines[1].ssh.proxy_command == relay.replace("%h/%p", f"{machines[1].internal_address}/22")
     assert await subject.run(machines[1], "whoami") == "gcpuser\n"
-    await subject.provider.open_ports(order, machines, ("8080", "9000-9010"))
+    await subject.open_ports(order, machines, {"8080": ["10.1.0.0/16"], "9000-9010": [EVERYONE]})
     rules = rules_of(gcp)
-    assert rules["a-in"]["allowed"] == [{"IPProtocol": "tcp", "ports": ["22", "8080", "9000-9010"]}]
+    assert rules["a-in"]["allowed"] == [{"IPProtocol": "tcp", "ports": ["22"]}]
+    assert (rules["a-p0"]["sourceRanges"], rules["a-p1"]["targetTags"]) == (["10.1.0.0/16"], ["a"])
+    assert subject.provider.port_policy("us-central1", "a").forwarded
     assert "0.0.0.0/0" not in rules["a-in"]["sourceRanges"]
     assert rules["a-in"]["targetTags"] == rules["a-peers"]["sourceTags"] == rules["a-peers"]["targetTags"] == ["a"]
     assert "sourceRanges" not in rules["a-peers"]
@@ -58,7 +61,7 @@ async def test_os_login_and_an_account_that_may_not_touch_the_firewall(gcp, user
     (headers,) = (headers for name, _, _, headers in gcp.requests if name.startswith("oslogin"))
     assert headers["X-Goog-User-Project"] == PROJECT
     with pytest.raises(BadRequest, match=r"compute\.firewalls\.create"):
-        await subject.launch("c", ports=("80",))
+        await subject.launch("c", ports=("80",), allow_from=(EVERYONE,))
 
 
 async def test_it_tells_a_preemption_from_a_poweroff_and_from_a_stop(gcp, user):

@@ -2,12 +2,14 @@ import asyncio
 import itertools
 
 import pytest
+from msgspec.structs import replace
 
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota
+from skytui.model.ports import EVERYONE
 from skytui.model.resources import Accelerator, Resources
 from tests.fakes.cloud import Fault
 from tests.fakes.lambda_cloud.account import refusal
-from tests.support.clouds import becomes
+from tests.support.clouds import becomes, launch_log
 
 H100 = Accelerator(name="H100")
 
@@ -26,13 +28,17 @@ async def test_offers_have_live_prices_and_regions(dry):
     dry.bed.stock["gpu_1x_h100_pcie"], dry.bed.cents["gpu_1x_h100_pcie"] = ["us-west-1", "us-south-1"], 199
     assert await dry.places(accelerator=H100, max_hourly_cost=2) == [
         ("lambda/us-west-1", 1.99),
-        ("lambda/us-south-1", 1.99),
     ]
     (unlisted,) = (await dry.quote(accelerator=H100, region="us-south-1")).offers
     assert unlisted.note == "no firewall"
     assert "in stock in us-west-1" in await dry.objections(accelerator=H100, region="us-east-1")
     assert "$1.99/h" in await dry.objections(accelerator=H100, max_hourly_cost=1)
     assert "no spot" in await dry.objections(use_spot=True)
+
+
+async def test_the_region_without_a_firewall_is_offered_only_when_named(dry):
+    dry.bed.stock["gpu_1x_h100_pcie"] = ["us-south-1"]
+    assert "used only when named: --infra lambda/us-south-1" in await dry.objections(accelerator=H100)
 
 
 async def test_launches_take_turns_across_clusters_and_share_one_key(dry):
@@ -66,7 +72,7 @@ async def test_images_labels_and_quotas(dry):
 
     bed.refusals["create_ruleset"] = [refusal(400, "global/quota-exceeded", "Quota exceeded.")] * 2
     with pytest.raises(NoQuota):
-        await dry.create(await dry.order(ports=("80",)))
+        await dry.create(replace(await dry.order(ports=("80",)), allow_from=(EVERYONE,)))
     with pytest.raises(NoCapacity):
         await dry.create(await dry.order())
     assert "firewall_rulesets" not in bed.sent("launch")[-1]
@@ -77,12 +83,17 @@ def test_two_nodes_with_ports_of_their_own_until_they_are_preempted(sky):
     bed.account.rules[0]["source_network"] = "192.0.2.0/24"
     box.launch("a", "lambda", Resources(ports=("8000-8010",)), num_nodes=2, run="echo rank $SKYPILOT_NODE_RANK")
     assert all(f"rank {rank}".encode() in box.output("a") for rank in (0, 1))
-    assert opened(bed) == [("192.0.2.0/24", 22, 22), ("0.0.0.0/0", 8000, 8010)]
+    assert opened(bed) == [("192.0.2.0/24", 22, 22), ("10.77.0.254/32", 8000, 8010)]
     assert all(
         sent["firewall_rulesets"] == [{"id": each} for each in bed.account.rulesets] for sent in bed.sent("launch")
     )
+    bed.account.rules.append(bed.account.rules[0] | {"source_network": EVERYONE, "port_range": [9000, 9001]})
     box.launch("a", "lambda", Resources(ports=("9000",)), num_nodes=2)
-    assert set(opened(bed)) == {("192.0.2.0/24", 22, 22), ("0.0.0.0/0", 8000, 8010), ("0.0.0.0/0", 9000, 9000)}
+    assert "own firewall rules also let 0.0.0.0/0 reach" in launch_log(box, "a")
+    assert set(opened(bed)) == {
+        ("192.0.2.0/24", 22, 22),
+        *(("10.77.0.254/32", *ends) for ends in ((8000, 8010), (9000, 9000))),
+    }
 
     bed.rotate_key()
     with bed.lock:

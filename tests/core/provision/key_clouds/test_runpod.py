@@ -1,11 +1,13 @@
 import socket
 
 import pytest
+from msgspec.structs import replace
 
 from core.provision.contract import MachineState, RegistryLogin
 from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Hardware, Rates
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
+from skytui.model.ports import EVERYONE
 from skytui.model.resources import Accelerator, Amount, Autostop, Resources
 from tests.fakes.cloud import Fault
 from tests.fakes.runpod.account import refusal
@@ -59,6 +61,7 @@ async def test_a_gpu_pod_is_asked_for_as_the_task_says_even_from_a_list_without_
     bed.write_key("")
     least = {"cpus": Amount(value=9, at_least=True), "memory": Amount(value=100, at_least=True)}
     order = await dry.order(accelerator=RTX, disk_size=500, ports=("80-81",), **least)
+    order = replace(order, allow_from=(EVERYONE,))
     bed.write_key(bed.key)
     bed.faults = {Fault.SOLD_OUT}
     with pytest.raises(NoCapacity):
@@ -137,6 +140,7 @@ def test_a_private_image_serves_a_mapped_port_and_ends_itself_with_the_engine_of
         "runpod",
         Resources(image_id="docker:team/app:1", ports=("8080",)),
         Autostop(idle_minutes=0, down=True),
+        allow_from=(EVERYONE,),
         envs={"SKYPILOT_DOCKER_SERVER": "registry.example", "SKYPILOT_DOCKER_USERNAME": "me"},
         secrets={"SKYPILOT_DOCKER_PASSWORD": "hunter2"},
         run='echo "[$FROM_IMAGE|$RUNPOD_API_KEY|$SKYTUI_START]"\n'

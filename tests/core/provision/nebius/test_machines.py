@@ -136,9 +136,10 @@ async def test_ports_are_opened_in_its_own_group_and_a_group_of_the_users_is_lef
     (group,) = (
         each.id for each in nebius.store.get(machines[0].provider_id).spec.network_interfaces[0].security_groups
     )
-    assert opened() == [22, *range(9000, 9011)]
-    await subject.provider.open_ports(order, machines, ("80", "9000-9011"))
-    assert opened() == [22, 80, *range(9000, 9012)]
+    assert opened() == [22]
+    nine = [f"192.0.2.{number}/32" for number in range(9)]  # One rule takes eight.
+    await subject.open_ports(order, machines, {"80": nine, "9000-9011": nine[:1]})
+    assert opened() == [22, 80, 80, *range(9000, 9012)]
     assert "at most 256" in (await subject.provider.offers(Resources(ports=("1000-2000",)), 1)).ruled_out[0].reason
     await subject.provider.terminate(order, machines, journal)
 
