@@ -75,6 +75,7 @@ class ManagedJob(Struct, frozen=True, kw_only=True):
     workspace: str = DEFAULT
     status: JobStatus = JobStatus.PENDING
     reason: str = ""  # What it waits for, or why it ended.
+    awaits: str = ""  # What its launch has been trying for since the attempt began. `reason` has the last error.
     exit_code: int | None = None
     priority: int = 0
     pool: str | None = None

@@ -18,6 +18,7 @@ class Step(Struct, frozen=True, kw_only=True):
     ended_at: float | None = None
     detail: str = ""  # What it is waiting for with the last error, or how far it is.
     limit: float | None = None  # Seconds after which the present wait gives up.
+    awaits: str = ""  # What it keeps trying for, such as "a free machine". Its clock then runs on from try to try.
 
 
 class Operation(Struct, frozen=True, kw_only=True):

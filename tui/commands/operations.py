@@ -31,7 +31,8 @@ def finish(client: Client, operation: Operation, *, warned: Sequence[str] = ()) 
                     style = "yellow" if text.startswith(_TROUBLE) else "dim" if provisions else ""
                     line.say(entry if provisions else f"{operation.cluster}: {text}", style)
             if running := operation.current_step:
-                line.waiting(running.name, running.detail, running.started_at or operation.created_at, running.limit)
+                label = f"waiting for {running.awaits}," if running.awaits else running.name
+                line.waiting(label, running.detail, running.started_at or operation.created_at, running.limit)
             elif operation.status is WorkStatus.WAITING:
                 line.waiting(operation.kind, f"after earlier work on {operation.cluster}", operation.created_at)
     if provisions and (timings := [_timing(step) for step in operation.steps if step.started_at and step.ended_at]):

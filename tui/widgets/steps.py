@@ -43,7 +43,8 @@ def draw_steps(
     if operation and operation.failure:
         lines += ink.wrap(str(operation.failure), width, ink.BAD)[:_LONGEST_REASON]
     elif step and step.detail:
-        lines += ink.wrap(step.detail, width, ink.BUSY)[:2]
+        detail = f"Waiting for {step.awaits}: {step.detail}" if step.awaits else step.detail
+        lines += ink.wrap(detail, width, ink.BUSY)[:2]
     elif job and job.reason and job.status is not JobStatus.SUCCEEDED:
         lines += ink.wrap(job.reason, width, ink.BAD if job.status.ended else ink.BUSY)[:_LONGEST_REASON]
     return lines
@@ -58,5 +59,5 @@ def _draw(step: Step, now: float) -> Line:
     took = (step.ended_at or now) - step.started_at
     if step.status is not WorkStatus.RUNNING:
         return [*parts, span(f" {display.duration(took)}", ink.MUTED)]
-    limit = f"/{step.limit:g}s" if step.limit else ""
+    limit = f"/{display.age(step.limit) if step.awaits else f'{step.limit:g}s'}" if step.limit else ""
     return [*parts, span(f" {display.age(took) if took < 60 else display.duration(took)}{limit}", ink.MUTED)]

@@ -91,6 +91,8 @@ class Crew:
             self._note_failure(f"worker {worker.number} failed: {reason}", worker)
             return self._retire(worker, reason, "user")
         if not launch.status.ended:
+            if (step := launch.current_step) and step.awaits and self._pool.status is not PoolStatus.FAILED:
+                self._pool = replace(self._pool, reason=one_line(f"waiting for {step.awaits}: {step.detail}"))
             return worker
         if setup and not setup.status.ended:
             return replace(worker, status=WorkerStatus.SETTING_UP)

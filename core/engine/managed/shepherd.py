@@ -20,7 +20,7 @@ async def see_through(grip: Grip) -> ManagedJob:
     records = grip.records
     if grip.attempt.outcome is None:
         ending = await _watch(grip)
-        records.update_attempt(grip.id, {**ending._asdict(), **_usage(grip)})
+        records.update_attempt(grip.id, {**ending._asdict(), **_usage(grip)}, awaits="")
     upshot = _decide(grip)
     if upshot.status is JobStatus.RECOVERING:
         records.update(grip.id, status=upshot.status, reason=upshot.reason)
@@ -86,7 +86,9 @@ def _doubt(grip: Grip) -> float:
 
 def _show(grip: Grip, scene: Scene) -> None:
     cluster, job, step = scene.cluster, scene.job, scene.operation.current_step
-    shown: dict[str, Any] = {"reason": ": ".join(filter(None, (step.name, step.detail))) if step else ""}
+    shown: dict[str, Any] = {"reason": ": ".join(filter(None, (step.name, step.detail))) if step else "", "awaits": ""}
+    if step and step.awaits:
+        shown = {"reason": step.detail, "awaits": step.awaits}
     if job and (scene.has_failed or not job.status.ended):
         shown["reason"] = f"no contact: {cluster.reason}" if cluster.status is ClusterStatus.UNREACHABLE else job.reason
     if job and job.status in (JobStatus.SETTING_UP, JobStatus.RUNNING):

@@ -4,19 +4,56 @@ import time
 
 from core.engine.clusters import FREED
 from core.engine.operations.run import Run
+from core.provision.registry import provider_for
 from core.remote.concurrency import is_set_within
 from skytui import display
-from skytui.model.errors import BadRequest, SkytuiError
+from skytui.model.errors import (
+    BadCredentials,
+    BadRequest,
+    InvalidFile,
+    NoQuota,
+    NothingFits,
+    Offline,
+    SkytuiError,
+    Transient,
+    Unreachable,
+)
+from skytui.model.states import WorkStatus
+from skytui.sanitise import one_line
 
 _LONGEST_PAUSE = 120
+_MOST_DUD_ROUNDS = 3
+_AWAITED: dict[type[SkytuiError], str] = {
+    NoQuota: "quota",
+    BadCredentials: "working credentials",
+    InvalidFile: "the config to be fixed",
+    Unreachable: "a machine to answer",
+    Offline: "the network",
+    Transient: "the provider to answer",
+}
 
 
 def may_retry(run: Run, error: SkytuiError) -> bool:
+    if _keeps_renting_duds(run):
+        error.fix = (
+            f"skytui has given up, since the machines that it rented in {_MOST_DUD_ROUNDS} rounds never came up."
+        )
+        return False
     patience = run.arguments.patience
     if patience is None:
         return run.arguments.retry_until_up
     # Only time in which it could try counts: not a laptop's sleep, nor a night with no engine.
     return time.monotonic() - run.began < patience and not isinstance(error, BadRequest)
+
+
+def _keeps_renting_duds(run: Run) -> bool:
+    """Waiting for capacity is free, but a machine that never answers is billed each time that it is tried."""
+    failed = [
+        step for step in run.operation.steps if step.name in ("ssh", "agent") and step.status is WorkStatus.FAILED
+    ]
+    if failed and run.cluster.offer and provider_for(run.cluster.offer.cloud, run.context).traits.rented:
+        run.dud_rounds.add(max(step.ended_at or 0 for step in failed))
+    return len(run.dud_rounds) >= _MOST_DUD_ROUNDS
 
 
 async def pause(run: Run, error: SkytuiError, round_number: int) -> None:
@@ -25,7 +62,10 @@ async def pause(run: Run, error: SkytuiError, round_number: int) -> None:
     next_try = time.time() + seconds
     run.note(f"✗ {error}")
     clock = time.strftime("%H:%M:%S", time.localtime(next_try))
-    run.waiting(f"trying again in {display.duration(seconds)}, at {clock}", seconds)
+    run.note(f"trying again in {display.duration(seconds)}, at {clock}")
+    awaited = next((words for kind, words in _AWAITED.items() if isinstance(error, kind)), "a free machine")
+    cause = error.message.partition("\n")[2] if isinstance(error, NothingFits) else ""  # A line for each provider.
+    run.keep_trying_for(awaited, f"{one_line(cause or error.message).strip().removesuffix('.')}. Next try at {clock}.")
     with run.bench.feed.listen(FREED) as freed:
         while time.time() < next_try and not freed.is_set():  # By the wall clock, which goes on while a laptop sleeps.
             await is_set_within(freed, min(1, next_try - time.time()))

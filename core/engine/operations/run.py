@@ -55,6 +55,7 @@ class Run:
         self.hide = replacer(dict.fromkeys(hidden, HIDDEN))
         self.began = time.monotonic()
         self.buckets: dict[str, Opened] = {}  # By target, once they are ready for its nodes.
+        self.dud_rounds: set[float] = set()  # The times of the rounds in which a rented machine never came up.
         self._noted_at: dict[str, float] = {}
 
     @property
@@ -159,13 +160,19 @@ class Run:
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
         """A step is stored with the next change that is. Losing its timing to a crash is no harm: it runs again."""
-        self._set_step(name, status=WorkStatus.RUNNING, started_at=time.time(), ended_at=None, detail="", limit=None)
+        if any(step.name == name and step.awaits for step in self.operation.steps):
+            self._set_step(name, status=WorkStatus.RUNNING, ended_at=None, limit=self.arguments.patience)
+        else:
+            self._set_step(
+                name, status=WorkStatus.RUNNING, started_at=time.time(), ended_at=None, detail="", limit=None
+            )
         try:
             yield
         except Exception:
             self._set_step(name, status=WorkStatus.FAILED, ended_at=time.time(), limit=None)
             raise
-        self._set_step(name, status=WorkStatus.SUCCEEDED, ended_at=time.time(), detail="", limit=None)
+        detail = next((step.detail for step in self.operation.steps if step.name == name and step.awaits), "")
+        self._set_step(name, status=WorkStatus.SUCCEEDED, ended_at=time.time(), detail=detail, limit=None)
 
     def add_step(self, name: str, before: str = "") -> None:
         """One that only some tasks have."""
@@ -191,6 +198,12 @@ class Run:
     def progress(self, detail: str, limit: float | None = None) -> None:
         if step := self.operation.current_step:
             self._set_step(step.name, detail=self.clean(detail), limit=limit)
+
+    def keep_trying_for(self, awaited: str, detail: str) -> None:
+        """Mark the present step as one long wait, which began with the operation."""
+        if step := self.operation.current_step:
+            self._set_step(step.name, awaits=awaited, started_at=self.operation.created_at)
+            self.progress(detail, self.arguments.patience)
 
     def waiting(self, detail: str, limit: float | None = None) -> None:
         self.progress(detail, limit)

@@ -72,6 +72,12 @@ def test_machines_that_never_answer_end_the_walk_after_two_regions(aws, sky):
         aws.box.launch("a", "aws")
     assert not aws.leftovers()
 
+    task = Task(resources=(Resources(cloud="aws", region=aws.regions[0]),))
+    with pytest.raises(Unreachable, match="rented in 3 rounds never came up"):
+        aws.box.finish(aws.box.client.launch(LaunchRequest(task=task, cluster="b", retry_until_up=True)))
+    assert aws.calls.count(aws.create_call) == 2 + 3
+    assert not aws.leftovers()
+
 
 def test_a_machine_that_arrives_after_the_teardown_is_terminated(aws):
     box = aws.box
