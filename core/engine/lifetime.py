@@ -13,6 +13,7 @@ from core.engine.admission import Admission
 from core.engine.buckets.calls import BucketCalls
 from core.engine.buckets.keeper import BucketKeeper
 from core.engine.budgets.warden import Warden
+from core.engine.faults import surviving
 from core.engine.hook_calls import HookCalls
 from core.engine.infra import InfraCalls
 from core.engine.managed.calls import ManagedCalls
@@ -82,6 +83,7 @@ class Engine:
         ]
         self._server = Server(handlers, self._looked, foreground=foreground, may_end=self._may_end)
         self._sockets = Sockets(home, self._server, bench.admit, starter, self._is_stale)
+        self._ticked_at = self._tidied_at = time.time()
         store.on_damage = self._server.fail_calls
 
     async def run(self, on_ready: Callable[[], None]) -> None:
@@ -137,39 +139,55 @@ class Engine:
         await asyncio.shield(self._first_look)
 
     async def _keep_house(self) -> None:
-        ticked_at, tidied_at, calls = time.time(), time.time(), 0
+        calls = 0
         leave_at: float | None = None
         while not await is_set_within(self._server.stop, _TICK):
             if self._bench.store.damage:  # The next engine refuses the database.
                 return
-            now = time.time()
-            if abs(now - ticked_at) > _CLOCK_JUMP:
-                log.info("The clock jumped, as after a sleep. Reconnecting.")
-                self._bench.links.drop_all()
-                self._bench.accounts.forget()
-            ticked_at = now
-            self._bench.store.save()
-            if abs(now - tidied_at) > _TIDY_EVERY:
-                tidied_at = now
-                self._tidy(self._server.callers)
-            self._bench.banners.warn(*self._bench.warnings())
-            self._bench.links.drop_idle()
-            self._patrol.tick()
-            self._warden.tick()
-            self._collector.tick()
-            self._bucket_keeper.tick()
-            self._bench.banners.keep_only(self._accounts_in_use())
-            if not self._home.engine_lock.exists():
-                log.info("The home has been removed.")
-                return
-            await self._sockets.listen()  # Systems clean /tmp.
-            if self._foreground or self._is_needed() or calls != self._server.calls:
-                calls, leave_at = self._server.calls, None
-            elif leave_at is None:
-                leave_at = now + self._bench.context(self._starter).settings.engine.idle_timeout
-            elif now >= leave_at:
-                log.info("Nothing has needed the engine for a while.")
-                return
+            self._tick()
+            with surviving("Deciding whether the engine is needed"):
+                if not self._home.engine_lock.exists():
+                    log.info("The home has been removed.")
+                    return
+                await self._sockets.listen()  # Systems clean /tmp.
+                if self._foreground or self._is_needed() or calls != self._server.calls:
+                    calls, leave_at = self._server.calls, None
+                elif leave_at is None:
+                    leave_at = time.time() + self._bench.context(self._starter).settings.engine.idle_timeout
+                elif time.time() >= leave_at:
+                    log.info("Nothing has needed the engine for a while.")
+                    return
+
+    def _tick(self) -> None:
+        """Each chore runs whatever the others do, since some of them end bills."""
+        bench = self._bench
+        chores: dict[str, Callable[[], object]] = {
+            "Checking the clock": self._notice_clock_jump,
+            "Saving the records": bench.store.save,
+            "Deleting unused secrets": self._tidy_now_and_then,
+            "Updating the warnings": lambda: bench.banners.warn(*bench.warnings()),
+            "Closing idle connections": bench.links.drop_idle,
+            "Listing machines": self._patrol.tick,
+            "Enforcing budgets": self._warden.tick,
+            "Collecting results": self._collector.tick,
+            "Looking after buckets": self._bucket_keeper.tick,
+            "Updating the banners": lambda: bench.banners.keep_only(self._accounts_in_use()),
+        }
+        for name, chore in chores.items():
+            with surviving(name):
+                chore()
+
+    def _notice_clock_jump(self) -> None:
+        before, self._ticked_at = self._ticked_at, time.time()
+        if abs(self._ticked_at - before) > _CLOCK_JUMP:
+            log.info("The clock jumped, as after a sleep. Reconnecting.")
+            self._bench.links.drop_all()
+            self._bench.accounts.forget()
+
+    def _tidy_now_and_then(self) -> None:
+        if abs(time.time() - self._tidied_at) > _TIDY_EVERY:
+            self._tidied_at = time.time()
+            self._tidy(self._server.callers)
 
     def _accounts_in_use(self) -> set[tuple[str, str]]:
         accesses = [placement.access for placement in self._bench.clusters.placements.values()]

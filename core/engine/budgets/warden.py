@@ -3,6 +3,7 @@
 import logging
 import time
 
+from core.engine.faults import surviving
 from core.engine.operations.budget import winding_up_time
 from core.engine.runner import Runner
 from core.engine.verdicts import Verdict
@@ -33,10 +34,11 @@ class Warden:
         }
         self._overdue_since = {key: self._overdue_since.get(key, time.monotonic()) for key in overdue}
         for cluster_id, reason in overdue.items():
-            try:
-                self._enforce(self._bench.clusters.live[cluster_id], reason)
-            except SkytuiError as error:  # A full disk, say. The next tick tries again.
-                log.warning("Cannot end cluster %s for its budget: %s", cluster_id, error)
+            with surviving(f"Ending cluster {cluster_id} for its budget"):
+                try:
+                    self._enforce(self._bench.clusters.live[cluster_id], reason)
+                except SkytuiError as error:  # A full disk, say. The next tick tries again.
+                    log.warning("Cannot end cluster %s for its budget: %s", cluster_id, error)
 
     def _enforce(self, cluster: Cluster, reason: str) -> None:
         for run in self._runner.runs_on(cluster.id, ["launch", "start", "exec"]):

@@ -5,6 +5,7 @@ import logging
 import time
 from typing import Any
 
+from core.engine.faults import surviving
 from core.engine.journal import Arguments
 from core.engine.managed.records import Records
 from core.engine.outputs import records
@@ -49,7 +50,8 @@ class Collector:
     def tick(self) -> None:
         self._tries = {key: tries for key, tries in self._tries.items() if key in self._bench.clusters.live}
         for cluster_id in list(self._bench.clusters.live):
-            self.look_at(cluster_id)
+            with surviving(f"Collecting the results on cluster {cluster_id}"):
+                self.look_at(cluster_id)
 
     def look_at(self, cluster_id: str) -> None:
         cluster, placement = self._bench.clusters.live.get(cluster_id), self._bench.clusters.placements.get(cluster_id)

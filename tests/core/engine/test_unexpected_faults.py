@@ -1,0 +1,57 @@
+"""An unexpected exception in work that nobody waits for is logged, and the work is tried again."""
+
+import asyncio
+import contextlib
+from functools import partial
+from types import SimpleNamespace
+
+from core.engine.budgets.warden import Warden
+from core.engine.journal import Access, Placement
+from core.engine.patrol import Patrol
+from core.engine.sweeper import Sweeper
+from core.provision.contract import Order
+from core.store.records import Store
+from skytui.model.offer import Offer
+from skytui.model.requests import Caller
+from skytui.model.resources import Resources
+from tests.support.waiting import LIMIT, until
+
+
+def break_the_patrol(tally):
+    def count(_):
+        with tally.open("a") as file:
+            file.write(".")
+
+    Patrol.tick, Warden.tick = lambda _: 1 / 0, count
+
+
+def test_a_chore_that_keeps_failing_ends_neither_the_engine_nor_the_other_chores(sandbox):
+    tally = sandbox.write("tally", "")
+    assert sandbox.fork_engine(partial(break_the_patrol, tally))
+    pid = sandbox.client.engine_status().pid
+    until(lambda: len(tally.read_text()) >= 3)
+    assert sandbox.client.stop_engine().pid == pid
+    assert sandbox.home.engine_log.read_text().count("ZeroDivisionError") == 1
+    sandbox.home.engine_log.write_text("")  # The sandbox fails a test whose engine has logged a traceback.
+
+
+async def test_an_order_is_swept_again_after_an_unexpected_exception(tmp_path, caplog):
+    swept, caller = [], Caller(user="me", home="/", cwd="/")
+
+    async def terminate(order, machines, reporter):
+        swept.append(order.name)
+        if len(swept) == 1:
+            raise KeyError("a reply of a new shape")
+
+    names = {"name": "o", "cluster_id": "c", "cluster": "c", "home_id": "h", "owner": "me"}
+    order = Order(**names, offer=Offer(cloud="aws", price=1), resources=Resources(), num_nodes=1)
+    with contextlib.closing(Store(tmp_path / "state.db")) as store:
+        account = lambda *_, **__: contextlib.nullcontext(SimpleNamespace(terminate=terminate))  # noqa: E731
+        sweeper = Sweeper(store, account)
+        sweeper.add(Placement(caller=caller, order=order, access=Access("aws", None, "1", caller)), settle_time=0)
+        async with asyncio.timeout(LIMIT):
+            while sweeper.open:
+                await asyncio.sleep(0.05)
+        assert swept == ["o", "o"]
+        assert not Sweeper(store, account).open
+    assert "a reply of a new shape" in caplog.text
