@@ -78,11 +78,11 @@ class Evidence(NamedTuple):
             return "guest"  # The idle timer looks the same, but it fires only after the job has its result.
         if self.cause(sighting) != "provider":
             return None
+        if sighting.preempted:
+            return "preemption"
         if sighting.by_itself:
             return "guest or host"
         spot = self.cluster.offer and self.cluster.offer.spot
-        if spot and sighting.reason and not sighting.doubtful:
-            return "preemption"
         return "guest or preemption" if sighting.doubtful or (spot and not sighting.reason) else "other"
 
 

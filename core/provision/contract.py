@@ -128,6 +128,7 @@ class Sighting(Struct, frozen=True, kw_only=True):
     since: float | None = None
     doubtful: bool = False  # The reason is a guess, and the machine's own timer would look the same.
     by_itself: bool = False  # The provider confirms that it was powered off from inside.
+    preempted: bool = False  # The provider confirms that it took the machine back, which is no fault of the job's.
 
 
 class Reporter(Protocol):

@@ -92,7 +92,14 @@ def _sighting(machine: Machine, instance: Record) -> Sighting:
         reason = "preempted"
     elif code not in ("", _POWERED_OFF, "Client.UserInitiatedShutdown"):
         reason = instance["StateReason"].get("Message", code)
-    return Sighting(machine=machine, state=state, reason=reason, since=_since(instance), by_itself=code == _POWERED_OFF)
+    return Sighting(
+        machine=machine,
+        state=state,
+        reason=reason,
+        since=_since(instance),
+        by_itself=code == _POWERED_OFF,
+        preempted=code in _PREEMPTED,
+    )
 
 
 def _since(instance: Record) -> float | None:

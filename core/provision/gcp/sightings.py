@@ -12,6 +12,8 @@ from core.provision.refusals import Denied
 from core.remote.concurrency import each
 
 _BY_ITSELF = "compute.instances.guestTerminate"
+# GPU machines cannot be migrated, so maintenance takes them back as a preemption does.
+_PREEMPTIONS = ("compute.instances.preempted", "compute.instances.terminateOnHostMaintenance")
 _REASONS = {
     _BY_ITSELF: "powered off from inside",
     "compute.instances.preempted": "preempted",
@@ -44,7 +46,12 @@ async def _sighting(context: Context, machine: Machine, instance: Json | None) -
     cause = await _cause(context, machine, instance, since)
     reason = _REASONS.get(cause, "")
     return Sighting(
-        machine=machine, state=MachineState.STOPPED, reason=reason, since=since, by_itself=cause == _BY_ITSELF
+        machine=machine,
+        state=MachineState.STOPPED,
+        reason=reason,
+        since=since,
+        by_itself=cause == _BY_ITSELF,
+        preempted=cause in _PREEMPTIONS,
     )
 
 

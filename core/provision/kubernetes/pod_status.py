@@ -37,6 +37,12 @@ def ended_itself(pod: Json) -> bool:
     return bool(state(pod).get("terminated", {}).get("exitCode") == 0)
 
 
+def was_preempted(pod: Json) -> bool:
+    """The kubelet's evictions do not count, since the pod's own use of memory or disk may cause them each time."""
+    disruption = condition(pod, "DisruptionTarget")
+    return disruption.get("status") == "True" and pod["status"].get("reason") != "Evicted"
+
+
 def why_ended(pod: Json) -> str:
     """Also for one that is being deleted."""
     status, ended = pod["status"], state(pod).get("terminated", {})

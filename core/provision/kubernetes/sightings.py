@@ -50,6 +50,7 @@ def _ended(machine: Machine, pod: Json) -> Sighting:
         reason="" if by_itself else pod_status.why_ended(pod).removesuffix("."),
         since=pod_status.seconds(pod_status.state(pod).get("terminated", {}).get("finishedAt")),
         by_itself=by_itself,
+        preempted=pod_status.was_preempted(pod),
     )
 
 
@@ -58,10 +59,12 @@ async def _absent(place: Place, machine: Machine) -> Sighting:
         return rented.unlisted(place.context, machine)
     if last := place.pods.last_seen(machine.provider_id):
         return _ended(machine, last | {"metadata": last["metadata"] | {"deletionTimestamp": "past"}})
-    reason = ""
+    reason, preempted = "", False
     with contextlib.suppress(ProviderError):
         for event in await place.all("events", {"fieldSelector": f"involvedObject.uid={machine.provider_id}"}):
             if event.get("reason") in _REMOVALS:
                 reason = f"{_REMOVALS[event['reason']]}: {event.get('message', '')}".rstrip(": .")
+                preempted = event["reason"] != "Evicted"
     guess = "its pod was deleted outside skytui"
-    return Sighting(machine=machine, state=MachineState.GONE, reason=reason or guess, doubtful=not reason)
+    gone = MachineState.GONE
+    return Sighting(machine=machine, state=gone, reason=reason or guess, doubtful=not reason, preempted=preempted)

@@ -77,7 +77,7 @@ def sighting(machine: Machine, instance: Instance) -> Sighting:
         internal_address=instance.private_ip or machine.internal_address,
         price=instance.instance_type.price,
     )
-    return Sighting(machine=present, state=state, reason=reason)
+    return Sighting(machine=present, state=state, reason=reason, preempted=instance.status == "preempted")
 
 
 async def terminate(api: Api, instance_id: str) -> None:
