@@ -1,5 +1,6 @@
 """Managed jobs and pools in words, the same in the commands and the app."""
 
+import time
 from collections.abc import Iterable, Sequence
 
 from skytui import display
@@ -36,6 +37,8 @@ def stage(names: Sequence[str], index: int) -> str:
 
 def reason(job: ManagedJob) -> str:
     """What it waits for, or why it ended."""
+    if job.awaits and job.attempts:
+        return f"waiting {display.age(time.time() - job.attempts[-1].started_at)} for {job.awaits}: {job.reason}"
     if job.reason or job.status.ended:
         return job.reason
     if job.cancelled_by:
