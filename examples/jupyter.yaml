@@ -6,7 +6,7 @@
 name: jupyter
 
 resources:
-  infra: local   # No `ports`: that would open the server to the network.
+  infra: local   # The server listens on 127.0.0.1 only, so it needs no `ports`.
 
 envs:
   PORT: 18888   # On the node. It is not 8888, since on `local` both ends of the forward are this machine.

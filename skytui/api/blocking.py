@@ -15,6 +15,7 @@ from skytui.api.tasks import Task, file_of, only_stage_of, origin_of, stages_of
 from skytui.client import calls
 from skytui.client.abandoning import Abandoned, Leash
 from skytui.client.caller import current_caller
+from skytui.client.endpoints import endpoints
 from skytui.client.following import downloads_of, output_of, progress_of, states_of
 from skytui.client.resuming import resuming
 from skytui.home import Home
@@ -78,7 +79,9 @@ class Client:
         operation = self._finish(self._engine.launch(with_timer(request, idle_minutes, down)))
         found = next(each for each in self._engine.clusters(ended=True) if each.id == operation.cluster_id)
         job = self._engine.job(found.id, operation.job_id) if operation.job_id else None
-        return Launched(cluster=results.of_cluster(found), job=results.of_job(job) if job else None)
+        return Launched(
+            cluster=results.of_cluster(found, endpoints(self._engine, found)), job=results.of_job(job) if job else None
+        )
 
     def exec(
         self,
@@ -100,7 +103,11 @@ class Client:
     def status(self, *, refresh: bool = False, all_users: bool = False) -> list[Cluster]:
         """The user's own, in the workspace."""
         scope = Scope(self._engine.viewpoint(), everyone=all_users)
-        return [results.of_cluster(each) for each in self._engine.clusters(refresh=refresh) if scope.shows(each)]
+        return [
+            results.of_cluster(each, endpoints(self._engine, each))
+            for each in self._engine.clusters(refresh=refresh)
+            if scope.shows(each)
+        ]
 
     def queue(self, cluster: str) -> list[Job]:
         return [results.of_job(each) for each in self._engine.jobs(cluster)]

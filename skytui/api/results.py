@@ -27,6 +27,7 @@ class Plan:
     offers: tuple[Offer, ...]  # In the order they would be tried.
     ruled_out: tuple[str, ...]
     warnings: tuple[str, ...]
+    ports: tuple[str, ...] = ()  # Who could reach the task's ports, in words.
     ceiling: float  # The most that failover may pay, in USD an hour for all nodes.
 
 
@@ -85,12 +86,13 @@ def of_plan(plan: offer.Plan) -> Plan:
         offers=tuple(_copied(Offer, each, total_price=round(each.total_price, 6)) for each in plan.offers),
         ruled_out=tuple(f"{each.infra}: {each.reason}" for each in plan.ruled_out),
         warnings=plan.warnings,
+        ports=plan.ports,
         ceiling=plan.most_hourly,
     )
 
 
-def of_cluster(record: cluster.Cluster) -> Cluster:
-    return _copied(Cluster, record)
+def of_cluster(record: cluster.Cluster, endpoints: Mapping[str, str]) -> Cluster:
+    return _copied(Cluster, record, endpoints=endpoints)
 
 
 def of_job(record: job.Job) -> Job:

@@ -14,6 +14,7 @@ from skytui.reader import fields
 from skytui.reader.nodes import Entry, Node, Place, is_null, to_data
 from skytui.reader.records import read_value
 from skytui.reader.report import MAX_PROBLEMS, Report
+from skytui.task.quantities import parse_network
 
 # A section maps names to sections, to the types of our settings, and to the effects of SkyPilot's other keys.
 Section = dict[str, Any]
@@ -110,6 +111,13 @@ class _Layer:
         if key == ("allowed_clouds",) and value:
             clouds = (self._cloud(item) for item in fields.read_items(entry.value))
             return tuple(cloud for cloud in clouds if cloud)
+        if key == ("ports", "allow_from") and value:
+            items = fields.read_items(entry.value)
+            return tuple(
+                filter(
+                    None, (fields.read_parsed(each, "ports.allow_from", parse_network, self.report) for each in items)
+                )
+            )
         return value
 
     def _cloud(self, node: Node) -> str | None:

@@ -11,7 +11,7 @@ MEANINGS = {
     "kubernetes.provision_timeout": (
         "Seconds that pods wait for room before the next offer is tried. -1 waits for ever"
     ),
-    "kubernetes.ports": "How `ports` are served: `loadbalancer`, `nodeport`, `clusterip` or `podip`",
+    "kubernetes.ports": "The Service that `ports` get: `loadbalancer`, `nodeport`, `clusterip` or `podip`",
     "kubernetes.pod_config": "Part of a pod's manifest, which is merged into skytui's",
     "kubernetes.custom_metadata.labels": "Labels for everything that is made",
     "kubernetes.custom_metadata.annotations": "Annotations for everything that is made",

@@ -92,14 +92,33 @@ def _loosens(key: Key, given: Given, own: Mapping[Key, Given]) -> str:
         if loosens:
             return f"overrides {_shown(before)}, from {own[inherited].place.source}"
         break
-    if key == ("ports", "allow_from") and any(each not in (_value(own, key) or ()) for each in given.value or ()):
-        return "opens the task's ports to these addresses"
+    if reason := _opens_ports(key, given, own):
+        return reason
     if key[-1] == "allowed_users" and given.value and _value(own, (*key[:-1], "private")) and key not in own:
         return "opens a private workspace"
     if key[-1] == "force_enable_external_ips" and given.value and not _value(own, key):
         private = (name for name in own if name[-2:] == ("gcp", "use_internal_ips") and own[name].value)
         return "gives public addresses to machines that you keep private" if any(private) else ""
     return ""
+
+
+def _opens_ports(key: Key, given: Given, own: Mapping[Key, Given]) -> str:
+    """Ports are the user's alone by default, so these loosen a guard even where the user has set nothing."""
+    if key == ("ports", "allow_from"):
+        before = _value(own, key) or ()
+        if any(each not in before for each in given.value or ()):
+            return "opens the task's ports to these addresses"
+        has_service = any(_asks_for_service(name) and each.value for name, each in own.items())
+        return "opens your Kubernetes Services to everyone" if before and not given.value and has_service else ""
+    if not given.value or any(_value(own, each) == given.value for each in _inherited(key)):
+        return ""
+    if _asks_for_service(key):
+        return "opens the task's ports to others, through a Kubernetes Service"
+    return "leaves it to that group who reaches the task's ports" if key[-1] == "security_group_name" else ""
+
+
+def _asks_for_service(key: Key) -> bool:
+    return key[-1] == "ports" and "kubernetes" in key
 
 
 def _leaves_workspace(given: Given, own: Mapping[Key, Given]) -> str:

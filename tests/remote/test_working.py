@@ -126,6 +126,10 @@ def check_ports(hosts, ada):
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", 8000))
 
+    assert "port 8000 open to whoever" in ada.run("launch", "-y", "-c", "dev", "--ports", 8000).stderr
+    endpoint = ada.run("status", "--endpoint", 8000, "dev").stdout.strip()
+    assert urllib.request.urlopen(f"http://{endpoint}/notes.txt").read() == b"of the laptop\n"
+
     # Out from the node with -R, and from here back to it with -L.
     fetch = "import urllib.request as r; print(r.urlopen('http://127.0.0.1:8002/notes.txt').read())"
     both = ("-L", "8001:127.0.0.1:8000", "-R", "8002:127.0.0.1:8001")

@@ -25,7 +25,7 @@ CALLS = {
     "cancel": "job",
 }
 FIELDS = {
-    "Plan": "offers ruled_out warnings ceiling",
+    "Plan": "offers ruled_out warnings ports ceiling",
     "Offer": "cloud region zone instance_type spot price total_price",
     "Launched": "cluster job",
     "Cluster": "name owner status reason infra num_nodes cost_per_hour endpoints unsaved",

@@ -5,10 +5,12 @@ import time
 import click
 
 from skytui import budgets, display, spend
+from skytui.client.calls import Client
+from skytui.client.endpoints import endpoints as endpoints_of
 from skytui.model.cluster import Cluster
 from skytui.model.states import ClusterStatus
 from tui.commands import console, flags
-from tui.commands.addresses import print_address
+from tui.commands.addresses import print_address, warn_of_ports
 from tui.commands.outlook import Outlook, scope_flags
 from tui.commands.selection import select
 
@@ -47,18 +49,18 @@ def status(
     if addresses_asked:
         if len(clusters) != 1:
             raise click.UsageError(f"An address needs exactly one cluster, and {len(clusters)} match. Name one.")
-        print_address(clusters[0], ip, endpoint, as_json)
+        print_address(client, clusters[0], ip, endpoint, as_json)
     elif as_json:
-        console.print_json([_as_json(cluster) for cluster in clusters])
+        console.print_json([_as_json(client, cluster) for cluster in clusters])
     elif clusters:
-        _print_clusters(outlook, clusters, verbose)
+        _print_clusters(client, outlook, clusters, verbose)
     elif not names:
         console.say("No clusters. Start one with 'skytui launch', or open the app with 'skytui'.")
     if not names:
         outlook.mention_hidden(everything, "cluster")
 
 
-def _as_json(cluster: Cluster) -> dict[str, object]:
+def _as_json(client: Client, cluster: Cluster) -> dict[str, object]:
     return {
         "name": cluster.name,
         "status": cluster.status,
@@ -68,7 +70,7 @@ def _as_json(cluster: Cluster) -> dict[str, object]:
         "cost_per_hour": round(cluster.cost_per_hour, 6),
         "instance_type": cluster.offer and cluster.offer.instance_type,
         "use_spot": bool(cluster.offer and cluster.offer.spot),
-        "endpoints": cluster.endpoints,
+        "endpoints": endpoints_of(client, cluster),
         "autostop": _idle_minutes(cluster),
         "to_down": bool(cluster.autostop and cluster.autostop.down),
         "autostop_enforcer": cluster.autostop and cluster.autostop_enforcer,
@@ -99,7 +101,7 @@ def _budget_as_json(cluster: Cluster) -> dict[str, object] | None:
     }
 
 
-def _print_clusters(outlook: Outlook, clusters: list[Cluster], verbose: bool) -> None:
+def _print_clusters(client: Client, outlook: Outlook, clusters: list[Cluster], verbose: bool) -> None:
     now = time.time()
     typed = any(cluster.offer and cluster.offer.instance_type for cluster in clusters)
     budgeted = any(cluster.budget for cluster in clusters)
@@ -126,7 +128,7 @@ def _print_clusters(outlook: Outlook, clusters: list[Cluster], verbose: bool) ->
         ]
         row += [display.age(now - cluster.created_at)]
         if verbose:
-            row += [cluster.nodes[0].address if cluster.nodes else "", ",".join(cluster.endpoints.values())]
+            row += [cluster.nodes[0].address if cluster.nodes else "", ",".join(endpoints_of(client, cluster).values())]
             row += [display.money(cluster.cost(0, now))]
         rows.append([*row, cluster.reason])
     outlook.print_table(headings, rows, clusters, headings.index("AGE") + 1)
@@ -138,5 +140,7 @@ def _print_clusters(outlook: Outlook, clusters: list[Cluster], verbose: bool) ->
         )
     for kept in filter(None, map(display.unsaved, clusters)):
         console.warn(kept)
+    for cluster in clusters:
+        warn_of_ports(cluster)
     if caveat := display.engine_timers(clusters):
         console.warn(caveat)

@@ -1,0 +1,138 @@
+"""Forwards a cluster's ports from a background process, so that an endpoint outlives the command that printed it.
+
+Each process holds a lock on the file that lists its ports, and ends once its cluster is no longer up.
+"""
+
+import contextlib
+import fcntl
+import functools
+import os
+import socket
+import subprocess
+import sys
+import time
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from secrets import token_hex
+
+import msgspec
+from msgspec import Struct
+
+from skytui import programs
+from skytui.client.caller import current_caller
+from skytui.client.calls import Client
+from skytui.client.engine_process import connect_or_start
+from skytui.client.local import LocalEngine
+from skytui.client.remote.calls import Calls
+from skytui.client.remote.link import Link, read_line
+from skytui.client.remote.ports import Listener, listen
+from skytui.client.stream import connect_to, read_reply
+from skytui.client.wire import call_line
+from skytui.home import Home
+from skytui.model.cluster import Cluster
+from skytui.model.errors import EngineError, EngineLost, LinkDown, SkytuiError
+from skytui.model.feed import Forward
+from skytui.model.settings import RemoteSettings
+
+_USUAL_PORTS = range(20000, 30000)  # These are below the ones that systems give to outgoing connections.
+_PAUSE = 1
+_LONGEST_ABSENCE = 24 * 3600  # Seconds without an engine, after which the cluster is taken to be forgotten.
+
+
+class _Work(Struct):
+    home: str
+    remote: RemoteSettings | None
+    cluster_id: str
+    record: str
+    sockets: dict[int, int]  # The descriptor that listens for each of the node's ports.
+
+
+def ensure(client: Client, cluster: Cluster, ports: Sequence[int]) -> dict[int, int]:
+    """Return the local port for each of the node's. They accept connections at once."""
+    stem = client.home.socket().with_suffix(f".{cluster.id}")
+    try:
+        with client.home.socket().with_suffix(".forwarders").open("w") as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
+            served: dict[int, int] = {}
+            for record in stem.parent.glob(f"{stem.name}.*.ports"):
+                served |= _served_by(record)
+            if missing := [port for port in ports if port not in served]:
+                served |= _start(client, cluster, missing, Path(f"{stem}.{token_hex(4)}.ports"))
+    except OSError as error:
+        raise EngineError(f"Cannot forward the ports of {cluster.name}: {error}.") from error
+    return served
+
+
+def _served_by(record: Path) -> dict[int, int]:
+    with contextlib.suppress(FileNotFoundError), record.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return msgspec.json.decode(file.read(), type=dict[int, int])
+        record.unlink()
+    return {}
+
+
+def _start(client: Client, cluster: Cluster, ports: Sequence[int], record: Path) -> dict[int, int]:
+    with contextlib.ExitStack() as stack:
+        sockets = {port: stack.enter_context(listen(_usual_port(cluster, port), None)) for port in ports}
+        served = {port: each.getsockname()[1] for port, each in sockets.items()}
+        record.write_bytes(msgspec.json.encode(served))
+        lock = stack.enter_context(record.open())
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        descriptors = {port: each.fileno() for port, each in sockets.items()}
+        remote = client.remote.link.settings if client.remote else None
+        work = _Work(str(client.home.root), remote, cluster.id, str(record), descriptors)
+        subprocess.run(  # The shell ends at once, so that the caller has no child to wait for.
+            ["/bin/sh", "-c", '"$@" &', "sh", *programs.command_line(__name__, msgspec.json.encode(work).decode())],
+            env=programs.environment(os.environ),
+            cwd="/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=(lock.fileno(), *descriptors.values()),
+            start_new_session=True,
+        )
+    return served
+
+
+def _usual_port(cluster: Cluster, port: int) -> int:
+    """The same port each time keeps bookmarks working. The node's own number stays free for the user's programs."""
+    return _USUAL_PORTS[(zlib.crc32(cluster.name.encode()) + port) % len(_USUAL_PORTS)]
+
+
+def main() -> None:
+    work = msgspec.json.decode(sys.argv[1], type=_Work)
+    home = Home(work.home)
+    link = Link(home, work.remote, current_caller()) if work.remote else None
+    engine = Calls(link, current_caller) if link else _EngineHere(home, current_caller)
+    for port, descriptor in work.sockets.items():
+        connect = functools.partial(engine.tunnel, "open_port", cluster=work.cluster_id, port=port)
+        Listener(socket.socket(fileno=descriptor)).serve(connect)
+    seen_at = time.time()
+    with contextlib.suppress(SkytuiError):
+        while home.root.exists() and time.time() - seen_at < _LONGEST_ABSENCE:
+            with contextlib.suppress(EngineLost, LinkDown):
+                # Waiting never starts an engine or logs in. Only a connection to one of the ports does.
+                if reached := (link.greeted() or [None])[0] if link else connect_to(home.socket()):
+                    reached.close()
+                    try:
+                        list(engine.open("hold_forward", Forward, cluster=work.cluster_id, remote_port=0, local_port=0))
+                    finally:
+                        seen_at = time.time()
+            time.sleep(_PAUSE)
+    Path(work.record).unlink(missing_ok=True)
+
+
+class _EngineHere(LocalEngine):
+    def tunnel(self, method: str, **arguments: object) -> socket.socket:
+        """Make a call whose connection carries plain bytes after its answer."""
+        with contextlib.ExitStack() as closing:
+            connection = closing.enter_context(connect_or_start(self._home))
+            connection.sendall(call_line(method, self._caller(), arguments))
+            if not (line := read_line(connection, self._pulse.check)):
+                raise EngineLost("The engine stopped.")
+            read_reply(line)
+            closing.pop_all()
+        return connection
