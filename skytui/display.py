@@ -67,6 +67,11 @@ def resources(cluster: Cluster) -> str:
     return f"{text} spot" if cluster.offer and cluster.offer.spot else text
 
 
+def per_node(count: int, each: str) -> str:
+    """Return the resources of a job on `count` nodes. `each` is empty if it asks for nothing in particular."""
+    return each if count == 1 else f"{count}× {each}" if each else f"{count} nodes"
+
+
 def autostop(cluster: Cluster, now: float) -> str:
     """held by job, in 12m, down in 40s; after 30m where the countdown is not known; empty without a timer."""
     setting, timer = cluster.autostop, cluster.timer

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
+from skytui import contact
 from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
 from skytui.model.job import Job
@@ -72,6 +73,9 @@ class Records:
 
     def job_of_attempt(self, attempt: Attempt) -> Job | None:
         return self.jobs[attempt.cluster_id].get(attempt.job_id or 0)
+
+    def doubt_about(self, job: AnyJob | None) -> str:
+        return contact.doubt_about(job, self.clusters) if job else ""
 
     def billed(self) -> list[Cluster | Volume]:
         """All that costs money, or once did."""

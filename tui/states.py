@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.style import Style
 
-from skytui import display
+from skytui import contact, display
 from skytui.model.cluster import Cluster
 from skytui.model.pool import PoolStatus, WorkerStatus
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
@@ -71,6 +71,7 @@ _LOOKS: dict[type[StrEnum], Mapping[Any, tuple[str, Style]]] = {  # By kind: eac
     WorkerStatus: _POOL_LOOKS,
 }
 LAUNCH_FAILED = [span("✗ launch failed", ink.BAD)]
+UNKNOWN = [span(f"? {contact.UNKNOWN}", ink.WARN)]
 
 
 def status(state: StrEnum) -> Line:

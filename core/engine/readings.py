@@ -40,6 +40,11 @@ class Readings:
             timer = Timer(fires_at=fires_at and fires_at - skew, held_by=countdown["held_by"])
         self._clusters.show(self._id, timer=timer)
 
+    def note_contact(self, rank: int, *, answers: bool) -> None:
+        if cluster := self._clusters.live.get(self._id):
+            silent = {*cluster.silent_nodes, rank} - ({rank} if answers else set())
+            self._clusters.show(self._id, silent_nodes=tuple(sorted(silent)))
+
     def _note_awake(self) -> None:
         """Stored now and then, so that the next engine can tell a machine that was lost from one that ended itself."""
         clusters = self._clusters

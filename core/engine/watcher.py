@@ -149,6 +149,7 @@ class Watcher:
                     log.exception("Watching node %d of cluster %s failed", rank, self._id)
                 self._problems[rank] = str(error)
             self._connected.discard(rank)
+            self.readings.note_contact(rank, answers=False)
             self._failures[rank] += 1
             if rank == 0:
                 self._bench.clusters.show(self._id, timer=None)
@@ -214,6 +215,7 @@ class Watcher:
             self.readings.take_samples(rank, item["samples"], skew)
         elif "caught_up" in item:
             self._connected.add(rank)
+            self.readings.note_contact(rank, answers=True)
             self._failures[rank] = 0
             self._problems.pop(rank, None)
             if len(self._connected) == len(self._failures):

@@ -99,6 +99,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     # Known only while the engine is connected to the cluster:
     timer: Timer | None = None
     load: Load | None = None
+    silent_nodes: tuple[int, ...] = ()  # The ranks that do not answer.
 
     @property
     def infra(self) -> str:

@@ -1,14 +1,16 @@
 """`queue` and `cancel`."""
 
 import time
+from collections.abc import Sequence
 
 import click
 
-from skytui import display
+from skytui import contact, display
 from skytui.client.calls import Client
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput
 from skytui.model.job import Job
+from skytui.model.managed import ManagedJob
 from tui.commands import console, flags
 from tui.commands.operations import run_on_each
 from tui.commands.outlook import Outlook, all_users, scope_flags
@@ -32,13 +34,20 @@ def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tu
     jobs = client.jobs_of(clusters, ended=not skip_finished)
     outlook = outlook.in_any_workspace() if names else outlook
     found, jobs = jobs, list(filter(outlook.shows, jobs))
+    doubts = doubts_about(client, jobs)
     if as_json:
-        console.print_json([_as_json(job) for job in jobs])
+        console.print_json([_as_json(job) | {"reachable": not doubt} for job, doubt in zip(jobs, doubts, strict=True)])
     elif jobs:
-        _print_jobs(outlook, jobs, several=len(names) != 1 or is_glob(names[0]))
+        _print_jobs(outlook, jobs, doubts, several=len(names) != 1 or is_glob(names[0]))
     else:
         console.say("No unfinished jobs." if skip_finished else "No jobs.")
     outlook.mention_hidden(found, "job")
+
+
+def doubts_about(client: Client, jobs: Sequence[Job | ManagedJob]) -> list[str]:
+    """Return for each job why its state is unknown, or an empty string."""
+    clusters = {} if all(job.status.ended for job in jobs) else {each.id: each for each in client.clusters()}
+    return [contact.doubt_about(job, clusters) for job in jobs]
 
 
 def _matching(client: Client, outlook: Outlook, name: str) -> list[Cluster]:
@@ -60,20 +69,25 @@ def _as_json(job: Job) -> dict[str, object]:
     }
 
 
-def _print_jobs(outlook: Outlook, jobs: list[Job], *, several: bool) -> None:
+def _print_jobs(outlook: Outlook, jobs: list[Job], doubts: list[str], *, several: bool) -> None:
     now = time.time()
     headings = ["CLUSTER"] * several + ["ID", "NAME"]
     headings += ["STATUS", "EXIT", "SUBMITTED", "DURATION", "RESOURCES", "COST", "REASON"]
     downloads = any(job.outputs for job in jobs)
     headings += ["OUTPUTS"] * downloads
     rows = []
-    for job in jobs:
-        took = job.duration(now)
+    for job, doubt in zip(jobs, doubts, strict=True):
+        took = None if doubt else job.duration(now)
         row: list[object] = [*[job.cluster] * several, job.id, job.name or job.command[:40]]
-        row += [job.status, job.exit_code, f"{display.age(now - job.submitted_at)} ago"]
-        row += [None if took is None else display.duration(took), job.resources]
+        row += [contact.UNKNOWN if doubt else job.status, job.exit_code, f"{display.age(now - job.submitted_at)} ago"]
+        row += [None if took is None else display.duration(took), display.per_node(job.num_nodes, job.resources)]
         rows.append(
-            [*row, display.money(job.cost(now)) if job.hourly else None, job.reason, *[job.outputs] * downloads]
+            [
+                *row,
+                display.money(job.cost(now)) if job.hourly else None,
+                doubt or job.reason,
+                *[job.outputs] * downloads,
+            ]
         )
     outlook.print_table(headings, rows, jobs, headings.index("STATUS"))
 

@@ -14,7 +14,7 @@ _STATUS_STYLES = {
     **dict.fromkeys(
         ("LAUNCHING", "STOPPING", "TERMINATING", "PENDING", "SETTING_UP", "CREATING", "DELETING"), "yellow"
     ),
-    **dict.fromkeys(("STARTING", "RECOVERING", "ENDING"), "yellow"),
+    **dict.fromkeys(("STARTING", "RECOVERING", "ENDING", "UNKNOWN"), "yellow"),
     **dict.fromkeys(("FAILED", "FAILED_SETUP", "FAILED_NO_RESOURCE", "UNREACHABLE", "LOST", "NOT_READY"), "red"),
 }
 

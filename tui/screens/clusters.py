@@ -130,6 +130,8 @@ class ClustersPage(Page[Cluster]):
         if not (cluster.load and values):
             return []
         age = self.app.clock() - cluster.load.sampled_at
+        if cluster.silent_nodes:
+            return ink.line("? unknown", ink.WARN)
         if age > _STALE:
             return ink.line(f"? {display.age(age)} ago", ink.MUTED)
         figure = "?" if values[-1] is None else f"{values[-1]:.0f}%"
@@ -172,7 +174,7 @@ def _instance_type(cluster: Cluster) -> Line:
 
 
 def _gpu_load(cluster: Cluster) -> float:
-    return -(cluster.load.gpu[-1] or 0) if cluster.load and cluster.load.gpu else 1
+    return -(cluster.load.gpu[-1] or 0) if cluster.load and cluster.load.gpu and not cluster.silent_nodes else 1
 
 
 def _price(cluster: Cluster) -> Line:

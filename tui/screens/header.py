@@ -1,5 +1,6 @@
 """The top line: the screens, and what is running and what it costs."""
 
+from collections import Counter
 from typing import TYPE_CHECKING
 
 from textual import events
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 _RECOUNT = 10  # Seconds between totals, unless a cluster changes state: they go over every stored cluster.
 # In the order they are tried: the least needed rank of fact that is kept, and how tightly the screens are written.
 _FITS = ((6, 0), (5, 0), (5, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 3), (1, 3), (0, 3))
+_ALARMING = (ClusterStatus.UNREACHABLE, ClusterStatus.FAILED)
 _PART_OF = {"pools": "jobs"}
 _SHORT = {"volumes": "Vols", "history": "Hist", "config": "Conf"}
 
@@ -82,7 +84,10 @@ class Header(Lines):
         limit = self.app.preferences.settings.idle_gpu_minutes
         idle = sum(states.idle_gpu_time(cluster, now, limit) is not None for cluster in up)
         gpus, billed = sum(usage.gpu_counts(up).values()), self.app.records.billed()
+        statuses = Counter(cluster.status for cluster in clusters)
+        alarms = [f"! {statuses[each]:,} {each.lower()}" for each in _ALARMING if statuses[each]]
         return [
+            *((1, ink.line(alarm, ink.BAD + ink.BOLD)) for alarm in alarms),
             (2, ink.line(f"! {idle} idle" if idle else "", ink.WARN + ink.BOLD)),
             (5, ink.line(f"{len(up):,} up")),
             (6, ink.line(display.counted(gpus, "GPU") if gpus else "")),

@@ -20,7 +20,12 @@ _STATUS_ORDER = {status: index for index, status in enumerate(JobStatus)}
 
 
 def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster: bool) -> Table[AnyJob]:
+    def status(job: AnyJob) -> Line:
+        return states.UNKNOWN if app.records.doubt_about(job) else states.status(job.status)
+
     def duration(job: AnyJob) -> Line:
+        if app.records.doubt_about(job):
+            return ink.line("?", ink.MUTED)
         took = job.duration(app.clock())
         return [] if took is None else ink.line(display.duration(took))
 
@@ -31,6 +36,8 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
         return ink.line(display.age(app.clock() - job.submitted_at), ink.MUTED)
 
     def last_word(job: AnyJob) -> Line:
+        if doubt := app.records.doubt_about(job):
+            return _last_word(None, doubt)
         if isinstance(job, Job) and job.outputs and job.outputs.status.is_failure:
             return ink.line(job.outputs.reason[:400], ink.BAD)
         if isinstance(job, Job):
@@ -43,8 +50,8 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
         Column("CLUSTER", _cluster_cell, lambda job: (job.cluster or "").lower(), least=12, most=28),
         Column("ID", lambda job: ink.line(job_number(job)), lambda job: job.id, right=True),
         Column("NAME", _name_cell, _name, "name", least=10, most=28),
-        Column("STATUS", lambda each: states.status(each.status), lambda job: _STATUS_ORDER[job.status], "status"),
-        Column("RESOURCES", lambda job: ink.line(job.resources), gives_way=5, most=24, optional=True),
+        Column("STATUS", status, lambda job: _STATUS_ORDER[job.status], "status"),
+        Column("RESOURCES", _resources_cell, gives_way=5, most=24, optional=True),
         Column("AGE", age, _newest_first, "age", gives_way=4, right=True),
         Column("TIME", duration, lambda job: -(job.duration(app.clock()) or 0), right=True, falls=True),
         Column("COST", cost, lambda job: -job.cost(app.clock()), "cost", right=True, falls=True),
@@ -80,6 +87,10 @@ def _cluster_cell(job: AnyJob) -> Line:
     if isinstance(job, ManagedJob) and not job.cluster:
         return ink.line(job.pool or "–", ink.MUTED)
     return ink.line(job.cluster or "")
+
+
+def _resources_cell(job: AnyJob) -> Line:
+    return ink.line(display.per_node(job.num_nodes, job.resources) if isinstance(job, Job) else job.resources)
 
 
 def _name_cell(job: AnyJob) -> Line:

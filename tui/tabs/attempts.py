@@ -28,10 +28,13 @@ class AttemptsTab(TextTab):
             return ink.wrap("A plain job runs once. A managed job has an attempt for each recovery.", width, ink.MUTED)
         if not job.attempts:
             return ink.wrap(f"It has had no attempt: {managed_wording.reason(job)}.", width, ink.MUTED)
-        rows = ink.columns([_cells(number, each, now) for number, each in enumerate(job.attempts, 1)], width)
+        is_unknown = bool(self.app.records.doubt_about(job))
+        rows = ink.columns(
+            [_cells(number, each, now, is_unknown) for number, each in enumerate(job.attempts, 1)], width
+        )
         used = max(map(ink.width_of, rows)) + 2
         room, begin, end = min(_WIDEST_BAR, width - used), job.attempts[0].started_at, job.ended_at or now
-        lines = [ink.clip(_total(job, now), width)]
+        lines = [ink.clip(_total(job, now, is_unknown), width)]
         for index, (attempt, row) in enumerate(zip(job.attempts, rows, strict=True)):
             if len(job.stages) > 1 and (not index or job.attempts[index - 1].stage != attempt.stage):
                 lines.append(ink.line(managed_wording.stage(job.stages, attempt.stage), ink.HEADING))
@@ -41,24 +44,27 @@ class AttemptsTab(TextTab):
         return lines
 
 
-def _total(job: ManagedJob, now: float) -> Line:
+def _total(job: ManagedJob, now: float, is_unknown: bool) -> Line:
     facts = [
         display.counted(len(job.attempts), "attempt"),
-        display.duration(job.duration(now) or 0),
+        "" if is_unknown else display.duration(job.duration(now) or 0),
         f"{display.money(job.cost(now))} (estimated)",
     ]
-    return ink.join([states.status(job.status), *map(ink.line, facts)], " · ")
+    return ink.join([states.UNKNOWN if is_unknown else states.status(job.status), *map(ink.line, facts)], " · ")
 
 
-def _cells(number: int, attempt: Attempt, now: float) -> list[Line]:
+def _cells(number: int, attempt: Attempt, now: float, is_unknown: bool) -> list[Line]:
+    is_unknown = is_unknown and not attempt.outcome
     symbol, style = _LOOKS.get(attempt.outcome, _FAILED)
     form = "%H:%M:%S" if now - attempt.started_at < 86400 else "%m-%d %H:%M"
     return [
         ink.line(str(number), ink.BOLD),
         ink.line(time.strftime(form, time.localtime(attempt.started_at)), ink.MUTED),
-        ink.line(f"{symbol} {attempt.outcome or ('running' if attempt.job_id else 'starting')}", style),
+        states.UNKNOWN
+        if is_unknown
+        else ink.line(f"{symbol} {attempt.outcome or ('running' if attempt.job_id else 'starting')}", style),
         ink.line(display.infra(attempt.infra)),
-        ink.line(display.duration((attempt.ended_at or now) - attempt.started_at)),
+        ink.line("?" if is_unknown else display.duration((attempt.ended_at or now) - attempt.started_at)),
         states.cost(attempt.cost(now)),
     ]
 

@@ -27,7 +27,7 @@ class JobLogTab(SeriesLogTab):
             return [*ink.wrap(ending, width, ink.WARN)[:2], *steps]
         reason = managed_wording.reason(job)
         # While an attempt is under way, its steps say what it waits for.
-        if not reason or (job.attempts and not job.attempts[-1].outcome and not reason.startswith("no contact")):
+        if not reason or (job.attempts and not job.attempts[-1].outcome):
             return steps
         if self.job and reason == self.job.reason:
             return steps

@@ -90,7 +90,8 @@ class LogTab(Tab):
             self.pane.show(path, live=live, placeholder=placeholder)
 
     def _draw_steps(self, width: int) -> list[Line]:
-        lines = draw_steps(self.operation, self._own_job, self.app.clock(), width)
+        doubt = self.app.records.doubt_about(self._own_job)
+        lines = draw_steps(self.operation, self._own_job, self.app.clock(), width, doubt=doubt)
         return [*lines, ink.line("╌" * width, ink.MUTED)] if lines and self.size.height > 12 else lines
 
     def _log_name(self) -> str:

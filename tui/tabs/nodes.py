@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 from skytui import display
 from skytui.model.cluster import Cluster
-from skytui.model.metrics import Sample
+from skytui.model.metrics import GpuSample, Sample
 from skytui.model.states import ClusterStatus
 from tui import ink
 from tui.ink import Line
@@ -38,7 +38,13 @@ class NodesTab(TextTab):
             return self._samples.waiting(width)
         lines: list[Line] = []
         for rank, samples in enumerate(nodes + [[]] * (cluster.num_nodes - len(nodes))):
-            lines += [ink.clip(_heading(cluster, rank, samples, now), width), *self._plotted(rank, samples, width), []]
+            heading = ink.clip(_heading(cluster, rank, samples, now), width)
+            is_past = samples and (rank in cluster.silent_nodes or now - samples[-1].time > _STALE)
+            lines += [
+                heading,
+                *self._plotted(rank, [*samples, _unread(samples[-1])] if is_past else samples, width),
+                [],
+            ]
         return lines[:-1]
 
     def _plotted(self, rank: int, samples: list[Sample], width: int) -> list[Line]:
@@ -56,11 +62,19 @@ def _last_hour(old: list[Sample], new: list[Sample]) -> list[Sample]:
     return [sample for sample in samples if sample.time >= samples[-1].time - LONGEST_SPAN]
 
 
+def _unread(last: Sample) -> Sample:
+    """Return a sample without figures, so that the last real ones do not pass for the present."""
+    gpus = tuple(GpuSample(index=each.index, name=each.name, mig=each.mig) for each in last.gpus)
+    return Sample(time=last.time + 1, gpus=gpus)
+
+
 def _heading(cluster: Cluster, rank: int, samples: list[Sample], now: float) -> Line:
     node = next((node for node in cluster.nodes if node.rank == rank), None)
     pieces = [ink.line(f"worker{rank}" if rank else "head", ink.HEADING)]
     if node:
         pieces += [ink.line(node.address), ink.line(str(node.shape or ""))]
+    if rank in cluster.silent_nodes:
+        pieces.append(ink.line("! does not answer", ink.BAD))
     if samples:
         age = now - samples[-1].time
         pieces.append(ink.line(f"last {span_of(samples) // 60} min", ink.MUTED))

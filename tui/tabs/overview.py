@@ -1,6 +1,6 @@
 """The facts of a cluster, a job or an operation."""
 
-from skytui import budgets, display
+from skytui import budgets, contact, display
 from skytui.model.cluster import Cluster
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
@@ -26,19 +26,25 @@ _ENFORCERS = {
 class OverviewTab(TextTab):
     def draw(self, width: int) -> list[Line]:
         row, now, records = self.row, self.app.clock(), self.app.records
-        if isinstance(row, Job):
-            return ink.facts(_job_facts(row, now), width)
-        if isinstance(row, ManagedJob):
-            return ink.facts(managed_facts(row, now), width)
+        if isinstance(row, Job | ManagedJob):
+            facts = _job_facts(row, now) if isinstance(row, Job) else managed_facts(row, now)
+            if doubt := records.doubt_about(row):
+                unknown: dict[str, str | Line] = {"Status": states.UNKNOWN, "Why": doubt, "Duration": ""}
+                facts = [(label, unknown.get(label, value)) for label, value in facts]
+            return ink.facts(facts, width)
         if isinstance(row, Operation):
-            steps = draw_steps(row, records.job_of(row), now, width, reasons=False)
+            steps = self._steps(row, now, width)
             return [*ink.facts(_operation_facts(row, now), width), [], *steps]
         self.app.engine.read_operations(row.id)
         launch = records.launch_of(row)
-        steps = draw_steps(launch, records.job_of(launch), now, width, reasons=False) if launch else []
+        steps = self._steps(launch, now, width) if launch else []
         caveat = " ".join(filter(None, (display.unsaved(row), display.engine_timers([row]))))
         warning = ink.warning(caveat, width, ink.WARN + ink.BOLD)
         return [*warning, *ink.facts(self._cluster_facts(row, launch, now), width), [], *steps]
+
+    def _steps(self, operation: Operation, now: float, width: int) -> list[Line]:
+        job = self.app.records.job_of(operation)
+        return draw_steps(operation, job, now, width, reasons=False, doubt=self.app.records.doubt_about(job))
 
     def _cluster_facts(self, cluster: Cluster, launch: Operation | None, now: float) -> Facts:
         ended = cluster.status is ClusterStatus.TERMINATED
@@ -73,8 +79,13 @@ class OverviewTab(TextTab):
         ]
 
     def _job_counts(self, cluster: Cluster) -> str:
-        found = [job.status for job in self.app.records.jobs[cluster.id].values()]
-        return ", ".join(f"{found.count(status)} {status}" for status in JobStatus if status in found)
+        records = self.app.records
+        found = [
+            contact.UNKNOWN if records.doubt_about(job) else job.status for job in records.jobs[cluster.id].values()
+        ]
+        return ", ".join(
+            f"{found.count(status)} {status}" for status in (*JobStatus, contact.UNKNOWN) if status in found
+        )
 
 
 def _endpoints(cluster: Cluster) -> str:

@@ -33,14 +33,19 @@ def _job_steps(job: Job) -> list[Step]:
 
 
 def draw_steps(
-    operation: Operation | None, job: Job | None, now: float, width: int, reasons: bool = True
+    operation: Operation | None, job: Job | None, now: float, width: int, reasons: bool = True, doubt: str = ""
 ) -> list[Line]:
-    """The steps in a row, and under them what is being waited for or what went wrong."""
-    lines = ink.flow((_draw(step, now) for step in steps_of(operation, job)), width)
+    """The steps in a row, and under them what is being waited for or what went wrong.
+
+    `doubt` is why the job's state is unknown.
+    """
+    lines = ink.flow((_draw(step, now, is_unknown=bool(doubt)) for step in steps_of(operation, job)), width)
     if not reasons:
         return lines
     step = operation.current_step if operation else None
-    if operation and operation.failure:
+    if doubt:
+        lines += ink.wrap(doubt, width, ink.WARN)[:2]
+    elif operation and operation.failure:
         lines += ink.wrap(str(operation.failure), width, ink.BAD)[:_LONGEST_REASON]
     elif step and step.detail:
         detail = f"Waiting for {step.awaits}: {step.detail}" if step.awaits else step.detail
@@ -50,7 +55,9 @@ def draw_steps(
     return lines
 
 
-def _draw(step: Step, now: float) -> Line:
+def _draw(step: Step, now: float, *, is_unknown: bool) -> Line:
+    if is_unknown and step.status is WorkStatus.RUNNING:
+        return [span(f"? {step.name}", ink.WARN)]
     symbol, style = WORK_LOOKS[step.status]
     name_style = ink.TEXT if step.status is WorkStatus.SUCCEEDED else style
     parts = [span(f"{symbol} ", style), span(step.name, name_style)]

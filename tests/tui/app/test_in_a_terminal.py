@@ -99,3 +99,28 @@ def test_the_app_ends_with_its_terminal(sandbox):
         terminal.sees("No clusters")
         terminal.hang_up()
         assert terminal.process.wait(LIMIT) == -signal.SIGHUP
+
+
+def test_a_shell_on_a_host_that_is_cut_off_ends_and_its_job_is_unknown(lab, hosts):
+    hosts.pool(lab, 1)
+    lab.launch("dev", "ssh/lab", run="sleep 600")
+    with (
+        Terminal(lab.command(), lab.env, lab.project) as app,
+        Terminal(lab.command("ssh", "dev", "-t", "echo in-$((4 + 4)); sleep 600"), lab.env, lab.project) as command,
+    ):
+        app.sees("● UP", "s shell")
+        app.send("s")
+        app.sees("Opening a shell")
+        app.send("echo in-$((3 + 3))" + ENTER)
+        app.sees("in-6")
+        command.sees("in-8")
+        hosts.cut(1)
+        try:
+            app.sees("1 Clusters", "The shell on dev ended", "UNREACHABLE", "! 1 unreachable")
+            assert command.exit_code() == 255
+            app.send("2")
+            app.sees("? UNKNOWN")
+            assert "UNKNOWN" in lab.run("queue", "dev").stdout
+            assert [(job["status"], job["reachable"]) for job in lab.json("queue", "dev")] == [("RUNNING", False)]
+        finally:
+            hosts.heal(1)

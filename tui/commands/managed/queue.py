@@ -5,12 +5,13 @@ from datetime import datetime
 
 import click
 
-from skytui import display
+from skytui import contact, display
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 from tui import managed_wording
 from tui.commands import console, flags
 from tui.commands.outlook import Outlook, scope_flags
+from tui.commands.queue import doubts_about
 
 _SHOWN = 50
 # SkyPilot's other states, which no job of ours is ever in.
@@ -72,11 +73,12 @@ def queue(
     )
     found = list(filter(outlook.shows, known))
     found = [job for job in found if (job.status in states or not states) and job.submitted_at >= (since or 0)]
-    now = time.time()
+    now, doubts = time.time(), doubts_about(client, found[:limit])
     if as_json:
-        console.print_json([_as_json(job, now) for job in found[:limit]])
+        pairs = zip(found[:limit], doubts, strict=True)
+        console.print_json([_as_json(job, now) | {"reachable": not doubt} for job, doubt in pairs])
     elif found:
-        _print_jobs(outlook, found[:limit], now, verbose=verbose)
+        _print_jobs(outlook, found[:limit], doubts, now, verbose=verbose)
         if limit and len(found) > limit:
             console.note(f"These are the latest {limit:,}. -a lists all.")
     else:
@@ -97,18 +99,18 @@ def _as_json(job: ManagedJob, now: float) -> dict[str, object]:
     }
 
 
-def _print_jobs(outlook: Outlook, jobs: list[ManagedJob], now: float, *, verbose: bool) -> None:
+def _print_jobs(outlook: Outlook, jobs: list[ManagedJob], doubts: list[str], now: float, *, verbose: bool) -> None:
     pools, pipelines = any(job.pool for job in jobs), any(len(job.stages) > 1 for job in jobs)
     headings = ["ID", "NAME", *["TASK"] * pipelines, "STATUS", "SUBMITTED", "DURATION"]
     headings += ["RECOVERIES", "RESOURCES", *["POOL"] * pools, "CLUSTER", "COST"]
     rows = []
-    for job in jobs:
-        took, cost = job.duration(now), job.cost(now)
+    for job, doubt in zip(jobs, doubts, strict=True):
+        took, cost = None if doubt else job.duration(now), job.cost(now)
         row: list[object] = [job.id, job.name or job.command[:40], *[f"{job.stage + 1}/{len(job.stages)}"] * pipelines]
-        row += [job.status, f"{display.age(now - job.submitted_at)} ago"]
+        row += [contact.UNKNOWN if doubt else job.status, f"{display.age(now - job.submitted_at)} ago"]
         row += [None if took is None else display.duration(took), job.recoveries, job.resources, *[job.pool] * pools]
         row += [job.cluster, display.money(cost) if cost else None]
         row += [job.priority, job.attempts[-1].infra if job.attempts else None, job.output_folder] * verbose
-        rows.append([*row, managed_wording.reason(job)])
+        rows.append([*row, doubt or managed_wording.reason(job)])
     headings += [*["PRIORITY", "INFRA", "OUTPUTS"] * verbose, "REASON"]
     outlook.print_table(headings, rows, jobs, headings.index("STATUS"))
