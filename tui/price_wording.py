@@ -31,9 +31,9 @@ def rate(plan: Plan) -> str:
     return f"{first} (on failover, up to {most})"
 
 
-def failover(plan: Plan) -> str:
+def failover(plan: Plan, setting: str = "--max-hourly-cost") -> str:
     """Return a sentence about the ceilings and what they leave out, for below the list of offers."""
     if not (most := ceilings(plan)):
         return ""
-    left_out = f" That leaves out {display.counted(plan.too_dear, 'offer')}; max_hourly_cost sets another ceiling."
+    left_out = f" That leaves out {display.counted(plan.too_dear, 'offer')}; {setting} sets another ceiling."
     return f"Hourly ceiling on failover: {most}." + left_out * bool(plan.too_dear)

@@ -1,4 +1,4 @@
-"""A budget as one line of the launch form: `$20`, `8h`, or `$20 8h engine`."""
+"""A budget as one line of the launch form: `$20`, `8h`, or `$20 8h engine`. `$5/h` is --max-hourly-cost."""
 
 import re
 
@@ -7,7 +7,13 @@ from skytui.model.budget import Budget
 from skytui.model.errors import BadInput
 from skytui.task.durations import parse_limit
 
-_FORM = "Write a cost, a time or both: $20 8h."
+_FORM = "Write a cost, a time or both: $20 8h. $5/h limits each node's price."
+
+
+def split_hourly(text: str) -> tuple[str | None, str]:
+    """Return the price of a word such as `$5/h`, and the rest of the text."""
+    found = re.search(r"(?i)\$?([^\s$]+)/h\b,?", text)
+    return (found[1], text.replace(found[0], "", 1)) if found else (None, text)
 
 
 def read_budget(text: str) -> Budget | None:

@@ -22,14 +22,14 @@ from skytui.task.mounts import REMOTE_WORKDIR
 from skytui.task.overrides import Overrides
 from skytui.task.secrets import HIDDEN, redact, replacer, secret_values
 from tui import hints, task_files
-from tui.launch.budget_field import budget_words, read_budget
+from tui.launch.budget_field import budget_words, read_budget, split_hourly
 from tui.launch.draft import Answers, Draft, Source
 from tui.launch.managed_draft import prepare_managed
 from tui.launch.outputs_field import output_words, read_outputs
 from tui.launch.workdirs import LastWorkdirs
 from tui.timers import read_timer, write_timer
 
-_FIELD_OF_FLAG = {"--num-nodes": "nodes"} | {
+_FIELD_OF_FLAG = {"--num-nodes": "nodes", "--max-hourly-cost": "budget"} | {
     f"--{name}": name for name in ("infra", "gpus", "env", "secret", "workdir")
 }
 _NO_WORKDIR = "none"
@@ -171,7 +171,7 @@ def _yes_or_no(name: str, answers: Answers, draft: Draft) -> bool | None:
 
 def _budget(answers: Answers, draft: Draft) -> Budget | None:
     try:
-        return read_budget(answers.fields.get("budget", ""))
+        return read_budget(split_hourly(answers.fields.get("budget", ""))[1])
     except BadInput as error:
         draft.blame("budget", str(error))
         return None
@@ -194,6 +194,7 @@ def _overrides(flags: Overrides, answers: Answers, draft: Draft) -> Overrides:
         infra=fields.get("infra") or None,
         gpus=fields.get("gpus") or None,
         num_nodes=fields.get("nodes") or None,
+        max_hourly_cost=split_hourly(fields.get("budget", ""))[0] or flags.max_hourly_cost,
         use_spot=_yes_or_no("spot", answers, draft),
         env=tuple(variables["env"]),
         secret=tuple(variables["secret"]),

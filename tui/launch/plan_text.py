@@ -19,7 +19,8 @@ def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[L
         lines += ink.error(upload, width)
     elif upload and upload.left_out:
         lines += ink.warning(f"It has {left_out_note(upload.left_out)}", width)
-    lines += ink.wrap(failover, width, ink.TEXT) if (failover := price_wording.failover(plan)) else []
+    if failover := price_wording.failover(plan, "$N/h in Budget"):
+        lines += ink.wrap(failover, width, ink.TEXT)
     if plan.budget:
         lines += ink.wrap(f"Budget: {plan.budget}", width, ink.TEXT)
     lines += _warnings(plan, width)

@@ -11,6 +11,8 @@ from tests.fakes.cloud import Fault
 from tests.support.app_pilot import open_app
 from tests.support.sandbox import Sandbox
 from tests.support.waiting import until
+from tui.launch.draft import Source
+from tui.launch.form import LaunchForm
 
 
 @pytest.fixture
@@ -34,6 +36,20 @@ def colleague(aws, tmp_path):
 
 def machines(listed):
     return [each for each in listed if each["kind"] == "machine"]
+
+
+async def test_the_form_takes_a_ceiling_and_binds_the_launch_to_the_one_on_its_screen(aws):
+    aws.faults = {Fault.SOLD_OUT}
+    source = Source(str(aws.box.write("cpu.yaml", "resources: {infra: aws, cpus: 2+}")), "cpu", is_file=True)
+    async with open_app(aws.box.client, (140, 44)) as user:
+        await user.app.push_screen(LaunchForm(source))
+        await user.sees("$0.14/h", "Hourly ceiling on failover: $0.28.")
+        user.app.screen.fields.named["budget"].input.value = "$0.50/h 8h"
+        await user.sees("Hourly ceiling on failover: $0.50.", "--max-hourly-cost 0.50 --max-duration 8h")
+        await user.press("enter")
+        await user.until(lambda: aws.box.client.clusters(ended=True))
+    (cluster,) = aws.box.client.clusters(ended=True)
+    assert aws.box.client.request(cluster.launch_id).ceilings == (0.5,)
 
 
 async def test_from_the_price_browser_through_failover_and_a_pause_to_teardown(aws):
