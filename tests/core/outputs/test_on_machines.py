@@ -1,0 +1,82 @@
+"""Results that are only on a machine outlast its timer: on clouds, with buckets and in containers."""
+
+from skytui.model.requests import LaunchRequest
+from skytui.model.resources import Resources
+from skytui.model.task import Bucket, Task
+from tests.core.buckets.conftest import store  # noqa: F401
+from tests.support.containers import build_image, docker_hosts
+from tests.support.outputs import arrived, halted, launch, outputs_of
+from tests.support.waiting import until
+
+UNTIL_TOLD = "until [ -e /tmp/go ]; do sleep 0.1; done"
+
+
+def test_an_autodown_with_the_engine_off_stops_the_machine_and_the_next_engine_finishes_it(sky):
+    aws, box = sky.open("aws"), sky.box
+    box.configure(jobs={"download_grace": 0}, provision={"settle_time": 30})
+    launch(box, "c", "aws", UNTIL_TOLD, (), down=True)
+    box.finish(box.client.exec(LaunchRequest(task=Task(run=f"{UNTIL_TOLD}; echo 7 >m"), cluster="c", outputs=("m",))))
+    assert box.cluster("c").autostop_enforcer == "node, then engine"
+    (vm,) = aws.machines().values()
+    box.client.stop_engine()
+    vm.root("touch /tmp/go")
+    until(lambda: not vm.is_on)
+    assert aws.machines()
+    until(lambda: box.cluster("c").status == "TERMINATED")
+    assert (arrived(box.home.outputs), aws.leftovers()) == ({"c-2/m": "7\n"}, [])
+
+
+def test_a_machine_that_cannot_stop_stays_up_for_its_outputs_until_a_limit_that_the_plan_shows(sky):
+    aws, box, spot = sky.open("aws"), sky.box, {"resources": Resources(use_spot=True)}
+    flags = ("--dryrun", "--infra", "aws", "--use-spot", "--down", "--download", "m")
+    assert "stay up for 12h more (jobs.keep_hours), for up to $" in " ".join(box.run("launch", *flags, "true").stderr.split())
+    launch(box, "c", "aws", f"{UNTIL_TOLD}; echo 7 >m", ("m",), down=True, task=spot)
+    (vm,) = aws.machines().values()
+    box.client.stop_engine()
+    vm.root("touch /tmp/go")
+    until(lambda: '"results"' in vm.root("cat /home/ubuntu/.skytui-node/*/countdown.json"))
+    until(lambda: box.cluster("c").status == "TERMINATED")
+    assert arrived(box.home.outputs) == {"c-1/m": "7\n"}
+
+    box.configure(jobs={"keep_hours": 6 / 3600, "download_grace": 0})
+    box.write("blocked", "a file, where a folder should be")
+    launch(box, "d", "aws", "echo 7 >m", ("m",), output_dir="blocked", task=spot)
+    assert outputs_of(box, "d").status == "FAILED"
+    assert "cannot stop, and stays up for 6s at most" in box.run("down", "-y", "d", expect=1).stderr
+    until(lambda: box.cluster("d").status == "TERMINATED")
+    assert (outputs_of(box, "d").status, aws.machines()) == ("LOST", {})
+
+
+def test_a_write_that_has_not_reached_its_bucket_outlasts_an_autodown_and_a_down(sky, store):  # noqa: F811
+    box, hosts, name = sky.box, sky.hosts, store.bucket()
+    hosts.pool(box, 1)
+    box.configure(buckets={"flush_timeout": 1})
+    mount = {"buckets": {"~/b": Bucket(source=f"s3://{name}")}}
+    launch(box, "c", "ssh/lab", f"{UNTIL_TOLD}; echo -n only >~/b/m", (), down=True, task=mount)
+    box.client.stop_engine()
+    store.refuses_uploads = True
+    hosts.root(1, "touch /tmp/go")
+    until(lambda: halted(hosts.path(1, "/home/ubuntu")))
+    until(lambda: "stopped instead, as" in box.cluster("c").reason)
+    assert f"1 file did not reach s3://{name}" in box.run("status").stderr
+    assert "was not torn down" in box.run("down", "-y", "c", expect=1).stderr
+    store.refuses_uploads = False
+    box.run("down", "-y", "c")
+    assert store.contents(name) == {"m": "only"}
+
+
+def test_outputs_that_only_a_containers_root_can_read_are_found_set_aside_and_downloaded(lab, hosts):
+    docker_hosts(hosts, 1)
+    hosts.pool(lab, 1)
+    build_image(hosts, 1, "small")
+    lab.write("blocked", "a file, where a folder should be")
+    write = "umask 077; mkdir -p /out/a final; echo $N >'/out/a/m 1.pt'; ln -sf /out/a/*.pt final/m; touch final/$N"
+    wanted, image = ("/out/*/*.pt", "final"), Resources(image_id="docker:small")
+    launch(lab, "c", "ssh/lab", write, wanted, output_dir="blocked", task={"resources": image, "envs": {"N": "1"}})
+    assert outputs_of(lab, "c").status == "FAILED"
+    lab.run("exec", "c", "--env", "N=2", "--download", wanted[0], "--download", wanted[1], write)
+    assert arrived(lab.home.outputs) == {"c-2/a/m 1.pt": "2\n", "c-2/final/m": "2\n", "c-2/final/2": ""}
+    (lab.project / "blocked").unlink()
+    lab.run("down", "-y", "c")
+    assert arrived(lab.project / "blocked") == {"c-1/a/m 1.pt": "1\n", "c-1/final/m": "1\n", "c-1/final/1": ""}
+    assert hosts.root(1, "ls -A /home/ubuntu | grep sky || true") == ""
