@@ -14,12 +14,15 @@ from core.engine.buckets.wanted import needs_fuse
 from core.engine.budgets import cap, ceilings, previews, terms
 from core.engine.dead_ends import DeadEnds
 from core.engine.enquiries import Answer, Question
+from core.engine.outputs import paths
+from core.engine.outputs.plans import keeping_warnings
 from core.engine.volumes import mounting
 from core.engine.workbench import Workbench
 from core.provision.capabilities import is_cloud
 from core.provision.contract import Context
 from core.provision.registry import PROVIDERS, provider_for
 from skytui.config.load import load_config
+from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits, WrongState
 from skytui.model.offer import Ceiling, Offer, Plan, RuledOut
 from skytui.model.requests import Caller, LaunchRequest
@@ -197,9 +200,20 @@ async def preview(bench: Workbench, request: LaunchRequest, caller: Caller, firs
     """With `first`, it is for a form that asks at each key: what is known by now, abridged to that many offers."""
     cluster = bench.clusters.named(request.cluster or "")
     caller = workspaces.pinned(bench, caller, [request.task], cluster)
+    paths.check(request.outputs, [request.task])
     if cluster is None:
         plan = (await rank(bench, request, caller, hurried=first is not None)).plan
-        return plan if first is None else plan.abridged(first)
+    else:
+        plan = _preview_of_reuse(bench, request, caller, cluster)
+    timers = (request.autostop, cluster and cluster.autostop, *(each.autostop for each in request.task.resources))
+    if any(timers) and (request.outputs or request.task.buckets):
+        context = bench.context(caller, request.task.config)
+        keeping = keeping_warnings(plan, request.task, context, has_outputs=bool(request.outputs))
+        plan = replace(plan, warnings=(*plan.warnings, *keeping))
+    return plan if first is None or cluster else plan.abridged(first)
+
+
+def _preview_of_reuse(bench: Workbench, request: LaunchRequest, caller: Caller, cluster: Cluster) -> Plan:
     workspaces.require_same(f"Cluster {cluster.name}", cluster.workspace, caller)
     mounting.check(bench, request)
     unplaced = Plan(num_nodes=cluster.num_nodes, reuses=cluster.name)

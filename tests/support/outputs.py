@@ -10,7 +10,9 @@ from tests.support.managed import task_on
 def launch(box, name, infra, run, outputs, *, down=False, task=None, **request):
     timer = Autostop(idle_minutes=0, down=True) if down else None
     task = task_on(infra, run=run, **(task or {}))
-    return box.finish(box.client.launch(LaunchRequest(task=task, cluster=name, autostop=timer, outputs=outputs, **request)))
+    return box.finish(
+        box.client.launch(LaunchRequest(task=task, cluster=name, autostop=timer, outputs=outputs, **request))
+    )
 
 
 def outputs_of(box, cluster, job_id=None):

@@ -23,6 +23,7 @@ from skytui.task.timer_flags import with_timer
 from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags, no_budget
 from tui.commands.detaching import detaching
+from tui.commands.downloads import await_outputs, download_flags, with_downloads
 from tui.commands.job_output import say_outcome, show_output
 from tui.commands.operations import finish
 from tui.commands.outlook import Outlook
@@ -43,6 +44,7 @@ _detach = click.option("--detach-run", "-d", "detach", is_flag=True, help="Retur
 @click.option("--dryrun", is_flag=True, help="Only list the offers, in the order they would be tried.")
 @flags.output
 @_detach
+@download_flags
 @flags.idle_minutes("--idle-minutes-to-autostop", "Stop the cluster after this long idle. -1 removes the timer.")
 @click.option(
     "--down/--no-down", default=None, help="Tear down instead of stopping; without a timer, once the job has ended."
@@ -80,7 +82,8 @@ def launch(
 ) -> int:
     """Get machines, upload the task's files, and run its setup and then its job, following the output.
 
-    Exits 0 if the job succeeded, 100 if it failed and 103 if it was cancelled. Ctrl-C only detaches.
+    Exits 0 if the job succeeded, 100 if it failed and 103 if it was cancelled; 1 if it succeeded, but an output did
+    not arrive. Ctrl-C only detaches.
 
     \b
       skytui launch -c dev task.yaml
@@ -118,6 +121,7 @@ def launch(
 @click.argument("rest", nargs=-1, metavar="FILE | COMMAND", type=click.Path(readable=False))
 @click.option("--cluster", "-c", metavar="NAME", shell_complete=suggestions.clusters, help="Instead of CLUSTER.")
 @_detach
+@download_flags
 @budget_flags
 @click.option("--yes", "-y", is_flag=True, help="Do not ask before using someone else's cluster.")
 @flags.no_wait
@@ -136,7 +140,8 @@ def exec(
 ) -> int:
     """Queue a job on a cluster that is up, and follow its output. It uploads the workdir, but skips setup and mounts.
 
-    Exits 0 if the job succeeded, 100 if it failed and 103 if it was cancelled. Ctrl-C only detaches.
+    Exits 0 if the job succeeded, 100 if it failed and 103 if it was cancelled; 1 if it succeeded, but an output did
+    not arrive. Ctrl-C only detaches.
 
     \b
       skytui exec dev task.yaml
@@ -165,7 +170,8 @@ def _load(words: Sequence[str], overrides: dict[str, Any], cluster: str | None, 
             fix="'skytui jobs launch' runs them in order, as a pipeline.",
         )
     check(loaded, needs_secrets=needs_secrets)
-    return LaunchRequest(task=loaded.tasks[0], cluster=cluster, task_file=loaded.path, origin=loaded.origin)
+    request = LaunchRequest(task=loaded.tasks[0], cluster=cluster, task_file=loaded.path, origin=loaded.origin)
+    return with_downloads(request)
 
 
 def _with_timer(
@@ -213,10 +219,11 @@ def _see_through(
     job = show_output(client, name, job_id, cluster_id=operation.cluster_id)
     if launching or job.status is not JobStatus.SUCCEEDED:
         say_outcome(job)
+    arrived = await_outputs(client, job)
     if launching:
         with contextlib.suppress(EngineError):  # The job's exit code matters more.
             _say_what_is_left(client, operation.cluster_id)
-    return job.status.command_exit_code
+    return job.status.command_exit_code or int(not arrived)
 
 
 def _say_what_is_left(client: Client, cluster_id: str) -> None:

@@ -4,20 +4,15 @@ import time
 
 from msgspec.structs import replace
 
-from core.engine.buckets.grants import only_reads
 from core.engine.operations.run import Run
 from core.engine.outputs import records
+from core.engine.outputs.plans import writes_to_buckets
 from core.provision.capabilities import SelfEnding
 from core.provision.contract import Provider
 from core.remote.concurrency import each
 from skytui import budgets
 from skytui.model.cluster import Enforcer
 from skytui.model.outputs import OutputStatus
-from skytui.model.task import Task
-
-
-def writes_to_buckets(task: Task) -> bool:
-    return any(not only_reads(bucket) for bucket in task.buckets.values())
 
 
 async def guard(run: Run) -> None:

@@ -18,15 +18,20 @@ from tests.support.waiting import until
 def test_an_attached_command_brings_every_ranks_files_home_or_says_what_the_job_wrote(sandbox):
     box = sandbox
     box.write("out/c-1/a.pt", "someone else's")
-    script = "r=$SKYPILOT_NODE_RANK; mkdir -p runs/x final; echo $r | tee runs/$r.pt runs/x/log; ln -s ../runs/0.pt final/m"
+    script = (
+        "r=$SKYPILOT_NODE_RANK; mkdir -p runs/x final; echo $r | tee runs/$r.pt runs/x/log; ln -s ../runs/0.pt final/m"
+    )
     wanted = [word for path in ("runs/*.pt", "runs/$RUN", "final") for word in ("--download", path)]
     flags = ("--infra", "local", "--num-nodes", "2", "--env", "RUN=x", "--download-dir", "out")
     done = box.run("launch", "-y", "-c", "c", *flags, *wanted, script)
     assert f"Outputs:  {box.project}/out/c-1.2" in done.stderr
     assert arrived(box.project / "out") == {
         "c-1/a.pt": "someone else's",
-        **{"c-1.2/0.pt": "0\n", "c-1.2/1.pt": "1\n", "c-1.2/final/m": "0\n"},
-        **{"c-1.2/x/log": "0\n", "c-1.2/rank-1/x/log": "1\n"},
+        "c-1.2/0.pt": "0\n",
+        "c-1.2/1.pt": "1\n",
+        "c-1.2/final/m": "0\n",
+        "c-1.2/x/log": "0\n",
+        "c-1.2/rank-1/x/log": "1\n",
     }
     assert not (box.project / "out/c-1.2/final/m").is_symlink()
 
@@ -44,6 +49,7 @@ def test_an_attached_command_brings_every_ranks_files_home_or_says_what_the_job_
 
 def test_queued_jobs_each_get_their_own_result_though_the_engine_is_off_and_the_cluster_has_autodown(sandbox):
     box, gate = sandbox, sandbox.project / "gate"
+    box.configure(jobs={"download_grace": 0})
     whole_node = ("--cpus", len(os.sched_getaffinity(0)), "-d", "--download", "ckpt")
     first = f"until [ -e '{gate}' ]; do sleep 0.05; done; mkdir ckpt; echo 1 | tee ckpt/m ckpt/only_first"
     box.run("launch", "-y", "-c", "c", "--infra", "local", "--down", *whole_node, first)
@@ -57,8 +63,10 @@ def test_queued_jobs_each_get_their_own_result_though_the_engine_is_off_and_the_
     until(lambda: box.cluster("c").status == "TERMINATED")
     assert box.cluster("c").reason == "autodown after 0 idle minutes"
     assert arrived(box.home.outputs) == {
-        **{"c-1/ckpt/m": "1\n", "c-1/ckpt/only_first": "1\n"},
-        **{"c-2/ckpt/m": "2\n", "c-3/ckpt/m": "2\n3\n"},
+        "c-1/ckpt/m": "1\n",
+        "c-1/ckpt/only_first": "1\n",
+        "c-2/ckpt/m": "2\n",
+        "c-3/ckpt/m": "2\n3\n",
     }
     assert not home.exists()
 

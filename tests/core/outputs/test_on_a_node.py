@@ -115,8 +115,13 @@ def test_no_file_replaces_another_and_none_leaves_the_folder():
         }
     )
     assert {os.path.join(part.into, name): sign for part in parts for name, sign in part.files.items()} == {
-        **{"m.pt": "1", "c/0": "2", "f": "3", "b/m.pt": "4"},
-        **{"rank-1/m.pt": "5", "c/1": "6", "rank-1/f/g": "7"},
+        "m.pt": "1",
+        "c/0": "2",
+        "f": "3",
+        "b/m.pt": "4",
+        "rank-1/m.pt": "5",
+        "c/1": "6",
+        "rank-1/f/g": "7",
     }
     with pytest.raises(NodeError, match="leaves the target folder"):
         layout.arrange({0: listing(("/w", {"../escaped": "1"}))})

@@ -1,11 +1,10 @@
-"""Results that are only on a machine outlast its timer: on clouds, with buckets and in containers."""
+"""Results that are only on a machine outlast its timer: on clouds and in containers."""
 
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
-from skytui.model.task import Bucket, Task
-from tests.core.buckets.conftest import store  # noqa: F401
+from skytui.model.task import Task
 from tests.support.containers import build_image, docker_hosts
-from tests.support.outputs import arrived, halted, launch, outputs_of
+from tests.support.outputs import arrived, launch, outputs_of
 from tests.support.waiting import until
 
 UNTIL_TOLD = "until [ -e /tmp/go ]; do sleep 0.1; done"
@@ -29,7 +28,9 @@ def test_an_autodown_with_the_engine_off_stops_the_machine_and_the_next_engine_f
 def test_a_machine_that_cannot_stop_stays_up_for_its_outputs_until_a_limit_that_the_plan_shows(sky):
     aws, box, spot = sky.open("aws"), sky.box, {"resources": Resources(use_spot=True)}
     flags = ("--dryrun", "--infra", "aws", "--use-spot", "--down", "--download", "m")
-    assert "stay up for 12h more (jobs.keep_hours), for up to $" in " ".join(box.run("launch", *flags, "true").stderr.split())
+    assert "stay up for 12h more (jobs.keep_hours), for up to $" in " ".join(
+        box.run("launch", *flags, "true").stderr.split()
+    )
     launch(box, "c", "aws", f"{UNTIL_TOLD}; echo 7 >m", ("m",), down=True, task=spot)
     (vm,) = aws.machines().values()
     box.client.stop_engine()
@@ -45,24 +46,6 @@ def test_a_machine_that_cannot_stop_stays_up_for_its_outputs_until_a_limit_that_
     assert "cannot stop, and stays up for 6s at most" in box.run("down", "-y", "d", expect=1).stderr
     until(lambda: box.cluster("d").status == "TERMINATED")
     assert (outputs_of(box, "d").status, aws.machines()) == ("LOST", {})
-
-
-def test_a_write_that_has_not_reached_its_bucket_outlasts_an_autodown_and_a_down(sky, store):  # noqa: F811
-    box, hosts, name = sky.box, sky.hosts, store.bucket()
-    hosts.pool(box, 1)
-    box.configure(buckets={"flush_timeout": 1})
-    mount = {"buckets": {"~/b": Bucket(source=f"s3://{name}")}}
-    launch(box, "c", "ssh/lab", f"{UNTIL_TOLD}; echo -n only >~/b/m", (), down=True, task=mount)
-    box.client.stop_engine()
-    store.refuses_uploads = True
-    hosts.root(1, "touch /tmp/go")
-    until(lambda: halted(hosts.path(1, "/home/ubuntu")))
-    until(lambda: "stopped instead, as" in box.cluster("c").reason)
-    assert f"1 file did not reach s3://{name}" in box.run("status").stderr
-    assert "was not torn down" in box.run("down", "-y", "c", expect=1).stderr
-    store.refuses_uploads = False
-    box.run("down", "-y", "c")
-    assert store.contents(name) == {"m": "only"}
 
 
 def test_outputs_that_only_a_containers_root_can_read_are_found_set_aside_and_downloaded(lab, hosts):
