@@ -1,6 +1,7 @@
 """The facts of a cluster, a job or an operation."""
 
-from skytui import budgets, contact, display
+from skytui import budgets, contact, display, port_ranges
+from skytui.client import endpoints
 from skytui.model.cluster import Cluster
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
@@ -9,6 +10,7 @@ from skytui.model.states import ClusterStatus, JobStatus
 from tui import forwards, ink, situation, states
 from tui.hints import aimed
 from tui.ink import Line, span
+from tui.tabs.fetched import Fetched
 from tui.tabs.managed_facts import managed_facts
 from tui.tabs.tab import TextTab
 from tui.widgets.steps import draw_steps
@@ -24,6 +26,10 @@ _ENFORCERS = {
 
 
 class OverviewTab(TextTab):
+    def __init__(self) -> None:
+        super().__init__()
+        self._forwarded = Fetched[dict[str, str]](self)
+
     def draw(self, width: int) -> list[Line]:
         row, now, records = self.row, self.app.clock(), self.app.records
         if isinstance(row, Job | ManagedJob):
@@ -70,13 +76,28 @@ class OverviewTab(TextTab):
             ("Uptime", display.duration(cluster.uptime(0, now)) if cluster.periods else ""),
             ("Autostop", "" if ended else _autostop(cluster, now)),
             ("Budget", "" if ended else budgets.in_full(cluster, now)),
-            ("Endpoints", _endpoints(cluster) if cluster.status is ClusterStatus.UP else ""),
+            ("Endpoints", self._endpoints(cluster) if cluster.status is ClusterStatus.UP else ""),
+            ("Access", cluster.reach if cluster.status is ClusterStatus.UP else ""),
+            (
+                "Firewall",
+                ink.line(f"! {cluster.ports_problem}", ink.WARN) if cluster.ports_problem and not ended else "",
+            ),
             ("Volumes", "\n".join(f"{each.name or each.size} at {path}" for path, each in cluster.volumes.items())),
             ("Forwarded", "\n".join(map(forwards.describe, open_ports))),
             ("Shell", aimed(f"skytui ssh {cluster.name}") if cluster.status is ClusterStatus.UP else ""),
             ("Jobs", self._job_counts(cluster)),
             ("Created", f"{states.when(cluster.created_at, now)}, by {cluster.owner}"),
         ]
+
+    def _endpoints(self, cluster: Cluster) -> str:
+        client = self.app.client
+        found, closed = endpoints.split(cluster, remote=bool(client.remote))
+        if closed and self.active and not self.app.keymap.read_only:
+            version = (tuple(found.items()), cluster.ports, cluster.status_at)
+            found = self._forwarded.want(cluster.id, version, lambda _: endpoints.endpoints(client, cluster)) or found
+        lines = [at if at.endswith(f":{port}") else f"{at} for port {port}" for port, at in found.items()]
+        lines += [f"none yet for port {port}" for port in port_ranges.without(cluster.ports, found)]
+        return "\n".join([*lines, *([self._forwarded.error] if closed and self._forwarded.error else [])])
 
     def _job_counts(self, cluster: Cluster) -> str:
         records = self.app.records
@@ -86,11 +107,6 @@ class OverviewTab(TextTab):
         return ", ".join(
             f"{found.count(status)} {status}" for status in (*JobStatus, contact.UNKNOWN) if status in found
         )
-
-
-def _endpoints(cluster: Cluster) -> str:
-    lines = [at if at.endswith(f":{port}") else f"{at} for port {port}" for port, at in cluster.endpoints.items()]
-    return "\n".join(lines or (f"none yet for port {port}" for port in cluster.ports))
 
 
 def _autostop(cluster: Cluster, now: float) -> str:

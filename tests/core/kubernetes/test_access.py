@@ -153,7 +153,7 @@ async def test_what_was_left_behind_is_found_and_discarded(user, namespace):
         openings = (Opening(("80",), sources),) if sources else ()
         rules = PortRules(declared=("80",), openings=openings, mode="loadbalancer")
         launch.machines = await launch.provider.open_ports(launch.order, launch.machines, rules, launch)
-        (service,) = namespace.get("services")
+        (service,) = namespace.get("services").values()
         return service["spec"].get("loadBalancerSourceRanges")
 
     assert await open_to("198.51.100.0/24", "2001:db8::/32") == ["198.51.100.0/24", "2001:db8::/32"]

@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import subprocess
+import urllib.request
 
 from skytui.model.resources import Autostop
 from tests.support.app_terminal import ENTER, Terminal
@@ -75,6 +76,21 @@ def test_two_pods_talk_and_take_shells_files_and_ports_without_kubectl(kube, nam
 
     kube.run("down", "-y", "Two_Pods")
     assert not namespace.get("pods,services")
+
+
+def test_a_port_gets_no_service_until_it_is_shared(kube, namespace):
+    serve = "echo served >page; python3 -u -m http.server -b 127.0.0.1 8080"
+    launched = kube.run("launch", "-yd", "-c", "web", "--infra", "k8s", "--cpus", "0.2+", "--ports", 8080, serve)
+    assert "port 8080 forwarded only to you" in launched.stderr
+    assert not namespace.get("services")
+    kube.wait_for_output("web", "Serving")
+    endpoint = kube.run("status", "--endpoint", 8080, "web").stdout.strip()
+    assert urllib.request.urlopen(f"http://{endpoint}/page").read() == b"served\n"
+    kube.run("exec", "web", "--allow-from", "198.51.100.0/24", "-d", "true")
+    (service,) = namespace.get("services").values()
+    assert service["spec"]["loadBalancerSourceRanges"] == ["198.51.100.0/24"]
+    refused = kube.run("exec", "web", "--ports", 8081, "--allow-from", "0.0.0.0/0", "true", expect=1)
+    assert "open to the same networks" in refused.stderr
 
 
 def test_a_file_outlives_autodown_in_a_volume_and_a_deleted_pod_ends_its_cluster(kube, namespace):
