@@ -22,19 +22,33 @@ from .folder import NodeFolder
 Files = Dict[str, str]
 _OTHER_JOBS = ".jobs"
 _MOST_LOOKED_AT = 50_000
-# find fails on a loop of links, and still lists everything else.
+# An image needs only bash and coreutils, so these scripts use neither find nor xargs.
 _FIND = r"""
-list=$1 pattern=$3 IFS=
+export LC_ALL=C; list=$1 pattern=$3 IFS= files=()
 cd "$2" 2>/dev/null || exit 0
-command -v find >/dev/null || { echo 'the image has no find' >&2; exit 1; }
+visit() {
+    local path=$1 each; shift
+    if [ -f "$path" ]; then files+=("$path"); return; fi
+    [ -d "$path" ] && [ "$path" != ././.jobs ] || return
+    for each; do [ "$each" -ef "$path" ] && return; done
+    local children=("$path"/*)
+    [ ${#children[@]} != 0 ] || printf '%s\0\0' "$path"
+    for each in "${children[@]}"; do visit "$each" "$path" "$@"; done
+}
 shopt -s globstar nullglob
 if [ -e "$pattern" ]; then set -- "$pattern"; else set -- $pattern; fi
-for match; do
-    find -L "./$match" -type f -printf '%p\0%i %s %T@ %C@\0' -o -type d -empty -printf '%p\0\0' 2>/dev/null
-done >"$list"
+shopt -s dotglob
+exec >"$list"
+for match; do visit "./$match"; done
+command -v stat >/dev/null || { echo 'the image has no stat' >&2; exit 1; }
+for ((at = 0; at < ${#files[@]}; at += 500)); do stat -L --printf '%n\0%i %s %.9Y %.9Z\0' "${files[@]:at:500}"; done
 exit 0"""
 _COPY = f"""
-cd "$2" && xargs -0r cp -L --parents --preserve=timestamps -t "$3" -- <"$1"; code=$?
+cd "$2" || exit; code=0 files=()
+while IFS= read -rd '' name; do files+=("$name"); done <"$1"
+for ((at = 0; at < ${{#files[@]}}; at += 500)); do
+    cp -L --parents --preserve=timestamps -t "$3" -- "${{files[@]:at:500}}" || code=1
+done
 {GIVE_BACK} -R "$3"; chmod -R u+rwX "$3"; exit $code"""
 
 

@@ -48,13 +48,14 @@ def test_a_machine_that_cannot_stop_stays_up_for_its_outputs_until_a_limit_that_
     assert (outputs_of(box, "d").status, aws.machines()) == ("LOST", {})
 
 
-def test_outputs_that_only_a_containers_root_can_read_are_found_set_aside_and_downloaded(lab, hosts):
+def test_outputs_that_only_a_containers_user_can_read_are_found_set_aside_and_downloaded(lab, hosts):
     docker_hosts(hosts, 1)
     hosts.pool(lab, 1)
     build_image(hosts, 1, "small")
     lab.write("blocked", "a file, where a folder should be")
-    write = "umask 077; mkdir -p /out/a final; echo $N >'/out/a/m 1.pt'; ln -sf /out/a/*.pt final/m; touch final/$N"
-    wanted, image = ("/out/*/*.pt", "final"), Resources(image_id="docker:small")
+    write = "umask 077; mkdir -p /tmp/out/a final; echo $N >'/tmp/out/a/m 1.pt'; touch final/$N; "
+    write += "ln -sf /tmp/out/a/*.pt final/m; ln -sfn . final/loop"
+    wanted, image = ("/tmp/out/*/*.pt", "final"), Resources(image_id="docker:small")
     launch(lab, "c", "ssh/lab", write, wanted, output_dir="blocked", task={"resources": image, "envs": {"N": "1"}})
     assert outputs_of(lab, "c").status == "FAILED"
     lab.run("exec", "c", "--env", "N=2", "--download", wanted[0], "--download", wanted[1], write)
