@@ -29,7 +29,7 @@ from tui.launch.outputs_field import output_words, read_outputs
 from tui.launch.workdirs import LastWorkdirs
 from tui.timers import read_timer, write_timer
 
-_FIELD_OF_FLAG = {"--num-nodes": "nodes", "--max-hourly-cost": "budget"} | {
+_FIELD_OF_FLAG = {"--num-nodes": "nodes", "--allow-from": "allow_from", "--max-hourly-cost": "budget"} | {
     f"--{name}": name for name in ("infra", "gpus", "env", "secret", "workdir")
 }
 _NO_WORKDIR = "none"
@@ -74,6 +74,7 @@ def prepare(
         named = {word.partition("=")[0] for word in (*overrides.env, *overrides.secret)}
         named |= {each.name for each in loaded.missing}
         draft.notes += loaded.notes
+        draft.has_ports = any(each.ports for task in loaded.tasks for each in task.resources)
         draft.missing = (*loaded.missing, *(each for each in source.withheld if each.name not in named))
         draft.workdir = _shown_workdir(redact(loaded.tasks[0]), caller.cwd)
         draft.defaults["workdir"] = draft.workdir or "none (or: . for this folder)"
@@ -196,6 +197,7 @@ def _overrides(flags: Overrides, answers: Answers, draft: Draft) -> Overrides:
         num_nodes=fields.get("nodes") or None,
         max_hourly_cost=split_hourly(fields.get("budget", ""))[0] or flags.max_hourly_cost,
         use_spot=_yes_or_no("spot", answers, draft),
+        allow_from=tuple(fields.get("allow_from", "").replace(",", " ").split()),
         env=tuple(variables["env"]),
         secret=tuple(variables["secret"]),
     )

@@ -31,6 +31,7 @@ _FIELDS = {
     "env": "Variables",
     "secret": "Secrets",
     "workdir": "Workdir",
+    "allow_from": "Allow from",
     "budget": "Budget",
     "managed": "Managed",
     "pool": "Pool",
@@ -39,11 +40,12 @@ _FIELDS = {
     "outputs": "Outputs",
     "output_dir": "Save in",
 }
-_EXEC_FIELDS = ("gpus", "nodes", "env", "secret", "budget", "workdir", "outputs", "output_dir")
+_EXEC_FIELDS = ("allow_from", "gpus", "nodes", "env", "secret", "budget", "workdir", "outputs", "output_dir")
 _HINTS = {
     "env": "NAME=value …",
     "secret": "NAME=value, or NAME from your environment",
     "budget": "none (or: $20, 8h, $20 8h)",
+    "allow_from": "who besides you reaches the ports: 203.0.113.0/24 …",
     "pool": "none",
     "count": "1",
     "outputs": "paths or globs to download when it ends",
@@ -55,7 +57,7 @@ _LABEL_WIDTH = 12
 class FormFields(Widget):
     app: "Window"
 
-    def __init__(self, values: Mapping[str, str], *, for_exec: bool) -> None:
+    def __init__(self, values: Mapping[str, str], *, for_exec: bool, cluster_has_ports: bool) -> None:
         super().__init__(classes="fields")
         self.named = {
             name: Field(label, values.get(name, ""), _HINTS.get(name, ""), secret=name == "secret")
@@ -64,6 +66,7 @@ class FormFields(Widget):
         }
         self._asked: dict[Missing, Field] = {}
         self._draft = Draft()
+        self._cluster_has_ports = cluster_has_ports
         self._reveal(managed=bool(values.get("managed")))
 
     def compose(self) -> ComposeResult:
@@ -101,6 +104,9 @@ class FormFields(Widget):
             if name in hidden and field.input.has_focus:
                 self.screen.set_focus(self.named["outputs" if name == "output_dir" else "managed"].input)
             field.display = name not in hidden
+        audience = self.named["allow_from"]
+        has_ports = self._draft.has_ports or self._cluster_has_ports
+        audience.display = has_ports or bool(audience.value) or audience.input.has_focus
 
     @property
     def _label_width(self) -> int:

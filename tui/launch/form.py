@@ -45,7 +45,7 @@ class LaunchForm(Dialog):
         self._submit_when_checked = False
         self._sending = False
         self._edited: set[Path] = set()
-        self.fields = FormFields(values or {}, for_exec=on is not None)
+        self.fields = FormFields(values or {}, for_exec=on is not None, cluster_has_ports=bool(on and on.ports))
         self.checker = Checker(source, self.fields, on.name if on else None, self.redraw, self._checked)
         self._plan_lines = Lines(self._draw_plan, classes="rest")
         self._plan_pane = Pane(self._plan_lines, active=False, classes="rest")

@@ -21,6 +21,7 @@ def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[L
         lines += ink.warning(f"It has {left_out_note(upload.left_out)}", width)
     if failover := price_wording.failover(plan, "$N/h in Budget"):
         lines += ink.wrap(failover, width, ink.TEXT)
+    lines += [row for access in plan.ports for row in ink.wrap(f"Access: {access}.", width, ink.TEXT)]
     if plan.budget:
         lines += ink.wrap(f"Budget: {plan.budget}", width, ink.TEXT)
     lines += _warnings(plan, width)

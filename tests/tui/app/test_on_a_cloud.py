@@ -64,6 +64,7 @@ async def test_from_the_price_browser_through_failover_and_a_pause_to_teardown(a
         await user.sees("Launch on aws with T4:1", "web.yaml")
         await user.press(*"web.yaml", "enter")
         await user.sees("$0.56/h · 1 node", "Hourly ceiling on failover: $1.12.")
+        await user.sees("Allow from", "Access: port 8000 open only to your address.")
         await user.press("enter")
         await user.selects("web", "● UP", "aws/us-west-2a", "T4:1")
         await user.sees("on-ubuntu")
@@ -71,7 +72,7 @@ async def test_from_the_price_browser_through_failover_and_a_pause_to_teardown(a
         await user.until(lambda: re.search(r"✗ aws/us-east-1.*no capacity(.|\n)*✓ aws/us-west-2.*created", user.text))
         [machine] = aws.machines().values()
         await user.press("]")
-        await user.sees("g4dn.xlarge", f"{machine.address}:8000")
+        await user.sees("g4dn.xlarge", f"{machine.address}:8000", "open only to your address (10.77.0.254)")
 
         aws.faults.add(Fault.EXPIRED)
         await user.until(lambda: "Work on aws is paused" in user.lines[1])
