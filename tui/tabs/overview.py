@@ -92,7 +92,7 @@ class OverviewTab(TextTab):
     def _endpoints(self, cluster: Cluster) -> str:
         client = self.app.client
         found, closed = endpoints.split(cluster, remote=bool(client.remote))
-        if closed and self.active and not self.app.keymap.read_only:
+        if closed and not self.app.keymap.read_only:
             version = (tuple(found.items()), cluster.ports, cluster.status_at)
             found = self._forwarded.want(cluster.id, version, lambda _: endpoints.endpoints(client, cluster)) or found
         lines = [at if at.endswith(f":{port}") else f"{at} for port {port}" for port, at in found.items()]
