@@ -1,0 +1,190 @@
+"""Reads files into batches. A file's last piece carries the digest that the other end checks it by."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import glob
+import hashlib
+import json
+import os
+import signal
+import sys
+import time
+import zlib
+from typing import BinaryIO, Generator, Iterable, Iterator, NamedTuple
+
+from skytui.trees.entries import Entry, is_log, locate, walk
+
+BATCH_BYTES = 2 << 20
+PATIENCE = 10  # A tree is read again for this many seconds while its files are being written.
+_BATCH_PIECES = 2000
+_IDLE_WRITER = 60  # A file that nobody has written to for this long is whole, although a program holds it open.
+_PAUSE = 0.25
+
+
+class Changed(Exception):
+    """The file at this path cannot be read whole, since something writes to it."""
+
+
+def still_written(path: str) -> str:
+    return f"{path} is still being written, so it was not copied. Try again once that is done."
+
+
+class Piece(NamedTuple):
+    entry: Entry
+    offset: int = 0  # A piece at offset 0 starts a file, and gives up one that was left unfinished.
+    data: bytes = b""
+    digest: str = ""  # Only the last piece of a file has it.
+
+
+class Batch(NamedTuple):
+    encoded: bytes
+    size: int  # The bytes of files in it, before compression.
+
+
+def pack(pieces: Iterable[Piece]) -> Iterator[Batch]:
+    held: list[Piece] = []
+    size = 0
+    try:
+        for piece in pieces:
+            held.append(piece)
+            size += len(piece.data)
+            if size >= BATCH_BYTES or len(held) >= _BATCH_PIECES:
+                yield _encode(held)
+                held, size = [], 0
+    except Changed:
+        yield _encode(held)  # The files that were whole still arrive.
+        raise
+    if held:
+        yield _encode(held)
+
+
+def _encode(pieces: list[Piece]) -> Batch:
+    data = b"".join(piece.data for piece in pieces)
+    sample = data[len(data) // 2 :][:32768]
+    compressed = len(zlib.compress(sample, 1)) < len(sample) / 2
+    rows = [(piece.entry[:6], piece.offset, len(piece.data), piece.digest) for piece in pieces]
+    header = json.dumps([compressed, rows], separators=(",", ":")).encode()
+    return Batch(b"%b\n%b" % (header, zlib.compress(data, 1) if compressed else data), len(data))
+
+
+def unpack(batch: bytes) -> Iterator[Piece]:
+    header, _, data = batch.partition(b"\n")
+    compressed, rows = json.loads(header)
+    data, start = zlib.decompress(data) if compressed else data, 0
+    for fields, offset, length, digest in rows:
+        yield Piece(Entry(*fields), offset, data[start : start + length], digest)
+        start += length
+
+
+def read_file(file: BinaryIO, entry: Entry, start: int = 0) -> Iterator[Piece]:
+    """Read as many bytes as the entry has. The other end already has those before `start`."""
+    digest, offset = hashlib.sha256(), 0
+    while True:
+        data = file.read(min(BATCH_BYTES, (start if offset < start else entry.size) - offset))
+        digest.update(data)
+        is_last = not data or (offset >= start and offset + len(data) >= entry.size)
+        if offset >= start or is_last:
+            yield Piece(entry, offset, data, digest.hexdigest() if is_last else "")
+        if is_last:
+            return
+        offset += len(data)
+
+
+def read_content(path: str, entry: Entry, digest: str, start: int = 0) -> Iterator[Piece]:
+    """Read a file whose digest was recorded earlier, and raise Changed if it now has another."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            for piece in read_file(file, entry, start):
+                if piece.digest not in ("", digest):
+                    raise Changed(path)
+                yield piece
+    except FileNotFoundError:
+        raise Changed(path) from None
+
+
+def read_tree(root: str, entries: list[Entry], *, follow_links: bool = False, settle: float = 0) -> Iterator[Piece]:
+    """Read a tree that programs may be writing to, and again whatever changes meanwhile.
+
+    No file is finished unless it was whole: nobody had it open for writing, and it had not changed for `settle`
+    seconds. A log counts as whole as far as it has got. A checkpoint of several files has to be of one moment.
+    """
+    read: dict[str, Entry] = {}
+    deadline = 0.0
+    while True:
+        unsteady = []
+        for entry in entries:
+            try:
+                read[entry.path] = yield from _read_whole(locate(root, entry.path), entry, settle)
+            except (Changed, FileNotFoundError):
+                unsteady.append(entry.path)
+        if not unsteady and len(read) == 1:
+            return
+        present = {entry.path: entry for entry in walk(root, follow_links=follow_links)}
+        changed = [path for path in read if _stamp(present.get(path)) != _stamp(read[path]) and not is_log(path)]
+        # Once it has been read again, a single file that is replaced all the time is as good as it gets.
+        if not unsteady and len(changed) <= bool(deadline):
+            return
+        if not present or (deadline and time.monotonic() > deadline):
+            raise Changed(locate(root, (unsteady or changed)[0]))
+        deadline = deadline or time.monotonic() + PATIENCE
+        time.sleep(_PAUSE)
+        for path in (*unsteady, *changed):
+            read.pop(path, None)
+        entries = [entry for path, entry in present.items() if path not in read]
+
+
+def _read_whole(path: str, entry: Entry, settle: float) -> Generator[Piece, None, Entry]:
+    if entry.kind != "file":
+        yield Piece(entry)
+        return entry
+    with open(path, "rb", buffering=0) as file:
+        before = os.fstat(file.fileno())
+        age, grows = time.time() - before.st_mtime, is_log(path)
+        if is_being_written(file, path):
+            raise Changed(path)
+        if not grows and 0 <= age < settle:
+            time.sleep(settle - age)
+        entry = entry._replace(size=before.st_size, mtime_ns=before.st_mtime_ns)
+        for piece in read_file(file, entry):
+            if piece.digest and not is_still(file, entry, piece.digest, grows=grows):
+                raise Changed(path)
+            yield piece
+    return entry
+
+
+def is_still(file: BinaryIO, entry: Entry, digest: str, *, grows: bool) -> bool:
+    """Tell whether what has just been read from a file is all of one version of it."""
+    after = os.fstat(file.fileno())
+    if (after.st_size, after.st_mtime_ns) == (entry.size, entry.mtime_ns):
+        return True
+    file.seek(0)
+    return grows and after.st_size > entry.size and any(each.digest == digest for each in read_file(file, entry))
+
+
+def is_being_written(file: BinaryIO, path: str) -> bool:
+    """Linux refuses a read lease on a file that is open for writing. Elsewhere there is no telling."""
+    if sys.platform == "linux" and not is_log(path) and time.time() - os.fstat(file.fileno()).st_mtime < _IDLE_WRITER:
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The usual signal of a broken lease would kill us.
+            try:
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            except BlockingIOError:
+                return _is_open_for_writing(file)  # NFS refuses every lease.
+            fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False
+
+
+def _is_open_for_writing(file: BinaryIO) -> bool:
+    name = os.readlink(f"/proc/self/fd/{file.fileno()}")
+    for descriptor in glob.iglob("/proc/[0-9]*/fd/*"):
+        with contextlib.suppress(OSError):
+            is_it = os.readlink(descriptor).endswith(os.path.basename(name))
+            if is_it and os.lstat(descriptor).st_mode & 0o200 and os.path.samefile(descriptor, name):
+                return True
+    return False
+
+
+def _stamp(entry: Entry | None) -> tuple[str, int, int, str] | None:
+    return entry and (entry.kind, entry.size, entry.mtime_ns, entry.link)

@@ -1,0 +1,204 @@
+"""Keeps trees by content. A tree is a manifest of items, and each distinct file content is stored once.
+
+A tree is sent in the same way from a client to a remote engine, and from an engine to a node: the sender offers the
+manifest, the store answers with what it lacks, and the sender reads just those contents into batches.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import re
+from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple
+
+from skytui.trees.entries import Entry
+from skytui.trees.receiving import Damaged, Draft
+from skytui.trees.sending import BATCH_BYTES, Changed, Piece, read_content, unpack
+
+_DIGEST = re.compile("[0-9a-f]{64}")
+
+
+class Item(NamedTuple):
+    """An entry of a manifest. It has no times, so the same files always give the same manifest."""
+
+    path: str
+    kind: str
+    mode: int
+    size: int
+    content: str  # A file has its digest here, and a link its destination.
+
+
+def encode(items: Iterable[Item]) -> bytes:
+    return json.dumps(list(items), separators=(",", ":")).encode()
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest_of_file(path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        for data in iter(lambda: file.read(BATCH_BYTES if file.tell() else 65536), b""):
+            digest.update(data)
+    return digest.hexdigest()
+
+
+def read_missing(items: Iterable[Item], missing: Mapping[str, int], path_of: Callable[[Item], str]) -> Iterator[Piece]:
+    """Read the contents that a store lacks, each from the offset that it has reached."""
+    for item in {item.content: item for item in items if item.kind == "file" and item.content in missing}.values():
+        entry = Entry("", "file", item.size, 0, 0, item.content)
+        yield from read_content(path_of(item), entry, item.content, missing[item.content])
+
+
+class Store:
+    """Any number of threads and processes may use the same folder."""
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self._manifests, self._contents, self._drafts = (
+            f"{root}/{name}" for name in ("manifests", "contents", "drafts")
+        )
+        self._arriving: dict[str, Draft] = {}
+
+    def path_of(self, content: str) -> str:
+        return f"{self._contents}/{content}"
+
+    def trees(self) -> set[str]:
+        return _names(self._manifests)
+
+    def contents(self) -> set[str]:
+        return _names(self._contents)
+
+    def items(self, tree: str) -> list[Item]:
+        with open(f"{self._manifests}/{_checked(tree)}", "rb") as file:
+            return list(map(Item._make, json.load(file)))
+
+    def manifest(self, tree: str) -> bytes:
+        with open(f"{self._manifests}/{_checked(tree)}", "rb") as file:
+            return file.read()
+
+    def add_manifest(self, manifest: bytes) -> str:
+        tree = digest_of(manifest)
+        path = f"{self._manifests}/{tree}"
+        with self._locked():
+            if not os.path.exists(path) or os.path.getsize(path) != len(manifest):
+                _check_paths(list(map(Item._make, json.loads(manifest))))
+                self._keep(Piece(Entry("", "file", 0, 0, 0, tree), 0, manifest, tree), path)
+        return tree
+
+    def missing(self, items: Iterable[Item]) -> dict[str, int]:
+        """Return the contents that it lacks, each with the number of its bytes that have arrived."""
+        lacking = {item.content for item in items if item.kind == "file"} - self.contents()
+        begun = _names(self._drafts) & lacking
+        return {each: os.path.getsize(f"{self._drafts}/{each}") if each in begun else 0 for each in lacking}
+
+    def receive(self, batch: bytes) -> None:
+        self.add(unpack(batch))
+
+    def add(self, pieces: Iterable[Piece]) -> None:
+        """Store the pieces of `read_missing`."""
+        with self._locked():
+            for piece in pieces:
+                path = self.path_of(_checked(piece.entry.link))
+                if not os.path.exists(path):
+                    self._keep(piece, path)
+
+    def copy_out(self, item: Item, draft: Draft) -> None:
+        """Write a content to a draft, and raise Damaged if the store's copy is missing or has changed."""
+        try:
+            for piece in read_missing([item], {item.content: 0}, lambda _: self.path_of(item.content)):
+                draft.add(piece)
+        except Changed:
+            raise self._damage(item) from None
+
+    def link_out(self, item: Item, path: str) -> bool:
+        """Give a content a second name, which takes no space, unless it has one or is on another disk."""
+        stored = self.path_of(item.content)
+        try:
+            if os.stat(stored).st_nlink > 1:
+                return False
+            if digest_of_file(stored) != item.content:
+                raise self._damage(item)
+            os.link(stored, path)
+        except OSError:
+            return False
+        return True
+
+    def keep_only(self, trees: Collection[str]) -> None:
+        """Delete all other trees, and the contents that only they have."""
+        if self.trees() <= set(trees):
+            return
+        with self._locked():
+            present = self.trees()
+            needed = {item.content for tree in present & set(trees) for item in self.items(tree)}
+            for folder in (self._contents, self._drafts):
+                for name in _names(folder) - needed:
+                    os.unlink(f"{folder}/{name}")
+            for tree in present - set(trees):
+                os.unlink(f"{self._manifests}/{tree}")
+
+    def _keep(self, piece: Piece, path: str) -> None:
+        name = piece.entry.link
+        draft = self._arriving.pop(name, None)
+        if draft and not (os.path.exists(draft.path) and os.path.getsize(draft.path) == draft.size):
+            draft.close()  # Another process has gone on with it.
+            draft = None
+        draft = draft or Draft(f"{self._drafts}/{name}")
+        try:
+            if draft.add(piece._replace(digest=piece.digest and name)):
+                draft.finish(path)
+            else:
+                self._arriving[name] = draft
+        except BaseException:
+            draft.discard()
+            raise
+
+    def _damage(self, item: Item) -> Damaged:
+        """A power cut spoils many contents at once, so all are checked, and the next upload replaces the bad ones."""
+        with self._locked():
+            for content in self.contents():
+                if digest_of_file(self.path_of(content)) != content:
+                    os.unlink(self.path_of(content))
+        return Damaged(f"The stored copy of {item.path or 'a file'} is missing or damaged.")
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        for folder in (self.root, self._manifests, self._contents, self._drafts):
+            with contextlib.suppress(FileExistsError):  # It makes no parents, since the node may have been removed.
+                os.mkdir(folder, 0o700)
+        descriptor = os.open(f"{self.root}/lock", os.O_RDWR | os.O_CREAT, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _check_paths(items: list[Item]) -> None:
+    """Each item has to be in a folder that came before it, so that none leads out of the tree."""
+    kinds: dict[str, str] = {}
+    for item in items:
+        parent, _, name = item.path.rpartition("/")
+        is_inside = kinds.get(parent) == "dir" and name not in ("", ".", "..") and item.path[0] != "/"
+        if item.path in kinds or not (is_inside if item.path else item.kind != "link"):
+            raise Damaged(f"The path {item.path!r} is not inside its tree.")
+        kinds[item.path] = item.kind
+        if item.kind == "file":
+            _checked(item.content)
+
+
+def _checked(digest: str) -> str:
+    if not _DIGEST.fullmatch(digest):
+        raise Damaged(f"{digest!r} is not a digest.")
+    return digest
+
+
+def _names(folder: str) -> set[str]:
+    try:
+        return set(os.listdir(folder))
+    except FileNotFoundError:
+        return set()
