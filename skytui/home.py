@@ -29,7 +29,6 @@ class Home:
         self.secrets = self.root / "secrets"
         self.lasting_secrets = self.root / "job-secrets"
         self.snapshots = self.root / "snapshots"
-        self.received = self.snapshots / "received"
         self.outbox = self.root / "outbox"
         self.outputs = self.root / "outputs"
         self.cache = self.root / "cache"

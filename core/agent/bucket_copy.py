@@ -1,4 +1,4 @@
-"""Copies a bucket, or part of one, to the node. On someone's own host it replaces only what we put there."""
+"""Copies a bucket, or part of one, to the node. It replaces only what we put there, and keeps other files aside."""
 
 from __future__ import annotations
 
@@ -10,11 +10,17 @@ import subprocess
 import threading
 from typing import Any, Callable, Iterator
 
-from . import mounts, rclone, transfer
+from skytui.trees.entries import Entry, free_name, locate, walk
+
+from . import mounts, rclone
 from .bucket import Bucket, refuse_to_write_into
 from .folder import NodeFolder, Refusal, is_within
+from .job_files import listed
+from .uploaded import Placed, Uploaded, stamp_of
 
 _FLAGS = ("--use-server-modtime", "--transfers=16", "--stats=1s", "--stats-one-line", "--stats-log-level=NOTICE")
+_ASIDE = ".before-copy"
+_IN_USE_FIX = "Wait for the cluster's jobs to end, or pass --in-place."
 _AMOUNT = re.compile(r"[\d.]+ \w*B / [\d.]+ \w*B")
 
 
@@ -25,30 +31,52 @@ def copy(
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if not os.access(path if os.path.isdir(path) else os.path.dirname(path), os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-    mount = mounts.Mount(folder, path)
-    guarded = not mount.is_ours()
-    before = set(_entries(path)) if guarded else set()
+    uploaded, before = Uploaded.at(folder, path), _entries(path)
+    ours = {name for name, placed in uploaded.files.items() if placed.is_untouched(before.get(name))}
+    others = {name for name, entry in before.items() if entry.kind != "dir"} - ours
     bucket.keep_secrets(wanted["files"])
     try:
-        foreign = {entry.path for entry in before if entry.kind != "dir"} - mount.placed()
-        if foreign or any(is_within(each.mount["path"], os.path.realpath(path)) for each in Bucket.mounts(folder)):
+        if others or any(is_within(each.mount["path"], os.path.realpath(path)) for each in Bucket.mounts(folder)):
             names = _names(bucket, program, wanted)
             refuse_to_write_into(folder, path, names, f"{wanted['uri']}/", "Use targets that lie apart.")
-            _refuse_to_replace(foreign & {"", *names}, wanted)
+            yield from _keep_aside(folder, uploaded, sorted(others & {"", *names}), wanted)
         # A timer that has fired waits for the copy, and the engine may not be there to call that off.
-        command = [program, "copyto", wanted["remote"], path, *_FLAGS]
+        command = [program, "copyto", wanted["remote"], path, *_FLAGS, *["--immutable"] * bool(wanted.get("in_use"))]
         yield from _run(bucket, command, wanted, lambda: stop.is_set() or os.path.exists(folder.halted))
         if not os.path.lexists(path):  # An empty bucket.
             os.mkdir(path)
     finally:
         bucket.forget()
-        if guarded:
-            folders = {entry.path for entry in before if entry.kind == "dir"}
-            mount.adopt(entry for entry in _entries(path) if entry not in before and entry.path not in folders)
+        changed = (each for each in _entries(path).values() if each != before.get(each.path))
+        copied = (each for each in changed if not each.link and _ASIDE not in each.path)
+        new = {each.path: Placed(each.kind, each.mode, "", stamp_of(each)) for each in copied}
+        found = {name: Placed("dir", each.mode, "", None) for name, each in before.items() if each.kind == "dir"}
+        if new:
+            uploaded.save({**found, **uploaded.files, **new})
 
 
-def _entries(path: str) -> list[transfer.Entry]:
-    return list(transfer.walk(os.path.realpath(path))) if os.path.exists(path) else []
+def _entries(path: str) -> dict[str, Entry]:
+    return {entry.path: entry._replace(ctime_ns=0) for entry in walk(os.path.realpath(path))}
+
+
+def _keep_aside(
+    folder: NodeFolder, uploaded: Uploaded, taken: list[str], wanted: dict[str, Any]
+) -> Iterator[dict[str, str]]:
+    """Make way for the bucket's files. One that skytui did not put there is moved only on the cluster's own disk."""
+    paths = [locate(uploaded.root, name) for name in taken]
+    for name, path in zip(taken, paths):
+        shown = locate(wanted["target"], name)
+        was_ours = name in uploaded.files and uploaded.files[name].stamp is not None
+        if os.path.islink(path) or not (was_ours or mounts.is_ours(folder, os.path.dirname(path))):
+            raise Refusal(f"{wanted['uri']} would replace {shown}, which skytui did not put there. Use another target.")
+        if wanted.get("in_use"):
+            raise Refusal(f"{wanted['uri']} would replace {shown} under a job. {_IN_USE_FIX}")
+    kept = []
+    for path in paths:
+        kept.append(free_name(path + _ASIDE))
+        os.rename(path, kept[-1])
+    if kept:
+        yield {"note": f"warning: what had changed on the node is kept as {listed(kept)}"}
 
 
 def _names(bucket: Bucket, program: str, wanted: dict[str, Any]) -> list[str]:
@@ -58,12 +86,6 @@ def _names(bucket: Bucket, program: str, wanted: dict[str, Any]) -> list[str]:
     if listing.returncode:
         raise Refusal(f"Cannot list {wanted['uri']}: {rclone.complaint(said.decode(errors='replace'))}.")
     return os.fsdecode(names).splitlines()
-
-
-def _refuse_to_replace(taken: set[str], wanted: dict[str, Any]) -> None:
-    if taken:
-        path = f"{wanted['target']}/{min(taken)}".rstrip("/")
-        raise Refusal(f"{wanted['uri']} would replace {path}, which skytui did not put there. Use another target.")
 
 
 def _run(
@@ -86,4 +108,5 @@ def _run(
             process.kill()
     if process.returncode:
         errors = "\n".join(line for line in said.splitlines() if not _AMOUNT.search(line))
-        raise Refusal(f"Cannot copy {wanted['uri']} to {wanted['target']}: {rclone.complaint(errors)}.")
+        fix = f" Files that jobs may be using are not replaced. {_IN_USE_FIX}" if wanted.get("in_use") else ""
+        raise Refusal(f"Cannot copy {wanted['uri']} to {wanted['target']}: {rclone.complaint(errors)}.{fix}")

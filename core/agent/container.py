@@ -13,6 +13,7 @@ import signal
 import stat
 from typing import Callable, Iterable, Iterator, NamedTuple
 
+from .deletion import mount_points
 from .docker import Docker
 from .folder import NodeFolder, Refusal, is_within, locked, read_json
 
@@ -141,6 +142,10 @@ def _is_foreign_folder(path: str) -> bool:
 
 
 def _folders(top: str) -> Iterator[str]:
-    for parent, names, _ in os.walk(top):
-        names[:] = [name for name in names if not os.path.ismount(f"{parent}/{name}")]
-        yield from (f"{parent}/{name}" for name in names)
+    mounted, real_top, stack = mount_points(), os.path.realpath(top), [top]
+    while stack:
+        with contextlib.suppress(OSError), os.scandir(stack.pop()) as scan:
+            found = [each.path for each in scan if each.is_dir(follow_symlinks=False)]
+            found = [path for path in found if real_top + path[len(top) :] not in mounted]
+            stack += found
+            yield from found

@@ -3,19 +3,28 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
+import time
 from typing import Any, Iterator
 
-from . import transfer
+from skytui.trees import entries, sending
+
 from .container import GIVE_BACK, SHARED, Container
 from .deletion import delete_tree
+from .folder import Refusal
 
 _KIND = 'if [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; fi'
 _COPY_IN = """\
-if [ -d "$1" ]; then mkdir -p "$2" && cp -RPf --preserve=timestamps "$1/." "$2/"
-else mkdir -p "${2%/*}/" && cp -Ppf "$1" "$2"
-fi"""
+if [ -d "$1" ]; then mkdir -p "$2" && exec cp -RPf --preserve=timestamps "$1/." "$2/"; fi
+if [ -e "$2" ] && ! [ -f "$2" ]; then exec cp "$1" "$2"; fi
+mkdir -p "${2%/*}/" && target=$(readlink -f "$2") && draft=${target%/*}/.skytui-part-$$ || exit
+cp -p "$1" "$draft" && mv -f "$draft" "$target" || { rm -f "$draft"; exit 1; }"""
+# It prints the files that changed since a mark that was set some seconds before the copy.
+_COPY_OUT = f"""\
+: >"$2.began"; sleep "$4"
+cp -Rp "$3" "$1" "$2"; code=$?; {GIVE_BACK} -R "$2"; chmod -R u+rX "$2"
+! command -v find >/dev/null || find "$3" "$1" -type f -newer "$2.began"
+exit $code"""
 
 
 def locate(container: Container, path: str) -> dict[str, Any]:
@@ -25,39 +34,53 @@ def locate(container: Container, path: str) -> dict[str, Any]:
     return {"path": path, "exists": bool(kind), "is_folder": kind == "folder"}
 
 
-def put(container: Container, root: str, batch: transfer.Batch) -> None:
-    stage = "/incoming-" + hashlib.sha256(os.fsencode(root)).hexdigest()[:16]
-    first, offset, _, _ = batch.pieces[0]
-    if not (transfer.Entry(*first).path or offset):
-        delete_tree(container.shared + stage, set())
-    list(transfer.unpack(container.shared + stage, batch))
-    if batch.pieces[-1][3]:  # No file is half there.
-        container.as_root(f"Cannot write {root}", _COPY_IN, SHARED + stage, root)
-        for entry in list(transfer.walk(container.shared + stage)):
-            if entry.kind != "dir":  # The next batch needs the folders.
-                os.unlink(transfer.locate(container.shared + stage, entry.path))
+@contextlib.contextmanager
+def stage(container: Container) -> Iterator[str]:
+    """Yield a path on the machine that the container sees too."""
+    folder = f"{container.shared}/copy-{os.urandom(8).hex()}"
+    os.mkdir(folder)
+    try:
+        yield f"{folder}/files"
+    finally:
+        delete_tree(folder, set())
+
+
+def copy_in(container: Container, staged: str, root: str) -> None:
+    container.as_root(f"Cannot write {root}", _COPY_IN, SHARED + staged[len(container.shared) :], root)
 
 
 @contextlib.contextmanager
-def readable(container: Container, root: str) -> Iterator[str]:
-    """The place on the machine that has these files, or a copy of them."""
+def readable(container: Container, root: str, follow_links: bool, settle: float) -> Iterator[str]:
+    """Yield the place on the machine that has these files, or a copy of them."""
     real = container.as_root(f"Cannot read {root}", 'readlink -f "$1"', root)
     outside = container.outside(real)
-    if outside and _can_read(outside):
+    if outside and _can_read(outside, follow_links):
         yield outside
         return
-    stage = f"/outgoing-{os.urandom(8).hex()}"
-    try:
-        script = f'cp -RPp "$1" "$2"; code=$?; {GIVE_BACK} -R "$2"; chmod -R u+rX "$2"; exit $code'
-        container.as_root(f"Cannot read {root}", script, real, SHARED + stage)
-        yield container.shared + stage
-    finally:
-        delete_tree(container.shared + stage, set())
+    deadline = time.monotonic() + sending.PATIENCE
+    while True:
+        with stage(container) as staged:
+            arguments = (
+                real,
+                SHARED + staged[len(container.shared) :],
+                "-L" if follow_links else "-P",
+                str(int(settle)),
+            )
+            changed = container.as_root(f"Cannot read {root}", _COPY_OUT, *arguments).splitlines()
+            changed = [path for path in changed if not entries.is_log(path)]
+            if not changed:
+                yield staged
+                return
+        if time.monotonic() > deadline:
+            raise Refusal(sending.still_written(changed[0]))
 
 
-def _can_read(root: str) -> bool:
+def _can_read(root: str, follow_links: bool) -> bool:
+    """A link may lead somewhere else inside the container than on the machine."""
     try:
-        files = (transfer.locate(root, entry.path) for entry in transfer.walk(root) if entry.kind == "file")
-        return all(os.access(path, os.R_OK) for path in files)
+        return all(
+            not follow_links if entry.kind == "link" else os.access(entries.locate(root, entry.path), os.R_OK)
+            for entry in entries.walk(root)
+        )
     except PermissionError:
         return False

@@ -44,6 +44,11 @@ class ContainerScript(NamedTuple):
     script: Script  # With its path outside.
     container: Container
 
+    @property
+    def workdir(self) -> str:
+        """Return the folder in which it starts, as it is inside."""
+        return self.container.workdir + self.script.workdir[len(self.container.binds[self.container.workdir]) :]
+
     def write(self, text: str) -> None:
         self.script.write(text)
         write_file(self.script.path + ".keep", _KEEPER.encode())
@@ -54,7 +59,7 @@ class ContainerScript(NamedTuple):
             container.start()
         except Refusal as refusal:
             raise OSError(f"{refusal} Launch the task again to get a new one.") from None
-        inside = script._replace(path=SHARED + script.path[len(container.shared) :], workdir=container.workdir)
+        inside = script._replace(path=SHARED + script.path[len(container.shared) :], workdir=self.workdir)
         marked = {**os.environ, **script.marks}
         os.open(_new_pipe(script.path + ".life"), os.O_RDWR)  # Never closed: the keeper waits for this process to end.
         reading = os.open(_new_pipe(script.path + ".out"), os.O_RDONLY | os.O_NONBLOCK)
@@ -83,10 +88,10 @@ class ContainerScript(NamedTuple):
 
 
 def new_script(
-    folder: NodeFolder, name: str, variables: dict[str, str], marks: dict[str, str]
+    folder: NodeFolder, name: str, variables: dict[str, str], marks: dict[str, str], workdir: str | None = None
 ) -> Script | ContainerScript:
     """One that runs in the node's container, if it has one."""
-    container, workdir = Container.of(folder), read_json(folder.workdir_record)["path"]
+    container, workdir = Container.of(folder), workdir or read_json(folder.workdir_record)["path"]
     script = Script(f"{container.shared if container else folder.root}/{name}", workdir, variables, marks)
     return ContainerScript(script, container) if container else script
 

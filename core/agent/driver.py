@@ -40,6 +40,8 @@ class _Link:
         self.unflushed: str | None = None  # What did not reach them, once it has answered.
         self.has_outputs = False  # Its node has outputs that have not been downloaded.
         self.not_set_aside: str | None = None  # Why they could not be set aside, once it has answered.
+        self.not_placed: str | None = None  # Why the job's files could not be put in place, once it has answered.
+        self.notes: list[str] = []
         self.exit_code: int | None = None
         self.disk_full = False
         self.lost = ""
@@ -83,6 +85,8 @@ class _Link:
             self.unflushed = message.get("unflushed", self.unflushed)
             self.has_outputs = message.get("has_outputs", self.has_outputs)
             self.not_set_aside = message.get("not_set_aside", self.not_set_aside)
+            self.not_placed = message.get("not_placed", self.not_placed)
+            self.notes = message.get("notes", self.notes)
             self.ended = message.get("ended", self.ended)
             self.exit_code = message.get("exit", self.exit_code)
             self.disk_full = message.get("disk_full", self.disk_full)
@@ -123,6 +127,7 @@ class Driver:
     def run(self) -> None:
         try:
             self._connect()
+            self._place_files()
             for phase in self._shares:
                 self._run_phase(phase)
             unflushed = self._flush()
@@ -152,6 +157,21 @@ class Driver:
             }
             outputs = self._outputs_of(link.rank)
             link.send("job", id=self._id, phases=phases, masked=masked, grace=self._spec["grace"], outputs=outputs)
+
+    def _place_files(self) -> None:
+        jobs = self._journal.jobs
+        job = jobs[self._id]
+        if not (job.get("placing") or job.get("own_tree")):
+            return
+        began = [jobs[other].get("run_started_at") or jobs[other]["started_at"] for other in job.get("beside", ())]
+        for link in self._links:
+            link.send("place", files=job["files"], job=job, busy_for=time.time() - min(began) if began else None)
+        self._wait_for(lambda link: link.not_placed is not None, self._check_links)
+        for note, rank in {note: link.rank for link in reversed(self._links) for note in link.notes}.items():
+            self._log.write(rank, f"skytui: {note}.\n".encode(errors="replace"))
+        for link in self._links:
+            if link.not_placed:
+                raise _Over("FAILED", f"its files could not be put in place: {link.not_placed.rstrip('.')}")
 
     def _outputs_of(self, rank: int) -> dict[str, Any] | None:
         if not self._spec.get("outputs") or rank >= len(self._journal.jobs[self._id]["allotment"]):
@@ -193,7 +213,7 @@ class Driver:
     def _run_phase(self, phase: str) -> None:
         if phase == "run":
             with contextlib.suppress(OSError), self._journal.editing():
-                self._journal.update(self._id, status="RUNNING", run_started_at=time.time())
+                self._journal.update(self._id, status="RUNNING", placing=False, run_started_at=time.time())
             self._folder.ring()
         for link in self._links[: len(self._shares[phase])]:
             link.exit_code = None

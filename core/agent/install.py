@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import marshal
 import os
@@ -10,10 +11,10 @@ import sys
 from typing import Any
 
 from . import access, daemon, stock_tools
+from .container import Container
 from .folder import LAUNCHER, NodeFolder, Refusal, read_json, remove_file, write_file, write_json
+from .mounts import WORKDIR, workdir
 from .processes import NODE_MARK
-
-WORKDIR = "sky_workdir"
 
 
 def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]) -> str:
@@ -41,9 +42,9 @@ def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]
 
 def _make_workdir(folder: NodeFolder) -> str:
     try:
-        os.mkdir(f"{folder.home}/{WORKDIR}")
+        os.mkdir(f"{folder.home}/{WORKDIR}", 0o700)
     except FileExistsError:  # Someone else's, which we may neither fill nor remove.
-        os.makedirs(f"{folder.root}/{WORKDIR}", exist_ok=True)
+        os.makedirs(f"{folder.root}/{WORKDIR}", 0o700, exist_ok=True)
         return f"{folder.root}/{WORKDIR}"
     return f"{folder.home}/{WORKDIR}"
 
@@ -60,6 +61,9 @@ def run_agent(folder: NodeFolder, version: str, archive: bytes) -> None:
         command = shlex.join([sys.executable, "-I", "-S", path, folder.id])
         write_file(folder.launcher, os.fsencode(f'{NODE_MARK}={folder.id} exec {command} "$@"\n'))
         write_json(folder.version, identity)
+        if not Container.of(folder):
+            with contextlib.suppress(OSError):  # 0.2.0 made workdirs that the host's other users could read.
+                os.chmod(workdir(folder), 0o700)
     daemon.start(folder, replace=outdated)
 
 

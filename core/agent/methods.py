@@ -15,9 +15,9 @@ from . import (
     bucket_flush,
     buckets,
     budget,
-    container_files,
     container_setup,
     container_shell,
+    copies,
     docker,
     expiry,
     fuse,
@@ -25,9 +25,9 @@ from . import (
     gpus,
     hooks,
     install,
+    job_files,
     keeping,
     lease,
-    links,
     logins,
     mounts,
     outputs,
@@ -35,10 +35,7 @@ from . import (
     sentinel,
     shutdown,
     space,
-    transfer,
 )
-from .bucket import refuse_to_write_into
-from .container import Container
 from .folder import NodeFolder, read_json, write_json, write_or_remove
 from .follow import Follower
 from .journal import Journal
@@ -53,6 +50,7 @@ class Methods:
         self._journal = Journal(self._folder)
         self._journal_lock = threading.Lock()
         self._nudge = threading.Event()
+        self._uploads: dict[str, copies.Upload] = {}
 
     # Of the machine, whether or not it is a node yet.
 
@@ -89,7 +87,7 @@ class Methods:
 
     def configure(self, settings: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
         workdir = install.configure(self._folder, settings, keys)
-        return {"workdir": workdir, "usual_workdir": workdir == f"{self._folder.home}/{install.WORKDIR}"}
+        return {"workdir": workdir, "usual_workdir": workdir == f"{self._folder.home}/{mounts.WORKDIR}"}
 
     def run_agent(self, version: str) -> None:
         install.run_agent(self._folder, version, self._archive)
@@ -133,9 +131,15 @@ class Methods:
 
     # Jobs.
 
-    def submit(self, spec: dict[str, Any]) -> None:
+    def submit(self, spec: dict[str, Any]) -> dict[str, Any]:
         with self._journal_lock:
-            scheduler.submit(self._folder, self._journal, spec)
+            outlook = scheduler.submit(self._folder, self._journal, spec)
+        self._nudge.set()
+        return outlook
+
+    def resolve_conflict(self, job_id: int, choice: str) -> None:
+        with self._journal_lock:
+            scheduler.resolve_conflict(self._folder, self._journal, job_id, choice)
         self._nudge.set()
 
     def cancel(self, job_ids: list[int] | None, reason: str) -> None:
@@ -205,41 +209,36 @@ class Methods:
 
     # Files.
 
-    def plan_sync(self, target: str, entries: list[list[Any]]) -> dict[str, Any]:
-        mount = mounts.Mount(self._folder, mounts.place(self._folder, target))
-        sent = [transfer.Entry(*entry) for entry in entries]
-        paths = [entry.path for entry in sent]
-        refuse_to_write_into(self._folder, mount.root, paths, "Your ", "Move it, or list it in a .skyignore.")
-        return {"root": mount.root, **mount.plan(sent)}
+    def offer_files(
+        self, target: str | None, tree: str, keep: list[str], whole: bool, version: str, data: bytes = b""
+    ) -> dict[str, Any] | None:
+        install.run_agent(self._folder, version, self._archive)  # An older agent would start the job without them.
+        return job_files.offer(self._folder, target, tree, data, keep, whole)
 
-    def sync(self, root: str, pieces: list[list[Any]], compressed: bool, data: bytes = b"") -> None:
-        mounts.Mount(self._folder, root).receive(transfer.Batch(pieces, compressed, data))
+    def receive_files(self, target: str | None, data: bytes) -> None:
+        job_files.receive(self._folder, target, data)
 
-    def link_mounts(self) -> None:
-        links.make(self._folder)
+    def place_files(self, workdir: str | None, mounts: list[list[str]], in_place: bool) -> dict[str, Any]:
+        placement = job_files.Placement(self._folder, None, in_place=in_place)
+        placement.mounts(mounts)
+        if workdir:
+            placement.workdir(workdir)
+        return {"notes": placement.notes, "removed": placement.removed}
 
     def locate(self, path: str) -> dict[str, Any]:
-        container = Container.of(self._folder)
-        if container:
-            return container_files.locate(container, path)
-        resolved = mounts.resolve(self._folder, path)
-        return {"path": resolved, "exists": os.path.exists(resolved), "is_folder": os.path.isdir(resolved)}
+        return copies.locate(self._folder, path)
 
-    def put(self, root: str, pieces: list[list[Any]], compressed: bool, data: bytes = b"") -> None:
-        container, batch = Container.of(self._folder), transfer.Batch(pieces, compressed, data)
-        if container:
-            container_files.put(container, root, batch)
-        else:
-            os.makedirs(os.path.dirname(root), exist_ok=True)
-            list(transfer.unpack(root, batch))
+    def begin_put(self, token: str, root: str) -> None:
+        self._uploads[token] = copies.Upload(self._folder, root)
 
-    def get(self, stop: threading.Event, root: str) -> Iterator[tuple[Any, bytes]]:
-        container = Container.of(self._folder)
-        on_machine = contextlib.nullcontext(os.path.realpath(root))
-        with container_files.readable(container, root) if container else on_machine as root:
-            entries = list(transfer.walk(root))
-            total = sum(entry.size for entry in entries)
-            for batch in transfer.pack(root, entries):
-                if stop.is_set():
-                    return
-                yield {"pieces": batch.pieces, "compressed": batch.compressed, "total": total}, batch.data
+    def put(self, token: str, data: bytes) -> None:
+        if token in self._uploads:
+            self._uploads[token].take(data)
+
+    def end_put(self, token: str, whole: bool) -> None:
+        with contextlib.closing(self._uploads.pop(token)) as upload:
+            if whole:
+                upload.finish()
+
+    def get(self, stop: threading.Event, root: str, follow_links: bool, settle: float) -> Iterator[tuple[Any, bytes]]:
+        return copies.download(self._folder, root, stop, follow_links=follow_links, settle=settle)

@@ -1,7 +1,7 @@
 """Runs one job's scripts on one node for the job's driver, and answers for every process that they start.
 
-The driver sends perhaps `set_aside`, then `job`, then `start` for each phase, perhaps `end` and `flush`, and at last
-`release`. If it falls silent before that, the job's processes are ended.
+The driver sends perhaps `set_aside`, then `job`, perhaps `place`, then `start` for each phase, perhaps `end` and
+`flush`, and at last `release`. If it falls silent before that, the job's processes are ended.
 """
 
 from __future__ import annotations
@@ -14,11 +14,12 @@ import subprocess
 import time
 from typing import Any
 
-from . import bucket_flush, buckets, frames, leftovers, outputs, processes, space
+from . import bucket_flush, buckets, frames, job_files, leftovers, outputs, processes, space
 from .container import Container
 from .container_scripts import ContainerScript, new_script
 from .folder import NodeFolder, Refusal, write_file
 from .masking import Masker
+from .own_tree import OwnTree
 from .scripts import Script
 
 SILENCE_LIMIT = 180
@@ -43,6 +44,7 @@ class Rank:
         self._ending: processes.Ending | None = None
         self._spare_setup = False
         self._abandoned = False
+        self._own_tree: OwnTree | None = None
         self._flush: bucket_flush.JobFlush | None = None
 
     def serve(self) -> None:
@@ -83,6 +85,8 @@ class Rank:
             elif message["do"] == "set_aside":
                 self._send({"not_set_aside": outputs.set_aside(self._folder, message["running"])})
                 self._heard_at = time.monotonic()
+            elif message["do"] == "place":
+                self._place(message["files"], message["job"], message["busy_for"])
             elif message["do"] == "start":
                 self._start(message["phase"])
             elif message["do"] == "end":
@@ -99,6 +103,18 @@ class Rank:
         with contextlib.suppress(OSError):  # Writing the script reports a full disk.
             leftovers.guard(self._folder, job["id"])
 
+    def _place(self, files: dict[str, Any], job: dict[str, Any], busy_for: float | None) -> None:
+        placement = job_files.Placement(self._folder, job["id"], in_place=files["on_conflict"] == "in_place")
+        failure = ""
+        try:
+            placement.for_job(files, job, busy_for)
+        except Refusal as refusal:
+            failure = str(refusal)
+        except OSError as error:
+            failure = space.DISK_FULL if space.is_lacking(error) else f"{error.filename}: {error.strerror}"
+        self._own_tree, self._heard_at = placement.own_tree, time.monotonic()
+        self._send({"not_placed": failure, "notes": placement.notes})
+
     def _start(self, name: str) -> None:
         job = self._job
         script = new_script(
@@ -106,6 +122,7 @@ class Rank:
             f"jobs/{job['id']}/{name}.sh",
             variables=job["phases"][name]["variables"],
             marks={processes.NODE_MARK: self._folder.id, processes.JOB_MARK: f"{self._folder.id}/{job['id']}/{name}"},
+            workdir=self._own_tree.root if self._own_tree else None,
         )
         self._phase = _Phase(name, script)
         self._spawn(self._phase, job["phases"][name]["script"])
@@ -132,9 +149,8 @@ class Rank:
         """Note what is there just before the first script starts, so that it is not taken for this job's output."""
         wanted = self._job.pop("outputs", None)
         if wanted:
-            cwd = script.workdir if isinstance(script, Script) else script.container.workdir
             try:
-                outputs.begin(self._folder, self._job["id"], wanted, cwd)
+                outputs.begin(self._folder, self._job["id"], wanted, script.workdir)
             except OSError as error:
                 raise Refusal(f"cannot keep track of the job's outputs: {error}") from None
 
@@ -153,6 +169,8 @@ class Rank:
             self._drain()
             if phase.name == "setup":
                 self._left_by_setup = self._members()
+                if self._own_tree:
+                    self._own_tree.share_what_setup_made()
             self._phase = None
             self._send({"exit": phase.code, "disk_full": bool(phase.code) and space.is_full(self._folder)})
         if self._ending and self._ending.advance():

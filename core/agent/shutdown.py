@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from . import access, buckets, lease, mounts, processes, scheduler
+from . import access, buckets, drafts, lease, processes, scheduler, uploaded
 from .container import Container, remove_container
 from .deletion import delete_tree
 from .folder import NodeFolder, is_locked, read_json, remove_file, write_json
@@ -59,9 +59,10 @@ def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_un
     # The marker goes last, so that a node that is half removed is never taken for one that has only stopped.
     spared = {folder.halted, *((folder.journal, folder.jobs, folder.hook_logs, folder.server) if keep else ())}
     top = folder.home if whole_home or read_json(folder.settings, {}).get("home_is_ours") else folder.root
+    drafts.clear(folder, even_in_use=True)
     if top == folder.root:
-        mounts.take_back(folder)
         workdir = read_json(folder.workdir_record)
+        uploaded.take_back(folder, workdir and workdir["path"])
         if workdir:
             left += delete_tree(workdir["path"], spared)
         access.revoke(folder)  # Only now, since it needs room on a disk that a job may have filled.

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator
 
 _SLACK = 1e-6
 
@@ -29,10 +29,15 @@ class Slots:
         for index in indexes:
             self._gpus[machine, index] = self._gpus.get((machine, index), 0) + min(1, count)
 
-    def schedule(self, jobs: Iterable[dict[str, Any]]) -> Iterator[tuple[int, list[dict[str, Any]] | None, str]]:
+    def schedule(
+        self,
+        jobs: Iterable[dict[str, Any]],
+        obstacle: Callable[[dict[str, Any], list[dict[str, Any]]], str] = lambda job, allotment: "",
+    ) -> Iterator[tuple[int, list[dict[str, Any]] | None, str]]:
         """For each waiting job: its id, and its allotment or else what it waits for.
 
         First come, first served, but a job may pass those that wait for something that it does not need.
+        `obstacle` is asked about each job that could start, and may say what else it has to wait for.
         """
         jobs = list(jobs)
         for job in jobs:
@@ -46,7 +51,11 @@ class Slots:
                 yield job["id"], None, f"waiting for the setup of job {setting_up}"
                 continue
             allotment = None if contested & _kinds(demand) else self._find(demand)
-            if allotment:
+            reason = obstacle(job, allotment) if allotment else ""
+            if reason:
+                contested |= _kinds(demand) & {"CPUs", "GPUs"}
+                yield job["id"], None, reason
+            elif allotment:
                 self.occupy(demand, allotment)
                 setting_up = job["id"] if job["has_setup"] else None
                 yield job["id"], allotment, ""

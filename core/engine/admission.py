@@ -9,16 +9,18 @@ from core.engine.clusters import require_up
 from core.engine.journal import Arguments
 from core.engine.outputs import paths, records
 from core.engine.runner import Runner
-from core.engine.submitting import check_name, new_cluster, submit_task
+from core.engine.submitting import check_name, check_values, new_cluster, submit_task
 from core.engine.workbench import Workbench
 from skytui.files import uploads
 from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, WrongState
 from skytui.model.operation import Operation
-from skytui.model.requests import Caller, CopyRequest, LaunchRequest
+from skytui.model.requests import Caller, CopyRequest, LaunchRequest, OnConflict
 from skytui.model.resources import Autostop
+from skytui.model.snapshot import Snapshot
 from skytui.model.states import ClusterStatus
+from skytui.task.mounts import with_rooted_targets
 
 
 class Admission:
@@ -28,31 +30,62 @@ class Admission:
         self._bench = bench
         self._runner = runner
 
-    def launch(self, caller: Caller, request: LaunchRequest, git_credentials: dict[str, str]) -> Operation:
+    async def launch(
+        self,
+        caller: Caller,
+        request: LaunchRequest,
+        git_credentials: dict[str, str],
+        snapshots: dict[str, Snapshot] | None = None,
+    ) -> Operation:
+        """A client on another machine has sent the `snapshots` of its files."""
         self._bench.store.require_saved()
         check_name(request.cluster)
-        request = _with_outputs(request, caller)
-        existing = self._bench.clusters.named(request.cluster or "")
-        caller = workspaces.pinned(self._bench, caller, [request.task], existing)
-        cluster = existing or new_cluster(self._bench, caller, request)
-        workspaces.require_same(f"Cluster {cluster.name}", cluster.workspace, caller)
-        if cluster.status is ClusterStatus.TERMINATING:
-            raise WrongState(f"Cluster {cluster.name} is being torn down.", fix="Wait for that, or use another name.")
-        fast = request.fast and cluster.status is ClusterStatus.UP
-        arguments = Arguments(
-            caller=caller, skip_setup=fast or request.no_setup, skip_mounts=fast, retry_until_up=request.retry_until_up
-        )
-        return submit_task(self._bench, self._runner, "launch", cluster, request, arguments, git_credentials)
+        request = _with_paths(request, caller)
+        before = self._bench.clusters.named(request.cluster or "")
+        fast = bool(request.fast and before and before.status is ClusterStatus.UP)
+        async with self._bench.snapshots.holding():
+            snapshots = await self._record_files(request, caller, snapshots, git_credentials, mounts=not fast)
+            existing = self._bench.clusters.named(request.cluster or "")
+            caller = workspaces.pinned(self._bench, caller, [request.task], existing)
+            cluster = existing or new_cluster(self._bench, caller, request)
+            workspaces.require_same(f"Cluster {cluster.name}", cluster.workspace, caller)
+            if cluster.status is ClusterStatus.TERMINATING or (fast and not existing):
+                fix = "Wait for that, or use another name."
+                raise WrongState(f"Cluster {cluster.name} is being torn down.", fix=fix)
+            arguments = Arguments(
+                caller=caller,
+                snapshots=snapshots,
+                skip_setup=fast or request.no_setup,
+                skip_mounts=fast,
+                retry_until_up=request.retry_until_up,
+            )
+            return submit_task(self._bench, self._runner, "launch", cluster, request, arguments)
 
-    def exec(self, caller: Caller, request: LaunchRequest, git_credentials: dict[str, str]) -> Operation:
+    async def exec(
+        self,
+        caller: Caller,
+        request: LaunchRequest,
+        git_credentials: dict[str, str],
+        snapshots: dict[str, Snapshot] | None = None,
+    ) -> Operation:
         self._bench.store.require_saved()
-        cluster, request = self._usable(request.cluster or ""), _with_outputs(request, caller)
+        cluster, request = self._usable(request.cluster or ""), _with_paths(request, caller)
         if not (request.task.run or request.task.workdir):
             raise BadInput(
                 "The task has no `run` and no `workdir`.", fix="`exec` skips setup and mounts; `launch` does not."
             )
-        arguments = Arguments(caller=caller, skip_setup=True, skip_mounts=True)
-        return submit_task(self._bench, self._runner, "exec", cluster, request, arguments, git_credentials)
+        async with self._bench.snapshots.holding():
+            snapshots = await self._record_files(request, caller, snapshots, git_credentials, mounts=False)
+            arguments = Arguments(caller=caller, snapshots=snapshots, skip_setup=True, skip_mounts=True)
+            return submit_task(self._bench, self._runner, "exec", self._usable(cluster.id), request, arguments)
+
+    async def resolve_conflict(self, caller: Caller, cluster: str, job_id: int, choice: OnConflict) -> None:
+        found = self._bench.clusters.find(cluster)
+        require_up(found)
+        self._bench.jobs.find(found, job_id)
+        head = self._bench.clusters.placements[found.id].machines[0]
+        link = await self._bench.context(caller).link(head.ssh)
+        await link.channel.call(head.id, "resolve_conflict", job_id=job_id, choice=choice)
 
     def start(
         self,
@@ -121,16 +154,36 @@ class Admission:
         chosen = open_ids if everything else job_ids or open_ids[-1:]
         return self._runner.submit("cancel", found, Arguments(caller=caller, job_ids=tuple(chosen)))
 
-    async def copy(self, caller: Caller, request: CopyRequest) -> Operation:
+    async def copy(
+        self, caller: Caller, request: CopyRequest, snapshots: dict[str, Snapshot] | None = None
+    ) -> Operation:
         cluster, rank = self._bench.clusters.find_node(request.cluster, request.rank)
         if request.upload:
             machine = self._bench.clusters.placements[cluster.id].machines[rank]
             link = await self._bench.context(caller).link(machine.ssh)
             into_folder = (await link.channel.call(machine.id, "locate", path=request.target))["is_folder"]
         else:
-            into_folder = os.path.isdir(uploads.local_path(request.target, caller))
+            target = uploads.local_path(request.target, caller)
+            if f"{target}/".startswith(("/dev/stdout/", "/dev/stderr/", "/dev/fd/", "/proc/self/")):
+                fix = f"Name a file, or run `skytui ssh {cluster.name} cat PATH`."
+                raise BadInput(f"The engine does the copying, and cannot write to this command's {target}.", fix=fix)
+            into_folder = os.path.isdir(target)
         request = replace(request, rank=rank, target=f"{request.target or '.'}/" if into_folder else request.target)
-        return self._runner.submit("cp", self._bench.clusters.find(cluster.id), Arguments(caller=caller, copy=request))
+        arguments = Arguments(caller=caller, copy=request, snapshots=snapshots or {})
+        return self._runner.submit("cp", self._bench.clusters.find(cluster.id), arguments)
+
+    async def _record_files(
+        self,
+        request: LaunchRequest,
+        caller: Caller,
+        given: dict[str, Snapshot] | None,
+        git_credentials: dict[str, str],
+        *,
+        mounts: bool,
+    ) -> dict[str, Snapshot]:
+        """This comes before the answer, since the user may edit the files from then on."""
+        check_values(request.task)
+        return await self._bench.snapshots.of_task(request.task, caller, given or {}, git_credentials, mounts=mounts)
 
     def _usable(self, name: str) -> Cluster:
         """Up, or about to be."""
@@ -140,8 +193,9 @@ class Admission:
         return cluster
 
 
-def _with_outputs(request: LaunchRequest, caller: Caller) -> LaunchRequest:
+def _with_paths(request: LaunchRequest, caller: Caller) -> LaunchRequest:
     paths.check(request.outputs, [request.task])
     if request.outputs and not request.task.run:
         raise BadInput("The task has no `run`, so nothing writes the outputs.", fix="`skytui cp` copies what is there.")
-    return replace(request, output_dir=request.output_dir and uploads.local_path(request.output_dir, caller))
+    task = with_rooted_targets(uploads.anchored(request.task, caller))
+    return replace(request, task=task, output_dir=request.output_dir and uploads.local_path(request.output_dir, caller))

@@ -13,6 +13,7 @@ from skytui.model.outputs import Outputs
 from skytui.model.ports import Opening
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest
 from skytui.model.resources import Autostop
+from skytui.model.snapshot import Snapshot
 
 # What a teardown keeps the cluster for. "collectable" leaves out what only a person could find or judge: an output
 # that is not where it was expected, and buckets whose state is unknown.
@@ -54,6 +55,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     awake_until: float = 0  # Its timer cannot have fired before then.
     hook_time: float = 0  # The timeouts of the hooks that its nodes have, added up.
     buckets: dict[str, Grant] = {}  # Those that are mounted, by target.
+    uploads: dict[str, str] = {}  # The digest of the last tree that was sent to each target.
     ports: PortState | None = None
     ending_reason: str = ""  # Of a stop or teardown that is under way.
     ending_since: float | None = None
@@ -80,6 +82,7 @@ class Arguments(Struct, frozen=True, kw_only=True):
 
     caller: Caller
     request: LaunchRequest | None = None
+    snapshots: dict[str, Snapshot] = {}  # The files of its task, or of its copy, by their local path.
     has_secrets: bool = False
     skip_setup: bool = False
     skip_mounts: bool = False
@@ -107,4 +110,4 @@ class Secrets(Struct, frozen=True, kw_only=True):
     """Kept in a private file for as long as the operation is open."""
 
     request: LaunchRequest
-    git_credentials: dict[str, str] = {}
+    git_credentials: dict[str, str] = {}  # Only work that 0.2.0 accepted still needs them.

@@ -29,8 +29,7 @@ from core.engine.server import Server
 from core.engine.sockets import Sockets
 from core.engine.streams import Streams
 from core.engine.viewpoints import ViewpointCalls
-from core.engine.visitors.file_calls import FileCalls, keep_collecting
-from core.engine.visitors.inbox import Inbox
+from core.engine.visitors.file_calls import FileCalls
 from core.engine.visitors.node_calls import NodeCalls
 from core.engine.volumes.calls import VolumeCalls
 from core.engine.volumes.keeper import VolumeKeeper
@@ -61,12 +60,11 @@ class Engine:
         self._warden = Warden(bench, runner)
         self._collector = Collector(bench, runner, self._scheduler.records)
         self._volume_keeper = VolumeKeeper(bench)
-        self._inbox = Inbox(home)
         self._bucket_keeper = BucketKeeper(bench)
         bench.buckets.open_jobs = self._scheduler.records.jobs
         bench.buckets.pools = self._scheduler.records.pools
         handlers = [
-            FileCalls(home, self._inbox, runner, self._scheduler.records),
+            FileCalls(bench, runner, self._scheduler.records),
             NodeCalls(bench),
             BucketCalls(bench),
             Admission(bench, runner),
@@ -98,15 +96,13 @@ class Engine:
         self._bench.sweeper.resume()
         self._scheduler.resume()
         self._first_look = asyncio.create_task(self._look())
-        traces = self._bench.clusters.traces
-        collecting = asyncio.create_task(keep_collecting(self._inbox, self._runner, self._scheduler.records, traces))
+        self._bench.snapshots.collect()
         await self._sockets.listen()
         on_ready()
         try:
             await self._keep_house()
         finally:
             self._sockets.close()
-            collecting.cancel()
             self._scheduler.close()
             await self._runner.close()
             await self._volume_keeper.close()
@@ -188,6 +184,7 @@ class Engine:
         if abs(time.time() - self._tidied_at) > _TIDY_EVERY:
             self._tidied_at = time.time()
             self._tidy(self._server.callers)
+            self._bench.snapshots.collect()
 
     def _accounts_in_use(self) -> set[tuple[str, str]]:
         accesses = [placement.access for placement in self._bench.clusters.placements.values()]

@@ -123,6 +123,9 @@ class Mirror:
             reason=one_line(record["reason"]),
             exit_code=record.get("exit_code"),
             last_line=one_line(record.get("last_line", "")) if status.ended else job.last_line,
+            folder=record.get("folder"),
+            blocked_by=() if status.ended else tuple(record.get("blocked_by", ())),
+            files_changed_by=record.get("files_changed_by"),
             **times,
         )
 

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from secrets import token_hex
 
 import msgspec
@@ -18,6 +18,7 @@ from core.engine.watchers import Watchers
 from core.engine.workbench import Workbench
 from core.store.secret_files import SecretFiles
 from skytui import budgets
+from skytui.files import uploads
 from skytui.model.cluster import Cluster
 from skytui.model.errors import EngineError, Failure, Interrupted
 from skytui.model.operation import Kind, Operation, Step
@@ -40,6 +41,7 @@ class Runner:
         # By cluster id, oldest first. An interrupted operation's task takes a moment to end.
         self._tasks: dict[str, dict[asyncio.Task[None], Run]] = {}
         self.retries: dict[str, asyncio.Task[None]] = {}
+        bench.snapshots.users.append(self._files_in_use)
 
     def resume(self) -> None:
         bench = self._bench
@@ -196,6 +198,13 @@ class Runner:
         else:
             self._secrets.delete(run.operation.id)
         del self.open[run.operation.id]
+        self._bench.snapshots.collect()
+
+    def _files_in_use(self) -> Iterator[str]:
+        for arguments in (run.arguments for run in self.open.values()):
+            yield from (snapshot.tree for snapshot in arguments.snapshots.values())
+            yield from uploads.sources(arguments.request.task) if arguments.request else ()
+            yield from arguments.copy.sources if arguments.copy else ()
 
     def _look_after(self, cluster_id: str, last: Run | None = None) -> None:
         """No cluster is left half way with nobody working on it."""

@@ -60,21 +60,17 @@ def submit_task(
     cluster: Cluster,
     request: LaunchRequest,
     arguments: Arguments,
-    git_credentials: dict[str, str],
 ) -> Operation:
     caller, mounts = bench.clusters.acting_on(cluster.id, arguments.caller), not arguments.skip_mounts
     request = replace(request, task=uploads.anchored(request.task, caller), cluster=cluster.name)
     check_values(request.task)
-    uploads.check_exist(request.task, mounts=mounts)
     mounting.check(bench, request)
     if cluster.nodes:
         reuse.fit(bench, cluster, request, caller, mounts=mounts)
     else:
         load_config(bench.home, caller, request.task.config)
     stored = _without_secrets(request)
-    secrets = (
-        Secrets(request=request, git_credentials=git_credentials) if stored != request or git_credentials else None
-    )
+    secrets = Secrets(request=request) if stored != request else None
     return runner.submit(kind, cluster, replace(arguments, request=stored), secrets)
 
 

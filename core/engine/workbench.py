@@ -1,5 +1,6 @@
 """The parts of the engine that operations and watchers work with."""
 
+import asyncio
 import logging
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +18,7 @@ from core.engine.feed import Feed
 from core.engine.gate import Gate
 from core.engine.guests import Guests
 from core.engine.jobs import Jobs
+from core.engine.snapshots import Snapshots
 from core.engine.sweeper import Sweeper
 from core.engine.turns import Turns
 from core.engine.volumes.records import Volumes
@@ -53,6 +55,11 @@ class Workbench:
         self.enquiries = Enquiries()
         self.clusters = Clusters(home, store, self.feed)
         self.jobs = Jobs(store, self.feed)
+        self.snapshots = Snapshots(home, self.context, lambda: self.clusters.traces.is_whole)
+        self.snapshots.users.append(
+            lambda: (tree for each in self.clusters.placements.values() for tree in each.uploads.values())
+        )
+        self.copies: list[tuple[str, frozenset[str], asyncio.Event]] = []  # Each `cp` has its place, names and end.
         self.buckets = Buckets(store, self.clusters)
         self.volumes = Volumes(store, self.feed, self.clusters)
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import core.agent
+import skytui.trees
 from core import installation
 from core.agent.folder import LAUNCHER
 
@@ -30,14 +31,17 @@ import io, zipfile
 from importlib.machinery import ModuleSpec
 archive = stdin.read(int(stdin.readline()))
 files = zipfile.ZipFile(io.BytesIO(archive))
+names = set(files.namelist()) - {{'__main__.py'}}
 class Importer:
     def find_spec(self, name, path=None, target=None):
-        if name.partition(".")[0] == "{_PACKAGE}":
-            return ModuleSpec(name, self, is_package="." not in name)
+        stem = name.replace(".", "/")
+        for path in (stem + ".py", stem + "/__init__.py"):
+            if path in names:
+                return ModuleSpec(name, self, loader_state=path, is_package=path != stem + ".py")
     def create_module(self, spec):
         pass
     def exec_module(self, module):
-        path = "{_PACKAGE}/%s.py" % (module.__name__.partition(".")[2] or "__init__")
+        path = module.__spec__.loader_state
         exec(compile(files.read(path), path, "exec"), vars(module))
 sys.meta_path.insert(0, Importer())
 from {_PACKAGE}.main import run_session
@@ -57,8 +61,12 @@ class Bundle(NamedTuple):
 
 @functools.cache
 def bundle() -> Bundle:
-    modules = installation.modules_in(Path(core.agent.__path__[0]))
-    sources = {f"{_PACKAGE}/{path.name}": installation.read(path) for path in modules}
+    sources = {
+        f"{name}/{path.name}": installation.read(path)
+        for name, package in ((_PACKAGE, core.agent), ("skytui/trees", skytui.trees))
+        for path in installation.modules_in(Path(package.__path__[0]))
+    }
+    sources["skytui/__init__.py"] = b""
     sources["__main__.py"] = f"from {_PACKAGE}.main import main\n\nmain()\n".encode()
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as files:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 OnItem = Callable[[Any, bytes], None]
 # These go through whole trees, wait for processes to end, or cross a slow link.
 _SLOW_METHODS = (
-    *("hardware", "halt", "remove", "plan_sync", "sync", "put", "link_mounts"),
+    *("hardware", "halt", "remove", "submit", "offer_files", "receive_files", "place_files", "put", "end_put"),
     *("list_outputs", "outputs_intact", "release_outputs"),
 )
 _SLOW_FACTOR = 20
@@ -81,6 +81,10 @@ class Channel:
             self.used_at = time.monotonic()
             if on_item:
                 self._write(frames.encode({"id": request_id, "method": "stop"}))
+
+    def tell(self, node: str, method: str, /, **arguments: Any) -> None:
+        """Call a method without waiting for its answer, as when the caller is being cancelled."""
+        self._write(frames.encode({"id": next(self._ids), "node": node, "method": method, "arguments": arguments}))
 
     async def _wait(self, answer: asyncio.Future[Any], limit: float) -> None:
         while not (await asyncio.wait([answer], timeout=limit))[0]:

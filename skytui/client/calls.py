@@ -20,7 +20,7 @@ from skytui.model.metrics import Sample
 from skytui.model.offer import Plan, UploadSize
 from skytui.model.operation import Operation, Progress
 from skytui.model.prices import Prices
-from skytui.model.requests import Caller, CopyRequest, LaunchRequest
+from skytui.model.requests import Caller, CopyRequest, LaunchRequest, OnConflict
 from skytui.model.resources import Autostop
 from skytui.model.task import HookEvent, Task
 from skytui.model.viewpoint import Viewpoint
@@ -107,6 +107,10 @@ class Client:
     ) -> Operation:
         """With neither ids nor `everything`, cancel the latest job that has not ended. `mine` spares other people's."""
         return self._call("cancel", Operation, cluster=cluster, job_ids=job_ids, everything=everything, mine=mine)
+
+    def resolve_conflict(self, cluster: str, job_id: int, choice: OnConflict) -> None:
+        """Let a job that is `blocked_by` others change their files, or cancel them."""
+        self._call("resolve_conflict", type(None), cluster=cluster, job_id=job_id, choice=choice)
 
     def copy(self, request: CopyRequest) -> Operation:
         return self._call("copy", Operation, request=request)

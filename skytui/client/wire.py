@@ -12,7 +12,7 @@ from skytui import __version__
 from skytui.model.errors import BadInput, Failure
 from skytui.model.requests import Caller
 
-PROTOCOL = 1
+PROTOCOL = 2
 # These two keep their form in every version, so that any client can find and replace any engine.
 UNVERSIONED_METHODS = ("engine_status", "stop_engine")
 

@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Iterable
 
-from skytui.files.entries import Entry, locate
 from skytui.files.listing import GitStatus, Lookup
 from skytui.reader.text import decode
 from skytui.task.secrets import is_secret
+from skytui.trees.entries import Entry, locate
 
 # Programs keep their logins at these paths. They count at any depth, since a folder may hold a copy of a home.
 _STORES = tuple(

@@ -4,7 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterable
 
-from skytui.files.entries import Entry, locate
+from skytui.trees.entries import Entry, locate
 
 # Git writes remotes' URLs to these. A submodule has its own set, and a reflog quotes `git pull URL`.
 _FILES = re.compile(

@@ -7,11 +7,11 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import NamedTuple
 
-from skytui.files.entries import Entry, describe
 from skytui.files.git_repository import Repository
 from skytui.files.ignore_files import read_gitignore, read_skyignore
 from skytui.files.ignore_rules import IgnoreRules
 from skytui.model.errors import BadInput
+from skytui.trees.entries import Entry, describe
 
 SKYIGNORE = ".skyignore"
 GITIGNORE = ".gitignore"

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skytui.files import credentials, git_tokens
-from skytui.files.entries import Entry
 from skytui.files.listing import list_tree
 from skytui.home import Home
 from skytui.model.errors import BadInput
@@ -18,6 +17,7 @@ from skytui.model.task import Bucket, Task
 from skytui.reader.paths import as_on_disk, similar_files
 from skytui.sanitise import one_line
 from skytui.task.mounts import REMOTE_WORKDIR, scheme_of
+from skytui.trees.entries import Entry
 
 _NAMED = 8
 _PRIVATE = ("ssh", "secrets", "job-secrets", "config-secrets", "accounts", "state.db")  # In the skytui home.
@@ -64,7 +64,9 @@ def relocated(task: Task, move: Callable[[str], str]) -> Task:
     )
 
 
-def sources(task: Task) -> set[str]:
+def sources(task: Task, *, mounts: bool = True) -> set[str]:
+    if not mounts:
+        return {task.workdir} if isinstance(task.workdir, str) else set()
     found: set[str] = set()
 
     def note(path: str) -> str:
@@ -112,7 +114,7 @@ def check_exist(task: Task, *, mounts: bool) -> None:
 
 def listing(source: str, home: Home) -> Listing:
     root = os.path.realpath(source)
-    if Path(root).is_relative_to(home.snapshots):  # The ignore rules were applied when it was taken.
+    if Path(root).is_relative_to(home.snapshots):  # 0.2.0 applied the ignore rules when it made this copy.
         return Listing(root, list_tree(root, ignore=False), {}, [])
     refuse_own_secrets(source, home)
     entries = list_tree(root)

@@ -28,6 +28,14 @@ class Job(Struct, frozen=True, kw_only=True):
     last_line: str = ""
     operation_id: str = ""  # The launch or exec, which has the task.
     outputs: Outputs | None = None
+    folder: str | None = None  # Once it has started, this is the workdir or a tree of its own in it.
+    files_digest: str | None = None  # The digest of the workdir that it was submitted with.
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+    inherited_digest: str | None = None  # A job without a workdir gets the one that the cluster was last sent.
+    mounts: tuple[tuple[str, str], ...] = ()  # It puts these in place as it starts. Each is a target and a digest.
+    blocked_by: tuple[int, ...] = ()  # It waits for these jobs, unless the user chooses another `OnConflict`.
+    files_changed_by: int | None = None  # That job was started in place, and changed this one's files.
 
     def duration(self, now: float) -> float | None:
         return None if self.started_at is None else max(0.0, (self.ended_at or now) - self.started_at)

@@ -1,5 +1,7 @@
 """What clients ask of the engine."""
 
+from typing import Literal
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -8,6 +10,8 @@ from skytui.model.resources import Autostop
 from skytui.model.task import Task
 from skytui.model.workspace import DEFAULT, Workspace
 
+# What a job does whose files would change those of a running one. By default it gets a tree of its own, or else waits.
+OnConflict = Literal["in_place", "replace"]
 PROJECT_FILE = ".sky.yaml"
 CLOUD_VARIABLE_PREFIXES = (
     *("AWS_", "AZURE_", "CLOUDSDK_", "GCLOUD_", "GOOGLE_", "KUBECONFIG", "LAMBDA_API_", "NEBIUS_", "RUNPOD_API_"),
@@ -69,6 +73,7 @@ class LaunchRequest(Struct, frozen=True, kw_only=True):
     retry_until_up: bool = False
     no_setup: bool = False
     fast: bool = False  # On a cluster that is up, skip setup and file mounts.
+    on_conflict: OnConflict | None = None
     outputs: tuple[str, ...] = ()  # Paths or globs that are downloaded when the job ends. They start at its folder.
     output_dir: str | None = None  # They go to a new folder in it, named CLUSTER-ID. By default, it is in the home.
     task_file: str | None = None  # Absolute. Only remembered, for launching again.

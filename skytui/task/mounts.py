@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import structs
 
-from skytui.model.task import Bucket, GitWorkdir, VolumeMount
+from skytui.model.task import Bucket, GitWorkdir, Task, VolumeMount
 from skytui.model.volume_types import ClaimConfig
 from skytui.reader import fields
 from skytui.reader.nodes import Entry, Node, Place, Scalar, Table
@@ -54,9 +54,21 @@ def read_file_mounts(node: Node | None, report: Report) -> tuple[dict[str, str],
 
 
 def check_workdir_is_free(targets: list[str], place: Place, report: Report) -> None:
-    if REMOTE_WORKDIR in map(posixpath.normpath, targets):
+    if REMOTE_WORKDIR in (posixpath.normpath(_rooted(target)) for target in targets):
         message = f"A mount at {REMOTE_WORKDIR} would replace the workdir."
         report.error(place, message, "Mount it somewhere else, or leave the workdir out.")
+
+
+def with_rooted_targets(task: Task) -> Task:
+    """Start relative targets at the workdir, as SkyPilot does."""
+    copies = {_rooted(target): source for target, source in task.file_mounts.items()}
+    buckets = {_rooted(target): bucket for target, bucket in task.buckets.items()}
+    return structs.replace(task, file_mounts=copies, buckets=buckets)
+
+
+def _rooted(target: str) -> str:
+    is_rooted = target == "~" or target.startswith(("/", "~/"))
+    return target if is_rooted else "~/" + posixpath.normpath(f"{REMOTE_WORKDIR[2:]}/{target}")
 
 
 def _plain_copy(table: Table) -> Scalar | None:

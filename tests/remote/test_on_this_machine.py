@@ -1,5 +1,7 @@
 """The parts that need no second machine."""
 
+import asyncio
+import contextlib
 import os
 import signal
 import subprocess
@@ -8,15 +10,14 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from core.engine.visitors.inbox import Inbox
+from core.engine import snapshots
 from core.engine.visitors.outbox import Outbox
 from skytui.client.calls import Client
-from skytui.client.remote.receiving import Receiver
 from skytui.client.remote.sending import send_tree
-from skytui.files import uploads
 from skytui.home import Home
-from skytui.model.errors import BadInput, EngineError
-from skytui.model.remote import Item, Piece
+from skytui.model.errors import BadInput
+from skytui.model.requests import Caller
+from skytui.trees.receiving import Drafts, Receiver
 
 
 def test_the_host_comes_from_a_flag_a_variable_or_ones_own_config_but_never_from_a_project(sandbox, monkeypatch):
@@ -61,76 +62,66 @@ def test_engine_run_takes_over_stays_and_ends_without_ending_a_job(sandbox):
 
 
 class DirectCalls:
-    """A client's calls, made on an inbox without the link between them."""
+    """Makes a client's calls on an engine's snapshots, without the link between them."""
 
-    def __init__(self, home):
-        self.inbox, self.link, self.engine_home = Inbox(home), self, home.root
+    def __init__(self, kept, loop):
+        self.kept, self.loop, self.after_offer = kept, loop, lambda: None
+
+    def caller(self):
+        return Caller(user="me", home="", cwd="")
 
     def call(self, method, result_type, **arguments):
-        return getattr(self.inbox, method)(**arguments)
+        work = {"offer_tree": self.kept.offer, "receive_contents": self.kept.receive}[method]
+        result = asyncio.run_coroutine_threadsafe(work(**arguments), self.loop).result()
+        if method == "offer_tree":
+            self.after_offer()
+        return result
 
 
-def test_snapshots_are_right_when_files_change_on_the_way_and_go_when_nothing_needs_them(tmp_path):
+async def test_snapshots_are_right_when_files_change_on_the_way_and_go_when_nothing_needs_them(tmp_path, monkeypatch):
+    monkeypatch.setattr(snapshots, "_COLLECT_AFTER", 0)
     here, there, project = Home(tmp_path / "here"), Home(tmp_path / "there"), tmp_path / "project"
     project.mkdir()
-    calls = DirectCalls(there)
+    kept, in_use = snapshots.Snapshots(there, None, lambda: True), []
+    kept.users.append(lambda: in_use)
+    calls = DirectCalls(kept, asyncio.get_running_loop())
 
-    def send(*texts):
+    async def send(*texts):
         """Each text is written after one listing has been offered, and before its contents are sent."""
-        later, keep_tree = list(texts[1:]), Inbox.keep_tree
-
-        def changing(origin, items):
-            kept = keep_tree(calls.inbox, origin, items)
-            if later:
-                (project / "a").write_text(later.pop(0))
-            return kept
-
+        later = list(texts[1:])
+        calls.after_offer = lambda: later and (project / "a").write_text(later.pop(0))
         (project / "a").write_text(texts[0])
-        calls.inbox.keep_tree = changing
-        return send_tree(calls, here, str(project), lambda: uploads.listing(str(project), here))
+        return await asyncio.to_thread(send_tree, calls, here, str(project))
 
-    first, second = send("one", "two"), send("three")
-    with pytest.raises(BadInput, match="keep changing"):
-        send(*"abcdefgh")
-    assert [Path(copy, "a").read_text() for copy in (first, second)] == ["two", "three"]
+    with pytest.raises(BadInput, match="keeps changing"):
+        await send(*"abcdefgh")
+    first, second = await send("one", "two"), await send("three")
+    assert [Path(kept.path_of(each, kept.items(each)[1])).read_text() for each in (first, second)] == ["two", "three"]
 
-    def after(seconds, in_use):
-        for tree in (there.received / "trees").iterdir():
-            os.utime(tree, (0, tree.stat().st_mtime - seconds))
-        calls.inbox.collect(in_use)
-        return os.path.exists(first), os.path.exists(second), len(list((there.received / "objects").iterdir()))
+    async def after(seconds, *needed):
+        in_use[:] = [each.tree for each in needed]
+        for mark in (there.snapshots / "latest").iterdir():
+            os.utime(mark, (0, mark.stat().st_mtime - seconds - 60 * (second.tree not in mark.name)))
+        kept.collect()
+        await kept._collecting
+        return kept.store.trees(), len(kept.store.contents())
 
-    assert after(3600, [first]) == (True, True, 2)
-    assert after(0, []) == (False, True, 1)
-    assert after(8 * 86400, []) == (False, False, 0)
+    assert await after(3600, first) == ({first.tree, second.tree}, 2)
+    assert await after(0) == ({second.tree}, 1)
+    assert await after(8 * 86400) == (set(), 0)
 
 
-def test_a_download_goes_on_at_the_byte_where_it_broke_off_and_stays_inside_its_target(tmp_path):
-    home, token, data = Home(tmp_path / "there"), "0" * 32, os.urandom(5 << 19)
+def test_a_download_goes_on_at_the_byte_where_it_broke_off(tmp_path):
+    home, token, data = Home(tmp_path / "there"), "0" * 32, os.urandom(5 << 20)
     for job in "12":
         (home.outbox / token / "out" / job).mkdir(parents=True)
         (home.outbox / token / "out" / job / "model").write_bytes(data)
-    outbox, target = Outbox(home, token, "/out", leave=["2"]), tmp_path / "out"
-    with Receiver(str(target)) as receiver:
-        while batch := next(outbox.batches(receiver.whole, receiver.offset)):
+    outbox, target = Outbox(home, token, "/out"), tmp_path / "out"
+    leave = outbox.state([str(home.outbox / token / "out/2/model"), "/elsewhere"]).unfinished
+    with contextlib.closing(Receiver(str(target), Drafts("t"))) as receiver:
+        while batch := next(outbox.batches(leave, receiver.whole, receiver.offset), None):
             assert not (target / "1/model").exists()
-            for piece in batch:
-                receiver.write(piece)
-        receiver.write(Piece(Item(b"link", "link", 0, bytes(tmp_path)), 0, b"", True))
-        for name in (b"../beside", b"link/through", b"/absolute", b"1/.."):
-            with pytest.raises(EngineError, match="not inside"):
-                receiver.write(Piece(Item(name, "file", 0o644), 0, b"", True))
+            receiver.take(batch.encoded)
     assert (target / "1/model").read_bytes() == data
-    outbox.empty()
-    assert (sorted(os.listdir(target)), os.listdir(home.outbox / token / "out")) == (["1", "link"], ["2"])
-
-
-def test_a_download_goes_through_the_users_own_link_of_its_name(tmp_path):
-    (tmp_path / "disk").mkdir()
-    (tmp_path / "out").symlink_to("disk")
-    with Receiver(str(tmp_path), ["out"]) as receiver:
-        for item in (Item(b"", "dir", 0o755), Item(b"out", "dir", 0o755), Item(b"out/model", "file", 0o644)):
-            receiver.write(Piece(item, 0, b"", True))
-        with pytest.raises(EngineError, match="not inside"):
-            receiver.write(Piece(Item(b"out", "link", 0, b"elsewhere"), 0, b"", True))
-    assert (os.readlink(tmp_path / "out"), os.listdir(tmp_path / "disk")) == ("disk", ["model"])
+    outbox.empty(leave)
+    assert (os.listdir(target), os.listdir(home.outbox / token / "out")) == (["1"], ["2"])

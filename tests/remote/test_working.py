@@ -10,6 +10,7 @@ import pytest
 from skytui.client.remote.calls import Calls
 from skytui.model.pool import PoolRequest
 from skytui.model.requests import CopyRequest
+from skytui.trees.sending import unpack
 from tests.support.app_terminal import Terminal
 from tests.support.hosts import address
 from tests.support.managed import task_on
@@ -65,9 +66,9 @@ def check_only_what_is_missing_travels(box, ada, monkeypatch):
     sent, real_call = [], Calls.call
 
     def call(self, method, result_type, **arguments):
-        sent.extend(block.data for block in arguments.get("blocks", ()))
+        sent.extend(piece.data for piece in (unpack(arguments["batch"]) if "batch" in arguments else ()))
         answer = real_call(self, method, result_type, **arguments)
-        if len(sent) == 1 and method == "keep_blocks":
+        if len(sent) == 1 and method == "receive_contents":
             ada.hang_up()
         return answer
 

@@ -3,29 +3,27 @@
 import asyncio
 import hashlib
 import os
-import tempfile
-from pathlib import Path
+from functools import partial
 from typing import NamedTuple
 
+from core.engine.operations.files import take_snapshots
 from core.engine.operations.run import Run
 from core.provision.stores.batches import in_parallel
 from core.provision.stores.contract import Handle, Stored
 from core.provision.stores.locations import Location
 from skytui import display
 from skytui.files import uploads
-from skytui.files.entries import Entry
-from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.managed import ManagedJob
 from skytui.model.task import Bucket
-
-_COMPARED_UP_TO = 8 << 20  # Larger files go by their size and date.
+from skytui.trees.entries import locate
 
 
 class _File(NamedTuple):
     key: str
     path: str
-    entry: Entry
+    size: int
+    changed_at: float
 
 
 async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> None:
@@ -37,9 +35,9 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
     if custody and filling in custody.fillings:  # The jobs may have changed these objects since.
         return
     run.progress(f"{uri}: listing files")
-    scratch = tempfile.TemporaryDirectory()
+    await take_snapshots(run)
     try:
-        files, links, left_out = await asyncio.to_thread(_files, bucket, run.bench.home, scratch.name)
+        files, links, left_out = await asyncio.to_thread(_files, run, bucket)
         stored = await handle.objects()
         if run.arguments.keep_objects:
             files = [file for file in files if file.key not in stored]
@@ -47,8 +45,6 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
         await _send(run, uri, handle, changed)
     except OSError as error:
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
-    finally:
-        scratch.cleanup()
     if left_out:
         run.note(f"warning: {uri}: {uploads.left_out_note(left_out)}")
     if links:
@@ -65,46 +61,46 @@ def _first_of_batch(job: ManagedJob) -> int:
 
 
 async def _send(run: Run, uri: str, handle: Handle, files: list[_File]) -> None:
-    total, done = sum(file.entry.size for file in files), 0
+    total, done = sum(file.size for file in files), 0
 
     async def send(file: _File) -> None:
         nonlocal done
         run.progress(f"{uri}: {display.size(done)} of {display.size(total)}")
         await handle.upload(file.key, file.path)
-        done += file.entry.size
+        done += file.size
 
     await in_parallel(send, files)
     sent = f"{len(files):,} file{'s' * (len(files) != 1)} ({display.size(total)}) sent"
     run.note(f"{uri}: {sent if files else 'up to date'}")
 
 
-def _files(bucket: Bucket, home: Home, scratch: str) -> tuple[list[_File], list[str], list[str]]:
+def _files(run: Run, bucket: Bucket) -> tuple[list[_File], list[str], list[str]]:
     """One folder's contents go to the top. Several sources each keep their name."""
-    files, links, left_out = list[_File](), [], []
+    files, links, left_out = list[_File](), list[str](), list[str]()
     for source in uploads.local_sources(bucket):
-        root, entries, replaced, omitted = uploads.listing(source, home)
-        left_out += omitted
-        keeps_name = isinstance(bucket.source, tuple) or not os.path.isdir(root)
-        for entry in entries:
-            key = f"{os.path.basename(source) * keeps_name}/{entry.path}".strip("/")
+        snapshot = run.arguments.snapshots[source]
+        items = run.bench.snapshots.items(snapshot)
+        left_out += snapshot.left_out
+        keeps_name = isinstance(bucket.source, tuple) or items[0].kind == "file"
+        for item in items:
+            key = f"{os.path.basename(source) * keeps_name}/{item.path}".strip("/")
             if key != key.encode(errors="replace").decode():
-                raise BadInput(
-                    f"The name of {source}/{entry.path} is not UTF-8, as an object's must be.", fix="Rename it."
-                )
-            if entry.path in replaced:  # A store's client sends only from a file.
-                (copy := Path(scratch, str(len(files)))).write_bytes(replaced[entry.path])
-                files.append(_File(key, str(copy), entry))
-            elif entry.kind == "file":
-                files.append(_File(key, f"{root}/{entry.path}".rstrip("/"), entry))
-            elif entry.kind == "link":
+                message = f"The name of {source}/{item.path} is not UTF-8, as an object's must be."
+                raise BadInput(message, fix="Rename it.")
+            if item.kind == "file":
+                path, original = run.bench.snapshots.path_of(snapshot, item), locate(snapshot.root, item.path)
+                changed_at = os.stat(original if snapshot.root and os.path.exists(original) else path).st_ctime
+                files.append(_File(key, path, item.size, changed_at))
+            elif item.kind == "link":
                 links.append(key)
     return files, links, left_out
 
 
 def _differs(file: _File, stored: Stored | None) -> bool:
-    if stored is None or stored.size != file.entry.size:
+    """An object that was uploaded in parts has no MD5, so it goes by when the file last changed in any way."""
+    if stored is None or stored.size != file.size:
         return True
-    if stored.md5 and stored.size <= _COMPARED_UP_TO:
+    if stored.md5:
         with open(file.path, "rb") as content:
-            return hashlib.md5(content.read(), usedforsecurity=False).hexdigest() != stored.md5
-    return file.entry.mtime_ns // 10**9 > stored.modified
+            return hashlib.file_digest(content, partial(hashlib.md5, usedforsecurity=False)).hexdigest() != stored.md5
+    return int(file.changed_at) > stored.modified

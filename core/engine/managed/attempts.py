@@ -14,6 +14,7 @@ from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.operation import Kind
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop
+from skytui.model.snapshot import Snapshot
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 
@@ -48,19 +49,25 @@ class Starter:
         patience = settings.capacity_timeout
         arguments = Arguments(caller=submission.caller, steering=steering, retry_until_up=True, patience=patience)
         has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
-        self._begin(job, "launch", cluster, request, replace(arguments, keep_objects=has_run))
+        self._begin(
+            job,
+            "launch",
+            cluster,
+            request,
+            replace(arguments, keep_objects=has_run, snapshots=submission.files_of(job.stage)),
+        )
 
-    def on_worker(self, job: ManagedJob, task: Task, worker: Cluster) -> None:
+    def on_worker(self, job: ManagedJob, task: Task, files: dict[str, Snapshot], worker: Cluster) -> None:
         request = LaunchRequest(task=task, cluster=worker.name, budget=policy.budget_left(job))
         arguments = Arguments(caller=self._records.submission(job.id).caller, skip_setup=True, skip_mounts=True)
-        self._begin(job, "exec", worker, request, arguments)
+        self._begin(job, "exec", worker, request, replace(arguments, snapshots=files))
 
     def _begin(self, job: ManagedJob, kind: Kind, cluster: Cluster, request: LaunchRequest, asked: Arguments) -> None:
         request = replace(request, task=replace(request.task, name=request.task.name or job.name))
         wanted = outputs.for_attempt(self._bench, job, self._records.submission(job.id).request)
         arguments = replace(asked, variables=policy.variables(job), outputs=wanted)
         with self._bench.store.transaction():  # No operation without its attempt, or a new engine would begin another.
-            operation = submitting.submit_task(self._bench, self._runner, kind, cluster, request, arguments, {})
+            operation = submitting.submit_task(self._bench, self._runner, kind, cluster, request, arguments)
             attempt = Attempt(
                 stage=job.stage,
                 cluster_id=cluster.id,

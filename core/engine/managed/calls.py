@@ -19,8 +19,10 @@ from skytui.model.errors import BadInput
 from skytui.model.managed import ManagedJob, ManagedRequest, Submitted
 from skytui.model.offer import Plan
 from skytui.model.requests import Caller
+from skytui.model.snapshot import Snapshot
 from skytui.model.task import Task
 from skytui.sanitise import one_line
+from skytui.task.mounts import with_rooted_targets
 
 
 class ManagedCalls:
@@ -35,11 +37,16 @@ class ManagedCalls:
         return await vetting.plans(self._bench, self._records, request, caller, first)
 
     async def launch_managed(
-        self, caller: Caller, request: ManagedRequest, git_credentials: dict[str, str]
+        self,
+        caller: Caller,
+        request: ManagedRequest,
+        git_credentials: dict[str, str],
+        snapshots: dict[str, Snapshot] | None = None,
     ) -> Submitted:
         self._bench.store.require_saved()
         folder = uploads.local_path(request.output_dir, caller) if request.output_dir else None
-        request = replace(request, tasks=tuple(uploads.anchored(t, caller) for t in request.tasks), output_dir=folder)
+        tasks = tuple(with_rooted_targets(uploads.anchored(task, caller)) for task in request.tasks)
+        request = replace(request, tasks=tasks, output_dir=folder)
         caller = workspaces.pinned(self._bench, caller, request.tasks, self._records.pools.get(request.pool or ""))
         plans = await vetting.admit(self._bench, self._records, request, caller)
         warnings = tuple(dict.fromkeys(warning for plan in plans for warning in plan.warnings))
@@ -47,7 +54,7 @@ class ManagedCalls:
         first_rank = _first_rank(request.tasks[0])
         if not request.pool:
             caller = await workspaces.with_accounts(self._bench, caller, request.tasks)
-        async with self._records.submissions.adding(request, caller, git_credentials) as submission:
+        async with self._records.submissions.adding(request, caller, snapshots or {}, git_credentials) as submission:
             if request.pool:
                 vetting.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
             first = (self._records.store.last_job_id() or self._last_with_files()) + 1

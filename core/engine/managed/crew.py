@@ -191,11 +191,12 @@ class Crew:
             patience = self._bench.context(submission.caller).settings.jobs.capacity_timeout
             arguments = Arguments(
                 caller=submission.caller,
+                snapshots=submission.files_of(0),
                 retry_until_up=True,
                 patience=patience,
                 keep_objects=self._charter.served == self._pool.version,
             )
-            submitting.submit_task(self._bench, self._runner, "launch", cluster, request, arguments, {})
+            submitting.submit_task(self._bench, self._runner, "launch", cluster, request, arguments)
         except DiskFull as error:
             self._pool = replace(self._pool, reason=one_line(f"waiting for room: {error.message}"))
             return False

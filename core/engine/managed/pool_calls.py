@@ -17,7 +17,9 @@ from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan
 from skytui.model.pool import PoolRequest, PoolStatus, WorkerPool
 from skytui.model.requests import Caller, LaunchRequest
+from skytui.model.snapshot import Snapshot
 from skytui.model.task import Pool, Task
+from skytui.task.mounts import with_rooted_targets
 
 _MOST_WORKERS = 1000
 _LONGEST_NAME = 80
@@ -31,7 +33,13 @@ class PoolCalls:
         self._scheduler = scheduler
         self._records = scheduler.records
 
-    async def apply_pool(self, caller: Caller, request: PoolRequest, git_credentials: dict[str, str]) -> WorkerPool:
+    async def apply_pool(
+        self,
+        caller: Caller,
+        request: PoolRequest,
+        git_credentials: dict[str, str],
+        snapshots: dict[str, Snapshot] | None = None,
+    ) -> WorkerPool:
         self._bench.store.require_saved()
         submitting.check_name(request.name, "pool", _LONGEST_NAME)
         sizes = _sizes(request)
@@ -45,10 +53,11 @@ class PoolCalls:
             pool = replace(pool, ceilings=request.ceilings or pool.ceilings)
             self._save(pool, self._records.charters[request.name], sizes)
             return self._records.pools[request.name]
-        task = uploads.anchored(request.task, caller)
+        task = with_rooted_targets(uploads.anchored(request.task, caller))
         plan = await self._vet(task, caller)
         caller = await workspaces.with_accounts(self._bench, caller, [task])
-        async with self._records.submissions.adding(ManagedRequest(tasks=(task,)), caller, git_credentials) as new:
+        wanted = ManagedRequest(tasks=(task,))
+        async with self._records.submissions.adding(wanted, caller, snapshots or {}, git_credentials) as new:
             if request.name in self._records.pools:
                 pool, charter = vetting.open_pool(self._records, request.name), self._records.charters[request.name]
                 if self._differ(new, self._submission(pool.name)):
@@ -107,7 +116,6 @@ class PoolCalls:
         if any(wanted.autostop for wanted in task.resources):
             raise BadInput("A pool's workers have no `autostop`.", fix="Give the pool `min_workers: 0` instead.")
         submitting.check_values(task)
-        uploads.check_exist(task, mounts=True)
         plan = await planner.preview(self._bench, LaunchRequest(task=policy.as_plain(task)), caller)
         vetting.require_hope(plan)
         await renewal.remember(self._bench, caller)
@@ -116,7 +124,8 @@ class PoolCalls:
     def _differ(self, one: Submission, other: Submission) -> bool:
         """In anything that a worker is made from."""
         tasks = [self._records.submissions.task(each, 0) for each in (one, other)]
-        return replace(tasks[0], pool=None, run=None) != replace(tasks[1], pool=None, run=None)
+        trees = [{source: files.tree for source, files in each.files_of(0).items()} for each in (one, other)]
+        return trees[0] != trees[1] or replace(tasks[0], pool=None, run=None) != replace(tasks[1], pool=None, run=None)
 
     def _save(self, pool: WorkerPool, charter: Charter, sizes: tuple[int, int] | None) -> None:
         least, most = sizes or (pool.min_workers, pool.max_workers)

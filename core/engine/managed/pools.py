@@ -22,7 +22,7 @@ from skytui.model.errors import DiskFull, EngineError, InvalidFile, NothingFits,
 from skytui.model.managed import ManagedJob
 from skytui.model.pool import PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
-from skytui.model.task import GitWorkdir, Task
+from skytui.model.task import Task
 
 log = logging.getLogger(__name__)
 Begin = Callable[[int, Callable[[ManagedJob], None]], bool]
@@ -41,7 +41,6 @@ class _Desk:
         self.heap: list[tuple[int, int]] = []
         self.queued: set[int] = set()
         self.shares: dict[str, dict[int, float]] = {}  # By cluster id and job.
-        self.workdirs: dict[str, str | None] = {}  # The snapshot that each worker's workdir holds, where known.
         self.news = asyncio.Event()
         self.task: asyncio.Task[None] | None = None
 
@@ -88,8 +87,6 @@ class Pools:
         if job.pool:
             desk, attempt = self.wake(job.pool), job.attempts[-1]
             desk.shares.get(attempt.cluster_id, {}).pop(job.id, None)
-            if attempt.job_id is None:  # Its upload may have been cut short.
-                desk.workdirs.pop(attempt.cluster_id, None)
 
     async def _run(self, name: str) -> None:
         desk, crew = self._desks[name], Crew(self._bench, self._runner, self._records, name)
@@ -144,15 +141,15 @@ class Pools:
         task = for_worker(submissions.task(submission, job.stage))
         fit = reuse.fit(self._bench, cluster, LaunchRequest(task=task), submission.caller, mounts=False)
         share = share_of(cluster, fit.demand)
-        assert job.pool and not isinstance(task.workdir, GitWorkdir)
-        pools_own = submissions.get(self._records.charters[job.pool].submissions[worker.version])
-        workdir = task.workdir or pools_own.workdir
-        is_there = desk.workdirs.get(cluster.id, "unknown") == workdir
-        if sum(shares.values()) + share > 1 + 1e-9 or (shares and not is_there):
+        if sum(shares.values()) + share > 1 + 1e-9:
             return False
-        task = replace(task, workdir=None if is_there else workdir)
-        if self._begin(job.id, lambda job: self._starter.on_worker(job, task, cluster)):
-            shares[job.id], desk.workdirs[cluster.id] = share, workdir
+        files = submission.files_of(job.stage)
+        if not task.workdir:
+            assert job.pool
+            pools_own = submissions.get(self._records.charters[job.pool].submissions[worker.version])
+            task, files = replace(task, workdir=submissions.task(pools_own, 0).workdir), pools_own.files_of(0)
+        if self._begin(job.id, lambda job: self._starter.on_worker(job, task, files, cluster)):
+            shares[job.id] = share
         return True
 
 

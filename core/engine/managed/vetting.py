@@ -10,7 +10,6 @@ from core.engine.outputs.plans import keeping_warnings
 from core.engine.workbench import Workbench
 from core.provision.capabilities import can_stop
 from core.provision.registry import provider_for
-from skytui.files import uploads
 from skytui.model.errors import BadInput, WrongState
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan
@@ -75,7 +74,6 @@ async def admit(bench: Workbench, records: Records, request: ManagedRequest, cal
                 f"The task {task.name or ''} has no `run`.".replace("  ", " "), fix="Give it something to run."
             )
         submitting.check_values(task)
-        uploads.check_exist(task, mounts=not request.pool)
     made = await plans(bench, records, request, caller)
     for plan in made:
         require_hope(plan)

@@ -155,7 +155,8 @@ def _access(run: Run, offer: Offer) -> BucketAccess:
 
 async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> None:
     settings = run.context.settings
-    wanted = [grants.for_agent(target, *pair, settings.buckets) for target, pair in given.items()]
+    in_use = bool(run.bench.jobs.open[run.cluster_id]) and not (run.arguments.request and run.request.on_conflict)
+    wanted = [grants.for_agent(target, *pair, settings.buckets) | {"in_use": in_use} for target, pair in given.items()]
     source = {"url": settings.buckets.rclone_url, "sha256": settings.buckets.rclone_sha256}
     try:
         await _on_all(run, "attach_buckets", wanted=wanted, source=source | {"timeout": settings.provision.api_timeout})

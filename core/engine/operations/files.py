@@ -1,109 +1,153 @@
-"""Moves files: a task's workdir and mounts to its nodes, and whatever `cp` names."""
+"""Sends a task's workdir and mounts to its nodes. They go in place at once only where no job could notice."""
 
 import asyncio
 import functools
-import os
-import posixpath
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from core.agent import transfer
-from core.engine.operations import timers
+from msgspec.structs import replace
+
 from core.engine.operations.run import Run
-from core.remote import git_workdir, sync
+from core.remote import sync
+from core.remote.bundle import bundle
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui import display
 from skytui.files import uploads
 from skytui.model.errors import BadInput
-from skytui.model.requests import CopyRequest
+from skytui.model.job import Job
+from skytui.model.snapshot import GIT_WORKDIR, Snapshot
 from skytui.model.task import GitWorkdir
 from skytui.task.mounts import REMOTE_WORKDIR
+from skytui.trees import sending, store
 
 
-async def sync_task(run: Run) -> None:
-    task = run.request.task
+class JobFiles(NamedTuple):
+    """What is left for the job to put in place as it starts."""
+
+    workdir: Snapshot | None = None
+    inherited: str | None = None  # A task without a workdir gets this tree, the last that the cluster was sent.
+    mounts: tuple[tuple[str, str], ...] = ()  # Each is a target with its tree.
+    needs_job: bool = False  # They have to go to all nodes, even if the task runs nothing there.
+
+
+class _Sent(NamedTuple):
+    files: int
+    size: int
+    disturbs: bool
+
+
+async def sync_task(run: Run) -> JobFiles:
+    task, with_mounts = run.request.task, not run.arguments.skip_mounts
+    await take_snapshots(run)
+    wanted = list(uploads.uploads(task, mounts=with_mounts))
     if isinstance(task.workdir, GitWorkdir):
-        credentials = run.secrets.git_credentials if run.secrets else {}
-        limit = run.context.settings.provision.git_timeout
-        run.waiting(f"fetching {task.workdir.url}", limit)
-        cache = run.bench.home.cache / "git"
-        async with git_workdir.checkout(task.workdir, cache, run.arguments.caller, credentials, limit) as folder:
-            await _sync(run, uploads.Upload("workdir", str(folder), REMOTE_WORKDIR))
-    for upload in uploads.uploads(task, mounts=not run.arguments.skip_mounts):
-        await _sync(run, upload)
-    if task.file_mounts and not run.arguments.skip_mounts:
-        await each(run.ask(rank, "link_mounts") for rank in range(run.cluster.num_nodes))
-
-
-async def _sync(run: Run, upload: uploads.Upload) -> None:
-    run.progress(f"{upload.label}: listing files")
-    source, listed = (await asyncio.to_thread(uploads.listing, upload.source, run.bench.home))[:2]
-    entries = list(map(transfer.Entry._make, listed))
-    amounts: dict[int, tuple[int, int]] = {}
-
-    async def sync_node(rank: int) -> sync.Synced:
-        def on_progress(done: int, total: int) -> None:
-            amounts[rank] = (done, total)
-            _show(run, upload.label, *map(sum, zip(*amounts.values(), strict=True)))
-
-        return await run.on_node(
-            rank, lambda channel, node: sync.sync(channel, node, source, entries, upload.target, on_progress)
+        wanted.insert(0, uploads.Upload("workdir", GIT_WORKDIR, REMOTE_WORKDIR))
+    snapshots, before = run.arguments.snapshots, run.placement.uploads
+    trees = {upload.target: snapshots[upload.source].tree for upload in wanted}
+    open_jobs = list(run.bench.jobs.open[run.cluster_id].values())
+    keep = [*trees.values(), *(tree for job in open_jobs for tree in _trees_of(job))]
+    # A job that has yet to place its mounts will change them before this one starts.
+    mounts_wait = any(job.mounts and job.run_started_at is None for job in open_jobs)
+    sent = {upload: await _send(run, upload, keep, mounts_wait) for upload in wanted}
+    workdir = snapshots[wanted[0].source] if task.workdir else None
+    mounts = tuple((upload.target, trees[upload.target]) for upload in wanted[bool(workdir) :])
+    mounts_wait = bool(mounts and open_jobs) and (mounts_wait or any(sent[u].disturbs for u in wanted[bool(workdir) :]))
+    has_job = bool(task.run or (task.setup and not run.arguments.skip_setup))
+    # A launch is expected to leave its files on every node. An `exec` saves that round trip.
+    workdir_now = workdir if not open_jobs and (run.operation.kind == "launch" or not has_job) else None
+    removed = await _place(run, workdir_now, () if mounts_wait else mounts)
+    for upload, amount in sent.items():
+        run.note(
+            _summary(upload, amount, removed.get(upload.target, 0), before.get(upload.target) == trees[upload.target])
         )
-
-    most = max(await each(map(sync_node, range(run.cluster.num_nodes))))
-    removed = f", {most.removed} removed" if most.removed else ""
-    run.note(
-        f"{upload.label}: {_counted(most)} sent{removed}" if most.files or removed else f"{upload.label}: up to date"
+    if trees.items() - before.items():
+        run.place(uploads=before | trees)
+    is_new = bool(workdir and not workdir_now and workdir.tree != before.get(REMOTE_WORKDIR))
+    return JobFiles(
+        workdir=workdir,
+        inherited=None if workdir else before.get(REMOTE_WORKDIR),
+        mounts=mounts if mounts_wait else (),
+        needs_job=mounts_wait or (is_new and not has_job),
     )
 
 
-async def copy(run: Run) -> None:
-    request = run.arguments.copy
-    assert request
-    with run.step("copy"):
-        run.require_up()
-        work = _upload if request.upload else _download
-        async with timers.holding(run):
-            for source in request.sources:
-                copied, target = await run.on_node(request.rank, functools.partial(work, run, request, source))
-                run.note(f"{source} -> {target}: {_counted(copied)}")
+def _trees_of(job: Job) -> list[str]:
+    return [*filter(None, (job.files_digest, job.inherited_digest)), *(tree for _, tree in job.mounts)]
 
 
-async def _upload(run: Run, request: CopyRequest, source: str, channel: Channel, node: str) -> tuple[sync.Synced, str]:
-    place = await channel.call(node, "locate", path=request.target)
-    target = _destination(request, source, place["path"])
-    root = os.path.realpath(uploads.local_path(source, run.arguments.caller))
-    try:
-        entries = await asyncio.to_thread(lambda: list(transfer.walk(root)))
-    except OSError as error:
-        raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
-    await sync.send(channel, node, "put", root, entries, target, functools.partial(_show, run, source))
-    return sync.Synced(sum(entry.kind != "dir" for entry in entries), sum(entry.size for entry in entries), 0), target
-
-
-async def _download(
-    run: Run, request: CopyRequest, source: str, channel: Channel, node: str
-) -> tuple[sync.Synced, str]:
-    place = await channel.call(node, "locate", path=source)
-    if not place["exists"]:
-        raise BadInput(
-            f"{place['path']} does not exist on {run.cluster.name}.",
-            fix="Relative paths start at the node's home; jobs run in ~/sky_workdir.",
+async def take_snapshots(run: Run) -> None:
+    """Work that 0.2.0 accepted has none yet."""
+    arguments, credentials = run.arguments, run.secrets.git_credentials if run.secrets else {}
+    async with run.bench.snapshots.holding():
+        taken = await run.bench.snapshots.of_task(
+            run.request.task, arguments.caller, arguments.snapshots, credentials, mounts=not arguments.skip_mounts
         )
-    local = uploads.local_path(request.target, run.arguments.caller)
-    target = _destination(request, source, local)
-    return await sync.fetch(channel, node, place["path"], target, functools.partial(_show, run, source)), target
+        run.arguments = replace(run.arguments, snapshots=taken)
 
 
-def _destination(request: CopyRequest, source: str, target: str) -> str:
-    """Not by looking at the target, which an earlier try may have created: admission has marked a folder."""
-    name = posixpath.basename(source.rstrip("/"))
-    into = request.target.endswith("/") or len(request.sources) > 1
-    return f"{target}/{name}" if into and name not in ("", ".", "..", "~") else target
+async def _send(run: Run, upload: uploads.Upload, keep: list[str], whole: bool) -> _Sent:
+    snapshots, snapshot = run.bench.snapshots, run.arguments.snapshots[upload.source]
+    target = None if upload.target == REMOTE_WORKDIR and run.request.task.workdir else upload.target
+    items = functools.cache(lambda: snapshots.items(snapshot))
+    amounts: dict[int, tuple[int, int]] = {}
+    if snapshot.left_out:
+        run.note(f"warning: {upload.label}: {uploads.left_out_note(snapshot.left_out)}")
+
+    async def offer(channel: Channel, node: str, *, with_manifest: bool) -> Any:
+        manifest = await asyncio.to_thread(lambda: store.encode(items())) if with_manifest else b""
+        asked: dict[str, Any] = {"target": target, "tree": snapshot.tree, "keep": keep, "whole": whole}
+        return await channel.call(node, "offer_files", data=manifest, version=bundle().version, **asked)
+
+    async def to_node(rank: int, channel: Channel, node: str) -> _Sent:
+        is_known = run.placement.uploads.get(upload.target) == snapshot.tree
+        answer = await offer(channel, node, with_manifest=not is_known) or await offer(
+            channel, node, with_manifest=True
+        )
+        missing = answer["missing"]
+        wanted = [item for item in await asyncio.to_thread(items) if item.content in missing] if missing else []
+        total = sum({item.content: item.size - missing[item.content] for item in wanted}.values())
+
+        def on_sent(done: int) -> None:
+            amounts[rank] = (done, total)
+            show_progress(run, upload.label)(*map(sum, zip(*amounts.values(), strict=True)))
+
+        if wanted:
+            pieces = store.read_missing(wanted, missing, functools.partial(snapshots.path_of, snapshot))
+            await sync.send(channel, node, "receive_files", pieces, on_sent, target=target)
+        return _Sent(len(wanted), total, answer["disturbs"])
+
+    run.progress(f"{upload.label}: comparing files")
+    try:
+        results = await each(
+            run.on_node(rank, functools.partial(to_node, rank)) for rank in range(run.cluster.num_nodes)
+        )
+    except sending.Changed as error:
+        raise BadInput(f"{error} has changed since the task was submitted.", fix="Submit it again.") from None
+    return max(results)._replace(disturbs=any(result.disturbs for result in results))
 
 
-def _show(run: Run, label: str, done: int, total: int) -> None:
-    run.progress(f"{label}: {display.size(done)} of {display.size(total)}")
+async def _place(run: Run, workdir: Snapshot | None, mounts: tuple[tuple[str, str], ...]) -> dict[str, int]:
+    """Return the number of files that were removed from each target."""
+    if not (workdir or mounts):
+        return {}
+    run.progress("putting files in place")
+    asked = {"workdir": workdir and workdir.tree, "mounts": mounts, "in_place": run.request.on_conflict == "in_place"}
+    results = await each(run.ask(rank, "place_files", **asked) for rank in range(run.cluster.num_nodes))
+    for note in dict.fromkeys(note for result in results for note in result["notes"]):
+        run.note(f"warning: {note}")
+    return {target or REMOTE_WORKDIR: count for target, count in results[0]["removed"].items()}
 
 
-def _counted(synced: sync.Synced) -> str:
-    return f"{synced.files:,} file{'' if synced.files == 1 else 's'} ({display.size(synced.size)})"
+def _summary(upload: uploads.Upload, sent: _Sent, removed: int, is_known: bool) -> str:
+    if not (sent.files or removed):
+        return f"{upload.label}: {'up to date' if is_known else 'the cluster had all its contents'}"
+    return f"{upload.label}: {counted(sent.files, sent.size)} sent" + (f", {removed:,} removed" if removed else "")
+
+
+def show_progress(run: Run, label: str) -> Callable[[int, int], None]:
+    return lambda done, total: run.progress(f"{label}: {display.size(done)} of {display.size(total)}")
+
+
+def counted(files: int, size: int) -> str:
+    return f"{display.counted(files, 'file')} ({display.size(size)})"

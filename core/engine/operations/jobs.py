@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from core.agent.variables import PLACEMENT_VARIABLES
 from core.engine.operations import budget
+from core.engine.operations.files import JobFiles
 from core.engine.operations.run import Run
 from core.engine.outputs import paths, records
 from core.engine.reuse import Fit
@@ -23,13 +24,17 @@ from skytui.sanitise import one_line
 from skytui.task.secrets import secret_values
 
 
-async def submit(run: Run, fit: Fit) -> None:
+async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
     task = run.request.task
     setup = None if run.arguments.skip_setup else task.setup
-    if not (setup or task.run):
+    if not (setup or task.run or files.needs_job or run.operation.job_id):
         return
     # The id is stored first and the node takes each id once, so a replay runs nothing twice.
-    job = run.bench.jobs.get(run.cluster_id, run.operation.job_id or 0) or _add_job(run, fit, task.run or setup or "")
+    job = run.bench.jobs.get(run.cluster_id, run.operation.job_id or 0) or _add_job(
+        run, fit, files, task.run or setup or "(put files in place)"
+    )
+    if job.mounts or not task.run:  # Only a setup reaches every node.
+        setup = setup or ":"
     if job.status is not JobStatus.PENDING:
         return
     await run.until_saved()
@@ -44,21 +49,33 @@ async def submit(run: Run, fit: Fit) -> None:
         "budget": budget.of_job(run, job),
         "output_wait": run.context.settings.provision.provider_timeout,
         "outputs": [],
+        "files": {
+            "workdir": job.files_digest or job.inherited_digest,
+            "inherited": not job.files_digest,
+            "mounts": job.mounts,
+            "on_conflict": run.request.on_conflict,
+            "pooled": bool(run.cluster.pool and run.operation.kind == "exec" and run.arguments.variables),
+        },
     }
     if job.outputs:
         known = _variables(run.cluster, job) | run.arguments.variables | {"SKYPILOT_INTERNAL_JOB_ID": str(job.id)}
         spec |= {"outputs": paths.expand(job.outputs.paths, task, known), "outputs_since": job.outputs.since}
     try:
-        await run.ask(0, "submit", spec=spec)
+        outlook = await run.ask(0, "submit", spec=spec)
     except (NodeError, Unreachable) as error:
         status = JobStatus.FAILED if isinstance(error, NodeError) else JobStatus.LOST
         if job.id in run.bench.jobs.open[run.cluster_id]:
             run.bench.jobs.end(job, status, run.clean(f"could not be submitted: {error.message}"))
         raise
     run.note(f"job {job.id} submitted")
+    if behind := outlook.get("behind"):
+        run.note(f"warning: it has no workdir of its own, and sees the files of job {behind[0]}, not the last upload")
+    job = run.bench.jobs.open[run.cluster_id].get(job.id, job)
+    if outlook.get("blocked_by") and job.status is JobStatus.PENDING and job.id in run.bench.jobs.open[run.cluster_id]:
+        run.bench.jobs.save(replace(job, blocked_by=tuple(outlook["blocked_by"]), reason=one_line(outlook["reason"])))
 
 
-def _add_job(run: Run, fit: Fit, script: str) -> Job:
+def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
     cluster, task, wanted = run.cluster, run.request.task, fit.resources
     job = Job(
         cluster_id=cluster.id,
@@ -73,7 +90,11 @@ def _add_job(run: Run, fit: Fit, script: str) -> Job:
         submitted_at=time.time(),
         hourly=cluster.cost_per_hour * share_of(cluster, fit.demand),
         operation_id=run.operation.id,
+        inherited_digest=files.inherited,
+        mounts=files.mounts,
     )
+    if sent := files.workdir:
+        job = replace(job, files_digest=sent.tree, git_commit=sent.git_commit, git_dirty=sent.git_dirty)
     job = replace(job, outputs=run.arguments.outputs or _outputs(run, job))
     with run.bench.store.transaction():
         run.bench.jobs.save(job)

@@ -121,13 +121,14 @@ async def _arm(run: Run, autostop: Autostop | None) -> None:
 
 
 async def _deliver(run: Run, fit: reuse.Fit) -> None:
-    if run.operation.job_id:  # The job may be running by now, on the files as they were.
+    job_files = files.JobFiles()
+    if run.operation.job_id:  # The job's record has its files.
         run.skip("sync")
     else:
         with run.step("sync"):
             await buckets.make_way(run)
-            await files.sync_task(run)
+            job_files = await files.sync_task(run)
         await buckets.attach(run)
     with run.step("submit"):
         await keeping.guard(run)
-        await jobs.submit(run, fit)
+        await jobs.submit(run, fit, job_files)

@@ -144,7 +144,7 @@ async def _fetch(run: Run, job: Job, nodes: list[int], parts: list[Part]) -> Non
             target = os.path.join(folder, part.into, name)
 
             async def fetch(channel: Channel, node: str, source: str = f"{part.root}/{name}", to: str = target) -> None:
-                await sync.fetch(channel, node, source, to, show)
+                await sync.fetch(channel, node, source, to, show, token=f"{job.cluster_id}-{job.id}")
 
             if signature:
                 await run.on_node(nodes[part.rank], fetch)

@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from core.engine.operations import files, jobs, launch, outputs, teardown, timers
+from core.engine.operations import copying, jobs, launch, outputs, teardown, timers
 from core.engine.operations.run import Run
 from core.store.spool import is_disk_full
 from skytui.model.errors import DiskFull, EngineError, Failure, SkytuiError
@@ -28,7 +28,7 @@ RECIPES: dict[Kind, Recipe] = {
     "down": Recipe(teardown.down, ("collect", "terminate")),
     "autostop": Recipe(timers.set_autostop, ("timers",)),
     "cancel": Recipe(jobs.cancel, ("cancel",), in_order=False),
-    "cp": Recipe(files.copy, ("copy",), in_order=False),
+    "cp": Recipe(copying.copy, ("copy",), in_order=False),
     "download": Recipe(outputs.download, ("download",), in_order=False),
 }
 

@@ -27,8 +27,9 @@ class RemoteStream(Stream[T]):
         self._link = link
         connection = link.connect()
         # There, the copy of a path of ours is that path below a folder of its own. Users see only theirs.
+        # Only 0.2.0 kept uploads in that way, and the tasks that it stored name them.
         home = re.escape(msgspec.json.encode(link.engine_home)[1:-1])
-        self._copies = re.compile(home + rb"/(?:snapshots/received/trees|outbox)/[0-9a-f]{32}(?=/)")
+        self._copies = re.compile(home + rb"/(?:outbox|snapshots/received/trees)/[0-9a-f]{32}(?=/)")
         super().__init__(connection, request, item_type, link.pulse.check)
 
     def __iter__(self) -> Iterator[T]:

@@ -69,8 +69,8 @@ class RemoteEngine:
     def open(self, method: str, item_type: type[T], **arguments: Any) -> Stream[T]:
         request = arguments.get("request")
         if method in ("launch", "exec", "apply_pool") and request and request.task:
-            task = self._files().sent(request.task, mounts=method != "exec")
-            arguments = arguments | {"request": replace(request, task=task)}
+            (task,), snapshots = self._files().send([request.task], mounts=method != "exec")
+            arguments = arguments | {"request": replace(request, task=task), "snapshots": snapshots}
         stream: RemoteStream[Any]
         match method:
             case "launch_managed":
@@ -159,7 +159,7 @@ class RemoteEngine:
 
     def _job_changed(self, job: ManagedJob) -> None:
         if job.output_folder and job.status.ended:
-            self._deliveries().fetch(lambda delivery: job.id in delivery.job_ids)
+            self._deliveries().fetch(lambda delivery: job.id in delivery.job_ids or not delivery.is_answered)
 
     def _heard(self, changes: Changes) -> None:
         if any(job.output_folder and job.status.ended for job in changes.managed):
@@ -167,7 +167,9 @@ class RemoteEngine:
 
     def _fetch_outputs(self) -> None:
         try:
-            for target in self._deliveries().fetch(lambda delivery: bool(delivery.job_ids)):
+            for target in self._deliveries().fetch(
+                lambda delivery: bool(delivery.job_ids) or not (delivery.is_copy or delivery.is_answered)
+            ):
                 self.link.notify(f"Outputs have arrived in {target}.")
         except SkytuiError as error:
             self.link.notify(str(error))

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import core.agent
+import skytui.trees
 from core.agent import processes
 from core.remote import bundle
 from core.remote.channel import Channel
@@ -18,10 +19,11 @@ from tests.support.waiting import until
 
 
 def test_the_agent_is_python_3_8_and_imports_only_the_standard_library():
-    for path in Path(core.agent.__path__[0]).glob("*.py"):
+    for path in (each for package in (core.agent, skytui.trees) for each in Path(package.__path__[0]).glob("*.py")):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []
+            names = [name for name in names if not name.startswith("skytui.trees")]
             assert {name.partition(".")[0] for name in names} <= sys.stdlib_module_names, path
 
 

@@ -55,11 +55,11 @@ def test_mounts_of_files_and_folders_which_exec_skips(box, tmp_path):
     assert not (home / "one.txt").exists()
     box.launch("c", file_mounts=mounts)
     assert tree(home / "deep/er $(x)") == {"x", ".gitignore", ".skyignore"}
-    assert ((home / "one.txt").read_text(), (home / "relative.txt").read_text()) == ("1", "2")
+    assert ((home / "one.txt").read_text(), (home / "sky_workdir/relative.txt").read_text()) == ("1", "2")
     assert box.client.upload_size(Task(file_mounts=mounts)).files == 5
 
 
-@pytest.mark.parametrize("target", ["/tmp/out", "~/../out", "a/../../out"])
+@pytest.mark.parametrize("target", ["/tmp/out", "~/../out", "a/../../../out"])
 def test_a_local_mount_outside_the_nodes_folder_is_refused(box, tmp_path, target):
     with pytest.raises(NothingFits, match="outside the node's own folder"):
         box.launch("new", file_mounts={target: str(tmp_path)})

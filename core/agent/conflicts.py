@@ -1,0 +1,199 @@
+"""Decides, on the head, where a job's files go as it starts: into the workdir, into a tree of its own, or not yet.
+
+A job's record has its `files`: the `workdir`'s digest, whether that is only `inherited` from the last upload, the
+`mounts` that wait to be placed, its `outputs`, and the user's `on_conflict`. A running job has a `tree`.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+from typing import Any, Dict, NamedTuple, Tuple
+
+from skytui.trees.store import Store
+
+from . import fixed_paths, mounts
+from .folder import NodeFolder
+from .job_files import listed
+from .journal import Journal, Record
+from .merge import matters_to_jobs
+from .own_tree import TREES
+from .uploaded import Uploaded, changing, content_at
+
+_WORKDIR = f"~/{mounts.WORKDIR}"
+_Contents = Dict[str, Tuple[str, str]]
+
+
+class Decision(NamedTuple):
+    changes: dict[str, Any]  # These go into the job's record as it starts.
+    wait: str = ""  # If it cannot start, this says why.
+    blocked_by: list[int] = []  # The user may choose to go ahead despite these jobs, or to replace them.
+    disturbs: list[int] = []  # These running jobs see their files change.
+    behind: list[int] = []  # These keep the last upload out of the workdir, where the job runs all the same.
+
+
+def describe(folder: NodeFolder, spec: dict[str, Any]) -> dict[str, Any]:
+    """Return the `files` of a job that is being submitted."""
+    given: dict[str, Any] = {"workdir": None, "inherited": False, "mounts": [], "on_conflict": None, "pooled": False}
+    files: dict[str, Any] = {**given, **spec.get("files", {})}
+    named = fixed_paths.in_task(folder, spec)
+    fixed_paths.refuse_if_elsewhere(folder, named, None if files["inherited"] else files["workdir"])
+    fixed = named or ("it only prepares the workdir" if spec["run"] is None else "")
+    return {**files, "outputs": spec.get("outputs", []), "fixed": fixed}
+
+
+def decide(
+    folder: NodeFolder, journal: Journal, job: Record, allotment: list[dict[str, Any]], *, is_starting: bool = True
+) -> Decision:
+    files = job.get("files") or {}
+    tree = files.get("workdir")
+    for other in journal.open.values():
+        # A merge that came second could undo the first.
+        if is_starting and other.get("placing") and (other["tree"] != tree or other["files"]["mounts"]):
+            return Decision({}, f"waiting for the files of job {other['id']}")
+        if other["id"] in files.get("replaces", ()):
+            return Decision({}, f"waiting for job {other['id']} to end")
+    if not files:
+        return Decision({})
+    by_files, by_mounts = _rivals(
+        folder, journal, job, None if job["has_setup"] else {each["node"] for each in allotment}
+    )
+    behind = by_files if files["inherited"] else []
+    if behind:  # It has no files of its own, so it takes the workdir as it is.
+        by_files, tree = [], None
+    in_workdir = Decision({"tree": tree, "placing": bool(tree or files["mounts"]), "folder": _WORKDIR}, behind=behind)
+    if files["on_conflict"] == "in_place":
+        return in_workdir._replace(
+            disturbs=[each for each in {*by_files, *by_mounts} if _has_started(journal.jobs[each])]
+        )
+    if by_mounts:
+        return _blocked(by_mounts, "it changes a file mount")
+    return _apart(folder, journal, job, by_files) or in_workdir
+
+
+def _apart(folder: NodeFolder, journal: Journal, job: Record, by_files: list[int]) -> Decision | None:
+    """Return None if the job can share the workdir."""
+    files, by_outputs = job["files"], _rivals_for_outputs(journal, job)
+    outside = sorted({other for other, path in by_outputs if path.startswith(("/", "~"))})
+    if outside:
+        return _blocked(outside, "they have an output in common")
+    others, tree = sorted({*by_files, *(other for other, _ in by_outputs)}), files["workdir"]
+    if not others and not files["pooled"]:
+        return None
+    fixed = files["fixed"] or fixed_paths.in_files(folder, tree) or fixed_paths.as_editable(folder, tree)
+    if fixed:
+        return _blocked(others, fixed) if others else None
+    beside = [other["id"] for other in _in_workdir(journal, job) if _has_started(other)]
+    place = {"own_tree": True, "folder": f"{_WORKDIR}/{TREES}/{job['id']}", "spares": f"the files of {_named(others)}"}
+    return Decision({"tree": tree, "beside": beside, **place})
+
+
+def replaced_by(folder: NodeFolder, journal: Journal, job: Record) -> list[int]:
+    """Return the jobs that have to end for this one to have the workdir."""
+    by_files, by_mounts = _rivals(folder, journal, job, None)
+    by_outputs = (other for other, _ in _rivals_for_outputs(journal, job))
+    return sorted({*([] if job["files"]["inherited"] else by_files), *by_mounts, *by_outputs})
+
+
+def _has_started(job: Record) -> bool:
+    return bool(job["status"] != "PENDING")
+
+
+def _rivals(folder: NodeFolder, journal: Journal, job: Record, nodes: set[int] | None) -> tuple[list[int], list[int]]:
+    """Return the jobs whose files this one's workdir would change, and those that its mounts have to wait for."""
+    files, by_files = job["files"], []
+    for other in _in_workdir(journal, job) if files["workdir"] else ():
+        shares_a_node = nodes is None or any(share["node"] in nodes for share in other.get("allotment", ()))
+        if (shares_a_node or other["status"] == "PENDING") and _disturbs(folder, other.get("tree"), files["workdir"]):
+            by_files.append(other["id"])
+    # Every job reads the mounts, so those that came first get the old ones, even if they have yet to start.
+    by_mounts = [
+        other["id"]
+        for other in (journal.open.values() if files["mounts"] else ())
+        if other["id"] < job["id"]
+        and any(each not in other.get("files", {}).get("mounts", ()) for each in files["mounts"])
+    ]
+    return by_files, by_mounts
+
+
+def _blocked(others: list[int], why: str) -> Decision:
+    return Decision({}, f"waiting for {_named(others)}, since {why} (--in-place or --replace would not wait)", others)
+
+
+def _named(jobs: list[int]) -> str:
+    return f"job{'s' * (len(jobs) > 1)} {listed(list(map(str, jobs)))}"
+
+
+def _in_workdir(journal: Journal, job: Record) -> list[Record]:
+    """A job that 0.2.0 queued has no files on record: they are those in the workdir, even before it starts."""
+    return [
+        other
+        for other in journal.open.values()
+        if other["id"] != job["id"]
+        and not other.get("own_tree")
+        and (other["status"] != "PENDING" or "files" not in other)
+    ]
+
+
+def _rivals_for_outputs(journal: Journal, job: Record) -> list[tuple[int, str]]:
+    """Return the running jobs that would write to one of this job's outputs, each with that output."""
+    return [
+        (other["id"], mine)
+        for mine in job["files"]["outputs"]
+        for other in journal.open.values()
+        if other["status"] != "PENDING" and (mine.startswith(("/", "~")) or not other.get("own_tree"))
+        if any(_may_overlap(mine, theirs) for theirs in other.get("files", {}).get("outputs", ()))
+    ]
+
+
+def _may_overlap(one: str, other: str) -> bool:
+    if one.startswith(("/", "~")) != other.startswith(("/", "~")):
+        return False
+    for mine, theirs in zip(os.path.normpath(one).split("/"), os.path.normpath(other).split("/")):
+        if re.search(r"[*?[]", mine + theirs):
+            return True
+        if mine != theirs:
+            return False
+    return True
+
+
+def _disturbs(folder: NodeFolder, seen: str | None, tree: str) -> bool:
+    """Tell whether placing `tree` would change a file of a job that sees `seen`, or else whatever is in the workdir."""
+    workdir = mounts.workdir(folder)
+    seen = seen or Uploaded.at(folder, workdir).tree
+    if seen == tree or tree not in Store(folder.workdir_store).trees():
+        return False
+    if seen and seen in Store(folder.workdir_store).trees():
+        added = _added(folder.workdir_store, seen, tree)
+    else:
+        with changing(folder):
+            uploaded = Uploaded.at(folder, workdir)
+            uploaded.learn_digests()
+        theirs = {path: (placed.kind, placed.content) for path, placed in uploaded.files.items()}
+        added = _only_added(theirs, _contents(folder.workdir_store, tree))
+    return added is None or any(
+        os.path.lexists(f"{workdir}/{path}") and not _is_there(f"{workdir}/{path}", kind, content)
+        for path, (kind, content) in added.items()
+    )
+
+
+def _is_there(path: str, kind: str, content: str) -> bool:
+    """A link stays in any case."""
+    return os.path.islink(path) or (os.path.isdir(path) if kind == "dir" else content_at(path) == content)
+
+
+@functools.lru_cache(maxsize=32)
+def _added(store_root: str, old: str, new: str) -> _Contents | None:
+    return _only_added(_contents(store_root, old), _contents(store_root, new))
+
+
+def _only_added(old: _Contents, new: _Contents) -> _Contents | None:
+    """Return what `new` adds, or None if it also changes or removes something."""
+    if any(new.get(path) != content and path and matters_to_jobs(path) for path, content in old.items()):
+        return None
+    return {path: content for path, content in new.items() if path not in old and matters_to_jobs(path)}
+
+
+def _contents(store_root: str, tree: str) -> _Contents:
+    return {item.path: (item.kind, item.content) for item in Store(store_root).items(tree)}

@@ -1,0 +1,39 @@
+"""Remembers where this node's unfinished files are, so that none stays behind after a crash."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import Iterator
+
+from skytui.trees.receiving import Drafts
+
+from .folder import NodeFolder, is_locked, remove_file, try_lock
+from .frames import write_all
+
+
+@contextlib.contextmanager
+def tracked(folder: NodeFolder) -> Iterator[Drafts]:
+    clear(folder)
+    token = os.urandom(6).hex()
+    os.makedirs(folder.drafts, exist_ok=True)
+    # The list gets its name only once it is locked, or another process could clear it first.
+    record = try_lock(f"{folder.drafts}/.{token}")
+    assert record is not None
+    try:
+        os.rename(f"{folder.drafts}/.{token}", f"{folder.drafts}/{token}")
+        yield Drafts(token, lambda path: write_all(record, os.fsencode(path) + b"\0"))
+    finally:
+        os.close(record)
+        clear(folder)
+
+
+def clear(folder: NodeFolder, *, even_in_use: bool = False) -> None:
+    for name in os.listdir(folder.drafts) if os.path.isdir(folder.drafts) else ():
+        record = f"{folder.drafts}/{name}"
+        if not name.startswith(".") and (even_in_use or not is_locked(record)):
+            with contextlib.suppress(FileNotFoundError), open(record, "rb") as file:
+                for path in file.read().split(b"\0")[:-1]:
+                    with contextlib.suppress(OSError):
+                        os.unlink(path)
+            remove_file(record)

@@ -1,0 +1,130 @@
+"""Carries out `cp`."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import posixpath
+from collections.abc import AsyncIterator, Iterator
+
+from core.engine.operations import timers
+from core.engine.operations.files import counted, show_progress
+from core.engine.operations.run import Run
+from core.remote import sync
+from core.remote.channel import Channel
+from skytui.files import uploads
+from skytui.model.errors import BadInput, SkytuiError
+from skytui.model.requests import CopyRequest
+from skytui.model.snapshot import Snapshot
+from skytui.trees import entries, sending
+
+_SETTLE = 1  # While jobs run, a file that is younger than this many seconds may be between two writes.
+
+
+async def copy(run: Run) -> None:
+    request = run.arguments.copy
+    assert request
+    with run.step("copy"):
+        work, made = _upload if request.upload else _download, dict[str, bool]()
+        async with _in_turn(run, request):
+            run.require_up()
+            async with timers.holding(run):
+                for source in request.sources:
+                    await run.on_node(request.rank, functools.partial(work, run, request, source, made))
+
+
+@contextlib.asynccontextmanager
+async def _in_turn(run: Run, request: CopyRequest) -> AsyncIterator[None]:
+    """Wait for earlier copies to the same place, such as one that Ctrl-C left running, so that the latest wins."""
+    if request.upload:  # A node's paths have too many spellings to compare.
+        place = f"{run.cluster_id}:{request.rank}/"
+    else:
+        place = os.path.realpath(uploads.local_path(request.target, run.arguments.caller)) + "/"
+    names = {posixpath.basename(each.rstrip("/")) for each in (*request.sources, request.target)}
+    mine = (place, frozenset(names), asyncio.Event())
+    earlier = [
+        done
+        for other, its_names, done in run.bench.copies
+        if (other.startswith(place) or place.startswith(other)) and (its_names & names or other != place)
+    ]
+    run.bench.copies.append(mine)
+    try:
+        for done in earlier:
+            run.progress("waiting for an earlier copy to the same place")
+            await done.wait()
+        yield
+    finally:
+        run.bench.copies.remove(mine)
+        mine[2].set()
+
+
+async def _upload(
+    run: Run, request: CopyRequest, source: str, made: dict[str, bool], channel: Channel, node: str
+) -> None:
+    place = await channel.call(node, "locate", path=request.target)
+    snapshot = run.arguments.snapshots.get(source)
+    root = os.path.realpath(uploads.local_path(source, run.arguments.caller))
+    listed, pieces = await asyncio.to_thread(lambda: _from_snapshot(run, snapshot) if snapshot else _from_disk(root))
+    target = _destination(request, source, place["path"], listed[0].kind == "dir", made)
+    total, show = sum(entry.size for entry in listed), show_progress(run, source)
+    try:
+        await sync.put(channel, node, pieces, target, lambda done: show(min(done, total), total))
+    except sending.Changed as error:
+        raise SkytuiError(sending.still_written(str(error))) from None
+    made[target] = listed[0].kind == "dir"
+    run.note(f"{source} -> {target}: {counted(sum(entry.kind != 'dir' for entry in listed), total)}")
+
+
+def _from_disk(root: str) -> tuple[list[entries.Entry], Iterator[sending.Piece]]:
+    try:
+        listed = list(entries.walk(root))
+    except OSError as error:
+        raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
+    if not listed or listed[0].kind == "link":
+        problem = "is neither a file nor a folder" if os.path.lexists(root) else "does not exist"
+        raise BadInput(f"{root} {problem}.", fix="Correct the path.")
+    return listed, sending.read_tree(root, listed)
+
+
+def _from_snapshot(run: Run, snapshot: Snapshot) -> tuple[list[entries.Entry], Iterator[sending.Piece]]:
+    items, now = run.bench.snapshots.items(snapshot), int(run.operation.created_at * 10**9)
+    listed = [entries.Entry(i.path, i.kind, i.size, now, i.mode, i.content * (i.kind == "link")) for i in items]
+
+    def read() -> Iterator[sending.Piece]:
+        for item, entry in zip(items, listed, strict=True):
+            if item.kind == "file":
+                yield from sending.read_content(run.bench.snapshots.path_of(snapshot, item), entry, item.content)
+            else:
+                yield sending.Piece(entry)
+
+    return listed, read()
+
+
+async def _download(
+    run: Run, request: CopyRequest, source: str, made: dict[str, bool], channel: Channel, node: str
+) -> None:
+    place = await channel.call(node, "locate", path=source)
+    if not place["exists"]:
+        raise BadInput(
+            f"{place['path']} does not exist on {run.cluster.name}.",
+            fix="Relative paths start at the node's home; jobs run in ~/sky_workdir.",
+        )
+    local = uploads.local_path(request.target, run.arguments.caller)
+    target = _destination(request, source, local, place["is_folder"], made)
+    settle = _SETTLE if run.bench.jobs.open[run.cluster_id] else 0
+    show = show_progress(run, source)
+    copied = await sync.fetch(channel, node, place["path"], target, show, token=run.operation.id, settle=settle)
+    made[target] = place["is_folder"]
+    run.note(f"{source} -> {target}: {counted(*copied)}")
+
+
+def _destination(request: CopyRequest, source: str, target: str, is_folder: bool, made: dict[str, bool]) -> str:
+    """It does not look at the target, which an earlier try may have created: admission has marked a folder."""
+    name = posixpath.basename(source.rstrip("/"))
+    into = request.target.endswith("/") or len(request.sources) > 1
+    path = f"{target}/{name}" if into and name not in ("", ".", "..", "~") else target
+    if path in made and not (made[path] and is_folder):
+        raise SkytuiError(
+            f"{source} would replace {path}, which this copy has just made.", fix="Copy it to another name."
+        )
+    return path

@@ -1,0 +1,177 @@
+"""Keeps local files as they were at their submission, for as long as work or a cluster refers to them."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import shutil
+import time
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from msgspec.structs import replace
+
+from core.provision.contract import Context
+from core.remote import git_workdir
+from skytui.files import scan, uploads
+from skytui.home import Home
+from skytui.model.errors import BadInput, EngineError
+from skytui.model.requests import Caller
+from skytui.model.snapshot import GIT_WORKDIR, Snapshot
+from skytui.model.task import GitWorkdir, Task
+from skytui.trees import store
+from skytui.trees.entries import locate
+from skytui.trees.receiving import Damaged
+from skytui.trees.store import Item, Store
+
+log = logging.getLogger(__name__)
+_COPIED_UP_TO = 1 << 30  # A plain launch copies so many bytes of each source, smallest files first.
+# A tree from another machine is kept for so many seconds: a path's latest, and an earlier one.
+_KEEP_LATEST, _KEEP_EARLIER = 7 * 86400, 600
+_COLLECT_AFTER = 1
+
+
+class Snapshots:
+    def __init__(
+        self, home: Home, context: Callable[[Caller, Mapping[str, Any]], Context], may_delete: Callable[[], bool]
+    ) -> None:
+        self._context = context
+        self._home = home
+        self._may_delete = may_delete
+        self.store = Store(str(home.snapshots))
+        self._received = home.snapshots / "latest"
+        # Each yields the trees that it needs, and the folders in which 0.2.0 kept those of its work.
+        self.users: list[Callable[[], Iterable[str]]] = []
+        self._holders = 0
+        self._deleting = asyncio.Lock()
+        self._collecting: asyncio.Task[None] | None = None
+        self._has_garbage = False
+
+    @contextlib.asynccontextmanager
+    async def holding(self) -> AsyncIterator[None]:
+        """Nothing is deleted inside this block. By its end, something has to refer to what was taken."""
+        async with self._deleting:
+            self._holders += 1
+        try:
+            yield
+        finally:
+            self._holders -= 1
+            self.collect()
+
+    async def of_task(
+        self,
+        task: Task,
+        caller: Caller,
+        given: Mapping[str, Snapshot],
+        git_credentials: Mapping[str, str],
+        *,
+        mounts: bool = True,
+        lasting: bool = False,
+    ) -> dict[str, Snapshot]:
+        """Return a snapshot of each source of an anchored task. A client on another machine has `given` them.
+
+        A `lasting` one is used long after its submission, so all its contents are copied.
+        """
+        sources = uploads.sources(task, mounts=mounts)
+        if sources - given.keys():
+            uploads.check_exist(task, mounts=mounts)
+        taken = {each: given.get(each) or await self._take(each, caller, lasting) for each in sorted(sources)}
+        if GIT_WORKDIR in given:
+            taken[GIT_WORKDIR] = given[GIT_WORKDIR]
+        elif isinstance(task.workdir, GitWorkdir):
+            context = self._context(caller, task.config)
+            cache, limit = self._home.cache / "git", context.settings.provision.git_timeout
+            async with git_workdir.checkout(task.workdir, cache, context.caller, git_credentials, limit) as folder:
+                taken[GIT_WORKDIR] = await self._take(str(folder), caller, lasting=True)
+        return taken
+
+    def items(self, snapshot: Snapshot) -> list[Item]:
+        """This blocks."""
+        try:
+            return self.store.items(snapshot.tree)
+        except (OSError, ValueError, Damaged) as error:
+            message = f"The copy of its files in {self._home.snapshots} is gone or damaged."
+            raise EngineError(message, fix="Submit it again.") from error
+
+    def path_of(self, snapshot: Snapshot, item: Item) -> str:
+        stored = self.store.path_of(item.content)
+        return locate(snapshot.root, item.path) if snapshot.root and not os.path.exists(stored) else stored
+
+    async def offer(self, origin: str, tree: str, manifest: bytes) -> dict[str, int] | None:
+        """Return what a client on another machine still has to send, or None if that is the manifest."""
+
+        def keep() -> dict[str, int] | None:
+            if not manifest and tree not in self.store.trees():
+                return None
+            self._received.mkdir(parents=True, exist_ok=True)
+            items = self.store.items(self.store.add_manifest(manifest) if manifest else tree)
+            (self._received / f"{store.digest_of(origin.encode())[:16]}-{tree}").touch()
+            return self.store.missing(items)
+
+        async with self.holding():
+            with self._storing(origin):
+                return await asyncio.to_thread(keep)
+
+    async def receive(self, batch: bytes) -> None:
+        async with self.holding():
+            with self._storing("your files"):
+                await asyncio.to_thread(self.store.receive, batch)
+
+    def collect(self) -> None:
+        """Soon delete what nothing refers to any more."""
+        self._has_garbage = True
+        if self._collecting is None or self._collecting.done():
+            self._collecting = asyncio.create_task(self._collect())
+
+    async def _collect(self) -> None:
+        while self._has_garbage:
+            await asyncio.sleep(_COLLECT_AFTER)
+            async with self._deleting:
+                self._has_garbage = False
+                if not self._holders and self._may_delete():
+                    try:
+                        await asyncio.to_thread(self._keep_only, {each for user in self.users for each in user()})
+                    except (OSError, ValueError) as error:
+                        log.warning("Old snapshots could not be deleted: %s", error)
+
+    def _keep_only(self, needed: set[str]) -> None:
+        now, seen = time.time(), set()
+        for used_at, mark in sorted(((each.stat().st_mtime, each) for each in self._received.glob("*")), reverse=True):
+            origin, _, tree = mark.name.partition("-")
+            if now - used_at > (_KEEP_EARLIER if origin in seen else _KEEP_LATEST):
+                mark.unlink()
+            else:
+                needed.add(tree)
+            seen.add(origin)
+        self.store.keep_only(needed)
+        if not any(each.startswith(f"{self._home.snapshots}/") for each in needed):
+            for name in ("trees", "objects", "received"):
+                shutil.rmtree(self._home.snapshots / name, ignore_errors=True)
+
+    async def _take(self, source: str, caller: Caller, lasting: bool) -> Snapshot:
+        def keep(found: scan.Scan) -> None:
+            self.store.add_manifest(found.manifest)
+            missing, items = self.store.missing(found.items), found.items
+            if missing and not lasting:
+                items = sorted(items, key=lambda item: item.size)
+                totals = accumulate(item.size for item in items)
+                items = [item for item, total in zip(items, totals, strict=True) if total <= _COPIED_UP_TO]
+            if missing:
+                self.store.add(store.read_missing(items, missing, found.path_of))
+
+        with self._storing(source):
+            snapshot = await asyncio.to_thread(scan.record, source, self._home, caller, keep)
+        return replace(snapshot, root="") if lasting else snapshot
+
+    @contextlib.contextmanager
+    def _storing(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise EngineError(
+                f"Cannot keep a copy of {what} in {self._home.snapshots}: {error.strerror}.",
+                fix="Free some space there, or leave large files out with a .skyignore.",
+            ) from error
+        except Damaged as error:
+            raise BadInput(f"{what} did not arrive whole. {error}", fix="Submit it again.") from error
