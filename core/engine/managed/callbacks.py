@@ -10,6 +10,7 @@ from typing import cast
 from core.agent.masking import Masker
 from core.engine.managed import policy
 from core.engine.managed.records import Records
+from core.engine.operations.jobs import not_overridden
 from core.engine.workbench import Workbench
 from skytui import display
 from skytui.model.errors import SkytuiError
@@ -126,7 +127,7 @@ class Callbacks:
         process, script = await asyncio.get_running_loop().subprocess_exec(
             _Script,
             *("bash", "-s"),  # The script is no argument, since anyone can read those.
-            env=login | own | policy.variables(job) | event,
+            env=login | own | not_overridden(policy.variables(job), task) | event,
             cwd=caller.cwd if os.path.isdir(caller.cwd) else caller.home,
             stderr=asyncio.subprocess.STDOUT,
             start_new_session=True,

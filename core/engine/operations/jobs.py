@@ -20,6 +20,7 @@ from skytui.model.errors import NodeError, SkytuiError, Unreachable
 from skytui.model.job import Job
 from skytui.model.outputs import Outputs
 from skytui.model.states import JobStatus
+from skytui.model.task import Task
 from skytui.sanitise import one_line
 from skytui.task.secrets import secret_values
 
@@ -58,7 +59,8 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
         },
     }
     if job.outputs:
-        known = _variables(run.cluster, job) | run.arguments.variables | {"SKYPILOT_INTERNAL_JOB_ID": str(job.id)}
+        known = not_overridden(_variables(run.cluster, job) | run.arguments.variables, task)
+        known["SKYPILOT_INTERNAL_JOB_ID"] = str(job.id)
         spec |= {"outputs": paths.expand(job.outputs.paths, task, known), "outputs_since": job.outputs.since}
     try:
         outlook = await run.ask(0, "submit", spec=spec)
@@ -125,13 +127,17 @@ def share_of(cluster: Cluster, demand: dict[str, Any]) -> float:
 
 
 def _all_variables(run: Run, job: Job) -> dict[str, str | None]:
-    """Return the job's variables. The task's win over ours, except those that say where it runs."""
-    own = run.request.task.envs | run.request.task.secrets
+    task = run.request.task
+    own = task.envs | task.secrets
     for name in sorted(own.keys() & PLACEMENT_VARIABLES):
         run.note(f"warning: {name} says where the job runs, so the value that you gave it is not used")
-    ours = _variables(run.cluster, job) | run.arguments.variables
-    # A managed job's rank has been counted from the task's value.
-    return own | {name: text for name, text in ours.items() if not own.get(name) or name == "SKYPILOT_JOB_RANK"}
+    return own | not_overridden(_variables(run.cluster, job) | run.arguments.variables, task)
+
+
+def not_overridden(ours: dict[str, str], task: Task) -> dict[str, str]:
+    """Return our variables that the task has no value for. A managed job's rank is counted from the task's value."""
+    own = task.envs | task.secrets
+    return {name: text for name, text in ours.items() if not own.get(name) or name == "SKYPILOT_JOB_RANK"}
 
 
 def _variables(cluster: Cluster, job: Job) -> dict[str, str]:

@@ -138,6 +138,9 @@ def test_on_a_node_whose_disk_is_full_jobs_get_their_verdict_and_can_be_ended(la
     lab.finish(lab.client.cancel("c"))
     assert lab.ended_job("c").status is JobStatus.CANCELLED
     hosts.root(1, "cat /dev/zero >>/home/ubuntu/sky_workdir/big", check=False)
-    assert "No space left on device" in lab.run("exec", "c", "true", expect=1).stderr
+    assert lab.run("exec", "c", "echo ran").stdout == "ran\n"
+    hosts.root(1, "rm /home/ubuntu/.skytui-node/*/spare; cat /dev/zero >>/home/ubuntu/sky_workdir/big", check=False)
+    refused = lab.run("exec", "c", "true", expect=None)
+    assert (refused.returncode > 0, "disk is full" in refused.stderr) == (True, True)
     lab.finish(lab.client.down("c"))
     assert not hosts.path(1, "/home/ubuntu/sky_workdir").exists()

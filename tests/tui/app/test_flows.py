@@ -107,6 +107,18 @@ async def test_a_mistyped_file_is_not_run_as_a_command(opened, box):
         await user.sees("No such file", "task.yaml", "Correct the mistakes first")
 
 
+async def test_a_token_typed_among_the_variables_is_not_shown(opened, box):
+    box.write("plain.yaml", "resources: {infra: local}\nrun: echo ${#HF_TOKEN} letters, $HF_TOKEN, rate $LR\n")
+    async with opened() as user:
+        await pick_file(user, "plain.yaml")
+        await user.sees("▌Name")
+        await user.press(*["tab"] * 6, *"HF_TOKEN=swordfish LR=0.5")
+        await user.sees("HF_TOKEN=••••••••• LR=0.5", "--env HF_TOKEN --env LR=0.5")
+        assert "swordfish" not in user.text
+        await agree_to_run_here(user)
+        await user.sees("9 letters, ***, rate 0.5")
+
+
 async def test_secrets_are_asked_for_each_time_and_never_shown(opened, box):
     box.write("secret.yaml", "name: hush\nresources: {infra: local}\nsecrets: {PIN: }\nrun: echo has ${#PIN} letters\n")
     async with opened() as user:
@@ -199,6 +211,7 @@ async def test_logs_by_rank_search_and_save(opened, box):
         await user.press("ctrl+u", *"pair.log", "enter")
         await user.is_told("Saved")
     assert (box.project / "pair.log").read_bytes() == whole
+    assert (box.project / "pair.log").stat().st_mode & 0o777 == 0o600
     assert (box.project / "taken.log").read_text() == "mine"
 
 
