@@ -93,7 +93,7 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("cancel_in_tab", "x", "cancel job", "Cancel the job, in a cluster's Jobs tab", CLUSTERS, "detail",
                rules.cannot_cancel, footer=2, changes=True, borrows=True),
         Action("run_again", "r", "run again", "Run the job again", JOBS, "", _ROW, footer=3, changes=True),
-        Action("outputs", "d", "outputs", "Get the outputs of a managed job that has ended", JOBS, "",
+        Action("outputs", "d", "outputs", "Get the outputs of a job that has ended", JOBS, "",
                rules.has_no_outputs, footer=4, borrows=True),
     ),
     "Pools": (
