@@ -100,7 +100,7 @@ def _source(client: Client, earlier: _Earlier) -> tuple[Source, dict[str, str]]:
         tasks, managed, wait_for = (request.task,), None, request.autostop.wait_for if request.autostop else None
     if earlier.is_own and tasks[0].allow_from is not None:
         values["allow_from"] = " ".join(tasks[0].allow_from) or "none"
-    copy = task_files.new_draft(client.home, earlier.stem, pipeline_yaml(tasks, managed and managed.name))
+    copy = task_files.new_draft(client.home, earlier.stem, pipeline_yaml(tasks, managed.name if managed else None))
     as_launched = Source(str(copy), f"{earlier.name} again", is_file=True, earlier=managed, wait_for=wait_for)
     path, origin = request.task_file, request.origin
     if path is None or task_files.is_draft(client.home, Path(path)):

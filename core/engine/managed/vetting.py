@@ -10,6 +10,7 @@ from core.engine.outputs.plans import keeping_warnings
 from core.engine.workbench import Workbench
 from core.provision.capabilities import can_stop
 from core.provision.registry import provider_for
+from skytui import display
 from skytui.model.errors import BadInput, WrongState
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan
@@ -93,7 +94,7 @@ def describe(task: Task) -> str:
         return f"{size}{' spot' if wanted.use_spot else ''}".strip()
 
     kinds = " or ".join(filter(None, dict.fromkeys(map(of_one, task.resources))))
-    return one_line(f"{task.num_nodes}× {kinds}" if task.num_nodes > 1 else kinds)
+    return one_line(display.per_node(task.num_nodes, kinds))
 
 
 def _warnings(bench: Workbench, plan: Plan, task: Task, caller: Caller, has_outputs: bool) -> list[str]:
