@@ -133,7 +133,7 @@ class Trust:
         if TASK in places:
             fix = f"If you agree, pass the task's setting with --config, or set {VARIABLE}=1 to trust everything."
         listed = "".join(f"\n  {each.describe(cwd)}" for each in concerns)
-        error = NeedsTrust(f"This needs your trust first:{listed}\n", fix=fix)
+        error = NeedsTrust(f"This needs your trust first:{listed}\n{fix}")
         error.concerns = concerns
         return error
 

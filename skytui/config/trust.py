@@ -122,14 +122,15 @@ def _asks_for_service(key: Key) -> bool:
 
 
 def _leaves_workspace(given: Given, own: Mapping[Key, Given]) -> str:
-    """The default workspace counts as the user's choice once it has a guard."""
+    """The default workspace counts as the user's choice once it has a guard that the other lacks."""
     chosen = _value(own, ACTIVE)
     current = chosen or DEFAULT
-    is_guarded = any(
-        key[:2] == ("workspaces", current) and guards.loosens(key, each.effect, each.value, None)
-        for key, each in own.items()
+    keys = [(key[1], key[2:], each) for key, each in own.items() if key[0] == "workspaces" and key[2:]]
+    is_guarded = any(name == current and guards.loosens(key, its.effect, its.value, None) for name, key, its in keys)
+    is_looser = any(
+        name == given.value and guards.loosens(key, its.effect, _value(own, key), its.value) for name, key, its in keys
     )
-    return f"leaves your workspace, {current}" if (chosen or is_guarded) and given.value != current else ""
+    return f"leaves your workspace, {current}" if (chosen or is_guarded or is_looser) and given.value != current else ""
 
 
 def _inherited(key: Key) -> list[Key]:

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
+from skytui.files import git_tokens
 from skytui.files.listing import GitStatus, Lookup
 from skytui.reader.text import decode
 from skytui.task.secrets import is_secret
@@ -19,9 +20,10 @@ _STORES = tuple(
     .terraform.d/credentials.tfrc.json .huggingface/token huggingface/stored_tokens .cache/huggingface/token
     .config/gcloud .config/gh .config/glab-cli .config/doctl .config/vastai .config/rclone .config/git/credentials
     .config/containers/auth.json .local/share/keyrings Library/Keychains .sky/clients .sky/generated .sky/api_server
-    .bash_history .zsh_history .skytui/ssh .skytui/secrets .skytui/job-secrets .skytui/config-secrets .skytui-node
+    .bash_history .zsh_history .skytui/ssh .skytui/secrets .skytui/job-secrets .skytui/config-secrets
     """.split()  # noqa: SIM905
 )
+_NODES = "/.skytui-node"  # It holds a cluster's key, but also workdirs, from which a job may launch.
 _PUBLIC = (".pub", "/known_hosts", "/authorized_keys", "/.ssh/config")
 # Only files whose names suggest a secret are read to tell, so a large dataset costs no reads.
 _TELLING = ("kubeconfig", "secret", "secrets", "credential", "credentials", "creds", "token", "api_key", "api_keys")
@@ -43,7 +45,7 @@ def is_credential(path: str) -> bool:
     """Return whether this absolute path is a credential, or a folder in which a program keeps some."""
     if path.endswith(_PUBLIC):
         return False
-    return is_in_store(path) or _holds_a_secret(path)
+    return is_in_store(path) or _holds_a_secret(path) or git_tokens.without_logins(path) is not None
 
 
 def is_in_store(path: str) -> bool:
@@ -65,11 +67,11 @@ def behind_link(path: str, home: str) -> str | None:
 def find(root: str, entries: Iterable[Entry]) -> list[str]:
     """Return the paths of the credentials among a folder's entries. A folder stands for all that is in it."""
     own = {path[len(root) :].lstrip("/") for path in _own_stores() if path.startswith(f"{root.rstrip('/')}/")}
-    last_names = {os.path.basename(path) for path in (*_STORES, *own)}
+    last_names = {os.path.basename(path) for path in (*_STORES, _NODES, *own)}
     lookup, found, inside = Lookup(root), list[str](), "/"
     for entry in entries:
         name = entry.path.rpartition("/")[2]
-        is_store = name in last_names and (entry.path in own or locate(root, entry.path).endswith(_STORES))
+        is_store = name in last_names and (entry.path in own or locate(root, entry.path).endswith((*_STORES, _NODES)))
         suspect = not is_store and entry.kind == "file" and _is_suspect(name)
         if not (is_store or suspect) or entry.kind == "link" or not entry.path or entry.path.startswith(inside):
             continue

@@ -1,6 +1,7 @@
 """Takes the logins out of git's own files, so that a node gets the repository and not the right to push to it."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterable
 
@@ -23,9 +24,17 @@ def cleaned(root: str, entries: Iterable[Entry]) -> dict[str, bytes]:
     """Return, by path, the content to send instead of each file that holds a login."""
     replaced, in_git = {}, "git" in root.rpartition("/")[2] or "/.git/" in root
     for entry in entries:
-        if entry.kind == "file" and (in_git or "git" in entry.path) and _FILES.search(path := locate(root, entry.path)):
-            with contextlib.suppress(OSError), open(path, "rb") as file:  # Sending it fails too, with a message.
-                content = file.read()
-                if (clean := _SETTING.sub(b"", _LOGIN.sub(rb"\1\2\3", content))) != content:
-                    replaced[entry.path] = clean
+        could_hold_one = entry.kind == "file" and (in_git or "git" in entry.path)
+        if could_hold_one and (clean := without_logins(locate(root, entry.path))) is not None:
+            replaced[entry.path] = clean
     return replaced
+
+
+def without_logins(path: str) -> bytes | None:
+    """Return the cleaned content, or None unless this is a file of git's with a login in it."""
+    if _FILES.search(path) and os.path.isfile(path):
+        with contextlib.suppress(OSError), open(path, "rb") as file:  # Sending it fails too, with a message.
+            content = file.read()
+            if (clean := _SETTING.sub(b"", _LOGIN.sub(rb"\1\2\3", content))) != content:
+                return clean
+    return None

@@ -71,6 +71,7 @@ LOOSENING = [
     {"gcp": {"force_enable_external_ips": True}},
     {"ssh": {"allowed_node_pools": None}},
     {"ports": {"allow_from": ["0.0.0.0/0"]}},
+    {"kubernetes": {"ports": "loadbalancer"}},
     {"active_workspace": "open"},
     {"workspaces": {"default": {"lambda": {"disabled": False}}}},
     {"workspaces": {"default": {"aws": {"use_internal_ips": False}}}},
@@ -126,7 +127,7 @@ def test_tightening_and_what_the_user_never_restricted_need_no_trust(sandbox):
     assert config.settings.budget.max_hourly_cost == 0.5
     assert load_config(sandbox.home, sandbox.caller, {"budget": {"max_hourly_cost": 2}}).untrusted
     sandbox.home.config.unlink()
-    for config in LOOSENING[:9]:
+    for config in LOOSENING[:8]:
         sandbox.write(".sky.yaml", json.dumps(config))
         assert load_config(sandbox.home, sandbox.caller).untrusted == ()
 
@@ -139,6 +140,15 @@ def test_a_flag_settles_its_key_and_workspace_use_is_a_guard(sandbox):
     sandbox.home.preferred_workspaces.write_text('{"": "a"}')
     config = load_config(sandbox.home, caller)
     assert ([each.key for each in config.untrusted], config.workspace.name) == (["active_workspace"], "a")
+
+
+def test_a_project_chooses_among_workspaces_unless_that_lifts_a_guard(sandbox):
+    spaces = {"research": {"aws": {"profile": "lab"}}, "public": {"aws": {"use_internal_ips": False}}}
+    sandbox.configure(aws={"use_internal_ips": True}, kubernetes={"allowed_contexts": "all"}, workspaces=spaces)
+    for name, active in (("research", "research"), ("public", "default")):
+        sandbox.write(".sky.yaml", f"active_workspace: {name}\nkubernetes: {{allowed_contexts: [lab]}}")
+        config = load_config(sandbox.home, sandbox.caller)
+        assert (config.workspace.name, config.settings.kubernetes.allowed_contexts) == (active, ("lab",))
 
 
 def test_work_under_way_keeps_what_was_trusted_and_gains_nothing_from_a_later_edit(sandbox):

@@ -6,6 +6,7 @@ import pytest
 from skytui.files import uploads
 from skytui.home import Home
 from skytui.model.errors import BadInput
+from skytui.model.task import Task
 from tests.support.trees import git, make, needs_git
 
 KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\ndummy\n"
@@ -89,6 +90,8 @@ def test_a_repository_arrives_working_and_without_its_tokens(tmp_path):
         "ssh://git@git.example.invalid/c.git",
     }
     assert TOKEN.encode() not in sent(here / ".git")[0]["config"]
+    mounts = {"a": str(here / ".git/config"), "b": str(here / ".git/HEAD")}
+    assert [each.target for each in uploads.named_credentials(Task(file_mounts=mounts))] == ["a"]
 
 
 def test_skytuis_own_keys_are_refused_but_its_outputs_can_be_sent(tmp_path):
@@ -100,3 +103,21 @@ def test_skytuis_own_keys_are_refused_but_its_outputs_can_be_sent(tmp_path):
             uploads.listing(str(source), home)
     assert len(uploads.listing(str(home.outputs / "1"), home).entries) == 2
     assert [entry.path for entry in uploads.listing(str(tmp_path), home).entries] == ["", "link"]
+
+
+@needs_git
+def test_no_secret_reaches_a_node_by_a_launch_a_managed_job_or_a_git_workdir(sandbox):
+    project, url = sandbox.project, f"https://me:{TOKEN}@git.example.invalid/a.git"
+    make(project, "train.py", **{".gitmodules": f'[submodule "unused"]\n\turl = {url}\n', ".gitignore": ".env"})
+    git(project, "init")
+    git(project, "add", ".")
+    git(project, "commit", "-m", "first")
+    git(project, "remote", "add", "origin", url)
+    make(project, ".skyignore", **{".env": f"PLAIN={TOKEN}", ".aws/credentials": TOKEN})
+    search = f"ls; git status -s >/dev/null && grep -rlE {TOKEN[:-1]}. . || echo clean $?"
+    for command in (("launch", "--workdir", "."), ("jobs", "launch", "--workdir", ".")):
+        done = sandbox.run(*command, "-y", "--infra", "local", search)
+        assert done.stdout.split() == ["train.py", "clean", "1"]
+        assert "left out credentials: .aws, .env" in done.stderr
+    sandbox.write("git.yaml", f"workdir: {{url: 'file://{project}'}}\nrun: '{search}'")
+    assert sandbox.run("launch", "-y", "--infra", "local", "git.yaml").stdout.split() == ["train.py", "clean", "1"]
