@@ -119,10 +119,13 @@ async def _ask_provider(
 
 
 def _record(bench: Workbench, cluster_id: str, access: port_plan.Access, state: PortState, head: Machine) -> None:
-    first, *others = bench.clusters.placements[cluster_id].machines
+    placement = bench.clusters.placements[cluster_id]
+    first, *others = placement.machines
+    unasked = state.policy.fixed and access.shared and not (placement.order and placement.order.allow_from)
+    problem = "An earlier skytui opened its ports to everyone, and only a teardown closes them here." if unasked else ""
     reach = port_plan.describe(access, state.policy, state.address and f"your address ({state.address})")
     with bench.store.transaction():
-        bench.clusters.update(cluster_id, shared=access.shared, reach=reach, ports_problem="")
+        bench.clusters.update(cluster_id, shared=access.shared, reach=reach, ports_problem=problem)
         machines = (replace(first, endpoints=head.endpoints), *others)
         bench.clusters.place(cluster_id, ports=replace(state, applied=True), machines=machines)
 

@@ -114,7 +114,10 @@ def of_existing(
         return Preview(warnings=(_NO_PORTS,) if flag else ())
     user = "" if policy.forwarded or context.caller.remote else "your address"
     refusal = objection(flag, named, policy)
-    if policy.fixed and flag and set(port_ranges.numbers(private(access))) & set(port_ranges.numbers(named)):
+    named_public = port_ranges.without(named, private(access))
+    if policy.fixed and flag == () and named_public:
+        refusal = f"its {_named(named_public)} can be closed only by tearing it down"
+    elif policy.fixed and flag and port_ranges.without(named, named_public):
         refusal = "it opens ports to others only when a cluster is made; without --allow-from they are forwarded to you"
     elif policy.one_audience and len(access.shared) > 1:
         refusal = "all of its shared ports are open to the same networks, so name them all with --allow-from"

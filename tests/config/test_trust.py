@@ -72,6 +72,8 @@ LOOSENING = [
     {"ssh": {"allowed_node_pools": None}},
     {"ports": {"allow_from": ["0.0.0.0/0"]}},
     {"kubernetes": {"ports": "loadbalancer"}},
+    {"kubernetes": {"context_configs": {"c": {"ports": "nodeport"}}}},
+    {"nebius": {"security_group_name": "open"}},
     {"active_workspace": "open"},
     {"workspaces": {"default": {"lambda": {"disabled": False}}}},
     {"workspaces": {"default": {"aws": {"use_internal_ips": False}}}},

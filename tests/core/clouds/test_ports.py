@@ -19,6 +19,7 @@ from skytui.model.managed import ManagedRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
 from tests.support.clouds import launch_log
+from tests.support.remote import run_as_if_remote
 from tests.support.waiting import until
 
 HERE, ELSEWHERE, OFFICE, ANYONE = "10.77.0.254/32", "10.77.0.253/32", "198.51.100.0/24", "0.0.0.0/0"
@@ -67,14 +68,19 @@ def admitted(bed):
     return by_port
 
 
-def open_as_the_first_release_did(bed, name):
-    """Give a cluster the rule and the records that 0.2.0 made for `ports: 8080`."""
-    bed.box.client.stop_engine()
-    store = Store(bed.box.home.database)
-    ((cluster, placement),) = [each for each in store.live_clusters(Placement) if each[0].name == name]
+def rewrite(box, change):
+    """Change the stored records of the only cluster, with the engine stopped."""
+    box.client.stop_engine()
+    store = Store(box.home.database)
+    (records,) = store.live_clusters(Placement)
     with store.transaction():
-        store.save_cluster(replace(cluster, ports=("8080",)), placement)
+        store.save_cluster(*change(*records))
     store.close()
+
+
+def open_as_the_first_release_did(bed):
+    """Give a cluster the rule and the records that 0.2.0 made for `ports: 8080`."""
+    rewrite(bed.box, lambda cluster, placement: (replace(cluster, ports=("8080",)), placement))
     if bed.cloud == "aws":
         ((ec2, group),) = aws_groups(bed)
         ec2.authorize_security_group_ingress(
@@ -123,7 +129,7 @@ def is_closed(endpoint):
 def test_ports_are_open_to_the_user_alone_wherever_they_move_and_to_others_only_on_request(with_firewall, hosts):
     bed, box = with_firewall, with_firewall.box
     box.launch("a", bed.cloud)
-    open_as_the_first_release_did(bed, "a")
+    open_as_the_first_release_did(bed)
     until(lambda: box.cluster("a").reach)
     assert admitted(bed) == {8080: {HERE}}
 
@@ -195,6 +201,32 @@ def test_a_recovered_job_keeps_its_audience_and_the_config_gives_the_default(aws
     until(lambda: opened(first))
     until(lambda: len(aws_groups(aws)) == 1)
     assert admitted(aws) == {8080: {HERE, "192.0.2.7/32"}}
+
+
+def test_a_remote_engines_address_is_not_let_in_for_its_user(aws):
+    asked = ("launch", "-y", "-c", "a", "--infra", "aws", "--ports", "8080")
+    assert "port 8080 forwarded only to you" in run_as_if_remote(aws.box, *asked).stderr
+    assert admitted(aws) == {}
+    run_as_if_remote(aws.box, "exec", "a", "--allow-from", OFFICE, "true")
+    assert admitted(aws) == {8080: {OFFICE}}
+    (vm,) = aws.machines().values()
+    assert run_as_if_remote(aws.box, "status", "--endpoint", "8080", "a").stdout == f"{vm.address}:8080\n"
+
+
+def test_a_pods_public_port_is_never_said_to_be_closed(sky):
+    box = sky.open("runpod").box
+    box.launch("a", "runpod", Resources(ports=("8080",)), allow_from=(ANYONE,))
+    assert "port 8080 open to everyone" in box.run("launch", "--dryrun", "-c", "a", "--ports", 8080).stderr
+    assert "only by tearing it down" in box.run("exec", "a", "--allow-from", "none", "true", expect=1).stderr
+    assert not box.cluster("a").ports_problem
+
+    def as_the_first_release_stored_it(cluster, placement):
+        return replace(cluster, shared=()), replace(
+            placement, ports=None, order=replace(placement.order, allow_from=())
+        )
+
+    rewrite(box, as_the_first_release_stored_it)
+    until(lambda: "opened its ports to everyone" in box.run("status").stderr)
 
 
 @pytest.mark.parametrize("cloud", ["runpod", "aws"])
