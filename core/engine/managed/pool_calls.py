@@ -49,9 +49,7 @@ class PoolCalls:
             workspaces.require_same(f"Pool {before.name}", before.workspace, caller)
             caller = replace(caller, workspace=self._submission(before.name).caller.workspace or caller.workspace)
         if request.task is None:
-            pool = vetting.open_pool(self._records, request.name)
-            pool = replace(pool, ceilings=request.ceilings or pool.ceilings)
-            self._save(pool, self._records.charters[request.name], sizes)
+            self._save(vetting.open_pool(self._records, request.name), self._records.charters[request.name], sizes)
             return self._records.pools[request.name]
         task = with_rooted_targets(uploads.anchored(request.task, caller))
         plan = await self._vet(task, caller)

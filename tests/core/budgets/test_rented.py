@@ -135,7 +135,7 @@ def test_the_hourly_cap_holds_for_twenty_launches_at_once_for_starts_and_makes_j
     assert [each.busy for each in client.plan(request("a")).ruled_out] == [True]
 
     job_id = submit(box, task_on("aws", run="sleep 600"))
-    until(lambda: any("trying again" in each.reason for each in client.managed.jobs()))
+    until(lambda: any("budget.max_hourly_cost" in each.reason for each in client.managed.jobs()))
     box.finish(client.stop(first.name))
     running(box, job_id)
     with pytest.raises(NothingFits, match=r"may not start.*budget\.max_hourly_cost"):

@@ -123,7 +123,7 @@ async def test_the_form_submits_a_managed_job_whose_outputs_are_found_and_which_
         await user.press("n", *"echo 7 >score", "enter")
         await user.sees("Autostop")
         await user.press("tab", *"local", "ctrl+t")
-        await user.sees("Outputs")
+        await user.sees("Priority")
         await user.press("shift+tab", "shift+tab", *"score", "shift+tab", "x")
         await user.sees("is not a priority")
         await user.press("backspace", "5", *["shift+tab"] * 4, *"$2 1h")

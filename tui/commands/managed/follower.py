@@ -42,7 +42,8 @@ class Follower:
                 if stage in (None, self.job.attempts[index].stage):
                     self._show_attempt(index, tail)
                     tail = 0
-                    if stage is not None and self.job.attempts[index].outcome == "succeeded":
+                    others_follow = stage is not None and stage < len(self.job.stages) - 1
+                    if others_follow and self.job.attempts[index].outcome == "succeeded":
                         break
             if self.job.status.ended:
                 *_, self.job = self.job, *self._states  # The stream ends once the outputs are on this machine.

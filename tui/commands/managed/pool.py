@@ -98,6 +98,8 @@ def _review(client: Client, request: PoolRequest) -> tuple[Plan, str]:
     unchanged = (before.min_workers, before.max_workers) if before else (1, 1)
     least, most = block.sizes or unchanged
     hourly, ceilings = plan.hourly * most, price_wording.ceilings(plan)
+    if before and any(before.ceilings) and not request.task:  # Resizing keeps the pool's own.
+        ceilings = display.money(max(before.ceilings))
     price = f", at {'up to ' * (least < most)}{display.money(hourly)} an hour until it is torn down" if hourly else ""
     price += f" (on failover, each worker up to {ceilings})" if ceilings else ""
     verb, link = ("Create", "with") if before is None else ("Update", "with") if request.task else ("Resize", "to")
