@@ -109,6 +109,9 @@ class ClustersPage(Page[Cluster]):
             return states.LAUNCH_FAILED
         operation = app.records.running_operation(cluster.id)
         step = operation.current_step if operation else None
+        if step and step.started_at and step.awaits:
+            waited = f"{display.age(now - step.started_at)} for {step.awaits}"
+            return [span("◐ waiting ", ink.BUSY), span(waited, ink.MUTED)]
         if step and step.started_at and cluster.status is ClusterStatus.LAUNCHING:
             doing = span(f"◐ {_STEP_WORDS.get(step.name, step.name)} ", ink.BUSY)
             return [doing, span(display.age(now - step.started_at), ink.MUTED)]
