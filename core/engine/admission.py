@@ -1,6 +1,7 @@
 """Checks each request to change something, and turns it into an operation."""
 
 import os
+import time
 
 from msgspec.structs import replace
 
@@ -8,18 +9,18 @@ from core.engine import workspaces
 from core.engine.clusters import require_up
 from core.engine.journal import Arguments
 from core.engine.outputs import paths, records
-from core.engine.runner import Runner
+from core.engine.runner import Runner, new_operation_id
 from core.engine.submitting import check_name, check_values, new_cluster, submit_task
 from core.engine.workbench import Workbench
 from skytui.files import uploads
 from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, WrongState
-from skytui.model.operation import Operation
+from skytui.model.operation import Operation, Ticket
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest, OnConflict
 from skytui.model.resources import Autostop
 from skytui.model.snapshot import Snapshot
-from skytui.model.states import ClusterStatus
+from skytui.model.states import ClusterStatus, WorkStatus
 from skytui.task.mounts import with_rooted_targets
 
 
@@ -102,13 +103,29 @@ class Admission:
         )
         return self._runner.submit("start", self._bench.clusters.find(cluster), arguments)
 
-    def stop(self, caller: Caller, cluster: str) -> Operation:
-        arguments = Arguments(caller=caller, reason=f"stopped by {caller.user}")
-        return self._runner.submit("stop", self._bench.clusters.find(cluster), arguments)
+    def ticket(self, caller: Caller, cluster: str) -> Ticket:
+        found = self._bench.clusters.find(cluster)
+        return Ticket(
+            operation_id=new_operation_id(),
+            cluster_id=found.id,
+            job_ids=tuple(sorted(self._bench.jobs.open[found.id])),
+            submissions=tuple(run.operation.id for run in self._runner.runs_on(found.id, ["launch", "exec"])),
+        )
 
-    def down(self, caller: Caller, cluster: str, purge: bool, discard: bool = False) -> Operation:
+    def stop(self, caller: Caller, ticket: Ticket) -> Operation:
+        if earlier := self._earlier(ticket):
+            return earlier
+        arguments = Arguments(caller=caller, reason=f"stopped by {caller.user}")
+        found = self._bench.clusters.find(ticket.cluster_id)
+        return self._runner.submit("stop", found, arguments, operation_id=ticket.operation_id)
+
+    def down(self, caller: Caller, ticket: Ticket, purge: bool, discard: bool = False) -> Operation:
         """Unless results are to be discarded, a stopped cluster that has some is first started to collect them."""
-        found, insists = self._bench.clusters.find(cluster), purge or discard
+        if earlier := self._earlier(ticket):
+            return earlier
+        found, insists = self._bench.clusters.find(ticket.cluster_id, ended=True), purge or discard
+        if found.status is ClusterStatus.TERMINATED:
+            return self._already_gone(caller, found, ticket)
         placement = self._bench.clusters.placements[found.id]
         has_results = placement.unflushed or records.unreleased(self._bench, found.id, *records.COLLECTABLE)
         is_off = found.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
@@ -123,36 +140,46 @@ class Admission:
             keeps="nothing" if insists else "collectable",
             after_start=after_start,
         )
-        return self._runner.submit("down", found, arguments)
+        return self._runner.submit("down", found, arguments, operation_id=ticket.operation_id)
 
-    def set_autostop(self, caller: Caller, cluster: str, autostop: Autostop | None) -> Operation:
-        found = self._usable(cluster)
+    def set_autostop(self, caller: Caller, ticket: Ticket, autostop: Autostop | None) -> Operation:
+        if earlier := self._earlier(ticket):
+            return earlier
+        found = self._usable(ticket.cluster_id)
         if autostop and not autostop.down and not found.can_stop:
             raise BadInput(f"Cluster {found.name} cannot be stopped.", fix="Add --down.")
         if autostop and not autostop.hook and found.autostop:  # No flag can give the task's hook again.
             autostop = replace(autostop, hook=found.autostop.hook, hook_timeout=found.autostop.hook_timeout)
-        return self._runner.submit("autostop", found, Arguments(caller=caller, autostop=autostop))
+        return self._runner.submit(
+            "autostop", found, Arguments(caller=caller, autostop=autostop), operation_id=ticket.operation_id
+        )
 
     def cancel(
-        self, caller: Caller, cluster: str, job_ids: list[int], everything: bool, mine: bool = False
+        self, caller: Caller, ticket: Ticket, job_ids: list[int], everything: bool, mine: bool = False
     ) -> Operation:
         def is_meant(owner: str) -> bool:
             return not mine or self._bench.guests.is_by(owner, caller)
 
         if job_ids and everything:
             raise BadInput("Cancel either the jobs that are named or all of them, not both.")
-        found = self._bench.clusters.find(cluster)
+        if earlier := self._earlier(ticket):
+            return earlier
+        found = self._bench.clusters.find(ticket.cluster_id)
         for job_id in job_ids:
             self._bench.jobs.find(found, job_id)
         if everything and found.status is ClusterStatus.LAUNCHING:
             raise WrongState(f"Cluster {found.name} is still coming up.", fix=f"`skytui down {found.name}` ends that.")
         if everything:
             for run in self._runner.runs_on(found.id, ["launch", "exec"]):
-                if is_meant(run.operation.owner):
+                if is_meant(run.operation.owner) and run.operation.id in ticket.submissions:
                     self._runner.interrupt(run, f"cancelled by {caller.user}")
-        open_ids = sorted(job.id for job in self._bench.jobs.open[found.id].values() if is_meant(job.owner))
-        chosen = open_ids if everything else job_ids or open_ids[-1:]
-        return self._runner.submit("cancel", found, Arguments(caller=caller, job_ids=tuple(chosen)))
+        # If the latest job has ended since the ticket, the one before it must not take its place.
+        jobs = [self._bench.jobs.find(found, job_id) for job_id in ticket.job_ids]
+        if everything:
+            jobs += [job for job in self._bench.jobs.open[found.id].values() if job.operation_id in ticket.submissions]
+        meant = sorted({job.id for job in jobs if is_meant(job.owner)})
+        arguments = Arguments(caller=caller, job_ids=tuple(meant if everything else job_ids or meant[-1:]))
+        return self._runner.submit("cancel", found, arguments, operation_id=ticket.operation_id)
 
     async def copy(
         self, caller: Caller, request: CopyRequest, snapshots: dict[str, Snapshot] | None = None
@@ -184,6 +211,27 @@ class Admission:
         """This comes before the answer, since the user may edit the files from then on."""
         check_values(request.task)
         return await self._bench.snapshots.of_task(request.task, caller, given or {}, git_credentials, mounts=mounts)
+
+    def _earlier(self, ticket: Ticket) -> Operation | None:
+        """Return the operation that an engine made for this ticket before it could answer."""
+        if not ticket.operation_id.isalnum():  # The id names a log file.
+            raise BadInput("The request's ticket is not one of this engine's.")
+        return self._runner.find(ticket.operation_id) if self._bench.store.operation(ticket.operation_id) else None
+
+    def _already_gone(self, caller: Caller, cluster: Cluster, ticket: Ticket) -> Operation:
+        operation = Operation(
+            id=ticket.operation_id,
+            kind="down",
+            cluster_id=cluster.id,
+            cluster=cluster.name,
+            owner=caller.user,
+            workspace=cluster.workspace,
+            status=WorkStatus.SUCCEEDED,
+            created_at=time.time(),
+            ended_at=time.time(),
+        )
+        self._bench.store.add_operation(operation, Arguments(caller=caller))
+        return operation
 
     def _usable(self, name: str) -> Cluster:
         """Up, or about to be."""

@@ -32,6 +32,10 @@ ITSELF = "(skytui)"  # The owner of operations that nobody asked for.
 _RETRIED: dict[ClusterStatus, Kind] = {ClusterStatus.STOPPING: "stop", ClusterStatus.TERMINATING: "down"}
 
 
+def new_operation_id() -> str:
+    return token_hex(6)
+
+
 class Runner:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
@@ -63,12 +67,18 @@ class Runner:
             self._look_after(cluster.id)
 
     def submit(
-        self, kind: Kind, cluster: Cluster, arguments: Arguments, secrets: Secrets | None = None, owner: str = ""
+        self,
+        kind: Kind,
+        cluster: Cluster,
+        arguments: Arguments,
+        secrets: Secrets | None = None,
+        owner: str = "",
+        operation_id: str = "",
     ) -> Operation:
         """A cluster that is not known yet is stored with its first operation."""
         bench = self._bench
         operation = Operation(
-            id=token_hex(6),
+            id=operation_id or new_operation_id(),
             kind=kind,
             cluster_id=cluster.id,
             cluster=cluster.name,

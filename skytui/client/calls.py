@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from skytui.client import resending
 from skytui.client.bucket_calls import BucketCalls
 from skytui.client.caller import current_caller, git_credentials
 from skytui.client.local import LocalEngine
@@ -262,7 +263,7 @@ class Client:
 
     def _open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
         self.trust.require(method, arguments.get("request"))
-        return self._engine.open(method, item_type, **arguments)
+        return resending.open_call(self._engine.open, method, item_type, arguments)
 
     def _call(self, method: str, result_type: type[T], **arguments: object) -> T:
         return self._open(method, result_type, **arguments).result()

@@ -1,12 +1,17 @@
 """The calls for managed jobs and pools: `client.managed`."""
 
+import itertools
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from skytui.client.caller import git_credentials
+from skytui.client.resending import LINK_PATIENCE
+from skytui.client.resuming import repeating
 from skytui.client.stream import Opener, Stream
 from skytui.model.managed import ManagedJob, ManagedRequest, Submitted
 from skytui.model.offer import Plan
-from skytui.model.pool import PoolRequest, WorkerPool
+from skytui.model.pool import PoolRequest, PoolStatus, WorkerPool
 from skytui.model.task import Task
 
 
@@ -50,7 +55,15 @@ class ManagedCalls:
 
     def down_pool(self, name: str, *, cancel_jobs: bool = False) -> WorkerPool:
         """Returns at once. Refused while it has jobs, unless they are to be cancelled."""
-        return self._open("down_pool", WorkerPool, name=name, cancel_jobs=cancel_jobs).result()
+        meant = next((pool for pool in self.pools() if pool.name == name), None)
+        tries = itertools.count()
+
+        def send() -> WorkerPool:
+            if next(tries) and meant and all(pool.created_at != meant.created_at for pool in self.pools()):
+                return replace(meant, status=PoolStatus.ENDED, workers=())  # A pool of that name now is a newer one.
+            return self._open("down_pool", WorkerPool, name=name, cancel_jobs=cancel_jobs).result()
+
+        return repeating(send, link_patience=LINK_PATIENCE)
 
     def pools(self) -> list[WorkerPool]:
         return self._open("pools", list[WorkerPool]).result()

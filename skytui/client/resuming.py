@@ -1,5 +1,7 @@
 """Goes on with a call when the engine has died, or the link to it has dropped."""
 
+import math
+import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -28,14 +30,16 @@ def resuming(open_stream: Callable[[], Stream[T]]) -> Iterator[T]:
             patience.bear(error)
 
 
-def repeating(call: Callable[[], T]) -> T:
-    """For a call that does no harm when it is made twice."""
-    patience = _Patience()
+def repeating(call: Callable[[], T], *, link_patience: float = math.inf) -> T:
+    """Make a call that does no harm when it is made twice. A lost link is awaited for `link_patience` seconds."""
+    patience, deadline = _Patience(), time.time() + link_patience
     while True:
         try:
             return call()
         except EngineLost as error:
             patience.bear(error)
+            if isinstance(error, LinkLost) and time.time() >= deadline:  # A laptop may have slept in that pause.
+                raise
 
 
 class _Patience:

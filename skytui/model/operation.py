@@ -40,6 +40,15 @@ class Operation(Struct, frozen=True, kw_only=True):
         return next((step for step in self.steps if step.status is WorkStatus.RUNNING), None)
 
 
+class Ticket(Struct, frozen=True, kw_only=True):
+    """Fixes what a request means, so that it can be sent again to the next engine and is carried out only once."""
+
+    operation_id: str  # The id that its operation gets.
+    cluster_id: str
+    job_ids: tuple[int, ...]  # The jobs that had not ended, in order.
+    submissions: tuple[str, ...]  # The launches and execs that were under way.
+
+
 class Progress(Struct, frozen=True, kw_only=True):
     operation: Operation
     lines: tuple[str, ...] = ()  # New lines of its log, each "HH:MM:SS  text".
