@@ -173,6 +173,9 @@ class Methods:
     def list_outputs(self, job_id: int) -> dict[str, Any] | None:
         return outputs.listing(self._folder, job_id)
 
+    def get_outputs(self, stop: threading.Event, root: str, files: dict[str, str]) -> Iterator[tuple[Any, bytes]]:
+        return outputs.download(self._folder, root, files, stop)
+
     def outputs_intact(self, job_id: int, listed: dict[str, Any]) -> bool:
         return outputs.is_intact(self._folder, job_id, listed)
 

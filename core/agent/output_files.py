@@ -1,4 +1,4 @@
-"""Finds and copies the files that an output's pattern names, on the machine or inside its container.
+"""Finds, copies and reads the files that an output's pattern names, on the machine or inside its container.
 
 Links are followed. Each file comes with a signature, "INODE SIZE MTIME CTIME", which changes when it is written to.
 An empty folder has an empty signature.
@@ -15,12 +15,15 @@ import stat
 import tempfile
 from typing import Dict, Iterator
 
-from . import mounts
+from skytui.trees import sending
+from skytui.trees.entries import Entry, walk
+
+from . import container_files, mounts
 from .container import GIVE_BACK, SHARED, Container
-from .folder import NodeFolder
+from .folder import NodeFolder, Refusal, is_within
+from .own_tree import TREES
 
 Files = Dict[str, str]
-_OTHER_JOBS = ".jobs"
 _MOST_LOOKED_AT = 50_000
 # An image needs only bash and coreutils, so these scripts use neither find nor xargs.
 _FIND = r"""
@@ -59,7 +62,7 @@ def find(folder: NodeFolder, cwd: str, pattern: str) -> tuple[str, Files]:
     start = start if start.startswith(("/", "~")) else os.path.normpath(os.path.join(cwd, start))
     root = container.absolute(start) if container else mounts.resolve(folder, start)
     found = _find_inside(container, root, rest) if container else _find_here(root, rest)
-    return root, {name: signature for name, signature in found if name.partition("/")[0] not in (".", _OTHER_JOBS)}
+    return root, {name: signature for name, signature in found if name.partition("/")[0] not in (".", TREES)}
 
 
 def size(signature: str) -> int:
@@ -90,6 +93,50 @@ def copy(folder: NodeFolder, root: str, files: Files, target: str) -> str:
     return target
 
 
+def read(folder: NodeFolder, root: str, files: Files) -> Iterator[sending.Piece]:
+    """Read the files as one tree. One that is still being written fails the download, after the others have gone."""
+    container = Container.of(folder)
+    with container_files.stage(container) if container else contextlib.nullcontext("") as stage:
+        places = {name: _on_machine(container, os.path.join(root, name), each) for name, each in files.items() if each}
+        hidden = {name: files[name] for name, place in places.items() if not place}
+        if hidden:
+            copy(folder, root, hidden, stage)
+        folders: set[str] = set()
+        unsteady = ""
+        for name in sorted(files):
+            parts = name.split("/")
+            for parent in ("/".join(parts[:depth]) for depth in range(len(parts) + (name not in places))):
+                if parent not in folders:
+                    folders.add(parent)
+                    yield sending.Piece(Entry(parent, "dir", 0, 0, 0o755))
+            try:
+                yield from _read_file(places[name] or f"{stage}/{name}", name) if name in places else ()
+            except sending.Changed:
+                unsteady = os.path.join(root, name)
+        if unsteady:
+            raise sending.Changed(unsteady)
+
+
+def _read_file(path: str, name: str) -> Iterator[sending.Piece]:
+    real = os.path.realpath(path)
+    if not os.path.isfile(real):
+        raise Refusal(f"{name} has gone since the job ended.")
+    for piece in sending.read_tree(real, list(walk(real))):
+        yield piece._replace(entry=piece.entry._replace(path=name))
+
+
+def _on_machine(container: Container | None, path: str, signature: str) -> str | None:
+    """Return where the machine can read a file itself. A link may lead elsewhere here than inside the container."""
+    outside = container.outside(path) if container else path
+    if not container or not outside or is_within(path, f"{SHARED}/outputs"):
+        return outside
+    with contextlib.suppress(OSError):
+        status = os.stat(outside)
+        if signature.startswith(f"{status.st_ino} {status.st_size} ") and os.access(outside, os.R_OK):
+            return outside
+    return None
+
+
 def written_since(folder: NodeFolder, cwd: str, moment: float) -> list[str]:
     """List the files in a job's folder that were modified since then. Those near the top come first."""
     container = Container.of(folder)
@@ -103,7 +150,7 @@ def written_since(folder: NodeFolder, cwd: str, moment: float) -> list[str]:
                 looked_at += 1
                 if not entry.is_dir(follow_symlinks=False):
                     found += [parent + entry.name] * (entry.stat(follow_symlinks=False).st_mtime >= moment)
-                elif entry.name not in (_OTHER_JOBS, ".git", ".venv", "__pycache__"):
+                elif entry.name not in (TREES, ".git", ".venv", "__pycache__"):
                     waiting.append(f"{parent}{entry.name}/")
     return found
 
@@ -125,7 +172,7 @@ def _find_here(root: str, pattern: str) -> Iterator[tuple[str, str]]:
     seen = set()
     while waiting:
         name, above = waiting.pop()
-        if name in seen or name == _OTHER_JOBS:
+        if name in seen or name == TREES:
             continue
         seen.add(name)
         try:

@@ -10,8 +10,11 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
+import threading
 from string import Template
 from typing import Any, Collection, Iterator
+
+from skytui.trees import sending
 
 from . import buckets, output_files
 from .container import Container
@@ -53,6 +56,19 @@ def listing(folder: NodeFolder, job_id: int) -> dict[str, Any] | None:
         if "error" in record:
             raise Refusal(f"They could not be set aside before a later job ran. {record['error']}")
         return (record.get("set_aside") or _look(folder, job_id, record)) if record else None
+
+
+def download(
+    folder: NodeFolder, root: str, files: output_files.Files, stop: threading.Event
+) -> Iterator[tuple[Any, bytes]]:
+    total = sum(map(output_files.size, files.values()))
+    try:
+        for batch in sending.pack(output_files.read(folder, root, files)):
+            if stop.is_set():
+                return
+            yield {"size": batch.size, "total": total}, batch.encoded
+    except sending.Changed as changed:
+        raise Refusal(sending.still_written(str(changed))) from None
 
 
 def is_intact(folder: NodeFolder, job_id: int, listed: dict[str, Any]) -> bool:

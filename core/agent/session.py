@@ -12,7 +12,10 @@ from . import frames, space
 from .folder import Refusal
 from .methods import Methods
 
-STREAMS = ("follow", "get", "run_hooks", "ensure_container", "attach_buckets", "detach_buckets", "flush_buckets")
+STREAMS = (
+    *("follow", "get", "get_outputs", "run_hooks", "ensure_container"),
+    *("attach_buckets", "detach_buckets", "flush_buckets"),
+)
 # These write files, so each must be done before the next, and before a `remove` that follows.
 _IN_ORDER = ("take_lease", "configure", "run_agent", "receive_files", "put")
 

@@ -77,6 +77,14 @@ async def fetch(
     settle: float = 0,
 ) -> Copied:
     """An attempt with the same `token` removes what a killed one left. A file must be `settle` seconds old."""
+    asked = {"root": source, "follow_links": follow_links, "settle": settle}
+    return await receive(channel, node, "get", asked, target, on_progress, token)
+
+
+async def receive(
+    channel: Channel, node: str, method: str, asked: dict[str, Any], target: str, on_progress: OnProgress, token: str
+) -> Copied:
+    """Call a method that sends a tree, and write that tree at `target`."""
     done = 0
 
     def store(item: dict[str, Any], data: bytes) -> None:
@@ -87,7 +95,7 @@ async def fetch(
 
     try:
         with contextlib.closing(Receiver(target, Drafts(token or token_hex(6)))) as receiver:
-            await channel.call(node, "get", on_item=store, root=source, follow_links=follow_links, settle=settle)
+            await channel.call(node, method, on_item=store, **asked)
             await asyncio.to_thread(receiver.finish)
     except OSError as error:
         message = f"Cannot write {error.filename or target}: {error.strerror}."

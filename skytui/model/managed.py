@@ -37,6 +37,7 @@ class ManagedRequest(Struct, frozen=True, kw_only=True):
     ceilings: tuple[tuple[float, ...], ...] = ()  # The `limits` of each task's confirmed plan, for all its attempts.
     outputs: tuple[str, ...] = ()  # Paths on the head node, downloaded before the teardown. Relative to the workdir.
     output_dir: str | None = None  # They go to a folder in it named by the job's id. By default, in the home.
+    output_taken: tuple[str, ...] = ()  # The names that are in that folder on the machine of a remote client.
     keep_failed_minutes: float = 0  # For which a failed job's machines stay up.
     task_file: str | None = None  # Absolute. Only remembered.
     origin: Origin | None = None

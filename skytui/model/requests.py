@@ -76,6 +76,7 @@ class LaunchRequest(Struct, frozen=True, kw_only=True):
     on_conflict: OnConflict | None = None
     outputs: tuple[str, ...] = ()  # Paths or globs that are downloaded when the job ends. They start at its folder.
     output_dir: str | None = None  # They go to a new folder in it, named CLUSTER-ID. By default, it is in the home.
+    output_taken: tuple[str, ...] = ()  # The names that are in that folder on the machine of a remote client.
     task_file: str | None = None  # Absolute. Only remembered, for launching again.
     origin: Origin | None = None
 

@@ -1,7 +1,6 @@
 """The engine's calls for managed jobs."""
 
 import asyncio
-import os
 import re
 import time
 from collections.abc import AsyncIterator
@@ -12,6 +11,7 @@ from core.engine import workspaces
 from core.engine.managed import vetting
 from core.engine.managed.scheduler import Scheduler
 from core.engine.operations.jobs import first_command
+from core.engine.outputs import layout
 from core.engine.workbench import Workbench
 from core.store import log_files
 from skytui.files import uploads
@@ -113,7 +113,8 @@ class ManagedCalls:
             budget=request.budget,
             submitted_at=time.time(),
         )
-        folders = (os.path.join(outputs, str(job_id)) if request.outputs else None for job_id in ids)
+        taken = set(request.output_taken)
+        folders = (layout.name_folder(outputs, str(job_id), taken) if request.outputs else None for job_id in ids)
         return [
             replace(job, id=job_id, rank=rank, output_folder=folder)
             for rank, (job_id, folder) in enumerate(zip(ids, folders, strict=True), first_rank)

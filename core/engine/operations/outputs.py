@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import os
 from typing import Any
 
@@ -23,6 +24,7 @@ from skytui.model.states import JobStatus
 _PAUSE = 5
 _LONGEST_PAUSE = 60
 _MOST_NAMED = 10
+_SAME_TIME = 1e-6
 
 
 class _NotNow(SkytuiError):
@@ -134,25 +136,47 @@ async def _fetch(run: Run, job: Job, nodes: list[int], parts: list[Part]) -> Non
     if not outputs.created:
         records.update(run.bench, job, folder=layout.create_folder(outputs.folder), created=True)
     folder = _outputs(run, job).folder
-    total, done = sum(output_files.size(each) for part in parts for each in part.files.values()), 0
+    total, done = sum(_size(part.files) for part in parts), 0
 
     def show(arrived: int, _: int) -> None:
         run.progress(f"outputs of job {job.id}: {display.size(done + arrived)} of {display.size(total)}")
 
+    async def fetch(part: Part, channel: Channel, node: str) -> None:
+        nonlocal done
+        target = os.path.normpath(os.path.join(folder, part.into))
+        lacking = await asyncio.to_thread(_not_yet_in, target, part.files)
+        done = before + _size(part.files) - _size(lacking)
+        asked = {"root": part.root, "files": lacking}
+        await sync.receive(channel, node, "get_outputs", asked, target, show, f"{job.cluster_id}-{job.id}")
+
+    failures, before = [], 0
     for part in parts:
-        for name, signature in part.files.items():
-            target = os.path.join(folder, part.into, name)
-
-            async def fetch(channel: Channel, node: str, source: str = f"{part.root}/{name}", to: str = target) -> None:
-                await sync.fetch(channel, node, source, to, show, token=f"{job.cluster_id}-{job.id}")
-
-            if signature:
-                await run.on_node(nodes[part.rank], fetch)
-            else:
-                os.makedirs(target, exist_ok=True)
-            done += output_files.size(signature)
+        try:
+            await run.on_node(nodes[part.rank], functools.partial(fetch, part))
+        except NodeError as error:  # The other parts may still arrive.
+            failures.append(error)
+        before += _size(part.files)
+    if failures:
+        raise failures[0]
     count = sum(bool(each) for part in parts for each in part.files.values())
     run.note(f"outputs of job {job.id} -> {folder}: {display.counted(count, 'file')} ({display.size(total)})")
+
+
+def _not_yet_in(folder: str, files: output_files.Files) -> output_files.Files:
+    """Leave out what an earlier try has brought, which has the size and the time that it has on the node."""
+
+    def is_there(name: str, signature: str) -> bool:
+        with contextlib.suppress(OSError):
+            found = os.stat(os.path.join(folder, name))
+            is_as_old = abs(found.st_mtime - output_files.modified(signature)) < _SAME_TIME
+            return is_as_old and found.st_size == output_files.size(signature)
+        return False
+
+    return {name: signature for name, signature in files.items() if not is_there(name, signature)}
+
+
+def _size(files: output_files.Files) -> int:
+    return sum(map(output_files.size, files.values()))
 
 
 def _conclude(run: Run, job: Job, listings: dict[int, dict[str, Any]], *, succeeded: bool) -> None:

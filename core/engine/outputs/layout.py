@@ -3,7 +3,7 @@
 import itertools
 import os
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from skytui.model.errors import BadInput, NodeError
@@ -42,14 +42,16 @@ def arrange(listings: Mapping[int, dict[str, Any]]) -> list[Part]:
     return list(parts.values())
 
 
+def name_folder(parent: str, name: str, taken: Collection[str]) -> str:
+    """Return the preferred path of a job's folder. `taken` are the names in use on a client's machine."""
+    return os.path.join(parent, next(each for each in _numbered(name) if each not in taken))
+
+
 def create_folder(preferred: str) -> str:
     """Create a folder that did not exist, so that nothing in it is replaced or taken for the job's."""
     try:
         os.makedirs(os.path.dirname(preferred), exist_ok=True)
-        for number in itertools.count(1):
-            folder = preferred if number == 1 else f"{preferred}.{number}"
-            if not os.path.lexists(folder):
-                break
+        folder = next(each for each in _numbered(preferred) if not os.path.lexists(each))
         os.mkdir(folder)
     except OSError as error:
         raise BadInput(f"Cannot create {error.filename}: {error.strerror}.", fix="Make that possible.") from error
@@ -61,8 +63,11 @@ def _subfolders(rank: int, match: dict[str, Any]) -> Iterator[str]:
     usual = "sky_workdir" if whole else ""
     apart = f"rank-{rank}" if rank else posixpath.basename(match["origin"]) or "root"
     yield usual
-    for number in itertools.count(1):
-        yield posixpath.join(apart if number == 1 else f"{apart}.{number}", usual).rstrip("/")
+    yield from (posixpath.join(each, usual).rstrip("/") for each in _numbered(apart))
+
+
+def _numbered(name: str) -> Iterator[str]:
+    return itertools.chain([name], (f"{name}.{number}" for number in itertools.count(2)))
 
 
 def _parents(path: str) -> Iterator[str]:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from core.engine.managed.records import Records
+from core.engine.outputs import records
 from core.engine.runner import Runner
 from core.engine.visitors.outbox import Outbox
 from core.engine.workbench import Workbench
@@ -39,6 +40,13 @@ class FileCalls:
         copies = (run.arguments.copy for run in self._runner.open.values())
         paths = [each.target for each in copies if each and not each.upload]
         paths += [job.output_folder for job in self._managed.jobs.values() if job.output_folder]
+        # Until a launch has its job, the name of that job's folder is not known.
+        requests = (run.arguments.request for run in self._runner.open.values() if not run.operation.job_id)
+        paths += [request.output_dir for request in requests if request and request.output_dir]
+        for cluster_id in self._bench.clusters.live:
+            paths += [
+                outputs.folder for _, outputs in records.unreleased(self._bench, cluster_id, *records.COLLECTABLE)
+            ]
         return Outbox(self._home, token, target).state(paths)
 
     async def read_outbox(

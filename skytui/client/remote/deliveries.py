@@ -114,11 +114,11 @@ class Deliveries:
         place = {"token": delivery.token, "target": delivery.target, "leave": leave}
 
         def divert(path: str, entry: Entry) -> str:
-            """A file that has changed here since the request stays, and the download goes beside it."""
+            """A file that has changed here since the request stays, as does any that an output would replace."""
             with contextlib.suppress(FileNotFoundError):
                 here = os.lstat(path)
                 is_same = (here.st_size, here.st_mtime_ns) == (entry.size, entry.mtime_ns)
-                if entry.kind == "file" and here.st_ctime_ns > asked and not is_same:
+                if entry.kind == "file" and (here.st_ctime_ns > asked or not delivery.is_copy) and not is_same:
                     beside = free_name(f"{path}.downloaded")
                     calls.link.notify(f"{path} is newer than a download that was waiting, which is kept as {beside}.")
                     return beside

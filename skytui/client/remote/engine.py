@@ -3,6 +3,7 @@
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
@@ -18,9 +19,11 @@ from skytui.home import Home
 from skytui.model.cluster import Cluster
 from skytui.model.errors import EngineError, EngineFrozen, SkytuiError
 from skytui.model.feed import Changes, EngineStatus
+from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from skytui.model.offer import UploadSize
-from skytui.model.operation import Progress
+from skytui.model.operation import Operation, Progress
+from skytui.model.outputs import OutputStatus
 from skytui.model.remote import LogPart
 from skytui.model.requests import Caller
 from skytui.model.settings import RemoteSettings
@@ -68,11 +71,13 @@ class RemoteEngine:
 
     def open(self, method: str, item_type: type[T], **arguments: Any) -> Stream[T]:
         request = arguments.get("request")
-        if method in ("launch", "exec", "apply_pool") and request and request.task:
-            (task,), snapshots = self._files().send([request.task], mounts=method != "exec")
+        if method == "apply_pool" and request and request.task:
+            (task,), snapshots = self._files().send([request.task])
             arguments = arguments | {"request": replace(request, task=task), "snapshots": snapshots}
         stream: RemoteStream[Any]
         match method:
+            case "launch" | "exec":
+                stream = self._files().submit(method, **arguments)
             case "launch_managed":
                 stream = self._files().launch_managed(**arguments)
             case "copy":
@@ -85,13 +90,15 @@ class RemoteEngine:
                 stream = self._calls.open(method, item_type, **arguments)
         match method:
             case "launch":
-                stream.on_result = lambda operation: self._name_hosts([operation.cluster], replacing=False)
+                stream.on_result = partial(self._launched, stream.on_result)
             case "clusters":
                 stream.on_result = self._name_own_hosts
             case "follow":
                 stream.before_item = self._progressed
             case "follow_managed":
                 stream.before_item = self._job_changed
+            case "follow_outputs":
+                stream.before_item = self._download_changed
             case "watch":
                 stream.before_item = self._heard
         return cast(Stream[T], stream)
@@ -141,6 +148,10 @@ class RemoteEngine:
         reached = self.link.reach(start=False)
         return engine_process.ask_if_running(reached[0] if reached else None, method, self.link.pulse.check)
 
+    def _launched(self, record: Callable[[Operation], None], operation: Operation) -> None:
+        record(operation)
+        self._name_hosts([operation.cluster], replacing=False)
+
     def _name_own_hosts(self, clusters: list[Cluster]) -> None:
         """What a colleague calls a cluster must not decide where this user's ssh goes."""
         user = self._calls.caller().user
@@ -156,20 +167,27 @@ class RemoteEngine:
         operation = progress.operation
         if operation.kind == "cp" and operation.status.ended:
             self._deliveries().fetch(lambda delivery: delivery.operation_id == operation.id)
+        elif operation.kind == "down" and operation.status.ended:  # It may have collected outputs.
+            self._fetch_outputs()
+
+    def _download_changed(self, state: tuple[Job, str]) -> None:
+        job = state[0]
+        if _has_outputs(job):
+            self._deliveries().fetch(lambda each: each.operation_id == job.operation_id or not each.is_answered)
 
     def _job_changed(self, job: ManagedJob) -> None:
         if job.output_folder and job.status.ended:
             self._deliveries().fetch(lambda delivery: job.id in delivery.job_ids or not delivery.is_answered)
 
     def _heard(self, changes: Changes) -> None:
-        if any(job.output_folder and job.status.ended for job in changes.managed):
+        if any(job.output_folder and job.status.ended for job in changes.managed) or any(
+            map(_has_outputs, changes.jobs)
+        ):
             threading.Thread(target=self._fetch_outputs, daemon=True).start()
 
     def _fetch_outputs(self) -> None:
         try:
-            for target in self._deliveries().fetch(
-                lambda delivery: bool(delivery.job_ids) or not (delivery.is_copy or delivery.is_answered)
-            ):
+            for target in self._deliveries().fetch(lambda delivery: not delivery.is_copy):
                 self.link.notify(f"Outputs have arrived in {target}.")
         except SkytuiError as error:
             self.link.notify(str(error))
@@ -183,3 +201,7 @@ class RemoteEngine:
         from skytui.client.remote.deliveries import Deliveries
 
         return Deliveries(self._calls, self.home)
+
+
+def _has_outputs(job: Job) -> bool:
+    return job.outputs is not None and job.outputs.status is not OutputStatus.WAITING
