@@ -22,6 +22,7 @@ class Action(Struct, frozen=True):
     changes: bool = False  # Disabled by --read-only.
     borrows: bool = False  # Takes its key from another action while it applies, and gives it back otherwise.
     in_palette: bool = True
+    yields: bool = False  # It is newer than users' configs, and so gives up its key if they use that for another.
 
 
 CLUSTERS, JOBS, HISTORY, CONFIG = ("clusters",), ("jobs",), ("history",), ("config",)
@@ -54,6 +55,7 @@ _PRICES = when(lambda now: now.has_prices, "That is for the list Prices.")
 _ORPHAN = when(lambda now: now.has_orphan, "Choose a row of Orphans or Other homes.")
 _LAUNCH = when(lambda now: now.cluster is None, "A job on a cluster of yours is not a managed one.")
 _VERSIONS = when(lambda now: now.has_other_version, "Only a task file that is being run again has two versions.")
+_BLOCKED = when(lambda now: now.blocked, "No job here is waiting because of its files.")
 _DRAFT = when(lambda now: now.has_draft, "There is no unsaved edit.")
 
 # fmt: off
@@ -92,6 +94,8 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("cancel", "x,ctrl+d", "cancel", "Cancel the job", JOBS, "", rules.cannot_cancel, footer=2, changes=True),
         Action("cancel_in_tab", "x", "cancel job", "Cancel the job, in a cluster's Jobs tab", CLUSTERS, "detail",
                rules.cannot_cancel, footer=2, changes=True, borrows=True),
+        Action("resolve", "i", "wait or not", "Choose for a job that waits because of its files: in place, or replace",
+               CLUSTERS + JOBS, "", _BLOCKED, footer=1, changes=True, yields=True),
         Action("run_again", "r", "run again", "Run the job again", JOBS, "", _ROW, footer=3, changes=True),
         Action("outputs", "d", "outputs", "Get the outputs of a job that has ended", JOBS, "",
                rules.has_no_outputs, footer=4, borrows=True),
@@ -193,7 +197,8 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("palette", ":,ctrl+p", "palette", "Find an action or a cluster by name", SCREENS, footer=8,
                in_palette=False),
         Action("help", "?", "help", "Show the keys", SCREENS, footer=1),
-        Action("suspend", "ctrl+z", "suspend", "Go back to your shell, where fg returns to skytui", SCREENS + DIALOGS),
+        Action("suspend", "ctrl+z", "suspend", "Go back to your shell, where fg returns to skytui", SCREENS + DIALOGS,
+               yields=True),
         Action("quit", "q,ctrl+c", "quit", "Quit; clusters and jobs go on", SCREENS, footer=1),
     ),
     "Dialogs": (
@@ -207,7 +212,7 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("switch_managed", "ctrl+t", "managed", "Launch form: make it a managed job, or a plain one", FORM, "",
                _LAUNCH, footer=3),
         Action("switch_version", "ctrl+o", "version", "Launch form: the file as it is now, or as it was launched", FORM,
-               "", _VERSIONS, footer=2),
+               "", _VERSIONS, footer=2, yields=True),
         Action("copy_command", "ctrl+y", "copy command", "Launch form: copy the command", FORM, footer=3),
         Action("more_offers", "pagedown", "more", "Launch form: scroll the offers or mistakes down", FORM),
         Action("earlier_offers", "pageup", "earlier", "Launch form: scroll them up", FORM),

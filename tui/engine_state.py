@@ -43,6 +43,8 @@ class EngineState:
             self._take_banners(changes.banners)
         for notice in news.about(list(filter(app.outlook.concerns, moved)), app.records, app.clock()):
             app.announce(notice)
+        if not changes.backlog:
+            app.conflicts.hear(changes.jobs)
 
     def read_operations(self, cluster_id: str | None) -> None:
         """Fetch, once, the past operations of a cluster or of all: the feed leaves them out."""

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 class Keyboard:
     def __init__(self, app: "Window") -> None:
         self.opening_shell = False  # What is typed now is meant for it, and must not be taken for keys.
+        self.presses = 0
         self._app = app
 
     async def press(self, event: events.Key) -> bool:
         """False for text that a field is to take."""
         app = self._app
+        self.presses += 1
         field = app.focused if isinstance(app.focused, Input) else None
         if field and event.is_printable:
             return False

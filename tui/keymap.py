@@ -30,6 +30,8 @@ class Keymap:
         self._may_mend = until_mended and not read_only
         self.keys = {action.id: _split(action.keys) for action in ACTIONS.values()}
         wanted = {name: _split(keys) for name, keys in (remapped or {}).items()}
+        taken = {key for keys in wanted.values() for key in keys}
+        wanted = {name: () for name, keys in self.keys.items() if ACTIONS[name].yields and taken & {*keys}} | wanted
         self.problems = (_misspellings(wanted) or _clashes(self.keys | wanted)) if wanted else []
         if not self.problems:
             self.keys |= wanted

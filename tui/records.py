@@ -77,6 +77,10 @@ class Records:
     def doubt_about(self, job: AnyJob | None) -> str:
         return contact.doubt_about(job, self.clusters) if job else ""
 
+    def is_blocked(self, job: Job) -> bool:
+        """Return whether it waits because of its files, and is the user's to decide on."""
+        return bool(job.blocked_by) and job.status is JobStatus.PENDING and job.operation_id not in self.attempts
+
     def billed(self) -> list[Cluster | Volume]:
         """All that costs money, or once did."""
         return [*self.clusters.values(), *self.volumes.values()]

@@ -12,6 +12,7 @@ from textual.screen import Screen
 from skytui.client.calls import Client
 from skytui.model.errors import SkytuiError
 from tui.background import in_thread
+from tui.conflicts import Conflicts
 from tui.engine_state import EngineState
 from tui.feed import Feed
 from tui.forwards import Forwards
@@ -51,6 +52,7 @@ class Window(ThemedApp, inherit_bindings=False):
         self.forwards = Forwards(self)
         self.engine = EngineState(self, feed)
         self.keyboard = Keyboard(self)
+        self.conflicts = Conflicts(self)
         self.signals = Signals(self)
         self.suspended = False  # Another program has the terminal.
         self.faults: list[Exception] = []  # Our own bugs, which the app survived.

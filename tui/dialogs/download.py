@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING
 from skytui.client.following import progress_of
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput
+from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.requests import CopyRequest
 from skytui.model.states import WorkStatus
+from skytui.task.mounts import REMOTE_WORKDIR
 from tui import task_files
 from tui.dialogs.question import Question, new_path
 
@@ -19,16 +21,19 @@ if TYPE_CHECKING:
     from tui.window import Window
 
 
-async def ask_to_download(app: "Window", cluster: Cluster) -> None:
+async def ask_to_download(app: "Window", cluster: Cluster, job: Job | None) -> None:
+    """It starts in the folder in which `job` ran."""
+
     def answered(source: str) -> None:
         if not source:
             raise BadInput("Give a file or a folder.")
-        app.call_later(_ask_where, app, cluster, source)
+        app.call_later(_ask_where, app, cluster, source.rstrip("/") or "/")
 
-    advice = "A file or a folder. A relative path starts at the node's home, and jobs run in sky_workdir."
-    await app.push_screen(
-        Question(f"Download from {cluster.name}", "Path", answered, value="sky_workdir", advice=advice)
-    )
+    folder = (job.folder if job and job.folder else REMOTE_WORKDIR).removeprefix("~/")
+    who = f"the folder of job {job.id} is" if job and job.folder else "jobs run in"
+    advice = f"A file or a folder. A relative path starts at the node's home, and {who} {folder}."
+    title = f"Download from {cluster.name}"
+    await app.push_screen(Question(title, "Path", answered, value=f"{folder}/", advice=advice, is_prefix=True))
 
 
 async def _ask_where(app: "Window", cluster: Cluster, source: str) -> None:

@@ -21,11 +21,20 @@ class Question(Dialog):
     place = "question"
 
     def __init__(
-        self, title: str, label: str, answered: Callable[[str], object], *, value: str = "", advice: str = ""
+        self,
+        title: str,
+        label: str,
+        answered: Callable[[str], object],
+        *,
+        value: str = "",
+        advice: str = "",
+        is_prefix: bool = False,
     ) -> None:
+        """Typing replaces `value`, unless that `is_prefix`."""
         super().__init__()
         self._heading, self._advice, self._answered = title, advice, answered
         self._field = Field(label, value)
+        self._field.input.select_on_focus = not is_prefix
         self._error = ""
 
     def body(self) -> Widget:
@@ -33,7 +42,10 @@ class Question(Dialog):
 
     def on_mount(self) -> None:
         self.set_focus(self._field.input)
-        self._field.input.select_all()
+        if self._field.input.select_on_focus:
+            self._field.input.select_all()
+        else:
+            self._field.input.action_end()
 
     def _draw(self, width: int) -> list[Line]:
         lines = ink.error(self._error, width)

@@ -40,6 +40,7 @@ class Answers:
 class Draft:
     request: LaunchRequest | None = None  # None while there are mistakes. Variables may still lack values.
     is_managed: bool = False
+    joins_cluster: bool = False  # It is a plain job for a cluster that exists.
     has_ports: bool = False
     managed: ManagedRequest | None = None  # If it is, what is sent instead of `request`, which has its first task.
     path: Path | None = None

@@ -14,7 +14,7 @@ from skytui import display
 from skytui.files import uploads
 from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, InvalidFile, Problem, SkytuiError
-from skytui.model.requests import Caller, LaunchRequest
+from skytui.model.requests import Caller, LaunchRequest, OnConflict
 from skytui.model.resources import Autostop
 from skytui.model.task import GitWorkdir, Task
 from skytui.task.load import Loaded, load_entrypoint, load_tasks
@@ -32,6 +32,7 @@ from tui.timers import read_timer, write_timer
 _FIELD_OF_FLAG = {"--num-nodes": "nodes", "--allow-from": "allow_from", "--max-hourly-cost": "budget"} | {
     f"--{name}": name for name in ("infra", "gpus", "env", "secret", "workdir")
 }
+_CONFLICT_ANSWERS: dict[str, OnConflict | None] = {"": None, "wait": None, "in place": "in_place", "replace": "replace"}
 _NO_WORKDIR = "none"
 _ANSWERS = {"": None, "yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
@@ -145,6 +146,8 @@ def _prepare_plain(
     outputs, output_dir = read_outputs(answers.fields, draft)
     suggested = _free_name(task.name, taken)
     cluster = on or answers.fields.get("cluster") or suggested
+    draft.joins_cluster = cluster in taken
+    on_conflict = _on_conflict(answers, draft) if draft.joins_cluster else None
     if loaded:
         draft.defaults = _defaults(task, suggested, own_timer)
         if not (draft.field_problems or draft.file_problems):
@@ -155,12 +158,21 @@ def _prepare_plain(
                 budget=budget,
                 outputs=outputs,
                 output_dir=output_dir,
+                on_conflict=on_conflict,
                 task_file=loaded.path,
                 origin=loaded.origin,
             )
     start = ["exec", on] if on else ["launch", *(["-c", cluster] if cluster else [])]
     flags = _timer_flags(timer, own_timer) if timer_text else []
+    flags += [f"--{on_conflict.replace('_', '-')}"] if on_conflict else []
     return start, [*flags, *output_words("--download", outputs, output_dir)]
+
+
+def _on_conflict(answers: Answers, draft: Draft) -> OnConflict | None:
+    text = " ".join(answers.fields.get("conflict", "").lower().replace("-", " ").split())
+    if text not in _CONFLICT_ANSWERS:
+        draft.blame("conflict", "Answer wait, in place or replace.")
+    return _CONFLICT_ANSWERS.get(text)
 
 
 def _yes_or_no(name: str, answers: Answers, draft: Draft) -> bool | None:

@@ -39,8 +39,20 @@ _FIELDS = {
     "priority": "Priority",
     "outputs": "Outputs",
     "output_dir": "Save in",
+    "conflict": "Conflict",
 }
-_EXEC_FIELDS = ("allow_from", "gpus", "nodes", "env", "secret", "budget", "workdir", "outputs", "output_dir")
+_EXEC_FIELDS = (
+    "allow_from",
+    "gpus",
+    "nodes",
+    "env",
+    "secret",
+    "budget",
+    "workdir",
+    "outputs",
+    "output_dir",
+    "conflict",
+)
 _HINTS = {
     "env": "NAME=value …",
     "secret": "NAME=value, or NAME from your environment",
@@ -48,6 +60,7 @@ _HINTS = {
     "allow_from": "who besides you reaches the ports: 203.0.113.0/24 …",
     "pool": "none",
     "count": "1",
+    "conflict": "spare running jobs' files (or: in place, replace)",
     "outputs": "paths or globs to download when it ends",
     "output_dir": "the skytui home (or: a folder)",
 }
@@ -66,7 +79,7 @@ class FormFields(Widget):
         }
         self._asked: dict[Missing, Field] = {}
         self._draft = Draft()
-        self._cluster_has_ports = cluster_has_ports
+        self._cluster_has_ports, self._for_exec = cluster_has_ports, for_exec
         self._reveal(managed=bool(values.get("managed")))
 
     def compose(self) -> ComposeResult:
@@ -100,6 +113,7 @@ class FormFields(Widget):
 
     def _reveal(self, *, managed: bool) -> None:
         hidden = [*(ONLY_PLAIN if managed else ONLY_MANAGED), *["output_dir"] * (not self.named["outputs"].value)]
+        hidden += ["conflict"] * (not (self._for_exec or self._draft.joins_cluster))
         for name, field in self.named.items():
             if name in hidden and field.input.has_focus:
                 self.screen.set_focus(self.named["outputs" if name == "output_dir" else "managed"].input)

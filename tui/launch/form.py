@@ -19,6 +19,7 @@ from skytui.model.trust import NeedsTrust
 from tui import ink, task_files, terminal
 from tui.actions import Action
 from tui.background import in_thread
+from tui.dialogs.conflict import confirm_conflict
 from tui.dialogs.consent import Consent, ask_for_trust
 from tui.dialogs.dialog import Dialog
 from tui.ink import Line
@@ -203,6 +204,9 @@ class LaunchForm(Dialog):
             request = _confirmed(request, self.checker.plans)
             onto = [each for each in self.app.records.live_clusters() if each.name == name]
             send = partial(self._begin_sending, request)
+            others = [job for each in onto for job in self.app.records.open_jobs(each.id)]
+            if others and draft.request.on_conflict == "replace":
+                send = partial(confirm_conflict, self.app, "replace", others, send)
             go_on = partial(self.app.outlook.ask_first, onto, f"Run this on {name}?", "Run it", send)
             if cautions := self.checker.cautions:
                 verb, consequence = "Run" if self._on else "Launch", "Go ahead only if you trust the task."

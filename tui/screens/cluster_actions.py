@@ -170,7 +170,12 @@ class ClusterActions:
     async def do_download(self) -> None:
         from tui.dialogs.download import ask_to_download
 
-        await ask_to_download(self._app, self._cluster)
+        started = [job for _, job in sorted(self._app.records.jobs[self._cluster.id].items()) if job.folder]
+        await ask_to_download(self._app, self._cluster, self._situation.job or next(reversed(started), None))
+
+    async def do_resolve(self) -> None:
+        assert self._situation.blocked, "the action table checks it"
+        await self._app.conflicts.ask(self._situation.blocked)
 
     async def do_forward(self) -> None:
         from tui.dialogs.ports import Ports

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from skytui.client.following import downloads_of, states_of
 from skytui.model.feed import Changes
 from skytui.model.job import Job
-from skytui.model.managed import ManagedJob
+from skytui.model.managed import Attempt, ManagedJob
 from tui import task_files
 from tui.dialogs.cancelling import ask_to_cancel
 from tui.ink import Line
@@ -69,6 +69,7 @@ class JobsPage(Page[AnyJob]):
             situation,
             cluster=self.app.records.clusters.get(on.cluster_id) if on else None,
             jobs=tuple(self.table.rows.targets),
+            job=self.app.records.job_of_attempt(on) if isinstance(on, Attempt) else on,
             managed=job if isinstance(job, ManagedJob) else None,
         )
 

@@ -8,6 +8,7 @@ from functools import partialmethod
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, cast
 
+from msgspec.structs import replace
 from textual.app import ComposeResult
 from textual.widgets import Input
 
@@ -48,7 +49,11 @@ class MainScreen(Front):
         yield self.status_bar
 
     def situation(self) -> Situation:
-        return Situation("prompt") if self.prompt else self.page.situation()
+        if self.prompt:
+            return Situation("prompt")
+        now, records = self.page.situation(), self.app.records
+        jobs = [now.job] if now.job else records.open_jobs(now.cluster.id) if now.cluster else []
+        return replace(now, blocked=next(filter(records.is_blocked, reversed(jobs)), None))
 
     def actors(self) -> Iterable[object]:
         if self.prompt:
@@ -115,6 +120,7 @@ class MainScreen(Front):
     async def watch_operation(self, operation: Operation) -> None:
         """Put what was just started in view."""
         (await self.show("clusters")).expect(operation.cluster_id)
+        self.app.conflicts.expect(operation)
 
     async def ask(self, text: str, hint: str, changed: Callable[[str], None], *, as_typed: bool) -> None:
         """A line at the foot of the screen, for a filter or a search."""

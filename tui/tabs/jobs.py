@@ -37,7 +37,8 @@ class JobsTab(Tab):
         return ink.line(f"{key} opens the job" if self.active and self.opens_rows else "", ink.MUTED)
 
     def describe(self, situation: Situation) -> Situation:
-        return replace(situation, jobs=tuple(self.table.rows.targets))
+        job = self.table.rows.selected
+        return replace(situation, jobs=tuple(self.table.rows.targets), job=job if isinstance(job, Job) else None)
 
     async def do_cancel_in_tab(self) -> None:
         await ask_to_cancel(self.app, self.table.rows.targets)

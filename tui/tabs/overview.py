@@ -11,6 +11,7 @@ from tui import forwards, ink, situation, states
 from tui.hints import aimed
 from tui.ink import Line, span
 from tui.tabs.fetched import Fetched
+from tui.tabs.file_facts import file_facts
 from tui.tabs.managed_facts import managed_facts
 from tui.tabs.tab import TextTab
 from tui.widgets.steps import draw_steps
@@ -34,6 +35,8 @@ class OverviewTab(TextTab):
         row, now, records = self.row, self.app.clock(), self.app.records
         if isinstance(row, Job | ManagedJob):
             facts = _job_facts(row, now) if isinstance(row, Job) else managed_facts(row, now)
+            run = row if isinstance(row, Job) else records.job_of_attempt(row.attempts[-1]) if row.attempts else None
+            facts[-1:-1] = file_facts(run)
             if doubt := records.doubt_about(row):
                 unknown: dict[str, str | Line] = {"Status": states.UNKNOWN, "Why": doubt, "Duration": ""}
                 facts = [(label, unknown.get(label, value)) for label, value in facts]

@@ -318,7 +318,7 @@ async def test_a_download_overwrites_nothing_and_a_wrong_path_says_so(opened, bo
         await user.press("enter")
         await user.sees("The copy for maker failed")
         await user.is_told("does not exist")
-        await user.press("2", "d", *"sky_workdir/out", "enter")
+        await user.press("2", "d", *"out", "enter")
         await user.sees("maker-out")
         await user.press(*"mine.txt", "enter")
         await user.sees("mine.txt exists")

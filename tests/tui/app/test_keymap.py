@@ -93,3 +93,9 @@ def test_keys_can_be_swapped_added_and_removed():
 def test_n_is_the_next_match_only_during_a_search():
     assert Keymap().find("n", Situation("jobs", "detail", searching=True)).id == "next_match"
     assert Keymap().find("n", Situation("jobs", "detail")).id == "launch"
+
+
+def test_a_key_that_an_older_config_uses_keeps_its_meaning():
+    remapped = Keymap({"shell": "i", "quit": "ctrl+z"})
+    assert not remapped.problems
+    assert [remapped.find(key, Situation("clusters", "list")).id for key in ("i", "ctrl+z")] == ["shell", "quit"]
