@@ -124,7 +124,7 @@ class Mirror:
             exit_code=record.get("exit_code"),
             last_line=one_line(record.get("last_line", "")) if status.ended else job.last_line,
             folder=record.get("folder"),
-            blocked_by=() if status.ended else tuple(record.get("blocked_by", ())),
+            blocked_by=() if status.ended else tuple(record.get("blocked_by", job.blocked_by)),
             files_changed_by=record.get("files_changed_by"),
             **times,
         )

@@ -6,6 +6,7 @@ import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import TypeVar, cast
+from typing import get_args
 
 from msgspec.structs import replace
 
@@ -23,7 +24,7 @@ from skytui.model import managed
 from skytui.model.budget import MOST_DOLLARS, Budget
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
-from skytui.model.requests import LaunchRequest
+from skytui.model.requests import LaunchRequest, OnConflict
 from skytui.scope import Scope
 from skytui.task.durations import LONGEST_SECONDS
 from skytui.task.timer_flags import with_timer
@@ -63,6 +64,7 @@ class Client:
         max_seconds: float | None = None,
         download: Sequence[str] = (),
         download_dir: str | os.PathLike[str] | None = None,
+        on_conflict: OnConflict | None = None,
     ) -> Launched:
         """Returns once the cluster is up and the job is submitted. `down` makes the idle timer terminate it."""
         if not 0 <= (idle_minutes or 0) <= LONGEST_SECONDS / 60:
@@ -75,7 +77,7 @@ class Client:
             task_file=file_of(task),
             origin=origin_of(task),
         )
-        request = replace(request, outputs=_paths(download), output_dir=_folder(download_dir))
+        request = replace(request, outputs=_paths(download), output_dir=_folder(download_dir), on_conflict=_checked(on_conflict))
         operation = self._finish(self._engine.launch(with_timer(request, idle_minutes, down)))
         found = next(each for each in self._engine.clusters(ended=True) if each.id == operation.cluster_id)
         job = self._engine.job(found.id, operation.job_id) if operation.job_id else None
@@ -90,13 +92,14 @@ class Client:
         *,
         download: Sequence[str] = (),
         download_dir: str | os.PathLike[str] | None = None,
+        on_conflict: OnConflict | None = None,
     ) -> Job:
         """Returns once the job is submitted. It syncs the workdir, and skips `setup` and mounts."""
         stage = only_stage_of(task)
         if not stage.run:
             raise BadInput("The task has no `run`.")
         request = LaunchRequest(task=stage, cluster=cluster, task_file=file_of(task), origin=origin_of(task))
-        request = replace(request, outputs=_paths(download), output_dir=_folder(download_dir))
+        request = replace(request, outputs=_paths(download), output_dir=_folder(download_dir), on_conflict=_checked(on_conflict))
         operation = self._finish(self._engine.exec(request))
         return results.of_job(self._engine.job(operation.cluster_id, operation.job_id))
 
@@ -234,3 +237,9 @@ def _budget(max_cost: float | None, max_seconds: float | None) -> Budget | None:
     if not all(0 < limit <= MOST_DOLLARS for limit in limits):
         raise BadInput(f"max_cost and max_seconds have to be above 0, and at most {MOST_DOLLARS:,}.")
     return Budget(max_cost=max_cost, max_duration=max_seconds) if limits else None
+
+
+def _checked(on_conflict: OnConflict | None) -> OnConflict | None:
+    if on_conflict not in (None, *get_args(OnConflict)):
+        raise BadInput(f"on_conflict is {on_conflict!r}.", fix='Pass "in_place" or "replace", or leave it out.')
+    return on_conflict

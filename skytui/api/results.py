@@ -54,6 +54,10 @@ class Job:
     status: JobStatus
     reason: str
     exit_code: int | None
+    folder: str | None  # Where it runs on its nodes, once it has started.
+    files_digest: str | None  # Of the workdir that it was submitted with.
+    git_commit: str | None
+    git_dirty: bool | None
     output_folder: str | None  # It is set once some of the files named in `download` have arrived.
     download_error: str  # Why they did not all arrive.
     _cluster_id: str = field(repr=False)  # A later cluster may have the same name.

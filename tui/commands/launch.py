@@ -22,6 +22,7 @@ from skytui.task.overrides import Overrides
 from skytui.task.timer_flags import with_timer
 from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags, no_budget
+from tui.commands.conflicts import conflict_flags, offer_choices, on_conflict
 from tui.commands.detaching import detaching
 from tui.commands.downloads import await_outputs, download_flags, with_downloads
 from tui.commands.job_output import say_outcome, show_output
@@ -45,6 +46,7 @@ _detach = click.option("--detach-run", "-d", "detach", is_flag=True, help="Retur
 @flags.output
 @_detach
 @download_flags
+@conflict_flags
 @flags.idle_minutes("--idle-minutes-to-autostop", "Stop the cluster after this long idle. -1 removes the timer.")
 @click.option(
     "--down/--no-down", default=None, help="Tear down instead of stopping; without a timer, once the job has ended."
@@ -113,7 +115,7 @@ def launch(
         _confirm(client, plan, cluster, careful)
     operation = client.launch(structs.replace(request, ceilings=plan.limits))
     console.say(f"Launching {operation.cluster}.", "bold")
-    return _see_through(client, operation, detach=detach, no_wait=no_wait, warned=plan.warnings)
+    return _see_through(client, operation, detach=detach, no_wait=no_wait, yes=yes, warned=plan.warnings)
 
 
 @click.command(cls=TakesCommand)
@@ -122,8 +124,9 @@ def launch(
 @click.option("--cluster", "-c", metavar="NAME", shell_complete=suggestions.clusters, help="Instead of CLUSTER.")
 @_detach
 @download_flags
+@conflict_flags
 @budget_flags
-@click.option("--yes", "-y", is_flag=True, help="Do not ask before using someone else's cluster.")
+@click.option("--yes", "-y", is_flag=True, help="Ask nothing.")
 @flags.no_wait
 @flags.config
 @task_flags
@@ -158,8 +161,8 @@ def exec(
     if not yes and (outlook := Outlook(client)).viewpoint.guests:
         named = [each for each in client.clusters() if request.cluster in (each.name, each.id)]
         if outlook.scope.has_others(named):
-            outlook.confirm(named, "Run this there? A workdir replaces its files.")
-    return _see_through(client, client.exec(request), detach=detach, no_wait=no_wait)
+            outlook.confirm(named, "Run this there?")
+    return _see_through(client, client.exec(request), detach=detach, no_wait=no_wait, yes=yes)
 
 
 def _load(words: Sequence[str], overrides: dict[str, Any], cluster: str | None, needs_secrets: bool) -> LaunchRequest:
@@ -171,7 +174,7 @@ def _load(words: Sequence[str], overrides: dict[str, Any], cluster: str | None, 
         )
     check(loaded, needs_secrets=needs_secrets)
     request = LaunchRequest(task=loaded.tasks[0], cluster=cluster, task_file=loaded.path, origin=loaded.origin)
-    return with_downloads(request)
+    return with_downloads(structs.replace(request, on_conflict=on_conflict()))
 
 
 def _with_timer(
@@ -199,7 +202,7 @@ def _confirm(client: Client, plan: Plan, cluster: str | None, careful: bool) -> 
 
 
 def _see_through(
-    client: Client, operation: Operation, *, detach: bool, no_wait: bool, warned: Sequence[str] = ()
+    client: Client, operation: Operation, *, detach: bool, no_wait: bool, yes: bool, warned: Sequence[str] = ()
 ) -> int:
     name, launching = operation.cluster, operation.kind == "launch"
     watch = f"skytui logs --provision {name}" if launching else f"skytui queue {name}"
@@ -208,7 +211,10 @@ def _see_through(
         return 0
     going_on = f"The {operation.kind} goes on.\n  Watch it:      {watch}\n  Then the job:  skytui logs {name}"
     with detaching(lambda: going_on + f"\n  Tear down:     skytui down {name}" * launching):
-        job_id = finish(client, operation, warned=warned).job_id
+        operation = finish(client, operation, warned=warned)
+        job_id = operation.job_id
+        if job_id and not yes:
+            offer_choices(client, operation)
     if job_id is None:
         console.say(f"{name} is up, with nothing to run.\n  Log in:  skytui ssh {name}")
         return 0

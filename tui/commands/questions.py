@@ -1,6 +1,7 @@
 """Questions before a change."""
 
 import sys
+from collections.abc import Sequence
 
 import click
 
@@ -25,6 +26,15 @@ def ask(question: str, *, default: bool) -> bool | None:
         answer = {"": default, "y": True, "yes": True, "n": False, "no": False}.get(line.strip().lower())
         if answer is not None or not sys.stdin.isatty():
             return answer
+
+
+def choose(question: str, answers: Sequence[str]) -> str:
+    """Return one of the answers, each of which is known by its first letter. Enter gives the first."""
+    letters = "/".join(each[0] for each in answers).capitalize()
+    while True:
+        typed = _read(f"{question} [{letters}] ").strip().lower().replace("-", " ")
+        if found := [each for each in answers if each.startswith(typed)]:
+            return found[0]
 
 
 def confirm(question: str, *, default: bool = True) -> None:

@@ -64,6 +64,11 @@ def _as_json(job: Job) -> dict[str, object]:
         "reason": job.reason,
         "cluster": job.cluster,
         "owner": job.owner,
+        "folder": job.folder,
+        "files_digest": job.files_digest,
+        "git_commit": job.git_commit,
+        "git_dirty": job.git_dirty,
+        "files_changed_by": job.files_changed_by,
         "download": job.outputs and {"status": job.outputs.status, "reason": job.outputs.reason},
         "output_folder": job.outputs and job.outputs.place,
     }
