@@ -5,8 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import TypeVar, cast
-from typing import get_args
+from typing import TypeVar, cast, get_args
 
 from msgspec.structs import replace
 
@@ -77,7 +76,9 @@ class Client:
             task_file=file_of(task),
             origin=origin_of(task),
         )
-        request = replace(request, outputs=_paths(download), output_dir=_folder(download_dir), on_conflict=_checked(on_conflict))
+        request = replace(
+            request, outputs=_paths(download), output_dir=_folder(download_dir), on_conflict=_checked(on_conflict)
+        )
         operation = self._finish(self._engine.launch(with_timer(request, idle_minutes, down)))
         found = next(each for each in self._engine.clusters(ended=True) if each.id == operation.cluster_id)
         job = self._engine.job(found.id, operation.job_id) if operation.job_id else None
@@ -99,7 +100,9 @@ class Client:
         if not stage.run:
             raise BadInput("The task has no `run`.")
         request = LaunchRequest(task=stage, cluster=cluster, task_file=file_of(task), origin=origin_of(task))
-        request = replace(request, outputs=_paths(download), output_dir=_folder(download_dir), on_conflict=_checked(on_conflict))
+        request = replace(
+            request, outputs=_paths(download), output_dir=_folder(download_dir), on_conflict=_checked(on_conflict)
+        )
         operation = self._finish(self._engine.exec(request))
         return results.of_job(self._engine.job(operation.cluster_id, operation.job_id))
 

@@ -75,6 +75,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
     job = run.bench.jobs.open[run.cluster_id].get(job.id, job)
     if outlook.get("blocked_by") and job.status is JobStatus.PENDING and job.id in run.bench.jobs.open[run.cluster_id]:
         run.bench.jobs.save(replace(job, blocked_by=tuple(outlook["blocked_by"]), reason=one_line(outlook["reason"])))
+        run.note(f"warning: job {job.id} is {outlook['reason']}")
 
 
 def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
