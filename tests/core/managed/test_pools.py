@@ -83,3 +83,16 @@ def test_a_pool_whose_setup_keeps_failing_stops_renting(sandbox):
     assert failed.reason == "worker 3 failed: setup exited with code 1"
     assert sandbox.output(failed.last_failed.cluster_id) == b"broken\n"
     assert not sandbox.client.clusters()
+
+
+def test_jobs_that_share_a_worker_have_the_setups_edits_and_never_each_others_outputs(sandbox):
+    box = sandbox
+    box.write("w/patched", "a")
+    box.write("pool.yaml", "pool: {workers: 1}\nresources: {infra: local}\nworkdir: w\nsetup: echo b >>patched")
+    box.run("jobs", "pool", "apply", "-y", "-p", "p", "pool.yaml")
+    meet = "touch ~/$SKYPILOT_JOB_RANK; until [ -e ~/0 -a -e ~/1 ]; do sleep 0.05; done"
+    launch = ("jobs", "launch", "-y", "-p", "p", "--cpus", 0.5, "--output", "s.txt", "--output-dir", "out")
+    box.run(*launch, "-d", "--num-jobs", 2, f"echo $SKYPILOT_JOB_RANK $(cat patched) >s.txt; {meet}")
+    until(lambda: all(job.status.ended for job in box.client.managed.jobs()))
+    assert box.run(*launch, "ls", expect=None).stdout == "patched\n"
+    assert [path.read_text() for path in sorted(box.project.glob("out/*/s.txt"))] == ["0 ab\n", "1 ab\n"]
