@@ -75,3 +75,8 @@ def test_a_rate_is_never_shown_as_nothing():
         "0.10",
         "39.80",
     ]
+
+
+def test_a_job_on_several_nodes_names_them_even_if_it_asks_for_nothing_else():
+    shown = [display.per_node(count, each) for count, each in ((1, "T4:1"), (2, "T4:1"), (2, ""), (1, ""))]
+    assert shown == ["T4:1", "2× T4:1", "2 nodes", ""]

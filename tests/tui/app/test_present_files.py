@@ -5,7 +5,9 @@ import json
 
 from msgspec.structs import replace
 
+from skytui.model.pool import PoolRequest
 from tests.support.app_pilot import open_app
+from tests.support.managed import task_on
 from tui import task_files
 
 
@@ -51,3 +53,16 @@ async def test_exec_and_launch_again_run_the_present_files(sandbox, monkeypatch)
         await user.press("enter")
         await runs("fourth-1-7-two")
     assert task_files.recent(sandbox.home)[0] == task
+
+
+async def test_a_command_on_a_pool_gets_the_pools_workdir_as_it_is_now(sandbox):
+    sandbox.write("w/main.sh", "echo one")
+    sandbox.client.managed.apply_pool(PoolRequest(name="crew", task=task_on("local", workdir="w"), workers=1))
+    sandbox.write("w/main.sh", "echo two")
+    async with open_app(sandbox.client, size=(200, 44)) as user:
+        await user.press("2", "t")
+        await user.selects("crew")
+        await user.press("e", *"echo got-$(sh main.sh)", "enter")
+        await user.sees("--workdir w -p crew")
+        await user.press("enter")
+        await user.sees("got-two")
