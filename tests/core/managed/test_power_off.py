@@ -64,3 +64,15 @@ def test_a_pool_gives_up_on_workers_whose_setup_powers_them_off(sky):
     assert "powered off from inside" in pool.reason
     until(lambda: not aws.machines())
     assert aws.calls.count(aws.create_call) == 3
+
+
+def test_a_second_node_or_a_pools_worker_that_powers_off_does_not_run_its_job_again(sky):
+    aws, box = sky.open("aws"), sky.box
+    box.client.managed.apply_pool(PoolRequest(name="p", task=task_on("aws")))
+    second_node = task_on("aws", num_nodes=2, run="[ $SKYPILOT_NODE_RANK = 0 ] || sudo poweroff; sleep 600")
+    for job_id in (submit(box, second_node), submit(box, task_on("", run=POWERS_OFF), pool="p")):
+        done = ended(box, job_id)
+        assert (done.status, [each.outcome for each in done.attempts]) == ("LOST", ["powered off"])
+    assert logs(box, done) == ["done\n"]
+    assert ended(box, submit(box, task_on("", run="true"), pool="p")).cluster == "p-2"
+    until(lambda: len(aws.machines()) == 1)
