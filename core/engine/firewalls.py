@@ -32,7 +32,7 @@ def adopt(bench: Workbench, cluster_id: str) -> None:
     cluster, placement = bench.clusters.live[cluster_id], bench.clusters.placements[cluster_id]
     if placement.ports or not cluster.ports or not placement.order:
         return
-    context = bench.context(placement.caller, placement.access and placement.access.config)
+    context = bench.context(placement.caller, placement.access.config if placement.access else None)
     provider = bench.provider(cluster_id, context)
     policy = port_plan.policy_of(provider, placement.order.offer.region, cluster.name)
     before = () if policy.control == "none" else (Opening(port_ranges.merged(cluster.ports), (EVERYONE,)),)
