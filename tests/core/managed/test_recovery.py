@@ -34,7 +34,9 @@ def test_a_checkpointing_job_survives_five_preemptions_a_cut_and_a_killed_engine
     box.configure(provision={"ssh_timeout": 2})
     most_machines = []
     aws.on_call = lambda moment, name: name == aws.create_call and most_machines.append(len(aws.machines()))
-    job_id = submit(box, task_on("aws", SPOT, workdir="src", run=checkpointing("ubuntu@10.77.0.1")))
+    job_id = submit(
+        box, task_on("aws", SPOT, file_mounts={"~/sky_workdir/key": "src/key"}, run=checkpointing("ubuntu@10.77.0.1"))
+    )
 
     def step(number, attempts):
         found = running(box, job_id, attempts)
