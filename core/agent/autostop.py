@@ -16,6 +16,7 @@ HOLD_LIFE = 60  # The engine renews its holds, so one that it could not release 
 _SHORTEST_IDLE = 3  # Lets a connected engine collect the last job first.
 _WORKER_RECHECK = 30
 _RESULT_RECHECK = 2
+_DOWNLOAD = ".download"  # The name of a hold for a download ends in this.
 
 
 def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
@@ -31,6 +32,9 @@ def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
 
 def hold(folder: NodeFolder, name: str, held: bool) -> None:
     """Keep the timer from firing while the engine prepares a job."""
+    if name.endswith(_DOWNLOAD):
+        others = set(os.listdir(folder.holds) if os.path.isdir(folder.holds) else ()) - {name}
+        keeping.note_download(folder, goes_on=held or any(each.endswith(_DOWNLOAD) for each in others))
     if held:
         folder.refuse_if_halted()
         space.make_for_job(folder)
@@ -95,7 +99,7 @@ class IdleTimer:
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(self._folder.holds):
                 if read_json(f"{self._folder.holds}/{name}", 0) > time.time():
-                    return "download" if name.endswith(".download") else "launch"
+                    return "download" if name.endswith(_DOWNLOAD) else "launch"
         if hooks.are_running(self._folder):
             return "hook"
         waits_for_logins = autostop["wait_for"] == "jobs_and_ssh"

@@ -11,10 +11,11 @@ import time
 from typing import Any
 
 from . import bucket_flush, outputs, peers
-from .folder import NodeFolder, read_json, write_file, write_or_remove
+from .folder import NodeFolder, read_json, write_or_remove
 from .journal import OPEN_STATES, Journal
 
 _TIME_TO_ASK = 5  # An engine that is connected asks for a job's outputs as soon as the job ends.
+_STILL_ASKING = 60  # An engine that is downloading says so more often than this.
 _POLL = 0.5
 
 
@@ -54,16 +55,18 @@ def on_cluster(folder: NodeFolder, workers: list[dict[str, Any]], kinds: list[st
     return any(if_silent if answer is None else answer for answer in answers)
 
 
-def note_download(folder: NodeFolder) -> None:
+def note_download(folder: NodeFolder, *, goes_on: bool = True) -> None:
+    """Record whether an engine is downloading outputs, which a timer that fires then waits for."""
     with contextlib.suppress(OSError):
-        write_file(_asked(folder), b"")
+        write_or_remove(_asked(folder), {"at": time.time()} if goes_on else None)
 
 
 def await_download(folder: NodeFolder, workers: list[dict[str, Any]]) -> None:
     """Give an engine that is connected a moment to download the outputs, which saves it starting the machines."""
     began, grace = time.monotonic(), read_json(_setting(folder), {}).get("grace", 0)
+    is_downloading = False
     while on_cluster(folder, workers, ["outputs"], if_silent=False):
-        is_downloading = os.path.exists(_asked(folder)) and time.time() < os.path.getmtime(_asked(folder)) + grace
+        is_downloading = is_downloading or time.time() < read_json(_asked(folder), {"at": 0})["at"] + _STILL_ASKING
         if time.monotonic() - began > (grace if is_downloading else min(grace, _TIME_TO_ASK)):
             return
         time.sleep(_POLL)
@@ -74,4 +77,4 @@ def _setting(folder: NodeFolder) -> str:
 
 
 def _asked(folder: NodeFolder) -> str:
-    return f"{folder.root}/downloading"
+    return f"{folder.root}/downloading.json"

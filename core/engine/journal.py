@@ -66,6 +66,14 @@ class Placement(Struct, frozen=True, kw_only=True):
     timed_out: bool = False  # A timer has stopped it, and the collector has yet to go on from there.
     keeps: Keeps = "nothing"  # Of a teardown that is under way.
 
+    @property
+    def has_writable_buckets(self) -> bool:
+        return not all(grant.read_only for grant in self.buckets.values())
+
+    @property
+    def may_hold_results(self) -> bool:
+        return self.guards_results or bool(self.output_jobs) or self.has_writable_buckets
+
 
 class Steering(Struct, frozen=True, kw_only=True):
     """What a managed job adds to its launch."""

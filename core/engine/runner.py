@@ -114,7 +114,7 @@ class Runner:
     async def conclusions(self) -> None:
         """Wait for the operations that record what watchers have noticed."""
         own = {task: run for task, run in self._all_tasks().items() if run.operation.owner == ITSELF}
-        if tasks := [task for task, run in own.items() if run.operation.kind != "download"]:
+        if tasks := [task for task, run in own.items() if not _collects(run)]:
             await asyncio.wait(tasks)
 
     async def close(self) -> None:
@@ -249,9 +249,14 @@ class Runner:
         cluster, placement = self._bench.clusters.live[cluster_id], self._bench.clusters.placements[cluster_id]
         kind = verdict.kind
         went_off = placement.access and verdict.since and verdict.cause == "timer"
-        if kind == "down" and went_off and placement.guards_results and cluster.can_stop:
+        if kind == "down" and went_off and placement.may_hold_results and cluster.can_stop:
             kind = "stop"  # Its disk may hold results. The collector tears it down once it is known to hold none.
         arguments = Arguments(
             caller=placement.caller, reason=verdict.reason, since=verdict.since, cause=verdict.cause, keeps="nothing"
         )
         self.submit(kind, cluster, arguments, owner=ITSELF)
+
+
+def _collects(run: Run) -> bool:
+    """Return whether the operation fetches results, or starts or ends machines for that, which may take hours."""
+    return run.operation.kind == "download" or run.arguments.after_start or run.arguments.patience is not None

@@ -26,6 +26,7 @@ class Outputs(Struct, frozen=True, kw_only=True):
     reason: str = ""
     absent: tuple[str, ...] = ()  # The paths for which the job wrote nothing.
     optional: tuple[str, ...] = ()  # The paths that another task of its pipeline has written, or may.
+    managed_job: int | None = None  # The one of which its job is an attempt.
     since: float | None = None  # Files modified after this are from earlier attempts of the same managed job.
     deferred: bool = False  # The download waits until its managed job is known not to be tried again.
     unrecorded: bool = False  # An older version submitted the job, so its nodes do not know of its outputs.

@@ -28,3 +28,10 @@ def arrived(folder):
 def halted(home):
     """Return whether the timer of the node with this home has fired and finished."""
     return any('"done": true' in path.read_text() for path in Path(home).glob(".skytui-node/*/halted.json"))
+
+
+def submit_without_outputs():
+    """Make this process's engine submit managed jobs whose nodes do not know of their outputs."""
+    from core.engine.managed import outputs
+
+    outputs.for_attempt = lambda *_: None

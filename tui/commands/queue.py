@@ -1,5 +1,6 @@
 """`queue` and `cancel`."""
 
+import os
 import time
 from collections.abc import Sequence
 
@@ -42,6 +43,8 @@ def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tu
     else:
         console.say("No unfinished jobs." if skip_finished else "No jobs.")
     outlook.mention_hidden(found, "job")
+    if client.host and any(job.outputs and job.outputs.place and not os.path.isdir(job.outputs.place) for job in jobs):
+        console.note(f"Outputs that are not here yet wait on {client.host}: `skytui engine fetch` gets yours.")
 
 
 def doubts_about(client: Client, jobs: Sequence[Job | ManagedJob]) -> list[str]:

@@ -46,7 +46,7 @@ class Warden:
         if self._is_left_to_the_nodes(cluster):
             return
         placement = self._bench.clusters.placements[cluster.id]
-        stops_first = placement.guards_results and cluster.can_stop  # The collector goes on from there.
+        stops_first = placement.may_hold_results and cluster.can_stop  # The collector goes on from there.
         down = (budgets.tears_down(cluster) and not stops_first) or not placement.held_data
         if cluster.status is ClusterStatus.LAUNCHING and not down:  # Only what has come to rest can be stopped.
             self._bench.clusters.set_status(cluster.id, ClusterStatus.FAILED, reason, None)

@@ -10,7 +10,7 @@ from core.engine.outputs import paths, records
 from core.engine.workbench import Workbench
 from skytui.model.managed import ManagedJob, ManagedRequest
 from skytui.model.outputs import Outputs, OutputStatus
-from skytui.model.states import JobStatus
+from skytui.model.states import ClusterStatus, JobStatus
 
 
 def for_attempt(bench: Workbench, job: ManagedJob, request: ManagedRequest) -> Outputs | None:
@@ -29,6 +29,7 @@ def for_attempt(bench: Workbench, job: ManagedJob, request: ManagedRequest) -> O
         created=bool(earlier) or unrecorded,
         optional=tuple(path for path in wanted if not is_last or any(path not in each.absent for each in earlier)),
         since=job.attempts[0].started_at if has_run else None,
+        managed_job=job.id,
         deferred=True,
     )
 
@@ -36,7 +37,10 @@ def for_attempt(bench: Workbench, job: ManagedJob, request: ManagedRequest) -> O
 def settle(grip: Grip, *, wanted: bool) -> bool:
     """Let the latest attempt's download begin, or call it off. Return whether there is one to wait for."""
     job, request = grip.job_on_cluster, grip.submission.request
-    if job and not job.outputs and (legacy := for_attempt(grip.bench, grip.job, request)):
+    is_going = grip.cluster.status in (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
+    # An older version has submitted a job that has no outputs of its own, and may have downloaded them too.
+    is_unrecorded = job and not job.outputs and not (is_going and filled_folder(grip.bench, grip.job))
+    if job and is_unrecorded and (legacy := for_attempt(grip.bench, grip.job, request)):
         filled = tuple(paths.expand(legacy.paths, request.tasks[grip.job.stage], policy.variables(grip.job)))
         optional = filled if legacy.optional else ()
         records.expect(grip.bench, job, replace(legacy, paths=filled, optional=optional, unrecorded=True))
@@ -72,7 +76,8 @@ def conclude(grip: Grip, status: JobStatus) -> tuple[JobStatus, list[str], str |
 
 def filled_folder(bench: Workbench, job: ManagedJob) -> str | None:
     every = _of_attempts(bench, job) if job.output_folder else []
-    if not every and job.output_folder and job.stage > 0 and os.path.isdir(job.output_folder):
+    has_run = any(attempt.job_id for attempt in job.attempts)
+    if not every and job.output_folder and has_run and os.path.isdir(job.output_folder):
         return job.output_folder  # An older version has filled it.
     return next((outputs.folder for outputs in reversed(every) if outputs.created), None)
 

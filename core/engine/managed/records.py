@@ -79,6 +79,14 @@ class Records:
             self._forget(job_id)
         return job
 
+    def note_late_outputs(self, job_id: int, folder: str) -> None:
+        """Correct the record of a job that ended without the outputs that have now arrived."""
+        job = self.find(job_id)
+        reason = "; ".join(filter(None, (job.attempts[-1].reason, "its outputs arrived only after it had ended")))
+        job = replace(job, output_folder=folder, reason=one_line(reason))
+        self.store.save_job(job)
+        self._bench.feed.publish(job)
+
     def update_attempt(self, job_id: int, of_attempt: dict[str, Any], **of_job: Any) -> ManagedJob:
         *earlier, latest = self.jobs[job_id].attempts
         return self.update(job_id, attempts=(*earlier, replace(latest, **of_attempt)), **of_job)

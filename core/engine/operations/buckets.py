@@ -98,7 +98,7 @@ async def restore(run: Run) -> None:
 async def flush(run: Run, *, reachable: bool) -> None:
     """Wait for the last uploads, and record whether all of them are known to have reached their buckets."""
     limit = run.context.settings.provision.api_timeout if run.arguments.purge else None
-    if all(grant.read_only for grant in run.placement.buckets.values()) or run.placement.stopped:
+    if not run.placement.has_writable_buckets or run.placement.stopped:
         return
 
     def show(item: dict[str, str], _: bytes) -> None:

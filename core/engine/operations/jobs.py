@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import os
 import time
 from datetime import datetime
 from typing import Any
@@ -13,7 +12,7 @@ from core.agent.variables import PLACEMENT_VARIABLES
 from core.engine.operations import budget
 from core.engine.operations.files import JobFiles
 from core.engine.operations.run import Run
-from core.engine.outputs import paths, records
+from core.engine.outputs import layout, paths, records
 from core.engine.reuse import Fit
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NodeError, SkytuiError, Unreachable
@@ -109,7 +108,8 @@ def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
 
 
 def _outputs(run: Run, job: Job) -> Outputs | None:
-    folder = os.path.join(run.request.output_dir or run.bench.home.outputs, f"{job.cluster}-{job.id}")
+    parent = run.request.output_dir or str(run.bench.home.outputs)
+    folder = layout.name_folder(parent, f"{job.cluster}-{job.id}", run.request.output_taken)
     return Outputs(paths=tuple(dict.fromkeys(run.request.outputs)), folder=folder) if run.request.outputs else None
 
 

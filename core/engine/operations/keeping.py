@@ -6,7 +6,6 @@ from msgspec.structs import replace
 
 from core.engine.operations.run import Run
 from core.engine.outputs import records
-from core.engine.outputs.plans import writes_to_buckets
 from core.provision.capabilities import SelfEnding
 from core.provision.contract import Provider
 from core.remote.concurrency import each
@@ -17,9 +16,13 @@ from skytui.model.outputs import OutputStatus
 
 async def guard(run: Run) -> None:
     """Tell the timers before a job can write anything that they must not delete."""
-    mounts = not run.arguments.skip_mounts and writes_to_buckets(run.request.task)
-    if not (mounts or run.request.outputs or run.arguments.outputs):
-        return
+    placement = run.placement
+    is_known = placement.guards_results and run.operation.kind == "exec"
+    if not is_known and (run.request.outputs or run.arguments.outputs or placement.has_writable_buckets):
+        await tell_timers(run)
+
+
+async def tell_timers(run: Run) -> None:
     cluster, placement, settings = run.cluster, run.placement, run.context.settings.jobs
     setting = {"can_stop": cluster.can_stop, "limit": settings.keep_hours * 3600, "grace": settings.download_grace}
     await each(run.ask(rank, "arm_keeping", setting=setting) for rank in range(cluster.num_nodes))

@@ -39,10 +39,7 @@ async def download(run: Run) -> None:
         while True:
             run.require_up()
             try:
-                async with contextlib.AsyncExitStack() as stack:
-                    with contextlib.suppress(NodeError):  # A timer that has fired still waits a little for downloads.
-                        await stack.enter_async_context(timers.holding(run))
-                    await collect(run, job)
+                await collect(run, job)
                 return
             except _NotNow:
                 return
@@ -79,6 +76,13 @@ async def collect_all(run: Run, limit: float | None) -> None:
 
 
 async def collect(run: Run, job: Job) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        with contextlib.suppress(NodeError):  # A timer that has fired still waits a little for downloads.
+            await stack.enter_async_context(timers.holding(run))
+        await _collect(run, job)
+
+
+async def _collect(run: Run, job: Job) -> None:
     outputs = _outputs(run, job)
     adopted = list(outputs.paths) if outputs.unrecorded and outputs.status in records.COLLECTABLE else None
     seen = await run.ask(0, "job_outcome", job_id=job.id, adopted=adopted)

@@ -29,6 +29,8 @@ async def set_autostop(run: Run) -> None:
 async def arm(run: Run, autostop: Autostop | None) -> None:
     """Both together, since a machine ends its bill in one way: by stopping, or by terminating."""
     setting, traits = msgspec.to_builtins(autostop), run.provider.traits
+    if run.placement.may_hold_results and not run.placement.guards_results:  # An older version has launched it.
+        await keeping.tell_timers(run)
     enforcer = keeping.enforcer(run, down=bool(autostop and autostop.down))
     if traits.rented:
         await _arm_rented(run, autostop, setting)
@@ -83,7 +85,7 @@ async def hold(run: Run) -> None:
 
 
 def _name_of_hold(run: Run) -> str:
-    return run.operation.id + ".download" * (run.operation.kind == "download")
+    return run.operation.id + ".download" * (run.operation.kind in ("download", "stop", "down"))
 
 
 @contextlib.asynccontextmanager

@@ -15,6 +15,7 @@ from core.engine.workbench import Workbench
 from skytui import budgets
 from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
+from skytui.model.job import Job
 from skytui.model.operation import Kind
 from skytui.model.outputs import OutputStatus
 from skytui.model.resources import Autostop
@@ -34,8 +35,7 @@ class Collector:
         self._runner = runner
         self._managed = managed
         self._tries: dict[str, dict[int, tuple[int, float]]] = {}  # By cluster and job: how many, and the next time.
-        # It looks at once, since an autodown fires seconds after the last job, but not inside the caller's transaction.
-        bench.jobs.on_outputs_due = lambda job: asyncio.get_running_loop().call_soon(self.look_at, job.cluster_id)
+        bench.jobs.on_outputs_due = self._hear_of
 
     @property
     def busy(self) -> bool:
@@ -51,9 +51,17 @@ class Collector:
         self._tries = {key: tries for key, tries in self._tries.items() if key in self._bench.clusters.live}
         for cluster_id in list(self._bench.clusters.live):
             with surviving(f"Collecting the results on cluster {cluster_id}"):
-                self.look_at(cluster_id)
+                self._look_at(cluster_id)
 
-    def look_at(self, cluster_id: str) -> None:
+    def _hear_of(self, job: Job) -> None:
+        """Look at once, since an autodown fires seconds after the last job, but not inside the caller's transaction."""
+        asyncio.get_running_loop().call_soon(self._look_at, job.cluster_id)
+        outputs = job.outputs
+        is_late = outputs and outputs.status is OutputStatus.ARRIVED and outputs.managed_job not in self._managed.jobs
+        if outputs and outputs.managed_job and is_late:
+            self._managed.note_late_outputs(outputs.managed_job, outputs.folder)
+
+    def _look_at(self, cluster_id: str) -> None:
         cluster, placement = self._bench.clusters.live.get(cluster_id), self._bench.clusters.placements.get(cluster_id)
         if not (cluster and placement and (placement.output_jobs or placement.timed_out or cluster.kept_until)):
             return

@@ -9,7 +9,7 @@ from skytui.model.offer import Plan
 from skytui.model.task import Task
 
 
-def writes_to_buckets(task: Task) -> bool:
+def _writes_to_buckets(task: Task) -> bool:
     return not all(map(only_reads, task.buckets.values()))
 
 
@@ -17,7 +17,7 @@ def keeping_warnings(plan: Plan, task: Task, context: Context, *, has_outputs: b
     """Return the warning for a launch whose machines a timer or a clean-up is to end."""
     kinds = [
         *["an output has not arrived"] * has_outputs,
-        *["a write has not reached its bucket"] * writes_to_buckets(task),
+        *["a write has not reached its bucket"] * _writes_to_buckets(task),
     ]
     places = (
         {(offer.cloud, offer.spot): offer for offer in reversed(plan.offers) if offer.cloud != "*"} if kinds else {}

@@ -10,8 +10,9 @@ from skytui.model.pool import PoolRequest
 from skytui.model.task import Pool
 from tests.support import crashing_engine
 from tests.support.budgets import let_pass
-from tests.support.managed import ended, submit, task_on
-from tests.support.outputs import arrived, halted, launch, outputs_of
+from tests.support.managed import ended, running, submit, task_on
+from tests.support.outputs import arrived, halted, launch, outputs_of, submit_without_outputs
+from tests.support.remote import run_as_if_remote
 from tests.support.waiting import until
 
 
@@ -139,3 +140,41 @@ def test_a_pool_that_shrinks_stops_the_worker_that_has_an_output(sandbox):
     box.finish(box.client.start("p-1"))
     until(lambda: not box.cluster("p-1").unsaved)
     assert arrived(box.project / "out") == {"1/m": "7\n"}
+    assert ended(box, done.id).output_folder == str(box.project / "out/1")
+
+
+def test_a_managed_job_whose_nodes_were_never_told_of_its_outputs_still_delivers_them(sandbox):
+    """That is how 0.2.0 submitted them."""
+    box, gate = sandbox, sandbox.project / "gate"
+    assert box.fork_engine(submit_without_outputs)
+    task = task_on("local", run=f"echo 7 >m0; until [ -e '{gate}' ]; do sleep 0.05; done")
+    job = running(box, submit(box, task, outputs=("m$SKYPILOT_JOB_RANK",)))
+    assert box.client.job(job.cluster).outputs is None
+    box.kill_engine()
+    gate.touch()
+    assert (ended(box, job.id).status, arrived(box.home.outputs)) == ("SUCCEEDED", {"1/m0": "7\n"})
+
+
+def test_outputs_come_through_a_remote_engine_and_never_into_a_folder_that_is_there(sandbox):
+    box = sandbox
+    box.write("out/c-1/m", "older")
+    box.write("out/1/m", "older")
+    assert box.client.engine_status().running
+    wanted = ("--download", "m", "--download-dir", "out")
+    done = run_as_if_remote(box, "launch", "-y", "-c", "c", "--infra", "local", *wanted, "echo 1 >m")
+    assert f"Outputs:  {box.project}/out/c-1.2" in done.stderr
+    run_as_if_remote(box, "exec", "c", "-d", *wanted, "echo 2 >m; echo begun; sleep 600")
+    box.wait_for_output("c", "begun")
+    run_as_if_remote(box, "engine", "fetch")  # That it is too early must not make the client forget the job.
+    run_as_if_remote(box, "down", "-y", "c")
+    run_as_if_remote(
+        box, "jobs", "launch", "-y", "--infra", "local", "--output", "m", "--output-dir", "out", "echo 3 >m"
+    )
+    assert arrived(box.project / "out") == {
+        "c-1/m": "older",
+        "1/m": "older",
+        "c-1.2/m": "1\n",
+        "c-2/m": "2\n",
+        "1.2/m": "3\n",
+    }
+    assert not list(box.home.outbox.iterdir())
