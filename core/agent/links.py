@@ -1,4 +1,4 @@
-"""Mounts that the agent cannot write in place: those in a container, and in root's folders on a rented machine.
+"""Mounts that the agent cannot write in place: those in a container, and those in root's folders.
 
 Their files are in a tree of the node's own, and the target is a link to them, so they can be added at any time.
 """
@@ -47,7 +47,7 @@ def targets(folder: NodeFolder) -> list[str]:
 
 
 def add(folder: NodeFolder, target: str) -> None:
-    with locked(tree(folder) + ".lock"):
+    with locked(tree(folder) + ".json.lock"):
         write_json(tree(folder) + ".json", sorted({*targets(folder), target}))
 
 
@@ -58,7 +58,7 @@ def make(folder: NodeFolder) -> None:
     if pairs and container:
         container.start()
         container.as_root("Cannot mount in the container", _LINK, f"{SHARED}/files", *pairs)
-    elif pairs:
+    elif pairs and read_json(folder.settings).get("rented"):  # On someone's own host, `host_links` has made them.
         done = attempt([*SUDO, "bash", "-c", _LINK, "bash", top, *pairs])
         if done.returncode:
             raise Refusal(f"Cannot mount at {', '.join(pairs[1::2])}: {complaint(done.stderr)}. Use a path under ~/.")
