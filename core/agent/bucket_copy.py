@@ -19,6 +19,7 @@ from .job_files import listed
 from .uploaded import Placed, Uploaded, stamp_of
 
 _FLAGS = ("--use-server-modtime", "--transfers=16", "--stats=1s", "--stats-one-line", "--stats-log-level=NOTICE")
+_PRIVATELY = ("sh", "-c", 'umask 077; exec "$@"', "sh")
 _ASIDE = ".before-copy"
 _IN_USE_FIX = "Wait for the cluster's jobs to end, or pass --in-place."
 _AMOUNT = re.compile(r"[\d.]+ \w*B / [\d.]+ \w*B")
@@ -42,6 +43,8 @@ def copy(
             yield from _keep_aside(folder, uploaded, sorted(others & {"", *names}), wanted)
         # A timer that has fired waits for the copy, and the engine may not be there to call that off.
         command = [program, "copyto", wanted["remote"], path, *_FLAGS, *["--immutable"] * bool(wanted.get("in_use"))]
+        if mounts.is_exposed(folder, path):
+            command = [*_PRIVATELY, *command]
         yield from _run(bucket, command, wanted, lambda: stop.is_set() or os.path.exists(folder.halted))
         if not os.path.lexists(path):  # An empty bucket.
             os.mkdir(path)

@@ -18,7 +18,7 @@ from skytui.trees.store import Item, Store
 from . import copies, links, mounts, uploaded
 from .bucket import Bucket, refuse_to_write_into
 from .container import Container
-from .folder import NodeFolder, Refusal, is_within, read_json
+from .folder import NodeFolder, Refusal, is_within
 from .merge import Merge
 from .own_tree import TREES, OwnTree
 from .uploaded import Uploaded
@@ -163,8 +163,7 @@ def _merge(folder: NodeFolder, root: str, items: list[Item]) -> Merge:
         above = [root[:index] for index, letter in enumerate(root) if index and letter == "/"]
         within = [locate(root, item.path) for item in items if item.kind == "dir"]
         container.reclaim(lambda: above + within)
-    is_shared_host = not read_json(folder.settings)["home_is_ours"]
-    if is_shared_host and not any(is_within(root, top) for top in (folder.root, mounts.workdir(folder))):
+    if mounts.is_exposed(folder, root):
         items = [items[0]._replace(mode=items[0].mode & 0o700), *items[1:]]  # The host's other users may not read it.
     return Merge(folder, Uploaded.at(folder, root), items, _paths_of_inner_mounts(folder, root))
 

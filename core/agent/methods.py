@@ -24,6 +24,7 @@ from . import (
     gauges,
     gpus,
     hooks,
+    host_links,
     install,
     job_files,
     keeping,
@@ -79,6 +80,9 @@ class Methods:
 
     def fuse_objection(self, for_container: bool) -> str | None:
         return fuse.objection(for_container)
+
+    def mount_objection(self, targets: list[str], may_sudo: bool) -> str | None:
+        return host_links.objection(self._folder, targets, may_sudo)
 
     # The node's life.
 
@@ -211,6 +215,10 @@ class Methods:
         buckets.renew(self._folder, target, files)
 
     # Files.
+
+    def link_mounts(self, targets: list[str], may_sudo: bool, version: str) -> list[str]:
+        install.run_agent(self._folder, version, self._archive)  # An older agent's autodown would leave the links.
+        return host_links.make(self._folder, targets, may_sudo)
 
     def offer_files(
         self, target: str | None, tree: str, keep: list[str], whole: bool, version: str, data: bytes = b""

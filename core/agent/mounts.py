@@ -16,10 +16,19 @@ def workdir(folder: NodeFolder) -> str:
     return str(read_json(folder.workdir_record)["path"])
 
 
+def usual_workdirs(folder: NodeFolder) -> list[str]:
+    return [f"{os.path.normpath(folder.home)}/{WORKDIR}", f"{os.path.realpath(folder.home)}/{WORKDIR}"]
+
+
+def absolute(folder: NodeFolder, path: str) -> str:
+    """Relative paths start at the home."""
+    return os.path.normpath(os.path.join(folder.home, "." + path[1:] if is_within(path, "~") else path))
+
+
 def resolve(folder: NodeFolder, path: str) -> str:
-    """Relative paths start at the home. Every spelling of ~/sky_workdir means this cluster's workdir."""
-    path = os.path.normpath(os.path.join(folder.home, "." + path[1:] if is_within(path, "~") else path))
-    for usual in (f"{os.path.normpath(folder.home)}/{WORKDIR}", f"{os.path.realpath(folder.home)}/{WORKDIR}"):
+    """Every spelling of ~/sky_workdir means this cluster's workdir."""
+    path = absolute(folder, path)
+    for usual in usual_workdirs(folder):
         if is_within(path, usual):
             return workdir(folder) + path[len(usual) :]
     return path
@@ -34,15 +43,21 @@ def place(folder: NodeFolder, target: str) -> str:
     else:
         path, settings = resolve(folder, target), read_json(folder.settings)
         linked = any(is_within(path, known) for known in links.targets(folder))
-        direct = None if linked or (settings.get("rented") and not _can_write(path)) else path
+        direct = None if linked or (settings.get("rented") and not can_write(path)) else path
     if direct:
         return direct
     links.add(folder, path)
     return os.path.normpath(links.tree(folder) + path)
 
 
-def _can_write(path: str) -> bool:
-    return os.access(path, os.W_OK) if os.path.isdir(path) else _can_write(os.path.dirname(path))
+def can_write(path: str) -> bool:
+    return os.access(path, os.W_OK) if os.path.isdir(path) else can_write(os.path.dirname(path))
+
+
+def is_exposed(folder: NodeFolder, path: str) -> bool:
+    """Tell whether a path is on a host with other users, and outside the folders that are closed to them."""
+    is_shared_host = not read_json(folder.settings)["home_is_ours"]
+    return is_shared_host and not any(is_within(path, top) for top in (folder.root, workdir(folder)))
 
 
 def is_ours(folder: NodeFolder, path: str) -> bool:

@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from . import access, buckets, drafts, lease, processes, scheduler, uploaded
+from . import access, buckets, drafts, host_links, lease, processes, scheduler, uploaded
 from .container import Container, remove_container
 from .deletion import delete_tree
 from .folder import NodeFolder, is_locked, read_json, remove_file, write_json
@@ -51,7 +51,7 @@ def halt(folder: NodeFolder, reason: str, *, down: bool = False) -> None:
 def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_uncollected: bool = False) -> list[str]:
     """Returns what could not be deleted. Logs that no engine has copied yet can stay, for the next one."""
     _end_everything(folder, reason, down=True)
-    left = remove_container(folder)
+    left = remove_container(folder) + host_links.remove(folder)
     journal = Journal(folder)
     journal.refresh()
     uncollected = max(journal.jobs, default=0) > read_json(folder.collected, 0) or os.path.exists(folder.hook_logs)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from core.engine import port_plan, quoting, reuse, support, workspaces
+from core.engine import mount_targets, port_plan, quoting, reuse, support, workspaces
 from core.engine.buckets.wanted import needs_fuse
 from core.engine.budgets import cap, ceilings, previews, terms
 from core.engine.dead_ends import DeadEnds
@@ -24,7 +24,7 @@ from core.provision.registry import PROVIDERS, provider_for
 from skytui.config.load import load_config
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits, WrongState
-from skytui.model.offer import Ceiling, Offer, Plan, RuledOut
+from skytui.model.offer import Ceiling, Offer, Plan, Quote, RuledOut
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Resources
 
@@ -60,7 +60,11 @@ async def rank(
     """If `hurried`, it waits only a moment for any provider. `confirmed` are ceilings that an earlier plan has set."""
     task = request.task
     config = load_config(bench.home, caller, task.config)
-    context = dataclasses.replace(bench.context_with(caller, config.settings), needs_fuse=needs_fuse(task))
+    context = dataclasses.replace(
+        bench.context_with(caller, config.settings),
+        needs_fuse=needs_fuse(task),
+        mount_targets=mount_targets.targets_of(task),
+    )
     alternatives, elsewhere = mounting.pin(bench, request)
     candidates = [
         _Candidate(number if task.ordered else 0, wanted, cloud, number)
@@ -205,6 +209,8 @@ async def preview(bench: Workbench, request: LaunchRequest, caller: Caller, firs
         plan = (await rank(bench, request, caller, hurried=first is not None)).plan
     else:
         plan = _preview_of_reuse(bench, request, caller, cluster)
+        if plan.offers and cluster.nodes:
+            plan = await _with_word_of_hosts(bench, plan, request, caller, cluster, hurried=first is not None)
     timers = (request.autostop, cluster and cluster.autostop, *(each.autostop for each in request.task.resources))
     if any(timers) and (request.outputs or request.task.buckets):
         context = bench.context(caller, request.task.config)
@@ -228,3 +234,27 @@ def _preview_of_reuse(bench: Workbench, request: LaunchRequest, caller: Caller, 
     limit = bench.context(caller, request.task.config).settings.budget.max_hourly_cost
     too_dear = cap.against_starting(bench, cluster, limit)
     return replace(unplaced, ruled_out=(too_dear,), ceilings=plan.ceilings) if too_dear else plan
+
+
+async def _with_word_of_hosts(
+    bench: Workbench, plan: Plan, request: LaunchRequest, caller: Caller, cluster: Cluster, *, hurried: bool
+) -> Plan:
+    """Rule the cluster out if its hosts cannot take the task's mounts."""
+    task, placement = request.task, bench.clusters.placements[cluster.id]
+    context = bench.context(bench.clusters.acting_on(cluster.id, caller), task.config)
+    provider, order = bench.provider(cluster.id, context), placement.order
+    if not (order and mount_targets.may_be_closed(task, provider, order)):
+        return plan
+
+    async def ask() -> Answer:
+        reason = await mount_targets.objection(task, provider, order, placement.machines, context)
+        return Answer(Quote.refusal(cluster.infra, reason) if reason else Quote())
+
+    key = msgspec.json.encode((cluster.id, mount_targets.targets_of(task), caller))
+    patience = _PATIENCE_WHILE_TYPING if hurried else context.settings.provision.plan_timeout
+    (answer,) = await bench.enquiries.answers([Question(cluster.name, key, ask)], patience, insist=False)
+    if answer is None:
+        return replace(plan, pending=(cluster.infra,)) if hurried else plan
+    if answer.quote.ruled_out:
+        return Plan(num_nodes=plan.num_nodes, reuses=plan.reuses, ruled_out=answer.quote.ruled_out)
+    return plan

@@ -77,6 +77,14 @@ class Hosted(Protocol):
 
 
 @runtime_checkable
+class Borrowed(Protocol):
+    """Its machines are someone's own, so a mount's target may be closed to the SSH user."""
+
+    def may_sudo(self, order: Order, machine: Machine) -> bool:
+        """Return whether the user's files now let skytui link such a target with sudo."""
+
+
+@runtime_checkable
 class Storing(Protocol):
     """It has volumes. `create` attaches those of its order."""
 

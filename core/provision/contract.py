@@ -39,6 +39,7 @@ class Context:
     home_id: str = ""
     registry: RegistryLogin | None = None  # The task's, during its launch.
     needs_fuse: bool = False  # The task that is being placed mounts a bucket.
+    mount_targets: tuple[str, ...] = ()  # That task puts its file mounts and buckets at these paths.
     catalog: Catalog = field(default_factory=Catalog)
 
     async def prices(self, cloud: str) -> PriceList:

@@ -15,7 +15,7 @@ from skytui.reader.records import expand
 from skytui.reader.report import Report
 
 # `password` is SkyPilot's, for sudo. It is accepted and never read.
-_SHARED_KEYS = ("user", "identity_file", "password", "price_per_hour")
+_SHARED_KEYS = ("user", "identity_file", "password", "price_per_hour", "sudo")
 _HINTS = {
     **dict.fromkeys(("host", "hostname", "address"), "A pool lists its machines under 'hosts', each with an 'ip'."),
     **dict.fromkeys(("port", "proxy_jump"), "Set it for a Host alias in ~/.ssh/config, and list that alias here."),
@@ -28,6 +28,7 @@ class _Login(Struct, frozen=True):
     user: str | None
     identity_file: str | None
     price_per_hour: float | None
+    sudo: bool | None
 
 
 def load_node_pools(home: Home, caller: Caller) -> dict[str, tuple[PoolHost, ...]]:
@@ -92,6 +93,7 @@ class _Reader:
             pool_user=shared.user,
             pool_identity_file=shared.identity_file,
             price_per_hour=price or 0.0,
+            sudo=bool(own.sudo if own.sudo is not None else shared.sudo),
         )
 
     def _login(self, table: Table, own_key: str, name: str) -> _Login:
@@ -104,6 +106,7 @@ class _Reader:
             fields.read_parsed(table.get("user"), f"{name}.user", _parse_user, self.report),
             os.path.normpath(sources.expand_path(key.strip(), self.caller, self.folder)) if key else None,
             fields.read_parsed(table.get("price_per_hour"), f"{name}.price_per_hour", _parse_price, self.report),
+            fields.read_parsed(table.get("sudo"), f"{name}.sudo", fields.parse_bool, self.report),
         )
 
 

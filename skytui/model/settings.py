@@ -107,7 +107,7 @@ class Settings(Struct, frozen=True, kw_only=True):
 
 
 class PoolHost(Struct, frozen=True, kw_only=True):
-    """A host of ssh_node_pools.yaml. Its sudo password is never read: nothing runs as root."""
+    """A host of ssh_node_pools.yaml. Its sudo password is never read."""
 
     address: str  # Or an ssh_config alias.
     user: str | None = None  # The host's own, which wins over an alias's.
@@ -115,3 +115,4 @@ class PoolHost(Struct, frozen=True, kw_only=True):
     pool_user: str | None = None  # The pool's, which an alias's wins over.
     pool_identity_file: str | None = None
     price_per_hour: float = 0.0
+    sudo: bool = False  # A mount's target that the user cannot write may be linked with passwordless sudo.

@@ -75,3 +75,10 @@ def test_mistakes(load, text, expected):
         load(text)
     assert expected in str(*caught.value.problems)
     assert "swordfish" not in str(caught.value)
+
+
+def test_sudo_is_off_unless_the_host_or_else_its_pool_turns_it_on(load):
+    pools = load("a: {sudo: true, hosts: [x, {ip: y, sudo: false}]}\nb: {hosts: [x, {ip: y, sudo: yes}]}")
+    assert [[host.sudo for host in hosts] for hosts in pools.values()] == [[True, False], [False, True]]
+    with pytest.raises(InvalidFile, match=r"a\.sudo"):
+        load("a: {sudo: maybe, hosts: [x]}")

@@ -5,7 +5,7 @@ import time
 from msgspec.structs import replace
 
 from core.engine import reuse
-from core.engine.operations import buckets, budget, containers, files, hooks, jobs, keeping, ports, timers
+from core.engine.operations import buckets, budget, containers, files, hooks, jobs, keeping, mount_links, ports, timers
 from core.engine.operations.provision import provision
 from core.engine.operations.restart import restart
 from core.engine.operations.run import Run
@@ -21,6 +21,7 @@ async def launch(run: Run) -> None:
         with run.step("plan"):
             for warning in _fit(run).plan.warnings:
                 run.note(f"warning: {warning}")
+            await mount_links.require_possible(run)
             await buckets.prepare_reuse(run)
         budget.adopt(run, run.request.budget)
         await _reuse_or_restart(run)
@@ -127,6 +128,7 @@ async def _deliver(run: Run, fit: reuse.Fit) -> None:
     else:
         with run.step("sync"):
             await buckets.make_way(run)
+            await mount_links.make(run)
             job_files = await files.sync_task(run)
         await buckets.attach(run)
     with run.step("submit"):

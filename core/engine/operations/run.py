@@ -16,6 +16,7 @@ from core.engine.buckets.grants import Opened
 from core.engine.buckets.wanted import needs_fuse
 from core.engine.clusters import require_up
 from core.engine.journal import Arguments, Placement, Secrets
+from core.engine.mount_targets import targets_of
 from core.engine.watchers import Watchers
 from core.engine.workbench import Workbench
 from core.provision.capabilities import Inspectable
@@ -76,10 +77,10 @@ class Run:
     def context(self) -> Context:
         task = self.request.task if self.arguments.request else None
         context = self.bench.context(self.arguments.caller, task.config if task else None)
-        return (
-            dataclasses.replace(context, registry=_registry_login(task), needs_fuse=needs_fuse(task))
-            if task
-            else context
+        if task is None:
+            return context
+        return dataclasses.replace(
+            context, registry=_registry_login(task), needs_fuse=needs_fuse(task), mount_targets=targets_of(task)
         )
 
     @property

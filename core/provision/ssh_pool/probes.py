@@ -64,7 +64,7 @@ async def _probe(host: PoolHost, wanted: Resources, context: Context) -> Probe:
         return Probe(host, objection=f"{host.address}: it costs more than max_hourly_cost")
     try:
         target, channel, hardware, holder = await look_at(host, context, needs_gpus=bool(wanted.accelerator))
-        lack = await _missing_software(channel, wanted, context)
+        lack = await _lack(host, channel, wanted, context)
     except (Unreachable, NodeError) as error:
         final = isinstance(error, HostRefused | AccessDenied | NodeError)
         said = str(error if final else error.message).removesuffix(".")
@@ -78,12 +78,14 @@ async def _probe(host: PoolHost, wanted: Resources, context: Context) -> Probe:
     )
 
 
-async def _missing_software(channel: Channel, wanted: Resources, context: Context) -> str | None:
+async def _lack(host: PoolHost, channel: Channel, wanted: Resources, context: Context) -> str | None:
     lack = None
     if wanted.image_id:  # Only a container's gets this far.
         lack = await channel.call("", "docker_objection", needs_gpus=bool(wanted.accelerator))
     if context.needs_fuse and not lack:
         lack = await channel.call("", "fuse_objection", for_container=bool(wanted.image_id))
+    if context.mount_targets and not (lack or wanted.image_id):
+        lack = await channel.call("", "mount_objection", targets=context.mount_targets, may_sudo=host.sudo)
     return lack
 
 

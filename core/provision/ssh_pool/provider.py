@@ -35,6 +35,13 @@ class SshPoolProvider:
     def hosts(self, place: str) -> AsyncIterator[Sequence[Host]]:
         return inventory.follow(self._pools().get(place, ()), self._context)
 
+    def may_sudo(self, order: Order, machine: Machine) -> bool:
+        try:
+            hosts = self._pools().get(order.offer.region or "", ())
+        except (BadCredentials, BadInput):  # A cluster goes on working without its pool's file.
+            return False
+        return any(host.sudo for host in hosts if host.address == machine.label)
+
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
         pools = self._pools()
         if wanted.zone:

@@ -106,7 +106,7 @@ def test_files_that_were_there_before_are_never_replaced_or_removed(lab, hosts):
     assert "already has a ~/sky_workdir" in lab.home.operation_log(launch.id).read_text()
     with pytest.raises(NodeError, match="differs exists, and skytui did not put it there"):
         lab.launch("c", "ssh/lab", file_mounts={"~/differs": "work/f"})
-    with pytest.raises(NodeError, match="/data: Permission denied"):
+    with pytest.raises(NothingFits, match="ubuntu cannot write the mount target /data"):
         lab.launch("c", "ssh/lab", file_mounts={"/data": "work"})
     lab.finish(lab.client.down("c"))
     assert hosts.root(1, "cd /home/ubuntu; cat sky_workdir/* same differs") == "old\n" * 3

@@ -1,0 +1,37 @@
+"""Asks the user's own hosts whether a task's mounts can go where it wants them."""
+
+from collections.abc import Sequence
+
+from core.provision.capabilities import Borrowed
+from core.provision.contract import Context, Machine, Order, Provider
+from core.remote.concurrency import each
+from skytui.model.errors import NodeError, Unreachable
+from skytui.model.task import Task
+from skytui.task.mounts import with_rooted_targets
+
+
+def targets_of(task: Task) -> tuple[str, ...]:
+    rooted = with_rooted_targets(task)
+    return (*rooted.file_mounts, *rooted.buckets)
+
+
+def may_be_closed(task: Task, provider: Provider, order: Order) -> bool:
+    """Return whether a cluster's hosts have to be asked. In a container, any target will do."""
+    return bool(targets_of(task)) and isinstance(provider, Borrowed) and not order.resources.image_id
+
+
+async def objection(
+    task: Task, provider: Provider, order: Order, machines: Sequence[Machine], context: Context
+) -> str | None:
+    """A host that does not answer has none for now: the launch waits for it, and asks again."""
+    assert isinstance(provider, Borrowed)
+
+    async def ask(machine: Machine) -> str | None:
+        asked = {"targets": targets_of(task), "may_sudo": provider.may_sudo(order, machine)}
+        try:
+            reason = await (await context.link(machine.ssh)).channel.call(machine.id, "mount_objection", **asked)
+        except (Unreachable, NodeError):
+            return None
+        return f"{machine.label}: {reason}" if reason else None
+
+    return next(filter(None, await each(map(ask, machines))), None)
