@@ -1,8 +1,8 @@
 """Ends an order's machines and then removes what they held on to, at providers whose listings lag."""
 
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
+from typing import Any, NamedTuple
 
 from core.provision.contract import Context, Machine, Reporter
 from core.provision.rented import polls
@@ -11,7 +11,7 @@ from core.remote.concurrency import each
 
 class Calls(NamedTuple):
     find: Callable[[], Awaitable[Collection[str]]]  # Lists the ids of the order's machines that have not ended.
-    end: Callable[[str], Awaitable[object]]
+    end: Callable[[str], Coroutine[Any, Any, object]]
     has_ended: Callable[[str], Awaitable[bool]]
     release: Callable[[], Awaitable[bool]]  # Removes what is free of charge, and returns False while that is in use.
 

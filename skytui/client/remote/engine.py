@@ -90,7 +90,7 @@ class RemoteEngine:
                 stream = self._calls.open(method, item_type, **arguments)
         match method:
             case "launch":
-                stream.on_result = partial(self._launched, stream.on_result)
+                stream.on_result = partial(self._launched, cast(Callable[[Operation], None], stream.on_result))
             case "clusters":
                 stream.on_result = self._name_own_hosts
             case "follow":

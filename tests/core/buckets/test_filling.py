@@ -3,13 +3,14 @@ from unittest.mock import AsyncMock, Mock
 
 from core.engine.buckets.filling import fill
 from core.engine.buckets.records import Custody
+from core.engine.journal import Arguments
 from core.engine.workbench import Workbench
 from core.provision.stores.locations import Location
 from core.store.records import Store
 from skytui.home import Home
 from skytui.model.bucket import ManagedBucket
 from skytui.model.requests import Caller
-from skytui.model.task import Bucket
+from skytui.model.task import Bucket, Task
 
 
 async def test_the_jobs_of_a_batch_fill_a_bucket_once_and_a_later_job_does_again(tmp_path):
@@ -18,14 +19,16 @@ async def test_the_jobs_of_a_batch_fill_a_bucket_once_and_a_later_job_does_again
     seed.write_text("fresh")
     bench, store = Workbench(home, Store(home.database)), AsyncMock(**{"objects.return_value": {}})
     made = ManagedBucket(id=location.root, name="shared", store="s3", owner="u", created_at=0, used_at=0)
-    bench.buckets.save(made, Custody(location=location, endpoint="", caller=Caller(user="u", home="/", cwd="/")))
+    caller = Caller(user="u", home="/", cwd="/")
+    bench.buckets.save(made, Custody(location=location, endpoint="", caller=caller))
     jobs = bench.buckets.open_jobs = {
         id: SimpleNamespace(id=id, rank=rank) for id, rank in {4: 0, 5: 1, 6: 2, 7: 0}.items()
     }
 
     async def uploads_after(job_id):
-        run = Mock(bench=bench, **{"cluster.managed_job": job_id, "arguments.keep_objects": False})
-        await fill(run, Bucket(name="shared", source=str(seed)), location, store)
+        bucket, arguments = Bucket(name="shared", source=str(seed)), Arguments(caller=caller)
+        known = {"cluster.managed_job": job_id, "request.task": Task(buckets={"/b": bucket})}
+        await fill(Mock(bench=bench, arguments=arguments, secrets=None, **known), bucket, location, store)
         del jobs[job_id]
         return store.upload.await_count
 

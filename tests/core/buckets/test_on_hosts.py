@@ -103,7 +103,7 @@ def test_mounts_come_back_and_nothing_written_is_lost(sky, store):
     box.finish(box.client.start("c"))
     assert hosts.root(1, "su ubuntu -c 'cat ~/b/seed'") == "seed"
 
-    box.launch("c", "ssh/lab", buckets={"b": Bucket(source=f"s3://{other}")}, run="ls ~/b")
+    box.launch("c", "ssh/lab", buckets={"/home/ubuntu/b": Bucket(source=f"s3://{other}")}, run="ls ~/b")
     assert box.output("c") == b"other\n"
     store.keys_only_here = True
     with pytest.raises(NodeError, match=f"The node cannot read s3://{name}.*AccessDenied"):
