@@ -84,6 +84,8 @@ class Merge:
             self._folders[item.path] = _THERE
             self._record[item.path] = old if old and old.kind == "dir" else Placed("dir", item.mode, "", None)
             return None
+        if old and old.was_probably(item, locate(self.root, item.path)):
+            old = old._replace(content=item.content)
         if old and (old.kind, old.content) == (item.kind, item.content) and item.kind != "dir":
             return self._leave_alone(item, old, present)
         return self._reconcile(item, old, present)

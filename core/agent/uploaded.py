@@ -6,12 +6,15 @@ import contextlib
 import hashlib
 import json
 import os
+import sys
 from typing import Any, Iterable, NamedTuple
 
 from skytui.trees.entries import Entry, describe, locate
 from skytui.trees.store import Item, digest_of_file
 
 from .folder import NodeFolder, is_within, locked, write_file
+
+_UNKNOWN = "unknown"  # The content of a file that was changed before anyone had taken its digest.
 
 
 class Placed(NamedTuple):
@@ -25,6 +28,12 @@ class Placed(NamedTuple):
             self.kind != "link" or bool(present and present.link == self.content)
         )
 
+    def was_probably(self, item: Item, path: str) -> bool:
+        """Tell whether an upload without a digest was `item`: it had that size, and the file still starts with it."""
+        if not (self.content == _UNKNOWN and item.kind == "file" and self.stamp and self.stamp[0] == item.size):
+            return False
+        return content_at(path, item.size) == item.content
+
 
 def stamp_of(entry: Entry) -> list[int]:
     return [entry.size, entry.mtime_ns]
@@ -37,10 +46,10 @@ def look_at(root: str, relative: str) -> Entry | None:
         return None
 
 
-def content_at(path: str) -> str | None:
+def content_at(path: str, limit: int = sys.maxsize) -> str | None:
     """Return the digest of the file that a path leads to, or None if it leads to none that can be read."""
     try:
-        return digest_of_file(path) if os.path.isfile(path) else None
+        return digest_of_file(path, limit) if os.path.isfile(path) else None
     except OSError:
         return None
 
@@ -94,7 +103,7 @@ class Uploaded:
         ]
         for path, placed in unknown:
             content = placed.is_untouched(look_at(self.root, path)) and content_at(locate(self.root, path))
-            self.files[path] = placed._replace(content=content or "unknown")
+            self.files[path] = placed._replace(content=content or _UNKNOWN)
         if unknown:
             self.save(self.files)
 

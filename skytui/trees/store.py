@@ -12,6 +12,7 @@ import hashlib
 import json
 import os
 import re
+import sys
 from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple
 
 from skytui.trees.entries import Entry
@@ -39,10 +40,11 @@ def digest_of(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def digest_of_file(path: str) -> str:
+def digest_of_file(path: str, limit: int = sys.maxsize) -> str:
+    """Only the first `limit` bytes count."""
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
-        for data in iter(lambda: file.read(BATCH_BYTES if file.tell() else 65536), b""):
+        for data in iter(lambda: file.read(min(BATCH_BYTES if file.tell() else 65536, limit - file.tell())), b""):
             digest.update(data)
     return digest.hexdigest()
 
