@@ -51,7 +51,7 @@ def await_outputs(client: Client, job: Job) -> bool:
     elif outputs.reason:
         console.note(f"{outputs.reason[:1].upper()}{outputs.reason[1:]}.")
     if outputs.status is OutputStatus.MISSING:
-        console.note(f"  Copy a file:  skytui cp {job.cluster}:sky_workdir/PATH .")
+        console.note(f"  Copy a file:  skytui cp {job.cluster}:{job.folder or 'sky_workdir'}/PATH .")
     if outputs.status is OutputStatus.FAILED:
         console.note("  They stay on the cluster. skytui tries again while it is up, and before a teardown.")
     if outputs.place and not (client.host and outputs.status is OutputStatus.FAILED):  # A part waits for the rest.

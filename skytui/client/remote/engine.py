@@ -148,7 +148,7 @@ class RemoteEngine:
         reached = self.link.reach(start=False)
         return engine_process.ask_if_running(reached[0] if reached else None, method, self.link.pulse.check)
 
-    def _launched(self, record: Callable[[Operation], None], operation: Operation) -> None:
+    def _launched(self, record: Callable[[Any], None], operation: Operation) -> None:
         record(operation)
         self._name_hosts([operation.cluster], replacing=False)
 

@@ -4,7 +4,7 @@ from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
 from tests.support.containers import build_image, docker_hosts
-from tests.support.outputs import arrived, launch, outputs_of
+from tests.support.outputs import arrived, halted, launch, outputs_of
 from tests.support.waiting import until
 
 UNTIL_TOLD = "until [ -e /tmp/go ]; do sleep 0.1; done"
@@ -64,3 +64,16 @@ def test_outputs_that_only_a_containers_user_can_read_are_found_set_aside_and_do
     lab.run("down", "-y", "c")
     assert arrived(lab.project / "blocked") == {"c-1/a/m 1.pt": "1\n", "c-1/final/m": "1\n", "c-1/final/1": ""}
     assert hosts.root(1, "ls -A /home/ubuntu | grep sky || true") == ""
+
+
+def test_an_output_that_only_a_worker_has_outlasts_an_autodown(lab, hosts):
+    hosts.pool(lab, 1, 2)
+    lab.configure(jobs={"download_grace": 0})
+    run = f"{UNTIL_TOLD}; [ $SKYPILOT_NODE_RANK = 0 ] || {{ echo 7 >m; exit 1; }}"
+    launch(lab, "c", "ssh/lab", run, ("m",), down=True, task={"num_nodes": 2})
+    lab.client.stop_engine()
+    for number in (1, 2):
+        hosts.root(number, "touch /tmp/go")
+    until(lambda: all(halted(hosts.path(number, "/home/ubuntu")) for number in (1, 2)))
+    until(lambda: lab.cluster("c").status == "TERMINATED")
+    assert arrived(lab.home.outputs) == {"c-1/m": "7\n"}
