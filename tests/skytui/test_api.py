@@ -11,8 +11,8 @@ import skytui
 
 CALLS = {
     "plan": "task",
-    "launch": "task cluster idle_minutes down retry_until_up max_cost max_seconds download download_dir",
-    "exec": "task cluster download download_dir",
+    "launch": "task cluster idle_minutes down retry_until_up max_cost max_seconds download download_dir on_conflict",
+    "exec": "task cluster download download_dir on_conflict",
     "status": "refresh all_users",
     "queue": "cluster",
     "stop": "cluster",
@@ -73,6 +73,10 @@ def test_a_clusters_life(sandbox, monkeypatch):
     sandbox.kill_engine()
     assert client.cancel(long).status == skytui.JobStatus.CANCELLED
     assert [job.status for job in client.queue("a")] == ["FAILED", "CANCELLED"]
+    writing, folder = skytui.Task.from_command("echo 7 >m"), sandbox.project / "out"
+    wrote = client.wait(client.exec(writing, "a", download=["m", "never"], download_dir=folder))
+    assert (wrote.output_folder, (folder / "a-3/m").read_text()) == (str(folder / "a-3"), "7\n")
+    assert wrote.download_error == "it made no output never; it wrote m"
     client.stop("a")
     assert [cluster.status for cluster in client.status()] == ["STOPPED"]
     monkeypatch.setenv("SKYTUI_USER", "colleague")
