@@ -166,12 +166,26 @@ def test_a_host_without_fuse_or_rclone_copies_with_one_whose_checksum_is_right(s
     store.downloads["SHA256SUMS"] = f"{hashlib.sha256(archive.getvalue()).hexdigest()}  rclone-linux.zip\n"
     box.launch("c", "ssh/lab", file_mounts=copy, run="cat ~/b/one")
     assert box.output("c") == b"1"
-    with pytest.raises(NodeError, match=r"cannot go to /data: Permission denied\. Use a path under ~/"):
+    assert hosts.root(1, "stat -c %a /home/ubuntu/b") == "700\n"
+    with pytest.raises(NothingFits, match="cannot write the mount target /data/set"):
         box.launch("c", "ssh/lab", file_mounts={"/data/set": f"s3://{name}"})
     with pytest.raises(NodeError, match="would replace ~/mine/one"):
         box.launch("c", "ssh/lab", file_mounts={"~/mine": f"s3://{name}"})
     with pytest.raises(NothingFits, match="no fusermount3"):
         box.launch("c", "ssh/lab", buckets=mount)
+
+
+def test_a_pool_that_allows_sudo_has_buckets_in_roots_folders_until_down(sky, store):
+    box, hosts, name = sky.box, sky.hosts, store.bucket({"one": "1"})
+    hosts.pool(box, 1, sudo=True)
+    before = hosts.root(1, FILES)
+    wanted = {"file_mounts": {"/srv/a/copy": f"s3://{name}"}, "buckets": {"/srv/a/live": Bucket(source=f"s3://{name}")}}
+    for copy in ("first", "second"):
+        box.launch("c", "ssh/lab", **wanted, run=f"cat /srv/a/copy/one /srv/a/live/one >/srv/a/live/{copy}")
+        assert box.ended_job("c").status is JobStatus.SUCCEEDED
+    box.finish(box.client.down("c"))
+    assert store.contents(name) == {"one": "1", "first": "11", "second": "11"}
+    assert hosts.root(1, FILES) == before
 
 
 def test_a_container_sees_its_buckets(sky, store):
