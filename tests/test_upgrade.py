@@ -108,12 +108,15 @@ def test_what_the_last_release_left_running_goes_on(lab, old, hosts):
         job_id = managed.submit(lab, managed.task_on("", workdir=workdir, run="cat code setups"), pool="p")
         assert managed.logs(lab, managed.ended(lab, job_id)) == [f"{code}\nonce\n"]
 
-    assert old_snapshots[0].is_dir()  # The pool may still need a new worker.
-    lab.run("jobs", "pool", "down", "-y", "p")
+    assert old_snapshots[0].is_dir()  # A new worker would be made from it.
+    lab.run("jobs", "pool", "apply", "-y", "-p", "p", "pool.yaml")
+    assert [(pool.version, [each.number for each in pool.workers]) for pool in lab.client.managed.pools()] == [(1, [1])]
     until(lambda: not any(folder.exists() for folder in old_snapshots))
+    lab.run("jobs", "pool", "down", "-y", "p")
     lab.run("down", "-y", "c")
     until(lambda: not lab.client.clusters())
     for number in POOLS["lab"]:  # What a job wrote outside the workdir is the user's to delete.
         assert hosts.root(number, "cd /home/ubuntu/data; cat *; rm -r ../data") == "result\n"
     assert [hosts.root(number, FILES) for number in everyone] == before
+    lab.client.stop_engine()  # It keeps the connection of a plan open for a while.
     until(lambda: not any(hosts.root(number, PROCESSES) for number in everyone))

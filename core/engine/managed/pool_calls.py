@@ -56,9 +56,11 @@ class PoolCalls:
         caller = await workspaces.with_accounts(self._bench, caller, [task])
         wanted = ManagedRequest(tasks=(task,))
         async with self._records.submissions.adding(wanted, caller, snapshots or {}, git_credentials) as new:
+            is_known = request.name in self._records.pools
+            is_same = is_known and await self._basis(new) == await self._basis(self._submission(request.name))
             if request.name in self._records.pools:
                 pool, charter = vetting.open_pool(self._records, request.name), self._records.charters[request.name]
-                if self._differ(new, self._submission(pool.name)):
+                if not is_same:
                     pool = replace(pool, version=pool.version + 1)
             else:
                 pool = WorkerPool(
@@ -119,11 +121,10 @@ class PoolCalls:
         await renewal.remember(self._bench, caller)
         return plan
 
-    def _differ(self, one: Submission, other: Submission) -> bool:
-        """In anything that a worker is made from."""
-        tasks = [self._records.submissions.task(each, 0) for each in (one, other)]
-        trees = [{source: files.tree for source, files in each.files_of(0).items()} for each in (one, other)]
-        return trees[0] != trees[1] or replace(tasks[0], pool=None, run=None) != replace(tasks[1], pool=None, run=None)
+    async def _basis(self, submission: Submission) -> tuple[Task, dict[str, str]]:
+        """Return all that a worker is made from."""
+        task = self._records.submissions.as_given(submission, 0)
+        return replace(task, pool=None, run=None), await self._records.submissions.trees(submission, 0)
 
     def _save(self, pool: WorkerPool, charter: Charter, sizes: tuple[int, int] | None) -> None:
         least, most = sizes or (pool.min_workers, pool.max_workers)

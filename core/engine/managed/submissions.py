@@ -66,13 +66,24 @@ class Submissions:
                 self.collect()
                 raise
 
+    def as_given(self, submission: Submission, stage: int) -> Task:
+        """Return the task with its secrets, and with the user's own paths."""
+        return (self._secrets.read(submission.id) if submission.has_secrets else submission.request.tasks)[stage]
+
     def task(self, submission: Submission, stage: int) -> Task:
-        """Return it with its secrets."""
-        task = (self._secrets.read(submission.id) if submission.has_secrets else submission.request.tasks)[stage]
+        """Return the task to launch."""
+        task = self.as_given(submission, stage)
         if not submission.snapshots:
             return task
         task = replace(task, workdir="") if isinstance(task.workdir, GitWorkdir) else task
         return uploads.relocated(task, submission.snapshots[stage].__getitem__)
+
+    async def trees(self, submission: Submission, stage: int) -> dict[str, str]:
+        """Return the digest of each of the task's sources."""
+        if not submission.snapshots:
+            return {source: files.tree for source, files in submission.files_of(stage).items()}
+        taken = await self._bench.snapshots.of_task(self.task(submission, stage), submission.caller, {}, {})
+        return {source: taken[copy].tree for source, copy in submission.snapshots[stage].items()}
 
     def collect(self) -> None:
         """Soon delete the snapshots and secrets that nothing refers to any more."""
