@@ -27,9 +27,10 @@ async def objection(
     assert isinstance(provider, Borrowed)
 
     async def ask(machine: Machine) -> str | None:
-        asked = {"targets": targets_of(task), "may_sudo": provider.may_sudo(order, machine)}
+        may_sudo = provider.may_sudo(order, machine)
         try:
-            reason = await (await context.link(machine.ssh)).channel.call(machine.id, "mount_objection", **asked)
+            channel = (await context.link(machine.ssh)).channel
+            reason = await channel.call(machine.id, "mount_objection", targets=targets_of(task), may_sudo=may_sudo)
         except (Unreachable, NodeError):
             return None
         return f"{machine.label}: {reason}" if reason else None
