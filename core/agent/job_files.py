@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from typing import Any, Iterator
+from typing import Any, Callable, Iterator
 
 from skytui.trees.entries import child, locate
 from skytui.trees.receiving import Damaged
@@ -41,10 +41,10 @@ def offer(
         elif tree not in store.trees():
             return None
     store.keep_only({tree, *keep})
-    items = store.items(tree)
     if target is None:
-        _refuse_to_write_into_buckets(folder, mounts.workdir(folder), items)
-        return {"missing": store.missing(items), "disturbs": False}
+        _refuse_to_write_into_buckets(folder, mounts.workdir(folder), lambda: store.items(tree))
+        return {"missing": store.missing_of(tree), "disturbs": False}
+    items = store.items(tree)
     with uploaded.changing(folder):
         merge = _merge(folder, mounts.place(folder, target), items)
     return {"missing": store.missing(items if whole else merge.writes), "disturbs": bool(merge.disturbed)}
@@ -102,7 +102,8 @@ class Placement:
         store = Store(self._folder.workdir_store)
         os.makedirs(self._workdir, 0o700, exist_ok=True)
         with uploaded.changing(self._folder), _refusing():
-            self._apply("", _merge(self._folder, self._workdir, _workdir_items(store, tree)), tree, store)
+            if not Uploaded.at(self._folder, self._workdir).is_all_there(tree):
+                self._apply("", _merge(self._folder, self._workdir, _workdir_items(store, tree)), tree, store)
 
     def _catch_up(self, tree: str) -> None:
         """A job that brings no files gets the last upload. It runs in any case, since it may be what repairs things."""
@@ -157,7 +158,7 @@ def _workdir_items(store: Store, tree: str) -> list[Item]:
 
 
 def _merge(folder: NodeFolder, root: str, items: list[Item]) -> Merge:
-    _refuse_to_write_into_buckets(folder, root, items)
+    _refuse_to_write_into_buckets(folder, root, lambda: items)
     container = Container.of(folder)
     if container:  # A job may have made, as root, a folder that is about to be filled.
         above = [root[:index] for index, letter in enumerate(root) if index and letter == "/"]
@@ -178,10 +179,10 @@ def _paths_of_inner_mounts(folder: NodeFolder, root: str) -> set[str]:
     }
 
 
-def _refuse_to_write_into_buckets(folder: NodeFolder, root: str, items: list[Item]) -> None:
+def _refuse_to_write_into_buckets(folder: NodeFolder, root: str, items: Callable[[], list[Item]]) -> None:
     if Bucket.mounts(folder):
         refuse_to_write_into(
-            folder, root, [item.path for item in items], "Your ", "Move it, or list it in a .skyignore."
+            folder, root, [item.path for item in items()], "Your ", "Move it, or list it in a .skyignore."
         )
 
 

@@ -9,11 +9,13 @@ from . import budget, container_shell, daemon, expiry, processes, sentinel, stoc
 from .folder import NodeFolder
 from .rank import Rank
 
+_GC_THRESHOLD = 50_000  # A large workdir's listing is many objects, and no garbage.
+
 
 def run_session(archive: bytes) -> None:
     from .session import Session
 
-    gc.set_threshold(50_000)  # A large workdir's listing is many objects, and no garbage.
+    gc.set_threshold(_GC_THRESHOLD)
     processes.take_own_name()
     Session(archive).serve()
 
@@ -23,6 +25,7 @@ def main() -> None:
     if role == "session":
         run_session(b"")
         return
+    gc.set_threshold(_GC_THRESHOLD)
     processes.take_own_name()
     if role == "daemon":
         daemon.serve(NodeFolder(node_id))

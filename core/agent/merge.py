@@ -181,8 +181,9 @@ class Merge:
         for item in self._modes:
             with contextlib.suppress(PermissionError):  # A container's root has taken it over.
                 os.chmod(locate(self.root, item.path), item.mode)
-        if tree != self._uploaded.tree or self._record != self._uploaded.files:
-            self._uploaded.save(self._record, tree)
+        whole = None if self.stale or any(self.links.values()) else tree
+        if whole != self._uploaded.tree or self._record != self._uploaded.files:
+            self._uploaded.save(self._record, whole)
         return removed, aside
 
     def _remove(self) -> int:

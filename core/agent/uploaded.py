@@ -55,7 +55,7 @@ def content_at(path: str, limit: int = sys.maxsize) -> str | None:
 
 
 class Uploaded:
-    """The record of one target. Its file has a line of facts about the whole, and then a line of all its files."""
+    """The record of one target. Its lines hold facts about the whole, each folder's names, and all its files."""
 
     def __init__(self, path: str, root: str = "") -> None:
         self._path = path
@@ -90,6 +90,18 @@ class Uploaded:
             self._files = self._read()
         return self._files
 
+    def is_all_there(self, tree: str) -> bool:
+        """Tell whether merging `tree` would change nothing. Listing folders is quicker than looking at each file."""
+        if tree != self.tree:
+            return False
+        with open(self._path, "rb") as file:
+            file.readline()
+            folders = json.loads(file.readline())
+        try:
+            return all(set(names) <= set(os.listdir(locate(self.root, path))) for path, names in folders.items())
+        except OSError:
+            return False
+
     def has_moved(self) -> bool:
         """Tell whether someone has since put a link on the way to the target."""
         if "real" in self._facts:
@@ -115,7 +127,10 @@ class Uploaded:
             {"tree": tree, "real": self._facts["real"] if keeps_place else self._real_path()},
         )
         os.makedirs(os.path.dirname(self._path), exist_ok=True)
-        lines = ([self.root, self._facts], [files, list(intended)])
+        folders: dict[str, list[str]] = {}
+        for parent, _, name in (path.rpartition("/") for path in files if tree and path):
+            folders.setdefault(parent, []).append(name)
+        lines = ([self.root, self._facts], folders, [files, list(intended)])
         write_file(self._path, "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines).encode())
 
     def remove_untouched(self) -> None:
@@ -143,8 +158,8 @@ class Uploaded:
             lines.extend(map(json.loads, file))  # 0.2.0 appended, so its last line may be cut short.
         if not self._facts:
             return _from_first_format(lines[1:])
-        files = {path: Placed._make(fields) for path, fields in lines[1][0].items()}
-        for item in map(Item._make, lines[1][1]):
+        files = {path: Placed._make(fields) for path, fields in lines[2][0].items()}
+        for item in map(Item._make, lines[2][1]):
             present = look_at(os.path.realpath(self.root), item.path)
             content = present and (content_at(locate(self.root, item.path)) if present.kind == "file" else present.link)
             if present and (present.kind, content) == (item.kind, item.content):

@@ -105,9 +105,9 @@ class Snapshots:
             if not manifest and tree not in self.store.trees():
                 return None
             self._received.mkdir(parents=True, exist_ok=True)
-            items = self.store.items(self.store.add_manifest(manifest) if manifest else tree)
+            missing = self.store.missing_of(self.store.add_manifest(manifest) if manifest else tree)
             (self._received / f"{store.digest_of(origin.encode())[:16]}-{tree}").touch()
-            return self.store.missing(items)
+            return missing
 
         async with self.holding():
             with self._storing(origin):
@@ -151,14 +151,17 @@ class Snapshots:
 
     async def _take(self, source: str, caller: Caller, lasting: bool) -> Snapshot:
         def keep(found: scan.Scan) -> None:
-            self.store.add_manifest(found.manifest)
-            missing, items = self.store.missing(found.items), found.items
-            if missing and not lasting:
+            if self.store.is_complete(found.snapshot.tree):
+                return
+            tree, items = self.store.add_manifest(found.manifest), found.items
+            if not (missing := self.store.missing_of(tree, items)):
+                return
+            if not lasting:
                 items = sorted(items, key=lambda item: item.size)
                 totals = accumulate(item.size for item in items)
                 items = [item for item, total in zip(items, totals, strict=True) if total <= _COPIED_UP_TO]
-            if missing:
-                self.store.add(store.read_missing(items, missing, found.path_of))
+            self.store.add(store.read_missing(items, missing, found.path_of))
+            self.store.missing_of(tree, found.items)  # The store notes that it is complete, if it is.
 
         with self._storing(source):
             snapshot = await asyncio.to_thread(scan.record, source, self._home, caller, keep)

@@ -5,12 +5,14 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from skytui.files import uploads
 from skytui.files.listing import list_tree
@@ -24,25 +26,86 @@ from skytui.trees import sending, store
 from skytui.trees.entries import DRAFT_PREFIX, Entry, is_log, locate
 from skytui.trees.store import Item
 
+T = TypeVar("T")
 _ROUNDS = 4
 _PAUSE = 0.25
 _SETTLED_NS = 2 * 10**9  # A younger file may change again without its times changing.
 _GIT_LIMIT = 30
+_Digests = dict[bytes, tuple[int, int, int, int, str]]  # By path: size, times, inode and SHA-256.
 
 
-class _Cache(Struct, array_like=True):
-    digests: dict[bytes, tuple[int, int, int, int, str]] = {}  # By path: size, times, inode and SHA-256.
+class _Last(Struct):
+    """The last scan of a source. A listing with the same `stamp` is of the same tree."""
+
+    stamp: str = ""
     snapshot: Snapshot | None = None
 
 
-class Scan(NamedTuple):
-    snapshot: Snapshot
-    items: list[Item]
-    manifest: bytes
-    replaced: dict[str, str]  # These items are read from another path than their own.
+class Scan:
+    """Its items are worked out only if they are needed, which they are not for a tree that a store already has."""
+
+    def __init__(self, listing: uploads.Listing, home: Home, caller: Caller, *, whole: bool) -> None:
+        self._listing = listing
+        self._home = home
+        self._whole = whole
+        self._settled = time.time_ns() - _SETTLED_NS
+        self._cache = home.cache / "digests" / store.digest_of(os.fsencode(listing.root))[:32]
+        last, stamp = _load(self._cache.with_suffix(".last"), _Last) or _Last(), self._stamp()
+        tree = last.snapshot.tree if last.snapshot and stamp and stamp == last.stamp else store.digest_of(self.manifest)
+        commit, dirty = (None, None) if whole else _git_state(listing.root, caller, tree, last.snapshot)
+        left_out = tuple(map(one_line, listing.left_out))
+        self.snapshot = Snapshot(tree=tree, root=listing.root, git_commit=commit, git_dirty=dirty, left_out=left_out)
+        if (latest := _Last(stamp, replace(self.snapshot, root=""))) != last:
+            with contextlib.suppress(OSError):
+                self._save(self._cache.with_suffix(".last"), msgspec.msgpack.encode(latest))
+
+    @cached_property
+    def manifest(self) -> bytes:
+        manifest = store.encode(self.items)
+        if hasattr(self, "snapshot") and store.digest_of(manifest) != self.snapshot.tree:
+            raise sending.Changed(self._listing.root)
+        return manifest
+
+    @cached_property
+    def items(self) -> list[Item]:
+        known, fresh = _load(self._cache, _Digests) or {}, _Digests()
+        items = [self._item(entry, known, fresh) for entry in self._listing.entries if DRAFT_PREFIX not in entry.path]
+        if fresh != known:
+            with contextlib.suppress(OSError):
+                self._save(self._cache, msgspec.msgpack.encode(fresh))
+        return items
 
     def path_of(self, item: Item) -> str:
-        return self.replaced.get(item.path) or locate(self.snapshot.root, item.path)
+        if item.path in self._listing.replaced:
+            return str(self._save(self._cache.with_name(item.content), self._listing.replaced[item.path]))
+        return locate(self._listing.root, item.path)
+
+    def _item(self, entry: Entry, known: _Digests, fresh: _Digests) -> Item:
+        if entry.kind != "file":
+            return Item(entry.path, entry.kind, entry.mode, 0, entry.link)
+        if entry.path in self._listing.replaced:
+            return Item(entry.path, "file", entry.mode, entry.size, store.digest_of(self._listing.replaced[entry.path]))
+        # Two files may have the same size and time, but not the same inode and time of last change as well.
+        name, stamp = os.fsencode(entry.path), (entry.size, entry.mtime_ns, entry.ctime_ns, entry.inode)
+        cached = known.get(name)
+        if not cached or cached[:4] != stamp:
+            cached = (*stamp, _digest(locate(self._listing.root, entry.path), entry, watch=self._whole))
+        if entry.ctime_ns < self._settled:
+            fresh[name] = cached
+        return Item(entry.path, "file", entry.mode, entry.size, cached[4])
+
+    def _stamp(self) -> str:
+        entries = self._listing.entries
+        with contextlib.suppress(UnicodeEncodeError):
+            if max(entry.ctime_ns for entry in entries) < self._settled:
+                return store.digest_of(msgspec.msgpack.encode((entries, self._listing.replaced)))
+        return ""
+
+    def _save(self, path: Path, content: bytes) -> Path:
+        self._home.create()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        replace_file(path, content)
+        return path
 
 
 def record(source: str, home: Home, caller: Caller, keep: Callable[[Scan], object], *, whole: bool = False) -> Snapshot:
@@ -53,7 +116,7 @@ def record(source: str, home: Home, caller: Caller, keep: Callable[[Scan], objec
     for attempt in range(_ROUNDS):
         time.sleep(_PAUSE * attempt)
         try:
-            scan = _scan(source, home, caller, whole)
+            scan = Scan(_listing(source, home, whole), home, caller, whole=whole)
             keep(scan)
         except sending.Changed as error:
             changed = str(error)
@@ -63,54 +126,16 @@ def record(source: str, home: Home, caller: Caller, keep: Callable[[Scan], objec
     raise BadInput(f"{changed} keeps changing while it is read.", fix=fix)
 
 
-def _scan(source: str, home: Home, caller: Caller, whole: bool) -> Scan:
+def _listing(source: str, home: Home, whole: bool) -> uploads.Listing:
     if whole:
-        listing = uploads.Listing(os.path.realpath(source), list_tree(source, ignore=False), {}, [])
-    else:
-        listing = uploads.listing(source, home)
-    folder = home.cache / "digests"
-    path, known, fresh = folder / store.digest_of(os.fsencode(listing.root))[:32], _Cache(), _Cache()
+        return uploads.Listing(os.path.realpath(source), list_tree(source, ignore=False), {}, [])
+    return uploads.listing(source, home)
+
+
+def _load(path: Path, kind: type[T]) -> T | None:
     with contextlib.suppress(OSError, msgspec.DecodeError):
-        known = msgspec.msgpack.decode(path.read_bytes(), type=_Cache)
-    items = list(_items(listing, known, fresh, watch=whole))
-    manifest = store.encode(items)
-    tree = store.digest_of(manifest)
-    commit, dirty = (None, None) if whole else _git_state(listing.root, caller, tree, known.snapshot)
-    left_out = tuple(map(one_line, listing.left_out))
-    snapshot = Snapshot(tree=tree, root=listing.root, git_commit=commit, git_dirty=dirty, left_out=left_out)
-    fresh.snapshot = msgspec.structs.replace(snapshot, root="")
-    with contextlib.suppress(OSError):
-        if fresh != known:
-            _save(home, path, msgspec.msgpack.encode(fresh))
-    replaced = {name: str(_save(home, folder / store.digest_of(data), data)) for name, data in listing.replaced.items()}
-    return Scan(snapshot, items, manifest, replaced)
-
-
-def _save(home: Home, path: Path, content: bytes) -> Path:
-    home.create()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    replace_file(path, content)
-    return path
-
-
-def _items(listing: uploads.Listing, known: _Cache, fresh: _Cache, *, watch: bool) -> Iterator[Item]:
-    settled = time.time_ns() - _SETTLED_NS
-    for entry in listing.entries:
-        if DRAFT_PREFIX in entry.path:  # A download is under way there.
-            continue
-        if entry.kind != "file":
-            yield Item(entry.path, entry.kind, entry.mode, 0, entry.link)
-        elif entry.path in listing.replaced:
-            yield Item(entry.path, "file", entry.mode, entry.size, store.digest_of(listing.replaced[entry.path]))
-        else:
-            # Two files may have the same size and time, but not the same inode and time of last change as well.
-            name, stamp = os.fsencode(entry.path), (entry.size, entry.mtime_ns, entry.ctime_ns, entry.inode)
-            cached = known.digests.get(name)
-            if not cached or cached[:4] != stamp:
-                cached = (*stamp, _digest(locate(listing.root, entry.path), entry, watch=watch))
-            if entry.ctime_ns < settled:
-                fresh.digests[name] = cached
-            yield Item(entry.path, "file", entry.mode, entry.size, cached[4])
+        return msgspec.msgpack.decode(path.read_bytes(), type=kind)
+    return None
 
 
 def _digest(path: str, entry: Entry, *, watch: bool) -> str:

@@ -64,6 +64,7 @@ class Store:
         self._manifests, self._contents, self._drafts = (
             f"{root}/{name}" for name in ("manifests", "contents", "drafts")
         )
+        self._complete = f"{root}/complete"
         self._arriving: dict[str, Draft] = {}
 
     def path_of(self, content: str) -> str:
@@ -79,10 +80,6 @@ class Store:
         with open(f"{self._manifests}/{_checked(tree)}", "rb") as file:
             return list(map(Item._make, json.load(file)))
 
-    def manifest(self, tree: str) -> bytes:
-        with open(f"{self._manifests}/{_checked(tree)}", "rb") as file:
-            return file.read()
-
     def add_manifest(self, manifest: bytes) -> str:
         tree = digest_of(manifest)
         path = f"{self._manifests}/{tree}"
@@ -91,6 +88,20 @@ class Store:
                 _check_paths(list(map(Item._make, json.loads(manifest))))
                 self._keep(Piece(Entry("", "file", 0, 0, 0, tree), 0, manifest, tree), path)
         return tree
+
+    def is_complete(self, tree: str) -> bool:
+        """Tell cheaply whether it is known to have all of a tree's contents."""
+        return os.path.exists(f"{self._complete}/{_checked(tree)}")
+
+    def missing_of(self, tree: str, items: Iterable[Item] | None = None) -> dict[str, int]:
+        """Return what `missing` does, for a whole tree whose manifest it has."""
+        if self.is_complete(tree):
+            return {}
+        missing = self.missing(self.items(tree) if items is None else items)
+        if not missing:
+            with contextlib.suppress(OSError), self._locked(), open(f"{self._complete}/{tree}", "wb"):
+                pass
+        return missing
 
     def missing(self, items: Iterable[Item]) -> dict[str, int]:
         """Return the contents that it lacks, each with the number of its bytes that have arrived."""
@@ -136,6 +147,8 @@ class Store:
             return
         with self._locked():
             present = self.trees()
+            for tree in _names(self._complete) - set(trees):
+                os.unlink(f"{self._complete}/{tree}")
             needed = {item.content for tree in present & set(trees) for item in self.items(tree)}
             for folder in (self._contents, self._drafts):
                 for name in _names(folder) - needed:
@@ -162,6 +175,8 @@ class Store:
     def _damage(self, item: Item) -> Damaged:
         """A power cut spoils many contents at once, so all are checked, and the next upload replaces the bad ones."""
         with self._locked():
+            for tree in _names(self._complete):
+                os.unlink(f"{self._complete}/{tree}")
             for content in self.contents():
                 if digest_of_file(self.path_of(content)) != content:
                     os.unlink(self.path_of(content))
@@ -169,7 +184,7 @@ class Store:
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:
-        for folder in (self.root, self._manifests, self._contents, self._drafts):
+        for folder in (self.root, self._manifests, self._contents, self._drafts, self._complete):
             with contextlib.suppress(FileExistsError):  # It makes no parents, since the node may have been removed.
                 os.mkdir(folder, 0o700)
         descriptor = os.open(f"{self.root}/lock", os.O_RDWR | os.O_CREAT, 0o600)

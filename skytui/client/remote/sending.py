@@ -17,7 +17,6 @@ from skytui.model.snapshot import Snapshot
 from skytui.trees import sending, store
 
 _REPORT_EVERY = 5
-_SMALL_MANIFEST = 64 << 10  # A larger one is sent only if the engine lacks it.
 _Missing = cast(type[dict[str, int] | None], dict[str, int] | None)
 
 
@@ -27,7 +26,7 @@ def send_tree(calls: Calls, home: Home, source: str, *, whole: bool = False) -> 
         return repeating(partial(calls.call, "offer_tree", _Missing, **asked))
 
     def keep(found: scan.Scan) -> None:
-        missing = offer(found, found.manifest * (len(found.manifest) <= _SMALL_MANIFEST))
+        missing = offer(found, b"")
         if missing is None:
             missing = offer(found, found.manifest)
         if missing:
