@@ -29,7 +29,8 @@ FIELDS = {
     "Offer": "cloud region zone instance_type spot price total_price",
     "Launched": "cluster job",
     "Cluster": "name owner status reason infra num_nodes cost_per_hour endpoints unsaved",
-    "Job": "id cluster name status reason exit_code output_folder download_error",
+    "Job": "id cluster name status reason exit_code folder files_digest git_commit git_dirty "
+    "output_folder download_error",
     "ManagedJob": "id name owner status reason exit_code recoveries cluster cost output_folder",
 }
 OTHERS = "AsyncClient BadInput Client ClusterStatus JobStatus NothingFits ProviderError SkytuiError Task __version__"

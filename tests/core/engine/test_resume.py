@@ -28,7 +28,16 @@ def survive(box, moment, begin):
 
 
 @pytest.mark.parametrize(
-    "moment", ["before identity", "after configure", "after sync", "before submit", "after submit"]
+    "moment",
+    [
+        "before identity",
+        "after configure",
+        "before receive_files",
+        "after receive_files",
+        "after place_files",
+        "before submit",
+        "after submit",
+    ],
 )
 def test_a_launch_resumes_and_runs_its_job_once(sandbox, moment):
     sandbox.write("file", "synced")
