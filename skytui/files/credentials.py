@@ -1,8 +1,9 @@
 """Recognises the files that hold credentials, so that an upload sends them only when they are named."""
 
+import heapq
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from skytui.files import git_tokens
 from skytui.files.listing import GitStatus, Lookup
@@ -20,23 +21,29 @@ _STORES = tuple(
     .terraform.d/credentials.tfrc.json .huggingface/token huggingface/stored_tokens .cache/huggingface/token
     .config/gcloud .config/gh .config/glab-cli .config/doctl .config/vastai .config/rclone .config/git/credentials
     .config/containers/auth.json .local/share/keyrings Library/Keychains .sky/clients .sky/generated .sky/api_server
-    .bash_history .zsh_history .skytui/ssh .skytui/secrets .skytui/job-secrets .skytui/config-secrets
+    .bash_history .zsh_history .python_history .psql_history .mysql_history .local/share/fish/fish_history
+    .skytui/ssh .skytui/secrets .skytui/job-secrets .skytui/config-secrets
     """.split()  # noqa: SIM905
 )
 _NODES = "/.skytui-node"  # It holds a cluster's key, but also workdirs, from which a job may launch.
 _PUBLIC = (".pub", "/known_hosts", "/authorized_keys", "/.ssh/config")
-# Only files whose names suggest a secret are read to tell, so a large dataset costs no reads.
+# Files whose names suggest a secret are read to tell. Of the others only a few are, so a large dataset costs no more.
 _TELLING = ("kubeconfig", "secret", "secrets", "credential", "credentials", "creds", "token", "api_key", "api_keys")
 _ENDINGS = (*_TELLING, "key", "ed25519", ".pem", ".ppk", "env", "rc", "sa", "account")
+_SSH_KEYS = ("id_rsa", "id_ed", "id_ec")
 _TEXT_FORMATS = frozenset({"json", "yaml", "yml", "toml", "txt", "ini", "cfg", "conf"})
 _GOOGLE_KEY = re.compile(r"(?<!-[0-9a-f]{4})-[0-9a-f]{12}\.json\Z")  # PROJECT-0123456789ab.json, and not a UUID.
-_VARIABLES = re.compile(r"(?i)\.env.*|.*\.env|\.(npm|bash|zsh)rc")
+_VARIABLES = re.compile(r"(?i)\.env.*|.*\.env|\.(npm|bash|zsh)rc|\.(bash_|z)?profile|\.zshenv|\.bash_aliases")
 _SAMPLES = (".example", ".sample", ".template", ".dist", ".pub", ".py", ".md")
 _KEY = re.compile(
     r"PRIVATE KEY( BLOCK)?-----|PuTTY-User-Key-File|aws_secret_access_key *=|client-key-data:"
     r'|"(refresh_token|client_secret)": *"|(?s:^kind: Config$.*^ +token: )|\A(hf_|ghp_|github_pat_|glpat-)[\w-]+\s*\Z',
     re.MULTILINE,
 )
+# Under a name that suggests nothing, the file has to be a key, and not merely mention one.
+_WHOLE_KEY = re.compile(r'(\A|"private_key": *")-----BEGIN [A-Z ]*PRIVATE KEY-----|client-key-data: *[\w+/]{40}')
+_KEY_SIZES = range(100, 8192)
+_MOST_UNNAMED = 200
 _ASSIGNMENT = re.compile(r"""\b(\w+) *= *["']?([^\s"'$#][^\r\n]*)""")
 _READ_UP_TO = 64 << 10
 
@@ -64,15 +71,15 @@ def behind_link(path: str, home: str) -> str | None:
     return real if is_in_store(real) or os.path.islink(path) else None
 
 
-def find(root: str, entries: Iterable[Entry]) -> list[str]:
+def find(root: str, entries: Sequence[Entry]) -> list[str]:
     """Return the paths of the credentials among a folder's entries. A folder stands for all that is in it."""
     own = {path[len(root) :].lstrip("/") for path in _own_stores() if path.startswith(f"{root.rstrip('/')}/")}
     last_names = {os.path.basename(path) for path in (*_STORES, _NODES, *own)}
-    lookup, found, inside = Lookup(root), list[str](), "/"
+    lookup, found, inside, keys = Lookup(root), list[str](), "/", _keys_under_any_name(root, entries)
     for entry in entries:
         name = entry.path.rpartition("/")[2]
         is_store = name in last_names and (entry.path in own or locate(root, entry.path).endswith((*_STORES, _NODES)))
-        suspect = not is_store and entry.kind == "file" and _is_suspect(name)
+        suspect = not is_store and entry.kind == "file" and (_is_suspect(name) or entry.path in keys)
         if not (is_store or suspect) or entry.kind == "link" or not entry.path or entry.path.startswith(inside):
             continue
         if suspect and "/.git/" in f"/{entry.path}":  # A branch may have any name.
@@ -89,6 +96,15 @@ def find(root: str, entries: Iterable[Entry]) -> list[str]:
     return found
 
 
+def _keys_under_any_name(root: str, entries: Sequence[Entry]) -> set[str]:
+    """People name a key after its machine, as in `ssh-keygen -f lab`, and keep it near the top of a folder."""
+    small = [each.path for each in entries if each.size in _KEY_SIZES and not each.path.startswith(".git/")]
+    plain = [path for path in small if "." not in (name := path.rpartition("/")[2]) or _stem(name) != name.lower()]
+    nearest = heapq.nsmallest(_MOST_UNNAMED, plain, key=lambda path: path.count("/"))
+    paired = {each.path.removesuffix(".pub") for each in entries if each.path.endswith(".pub")}.intersection(small)
+    return {path for path in {*nearest, *paired} if _WHOLE_KEY.search(_start_of(locate(root, path)))}
+
+
 def _stem(name: str) -> str:
     stem, _, extension = (name := name.lower()).rpartition(".")
     return stem if extension in _TEXT_FORMATS else name
@@ -96,7 +112,8 @@ def _stem(name: str) -> str:
 
 def _is_suspect(name: str) -> bool:
     is_googles = name[-18:-17] == "-" and _GOOGLE_KEY.search(name)
-    return bool(is_googles) or _stem(name).endswith(_ENDINGS) or name.startswith((".env", "id_rsa", "id_ed", "id_ec"))
+    is_shells = name.startswith(".") and _VARIABLES.fullmatch(name)
+    return bool(is_googles or is_shells) or _stem(name).endswith(_ENDINGS) or name.startswith(_SSH_KEYS)
 
 
 def _own_stores() -> list[str]:
@@ -106,12 +123,16 @@ def _own_stores() -> list[str]:
 
 def _holds_a_secret(path: str) -> bool:
     name = os.path.basename(path)
-    if name.endswith(_SAMPLES) or not os.path.isfile(path):
-        return False
-    try:
-        with open(path, "rb") as file:
-            text = decode(file.read(_READ_UP_TO))
-    except OSError:  # Sending it fails too, with a message.
-        return False
+    text = "" if name.endswith(_SAMPLES) else _start_of(path)
     assignments = _ASSIGNMENT.findall(text) if _VARIABLES.fullmatch(name) else ()
     return bool(_KEY.search(text)) or any(is_secret(variable, value) for variable, value in assignments)
+
+
+def _start_of(path: str) -> str:
+    if not os.path.isfile(path):
+        return ""
+    try:
+        with open(path, "rb") as file:
+            return decode(file.read(_READ_UP_TO))
+    except OSError:  # Sending it fails too, with a message.
+        return ""

@@ -50,6 +50,22 @@ def test_logins_and_keys_are_left_out_of_a_folder_but_not_what_only_sounds_like_
     assert sent(tmp_path / "deploy_key") == ({"": KEY.encode()}, [])
 
 
+def test_keys_are_found_under_any_name_and_tokens_in_a_shells_profile(tmp_path):
+    key, export = KEY + "A" * 400, f"export WANDB_API_KEY={TOKEN}\n"
+    secret = {
+        "laptop": key,
+        "clouds/prod.json": f'{{"private_key": "{key}"}}',
+        "clouds/lab.yaml": f"user:\n  client-key-data: {'A' * 400}",
+        "far/down/in/lab.old": key,
+        **dict.fromkeys((".profile", ".bash_profile", ".zprofile", ".zshenv"), export),
+    }
+    ordinary = {"far/down/in/lab.old.pub": "ssh-ed25519", "notes.txt": f"Yours starts with {key}", "a/.profile": "A=1"}
+    ordinary |= {f"a/data/{number}.json": " " * 200 for number in range(300)}
+    make(tmp_path, **secret, **ordinary)
+    contents, left_out = sent(tmp_path)
+    assert (contents.keys(), set(left_out)) == (ordinary.keys(), secret.keys())
+
+
 @needs_git
 def test_the_users_own_logins_stay_where_they_are_linked_and_tracked_but_sample_keys_go(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
