@@ -60,6 +60,7 @@ async def test_what_is_sold_out_has_a_ceiling_before_the_wait_begins(desk):
     quoting(desk, "lambda", Quote.refusal("lambda", "sold out", busy=True, price=2))
     plan = await desk.plan("infra: lambda")
     assert price_wording.rate(plan) == "at an hourly price of up to $4.00"
+    assert price_wording.failover(plan) == "Hourly ceiling on failover: $4.00."
     quoting(desk, "lambda", Quote(offers=(Offer(cloud="lambda", price=4.5),)))
     later = await planner.rank(
         desk.bench, LaunchRequest(task=task_with("infra: lambda")), desk.caller, confirmed=plan.limits
@@ -73,3 +74,4 @@ async def test_the_order_the_ceiling_and_the_cap_count_disks_and_addresses(desk)
     assert "aws 0.1" not in await desk.order("")
     plan = await desk.plan("infra: aws", "budget.max_hourly_cost=0.5")
     assert plan.ruled_out[0].reason == "$1.86 an hour is more than budget.max_hourly_cost ($0.50)"
+    assert not price_wording.failover(plan)
