@@ -14,7 +14,7 @@ from . import frames, leftovers, peers, processes, space
 from .folder import NodeFolder, read_json, remove_file
 from .job_log import JobLog
 from .journal import Journal
-from .rank import Rank
+from .rank import KILLED, OUTLIVE, Rank
 from .variables import phase_variables
 
 _PING_INTERVAL = 10
@@ -45,6 +45,7 @@ class _Link:
         self.exit_code: int | None = None
         self.disk_full = False
         self.lost = ""
+        self.killed = False  # It is lost, but its node is still there.
         self.complaint = b""
         self.ssh: subprocess.Popen[bytes] | None = None
         if node["id"] == folder.id:
@@ -77,6 +78,8 @@ class _Link:
                 self.read_errors()
             lines = self.complaint.decode(errors="replace").strip().splitlines()
             self.lost = lines[-1] if lines else "its agent ended"
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.killed = not self.ssh or (self.ready and self.ssh.wait(OUTLIVE + 2) == KILLED)
         for message, data in self.decoder.feed(received):
             if data:
                 log.write(self.rank, data)
@@ -252,7 +255,7 @@ class Driver:
         self._check_cancel()
         for link in self._links:
             if link.lost and link.exit_code is None:
-                if not link.ssh:  # It ran on this node, which is still here.
+                if link.killed:
                     raise _Over("FAILED", AGENT_KILLED)
                 raise _Over("LOST" if link.ready else "FAILED", f"no link to rank {link.rank}: {link.lost}")
 
@@ -289,7 +292,8 @@ class Driver:
             ]
         if over.status != "SUCCEEDED" and any(link.lost and not link.ssh for link in self._links):
             leftovers.end_job(self._folder, self._id)
-        gone = [link for link in self._links if link.ssh and link.lost and link.exit_code is None and not link.ended]
+        cut_off = [link for link in self._links if link.lost and not link.killed]
+        gone = [link for link in cut_off if link.exit_code is None and not link.ended]
         if has_failed and gone:  # A rank fails when its peer's machine goes, often before we notice that ourselves.
             notes = [f"no link to rank {gone[0].rank}: {gone[0].lost.rstrip('.')}", over.reason]
             over = _Over("LOST", "")

@@ -7,7 +7,7 @@ import sys
 
 from . import budget, container_shell, daemon, expiry, processes, sentinel, stock_tools
 from .folder import NodeFolder
-from .rank import Rank
+from .rank import serve_on_worker
 
 _GC_THRESHOLD = 50_000  # A large workdir's listing is many objects, and no garbage.
 
@@ -42,4 +42,4 @@ def main() -> None:
 
         sys.exit(Tools(NodeFolder(node_id)).get(arguments[0], arguments[1:]))
     else:
-        Rank(NodeFolder(node_id), 0, 1).serve()
+        sys.exit(serve_on_worker(NodeFolder(node_id)))

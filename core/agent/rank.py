@@ -23,9 +23,28 @@ from .own_tree import OwnTree
 from .scripts import Script
 
 SILENCE_LIMIT = 180
+KILLED = 128 + signal.SIGKILL
+OUTLIVE = 1  # A machine that is going down ends all of its processes within this many seconds.
 _STRAGGLER_WAIT = 0.5  # For output that follows the script's exit, as from `exec > >(tee log)`.
 _LINGER_INTERVAL = 5
 _BACKGROUND_LOG_LIMIT = 64 << 20
+
+
+def serve_on_worker(folder: NodeFolder) -> int:
+    """Run the rank as a child, so that the driver can tell by the exit code a killed rank from a lost machine."""
+    rank = processes.fork(lambda: Rank(folder, 0, 1).serve())
+    _let_go_of({0, 1, 2})
+    status = os.waitpid(rank, 0)[1]
+    if not (os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL):
+        return 0
+    time.sleep(OUTLIVE)
+    return KILLED
+
+
+def _let_go_of(descriptors: set[int]) -> None:
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(nothing, descriptor)
 
 
 class Rank:
@@ -250,9 +269,7 @@ class Rank:
 
     def _detach(self) -> None:
         self._attached, self._flush = False, None
-        nothing = os.open(os.devnull, os.O_RDWR)
-        for descriptor in {self._incoming, self._outgoing, 2}:
-            os.dup2(nothing, descriptor)
+        _let_go_of({self._incoming, self._outgoing, 2})
 
 
 class _Phase:
