@@ -29,6 +29,8 @@ _URL_SECRET = r"://[^/\s:@]*:([^/\s]+)@|\bhttps?://([^/\s:@]{20,})(?::x-oauth-ba
 _CERTAIN_NAME = r"PASS|PWD|SECRET|TOKEN|(API|ACCESS|PRIVATE)_?KEY"
 _CONFIG_KEY = r"(?i)(password|passphrase|token|(api|access|secret|private)[_-]?key)$"
 _ASSIGNMENT = r"""(?:(?<![\w-])([\w-]+)=|(?<!\S)(--[\w-]+) +)(?='([^']*)'|"([^"]*)"|([^\s'"]+))"""
+# A script also assigns paths and expressions to such names, so there a value has to look generated.
+_TOKEN = r"(?![./])(?=.*[A-Z\d])(?=.*[A-Za-z])[\w+/=.-]{20,}"
 _NUMBER = r"[-+]?(\d[\d_]*\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _SWITCHES = {"true", "false", "none", "null", "auto", "enabled", "disabled"}
 _SHORTEST_PIN, _SHORTEST_NUMERIC_KEY, _SHORTEST_PHRASE = 6, 12, 20
@@ -75,6 +77,13 @@ def secret_values(task: Task) -> list[str]:
     urls = [*variables.values(), *([task.workdir.url] if isinstance(task.workdir, GitWorkdir) else [])]
     values += [each for url in urls for each in url_secrets(url) if is_worth_masking("PASSWORD", each, declared=True)]
     return sorted(dict.fromkeys(values), key=len, reverse=True)
+
+
+def masked_values(task: Task) -> list[str]:
+    """Return `secret_values`, and the tokens that are only written in the task's scripts."""
+    scripts = [task.setup, task.run, task.event_callback, *(hook.run for hook in task.hooks)]
+    written = [value for _, value in _secrets_in_config("", scripts) if re.fullmatch(_TOKEN, value)]
+    return sorted(dict.fromkeys((*secret_values(task), *written)), key=len, reverse=True)
 
 
 def _secrets_in_config(key: str, value: object) -> Iterator[tuple[str, str]]:

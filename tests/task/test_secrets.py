@@ -6,7 +6,7 @@ from skytui.task.dump import to_yaml
 from skytui.task.load import load_text
 from skytui.task.overrides import Overrides
 from skytui.task.raw_text import hide_secrets
-from skytui.task.secrets import is_secret_name, redact, secret_values
+from skytui.task.secrets import is_secret_name, masked_values, redact, secret_values
 from skytui.task.summary import summarise
 from tests.support.task_files import EVERYTHING, problems, task
 
@@ -150,3 +150,10 @@ def test_a_summary_shows_only_the_secret_looking_values_that_the_file_holds(tmp_
     summary = summarise(loaded.tasks[0], loaded.from_flags)
     assert summary["envs"] == {"HF_TOKEN": "***", "OWN_TOKEN": "written", "EPOCHS": "1000", "WANDB_API_KEY": "***"}
     assert (summary["file_mount_targets"], summary["run"]) == (["/${HF_TOKEN}"], "train 10000")
+
+
+def test_a_token_that_is_only_written_in_a_script_is_masked_and_ordinary_values_are_not():
+    setup = "export HF_TOKEN='hf_abcDEFghiJKLmnoPQRst'; git clone https://me:ghp_0123456789abcdefghij@example.invalid/a"
+    run = "PASS=first KEY=/data/keys/2024/train.json TOKEN=$(cat t) x --api-key sk-0123456789abcdefgh --n 10"
+    found = masked_values(Task(setup=setup, run=run))
+    assert set(found) == {"hf_abcDEFghiJKLmnoPQRst", "ghp_0123456789abcdefghij", "sk-0123456789abcdefgh"}

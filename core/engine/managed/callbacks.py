@@ -17,7 +17,7 @@ from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedJob
 from skytui.model.requests import Caller
 from skytui.model.task import Task
-from skytui.task.secrets import secret_values
+from skytui.task.secrets import masked_values
 
 _MOST_AT_ONCE = 8
 _KEPT = 32 << 10  # The log keeps this many bytes from the start of a run's output, and as many from its end.
@@ -47,7 +47,7 @@ class _Script(asyncio.SubprocessProtocol):
 
     def take_output(self, task: Task) -> str:
         """Return what has arrived since the last call, with the task's secrets masked."""
-        start, end, size, secrets = self._start, self._end, self._size, secret_values(task)
+        start, end, size, secrets = self._start, self._end, self._size, masked_values(task)
         self._start, self._end, self._size = b"", b"", 0
 
         def hide(data: bytes) -> str:

@@ -13,7 +13,7 @@ from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import SkytuiError
 from skytui.model.task import Hook, HookEvent
-from skytui.task.secrets import secret_values
+from skytui.task.secrets import masked_values
 
 
 def longest(hooks: tuple[Hook, ...], event: HookEvent | None = None) -> float:
@@ -30,7 +30,7 @@ async def arm(run: Run) -> None:
     assert order
     shared = {
         "variables": {**task.envs, **task.secrets},
-        "masked": secret_values(task),
+        "masked": masked_values(task),
         "notice": provider.notice_script(order) if isinstance(provider, Forewarning) else "",
     }
     of_workers = [msgspec.structs.replace(h, events=("preemption",)) for h in task.hooks if "preemption" in h.events]

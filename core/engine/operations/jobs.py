@@ -21,7 +21,7 @@ from skytui.model.outputs import Outputs
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 from skytui.sanitise import one_line
-from skytui.task.secrets import secret_values
+from skytui.task.secrets import masked_values
 
 
 async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
@@ -43,7 +43,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
         "setup": setup or None,
         "run": task.run or None,
         "variables": _all_variables(run, job),
-        "masked": secret_values(task),
+        "masked": masked_values(task),
         "demand": fit.demand,
         "grace": run.context.settings.jobs.cancel_grace,
         "budget": budget.of_job(run, job),

@@ -46,7 +46,8 @@ def test_a_job_that_kills_what_is_above_it_is_ended_and_no_other_is(box, tmp_pat
 def test_a_worker_ends_the_processes_of_a_rank_that_was_killed(box, tmp_path):
     on_worker = f"{ANCESTORS}; sleep 600 & echo $$ $! >{tmp_path}/pids; kill -9 $rank; wait"
     box.exec("c", f"if [ $SKYPILOT_NODE_RANK = 1 ]; then {on_worker}; fi", num_nodes=2)
-    assert box.ended_job("c").status is JobStatus.LOST
+    job = box.ended_job("c")
+    assert (job.status, "agent was killed" in job.reason) == (JobStatus.FAILED, True), job.reason
     until(lambda: not alive(*(tmp_path / "pids").read_text().split()))
 
 
@@ -79,12 +80,14 @@ def test_tokens_are_masked_numbers_are_not_and_no_script_is_left(sandbox):
         setup: 'set -x; : $HF_TOKEN'
         run: |
           set +x; echo accuracy 0.91 after 10000 steps; echo $S written-secret
-          set -x; : $S "$HF_TOKEN"
+          set -x; : $S "$HF_TOKEN"; WANDB_API_KEY=0f3a9c41d7be52608a1f
         """,
     )
     flags = ("--env", f"HF_TOKEN={TOKEN}", "--secret-file", "secrets", "--secret", "W=written-secret")
     box.run("launch", "-y", "-c", "c", "task.yaml", *flags)
-    assert box.output("c", rank=1) == b"++ : ***\naccuracy 0.91 after 10000 steps\n*** ***\n++ : *** ***\n"
+    assert box.output("c", rank=1) == b"++ : ***\naccuracy 0.91 after 10000 steps\n*** ***\n++ : *** ***\n" + (
+        b"++ WANDB_API_KEY=***\n"
+    )
     box.run("stop", "-y", "c")
     assert box.run("logs", "--hook", "c").stdout.startswith("++ : *** ***\n")
     holders = [path for path in box.home.root.rglob("*") if path.is_file() and b"written-secret" in path.read_bytes()]
