@@ -1,7 +1,8 @@
 """Decides, on the head, where a job's files go as it starts: into the workdir, into a tree of its own, or not yet.
 
 A job's record has its `files`: the `workdir`'s digest, whether that is only `inherited` from the last upload, the
-`mounts` that wait to be placed, its `outputs`, and the user's `on_conflict`. A running job has a `tree`.
+`mounts` that wait to be placed, its `outputs`, the `scripts` that it runs, and the user's `on_conflict`. A running job
+has a `tree`.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import os
 import re
 from typing import Any, Dict, NamedTuple, Tuple
 
+from skytui.trees.commands import scripts_run_by
 from skytui.trees.store import Store
 
 from . import fixed_paths, mounts
@@ -40,7 +42,8 @@ def describe(folder: NodeFolder, spec: dict[str, Any]) -> dict[str, Any]:
     named = fixed_paths.in_task(folder, spec)
     fixed_paths.refuse_if_elsewhere(folder, named, None if files["inherited"] else files["workdir"])
     fixed = named or ("it only prepares the workdir" if spec["run"] is None else "")
-    return {**files, "outputs": spec.get("outputs", []), "fixed": fixed}
+    scripts = scripts_run_by(spec["run"] or "") if files["inherited"] else []
+    return {**files, "outputs": spec.get("outputs", []), "fixed": fixed, "scripts": scripts}
 
 
 def decide(
@@ -59,8 +62,8 @@ def decide(
     by_files, by_mounts = _rivals(
         folder, journal, job, None if job["has_setup"] else {each["node"] for each in allotment}
     )
-    behind = by_files if files["inherited"] else []
-    if behind:  # It has no files of its own, so it takes the workdir as it is.
+    behind = by_files if by_files and _only_looks(folder, files) else []
+    if behind:
         by_files, tree = [], None
     in_workdir = Decision({"tree": tree, "placing": bool(tree or files["mounts"]), "folder": _WORKDIR}, behind=behind)
     if files["on_conflict"] == "in_place":
@@ -93,7 +96,14 @@ def replaced_by(folder: NodeFolder, journal: Journal, job: Record) -> list[int]:
     """Return the jobs that have to end for this one to have the workdir."""
     by_files, by_mounts = _rivals(folder, journal, job, None)
     by_outputs = (other for other, _ in _rivals_for_outputs(journal, job))
-    return sorted({*([] if job["files"]["inherited"] else by_files), *by_mounts, *by_outputs})
+    return sorted({*([] if _only_looks(folder, job["files"]) else by_files), *by_mounts, *by_outputs})
+
+
+def _only_looks(folder: NodeFolder, files: dict[str, Any]) -> bool:
+    """Tell whether it has no workdir and runs no uploaded script. Such a job wants the workdir as others have it."""
+    store, endings = Store(folder.workdir_store), tuple(f"/{path}" for path in files.get("scripts", ()))
+    items = store.items(files["workdir"]) if endings and files["workdir"] in store.trees() else ()
+    return bool(files["inherited"]) and not any(f"/{item.path}".endswith(endings) for item in items)
 
 
 def _has_started(job: Record) -> bool:

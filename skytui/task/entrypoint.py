@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import dropwhile
 
 from skytui.reader.nodes import Place
@@ -26,6 +26,17 @@ def find_task_file(words: Sequence[str]) -> str | None:
         fix = "Give one task file. Pass values to it with --env NAME=VALUE."
         raise Report().fatal(Place(words[0]), "A task file takes no arguments.", fix)
     return words[0]
+
+
+def refuse_name_without_flag(words: Sequence[str], clusters: Callable[[], Container[str]], *, uploads: bool) -> None:
+    """Refuse `launch dev task.yaml` and `launch dev nvidia-smi`, which would rent a machine to run `dev`."""
+    if len(words) < 2 or not re.fullmatch(r"[A-Za-z][\w.-]*", words[0]):
+        return
+    name, is_program = words[0], _is_program(words[0])
+    names_a_task = len(words) == 2 and os.path.isfile(words[1]) and _reads_like_a_task(words[1])
+    if (names_a_task and not (uploads and is_program)) or (not is_program and name in clusters()):
+        fix = f"Write -c {name}. To run it as a command, quote the whole command."
+        raise Report().fatal(Place(name), "It looks like a cluster's name that lacks its flag.", fix)
 
 
 def _refuse_stray_words(words: Sequence[str]) -> None:

@@ -1,6 +1,7 @@
 """`launch` and `exec`."""
 
 import contextlib
+import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -17,9 +18,11 @@ from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import WaitFor
 from skytui.model.states import ClusterStatus, JobStatus
+from skytui.task.entrypoint import refuse_name_without_flag
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
 from skytui.task.timer_flags import with_timer
+from skytui.trees.commands import scripts_run_by
 from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags, no_budget
 from tui.commands.conflicts import conflict_flags, offer_choices, on_conflict
@@ -97,11 +100,16 @@ def launch(
     request = structs.replace(request, budget=budget, retry_until_up=retry_until_up, no_setup=no_setup, fast=fast)
     request = _with_timer(request, idle_minutes, down, wait_for)
     client = flags.connect(config)
+    if not cluster:
+        uploads = bool(request.task.workdir)
+        refuse_name_without_flag(entrypoint, lambda: {each.name for each in client.clusters()}, uploads=uploads)
     if not dryrun:
         check_files([request.task], client.caller, mounts=not fast)
     with plans.planning(client):
         plan = client.plan(request)
-    if not plan.reuses:
+    if plan.reuses:
+        request = _with_present_files(client, request, entrypoint)
+    else:
         warn_of_files_left_behind(entrypoint, request.task)
     if dryrun:
         if as_json:
@@ -154,8 +162,9 @@ def exec(
     if len(words) < 2:
         raise click.UsageError("Give a cluster, and then a task file or a command.")
     request = structs.replace(_load(words[1:], overrides, words[0], needs_secrets=True), budget=budget)
-    warn_of_files_left_behind(words[1:], request.task)
     client = flags.connect(config)
+    request = _with_present_files(client, request, words[1:])
+    warn_of_files_left_behind(words[1:], request.task)
     if plans.caution(client, [request.task], [], overrides, mounts=False) and not yes:
         questions.confirm(f"Run this on {request.cluster}?", default=False)
     if not yes and (outlook := Outlook(client)).viewpoint.guests:
@@ -175,6 +184,17 @@ def _load(words: Sequence[str], overrides: dict[str, Any], cluster: str | None, 
     check(loaded, needs_secrets=needs_secrets)
     request = LaunchRequest(task=loaded.tasks[0], cluster=cluster, task_file=loaded.path, origin=loaded.origin)
     return with_downloads(structs.replace(request, on_conflict=on_conflict()))
+
+
+def _with_present_files(client: Client, request: LaunchRequest, words: Sequence[str]) -> LaunchRequest:
+    """Send this folder again if the command runs one of its scripts, and the cluster has an earlier upload of it."""
+    task = request.task
+    if task.workdir or task.run != " ".join(words) or not any(map(os.path.isfile, scripts_run_by(task.run or ""))):
+        return request
+    last = client.last_workdir(request.cluster or "")
+    if not last or os.path.realpath(last) != os.getcwd():
+        return request
+    return structs.replace(request, task=structs.replace(task, workdir=last))
 
 
 def _with_timer(

@@ -224,3 +224,14 @@ def test_copies_follow_cp_and_reach_any_depth(dev):
     dev.finish(dev.client.down("dev"))
     assert not dev.node.exists()
     assert not delete_tree(str(dev.project / "d"), set())
+
+
+def test_a_job_without_a_workdir_runs_the_last_upload_but_looks_at_the_running_jobs_folder(dev):
+    dev.write("src/main.py", "print('old')")
+    begin(dev, "echo step 1 >train.log")
+    dev.write("src/main.py", "print('new')")
+    dev.ended_job("dev", submit(dev, "true"))
+    for command in ("python3 src/main.py", "cd src && A=1 python3 -u -m main"):
+        assert said(dev, submit(dev, command, workdir=None))[0] == ["new"]
+    assert said(dev, submit(dev, "cat train.log src/main.py", workdir=None))[0] == ["step 1", "print('old')"]
+    (dev.node / "go").touch()

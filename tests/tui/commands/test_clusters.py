@@ -133,6 +133,21 @@ def test_a_missing_workdir_is_refused_before_the_offers_and_the_question(sandbox
     assert result.stdout == "" and "nowhere is not a folder" in result.stderr
 
 
+def test_a_command_runs_its_script_as_it_is_now_and_a_forgotten_flag_starts_nothing(sandbox):
+    sandbox.write("main.py", "print(1)")
+    sandbox.write("task.yaml", "run: echo hi")
+    sandbox.run("launch", "-y", "-c", "dev", "--infra", "local", "--workdir", ".", "true")
+    for number, command in enumerate((["exec", "dev"], ["launch", "-y", "-c", "dev"]), 2):
+        sandbox.write("main.py", f"print({number})")
+        assert sandbox.run(*command, "cat main.py").stdout.strip() == f"print({number - 1})"
+        assert sandbox.run(*command, "python3 main.py").stdout == f"{number}\n"
+    for words in (["other", "task.yaml"], ["test", "task.yaml"], ["dev", "nvidia-smi"]):
+        assert f"-c {words[0]}" in sandbox.run("launch", "-y", "--infra", "local", *words, expect=2).stderr
+    for words in (["other task.yaml"], ["--workdir", ".", "cat", "task.yaml"], ["other", "main.py"]):
+        sandbox.run("launch", "--dryrun", "--infra", "local", *words)
+    assert [cluster.name for cluster in sandbox.client.clusters(ended=True)] == ["dev"]
+
+
 def test_a_script_that_would_be_left_behind_is_pointed_out(sandbox):
     sandbox.write("left.py", "")
     plan = ["launch", "--dryrun", "--infra", "local", "python left.py --epochs 3"]
