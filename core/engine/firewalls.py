@@ -21,6 +21,7 @@ from skytui.model.errors import BadCredentials, BadRequest, Scope, SkytuiError
 from skytui.model.ports import EVERYONE, Opening
 from skytui.model.requests import Caller
 from skytui.model.states import ClusterStatus
+from skytui.model.task import Task
 from skytui.sanitise import one_line
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,23 @@ async def notice_address(bench: Workbench, cluster_id: str, channel: Channel) ->
         address = _users_address(state, head, seen)
         if address != state.address:
             bench.clusters.place(cluster_id, ports=replace(state, address=address, applied=False))
+
+
+async def undo_job(bench: Workbench, cluster_id: str, task: Task) -> None:
+    """Give the ports that a pool's job named the pool's own audience again, since later jobs never asked for more."""
+    cluster = bench.clusters.live.get(cluster_id)
+    state = bench.clusters.placements[cluster_id].ports if cluster else None
+    if not (cluster and state):
+        return
+    own = [port for wanted in task.resources for port in wanted.ports]
+    named = own or (() if task.allow_from is None else cluster.ports)
+    shared = port_plan.changed(replace(cluster, shared=state.shared), named, (), state.policy).shared
+    for opening in state.pools_own:
+        if both := port_ranges.without(opening.ports, port_ranges.without(opening.ports, named)):
+            shared = port_plan.changed(replace(cluster, shared=shared), both, opening.sources, state.policy).shared
+    if shared != state.shared:
+        bench.clusters.place(cluster_id, ports=replace(state, shared=shared, applied=False))
+        await keep_right(bench, cluster_id)
 
 
 async def keep_right(bench: Workbench, cluster_id: str) -> None:

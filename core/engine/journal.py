@@ -38,6 +38,7 @@ class PortState(Struct, frozen=True, kw_only=True):
     local_user: bool  # Someone on the engine's machine has asked for ports, so the engine's address is theirs.
     address: str = ""  # The user's, as the head sees it. Empty if it sees another machine's.
     applied: bool = False
+    pools_own: tuple[Opening, ...] = ()  # What a worker shares when none of its jobs asks for anything else.
 
 
 class Placement(Struct, frozen=True, kw_only=True):

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from core.engine import firewalls
 from core.engine.managed import outputs
 from core.engine.managed.grip import Grip
 from core.engine.outputs.records import COLLECTABLE, has_results
@@ -26,6 +27,7 @@ async def wind_up(grip: Grip, status: JobStatus) -> list[str]:
     cluster = grip.cluster
     is_incomplete = outcome == "unseen" or cluster.awaited or cluster.unsaved
     if pool:
+        await firewalls.undo_job(grip.bench, cluster.id, request.tasks[grip.attempt.stage])
         if outcome == "lost" and not (_never_reached_a_healthy_worker(grip) or _is_over_on_a_restarted_worker(grip)):
             await _tear_down(grip, to_the_end=not status.ended)
         return []

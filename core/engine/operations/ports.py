@@ -60,6 +60,10 @@ def _ask_for(run: Run, named: Sequence[str]) -> None:
     access = port_plan.changed(cluster, named, allowed, policy)
     local_user = not run.arguments.caller.remote or bool(before and before.local_user)
     state = PortState(policy=policy, shared=access.shared, local_user=local_user)
+    if cluster.pool and run.operation.kind != "exec":
+        state = replace(state, pools_own=access.shared)
+    elif before:
+        state = replace(state, pools_own=before.pools_own)
     if before:
         state = replace(state, address=before.address)
         if replace(before, applied=False) == state and access.ports == cluster.ports:

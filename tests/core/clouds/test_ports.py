@@ -16,8 +16,10 @@ from core.engine.journal import Placement
 from core.store.records import Store
 from skytui import port_ranges
 from skytui.model.managed import ManagedRequest
+from skytui.model.pool import PoolRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
+from tests.support import managed
 from tests.support.clouds import launch_log
 from tests.support.remote import run_as_if_remote
 from tests.support.waiting import until
@@ -201,6 +203,18 @@ def test_a_recovered_job_keeps_its_audience_and_the_config_gives_the_default(aws
     until(lambda: opened(first))
     until(lambda: len(aws_groups(aws)) == 1)
     assert admitted(aws) == {8080: {HERE, "192.0.2.7/32"}}
+
+
+def test_what_a_pools_job_has_shared_is_closed_when_it_ends(aws):
+    box, other = aws.box, "192.0.2.7/32"
+    workers = managed.task_on("aws", Resources(ports=("8080",)), allow_from=(OFFICE,))
+    box.client.managed.apply_pool(PoolRequest(name="p", task=workers))
+    task = managed.task_on("", Resources(ports=("8080", "9000")), run="sleep 600", allow_from=(other,))
+    job_id = managed.submit(box, task, pool="p")
+    managed.running(box, job_id)
+    assert admitted(aws) == {8080: {HERE, other}, 9000: {HERE, other}}
+    box.run("jobs", "cancel", "-y", job_id)
+    assert admitted(aws) == {8080: {HERE, OFFICE}, 9000: {HERE}}
 
 
 def test_a_remote_engines_address_is_not_let_in_for_its_user(aws):
