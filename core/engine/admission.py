@@ -127,7 +127,8 @@ class Admission:
         if found.status is ClusterStatus.TERMINATED:
             return self._already_gone(caller, found, ticket)
         placement = self._bench.clusters.placements[found.id]
-        has_results = placement.unflushed or records.unreleased(self._bench, found.id, *records.COLLECTABLE)
+        may_be_behind = placement.unflushed or placement.flush_unseen
+        has_results = may_be_behind or records.unreleased(self._bench, found.id, *records.COLLECTABLE)
         is_off = found.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
         is_starting = bool(self._runner.runs_on(found.id, ["start"])) and found.status is ClusterStatus.LAUNCHING
         after_start = bool(has_results and (is_off or is_starting) and not insists)

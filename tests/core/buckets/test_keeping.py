@@ -1,5 +1,6 @@
 """A machine outlasts its timer while its cache has the only copy of a write."""
 
+from skytui.model.resources import Autostop
 from skytui.model.task import Bucket
 from tests.support.outputs import halted, launch
 from tests.support.waiting import until
@@ -23,3 +24,20 @@ def test_a_write_that_has_not_reached_its_bucket_outlasts_an_autodown_and_a_down
     store.refuses_uploads = False
     box.run("down", "-y", "c")
     assert store.contents(name) == {"m": "only"}
+
+
+def test_a_down_uploads_what_a_machine_had_left_when_it_stopped_itself_unseen(sky, store):
+    box, aws, name = sky.box, sky.open("aws"), store.bucket()
+    store.keys.add(aws.key)
+    box.configure(buckets={"flush_timeout": 1}, provision={"settle_time": 30})
+    box.launch("c", "aws", buckets={"~/b": Bucket(source=f"s3://{name}")}, run=f"{UNTIL_TOLD}; echo -n only >~/b/m")
+    box.finish(box.client.set_autostop("c", Autostop(idle_minutes=0)))
+    (vm,) = aws.machines().values()
+    box.client.stop_engine()
+    store.refuses_uploads = True
+    vm.root("touch /tmp/go")
+    until(lambda: not vm.is_on)
+    until(lambda: box.cluster("c").status == "STOPPED")
+    store.refuses_uploads = False
+    box.run("down", "-y", "c")
+    assert (store.contents(name), aws.machines()) == ({"m": "only"}, {})
