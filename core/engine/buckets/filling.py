@@ -3,9 +3,11 @@
 import asyncio
 import hashlib
 import os
+import time
 from functools import partial
 from typing import NamedTuple
 
+from core.engine.buckets.links import files_through_links
 from core.engine.operations.files import take_snapshots
 from core.engine.operations.run import Run
 from core.provision.stores.batches import in_parallel
@@ -37,7 +39,7 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
     run.progress(f"{uri}: listing files")
     await take_snapshots(run)
     try:
-        files, links, left_out = await asyncio.to_thread(_files, run, bucket)
+        files, left_out = await asyncio.to_thread(_files, run, bucket)
         stored = await handle.objects()
         if run.arguments.keep_objects:
             files = [file for file in files if file.key not in stored]
@@ -47,9 +49,6 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
     if left_out:
         run.note(f"warning: {uri}: {uploads.left_out_note(left_out)}")
-    if links:
-        others = f" and {len(links) - 1} more" if links[1:] else ""
-        run.note(f"warning: a bucket cannot hold links, so {uri} lacks {links[0]}{others}")
     if custody and filling:
         batches = set(map(_first_of_batch, records.open_jobs.values()))
         still_open = (each for each in custody.fillings if int(each.split()[0]) in batches)
@@ -74,26 +73,24 @@ async def _send(run: Run, uri: str, handle: Handle, files: list[_File]) -> None:
     run.note(f"{uri}: {sent if files else 'up to date'}")
 
 
-def _files(run: Run, bucket: Bucket) -> tuple[list[_File], list[str], list[str]]:
+def _files(run: Run, bucket: Bucket) -> tuple[list[_File], list[str]]:
     """One folder's contents go to the top. Several sources each keep their name."""
-    files, links, left_out = list[_File](), list[str](), list[str]()
+    files, left_out = list[_File](), list[str]()
     for source in uploads.local_sources(bucket):
         snapshot = run.arguments.snapshots[source]
         items = run.bench.snapshots.items(snapshot)
         left_out += snapshot.left_out
         keeps_name = isinstance(bucket.source, tuple) or items[0].kind == "file"
-        for item in items:
-            key = f"{os.path.basename(source) * keeps_name}/{item.path}".strip("/")
+        for name, item in files_through_links(source, items):
+            key = f"{os.path.basename(source) * keeps_name}/{name}".strip("/")
             if key != key.encode(errors="replace").decode():
-                message = f"The name of {source}/{item.path} is not UTF-8, as an object's must be."
+                message = f"The name of {source}/{name} is not UTF-8, as an object's must be."
                 raise BadInput(message, fix="Rename it.")
-            if item.kind == "file":
-                path, original = run.bench.snapshots.path_of(snapshot, item), locate(snapshot.root, item.path)
-                changed_at = os.stat(original if snapshot.root and os.path.exists(original) else path).st_ctime
-                files.append(_File(key, path, item.size, changed_at))
-            elif item.kind == "link":
-                links.append(key)
-    return files, links, left_out
+            path, original = run.bench.snapshots.path_of(snapshot, item), locate(snapshot.root, item.path)
+            changed_at = os.stat(original if snapshot.root and os.path.exists(original) else path).st_ctime
+            # A link may lead to another file than before, and that one may be older than the object.
+            files.append(_File(key, path, item.size, changed_at if name == item.path else time.time()))
+    return files, left_out
 
 
 def _differs(file: _File, stored: Stored | None) -> bool:

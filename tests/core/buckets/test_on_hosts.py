@@ -30,6 +30,7 @@ def test_every_mode_on_two_nodes_and_a_down_that_leaves_hosts_and_buckets_as_the
     kept, unkept = store.name(), store.name()
     for name, text in {"data/rows": "5", "data/é #?": "6", "data/skip.log": "", "data/.skyignore": "*.log"}.items():
         box.write(name, text)
+    (box.project / "data/.latest").symlink_to("rows")
     box.write("data/.netrc", "password dummy")
     box.write("data/.gitmodules", "url = https://me:dummy@git.example.invalid/a")
     box.write(
@@ -55,7 +56,8 @@ def test_every_mode_on_two_nodes_and_a_down_that_leaves_hosts_and_buckets_as_the
     assert done.stdout.count("read 1234356") == done.stdout.count("Read-only file system") == 2
     assert store.contents(kept) == {"rank0": "result", "rank1": "result"}
     assert store.contents(theirs)["log1"] == "first+more"
-    assert sorted(store.contents(unkept)) == [".gitmodules", ".skyignore", "rows", "é #?"]
+    assert sorted(store.contents(unkept)) == [".gitmodules", ".latest", ".skyignore", "rows", "é #?"]
+    assert store.contents(unkept)[".latest"] == "5"
     assert store.contents(unkept)[".gitmodules"] == "url = https://git.example.invalid/a"
     assert "left out credentials: .netrc" in done.stderr
     assert f"s3://{public} copied to ~/public, as it is public" in done.stderr
