@@ -23,7 +23,7 @@ from .own_tree import OwnTree
 from .scripts import Script
 
 SILENCE_LIMIT = 180
-KILLED = 128 + signal.SIGKILL
+KILLED = 97  # A shell reports 137 if the parent is killed as well, as when the machine goes.
 OUTLIVE = 1  # A machine that is going down ends all of its processes within this many seconds.
 _STRAGGLER_WAIT = 0.5  # For output that follows the script's exit, as from `exec > >(tee log)`.
 _LINGER_INTERVAL = 5

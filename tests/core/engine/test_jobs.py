@@ -87,13 +87,16 @@ def test_when_one_rank_of_four_fails_the_others_are_ended_and_it_is_named(sandbo
 def test_a_job_is_lost_if_a_rank_fails_before_its_peer_is_missed(box, tmp_path):
     run = f"""
         cd '{tmp_path}'
-        if [ $SKYPILOT_NODE_RANK = 1 ]; then rank=$(ps -o ppid= $PPID); kill -STOP $rank; echo $rank >silent; exit; fi
+        rank=$(ps -o ppid= $PPID)
+        if [ $SKYPILOT_NODE_RANK = 1 ]; then kill -STOP $rank; echo $(ps -o ppid= $rank) $rank >silent; exit; fi
         until [ -s silent ]; do sleep 0.05; done
         sleep 600 & echo $! >pid; mv pid leftover; exit 1
     """
     job_id = box.exec("c", run, num_nodes=2).job_id
     until(lambda: (tmp_path / "leftover").exists() and not alive((tmp_path / "leftover").read_text()))
-    os.kill(int((tmp_path / "silent").read_text()), signal.SIGKILL)  # The head has seen the failure by now.
+    # The head has seen the failure by now. A node that goes takes the rank's parent with it.
+    for pid in (tmp_path / "silent").read_text().split():
+        os.kill(int(pid), signal.SIGKILL)
     job = box.ended_job("c", job_id)
     assert (job.status, job.exit_code) == (JobStatus.LOST, None)
     assert job.reason == "no link to rank 1: its agent ended; run exited with code 1 on rank 0"
