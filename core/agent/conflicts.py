@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import functools
 import os
-import re
 from typing import Any, Dict, NamedTuple, Tuple
 
 from skytui.trees.commands import scripts_run_by
 from skytui.trees.store import Store
 
-from . import fixed_paths, mounts
+from . import fixed_paths, mounts, output_patterns
 from .folder import NodeFolder
 from .job_files import listed
 from .journal import Journal, Record
@@ -41,9 +40,10 @@ def describe(folder: NodeFolder, spec: dict[str, Any]) -> dict[str, Any]:
     files: dict[str, Any] = {**given, **spec.get("files", {})}
     named = fixed_paths.in_task(folder, spec)
     fixed_paths.refuse_if_elsewhere(folder, named, None if files["inherited"] else files["workdir"])
-    fixed = named or ("it only prepares the workdir" if spec["run"] is None else "")
+    fixed = named or fixed_paths.by_position(spec) or ("it only prepares the workdir" if spec["run"] is None else "")
     scripts = scripts_run_by(spec["run"] or "") if files["inherited"] else []
-    return {**files, "outputs": spec.get("outputs", []), "fixed": fixed, "scripts": scripts}
+    outputs = [output_patterns.normalise(each) for each in spec.get("outputs", [])]
+    return {**files, "outputs": outputs, "fixed": fixed, "scripts": scripts}
 
 
 def decide(
@@ -77,8 +77,8 @@ def decide(
 
 def _apart(folder: NodeFolder, journal: Journal, job: Record, by_files: list[int]) -> Decision | None:
     """Return None if the job can share the workdir."""
-    files, by_outputs = job["files"], _rivals_for_outputs(journal, job)
-    outside = sorted({other for other, path in by_outputs if path.startswith(("/", "~"))})
+    files, by_outputs = job["files"], _rivals_for_outputs(folder, journal, job)
+    outside = sorted({other for other, path in by_outputs if output_patterns.is_outside(path)})
     if outside:
         return _blocked(outside, "they have an output in common")
     others, tree = sorted({*by_files, *(other for other, _ in by_outputs)}), files["workdir"]
@@ -87,15 +87,18 @@ def _apart(folder: NodeFolder, journal: Journal, job: Record, by_files: list[int
     fixed = files["fixed"] or fixed_paths.in_files(folder, tree) or fixed_paths.as_editable(folder, tree)
     if fixed:
         return _blocked(others, fixed) if others else None
-    beside = [other["id"] for other in _in_workdir(journal, job) if _has_started(other)]
+    beside = [other for other in _in_workdir(journal, job) if _has_started(other)]
+    theirs = sorted({each for other in beside for each in other.get("files", {}).get("outputs", ())})
+    if "." in theirs and others:
+        return _blocked(others, "the whole workdir is an output")
     place = {"own_tree": True, "folder": f"{_WORKDIR}/{TREES}/{job['id']}", "spares": f"the files of {_named(others)}"}
-    return Decision({"tree": tree, "beside": beside, **place})
+    return Decision({"tree": tree, "beside": [other["id"] for other in beside], "their_outputs": theirs, **place})
 
 
 def replaced_by(folder: NodeFolder, journal: Journal, job: Record) -> list[int]:
     """Return the jobs that have to end for this one to have the workdir."""
     by_files, by_mounts = _rivals(folder, journal, job, None)
-    by_outputs = (other for other, _ in _rivals_for_outputs(journal, job))
+    by_outputs = (other for other, _ in _rivals_for_outputs(folder, journal, job))
     return sorted({*([] if _only_looks(folder, job["files"]) else by_files), *by_mounts, *by_outputs})
 
 
@@ -146,26 +149,24 @@ def _in_workdir(journal: Journal, job: Record) -> list[Record]:
     ]
 
 
-def _rivals_for_outputs(journal: Journal, job: Record) -> list[tuple[int, str]]:
+def _rivals_for_outputs(folder: NodeFolder, journal: Journal, job: Record) -> list[tuple[int, str]]:
     """Return the running jobs that would write to one of this job's outputs, each with that output."""
-    return [
-        (other["id"], mine)
-        for mine in job["files"]["outputs"]
-        for other in journal.open.values()
-        if other["status"] != "PENDING" and (mine.startswith(("/", "~")) or not other.get("own_tree"))
-        if any(_may_overlap(mine, theirs) for theirs in other.get("files", {}).get("outputs", ()))
-    ]
+    running = [other for other in journal.open.values() if _has_started(other)]
+    if not running or not job["files"]["outputs"]:
+        return []
+    workdir = mounts.workdir(folder)
+    locate = functools.lru_cache(maxsize=None)(functools.partial(output_patterns.where, workdir))
 
+    def writes_to(other: Record, mine: str) -> bool:
+        if other.get("own_tree") and not output_patterns.is_outside(mine):
+            return not job["files"]["pooled"] and output_patterns.passes_a_link(
+                f"{workdir}/{TREES}/{other['id']}", mine
+            )
+        theirs = other.get("files", {}).get("outputs", ())
+        return any(output_patterns.may_overlap(mine, locate(each)) for each in theirs)
 
-def _may_overlap(one: str, other: str) -> bool:
-    if one.startswith(("/", "~")) != other.startswith(("/", "~")):
-        return False
-    for mine, theirs in zip(os.path.normpath(one).split("/"), os.path.normpath(other).split("/")):
-        if re.search(r"[*?[]", mine + theirs):
-            return True
-        if mine != theirs:
-            return False
-    return True
+    outputs = map(locate, job["files"]["outputs"])
+    return [(other["id"], mine) for mine in outputs for other in running if writes_to(other, mine)]
 
 
 def _disturbs(folder: NodeFolder, seen: str | None, tree: str) -> bool:

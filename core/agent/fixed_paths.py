@@ -11,11 +11,12 @@ from typing import Any
 
 from skytui.trees.store import Store
 
-from . import mounts
+from . import mounts, output_patterns
 from .container import Container
 from .folder import NodeFolder, Refusal, is_within, read_json
 
 _NAMES_WORKDIR = re.compile(r"(?m)^(?![ \t]*#).*\bsky_workdir\b")
+_NAMES_PARENT = re.compile(r"(?m)^(?![ \t]*#).*(?<![\w./}])\.\./")
 _INSTALLS_EDITABLE = re.compile(r"\binstall\b.*\s(-e|--editable)[\s=]|\bsetup\.py\s+develop|\b(poetry|pdm)\s+install")
 _SCRIPT = re.compile(r"(\.(sh|bash|py|mk)|(^|/)Makefile)$")
 _LARGEST_SCRIPT = 1 << 20
@@ -35,6 +36,14 @@ def in_task(folder: NodeFolder, spec: dict[str, Any]) -> str:
     return (
         "the task names sky_workdir" if _NAMES_WORKDIR.search("\n".join([scripts, *spec["variables"].values()])) else ""
     )
+
+
+def by_position(spec: dict[str, Any]) -> str:
+    """Return how the task depends on where its folder lies, if it does. From the workdir, `../data` is `~/data`."""
+    if _NAMES_PARENT.search("\n".join([spec["setup"] or "", spec["run"] or "", *spec["variables"].values()])):
+        return "the task has a path that starts with ../"
+    output = next(filter(output_patterns.needs_workdir, spec.get("outputs", ())), "")
+    return output and f"its output {output} depends on the workdir"
 
 
 def in_files(folder: NodeFolder, tree: str | None) -> str:

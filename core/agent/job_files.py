@@ -71,7 +71,7 @@ class Placement:
         """Do what `conflicts` has decided. Another job has been running in the workdir for `busy_for` seconds."""
         self.mounts(files["mounts"])
         if job.get("own_tree"):
-            own = self._make_own_tree(job["tree"], files["outputs"], busy_for)
+            own = self._make_own_tree(job["tree"], [*files["outputs"], *job.get("their_outputs", ())], busy_for)
             if not files["pooled"]:
                 self.notes.insert(0, f"this job runs in {job['folder']}, to leave {job['spares']} alone")
             if own.not_linked:

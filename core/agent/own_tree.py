@@ -1,7 +1,7 @@
 """Builds sky_workdir/.jobs/ID for a job whose files would disturb another one.
 
 Its uploads are real copies, since Python follows a linked script into the other tree. What skytui did not upload, such
-as environments and data, is linked in, unless a running job has written it or this job names it as an output.
+as environments and data, is linked in, unless a running job has written it or it is an output of either job.
 """
 
 from __future__ import annotations
@@ -10,13 +10,13 @@ import contextlib
 import os
 import shutil
 import time
-from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Collection
 
 from skytui.trees.entries import DRAFT_PREFIX, Entry, child, walk
 from skytui.trees.store import Item, Store
 
+from . import output_patterns
 from .deletion import mount_points
 from .folder import NodeFolder, Refusal, is_locked, is_within, remove_file, try_lock, write_file
 from .merge import Merge, is_cache, write_file_of
@@ -33,8 +33,7 @@ class OwnTree:
         self._id = job_id
         self._shared = shared
         self.root = f"{shared}/{TREES}/{job_id}"
-        patterns = (os.path.normpath(each) for each in outputs if not each.startswith(("/", "~")))
-        self._outputs = [[part for part in each.split("/") if part != "**"] for each in patterns]
+        self._outputs = [each.split("/") for each in outputs if not output_patterns.is_outside(each)]
         self._real_shared, self._mounted = os.path.realpath(shared), mount_points()
         self._busy_since: float = float("inf")
         self.not_linked: list[str] = []
@@ -62,7 +61,10 @@ class OwnTree:
         for name in os.listdir(self.root):
             if name not in uploaded and name != "__pycache__" and not os.path.islink(f"{self.root}/{name}"):
                 with contextlib.suppress(OSError):
-                    os.symlink(f"{TREES}/{self._id}/{name}", f"{self._shared}/{name}")
+                    if _has_only_folders(f"{self.root}/{name}"):
+                        shutil.copytree(f"{self.root}/{name}", f"{self._shared}/{name}")
+                    else:
+                        os.symlink(f"{TREES}/{self._id}/{name}", f"{self._shared}/{name}")
 
     def _copy_upload(self, items: list[Item], store: Store, merge: Merge) -> dict[str, Placed]:
         record, edited, now = {"": Placed("dir", 0o700, "", None)}, set(merge.edited), time.time_ns()
@@ -102,10 +104,14 @@ class OwnTree:
     def _bring(self, entry: Entry, placed: Placed | None, *, is_given: bool) -> bool:
         """Give the job one entry of the shared tree. Return True for a folder whose entries are to be decided too."""
         path, role = entry.path, self._match(entry.path)
+        role = "" if role == "above" and entry.kind != "dir" else role
         if placed and entry.kind == placed.kind != "dir":  # It belongs to another upload.
             return False
         from_setup = entry.link.startswith(f"{TREES}/")
         is_busy = not is_given and not from_setup and self._is_busy(entry)
+        if not (is_busy or placed or is_given) and self._is_for_results(entry):
+            os.makedirs(f"{self.root}/{path}")
+            return True
         if self._is_mount(path) or not (is_busy or placed or (role and entry.kind != "link")):
             self._link(path)
         elif entry.kind == "dir":
@@ -137,6 +143,12 @@ class OwnTree:
             )
         return False
 
+    def _is_for_results(self, entry: Entry) -> bool:
+        """A folder without files, as from `mkdir ckpt` in a setup, holds nothing to share, and each job fills it."""
+        return (
+            entry.kind == "dir" and not self._is_mount(entry.path) and _has_only_folders(f"{self._shared}/{entry.path}")
+        )
+
     def _is_settled_file(self, path: str) -> bool:
         entry = look_at(self._shared, path)
         return bool(entry and entry.kind == "file" and not self._is_busy(entry))
@@ -146,9 +158,14 @@ class OwnTree:
 
     def _match(self, path: str) -> str:
         """Return "output" for a requested output or a part of one, "above" for a folder that holds one, or else ""."""
-        parts = path.split("/")
-        matching = [each for each in self._outputs if all(map(fnmatchcase, parts, each))]
-        return "output" if any(len(each) <= len(parts) for each in matching) else "above" if matching else ""
+        roles = {output_patterns.role(path.split("/"), each) for each in self._outputs}
+        return "output" if "output" in roles else max(roles, default="")
+
+
+def _has_only_folders(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        return all(each.kind == "dir" for each in walk(path))
+    return False
 
 
 def _prune(folder: NodeFolder) -> None:

@@ -3,6 +3,7 @@
 import os
 import shutil
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -117,6 +118,7 @@ def test_what_was_written_on_the_node_stays_or_is_kept_under_a_name_that_is_show
     [
         ({}, "cat ~/sky_workdir/v", "the task names sky_workdir"),
         ({"go.sh": "cd ~/sky_workdir; cat v"}, "sh go.sh", "go.sh names sky_workdir"),
+        ({}, "cat ../sky_*/v", "starts with ../"),
         ({"pyproject.toml": ""}, "cat v", "installed as editable"),
     ],
 )
@@ -130,6 +132,70 @@ def test_a_job_that_needs_the_workdir_itself_waits_and_says_for_what(dev, files,
     assert all(word in waiting.reason for word in (cause, f"job {first}", "--in-place", "--replace"))
     (dev.node / "go").touch()
     assert [said(dev, job)[0] for job in (first, waiting.id)] == [["1"], ["2"]]
+
+
+def downloaded(box, job):
+    until(lambda: box.client.job("dev", job).outputs.status != "WAITING")
+    return [path.read_text() for path in Path(box.client.job("dev", job).outputs.folder).rglob("m.pt")]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "waits"),
+    [
+        ("**/*.pt", "**/*.pt", False),
+        ("out-$SKYPILOT_NODE_RANK", "out-$SKYPILOT_NODE_RANK", False),
+        ("out-0/m.pt", None, False),
+        ("~/sky_workdir/out-0", None, False),
+        ("out-0", "~/sky_workdir/out-0", True),
+        (".", ".", True),
+        (".", None, True),
+        ("link/m.pt", "link/m.pt", True),
+    ],
+)
+def test_a_job_never_writes_to_the_output_of_one_that_runs_beside_it(dev, first, second, waits):
+    folder = "link" if "link" in first else "out-0"
+    make(dev.workdir, **{"out-0/m.pt": "old"})
+    make(dev.node, **{"volume/other": ""})
+    (dev.workdir / "link").symlink_to(dev.node / "volume")
+    dev.write("v", "1")
+    write = f"cat v >{folder}/m.pt"
+    one = begin(dev, then=f"{write}; touch ~/wrote; until [ -e ~/end ]; do sleep 0.05; done", outputs=(first,))
+    dev.write("v", "2")
+    two = submit(dev, f"until [ -e ~/wrote ]; do sleep 0.05; done; {write}", outputs=(second,) if second else ())
+    assert dev.client.job("dev", two).blocked_by == ((one,) if waits else ())
+    if not waits:
+        until(lambda: (dev.workdir / f".jobs/{two}/out-0").exists())
+    (dev.node / "go").touch()
+    if not waits:
+        dev.ended_job("dev", two)
+    (dev.node / "end").touch()
+    assert downloaded(dev, one) == ["1"]
+    assert not second or downloaded(dev, two) == ["2"]
+
+
+def test_a_folder_that_setup_left_empty_is_not_shared(dev):
+    dev.write("v", "1")
+    first = begin(dev, then="cat v >ckpt/m; cat ckpt/m", kind="launch", setup="mkdir -p ckpt/last")
+    dev.write("v", "2")
+    second = submit(dev, "cat v | tee ckpt/last/m logs/m", kind="launch", setup="mkdir logs")
+    assert said(dev, second)[0] == ["2"]
+    (dev.node / "go").touch()
+    assert said(dev, first)[0] == ["1"]
+    assert (os.listdir(dev.workdir / "ckpt/last"), os.listdir(dev.workdir / "logs")) == ([], [])
+
+
+def test_an_output_is_safe_from_an_earlier_job_whose_tree_links_to_it(dev):
+    make(dev.workdir, **{"out/m.pt": "old"})
+    dev.write("v", "1")
+    first = submit(dev, "echo began; sleep 600")
+    dev.wait_for_output("dev", "began", first)
+    dev.write("v", "2")
+    linked = begin(dev, then="cat v >out/m.pt; touch ~/wrote")
+    dev.run("cancel", "-y", "dev", str(first))
+    dev.ended_job("dev", first)
+    dev.write("v", "3")
+    last = submit(dev, "cat v >out/m.pt; touch ~/go; until [ -e ~/wrote ]; do sleep 0.05; done", outputs=("out",))
+    assert (downloaded(dev, last), dev.ended_job("dev", linked).status) == (["3"], "SUCCEEDED")
 
 
 def test_in_place_and_replace_by_flag_and_by_answer(dev):
