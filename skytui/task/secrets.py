@@ -25,6 +25,9 @@ _PLAIN_NAME = (
 # The password of a URL, or a lone user name that is long enough to be a token.
 _URL_SECRET = r"://[^/\s:@]*:([^/\s]+)@|\bhttps?://([^/\s:@]{20,})(?::x-oauth-basic|:)?@"
 
+# These services mark their tokens, so one is known under any name.
+_MARKED_TOKEN = r"(hf_|gh[pousr]_|github_pat_|glpat-|sk-|xox[abp]-|wandb_v1_)(?=[\w-]*?[A-Za-z\d]{20})(?=[\w-]*[A-Z])"
+
 # These words leave little doubt, unlike the KEY of METRIC_KEY or of a Kubernetes toleration.
 _CERTAIN_NAME = r"PASS|PWD|SECRET|TOKEN|(API|ACCESS|PRIVATE)_?KEY"
 _CONFIG_KEY = r"(?i)(password|passphrase|token|(api|access|secret|private)[_-]?key)$"
@@ -49,7 +52,7 @@ def url_secrets(text: str) -> list[str]:
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a variable that was not declared as a secret looks like one."""
-    return is_secret_name(name) or bool(url_secrets(value))
+    return is_secret_name(name) or bool(url_secrets(value) or re.match(_MARKED_TOKEN, value))
 
 
 def secret_variables(envs: Mapping[str, str | None], secrets: Mapping[str, str | None]) -> dict[str, str]:

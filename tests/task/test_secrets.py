@@ -30,6 +30,14 @@ def test_other_names(name):
     assert not is_secret_name(name)
 
 
+def test_a_token_that_its_service_marks_is_a_secret_under_any_name():
+    tokens = {"HF": "hf_" + "dUmmy" * 7, "GH": "ghp_" + "Dummy1" * 6, "OPENAI": "sk-proj-" + "Dummy1" * 8}
+    plain = {"MODEL": "hf_Llama-3-8B-Instruct-finetuned-v2", "RUN": "sk-learn-Baseline-2026", "DIR": "hf_" + "a1" * 20}
+    launched = Task(envs=tokens | plain)
+    assert set(secret_values(launched)) == set(tokens.values())
+    assert not any(token in to_yaml(redact(launched)) for token in tokens.values())
+
+
 def test_redaction_leaves_no_value_anywhere():
     original = task("""
         workdir: {url: "https://me:git-pass@example.invalid/a.git"}
