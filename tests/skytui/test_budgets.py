@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
@@ -7,6 +9,7 @@ from core.remote.target import SshTarget
 from skytui import budgets
 from skytui.model.cluster import Allowance, Cluster, Period
 from skytui.model.states import ClusterStatus
+from tui.commands.launch import _say_what_is_left
 
 HOUR = 3600
 # A failed attempt, an hour up, ten hours stopped, and up again: $1 + $2 + $1 by hour 12.
@@ -52,3 +55,10 @@ def test_a_machine_that_went_unseen_is_put_down_to_the_budget_only_after_its_dea
     sighting = Sighting(machine=machine, state=MachineState.GONE, reason="terminated", since=went_at)
     verdict = on_rented(Evidence(cluster_with(max_cost=10), [sighting], "", 0), None, stoppable=True)
     assert (verdict.kind, verdict.cause) == ("down", cause)
+
+
+def test_a_launch_does_not_invite_a_login_to_a_cluster_whose_budget_is_used_up(capsys):
+    _say_what_is_left(SimpleNamespace(clusters=lambda: [cluster_with(max_cost=4)]), "1")
+    said = capsys.readouterr().err
+    assert said.startswith("c has used up its budget, and is being ")
+    assert "Log in" not in said

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from msgspec import structs
 
-from skytui import display
+from skytui import budgets, display
 from skytui.client.calls import Client
 from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, EngineError
@@ -166,6 +166,7 @@ def exec(
     request = _with_present_files(client, request, words[1:])
     warn_of_files_left_behind(words[1:], request.task)
     if plans.caution(client, [request.task], [], overrides, mounts=False) and not yes:
+        client.trust.require("exec", request)  # A refusal comes before any question.
         questions.confirm(f"Run this on {request.cluster}?", default=False)
     if not yes and (outlook := Outlook(client)).viewpoint.guests:
         named = [each for each in client.clusters() if request.cluster in (each.name, each.id)]
@@ -254,7 +255,12 @@ def _see_through(
 
 def _say_what_is_left(client: Client, cluster_id: str) -> None:
     cluster = next((each for each in client.clusters() if each.id == cluster_id), None)
-    if cluster and cluster.status is ClusterStatus.UP:
+    if not cluster or cluster.status is not ClusterStatus.UP:
+        return
+    if budgets.exhausted(cluster, time.time()):
+        ending = "torn down" if budgets.tears_down(cluster) else "stopped"
+        console.say(f"{cluster.name} has used up its budget, and is being {ending}.")
+    else:
         cost = f", at {display.money(cluster.cost_per_hour)} an hour" if cluster.cost_per_hour else ""
         timer = display.autostop(cluster, time.time())
         console.say(f"{cluster.name} is still up{cost}" + (f" (autostop: {timer})." if timer else "."))

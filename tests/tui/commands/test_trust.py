@@ -43,6 +43,7 @@ def test_a_tasks_setting_and_its_link_to_credentials_need_trust(sandbox):
     sandbox.write("other.yaml", task)
     assert "a link" not in sandbox.run(*PLAN, "other.yaml", expect=2).stderr
     assert "skytui's own keys" in sandbox.run(*PLAN, "--workdir", sandbox.home.ssh, "true", expect=2).stderr
+    assert "skytui's own keys" in sandbox.run("exec", "any", "--workdir", sandbox.home.ssh, "true", expect=2).stderr
 
 
 def test_enter_means_no_where_the_task_runs_here_or_sends_a_credential(sandbox):
