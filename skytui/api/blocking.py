@@ -16,7 +16,7 @@ from skytui.client import calls
 from skytui.client.abandoning import Abandoned, Leash
 from skytui.client.caller import current_caller
 from skytui.client.endpoints import endpoints
-from skytui.client.following import downloads_of, output_of, progress_of, states_of
+from skytui.client.following import Position, downloads_of, output_of, progress_of, states_of
 from skytui.client.resuming import resuming
 from skytui.home import Home
 from skytui.model import managed
@@ -164,8 +164,11 @@ class Client:
         """Its output from the start, of all attempts, in pieces as they come. With `follow`, ends after the job has."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         parts = [(job._cluster_id, job.id)] if isinstance(job, Job) else self._attempts(job.id, follow)
-        for cluster_id, job_id in parts:
-            for _, chunk in output_of(self._engine, cluster_id, job_id, follow=follow):
+        positions: dict[tuple[str, int], Position] = {}
+        for part in parts:
+            for _, chunk in output_of(
+                self._engine, *part, follow=follow, position=positions.setdefault(part, Position())
+            ):
                 if text := decoder.decode(chunk.data):
                     yield text
             if rest := decoder.decode(b"", final=True):
@@ -207,11 +210,12 @@ class Client:
         return cast(AnyJob, ended)
 
     def _attempts(self, job_id: int, follow: bool) -> Iterator[tuple[str, int]]:
+        """Yield each attempt's job as it starts, and again once the attempt has ended and its log is whole."""
         seen = set()
         for job in states_of(self._engine, job_id):
             for attempt in job.attempts:
-                if attempt.job_id and attempt.operation_id not in seen:
-                    seen.add(attempt.operation_id)
+                if attempt.job_id and (stage := (attempt.operation_id, attempt.ended_at is None)) not in seen:
+                    seen.add(stage)
                     yield attempt.cluster_id, attempt.job_id
             if not follow:
                 return

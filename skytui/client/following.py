@@ -1,6 +1,7 @@
 """Streams that go on where they were when the engine dies."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from skytui.client.calls import Client
 from skytui.client.resuming import resuming
@@ -39,17 +40,31 @@ def states_of_pool(client: Client, name: str) -> Iterator[WorkerPool]:
     return resuming(lambda: client.managed.follow_pool(name))
 
 
+@dataclass
+class Position:
+    """A reader keeps this to go on later. A LOST job's log can still grow, once its machine's disk is read."""
+
+    offset: int | None = None
+
+
 def output_of(
-    client: Client, cluster: str, job_id: int | None, *, rank: int | None = None, tail: int = 0, follow: bool = True
+    client: Client,
+    cluster: str,
+    job_id: int | None,
+    *,
+    rank: int | None = None,
+    tail: int = 0,
+    follow: bool = True,
+    position: Position | None = None,
 ) -> Iterator[tuple[Job, LogChunk]]:
     """Each chunk of a job's log, with the job as last heard of."""
-    offset: int | None = None
+    at = position or Position()
     job: Job | None = None
 
     def open_stream() -> Stream[LogChunk]:
-        return client.logs(cluster, job_id, rank=rank, tail=tail, offset=offset, follow=follow)
+        return client.logs(cluster, job_id, rank=rank, tail=tail, offset=at.offset, follow=follow)
 
     for chunk in resuming(open_stream):
         job = chunk.job or job or client.job(cluster, job_id)
-        cluster, job_id, offset = job.cluster_id, job.id, chunk.offset + len(chunk.data)
+        cluster, job_id, at.offset = job.cluster_id, job.id, chunk.offset + len(chunk.data)
         yield job, chunk

@@ -6,7 +6,7 @@ import sys
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.client.following import output_of
+from skytui.client.following import Position, output_of
 from skytui.model.job import Job
 from skytui.model.states import JobStatus
 from skytui.sanitise import LiveOutput
@@ -49,6 +49,7 @@ def show_output(
     tail: int = 0,
     follow: bool = True,
     how_to_resume: str = "",
+    position: Position | None = None,
 ) -> Job:
     """Returns the job as it was when its output ended."""
     stdout = Stdout()
@@ -61,8 +62,11 @@ def show_output(
         line.say("\n" * stdout.mid_line + text, "yellow")
 
     with detaching(lambda: how_to_resume or going_on()), StatusLine() as line, OutageWatch(client, say) as outages:
+        chunks = output_of(
+            client, cluster_id or cluster, job_id, rank=rank, tail=tail, follow=follow, position=position
+        )
         try:
-            for job, chunk in output_of(client, cluster_id or cluster, job_id, rank=rank, tail=tail, follow=follow):
+            for job, chunk in chunks:
                 cluster, job_id = job.cluster, job.id
                 line.clear()
                 outages.heard_from(job)

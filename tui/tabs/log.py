@@ -11,7 +11,7 @@ from skytui.client.calls import Client
 from skytui.files.private import open_private
 from skytui.model.job import Job
 from skytui.model.operation import Operation
-from skytui.model.states import ClusterStatus
+from skytui.model.states import ClusterStatus, JobStatus
 from tui import ink
 from tui.ink import Line
 from tui.logview.pane import LogPane
@@ -76,6 +76,8 @@ class LogTab(Tab):
         if job and self.showing_output:
             note = "There is no output." if job.status.ended else "No output yet."
             self._show(home.job_log(job.cluster_id, job.id, self.rank), not job.status.ended, note)
+            if job.status is JobStatus.LOST:  # Its machine's disk may yet be read, so the next update looks again.
+                self._shown = None
         elif operation:
             self._show(home.operation_log(operation.id), not operation.status.ended, "Nothing is logged yet.")
         else:

@@ -2,6 +2,7 @@
 
 import pytest
 
+import skytui
 from skytui.model.pool import PoolRequest
 from skytui.model.resources import Resources
 from tests.support.managed import ended, logs, running, submit, task_on
@@ -50,6 +51,12 @@ def test_results_are_read_from_machines_that_went_off_while_no_engine_ran(sky):
         else:
             vm.root("cd /home/*/.skytui-node/..; touch off", check=False)
         until(lambda vm=vm: not vm.is_on)
+    # These two follow from the moment that the machines are found off, before their disks are read.
+    box.run("engine", "start")
+    with box.spawn("jobs", "logs", ids[0]) as command:
+        api = skytui.Client(home=box.home.root)
+        assert "".join(api.logs(api.managed_jobs(all_users=True)[0])) == "7\n"
+        assert command.communicate()[0] == b"7\n"
     for job_id in ids:
         done = ended(box, job_id)
         assert (done.status, logs(box, done)) == ("SUCCEEDED", ["7\n"])

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from skytui.model.states import ClusterStatus
-from tests.support.app_records import TRAINING
+from skytui.model.states import ClusterStatus, JobStatus
+from tests.support.app_records import JOBS, TRAINING
 
 
 async def test_a_dead_node_has_no_readings_and_its_jobs_no_clock(open_fixed, fixed):
@@ -35,3 +35,18 @@ async def test_a_dead_node_has_no_readings_and_its_jobs_no_clock(open_fixed, fix
         fixed.tell(clusters=[TRAINING])
         await user.selects("finetune", "● RUNNING", "4h54m")
         assert "unreachable" not in user.lines[0]
+
+
+async def test_the_log_of_a_lost_job_is_completed_once_its_disk_has_been_read(open_fixed, fixed):
+    job = JOBS[0]
+    log = fixed.home.job_log(job.cluster_id, job.id, None)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    log.write_text("first words\n")
+    async with open_fixed(size=(160, 60)) as user:
+        fixed.tell(jobs=[replace(job, status=JobStatus.LOST, ended_at=job.started_at + 60)])
+        await user.press("2", "/", *"finetune", "enter")
+        await user.selects("finetune", "LOST")
+        await user.sees("first words")
+        log.write_text("first words\nlast words\n")
+        fixed.tell(jobs=[replace(job, status=JobStatus.SUCCEEDED, ended_at=job.started_at + 60)])
+        await user.sees("last words")

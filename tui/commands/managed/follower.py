@@ -1,12 +1,13 @@
 """Follows a managed job from attempt to attempt: their output on stdout, and what becomes of each on stderr."""
 
 import contextlib
+import functools
 import itertools
 import time
 from collections.abc import Callable, Sequence
 
 from skytui.client.calls import Client
-from skytui.client.following import output_of, progress_of, states_of
+from skytui.client.following import Position, output_of, progress_of, states_of
 from skytui.model.errors import SkytuiError
 from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.states import JobStatus
@@ -76,8 +77,11 @@ class Follower:
         self._wait(lambda job: bool(job.attempts[index].job_id or job.attempts[index].outcome))
         attempt = self.job.attempts[index]
         if attempt.job_id:
-            cluster, job_id = attempt.cluster_id, attempt.job_id
-            show_output(self._client, cluster, job_id, tail=tail, follow=self._follow, how_to_resume=self._resume)
+            where = (self._client, attempt.cluster_id, attempt.job_id)
+            show = functools.partial(show_output, *where, tail=tail, how_to_resume=self._resume, position=Position())
+            if show(follow=self._follow).status is JobStatus.LOST and self._follow:
+                self._wait(lambda job: _is_past(job, index))
+                show(follow=False)  # The rest of its log may have been read from its disk meanwhile.
         self._wait(lambda job: _is_past(job, index))
         attempt = self.job.attempts[index]
         goes_on = index + 1 < len(self.job.attempts) or (_is_past(self.job, index) and not self.job.status.ended)
