@@ -17,6 +17,7 @@ from .folder import NodeFolder, Refusal, is_within, read_json
 
 _NAMES_WORKDIR = re.compile(r"(?m)^(?![ \t]*#).*\bsky_workdir\b")
 _NAMES_PARENT = re.compile(r"(?m)^(?![ \t]*#).*(?<![\w./}])\.\./")
+_ENTERS_FOLDER = re.compile(r"\b(?:cd|pushd)\s+(?![\s\"']*\.\.)")
 _INSTALLS_EDITABLE = re.compile(r"\binstall\b.*\s(-e|--editable)[\s=]|\bsetup\.py\s+develop|\b(poetry|pdm)\s+install")
 _SCRIPT = re.compile(r"(\.(sh|bash|py|mk)|(^|/)Makefile)$")
 _LARGEST_SCRIPT = 1 << 20
@@ -40,7 +41,9 @@ def in_task(folder: NodeFolder, spec: dict[str, Any]) -> str:
 
 def by_position(spec: dict[str, Any]) -> str:
     """Return how the task depends on where its folder lies, if it does. From the workdir, `../data` is `~/data`."""
-    if _NAMES_PARENT.search("\n".join([spec["setup"] or "", spec["run"] or "", *spec["variables"].values()])):
+    # After `cd src`, the parent is the job's own folder.
+    scripts = (_ENTERS_FOLDER.split(script or "")[0] for script in (spec["setup"], spec["run"]))
+    if _NAMES_PARENT.search("\n".join([*scripts, *spec["variables"].values()])):
         return "the task has a path that starts with ../"
     output = next(filter(output_patterns.needs_workdir, spec.get("outputs", ())), "")
     return output and f"its output {output} depends on the workdir"
