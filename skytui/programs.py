@@ -11,6 +11,13 @@ from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
 INSTALL_ROOT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+# Git gives its hooks these, and they would make every later git work on that hook's repository.
+_GIT_REPOSITORY_VARIABLES = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_NAMESPACE"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH", "GIT_SHALLOW_FILE"),
+    *("GIT_CONFIG", "GIT_CONFIG_PARAMETERS", "GIT_GRAFT_FILE", "GIT_NO_REPLACE_OBJECTS", "GIT_REPLACE_REF_BASE"),
+    *("GIT_PREFIX", "GIT_INTERNAL_SUPER_PREFIX"),
+)
 
 
 def run_command() -> None:
@@ -38,5 +45,5 @@ def command_line(module: str, *arguments: str) -> list[str]:
 
 
 def environment(inherited: Mapping[str, str]) -> dict[str, str]:
-    """`inherited` without PYTHONPATH, which could shadow a dependency of a long-lived process."""
-    return {name: value for name, value in inherited.items() if name != "PYTHONPATH"}
+    """Return what a long-lived process may keep of `inherited`. PYTHONPATH could shadow one of its dependencies."""
+    return {name: value for name, value in inherited.items() if name not in ("PYTHONPATH", *_GIT_REPOSITORY_VARIABLES)}

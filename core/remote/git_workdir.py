@@ -30,7 +30,9 @@ async def checkout(
     folder = cache / hashlib.sha256(f"{url}\n{workdir.ref}".encode()).hexdigest()[:24]
 
     async def git(*arguments: str) -> Outcome:
-        return await run_program(caller, "git", "-C", str(folder), *arguments, limit=limit, variables=variables)
+        # Git would otherwise look for a repository above the folder, if this one were damaged.
+        place = ("-C", str(folder), "--git-dir=.git", "--work-tree=.")
+        return await run_program(caller, "git", *place, *arguments, limit=limit, variables=variables)
 
     async def must(*arguments: str) -> None:
         outcome = await git(*arguments)

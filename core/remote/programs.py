@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from skytui import programs
 from skytui.model.errors import SkytuiError
 from skytui.model.requests import Caller
 
@@ -19,7 +20,8 @@ class Outcome(NamedTuple):
 
 def caller_environment(caller: Caller) -> dict[str, str]:
     """The engine's own may be days old, and belong to another shell."""
-    environment = {name: value for name, value in os.environ.items() if name != "SSH_AUTH_SOCK"}
+    environment = programs.environment(os.environ)
+    environment.pop("SSH_AUTH_SOCK", None)
     environment.update(HOME=caller.home, PATH=caller.path or os.defpath)
     if caller.agent_socket:
         environment["SSH_AUTH_SOCK"] = caller.agent_socket
