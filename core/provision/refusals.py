@@ -1,6 +1,6 @@
 """The finer kinds of error that several providers' APIs tell apart."""
 
-from skytui.model.errors import BadCredentials, BadRequest, ProviderError, Transient
+from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, ProviderError, Transient
 
 
 class Missing(BadRequest):
@@ -13,6 +13,12 @@ class Exists(BadRequest):
 
 class Denied(BadCredentials):
     """The credentials are good, and lack a permission."""
+
+
+class Unplaced(NoCapacity):
+    """The provider gives the same answer for no stock and for a broken rule, which any offer would break."""
+
+    label = "refused"
 
 
 class TooExpensive(ProviderError):
