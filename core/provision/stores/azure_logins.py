@@ -4,6 +4,7 @@ import base64
 import binascii
 import hashlib
 import hmac
+import re
 import shutil
 import subprocess
 import time
@@ -91,7 +92,10 @@ async def login_for(account: str, context: Context) -> Login:
 
 def _connection(context: Context) -> dict[str, str]:
     parts = context.caller.variables.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")
-    return {name.strip(): value for name, _, value in (part.partition("=") for part in parts)}
+    given = {name.strip(): value.strip() for name, _, value in (part.partition("=") for part in parts)}
+    # One with a SAS names the account only in its endpoint: in the host, or for an emulator in the path.
+    named = re.fullmatch(r"https?://(?:(\w+)\.(?:[\w.-]+\.)?blob\.[^/]+|[^/]+/(\w+))/?", given.get("BlobEndpoint", ""))
+    return {"AccountName": named[1] or named[2]} | given if named else given
 
 
 def _ask_az(account: str, context: Context) -> str:
