@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 from core.engine.budgets import ceilings
 from skytui import display
-from skytui.model.errors import NoCapacity, NoQuota, ProviderError, Scope, SkytuiError, Transient
+from skytui.model.errors import (
+    BadCredentials,
+    BadRequest,
+    NoCapacity,
+    NoQuota,
+    ProviderError,
+    Scope,
+    SkytuiError,
+    Transient,
+)
 from skytui.model.offer import Offer
 
 # Faults that are not about stock would recur on thousands of offers, so enough of them rule out more.
@@ -33,6 +42,11 @@ def area(offer: Offer, scope: Scope) -> Area:
         case Scope.REGION:
             return (scope, offer.cloud, offer.region)
     return (scope, offer.cloud)
+
+
+def _closes_region(error: SkytuiError) -> bool:
+    """An account may be shut out of most regions, by a policy or for lack of a subnet, and still use the others."""
+    return isinstance(error, BadRequest | BadCredentials) and error.scope is Scope.REGION
 
 
 class Attempts:
@@ -67,7 +81,7 @@ class Attempts:
         self._closed.add(area(offer, error.scope if isinstance(error, ProviderError) else Scope.OFFER))
         if not rented:  # A pool that has not answered is the same offer once it has.
             self._closed.add(area(offer, Scope.REGION))
-        elif not isinstance(error, NoCapacity | NoQuota):
+        elif not isinstance(error, NoCapacity | NoQuota) and not _closes_region(error):
             # A machine that never answered has cost money and minutes.
             weight = 1 if isinstance(error, ProviderError) else _FAULTS_PER_REGION
             for scope, limit in ((Scope.REGION, _FAULTS_PER_REGION), (Scope.PROVIDER, _FAULTS_PER_PROVIDER)):

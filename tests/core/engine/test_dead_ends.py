@@ -46,6 +46,13 @@ def test_a_fault_that_recurs_is_not_tried_on_every_offer(error, tries):
     assert attempts.count == tries
 
 
+def test_regions_that_are_closed_to_the_user_do_not_rule_out_the_cloud():
+    attempts = Attempts()
+    for region in range(20):
+        attempts.add(offer(f"gcp/r{region}/a"), BadRequest("No subnet.", scope=Scope.REGION), rented=True)
+    assert attempts.allow(offer("gcp/open/a"))
+
+
 def test_only_stock_and_quota_are_remembered_and_only_for_as_many_nodes_and_for_a_while():
     dead_ends = DeadEnds()
     dead_ends.remember(offer(), 4, NoCapacity(""), 600)
