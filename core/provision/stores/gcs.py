@@ -1,6 +1,7 @@
 """A bucket in Google Cloud Storage, through its JSON API."""
 
 import base64
+import functools
 import json
 from collections.abc import Mapping
 from datetime import datetime
@@ -45,7 +46,11 @@ class GcsHandle:
         access = {"uniformBucketLevelAccess": {"enabled": True}}
         body = {"name": self._location.bucket, "location": region or "US", "iamConfiguration": access}
         project = {"project": project_id(self._context)}
-        await self._call("POST", "/storage/v1/b", params=project, json=body, repeatable=False)
+        insert = functools.partial(self._call, "POST", "/storage/v1/b", params=project, repeatable=False)
+        # By default each overwritten checkpoint is kept, and billed, for a week. An organisation may insist on that.
+        no_retention = {"softDeletePolicy": {"retentionDurationSeconds": "0"}}
+        if not (await insert(json=body | no_retention, unless=(412,))).ok:
+            await insert(json=body)
 
     async def mark(self, tags: Mapping[str, str]) -> None:
         await self._call("PATCH", self._path, json={"labels": dict(tags)})

@@ -66,6 +66,10 @@ async def test_a_buckets_life(store, tmp_path, monkeypatch):
         bucket = at()
         assert await bucket.look() is Sight.MISSING
         await bucket.create(None)
+        if store == "gcs":
+            service.demands_retention = True
+            await handle_on(Location(store, "kept", "", ""), context_of(box), anonymous=False).create(None)
+            assert service.retention == {name: 0, "kept": 7 * 86400}
         await bucket.mark({tags.HOME: "abc123"})
         assert (await bucket.origin()).startswith("20" if store == "r2" else "abc123")
         assert await bucket.look() is Sight.EMPTY

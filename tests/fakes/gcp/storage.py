@@ -19,6 +19,8 @@ class Storage(Served):
     def __init__(self):
         super().__init__("127.0.0.1")
         self.labels, self.objects = {}, {}
+        self.retention = {}  # Seconds for which each bucket keeps what was deleted or overwritten.
+        self.demands_retention = False  # An organisation's policy can.
 
     def admit(self, box):
         login = {"type": "authorized_user", "client_id": "id", "client_secret": "dummy", "refresh_token": "s3cret"}
@@ -55,6 +57,11 @@ class Storage(Served):
         return status, reply
 
     def _carry_out(self, method, name, key, body, request):
+        if method == "buckets.insert":
+            seconds = int(body.get("softDeletePolicy", {}).get("retentionDurationSeconds", 7 * 86400))
+            if self.demands_retention and not seconds:
+                return 412, None
+            self.retention[name] = seconds
         objects = self.objects.setdefault(name, {})
         if method == "buckets.delete":
             return (409, None) if objects else (204, self.objects.pop(name))
