@@ -1,6 +1,8 @@
 """GCP's list prices hosts and accelerators apart. A machine is one of each, in the same zone."""
 
+import itertools
 import re
+import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -39,12 +41,30 @@ _ATTACHABLE = {
     ("P4", 4): (32, 96, 624),
 }
 
+# In some regions the list has these GPUs at their price under Dynamic Workload Scheduler, which is far lower.
+_SCHEDULED = ("A100", "A100-80GB", "H100", "H100-MEGA", "H200", "B200")
+_GAP = 1.3  # True prices, in order, are under 1.2 times the one before. The step up from a wrong one is 1.4 or more.
+
 
 def joined(rows: list[MachineType]) -> list[MachineType]:
     cards: dict[tuple[str, float], MachineType] = {
-        (row.card.name, row.card.count): row for row in rows if row.card and not row.name
+        (row.card.name, row.card.count): _corrected(row) for row in rows if row.card and not row.name
     }
     return [machine for host in rows if host.name for machine in _machines(host, cards) if machine.rates]
+
+
+def _corrected(row: MachineType) -> MachineType:
+    """On-demand prices below a wide gap become the median of those above it, so that budgets and ceilings hold."""
+    if not (row.card and row.card.name in _SCHEDULED):
+        return row
+    prices = sorted({place.region: rate.on_demand for place, rate in row.rates.items() if rate.on_demand}.values())
+    # One dear region alone is no sign that the others are wrong.
+    least = next((high for low, high in itertools.pairwise(prices[:-1]) if high > _GAP * low), None)
+    if least is None:
+        return row
+    usual = statistics.median_high(price for price in prices if price >= least)
+    wrong = {place: rate for place, rate in row.rates.items() if rate.on_demand and rate.on_demand < least}
+    return replace(row, rates=row.rates | {place: Rate(usual, rate.spot) for place, rate in wrong.items()})
 
 
 def _machines(host: MachineType, cards: dict[tuple[str, float], MachineType]) -> Iterator[MachineType]:

@@ -10,6 +10,15 @@ _FILES = {
     "/etc/systemd/logind.conf.d/99skytui.conf": "[Login]\nRemoveIPC=no\n",
 }
 
+# Triton, which torch.compile and vLLM use, compiles against these while a job runs. As a `bootcmd` this ends before SSH
+# starts, so it never holds apt's lock during `setup`. The time limit is for a machine with no way out.
+PYTHON_HEADERS = """\
+headers=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
+if ! { [ -e "$headers/Python.h" ] && command -v gcc; }; then
+    timeout 60 apt-get update -qq --error-on=any && DEBIAN_FRONTEND=noninteractive apt-get install -qq python3-dev gcc
+fi
+"""
+
 
 def user_data(**sections: Any) -> str:
     files = [{"path": path, "content": content} for path, content in _FILES.items()]

@@ -1,5 +1,6 @@
 """Makes all the machines of an order with one request, which GCP carries out whole or not at all."""
 
+import contextlib
 import uuid
 from collections.abc import Sequence
 
@@ -74,13 +75,17 @@ async def _send(api: Compute, order: Order, body: Json, recorded: Sequence[Machi
 
 async def _boot_disk(api: Compute, order: Order, reporter: Reporter) -> tuple[str, hardware.Disk]:
     wanted = order.resources
-    image = hardware.image(order.offer, wanted, api.project)
-    try:
-        least = int((await api.get(image)).get("diskSizeGb", 0))
-    except (Missing, Denied):
+    images = hardware.images(order.offer, wanted, api.project)
+    for image in images:
+        with contextlib.suppress(Missing, Denied):
+            least = int((await api.get(image)).get("diskSizeGb", 0))
+            break
+    else:
         scope = Scope.REGION if isinstance(wanted.image_id, dict) else Scope.PROVIDER
         fix = "Name one as `image_id: projects/PROJECT/global/images/NAME`."
-        raise BadRequest(f"The image {image} does not exist, or you may not use it.", fix=fix, scope=scope) from None
+        raise BadRequest(f"The image {images[0]} does not exist, or you may not use it.", fix=fix, scope=scope)
+    if image != images[0]:
+        reporter.note(f"warning: the usual GPU image is not available, so it is {image}, which has no CUDA toolkit.")
     size = wanted.disk_size or DEFAULT_DISK_GB
     if size < least:
         reporter.note(f"warning: the disk gets {least} GB, not {size}, since the image needs that much.")

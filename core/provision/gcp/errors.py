@@ -16,6 +16,7 @@ class Closed(BadRequest):
 
 _GRANT = "Grant the account the roles that docs/providers/gcp.md lists."
 _RAISE_QUOTA = "Ask for more at https://console.cloud.google.com/iam-admin/quotas."
+_SMALLER_DISKS = "Give a smaller `disk_size`: the disks of all nodes in a region count, stopped ones too."
 _ENABLE = "Run `gcloud services enable compute.googleapis.com oslogin.googleapis.com`, and check the project's billing."
 # Requests spell a code in camel case and operations in capitals, so both are compared without case or underscores.
 _MEANINGS: dict[str, tuple[type[ProviderError], Scope, str]] = {
@@ -70,6 +71,8 @@ def _translate(errors: Sequence[tuple[str, str]]) -> ProviderError:
             return NoCapacity(_sentence(message))
         if meaning := _MEANINGS.get(code.replace("_", "").lower()):
             kind, scope, fix = meaning
+            if kind is NoQuota and "_TOTAL_GB" in message:
+                fix = f"{_SMALLER_DISKS} {fix}"
             return kind(_sentence(message), fix=fix, scope=_quota_scope(message) if kind is NoQuota else scope)
     code, message = errors[0]
     return ProviderError(f"{code}: {_sentence(message)}")

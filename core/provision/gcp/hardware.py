@@ -11,6 +11,13 @@ from skytui.task.images import images_in
 
 _UBUNTU = "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-{}"
 _DEEP_LEARNING = "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2404-nvidia-580"
+# Google retires a family about a year after its CUDA version. Canonical's has the same driver.
+_ACCELERATOR = (
+    "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580"
+)
+GPU_IMAGES = (_DEEP_LEARNING, _ACCELERATOR)
+# GCP sells these on demand only against a reservation.
+SPOT_OR_RESERVED = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g", "a3-ultragpu", "a4")
 _ARM = ("t2a-", "c4a-", "n4a-", "a4x-")
 _ONLY_HYPERDISK = ("a3-ultragpu", "a4", "c4", "g4-", "h4d-", "m4-", "n4", "x4-")
 _NO_STANDARD_DISK = ("a2-ultragpu", "a3-", "c3", "g2-", "h3-", "m1-", "m2-", "m3-", "z3-")
@@ -85,17 +92,18 @@ def needs_gvnic(offer: Offer) -> bool:
     return str(offer.instance_type).startswith(_ONLY_GVNIC)
 
 
-def image(offer: Offer, resources: Resources, project: str) -> str:
-    images = images_in(resources, offer.region)
-    if images.machine and not images.tag:
-        name = relative(images.machine)
+def images(offer: Offer, resources: Resources, project: str) -> tuple[str, ...]:
+    """The machine gets the first of these that exists."""
+    named = images_in(resources, offer.region)
+    if named.machine and not named.tag:
+        name = relative(named.machine)
         if name.startswith("projects/"):
-            return name
-        return f"projects/{project}/global/images/{name.removeprefix('global/images/')}"
+            return (name,)
+        return (f"projects/{project}/global/images/{name.removeprefix('global/images/')}",)
     if gpu_name(offer):
-        return _DEEP_LEARNING
-    return _UBUNTU.format("arm64" if str(offer.instance_type).startswith(_ARM) else "amd64")
+        return GPU_IMAGES
+    return (_UBUNTU.format("arm64" if str(offer.instance_type).startswith(_ARM) else "amd64"),)
 
 
-def needs_closed_driver(offer: Offer, image: str) -> bool:
-    return image == _DEEP_LEARNING and gpu_name(offer) in _BEFORE_TURING
+def is_before_turing(offer: Offer) -> bool:
+    return gpu_name(offer) in _BEFORE_TURING

@@ -18,6 +18,12 @@ async def quote(context: Context, wanted: Resources) -> Quote:
         return Quote.refusal("gcp", "`image_id` names a machine image, and only disk images are supported")
     listed = (await context.prices("gcp")).quote(wanted, lambda name: _extras(context, wanted, name))
     offers = listed.offers
+    if offers and not (wanted.use_spot or wanted.instance_type):
+        offers = tuple(offer for offer in offers if not str(offer.instance_type).startswith(hardware.SPOT_OR_RESERVED))
+        if not offers:
+            name = listed.offers[0].instance_type
+            ways = f"set `use_spot: true`, or `instance_type: {name}` if you have a reservation"
+            return Quote.refusal("gcp", f"it does not sell {name} on demand; {ways}")
     if offers and isinstance(proxies := context.settings.gcp.ssh_proxy_command, dict):
         offers = tuple(offer for offer in offers if offer.region in proxies)
         if not offers:
@@ -25,6 +31,10 @@ async def quote(context: Context, wanted: Resources) -> Quote:
                 "gcp", f"gcp.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits"
             )
     warnings = _warnings(context, wanted, {offer.region for offer in offers}) if offers else []
+    if offers and hardware.is_before_turing(offers[0]):
+        warnings.append(
+            f"PyPI's torch has not supported the {hardware.gpu_name(offers[0])} since 2.11. Install its cu126 wheels."
+        )
     return replace(listed, offers=offers, warnings=(*listed.warnings, *warnings))
 
 

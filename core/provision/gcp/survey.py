@@ -38,7 +38,8 @@ async def discard(context: Context, belonging: Belonging) -> None:
 
 
 async def _everywhere(api: Compute, collection: str) -> tuple[list[Json], list[str]]:
-    pages = await api.pages(api.path("aggregated", collection), filter=f"labels.{tags.HOME}:*")
+    path = api.path("aggregated", collection)
+    pages = await api.pages(path, filter=f"labels.{tags.HOME}:*", returnPartialSuccess="true")
     scopes = [(name, scope) for page in pages for name, scope in page.get("items", {}).items()]
     silent = [name for page in pages for name in page.get("unreachables", ())]
     silent += [name for name, scope in scopes if scope.get("warning", {}).get("code") == "UNREACHABLE"]

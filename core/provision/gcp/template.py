@@ -15,8 +15,10 @@ from skytui.model.cloud_settings.gcp import GcpSettings
 
 def properties(order: Order, settings: GcpSettings, project: str, subnet: Subnet, login: Login, boot: Json) -> Json:
     offer = order.offer
-    driver = {"bootcmd": [hardware.CLOSED_DRIVER]} if hardware.needs_closed_driver(offer, boot["sourceImage"]) else {}
-    metadata = login.metadata | {"user-data": cloud_init.user_data(**driver)}
+    # cloud-init joins these into one script, which the driver's may leave early.
+    scripts = [cloud_init.PYTHON_HEADERS] + [hardware.CLOSED_DRIVER] * hardware.is_before_turing(offer)
+    at_boot = {"bootcmd": scripts} if boot["sourceImage"] in hardware.GPU_IMAGES else {}
+    metadata = login.metadata | {"user-data": cloud_init.user_data(**at_boot)}
     if hardware.gpu_name(offer):
         metadata["install-nvidia-driver"] = "True"  # Older Deep Learning images come without one, and look for this.
     labels = legal_labels(settings.labels | order.resources.labels) | tags.of_order(order)

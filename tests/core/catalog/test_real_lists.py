@@ -33,10 +33,15 @@ def test_gcp_adds_each_accelerator_to_a_host_of_its_zone(shared_data):
     }
     hosts = {"T4:1": "n1-highmem-4", "V100:8": "n1-highmem-64", "L4:4": "g2-standard-48", "B200:8": "a4-highgpu-8g"}
     accelerators = {name for name, _ in listed if ":" in name and not name.startswith("tpu-")}
+    # For one GPU: the least that is a true on-demand price, and what takes the place of a lower one.
+    corrected = {"A100": (2.9, 3.1), "A100-80GB": (4.4, 4.85), "H100": (9.7, 11.34), "H100-MEGA": (10.3, 11.65)}
+    corrected |= {"H200": (9.3, 9.31), "B200": (11.2, 11.28)}
     assert len(accelerators) > 30
     for name in accelerators:
         offers = prices.quote(task_with(f"accelerators: '{name}'").resources[0]).offers
         assert offers[0].instance_type == hosts.get(name, offers[0].instance_type)
         for offer in offers:
-            parts = (float(listed[part, offer.zone]["Price"]) for part in (name, offer.instance_type))
-            assert (offer.price, str(offer.shape)) == (pytest.approx(sum(parts), abs=1e-6), name)
+            cards, host = (float(listed[part, offer.zone]["Price"]) for part in (name, offer.instance_type))
+            count, (least, usual) = len(offer.shape.gpus), corrected.get(name.partition(":")[0], (0, 0))
+            cards, error = (usual * count, 0.005 * count) if cards < least * count else (cards, 1e-6)
+            assert (offer.price, str(offer.shape)) == (pytest.approx(cards + host, abs=error), name)

@@ -13,6 +13,7 @@ IMAGES = {
     "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64": 10,
     "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-arm64": 10,
     "projects/deeplearning-platform-release/global/images/family/common-cu129-ubuntu-2404-nvidia-580": 50,
+    "projects/ubuntu-os-accelerator-images/global/images/family/ubuntu-accelerator-2404-amd64-with-nvidia-580": 10,
 }
 SOLD_OUT = ("ZONE_RESOURCE_POOL_EXHAUSTED", "The zone does not have enough resources available to fulfill the request.")
 
@@ -34,6 +35,7 @@ class Compute:
         self.profile_keys = {}  # OS Login's, by user name.
         self.failure = None  # The code and message with which creating and starting end.
         self.page_size = 2
+        self.silent_zones = []
 
     def of_kind(self, kind, under=""):
         found = list(self.resources.items())
@@ -98,6 +100,9 @@ class Compute:
         scopes = {"zones/asia-east1-a": {"warning": {"code": "NO_RESULTS_ON_PAGE"}}}
         for item in items:
             scopes.setdefault(f"zones/{item['zone'].rpartition('/')[2]}", {collection: []})[collection].append(item)
+        if self.silent_zones:
+            require(query.get("returnPartialSuccess") == "true", "A zone is unavailable.")
+            more["unreachables"] = [f"zones/{zone}" for zone in self.silent_zones]
         return {"kind": f"compute#{collection[:-1]}AggregatedList", "items": scopes, **more}
 
     def zoneOperations_get(self, path, query, body):

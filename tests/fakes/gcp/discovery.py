@@ -37,6 +37,9 @@ class Api:
     def check_request(self, name, values, body):
         method = self._methods[name]
         parameters = self._document["parameters"] | method["parameters"]
+        if name.endswith(".aggregatedList"):
+            # The document is of a dated version, which always does this. A request that names none gets v1, which asks.
+            parameters["returnPartialSuccess"] = {"type": "boolean"}
         for key, value in values.items():
             if key not in parameters:
                 raise Breach(f"{name} has no parameter {key}")

@@ -1,8 +1,12 @@
 """What GCP is asked for, and what its refusals rule out."""
 
+import subprocess
+
 import pytest
 import yaml
 
+from core.provision import cloud_init
+from core.provision.gcp import hardware
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope
 from skytui.model.resources import Accelerator, Resources
 from tests.fakes.cloud import Fault
@@ -35,7 +39,9 @@ async def test_each_gpu_gets_its_host_price_disk_and_network_card(gcp, user):
         ("H100-MEGA", 8, "a3-megagpu-8g", 90, None, "pd-balanced", "GVNIC"),
         ("B200", 8, "a4-highgpu-8g", 100, None, "hyperdisk-balanced", "GVNIC"),
     ):
-        offer, sent = await asked_for(gcp, subject, accelerator=Accelerator(name=gpu, count=count), disk_tier="low")
+        reserved = machine_type if gpu == "B200" else None
+        wanted = {"accelerator": Accelerator(name=gpu, count=count), "instance_type": reserved, "disk_tier": "low"}
+        offer, sent = await asked_for(gcp, subject, **wanted)
         assert (sent["machineType"], offer.price) == (machine_type, pytest.approx(price))
         assert sent["guestAccelerators"] == ([{"acceleratorType": attached, "acceleratorCount": 1}] if attached else [])
         assert (disk_of(sent)["diskType"], sent["networkInterfaces"][0].get("nicType")) == (disk, card)
@@ -43,8 +49,60 @@ async def test_each_gpu_gets_its_host_price_disk_and_network_card(gcp, user):
         [user_data] = (
             yaml.safe_load(item["value"]) for item in sent["metadata"]["items"] if item["key"] == "user-data"
         )
-        assert ("bootcmd" in user_data) == (gpu == "V100")
+        assert user_data["bootcmd"] == [cloud_init.PYTHON_HEADERS] + [hardware.CLOSED_DRIVER] * (gpu == "V100")
         assert "[Login]\nRemoveIPC=no\n" in [file["content"] for file in user_data["write_files"]]
+
+
+@pytest.mark.parametrize(("has_headers", "has_compiler"), [(True, True), (False, True), (True, False)])
+def test_a_gpu_machine_installs_what_triton_compiles_with_only_if_that_is_missing(tmp_path, has_headers, has_compiler):
+    programs = {"python3": f"echo {tmp_path}", "apt-get": 'echo "$@"', "timeout": 'shift; "$@"'}
+    for name, text in (programs | ({"gcc": ""} if has_compiler else {})).items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    if has_headers:
+        (tmp_path / "Python.h").touch()
+    said = subprocess.check_output(["/bin/sh", "-c", cloud_init.PYTHON_HEADERS], env={"PATH": str(tmp_path)}, text=True)
+    assert ("python3-dev gcc" in said) != (has_headers and has_compiler)
+
+
+async def test_a_gpu_machine_gets_another_image_once_the_usual_one_is_retired(gcp, user):
+    gcp.compute.images = {path: size for path, size in gcp.compute.images.items() if "deeplearning" not in path}
+    _, sent = await asked_for(gcp, user(), accelerator=Accelerator(name="L4"))
+    assert "ubuntu-accelerator" in disk_of(sent)["sourceImage"]
+
+
+async def test_the_plan_says_what_a_gpu_needs(gcp, user):
+    offers, b200 = user().provider.offers, Accelerator(name="B200", count=8)
+    refused = await offers(Resources(accelerator=b200), 1)
+    assert not refused.offers
+    assert "use_spot" in refused.ruled_out[0].reason
+    assert (await offers(Resources(accelerator=b200, use_spot=True), 1)).offers
+    assert "cu126" in (await offers(Resources(accelerator=Accelerator(name="V100")), 1)).warnings[0]
+    assert not (await offers(Resources(accelerator=Accelerator(name="T4")), 1)).warnings
+
+
+async def test_a_disk_quota_names_disk_size(gcp, user):
+    gcp.compute.failure = ("QUOTA_EXCEEDED", "Quota 'SSD_TOTAL_GB' exceeded.  Limit: 250.0 in region us-central1.")
+    with pytest.raises(NoQuota) as raised:
+        await user().launch("a")
+    assert "disk_size" in raised.value.fix
+
+
+async def test_a_zone_that_does_not_answer_does_not_fail_the_survey(gcp, user):
+    gcp.compute.silent_zones = ["asia-east1-b"]
+    assert (await user().provider.survey()).problems == ("gcp/asia-east1-b did not answer.",)
+
+
+async def test_a_price_of_another_way_to_buy_is_not_taken_for_the_on_demand_one(gcp, user):
+    listed = {"A100": (1.61, 1.71, 2.93, 3.1, 3.44), "A100-80GB": (3.9, 4.0, 4.1, 4.4, 6.3)}
+    with (gcp.box.catalog / "gcp" / "vms.csv").open("a") as file:
+        for (gpu, prices), host in zip(listed.items(), ("a2-highgpu-1g", "a2-ultragpu-1g"), strict=True):
+            for number, price in enumerate(prices):
+                file.write(f"{host},12,85,,,,r{number},r{number}-a,1,1\n")
+                file.write(f",,,{gpu},1,{gpu},r{number},r{number}-a,{price},1\n")
+    for gpu, expected in (("A100", [2.93, 3.1, 3.1, 3.1, 3.44]), ("A100-80GB", listed["A100-80GB"])):
+        quote = await user().provider.offers(Resources(accelerator=Accelerator(name=gpu)), 1)
+        assert [offer.price - 1 for offer in quote.offers] == pytest.approx(expected)
 
 
 async def test_images_disks_labels_and_identity(gcp, user):
@@ -130,9 +188,9 @@ async def test_real_prices_are_a_hosts_plus_its_cards(sandbox, shared_data):
     rows = [line.split(",") for line in (shared_data / "catalog/gcp/vms.csv").read_text().splitlines()]
     provider = Subject("gcp", sandbox).provider
     for gpu, count in (("T4", 4), ("V100", 8), ("L4", 1), ("A100-80GB", 8), ("H100-MEGA", 8), ("B200", 8)):
-        for spot in (False, True):
+        for spot in (True,) if gpu == "B200" else (False, True):
             wanted = Resources(accelerator=Accelerator(name=gpu, count=count), use_spot=spot)
-            offer = (await provider.offers(wanted, 1)).offers[0]
+            offer = (await provider.offers(wanted, 1)).offers[0 if spot else -1]  # The cheapest rows may be corrected.
             there = [row for row in rows if row[-3] == offer.zone]
             host = max(float(row[spot - 2]) for row in there if row[0] == offer.instance_type)
             cards = max(float(row[spot - 2]) for row in there if row[3:5] == [gpu, str(count)])
