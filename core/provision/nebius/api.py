@@ -33,6 +33,7 @@ class Api:
         self.profiles, self.projects = iam.ProfileServiceClient(sdk), iam2.ProjectServiceClient(sdk)
         self.instances, self.disks = compute.InstanceServiceClient(sdk), compute.DiskServiceClient(sdk)
         self.filesystems, self.gpu_clusters = compute.FilesystemServiceClient(sdk), compute.GpuClusterServiceClient(sdk)
+        self.images = compute.ImageServiceClient(sdk)
         self.pricing_policies = billing.PricingPolicyServiceClient(sdk)
         self.subnets = vpc.SubnetServiceClient(sdk)
         self.groups, self.rules = vpc.SecurityGroupServiceClient(sdk), vpc.SecurityRuleServiceClient(sdk)

@@ -1,6 +1,8 @@
 """Makes an order's machines, each with a key that makes a replay harmless."""
 
+import contextlib
 import json
+import math
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -12,13 +14,15 @@ from core.provision.contract import Machine, Order, Reporter
 from core.provision.nebius import instances, mounting, network, projects, spot_price
 from core.provision.nebius.api import Api
 from core.provision.nebius.hardware import Disk
-from core.provision.refusals import Exists
+from core.provision.refusals import Denied, Exists, Missing
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, Transient
 from skytui.model.resources import DEFAULT_DISK_GB
 from skytui.task.images import images_in
 
 _USER = "ubuntu"
+_GPU_IMAGE, _CPU_IMAGE = "ubuntu24.04-cuda13.0", "ubuntu24.04-driverless"
+_IMAGE_ID = "computeimage-"
 
 
 async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
@@ -26,18 +30,20 @@ async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: 
     if sum(bool(machine.provider_id) for machine in machines) < order.num_nodes:
         region = order.offer.region or ""
         project = machines[0].details["project"] if machines else await projects.project_in(api, region)
+        disk = await _disk(api, order, project, reporter)
         spec = await _spec(api, order, project, reporter)
         for rank in range(order.num_nodes):
             if rank == len(machines):
-                machines.append(_intended(api, order, rank, project))
+                machines.append(_intended(api, order, rank, project, disk))
                 reporter.record(machines)
             if not machines[rank].provider_id:
                 try:
-                    machines[rank] = replace(machines[rank], provider_id=await _ask(api, order, machines[rank], spec))
+                    provider_id = await _ask(api, order, machines[rank], spec, disk)
                 except ProviderError as error:
                     if rank >= len(recorded) and not isinstance(error, Transient):
                         reporter.record(machines[:rank])
                     raise
+                machines[rank] = replace(machines[rank], provider_id=provider_id)
                 reporter.record(machines)
     # Nebius accepts a machine first, and looks for room afterwards. One that finds none is left stopped.
     what = "Nebius to find machines"
@@ -45,7 +51,7 @@ async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: 
     return await instances.until_running(api, machines, reporter)
 
 
-async def _ask(api: Api, order: Order, machine: Machine, spec: compute.InstanceSpec) -> str:
+async def _ask(api: Api, order: Order, machine: Machine, spec: compute.InstanceSpec, disk: Disk) -> str:
     project, labels = machine.details["project"], order.resources.labels | tags.of_order(order)
     request = compute.CreateInstanceRequest(
         metadata=ResourceMetadata(parent_id=project, name=machine.id, labels=labels)
@@ -53,7 +59,8 @@ async def _ask(api: Api, order: Order, machine: Machine, spec: compute.InstanceS
     request.spec = compute.InstanceSpec.FromString(spec.SerializeToString())
     request.spec.boot_disk = compute.AttachedDiskSpec(
         attach_mode=compute.AttachedDiskSpec.AttachMode.READ_WRITE,
-        managed_disk=compute.ManagedDisk(name=machine.id, labels=labels, spec=_disk_spec(api, order)),  # Goes with it.
+        # A managed disk is deleted with its machine.
+        managed_disk=compute.ManagedDisk(name=machine.id, labels=labels, spec=_disk_spec(api, order, disk)),
     )
     try:
         return (await api.begin(api.instances.create, request, key=machine.id)).resource_id
@@ -61,8 +68,8 @@ async def _ask(api: Api, order: Order, machine: Machine, spec: compute.InstanceS
         return str((await api.named(api.instances, project, machine.id)).metadata.id)
 
 
-def _intended(api: Api, order: Order, rank: int, project: str) -> Machine:
-    disk_price = _disk(order).hourly or 0
+def _intended(api: Api, order: Order, rank: int, project: str, disk: Disk) -> Machine:
+    disk_price = disk.hourly or 0
     machine = rented.intended(api.context, order, rank, _USER, order.offer.price + disk_price)
     mounts, volumes = mounting.mounts_of(order, api.settings), [each.path for each in order.volumes]
     command = rented.proxy_command(api.settings.ssh_proxy_command, machine.region)
@@ -87,11 +94,12 @@ async def _spec(api: Api, order: Order, project: str, reporter: Reporter) -> com
     if not settings.use_internal_ips:
         interface.public_ip_address = compute.PublicIPAddress(static=settings.use_static_ip_address)
     user = cloud_init.sudoer(_USER, rented.public_key(api.context))
+    at_boot = {"bootcmd": [cloud_init.PYTHON_HEADERS]} if _image(order) == _GPU_IMAGE else {}
     spec = compute.InstanceSpec(
         resources=compute.ResourcesSpec(platform=platform, preset=preset),
         network_interfaces=[interface],
         filesystems=mounting.attachments(mounting.mounts_of(order, settings)),
-        cloud_init_user_data=cloud_init.user_data(users=[user]),
+        cloud_init_user_data=cloud_init.user_data(users=[user], **at_boot),
         # By default a machine that powers itself off counts as broken, and is started and billed again.
         recovery_policy=compute.InstanceRecoveryPolicy.FAIL,
     )
@@ -111,17 +119,35 @@ async def _spec(api: Api, order: Order, project: str, reporter: Reporter) -> com
     return spec
 
 
-def _disk(order: Order) -> Disk:
-    return Disk.for_tier(order.resources.disk_tier, order.resources.disk_size or DEFAULT_DISK_GB)
+def _image(order: Order) -> str:
+    """Return an image's id, or the name of a family."""
+    images = images_in(order.resources, order.offer.region)
+    if images.machine and not images.tag:
+        return images.machine
+    return _GPU_IMAGE if order.offer.shape and order.offer.shape.gpus else _CPU_IMAGE
 
 
-def _disk_spec(api: Api, order: Order) -> compute.DiskSpec:
-    disk, images = _disk(order), images_in(order.resources, order.offer.region)
+async def _disk(api: Api, order: Order, project: str, reporter: Reporter) -> Disk:
+    name, size, least = _image(order), order.resources.disk_size or DEFAULT_DISK_GB, 0
+    with contextlib.suppress(Missing, Denied):  # Creating the machine will say what is wrong, if anything is.
+        if name.startswith(_IMAGE_ID):
+            image = await api.read(api.images.get, compute.GetImageRequest(id=name))
+        else:
+            # Each region keeps its images in a project, and has three characters with which all its ids begin.
+            public = f"project-{project.removeprefix('project-')[:3]}public-images"
+            request = compute.GetImageLatestByFamilyRequest(image_family=name, parent_id=public)
+            image = await api.read(api.images.get_latest_by_family, request)
+        least = math.ceil(image.status.min_disk_size_bytes / 2**30)
+    disk = Disk.for_tier(order.resources.disk_tier, max(size, least))
+    if size < least:
+        reporter.note(f"warning: the disk gets {disk.size_gb:g} GB, not {size}, since the image needs {least}.")
+    return disk
+
+
+def _disk_spec(api: Api, order: Order, disk: Disk) -> compute.DiskSpec:
     spec = compute.DiskSpec(type=getattr(compute.DiskSpec.DiskType, disk.type), size_gibibytes=int(disk.size_gb))
-    has_gpus = order.offer.shape and order.offer.shape.gpus
-    usual = "ubuntu24.04-cuda13.0" if has_gpus else "ubuntu24.04-driverless"
-    image = images.machine if images.machine and not images.tag else usual
-    if image.startswith("computeimage-"):
+    image = _image(order)
+    if image.startswith(_IMAGE_ID):
         spec.source_image_id = image
     else:
         spec.source_image_family = compute.SourceImageFamily(image_family=image)

@@ -25,12 +25,20 @@ class Key:
 
 
 @dataclass(frozen=True)
+class TokenEndpoint:
+    """A Nebius VM gets the tokens of its own service account here."""
+
+    url: str
+
+
+@dataclass(frozen=True)
 class Login:
     source: str
     fix: str
-    secret: Key | str = field(repr=False)  # Or else an access token.
+    secret: Key | TokenEndpoint | str = field(repr=False)  # Or else an access token.
     tenant: str | None = None
     project: str | None = None  # The one that the CLI works in.
+    domain: str | None = None
 
     def unusable(self, why: str) -> BadCredentials:
         return unusable(f"The Nebius credentials in {self.source} {why}.", self.fix)
@@ -97,16 +105,20 @@ def _profile(caller: Caller, folder: Path, name: str | None) -> Login:
     if name not in profiles:
         raise unusable(f"{path} has no profile {name}.", "See `nebius profile list`, or run `nebius profile create`.")
     profile = {key: str(value) for key, value in _map(profiles.get(name)).items() if value}
-    source, places = (
-        f"the profile {name} of {path}",
-        {"tenant": profile.get("tenant-id"), "project": profile.get("parent-id")},
-    )
+    source = f"the profile {name} of {path}"
+    places = {
+        "tenant": profile.get("tenant-id"),
+        "project": profile.get("parent-id"),
+        "domain": profile.get("endpoint"),
+    }
     if profile.get("auth-type") == "federation":
         cached = f"federation/{profile.get('federation-endpoint')}/{profile.get('federation-id')}/{name}"
         token = _map(_map(_yaml(folder / "credentials.yaml").get("tokens")).get(cached)).get("token")
         return _token(source, "Log in again with `nebius iam whoami`.", str(token or ""), **places)
     if file := profile.get("token-file"):
         return _token(file, "Put a new token there.", read(located(caller, file)) or "", **places)
+    if url := profile.get("token-endpoint"):
+        return Login(source, "Give this VM a service account.", TokenEndpoint(url), **places)
     if file := profile.get("service-account-credentials-file-path"):
         return _key_file(located(caller, file), **places)
     file = profile.get("private-key-file-path")

@@ -6,8 +6,10 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, TypeVar
 
+import msgspec
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
 from cryptography.hazmat.primitives.serialization import load_pem_private_key
@@ -25,17 +27,23 @@ from core.provision import threads
 from core.provision.backoff import Backoff
 from core.provision.contract import Context
 from core.provision.nebius import errors
-from core.provision.nebius.credentials import Key, Login
+from core.provision.nebius.credentials import Key, Login, TokenEndpoint
 from core.provision.refusals import Busy, Exists, Missing
+from core.provision.rest import Rest
 from skytui.model.errors import Offline, ProviderError, Transient
 
 T = TypeVar("T")
 _RETRIES = 2
 _RECONNECT = 0.5
 _MAKING = threading.Lock()
-_tokens: dict[tuple[SDK, Key], tuple[str, float]] = {}  # Each with the time until which it is used.
+_tokens: dict[tuple[SDK, Key | TokenEndpoint], tuple[str, float]] = {}  # Each with the time until which it is used.
 # It would log a traceback for each reply that it cannot parse, which `_send` reports.
 logging.getLogger("grpc._common").setLevel(logging.CRITICAL)
+
+
+class _Issued(msgspec.Struct):
+    access_token: str
+    expires_at: datetime
 
 
 @functools.cache
@@ -73,7 +81,7 @@ class Session:
     def __init__(self, context: Context, login: Login) -> None:
         self._context, self._login = context, login
         with _MAKING:
-            self.sdk = _sdk(context.settings.nebius.domain, context.settings.nebius.endpoint)
+            self.sdk = _sdk(context.settings.nebius.domain or login.domain, context.settings.nebius.endpoint)
 
     async def call(
         self,
@@ -109,19 +117,35 @@ class Session:
     ) -> T:
         secret = self._login.secret
         for _ in range(2):  # A token that we hold may have been revoked since.
-            token = await self._exchange(secret) if isinstance(secret, Key) else secret
+            token = secret if isinstance(secret, str) else await self._token(secret)
             try:
                 return await self._send(method, request, [*headers, ("authorization", f"Bearer {token}")], writing)
             except errors.Refused:
-                if not isinstance(secret, Key):
+                if isinstance(secret, str):
                     break
                 _tokens.pop((self.sdk, secret), None)
         raise self._login.unusable("were refused, and may have expired")
 
-    async def _exchange(self, key: Key) -> str:
-        token, until = _tokens.get((self.sdk, key), ("", 0))
-        if time.time() < until:
-            return token
+    async def _token(self, source: Key | TokenEndpoint) -> str:
+        token, until = _tokens.get((self.sdk, source), ("", 0))
+        if time.time() >= until:
+            token, life = await (self._exchange(source) if isinstance(source, Key) else self._fetch(source))
+            _tokens[self.sdk, source] = (token, time.time() + life / 2)
+        return token
+
+    async def _fetch(self, endpoint: TokenEndpoint) -> tuple[str, float]:
+        limit = self._context.settings.provision.api_timeout
+        rest = Rest("Nebius's token endpoint", endpoint.url, limit, limit)
+        # A proxy would answer for its own machine, and see the token.
+        reply = await rest.call("GET", "", headers={"Metadata": "true"}, proxies={"http": "", "https": "", "all": ""})
+        if reply.status_code == 429 or reply.status_code >= 500:
+            raise Transient(f"Nebius's token endpoint answered {reply.status_code}.")
+        if not reply.ok:
+            raise self._login.unusable(f"name a token endpoint that answered {reply.status_code}")
+        issued = rest.parse(reply, _Issued)
+        return issued.access_token, issued.expires_at.timestamp() - time.time()
+
+    async def _exchange(self, key: Key) -> tuple[str, float]:
         try:
             private = await threads.reading(load_pem_private_key, key.private.encode(), None)
         except (ValueError, TypeError, UnsupportedAlgorithm):
@@ -135,8 +159,7 @@ class Session:
             raise
         except ProviderError as error:
             raise self._login.unusable(f"were refused ({error.message.rstrip('.')})") from None
-        _tokens[self.sdk, key] = (reply.access_token, time.time() + reply.expires_in / 2)
-        return reply.access_token
+        return reply.access_token, reply.expires_in
 
     async def _send(
         self, method: Callable[..., Request[Any, T]], request: object, headers: list[tuple[str, str]], writing: bool

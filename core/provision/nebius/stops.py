@@ -8,6 +8,7 @@ from core.provision.contract import MachineState, Sighting
 from core.provision.nebius.api import Api
 
 _REQUESTS_TO_RUN = (".CreateInstanceRequest", ".StartInstanceRequest")
+_REQUEST_TO_STOP = ".StopInstanceRequest"
 _last_operations: dict[str, Operation | None] = {}  # Of stopped instances: each stop is asked about once.
 
 
@@ -17,11 +18,12 @@ async def explained(api: Api, sighting: Sighting, instance: Instance) -> Sightin
         forget(key)
         return sighting
     if key not in _last_operations:
-        _last_operations[key] = next(reversed(await api.operations(api.instances, key)), None)
+        operations = await api.operations(api.instances, key)
+        _last_operations[key] = next(filter(_asks_to_run_or_stop, reversed(operations)), None)
     last = _last_operations[key]
     if last is None:
         return sighting
-    if not last.request.type_url.endswith(_REQUESTS_TO_RUN):
+    if last.request.type_url.endswith(_REQUEST_TO_STOP):
         since = last.finished_at.timestamp() if last.finished_at else None
         return replace(sighting, reason="stopped outside skytui", since=since)
     if last.status is None or last.status.code.name != "OK":
@@ -31,6 +33,12 @@ async def explained(api: Api, sighting: Sighting, instance: Instance) -> Sightin
     if instance.spec.HasField("preemptible"):
         return replace(sighting, reason="preempted, or powered off from inside", doubtful=True)
     return replace(sighting, reason="powered off from inside, or its host failed", by_itself=True, doubtful=True)
+
+
+def _asks_to_run_or_stop(operation: Operation) -> bool:
+    """Nebius also lists changes of labels, and what it does by itself after a poweroff or a preemption."""
+    kind: str = operation.request.type_url
+    return kind.endswith(_REQUESTS_TO_RUN) or (kind.endswith(_REQUEST_TO_STOP) and bool(operation.created_by))
 
 
 def forget(instance_id: str) -> None:

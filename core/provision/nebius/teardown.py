@@ -11,7 +11,7 @@ from core.provision.contract import Machine, Order, Reporter
 from core.provision.nebius import instances, network, projects, spot_price
 from core.provision.nebius.api import Api
 from core.provision.refusals import Denied, Missing
-from skytui.model.errors import ProviderError
+from skytui.model.errors import BadCredentials, Offline, ProviderError
 
 
 async def terminate(api: Api, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
@@ -62,9 +62,9 @@ async def _clear(api: Api, project: str, order: Order, machines: Sequence[Machin
                 await api.delete(api.disks, compute.DeleteDiskRequest(id=disk.metadata.id))
         try:
             await remove_fittings(api, project, order.name, may_be_spot=order.offer.spot)
-        except ProviderError as error:
-            if type(error) is not ProviderError:  # Nebius has no code of its own for something that is in use.
-                raise
+        except (BadCredentials, Offline):
+            raise
+        except ProviderError:  # Nebius has no code of its own for something that is in use.
             return False
         return True
 

@@ -168,6 +168,8 @@ class Bed(CloudBed):
     def _read(self, kind, verb, request, reply_type, tenant):
         if kind == "profile":
             return reply_type(user_profile=iam.UserProfile(tenants=[iam.UserTenantInfo(tenant_id=tenant)]))
+        if verb == "getlatestbyfamily":
+            return self.compute.latest_image(request)
         if (kind, verb) == ("commonoperation", "get"):
             return self.store.operations[request.id]
         if kind == "commonoperation":

@@ -13,7 +13,7 @@ from tests.fakes.cloud import Fault
 from tests.fakes.nebius.rules import Refusal, require, sold_out
 
 State = compute.InstanceStatus.InstanceState
-_FAMILIES = ("ubuntu24.04-driverless", "ubuntu24.04-cuda13.0")
+_FAMILIES = {"ubuntu24.04-driverless": 10, "ubuntu24.04-cuda13.0": 40}  # The GiB that each needs.
 # The test bed's kernel has no virtiofs, so mount(8) is given this helper, and the files are copied in and out.
 _MOUNT_HELPER = """printf '#!/bin/sh\\nexec mount --bind "/var/virtiofs/$1" "$2"\\n' >/sbin/mount.virtiofs
 chmod +x /sbin/mount.virtiofs"""
@@ -30,6 +30,7 @@ class Compute:
         for key, vm in self.vms.items():
             instance = self._store.get(key)
             if instance.status.state == State.RUNNING and not vm.is_on:
+                self._store.record_own(key, "Recover Instance")
                 if instance.spec.recovery_policy == compute.InstanceRecoveryPolicy.FAIL:
                     self.halt(instance)
                 else:
@@ -52,6 +53,11 @@ class Compute:
         for filesystem in self._store.of("computefilesystem"):
             users = filesystem.status.read_write_attachments
             filesystem.status.read_write_attachments = [user for user in users if user != instance.metadata.id]
+
+    def latest_image(self, request):
+        if request.parent_id != "project-e00public-images" or request.image_family not in _FAMILIES:
+            raise Refusal("NOT_FOUND", "No such image family")
+        return compute.Image(status=compute.ImageStatus(min_disk_size_bytes=_FAMILIES[request.image_family] << 30))
 
     def create_instance(self, request):
         if Fault.UNKNOWN_ERROR in self._bed.faults:
@@ -127,6 +133,7 @@ class Compute:
         disk = spec.boot_disk.managed_disk.spec
         require(self._store.get(spec.network_interfaces[0].subnet_id).metadata.parent_id == project, "Foreign subnet")
         require(disk.source_image_id or disk.source_image_family.image_family in _FAMILIES, "No such image family")
+        require(disk.size_gibibytes >= _FAMILIES.get(disk.source_image_family.image_family, 0), "The disk is too small")
         require(disk.type.name == "NETWORK_SSD" or disk.size_gibibytes % 93 == 0, "Size must be a multiple of 93 GiB")
         require(not spec.gpu_cluster.id or spec.resources.preset.startswith("8gpu"), "This preset cannot be clustered")
         if spec.HasField("preemptible"):

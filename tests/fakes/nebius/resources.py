@@ -55,9 +55,16 @@ class Resources:
             conflict = common.OperationConflict(resource_id=resource_id)
             raise Refusal("ABORTED", "Another operation is running", operation_conflict=conflict)
         operation = common.Operation(id=f"operation-{next(self._numbers)}", resource_id=resource_id)
+        operation.created_by = "useraccount-e00ada"
         operation.created_at, operation.request = datetime.now(UTC), Status.__REGISTRY__.pack_any(request)
         self.operations[operation.id], self.pending[operation.id] = operation, work
         return operation
+
+    def record_own(self, resource_id, description):
+        """Nebius lists what it does by itself too, with no request and no account."""
+        operation = common.Operation(id=f"operation-{next(self._numbers)}", resource_id=resource_id, status=Status())
+        operation.description, operation.created_at = description, datetime.now(UTC)
+        self.operations[operation.id] = operation
 
     def finish_operations(self):
         while self.pending:

@@ -9,6 +9,7 @@ import yaml
 from cryptography.hazmat.primitives import serialization as pem
 from cryptography.hazmat.primitives.asymmetric import rsa
 from nebius.api.nebius.common.v1 import TooManyRequests
+from werkzeug import Request, Response
 
 from core.provision.nebius import credentials
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NotSetUp, Scope
@@ -131,3 +132,26 @@ async def test_each_region_uses_its_own_project_and_one_without_is_passed_over(n
     assert await subject.provider.check(None) == TENANT
     with pytest.raises(BadCredentials, match=r"nebius\.region_configs"):
         await user().provider.check(None)
+
+
+async def test_a_profile_may_name_a_token_endpoint_and_a_domain(nebius, user):
+    tokens = ["ne1.revoked", "ne1.ada"]
+
+    @Request.application
+    def endpoint(request):
+        if request.path != "/token" or request.headers.get("Metadata") != "true":
+            return Response("{}", 403)
+        return Response(json.dumps({"access_token": tokens.pop(0), "expires_at": "2100-01-01T00:00:00Z"}))
+
+    def write(**profile):
+        (nebius.folder / "config.yaml").write_text(yaml.dump({"profiles": {"vm": profile}}))
+
+    url = nebius.serve(endpoint)
+    (nebius.folder / "NEBIUS_IAM_TOKEN.txt").unlink()
+    write(**{"token-endpoint": f"{url}/token"})
+    assert await user().provider.check(None) == TENANT
+    write(**{"token-endpoint": f"{url}/other"})
+    with pytest.raises(BadCredentials, match="answered 403"):
+        await user().provider.check(None)
+    write(**{"token-endpoint": url, "endpoint": "api.example.test:443"})
+    assert credentials.find(nebius.box.caller).domain == "api.example.test:443"

@@ -67,6 +67,31 @@ async def test_a_launch_that_gets_only_some_machines_leaves_no_disk(nebius, user
     assert (raised.value.scope, journal.machines) == (Scope.FAMILY, ())
 
 
+async def test_a_disk_grows_to_what_its_image_needs(nebius, user):
+    subject = user()
+    nebius.compute.room = 0
+    order, journal = await subject.order("a", nodes=1, accelerator=Accelerator(name="H100"), disk_size=20)
+    with pytest.raises(NoCapacity):
+        await subject.create(order, journal)
+    (instance,) = nebius.store.of("computeinstance")
+    assert instance.spec.boot_disk.managed_disk.spec.size_gibibytes == 40
+    assert journal.machines[0].stopped_price == pytest.approx(40 * 0.071 / 730)
+    assert "40 GB, not 20" in journal.notes[0]
+    assert "python3-dev" in instance.spec.cloud_init_user_data
+
+
+@pytest.mark.parametrize("code", ["FAILED_PRECONDITION", "INVALID_ARGUMENT"])
+async def test_a_security_group_that_will_not_go_yet_fails_no_teardown(nebius, user, code):
+    subject = user()
+    nebius.compute.room = 0
+    order, journal = await subject.order("a", nodes=1)
+    with pytest.raises(NoCapacity):
+        await subject.create(order, journal)
+    nebius.refusals["SecurityGroup.Delete"] = [Refusal(code, "The group still has rules")]
+    await subject.provider.terminate(order, journal.machines, journal)
+    assert not nebius.leftovers()
+
+
 async def test_terminate_waits_its_turn_behind_a_creation(nebius, user):
     subject = user()
     order, journal = await subject.order("a", nodes=1)
