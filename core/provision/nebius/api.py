@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from nebius.aio.request import Request
 from nebius.aio.service_error import RequestStatusExtended
 from nebius.api.nebius.billing import v1 as billing
+from nebius.api.nebius.capacity import v1 as capacity
 from nebius.api.nebius.common import v1 as common
 from nebius.api.nebius.compute import v1 as compute
 from nebius.api.nebius.iam import v1 as iam
@@ -33,7 +34,7 @@ class Api:
         self.profiles, self.projects = iam.ProfileServiceClient(sdk), iam2.ProjectServiceClient(sdk)
         self.instances, self.disks = compute.InstanceServiceClient(sdk), compute.DiskServiceClient(sdk)
         self.filesystems, self.gpu_clusters = compute.FilesystemServiceClient(sdk), compute.GpuClusterServiceClient(sdk)
-        self.images = compute.ImageServiceClient(sdk)
+        self.images, self.advice = compute.ImageServiceClient(sdk), capacity.ResourceAdviceServiceClient(sdk)
         self.pricing_policies = billing.PricingPolicyServiceClient(sdk)
         self.subnets = vpc.SubnetServiceClient(sdk)
         self.groups, self.rules = vpc.SecurityGroupServiceClient(sdk), vpc.SecurityRuleServiceClient(sdk)

@@ -1,6 +1,7 @@
 """Nebius's disks, InfiniBand fabrics and firewall, as far as a plan has to know them."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from core.provision.rented import HOURS_PER_MONTH
@@ -40,16 +41,30 @@ class Disk(NamedTuple):
         return self.size_gb * _DISK_PRICES[self.type] / HOURS_PER_MONTH if self.type in _DISK_PRICES else None
 
 
+class Room(NamedTuple):
+    """How many machines of one type a fabric has free, within the tenant's quota. None is unknown."""
+
+    instance_type: str
+    region: str
+    fabric: str
+    on_demand: int | None
+    spot: int | None
+
+    def is_for(self, offer: Offer) -> bool:
+        return (self.instance_type, self.region) == (offer.instance_type, offer.region)
+
+
 def filesystem_price(size_gb: float) -> float:
     return size_gb * _FILESYSTEM_PRICE / HOURS_PER_MONTH
 
 
-def fabrics(offer: Offer, settings: NebiusSettings, *, asked: bool) -> tuple[str, ...]:
+def fabrics(offer: Offer, settings: NebiusSettings, rooms: Sequence[Room], *, asked: bool) -> tuple[str, ...]:
     """Those that the offer's machines are to join: the region's configured one or, if `asked`, any that we know."""
     platform, _, preset = (offer.instance_type or "").partition("_")
     if not ("-sxm" in platform and preset.startswith("8gpu-")):
         return ()
-    known = _FABRICS.get((platform, offer.region or ""), ())
+    advised = (room.fabric for room in rooms if room.fabric and room.is_for(offer))
+    known = tuple(dict.fromkeys((*_FABRICS.get((platform, offer.region or ""), ()), *advised)))
     chosen = settings.region(offer.region).fabric
     is_for_other_gpus = chosen not in known and any(chosen in names for names in _FABRICS.values())
     return (chosen,) if chosen and not is_for_other_gpus else known if asked else ()

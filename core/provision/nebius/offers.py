@@ -1,17 +1,19 @@
 """The price list's offers. Nebius has no zones, so an InfiniBand fabric stands for one, and a launch tries each."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from core.provision.contract import Context
 from core.provision.nebius import hardware
 from skytui import port_ranges
 from skytui.model.cloud_settings.nebius import NebiusSettings
-from skytui.model.offer import Quote
+from skytui.model.offer import Offer, Quote
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
 
 
-async def quote(context: Context, wanted: Resources) -> Quote:
+async def quote(context: Context, wanted: Resources, num_nodes: int, rooms: Sequence[hardware.Room]) -> Quote:
     settings = context.settings.nebius
     if not settings.security_group_name and len(port_ranges.numbers(wanted.ports)) > hardware.MOST_PORTS:
         return Quote.refusal(
@@ -23,7 +25,7 @@ async def quote(context: Context, wanted: Resources) -> Quote:
     offers = [
         replace(offer, zone=fabric, note="InfiniBand") if fabric else offer
         for offer in listed.offers
-        for fabric in hardware.fabrics(offer, settings, asked=asked) or (None,)
+        for fabric in hardware.fabrics(offer, settings, rooms, asked=asked) or (None,)
         if wanted.zone in (None, fabric)
     ]
     if listed.offers and not offers:
@@ -36,8 +38,19 @@ async def quote(context: Context, wanted: Resources) -> Quote:
             return Quote.refusal(
                 "nebius", f"nebius.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits"
             )
+    # The advice is only an estimate, so it rules nothing out.
+    offers.sort(key=lambda offer: (offer.total_price, _doubt(offer, num_nodes, rooms)))
     fitting = replace(listed, offers=tuple(offers))
     return replace(fitting, warnings=(*listed.warnings, *_warnings(settings, wanted, fitting))) if offers else fitting
+
+
+def _doubt(offer: Offer, num_nodes: int, rooms: Sequence[hardware.Room]) -> int:
+    """Return 0 if there is room for the cluster, 1 if that is unknown, and 2 if there is none."""
+    there = [room for room in rooms if room.is_for(offer) and offer.zone in (None, room.fabric)]
+    free = [room.spot if offer.spot else room.on_demand for room in there]
+    if sum(filter(None, free)) >= num_nodes:
+        return 0
+    return 1 if not free or None in free else 2
 
 
 def _warnings(settings: NebiusSettings, wanted: Resources, quote: Quote) -> list[str]:

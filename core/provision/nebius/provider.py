@@ -1,5 +1,6 @@
 """Nebius as a provider. The modules that need its SDK are imported only once `_api` has loaded that."""
 
+import contextlib
 import importlib.util
 import shlex
 import sys
@@ -47,7 +48,14 @@ class NebiusProvider:
         return tenant
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
-        return await offers.quote(self._context, wanted)
+        rooms = []
+        if wanted.accelerator or wanted.instance_type:
+            with contextlib.suppress(BadCredentials):  # Prices need neither credentials nor the SDK.
+                api = await self._api()
+                from core.provision.nebius import advisor
+
+                rooms = await advisor.glance(api)
+        return await offers.quote(self._context, wanted, num_nodes, rooms)
 
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         api = await self._api()

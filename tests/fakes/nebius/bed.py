@@ -49,6 +49,7 @@ class Bed(CloudBed):
         self.lock = threading.RLock()
         self.tokens = {"ne1.ada": TENANT, "ne1.bob": "tenant-e00bob"}
         self.public_keys = {}  # Of service accounts, by id.
+        self.advice = []  # What the capacity advisor lists.
         self.requests = []
         self.refusals = {}  # By call: a list of Refusals, of which each request takes one.
         self.holding = False  # While set, operations stay unfinished.
@@ -168,6 +169,10 @@ class Bed(CloudBed):
     def _read(self, kind, verb, request, reply_type, tenant):
         if kind == "profile":
             return reply_type(user_profile=iam.UserProfile(tenants=[iam.UserTenantInfo(tenant_id=tenant)]))
+        if kind == "capacityresourceadvice":
+            rules.require(request.parent_id == tenant, "The parent must be a tenant")
+            items, token = page(self.advice, request)
+            return reply_type(items=items, next_page_token=token)
         if verb == "getlatestbyfamily":
             return self.compute.latest_image(request)
         if (kind, verb) == ("commonoperation", "get"):

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 from msgspec.structs import replace
+from nebius.api.nebius.capacity import v1 as capacity
 from nebius.api.nebius.common import v1 as common
 from nebius.api.nebius.vpc import v1 as vpc
 
@@ -31,6 +32,25 @@ async def test_fabrics_are_offered_as_zones(user):
     assert await fabrics(configured) == (["fabric-3"], 0, 0)
     h200 = Accelerator(name="H200", count=8)
     assert await fabrics(configured, accelerator=h200, network_tier="best") == (["fabric-7"], 0, 0)
+
+
+@pytest.mark.parametrize(("is_allowed", "numbers"), [(True, [6, 9, 3, 4, 2]), (False, [2, 3, 4, 6])])
+async def test_the_advisor_adds_fabrics_and_puts_those_with_room_first(nebius, user, is_allowed, numbers):
+    pool = capacity.ResourceAdviceStatus.Availability
+    for number, free, state in ((2, 1, "FRESH"), (3, 0, "STALE"), (6, 2, "FRESH"), (9, 5, "FRESH")):
+        advice = capacity.ResourceAdvice(
+            spec=capacity.ResourceAdviceSpec(region="eu-north1", fabric=f"fabric-{number}")
+        )
+        details = capacity.ComputeInstanceDetails
+        advice.spec.compute_instance = details(
+            platform="gpu-h100-sxm", preset=details.Preset(name="8gpu-128vcpu-1600gb")
+        )
+        on_demand = pool(available=free, data_state=pool.DataState[f"DATA_STATE_{state}"])
+        advice.status = capacity.ResourceAdviceStatus(on_demand=on_demand)
+        nebius.advice.append(advice)
+    nebius.refusals["ResourceAdvice.List"] = [] if is_allowed else [Refusal("PERMISSION_DENIED", "Permission denied")]
+    quote = await user().provider.offers(Resources(accelerator=EIGHT_H100, network_tier="best"), 2)
+    assert [offer.zone for offer in quote.offers] == [f"fabric-{number}" for number in numbers]
 
 
 def test_a_launch_moves_on_from_a_fabric_that_is_found_full_after_the_create(nebius):
