@@ -4,7 +4,7 @@ import asyncio
 import re
 import shlex
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
 
@@ -76,13 +76,20 @@ def unlisted(context: Context, machine: Machine) -> Sighting:
 
 
 async def polls(
-    context: Context, what: str, reporter: Reporter | None = None, longest: float = 5
+    context: Context,
+    what: str,
+    reporter: Reporter | None = None,
+    longest: float = 5,
+    under_way: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[None]:
-    """Yields at growing intervals, until the caller leaves its loop or provision.provider_timeout runs out."""
-    limit = context.settings.provision.provider_timeout
+    """Yields at growing intervals, until the caller leaves its loop or provision.provider_timeout runs out.
+
+    The limit is doubled while the work is `under_way`, since the next offer would have to start it all over.
+    """
     began = time.time()
     yield
     while True:
+        limit = context.settings.provision.provider_timeout * (2 if under_way() else 1)
         overdue = time.time() - began > limit  # Even then look once more: the laptop may have slept.
         if reporter:
             reporter.waiting(f"waiting for {what}", limit)

@@ -53,7 +53,10 @@ async def _launch(
 
 
 async def _booted(api: Api, machine: Machine, reporter: Reporter) -> Machine:
-    async for _ in rented.polls(api.context, f"{machine.id} to boot", reporter):
+    def is_booting() -> bool:
+        return bool(found and found.status == "booting")
+
+    async for _ in rented.polls(api.context, f"{machine.id} to boot", reporter, under_way=is_booting):
         found = await instances.look_up(api, machine.provider_id)
         sighting = instances.sighting(machine, found) if found else rented.unlisted(api.context, machine)
         if sighting.state in (MachineState.STOPPING, MachineState.GONE):

@@ -1,5 +1,6 @@
 """A firewall ruleset for each cluster. The account's own rules are only ever read."""
 
+import asyncio
 import contextlib
 from collections.abc import Sequence
 
@@ -11,11 +12,12 @@ from core.provision.lambda_cloud.replies import Rule, Ruleset
 from core.provision.port_policy import PortRules
 from core.provision.refusals import Missing
 from skytui import port_ranges
-from skytui.model.errors import BadRequest, NoQuota
+from skytui.model.errors import BadRequest, NoQuota, Transient
 from skytui.model.ports import EVERYONE, Opening
 
 _SSH = 22
 _PREFIX = "skytui-"
+_PAUSES = (0.5, 2, 5)
 
 
 def applies(region: str | None) -> bool:
@@ -26,6 +28,14 @@ async def ensure(api: Api, order: Order, reporter: Reporter) -> list[str]:
     """The rulesets to launch with. One can be attached only then, so it is made even if there are no ports yet."""
     if not applies(order.offer.region):
         return []
+    for pause in _PAUSES:
+        with contextlib.suppress(Transient):  # Lambda answers a conflict with the advice to try again.
+            return await _find_or_make(api, order, reporter)
+        await asyncio.sleep(pause)
+    return await _find_or_make(api, order, reporter)
+
+
+async def _find_or_make(api: Api, order: Order, reporter: Reporter) -> list[str]:
     if found := await _find(api, order.name):
         return found[:1]
     body = {

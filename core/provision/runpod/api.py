@@ -11,7 +11,7 @@ import msgspec
 from core.provision import threads
 from core.provision.api_keys import ApiKey, KnownAccounts
 from core.provision.contract import Context
-from core.provision.refusals import Missing
+from core.provision.refusals import Missing, Unplaced
 from core.provision.rest import Rest
 from core.provision.runpod.credentials import SOURCE
 from core.provision.runpod.replies import LogLine, Page, Problem
@@ -25,7 +25,8 @@ _PATIENCE = 3  # Times provision.api_timeout, which outlasts the limit's shortes
 _LOG_PAUSE = 2
 # RunPod has no code for this, and the same status as for a broken rule.
 _NO_CAPACITY = re.compile(
-    r"instances? .*available|not have the resources|capacity|be placed|enough free", re.IGNORECASE
+    r"instances? .*available|not have the resources|capacity|be placed|enough free|find any pods",
+    re.IGNORECASE,
 )
 
 
@@ -89,8 +90,8 @@ class Api:
         if status == 403:  # Of a new pod, it may mean only this type of GPU.
             scope = Scope.OFFER if placing else Scope.PROVIDER
             return BadCredentials(said, fix="Check that the API key may read and write.", scope=scope)
-        if status == 400 and placing and _NO_CAPACITY.search(said):
-            return NoCapacity(said)
+        if status == 400 and placing:
+            return NoCapacity(said) if _NO_CAPACITY.search(said) else Unplaced(said)
         if status >= 500:
             return Transient(said)
         return {400: BadRequest, 404: Missing, 422: BadRequest}.get(status, ProviderError)(said)

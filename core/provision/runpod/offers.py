@@ -8,6 +8,7 @@ from core.provision.contract import Order
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import PodType, country_of, disk_price
 from core.provision.runpod.replies import Hardware
+from core.provision.runpod.specification import least_cuda
 from core.provision.stock import StockCache, joined, refusal, verdict
 from core.remote.concurrency import each
 from skytui.model.errors import BadCredentials, NoCapacity, Scope
@@ -38,13 +39,14 @@ async def quote(api: Api, wanted: Resources, num_nodes: int) -> Quote:
 
 async def require_stock(api: Api, order: Order, kind: PodType) -> tuple[Hardware, list[str]]:
     """The hardware as RunPod names it, and the data centres to ask for."""
-    live = kind.among(await _STOCK.look(_key(api, kind), lambda: _fetch(api, kind)))
+    cuda = least_cuda(api.context, order.resources, order.offer.region, kind)
+    live = kind.among(await _STOCK.look(_key(api, kind, cuda), lambda: _fetch(api, kind, cuda)))
     if live is None:
         raise NoCapacity(f"RunPod no longer offers {kind.name}.", scope=Scope.FAMILY)
     zones = [zone for zone in _in_stock(live) if _is_in(zone, order.offer.region, order.offer.zone)]
     if not zones:
         place = order.offer.zone or order.offer.region
-        raise NoCapacity(f"RunPod has no {order.offer.instance_type} in stock in {place}.")
+        raise NoCapacity(f"RunPod has no {order.offer.instance_type} in stock in {place}{_driver_note(api, cuda)}.")
     return live, zones
 
 
@@ -66,7 +68,8 @@ async def _quote_type(api: Api, sample: Offer, listed: Sequence[Offer], wanted: 
         reason = f"{name} takes a disk of at most {kind.largest_disk} GB, not {wanted.disk_size}"
         return refusal("runpod", wanted, reason)
     offers = [offer for offer in listed if offer.instance_type == name]
-    catalog = await _glance(api, kind)
+    cuda = least_cuda(api.context, wanted, wanted.region, kind)
+    catalog = await _glance(api, kind, cuda)
     if catalog is None:
         return verdict(wanted, sample, offers) if offers else Quote()
     live = kind.among(catalog)
@@ -78,7 +81,18 @@ async def _quote_type(api: Api, sample: Offer, listed: Sequence[Offer], wanted: 
         return Quote()
     sample, stocked = replace(sample, price=round(kind.price(live) or sample.price, 6)), _in_stock(live)
     offers = [replace(sample, region=regions[zone], zone=zone) for zone in stocked if zone in regions]
-    return verdict(wanted, sample, offers, stocked)
+    quoted, note = verdict(wanted, sample, offers, stocked), _driver_note(api, cuda)
+    ruled_out = (replace(each, reason=each.reason + note) if each.busy else each for each in quoted.ruled_out)
+    return replace(quoted, ruled_out=tuple(ruled_out))
+
+
+def _driver_note(api: Api, cuda: str | None) -> str:
+    if not cuda:
+        return ""
+    is_setting = float(cuda) == api.context.settings.runpod.min_cuda_version
+    return (
+        f" (counting hosts with CUDA {cuda} or newer, for {'runpod.min_cuda_version' if is_setting else 'the image'})"
+    )
 
 
 def _in_stock(live: Hardware) -> list[str]:
@@ -93,19 +107,20 @@ def _is_in(data_center: str, region: str | None, zone: str | None) -> bool:
     return not region or country_of(data_center) == region.upper()
 
 
-async def _glance(api: Api, kind: PodType) -> list[Hardware] | None:
+async def _glance(api: Api, kind: PodType, cuda: str | None) -> list[Hardware] | None:
     try:
-        return await _STOCK.glance(_key(api, kind), lambda: _fetch(api, kind))
+        return await _STOCK.glance(_key(api, kind, cuda), lambda: _fetch(api, kind, cuda))
     except BadCredentials:
         return None
 
 
-def _key(api: Api, kind: PodType) -> tuple[object, ...]:
-    return api.key.fingerprint, kind.has_gpu, kind.count
+def _key(api: Api, kind: PodType, cuda: str | None) -> tuple[object, ...]:
+    return api.key.fingerprint, kind.has_gpu, kind.count, cuda
 
 
-async def _fetch(api: Api, kind: PodType) -> list[Hardware]:
+async def _fetch(api: Api, kind: PodType, cuda: str | None) -> list[Hardware]:
     what, size = (
         ("gpus", {"count": kind.count, "cloud": "SECURE"}) if kind.has_gpu else ("cpus", {"vcpuCount": kind.count})
     )
-    return await api.listing(f"/catalog/{what}", what, Hardware, include="AVAILABILITY", product="POD", **size)
+    filters = size | ({"minCudaVersion": cuda} if cuda else {})
+    return await api.listing(f"/catalog/{what}", what, Hardware, include="AVAILABILITY", product="POD", **filters)

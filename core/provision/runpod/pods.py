@@ -36,7 +36,7 @@ async def named(api: Api, name: str) -> Sequence[str]:
 
 
 def hourly(pod: Pod) -> float:
-    return pod.cost + disk_price(pod.disk or 0) if pod.cost else 0.0
+    return pod.cost + disk_price(pod.disk or 0) if pod.cost and pod.status != "EXITED" else 0.0
 
 
 def sighting(machine: Machine, pod: Pod) -> Sighting:
@@ -44,20 +44,26 @@ def sighting(machine: Machine, pod: Pod) -> Sighting:
     state, reason = _STATES.get(pod.status, (MachineState.UNKNOWN, f"RunPod calls it {pod.status}"))
     addresses = pod.addresses
     ssh = addresses.pop(SSH_PORT, None)
+    shape, given = machine.shape, pod.gpu or pod.cpu
+    if shape and given:  # Hosts with the same GPU differ from the price list, and from each other.
+        shape = replace(shape, cpus=given.vcpu_count or shape.cpus, memory_gb=given.memory or shape.memory_gb)
     present = replace(
         machine,
+        shape=shape,
         provider_id=pod.id,
         zone=pod.data_center_id or machine.zone,
         price=hourly(pod) or machine.price,
         ssh=replace(machine.ssh, host=ssh.host, port=ssh.port) if ssh else machine.ssh,
         endpoints=machine.endpoints | {str(port): f"{at.host}:{at.port}" for port, at in addresses.items()},
     )
-    return Sighting(machine=present, state=state, reason=reason)
+    # A pod whose key may not terminate it stops itself instead.
+    return Sighting(machine=present, state=state, reason=reason, doubtful=state is MachineState.STOPPED)
 
 
 async def started(api: Api, machine: Machine, ports: Sequence[int], reporter: Reporter) -> Machine:
     log, serving_since = StartLog(api, machine.provider_id, reporter), 0.0
-    async for _ in rented.polls(api.context, "the pod to pull its image and start", reporter, longest=10):
+    what = "the pod to pull its image and start"
+    async for _ in rented.polls(api.context, what, reporter, longest=10, under_way=log.is_moving):
         pod = await _look_up(api, machine.provider_id)
         if pod is None:
             if rented.unlisted(api.context, machine).state is MachineState.GONE:

@@ -10,6 +10,7 @@ from core.provision.runpod import (
     creation,
     network_volumes,
     offers,
+    permissions,
     pods,
     registries,
     self_ending,
@@ -40,6 +41,7 @@ class RunPodProvider:
 
     async def check(self, region: str | None) -> str:
         volumes = await network_volumes.listing(self._api)
+        await permissions.require(self._api)
 
         async def visible_ids() -> Sequence[str]:
             return [*(volume.id for volume in volumes), *(pod.id for pod in await pods.listing(self._api))]

@@ -27,8 +27,8 @@ async def remove_if_unused(api: Api, order_name: str) -> bool:
     try:
         for registry in await _find(api, order_name):
             await api.delete(f"/registries/{registry}")
-    except BadRequest:  # RunPod still counts a pod that has just gone.
-        return False
+    except BadRequest:  # Either RunPod still counts a pod that has just gone, or the login is gone too.
+        return not await _find(api, order_name)
     return True
 
 

@@ -35,7 +35,8 @@ class Ssh(Reply):
 class Compute(Reply):
     id: str
     count: int = 1
-    vcpu_count: int = 0
+    vcpu_count: float = 0
+    memory: float = 0  # GB of RAM, for the whole pod.
 
 
 class Pod(Reply):
@@ -74,6 +75,7 @@ class Page(Reply):
 class LogLine(Reply):
     line: str
     source: str = ""
+    ts: str = ""
 
 
 class Registry(Reply):

@@ -1,25 +1,32 @@
-"""The script with which a pod terminates itself, using the key that RunPod gives it for itself alone."""
+"""The script with which a pod ends its own bill, using the key that RunPod gives it for itself alone."""
 
 import shlex
 
 from core.provision.container_start import STATE
 
-# Some accounts' pod keys are refused by REST and accepted by GraphQL, and some by neither.
+# What a pod's key may do differs between accounts. A stop ends the bill too, since our pods have no volume disk.
 _PROGRAM = """\
-import json, sys, urllib.request
+import http.client, json, sys, urllib.request
 endpoint, pid = sys.argv[1:]
 with open("/proc/%s/environ" % pid, errors="replace") as file:
     given = dict(entry.partition("=")[::2] for entry in file.read().split("\\0"))
 pod, key = given["RUNPOD_POD_ID"], given["RUNPOD_API_KEY"]
 headers = {"Authorization": "Bearer " + key, "Content-Type": "application/json", "User-Agent": "skytui"}
-def call(method, url, body=None):
-    return urllib.request.urlopen(urllib.request.Request(url, body, headers, method=method), timeout=30).read()
-try:
-    call("DELETE", endpoint + "/pods/" + pod)
-except OSError:
-    query = {"query": "mutation { podTerminate(input: {podId: %s}) }" % json.dumps(pod)}
-    if json.loads(call("POST", endpoint.rpartition("/")[0] + "/graphql", json.dumps(query).encode())).get("errors"):
-        sys.exit("RunPod does not let this pod terminate itself")
+rest, graphql = endpoint + "/pods/" + pod, endpoint.rpartition("/")[0] + "/graphql"
+for method, url, body in (
+    ("DELETE", rest, None),
+    ("POST", graphql, {"query": "mutation { podTerminate(input: {podId: %s}) }" % json.dumps(pod)}),
+    ("POST", rest + "/action", {"action": "stop"}),
+    ("POST", graphql, {"query": "mutation { podStop(input: {podId: %s}) { id } }" % json.dumps(pod)}),
+):
+    request = urllib.request.Request(url, body and json.dumps(body).encode(), headers, method=method)
+    try:
+        reply = urllib.request.urlopen(request, timeout=30).read()
+        if url != graphql or not json.loads(reply).get("errors"):
+            sys.exit()
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        print(method, url, error, file=sys.stderr)
+sys.exit("RunPod does not let this pod terminate or stop itself")
 """
 
 

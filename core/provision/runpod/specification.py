@@ -14,23 +14,29 @@ from core.provision.runpod.replies import Pod
 from skytui import port_ranges
 from skytui.model.errors import BadRequest, Scope
 from skytui.model.ports import EVERYONE
+from skytui.model.resources import Resources
 from skytui.task.images import images_in
 
 SSH_PORT = 22
 _SCRIPT = "SKYTUI_START"
+_USER = "RUNPOD_POD_USER"
 _MARK = "SKYTUI_TAG_"
-_CUDA = re.compile(r"\bcuda[:-]?(1\d)\.(\d+)|\bcu(1\d)(\d)")  # As in cuda:12.8.1, cuda12.8 and cu1281.
+_CUDA = re.compile(r"\bcuda[:-]?(1\d)\.(\d+)|\bcu(?:da)?(1\d)(\d)")  # As in cuda:12.8.1, cuda12.8 and cu1281.
 
 
 def pod_for(context: Context, order: Order, kind: PodType, hardware_id: str, zones: list[str]) -> dict[str, Any]:
     marks = {_MARK + key.upper().replace("-", "_"): value for key, value in tags.of_order(order).items()}
     # The script travels in a variable, since RunPod keeps commands short. Jobs get none of these.
-    shell, flag, script, *arguments = container_start.command(SSH_PORT, ("RUNPOD_API_KEY", _SCRIPT, *marks))
+    hidden = ("RUNPOD_API_KEY", _USER, _SCRIPT, *marks)
+    shell, flag, script, *arguments = container_start.command(SSH_PORT, hidden)
     start = {
         _SCRIPT: base64.b64encode(script.encode()).decode(),
         container_start.PUBLIC_KEY: rented.public_key(context),
+        _USER: "0",  # The image's own user may be unable to install sshd.
     }
-    image = _image(context, order)
+    image = _image(context, order.resources, order.offer.region)
+    if image == context.settings.runpod.image:
+        start["UV_BREAK_SYSTEM_PACKAGES"] = "1"  # Ubuntu 24.04 would refuse `uv pip install --system`.
     return {
         "name": order.node_id(0),
         "cloud": "SECURE",
@@ -41,7 +47,7 @@ def pod_for(context: Context, order: Order, kind: PodType, hardware_id: str, zon
         "env": marks | start,
         "entrypoint": [shell, flag],
         "cmd": [f'eval "$(echo "${_SCRIPT}" | base64 -d)"', *arguments],
-        **_compute(order, kind, hardware_id, image),
+        **_compute(context, order, kind, hardware_id),
         **_mounts(order),
     }
 
@@ -62,14 +68,24 @@ def mount_point(order: Order) -> str:
     return next(whole, "/skytui-volume")
 
 
-def _image(context: Context, order: Order) -> str:
-    image = images_in(order.resources, order.offer.region, only_containers=True).container
+def least_cuda(context: Context, wanted: Resources, region: str | None, kind: PodType) -> str | None:
+    """Return the CUDA version that the host's driver must run. On an older one the pod is billed all the same."""
+    if not kind.has_gpu or kind.name.startswith("MI"):  # Those are AMD's.
+        return None
+    if named := _CUDA.search(_image(context, wanted, region)):
+        return ".".join(filter(None, named.groups()))
+    least = context.settings.runpod.min_cuda_version
+    return f"{least:.1f}" if least else None
+
+
+def _image(context: Context, wanted: Resources, region: str | None) -> str:
+    image = images_in(wanted, region, only_containers=True).container
     if not image:
         return context.settings.runpod.image
     return full_name(image, {"server": context.registry.server} if context.registry else None)
 
 
-def _compute(order: Order, kind: PodType, hardware_id: str, image: str) -> dict[str, Any]:
+def _compute(context: Context, order: Order, kind: PodType, hardware_id: str) -> dict[str, Any]:
     if not kind.has_gpu:
         return {"cpu": {"id": hardware_id, "vcpuCount": kind.count}}
     # Hosts with the same GPU differ, so what the task asks for is passed on.
@@ -79,9 +95,8 @@ def _compute(order: Order, kind: PodType, hardware_id: str, image: str) -> dict[
         per = (cpus.value if cpus else shape.cpus if shape else 1) if memory.per_cpu else 1
         least["minRamPerGpu"] = memory.value * per
     each_gpu = {name: math.ceil(amount / kind.count) for name, amount in least.items()}
-    # A CUDA image does not start on a host with an older driver, and the pod is billed all the same.
-    cuda = _CUDA.search(image) if hardware_id.startswith(("NVIDIA", "Tesla")) else None
-    driver = {"minCudaVersion": ".".join(filter(None, cuda.groups()))} if cuda else {}
+    cuda = least_cuda(context, order.resources, order.offer.region, kind)
+    driver = {"minCudaVersion": cuda} if cuda else {}
     return {"gpu": {"id": hardware_id, "count": kind.count, **each_gpu, **driver}}
 
 

@@ -2,6 +2,7 @@
 
 import re
 import time
+from collections import Counter
 
 from core.provision import container_start
 from core.provision.contract import Reporter
@@ -11,6 +12,8 @@ from skytui.model.errors import BadRequest, ProviderError, Scope
 _INTERVAL = 3
 _NO_IMAGE = re.compile(r"manifest (unknown|for .* not found)|access denied|unauthorized|invalid reference", re.I)
 _OLD_DRIVER = re.compile(r"unsatisfied condition: cuda>=([\d.]+)")
+_FAILURE = re.compile(r"\b(error|failed)( to)? (pull|creat|start|regist)|layer does not exist", re.I)
+_RETRIED_WITHIN = 120  # Seconds of silence after a failure that show that RunPod has given up.
 
 
 class StartLog:
@@ -18,7 +21,13 @@ class StartLog:
         self.login: container_start.Login | None = None
         self.last_line = ""
         self._api, self._pod_id, self._reporter = api, pod_id, reporter
-        self._read_at = 0.0
+        self._read_at = self._moved_at = 0.0
+        self._failures: set[tuple[str, str]] = set()  # Each line with its time, since readings overlap.
+
+    def is_moving(self) -> bool:
+        """A large layer can take minutes to unpack, without a line."""
+        longest_pause = self._api.context.settings.provision.provider_timeout / 2
+        return bool(self.last_line) and not self._failures and self._read_at - self._moved_at < longest_pause
 
     async def read_now_and_then(self) -> None:
         if time.time() - self._read_at > _INTERVAL:
@@ -48,5 +57,9 @@ class StartLog:
             )
             raise ProviderError(f"The image needs CUDA {needs[1]}, and this host's driver is older.", fix=fix)
         if entries[-1].line != self.last_line:
-            self.last_line = entries[-1].line
+            self.last_line, self._moved_at = entries[-1].line, time.time()
             self._reporter.note(f"pod: {self.last_line}")
+        self._failures |= {(e.line, e.ts) for e in entries if e.source == "system" and _FAILURE.search(e.line)}
+        for line, count in Counter(line for line, _ in self._failures).items():
+            if count > 1 or (line == self.last_line and time.time() - self._moved_at > _RETRIED_WITHIN):
+                raise ProviderError(f"RunPod cannot start the pod: {line.removesuffix('.')}.")

@@ -31,7 +31,7 @@ def _pod_belonging(pod: Pod) -> Belonging | None:
         return None
     with contextlib.suppress(ValueError):
         created_at = datetime.fromisoformat(pod.created_at).timestamp()
-    hardware = f"{pod.gpu.count}x {pod.gpu.id}" if pod.gpu else f"{pod.cpu.vcpu_count} vCPUs" if pod.cpu else "pod"
+    hardware = f"{pod.gpu.count}x {pod.gpu.id}" if pod.gpu else f"{pod.cpu.vcpu_count:g} vCPUs" if pod.cpu else "pod"
     return Belonging(
         cloud="runpod",
         region=country_of(pod.data_center_id or ""),

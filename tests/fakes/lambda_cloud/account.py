@@ -207,7 +207,7 @@ class Account:
         described = self._described(instance)
         if instance.status == "terminating":
             del self.instances[instance.id]
-        elif instance.status == "booting":
+        elif instance.status == "booting" and time.time() - instance.born >= self._bed.boot_time:
             instance.status = "active"
         return described
 

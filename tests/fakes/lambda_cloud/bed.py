@@ -35,6 +35,7 @@ class Bed(RestBed):
     def __init__(self, box, rack, exits):
         self.contract = openapi.contract(SPEC)
         self.launch_interval = 0  # Sooner launches get a 429.
+        self.boot_time = 0
         self.stock = {name: list(self.regions) for name in TYPES}
         self.cents = {name: kind.cents for name, kind in TYPES.items()}
         super().__init__(box, rack, exits)

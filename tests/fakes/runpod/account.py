@@ -15,6 +15,10 @@ from tests.fakes.runpod.pod import Pod
 _THEN = "2026-01-01T00:00:00Z"
 
 
+def _version(text):
+    return tuple(map(int, text.split(".")))
+
+
 def refusal(status, detail, **options):
     return Refusal(status, {"title": HTTPStatus(status).phrase, "status": status, "detail": detail}, **options)
 
@@ -55,7 +59,8 @@ class Account:
             raise refusal(400, f"Container Disk must be less than or equal to {10 * count}")
         registry = _held(self.registries, wanted["registry"]) if "registry" in wanted else {}
         mounts = {each["volumeId"]: each["path"] for each in wanted.get("mounts", {}).get("network", ())}
-        stock = _held(self._bed.stock, hardware["id"])
+        _held(self._bed.stock, hardware["id"])
+        stock = self._stock(hardware["id"], hardware.get("minCudaVersion"))
         places = [place for place in wanted.get("dataCenterIds") or stock if stock.get(place, "NONE") != "NONE"]
         places = [place for place in places if all(_held(self.volumes, each)["dataCenter"] == place for each in mounts)]
         if not places or Fault.SOLD_OUT in self._bed.faults:
@@ -67,7 +72,9 @@ class Account:
         described, image = pod.seen(), self._bed.images.get(wanted["image"])
         if image is None or image.get("login") not in (None, (registry.get("username"), registry.get("password"))):
             pod.system_log.append(f"error pulling image: pull access denied for {wanted['image']}")
-        elif image.get("cuda") and hardware.get("minCudaVersion") != image["cuda"]:
+        elif "pull" in image:
+            pod.system_log = image["pull"]
+        elif _version(hardware.get("minCudaVersion", "0")) < _version(image.get("cuda", "0")):
             pod.system_log.append(f"requirement error: unsatisfied condition: cuda>={image['cuda']}, please update")
         else:
             pod.run(image)
@@ -98,8 +105,16 @@ class Account:
         del self.pods[id]
         return 204, None
 
+    def act_on_pod(self, request, id):
+        assert request.json == {"action": "stop"}
+        _held(self.pods, id).stop()
+        return 200, self.pods[id].seen()
+
     def pod_logs(self, request, id):
-        events = [{"source": source, "line": line, "ts": _THEN} for source, line in _held(self.pods, id).log()]
+        events = [
+            {"source": source, "line": line, "ts": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(second))}
+            for second, (source, line) in enumerate(_held(self.pods, id).log())
+        ][-int(request.args["tail"]) :]
 
         def stream():
             yield "".join(f"id: {_THEN}\ndata: {json.dumps(event)}\n\n" for event in events)
@@ -116,7 +131,8 @@ class Account:
         return 201, made
 
     def delete_registry(self, request, id):
-        _held(self.registries, id)
+        if id not in self.registries:
+            raise refusal(400, "failed to delete registry credential")
         if any(pod.request.get("registry") == id for pod in self.pods.values()):
             raise refusal(400, "registry credential is in use by a pod")
         del self.registries[id]
@@ -142,10 +158,13 @@ class Account:
         del self.volumes[id]
         return 204, None
 
+    def _stock(self, hardware, least_cuda):
+        too_old = [place for place, cuda in self._bed.cuda.items() if _version(cuda) < _version(least_cuda or "0")]
+        return {place: "NONE" if place in too_old else level for place, level in self._bed.stock[hardware].items()}
+
     def _entry(self, request, hardware):
         if ("include" in request.args) != ("product" in request.args):
             raise refusal(400, "product is required with include=AVAILABILITY, and valid only with it")
-        places = [
-            {"id": name, "name": name, "availability": level} for name, level in self._bed.stock[hardware].items()
-        ]
+        stock = self._stock(hardware, request.args.get("minCudaVersion"))
+        places = [{"id": name, "name": name, "availability": level} for name, level in stock.items()]
         return {"id": hardware, "name": hardware} | ({"dataCenters": places} if places and request.args else {})

@@ -29,6 +29,7 @@ def allow_later_additions(document):
     schemas["BaseContainerConfig"]["properties"] |= {"entrypoint": words, "cmd": words}
     least = {"type": "integer", "minimum": 1}
     schemas["CreateGpuConfig"]["allOf"][1]["properties"] |= {"minRamPerGpu": least, "minVcpuCountPerGpu": least}
+    schemas["GpuConfig"]["properties"] |= {"vcpuCount": least, "memory": least}
     paging = {"nextCursor": {"type": ["string", "null"]}, "hasNextPage": {"type": "boolean"}}
     schemas["ListPodsResponse"]["properties"]["pagination"] = {"type": "object", "properties": paging}
     document["paths"]["/v2/pods"]["get"]["parameters"] += [
@@ -49,6 +50,7 @@ class Bed(RestBed):
         "POST /pods": "create_pod",
         "GET /pods/{id}": "get_pod",
         "DELETE /pods/{id}": "delete_pod",
+        "POST /pods/{id}/action": "act_on_pod",
         "GET /pods/{id}/logs": "pod_logs",
         "GET /registries": "list_registries",
         "POST /registries": "create_registry",
@@ -61,10 +63,12 @@ class Bed(RestBed):
     def __init__(self, box, rack, exits):
         self.contract = openapi.contract(SPEC, allow_later_additions)
         self.page_size = 100
-        self.pod_key_works_with = set()  # Of "rest" and "graphql".
+        self.pod_key_works_with = set()  # Of "delete_pod" and "act_on_pod" in REST, and "podTerminate" and "podStop".
         self.prices = {"cpu3g": 0.04, "NVIDIA GeForce RTX 4090": 0.69, "NVIDIA H100 80GB HBM3": 2.69}
         self.stock = {hardware: {"CA-MTL-1": "HIGH", "EU-RO-1": "LOW"} for hardware in self.prices}
-        self.images = {"runpod/base:1.0.2-ubuntu2204": {}}  # Each may have `env`, `cuda`, `login` and a `build` script.
+        self.cuda = {}  # The newest that a data centre's drivers run, where they are old.
+        # Each may have `env`, `cuda`, `login`, a `build` script, and the log of a `pull` that never ends.
+        self.images = {"runpod/base:1.0.2-ubuntu2404": {}}
         self.logs_end = threading.Event()  # RunPod's never do, which costs each reading a pause.
         self.logs_end.set()
         exits.callback(self.logs_end.set)
@@ -77,7 +81,7 @@ class Bed(RestBed):
     def address_for_pods(self):
         """Their loopback is their own, so they reach the API by the test bed's bridge."""
         if not self._for_pods:
-            self._for_pods = make_server(address(254), 0, self._serve_pods, threaded=True)
+            self._for_pods = make_server(address(254), 0, self.serve_pods, threaded=True)
             threading.Thread(target=self._for_pods.serve_forever, args=(0.05,), daemon=True).start()
             self.exits.callback(self._for_pods.shutdown)
         return address(254), self._for_pods.port
@@ -101,7 +105,7 @@ class Bed(RestBed):
         pod = self.account.pods.get(arguments.get("id"))
         if not pod or key != pod.key:
             return super().account_for(key, call, arguments)
-        if "rest" not in self.pod_key_works_with:
+        if call not in self.pod_key_works_with:
             raise refusal(403, "access denied")
         return self.account
 
@@ -125,14 +129,16 @@ class Bed(RestBed):
         with self.lock:
             self.account.pods[provider_id].stop()
 
-    def _serve_pods(self, environ, start_response):
+    def serve_pods(self, environ, start_response):
         request = Request(environ)
         if request.path != "/graphql":
             return self.application(environ, start_response)
-        asked = re.fullmatch(r'mutation \{ podTerminate\(input: \{podId: "(\w+)"\}\) \}', request.json["query"])
-        pod = self.account.pods[asked[1]]
-        allowed = "graphql" in self.pod_key_works_with and request.headers["Authorization"] == f"Bearer {pod.key}"
+        pattern = r'mutation \{ (podTerminate|podStop)\(input: \{podId: "(\w+)"\}\) (\{ id \} )?\}'
+        call, pod_id, selection = re.fullmatch(pattern, request.json["query"]).groups()
+        assert bool(selection) == (call == "podStop"), "only podStop returns an object"
+        pod = self.account.pods[pod_id]
+        allowed = call in self.pod_key_works_with and request.headers["Authorization"] == f"Bearer {pod.key}"
         if allowed:
-            self.delete_outside(pod.id)
-        answer = '{"data": {"podTerminate": null}}' if allowed else '{"errors": [{"message": "Unauthorized"}]}'
+            (self.stop_outside if call == "podStop" else self.delete_outside)(pod.id)
+        answer = f'{{"data": {{"{call}": null}}}}' if allowed else '{"errors": [{"message": "Unauthorized"}]}'
         return Response(answer, mimetype="application/json")(environ, start_response)

@@ -79,7 +79,11 @@ class Pod:
         direct = {"host": host, "port": self._ports[22], "username": "root", "command": f"ssh root@{host}"}
         return {
             **{key: wanted[key] for key in ("name", "image", "disk", "ports", "env", "cloud")},
-            **({"gpu": wanted["gpu"]} if "gpu" in wanted else {"cpu": wanted["cpu"] | {"memory": 32}}),
+            **(
+                {"gpu": wanted["gpu"] | {"vcpuCount": 12, "memory": 100}}
+                if "gpu" in wanted
+                else {"cpu": wanted["cpu"] | {"memory": 32}}
+            ),
             "id": self.id,
             "args": "",
             "registry": wanted.get("registry"),
@@ -90,7 +94,7 @@ class Pod:
             "cudaVersion": None,
             "ssh": {"proxy": None, "direct": direct if status == "RUNNING" and not in_listing else None},
             "template": None,
-            "cost": 0.0 if status == "EXITED" else self.cost,
+            "cost": self.cost,  # The spec says 0 once it has stopped, but users see the rate.
             "locked": False,
             "globalNetworking": {"enabled": False},
             "runtime": {"ports": ports} if status == "RUNNING" and not in_listing else None,

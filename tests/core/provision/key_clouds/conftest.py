@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import secrets
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +12,13 @@ from core.provision.registry import provider_for
 from core.remote.pool import LinkPool
 from skytui.config.load import load_config
 from skytui.model.resources import Resources
-from tests.fakes.machines import Rack
+
+
+class EmptyRack:
+    """Its machines exist only in the API's answers."""
+
+    def create(self, name, user, public_key):
+        return SimpleNamespace(name=name, address="127.0.0.1", is_on=True, destroy=lambda: None)
 
 
 class Direct:
@@ -67,4 +74,4 @@ def dry(sandbox, cloud):
     """The same with no machines behind the API, which needs no root."""
     module = importlib.import_module(f"tests.fakes.{cloud.replace('lambda', 'lambda_cloud')}.bed")
     with contextlib.ExitStack() as exits:
-        yield Direct(module.Bed(sandbox, Rack(None), exits))
+        yield Direct(module.Bed(sandbox, EmptyRack(), exits))

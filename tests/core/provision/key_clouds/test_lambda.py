@@ -4,7 +4,7 @@ import itertools
 import pytest
 from msgspec.structs import replace
 
-from skytui.model.errors import BadRequest, NoCapacity, NoQuota
+from skytui.model.errors import BadRequest, NoCapacity, NoQuota, Transient
 from skytui.model.ports import EVERYONE
 from skytui.model.resources import Accelerator, Resources
 from tests.fakes.cloud import Fault
@@ -76,6 +76,24 @@ async def test_images_labels_and_quotas(dry):
     with pytest.raises(NoCapacity):
         await dry.create(await dry.order())
     assert "firewall_rulesets" not in bed.sent("launch")[-1]
+
+
+async def test_a_slow_boot_is_waited_for_after_a_conflict_over_its_ruleset(dry):
+    bed = dry.bed
+    bed.box.configure(provision={"provider_timeout": 0.4})
+    bed.refusals["create_ruleset"] = [refusal(409, "global/internal-error", "Try again.")]
+    bed.boot_time = 0.75
+    (machine,) = await dry.create(await dry.order())
+    (sent,) = bed.sent("launch")
+    assert sent["firewall_rulesets"] == [{"id": each} for each in bed.account.rulesets] != []
+    assert "APT::Periodic::Enable" in sent["user_data"]
+    bed.account.instances[machine.provider_id].vm.is_on = False
+    assert "unhealthy" in (await dry.provider().list([machine]))[0].reason
+
+    bed.box.configure(provision={"provider_timeout": 0.1})
+    bed.boot_time = 3600
+    with pytest.raises(Transient, match=r"to boot after 0\.2 s"):
+        await dry.create(await dry.order())
 
 
 def test_two_nodes_with_ports_of_their_own_until_they_are_preempted(sky):

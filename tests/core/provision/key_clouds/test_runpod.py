@@ -1,9 +1,14 @@
+import asyncio
 import socket
+import subprocess
+import sys
 
 import pytest
 from msgspec.structs import replace
 
 from core.provision.contract import MachineState, RegistryLogin
+from core.provision.runpod import registries, self_ending, start_log
+from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Hardware, Rates
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
@@ -67,7 +72,9 @@ async def test_a_gpu_pod_is_asked_for_as_the_task_says_even_from_a_list_without_
     with pytest.raises(NoCapacity):
         await dry.create(order)
     (sent,) = bed.sent("create_pod")
-    assert sent["gpu"] == {"id": "NVIDIA GeForce RTX 4090", "count": 2, "minVcpuCountPerGpu": 5, "minRamPerGpu": 50}
+    floors = {"minVcpuCountPerGpu": 5, "minRamPerGpu": 50, "minCudaVersion": "13.0"}
+    assert sent["gpu"] == {"id": "NVIDIA GeForce RTX 4090", "count": 2, **floors}
+    assert sent["env"]["RUNPOD_POD_USER"] == "0"
     assert (sent["dataCenterIds"], sent["disk"], sent["ports"]) == (["EU-RO-1"], 500, ["22/tcp", "80/tcp", "81/tcp"])
     assert bed.key not in str(sent)
 
@@ -78,24 +85,112 @@ async def test_an_image_whose_name_gives_its_cuda_asks_for_such_a_host(dry):
         ("nvidia/cuda:12.8.1-devel-ubuntu24.04", "12.8"),
         ("pytorch/pytorch:2.9.0-cuda13.0-cudnn9-runtime", "13.0"),
         ("runpod/pytorch:1.0.2-cu1281-torch280-ubuntu2404", "12.8"),
-        ("team/barracuda12.1:cu1", None),
+        ("runpod/base:1.0.2-cuda1281-ubuntu2404", "12.8"),
+        ("team/barracuda12.1:cu1", "13.0"),
     ):
         with pytest.raises(NoCapacity):
             await dry.create(await dry.order(accelerator=RTX, image_id=image))
         assert dry.bed.sent("create_pod")[-1]["gpu"].get("minCudaVersion") == least
 
 
-async def test_a_host_whose_driver_is_too_old_for_the_image_is_given_up_at_once(direct):
-    direct.bed.images["new"] = {"cuda": "12.8"}
-    with pytest.raises(ProviderError, match=r"needs CUDA 12\.8,") as refused:
-        await direct.create(await direct.order(accelerator=RTX, image_id="new"))
+async def test_only_data_centres_whose_drivers_run_todays_torch_are_offered(dry):
+    dry.bed.cuda = {"CA-MTL-1": "12.8"}
+    assert [place for place, _ in await dry.places(accelerator=RTX)] == ["runpod/RO/EU-RO-1"]
+    assert "runpod.min_cuda_version" in await dry.objections(accelerator=RTX, region="CA")
+    assert await dry.places(accelerator=RTX, region="CA", image_id="app:cu128")
+    assert await dry.places(region="CA"), "a CPU pod needs no driver"
+    dry.bed.box.configure(runpod={"min_cuda_version": 0})
+    assert await dry.places(accelerator=RTX, region="CA")
+
+
+async def test_a_host_whose_driver_is_too_old_for_the_image_is_given_up_at_once(dry):
+    dry.bed.images["new"] = {"cuda": "13.2"}
+    with pytest.raises(ProviderError, match=r"needs CUDA 13\.2,") as refused:
+        await dry.create(await dry.order(accelerator=RTX, image_id="new"))
     assert refused.value.scope is Scope.OFFER
+
+
+async def test_a_pull_that_fails_is_given_up_and_one_that_moves_gets_longer(dry, monkeypatch):
+    monkeypatch.setattr(start_log, "_INTERVAL", 0)
+    failure, lines = "failed to pull image: failed to register layer: ID 78971 cannot be mapped", []
+    dry.bed.images["big"] = {"pull": lines}
+    dry.bed.box.configure(provision={"provider_timeout": 0.3})
+    order = await dry.order(image_id="big")
+
+    lines[:] = [failure, "create container big", failure, "create container big"]
+    with pytest.raises(ProviderError, match="cannot be mapped") as refused:
+        await dry.create(order)
+    assert (type(refused.value), refused.value.scope) == (ProviderError, Scope.OFFER)
+
+    lines[:] = [failure]
+    with monkeypatch.context() as patch, pytest.raises(ProviderError, match="cannot be mapped"):
+        patch.setattr(start_log, "_RETRIED_WITHIN", 0)
+        await dry.create(order)
+
+    lines[:] = [failure, "c7de18f1cb15 Waiting"]
+    with pytest.raises(Transient, match=r"after 0\.3 s"):
+        await dry.create(order)
+
+    monkeypatch.setattr(dry, "waiting", lambda *_: lines.append(f"c7de18f1cb15 Downloading {len(lines)}MB"))
+    lines[:] = ["create container big"]
+    with pytest.raises(Transient, match=r"after 0\.6 s"):
+        await dry.create(order)
+
+
+async def unpulled_pod(dry, **options):
+    order = await dry.order(accelerator=RTX, image_id="absent")
+    with pytest.raises(BadRequest, match="cannot pull"):
+        await dry.create(order, **options)
+    return order, dry.bed.account.pods[dry.recorded[0].provider_id]
+
+
+async def test_a_pod_has_the_size_that_runpod_gave_it_and_costs_nothing_once_stopped(dry):
+    _, pod = await unpulled_pod(dry)
+    shape = (await dry.provider().list(dry.recorded))[0].machine.shape
+    assert (shape.cpus, shape.memory_gb, len(shape.gpus)) == (12, 100, 2)
+    assert (await dry.provider().survey()).belongings[0].hourly > 1
+    pod.stop()
+    assert (await dry.provider().survey()).belongings[0].hourly == 0
+
+
+async def test_a_registry_login_that_has_just_gone_is_not_waited_for(dry, monkeypatch):
+    order, _ = await unpulled_pod(dry, registry=RegistryLogin("docker.io", "me", "pw"))
+    account, delete = dry.bed.account, dry.bed.account.delete_registry
+    monkeypatch.setattr(account, "delete_registry", lambda request, id: delete(request, id) and delete(request, id))
+    dry.bed.delete_outside(dry.recorded[0].provider_id)
+    assert await registries.remove_if_unused(Api(dry.provider()._context), order.name)
+
+
+@pytest.mark.parametrize("allowed", ["podTerminate", "act_on_pod", "podStop", "nothing"])
+async def test_a_pod_ends_its_bill_in_any_way_that_its_key_allows(dry, allowed):
+    _, pod = await unpulled_pod(dry)
+    dry.bed.pod_key_works_with = {allowed}
+    endpoint = dry.bed.serve(dry.bed.serve_pods) + "/v2"
+    command = [sys.executable, "-I", "-c", self_ending._PROGRAM, endpoint, "self"]
+    variables = {"RUNPOD_POD_ID": pod.id, "RUNPOD_API_KEY": pod.key}
+    done = await asyncio.to_thread(subprocess.run, command, env=variables, capture_output=True, text=True)
+    left = [each.status for each in dry.bed.account.pods.values()]
+    assert left == {"podTerminate": [], "nothing": ["PROVISIONING"]}.get(allowed, ["EXITED"])
+    assert ("does not let" in done.stderr) == bool(done.returncode) == (allowed == "nothing")
+
+
+async def test_a_key_that_cannot_launch_fails_its_check_unless_it_has_pods_to_end(dry):
+    bed, denied = dry.bed, refusal(403, "access denied")
+    for call, scope in (("list_cpus", "catalog"), ("list_registries", "registries"), ("list_pods", "pods")):
+        bed.refusals = {call: [denied] * 2}
+        with pytest.raises(BadCredentials, match=f"may not read .*{scope}"):
+            await dry.provider().check(None)
+    bed.refusals = {}
+    await unpulled_pod(dry)
+    bed.refusals = {"list_cpus": [denied]}
+    assert await dry.provider().check(None)
 
 
 async def test_refusals_are_told_apart(dry):
     order = await dry.order()
     for status, kind, scope in (
-        (400, BadRequest, Scope.OFFER),
+        (400, NoCapacity, Scope.OFFER),
+        (422, BadRequest, Scope.OFFER),
         (402, NoQuota, Scope.PROVIDER),
         (403, BadCredentials, Scope.OFFER),
         (500, Transient, Scope.OFFER),
@@ -130,7 +225,7 @@ async def test_images_that_cannot_run_say_why_and_all_pages_are_listed(direct):
     assert len(bed.account.pods) == len(bed.account.registries) == 1
 
 
-@pytest.mark.parametrize("api", ["rest", "graphql"])
+@pytest.mark.parametrize("api", ["delete_pod", "podStop"])
 def test_a_private_image_serves_a_mapped_port_and_ends_itself_with_the_engine_off(sky, api):
     bed, box = sky.open("runpod"), sky.box
     bed.images["registry.example/team/app:1"] = {"login": ("me", "hunter2"), "env": {"FROM_IMAGE": "a b"}}
@@ -152,7 +247,7 @@ def test_a_private_image_serves_a_mapped_port_and_ends_itself_with_the_engine_of
     box.client.stop_engine()
     with socket.create_connection((host, int(port))) as server:
         assert server.recv(2) == b"hi"
-    until(lambda: not bed.machines())
+    until(lambda: not any(machine.is_on for machine in bed.machines().values()))
     becomes(box, "a", "TERMINATED")
     assert not bed.leftovers()
     assert b"hunter2" not in box.home.database.read_bytes()
