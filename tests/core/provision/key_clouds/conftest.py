@@ -17,6 +17,8 @@ from skytui.model.resources import Resources
 class EmptyRack:
     """Its machines exist only in the API's answers."""
 
+    hosts = None
+
     def create(self, name, user, public_key):
         return SimpleNamespace(name=name, address="127.0.0.1", is_on=True, destroy=lambda: None)
 
