@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from core.engine.budgets import ceilings
+from core.provision.refusals import Unplaced
 from skytui import display
 from skytui.model.errors import (
     BadCredentials,
@@ -58,10 +59,13 @@ class Attempts:
         self.too_dear = 0  # The offers that the latest plan left out for their price.
         self._closed: set[Area] = set()
         self._faults: Counter[Area] = Counter()
+        self._unexplained: Counter[str] = Counter()
 
     def failure(self) -> SkytuiError:
         error = self.error
         assert error
+        if self._unexplained[error.message] == self.count:  # Only a broken rule fails alike on every offer.
+            return BadRequest(error.message, fix="If that only means that none is in stock, use --retry-until-up.")
         if self.too_dear and isinstance(error, NoCapacity | NoQuota):
             message = f"No offer under the price ceiling is left, after {display.counted(self.count, 'attempt')}."
             fix = f"{error.fix or '--retry-until-up keeps trying.'} {ceilings.FIX}"
@@ -78,6 +82,8 @@ class Attempts:
         if isinstance(error, _PASSING) or not isinstance(self.error, _PASSING):
             self.error = error
         self.count += 1
+        if isinstance(error, Unplaced):
+            self._unexplained[error.message] += 1
         self._closed.add(area(offer, error.scope if isinstance(error, ProviderError) else Scope.OFFER))
         if not rented:  # A pool that has not answered is the same offer once it has.
             self._closed.add(area(offer, Scope.REGION))

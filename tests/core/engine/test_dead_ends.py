@@ -1,6 +1,7 @@
 import pytest
 
 from core.engine.dead_ends import Attempts, DeadEnds
+from core.provision.refusals import Unplaced
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota, ProviderError, Scope
 from skytui.model.offer import Offer
 
@@ -62,3 +63,14 @@ def test_only_stock_and_quota_are_remembered_and_only_for_as_many_nodes_and_for_
     assert not any(dead_ends.known(each, 1) for each in (offer(), *OTHERS.values()))
     dead_ends.forget(offer())
     assert not dead_ends.known(offer(), 8)
+
+
+@pytest.mark.parametrize(
+    ("last", "kind"), [(Unplaced("a rule"), BadRequest), (Unplaced("none"), NoCapacity), (NoCapacity(""), NoCapacity)]
+)
+def test_an_unexplained_refusal_is_a_bad_request_only_if_every_offer_gave_it(last, kind):
+    attempts, offers = Attempts(), [offer(instance_type=f"m{size}.large") for size in range(9)]
+    for each, error in zip(offers, [*[Unplaced("a rule")] * 8, last], strict=True):
+        assert attempts.allow(each)
+        attempts.add(each, error, rented=True)
+    assert isinstance(attempts.failure(), kind)
