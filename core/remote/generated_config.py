@@ -1,6 +1,8 @@
 """The ssh_config that lets OpenSSH, rsync and editors reach each node by its cluster's name."""
 
 import contextlib
+import glob
+import os
 import re
 import shlex
 from collections.abc import Collection, Iterable, Iterator
@@ -14,6 +16,8 @@ from core.remote.target import SshTarget
 from skytui.home import Home
 from skytui.model.requests import Caller
 
+_HEADER = "# Written by skytui whenever a cluster changes. Edits are lost."
+
 
 def node_alias(cluster: str, rank: int) -> str:
     return f"{cluster}-worker{rank}" if rank else cluster
@@ -21,10 +25,27 @@ def node_alias(cluster: str, rank: int) -> str:
 
 def is_users_alias(name: str, caller: Caller) -> bool:
     """Our entries come first in the user's config, and would win over theirs."""
-    with contextlib.suppress(OSError):
-        config = Path(caller.home, ".ssh/config").read_text(errors="replace")
-        return any(name in names.split() for names in re.findall(r"(?im)^\s*Host[\s=](.*)", config))
-    return False
+    return name in _aliases_in(Path(caller.home, ".ssh/config"), caller, set())
+
+
+def _aliases_in(path: Path, caller: Caller, seen: set[str]) -> Iterator[str]:
+    config, real = "", os.path.realpath(path)
+    if real not in seen:
+        seen.add(real)
+        with contextlib.suppress(OSError):
+            config = path.read_text(errors="surrogateescape")
+    if config.startswith(_HEADER):
+        return
+    for keyword, rest in re.findall(r"(?im)^\s*(Host|Include)[ \t=]+(.*)", config):
+        with contextlib.suppress(ValueError):  # OpenSSH refuses an open quote too.
+            words = shlex.split(rest, comments=True)
+            if keyword.lower() == "host":
+                yield from words
+                continue
+            folder = Path(caller.home, ".ssh")
+            for word in words:
+                for included in glob.glob(caller.expand_home(word), root_dir=folder):
+                    yield from _aliases_in(folder / included, caller, seen)
 
 
 def container_key(home: Home, node_id: str) -> Path:
@@ -35,7 +56,7 @@ def container_key(home: Home, node_id: str) -> Path:
 def write_ssh_config(home: Home, nodes: Iterable[tuple[str, str, SshTarget]], contained: Collection[str]) -> None:
     """Each node is its alias, its id and its target, with host keys. Those in `contained` have a container."""
     unused_keys = set(home.ssh.glob(container_key(home, "*").name))
-    config, known_hosts = ["# Written by skytui whenever a cluster changes. Edits are lost."], []
+    config, known_hosts = [_HEADER], []
     for alias, node_id, target in nodes:
         names, hop = f"{alias} {node_id}".strip(), target
         unused_keys.discard(container_key(home, node_id))
