@@ -29,9 +29,7 @@ class Repository:
     @classmethod
     def at(cls, folder: str) -> "Repository | None":
         """The repository whose work tree starts at `folder`."""
-        git_dir = os.path.join(folder, ".git")
-        if pointer := re.match(rb"gitdir: *([^\r\n\0]+)", _read(git_dir)):  # A submodule or a linked work tree.
-            git_dir = os.path.join(folder, os.fsdecode(pointer[1]))
+        git_dir = os.path.join(folder, pointer_in(os.path.join(folder, ".git")) or ".git")
         return cls(git_dir) if os.path.isfile(f"{git_dir}/HEAD") else None
 
     def excludes(self, top: str) -> bytes:
@@ -60,6 +58,12 @@ class Repository:
                 tracked.add(path)
                 path = path.rpartition(b"/")[0]
         return tracked
+
+
+def pointer_in(path: str) -> str | None:
+    """Return where the `.git` file of a submodule or a linked work tree says that its repository is."""
+    found = re.match(rb"gitdir: *([^\r\n\0]+)", _read(path))
+    return os.fsdecode(found[1]) if found else None
 
 
 def _read(path: str) -> bytes:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skytui.files import credentials, git_tokens
+from skytui.files.git_repository import pointer_in
 from skytui.files.listing import list_tree
 from skytui.home import Home
 from skytui.model.errors import BadInput
@@ -123,11 +124,21 @@ def listing(source: str, home: Home) -> Listing:
     if entries[0].kind == "file" or credentials.is_in_store(root):  # The user has named it.
         return Listing(root, entries, {}, [])
     left_out = credentials.find(root, entries)
-    entries = _without(entries, left_out)
+    entries = _without(entries, [*left_out, *_dead_pointers(root, entries)])
     replaced = git_tokens.cleaned(root, entries)
     if replaced:
         entries = [each._replace(size=len(replaced[each.path])) if each.path in replaced else each for each in entries]
     return Listing(root, entries, replaced, left_out)
+
+
+def _dead_pointers(root: str, entries: list[Entry]) -> Iterator[str]:
+    """A `.git` file that points outside the upload would make every git command in its folder fail on the node."""
+    for entry in entries:
+        is_git_file = entry.kind == "file" and entry.path.rpartition("/")[2] == ".git"
+        if is_git_file and (pointer := pointer_in(os.path.join(root, entry.path))):
+            target = os.path.normpath(os.path.join(os.path.dirname(entry.path), pointer))
+            if target.startswith(("/", "../")):
+                yield entry.path
 
 
 def left_out_note(paths: Sequence[str]) -> str:
