@@ -1,6 +1,8 @@
 """The Textual app: it holds the parts that screens share, runs their work, and turns its errors into notices."""
 
 import contextlib
+import os
+import threading
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
@@ -11,6 +13,7 @@ from textual.screen import Screen
 
 from skytui.client.calls import Client
 from skytui.model.errors import SkytuiError
+from tui import clipboard
 from tui.background import in_thread
 from tui.conflicts import Conflicts
 from tui.engine_state import EngineState
@@ -202,6 +205,11 @@ class Window(ThemedApp, inherit_bindings=False):
         self.signals.exit_if_asked()
         self._ring()
         self.redraw()
+
+    def copy_to_clipboard(self, text: str) -> None:
+        super().copy_to_clipboard(text)
+        if not self.is_headless:
+            threading.Thread(target=clipboard.copy, args=(text, os.environ), daemon=True).start()
 
     def copy(self, text: str, what: str) -> None:
         self.copy_to_clipboard(text)
