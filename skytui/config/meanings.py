@@ -117,6 +117,9 @@ MEANINGS = {
     "lambda.launch_interval": "Seconds between two launches on Lambda, each of one node",
     "runpod.endpoint": "The address of RunPod's REST API v2",
     "runpod.image": "The image of pods whose task has no `image_id`",
+    "runpod.min_cuda_version": (
+        "The CUDA version that a host's driver must run, unless the image's name has one. 0 takes any host"
+    ),
     "app.theme": "`dark`, `light`, or `terminal` for the terminal's own colours",
     "app.keys": "A map of action id to keys, separated by commas",
     "app.read_only": "Disable every action in the app that changes something",
