@@ -113,8 +113,9 @@ def on_rented(evidence: Evidence, expired: Kind | None, *, stoppable: bool) -> V
         idle = idle_reason(autostop.idle_minutes, down=kind == "down") if autostop else _STOPPED
         return Verdict(kind, evidence.halting or evidence.overdue(head) or idle, since, cause)
     if evidence.all_gone:
-        unseen = "autodown, or removed outside skytui" if cause == "unknown" and autostop and autostop.down else REMOVED
-        return Verdict("down", head.reason or (_POWERED_OFF if head.by_itself else unseen), since, cause)
+        if cause == "unknown" and autostop and autostop.down:  # Any reason that the provider gives is only a guess.
+            return Verdict("down", "autodown, or removed outside skytui", since, cause)
+        return Verdict("down", head.reason or (_POWERED_OFF if head.by_itself else REMOVED), since, cause)
     if head.state is MachineState.STOPPED:
         reason = head.reason or (_POWERED_OFF if head.by_itself else _STOPPED)
         return Verdict("stop" if stoppable else "down", reason, since, cause)

@@ -34,3 +34,10 @@ def test_a_timer_is_blamed_only_if_it_could_have_fired(lately_busy, state, seen,
     evidence = Evidence(AUTODOWN, [sighting], "", time.time() + (600 if lately_busy else -600))
     verdict = on_rented(evidence, None, stoppable=True)
     assert (verdict.kind, verdict.cause, bool(evidence.loss)) == (kind, cause, cause == "provider")
+
+
+@pytest.mark.parametrize(("awake_for", "reason"), [(600, "a guess"), (-600, "autodown, or removed outside skytui")])
+def test_a_guess_gives_way_to_an_autodown_that_may_have_fired(awake_for, reason):
+    sighting = Sighting(machine=MACHINE, state=MachineState.GONE, reason="a guess", doubtful=True)
+    evidence = Evidence(AUTODOWN, [sighting], "", time.time() + awake_for)
+    assert on_rented(evidence, None, stoppable=False).reason == reason
