@@ -76,6 +76,7 @@ def _legacy_token(entry: Entry) -> str:
 
 
 def _load(cluster: dict[str, Any], user: dict[str, Any]) -> tuple[Any, ssl.SSLContext, str | None]:
+    import certifi
     from kubernetes import client, config
 
     only = {
@@ -94,6 +95,9 @@ def _load(cluster: dict[str, Any], user: dict[str, Any]) -> tuple[Any, ssl.SSLCo
             tls.load_verify_locations(settings.ssl_ca_cert)
         else:
             tls.load_default_certs()
+            system = ssl.get_default_verify_paths()
+            if not (system.cafile or system.capath):  # python.org's builds for macOS start with no trust store.
+                tls.load_verify_locations(certifi.where())
         if settings.cert_file:
             tls.load_cert_chain(settings.cert_file, settings.key_file, password="")
     settings.ssl_ca_cert = settings.cert_file = settings.key_file = None

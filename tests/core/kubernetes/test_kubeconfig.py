@@ -71,3 +71,11 @@ except Exception as error:
     said = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
     assert said.startswith(f"NotSetUp There is no Kubernetes context in {sandbox.project}/.kube/config. Save")
     assert said.endswith("set()\n")
+
+
+def test_a_python_without_a_trust_store_still_knows_the_public_authorities(sandbox, monkeypatch):
+    for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        monkeypatch.setenv(name, str(sandbox.project / "absent"))
+    sandbox.env["KUBECONFIG"] = str(sandbox.write("config", config("a", "https://127.0.0.1:1", {"token": "t"})))
+    api = api_for(Kubeconfig(files_of(sandbox.caller)).entry("a"), sandbox.caller, 1)
+    assert api.session().tls.cert_store_stats()["x509_ca"] > 50
