@@ -13,6 +13,7 @@ from .container import SHARED, Container, lock_of, record_of
 from .docker import Docker
 from .folder import NodeFolder, Refusal, locked, read_json, remove_file, write_file, write_json
 from .processes import KEEPER, REAPER
+from .stock_tools import SUDO_STAND_IN
 
 # Its own name, or a job's `pkill bash` would end the container.
 _IDLE = "echo skytui-idle >/proc/$$/comm; read -r"
@@ -23,18 +24,6 @@ ln -sf "$BASH" {SHARED}/{KEEPER} || exit
 command -v sudo || {{ mkdir -p /usr/local/bin && cp {SHARED}/sudo /usr/local/bin/sudo; }}
 printf '[safe]\\n\\tdirectory = *\\n' >>/etc/gitconfig
 true
-"""
-_SUDO = b"""\
-#!/bin/sh
-# Put here by skytui: scripts that were written for a VM say sudo, and already are root.
-[ ! -x /usr/bin/sudo ] || exec /usr/bin/sudo "$@"
-while :; do
-    case $1 in
-        -E | -H | -n | -S | -- | --preserve-env*) shift ;;
-        -*) echo "sudo $1: this image has no real sudo; install it first." >&2; exit 1 ;;
-        *) exec env "$@" ;;
-    esac
-done
 """
 
 
@@ -111,7 +100,7 @@ def _describe(folder: NodeFolder, command: Docker, image: str, options: list[str
 
 def _create(folder: NodeFolder, container: Container) -> None:
     os.makedirs(f"{container.shared}/home", exist_ok=True)
-    write_file(f"{container.shared}/sudo", _SUDO, 0o755)
+    write_file(f"{container.shared}/sudo", SUDO_STAND_IN, 0o755)
     container.docker.attempt("rm", "--force", "--volumes", container.name)
     write_json(record_of(folder), container._asdict())  # First, so that `down` finds whatever comes of this.
     try:

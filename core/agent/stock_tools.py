@@ -1,10 +1,12 @@
 """Gives a rented VM the `python`, `pip`, `uv` and `conda` that task files count on, where its image lacks them.
 
 Nothing is fetched here. Stand-ins take the missing tools' places, and each has `tool_downloads` replace it when called.
+A pod gets only `uv` and `sudo`, since its Python is the one that the user chose with the image.
 """
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import os
 import shlex
@@ -71,6 +73,18 @@ elif module == "venv" and not {"--without-pip", "-h", "--help"} & set(words):
     if not os.path.exists(os.path.dirname(os.__file__) + "/ensurepip/__main__.py"):
         os.execvp("sh", [*@GET_LIST@, "venv", *words[2:]])
 """
+SUDO_STAND_IN = b"""\
+#!/bin/sh
+# Put here by skytui: scripts that were written for a VM say sudo, and already are root.
+[ ! -x /usr/bin/sudo ] || exec /usr/bin/sudo "$@"
+while :; do
+    case $1 in
+        -E | -H | -n | -S | -- | --preserve-env*) shift ;;
+        -*) echo "sudo $1: this image has no real sudo; install it first." >&2; exit 1 ;;
+        *) exec env "$@" ;;
+    esac
+done
+"""
 
 
 def home_of(folder: NodeFolder) -> str:
@@ -83,6 +97,14 @@ def provide(folder: NodeFolder, sources: dict[str, Any]) -> None:
     write_json(f"{tools}/sources.json", sources)
     if os.path.exists(f"{tools}/rc"):
         return
+    if sources.get("in_pod"):
+        _provide_in_pod(folder, shlex.join(command))
+    else:
+        _provide_on_vm(folder, command)
+
+
+def _provide_on_vm(folder: NodeFolder, command: list[str]) -> None:
+    tools = home_of(folder)
     values = {
         "TOOLS": shlex.quote(tools),
         "GET": shlex.join(command),
@@ -119,9 +141,27 @@ def provide(folder: NodeFolder, sources: dict[str, Any]) -> None:
         for packages in glob.glob(f"{glob.escape(environment)}/lib/python3*/site-packages"):
             write(f"{packages}/_skytui_tools.py", _HOOK, program=False)
             write(f"{packages}/_skytui_tools.pth", "import _skytui_tools\n", program=False)
-    with open(f"{folder.home}/.bashrc", "a", errors="surrogateescape") as bashrc:
-        bashrc.write(f"\n[ ! -e {values['TOOLS']}/rc ] || . {values['TOOLS']}/rc  # Added by skytui.\n")
+    _add_to_bashrc(folder)
     write(f"{tools}/rc", _RC, program=False)
+
+
+def _provide_in_pod(folder: NodeFolder, get: str) -> None:
+    """The stand-ins come last on PATH, so the image's own programs win."""
+    tools = home_of(folder)
+    for name in ("uv", "uvx"):
+        script = f'#!/bin/sh\nmkdir -p ~/.local/bin && {get} uv && exec ~/.local/bin/{name} "$@"\n'
+        write_file(f"{tools}/bin/{name}", os.fsencode(script), 0o755)
+    if os.getuid() == 0:
+        write_file(f"{tools}/bin/sudo", SUDO_STAND_IN, 0o755)
+    with contextlib.suppress(OSError):  # A pod whose ~/.bashrc is read-only goes without them.
+        _add_to_bashrc(folder)
+    write_file(f"{tools}/rc", os.fsencode(f"PATH=$PATH:$HOME/.local/bin:{shlex.quote(tools)}/bin\n"))
+
+
+def _add_to_bashrc(folder: NodeFolder) -> None:
+    tools = shlex.quote(home_of(folder))
+    with open(f"{folder.home}/.bashrc", "a", errors="surrogateescape") as bashrc:
+        bashrc.write(f"\n[ ! -e {tools}/rc ] || . {tools}/rc  # Added by skytui.\n")
 
 
 def _make_environment(path: str) -> bool:

@@ -48,36 +48,61 @@ find_missing() {
     [ -n "$missing" ]
 }
 
+has_certificates() {
+    for file in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem
+    do
+        [ -s $file ] && return
+    done
+    return 1
+}
+
+limited() { if has timeout; then $sudo timeout "$seconds" "$@"; else $sudo "$@"; fi; }
+
 install_missing() {
-    python=python3 extras="bash rsync sudo"
+    python=python3 extras="bash rsync sudo ca-certificates"
     has_python && python=
     if [ "$manager" = apt-get ]; then
-        $sudo apt-get update -qq
-        $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+        # A try that ran out of time may have left packages half set up.
+        limited env DEBIAN_FRONTEND=noninteractive dpkg --configure -a
+        limited apt-get update -qq
+        limited env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
             openssh-server openssh-client $python $extras
     elif [ "$manager" = apk ]; then
-        $sudo apk add --no-cache openssh $python $extras
+        limited apk add --no-cache openssh $python $extras
     elif [ "$manager" = zypper ]; then
-        $sudo zypper --non-interactive install openssh ${python:+python311} $extras
+        limited zypper --non-interactive install openssh ${python:+python311} $extras ca-certificates-mozilla
     else
-        $sudo "$manager" install -y openssh-server openssh-clients $python $extras
-        has_python || $sudo "$manager" install -y python3.11
+        limited "$manager" install -y openssh-server openssh-clients $python $extras
+        has_python || limited "$manager" install -y python3.11
     fi
 }
 
+# A package server may fail or hang for a while. Each try gets longer, in case it is only slow.
+install_until() {
+    for seconds in 120 240 480; do
+        install_missing >"$state/install.log" 2>&1
+        "$1" && return
+        [ $seconds = 480 ] || { echo "the package manager failed, so it is tried again"; sleep 1; }
+    done
+    tail -n 5 "$state/install.log"
+    return 1
+}
+has_all() { ! find_missing; }
+
+for manager in apt-get apk zypper dnf microdnf tdnf yum ""; do has "$manager" && break; done
+sudo=
+[ "$uid" = 0 ] || sudo="sudo -n"
 if find_missing; then
     use_another="Use an image that has OpenSSH's server and client, bash, and Python 3.8 or newer."
-    for manager in apt-get apk zypper dnf microdnf tdnf yum ""; do has "$manager" && break; done
     [ -n "$manager" ] || fail "the image lacks$missing, and has no package manager. $use_another"
-    sudo=
-    [ "$uid" = 0 ] || sudo="sudo -n"
     $sudo true 2>/dev/null || fail "the image lacks$missing, and user $uid may not install packages. $use_another"
     echo "installing what the image lacks:$missing"
-    install_missing >"$state/install.log" 2>&1
-    if find_missing; then
-        tail -n 5 "$state/install.log"
-        fail "the image lacks$missing, and its package manager could not get them. $use_another"
-    fi
+    install_until has_all || fail "the image lacks$missing, and its package manager could not get them. $use_another"
+fi
+# A RunPod pod ends itself through HTTPS. Other pods need no certificates, and may have no package server to ask.
+if [ -n "${RUNPOD_POD_ID:-}" ] && ! has_certificates; then
+    { [ -n "$manager" ] && $sudo true 2>/dev/null && install_until has_certificates; } ||
+        echo "the image has no CA certificates and cannot get them, so the pod cannot end itself"
 fi
 
 if ! user=$(id -un 2>/dev/null); then

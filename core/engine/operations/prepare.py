@@ -60,7 +60,7 @@ async def _install(run: Run) -> None:
         "nodes": peers,
         "home_is_ours": traits.home_is_ours,
         "rented": traits.rented,
-        "tool_sources": _tool_sources(run) if traits.rented and not traits.runs_images else None,
+        "tool_sources": _tool_sources(run) if traits.rented else None,
         "gpu_claims": str(run.bench.home.local_nodes / ".gpu-claims") if traits.one_machine else None,
     }
 
@@ -85,7 +85,8 @@ async def _install(run: Run) -> None:
 
 def _tool_sources(run: Run) -> dict[str, Any]:
     given = run.context.settings.provision
-    return {"pip": given.pip_url, "uv": given.uv_url, "conda": given.conda_url, "timeout": given.api_timeout}
+    urls = {"pip": given.pip_url, "uv": given.uv_url, "conda": given.conda_url}
+    return {**urls, "timeout": given.api_timeout, "in_pod": run.provider.traits.runs_images}
 
 
 def _peer(machine: Machine, identity: dict[str, Any], *, one_machine: bool) -> dict[str, Any]:
