@@ -31,7 +31,7 @@ async def run(
             timeout=context.settings.provision.provider_timeout,
         )
     except (OSError, asyncssh.Error) as error:
-        raise Unreachable(f"{machine.ssh}: no answer while its volumes were mounted.") from error
+        raise Unreachable(f"{machine.ssh}: no answer while it was being set up.") from error
     return Result(done.exit_status, str(done.stdout), " ".join(str(done.stderr).split())[-300:].rstrip("."))
 
 

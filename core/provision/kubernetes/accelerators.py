@@ -17,12 +17,16 @@ RESOURCES = (NVIDIA, AMD, TPU)
 _SKYPILOT = "skypilot.co/accelerator"
 _GKE = "cloud.google.com/gke-accelerator"
 _KARPENTER = "karpenter.k8s.aws/instance-gpu-name"
+_AUTO_MODE = "eks.amazonaws.com/instance-gpu-name"  # EKS Auto Mode is Karpenter with labels of its own.
 _GFD = "nvidia.com/gpu.product"
 _COREWEAVE = "gpu.nvidia.com/class"
 _NEBIUS = "nebius.com/gpu-name"
-_SCHEMES = (_SKYPILOT, _GKE, _KARPENTER, _GFD, _COREWEAVE, _NEBIUS, "amd.com/gpu.product-name")
-_SCALED_BY = {"gke": _GKE, "karpenter": _KARPENTER, "coreweave": _COREWEAVE, "nebius": _NEBIUS}
-_KARPENTER_MIB = "karpenter.k8s.aws/instance-gpu-memory"
+_SCHEMES = (_SKYPILOT, _GKE, _KARPENTER, _AUTO_MODE, _GFD, _COREWEAVE, _NEBIUS, "amd.com/gpu.product-name")
+_SCALED_BY = {"gke": [_GKE], "karpenter": [_KARPENTER, _AUTO_MODE], "coreweave": [_COREWEAVE], "nebius": [_NEBIUS]}
+_KARPENTER_MIB = {
+    _KARPENTER: "karpenter.k8s.aws/instance-gpu-memory",
+    _AUTO_MODE: "eks.amazonaws.com/instance-gpu-memory",
+}
 _TPU_KIND = "cloud.google.com/gke-tpu-accelerator"
 _TPU_TOPOLOGY = "cloud.google.com/gke-tpu-topology"
 
@@ -47,6 +51,7 @@ _KNOWN_VALUES = {
     " H200 B200 RTX_A4000 RTX_A5000 RTX_A6000",
 }
 _KARPENTER_SIZES = {"A100": "40960", "A100-80GB": "81920", "V100": "16384", "V100-32GB": "32768"}
+_KARPENTER_VALUES = {"A100-80GB": "a100", "V100-32GB": "v100", "RTXPRO6000": "rtx-pro-server-6000"}  # EC2's names.
 
 Selector = tuple[tuple[str, str], ...]  # Labels that a node has to have, all of them.
 
@@ -78,9 +83,9 @@ def kind_on(labels: Mapping[str, str], allocatable: Mapping[str, float]) -> Kind
         return Kind("GPU", resource, ((),))
     name = _gpu_name(labels[scheme])
     selector: Selector = ((scheme, labels[scheme]),)
-    if scheme == _KARPENTER and name in _KARPENTER_SIZES and (size := labels.get(_KARPENTER_MIB)):
+    if scheme in _KARPENTER_MIB and name in _KARPENTER_SIZES and (size := labels.get(_KARPENTER_MIB[scheme])):
         name = next((each for each, mib in _KARPENTER_SIZES.items() if mib == size and name in each), name)
-        selector += ((_KARPENTER_MIB, size),)
+        selector += ((_KARPENTER_MIB[scheme], size),)
     mib = labels.get("nvidia.com/gpu.memory", "")
     memory_gb = round(int(mib) / 1024, 1) if mib.isdecimal() else card_of("", name, 1, "").memory_gb
     return Kind(name, resource, (selector,), memory_gb)
@@ -92,20 +97,21 @@ def kind_named(wanted: str, count: int, autoscaler: Autoscaler | None) -> Kind |
         return _tpu_named(wanted.lower(), count)
     name, size = _gpu_name(wanted), _KARPENTER_SIZES.get(wanted.upper())
     selectors: list[Selector] = [((_SKYPILOT, wanted.lower()),), ((_NEBIUS, wanted.upper()),)]
-    karpenter = (_KARPENTER, wanted.lower().partition("-")[0] if size else wanted.lower())
-    selectors.append((karpenter, (_KARPENTER_MIB, size)) if size else (karpenter,))
+    for scheme, memory in _KARPENTER_MIB.items():
+        named = (scheme, _KARPENTER_VALUES.get(wanted.upper(), wanted.lower()))
+        selectors.append((named, (memory, size)) if size else (named,))
     for scheme, values in _KNOWN_VALUES.items():
         known = [value for value in values.split() if _gpu_name(value).upper() == wanted.upper()]
         guess = f"nvidia-{wanted.lower()}" if scheme == _GKE else wanted.upper()
         selectors += [((scheme, value),) for value in known or ([] if scheme == _GFD else [guess])]
     if scaled_by := _SCALED_BY.get(autoscaler or ""):
-        selectors = [selector for selector in selectors if selector[0][0] == scaled_by]
+        selectors = [selector for selector in selectors if selector[0][0] in scaled_by]
     card = card_of("", name if name.upper() == wanted.upper() else wanted, 1, "")
     return Kind(card.name, AMD if card.vendor == "amd" else NVIDIA, tuple(selectors), card.memory_gb)
 
 
 def _gpu_name(value: str) -> str:
-    value, _, partition = value.upper().removesuffix("-SHARED").partition("-MIG-")
+    value, _, partition = value.upper().replace("PRO-SERVER", "PRO").removesuffix("-SHARED").partition("-MIG-")
     if amd := re.search(r"MI\d{2,3}[A-Z]?", value):
         return amd[0]
     name = price_list_name(re.sub("[-_]", " ", value).replace("TESLA", "").replace("GEFORCE", "").replace("ADA", "Ada"))

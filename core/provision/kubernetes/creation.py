@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from core.provision import rented, tags
 from core.provision.container_start import Login
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.kubernetes import claims, mounts
+from core.provision.kubernetes import admission, claims, host_names, mounts
 from core.provision.kubernetes.accelerators import NVIDIA
 from core.provision.kubernetes.manifest import SSH_PORT, Manifest, Rules
 from core.provision.kubernetes.nodes import Stock
@@ -23,7 +23,13 @@ from skytui.model.errors import BadRequest, NoCapacity, NoQuota, Scope
 
 NAMESPACE = "namespace"  # In a machine's details.
 _NEEDS_RESTRAINT = ('PodSecurity "restricted', "capabilit")  # The second for OpenShift and policy engines.
-_NEEDS_LIMITS = ("must specify limits.", "must be less than or equal to cpu limit", "or equal to memory limit")
+_NEEDS_LIMITS = (
+    "must specify limits.",
+    "must be less than or equal to cpu limit",
+    "or equal to memory limit",
+    "or equal to ephemeral-storage limit",
+)
+_NO_RUNTIME_CLASS = 'RuntimeClass "nvidia" not found'
 
 
 async def create(place: Place, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> list[Machine]:
@@ -34,7 +40,7 @@ async def create(place: Place, order: Order, recorded: Sequence[Machine], report
 
     async def make(rank: int, rules: Rules) -> Json:
         pod = await place.get("pods", machines[rank].id) if machines[rank].provider_id else None
-        pod = pod or await place.ensure("pods", manifest.pod(rank, rules))
+        pod = pod or await place.ensure("pods", await admission.with_usable_disk(place, manifest.pod(rank, rules)))
         machines[rank] = replace(machines[rank], provider_id=pod["metadata"]["uid"])
         return pod
 
@@ -47,8 +53,12 @@ async def create(place: Place, order: Order, recorded: Sequence[Machine], report
     except BadRequest as error:
         reporter.record([machine for machine in machines if machine.provider_id])
         raise _explained(error, place.namespace) if isinstance(error, Refused) else error from None
+    for warning in admission.warnings(head, order):
+        reporter.note(f"warning: {warning}")
     started = await Startup(place, reporter).logins(pods, machines)
-    return [_reached(machine, *pair) for machine, pair in zip(machines, started, strict=True)]
+    reached = [_reached(machine, *pair) for machine, pair in zip(machines, started, strict=True)]
+    await host_names.share(place.context, reached, reporter)
+    return reached
 
 
 async def _sizing(place: Place, order: Order) -> Sizing:
@@ -69,8 +79,9 @@ async def _runtime_class(place: Place, sizing: Sizing) -> str | None:
         return None
     try:
         await place.cluster_wide("/apis/node.k8s.io/v1/runtimeclasses/nvidia")
-    except Refused:
-        return None
+    except Refused as error:
+        if error.status != 403:  # A user of one namespace may not look, so the pod's admission has to tell.
+            return None
     return "nvidia"
 
 
@@ -99,6 +110,8 @@ async def _within_the_rules(make: Callable[[Rules], Awaitable[Json]]) -> tuple[J
                 rules = dataclasses.replace(rules, restricted=True)
             elif not rules.limits and any(words in error.message for words in _NEEDS_LIMITS):
                 rules = dataclasses.replace(rules, limits=True)
+            elif not rules.no_runtime_class and _NO_RUNTIME_CLASS in error.message:
+                rules = dataclasses.replace(rules, no_runtime_class=True)
             else:
                 raise
 

@@ -7,18 +7,21 @@ from core.provision import container_start, rented, tags
 from core.provision.contract import Order
 from core.provision.kubernetes import mounts
 from core.provision.kubernetes.accelerators import NVIDIA, RESOURCES, Kind
+from core.provision.kubernetes.nodes import DISK
 from core.provision.kubernetes.place import Place
+from core.provision.kubernetes.pod_status import CONTAINER
 from core.provision.kubernetes.sizing import Sizing
 from core.remote.kube.api import Json
 from skytui.config.pod_config import merge_pods
 from skytui.task.images import images_in
 
-CONTAINER = "node"
 SSH_PORT = 10022
 RANK = "skytui-rank"
 DEFAULT_IMAGE = "python:3.12-bookworm"
 
 _NO_EVICTION = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false", "karpenter.sh/do-not-disrupt": "true"}
+# An injected proxy would outlive our container, and the pod would keep its GPUs after an autodown.
+_NO_MESH = {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
 _STATE_MOUNT = {"name": "skytui", "mountPath": container_start.STATE}
 _SSHD_CAPABILITIES = ["SYS_CHROOT", "AUDIT_WRITE"]  # Root's sshd needs both, and CRI-O grants neither unless asked.
 _RESTRICTED = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
@@ -29,6 +32,7 @@ while IFS=: read -r a b c d e f g; do
     if [ "$c" = "$uid" ]; then name=$a; [ -w "$f" ] && home=$f; else echo "$a:$b:$c:$d:$e:$f:$g"; fi
 done </etc/passwd >{container_start.STATE}/passwd
 echo "$name:x:$uid:$(id -g)::$home:/bin/sh" >>{container_start.STATE}/passwd
+cat /etc/hosts >{container_start.STATE}/hosts
 """
 
 
@@ -38,6 +42,7 @@ class Rules:
 
     restricted: bool = False  # The Pod Security level.
     limits: bool = False  # A quota or a LimitRange needs them stated.
+    no_runtime_class: bool = False  # The class that we could not look up does not exist.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,14 +56,15 @@ class Manifest:
     def pod(self, rank: int, rules: Rules) -> Json:
         place, order = self.place, self.order
         pod: Json = {"metadata": place.metadata("", order.resources.labels), "spec": self._spec(rules)}
-        pod["metadata"]["annotations"] = _NO_EVICTION | pod["metadata"]["annotations"]
+        pod["metadata"]["annotations"] = _NO_EVICTION | _NO_MESH | pod["metadata"]["annotations"]
         pod = copy.deepcopy(merge_pods(pod, place.settings.pod_config))
         pod["metadata"] |= {"name": order.node_id(rank), "namespace": place.namespace}
         pod["metadata"]["labels"] |= tags.of_order(order) | {RANK: str(rank)}
         spec = pod["spec"]
         main, *others = spec["containers"]
         main |= {"name": CONTAINER, "command": _literal(container_start.command(SSH_PORT)), "args": []}
-        main["image"] = images_in(order.resources, place.name, only_containers=True).container or main["image"]
+        image = images_in(order.resources, place.name, only_containers=True).container or main["image"]
+        main["image"] = with_registry(image)
         main["resources"] = self._resources(main.get("resources", {}), rules)
         # As sidecars, the others end with ours, and the pod then gives its GPUs back.
         starters = [*spec.get("initContainers", ()), *(other | {"restartPolicy": "Always"} for other in others)]
@@ -93,7 +99,7 @@ class Manifest:
         }
         if rules.restricted:
             spec["securityContext"] = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
-        if self.runtime_class:
+        if self.runtime_class and not rules.no_runtime_class:
             spec["runtimeClassName"] = self.runtime_class
         if self.pull_secret:
             spec["imagePullSecrets"] = [{"name": self.pull_secret}]
@@ -108,6 +114,10 @@ class Manifest:
             requests[name] = amounts[name]
             if (asked and not asked.at_least and not asked.per_cpu) or (rules.limits and name not in limits):
                 limits[name] = amounts[name]
+        if self.sizing.disk_gb:
+            requests[DISK] = f"{self.sizing.disk_gb}Gi"
+            if rules.limits or DISK in limits:
+                limits[DISK] = requests[DISK]
         if kind := self.sizing.kind:
             requests[kind.resource] = limits[kind.resource] = str(self.sizing.units)
         return configured | {"requests": requests, "limits": limits}
@@ -123,13 +133,23 @@ class Manifest:
         }
         shared = ("securityContext", "imagePullPolicy", "terminationMessagePolicy")
         spec["initContainers"].append(account | {key: main[key] for key in shared if key in main})
-        if not any(mount.get("mountPath") == "/etc/passwd" for mount in main["volumeMounts"]):
-            main["volumeMounts"].append({"name": "skytui", "mountPath": "/etc/passwd", "subPath": "passwd"})
+        # Only root may add the peers' names to the kubelet's own /etc/hosts.
+        for name in ("passwd", "hosts") if self.order.num_nodes > 1 else ("passwd",):
+            if not any(mount.get("mountPath") == f"/etc/{name}" for mount in main["volumeMounts"]):
+                main["volumeMounts"].append({"name": "skytui", "mountPath": f"/etc/{name}", "subPath": name})
         # New disks belong to root. Never with somebody else's claim, whose files this would change.
         mounted = self.order.volumes
         if mounted and not any(each.volume and each.volume.use_existing for each in mounted):
             group = {"fsGroup": 1000, "fsGroupChangePolicy": "OnRootMismatch"}
             spec["securityContext"] = group | spec.get("securityContext", {})
+
+
+def with_registry(image: str) -> str:
+    """CRI-O refuses a short name, which other runtimes take to be on Docker Hub."""
+    first, slash, _ = image.partition("/")
+    if slash and ("." in first or ":" in first or first == "localhost"):
+        return image
+    return f"docker.io/{image}" if slash else f"docker.io/library/{image}"
 
 
 def _placement(kind: Kind) -> Json:

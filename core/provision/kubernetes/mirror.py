@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic, TypeVar
 
 from core.remote.concurrency import is_set_within
-from core.remote.kube.api import Api, Json, Query
+from core.remote.kube.api import Api, Json, Query, Refused
 from skytui.model.errors import ProviderError, Scope, Transient
 
 T = TypeVar("T")
 _WATCH_SECONDS = 60  # Short, so that a connection that has died in silence is soon noticed.
 _IDLE_LIMIT = 600
 _ERROR_LIFE = 2
+_PAUSE, _LONGEST_PAUSE = 0.5, 15
 _MOST_DEPARTED = 200
 _mirrors: dict[object, "Mirror[Any]"] = {}
 
@@ -64,13 +65,17 @@ class Mirror(Generic[T]):
             return items
 
     def _run(self) -> None:
-        error = None
+        error, pause = None, _PAUSE
         try:
             while self._wanted():
                 version = self._list()
-                with contextlib.suppress(ProviderError, ValueError):  # The next listing tells whether it matters.
+                try:
                     self._watch(version)
-                time.sleep(0.5)
+                    pause = _PAUSE
+                except (ProviderError, ValueError) as failure:  # The next listing tells whether it matters.
+                    # A user who may list but not watch would otherwise keep the API server busy.
+                    pause = min(pause * 2, _LONGEST_PAUSE) if isinstance(failure, Refused) else _PAUSE
+                time.sleep(pause)
         except ProviderError as failure:
             error = failure
         except Exception as failure:

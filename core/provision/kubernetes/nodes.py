@@ -20,6 +20,7 @@ from skytui.model.infra import GpuStock, Host
 
 T = TypeVar("T")
 GB = 2**30
+DISK = "ephemeral-storage"
 Amounts = Mapping[str, float]
 _REDRAW_GAP = 0.5
 _RETRY_GAP = 30  # For the listing of pods, whose failure only leaves the free GPUs unknown.

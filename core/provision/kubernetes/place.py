@@ -20,7 +20,12 @@ from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.task.secrets import is_secret
 
 CLOUD = "kubernetes"
-_NEEDED = ("create pods", "list pods", "delete pods", "get pods", "get pods/log", "get pods/portforward")
+_NEEDED = (
+    *(f"{verb} pods" for verb in ("create", "list", "watch", "delete", "get")),
+    "get pods/log",
+    "get pods/portforward",
+    "create pods/portforward",  # From Kubernetes 1.35, a WebSocket needs both.
+)
 
 
 def contexts(context: Context) -> list[str]:
@@ -116,6 +121,10 @@ class Place:
                 if existing:
                     return existing
             raise
+
+    async def dry_run(self, kind: str, body: Json) -> Json:
+        """Return the object as admission would change it, without making it."""
+        return await threads.reading(self.api.call, "POST", self.path(kind), {"dryRun": "All"}, body)
 
     async def patch(self, kind: str, name: str, changes: Json) -> Json:
         return await threads.writing(self.api.call, "PATCH", self.path(kind, name), None, changes)

@@ -11,6 +11,7 @@ from skytui.config.pod_config import merge_pods
 from skytui.model.errors import BadRequest, Scope
 
 _Map = dict[str, Any]
+_CPU_TAINT = "is_cpu_compute"  # CoreWeave adds a toleration for it to every pod without GPUs.
 
 
 class _Resources(Struct):
@@ -67,6 +68,6 @@ class PodConfig:
 
     def admits(self, node: Node, resource: str | None) -> bool:
         """`resource` is the accelerator that the pod asks for, whose taint it tolerates."""
-        tolerations = [*self._spec.tolerations, *([_Toleration(resource, "Exists")] if resource else [])]
+        tolerations = [*self._spec.tolerations, _Toleration(resource or _CPU_TAINT, "Exists")]
         tolerated = all(any(each.covers(taint) for each in tolerations) for taint in node.taints)
         return tolerated and self._spec.node_selector.items() <= node.labels.items()

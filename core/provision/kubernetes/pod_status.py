@@ -7,7 +7,9 @@ from core.provision import container_start
 from core.remote.kube.api import Json
 from skytui.model.errors import BadRequest, NoCapacity, ProviderError, Scope
 
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+CONTAINER = "node"
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
 _CANNOT_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
 _PASSING = re.compile(r"(?i)timeout|timed out|deadline|QPS|too ?many ?requests|reset by peer|EOF|\b50[0234] ")
 _AS_USER = "Use an image with a numeric USER, or set spec.securityContext.runAsUser in kubernetes.pod_config."
@@ -22,11 +24,16 @@ def condition(pod: Json, kind: str) -> Json:
     return next((each for each in pod["status"].get("conditions", ()) if each["type"] == kind), {})
 
 
+def sizes(pod: Json, key: str) -> Json:
+    """Return our container's `requests` or `limits`. A service mesh may have put its proxy before it."""
+    ours: Json = next((each for each in pod["spec"]["containers"] if each["name"] == CONTAINER), {})
+    return dict(ours.get("resources", {}).get(key, {}))
+
+
 def state(pod: Json) -> Json:
     """Of our container: one of the keys `waiting`, `running` and `terminated`, or none yet."""
-    name = pod["spec"]["containers"][0]["name"]
     statuses = pod["status"].get("containerStatuses", ())
-    return next((each.get("state", {}) for each in statuses if each["name"] == name), {})
+    return next((each.get("state", {}) for each in statuses if each["name"] == CONTAINER), {})
 
 
 def has_ended(pod: Json) -> bool:
@@ -53,7 +60,7 @@ def why_ended(pod: Json) -> str:
         how = "preempted" if "Preemption" in disruption.get("reason", "") else "evicted"
         return f"{how}: {disruption.get('message', '')}".rstrip(": .")
     if ended.get("reason") == "OOMKilled":
-        limit = pod["spec"]["containers"][0].get("resources", {}).get("limits", {}).get("memory")
+        limit = sizes(pod, "limits").get("memory")
         return "out of memory" + (f", with a limit of {limit}" if limit else "")
     if pod["metadata"].get("deletionTimestamp"):
         return "its pod was deleted outside skytui"

@@ -23,7 +23,9 @@ class KubernetesProvider:
         gives_notice=True,
         home_is_ours=True,
         runs_images=True,
-        honours=frozenset({"image_id", "ports", "labels", "accelerator_args", "volumes", "ephemeral_volumes"}),
+        honours=frozenset(
+            {"image_id", "disk_size", "ports", "labels", "accelerator_args", "volumes", "ephemeral_volumes"}
+        ),
     )
 
     def __init__(self, context: Context) -> None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from core.catalog.fit import matching_gpus, shortfall
 from core.provision.kubernetes.accelerators import NVIDIA, Kind, kind_named
-from core.provision.kubernetes.nodes import GB, Amounts, Node
+from core.provision.kubernetes.nodes import DISK, GB, Amounts, Node
 from core.provision.kubernetes.place import Place
 from core.provision.kubernetes.pod_config import PodConfig
 from skytui.model.errors import NoCapacity, Scope
@@ -28,6 +28,7 @@ class Sizing(Struct, frozen=True):
     units: int  # Of the kind's resource.
     note: str = ""
     must_wait: bool = False
+    disk_gb: int | None = None
 
     @property
     def name(self) -> str:
@@ -38,6 +39,7 @@ class Sizing(Struct, frozen=True):
     @property
     def needs(self) -> Amounts:
         amounts = {"cpu": self.shape.cpus, "memory": self.shape.memory_gb * GB}
+        amounts |= {DISK: self.disk_gb * GB} if self.disk_gb else {}
         return amounts | ({self.kind.resource: self.units} if self.kind else {})
 
 
@@ -111,7 +113,8 @@ def _sized(wanted: Resources, kind: Kind | None, configured: Amounts, nodes: Seq
     if wanted.memory:
         memory_gb = wanted.memory.value * (cpus if wanted.memory.per_cpu else 1)
     gpus = tuple(kind.gpu(index) for index in range(count)) if kind else ()
-    return Sizing(Shape(cpus=cpus, memory_gb=math.ceil(memory_gb * 1024) / 1024, gpus=gpus), kind, units)
+    shape = Shape(cpus=cpus, memory_gb=math.ceil(memory_gb * 1024) / 1024, gpus=gpus)
+    return Sizing(shape, kind, units, disk_gb=wanted.disk_size)
 
 
 def _objection(sizing: Sizing, having: Sequence[Node], usable: Sequence[Node], wanted: Resources, pods: int) -> str:
@@ -126,6 +129,9 @@ def _objection(sizing: Sizing, having: Sequence[Node], usable: Sequence[Node], w
     room = sum(_room(node.allocatable, sizing.needs) for node in usable)
     if room:
         return f"its nodes can hold {room} such pods, not {pods}" if room < pods else ""
+    disk_gb = int(max(node.allocatable.get(DISK, 0) for node in usable) / GB)
+    if disk_gb < (sizing.disk_gb or 0):
+        return f"its nodes have at most {disk_gb} GB of disk for pods, and `disk_size` is {sizing.disk_gb}"
     largest = max(usable, key=lambda node: min(node.allocatable.get(name, 0) / n for name, n in sizing.needs.items()))
     reason = shortfall(_shape(largest), wanted) or f"it has too little for {sizing.name}"
     return reason.replace("it has", "its largest node has", 1)

@@ -12,7 +12,6 @@ from core.provision import container_start, threads
 from core.provision.container_start import Login
 from core.provision.contract import Machine, Reporter
 from core.provision.kubernetes import pod_status
-from core.provision.kubernetes.manifest import CONTAINER
 from core.provision.kubernetes.mirror import changes_of, mirror_of
 from core.provision.kubernetes.place import Place
 from core.remote.concurrency import each
@@ -143,7 +142,7 @@ class Startup:
 
     async def _read_log(self, pod: Json) -> Login | None:
         """None if the log ends first, and the pod's status then says why."""
-        place, query = self._place, {"container": CONTAINER, "follow": "true"}
+        place, query = self._place, {"container": pod_status.CONTAINER, "follow": "true"}
         path = place.path("pods", pod["metadata"]["name"]) + "/log"
         limit = place.context.settings.provision.provider_timeout
         lines = place.api.lines(path, query, limit)

@@ -50,7 +50,7 @@ async def _survey(context: Context, name: str) -> tuple[str, list[Belonging] | s
 
 
 def _pod(place: Place, pod: Json) -> Belonging:
-    requests = pod["spec"]["containers"][0].get("resources", {}).get("requests", {})
+    requests = pod_status.sizes(pod, "requests")
     sizes = [f"{name} {requests[name]}" for name in ("cpu", *RESOURCES) if name in requests]
     return _belonging(place, pod, kind="machine", detail=", ".join(["pod", *sizes, pod["status"]["phase"].lower()]))
 

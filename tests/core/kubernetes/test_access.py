@@ -57,8 +57,12 @@ async def test_a_user_of_one_namespace_launches_with_the_least_rights_through_a_
         await user.provider().check(None)
 
     pods = "create get list watch delete"
-    give(box, token := account(namespace, pods=pods), expires="2001-01-01T00:00:00Z")
-    with pytest.raises(BadCredentials, match="you may not get pods/log, get pods/portforward"):
+    give(
+        box,
+        token := account(namespace, pods="create get list delete", pods_portforward="get"),
+        expires="2001-01-01T00:00:00Z",
+    )
+    with pytest.raises(BadCredentials, match="you may not watch pods, get pods/log, create pods/portforward"):
         await user.provider().check(None)
     give(box, "withdrawn before its time")
     with pytest.raises(BadCredentials, match="refuses your credentials"):

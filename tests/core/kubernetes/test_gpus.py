@@ -1,4 +1,4 @@
-"""Scheduling on GPUs that the node only advertises. These change the node, so they all stay in this one file."""
+"""Scheduling on GPUs that the node only advertises. These change the cluster, so they all stay in this one file."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,8 @@ import pytest
 from skytui.model.errors import NoCapacity
 from skytui.model.infra import GpuStock
 from skytui.model.resources import Accelerator, Resources
+from tests.core.kubernetes.test_access import account
+from tests.core.kubernetes.test_admission import admitted
 from tests.support.kube import CONTEXT
 from tests.support.waiting import LIMIT, eventually
 
@@ -69,3 +71,17 @@ async def test_pods_wait_for_scale_up_take_gpus_and_give_them_back_by_themselves
             await first.run(await provider.ending_script(first.order, first.machines, down=True))
         await shown(hosts, GpuStock(name="H100", total=8, free=8))
         assert (await first.sighting()).by_itself
+
+
+async def test_a_user_who_cannot_see_runtime_classes_gets_nvidias_if_there_is_one(user, namespace):
+    namespace.admit(user.box, {"token": account(namespace, pods="create get list watch delete")})
+    gpu = {"accelerator": Accelerator(name="L4", count=1), "image_id": "someone/image:1"}
+    without, _ = await admitted(user, namespace, **gpu)
+    assert "runtimeClassName" not in without["spec"]
+    assert without["spec"]["containers"][0]["image"] == "docker.io/someone/image:1"
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "metadata": {"name": "nvidia"}}
+    namespace.apply(runtime | {"handler": "runc"})
+    try:
+        assert (await admitted(user, namespace, **gpu))[0]["spec"]["runtimeClassName"] == "nvidia"
+    finally:
+        namespace.kubectl("delete", "runtimeclass", "nvidia")

@@ -4,6 +4,7 @@ import asyncio
 import base64
 
 from core.provision.contract import MachineState, RegistryLogin
+from core.provision.kubernetes.manifest import DEFAULT_IMAGE, with_registry
 from skytui.model.errors import BadRequest, NoQuota
 from tests.support.waiting import eventually
 
@@ -44,7 +45,7 @@ async def test_under_the_restricted_level_any_user_but_root_gets_a_home_and_a_te
     namespace.kubectl("label", "namespace", namespace.name, "pod-security.kubernetes.io/enforce=restricted")
     known, unknown, nobody, root = await asyncio.gather(
         user.launch(image_id="localhost/nonroot:test"),
-        user.launch(as_user(4321)),
+        user.launch(as_user(4321), nodes=2),
         user.launch(as_user(65534)),
         user.failure(BadRequest),
     )
@@ -54,6 +55,8 @@ async def test_under_the_restricted_level_any_user_but_root_gets_a_home_and_a_te
         "skytui /.skytui-start/home from the toolkit",
         "nobody /.skytui-start/home from the toolkit",
     ]
+    worker = unknown.machines[1]
+    assert (await unknown.run(f"getent hosts {worker.id}")).split() == [worker.internal_address, worker.id]
     assert "image will run as root" in root[0]
     assert "set spec.securityContext.runAsUser" in root[0]
 
@@ -96,3 +99,10 @@ async def test_a_quota_gets_its_limits_and_an_eviction_is_the_reason(user, names
     await eventually(lambda: not namespace.get("pods"))
     sighting = await launch.sighting()
     assert (sighting.state, sighting.reason) == (MachineState.GONE, "evicted: Eviction API: evicting")
+
+
+def test_a_short_name_is_sent_with_its_registry():
+    assert with_registry(DEFAULT_IMAGE) == f"docker.io/library/{DEFAULT_IMAGE}"
+    assert with_registry("pytorch/pytorch:2.9") == "docker.io/pytorch/pytorch:2.9"
+    for whole in ("nvcr.io/nvidia/pytorch:25.10", "localhost/a", "registry:5000/a"):
+        assert with_registry(whole) == whole

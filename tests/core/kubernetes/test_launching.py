@@ -21,13 +21,15 @@ run: |
   import os, socket, time
   head = os.environ["SKYPILOT_NODE_IPS"].split()[0]
   if os.environ["SKYPILOT_NODE_RANK"] == "0":
-      print("heard", socket.create_server(("", 9000)).accept()[0].recv(99).decode())
+      said, name = socket.create_server(("", 9000)).accept()[0].recv(999).decode().split("@")
+      assert socket.gethostbyname(name) == os.environ["SKYPILOT_NODE_IPS"].split()[1]
+      print("heard", said)
   else:
       while (peer := socket.socket()).connect_ex((head, 9000)):
           time.sleep(0.05)
-      peer.sendall(b"rank 1, CUDA " + os.environb[b"CUDA_VERSION"])
+      peer.sendall(b"rank 1, CUDA " + os.environb[b"CUDA_VERSION"] + b"@" + socket.getfqdn().encode())
   END
-  toolkit
+  type -P uv && toolkit
 """
 
 
@@ -39,6 +41,7 @@ def test_two_pods_talk_and_take_shells_files_and_ports_without_kubectl(kube, nam
     assert kube.json("status")[0]["infra"] == f"kubernetes/{CONTEXT}"
     for pod in namespace.get("pods").values():
         wanted = {"cost-centre": "7", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+        wanted |= {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
         assert wanted.items() <= pod["metadata"]["annotations"].items()
         assert pod["metadata"]["labels"]["team"] == "vision"
         sizes = {"requests": {"cpu": "200m", "memory": "1Gi"}, "limits": {"memory": "1Gi"}}

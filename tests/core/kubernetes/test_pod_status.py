@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.provision.kubernetes.pod_status import obstacle, why_ended
+from core.provision.kubernetes.pod_status import ended_itself, has_ended, obstacle, why_ended
 from skytui.model.errors import BadRequest, NoCapacity
 
 
@@ -36,3 +36,21 @@ def test_a_pull_that_may_yet_succeed_is_waited_for():
     assert pulling("unexpected status code: 429 Too Many Requests") is None
     assert pulling("dial tcp: i/o timeout") is None
     assert isinstance(pulling('failed to resolve reference "big:1": not found'), BadRequest)
+
+
+def test_an_image_that_cri_o_refuses_to_look_up_is_final():
+    said = 'Failed to inspect image "": rpc error: short name mode is enforcing, but image name big:1 is ambiguous'
+    error = obstacle(pod({"waiting": {"reason": "ImageInspectError", "message": said}}))
+    assert "Cannot pull the image big:1: rpc error: short name mode" in str(error)
+
+
+def test_a_proxy_that_was_put_first_is_not_taken_for_the_node():
+    def meshed(**ending):
+        found = pod({"terminated": ending}, phase="Running")
+        found["spec"]["containers"].insert(0, {"name": "linkerd-proxy"})
+        found["status"]["containerStatuses"].insert(0, {"name": "linkerd-proxy", "state": {"running": {}}})
+        return found
+
+    assert has_ended(meshed(exitCode=0))
+    assert ended_itself(meshed(exitCode=0))
+    assert why_ended(meshed(exitCode=137, reason="OOMKilled")) == "out of memory, with a limit of 16Gi"

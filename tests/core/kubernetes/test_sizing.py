@@ -17,6 +17,7 @@ GFD, GKE, KARPENTER = (
     "cloud.google.com/gke-accelerator",
     "karpenter.k8s.aws/instance-gpu-name",
 )
+AUTO_MODE = "eks.amazonaws.com/instance-gpu-name"
 LABELLED = [
     ({"skypilot.co/accelerator": "a100-80gb"}, "A100-80GB"),
     ({"skypilot.co/accelerator": "rtx4090"}, "RTX4090"),
@@ -34,6 +35,9 @@ LABELLED = [
     ({GKE: "nvidia-h100-mega-80gb"}, "H100-MEGA"),
     ({GKE: "nvidia-rtx-pro-6000"}, "RTXPRO6000"),
     ({KARPENTER: "l4"}, "L4"),
+    ({KARPENTER: "rtx-pro-server-6000"}, "RTXPRO6000"),
+    ({AUTO_MODE: "l4"}, "L4"),
+    ({AUTO_MODE: "a100", "eks.amazonaws.com/instance-gpu-memory": "81920"}, "A100-80GB"),
     ({KARPENTER: "a100", "karpenter.k8s.aws/instance-gpu-memory": "81920"}, "A100-80GB"),
     ({KARPENTER: "a100", "karpenter.k8s.aws/instance-gpu-memory": "40960"}, "A100"),
     ({"gpu.nvidia.com/class": "H100_NVLINK_80GB"}, "H100"),
@@ -56,10 +60,12 @@ def test_other_accelerators_have_names_of_their_own():
     assert kind_on({}, {NVIDIA: 1}).name == "GPU"
     assert kind_on({GFD: "Tesla-T4"}, {NVIDIA: 0}) is None
     assert kind_named("H100", 8, "gke").selectors == (((GKE, "nvidia-h100-80gb"),),)
+    assert kind_named("L4", 1, "karpenter").selectors == (((KARPENTER, "l4"),), ((AUTO_MODE, "l4"),))
 
 
 def node(labels=None, count=8, used=0, resource=NVIDIA, taint=None, trouble="", cpus=64):
-    allocatable = {"cpu": cpus, "memory": 256 * GB} | ({resource: count} if labels else {})
+    allocatable = {"cpu": cpus, "memory": 256 * GB, "ephemeral-storage": 100 * GB}
+    allocatable |= {resource: count} if labels else {}
     taints = [{"key": taint, "effect": "NoSchedule"}] if taint else []
     return Node("n", labels or {}, taints, allocatable, kind_on(labels or {}, allocatable), trouble, {resource: used})
 
@@ -120,3 +126,17 @@ def test_pod_config_and_an_autoscaler_open_more_nodes():
     assert sized([node(T4)], "H100:8", settings={"autoscaler": "karpenter"})[0].note == "needs scale-up"
     with pytest.raises(BadRequest, match=r"pod_config is not a pod: .* at `spec.tolerations`"):
         sized([node()], settings={"pod_config": {"spec": {"tolerations": "all"}}})
+
+
+def test_coreweaves_cpu_nodes_take_pods_without_gpus():
+    assert not sized([node(taint="is_cpu_compute")])[0].must_wait
+    with pytest.raises(NoCapacity, match="is_cpu_compute"):
+        sized([node(H100, taint="is_cpu_compute")], "H100")
+
+
+def test_a_disk_size_needs_room_on_a_node():
+    assert not sized([node()], disk_size=50, pods=2)[0].must_wait
+    with pytest.raises(NoCapacity, match="can hold 2 such pods, not 3"):
+        sized([node()], disk_size=50, pods=3)
+    with pytest.raises(NoCapacity, match="at most 100 GB of disk for pods, and `disk_size` is 512"):
+        sized([node()], disk_size=512)

@@ -1,0 +1,41 @@
+"""The pods that a real API server admits. None of them is scheduled."""
+
+import json
+
+import pytest
+
+from core.provision.kubernetes import admission
+from core.provision.kubernetes.nodes import DISK
+from skytui.model.errors import NoCapacity
+
+NOWHERE = {"provision_timeout": 0, "autoscaler": "generic", "pod_config": {"spec": {"nodeSelector": {"no": "node"}}}}
+
+
+async def admitted(user, namespace, **resources):
+    launch = await user.order(NOWHERE, **resources)
+    with pytest.raises(NoCapacity, match="No room"):
+        await launch.create()
+    return namespace.get("pods")[launch.machines[0].id], launch
+
+
+async def test_a_small_default_disk_is_raised_and_disk_size_is_requested(user, namespace):
+    async def disk(**resources):
+        pod, launch = await admitted(user, namespace, **resources)
+        sizes = pod["spec"]["containers"][0]["resources"]
+        return [sizes.get(key, {}).get(DISK) for key in ("requests", "limits")], "\n".join(launch.log)
+
+    assert (await disk(disk_size=20))[0] == ["20Gi", None]
+    limits = [{"type": "Container", "default": {DISK: "1Gi"}}]  # GKE Autopilot has this default.
+    namespace.apply({"apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "a"}, "spec": {"limits": limits}})
+    sizes, log = await disk()
+    assert sizes == ["10Gi", "10Gi"]
+    assert "evicted once it has written 10 GB" in log
+    assert (await disk(disk_size=20))[0] == ["20Gi", "20Gi"]
+
+    namespace.kubectl(
+        "patch", "limitrange", "a", "-p", json.dumps({"spec": {"limits": [limits[0] | {"max": {DISK: "2Gi"}}]}})
+    )
+    pod, launch = await admitted(user, namespace)
+    assert "evicted once it has written 1 GB" in "\n".join(launch.log)
+    pod["spec"]["containers"].insert(0, {"name": "vault-agent"})
+    assert "has added vault-agent to the pod" in admission.warnings(pod, launch.order)[1]
