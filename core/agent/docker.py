@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -47,6 +48,16 @@ def complaint(output: str) -> str:
 
 def passes_gpus() -> bool:
     return any(map(shutil.which, _GPU_HOOKS))
+
+
+def gpu_rules(devices: str) -> list[str]:
+    """Return options that keep NVIDIA's devices open to a container. `devices` is the text of /proc/devices.
+
+    systemd does not know what NVIDIA's hook has allowed, and takes it back at its next daemon-reload. A rule, unlike
+    --device, needs no device file, which may not be there yet when the container is started after a boot.
+    """
+    majors = re.findall(r"^ *(\d+) nvidia(?:ctl|-frontend|-uvm)?$", devices, re.MULTILINE)
+    return [f"--device-cgroup-rule=c {major}:* rw" for major in sorted(set(majors))]
 
 
 def objection(needs_gpus: bool, command: list[str] | None = None) -> str | None:

@@ -15,6 +15,7 @@ from .folder import LAUNCHER, NodeFolder, read_json, remove_file, write_json
 from .logins import someone_is_logged_in
 
 _LOOK_INTERVAL = 30
+_SESSION = ("SSH_", "XDG_SESSION_", "XDG_RUNTIME_DIR", "DBUS_")  # What these name ends with the login.
 # It waits for a connected engine to fetch the last logs, and gives up once the cluster is started again.
 _KEEP_TRYING = 'sleep 2; while [ -e "$0" ]; do sh -c "$1"; sleep 60; done'
 
@@ -25,6 +26,8 @@ def expire(folder: NodeFolder, reason: str, down: bool, script: str) -> None:
         shutdown.halt(folder, reason, down=down)
     finally:
         if script:
+            with contextlib.suppress(OSError):
+                write_json(folder.expired, time.time())
             # On a disk too full for the marker, the node's folder stands in for it.
             marker = folder.halted if os.path.exists(folder.halted) else folder.root
             quiet = subprocess.DEVNULL
@@ -38,9 +41,20 @@ def start_at_boot(folder: NodeFolder) -> bool:
     try:
         listed = subprocess.run(["crontab", "-l"], capture_output=True, text=True).stdout.splitlines()
         table = "".join(f"{each}\n" for each in [*(each for each in listed if LAUNCHER not in each), line])
-        return not subprocess.run(["crontab", "-"], input=table, capture_output=True, text=True).returncode
+        if subprocess.run(["crontab", "-"], input=table, capture_output=True, text=True).returncode:
+            return False
     except OSError:
         return False
+    # Cron gives the daemon few variables, and jobs inherit the daemon's.
+    with contextlib.suppress(OSError):
+        write_json(folder.environment, {name: os.environ[name] for name in os.environ if not name.startswith(_SESSION)})
+    return True
+
+
+def expired_ago(folder: NodeFolder) -> float | None:
+    """Return the seconds since the timer powered the machine off, if that was how it last went off."""
+    at = read_json(folder.expired)
+    return time.time() - at if at else None
 
 
 def note_boot(folder: NodeFolder) -> None:
@@ -48,6 +62,8 @@ def note_boot(folder: NodeFolder) -> None:
     if os.path.exists(folder.halted):
         remove_file(folder.countdown)
         remove_file(folder.halted)
+    else:
+        remove_file(folder.expired)
     write_json(folder.booted, time.time())
 
 

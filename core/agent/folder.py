@@ -36,6 +36,8 @@ class NodeFolder:
         self.budget = f"{self.root}/budget.json"
         self.countdown = f"{self.root}/countdown.json"
         self.booted = f"{self.root}/booted.json"
+        self.expired = f"{self.root}/expired.json"
+        self.environment = f"{self.root}/environment.json"
         self.holds = f"{self.root}/holds"
         self.hooks = f"{self.root}/hooks.json"
         self.hooks_lock = f"{self.root}/hooks.lock"

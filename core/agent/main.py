@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import gc
+import os
 import sys
 
 from . import budget, container_shell, daemon, expiry, processes, sentinel, stock_tools
-from .folder import NodeFolder
+from .folder import NodeFolder, read_json
 from .rank import serve_on_worker
 
 _GC_THRESHOLD = 50_000  # A large workdir's listing is many objects, and no garbage.
@@ -32,6 +33,7 @@ def main() -> None:
     elif role == "boot":
         budget.allow_for_stop(NodeFolder(node_id))
         expiry.note_boot(NodeFolder(node_id))
+        os.environ.update(read_json(NodeFolder(node_id).environment, {}))
         daemon.start(NodeFolder(node_id))
     elif role == sentinel.ROLE:
         sentinel.serve(NodeFolder(node_id))

@@ -100,6 +100,9 @@ class Methods:
         yield from ((item, b"") for item in container_setup.ensure(self._folder, wanted, stop))
         container_shell.admit(self._folder, wanted["key"])
 
+    def expired_ago(self) -> float | None:
+        return expiry.expired_ago(self._folder)
+
     def halt(self, reason: str) -> None:
         shutdown.halt(self._folder, reason)
 

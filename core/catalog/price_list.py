@@ -1,5 +1,6 @@
 """One cloud's machines and prices. A row of a list says nothing about stock."""
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from operator import attrgetter
@@ -24,6 +25,12 @@ class PriceList:
         self.staleness = ""  # Its age and the cause, if it is out of date.
         self._places = sorted({place for each in types for place in each.rates}, key=str)
         self.regions = tuple(dict.fromkeys(place.region for place in self._places))
+
+    def without(self, prefixes: tuple[str, ...]) -> "PriceList":
+        """Return the list without the types whose names start so."""
+        rest = copy.copy(self)
+        rest.types = [each for each in self.types if not each.name.startswith(prefixes)]
+        return rest
 
     def machine_type(self, name: str, accelerator: Accelerator | None = None) -> MachineType | None:
         """`accelerator` tells apart the types whose cards are attached."""

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from core.engine import workspaces
 from core.engine.workbench import Workbench
-from core.provision.capabilities import Hosted
+from core.provision.capabilities import Hosted, Permitting
 from core.provision.contract import Provider
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
@@ -86,6 +86,8 @@ class _Checks:
                     if not infra.enabled:
                         infra = await self._checked(infra)
                         self._tell(infra)
+                        if isinstance(provider, Permitting):
+                            await self._add_permissions(infra, provider)
                     if infra.place and isinstance(provider, Hosted):
                         async for hosts in self._listings(provider, infra.place):
                             self._tell(replace(infra, hosts=tuple(hosts)))
@@ -103,6 +105,15 @@ class _Checks:
         async with asyncio.timeout(self._limit):
             account = await self._accounts.check(infra.cloud, infra.place, self._context, fresh=True)
         return replace(infra, enabled=True, account=account)
+
+    async def _add_permissions(self, infra: Infra, provider: Permitting) -> None:
+        """It stays enabled, since a policy may allow in another region what it forbids in this one."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._limit):
+                missing = await provider.missing_permissions()
+            if missing:
+                note = f"A launch needs {', '.join(missing)}, which your default region forbids."
+                self._tell(replace(infra, note=note, fix=f"Ask for the policy in docs/providers/{infra.cloud}.md."))
 
     async def _listings(self, provider: Hosted, place: str) -> AsyncIterator[Sequence[Host]]:
         """Unless live, only until every host has answered, or time is up."""

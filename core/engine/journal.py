@@ -54,6 +54,9 @@ class Placement(Struct, frozen=True, kw_only=True):
     stopped: bool = False
     all_off: bool = False  # At the latest listing, the provider said that none of them was running.
     awake_until: float = 0  # Its timer cannot have fired before then.
+    counting_down: bool = False  # At the latest news nothing held its timer, so it was to fire at `awake_until`.
+    off_time_guessed: bool = False  # Its head powered itself off, and the provider did not say when.
+    cannot_switch: bool = False  # The account may not make its machines terminate on a poweroff, so they stop.
     hook_time: float = 0  # The timeouts of the hooks that its nodes have, added up.
     buckets: dict[str, Grant] = {}  # Those that are mounted, by target.
     uploads: dict[str, str] = {}  # The digest of the last tree that was sent to each target.

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
+from core.engine.journal import Placement
 from core.engine.sweeper import LogReporter
 from core.engine.traces import Trace
 from core.engine.workbench import Workbench
-from core.provision.contract import MachineState, Provider
+from core.provision.contract import Lingering, MachineState, Provider
 from core.provision.registry import provider_for
 from skytui.model.errors import SkytuiError
 from skytui.model.infra import Belonging, Survey
@@ -49,7 +50,11 @@ async def look(bench: Workbench, trace: Trace, caller: Caller, limit: float) -> 
 
 async def end(bench: Workbench, trace: Trace, caller: Caller) -> None:
     async with _provider(bench, trace, caller) as provider:
-        await provider.terminate(trace.order, trace.machines, LogReporter())
+        try:
+            await provider.terminate(trace.order, trace.machines, LogReporter())
+        except Lingering:
+            placement = Placement(caller=caller, access=trace.access, order=trace.order)
+            bench.sweeper.add(placement, settle_time=0)
     bench.clusters.traces.forget(trace.order.name)
 
 

@@ -39,6 +39,7 @@ class Readings:
             fires_at = countdown["kept_until" if countdown["held_by"] == "results" else "fires_at"]
             timer = Timer(fires_at=fires_at and fires_at - skew, held_by=countdown["held_by"])
         self._clusters.show(self._id, timer=timer)
+        self._note_awake()
 
     def note_contact(self, rank: int, *, answers: bool) -> None:
         if cluster := self._clusters.live.get(self._id):
@@ -52,8 +53,10 @@ class Readings:
         if cluster.autostop and cluster.timer:
             idle = cluster.autostop.idle_minutes * 60
             until = cluster.timer.fires_at or time.time() + idle
-            if abs(until - clusters.placements[self._id].awake_until) > max(_AWAKE_PRECISION, idle / 10):
-                clusters.place(self._id, awake_until=until)
+            placement, counting = clusters.placements[self._id], not cluster.timer.held_by
+            precision = _AWAKE_PRECISION if counting else max(_AWAKE_PRECISION, idle / 10)
+            if counting != placement.counting_down or abs(until - placement.awake_until) > precision:
+                clusters.place(self._id, awake_until=until, counting_down=counting)
 
     def _learn_gpus(self, rank: int, sample: Sample) -> None:
         """Those that nvidia-smi did not show at the launch, because it hung or had no driver yet."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.engine import firewalls, verdicts
+from core.engine import firewalls, off_times, verdicts
 from core.engine.listings import Listings
 from core.engine.mirror import Mirror, clock_skew
 from core.engine.readings import Readings
@@ -95,6 +95,11 @@ class Watcher:
 
     def _judge(self, sightings: Sequence[Sighting]) -> None:
         cluster, placement = self._bench.clusters.live[self._id], self._bench.clusters.placements[self._id]
+        if placement.access:
+            self._bench.clusters.place(self._id, off_time_guessed=sightings[0].by_itself and not sightings[0].since)
+            # A job that was submitted after the latest news has stopped the countdown.
+            known = replace(placement, counting_down=False) if self._bench.jobs.open[self._id] else placement
+            sightings = [off_times.estimated(each, cluster, known, self._heard_at) for each in sightings]
         evidence = verdicts.Evidence(cluster, sightings, self.halting, placement.awake_until, self._heard_at)
         self._bench.clusters.place(self._id, all_off=all(sighting.state in verdicts.OFF for sighting in sightings))
         self._stopping = any(sighting.state is MachineState.STOPPING for sighting in sightings)

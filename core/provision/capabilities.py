@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol, runtime_checkable
 
-from core.provision.contract import Machine, Order, Provider, Reporter
+from core.provision.contract import Machine, Order, Provider, RegistryLogin, Reporter
 from core.provision.port_policy import PortPolicy, PortRules
 from core.remote.channel import Channel
+from skytui.model.errors import ProviderError
 from skytui.model.infra import Belonging, Host, Survey
 from skytui.model.volume import Volume
 
@@ -24,6 +25,12 @@ class Inspectable(Protocol):
     """Its nodes' logs can be read while their SSH servers are down."""
 
     def inspect(self, machine: Machine) -> AbstractAsyncContextManager[Channel]: ...
+
+
+class CannotSwitch(ProviderError):
+    """The account may not change what a poweroff does. Machines that were never changed stop when they run `script`."""
+
+    script = ""
 
 
 @runtime_checkable
@@ -107,6 +114,22 @@ class Identified(Protocol):
 
     def identity_reaches(self, store: str) -> bool:
         """Whether, as configured, they have one for this kind of bucket: "s3", say."""
+
+
+@runtime_checkable
+class Registering(Protocol):
+    """It has container registries that the caller's own credentials open."""
+
+    async def registry_login(self, machine: Machine, login: RegistryLogin) -> RegistryLogin:
+        """Add a short-lived password, if the registry is the cloud's and the machine may be trusted with one."""
+
+
+@runtime_checkable
+class Permitting(Protocol):
+    """Its credentials can be good, and still not be allowed to launch."""
+
+    async def missing_permissions(self) -> Sequence[str]:
+        """Return those that a launch needs, as far as that can be found out without making anything."""
 
 
 def can_stop(provider: Provider, *, spot: bool) -> bool:

@@ -13,6 +13,7 @@ from core.remote.pool import Link, LinkPool
 from core.remote.target import SshTarget
 from skytui.home import Home
 from skytui.model.cluster import Enforcer
+from skytui.model.errors import ProviderError
 from skytui.model.offer import Offer, Quote, Shape
 from skytui.model.requests import Caller
 from skytui.model.resources import Resources
@@ -130,6 +131,10 @@ class Sighting(Struct, frozen=True, kw_only=True):
     doubtful: bool = False  # The reason is a guess, and the machine's own timer would look the same.
     by_itself: bool = False  # The provider confirms that it was powered off from inside.
     preempted: bool = False  # The provider confirms that it took the machine back, which is no fault of the job's.
+
+
+class Lingering(ProviderError):
+    """`terminate` has ended the machines' bill, but must be called again later to remove what was made with them."""
 
 
 class Reporter(Protocol):

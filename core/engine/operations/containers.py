@@ -5,11 +5,13 @@ import dataclasses
 from typing import Any
 
 from core.engine.operations.run import Run
+from core.provision.capabilities import Registering
+from core.provision.contract import Provider, RegistryLogin
 from core.remote import keys
 from core.remote.concurrency import each
 from core.remote.generated_config import container_key
 from skytui import display
-from skytui.model.errors import NodeError
+from skytui.model.errors import NodeError, ProviderError
 from skytui.model.resources import Resources
 from skytui.task.images import images_in
 
@@ -28,9 +30,10 @@ async def ensure(run: Run, wanted: Resources | None = None) -> None:
     with run.step(_STEP):
         limit = run.context.settings.docker.pull_timeout
         run.progress(f"preparing {image}", limit)
+        login = await _login(run)
         try:
             async with asyncio.timeout(limit):
-                await each(_ensure_on(run, rank, image, wanted) for rank in range(cluster.num_nodes))
+                await each(_ensure_on(run, rank, image, wanted, login) for rank in range(cluster.num_nodes))
         except TimeoutError:
             late = f"The container of {image} was not ready after {limit:g} s."
             raise NodeError(late, fix=f"Raise docker.pull_timeout. {run.still_up}") from None
@@ -41,7 +44,26 @@ async def ensure(run: Run, wanted: Resources | None = None) -> None:
         run.note(f"container of {image} is running")
 
 
-async def _ensure_on(run: Run, rank: int, image: str, resources: Resources | None) -> None:
+async def _login(run: Run) -> RegistryLogin | None:
+    """A token of the caller's goes only to nodes that have run no job, since one could be waiting to read it."""
+    login = run.context.registry
+    if not login or login.password or not isinstance(run.provider, Registering):
+        return login
+    if run.bench.store.last_job_id(run.cluster_id):
+        return login
+
+    async def complete(provider: Provider) -> RegistryLogin:
+        assert isinstance(provider, Registering)
+        return await provider.registry_login(run.placement.machines[0], login)
+
+    try:
+        return await run.at_provider(complete)
+    except ProviderError as error:
+        run.note(f"warning: only the nodes' own logins apply to {login.server}. {error}")
+        return login
+
+
+async def _ensure_on(run: Run, rank: int, image: str, resources: Resources | None, login: RegistryLogin | None) -> None:
     context, node, order = run.context, run.cluster.nodes[rank], run.placement.order
     assert order
     rented, gpus = run.provider.traits.rented, bool(node.shape and node.shape.gpus)
@@ -49,7 +71,7 @@ async def _ensure_on(run: Run, rank: int, image: str, resources: Resources | Non
         "image": image,
         "keep": bool(run.cluster.container),
         "options": context.settings.docker.run_options,
-        "login": context.registry and dataclasses.asdict(context.registry),
+        "login": login and dataclasses.asdict(login),
         "volumes": [*(attachment.path for attachment in order.volumes), *run.placement.machines[rank].mounts],
         "rented": rented,
         "gpus": gpus,

@@ -34,7 +34,7 @@ async def tell_timers(run: Run) -> None:
         await provider.ending_script(placement.order, placement.machines, down=False)
 
     changes = isinstance(run.provider, SelfEnding) and cluster.can_stop and budgets.tears_down(cluster)
-    if changes:
+    if changes and not placement.cannot_switch:
         await run.at_provider(stop_instead)
     run.place(guards_results=True)
     if changes:
@@ -45,7 +45,8 @@ async def tell_timers(run: Run) -> None:
 
 def only_stops(run: Run) -> bool:
     """Return whether a poweroff must never terminate. A node cannot choose that when its timer fires."""
-    return run.placement.guards_results and run.cluster.can_stop and run.provider.traits.rented
+    wanted = run.placement.guards_results and run.cluster.can_stop and run.provider.traits.rented
+    return wanted or run.placement.cannot_switch
 
 
 def enforcer(run: Run, *, down: bool) -> Enforcer:

@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import time
 from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from core.engine import off_times
 from core.engine.operations import budget, retrying
 from core.engine.operations.prepare import prepare_nodes
 from core.engine.operations.run import Run
@@ -57,6 +59,9 @@ async def _start(run: Run) -> None:
         await run.at_provider(start)
         run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
     await prepare_nodes(run)
+    if run.placement.off_time_guessed and (ago := await run.ask(0, "expired_ago")):
+        run.bench.clusters.update(run.cluster_id, periods=off_times.corrected(run.cluster.periods, time.time() - ago))
+    run.place(off_time_guessed=False, counting_down=False)
 
 
 def _unpinned(sighting: Sighting) -> Machine:

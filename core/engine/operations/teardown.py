@@ -12,7 +12,7 @@ from core.engine.operations import buckets, hooks, keeping, outputs
 from core.engine.operations.run import Run
 from core.engine.outputs import records
 from core.provision.capabilities import Stoppable
-from core.provision.contract import Provider
+from core.provision.contract import Lingering, Provider
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
@@ -127,6 +127,8 @@ async def terminate(run: Run) -> None:
     unsettled = not all(machine.provider_id for machine in machines)
     try:
         await run.at_provider(lambda provider: provider.terminate(order, machines, run), worth_waiting=lambda: False)
+    except Lingering:
+        unsettled = True
     except SkytuiError:
         if machines or not placement.access:
             raise

@@ -11,7 +11,7 @@ import msgspec
 from core.agent.autostop import HOLD_LIFE
 from core.engine.operations import budget, keeping
 from core.engine.operations.run import Run
-from core.provision.capabilities import SelfEnding
+from core.provision.capabilities import CannotSwitch, SelfEnding
 from core.provision.contract import Provider
 from core.remote.concurrency import each
 from skytui import budgets, display
@@ -31,12 +31,12 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
     setting, traits = msgspec.to_builtins(autostop), run.provider.traits
     if run.placement.may_hold_results and not run.placement.guards_results:  # An older version has launched it.
         await keeping.tell_timers(run)
-    enforcer = keeping.enforcer(run, down=bool(autostop and autostop.down))
     if traits.rented:
         await _arm_rented(run, autostop, setting)
     else:
         await each(budget.arm(run, rank, autostop, {}) for rank in range(run.cluster.num_nodes))
         await run.ask(0, "arm", setting=setting)
+    enforcer = keeping.enforcer(run, down=bool(autostop and autostop.down))
     stored = autostop
     if autostop and autostop.hook and run.secrets:  # A secret becomes ${NAME}, which still works after a `start`.
         hook = redact(msgspec.structs.replace(run.request.task, run=autostop.hook)).run
@@ -47,7 +47,7 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
         run.note("autostop is off")
     with run.bench.store.transaction():
         run.bench.clusters.update(run.cluster_id, autostop=stored, autostop_enforcer=enforcer, kept_until=None)
-        run.place(awake_until=time.time() + autostop.idle_minutes * 60 if autostop else 0)
+        run.place(awake_until=time.time() + autostop.idle_minutes * 60 if autostop else 0, counting_down=False)
         budget.mark_armed(run)
 
 
@@ -59,8 +59,18 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, An
 
     async def get_ready(provider: Provider) -> str:
         assert isinstance(provider, SelfEnding)
-        down = budgets.tears_down(msgspec.structs.replace(cluster, autostop=autostop)) and not keeping.only_stops(run)
-        return await provider.ending_script(order, run.placement.machines, down=down)
+        down = budgets.tears_down(msgspec.structs.replace(cluster, autostop=autostop))
+        try:
+            return await provider.ending_script(
+                order, run.placement.machines, down=down and not keeping.only_stops(run)
+            )
+        except CannotSwitch as refusal:
+            if budgets.tears_down(cluster) and not keeping.only_stops(run):  # They are set to terminate.
+                raise
+            if down:
+                run.place(cannot_switch=True)
+                run.note(f"warning: autodown stops the nodes, and the engine then deletes them. {refusal}")
+            return refusal.script
 
     script = ""
     # After an autodown is called off, a poweroff must no longer terminate.

@@ -123,6 +123,9 @@ class Api:
                 return Transient(f"AWS answered {action} in {self.region} with something other than its own XML.")
             case exceptions.ParamValidationError() | exceptions.InvalidRegionError():
                 return BadRequest(f"{said}.")
+            case exceptions.MissingDependencyException():
+                fix = "Install skytui again, with its dependency boto3[crt]."
+                return BadCredentials(f"{said}.", fix=fix, scope=Scope.PROVIDER)
             case ValueError() if said.startswith("Invalid endpoint"):
                 return BadRequest(f"{said}.", fix="Correct aws.endpoint or AWS_ENDPOINT_URL.", scope=Scope.PROVIDER)
         # The many ways in which getting credentials fails share no class.

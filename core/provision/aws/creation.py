@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from core.provision.aws import disks, efa, firewall, images, instances, network, power, request, volumes
 from core.provision.aws.api import Api, Record
-from core.provision.aws.refusals import code_of
+from core.provision.aws.refusals import code_of, is_forbidden
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.rented import intended, polls, proxy_command
 from core.remote.concurrency import each
@@ -107,7 +107,8 @@ class _Launch:
 
     async def _image(self, hardware: Record, efa_kinds: list[str]) -> Record:
         resources = self._order.resources
-        image = await images.choose(self._api, images_in(resources, self._api.region), hardware, efa=bool(efa_kinds))
+        named = images_in(resources, self._api.region)
+        image = await images.choose(self._api, named, hardware, efa=bool(efa_kinds))
         device, least, others = await images.disks_of(self._api, image, hardware)
         size = resources.disk_size or DEFAULT_DISK_GB
         if size < least:
@@ -115,6 +116,7 @@ class _Launch:
         root = disks.of_tier(resources.disk_tier, max(size, least))
         return {
             "image": image,
+            "default_image": "yes" if images.is_default(named) else "",
             "root_device": device,
             "disk_gb": str(max(size, least)),
             "other_disks": " ".join(others),
@@ -128,7 +130,7 @@ class _Launch:
         every = {"DeleteOnTermination": True} | ({"Encrypted": True} if self._settings.disk_encrypted else {})
         mapped = {details["root_device"]: disks.of_tier(order.resources.disk_tier, int(details["disk_gb"])) | every}
         mapped |= dict.fromkeys(details.get("other_disks", "").split(), every)
-        parameters = request.for_order(api.context, order) | {
+        parameters = request.for_order(api.context, order, default_image="default_image" in details) | {
             "ImageId": details["image"],
             "BlockDeviceMappings": [{"DeviceName": device, "Ebs": disk} for device, disk in mapped.items()],
             "NetworkInterfaces": request.interfaces(
@@ -145,7 +147,7 @@ class _Launch:
         deadline = machines[0].created_at + self._api.context.settings.provision.settle_time
         async for _ in polls(self._api.context, "AWS to take the request"):
             try:
-                launched = (await self._api.call("ec2:RunInstances", **parameters)).get("Instances")
+                launched = (await self._run_instances(parameters)).get("Instances")
                 break
             except BadRequest as error:
                 if code_of(error) in _ASKED_BEFORE:  # And the config has changed since, or they have ended.
@@ -155,6 +157,16 @@ class _Launch:
         if not launched:
             raise Transient("AWS answered ec2:RunInstances with something other than instances.")
         return list(launched)
+
+    async def _run_instances(self, parameters: Record) -> Record:
+        try:
+            return await self._api.call("ec2:RunInstances", **parameters)
+        except ProviderError as error:
+            if not is_forbidden(error):
+                raise
+        # Some policies let only instances be tagged. Their disks and interfaces go with them anyway.
+        tags = [each for each in parameters["TagSpecifications"] if each["ResourceType"] == "instance"]
+        return await self._api.call("ec2:RunInstances", **parameters | {"TagSpecifications": tags})
 
     async def _find(self, machines: Sequence[Machine]) -> list[Record]:
         """AWS also remembers the token of a request that it has refused, and of instances that it lists no more."""

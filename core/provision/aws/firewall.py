@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from core.provision import tags
 from core.provision.aws import marks
-from core.provision.aws.api import Api, Record, tagging
+from core.provision.aws.api import Api, Record, tagging, tags_of
+from core.provision.aws.refusals import FORBIDDEN
 from core.provision.contract import Order
 from core.provision.port_policy import PortRules
 from core.provision.rented import polls
@@ -14,6 +16,7 @@ from skytui.model.errors import BadRequest, Scope
 from skytui.model.ports import EVERYONE
 
 _LAGGING = "InvalidGroup.NotFound"
+_DUPLICATE = "InvalidGroup.Duplicate"
 _OURS = "skytui: a port of the task"
 
 
@@ -34,14 +37,13 @@ async def group_for(api: Api, order: Order, vpc_id: str, *, efa: bool) -> str:
     """The user's own group is used as it is."""
     if name := for_cluster(api.context.settings.aws.security_group_name, order.cluster):
         return await _users_group(api, name, vpc_id)
-    await api.attempt(
-        "ec2:CreateSecurityGroup",
-        unless=["InvalidGroup.Duplicate"],
-        GroupName=f"skytui-{order.name}",
-        Description=f"The skytui cluster {order.name}",
-        VpcId=vpc_id,
-        TagSpecifications=tagging(marks.on(order, api.context), "security-group"),
+    group = {"GroupName": f"skytui-{order.name}", "Description": f"The skytui cluster {order.name}", "VpcId": vpc_id}
+    marked = tagging(marks.on(order, api.context), "security-group")
+    refused = await api.attempt(
+        "ec2:CreateSecurityGroup", unless=[_DUPLICATE, *FORBIDDEN], **group, TagSpecifications=marked
     )
+    if refused in FORBIDDEN:  # Some policies let only instances be tagged.
+        await api.attempt("ec2:CreateSecurityGroup", unless=[_DUPLICATE], **group)
     async for _ in polls(api.context, "AWS to list the security group"):  # Or a teardown might not find it.
         if groups := await own_groups(api, order.name, order.home_id):
             break
@@ -97,7 +99,9 @@ def _port_rules(group: Record, rules: PortRules) -> set[_Rule]:
 
 
 async def own_groups(api: Api, made_for: str, home_id: str) -> list[Record]:
-    return await api.listing("ec2:DescribeSecurityGroups", "SecurityGroups", marks.made_for(made_for, home_id))
+    """Look by name, which has the order's random token in it, since a policy may have forbidden the tags."""
+    named = await api.listing("ec2:DescribeSecurityGroups", "SecurityGroups", {"group-name": [f"skytui-{made_for}"]})
+    return [group for group in named if tags_of(group).get(tags.HOME, home_id) == home_id]
 
 
 async def _users_group(api: Api, name: str, vpc_id: str) -> str:

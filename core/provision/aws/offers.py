@@ -14,6 +14,7 @@ from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
 
 _TOO_OLD = ("V100", "V100-32GB", "K80", "M60")  # For NVIDIA's open driver.
+_NEED_GRID = ("g6f.", "gr6f.")  # These parts of an L4 work only with NVIDIA's GRID driver.
 
 
 async def quote(context: Context, wanted: Resources) -> Quote:
@@ -26,6 +27,12 @@ async def quote(context: Context, wanted: Resources) -> Quote:
         if ids and name not in ids:
             return Quote.refusal(f"aws/{region}", f"it has no zone {name}; it has {', '.join(sorted(ids))}")
         asked, unmapped = replace(wanted, region=region, zone=ids.get(name)), None if ids else name
+    regions = [region for region in prices.regions if (asked.region or region).lower() == region]
+    if all(images.is_default(images_in(wanted, region)) for region in regions):
+        if (wanted.instance_type or "").lower().startswith(_NEED_GRID):
+            reason = f"{wanted.instance_type} needs NVIDIA's GRID driver: name an AMI that has it in `image_id`"
+            return Quote.refusal("aws", reason)
+        prices = prices.without(_NEED_GRID)
     disk = disks.hourly(disks.of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
     address = 0 if context.settings.aws.use_internal_ips else disks.ADDRESS_HOURLY
     listed = prices.quote(asked, lambda _: disk + address)

@@ -9,7 +9,9 @@ from core.provision.aws import (
     mounting,
     notice,
     offers,
+    permissions,
     power,
+    registry,
     survey,
     teardown,
     volumes,
@@ -17,11 +19,14 @@ from core.provision.aws import (
 )
 from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
-from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
+from core.provision.aws.refusals import is_forbidden
+from core.provision.capabilities import CannotSwitch
+from core.provision.contract import Context, Machine, Order, RegistryLogin, Reporter, Sighting, Traits
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
 from core.provision.rented import POWER_OFF, identity, proxy_command
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.aws import by_pattern, for_cluster
+from skytui.model.errors import ProviderError
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
@@ -48,6 +53,9 @@ class AwsProvider:
         zones.forget_failure(self._context)
         return account
 
+    async def missing_permissions(self) -> Sequence[str]:
+        return await permissions.missing(self._api(None))
+
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
         return await offers.quote(self._context, wanted)
 
@@ -69,7 +77,9 @@ class AwsProvider:
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         api, behaviour = self._api(order.offer.region), {"Value": "terminate" if down else "stop"}
-        if not order.offer.spot:  # Those always terminate.
+        if order.offer.spot:  # Those always terminate.
+            return POWER_OFF
+        try:
             await each(
                 api.call(
                     "ec2:ModifyInstanceAttribute",
@@ -78,7 +88,16 @@ class AwsProvider:
                 )
                 for machine in machines
             )
+        except ProviderError as error:
+            if not is_forbidden(error):
+                raise
+            refusal = CannotSwitch(error.message, fix=error.fix, scope=error.scope)
+            refusal.script = POWER_OFF
+            raise refusal from error
         return POWER_OFF
+
+    async def registry_login(self, machine: Machine, login: RegistryLogin) -> RegistryLogin:
+        return await registry.login_for(self._context, machine, login)
 
     def notice_script(self, order: Order) -> str:
         return notice.script(self._context.settings.aws.metadata_endpoint) if order.offer.spot else ""

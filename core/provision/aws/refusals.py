@@ -56,6 +56,10 @@ def is_closed(error: ProviderError) -> bool:
     return isinstance(error, BadCredentials) and error.scope is Scope.REGION
 
 
+def is_forbidden(error: ProviderError) -> bool:
+    return code_of(error) in FORBIDDEN
+
+
 def code_of(error: ProviderError) -> str:
     """Empty unless AWS itself answered."""
     response = getattr(error.__cause__, "response", None) or {}

@@ -1,22 +1,24 @@
 """The RunInstances request for an order."""
 
 from core.provision import cloud_init
-from core.provision.aws import marks
+from core.provision.aws import images, marks
 from core.provision.aws.api import Record, tagging
 from core.provision.contract import Context, Order
 from core.provision.rented import identity, public_key
 from skytui.model.cloud_settings.aws import for_cluster
 
 
-def for_order(context: Context, order: Order) -> Record:
+def for_order(context: Context, order: Order, *, default_image: bool) -> Record:
     """All but its image, disk and network. One call for all nodes, so that it gets all of them or none."""
     user = cloud_init.sudoer(context.settings.aws.ssh_user, public_key(context))
+    at_boot = {"bootcmd": [images.HIDE_SYSTEM_CUDA]} if default_image else {}
     request: Record = {
         "ClientToken": order.name,
         "InstanceType": order.offer.instance_type,
         "MinCount": order.num_nodes,
         "MaxCount": order.num_nodes,
-        "UserData": cloud_init.user_data(users=["default", user]),  # So that no key pair is left in the account.
+        # The key goes here, so that no key pair is left in the account.
+        "UserData": cloud_init.user_data(users=["default", user], **at_boot),
         # The second hop is for containers.
         "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required", "HttpPutResponseHopLimit": 2},
         "TagSpecifications": tagging(marks.on(order, context), "instance", "volume", "network-interface"),
@@ -26,6 +28,8 @@ def for_order(context: Context, order: Order) -> Record:
         if order.max_price is not None:  # A spot price moves, by default as far as the on-demand price.
             options["MaxPrice"] = f"{order.max_price - order.offer.extras:.6f}"
         request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
+    else:
+        request["InstanceInitiatedShutdownBehavior"] = "stop"
     if profile := identity(for_cluster(context.settings.aws.remote_identity, order.cluster)):
         request["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
     return request

@@ -87,8 +87,12 @@ class S3Handle:
 
     async def upload(self, key: str, path: str) -> None:
         def send() -> None:
+            from boto3.s3.transfer import TransferConfig
+
+            # On large EC2 instances boto3 would choose the CRT's client, which ignores our client's settings.
+            config = TransferConfig(preferred_transfer_client="classic")
             with open(path, "rb") as file:
-                self._client.upload_fileobj(file, self._location.bucket, key)
+                self._client.upload_fileobj(file, self._location.bucket, key, Config=config)
 
         await threads.reading(self._guarded, send)
 

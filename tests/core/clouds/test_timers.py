@@ -1,5 +1,7 @@
 """Rented machines end their own bill, with no engine and no credentials."""
 
+import time
+
 from skytui.model.resources import Autostop
 from tests.support.clouds import becomes
 from tests.support.waiting import until
@@ -14,6 +16,7 @@ def by_rank(aws, name):
 
 def test_autostop_stops_every_node_and_a_start_brings_back_the_last_logs(aws):
     box = aws.box
+    aws.forbidden = {"ModifyInstanceAttribute"}  # Stopping is what an instance does anyway.
     box.launch("a", "aws", num_nodes=2, autostop=Autostop(idle_minutes=0), run=UNTIL_TOLD)
     vms = by_rank(aws, "a")
     box.client.stop_engine()
@@ -21,12 +24,17 @@ def test_autostop_stops_every_node_and_a_start_brings_back_the_last_logs(aws):
         assert not vm.root("grep -rl aws_secret_access_key /home /root", check=False)
         vm.root("touch /home/ubuntu/go")
     until(lambda: not any(vm.is_on for vm in vms))
+    seen_off_at = time.time()
     becomes(box, "a", "STOPPED", "autostop after 0 idle minutes")
     assert len(aws.machines()) == 2
     assert box.client.job("a").status == "LOST"
-    box.finish(box.client.start("a", Autostop(idle_minutes=60)))
+    assert box.cluster("a").periods[0].end > seen_off_at, "AWS gives no time, and a job was running"
+    box.finish(box.client.start("a", Autostop(idle_minutes=60, down=True)))
+    assert box.cluster("a").periods[0].end < seen_off_at
+    assert box.cluster("a").autostop_enforcer == "node, then engine"
     until(lambda: box.client.job("a").status == "SUCCEEDED")
     assert box.output("a").count(b"finished") == 2
+    assert "login: ubuntu" in box.run("exec", "a", "--", 'echo "login: $USER"').stdout
 
 
 def test_the_timer_runs_again_after_a_reboot(aws):

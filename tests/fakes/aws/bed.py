@@ -3,6 +3,7 @@
 Without a rack its instances have no hosts, and so it needs no root.
 """
 
+import base64
 import itertools
 import json
 import threading
@@ -32,6 +33,7 @@ class Bed(CloudBed):
         self.sold_out_types = set()
         self.dies_while_pending = None  # A StateReason code.
         self.other_image_disks = []  # Block device mappings that every image has besides its root.
+        self.forbidden = set()  # Actions that the policy denies, and kinds of resource that it does not let be tagged.
         self.requests = []
         self.keys = {}  # Access key: account.
         self.disks = Disks(box.root, exits)
@@ -80,7 +82,7 @@ class Bed(CloudBed):
         self.refuse(call, "RequestLimitExceeded", 503, message="Request limit exceeded.")
 
     def sent(self, action):
-        return [call.form for call in self.requests if call.action == action]
+        return [call.form for call in self.requests if call.action == action and not call.is_dry]
 
     def machines(self):
         with self._lock:
@@ -125,7 +127,7 @@ class Bed(CloudBed):
     def application(self, environ, start_response):
         call = Call(environ)
         self.requests.append(call)
-        with self.call(call.action):
+        with self.call("DryRun" if call.is_dry else call.action):
             try:
                 reply = as_response(self._answer(call))
             except Refused as refused:
@@ -138,6 +140,9 @@ class Bed(CloudBed):
             return broken
         if call.service == "ssm":
             return self._parameter(call)
+        if call.service == "ecr":
+            token = base64.b64encode(f"AWS:token-for-{call.region}".encode()).decode()
+            return Response(json.dumps({"authorizationData": [{"authorizationToken": token}]}))
         if call.service == "sso":
             return self._sso_role(call)
         if call.action.startswith("AssumeRole"):
@@ -163,6 +168,10 @@ class Bed(CloudBed):
         if (call.key and not call.account) or (ec2 and call.region not in self.regions):
             code = {"ec2": "AuthFailure", "s3": "InvalidAccessKeyId"}.get(call.service, "InvalidClientTokenId")
             raise Refused(code, "AWS was not able to validate the provided access credentials", 401 if ec2 else 403)
+        if self.forbidden & {call.action, *(kind for key, kind in call.form.items() if key.endswith(".ResourceType"))}:
+            raise Refused("UnauthorizedOperation" if ec2 else "AccessDeniedException", "You are not authorized.", 403)
+        if call.is_dry:
+            raise Refused("DryRunOperation", "Request would have succeeded, but DryRun flag is set.", 412)
         with self._lock:
             for entry in self._refusals:
                 if entry[0] == call.action and entry[1] in (None, call.region):

@@ -8,6 +8,8 @@ class Image(NamedTuple):
     name: str
     architecture: str
     size_gb: int
+    owner: str
+    title: str  # What EC2 calls its name.
 
     def id_in(self, region):
         return f"ami-{zlib.crc32(f'{region}/{self.name}'.encode()):017x}"
@@ -16,9 +18,16 @@ class Image(NamedTuple):
 def _public_images():
     for release, disk in (("22.04", "ebs-gp2"), ("24.04", "ebs-gp3")):
         for arch, debian_arch in (("x86_64", "amd64"), ("arm64", "arm64")):
-            yield Image(f"canonical/ubuntu/server/{release}/stable/current/{debian_arch}/hvm/{disk}/ami-id", arch, 8)
-            yield Image(f"deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-ubuntu-{release}/latest/ami-id", arch, 75)
-        yield Image(f"neuron/dlami/multi-framework/ubuntu-{release}/latest/image_id", "x86_64", 100)
+            name = f"canonical/ubuntu/server/{release}/stable/current/{debian_arch}/hvm/{disk}/ami-id"
+            series = "hvm-ssd/ubuntu-jammy" if release == "22.04" else "hvm-ssd-gp3/ubuntu-noble"
+            yield Image(
+                name, arch, 8, "099720109477", f"ubuntu/images/{series}-{release}-{debian_arch}-server-20261120"
+            )
+            name = f"deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-ubuntu-{release}/latest/ami-id"
+            title = f"Deep Learning {'ARM64 ' * (arch == 'arm64')}Base OSS Nvidia Driver GPU AMI (Ubuntu {release})"
+            yield Image(name, arch, 75, "amazon", f"{title} 20261120")
+        name = f"neuron/dlami/multi-framework/ubuntu-{release}/latest/image_id"
+        yield Image(name, "x86_64", 100, "amazon", f"Deep Learning AMI Neuron (Ubuntu {release}) SDK 2.33.0 20261020")
 
 
 PARAMETERS = {f"/aws/service/{image.name}": image for image in _public_images()}

@@ -1,6 +1,7 @@
 """EC2 in one region of one account. Each method is an action that moto lacks or gets wrong; moto has the rest."""
 
 import time
+from fnmatch import fnmatchcase
 from xml.etree import ElementTree
 
 from tests.fakes.aws import images
@@ -62,7 +63,20 @@ class Region(InstanceCalls):
     def DescribeRegions(self, call):
         return xml(regionInfo=[{"regionName": name} for name in self.bed.regions])
 
+    def _images_named(self, pattern, owners):
+        """Each image has an older release, and a stranger has published a newer one under its name."""
+        for image in images.PARAMETERS.values():
+            for image_id, owner, day in [
+                ("ami-0a", image.owner, "01"),
+                (image.id_in(self.name), image.owner, "20"),
+                ("ami-0bad", "666", "30"),
+            ]:
+                if fnmatchcase(image.title, pattern) and owner in (owners or [owner]):
+                    yield {"imageId": image_id, "creationDate": f"2026-11-{day}T00:00:00.000Z"}
+
     def DescribeImages(self, call):
+        if pattern := call.pairs("Filter", "Name", "Value.1").get("name"):
+            return xml(imagesSet=list(self._images_named(pattern, call.listed("Owner"))))
         image = self._image(call.form["ImageId.1"])
         disks = [{"deviceName": "/dev/sda1", "ebs": {"volumeSize": image.size_gb}}]
         disks += self.bed.other_image_disks

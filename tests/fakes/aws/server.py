@@ -84,7 +84,8 @@ class Server:
     def _explain(self):
         self.instance.state_reason.code = self._reason
         self.instance.state_reason.message = self._reason and f"{self._reason}: as the simulator was told"
-        self.instance._reason = self._reason and time.strftime("User initiated (%Y-%m-%d %H:%M:%S GMT)", time.gmtime())
+        when = "" if self._reason == FROM_INSIDE else time.strftime(" (%Y-%m-%d %H:%M:%S GMT)", time.gmtime())
+        self.instance._reason = self._reason and f"User initiated{when}"
 
     def _end(self):
         backend = self.instance.ec2_backend

@@ -49,10 +49,11 @@ class Call:
         elif not scope and self.request.get_data().startswith(b"Action=AssumeRoleWith"):
             self.service = "sts"
         self.form = {} if self.service == "s3" else self.request.form.to_dict()
-        if self.service == "ssm":
+        if self.service in ("ssm", "ecr"):
             self.form = json.loads(self.request.get_data())
         target = self.request.headers.get("X-Amz-Target", "").rpartition(".")[2]
         self.action = self.form.get("Action") or target or f"{self.service}:{self.request.method}"
+        self.is_dry = self.form.get("DryRun") == "true"
         self.account = None
 
     def listed(self, name):

@@ -131,3 +131,16 @@ asyncio.run(main())
 """
     command = [sys.executable, "-c", script, msgspec.json.encode(user.box.caller)]
     assert subprocess.check_output(command, env=user.box.env, text=True) == "NotSetUp 4 False\n"
+
+
+async def test_a_profile_that_aws_login_made_works(user):
+    session = "arn:aws:iam::1:user/me"
+    write_config(user, f"[profile console]\nlogin_session = {session}\n")
+    user.box.env["AWS_PROFILE"] = "console"
+    keys = {"accessKeyId": user.bed.key, "secretAccessKey": "x", "sessionToken": "x", "accountId": user.bed.account}
+    token = {"accessToken": keys | {"expiresAt": "2099-01-01T00:00:00Z"}, "refreshToken": "x", "clientId": "x"}
+    file = user.box.user_home / ".aws/login/cache" / f"{hashlib.sha256(session.encode()).hexdigest()}.json"
+    assert (await refusal(user)).fix == "Run `aws login --profile console`."
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_text(json.dumps(token | {"dpopKey": "x"}))
+    assert await user.provider.check(None) == user.bed.account

@@ -72,3 +72,13 @@ async def test_what_the_config_or_the_task_cannot_have_is_said_in_the_plan(user)
     with open(user.box.catalog / "aws" / "vms.csv", "a") as prices:
         prices.write("p3.2xlarge,V100,1,8,61,x86_64,3,1,us-west-2,usw2-az2\n")
     assert "no driver for V100" in (await user.quote(accelerator=Accelerator(name="V100"))).warnings[0]
+
+
+async def test_a_part_of_an_l4_is_offered_only_with_an_ami_since_it_needs_the_grid_driver(user):
+    with open(user.box.catalog / "aws" / "vms.csv", "a") as prices:
+        prices.write("gr6f.4xlarge,L4,0.5,16,128,x86_64,1,1,us-west-2,usw2-az2\n")
+        prices.write("g6.4xlarge,L4,1,16,64,x86_64,1.3,1,us-west-2,usw2-az2\n")
+    half = Accelerator(name="L4", count=0.5)
+    assert {offer.instance_type for offer in (await user.quote(accelerator=half)).offers} == {"g6.4xlarge"}
+    assert (await user.quote(accelerator=half, image_id="ami-1")).offers[0].instance_type == "gr6f.4xlarge"
+    assert "GRID driver" in await why_not(user, accelerator=half, instance_type="gr6f.4xlarge")

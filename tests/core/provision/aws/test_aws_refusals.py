@@ -4,8 +4,9 @@ import socket
 
 import pytest
 
+from core.provision.aws import teardown
 from core.provision.aws.session import Session
-from core.provision.contract import MachineState
+from core.provision.contract import Lingering, MachineState
 from skytui.model.errors import (
     BadCredentials,
     BadRequest,
@@ -29,14 +30,14 @@ async def test_each_refusal_has_its_class_and_scope_is_asked_once_and_leaves_not
         ("InvalidParameterValue", 400, BadRequest, Scope.OFFER, ""),
         ("NeverSeenBefore", 400, ProviderError, Scope.OFFER, ""),
     ]:
-        user.bed.refuse("RunInstances", code, status)
+        user.bed.refuse("RunInstances", code, status, times=2 if status == 403 else 1)  # Again with fewer tags.
         order = await user.order()
         with pytest.raises(ProviderError, match=code) as refused:
             await user.create(order)
         assert (type(refused.value), refused.value.scope, user.journal.machines) == (kind, scope, ())
         assert fix in refused.value.fix
         await user.down(order)
-    assert len(user.bed.sent("RunInstances")) == 7
+    assert len(user.bed.sent("RunInstances")) == 8
     assert not user.bed.leftovers()
 
 
@@ -129,3 +130,16 @@ async def test_a_start_waits_for_a_stop_and_does_not_wait_for_what_was_terminate
         await user.provider.start(order, started, user.journal)
     await user.down(order, started)
     assert [call["InstanceId.1"] for call in user.bed.sent("TerminateInstances")] == [machines[1].provider_id]
+
+
+async def test_down_does_not_wait_for_an_instance_that_is_slow_to_shut_down(user, monkeypatch):
+    monkeypatch.setattr(teardown, "_PATIENCE", 0)
+    user.box.configure(provision={"provider_timeout": 5})
+    order, [machine] = await user.launch()
+    user.bed.lag = 600
+    with pytest.raises(Lingering):
+        await user.down(order, [machine])
+    assert user.bed.server(machine.provider_id).state == "shutting-down"
+    user.bed.server(machine.provider_id).finish()
+    await user.down(order)  # As the sweeper does.
+    assert not user.bed.leftovers()

@@ -3,11 +3,13 @@
 import base64
 import json
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
 
+from core.provision.contract import RegistryLogin
 from core.provision.port_policy import PortRules
 from skytui.model.errors import BadRequest, Scope
 from skytui.model.ports import EVERYONE, Opening
@@ -157,4 +159,33 @@ def test_the_documented_policy_names_exactly_the_actions_that_are_called():
     page = (ROOT / "docs/providers/aws.md").read_text()
     policy = json.loads(re.search(r"```json\n(.*?)```", page, re.DOTALL)[1])
     allowed = {action for statement in policy["Statement"] for action in statement["Action"]}
+    allowed.add(re.search(r"`(ecr:\w+)`", page)[1])
     assert allowed == set(re.findall(r'"([a-z0-9]+:[A-Z]\w+)"', source)) - {"tag:Name"}
+
+
+async def test_the_default_gpu_image_keeps_its_cuda_libraries_from_those_of_wheels(user, tmp_path):
+    def boot_commands():
+        return yaml.safe_load(base64.b64decode(user.request["UserData"])).get("bootcmd", [])
+
+    await user.launch(instance_type="g4dn.xlarge")
+    profile, efa = tmp_path / "dlami.sh", "/opt/amazon/efa/lib:/opt/amazon/openmpi/lib"
+    libraries = f"/usr/local/cuda-13.3/lib:{efa}:/usr/local/cuda:/usr/local/cuda/extras/CUPTI/lib64:/usr/lib:"
+    profile.write_text(f"export PATH=/usr/local/cuda/bin:$PATH\nexport LD_LIBRARY_PATH={libraries}")
+    for command in boot_commands() * 2:
+        subprocess.run([word.replace("/etc/profile.d", str(tmp_path)) for word in command], check=True)
+    for shell in ("sh", "bash"):
+        shown = subprocess.check_output([shell, "-c", '. "$0"; echo "${PATH%%:*} $LD_LIBRARY_PATH"', profile])
+        assert shown.decode() == f"/usr/local/cuda/bin {efa}:/usr/lib\n"
+    assert profile.read_text().count("skytui") == 1
+    await user.launch(instance_type="g4dn.xlarge", image_id=user.request["ImageId"])
+    assert "dlami" not in str(boot_commands())
+
+
+async def test_an_ecr_token_is_fetched_for_ecr_alone_and_not_for_an_ami_that_the_task_chose(user):
+    ecr = RegistryLogin("123456789012.dkr.ecr.us-west-2.amazonaws.com", "", "")
+    _, [machine] = await user.launch(image_id="docker:train")
+    assert await user.provider.registry_login(machine, ecr) == RegistryLogin(ecr.server, "AWS", "token-for-us-west-2")
+    lookalike = RegistryLogin(f"{ecr.server}.invalid", "", "")
+    assert await user.provider.registry_login(machine, lookalike) == lookalike
+    _, [machine] = await user.launch(image_id=user.request["ImageId"])
+    assert await user.provider.registry_login(machine, ecr) == ecr
