@@ -151,7 +151,8 @@ def _defaults(container: Container) -> list[str]:
     if not _has(container.options, "--net", "--network"):
         options.append("--network=host")
     if container.has_gpus and not _has(container.options, "--gpus"):
-        options.append("--gpus=all")
+        with open("/proc/devices") as devices:
+            options += ["--gpus=all", *docker.gpu_rules(devices.read())]
     if os.path.isdir("/dev/infiniband"):
         options += ["--device=/dev/infiniband", "--cap-add=IPC_LOCK", "--ulimit=memlock=-1"]
     return options

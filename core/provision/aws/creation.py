@@ -166,7 +166,8 @@ class _Launch:
                 raise
         # Some policies let only instances be tagged. Their disks and interfaces go with them anyway.
         tags = [each for each in parameters["TagSpecifications"] if each["ResourceType"] == "instance"]
-        return await self._api.call("ec2:RunInstances", **parameters | {"TagSpecifications": tags})
+        plainer: Record = parameters | {"TagSpecifications": tags}
+        return await self._api.call("ec2:RunInstances", **plainer)
 
     async def _find(self, machines: Sequence[Machine]) -> list[Record]:
         """AWS also remembers the token of a request that it has refused, and of instances that it lists no more."""
