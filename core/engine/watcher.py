@@ -138,6 +138,8 @@ class Watcher:
                     problems[rank] = sighting.reason
             elif sighting.state is not MachineState.RUNNING:
                 problems[rank] = f"it is {sighting.state}" + (f" ({sighting.reason})" if sighting.reason else "")
+            elif sighting.reason and rank in problems:
+                problems[rank] += f" ({sighting.reason})"
         if sightings[0].state is MachineState.GONE:
             self._bench.jobs.lose_open(self._id, f"node 0: {problems[0]}")
         if problems:

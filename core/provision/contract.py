@@ -60,6 +60,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     mounts_only_in_home: bool = False
     one_machine: bool = False  # All its nodes share their GPUs.
     runs_images: bool = False  # Its nodes are containers, made from a `docker:` image_id.
+    bare_default_image: bool = False  # A container whose task names no image needs the tools that a VM gets.
     spot_stops: bool = False  # Its spot machines can be stopped too.
     gives_notice: bool = False  # Before it takes a machine away: a SIGTERM, or through `Forewarning`.
     autostop_by: Enforcer = "node"

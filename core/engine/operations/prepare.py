@@ -15,6 +15,7 @@ from core.remote.bundle import bundle
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.model.cluster import Node
+from skytui.task.images import images_in
 
 
 async def prepare_nodes(run: Run) -> None:
@@ -86,7 +87,10 @@ async def _install(run: Run) -> None:
 def _tool_sources(run: Run) -> dict[str, Any]:
     given = run.context.settings.provision
     urls = {"pip": given.pip_url, "uv": given.uv_url, "conda": given.conda_url}
-    return {**urls, "timeout": given.api_timeout, "in_pod": run.provider.traits.runs_images}
+    order, traits = run.placement.order, run.provider.traits
+    chosen = order and images_in(order.resources, order.offer.region, only_containers=True).container
+    in_pod = traits.runs_images and bool(chosen or not traits.bare_default_image)
+    return {**urls, "timeout": given.api_timeout, "in_pod": in_pod}
 
 
 def _peer(machine: Machine, identity: dict[str, Any], *, one_machine: bool) -> dict[str, Any]:

@@ -29,6 +29,7 @@ class RunPodProvider:
         rented=True,
         home_is_ours=True,
         runs_images=True,
+        bare_default_image=True,
         autostop_by="engine",
         autodown_by="engine",  # The pod tries first, but RunPod does not promise that it may.
         # `use_spot` is here so that `offers` may say why not.

@@ -225,6 +225,12 @@ async def test_images_that_cannot_run_say_why_and_all_pages_are_listed(direct):
     assert len(bed.account.pods) == len(bed.account.registries) == 1
 
 
+def test_the_default_image_gets_conda_and_one_python_as_a_vm_does(sky):
+    sky.open("runpod")
+    sky.box.launch("a", "runpod", run="type -t conda; dirname $(type -P python python3 pip) | uniq")
+    assert sky.box.output("a") == b"function\n/root/sky-user-env/bin\n"
+
+
 @pytest.mark.parametrize("api", ["delete_pod", "podStop"])
 def test_a_private_image_serves_a_mapped_port_and_ends_itself_with_the_engine_off(sky, api):
     bed, box = sky.open("runpod"), sky.box
@@ -238,7 +244,7 @@ def test_a_private_image_serves_a_mapped_port_and_ends_itself_with_the_engine_of
         allow_from=(EVERYONE,),
         envs={"SKYPILOT_DOCKER_SERVER": "registry.example", "SKYPILOT_DOCKER_USERNAME": "me"},
         secrets={"SKYPILOT_DOCKER_PASSWORD": "hunter2"},
-        run='echo "[$FROM_IMAGE|$RUNPOD_API_KEY|$SKYTUI_START]"\n'
+        run='echo "[$FROM_IMAGE|$RUNPOD_API_KEY|$SKYTUI_START$(type -t conda)]"\n'
         """python3 -c 'import socket; s = socket.create_server(("", 8080)); print("up"); s.accept()[0].send(b"hi")'""",
     )
     assert box.wait_for_output("a", "up\n") == "[a b||]\nup\n"
