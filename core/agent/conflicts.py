@@ -9,20 +9,23 @@ from __future__ import annotations
 
 import functools
 import os
+import time
+from itertools import islice
 from typing import Any, Dict, NamedTuple, Tuple
 
-from skytui.trees.commands import scripts_run_by
-from skytui.trees.store import Store
+from skytui.trees.store import Store, digest_of
 
 from . import fixed_paths, mounts, output_patterns
 from .folder import NodeFolder
 from .job_files import listed
 from .journal import Journal, Record
 from .merge import matters_to_jobs
-from .own_tree import TREES
+from .own_tree import TREES, Others
+from .run_scripts import scripts_run_by
 from .uploaded import Uploaded, changing, content_at
 
 _WORKDIR = f"~/{mounts.WORKDIR}"
+_REMEMBERED_JOBS = 200
 _Contents = Dict[str, Tuple[str, str]]
 
 
@@ -42,8 +45,9 @@ def describe(folder: NodeFolder, spec: dict[str, Any]) -> dict[str, Any]:
     fixed_paths.refuse_if_elsewhere(folder, named, None if files["inherited"] else files["workdir"])
     fixed = named or fixed_paths.by_position(spec) or ("it only prepares the workdir" if spec["run"] is None else "")
     scripts = scripts_run_by(spec["run"] or "") if files["inherited"] else []
+    command = digest_of((spec["run"] or "").encode(errors="replace"))[:4]  # Too short to give a secret in it away.
     outputs = [output_patterns.normalise(each) for each in spec.get("outputs", [])]
-    return {**files, "outputs": outputs, "fixed": fixed, "scripts": scripts}
+    return {**files, "outputs": outputs, "fixed": fixed, "scripts": scripts, "command": command}
 
 
 def decide(
@@ -93,6 +97,23 @@ def _apart(folder: NodeFolder, journal: Journal, job: Record, by_files: list[int
         return _blocked(others, "the whole workdir is an output")
     place = {"own_tree": True, "folder": f"{_WORKDIR}/{TREES}/{job['id']}", "spares": f"the files of {_named(others)}"}
     return Decision({"tree": tree, "beside": [other["id"] for other in beside], "their_outputs": theirs, **place})
+
+
+def others_of(journal: Journal, job: Record) -> Others:
+    """Return what a job's own tree needs to know of the jobs that have written to the workdir."""
+    now = time.time()
+    began = [
+        other.get("run_started_at") or other["started_at"]
+        for other in map(journal.jobs.__getitem__, job.get("beside", ()))
+    ]
+    recent = islice(reversed(journal.jobs.values()), _REMEMBERED_JOBS) if job.get("own_tree") else ()
+    same_command = [
+        [now - other["run_started_at"], now - other["ended_at"]]
+        for other in recent
+        if other.get("files", {}).get("command") == job["files"]["command"] and not other.get("own_tree")
+        if "run_started_at" in other and "ended_at" in other
+    ]
+    return Others(now - min(began) if began else None, same_command)
 
 
 def replaced_by(folder: NodeFolder, journal: Journal, job: Record) -> list[int]:

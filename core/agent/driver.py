@@ -10,7 +10,7 @@ import subprocess
 import time
 from typing import Any, Callable
 
-from . import frames, leftovers, peers, processes, space
+from . import conflicts, frames, leftovers, peers, processes, space
 from .folder import NodeFolder, read_json, remove_file
 from .job_log import JobLog
 from .journal import Journal
@@ -162,13 +162,11 @@ class Driver:
             link.send("job", id=self._id, phases=phases, masked=masked, grace=self._spec["grace"], outputs=outputs)
 
     def _place_files(self) -> None:
-        jobs = self._journal.jobs
-        job = jobs[self._id]
+        job = self._journal.jobs[self._id]
         if not (job.get("placing") or job.get("own_tree")):
             return
-        began = [jobs[other].get("run_started_at") or jobs[other]["started_at"] for other in job.get("beside", ())]
         for link in self._links:
-            link.send("place", files=job["files"], job=job, busy_for=time.time() - min(began) if began else None)
+            link.send("place", files=job["files"], job=job, others=conflicts.others_of(self._journal, job))
         self._wait_for(lambda link: link.not_placed is not None, self._check_links)
         for note, rank in {note: link.rank for link in reversed(self._links) for note in link.notes}.items():
             self._log.write(rank, f"skytui: {note}.\n".encode(errors="replace"))

@@ -20,7 +20,7 @@ from .bucket import Bucket, refuse_to_write_into
 from .container import Container
 from .folder import NodeFolder, Refusal, is_within
 from .merge import Merge
-from .own_tree import TREES, OwnTree
+from .own_tree import TREES, Others, OwnTree
 from .uploaded import Uploaded
 
 _OF_OWN_TREES = re.compile(rf"{re.escape(TREES)}/(\d+(/|$)|\.gitignore$)")  # A download of the workdir has them.
@@ -67,11 +67,11 @@ class Placement:
         self.notes: list[str] = []  # The job's log shows these.
         self.removed: dict[str, int] = {}  # By target. The workdir's is empty.
 
-    def for_job(self, files: dict[str, Any], job: dict[str, Any], busy_for: float | None) -> None:
-        """Do what `conflicts` has decided. Another job has been running in the workdir for `busy_for` seconds."""
+    def for_job(self, files: dict[str, Any], job: dict[str, Any], others: Others) -> None:
+        """Do what `conflicts` has decided."""
         self.mounts(files["mounts"])
         if job.get("own_tree"):
-            own = self._make_own_tree(job["tree"], [*files["outputs"], *job.get("their_outputs", ())], busy_for)
+            own = self._make_own_tree(job["tree"], [*files["outputs"], *job.get("their_outputs", ())], others)
             if not files["pooled"]:
                 self.notes.insert(0, f"this job runs in {job['folder']}, to leave {job['spares']} alone")
             if own.not_linked:
@@ -111,7 +111,7 @@ class Placement:
             with contextlib.suppress(Refusal, OSError):
                 self.workdir(tree)
 
-    def _make_own_tree(self, tree: str | None, outputs: list[str], busy_for: float | None) -> OwnTree:
+    def _make_own_tree(self, tree: str | None, outputs: list[str], others: Others) -> OwnTree:
         assert self._id is not None
         folder, store = self._folder, Store(self._folder.workdir_store)
         items = _workdir_items(store, tree) if tree else [Item("", "dir", 0o700, 0, "")]
@@ -122,7 +122,7 @@ class Placement:
             merge.refuse_if_stale("")
             given = {os.path.relpath(path, self._workdir) for path in copies.targets(folder)} | mounted
             items = [item for item in items if item.path not in mounted]
-            self.own_tree.build(items, store, merge, Uploaded.at(folder, self._workdir), busy_for, given)
+            self.own_tree.build(items, store, merge, Uploaded.at(folder, self._workdir), others, given)
         self._note_links("", merge)
         return self.own_tree
 

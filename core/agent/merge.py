@@ -204,7 +204,7 @@ class Merge:
         if draft:
             write_file_of(item, store, draft, _time_after(before), may_link=may_link)
         if item.path in self.kept_aside:
-            aside.append(free_name(path + suffix))
+            aside.append(free_name(_shortened(path) + suffix))
             os.rename(path, aside[0])
         elif before and item.kind == "dir":
             os.unlink(path)
@@ -225,6 +225,12 @@ def write_file_of(item: Item, store: Store, path: str, mtime_ns: int, *, may_lin
             store.copy_out(item, draft)
     os.chmod(path, item.mode & 0o777)
     os.utime(path, ns=(mtime_ns, mtime_ns))
+
+
+def _shortened(path: str) -> str:
+    """A name has at most 255 bytes, and a suffix has to fit."""
+    folder, name = os.path.split(path)
+    return f"{folder}/{os.fsdecode(os.fsencode(name)[:220])}"
 
 
 def _time_after(before: Entry | None) -> int:

@@ -7,11 +7,12 @@ as environments and data, is linked in, unless a running job has written it or i
 from __future__ import annotations
 
 import contextlib
+import glob
 import os
 import shutil
 import time
 from itertools import islice
-from typing import Collection
+from typing import Collection, NamedTuple
 
 from skytui.trees.entries import DRAFT_PREFIX, Entry, child, walk
 from skytui.trees.store import Item, Store
@@ -27,6 +28,13 @@ _WHOLE_TREES = 10  # Older trees lose their copies of the upload, and keep all t
 _SEARCHED = 2000  # So many entries of a folder are searched for a running job's writes.
 
 
+class Others(NamedTuple):
+    """When other jobs ran in the workdir, in seconds before now, since the nodes' clocks may differ."""
+
+    busy_for: float | None  # The oldest that still runs began then.
+    same_command: list[list[float]]  # Each of these began and ended then, and had this job's `run`.
+
+
 class OwnTree:
     def __init__(self, folder: NodeFolder, job_id: int, shared: str, outputs: Collection[str]) -> None:
         self._folder = folder
@@ -36,16 +44,16 @@ class OwnTree:
         self._outputs = [each.split("/") for each in outputs if not output_patterns.is_outside(each)]
         self._real_shared, self._mounted = os.path.realpath(shared), mount_points()
         self._busy_since: float = float("inf")
+        self._earlier_runs: list[list[float]] = []
         self.not_linked: list[str] = []
 
     def build(
-        self, items: list[Item], store: Store, merge: Merge, uploaded: Uploaded, busy_for: float | None, given: set[str]
+        self, items: list[Item], store: Store, merge: Merge, uploaded: Uploaded, others: Others, given: set[str]
     ) -> None:
-        """`merge` is what the upload would do to the shared tree, where a job has run for `busy_for` seconds.
-
-        `given` are the paths there that the user has mounted or copied.
-        """
-        self._busy_since = self._busy_since if busy_for is None else (time.time() - busy_for) * 10**9
+        """`merge` is what the upload would do to the shared tree. The user has mounted or copied `given` there."""
+        now = time.time()
+        self._busy_since = self._busy_since if others.busy_for is None else (now - others.busy_for) * 10**9
+        self._earlier_runs = [[(now - age) * 10**9 for age in run] for run in others.same_command]
         _prune(self._folder)
         os.makedirs(self.root, exist_ok=True)
         write_file(f"{self._shared}/{TREES}/.gitignore", b"*\n")
@@ -103,6 +111,8 @@ class OwnTree:
 
     def _bring(self, entry: Entry, placed: Placed | None, *, is_given: bool) -> bool:
         """Give the job one entry of the shared tree. Return True for a folder whose entries are to be decided too."""
+        if not (placed or is_given) and self._is_from_an_earlier_run(entry):
+            self._outputs.append(glob.escape(entry.path).split("/"))
         path, role = entry.path, self._match(entry.path)
         role = "" if role == "above" and entry.kind != "dir" else role
         if placed and entry.kind == placed.kind != "dir":  # It belongs to another upload.
@@ -141,6 +151,19 @@ class OwnTree:
             return os.lstat(path).st_ctime_ns > self._busy_since or any(
                 each.ctime_ns > self._busy_since and not is_cache(each.path) for each in inside
             )
+        return False
+
+    def _is_from_an_earlier_run(self, entry: Entry) -> bool:
+        """The same command will write it again, so it counts as an output. Environments and large data do not."""
+        path = f"{self._shared}/{entry.path}"
+        if not self._earlier_runs or self._match(entry.path) == "output" or self._is_mount(entry.path):
+            return False
+        with contextlib.suppress(OSError):
+            inside = list(islice(walk(path), _SEARCHED))
+            if len(inside) < _SEARCHED and not any(each.path in ("pyvenv.cfg", "conda-meta") for each in inside):
+                changes = [each.ctime_ns for each in inside if each.kind == "file" and not is_cache(each.path)]
+                is_theirs = any(began <= at <= ended for at in changes for began, ended in self._earlier_runs)
+                return is_theirs and sum(each.size for each in inside) < shutil.disk_usage(self.root).free / 4
         return False
 
     def _is_for_results(self, entry: Entry) -> bool:

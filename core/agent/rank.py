@@ -19,7 +19,7 @@ from .container import Container
 from .container_scripts import ContainerScript, new_script
 from .folder import NodeFolder, Refusal, write_file
 from .masking import Masker
-from .own_tree import OwnTree
+from .own_tree import Others, OwnTree
 from .scripts import Script
 
 SILENCE_LIMIT = 180
@@ -105,7 +105,7 @@ class Rank:
                 self._send({"not_set_aside": outputs.set_aside(self._folder, message["running"])})
                 self._heard_at = time.monotonic()
             elif message["do"] == "place":
-                self._place(message["files"], message["job"], message["busy_for"])
+                self._place(message["files"], message["job"], Others(*message["others"]))
             elif message["do"] == "start":
                 self._start(message["phase"])
             elif message["do"] == "end":
@@ -122,11 +122,11 @@ class Rank:
         with contextlib.suppress(OSError):  # Writing the script reports a full disk.
             leftovers.guard(self._folder, job["id"])
 
-    def _place(self, files: dict[str, Any], job: dict[str, Any], busy_for: float | None) -> None:
+    def _place(self, files: dict[str, Any], job: dict[str, Any], others: Others) -> None:
         placement = job_files.Placement(self._folder, job["id"], in_place=files["on_conflict"] == "in_place")
         failure = ""
         try:
-            placement.for_job(files, job, busy_for)
+            placement.for_job(files, job, others)
         except Refusal as refusal:
             failure = str(refusal)
         except OSError as error:

@@ -1,7 +1,6 @@
 """`launch` and `exec`."""
 
 import contextlib
-import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -22,7 +21,6 @@ from skytui.task.entrypoint import refuse_name_without_flag
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
 from skytui.task.timer_flags import with_timer
-from skytui.trees.commands import scripts_run_by
 from tui.commands import console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags, no_budget
 from tui.commands.conflicts import conflict_flags, offer_choices, on_conflict
@@ -107,10 +105,7 @@ def launch(
         check_files([request.task], client.caller, mounts=not fast)
     with plans.planning(client):
         plan = client.plan(request)
-    if plan.reuses:
-        request = _with_present_files(client, request, entrypoint)
-    else:
-        warn_of_files_left_behind(entrypoint, request.task)
+    warn_of_files_left_behind(entrypoint, request.task)
     if dryrun:
         if as_json:
             console.print_json({"offers": plans.offers_as_json(plan)})
@@ -163,7 +158,6 @@ def exec(
         raise click.UsageError("Give a cluster, and then a task file or a command.")
     request = structs.replace(_load(words[1:], overrides, words[0], needs_secrets=True), budget=budget)
     client = flags.connect(config)
-    request = _with_present_files(client, request, words[1:])
     warn_of_files_left_behind(words[1:], request.task)
     if plans.caution(client, [request.task], [], overrides, mounts=False) and not yes:
         client.trust.require("exec", request)  # A refusal comes before any question.
@@ -185,17 +179,6 @@ def _load(words: Sequence[str], overrides: dict[str, Any], cluster: str | None, 
     check(loaded, needs_secrets=needs_secrets)
     request = LaunchRequest(task=loaded.tasks[0], cluster=cluster, task_file=loaded.path, origin=loaded.origin)
     return with_downloads(structs.replace(request, on_conflict=on_conflict()))
-
-
-def _with_present_files(client: Client, request: LaunchRequest, words: Sequence[str]) -> LaunchRequest:
-    """Send this folder again if the command runs one of its scripts, and the cluster has an earlier upload of it."""
-    task = request.task
-    if task.workdir or task.run != " ".join(words) or not any(map(os.path.isfile, scripts_run_by(task.run or ""))):
-        return request
-    last = client.last_workdir(request.cluster or "")
-    if not last or os.path.realpath(last) != os.getcwd():
-        return request
-    return structs.replace(request, task=structs.replace(task, workdir=last))
 
 
 def _with_timer(

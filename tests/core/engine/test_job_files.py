@@ -301,3 +301,22 @@ def test_a_job_without_a_workdir_runs_the_last_upload_but_looks_at_the_running_j
         assert said(dev, submit(dev, command, workdir=None))[0] == ["new"]
     assert said(dev, submit(dev, "cat train.log src/main.py", workdir=None))[0] == ["step 1", "print('old')"]
     (dev.node / "go").touch()
+
+
+def test_what_an_earlier_run_of_the_same_command_wrote_is_not_shared_between_its_later_runs(dev):
+    train = f"{WAIT}; mkdir -p ckpt; cp rate ckpt/model; cat data"
+    said(dev, submit(dev, "echo shared >data"))
+    (dev.node / "go").touch()
+    dev.write("rate", "0")
+    said(dev, submit(dev, train))
+    (dev.node / "go").unlink()
+    jobs = []
+    for rate in "123":
+        dev.write("rate", rate)
+        jobs.append(submit(dev, train))
+        dev.wait_for_output("dev", "began", jobs[-1])
+    (dev.node / "go").touch()
+    assert [said(dev, job)[0] for job in jobs] == [["shared"]] * 3
+    folders = [dev.workdir, *(dev.workdir / f".jobs/{job}" for job in jobs[1:])]
+    assert [(folder / "ckpt/model").read_text() for folder in folders] == ["1", "2", "3"]
+    assert (folders[1] / "data").is_symlink()

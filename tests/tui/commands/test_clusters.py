@@ -133,14 +133,14 @@ def test_a_missing_workdir_is_refused_before_the_offers_and_the_question(sandbox
     assert result.stdout == "" and "nowhere is not a folder" in result.stderr
 
 
-def test_a_command_runs_its_script_as_it_is_now_and_a_forgotten_flag_starts_nothing(sandbox):
+def test_a_command_without_a_workdir_says_that_it_uploads_nothing_and_a_forgotten_flag_starts_nothing(sandbox):
     sandbox.write("main.py", "print(1)")
     sandbox.write("task.yaml", "run: echo hi")
     sandbox.run("launch", "-y", "-c", "dev", "--infra", "local", "--workdir", ".", "true")
-    for number, command in enumerate((["exec", "dev"], ["launch", "-y", "-c", "dev"]), 2):
-        sandbox.write("main.py", f"print({number})")
-        assert sandbox.run(*command, "cat main.py").stdout.strip() == f"print({number - 1})"
-        assert sandbox.run(*command, "python3 main.py").stdout == f"{number}\n"
+    sandbox.write("main.py", "print(2)")
+    for command in (["exec", "dev"], ["launch", "-y", "-c", "dev"]):
+        done = sandbox.run(*command, "python3 main.py")
+        assert done.stdout == "1\n" and "main.py is not uploaded" in done.stderr
     for words in (["other", "task.yaml"], ["test", "task.yaml"], ["dev", "nvidia-smi"]):
         assert f"-c {words[0]}" in sandbox.run("launch", "-y", "--infra", "local", *words, expect=2).stderr
     for words in (["other task.yaml"], ["--workdir", ".", "cat", "task.yaml"], ["other", "main.py"]):
