@@ -22,7 +22,7 @@ _NAMES = (
 def loosens(key: Key, listed: Effect, before: object, after: object) -> bool:
     """Return whether `after` allows something that `before` does not. None means that the key is not set."""
     name = key[-1]
-    if before in (None, "all", ("all",)) or after == before:
+    if before in (None, "all", ("all",)) or after == before or (name, after) == ("remote_identity", "NO_UPLOAD"):
         return False
     if isinstance(before, list | tuple) and name.startswith("allowed_"):
         return not isinstance(after, list | tuple) or any(each not in before for each in after)

@@ -91,6 +91,8 @@ MEANINGS = {
     "oci.remote_identity": "`LOCAL_CREDENTIALS` lets nodes have your key to OCI's buckets",
     "nebius.remote_identity": "`LOCAL_CREDENTIALS` lets nodes have your key to Nebius's buckets",
     "jobs.cancel_grace": "Seconds between SIGTERM and SIGKILL when a job is cancelled",
+    "jobs.download_grace": "Seconds that a stop, or the end of a budget, waits for outputs that are being downloaded",
+    "jobs.keep_hours": "Hours for which machines that cannot stop stay up for results that are only on them",
     "jobs.max_launching": "Managed jobs that may be launching at once",
     "jobs.max_running": "Managed jobs outside pools that may have machines, or be waiting for capacity, at once",
     "jobs.capacity_timeout": "Seconds for which a managed job or a pool's worker waits for capacity",

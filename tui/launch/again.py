@@ -125,7 +125,7 @@ def _source(client: Client, earlier: _Earlier) -> tuple[Source, dict[str, str]]:
         flags=replace(flags, use_spot=None, env=unprintable, **dict.fromkeys(_FLAG_OF_FIELD.values())),
         withheld=tuple(_withheld(name, tasks[0]) for name in origin.variables if name not in known),
         workdir=tasks[0].workdir if isinstance(tasks[0].workdir, str) else "",
-        note=f"{shown} has changed since then. This runs it as it is now." if changed else "",
+        note=f"The task has changed since then. This runs {shown} as it is now." if changed else "",
         other=as_launched,
     )
     return present, values
