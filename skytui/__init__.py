@@ -1,6 +1,6 @@
 """Runs SkyPilot task files on the GPUs you own or rent. The names here are the Python API; its modules are not."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AsyncClient",
     "BadInput",

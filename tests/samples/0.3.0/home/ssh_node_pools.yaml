@@ -1,0 +1,1 @@
+{"lab": {"user": "ubuntu", "identity_file": "/sample/user/.ssh/id", "hosts": ["10.77.0.1"], "price_per_hour": 1.5}}
