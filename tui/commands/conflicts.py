@@ -35,7 +35,7 @@ def offer_choices(client: Client, operation: Operation) -> None:
     if not job.blocked_by:
         return
     others = f"job{'s' * (len(job.blocked_by) > 1)} {', '.join(map(str, job.blocked_by))}"
-    console.say(f"  w  wait until {others} can no longer be disturbed")
+    console.say(f"  w  wait for {others} to end")
     console.say(f"  i  in place: start now, and change the files of {others}")
     console.say(f"  r  replace: cancel {others}, and then start")
     if choice := _ANSWERS[questions.choose(f"What should job {job.id} do?", list(_ANSWERS))]:
