@@ -21,16 +21,34 @@ from .journal import Journal
 
 _TICK = 1
 _TAKEOVER_LIMIT = 10
+# A shell starts the daemon again whenever a signal has ended it. Its command line names neither Python nor skytui,
+# so that a job's `pkill -f` which matches the daemon does not match the shell too.
+_SUPERVISE = 'while _PARENT=$$ sh "$_LAUNCHER" daemon; [ $? -gt 128 ]; do sleep 1; done'
 
 
 def start(folder: NodeFolder, *, replace: bool = False) -> None:
     """Make sure that a daemon runs, unless the node has been stopped."""
     if os.path.exists(folder.halted) or (is_locked(folder.daemon_lock) and not replace):
         return
+    _spawn(folder)
+
+
+def revive(folder: NodeFolder) -> None:
+    """Replace a daemon that was killed together with its shell, even while its timer was firing."""
+    if not (_is_over(folder) or is_locked(folder.daemon_lock)):
+        _spawn(folder)
+
+
+def _is_over(folder: NodeFolder) -> bool:
+    return bool(read_json(folder.halted, {}).get("done")) or not os.path.exists(folder.settings)
+
+
+def _spawn(folder: NodeFolder) -> None:
     folder.ring()
     with open(folder.daemon_log, "ab") as log:
         subprocess.run(
-            ["sh", "-c", 'sh "$0" daemon &', folder.launcher],
+            ["sh", "-c", 'sh -c "$0" &', _SUPERVISE],
+            env={**os.environ, processes.NODE_MARK: folder.id, "_LAUNCHER": folder.launcher},
             cwd=folder.home,
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -44,6 +62,10 @@ def serve(folder: NodeFolder) -> None:
     # A shell starts background commands with these ignored, and jobs would inherit that.
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         signal.signal(number, signal.SIG_DFL)
+    supervisor = int(os.environ.pop("_PARENT", os.getppid()))
+    os.environ.pop("_LAUNCHER", None)
+    if _is_over(folder):
+        return
     version = read_json(folder.version)
     deadline = time.monotonic() + _TAKEOVER_LIMIT
     while try_lock(folder.daemon_lock) is None:
@@ -54,19 +76,23 @@ def serve(folder: NodeFolder) -> None:
         os.mkfifo(folder.bell, 0o600)
     bell = os.open(folder.bell, os.O_RDWR)
     _start_recorder(folder)
-    remove_file(folder.hooks_fired)  # Whatever they ran for, the node has come back from it.
+    if not os.path.exists(folder.halted):
+        remove_file(folder.hooks_fired)  # Whatever they ran for, the node has come back from it.
     sentinel.start(folder)
     journal = Journal(folder)
     is_head = read_json(folder.settings)["nodes"][0]["id"] == folder.id
     timers = (BudgetTimer(folder), IdleTimer(folder, journal) if is_head else WorkerTimer(folder))
     minder, space_keeper = Minder(folder), space.Keeper(folder)
     last_failure = ""
-    while read_json(folder.version) == version:
+    while read_json(folder.version) == version and not _is_over(folder):
         try:
             space_keeper.tick()
             if _tick(folder, journal, timers):
                 return
             minder.tick()
+            if os.getppid() != supervisor and not os.path.exists(folder.halted):
+                _spawn(folder)  # The new shell's daemon takes over from this one.
+                return
         except Exception:
             if traceback.format_exc() != last_failure:
                 last_failure = traceback.format_exc()

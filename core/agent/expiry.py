@@ -36,11 +36,15 @@ def expire(folder: NodeFolder, reason: str, down: bool, script: str) -> None:
 
 
 def start_at_boot(folder: NodeFolder) -> bool:
-    """Through the user's own crontab, which needs no root. Returns whether the machine has one."""
-    line = f"@reboot sh {shlex.quote(folder.launcher)} boot"
+    """Have cron start the daemon after a boot, and after a job has killed all of the user's processes.
+
+    The user's own crontab needs no root. Returns whether the machine has one.
+    """
+    launch = f"sh {shlex.quote(folder.launcher)}"
+    lines = [f"@reboot {launch} boot", f"* * * * * {launch} revive >/dev/null 2>&1"]
     try:
         listed = subprocess.run(["crontab", "-l"], capture_output=True, text=True).stdout.splitlines()
-        table = "".join(f"{each}\n" for each in [*(each for each in listed if LAUNCHER not in each), line])
+        table = "".join(f"{each}\n" for each in [*(each for each in listed if LAUNCHER not in each), *lines])
         if subprocess.run(["crontab", "-"], input=table, capture_output=True, text=True).returncode:
             return False
     except OSError:

@@ -35,6 +35,9 @@ def main() -> None:
         expiry.note_boot(NodeFolder(node_id))
         os.environ.update(read_json(NodeFolder(node_id).environment, {}))
         daemon.start(NodeFolder(node_id))
+    elif role == "revive":
+        os.environ.update(read_json(NodeFolder(node_id).environment, {}))
+        daemon.revive(NodeFolder(node_id))
     elif role == sentinel.ROLE:
         sentinel.serve(NodeFolder(node_id))
     elif role == container_shell.ROLE:

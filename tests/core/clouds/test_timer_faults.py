@@ -1,0 +1,45 @@
+"""A job cannot disarm its machine's timers by accident."""
+
+from skytui.model.budget import Budget
+from skytui.model.requests import LaunchRequest
+from skytui.model.resources import Autostop, Resources
+from skytui.model.task import Task
+from tests.support.budgets import let_pass
+from tests.support.waiting import until
+
+UNTIL_TOLD = "echo begun; until [ -e ~/go ]; do sleep 0.1; done"
+DAEMONS = "pgrep -u ubuntu -f '[.]pyz .* daemon$'"
+
+
+def test_timers_outlive_sweeping_kills_while_no_engine_runs(aws):
+    box = aws.box
+    sweep = "pkill -9 -f 'pytho[n]|skytui-agen[t]'"
+    run = f'trap "{sweep}" EXIT; {UNTIL_TOLD}'
+    task, timer = Task(resources=(Resources(cloud="aws"),), run=run), Autostop(idle_minutes=60, down=True)
+    box.finish(
+        box.client.launch(LaunchRequest(task=task, cluster="a", autostop=timer, budget=Budget(max_duration=3600)))
+    )
+    box.wait_for_output("a", "begun")
+    (vm,) = aws.machines().values()
+    box.client.stop_engine()
+
+    def daemon_after(command):
+        before = vm.root(DAEMONS).split()
+        vm.root(command)
+        until(lambda: set(vm.root(DAEMONS, check=False).split()) - set(before))
+
+    daemon_after("pkill -u ubuntu -f '^sh -c while _PAREN[T]'")
+    daemon_after("pkill -9 -u ubuntu -of '[.]pyz .* daemon$'")
+    let_pass(box, "a", 3600, [vm])  # The job is cancelled, and its trap kills the daemon while the timer fires.
+    until(lambda: not aws.machines())
+
+
+def test_cron_restores_the_timer_after_all_of_the_users_processes_were_killed(aws):
+    aws.box.launch("a", "aws", autostop=Autostop(idle_minutes=0, down=True), run=UNTIL_TOLD)
+    aws.box.wait_for_output("a", "begun")
+    (vm,) = aws.machines().values()
+    aws.box.client.stop_engine()
+    vm.root("pkill -STOP -u ubuntu; pkill -9 -u ubuntu")
+    # This runs the line for each minute at once, where cron would take up to a minute.
+    vm.root("crontab -lu ubuntu | sed -n 's/^[*] [*] [*] [*] [*] //p' | su ubuntu -c sh")
+    until(lambda: not aws.machines())
