@@ -11,22 +11,27 @@ from .folder import PARENT, NodeFolder, locked, write_file
 
 
 def grant(folder: NodeFolder, public_key: str, command: str = "") -> None:
-    """The head's key, or one whose holder gets `command` in place of a shell."""
+    """The cluster's key, or one whose holder gets `command` in place of a shell."""
     label = _labels(folder)[bool(command)]
     option = f'command="{command}"' if command else "restrict"
     line = f"{option} {public_key.strip()}".encode() + label + b"\n"
-    os.makedirs(f"{folder.home}/.ssh", mode=0o700, exist_ok=True)
     revoke(folder, label)  # Each start makes a new key.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-    with _editing(folder) as (path, content), open(os.open(path, flags, 0o600), "wb") as file:
-        file.write((b"\n" if content and not content.endswith(b"\n") else b"") + line)
+    with _editing(folder) as (path, content):
+        os.makedirs(f"{folder.home}/.ssh", mode=0o700, exist_ok=True)
+        with open(os.open(path, flags, 0o600), "wb") as file:
+            file.write((b"\n" if content and not content.endswith(b"\n") else b"") + line)
 
 
 def revoke(folder: NodeFolder, label: bytes = b"") -> None:
     with contextlib.suppress(FileNotFoundError), _editing(folder) as (path, content):
         ending = label or _labels(folder)
         kept = b"".join(line for line in content.splitlines(keepends=True) if not line.rstrip().endswith(ending))
-        if kept != content:
+        if content and not kept and not os.path.islink(f"{folder.home}/.ssh/authorized_keys"):
+            os.unlink(path)  # A user who logs in with a certificate had no such file.
+            with contextlib.suppress(OSError):
+                os.rmdir(f"{folder.home}/.ssh")
+        elif kept != content:
             write_file(path, kept, stat.S_IMODE(os.stat(path).st_mode))
 
 

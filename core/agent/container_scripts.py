@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 from typing import NamedTuple
 
+from . import job_ssh, login_environment
 from .container import SHARED, Container
 from .folder import NodeFolder, Refusal, read_json, remove_file, write_file
 from .processes import JOB_MARK, KEEPER, REAPER
@@ -92,8 +93,13 @@ def new_script(
 ) -> Script | ContainerScript:
     """One that runs in the node's container, if it has one."""
     container, workdir = Container.of(folder), workdir or read_json(folder.workdir_record)["path"]
-    script = Script(f"{container.shared if container else folder.root}/{name}", workdir, variables, marks)
-    return ContainerScript(script, container) if container else script
+    if container:
+        return ContainerScript(Script(f"{container.shared}/{name}", workdir, variables, marks, {}), container)
+    defaults = {} if read_json(folder.settings, {}).get("home_is_ours", True) else login_environment.additions(folder)
+    wrappers = job_ssh.wrappers(folder) if os.path.isdir(job_ssh.wrappers(folder)) else ""
+    if wrappers:
+        defaults.update(job_ssh.VARIABLES)
+    return Script(f"{folder.root}/{name}", workdir, variables, marks, defaults, wrappers)
 
 
 def _new_pipe(path: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ from . import frames
 from .folder import LAUNCHER, PARENT, NodeFolder
 
 _ANSWER_LIMIT = 120  # A worker that has begun to stop goes on without us.
+_LOGIN_LIMIT = 8  # A job waits longer for a worker that is only slow.
 _OPTIONS = (
     "BatchMode=yes",
     "IdentitiesOnly=yes",
@@ -27,12 +29,38 @@ _OPTIONS = (
 
 
 def start(folder: NodeFolder, peer: dict[str, Any], role: str) -> subprocess.Popen[bytes]:
+    return _ssh(folder, peer, f"sh ~/{PARENT}/{peer['id']}/{LAUNCHER} {role}")
+
+
+def is_rejection(complaint: str) -> bool:
+    """OpenSSH exits with 255 for every failure, so only its words tell a rejected key from a host that is away."""
+    return "Permission denied (" in complaint
+
+
+def rejections(folder: NodeFolder, peers: list[dict[str, Any]]) -> list[str]:
+    """Log in to each once. Return OpenSSH's complaint for each that rejects the cluster's key, and "" for the rest."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    def log_in(peer: dict[str, Any]) -> str:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired), _ssh(folder, peer, "true") as ssh:
+            try:
+                lines = ssh.communicate(timeout=_LOGIN_LIMIT)[1].decode(errors="replace").strip().splitlines()
+            finally:
+                ssh.kill()
+            return lines[-1] if ssh.returncode and lines and is_rejection(lines[-1]) else ""
+        return ""
+
+    with ThreadPoolExecutor(len(peers)) as threads:
+        return list(threads.map(log_in, peers))
+
+
+def _ssh(folder: NodeFolder, peer: dict[str, Any], command: str) -> subprocess.Popen[bytes]:
     if not shutil.which("ssh"):
         raise OSError("the head node has no `ssh`, with which it reaches the others. Install OpenSSH's client there.")
     options = [word for option in (*_OPTIONS, f"HostKeyAlias={peer['id']}") for word in ("-o", option)]
     address = ["-p", str(peer["port"]), "-l", peer["user"], "--", peer["address"]]
     return subprocess.Popen(
-        ["ssh", "-F", os.devnull, "-T", *options, *address, f"sh ~/{PARENT}/{peer['id']}/{LAUNCHER} {role}"],
+        ["ssh", "-F", os.devnull, "-T", *options, *address, command],
         cwd=folder.root,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

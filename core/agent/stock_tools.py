@@ -15,6 +15,7 @@ from typing import Any
 
 from .commands import succeeds
 from .folder import NodeFolder, write_file, write_json
+from .scripts import EXPORT_FUNCTIONS
 
 ROLE = "tool"
 ENVIRONMENT = "sky-user-env"
@@ -38,6 +39,7 @@ if [ "$(type -t conda)" != function ]; then
         local program
         program=$("$skytui_tools/find-conda") || return
         eval "$(CONDA_AUTO_ACTIVATE_BASE=false "$program" shell.bash hook)"
+        @EXPORT_FUNCTIONS@
         [ ! -e "$skytui_tools/base-is-default" ] || [ -n "${CONDA_PREFIX-}" ] || conda activate base
         conda "$@"
     }
@@ -111,6 +113,7 @@ def _provide_on_vm(folder: NodeFolder, command: list[str]) -> None:
         "GET_LIST": repr(command),
         "PIP_MARK": repr(f"{tools}/has-pip"),
         "CONDA": CONDA,
+        "EXPORT_FUNCTIONS": EXPORT_FUNCTIONS,
         "ENVIRONMENT": ENVIRONMENT,
     }
 
