@@ -10,11 +10,12 @@ import shlex
 import sys
 from typing import Any
 
-from . import access, daemon, stock_tools
+from . import access, daemon, processes, stock_tools
 from .container import Container
 from .folder import LAUNCHER, NodeFolder, Refusal, read_json, remove_file, write_file, write_json
 from .mounts import WORKDIR, workdir
-from .processes import NODE_MARK
+
+_GRACE = 5
 
 
 def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]) -> str:
@@ -40,6 +41,25 @@ def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]
     return str(read_json(folder.workdir_record)["path"])
 
 
+def reclaim(folder: NodeFolder, *, rented: bool) -> None:
+    """Prepare a node whose folder was deleted for `configure`. Only on a rented one is the workdir surely ours."""
+    if os.path.exists(folder.settings):
+        return
+
+    def left() -> set[int]:
+        table = processes.table()
+        agents = processes.family(table, f"{folder.launcher}-")
+        return agents | processes.family(table, f"{processes.JOB_MARK}={folder.id}/")
+
+    processes.end(left, _GRACE)
+    os.makedirs(folder.root, mode=0o700, exist_ok=True)
+    os.chmod(folder.root, 0o700)  # One of those processes may have made it again.
+    remove_file(folder.journal)
+    remove_file(folder.version)
+    if rented and os.path.isdir(f"{folder.home}/{WORKDIR}"):
+        write_json(folder.workdir_record, {"path": f"{folder.home}/{WORKDIR}"})
+
+
 def _make_workdir(folder: NodeFolder) -> str:
     try:
         os.mkdir(f"{folder.home}/{WORKDIR}", 0o700)
@@ -59,7 +79,7 @@ def run_agent(folder: NodeFolder, version: str, archive: bytes) -> None:
         path = f"{folder.root}/{LAUNCHER}-{version}-{sys.implementation.cache_tag}.pyz"
         write_file(path, _with_bytecode(archive))
         command = shlex.join([sys.executable, "-I", "-S", path, folder.id])
-        write_file(folder.launcher, os.fsencode(f'{NODE_MARK}={folder.id} exec {command} "$@"\n'))
+        write_file(folder.launcher, os.fsencode(f'{processes.NODE_MARK}={folder.id} exec {command} "$@"\n'))
         write_json(folder.version, identity)
         if not Container.of(folder):
             with contextlib.suppress(OSError):  # 0.2.0 made workdirs that the host's other users could read.

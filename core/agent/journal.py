@@ -24,10 +24,7 @@ class Journal:
 
     def refresh(self) -> list[Record]:
         """Read what has been appended since the last time."""
-        try:
-            if os.stat(self._folder.journal).st_size <= self._offset:
-                return []
-        except FileNotFoundError:
+        if self._size() <= self._offset:
             return []
         with open(self._folder.journal, "rb") as file:
             file.seek(self._offset)
@@ -46,6 +43,8 @@ class Journal:
     def editing(self) -> Iterator[None]:
         """Decide and write inside this, so that nobody else does in between."""
         with locked(self._folder.journal + ".lock"):
+            if self._size() < self._offset:  # The file has been deleted, and what we know of it no longer holds.
+                self._offset, self.jobs, self.open = 0, {}, {}
             self.refresh()
             yield
 
@@ -53,7 +52,8 @@ class Journal:
         line = json.dumps({**self.jobs.get(job_id, {}), "id": job_id, **changes}).encode() + b"\n"
         descriptor = os.open(self._folder.journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         try:
-            os.ftruncate(descriptor, self._offset)  # A full disk or a power cut can leave half a line.
+            if os.fstat(descriptor).st_size > self._offset:  # A full disk or a power cut can leave half a line.
+                os.ftruncate(descriptor, self._offset)
             write_all(descriptor, line)
         finally:
             os.close(descriptor)
@@ -65,3 +65,9 @@ class Journal:
             for name in ("spec.json", "reserve", "cancel.json"):
                 remove_file(self._folder.job(job_id, name))
             self.update(job_id, status=status, reason=reason, ended_at=time.time(), **changes)
+
+    def _size(self) -> int:
+        try:
+            return os.stat(self._folder.journal).st_size
+        except FileNotFoundError:
+            return 0

@@ -93,6 +93,11 @@ class Methods:
         workdir = install.configure(self._folder, settings, keys)
         return {"workdir": workdir, "usual_workdir": workdir == f"{self._folder.home}/{mounts.WORKDIR}"}
 
+    def reclaim(self, rented: bool) -> None:
+        install.reclaim(self._folder, rented=rented)
+        with self._journal_lock:
+            self._journal = Journal(self._folder)
+
     def run_agent(self, version: str) -> None:
         install.run_agent(self._folder, version, self._archive)
 

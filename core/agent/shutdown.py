@@ -20,6 +20,7 @@ _JOB_LIMIT = 60
 def condition(folder: NodeFolder) -> dict[str, Any]:
     return {
         "exists": os.path.isdir(folder.root) or lease.is_held(folder),
+        "configured": os.path.exists(folder.settings),
         "halted": read_json(folder.halted),
         "daemon": is_locked(folder.daemon_lock),
     }

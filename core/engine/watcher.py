@@ -29,7 +29,9 @@ log = logging.getLogger(__name__)
 WATCHED = (ClusterStatus.UP, ClusterStatus.UNREACHABLE)
 # Starts the operation that records a stop or an end made elsewhere, for the cluster with this id.
 Conclude = Callable[[str, verdicts.Verdict], None]
+WIPED = "skytui's folder was deleted from a node"
 _LONGEST_PAUSE = 10
+_REPAIR_INTERVAL = 60
 
 
 class Watcher:
@@ -44,6 +46,7 @@ class Watcher:
         self._connected: set[int] = set()
         self._failures = [0] * nodes
         self._problems: dict[int, str] = {}
+        self._wiped: set[int] = set()
         self.halting = ""  # The reason that the head gave, if we saw it begin to end the cluster.
         self._expired: Kind | None = None  # What is left to do for a timer that has fired.
         self.unlisted = False  # The latest listing failed.
@@ -119,6 +122,23 @@ class Watcher:
             self._conclude(self._id, verdict)
         elif sightings[0].state is not MachineState.STOPPING:
             self._report_problems(sightings)
+            self._repair(sightings)
+
+    def _repair(self, sightings: Sequence[Sighting]) -> None:
+        """Without its folder a node has no timer. Managed jobs and pools replace such a node instead."""
+        clusters = self._bench.clusters
+        cluster, placement = clusters.live[self._id], clusters.placements[self._id]
+        # A node that its own autodown is clearing looks the same for a moment.
+        wiped = {rank for rank in self._wiped if self._failures[rank] > 2} | set(placement.wiped)
+        running = all(sighting.state is MachineState.RUNNING for sighting in sightings)
+        if not (wiped and running) or self.halting or cluster.managed_job or cluster.pool:
+            return
+        if 0 in wiped:
+            self._bench.jobs.lose_open(self._id, WIPED)
+        if time.time() - placement.repaired_at > _REPAIR_INTERVAL:
+            clusters.place(self._id, wiped=tuple(sorted(wiped)), repaired_at=time.time())
+            self._set_status(ClusterStatus.UNREACHABLE, WIPED)
+            self._conclude(self._id, verdicts.Verdict("start", f"repaired, as {WIPED}", None))
 
     def _long_silence(self, sightings: Sequence[Sighting]) -> str:
         """It counts only while the provider is in reach, and this machine awake: else the fault may be ours."""
@@ -174,7 +194,14 @@ class Watcher:
             machines = list(clusters.placements[self._id].machines)
             machines[rank] = replace(machine, ssh=connection.target)
             clusters.place(self._id, machines=tuple(machines))
-        await channel.call(machine.id, "run_agent", version=bundle().version)
+        self._wiped.discard(rank)
+        try:
+            await channel.call(machine.id, "run_agent", version=bundle().version)
+        except NodeError:
+            condition = await channel.call(machine.id, "inspect")
+            if not (condition["configured"] or condition["halted"]):
+                self._wiped.add(rank)
+            raise
         if rank == 0:
             await firewalls.notice_address(self._bench, self._id, channel)
         skew = await clock_skew(channel)

@@ -58,10 +58,12 @@ async def start(run: Run) -> None:
     budget.adopt(run, run.arguments.budget)
     if run.arguments.reason:  # Someone else has started its machines, so no failure of ours may stop them.
         run.place(stopped=False)
+    repairs = run.placement.wiped and run.arguments.reason
     await _reuse_or_restart(run)
     _mark_up(run, run.arguments.reason or f"started by {run.operation.owner}")
     budget.reprieve(run, time.time())
-    await timers.hold(run)  # Not released: with a short timer, the user needs a moment to begin.
+    if not repairs or run.placement.has_writable_buckets:
+        await timers.hold(run)  # Not released: with a short timer, the user needs a moment to begin.
     await _arm(run, run.arguments.autostop or run.cluster.autostop)
     await ports.open_ports(run)
     if run.cluster.container:
@@ -82,7 +84,8 @@ def _fit(run: Run) -> reuse.Fit:
 
 
 async def _reuse_or_restart(run: Run) -> None:
-    if run.cluster.status is ClusterStatus.UP and not run.arguments.force and await _still_up(run):
+    is_whole = run.cluster.status is ClusterStatus.UP and not run.placement.wiped
+    if is_whole and not run.arguments.force and await _still_up(run):
         run.note(f"cluster {run.cluster.name} is up")
         run.skip("create", "ssh", "agent")
     else:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from core.engine import off_times
-from core.engine.operations import budget, retrying
+from core.engine.operations import budget, repair, retrying
 from core.engine.operations.prepare import prepare_nodes
 from core.engine.operations.run import Run
 from core.engine.operations.teardown import stop_machines
@@ -51,14 +51,17 @@ async def _start(run: Run) -> None:
         if provider.traits.rented:
             # Before the start, whose reply may be lost: a machine that was off may come back with a new host key.
             run.place(machines=tuple(_unpinned(each) for each in sightings))
-        if isinstance(provider, Stoppable):
+        only_repairs = run.placement.wiped and all(each.state is MachineState.RUNNING for each in sightings)
+        if isinstance(provider, Stoppable) and not only_repairs:
             run.record(await provider.start(order, run.placement.machines, run))
 
     with run.step("create"):
         await run.until_saved()
         await run.at_provider(start)
         run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
+    await repair.clear_nodes(run)
     await prepare_nodes(run)
+    await repair.guard_results(run)
     if run.placement.off_time_guessed and (ago := await run.ask(0, "expired_ago")):
         run.bench.clusters.update(run.cluster_id, periods=off_times.corrected(run.cluster.periods, time.time() - ago))
     run.place(off_time_guessed=False, counting_down=False)

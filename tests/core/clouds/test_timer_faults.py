@@ -5,6 +5,7 @@ from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop, Resources
 from skytui.model.task import Task
 from tests.support.budgets import let_pass
+from tests.support.clouds import becomes
 from tests.support.waiting import until
 
 UNTIL_TOLD = "echo begun; until [ -e ~/go ]; do sleep 0.1; done"
@@ -43,3 +44,26 @@ def test_cron_restores_the_timer_after_all_of_the_users_processes_were_killed(aw
     # This runs the line for each minute at once, where cron would take up to a minute.
     vm.root("crontab -lu ubuntu | sed -n 's/^[*] [*] [*] [*] [*] //p' | su ubuntu -c sh")
     until(lambda: not aws.machines())
+
+
+WIPE = "echo 7 >m; sleep 0.5; rm -rf ~/.skytui-node; sleep 601"
+
+
+def test_a_job_that_deletes_the_agent_is_lost_and_autodown_still_fires(aws):
+    box = aws.box
+    box.launch("a", "aws", autostop=Autostop(idle_minutes=0, down=True), run=WIPE)
+    becomes(box, "a", "TERMINATED", "autodown")
+    job = box.client.job(box.cluster("a").id)
+    assert (job.status, job.reason, aws.machines()) == ("LOST", "skytui's folder was deleted from a node", {})
+
+
+def test_a_repaired_node_runs_jobs_in_its_workdir_and_keeps_its_disk_for_outputs(aws):
+    box, task = aws.box, Task(resources=(Resources(cloud="aws"),), run=WIPE)
+    box.configure(jobs={"download_grace": 0})
+    box.finish(box.client.launch(LaunchRequest(task=task, cluster="a", outputs=("m",))))
+    becomes(box, "a", "UP", "repaired")
+    box.exec("a", "cat m; pgrep -fc 'sleep 60[1]'")
+    assert box.output("a", 2) == b"7\n0\n"
+    box.finish(box.client.set_autostop("a", Autostop(idle_minutes=0, down=True)))
+    becomes(box, "a", "STOPPED", "stopped instead")
+    assert aws.machines()
