@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from . import expiry, hooks, keeping, peers, scheduler, shutdown, space, winding_up
+from . import clock, expiry, hooks, keeping, peers, scheduler, shutdown, space, winding_up
 from .folder import NodeFolder, read_json, remove_file, write_json, write_or_remove
 from .journal import Journal
 from .logins import someone_is_logged_in
@@ -22,7 +22,7 @@ _DOWNLOAD = ".download"  # The name of a hold for a download ends in this.
 def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
     """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
     folder.refuse_if_halted()
-    write_or_remove(folder.autostop, autostop and {**autostop, "armed_at": time.time()})
+    write_or_remove(folder.autostop, autostop and {**autostop, "armed_at": clock.now(folder)})
     if not (autostop and autostop["hook"]) and not read_json(folder.hooks, {}).get("hooks"):
         remove_file(folder.hooks)  # It held only the variables for the timer's hook, and some may be secret.
     remove_file(folder.booted)
@@ -39,7 +39,7 @@ def hold(folder: NodeFolder, name: str, held: bool) -> None:
         folder.refuse_if_halted()
         space.make_for_job(folder)
         os.makedirs(folder.holds, exist_ok=True)
-        write_json(f"{folder.holds}/{name}", time.time() + HOLD_LIFE)
+        write_json(f"{folder.holds}/{name}", clock.now(folder) + HOLD_LIFE)
     else:
         remove_file(f"{folder.holds}/{name}")
     folder.ring()
@@ -72,11 +72,15 @@ class IdleTimer:
         if held_by:
             fires_at = None
         elif fires_at is None:
-            fires_at = time.time() + max(_SHORTEST_IDLE, autostop["idle_minutes"] * 60)
-        due = fires_at is not None and time.time() >= fires_at and not expiry.just_booted(self._folder, autostop)
+            fires_at = clock.now(self._folder) + max(_SHORTEST_IDLE, autostop["idle_minutes"] * 60)
+        due = (
+            fires_at is not None
+            and clock.now(self._folder) >= fires_at
+            and not expiry.just_booted(self._folder, autostop)
+        )
         limit = keeping.time_to_stay_up(self._folder) if due else 0
-        if limit and time.time() < (kept_until or float("inf")) and self._has_results(settings):
-            due, held_by, kept_until = False, "results", kept_until or time.time() + limit
+        if limit and clock.now(self._folder) < (kept_until or float("inf")) and self._has_results(settings):
+            due, held_by, kept_until = False, "results", kept_until or clock.now(self._folder) + limit
         self._publish({"fires_at": fires_at, "held_by": held_by, "since": since, "kept_until": kept_until})
         return due and self._fire(autostop, settings)
 
@@ -98,12 +102,14 @@ class IdleTimer:
             return "job"
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(self._folder.holds):
-                if read_json(f"{self._folder.holds}/{name}", 0) > time.time():
+                if read_json(f"{self._folder.holds}/{name}", 0) > clock.now(self._folder):
                     return "download" if name.endswith(_DOWNLOAD) else "launch"
         if hooks.are_running(self._folder):
             return "hook"
         waits_for_logins = autostop["wait_for"] == "jobs_and_ssh"
-        if waits_for_logins and (time.time() < self._workers_busy_until or someone_is_logged_in(self._folder)):
+        if waits_for_logins and (
+            clock.now(self._folder) < self._workers_busy_until or someone_is_logged_in(self._folder)
+        ):
             return "ssh"
         return ""
 
@@ -116,7 +122,7 @@ class IdleTimer:
     def _fire(self, autostop: dict[str, Any], settings: dict[str, Any]) -> bool:
         folder, workers = self._folder, settings["nodes"][1:]
         if autostop["wait_for"] == "jobs_and_ssh" and any(peers.ask_all(folder, workers, "logged_in")):
-            self._workers_busy_until = time.time() + _WORKER_RECHECK
+            self._workers_busy_until = clock.now(self._folder) + _WORKER_RECHECK
             return False
         down = autostop["down"]
         reason = idle_reason(autostop["idle_minutes"], down=down)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from typing import Any
 
-from . import expiry, hooks, shutdown, winding_up
+from . import clock, expiry, hooks, shutdown, winding_up
 from .folder import NodeFolder, read_json, write_json, write_or_remove
 
 _LOOK_INTERVAL = 5
@@ -22,7 +21,7 @@ def allow_for_stop(folder: NodeFolder) -> None:
     """At boot. While the machine was stopped, only its disks used the budget."""
     budget, halted = read_json(folder.budget), read_json(folder.halted)
     if budget and halted:
-        saved = max(0, time.time() - halted["at"]) * (1 - budget["stopped_share"])
+        saved = max(0, clock.now(folder) - halted["at"]) * (1 - budget["stopped_share"])
         with contextlib.suppress(OSError):
             write_json(folder.budget, {**budget, "deadline": budget["deadline"] + saved})
 
@@ -40,7 +39,7 @@ class BudgetTimer:
         reason, down, ending = budget["reason"], budget["down"], budget.get("ending")
         # Hooks have to end by the deadline, so the head begins that much earlier.
         lead = hooks.longest(folder, "down" if down else "stop") if head["id"] == folder.id else 0
-        if time.time() < max(budget["deadline"] - min(lead, budget.get("for_hooks", 0)), self._look_at):
+        if clock.now(self._folder) < max(budget["deadline"] - min(lead, budget.get("for_hooks", 0)), self._look_at):
             return False
         if hooks.are_running(folder):  # It is ending already.
             return False
@@ -49,8 +48,8 @@ class BudgetTimer:
             winding_up.end_cluster(folder, settings, reason, down, ending)
             return True
         # A head that is there ends the jobs first, so that they do not fail for the loss of a worker.
-        if time.time() < budget["deadline"] + budget["winding_up"] and expiry.answers(head):
-            self._look_at = time.time() + _LOOK_INTERVAL
+        if clock.now(self._folder) < budget["deadline"] + budget["winding_up"] and expiry.answers(head):
+            self._look_at = clock.now(self._folder) + _LOOK_INTERVAL
             return False
         winding_up.end_node(folder, reason, down, ending)
         return True

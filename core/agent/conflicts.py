@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import functools
 import os
-import time
 from itertools import islice
 from typing import Any, Dict, NamedTuple, Tuple
 
 from skytui.trees.store import Store, digest_of
 
-from . import fixed_paths, mounts, output_patterns
+from . import clock, fixed_paths, mounts, output_patterns
 from .folder import NodeFolder
 from .job_files import listed
 from .journal import Journal, Record
@@ -99,9 +98,9 @@ def _apart(folder: NodeFolder, journal: Journal, job: Record, by_files: list[int
     return Decision({"tree": tree, "beside": [other["id"] for other in beside], "their_outputs": theirs, **place})
 
 
-def others_of(journal: Journal, job: Record) -> Others:
+def others_of(folder: NodeFolder, journal: Journal, job: Record) -> Others:
     """Return what a job's own tree needs to know of the jobs that have written to the workdir."""
-    now = time.time()
+    now = clock.now(folder)
     began = [
         other.get("run_started_at") or other["started_at"]
         for other in map(journal.jobs.__getitem__, job.get("beside", ()))

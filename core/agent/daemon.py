@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 
-from . import lease, leftovers, metrics, processes, scheduler, sentinel, space
+from . import clock, lease, leftovers, metrics, processes, scheduler, sentinel, space
 from .autostop import IdleTimer
 from .buckets import Minder
 from .budget import BudgetTimer
@@ -75,6 +75,7 @@ def serve(folder: NodeFolder) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkfifo(folder.bell, 0o600)
     bell = os.open(folder.bell, os.O_RDWR)
+    clock.keep(folder)
     _start_recorder(folder)
     if not os.path.exists(folder.halted):
         remove_file(folder.hooks_fired)  # Whatever they ran for, the node has come back from it.
@@ -104,6 +105,7 @@ def serve(folder: NodeFolder) -> None:
 
 def _tick(folder: NodeFolder, journal: Journal, timers: tuple[BudgetTimer, IdleTimer | WorkerTimer]) -> bool:
     processes.reap()
+    clock.keep(folder)
     lease.keep_fresh(folder)
     settings = read_json(folder.settings)
     journal.refresh()
@@ -122,7 +124,8 @@ def _start_recorder(folder: NodeFolder) -> None:
 
     def record() -> None:
         stop = threading.Event()
-        threading.Thread(target=metrics.record, args=(folder.metrics, folder.root, stop), daemon=True).start()
+        arguments = (folder.metrics, folder.root, stop, lambda: clock.now(folder))
+        threading.Thread(target=metrics.record, args=arguments, daemon=True).start()
         os.read(daemon_gone, 1)
 
     processes.fork(record, keep=[daemon_gone])

@@ -10,7 +10,7 @@ import subprocess
 import time
 from typing import Any, Callable
 
-from . import conflicts, frames, leftovers, peers, processes, space
+from . import clock, conflicts, frames, leftovers, peers, processes, space
 from .folder import NodeFolder, read_json, remove_file
 from .job_log import JobLog
 from .journal import Journal
@@ -166,7 +166,9 @@ class Driver:
         if not (job.get("placing") or job.get("own_tree")):
             return
         for link in self._links:
-            link.send("place", files=job["files"], job=job, others=conflicts.others_of(self._journal, job))
+            link.send(
+                "place", files=job["files"], job=job, others=conflicts.others_of(self._folder, self._journal, job)
+            )
         self._wait_for(lambda link: link.not_placed is not None, self._check_links)
         for note, rank in {note: link.rank for link in reversed(self._links) for note in link.notes}.items():
             self._log.write(rank, f"skytui: {note}.\n".encode(errors="replace"))
@@ -214,7 +216,7 @@ class Driver:
     def _run_phase(self, phase: str) -> None:
         if phase == "run":
             with contextlib.suppress(OSError), self._journal.editing():
-                self._journal.update(self._id, status="RUNNING", placing=False, run_started_at=time.time())
+                self._journal.update(self._id, status="RUNNING", placing=False, run_started_at=clock.now(self._folder))
             self._folder.ring()
         for link in self._links[: len(self._shares[phase])]:
             link.exit_code = None
@@ -246,7 +248,7 @@ class Driver:
         if cancel:
             raise _Over("CANCELLED", cancel["reason"])
         budget = self._spec.get("budget")
-        if budget and time.time() >= self._journal.jobs[self._id]["started_at"] + budget["seconds"]:
+        if budget and clock.now(self._folder) >= self._journal.jobs[self._id]["started_at"] + budget["seconds"]:
             raise _Over("CANCELLED", budget["reason"])
 
     def _check_links(self) -> None:

@@ -7,10 +7,9 @@ import os
 import shlex
 import socket
 import subprocess
-import time
 from typing import Any
 
-from . import keeping, shutdown
+from . import clock, keeping, shutdown
 from .folder import LAUNCHER, NodeFolder, read_json, remove_file, write_json
 from .logins import someone_is_logged_in
 
@@ -27,7 +26,7 @@ def expire(folder: NodeFolder, reason: str, down: bool, script: str) -> None:
     finally:
         if script:
             with contextlib.suppress(OSError):
-                write_json(folder.expired, time.time())
+                write_json(folder.expired, clock.now(folder))
             # On a disk too full for the marker, the node's folder stands in for it.
             marker = folder.halted if os.path.exists(folder.halted) else folder.root
             quiet = subprocess.DEVNULL
@@ -58,7 +57,7 @@ def start_at_boot(folder: NodeFolder) -> bool:
 def expired_ago(folder: NodeFolder) -> float | None:
     """Return the seconds since the timer powered the machine off, if that was how it last went off."""
     at = read_json(folder.expired)
-    return time.time() - at if at else None
+    return clock.now(folder) - at if at else None
 
 
 def note_boot(folder: NodeFolder) -> None:
@@ -68,12 +67,12 @@ def note_boot(folder: NodeFolder) -> None:
         remove_file(folder.halted)
     else:
         remove_file(folder.expired)
-    write_json(folder.booted, time.time())
+    write_json(folder.booted, clock.now(folder))
 
 
 def just_booted(folder: NodeFolder, timer: dict[str, Any]) -> bool:
     """The engine that has started it needs a moment to get in, however overdue the timer is."""
-    return bool(time.time() < read_json(folder.booted, 0) + timer.get("patience", 0))
+    return bool(clock.now(folder) < read_json(folder.booted, 0) + timer.get("patience", 0))
 
 
 class WorkerTimer:
@@ -87,16 +86,16 @@ class WorkerTimer:
     def tick(self, settings: dict[str, Any]) -> bool:
         """Return whether it fired."""
         autostop = read_json(self._folder.autostop)
-        if not autostop or time.time() < self._look_at:
+        if not autostop or clock.now(self._folder) < self._look_at:
             return False
-        self._look_at = time.time() + min(_LOOK_INTERVAL, autostop["patience"] / 4)
+        self._look_at = clock.now(self._folder) + min(_LOOK_INTERVAL, autostop["patience"] / 4)
         used = autostop["wait_for"] == "jobs_and_ssh" and self._heard_at and someone_is_logged_in(self._folder)
         if used or answers(settings["nodes"][0]):
-            self._heard_at = time.time()
+            self._heard_at = clock.now(self._folder)
             with contextlib.suppress(OSError):
                 write_json(self._folder.countdown, {"heard_at": self._heard_at})
         # A head that was never heard is behind a network policy, rather than gone.
-        silence = time.time() - self._heard_at if self._heard_at else 0
+        silence = clock.now(self._folder) - self._heard_at if self._heard_at else 0
         overdue = silence - autostop["idle_minutes"] * 60 - autostop["patience"]
         if overdue <= 0 or just_booted(self._folder, autostop):
             return False

@@ -7,7 +7,7 @@ import threading
 import time
 from typing import Any, Iterator
 
-from . import daemon, metrics, space
+from . import clock, daemon, metrics, space
 from .folder import NodeFolder, is_locked, read_json
 from .hook_logs import HookLogReader
 from .job_log import MERGED
@@ -29,7 +29,7 @@ class Follower:
         self._last_job = last_job
         self._unreported: dict[int, dict[str, Any]] = {}
         self._running: set[int] = set()
-        self._samples = metrics.Reader(folder.metrics)
+        self._samples = metrics.Reader(folder.metrics, lambda: clock.now(folder))
         self._hook_logs = HookLogReader(folder)
         self._state: dict[str, Any] = {}
         self._behind = False

@@ -11,7 +11,7 @@ import threading
 import time
 from typing import Any, Callable, Iterator
 
-from . import leftovers, processes, space
+from . import clock, leftovers, processes, space
 from .container_scripts import ContainerScript, new_script
 from .folder import NodeFolder, is_locked, locked, read_json, write_json
 from .hook_logs import HookLog, HookLogReader
@@ -112,7 +112,7 @@ def _run_one(
 def _budget_left(folder: NodeFolder, earliest_end: float) -> float:
     """Return the seconds that the budget leaves for hooks. It is read each time, since the user may raise it."""
     budget = read_json(folder.budget)
-    return max(float(budget["deadline"]) - time.time(), earliest_end - time.monotonic()) if budget else math.inf
+    return max(float(budget["deadline"]) - clock.now(folder), earliest_end - time.monotonic()) if budget else math.inf
 
 
 def _see_through(

@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import time
 from typing import Any, Dict, Iterator
 
+from . import clock
 from .folder import NodeFolder, locked, remove_file
 from .frames import write_all
 
@@ -64,7 +64,7 @@ class Journal:
             # They hold nothing of use by now, and the spec has the job's secrets.
             for name in ("spec.json", "reserve", "cancel.json"):
                 remove_file(self._folder.job(job_id, name))
-            self.update(job_id, status=status, reason=reason, ended_at=time.time(), **changes)
+            self.update(job_id, status=status, reason=reason, ended_at=clock.now(self._folder), **changes)
 
     def _size(self) -> int:
         try:

@@ -10,7 +10,7 @@ import os
 import time
 from typing import Any
 
-from . import bucket_flush, outputs, peers
+from . import bucket_flush, clock, outputs, peers
 from .folder import NodeFolder, read_json, write_or_remove
 from .journal import OPEN_STATES, Journal
 
@@ -58,7 +58,7 @@ def on_cluster(folder: NodeFolder, workers: list[dict[str, Any]], kinds: list[st
 def note_download(folder: NodeFolder, *, goes_on: bool = True) -> None:
     """Record whether an engine is downloading outputs, which a timer that fires then waits for."""
     with contextlib.suppress(OSError):
-        write_or_remove(_asked(folder), {"at": time.time()} if goes_on else None)
+        write_or_remove(_asked(folder), {"at": clock.now(folder)} if goes_on else None)
 
 
 def await_download(folder: NodeFolder, workers: list[dict[str, Any]]) -> None:
@@ -66,7 +66,9 @@ def await_download(folder: NodeFolder, workers: list[dict[str, Any]]) -> None:
     began, grace = time.monotonic(), read_json(_setting(folder), {}).get("grace", 0)
     is_downloading = False
     while on_cluster(folder, workers, ["outputs"], if_silent=False):
-        is_downloading = is_downloading or time.time() < read_json(_asked(folder), {"at": 0})["at"] + _STILL_ASKING
+        is_downloading = (
+            is_downloading or clock.now(folder) < read_json(_asked(folder), {"at": 0})["at"] + _STILL_ASKING
+        )
         if time.monotonic() - began > (grace if is_downloading else min(grace, _TIME_TO_ASK)):
             return
         time.sleep(_POLL)

@@ -7,7 +7,6 @@ import os
 import pwd
 import socket
 import threading
-import time
 from typing import Any, Iterator
 
 from . import (
@@ -15,6 +14,7 @@ from . import (
     bucket_flush,
     buckets,
     budget,
+    clock,
     container_setup,
     container_shell,
     copies,
@@ -67,7 +67,7 @@ class Methods:
         return {"address": address, "port": int(port), "user": user, "hostname": socket.gethostname(), "client": client}
 
     def clock(self) -> float:
-        return time.time()
+        return clock.now(self._folder)
 
     def lease_holder(self) -> dict[str, Any] | None:
         return lease.holder()

@@ -10,7 +10,7 @@ import json
 import os
 import threading
 import time
-from typing import Any
+from typing import Any, Callable
 
 from . import gauges, gpus
 
@@ -26,12 +26,12 @@ _SPARE = "spare"
 _SPARE_SIZE = 16384
 
 
-def record(folder: str, disk_path: str, stop: threading.Event) -> None:
+def record(folder: str, disk_path: str, stop: threading.Event, now: Callable[[], float] = time.time) -> None:
     """Sample until `stop` is set. No failure to read or to write ends it."""
-    writer, cpu, watch = _Writer(folder), gauges.CpuGauge(), _GpuWatch(Reader(folder).read_new())
+    writer, cpu, watch = _Writer(folder), gauges.CpuGauge(), _GpuWatch(Reader(folder, now).read_new(), now)
     pause = min(0.1, INTERVAL)  # CPU use is a difference between two readings.
     while not stop.wait(pause):
-        sample: dict[str, Any] = {**watch.sample(), "time": time.time(), "cpu": cpu.percent()}
+        sample: dict[str, Any] = {**watch.sample(), "time": now(), "cpu": cpu.percent()}
         sample["memory_used"], sample["memory_total"] = gauges.memory()
         sample["disk_used"], sample["disk_total"] = gauges.disk(disk_path)
         writer.append(sample)
@@ -41,7 +41,8 @@ def record(folder: str, disk_path: str, stop: threading.Event) -> None:
 class _GpuWatch:
     """The GPU fields of each sample. It never waits long, and never has two queries open."""
 
-    def __init__(self, stored: list[dict[str, Any]]) -> None:
+    def __init__(self, stored: list[dict[str, Any]], now: Callable[[], float]) -> None:
+        self._now = now
         known: dict[str, Any] = next((sample for sample in reversed(stored) if sample.get("gpus")), {})
         self._idle_since: float | None = known.get("gpus_idle_since")
         self._seen_at: float = known.get("time", 0)
@@ -63,7 +64,7 @@ class _GpuWatch:
     def _update_idle(self, found: list[dict[str, Any]]) -> float | None:
         if not found:
             return None
-        now = time.time()
+        now = self._now()
         # A GPU that does not report its use (as under MIG) cannot be called idle.
         if any(gpu["utilisation"] is None or gpu["utilisation"] >= BUSY_PERCENT for gpu in found):
             self._idle_since = None
@@ -113,8 +114,9 @@ class _Writer:
 class Reader:
     """Reads what `record` writes, from this or another process."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, now: Callable[[], float] = time.time) -> None:
         self._folder = folder
+        self._now = now
         self._number = self._offset = 0
         self._spare = b""
 
@@ -133,7 +135,7 @@ class Reader:
         if spare != self._spare:
             self._spare = spare
             lines.append(spare)
-        oldest = time.time() - KEPT_SECONDS
+        oldest = self._now() - KEPT_SECONDS
         samples = [sample for sample in map(_decode, lines) if sample and sample["time"] >= oldest]
         return sorted(samples, key=lambda sample: sample["time"])
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import time
 from typing import Any
 
-from . import conflicts, leftovers, processes, space
+from . import clock, conflicts, leftovers, processes, space
 from .driver import AGENT_KILLED, Driver, why_not_started
 from .folder import NodeFolder, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
 from .journal import Journal
@@ -82,7 +81,7 @@ def cancel(folder: NodeFolder, journal: Journal, job_ids: list[int] | None, reas
 def _cancel(folder: NodeFolder, journal: Journal, job_ids: list[int] | None, reason: str) -> None:
     mark_lost(folder, journal)
     for job_id in set(job_ids or ()) - set(journal.jobs):  # Its submission may still be on the way.
-        journal.update(job_id, status="CANCELLED", reason=reason, ended_at=time.time())
+        journal.update(job_id, status="CANCELLED", reason=reason, ended_at=clock.now(folder))
     for job_id, job in list(journal.open.items()):
         if job_ids is not None and job_id not in job_ids:
             continue
@@ -160,7 +159,13 @@ def _start(
         status = "SETTING_UP" if journal.jobs[job_id]["has_setup"] else "RUNNING"
         for other in decision.disturbs:
             journal.update(other, tree=None, files_changed_by=job_id)
-        started = {"status": status, "reason": "", "blocked_by": [], "allotment": allotment, "started_at": time.time()}
+        started = {
+            "status": status,
+            "reason": "",
+            "blocked_by": [],
+            "allotment": allotment,
+            "started_at": clock.now(folder),
+        }
         journal.update(job_id, **started, **decision.changes)
         processes.fork(lambda: Driver(folder, journal, job_id).run(), keep=locks)
     finally:

@@ -7,7 +7,7 @@ import os
 import time
 from typing import Any
 
-from . import access, buckets, drafts, host_links, lease, processes, scheduler, uploaded
+from . import access, buckets, clock, drafts, host_links, lease, processes, scheduler, uploaded
 from .container import Container, remove_container
 from .deletion import delete_tree
 from .folder import NodeFolder, is_locked, read_json, remove_file, write_json
@@ -18,10 +18,11 @@ _JOB_LIMIT = 60
 
 
 def condition(folder: NodeFolder) -> dict[str, Any]:
+    halted = read_json(folder.halted)
     return {
         "exists": os.path.isdir(folder.root) or lease.is_held(folder),
         "configured": os.path.exists(folder.settings),
-        "halted": read_json(folder.halted),
+        "halted": halted and {**halted, "ago": max(0, clock.now(folder) - halted["at"])},
         "daemon": is_locked(folder.daemon_lock),
     }
 
@@ -30,7 +31,7 @@ def announce(folder: NodeFolder, reason: str, *, down: bool, done: bool = False)
     """From here on no job starts. The first reason given stands."""
     reason = read_json(folder.halted, {}).get("reason", reason)
     with contextlib.suppress(OSError):  # A full disk must not keep a node from stopping.
-        write_json(folder.halted, {"reason": reason, "down": down, "done": done, "at": time.time()})
+        write_json(folder.halted, {"reason": reason, "down": down, "done": done, "at": clock.now(folder)})
 
 
 def end_jobs(folder: NodeFolder, reason: str) -> None:
@@ -58,7 +59,8 @@ def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_un
     uncollected = max(journal.jobs, default=0) > read_json(folder.collected, 0) or os.path.exists(folder.hook_logs)
     keep = keep_uncollected and uncollected
     # The marker goes last, so that a node that is half removed is never taken for one that has only stopped.
-    spared = {folder.halted, *((folder.journal, folder.jobs, folder.hook_logs, folder.server) if keep else ())}
+    records = (folder.journal, folder.jobs, folder.hook_logs, folder.server, clock.path(folder))
+    spared = {folder.halted, *(records if keep else ())}
     top = folder.home if whole_home or read_json(folder.settings, {}).get("home_is_ours") else folder.root
     drafts.clear(folder, even_in_use=True)
     if top == folder.root:

@@ -139,9 +139,9 @@ def _sizes_on_disk(folder: Path) -> dict[str, int]:
     return sizes
 
 
-async def clock_skew(channel: Channel) -> float:
+async def clock_skew(channel: Channel, node: str) -> float:
     asked_at = time.time()
-    theirs: float = await channel.call("", "clock")
+    theirs: float = await channel.call(node, "clock")
     answered_at = time.time()
     if asked_at - _CLOCK_TOLERANCE < theirs < answered_at + _CLOCK_TOLERANCE:
         return 0

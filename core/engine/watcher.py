@@ -204,7 +204,7 @@ class Watcher:
             raise
         if rank == 0:
             await firewalls.notice_address(self._bench, self._id, channel)
-        skew = await clock_skew(channel)
+        skew = await clock_skew(channel, machine.id)
         mirror = Mirror(self._bench, self._id, skew)
         news = asyncio.Event()
 

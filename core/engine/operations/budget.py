@@ -82,7 +82,7 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, 
         setting = None
         if end and cluster.budget:
             setting = ending | {
-                "deadline": end.at + await clock_skew(channel),
+                "deadline": end.at + await clock_skew(channel, node),
                 "reason": end.reason,
                 "down": budgets.tears_down(cluster),
                 "stopped_share": disks / cluster.cost_per_hour if disks and cluster.budget.max_cost else 0,

@@ -46,8 +46,9 @@ async def arm(run: Run) -> None:
 
 
 async def copy_output(run: Run, channel: Channel) -> None:
-    mirror = Mirror(run.bench, run.cluster_id, await clock_skew(channel))
-    await channel.call(run.placement.machines[0].id, "follow", on_item=mirror.take, once=True, **mirror.position())
+    head = run.placement.machines[0].id
+    mirror = Mirror(run.bench, run.cluster_id, await clock_skew(channel, head))
+    await channel.call(head, "follow", on_item=mirror.take, once=True, **mirror.position())
 
 
 async def fire(run: Run, event: HookEvent) -> None:

@@ -254,7 +254,7 @@ async def _halt_rented_nodes(run: Run) -> None:
 
 async def _end_and_copy_jobs(run: Run, channel: Channel) -> None:
     head, open_jobs = run.placement.machines[0].id, run.bench.jobs.open[run.cluster_id]
-    mirror = Mirror(run.bench, run.cluster_id, await clock_skew(channel))
+    mirror = Mirror(run.bench, run.cluster_id, await clock_skew(channel, head))
     limit = run.context.settings.jobs.cancel_grace + _JOB_END_MARGIN
     deadline = time.time() + limit
     run.progress("ending jobs and copying their logs", limit)

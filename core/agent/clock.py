@@ -1,0 +1,52 @@
+"""The node's time for timers and records. It starts from the wall clock, and ignores every later change to that.
+
+The engine measures how far this is from its own time. Across a reboot only the wall clock can tell how long passed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import time
+
+from .folder import NodeFolder, read_json, write_json
+
+_TOLERANCE = 1
+
+
+def now(folder: NodeFolder) -> float:
+    anchor = read_json(path(folder), {})
+    if anchor and anchor["boot"] == _boot_id():
+        return float(anchor["origin"] + _uptime())
+    return float(time.time() + anchor.get("shift", 0))
+
+
+def keep(folder: NodeFolder) -> None:
+    """Tie the time to this boot, and note how far the wall clock has moved from it, for the next boot."""
+    if not _boot_id() or os.path.exists(folder.server):  # A `local` node has the engine's own clock.
+        return
+    anchor, at = read_json(path(folder), {}), now(folder)
+    shift = at - time.time()
+    if anchor.get("boot") != _boot_id() or abs(shift - anchor["shift"]) > _TOLERANCE:
+        with contextlib.suppress(OSError):
+            write_json(path(folder), {"boot": _boot_id(), "origin": at - _uptime(), "shift": shift})
+
+
+def path(folder: NodeFolder) -> str:
+    return f"{folder.root}/clock.json"
+
+
+def _uptime() -> float:
+    """This counts the time for which the machine was suspended too."""
+    if sys.platform == "linux":
+        return time.clock_gettime(time.CLOCK_BOOTTIME)
+    return time.monotonic()
+
+
+@functools.lru_cache(maxsize=None)
+def _boot_id() -> str:
+    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
+    return ""

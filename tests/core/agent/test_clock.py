@@ -1,0 +1,56 @@
+"""Setting a node's wall clock changes no duration."""
+
+import os
+import sys
+import time
+
+import pytest
+
+from core.agent import autostop, budget, clock, shutdown
+from core.agent.folder import NodeFolder, read_json
+from core.agent.journal import Journal
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems have only `local` nodes")
+SETTINGS = {"nodes": [{"id": "n"}]}
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    real = time.time
+    return lambda ahead: monkeypatch.setattr(time, "time", lambda: real() + ahead)
+
+
+@pytest.fixture
+def folder(tmp_path, set_clock):
+    folder = NodeFolder("n", str(tmp_path))
+    os.makedirs(folder.root)
+    set_clock(-7200)
+    clock.keep(folder)
+    return folder
+
+
+def test_a_corrected_clock_fires_no_timer_and_time_that_passes_does(folder, set_clock, monkeypatch):
+    fired, uptime = [], clock._uptime
+    monkeypatch.setattr("core.agent.winding_up.end_cluster", lambda _, __, reason, *rest: fired.append(reason))
+    budget.arm(folder, {"deadline": clock.now(folder) + 3600, "reason": "budget", "down": False})
+    autostop.arm(folder, {"idle_minutes": 60, "down": False, "wait_for": "jobs", "hook": None})
+    timers = budget.BudgetTimer(folder), autostop.IdleTimer(folder, Journal(folder))
+    for ahead in (-7200, 0, -86400):
+        set_clock(ahead)
+        clock.keep(folder)
+        assert not any(timer.tick(SETTINGS) for timer in timers)
+    monkeypatch.setattr(clock, "_uptime", lambda: uptime() + 3601)
+    assert all(timer.tick(SETTINGS) for timer in timers)
+    assert fired == ["budget", "autostop after 60 idle minutes"]
+
+
+def test_the_time_goes_on_over_a_correction_and_a_reboot(folder, set_clock, monkeypatch):
+    shutdown.announce(folder, "stopped", down=False)
+    set_clock(0)
+    clock.keep(folder)
+    monkeypatch.setattr(clock, "_boot_id", lambda: "the next")
+    monkeypatch.setattr(clock, "_uptime", lambda: 5)
+    set_clock(600)
+    clock.keep(folder)
+    assert clock.now(folder) - read_json(folder.halted)["at"] == pytest.approx(600, abs=30)
+    assert shutdown.condition(folder)["halted"]["ago"] == pytest.approx(600, abs=30)
