@@ -16,6 +16,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from . import gauges
+
 LIMIT = 20.0  # Seconds. Eight GPUs without persistence mode can take half of that.
 HUNG = "nvidia-smi does not answer"
 
@@ -24,6 +26,7 @@ _MIG = "mig.mode.current"
 _LOST = ("[GPU is lost]", "[GPU requires reset]")
 _OTHER_FOLDERS = ("/usr/local/nvidia/bin", "/usr/lib/wsl/lib")  # Where GKE and WSL put it.
 _MIB = 2**20
+_SHARE_SYSTEM_MEMORY = ("GB10",)  # nvidia-smi has no memory figures for these.
 
 
 class Reading(NamedTuple):
@@ -32,10 +35,11 @@ class Reading(NamedTuple):
 
 
 def describe(reading: Reading) -> list[dict[str, Any]]:
-    """The GPUs that jobs can use, with the fields of a Gpu."""
+    """The GPUs that jobs can use, with the fields of a Gpu. In MIG mode, an index would give a job only one slice."""
     return [
         {"index": gpu["index"], "name": gpu["name"], "memory_gb": _gigabytes(gpu["memory_total"])}
         for gpu in reading.gpus
+        if not gpu["mig"]
     ]
 
 
@@ -80,8 +84,21 @@ def price_list_name(model: str) -> str:
     return "T4g" if chip[0] == "T4G" else chip[0]
 
 
+def pairs(subject: str, first: str, second: str) -> list[list[str]]:
+    """Return two fields of each "gpu" or each of the "compute-apps", or nothing if nvidia-smi fails."""
+    program, deadline, output = _program(), time.monotonic() + LIMIT, ""
+    if program:
+        with contextlib.suppress(OSError, subprocess.TimeoutExpired), _turn(program, deadline) as held:
+            output = _output(program, (first, second), held, deadline, subject)
+    return [[word.strip() for word in line.split(",")] for line in output.splitlines() if line.count(",") == 1]
+
+
+def _program() -> str | None:
+    return shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(_OTHER_FOLDERS))
+
+
 def _query() -> Reading:
-    program = shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(_OTHER_FOLDERS))
+    program = _program()
     if program is None:
         return Reading([])
     deadline = time.monotonic() + LIMIT
@@ -130,9 +147,9 @@ def _lock(path: str, deadline: float) -> int | None:
         time.sleep(0.02)
 
 
-def _output(program: str, fields: tuple[str, ...], held: tuple[int, ...], deadline: float) -> str:
+def _output(program: str, fields: tuple[str, ...], held: tuple[int, ...], deadline: float, subject: str = "gpu") -> str:
     with subprocess.Popen(
-        [program, f"--query-gpu={','.join(fields)}", "--format=csv,noheader,nounits"],
+        [program, f"--query-{subject}={','.join(fields)}", "--format=csv,noheader,nounits"],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -166,7 +183,7 @@ def _parse(output: str, fields: tuple[str, ...]) -> Reading:
 
 def _gpu(row: dict[str, str]) -> dict[str, Any]:
     utilisation, used, total, temperature, power, power_limit = (_number(row[field]) for field in _FIGURES)
-    return {
+    gpu = {
         "index": int(row["index"]),
         "name": "GPU" if row["name"].startswith("[") else price_list_name(row["name"]),
         "utilisation": utilisation,
@@ -177,6 +194,9 @@ def _gpu(row: dict[str, str]) -> dict[str, Any]:
         "power_limit": power_limit,
         "mig": row.get(_MIG) == "Enabled",
     }
+    if total is None and gpu["name"] in _SHARE_SYSTEM_MEMORY:
+        gpu["memory_used"], gpu["memory_total"] = gauges.memory()
+    return gpu
 
 
 def _number(text: str) -> float | None:

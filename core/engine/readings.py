@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from core.agent.gpus import Reading, describe
+from core.agent.shared_gpus import IN_USE_BYTES
 from core.engine.clusters import Clusters
 from core.engine.samples import Samples
 from skytui.model.cluster import Timer
@@ -59,11 +60,20 @@ class Readings:
                 clusters.place(self._id, awake_until=until, counting_down=counting)
 
     def _learn_gpus(self, rank: int, sample: Sample) -> None:
-        """Those that nvidia-smi did not show at the launch, because it hung or had no driver yet."""
+        """Add those that were missing at the launch, because nvidia-smi did not show them or someone was using them."""
         cluster = self._clusters.live[self._id]
         node = cluster.nodes[rank]
-        if node.shape and cluster.offer and len(sample.gpus) > len(node.shape.gpus):
-            found = describe(Reading(msgspec.to_builtins(sample.gpus)))
+        if not (node.shape and cluster.offer and len(sample.gpus) > len(node.shape.gpus)):
+            return
+        known, shared = {gpu.index for gpu in node.shape.gpus}, cluster.offer.cloud == "ssh"
+        usable = [
+            gpu
+            for gpu in sample.gpus
+            if gpu.index not in node.shape.hidden_gpus
+            and (gpu.index in known or not shared or (gpu.memory_used or 0) < IN_USE_BYTES)
+        ]
+        found = describe(Reading(msgspec.to_builtins(usable)))
+        if len(found) > len(known):
             shape = replace(node.shape, gpus=msgspec.convert(found, tuple[Gpu, ...]))
             nodes = tuple(replace(node, shape=shape) if other is node else other for other in cluster.nodes)
             self._clusters.update(self._id, nodes=nodes, offer=replace(cluster.offer, shape=nodes[0].shape))

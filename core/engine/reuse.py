@@ -1,5 +1,6 @@
 """Decides whether a task fits a cluster that exists, and which part of it the job needs."""
 
+import math
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -77,7 +78,8 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
                 budget=previews.of_existing(request, replace(cluster, offer=offer), timer, provider),
                 ceilings=ceilings.of_existing(task, hourly),
             )
-            return Fit(wanted, _demand(cluster, wanted, task.num_nodes, eligible), plan)
+            preset = "" if provider.traits.rented else task.envs.get("CUDA_VISIBLE_DEVICES") or ""
+            return Fit(wanted, _demand(cluster, wanted, task.num_nodes, eligible, preset), plan)
         reasons.append(reason.removesuffix("."))
     raise NothingFits(
         f"The task does not fit cluster {cluster.name}: {'; '.join(dict.fromkeys(reasons))}.",
@@ -144,12 +146,17 @@ def warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str
     return [f"`{field}` cannot be changed on a cluster that exists." for field in changed if field in traits.honours]
 
 
-def _demand(cluster: Cluster, wanted: Resources, num_nodes: int, eligible: list[int]) -> dict[str, Any]:
+def _demand(cluster: Cluster, wanted: Resources, num_nodes: int, eligible: list[int], preset: str) -> dict[str, Any]:
+    """The job keeps to the GPUs that `preset` names, if they are enough."""
+
     def gpus(rank: int) -> list[int]:
         shape = cluster.nodes[rank].shape
-        return (
-            [gpu.index for gpu in matching_gpus(shape.gpus, wanted.accelerator)] if shape and wanted.accelerator else []
-        )
+        if not (shape and wanted.accelerator):
+            return []
+        matching = [gpu.index for gpu in matching_gpus(shape.gpus, wanted.accelerator)]
+        named = [index for index in matching if str(index) in preset.replace(" ", "").split(",")]
+        sharers = num_nodes if cluster.offer and cluster.offer.cloud == "local" else 1
+        return named if len(named) >= math.ceil(wanted.accelerator.count) * sharers else matching
 
     return {
         "nodes": num_nodes,

@@ -12,12 +12,22 @@ from skytui.model.resources import Resources
 
 
 def shape_of(hardware: dict[str, Any]) -> Shape:
-    return msgspec.convert(hardware, Shape)
+    hidden = hardware.get("hidden", [])
+    ours = [gpu for gpu in hardware["gpus"] if gpu["index"] not in (*hidden, *hardware.get("taken", ()))]
+    return msgspec.convert(hardware | {"gpus": ours, "hidden_gpus": hidden}, Shape)
+
+
+def missing_gpus(hardware: dict[str, Any]) -> str:
+    """Say why jobs cannot have some of the machine's GPUs."""
+    causes = {"mig": "in MIG mode", "hidden": "not in its CUDA_VISIBLE_DEVICES", "taken": "in use by someone else"}
+    notes = [f"GPU {','.join(map(str, hardware[key]))} {cause}" for key, cause in causes.items() if hardware.get(key)]
+    return "; ".join(filter(None, [hardware["gpu_error"], *notes]))
 
 
 def misfit(hardware: dict[str, Any], wanted: Resources, gpu_sharers: int = 1) -> str | None:
     reason = shortfall(shape_of(hardware), wanted, gpu_sharers)
-    return f"{reason} ({hardware['gpu_error']})" if reason and wanted.accelerator and hardware["gpu_error"] else reason
+    missing = missing_gpus(hardware)
+    return f"{reason} ({missing})" if reason and wanted.accelerator and missing else reason
 
 
 def sighting(machine: Machine, condition: dict[str, Any]) -> Sighting:

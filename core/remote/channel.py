@@ -39,7 +39,7 @@ class Channel:
         self._patience = patience
         self._heard_at = time.monotonic()
         self.used_at = time.monotonic()
-        self.hardware: dict[str, Any] | None = None  # Asking nvidia-smi again is slow, and tells nothing new.
+        self.hardware: dict[str, Any] | None = None  # Asking nvidia-smi again is slow.
         self._writer = writer
         self._ids = itertools.count(1)
         self._greeting = asyncio.get_running_loop().create_future()

@@ -22,6 +22,7 @@ class Shape(Struct, frozen=True, kw_only=True):
     cpus: float
     memory_gb: float
     gpus: tuple[Gpu, ...] = ()
+    hidden_gpus: tuple[int, ...] = ()  # The indexes that the host's CUDA_VISIBLE_DEVICES leaves out.
 
     @property
     def gpu_counts(self) -> dict[str, float]:

@@ -27,13 +27,20 @@ while state["hang"] and os.path.exists(sys.argv[0] + ".hang"):
     time.sleep(0.05)
 options = dict(argument.split("=", 1) for argument in sys.argv[1:])
 assert options["--format"] == "csv,noheader,nounits"
+if "--query-compute-apps" in options:
+    assert options["--query-compute-apps"] == "gpu_uuid,pid"
+    for index, gpu in enumerate(state["gpus"]):
+        for pid in gpu.get("pids", ()):
+            print("GPU-%d0ab, %d" % (index, pid))
+    sys.exit()
 fields = options["--query-gpu"].split(",")
 for field in fields:
     if field not in state["fields"]:
         print('Field "%s" is not a valid field to query.\n' % field)
         sys.exit(2)
 for index, gpu in enumerate(state["gpus"]):
-    print(gpu if isinstance(gpu, str) else ", ".join(str(dict(gpu, index=index)[field]) for field in fields))
+    own = {"index": index, "uuid": "GPU-%d0ab" % index}
+    print(gpu if isinstance(gpu, str) else ", ".join(str(dict(gpu, **own)[field]) for field in fields))
 sys.exit(state["exit_code"])
 """
 
@@ -42,13 +49,14 @@ def install_nvidia_smi(folder, gpus=({},), *, hang=False, exit_code=0, unknown_f
     """Put it in `folder`. Each GPU is a model name, or a dict of nvidia-smi's fields that differ from DEFAULTS.
 
     `{"line": text}` prints a message in that GPU's place. With `hang`, runs wait until it is installed without.
+    A GPU's `pids` are the processes that compute on it.
     """
     path = Path(folder) / "nvidia-smi"
     path.parent.mkdir(parents=True, exist_ok=True)
     rows = [{"name": gpu} if isinstance(gpu, str) else gpu for gpu in gpus]
     state = {
         "gpus": [row.get("line") or DEFAULTS | row for row in rows],
-        "fields": [field for field in ("index", *DEFAULTS) if field not in unknown_fields],
+        "fields": [field for field in ("index", "uuid", *DEFAULTS) if field not in unknown_fields],
         "hang": hang,
         "exit_code": exit_code,
     }

@@ -58,12 +58,15 @@ def _silent(host: PoolHost, error: Unreachable | NodeError) -> Host:
 
 def _answering(host: PoolHost, look: probes.Look) -> Host:
     shape, leased = own_hardware.shape_of(look.hardware), look.holder is not None
-    counts = Counter(gpu.name for gpu in shape.gpus)
-    notes = [f"leased to {probes.lessee(look.holder or {})}" if leased else "", look.hardware["gpu_error"]]
+    unused = look.hardware | {"taken": []}
+    counts = Counter(gpu.name for gpu in own_hardware.shape_of(unused).gpus)
+    free = Counter(() if leased else (gpu.name for gpu in shape.gpus))
+    missing = own_hardware.missing_gpus(unused if leased else look.hardware)
+    notes = [f"leased to {probes.lessee(look.holder or {})}" if leased else "", missing]
     return Host(
         name=host.address,
         note="; ".join(filter(None, notes)),
         cpus=shape.cpus,
         memory_gb=shape.memory_gb,
-        gpus=tuple(GpuStock(name=name, total=count, free=0 if leased else count) for name, count in counts.items()),
+        gpus=tuple(GpuStock(name=name, total=count, free=free[name]) for name, count in counts.items()),
     )

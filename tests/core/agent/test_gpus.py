@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from core.agent import gpus
+from core.agent import gauges, gpus
 from tests.support.nvidia_smi import DEFAULTS, install_nvidia_smi, runs_of
 from tests.support.waiting import until
 
@@ -83,6 +83,12 @@ def test_figures_that_a_gpu_does_not_give(tmp_path):
     assert (first["utilisation"], first["memory_total"], first["temperature"], first["mig"]) == (None, None, 31, True)
     assert (second["power"], second["temperature"], second["mig"], error) == (None, None, False, "")
     assert discover()[0]["memory_gb"] is None
+
+
+def test_a_card_in_mig_mode_is_not_given_out_and_a_gb10_has_the_systems_memory(tmp_path):
+    spark = {"name": "NVIDIA GB10", "memory.used": "[N/A]", "memory.total": "[N/A]"}
+    install_nvidia_smi(tmp_path, [{"mig.mode.current": "Enabled"}, spark])
+    assert discover() == [{"index": 1, "name": "GB10", "memory_gb": gauges.machine_size()[1]}]
 
 
 def test_a_driver_from_before_mig(tmp_path):

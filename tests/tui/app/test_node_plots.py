@@ -45,7 +45,7 @@ async def test_a_nodes_gpus_are_measured_and_plotted_live(sandbox):
     async with open_app(sandbox.client, size=(160, 60)) as user:
         await user.selects("▇ 100%")
         await user.press("]", "]")
-        await user.sees("GPU 0 100%", "Temp 77°C", "Power 650 W", "GPU 1 ?", "H100 MIG", "1 up · 2 GPUs")
+        await user.sees("GPU 0 100%", "Temp 77°C", "Power 650 W", "GPU 1 ?", "H100 MIG", "1 up · 1 GPU")
         install_nvidia_smi(sandbox.bin, [busy | {"utilization.gpu": 0}])
         await user.sees("GPU 0 0%")
         await user.selects("▁   0%")
