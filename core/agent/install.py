@@ -10,7 +10,7 @@ import shlex
 import sys
 from typing import Any
 
-from . import access, daemon, processes, stock_tools
+from . import access, daemon, job_ssh, processes, stock_tools
 from .container import Container
 from .folder import LAUNCHER, NodeFolder, Refusal, read_json, remove_file, write_file, write_json
 from .mounts import WORKDIR, workdir
@@ -27,8 +27,14 @@ def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]
     if "private" in keys:
         write_file(folder.cluster_key, keys["private"].encode())
         write_file(folder.known_hosts, keys["known_hosts"].encode())
+        if "public" in keys:
+            job_ssh.provide(folder, settings["nodes"], keys["known_hosts"])
     if "public" in keys:
-        access.grant(folder, keys["public"])
+        try:
+            access.grant(folder, keys["public"])
+        except OSError:
+            if settings["nodes"][0]["id"] != folder.id:  # Only a job's own `ssh` logs in to the head.
+                raise
     if settings.get("tool_sources"):
         stock_tools.provide(folder, settings["tool_sources"])
     if not os.path.exists(folder.workdir_record):
@@ -78,7 +84,7 @@ def run_agent(folder: NodeFolder, version: str, archive: bytes) -> None:
     if outdated:
         path = f"{folder.root}/{LAUNCHER}-{version}-{sys.implementation.cache_tag}.pyz"
         write_file(path, _with_bytecode(archive))
-        command = shlex.join([sys.executable, "-I", "-S", path, folder.id])
+        command = shlex.join([sys.executable, "-I", "-S", "-Xutf8", path, folder.id])
         write_file(folder.launcher, os.fsencode(f'{processes.NODE_MARK}={folder.id} exec {command} "$@"\n'))
         write_json(folder.version, identity)
         if not Container.of(folder):

@@ -16,12 +16,13 @@ NO_PYTHON = 97
 _PACKAGE = "skytui_agent"
 
 # The one command that a login shell parses. It is constant, and means the same to sh, tcsh and fish.
+# UTF-8 mode gives a file's name the same bytes on the node as here, whatever the node's locale.
 _PYTHONS = '"$SKYTUI_PYTHON" /usr/bin/python3 python3 python ' + " ".join(f"python3.{n}" for n in range(15, 7, -1))
 _IS_RECENT = "import sys; sys.exit(sys.hexversion < 0x3080000)"
 _READ_LOADER = "import sys; stdin = sys.stdin.buffer; exec(stdin.read(int(stdin.readline())))"
 COMMAND = (
     f"sh -c 'for p in {_PYTHONS}; do "
-    f'"$p" -I -S -c "{_IS_RECENT}" 2>/dev/null && exec "$p" -I -S -c "{_READ_LOADER}" {LAUNCHER}; '
+    f'"$p" -I -S -c "{_IS_RECENT}" 2>/dev/null && exec "$p" -I -S -Xutf8 -c "{_READ_LOADER}" {LAUNCHER}; '
     f"done; exit {NO_PYTHON}'"
 )
 

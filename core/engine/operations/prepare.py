@@ -71,7 +71,8 @@ async def _install(run: Run) -> None:
         if not installed["usual_workdir"]:
             run.note(f"warning: node {rank} already has a ~/sky_workdir, so jobs run in {installed['workdir']}")
 
-    await each(install(rank, node_keys) for rank, node_keys in enumerate(_cluster_keys(machines)))
+    cluster_keys = _cluster_keys(machines, one_machine=traits.one_machine)
+    await each(install(rank, node_keys) for rank, node_keys in enumerate(cluster_keys))
     nodes = tuple(
         Node(id=machine.id, rank=rank, address=machine.ssh.host, internal_address=peer["address"], shape=machine.shape)
         for rank, (machine, peer) in enumerate(zip(machines, peers, strict=True))
@@ -108,12 +109,14 @@ def _peer(machine: Machine, identity: dict[str, Any], *, one_machine: bool) -> d
     }
 
 
-def _cluster_keys(machines: tuple[Machine, ...]) -> list[dict[str, str]]:
-    """The head gets a key made for this cluster alone, and its workers let that key in."""
-    workers = machines[1:]
-    if not workers:
+def _cluster_keys(machines: tuple[Machine, ...], *, one_machine: bool) -> list[dict[str, str]]:
+    """Every node holds and lets in a key made for this cluster alone, since any of them can be a job's rank 0."""
+    if len(machines) == 1:
         return [{}]
     key = asyncssh.generate_private_key("ssh-ed25519")
-    known_hosts = "".join(f"{worker.id} {worker.ssh.host_key}\n" for worker in workers)
-    head = {"private": key.export_private_key().decode(), "known_hosts": known_hosts}
-    return [head, *({"public": keys.public_text(key)} for _ in workers)]
+    known_hosts = "".join(f"{machine.id} {machine.ssh.host_key}\n" for machine in machines)
+    holding = {"private": key.export_private_key().decode(), "known_hosts": known_hosts}
+    admitting = {"public": keys.public_text(key)}
+    if one_machine:  # Its nodes share one address, so a job's `ssh` could not tell them apart.
+        return [holding, *(admitting for _ in machines[1:])]
+    return [holding | admitting for _ in machines]
