@@ -82,6 +82,7 @@ def test_figures_that_a_gpu_does_not_give(tmp_path):
     (first, second), error = gpus.read()
     assert (first["utilisation"], first["memory_total"], first["temperature"], first["mig"]) == (None, None, 31, True)
     assert (second["power"], second["temperature"], second["mig"], error) == (None, None, False, "")
+    install_nvidia_smi(tmp_path, [{"memory.total": denied}])
     assert discover()[0]["memory_gb"] is None
 
 
