@@ -13,10 +13,11 @@ from skytui.model.operation import Kind
 REMOVED = "its nodes were removed outside skytui"
 OFF = (MachineState.STOPPED, MachineState.GONE)
 _CLOCK_MARGIN = 5
+_EARLY_MARGIN = 15  # `awake_until` is stored only to within some seconds.
 _STOPPED = "stopped outside skytui"
 _POWERED_OFF = "powered off from inside"
 _CLOCK_TOLERANCE = 2
-_WATCHED_UNTIL = 30  # A head that was heard this many seconds before it went off has no news on its disk.
+WATCHED_UNTIL = 30  # A head that was heard this many seconds before it went off has no news on its disk.
 
 
 class Verdict(NamedTuple):
@@ -32,10 +33,20 @@ class Evidence(NamedTuple):
     halting: str  # The reason that the head gave, if we saw its timer fire.
     awake_until: float
     heard_at: float = 0  # When this engine last heard from the head.
+    mid_job: bool = False  # We saw the head go down while a job held its idle timer.
+
+    @property
+    def before_its_timer(self) -> bool:
+        """Return whether a plain cluster's head went off before its idle timer can have fired."""
+        since = self.sightings[0].since
+        early = bool(since and since < self.awake_until - _EARLY_MARGIN)
+        return (early or self.mid_job) and not (self.cluster.managed_job or self.cluster.pool)
 
     def cause(self, sighting: Sighting) -> Cause:
         """Of a machine's no longer running."""
         might_have_fired = self.cluster.autostop and time.time() > self.awake_until - _CLOCK_MARGIN
+        if sighting.state is MachineState.STOPPED and self.before_its_timer:
+            might_have_fired = False
         if self.halting or self.overdue(sighting) or (might_have_fired and sighting.by_itself):
             return "timer"
         return "unknown" if might_have_fired and (sighting.doubtful or not sighting.reason) else "provider"
@@ -65,7 +76,7 @@ class Evidence(NamedTuple):
             return None
         by, rank = min(blamed, key=lambda pair: get_args(Culprit).index(pair[0]))
         head, sighting = self.sightings[0], self.sightings[rank]
-        unwatched = (head.since or time.time()) - self.heard_at > _WATCHED_UNTIL
+        unwatched = (head.since or time.time()) - self.heard_at > WATCHED_UNTIL
         has_disk = head.state in (MachineState.STOPPING, MachineState.STOPPED)
         reason = sighting.reason or (_POWERED_OFF if sighting.by_itself else f"it is {sighting.state}")
         ask_disk = has_disk and (unwatched or by not in ("preemption", "other"))

@@ -46,6 +46,7 @@ class Watcher:
         self._connected: set[int] = set()
         self._failures = [0] * nodes
         self._problems: dict[int, str] = {}
+        self._mid_job = False
         self._wiped: set[int] = set()
         self.halting = ""  # The reason that the head gave, if we saw it begin to end the cluster.
         self._expired: Kind | None = None  # What is left to do for a timer that has fired.
@@ -103,7 +104,10 @@ class Watcher:
             # A job that was submitted after the latest news has stopped the countdown.
             known = replace(placement, counting_down=False) if self._bench.jobs.open[self._id] else placement
             sightings = [off_times.estimated(each, cluster, known, self._heard_at) for each in sightings]
-        evidence = verdicts.Evidence(cluster, sightings, self.halting, placement.awake_until, self._heard_at)
+            self._note_mid_job(sightings[0])
+        evidence = verdicts.Evidence(
+            cluster, sightings, self.halting, placement.awake_until, self._heard_at, self._mid_job
+        )
         self._bench.clusters.place(self._id, all_off=all(sighting.state in verdicts.OFF for sighting in sightings))
         self._stopping = any(sighting.state is MachineState.STOPPING for sighting in sightings)
         shutdown = evidence.shutdown if placement.access and (cluster.managed_job or cluster.pool) else None
@@ -123,6 +127,14 @@ class Watcher:
         elif sightings[0].state is not MachineState.STOPPING:
             self._report_problems(sightings)
             self._repair(sightings)
+
+    def _note_mid_job(self, head: Sighting) -> None:
+        """This is noted as the head begins to stop, since a provider may take minutes to finish that."""
+        autostop = self._bench.clusters.live[self._id].autostop
+        if head.state is MachineState.RUNNING:
+            self._mid_job = False
+        elif time.time() - self._heard_at < verdicts.WATCHED_UNTIL and self._bench.jobs.open[self._id]:
+            self._mid_job = bool(autostop and autostop.wait_for != "none")
 
     def _repair(self, sightings: Sequence[Sighting]) -> None:
         """Without its folder a node has no timer. Managed jobs and pools replace such a node instead."""

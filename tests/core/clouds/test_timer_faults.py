@@ -67,3 +67,13 @@ def test_a_repaired_node_runs_jobs_in_its_workdir_and_keeps_its_disk_for_outputs
     box.finish(box.client.set_autostop("a", Autostop(idle_minutes=0, down=True)))
     becomes(box, "a", "STOPPED", "stopped instead")
     assert aws.machines()
+
+
+def test_a_poweroff_in_the_middle_of_a_job_is_not_taken_for_the_autodown(sky):
+    gcp, box = sky.open("gcp"), sky.box
+    box.launch("a", "gcp", autostop=Autostop(idle_minutes=0, down=True), run=f"{UNTIL_TOLD}; sudo poweroff; sleep 601")
+    box.wait_for_output("a", "begun")
+    (vm,) = gcp.machines().values()
+    vm.root("cd /home/*/.skytui-node/..; touch go", check=False)
+    becomes(box, "a", "STOPPED", "powered off from inside")
+    assert gcp.machines()

@@ -41,3 +41,9 @@ def test_a_guess_gives_way_to_an_autodown_that_may_have_fired(awake_for, reason)
     sighting = Sighting(machine=MACHINE, state=MachineState.GONE, reason="a guess", doubtful=True)
     evidence = Evidence(AUTODOWN, [sighting], "", time.time() + awake_for)
     assert on_rented(evidence, None, stoppable=False).reason == reason
+
+
+@pytest.mark.parametrize(("off_ago", "kind"), [(900, "stop"), (598, "down")])
+def test_a_poweroff_from_before_the_timer_was_due_keeps_the_disk_however_late_it_is_seen(off_ago, kind):
+    sighting = Sighting(machine=MACHINE, state=MachineState.STOPPED, by_itself=True, since=time.time() - off_ago)
+    assert on_rented(Evidence(AUTODOWN, [sighting], "", time.time() - 600), None, stoppable=True).kind == kind
