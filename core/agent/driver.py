@@ -205,7 +205,8 @@ class Driver:
         while True:
             self._wait_for(lambda link: link.ready, self._check_cancel)
             absent = [link for link in self._links if link.ssh and not link.ready]
-            if not absent or time.monotonic() > deadline:
+            rejected = any(peers.is_rejection(link.lost) for link in absent)  # Many hosts ban repeated failures.
+            if not absent or rejected or time.monotonic() > deadline:
                 break
             time.sleep(1)
             for link in absent:

@@ -32,8 +32,10 @@ from . import (
     logins,
     mounts,
     outputs,
+    peers,
     scheduler,
     sentinel,
+    shared_gpus,
     shutdown,
     space,
 )
@@ -55,10 +57,12 @@ class Methods:
 
     # Of the machine, whether or not it is a node yet.
 
-    def hardware(self, needs_gpus: bool = True) -> dict[str, Any]:
+    def hardware(self, needs_gpus: bool = True, shared: bool = False) -> dict[str, Any]:
         cpus, memory_gb = gauges.machine_size()
         reading = gpus.read(None if needs_gpus else _BRIEF_GPU_WAIT)
-        return {"cpus": cpus, "memory_gb": memory_gb, "gpus": gpus.describe(reading), "gpu_error": reading.error}
+        found = {"cpus": cpus, "memory_gb": memory_gb, "gpus": gpus.describe(reading), "gpu_error": reading.error}
+        sliced = [gpu["index"] for gpu in reading.gpus if gpu["mig"]]
+        return {**found, "mig": sliced, **(shared_gpus.survey(reading) if shared else {})}
 
     def identity(self) -> dict[str, Any]:
         """The address at which the SSH server was reached is the best guess at how its peers reach it too."""
@@ -100,6 +104,9 @@ class Methods:
 
     def run_agent(self, version: str) -> None:
         install.run_agent(self._folder, version, self._archive)
+
+    def rejections(self) -> list[str]:
+        return peers.rejections(self._folder, read_json(self._folder.settings)["nodes"][1:])
 
     def ensure_container(self, stop: threading.Event, wanted: dict[str, Any]) -> Iterator[tuple[Any, bytes]]:
         yield from ((item, b"") for item in container_setup.ensure(self._folder, wanted, stop))

@@ -15,6 +15,7 @@ from core.remote.bundle import bundle
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.model.cluster import Node
+from skytui.model.errors import NodeError
 from skytui.task.images import images_in
 
 
@@ -73,6 +74,8 @@ async def _install(run: Run) -> None:
 
     cluster_keys = _cluster_keys(machines, one_machine=traits.one_machine)
     await each(install(rank, node_keys) for rank, node_keys in enumerate(cluster_keys))
+    if len(machines) > 1 and not traits.home_is_ours:
+        await _check_cluster_key(run)
     nodes = tuple(
         Node(id=machine.id, rank=rank, address=machine.ssh.host, internal_address=peer["address"], shape=machine.shape)
         for rank, (machine, peer) in enumerate(zip(machines, peers, strict=True))
@@ -83,6 +86,16 @@ async def _install(run: Run) -> None:
     with run.bench.store.transaction():
         run.bench.clusters.update(run.cluster_id, nodes=nodes, offer=replace(offer, shape=nodes[0].shape, note=labels))
         run.place(held_data=True, stopped=False)
+
+
+async def _check_cluster_key(run: Run) -> None:
+    for worker, complaint in zip(run.placement.machines[1:], await run.ask(0, "rejections"), strict=True):
+        if complaint:
+            raise NodeError(
+                f"{worker.label} rejects the key with which the head reaches it: {complaint}",
+                fix="Its SSH server may take only certificates. A cluster of several nodes needs hosts that accept "
+                "a key in ~/.ssh/authorized_keys: ask their administrator, or use one node.",
+            )
 
 
 def _tool_sources(run: Run) -> dict[str, Any]:

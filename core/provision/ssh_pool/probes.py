@@ -1,6 +1,7 @@
 """Looks at a pool's hosts: what they have, who has them, and whether they suit a task."""
 
 import asyncio
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from skytui.model.offer import Shape
 from skytui.model.resources import Resources
 from skytui.model.settings import PoolHost
 
+_HARDWARE_LIFE = 30  # Someone may begin to use a GPU.
 _STRAGGLER_WAIT = 0.5  # Once enough hosts have answered, for a better one that is slower.
 
 
@@ -33,14 +35,17 @@ class Probe:
     shape: Shape | None = None
     objection: str = ""
     silent: bool = False  # It did not answer, and may yet.
-    busy: bool = False  # It would do, but for its lease.
+    busy: bool = False  # It would do, but for its lease or for others' use of its GPUs.
 
 
 async def look_at(host: PoolHost, context: Context, *, needs_gpus: bool) -> Look:
     """Raises Unreachable or NodeError."""
     connection, channel = await context.link(await resolve_pool_host(host, context.caller))
-    hardware = channel.hardware or await channel.call("", "hardware", needs_gpus=needs_gpus)
-    channel.hardware = None if hardware["gpu_error"] else hardware
+    hardware = channel.hardware
+    if not hardware or time.monotonic() - hardware["read_at"] > _HARDWARE_LIFE:
+        hardware = await channel.call("", "hardware", needs_gpus=needs_gpus, shared=True)
+        hardware["read_at"] = time.monotonic()
+    channel.hardware = None if hardware["gpu_error"] or hardware["taken"] else hardware
     return Look(connection.target, channel, hardware, await channel.call("", "lease_holder"))
 
 
@@ -70,8 +75,8 @@ async def _probe(host: PoolHost, wanted: Resources, context: Context) -> Probe:
         said = str(error if final else error.message).removesuffix(".")
         named = host.address in said
         return Probe(host, objection=said if named else f"{host.address}: {said}", silent=not final)
-    misfit = own_hardware.misfit(hardware, wanted) or lack
-    objection = misfit or (holder is not None and describe_lease(holder))
+    misfit = own_hardware.misfit(hardware | {"taken": []}, wanted) or lack
+    objection = misfit or (holder is not None and describe_lease(holder)) or own_hardware.misfit(hardware, wanted)
     shape = own_hardware.shape_of(hardware)
     return Probe(
         host, target, shape, f"{host.address}: {objection}" if objection else "", busy=bool(objection and not misfit)
