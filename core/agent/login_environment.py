@@ -66,7 +66,7 @@ def _read_profiles(folder: NodeFolder) -> dict[str, str]:
             shell.wait(_LIMIT)
         except subprocess.TimeoutExpired:
             os.killpg(shell.pid, signal.SIGKILL)
-        pairs = (entry.partition("=") for entry in os.fsdecode(report.read()).split("\0"))
+        pairs = (entry.partition("=") for entry in os.fsdecode(report.read()).split("\0")[:-1])
     after = {name: value for name, _, value in pairs if name and name not in _LEFT_OUT}
     if "PATH" in after:  # Debian's /etc/profile starts it afresh.
         after["PATH"] = ":".join(dict.fromkeys(f"{after['PATH']}:{before.get('PATH', os.defpath)}".split(":")))
