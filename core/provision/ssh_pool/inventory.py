@@ -3,6 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 from core.provision import own_hardware
 from core.provision.contract import Context
@@ -58,7 +59,7 @@ def _silent(host: PoolHost, error: Unreachable | NodeError) -> Host:
 
 def _answering(host: PoolHost, look: probes.Look) -> Host:
     shape, leased = own_hardware.shape_of(look.hardware), look.holder is not None
-    unused = look.hardware | {"taken": []}
+    unused: dict[str, Any] = look.hardware | {"taken": []}
     counts = Counter(gpu.name for gpu in own_hardware.shape_of(unused).gpus)
     free = Counter(() if leased else (gpu.name for gpu in shape.gpus))
     missing = own_hardware.missing_gpus(unused if leased else look.hardware)
