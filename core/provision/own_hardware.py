@@ -1,5 +1,6 @@
 """What `local` and SSH pools have in common: machines that exist anyway, whose state only our agent knows."""
 
+import time
 from typing import Any
 
 import msgspec
@@ -39,7 +40,8 @@ def sighting(machine: Machine, condition: dict[str, Any]) -> Sighting:
     if condition["daemon"] and not halted["done"]:
         return Sighting(machine=machine, state=MachineState.STOPPING, reason=halted["reason"], by_itself=True)
     state = MachineState.GONE if halted["down"] else MachineState.STOPPED
-    return Sighting(machine=machine, state=state, reason=halted["reason"], since=halted["at"], by_itself=True)
+    since = time.time() - halted["ago"]  # The host's clock may be hours from ours.
+    return Sighting(machine=machine, state=state, reason=halted["reason"], since=since, by_itself=True)
 
 
 async def remove(channel: Channel, node_id: str, label: str, reporter: Reporter, *, whole_home: bool = False) -> None:

@@ -9,6 +9,9 @@ import pytest
 from core.agent import autostop, budget, clock, shutdown
 from core.agent.folder import NodeFolder, read_json
 from core.agent.journal import Journal
+from core.provision import own_hardware
+from core.provision.contract import Machine
+from core.remote.target import SshTarget
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems have only `local` nodes")
 SETTINGS = {"nodes": [{"id": "n"}]}
@@ -53,4 +56,5 @@ def test_the_time_goes_on_over_a_correction_and_a_reboot(folder, set_clock, monk
     set_clock(600)
     clock.keep(folder)
     assert clock.now(folder) - read_json(folder.halted)["at"] == pytest.approx(600, abs=30)
-    assert shutdown.condition(folder)["halted"]["ago"] == pytest.approx(600, abs=30)
+    seen = own_hardware.sighting(Machine(id="n", ssh=SshTarget(host="", user="")), shutdown.condition(folder))
+    assert time.time() - seen.since == pytest.approx(600, abs=30)
