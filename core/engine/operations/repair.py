@@ -10,8 +10,15 @@ from skytui.model.outputs import OutputStatus
 
 async def clear_nodes(run: Run) -> None:
     """End what still runs there, since nothing could follow or cancel it."""
-    if not run.placement.stopped:
-        await each(run.ask(rank, "reclaim", rented=run.provider.traits.rented) for rank in run.placement.wiped)
+    if run.placement.stopped or not run.placement.wiped:
+        return
+    # The watcher reports the first such node that it finds, but a job runs on all of its nodes.
+    conditions = await each(run.ask(rank, "inspect") for rank in range(run.cluster.num_nodes))
+    wiped = {*run.placement.wiped, *(rank for rank, seen in enumerate(conditions) if not seen["configured"])}
+    run.place(wiped=tuple(sorted(wiped)))
+    if 0 in wiped:
+        run.bench.jobs.lose_open(run.cluster_id, WIPED)
+    await each(run.ask(rank, "reclaim", rented=run.provider.traits.rented) for rank in wiped)
 
 
 async def guard_results(run: Run) -> None:
