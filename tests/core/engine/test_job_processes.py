@@ -120,7 +120,7 @@ def test_a_script_that_is_ended_at_any_moment_of_its_start_does_not_run_on(tmp_p
     monkeypatch.setenv("HOME", str(tmp_path))
     for number in range(40):
         mark = f"{os.getpid()}/{number}/"
-        script = Script(str(tmp_path / f"{number}.sh"), str(tmp_path), {}, {processes.JOB_MARK: mark})
+        script = Script(str(tmp_path / f"{number}.sh"), str(tmp_path), {}, {processes.JOB_MARK: mark}, {})
         script.write("/bin/true; " * (number % 5) + "sleep 600")
         with open(os.devnull, "wb") as nowhere:
             shell = script.start(nowhere.fileno())
