@@ -99,6 +99,8 @@ def provide(folder: NodeFolder, sources: dict[str, Any]) -> None:
     write_json(f"{tools}/sources.json", sources)
     if os.path.exists(f"{tools}/rc"):
         return
+    if os.getuid() == 0:
+        write_file(f"{tools}/bin/sudo", SUDO_STAND_IN, 0o755)
     if sources.get("in_pod"):
         _provide_in_pod(folder, shlex.join(command))
     else:
@@ -154,8 +156,6 @@ def _provide_in_pod(folder: NodeFolder, get: str) -> None:
     for name in ("uv", "uvx"):
         script = f'#!/bin/sh\nmkdir -p ~/.local/bin && {get} uv && exec ~/.local/bin/{name} "$@"\n'
         write_file(f"{tools}/bin/{name}", os.fsencode(script), 0o755)
-    if os.getuid() == 0:
-        write_file(f"{tools}/bin/sudo", SUDO_STAND_IN, 0o755)
     with contextlib.suppress(OSError):  # A pod whose ~/.bashrc is read-only goes without them.
         _add_to_bashrc(folder)
     write_file(f"{tools}/rc", os.fsencode(f"PATH=$PATH:$HOME/.local/bin:{shlex.quote(tools)}/bin\n"))
