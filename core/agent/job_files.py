@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import time
 from typing import Any, Callable, Iterator
 
 from skytui.trees.entries import child, locate
@@ -25,6 +26,7 @@ from .uploaded import Uploaded
 
 _OF_OWN_TREES = re.compile(rf"{re.escape(TREES)}/(\d+(/|$)|\.gitignore$)")  # A download of the workdir has them.
 _NAMED = 5
+_SETTLE = 1
 
 
 def offer(
@@ -103,7 +105,12 @@ class Placement:
         os.makedirs(self._workdir, 0o700, exist_ok=True)
         with uploaded.changing(self._folder), _refusing():
             if not Uploaded.at(self._folder, self._workdir).is_all_there(tree):
-                self._apply("", _merge(self._folder, self._workdir, _workdir_items(store, tree)), tree, store)
+                items = _workdir_items(store, tree)
+                merge = _merge(self._folder, self._workdir, items)
+                if merge.restores_files:  # A running job may be between `mv data ~/keep` and `ln -s ~/keep data`.
+                    time.sleep(_SETTLE)
+                    merge = _merge(self._folder, self._workdir, items)
+                self._apply("", merge, tree, store)
 
     def _catch_up(self, tree: str) -> None:
         """A job that brings no files gets the last upload. It runs in any case, since it may be what repairs things."""

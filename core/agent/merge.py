@@ -71,6 +71,11 @@ class Merge:
         """These paths would be changed or removed under a running job."""
         return [path for path in (*self.removals, *self.replaced) if matters_to_jobs(path)]
 
+    @property
+    def restores_files(self) -> bool:
+        """Tell whether something that was uploaded has gone from the node, and would be brought back."""
+        return any(item.path in self._uploaded.files and item.path not in self.replaced for item in self.writes)
+
     def _consider(self, item: Item, old: Placed | None) -> None:
         above = self._folders[item.path.rpartition("/")[0]] if item.path else "/" if self._has_moved else _THERE
         if above[0] == "/":

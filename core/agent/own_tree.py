@@ -101,7 +101,10 @@ class OwnTree:
         while folders:
             parent = folders.pop()
             present = look_at(self._real_shared, parent)
-            for name in os.listdir(f"{self._shared}/{parent}") if present and present.kind == "dir" else ():
+            names = []
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):  # A running job may move it meanwhile.
+                names = os.listdir(f"{self._shared}/{parent}") if present and present.kind == "dir" else []
+            for name in names:
                 path = child(parent, name)
                 # Python would take the other tree's bytecode for that of a file with the same size and time.
                 is_private = path == TREES or name == "__pycache__" or name.startswith(DRAFT_PREFIX)
