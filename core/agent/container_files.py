@@ -21,9 +21,9 @@ mkdir -p "${2%/*}/" && target=$(readlink -f "$2") && draft=${target%/*}/.skytui-
 cp -p "$1" "$draft" && mv -f "$draft" "$target" || { rm -f "$draft"; exit 1; }"""
 # It prints the files that changed since a mark that was set some seconds before the copy.
 _COPY_OUT = f"""\
-: >"$2.began"; sleep "$4"
-cp -Rp "$3" "$1" "$2"; code=$?; {GIVE_BACK} -R "$2"; chmod -R u+rX "$2"
-! command -v find >/dev/null || find "$3" "$1" -type f -newer "$2.began"
+: >"$2.began"; sleep "$3"
+cp -RPp "$1" "$2"; code=$?; {GIVE_BACK} -R "$2"; chmod -R u+rX "$2"
+! command -v find >/dev/null || find "$1" -type f -newer "$2.began"
 exit $code"""
 
 
@@ -50,11 +50,11 @@ def copy_in(container: Container, staged: str, root: str) -> None:
 
 
 @contextlib.contextmanager
-def readable(container: Container, root: str, follow_links: bool, settle: float) -> Iterator[str]:
+def readable(container: Container, root: str, settle: float) -> Iterator[str]:
     """Yield the place on the machine that has these files, or a copy of them."""
     real = container.as_root(f"Cannot read {root}", 'readlink -f "$1"', root)
     outside = container.outside(real)
-    if outside and _can_read(outside, follow_links):
+    if outside and _can_read(outside):
         yield outside
         return
     deadline = time.monotonic() + sending.PATIENCE
@@ -63,7 +63,6 @@ def readable(container: Container, root: str, follow_links: bool, settle: float)
             arguments = (
                 real,
                 SHARED + staged[len(container.shared) :],
-                "-L" if follow_links else "-P",
                 str(int(settle)),
             )
             changed = container.as_root(f"Cannot read {root}", _COPY_OUT, *arguments).splitlines()
@@ -75,12 +74,9 @@ def readable(container: Container, root: str, follow_links: bool, settle: float)
             raise Refusal(sending.still_written(changed[0]))
 
 
-def _can_read(root: str, follow_links: bool) -> bool:
-    """A link may lead somewhere else inside the container than on the machine."""
+def _can_read(root: str) -> bool:
     try:
-        return all(
-            not follow_links if entry.kind == "link" else os.access(entries.locate(root, entry.path), os.R_OK)
-            for entry in entries.walk(root)
-        )
+        paths = (entries.locate(root, entry.path) for entry in entries.walk(root) if entry.kind != "link")
+        return all(os.access(path, os.R_OK) for path in paths)
     except PermissionError:
         return False

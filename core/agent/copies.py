@@ -62,18 +62,16 @@ class Upload:
         self._exits.close()
 
 
-def download(
-    folder: NodeFolder, root: str, stop: threading.Event, *, follow_links: bool, settle: float
-) -> Iterator[tuple[Any, bytes]]:
+def download(folder: NodeFolder, root: str, stop: threading.Event, settle: float) -> Iterator[tuple[Any, bytes]]:
     container = Container.of(folder)
     on_machine = contextlib.nullcontext(os.path.realpath(root))
-    with container_files.readable(container, root, follow_links, settle) if container else on_machine as real:
-        entries = list(walk(real, follow_links=follow_links))
+    with container_files.readable(container, root, settle) if container else on_machine as real:
+        entries = list(walk(real))
         if not entries:
             raise Refusal(f"{root} is neither a file nor a folder.")
         total = sum(entry.size for entry in entries)
         try:
-            for batch in sending.pack(sending.read_tree(real, entries, follow_links=follow_links, settle=settle)):
+            for batch in sending.pack(sending.read_tree(real, entries, settle=settle)):
                 if stop.is_set():
                     return
                 yield {"size": batch.size, "total": total}, batch.encoded

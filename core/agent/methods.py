@@ -266,5 +266,5 @@ class Methods:
             if whole:
                 upload.finish()
 
-    def get(self, stop: threading.Event, root: str, follow_links: bool, settle: float) -> Iterator[tuple[Any, bytes]]:
-        return copies.download(self._folder, root, stop, follow_links=follow_links, settle=settle)
+    def get(self, stop: threading.Event, root: str, settle: float) -> Iterator[tuple[Any, bytes]]:
+        return copies.download(self._folder, root, stop, settle)

@@ -73,11 +73,10 @@ async def fetch(
     on_progress: OnProgress,
     *,
     token: str = "",
-    follow_links: bool = False,
     settle: float = 0,
 ) -> Copied:
     """An attempt with the same `token` removes what a killed one left. A file must be `settle` seconds old."""
-    asked = {"root": source, "follow_links": follow_links, "settle": settle}
+    asked = {"root": source, "settle": settle}
     return await receive(channel, node, "get", asked, target, on_progress, token)
 
 

@@ -45,24 +45,17 @@ def child(relative: str, name: str) -> str:
     return f"{relative}/{name}" if relative else name
 
 
-def walk(root: str, *, follow_links: bool = False) -> Iterator[Entry]:
-    """Yield the root and all that is under it, parents first. Files may come and go meanwhile.
-
-    Even with `follow_links`, a link stays one if it leads nowhere or back to a folder that holds it.
-    """
-    stack: list[tuple[str, tuple[str, ...]]] = [("", ())]
+def walk(root: str) -> Iterator[Entry]:
+    """Yield the root and all that is under it, parents first. Files may come and go meanwhile."""
+    stack = [""]
     while stack:
-        relative, followed_from = stack.pop()
+        relative = stack.pop()
         path = locate(root, relative)
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             entry = describe(path, relative)
-            if follow_links and entry and entry.kind == "link" and os.path.exists(path):
-                real, followed_from = os.path.realpath(path), (*followed_from, os.path.realpath(os.path.dirname(path)))
-                if all(os.path.commonpath([real, folder]) != real for folder in followed_from):
-                    entry = describe(real, relative)
             if entry and entry.kind == "dir":
                 names = sorted((name for name in os.listdir(path) if not name.startswith(DRAFT_PREFIX)), reverse=True)
-                stack += [(child(relative, name), followed_from) for name in names]
+                stack += [child(relative, name) for name in names]
             if entry:
                 yield entry
 

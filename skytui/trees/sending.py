@@ -104,7 +104,7 @@ def read_content(path: str, entry: Entry, digest: str, start: int = 0) -> Iterat
         raise Changed(path) from None
 
 
-def read_tree(root: str, entries: list[Entry], *, follow_links: bool = False, settle: float = 0) -> Iterator[Piece]:
+def read_tree(root: str, entries: list[Entry], *, settle: float = 0) -> Iterator[Piece]:
     """Read a tree that programs may be writing to, and again whatever changes meanwhile.
 
     No file is finished unless it was whole: nobody had it open for writing, and it had not changed for `settle`
@@ -121,7 +121,7 @@ def read_tree(root: str, entries: list[Entry], *, follow_links: bool = False, se
                 unsteady.append(entry.path)
         if not unsteady and len(read) == 1:
             return
-        present = {entry.path: entry for entry in walk(root, follow_links=follow_links)}
+        present = {entry.path: entry for entry in walk(root)}
         changed = [path for path in read if _stamp(present.get(path)) != _stamp(read[path]) and not is_log(path)]
         # Once it has been read again, a single file that is replaced all the time is as good as it gets.
         if not unsteady and len(changed) <= bool(deadline):

@@ -16,8 +16,8 @@ LARGE = random.Random(1).randbytes(2 * BATCH_BYTES + 5)
 NOTHING = digest_of(b"")
 
 
-def batches(source, **options):
-    return (batch.encoded for batch in pack(read_tree(str(source), list(walk(str(source), **options)), **options)))
+def batches(source):
+    return (batch.encoded for batch in pack(read_tree(str(source), list(walk(str(source))))))
 
 
 def receive(target, encoded, token="t", **options):
@@ -55,15 +55,6 @@ def test_a_tree_arrives_the_same(tmp_path):
     receive(target, batches(source))
     assert [entry[:6] for entry in walk(str(target))] == [entry[:6] for entry in walk(str(source))]
     assert {name: (target / name).read_bytes() for name in contents} == contents
-
-
-def test_links_can_be_followed_but_not_in_circles(tmp_path):
-    make(tmp_path, **{"ckpts/e3.pt": "3", "final/notes": ""})
-    for name, destination in {"model.pt": "../ckpts/e3.pt", "all": "../ckpts", "up": "..", "lost": "nothing"}.items():
-        (tmp_path / "final" / name).symlink_to(destination)
-    kinds = {entry.path: entry.kind for entry in walk(str(tmp_path / "final"), follow_links=True)}
-    files = dict.fromkeys(["model.pt", "all/e3.pt", "notes"], "file")
-    assert kinds == {"": "dir", "all": "dir", "up": "link", "lost": "link", **files}
 
 
 @pytest.mark.parametrize("path", ["../out", "/out", "a/../../out", "link/out", "..", "unsent/out"])
