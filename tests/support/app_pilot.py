@@ -65,7 +65,14 @@ class User:
         return value
 
     async def sees(self, *texts):
-        await self.until(lambda: all(map(self.text.__contains__, texts)), repr(texts))
+        """Wait for the texts, on one line or wrapped, since a temporary path's length decides where a line breaks."""
+
+        def shown():
+            lines = self.lines
+            views = "\n".join(lines), " ".join(line.strip() for line in lines)
+            return all(any(text in view for view in views) for text in texts)
+
+        await self.until(shown, repr(texts))
 
     async def no_longer_sees(self, text):
         await self.until(lambda: text not in self.text, f"the end of {text!r}")
