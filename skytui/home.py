@@ -19,6 +19,7 @@ class Home:
         self.config = self.root / "config.yaml"
         self.node_pools = self.root / "ssh_node_pools.yaml"
         self.preferred_workspaces = self.root / "workspaces.json"
+        self.engine_consent = self.root / "engine-may-enforce"
         self.database = self.root / "state.db"
         self.identity = self.root / "home-id"
         self.traces = self.root / "traces"

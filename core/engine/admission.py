@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from core.engine import workspaces
+from core.engine import consent, workspaces
 from core.engine.clusters import require_up
 from core.engine.journal import Arguments
 from core.engine.outputs import paths, records
@@ -98,6 +98,7 @@ class Admission:
         budget: Budget | None = None,
     ) -> Operation:
         self._bench.store.require_saved()
+        self._require_consent(caller, self._bench.clusters.find(cluster), autostop, budget)
         arguments = Arguments(
             caller=caller, autostop=autostop, budget=budget, retry_until_up=retry_until_up, force=force
         )
@@ -149,6 +150,7 @@ class Admission:
         found = self._usable(ticket.cluster_id)
         if autostop and not autostop.down and not found.can_stop:
             raise BadInput(f"Cluster {found.name} cannot be stopped.", fix="Add --down.")
+        self._require_consent(caller, found, autostop, None)
         if autostop and not autostop.hook and found.autostop:  # No flag can give the task's hook again.
             autostop = replace(autostop, hook=found.autostop.hook, hook_timeout=found.autostop.hook_timeout)
         return self._runner.submit(
@@ -212,6 +214,13 @@ class Admission:
         """This comes before the answer, since the user may edit the files from then on."""
         check_values(request.task)
         return await self._bench.snapshots.of_task(request.task, caller, given or {}, git_credentials, mounts=mounts)
+
+    def _require_consent(
+        self, caller: Caller, cluster: Cluster, autostop: Autostop | None, budget: Budget | None
+    ) -> None:
+        if autostop or (budget and budget.limits):
+            context = self._bench.context(self._bench.clusters.acting_on(cluster.id, caller))
+            consent.require(consent.of_existing(self._bench, cluster, context, autostop or cluster.autostop, budget))
 
     def _earlier(self, ticket: Ticket) -> Operation | None:
         """Return the operation that an engine made for this ticket before it could answer."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from core.engine import mount_targets, port_plan, quoting, reuse, support, workspaces
+from core.engine import consent, mount_targets, port_plan, quoting, reuse, support, workspaces
 from core.engine.buckets.wanted import needs_fuse
 from core.engine.budgets import cap, ceilings, previews, terms
 from core.engine.dead_ends import DeadEnds
@@ -21,14 +21,16 @@ from core.engine.workbench import Workbench
 from core.provision.capabilities import is_cloud
 from core.provision.contract import Context
 from core.provision.registry import PROVIDERS, provider_for
+from skytui.config.consent import answer as remembered_answer
 from skytui.config.load import load_config
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits, WrongState
-from skytui.model.offer import Ceiling, Offer, Plan, Quote, RuledOut
+from skytui.model.offer import Ceiling, Consent, Offer, Plan, Quote, RuledOut
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Resources
 
 _PATIENCE_WHILE_TYPING = 0.1
+_UNTRIED = "needs your consent"
 
 
 class Choice(msgspec.Struct, frozen=True, gc=False):  # A plan has thousands, which would keep the collector busy.
@@ -40,10 +42,12 @@ class Choice(msgspec.Struct, frozen=True, gc=False):  # A plan has thousands, wh
 
 class Ranking(NamedTuple):
     plan: Plan
-    choices: list[Choice]
+    choices: list[Choice]  # Those that may be rented.
 
     def refusal(self) -> NothingFits:
         reasons = "".join(f"\n  {each.infra}: {each.reason}" for each in self.plan.ruled_out)
+        if lacking := self.plan.consent:
+            reasons += f"\n  {lacking.risk} {lacking.ways_out}"
         return NothingFits(f"Nothing can run this task.{reasons}")
 
 
@@ -93,12 +97,13 @@ async def rank(
     if pending and not hurried:
         warnings.append(f"Left out {', '.join(pending)}: no answer in {patience:g} s (provision.plan_timeout).")
     limit = config.settings.budget.max_hourly_cost
-    fitting = _in_order(answered, context)
+    lacking, usable, held_back = _without_consent(bench, request, answered, context)
+    fitting = _in_order(usable, context)
     # The ceilings come before dead ends are moved back, or each launch that met a shortage would raise the next one's.
     highest = tuple(Ceiling(hourly=each) for each in confirmed) or ceilings.of_task(
         task,
         ((choice.alternative, choice.offer) for choice in fitting),
-        ((candidate.alternative, each) for candidate, answer in answered for each in answer.quote.ruled_out),
+        ((candidate.alternative, each) for candidate, answer in usable for each in answer.quote.ruled_out),
     )
     affordable, over_ceiling = _under_ceilings(fitting, highest, task.num_nodes)
     choices, over_cap = _under_cap(bench, affordable, limit, task.num_nodes)
@@ -107,6 +112,11 @@ async def rank(
     offers = [choice.offer for choice in choices]
     ports = port_plan.of_new(request, ((choice.offer, choice.resources.ports) for choice in choices), context)
     warnings += ports.warnings
+    if lacking and not lacking.required:
+        warnings.append(f"Some offers are left untried. {lacking.risk} {lacking.ways_out}")
+    if lacking:
+        untried = offers if lacking.required else [choice.offer for choice in held_back if choices]
+        offers = [*offers * (not lacking.required), *(replace(each, note=_UNTRIED) for each in untried)]
     plan = Plan(
         offers=tuple(dict.fromkeys(offers) if len(task.resources) > 1 else offers),
         ruled_out=(*elsewhere, *over_cap, *over_ceiling, *_ruled_out(answered)),
@@ -117,8 +127,38 @@ async def rank(
         pending=tuple(pending),
         ceilings=highest,
         too_dear=len(fitting) - len(affordable),
+        consent=lacking,
     )
-    return Ranking(plan, choices)
+    return Ranking(plan, [] if lacking and lacking.required else choices)
+
+
+def _without_consent(
+    bench: Workbench, request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: Context
+) -> tuple[Consent | None, list[tuple[_Candidate, Answer]], list[Choice]]:
+    """Return the consent that is lacking, the answers from which to make the plan, and the choices that need it."""
+
+    def has_hope(answer: Answer) -> bool:
+        waits = request.managed or request.retry_until_up
+        return bool(answer.quote.offers or (waits and any(each.busy for each in answer.quote.ruled_out)))
+
+    def is_lacking(wanted: Resources, cloud: str) -> bool:
+        autostop, provider = request.autostop or wanted.autostop, provider_for(cloud, context)
+        is_timed = consent.is_timed(request, wanted)
+        return is_timed and consent.is_lacking(context, provider, autostop, request.budget, spot=wanted.use_spot)
+
+    held: list[tuple[_Candidate, Answer]] = []
+    free: list[tuple[_Candidate, Answer]] = []
+    for candidate, answer in answered:
+        is_held = has_hope(answer) and is_lacking(candidate.wanted, candidate.cloud)
+        (held if is_held else free).append((candidate, answer))
+    if not held:
+        return None, answered, []
+    lacking = consent.about({candidate.cloud: provider_for(candidate.cloud, context) for candidate, _ in held})
+    if not any(has_hope(answer) and not answer.unusable for _, answer in free):
+        return replace(lacking, required=True, worth_asking=True), answered, []
+    held_back = _in_order(held, context)
+    has_the_best = bool(held_back) and held_back[0] == _in_order(answered, context)[0]
+    return replace(lacking, worth_asking=has_the_best and remembered_answer(bench.home) is None), free, held_back
 
 
 def _in_order(answered: list[tuple[_Candidate, Answer]], context: Context) -> list[Choice]:

@@ -4,7 +4,6 @@ from msgspec.structs import replace
 
 from core.engine import port_plan, support
 from core.engine.buckets.access import BucketAccess
-from core.engine.budgets import terms
 from core.engine.enquiries import Answer
 from core.engine.workbench import Workbench
 from core.provision.capabilities import Hosted
@@ -41,7 +40,6 @@ async def answer(
         if reason := (
             support.objection(task, wanted, provider.traits)
             or support.timer_objection(request, wanted, provider, spot=wanted.use_spot)
-            or terms.objection(request.budget, request.autostop or wanted.autostop, provider, spot=wanted.use_spot)
         ):
             return ruled_out(reason)
         if no_access := await BucketAccess(bench, context, provider, cloud, request.cluster or "").objection(task):

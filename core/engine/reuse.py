@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from core.catalog.fit import matching_gpus, shortfall
-from core.engine import port_plan, support
+from core.engine import consent, port_plan, support
 from core.engine.budgets import ceilings, previews, terms
 from core.engine.workbench import Workbench
 from core.provision.contract import Traits
@@ -56,7 +56,6 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
             support.config_objection(cluster.offer.cloud, provider, config)
             or objection(cluster, order.resources, redacted, task.num_nodes, provider.traits)
             or (arms_timer and support.timer_objection(request, wanted, provider, spot=cluster.offer.spot))
-            or (arms_timer and terms.objection(request.budget, timer, provider, spot=cluster.offer.spot))
             or support.objection(task, wanted, provider.traits, mounts=mounts)
             or ports.objection
             or (len(eligible) < task.num_nodes and next(filter(None, misfits.values())))
@@ -78,6 +77,8 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
                 budget=previews.of_existing(request, replace(cluster, offer=offer), timer, provider),
                 ceilings=ceilings.of_existing(task, hourly),
             )
+            if arms_timer and consent.is_timed(request, wanted):
+                plan = replace(plan, consent=consent.of_existing(bench, cluster, context, timer, request.budget))
             preset = "" if provider.traits.rented else task.envs.get("CUDA_VISIBLE_DEVICES") or ""
             return Fit(wanted, _demand(cluster, wanted, task.num_nodes, eligible, preset), plan)
         reasons.append(reason.removesuffix("."))

@@ -65,6 +65,7 @@ class Traits(Struct, frozen=True, kw_only=True):
     gives_notice: bool = False  # Before it takes a machine away: a SIGTERM, or through `Forewarning`.
     autostop_by: Enforcer = "node"
     autodown_by: Enforcer = "node"
+    takes_node_key: bool = False  # Its nodes end themselves only with the key in the setting `node_key_file`.
     # Fields of Resources besides those for hardware, place and price; also "volumes" and "ephemeral_volumes".
     honours: frozenset[str] = frozenset()
     user_sets_prices: bool = False
@@ -113,6 +114,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     internal_address: str = ""  # For its peers. Empty: where its SSH server sees us arrive.
     endpoints: dict[str, str] = {}  # Port: HOST:PORT, for those that are not simply open at `ssh.host`.
     mounts: tuple[str, ...] = ()  # Where `mount_volumes` puts storage that the config, not the task, asks for.
+    needs_engine: str = ""  # Why it cannot end its own bill, although its provider's machines usually can.
     details: dict[str, str] = {}  # The provider's own notes.
 
 

@@ -17,6 +17,7 @@ from skytui.client.abandoning import Abandoned, Leash
 from skytui.client.caller import current_caller
 from skytui.client.endpoints import endpoints
 from skytui.client.following import Position, downloads_of, output_of, progress_of, states_of
+from skytui.client.remote.choice import THIS_MACHINE
 from skytui.client.resuming import resuming
 from skytui.home import Home
 from skytui.model import managed
@@ -64,6 +65,7 @@ class Client:
         download: Sequence[str] = (),
         download_dir: str | os.PathLike[str] | None = None,
         on_conflict: OnConflict | None = None,
+        engine_may_enforce: bool = False,
     ) -> Launched:
         """Returns once the cluster is up and the job is submitted. `down` makes the idle timer terminate it."""
         if not 0 <= (idle_minutes or 0) <= LONGEST_SECONDS / 60:
@@ -79,7 +81,7 @@ class Client:
         request = replace(
             request, outputs=_paths(download), output_dir=_folder(download_dir), on_conflict=_checked(on_conflict)
         )
-        operation = self._finish(self._engine.launch(with_timer(request, idle_minutes, down)))
+        operation = self._finish(self._relying(engine_may_enforce).launch(with_timer(request, idle_minutes, down)))
         found = next(each for each in self._engine.clusters(ended=True) if each.id == operation.cluster_id)
         job = self._engine.job(found.id, operation.job_id) if operation.job_id else None
         return Launched(
@@ -138,6 +140,7 @@ class Client:
         max_seconds: float | None = None,
         outputs: Sequence[str] = (),
         output_dir: str | os.PathLike[str] | None = None,
+        engine_may_enforce: bool = False,
     ) -> ManagedJob:
         """Returns once it is queued."""
         request = managed.ManagedRequest(
@@ -151,7 +154,7 @@ class Client:
             task_file=file_of(task),
             origin=origin_of(task),
         )
-        (job_id,) = self._engine.managed.launch(request).ids
+        (job_id,) = self._relying(engine_may_enforce).managed.launch(request).ids
         with self._engine.managed.follow(job_id) as changes:
             return results.of_managed(next(iter(changes)))
 
@@ -198,6 +201,12 @@ class Client:
         elif not self._engine.job(job._cluster_id, job.id).status.ended:
             self._finish(self._engine.cancel(job._cluster_id, [job.id]))
         return self._ended(job)
+
+    def _relying(self, on_engine: bool) -> calls.Client:
+        """A client of its own keeps one call's consent from other threads' calls. A remote engine needs none."""
+        if self._engine.remote or not on_engine:
+            return self._engine
+        return calls.Client(self._engine.home, self._engine.caller.relying_on_engine(), THIS_MACHINE)
 
     def _ended(self, job: AnyJob) -> AnyJob:
         ended: Job | ManagedJob

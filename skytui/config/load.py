@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from skytui.config import secret_texts, sources, trust, workspaces
+from skytui.config import consent, secret_texts, sources, trust, workspaces
 from skytui.config.hiding import without_secrets
 from skytui.config.layer import Given, read_layer, setting_types
 from skytui.config.pod_config import merge_pods
@@ -102,6 +102,8 @@ def check_config_text(text: str, source: str) -> list[Problem]:
 
 
 def _own_files(home: Home, caller: Caller, report: Report) -> Iterator[dict[Key, Given]]:
+    if consent.answer(home):
+        yield {("engine", "may_enforce"): Given(True, Place(str(home.engine_consent)), Effect.APPLIED)}
     if os.path.exists(skypilots := os.path.join(caller.home, ".sky", "config.yaml")):
         yield read_layer(sources.read_file(skypilots, report), report, strict=False)
     if os.path.lexists(home.config):  # A broken link is an error to report.

@@ -114,6 +114,8 @@ MEANINGS = {
         "USD an hour that all clusters and volumes together may cost. A launch or start beyond it is refused"
     ),
     "engine.idle_timeout": "Seconds that the engine stays after the last client, operation, job or timer",
+    "engine.may_enforce": "Rent machines whose timer or budget holds only while the engine runs",
+    "engine.always_on": "The engine's machine is never off or asleep, so timers may be left to it",
     "lambda.endpoint": "The address of Lambda's API",
     "lambda.request_interval": "Seconds between any two calls to Lambda",
     "lambda.launch_interval": "Seconds between two launches on Lambda, each of one node",

@@ -18,9 +18,10 @@ from skytui.model.trust import EVERYTHING, Concern
 from skytui.model.workspace import DEFAULT
 from skytui.reader.report import Report
 
-_ROUTES = ("endpoints", "domain", "send_credentials", "rclone_url", "rclone_sha256")
+_ROUTES = ("endpoints", "domain", "send_credentials", "rclone_url", "rclone_sha256", "node_key_file")
 # These become words of a proxy command, and lines of the generated SSH config.
 _IN_COMMANDS = ("ssh_user", "namespace", "profile")
+_CONSENTS = (("engine", "may_enforce"), ("engine", "always_on"))
 _RUN_ON_NODES = {
     "pip_url": r".",
     "uv_url": r".",
@@ -94,6 +95,8 @@ def _loosens(key: Key, given: Given, own: Mapping[Key, Given]) -> str:
         break
     if reason := _opens_ports(key, given, own):
         return reason
+    if key[-2:] in _CONSENTS and given.value and not _value(own, key[-2:]):
+        return "rents machines that bill on while this computer is off"
     if key[-1] == "allowed_users" and given.value and _value(own, (*key[:-1], "private")) and key not in own:
         return "opens a private workspace"
     if key[-1] == "force_enable_external_ips" and given.value and not _value(own, key):

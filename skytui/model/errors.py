@@ -71,6 +71,10 @@ class InvalidFile(BadInput):
         return error
 
 
+class NeedsConsent(BadInput):
+    """Only the engine could fire a timer, and the user has not accepted that."""
+
+
 class ClusterNotFound(BadInput):
     pass
 

@@ -85,6 +85,15 @@ class Ceiling(Struct, frozen=True, kw_only=True):
     in_use: bool = True  # False if the plan has no paid offer for it.
 
 
+class Consent(Struct, frozen=True, kw_only=True):
+    """Says why some offers are listed but not rented: only the engine could fire their timer."""
+
+    risk: str
+    ways_out: str
+    required: bool = False  # There is nothing else to rent or to wait for.
+    worth_asking: bool = False
+
+
 class Plan(Struct, frozen=True, kw_only=True):
     """What a launch would do. It is refused if there are no offers."""
 
@@ -99,6 +108,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     pending: tuple[str, ...] = ()  # The providers that have not answered yet.
     ceilings: tuple[Ceiling, ...] = ()  # One for each of the task's alternatives, or none while no price is known.
     too_dear: int = 0  # The offers that fit, and are left out for being above their ceiling.
+    consent: Consent | None = None  # The offers that it is about come last.
 
     @property
     def hourly(self) -> float:

@@ -55,6 +55,10 @@ class Caller(Struct, frozen=True, kw_only=True):
         quoted = "'" + workspace.replace("'", "''") + "'"
         return replace(self, config_overrides=(*self.config_overrides, f"active_workspace={quoted}"), workspace=None)
 
+    def relying_on_engine(self) -> "Caller":
+        """As with --engine-may-enforce."""
+        return replace(self, config_overrides=(*self.config_overrides, "engine.may_enforce=true"))
+
 
 class Origin(Struct, frozen=True, kw_only=True):
     """Records how a task was loaded, so that launching again can load its file in the same way. It holds no secret."""
@@ -70,6 +74,7 @@ class LaunchRequest(Struct, frozen=True, kw_only=True):
     autostop: Autostop | None = None  # From flags; wins over the task's.
     budget: Budget | None = None
     ceilings: tuple[float, ...] = ()  # The confirmed plan's `limits`. Without them, the first plan sets them.
+    managed: bool = False  # It is for a managed job or a pool's worker, whose machines always have a timer.
     retry_until_up: bool = False
     no_setup: bool = False
     fast: bool = False  # On a cluster that is up, skip setup and file mounts.

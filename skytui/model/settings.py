@@ -50,6 +50,8 @@ class DockerSettings(Struct, frozen=True, kw_only=True):
 
 class EngineSettings(Struct, frozen=True, kw_only=True):
     idle_timeout: Timeout = 600  # Seconds after the last client, operation, job or timer.
+    may_enforce: bool = False
+    always_on: bool = False
 
 
 class RemoteSettings(Struct, frozen=True, kw_only=True):

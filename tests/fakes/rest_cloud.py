@@ -10,6 +10,7 @@ from werkzeug.exceptions import ClientDisconnected, HTTPException
 from werkzeug.routing import Map, Rule
 from werkzeug.wrappers import Request, Response
 
+from skytui.config import consent
 from tests.fakes.cloud import CloudBed, Dropped, Fault
 
 
@@ -41,6 +42,7 @@ class RestBed(CloudBed):
             for method, path, route in rules
         )
         exits.callback(self._check)
+        consent.remember(box.home, True)  # Without a node key, only the engine can end these clouds' machines.
         self.url = self.serve(self.application) + self.prefix
 
     @abstractmethod
@@ -52,6 +54,9 @@ class RestBed(CloudBed):
     @abstractmethod
     def refusal_for(self, fault):
         """For EXPIRED, UNKNOWN_ERROR, LISTING_404 and TEARDOWN_FAILS."""
+
+    def forget_consent(self):
+        self.box.home.engine_consent.unlink()
 
     def sent(self, call):
         return [body for name, body in self.requests if name == call]

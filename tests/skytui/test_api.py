@@ -11,14 +11,15 @@ import skytui
 
 CALLS = {
     "plan": "task",
-    "launch": "task cluster idle_minutes down retry_until_up max_cost max_seconds download download_dir on_conflict",
+    "launch": "task cluster idle_minutes down retry_until_up max_cost max_seconds download download_dir on_conflict"
+    " engine_may_enforce",
     "exec": "task cluster download download_dir on_conflict",
     "status": "refresh all_users",
     "queue": "cluster",
     "stop": "cluster",
     "start": "cluster",
     "down": "cluster discard",
-    "launch_managed": "task pool priority max_cost max_seconds outputs output_dir",
+    "launch_managed": "task pool priority max_cost max_seconds outputs output_dir engine_may_enforce",
     "managed_jobs": "all_users",
     "logs": "job follow",
     "wait": "job timeout",

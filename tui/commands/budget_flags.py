@@ -2,11 +2,13 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, cast
 
 import click
 
 from skytui.model.budget import MOST_DOLLARS, Budget
+from tui.commands import consent
 from tui.commands.flags import F, parsed_by
 
 
@@ -27,12 +29,10 @@ def _seconds(text: str) -> float:
     return parse_limit(text)
 
 
-_OPTIONS = [
+_OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--max-cost", metavar="USD", type=_dollars, help="End it once it has cost this much, at list prices."),
     click.option("--max-duration", metavar="DURATION", type=_seconds, help="End it after this long up: 90m, 8h, 2d."),
-    click.option(
-        "--engine-may-enforce", is_flag=True, help="Accept machines whose budget holds only while the engine runs."
-    ),
+    consent.flag,
 ]
 no_budget = click.option("--no-budget", is_flag=True, help="Lift the cluster's budget.")
 
@@ -44,16 +44,13 @@ def budget_flags(command: F) -> F:
     def with_budget(
         max_cost: float | None,
         max_duration: float | None,
-        engine_may_enforce: bool,
         no_budget: bool = False,
         **rest: Any,
     ) -> Any:
         limited = bool(max_cost or max_duration)
         if limited and no_budget:
             raise click.UsageError("--no-budget cannot go with --max-cost or --max-duration.")
-        if engine_may_enforce and not limited:
-            raise click.UsageError("--engine-may-enforce needs --max-cost or --max-duration.")
-        budget = Budget(max_cost=max_cost, max_duration=max_duration, engine_may_enforce=engine_may_enforce)
+        budget = Budget(max_cost=max_cost, max_duration=max_duration)
         return command(budget=budget if limited or no_budget else None, **rest)
 
     decorated = cast(F, with_budget)

@@ -62,6 +62,8 @@ def connect(config_overrides: tuple[str, ...] = ()) -> Client:
     context = click.get_current_context(silent=True)
     remote = context.find_root().params.get("remote") if context else None
     caller, chosen = current_caller(config_overrides), given("workspace")
+    if given("engine_may_enforce"):
+        caller = caller.relying_on_engine()
     client = Client(caller=caller.choosing(chosen) if chosen else caller, remote=remote)
     if client.remote:
         client.remote.link.may_ask = sys.stderr.isatty()

@@ -21,7 +21,7 @@ from skytui.task.entrypoint import refuse_name_without_flag
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
 from skytui.task.timer_flags import with_timer
-from tui.commands import console, flags, plans, questions, suggestions
+from tui.commands import consent, console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags, no_budget
 from tui.commands.conflicts import conflict_flags, offer_choices, on_conflict
 from tui.commands.detaching import detaching
@@ -103,8 +103,7 @@ def launch(
         refuse_name_without_flag(entrypoint, lambda: {each.name for each in client.clusters()}, uploads=uploads)
     if not dryrun:
         check_files([request.task], client.caller, mounts=not fast)
-    with plans.planning(client):
-        plan = client.plan(request)
+    (plan,) = consent.planned(client, lambda: [client.plan(request)], may_ask=not (yes or dryrun))
     warn_of_files_left_behind(entrypoint, request.task)
     if dryrun:
         if as_json:

@@ -1,6 +1,7 @@
 """`stop`, `start`, `autostop` and `down`."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
@@ -14,7 +15,7 @@ from skytui.model.resources import Autostop, WaitFor, adjusted_timer
 from skytui.model.states import ClusterStatus
 from skytui.volume import wording
 from tui import managed_wording
-from tui.commands import console, flags
+from tui.commands import consent, console, flags
 from tui.commands.budget_flags import budget_flags, no_budget
 from tui.commands.operations import run_on_each
 from tui.commands.outlook import Outlook, all_users, scope_flags
@@ -138,7 +139,8 @@ def start(
 
     def begin(cluster: Cluster) -> Operation:
         timer = None if idle_minutes is None else adjusted_timer(cluster.autostop, idle_minutes, down, wait_for)
-        return client.start(cluster.id, timer, budget=budget, retry_until_up=retry_until_up, force=force)
+        call = partial(client.start, cluster.id, timer, budget=budget, retry_until_up=retry_until_up, force=force)
+        return consent.attempt(client, call, may_ask=not yes)
 
     return run_on_each(client, clusters, begin, outcome="up", no_wait=no_wait) or code
 
@@ -151,6 +153,7 @@ def start(
 @click.option("--down", is_flag=True, help="Tear down instead of stopping.")
 @click.option("--cancel", is_flag=True, help="Remove the timer.")
 @flags.wait_for
+@consent.flag
 @flags.yes
 @flags.no_wait
 @flags.config
@@ -181,7 +184,7 @@ def autostop(
 
     def begin(cluster: Cluster) -> Operation:
         timer = None if minutes < 0 else adjusted_timer(cluster.autostop, minutes, down, wait_for)
-        return client.set_autostop(cluster.id, timer)
+        return consent.attempt(client, partial(client.set_autostop, cluster.id, timer), may_ask=not yes)
 
     outcome = "no timer" if minutes < 0 else f"will {action} {when}"
     return run_on_each(client, clusters, begin, outcome=outcome, no_wait=no_wait) or code

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TextIO
 
 from skytui.client.calls import Client
-from skytui.model.errors import NothingFits, SkytuiError
+from skytui.model.errors import NeedsConsent, NothingFits, SkytuiError
 from skytui.model.offer import Offer, Plan
 from skytui.model.task import Task
 from tui import cautions, price_wording
@@ -59,6 +59,8 @@ def show_dry_run(plan: Plan, *, with_table: bool) -> None:
     warn(plan)
     if not plan.offers:
         raise _nothing_fits(plan)
+    if plan.consent and plan.consent.required:
+        console.warn(f"A launch would be refused. {plan.consent.risk} {plan.consent.ways_out}")
     if plan.reuses:
         console.note(f"It would run on the existing cluster {plan.reuses}.")
     for each in plan.ruled_out:
@@ -71,6 +73,8 @@ def show_before_launch(plan: Plan, *, will_retry: bool) -> None:
     elif plan.offers:
         _print_offers(plan.abridged(_OFFERS_BEFORE_LAUNCH), sys.stderr)
     warn(plan)
+    if plan.consent and plan.consent.required:
+        raise NeedsConsent(plan.consent.risk, fix=plan.consent.ways_out)
     if not plan.offers and not will_retry:
         raise _nothing_fits(plan)
 

@@ -22,6 +22,7 @@ from tui.background import in_thread
 from tui.dialogs.conflict import confirm_conflict
 from tui.dialogs.consent import Consent, ask_for_trust
 from tui.dialogs.dialog import Dialog
+from tui.dialogs.engine_consent import ask_for_consent
 from tui.ink import Line
 from tui.launch.checker import Checker, task_text
 from tui.launch.draft import Source
@@ -186,7 +187,7 @@ class LaunchForm(Dialog):
             self.checker.check_afresh()
 
     def do_accept(self) -> None:
-        draft = self.checker.draft
+        draft, lacking = self.checker.draft, [plan.consent for plan in self.checker.plans]
         if not self.is_checked:
             self._submit_when_checked = True
             self.checker.check()
@@ -199,6 +200,8 @@ class LaunchForm(Dialog):
             self.fields.point_at_variable(draft.missing[0].name)
         elif not all(plan.offers or (draft.managed and plan.has_hope) for plan in self.checker.plans):
             self.app.say("No offer fits. Change Infra, GPUs or Nodes.", "warning")
+        elif asking := next((each for each in lacking if each and each.worth_asking), None):
+            ask_for_consent(self.app, asking.risk, asking.ways_out, lambda _: self.checker.check_afresh())
         elif not self._sending:
             request, name = draft.managed or draft.request, None if draft.managed else draft.request.cluster
             request = _confirmed(request, self.checker.plans)

@@ -37,7 +37,6 @@ def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[L
     for ruled_out in plan.ruled_out:
         text = f"{ruled_out.infra}: {ruled_out.reason}" if ruled_out.infra else ruled_out.reason
         text = text.replace("--infra local", "type local in Infra").replace("--infra", "Infra")
-        text = text.replace("--engine-may-enforce", "the word engine in Budget")
         lines += ink.wrap(text, width, ink.MUTED if plan.offers else ink.TEXT, ink.line("✗ ", ink.BAD))
     return lines
 
@@ -62,7 +61,10 @@ def draw_managed_plans(
 
 
 def _warnings(plan: Plan, width: int) -> list[Line]:
-    return [row for text in plan.warnings for row in ink.warning(text, width)]
+    texts = [text.replace("--engine-may-enforce", "the word engine in Budget") for text in plan.warnings]
+    if plan.consent and plan.consent.required:
+        texts = [text for text in texts if "only the engine" not in text] + [f"{plan.consent.risk} It asks first."]
+    return [row for text in texts for row in ink.warning(text, width)]
 
 
 def _total(plan: Plan, upload: UploadSize | str | None) -> Line:

@@ -1,13 +1,15 @@
 """What keys do to clusters, from whichever screen."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from skytui import display, spend, ssh_include
 from skytui.model.cluster import Cluster
-from skytui.model.errors import BadInput
+from skytui.model.errors import BadInput, NeedsConsent
 from skytui.model.operation import Operation
+from skytui.model.resources import Autostop
 from skytui.volume import wording
 from tui import managed_wording, terminal
 from tui import situation as rules
@@ -86,19 +88,45 @@ class ClusterActions:
         hourly = spend.hourly_when_up(clusters) - spend.hourly_burn(clusters)
         await self._confirm("Start", "start", clusters, f"This adds about {display.money(max(0, hourly))}/h.", start)
 
+    def _set_timers(self, clusters: Sequence[Cluster], timers: dict[str, Autostop | None]) -> None:
+        from tui.dialogs.engine_consent import ask_for_consent
+
+        app = self._app
+        refused: list[tuple[Cluster, NeedsConsent]] = []
+
+        async def set_one(cluster: Cluster) -> None:
+            with app.surviving():
+                try:
+                    await in_thread(partial(app.client.set_autostop, cluster.id, timers[cluster.id]))
+                except NeedsConsent as refusal:
+                    refused.append((cluster, refusal))
+
+        def answered(agrees: bool) -> None:
+            if agrees:
+                self._set_timers([cluster for cluster, _ in refused], timers)
+            else:
+                app.say(f"The timer of {_subject([cluster for cluster, _ in refused])} is unchanged.", "warning")
+
+        async def set_all() -> None:
+            await asyncio.gather(*map(set_one, clusters))
+            if refused:
+                ask_for_consent(app, refused[0][1].message, refused[0][1].fix, answered)
+
+        app.spawn(set_all())
+        app.main.clusters.table.rows.marks.clear()
+        app.say(f"Setting autostop on {_subject(clusters)}…")
+
     async def do_autostop(self) -> None:
         from tui.dialogs.question import Question
         from tui.timers import read_timer, write_timer
 
-        client, clusters = self._app.client, self._targets(rules.not_up)
+        clusters = self._targets(rules.not_up)
 
         def answered(text: str) -> None:
             if not text:
                 raise BadInput("Give a time, or off.")
             timers = {cluster.id: read_timer(text, cluster.autostop) for cluster in clusters}
-            begin = partial(
-                self._begin, clusters, lambda each: client.set_autostop(each.id, timers[each.id]), "Setting autostop on"
-            )
+            begin = partial(self._set_timers, clusters, timers)
             if len(clusters) > 1 and any(timer and timer.down for timer in timers.values()):
                 loss = "Once idle, they are torn down, and their files are deleted for good."
                 self._app.call_later(self._confirm, "Set autodown on", "down", clusters, loss, begin)

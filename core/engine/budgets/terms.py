@@ -1,4 +1,4 @@
-"""What a budget would come to on given machines, and whether they may be used with it."""
+"""What a budget would come to on given machines."""
 
 import time
 
@@ -12,14 +12,6 @@ from skytui.model.offer import Offer
 from skytui.model.resources import Autostop
 
 
-def objection(budget: Budget | None, autostop: Autostop | None, provider: Provider, *, spot: bool) -> str | None:
-    if not (budget and budget.limits) or budget.engine_may_enforce:
-        return None
-    if provider.traits.enforcer(down=_tears_down(autostop, provider, spot)) != "engine":
-        return None
-    return "a budget holds there only while the engine runs, which --engine-may-enforce accepts"
-
-
 def warnings(budget: Budget | None, offer: Offer, traits: Traits) -> list[str]:
     if not (budget and budget.max_cost) or offer.price:
         return []
@@ -30,7 +22,7 @@ def warnings(budget: Budget | None, offer: Offer, traits: Traits) -> list[str]:
 def forecast(budget: Budget | None, autostop: Autostop | None, provider: Provider, offer: Offer, nodes: int) -> str:
     if budget is None:
         return ""
-    down = _tears_down(autostop, provider, offer.spot)
+    down = tears_down(autostop, provider, spot=offer.spot)
     return budgets.forecast(budget, offer.total_price * nodes, down=down, enforcer=provider.traits.enforcer(down=down))
 
 
@@ -43,5 +35,5 @@ def require_some_left(cluster: Cluster) -> None:
         )
 
 
-def _tears_down(autostop: Autostop | None, provider: Provider, spot: bool) -> bool:
+def tears_down(autostop: Autostop | None, provider: Provider, *, spot: bool) -> bool:
     return autostop.down if autostop else not can_stop(provider, spot=spot)

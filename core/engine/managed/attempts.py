@@ -43,6 +43,7 @@ class Starter:
             cluster=self._cluster_name(job),
             budget=policy.budget_left(job),
             ceilings=submission.request.ceilings[job.stage] if submission.request.ceilings else (),
+            managed=True,
             task_file=submission.request.task_file,
         )
         cluster = replace(submitting.new_cluster(self._bench, submission.caller, request), managed_job=job.id)

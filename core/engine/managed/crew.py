@@ -184,7 +184,7 @@ class Crew:
         try:
             self._bench.store.require_saved()
             task = replace(policy.as_plain(self._records.submissions.task(submission, 0)), run=None)
-            request = LaunchRequest(task=task, cluster=name, ceilings=self._pool.ceilings)
+            request = LaunchRequest(task=task, cluster=name, ceilings=self._pool.ceilings, managed=True)
             cluster = replace(
                 submitting.new_cluster(self._bench, submission.caller, request), pool=self._name, owner=self._pool.owner
             )

@@ -116,7 +116,7 @@ class PoolCalls:
         if any(wanted.autostop for wanted in task.resources):
             raise BadInput("A pool's workers have no `autostop`.", fix="Give the pool `min_workers: 0` instead.")
         submitting.check_values(task)
-        plan = await planner.preview(self._bench, LaunchRequest(task=policy.as_plain(task)), caller)
+        plan = await planner.preview(self._bench, LaunchRequest(task=policy.as_plain(task), managed=True), caller)
         vetting.require_hope(plan)
         await renewal.remember(self._bench, caller)
         return plan

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from core.engine import planner, renewal, submitting, workspaces
+from core.engine import consent, planner, renewal, submitting, workspaces
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.outputs import paths
@@ -52,7 +52,7 @@ async def plans(
     found = []
     for task in request.tasks:
         plan = await planner.preview(
-            bench, LaunchRequest(task=policy.as_plain(task), budget=request.budget), caller, first
+            bench, LaunchRequest(task=policy.as_plain(task), budget=request.budget, managed=True), caller, first
         )
         found.append(
             replace(plan, warnings=(*plan.warnings, *_warnings(bench, plan, task, caller, bool(request.outputs))))
@@ -84,6 +84,7 @@ async def admit(bench: Workbench, records: Records, request: ManagedRequest, cal
 
 def require_hope(plan: Plan) -> None:
     """Machines that are merely taken are worth waiting for."""
+    consent.require(plan.consent)
     if not (plan.offers or plan.reuses or plan.pending or any(each.busy for each in plan.ruled_out)):
         raise planner.Ranking(plan, []).refusal()
 

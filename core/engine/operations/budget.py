@@ -16,7 +16,6 @@ from skytui import budgets
 from skytui.config.load import load_config
 from skytui.model.budget import Budget
 from skytui.model.cluster import Allowance, Cluster
-from skytui.model.errors import BadInput
 from skytui.model.job import Job
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus
@@ -47,12 +46,10 @@ def reprieve(run: Run, up_by: float) -> None:
         run.bench.clusters.update(run.cluster_id, budget=reprieved)
 
 
-def vet(run: Run, budget: Budget | None, autostop: Autostop | None) -> None:
+def warn(run: Run, budget: Budget | None) -> None:
     """For a start, which has no plan to do so."""
     offer = run.cluster.offer
     assert offer
-    if objection := terms.objection(budget, autostop, run.provider, spot=offer.spot):
-        raise BadInput(f"Cluster {run.cluster.name} is on {offer.cloud}, and {objection}.")
     for warning in terms.warnings(budget, offer, run.provider.traits):
         run.note(f"warning: {warning}")
 

@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from core.engine import reuse
+from core.engine import consent, reuse
 from core.engine.operations import buckets, budget, containers, files, hooks, jobs, keeping, mount_links, ports, timers
 from core.engine.operations.provision import provision
 from core.engine.operations.restart import restart
@@ -19,7 +19,9 @@ async def launch(run: Run) -> None:
     _refuse_while_ending(run)
     if run.placement.held_data:
         with run.step("plan"):
-            for warning in _fit(run).plan.warnings:
+            plan = _fit(run).plan
+            consent.require(plan.consent)
+            for warning in plan.warnings:
                 run.note(f"warning: {warning}")
             await mount_links.require_possible(run)
             await buckets.prepare_reuse(run)
@@ -54,7 +56,7 @@ async def start(run: Run) -> None:
     _refuse_while_ending(run)
     if not run.placement.held_data:
         raise WrongState(f"Cluster {run.cluster.name} has never been up.", fix="Launch it again.")
-    budget.vet(run, run.arguments.budget, run.arguments.autostop or run.cluster.autostop)
+    budget.warn(run, run.arguments.budget)
     budget.adopt(run, run.arguments.budget)
     if run.arguments.reason:  # Someone else has started its machines, so no failure of ours may stop them.
         run.place(stopped=False)

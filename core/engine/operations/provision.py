@@ -9,7 +9,7 @@ from secrets import token_hex
 
 from msgspec.structs import replace
 
-from core.engine import planner, port_plan, renewal, workspaces
+from core.engine import consent, planner, port_plan, renewal, workspaces
 from core.engine.banners import pauses_work
 from core.engine.budgets import cap
 from core.engine.dead_ends import Attempts
@@ -102,6 +102,8 @@ async def _choose(run: Run, attempts: Attempts) -> planner.Choice | None:
         raise BadCredentials(message, fix="Run skytui with them set.", scope=Scope.PROVIDER)
     confirmed = run.placement.ceilings or run.request.ceilings
     ranking = await planner.rank(run.bench, run.request, run.arguments.caller, confirmed=confirmed)
+    if not (attempts.count or run.request.managed):  # Managed work waits, since it had other offers at its submission.
+        consent.require(ranking.plan.consent)
     if ranking.plan.limits != run.placement.ceilings:
         run.place(ceilings=ranking.plan.limits)
     attempts.too_dear = ranking.plan.too_dear

@@ -77,8 +77,9 @@ def test_a_budget_that_a_failed_start_lifted_is_not_left_on_the_node(sky):
 
 def test_where_only_the_engine_can_enforce_it_the_user_has_to_agree(sky):
     cloud, box = sky.open("lambda"), sky.box
+    cloud.forget_consent()
     plan = box.client.plan(request("a", "lambda", Budget(max_duration=3)))
-    assert not plan.offers and "--engine-may-enforce" in plan.ruled_out[0].reason
+    assert plan.offers and plan.consent.required and "--engine-may-enforce" in plan.consent.ways_out
     agreed = request("a", "lambda", Budget(max_duration=3600, engine_may_enforce=True))
     assert "Torn down after 1h, by the engine" in box.client.plan(agreed).budget
     box.finish(box.client.launch(agreed))

@@ -52,6 +52,33 @@ async def test_the_form_takes_a_ceiling_and_binds_the_launch_to_the_one_on_its_s
     assert aws.box.client.request(cluster.launch_id).ceilings == (0.5,)
 
 
+async def test_the_app_asks_once_before_it_leaves_a_timer_to_the_engine(aws, sky):
+    cloud, box = sky.open("lambda"), sky.box
+    cloud.forget_consent()
+    file = box.write("t.yaml", "resources: {infra: lambda, autostop: {idle_minutes: 60, down: true}}")
+    box.launch("plain", "lambda")
+    async with open_app(box.client, (140, 44)) as user:
+        await user.selects("plain")
+        await user.press(user.app.keymap.key("autostop"))
+        await user.sees("cannot stop")
+        await user.press("ctrl+u", *"50m down", "enter")
+        await user.sees("Rely on this computer?")
+        await user.press("enter")
+        await user.sees("The timer of plain is unchanged.")
+        await user.app.push_screen(form := LaunchForm(Source(str(file), "t", is_file=True)))
+        await user.sees("On lambda only the engine can end")
+        await user.until(lambda: form.is_checked)
+        await user.press("enter")
+        await user.sees("Rely on this computer?")
+        await user.press("y")
+        await user.until(lambda: form.is_checked and not form.checker.plans[0].consent)
+        assert len(cloud.machines()) == 1
+        await user.press("enter")
+        await user.until(lambda: len(cloud.machines()) == 2)
+    assert box.cluster("plain").autostop is None
+    assert box.home.engine_consent.read_text() == "yes\n"
+
+
 async def test_from_the_price_browser_through_failover_and_a_pause_to_teardown(aws):
     aws.sold_out_zones = {f"us-east-1{letter}" for letter in "abcdef"}
     aws.box.write("web.yaml", "name: web\nresources: {ports: 8000}\nrun: echo on-$(whoami)\n")

@@ -15,7 +15,7 @@ from skytui.task.handover import managed_request
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
 from tui import managed_wording
-from tui.commands import console, flags, plans, questions, suggestions
+from tui.commands import consent, console, flags, plans, questions, suggestions
 from tui.commands.budget_flags import budget_flags
 from tui.commands.managed.follower import Follower, say_outcome
 from tui.commands.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
@@ -104,8 +104,7 @@ def launch(
     client = flags.connect(config)
     if not dryrun:
         check_files(request.tasks, client.caller, mounts=not pool)
-    with plans.planning(client):
-        found = client.managed.plan(request)
+    found = list(consent.planned(client, lambda: client.managed.plan(request), may_ask=not (yes or dryrun)))
     if not pool:
         warn_of_files_left_behind(entrypoint, request.tasks[0])
     if dryrun:

@@ -20,7 +20,7 @@ from skytui.model.viewpoint import Owned
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
 from tui import managed_wording, price_wording
-from tui.commands import console, flags, plans, suggestions
+from tui.commands import consent, console, flags, plans, suggestions
 from tui.commands.detaching import detaching
 from tui.commands.managed.pool_reports import logs, select_pools, status
 from tui.commands.outlook import Outlook, scope_flags
@@ -47,6 +47,7 @@ def pool() -> None:
 @click.option("--workers", type=flags.whole(0), metavar="N", help="A fixed size. Without FILE, only resize it.")
 @click.option("--mode", type=click.Choice(["rolling"], case_sensitive=False), hidden=True, expose_value=False)
 @click.option("--detach-run", "-d", "--async", is_flag=True, hidden=True, expose_value=False)  # It never waits.
+@consent.flag
 @flags.workspace
 @flags.yes
 @flags.config
@@ -63,7 +64,7 @@ def apply(
         name=pool_name or f"pool-{token_hex(2)}", task=task, workers=workers, task_file=file and os.path.abspath(file)
     )
     client = flags.connect(config)
-    plan, question = _review(client, request)
+    plan, question = _review(client, request, may_ask=not yes)
     careful = plans.caution(client, [task] if task else [], [plan] if task else [], overrides)
     if not yes:
         existing = [each for each in client.managed.pools() if each.name == request.name]
@@ -86,12 +87,13 @@ def _load(file: str, overrides: Overrides) -> Task:
     return loaded.tasks[0]
 
 
-def _review(client: Client, request: PoolRequest) -> tuple[Plan, str]:
+def _review(client: Client, request: PoolRequest, *, may_ask: bool) -> tuple[Plan, str]:
     """Show the plan for a worker, and return it with the question."""
     before = next((each for each in client.managed.pools() if each.name == request.name), None)
     task = request.task or client.managed.pool_task(request.name)
-    with plans.planning(client):
-        plan = client.plan(LaunchRequest(task=structs.replace(task, pool=None), task_file=request.task_file))
+    is_new = bool(request.task)  # Resizing keeps the consent with which the pool was made.
+    worker = LaunchRequest(task=structs.replace(task, pool=None), task_file=request.task_file, managed=is_new)
+    (plan,) = consent.planned(client, lambda: [client.plan(worker)], may_ask=may_ask)
     if request.task:
         plans.show_before_launch(plan, will_retry=any(each.busy for each in plan.ruled_out))
     block = Pool(workers=request.workers) if request.workers is not None else task.pool or Pool()
