@@ -87,7 +87,8 @@ class _Checks:
                         infra = await self._checked(infra)
                         self._tell(infra)
                         if isinstance(provider, Permitting):
-                            await self._add_permissions(infra, provider)
+                            infra = await self._with_permissions(infra, provider)
+                            self._tell(infra)
                     if infra.place and isinstance(provider, Hosted):
                         async for hosts in self._listings(provider, infra.place):
                             self._tell(replace(infra, hosts=tuple(hosts)))
@@ -106,14 +107,16 @@ class _Checks:
             account = await self._accounts.check(infra.cloud, infra.place, self._context, fresh=True)
         return replace(infra, enabled=True, account=account)
 
-    async def _add_permissions(self, infra: Infra, provider: Permitting) -> None:
-        """It stays enabled, since a policy may allow in another region what it forbids in this one."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._limit):
-                missing = await provider.missing_permissions()
-            if missing:
-                note = f"A launch needs {', '.join(missing)}, which your default region forbids."
-                self._tell(replace(infra, note=note, fix=f"Ask for the policy in docs/providers/{infra.cloud}.md."))
+    async def _with_permissions(self, infra: Infra, provider: Permitting) -> Infra:
+        """It stays enabled, since a policy may allow for one region or resource what it forbids for others."""
+        try:
+            with self._explained(infra):
+                async with asyncio.timeout(self._limit):
+                    missing = tuple(await provider.missing_permissions(infra.place))
+        except SkytuiError as error:
+            return replace(infra, note=f"Its permissions could not be checked. {error.message}")
+        fix = f"Ask for the permissions in docs/providers/{infra.cloud}.md." if missing else ""
+        return replace(infra, missing_permissions=missing, fix=fix)
 
     async def _listings(self, provider: Hosted, place: str) -> AsyncIterator[Sequence[Host]]:
         """Unless live, only until every host has answered, or time is up."""

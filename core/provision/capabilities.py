@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from core.provision.contract import Machine, Order, Provider, RegistryLogin, Reporter
 from core.provision.port_policy import PortPolicy, PortRules
@@ -128,8 +128,21 @@ class Registering(Protocol):
 class Permitting(Protocol):
     """Its credentials can be good, and still not be allowed to launch."""
 
-    async def missing_permissions(self) -> Sequence[str]:
-        """Return those that a launch needs, as far as that can be found out without making anything."""
+    async def missing_permissions(self, region: str | None) -> Sequence[str]:
+        """Return those that can be found without making anything. Only Hosted providers mind `region`."""
+
+
+class Remains(NamedTuple):
+    left: Sequence[str] = ()  # These should have gone with the order: "a firewall rule", say.
+    kept: Sequence[str] = ()  # These stay on purpose, for the home's later clusters.
+
+
+@runtime_checkable
+class Firewalled(Protocol):
+    """It makes firewalls or keys for an order. They are free, so a survey does not list them."""
+
+    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
+        """Look for those that still exist, and change nothing."""
 
 
 def can_stop(provider: Provider, *, spot: bool) -> bool:

@@ -33,6 +33,7 @@ class Infra(Struct, frozen=True, kw_only=True):
     reason: str = ""  # Why it is not enabled, or why its hosts are unknown.
     fix: str = ""
     hosts: tuple[Host, ...] | None = None
+    missing_permissions: tuple[str, ...] | None = None  # None unless the provider has been asked, and has said.
 
     @property
     def name(self) -> str:

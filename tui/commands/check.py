@@ -48,8 +48,8 @@ def _cloud(name: str) -> str | None:
 
 
 def _as_json(infra: Infra) -> dict[str, object]:
-    facts = {key: getattr(infra, key) for key in ("name", "cloud", "enabled", "account", "reason", "fix")}
-    return facts | {"hosts": msgspec.to_builtins(infra.hosts)}
+    keys = ("name", "cloud", "enabled", "account", "reason", "fix", "missing_permissions")
+    return {key: getattr(infra, key) for key in keys} | {"hosts": msgspec.to_builtins(infra.hosts)}
 
 
 def _print(infra: Infra, verbose: bool) -> None:
@@ -63,6 +63,7 @@ def _print(infra: Infra, verbose: bool) -> None:
     print(console.styled(verdict.format(one_line(infra.name)), style, sys.stdout) + one_line(said))
     lines = [f"Account: {infra.account}" if verbose and infra.account else "", infra.note]
     lines += [f"Its nodes are unknown. {infra.reason}" if infra.enabled and infra.reason else infra.reason]
+    lines += [f"Missing permissions: {', '.join(infra.missing_permissions)}" if infra.missing_permissions else ""]
     lines += [infra.fix and f"Fix: {infra.fix}"]
     listed = hosts if verbose else [host for host in hosts if not host.ready]
     for host in listed if verbose else listed[:_HOSTS_LISTED]:

@@ -60,6 +60,7 @@ class Providers(Listing[Infra]):
             ("Status", _status(row)),
             ("Not rechecked", self.refusal),
             ("No nodes" if row.enabled else "Why", row.reason),
+            ("Missing", "\n".join(row.missing_permissions or ())),
             ("Fix", f"{row.fix}\n{again}" if row.fix else ""),
             ("Account", "" if row.note else row.account),
             ("Note", row.note),
@@ -99,7 +100,8 @@ def _name(infra: Infra) -> str:
 
 def _status(infra: Infra) -> Line:
     text, style = _LOOKS[infra.enabled]
-    return ink.line("! enabled", ink.WARN) if infra.enabled and infra.reason else ink.line(text, style)
+    is_limited = infra.enabled and (infra.reason or infra.missing_permissions)
+    return ink.line("! enabled", ink.WARN) if is_limited else ink.line(text, style)
 
 
 def _nodes(infra: Infra) -> Line:
@@ -111,7 +113,8 @@ def _nodes(infra: Infra) -> Line:
 def _summary(infra: Infra) -> Line:
     if gpus := stock.free_gpus(infra.hosts or ()):
         return ink.line(gpus)
-    return ink.line(infra.reason or infra.note, ink.MUTED)
+    missing = f"Missing permissions: {', '.join(infra.missing_permissions)}" if infra.missing_permissions else ""
+    return ink.line(infra.reason or missing or infra.note, ink.MUTED)
 
 
 def _words(infra: Infra) -> str:

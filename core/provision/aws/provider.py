@@ -20,7 +20,7 @@ from core.provision.aws import (
 from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import is_forbidden
-from core.provision.capabilities import CannotSwitch
+from core.provision.capabilities import CannotSwitch, Remains
 from core.provision.contract import Context, Machine, Order, RegistryLogin, Reporter, Sighting, Traits
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
 from core.provision.rented import POWER_OFF, identity, proxy_command
@@ -53,7 +53,7 @@ class AwsProvider:
         zones.forget_failure(self._context)
         return account
 
-    async def missing_permissions(self) -> Sequence[str]:
+    async def missing_permissions(self, region: str | None) -> Sequence[str]:
         return await permissions.missing(self._api(None))
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
@@ -115,6 +115,9 @@ class AwsProvider:
 
     async def survey(self) -> Survey:
         return await survey.survey(self._context)
+
+    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
+        return await survey.remains(self._api(order.offer.region), order)
 
     async def discard(self, belonging: Belonging) -> None:
         await survey.discard(self._api(belonging.region), belonging)

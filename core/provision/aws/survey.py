@@ -6,9 +6,10 @@ from typing import Literal
 
 from core.catalog.price_list import PriceList
 from core.provision import tags
-from core.provision.aws import disks, instances, marks, teardown
+from core.provision.aws import disks, firewall, instances, marks, teardown
 from core.provision.aws.api import Api, Record, tags_of
-from core.provision.contract import Context
+from core.provision.capabilities import Remains
+from core.provision.contract import Context, Order
 from core.provision.rented import polls
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
@@ -85,6 +86,10 @@ def _belonging(api: Api, record: Record, kind: Kind, id: str, detail: str, hourl
         created_at=made.timestamp() if made else None,
         **tags.provenance(marked),
     )
+
+
+async def remains(api: Api, order: Order) -> Remains:
+    return Remains(left=["a security group" for _ in await firewall.own_groups(api, order.name, order.home_id)])
 
 
 async def discard(api: Api, belonging: Belonging) -> None:

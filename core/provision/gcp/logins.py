@@ -8,7 +8,7 @@ from core.provision.gcp import credentials, tokens
 from core.provision.gcp.api import Compute, Google
 from skytui.model.errors import BadCredentials, Scope
 
-_USER = "gcpuser"
+USER = "gcpuser"
 
 
 class Login(NamedTuple):
@@ -22,7 +22,7 @@ async def arrange(api: Compute) -> Login:
     items = project.get("commonInstanceMetadata", {}).get("items", ())
     switches = {item["key"]: item.get("value", "").lower() in ("true", "1", "y", "yes") for item in items}
     if not switches.get("enable-oslogin"):
-        return Login(_USER, {"ssh-keys": f"{_USER}:{key}", "block-project-ssh-keys": "true"})
+        return Login(USER, {"ssh-keys": f"{USER}:{key}", "block-project-ssh-keys": "true"})
     return Login(await _import_key(api, key, two_step=switches.get("enable-oslogin-2fa", False)), {})
 
 

@@ -78,6 +78,9 @@ class Firewall:
     async def join_peers(self, network: str) -> None:
         await self._put("peers", network, {"allowed": [{"IPProtocol": "all"}], "sourceTags": [self._tag]})
 
+    async def rules(self) -> list[Json]:
+        return [*filter(None, await each([self._get("in"), self._get("peers")])), *await self._port_rules()]
+
     async def remove(self) -> None:
         await each([self._remove("in"), self._remove("peers"), self._remove_port_rules()])
 

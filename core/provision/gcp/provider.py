@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.gcp import creation, instances, offers, power, sightings, survey, teardown, template
+from core.provision.gcp import creation, instances, offers, permissions, power, sightings, survey, teardown, template
 from core.provision.gcp.api import Compute
 from core.provision.port_policy import PortPolicy, PortRules
 from core.provision.refusals import Denied, Missing
@@ -39,6 +40,9 @@ class GcpProvider:
             raise BadCredentials(message, fix=fix, scope=Scope.PROVIDER) from None
         return api.project
 
+    async def missing_permissions(self, region: str | None) -> Sequence[str]:
+        return await permissions.missing(self._context)
+
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
         return await offers.quote(self._context, wanted)
 
@@ -73,6 +77,9 @@ class GcpProvider:
 
     async def survey(self) -> Survey:
         return await survey.survey(self._context)
+
+    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
+        return await survey.remains(self._context, order, machines)
 
     async def discard(self, belonging: Belonging) -> None:
         await survey.discard(self._context, belonging)

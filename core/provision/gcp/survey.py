@@ -1,11 +1,13 @@
 """Finds the machines and disks of all skytui homes in the project, and removes single ones."""
 
 import contextlib
+from collections.abc import Sequence
 
 from core.catalog.price_list import PriceList
 from core.provision import tags
-from core.provision.contract import Context
-from core.provision.gcp import creation, instances, teardown
+from core.provision.capabilities import Remains
+from core.provision.contract import Context, Machine, Order
+from core.provision.gcp import creation, instances, logins, teardown
 from core.provision.gcp.api import Compute, last_part, relative
 from core.provision.gcp.errors import Json
 from core.provision.gcp.hardware import Disk, running_extras
@@ -28,6 +30,12 @@ async def survey(context: Context) -> Survey:
             detail = f"{disk['sizeGb']} GB {last_part(disk['type'])}"
             found.append(Belonging(kind="disk", detail=detail, hourly=_disk(disk).hourly, **_identity(disk)))
     return Survey(belongings=tuple(found), problems=tuple(dict.fromkeys(problems + more_problems)))
+
+
+async def remains(context: Context, order: Order, machines: Sequence[Machine]) -> Remains:
+    rules = await creation.firewall(instances.api_for(context, machines), order.name, machines).rules()
+    imported = any(machine.ssh.user != logins.USER for machine in machines)
+    return Remains(["a firewall rule"] * len(rules), ["skytui's public SSH key in your OS Login profile"] * imported)
 
 
 async def discard(context: Context, belonging: Belonging) -> None:

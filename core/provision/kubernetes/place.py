@@ -26,6 +26,12 @@ _NEEDED = (
     "get pods/portforward",
     "create pods/portforward",  # From Kubernetes 1.35, a WebSocket needs both.
 )
+_OPTIONAL = (
+    ("events", "list watch", "the launch log"),
+    ("services", "create get list patch delete", "shared ports"),
+    ("secrets", "create delete", "private registries"),
+    ("persistentvolumeclaims", "create get list delete", "volumes"),
+)
 
 
 def contexts(context: Context) -> list[str]:
@@ -86,6 +92,16 @@ class Place:
                 fix="Set kubernetes.namespace to one of yours, or ask for the `edit` role in it.",
                 scope=Scope.REGION,
             )
+
+    async def missing_rights(self) -> list[str]:
+        """Return those that only some tasks need, each with what it is for."""
+
+        async def lacking(kind: str, verbs: str, use: str) -> str:
+            allowed = await each(self._may(f"{verb} {kind}") for verb in verbs.split())
+            denied = [verb for verb, granted in zip(verbs.split(), allowed, strict=True) if not granted]
+            return f"{'/'.join(denied)} {kind} (for {use})" if denied else ""
+
+        return list(filter(None, await each(lacking(*row) for row in _OPTIONAL)))
 
     async def _may(self, right: str) -> bool:
         verb, resource, subresource = (*right.replace("/", " ").split(), "")[:3]

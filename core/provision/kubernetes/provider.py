@@ -36,6 +36,9 @@ class KubernetesProvider:
         await place.require_rights()
         return place.id
 
+    async def missing_permissions(self, region: str | None) -> Sequence[str]:
+        return await Place(self._context, region).missing_rights()
+
     async def places(self) -> Sequence[str]:
         return contexts(self._context)
 

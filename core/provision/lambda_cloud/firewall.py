@@ -36,7 +36,7 @@ async def ensure(api: Api, order: Order, reporter: Reporter) -> list[str]:
 
 
 async def _find_or_make(api: Api, order: Order, reporter: Reporter) -> list[str]:
-    if found := await _find(api, order.name):
+    if found := await find(api, order.name):
         return found[:1]
     body = {
         "name": _PREFIX + order.name,
@@ -55,7 +55,7 @@ async def _find_or_make(api: Api, order: Order, reporter: Reporter) -> list[str]
 async def open_ports(api: Api, order: Order, rules: PortRules, reporter: Reporter) -> None:
     if not applies(order.offer.region):
         return
-    found, theirs = await _find(api, order.name), await _account_rules(api)
+    found, theirs = await find(api, order.name), await _account_rules(api)
     ports = port_ranges.numbers(rules.declared)
     if wider := sorted({rule.source_network for rule in theirs if any(_admits(rule, port) for port in ports)}):
         reporter.note(f"warning: your Lambda account's own firewall rules also let {', '.join(wider)} reach `ports`.")
@@ -70,7 +70,7 @@ async def open_ports(api: Api, order: Order, rules: PortRules, reporter: Reporte
 
 async def remove_if_unused(api: Api, order_name: str) -> bool:
     try:
-        for ruleset in await _find(api, order_name):
+        for ruleset in await find(api, order_name):
             with contextlib.suppress(Missing):
                 await api.call("DELETE", f"/firewall-rulesets/{ruleset}", object)
     except InUse:
@@ -78,7 +78,7 @@ async def remove_if_unused(api: Api, order_name: str) -> bool:
     return True
 
 
-async def _find(api: Api, order_name: str) -> list[str]:
+async def find(api: Api, order_name: str) -> list[str]:
     return [each.id for each in await api.get("/firewall-rulesets", list[Ruleset]) if each.name == _PREFIX + order_name]
 
 

@@ -1,8 +1,11 @@
 """Finds the instances and filesystems of all skytui homes in the account, and removes single ones."""
 
 from core.provision import tags, tokenless
+from core.provision.capabilities import Remains
+from core.provision.contract import Order
 from core.provision.lambda_cloud import filesystems, firewall, instances
 from core.provision.lambda_cloud.api import Api
+from core.provision.lambda_cloud.replies import SshKey
 from skytui.model.infra import Belonging, Survey
 
 
@@ -36,6 +39,12 @@ async def survey(api: Api) -> Survey:
         if (provenance := tokenless.volume_provenance(found.name))
     ]
     return Survey(belongings=(*machines, *volumes))
+
+
+async def remains(api: Api, order: Order) -> Remains:
+    has_key = any(key.name.startswith(f"skytui-{order.home_id}-") for key in await api.get("/ssh-keys", list[SshKey]))
+    rulesets = await firewall.find(api, order.name)
+    return Remains(["a firewall ruleset"] * len(rulesets), ["skytui's public SSH key"] * has_key)
 
 
 async def discard(api: Api, belonging: Belonging) -> None:

@@ -56,7 +56,7 @@ async def security_group(api: Api, order: Order, project: str, subnet: vpc.Subne
 
 
 async def open_ports(api: Api, order: Order, project: str, rules: PortRules) -> None:
-    if group := await _own_group(api, project, order.name):
+    if group := await own_group(api, project, order.name):
         if len(port_ranges.numbers(rules.declared)) > hardware.MOST_PORTS:
             raise BadRequest(f"A cluster on Nebius can have at most {hardware.MOST_PORTS} ports.", fix="Ask for fewer.")
         await _set_rules(api, group, rules.openings)
@@ -65,13 +65,13 @@ async def open_ports(api: Api, order: Order, project: str, rules: PortRules) -> 
 
 
 async def remove_group(api: Api, project: str, order_name: str) -> None:
-    if group := await _own_group(api, project, order_name):
+    if group := await own_group(api, project, order_name):
         for rule in await api.all(api.rules.list, vpc.ListSecurityRulesRequest(parent_id=group)):
             await api.delete(api.rules, vpc.DeleteSecurityRuleRequest(id=rule.metadata.id))
         await api.delete(api.groups, vpc.DeleteSecurityGroupRequest(id=group))
 
 
-async def _own_group(api: Api, project: str, order_name: str) -> str | None:
+async def own_group(api: Api, project: str, order_name: str) -> str | None:
     with contextlib.suppress(Missing):
         metadata = (await api.named(api.groups, project, f"{order_name}-nodes")).metadata
         if metadata.labels.get(tags.MADE_FOR) == order_name:

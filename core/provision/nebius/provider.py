@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from core.provision import threads
+from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.nebius import credentials, offers
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
@@ -110,6 +111,12 @@ class NebiusProvider:
         from core.provision.nebius import survey
 
         return await survey.survey(api)
+
+    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
+        api = await self._api()
+        from core.provision.nebius import survey
+
+        return await survey.remains(api, order, machines)
 
     async def discard(self, belonging: Belonging) -> None:
         api = await self._api()

@@ -1,12 +1,15 @@
 """Finds the machines, disks and filesystems of all skytui homes in the tenant, and removes single ones."""
 
 import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 from nebius.api.nebius.compute import v1 as compute
 
 from core.provision import tags
-from core.provision.nebius import hardware, instances, projects, teardown
+from core.provision.capabilities import Remains
+from core.provision.contract import Machine, Order
+from core.provision.nebius import hardware, instances, network, projects, teardown
 from core.provision.nebius.api import Api
 from core.provision.refusals import Missing
 from core.remote.concurrency import each
@@ -23,6 +26,11 @@ async def survey(api: Api) -> Survey:
 
     regions = await projects.regions_of_all(api, await projects.tenant(api))
     return sum(await each(one(*pair) for pair in regions.items()), Survey())
+
+
+async def remains(api: Api, order: Order, machines: Sequence[Machine]) -> Remains:
+    project = machines[0].details["project"] if machines else await projects.project_in(api, order.offer.region or "")
+    return Remains(left=["a security group"] if await network.own_group(api, project, order.name) else [])
 
 
 async def discard(api: Api, belonging: Belonging) -> None:

@@ -10,17 +10,23 @@ _READ = {"/pods": "pods", "/catalog/cpus": "the catalog", "/registries": "regist
 _PASSED: set[object] = set()  # Every operation checks its key, and these calls count against a rate limit.
 
 
-async def require(api: Api) -> None:
+async def unreadable(api: Api) -> list[str]:
     if api.key.fingerprint in _PASSED:
-        return
+        return []
     denied = []
     for path, name in _READ.items():
         try:
             await api.get(path, object)
         except BadCredentials:
             denied.append(name)
-        except ProviderError:  # It says nothing of the key.
-            return
+    return denied
+
+
+async def require(api: Api) -> None:
+    try:
+        denied = await unreadable(api)
+    except ProviderError:  # It says nothing of the key.
+        return
     if not denied:
         _PASSED.add(api.key.fingerprint)
         return

@@ -70,6 +70,7 @@ async def test_a_user_of_one_namespace_launches_with_the_least_rights_through_a_
     give(box, token)
     account(namespace, pods=pods, pods_log="get", pods_portforward="get create")
     assert (await user.provider().check(CONTEXT)).startswith(f"{namespace.name}@")
+    assert "create/delete secrets (for private registries)" in await user.provider().missing_permissions(CONTEXT)
 
     runs = log.read_text()
     assert runs.startswith('research hello {"apiVersion": "client.authentication.k8s.io/v1"')

@@ -16,6 +16,7 @@ from tests.fakes.gcp.rules import Refusal
 
 PROJECT = "research-1"
 _METHODS = [f"compute.{name.replace('_', '.')}" for name in vars(Compute)] + ["oslogin.users.importSshPublicKey"]
+_TEST_PERMISSIONS = "cloudresourcemanager.projects.testIamPermissions"
 # The other reads change nothing on either side, so to the crash tests they are all one call.
 _AFTER_A_CHANGE = ("compute.instances.list", "compute.zoneOperations.get")
 _HEADER = (
@@ -52,6 +53,7 @@ class Bed(CloudBed):
         self.requests = []  # Each as (method, query, body, headers).
         self.refusals = {}  # By method: a list of Refusals, of which each request takes one.
         self.access = {"ada@example.com": {PROJECT}, "bob@example.com": {"other-2"}}
+        self.withheld = set()  # The permissions that testIamPermissions says the user lacks.
         self.public_keys = {}  # Of service accounts.
         self.tokens = {}
         self.lock = threading.RLock()
@@ -138,7 +140,19 @@ class Bed(CloudBed):
         identity = b".".join(map(base64.urlsafe_b64encode, parts)).decode()
         return _json({"access_token": token, "expires_in": 3599, **({} if assertion else {"id_token": identity})})
 
+    def _test_permissions(self, request):
+        api = discovery.api("cloudresourcemanager")
+        name, places = api.route(request.method, request.path, [_TEST_PERMISSIONS])
+        api.check_request(name, places, request.json)
+        with self.call("look-up"), self.lock:
+            email = self.tokens.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
+            self._admit(name, email, places["resource"])
+        held = [each for each in request.json["permissions"] if each not in self.withheld]
+        return _json({"permissions": held} if held else {})
+
     def _api(self, request):
+        if request.path.endswith(":testIamPermissions"):
+            return self._test_permissions(request)
         api = discovery.api("compute" if request.path.startswith("/compute/") else "oslogin")
         name, places = api.route(request.method, request.path, _METHODS)
         if not name:

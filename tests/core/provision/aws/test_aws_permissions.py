@@ -14,7 +14,7 @@ NOT_GRANTED |= {"security-group", "network-interface", "volume"}
 
 async def test_skypilots_minimal_policy_is_enough_from_launch_to_down(user):
     user.bed.forbidden = NOT_GRANTED
-    assert await user.provider.missing_permissions() == []
+    assert await user.provider.missing_permissions(None) == []
     order, machines = await user.launch()
     assert await user.create(order) == machines
     with pytest.raises(CannotSwitch, match="ModifyInstanceAttribute") as refused:
@@ -53,8 +53,8 @@ async def test_without_ssm_the_same_images_are_found_by_owner_and_name(user):
 
 async def test_a_check_lists_all_that_a_launch_would_be_refused_and_makes_nothing(user):
     user.bed.forbidden = {"DescribeSubnets", "CreateSecurityGroup", "RunInstances"}
-    missing = await user.provider.missing_permissions()
+    missing = await user.provider.missing_permissions(None)
     assert missing == ["ec2:CreateSecurityGroup", "ec2:DescribeSubnets", "ec2:RunInstances"]
     user.bed.forbidden = {"instance"}
-    assert await user.provider.missing_permissions() == ["ec2:CreateTags"]
+    assert await user.provider.missing_permissions(None) == ["ec2:CreateTags"]
     assert not user.bed.leftovers()
