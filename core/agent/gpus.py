@@ -93,6 +93,10 @@ def pairs(subject: str, first: str, second: str) -> list[list[str]]:
     return [[word.strip() for word in line.split(",")] for line in output.splitlines() if line.count(",") == 1]
 
 
+def is_installed() -> bool:
+    return _program() is not None
+
+
 def _program() -> str | None:
     return shutil.which("nvidia-smi") or shutil.which("nvidia-smi", path=os.pathsep.join(_OTHER_FOLDERS))
 

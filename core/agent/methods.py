@@ -14,6 +14,7 @@ from . import (
     bucket_flush,
     buckets,
     budget,
+    checkup,
     clock,
     container_setup,
     container_shell,
@@ -32,7 +33,6 @@ from . import (
     logins,
     mounts,
     outputs,
-    peers,
     scheduler,
     sentinel,
     shared_gpus,
@@ -105,8 +105,11 @@ class Methods:
     def run_agent(self, version: str) -> None:
         install.run_agent(self._folder, version, self._archive)
 
-    def rejections(self) -> list[str]:
-        return peers.rejections(self._folder, read_json(self._folder.settings)["nodes"][1:])
+    def checkup(self, with_gpus: bool, probes: list[dict[str, Any]]) -> dict[str, Any]:
+        return checkup.report(self._folder, with_gpus, probes)
+
+    def own_addresses(self) -> list[str]:
+        return checkup.own_addresses()
 
     def ensure_container(self, stop: threading.Event, wanted: dict[str, Any]) -> Iterator[tuple[Any, bytes]]:
         yield from ((item, b"") for item in container_setup.ensure(self._folder, wanted, stop))

@@ -37,21 +37,17 @@ def is_rejection(complaint: str) -> bool:
     return "Permission denied (" in complaint
 
 
-def rejections(folder: NodeFolder, peers: list[dict[str, Any]]) -> list[str]:
-    """Log in to each once. Return OpenSSH's complaint for each that rejects the cluster's key, and "" for the rest."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    def log_in(peer: dict[str, Any]) -> str:
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired), _ssh(folder, peer, "true") as ssh:
-            try:
-                lines = ssh.communicate(timeout=_LOGIN_LIMIT)[1].decode(errors="replace").strip().splitlines()
-            finally:
-                ssh.kill()
-            return lines[-1] if ssh.returncode and lines and is_rejection(lines[-1]) else ""
-        return ""
-
-    with ThreadPoolExecutor(len(peers)) as threads:
-        return list(threads.map(log_in, peers))
+def login_complaint(folder: NodeFolder, peer: dict[str, Any]) -> str:
+    """Log in once. Return OpenSSH's words if the cluster's key is rejected, or if another machine has answered."""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired), _ssh(folder, peer, "true") as ssh:
+        try:
+            lines = ssh.communicate(timeout=_LOGIN_LIMIT)[1].decode(errors="replace").strip().splitlines()
+        finally:
+            ssh.kill()
+        last = lines[-1] if ssh.returncode and lines else ""
+        if is_rejection(last) or "Host key verification failed" in last:
+            return last.rstrip(".")
+    return ""
 
 
 def _ssh(folder: NodeFolder, peer: dict[str, Any], command: str) -> subprocess.Popen[bytes]:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from core.engine.budgets import ceilings
-from core.provision.refusals import Unplaced
+from core.provision.refusals import BadMachine, Unplaced
 from skytui import display
 from skytui.model.errors import (
     BadCredentials,
@@ -88,8 +88,9 @@ class Attempts:
         if not rented:  # A pool that has not answered is the same offer once it has.
             self._closed.add(area(offer, Scope.REGION))
         elif not isinstance(error, NoCapacity | NoQuota) and not _closes_region(error):
-            # A machine that never answered has cost money and minutes.
+            # A machine that never answered has cost money and minutes. A faulty one may have a sound neighbour.
             weight = 1 if isinstance(error, ProviderError) else _FAULTS_PER_REGION
+            weight = 2 if isinstance(error, BadMachine) else weight
             for scope, limit in ((Scope.REGION, _FAULTS_PER_REGION), (Scope.PROVIDER, _FAULTS_PER_PROVIDER)):
                 self._faults[area(offer, scope)] += weight
                 if self._faults[area(offer, scope)] >= limit:

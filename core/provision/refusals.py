@@ -27,6 +27,12 @@ class TooExpensive(ProviderError):
     label = "too expensive"
 
 
+class BadMachine(ProviderError):
+    """A rented machine came up, and is not what was ordered."""
+
+    label = "bad machine"
+
+
 class Busy(Transient):
     """Nothing was done: too many requests, or another operation has the resource."""
 

@@ -67,6 +67,8 @@ MEANINGS = {
     "nebius.endpoint": "One `HOST:PORT` for all services, or `http://HOST:PORT` for one without TLS",
     "provision.ssh_timeout": "Seconds for one attempt to connect",
     "provision.ssh_wait_timeout": "Seconds for all attempts, while a cluster is launched or started",
+    "provision.check_timeout": "Seconds that a rented machine's GPUs and peers get to answer its check",
+    "provision.bad_nodes": "`fail` gives up a node that fails its check, and `warn` uses it all the same",
     "provision.reconnect_timeout": "Seconds that other operations wait for a node that has stopped answering",
     "provision.api_timeout": "Seconds for one call to a provider",
     "provision.plan_timeout": "Seconds that a plan waits for a provider while others have offers",

@@ -12,7 +12,7 @@ Kind = Literal["launch", "exec", "start", "stop", "down", "autostop", "cancel", 
 
 
 class Step(Struct, frozen=True, kw_only=True):
-    name: str  # A launch has plan, create, ssh, agent, timers, sync and submit. Setup and run belong to its job.
+    name: str  # A launch has plan, create, ssh, agent, check, timers, sync and submit. Setup and run are its job's.
     status: WorkStatus = WorkStatus.WAITING
     started_at: float | None = None
     ended_at: float | None = None

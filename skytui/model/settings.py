@@ -3,7 +3,7 @@
 config.yaml is validated against `Settings`, so a new field here is a new setting. Numbers are never negative.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
 
@@ -30,6 +30,8 @@ class ProvisionSettings(Struct, frozen=True, kw_only=True):
     dead_end_time: float = 600  # Seconds for which later launches try last what had no capacity or quota.
     git_timeout: Timeout = 600  # Seconds for fetching a git workdir.
     reconnect_timeout: Timeout = 60  # Seconds that other operations wait for a node that has stopped answering.
+    check_timeout: Timeout = 60  # Seconds that a rented machine's GPUs and peers get to answer its check.
+    bad_nodes: Literal["fail", "warn"] = "fail"
     pip_url: str = "https://bootstrap.pypa.io/pip/pip.pyz"
     uv_url: str = "https://github.com/astral-sh/uv/releases/latest/download/uv-{arch}-unknown-linux-gnu.tar.gz"
     conda_url: str = "https://github.com/conda-forge/miniforge/releases/latest/download/Miniforge3-Linux-{arch}.sh"
@@ -117,4 +119,5 @@ class PoolHost(Struct, frozen=True, kw_only=True):
     pool_user: str | None = None  # The pool's, which an alias's wins over.
     pool_identity_file: str | None = None
     price_per_hour: float = 0.0
+    internal_ip: str = ""  # The address at which its peers reach it.
     sudo: bool = False  # A mount's target that the user cannot write may be linked with passwordless sudo.

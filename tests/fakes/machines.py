@@ -4,6 +4,7 @@ import shlex
 import threading
 
 from tests.support.hosts import address
+from tests.support.nvidia_smi import install_nvidia_smi
 
 _FIRST = 20  # Lower numbers are for SSH pools.
 
@@ -34,6 +35,9 @@ class Vm:
     def is_on(self):
         with self._lock:
             return not self._off and self._hosts.is_on(self.number)
+
+    def show_gpus(self, gpus, **options):
+        install_nvidia_smi(self._hosts.path(self.number, "/usr/bin"), gpus, python="/usr/bin/python3", **options)
 
     def root(self, script, check=True):
         return self._hosts.root(self.number, script, check)
@@ -67,10 +71,15 @@ class Vm:
 class Rack:
     def __init__(self, hosts):
         self.hosts = hosts
+        self.on_create = lambda vm: None  # It may spoil the machine before anyone has seen it.
         self._numbers = iter(range(_FIRST, 254))
 
     def next_number(self):
         return next(self._numbers)
 
-    def create(self, name, user, public_key):
-        return Vm(self, name, user, public_key)
+    def create(self, name, user, public_key, gpus=()):
+        vm = Vm(self, name, user, public_key)
+        if gpus:
+            vm.show_gpus(gpus)
+        self.on_create(vm)
+        return vm

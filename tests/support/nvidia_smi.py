@@ -14,7 +14,25 @@ DEFAULTS = {
     "power.draw": "71.42",
     "power.limit": "700.00",
     "mig.mode.current": "Disabled",
+    "driver_version": "580.95.05",
 }
+# What real cards call themselves, and their MiB, by the names of the simulated clouds' price lists.
+_CARDS = {
+    "T4": ("Tesla T4", 15360),
+    "T4g": ("NVIDIA T4G", 15360),
+    "P4": ("Tesla P4", 7680),
+    "P100": ("Tesla P100-PCIE-16GB", 16384),
+    "V100": ("Tesla V100-SXM2-16GB", 16384),
+    "A10": ("NVIDIA A10", 23028),
+    "A10G": ("NVIDIA A10G", 23028),
+    "L4": ("NVIDIA L4", 23034),
+    "RTX4090": ("NVIDIA GeForce RTX 4090", 24564),
+    "A100": ("NVIDIA A100-SXM4-40GB", 40960),
+    "H100": ("NVIDIA H100 80GB HBM3", 81559),
+    "H200": ("NVIDIA H200", 143771),
+    "B200": ("NVIDIA B200", 183359),
+}
+NO_DRIVER = "NVIDIA-SMI has failed because it couldn't communicate with the NVIDIA driver."
 
 SCRIPT = r"""
 import json, os, sys, time
@@ -45,6 +63,11 @@ sys.exit(state["exit_code"])
 """
 
 
+def cards(name, count=1):
+    """Return the `gpus` of a machine with this accelerator, which are none unless NVIDIA makes it."""
+    return [dict(zip(("name", "memory.total"), _CARDS[name], strict=True))] * int(count) if name in _CARDS else []
+
+
 def install_nvidia_smi(folder, gpus=({},), *, hang=False, exit_code=0, unknown_fields=(), python=sys.executable):
     """Put it in `folder`. Each GPU is a model name, or a dict of nvidia-smi's fields that differ from DEFAULTS.
 
@@ -69,6 +92,8 @@ def install_nvidia_smi(folder, gpus=({},), *, hang=False, exit_code=0, unknown_f
     if not path.exists():
         path.write_text(f"#!{python} -S{SCRIPT}")
         path.chmod(0o755)
+        path.with_suffix(".pids").touch()
+        path.with_suffix(".pids").chmod(0o666)
     return path
 
 

@@ -27,6 +27,7 @@ _STEP_WORDS = {
     "create": "creating",
     "ssh": "awaiting SSH",
     "agent": "installing",
+    "check": "checking nodes",
     "timers": "setting timers",
     "container": "pulling image",
     "sync": "syncing",

@@ -89,7 +89,7 @@ async def _reuse_or_restart(run: Run) -> None:
     is_whole = run.cluster.status is ClusterStatus.UP and not run.placement.wiped
     if is_whole and not run.arguments.force and await _still_up(run):
         run.note(f"cluster {run.cluster.name} is up")
-        run.skip("create", "ssh", "agent")
+        run.skip("create", "ssh", "agent", "check")
     else:
         await restart(run)
 

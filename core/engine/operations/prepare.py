@@ -1,11 +1,14 @@
-"""Turns machines into nodes: waits for SSH on all of them, then installs the agent."""
+"""Turns machines into nodes: waits for SSH on all of them, installs the agent, and checks them."""
 
 import ipaddress
+from collections.abc import Sequence
 from typing import Any
 
 import asyncssh
 from msgspec.structs import replace
 
+from core.engine.operations.checks import check_nodes
+from core.engine.operations.routes import Peer
 from core.engine.operations.run import Run
 from core.provision.capabilities import Storing
 from core.provision.contract import Machine, Provider
@@ -15,7 +18,7 @@ from core.remote.bundle import bundle
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.model.cluster import Node
-from skytui.model.errors import NodeError
+from skytui.model.offer import Shape
 from skytui.task.images import images_in
 
 
@@ -25,7 +28,10 @@ async def prepare_nodes(run: Run) -> None:
         run.keep(await each(_reach(run, rank, machine) for rank, machine in enumerate(run.placement.machines)))
     with run.step("agent"):
         await _mount_volumes(run)
-        await _install(run)
+        peers = await _identify(run)
+        await _install(run, peers)
+    with run.step("check"):
+        _record(run, peers, await check_nodes(run, peers, lambda: _install(run, peers)))
 
 
 async def _mount_volumes(run: Run) -> None:
@@ -54,10 +60,14 @@ async def _reach(run: Run, rank: int, machine: Machine) -> Machine:
     return replace(machine, ssh=pinned, shape=shape)
 
 
-async def _install(run: Run) -> None:
+async def _identify(run: Run) -> list[Peer]:
     machines, traits = run.placement.machines, run.provider.traits
     identities = await each(run.ask(rank, "identity") for rank in range(len(machines)))
-    peers = [_peer(*pair, one_machine=traits.one_machine) for pair in zip(machines, identities, strict=True)]
+    return [_peer(*pair, one_machine=traits.one_machine) for pair in zip(machines, identities, strict=True)]
+
+
+async def _install(run: Run, peers: Sequence[Peer]) -> None:
+    machines, traits = run.placement.machines, run.provider.traits
     settings = {
         "nodes": peers,
         "home_is_ours": traits.home_is_ours,
@@ -74,28 +84,22 @@ async def _install(run: Run) -> None:
 
     cluster_keys = _cluster_keys(machines, one_machine=traits.one_machine)
     await each(install(rank, node_keys) for rank, node_keys in enumerate(cluster_keys))
-    if len(machines) > 1 and not traits.home_is_ours:
-        await _check_cluster_key(run)
+
+
+def _record(run: Run, peers: Sequence[Peer], shapes: Sequence[Shape]) -> None:
+    """From here on the machines may hold data, so no failure terminates them."""
+    machines = run.placement.machines
     nodes = tuple(
-        Node(id=machine.id, rank=rank, address=machine.ssh.host, internal_address=peer["address"], shape=machine.shape)
-        for rank, (machine, peer) in enumerate(zip(machines, peers, strict=True))
+        Node(id=machine.id, rank=rank, address=machine.ssh.host, internal_address=peer["address"], shape=shape)
+        for rank, (machine, peer, shape) in enumerate(zip(machines, peers, shapes, strict=True))
     )
     offer = run.cluster.offer
     assert offer
     labels = ", ".join(dict.fromkeys(machine.label for machine in machines))
+    offer = replace(offer, shape=machines[0].shape, note=labels)
     with run.bench.store.transaction():
-        run.bench.clusters.update(run.cluster_id, nodes=nodes, offer=replace(offer, shape=nodes[0].shape, note=labels))
+        run.bench.clusters.update(run.cluster_id, nodes=nodes, offer=offer)
         run.place(held_data=True, stopped=False)
-
-
-async def _check_cluster_key(run: Run) -> None:
-    for worker, complaint in zip(run.placement.machines[1:], await run.ask(0, "rejections"), strict=True):
-        if complaint:
-            raise NodeError(
-                f"{worker.label} rejects the key with which the head reaches it: {complaint}",
-                fix="Its SSH server may take only certificates. A cluster of several nodes needs hosts that accept "
-                "a key in ~/.ssh/authorized_keys: ask their administrator, or use one node.",
-            )
 
 
 def _tool_sources(run: Run) -> dict[str, Any]:
@@ -107,7 +111,7 @@ def _tool_sources(run: Run) -> dict[str, Any]:
     return {**urls, "timeout": given.api_timeout, "in_pod": in_pod}
 
 
-def _peer(machine: Machine, identity: dict[str, Any], *, one_machine: bool) -> dict[str, Any]:
+def _peer(machine: Machine, identity: dict[str, Any], *, one_machine: bool) -> Peer:
     assert machine.shape
     # A host that we reach through a tunnel sees us come in on loopback, which means nothing to its peers.
     tunnelled = not one_machine and ipaddress.ip_address(identity["address"].partition("%")[0]).is_loopback

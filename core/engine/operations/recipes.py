@@ -21,9 +21,9 @@ class Recipe(NamedTuple):
 
 
 RECIPES: dict[Kind, Recipe] = {
-    "launch": Recipe(launch.launch, ("plan", "create", "ssh", "agent", "timers", "sync", "submit")),
+    "launch": Recipe(launch.launch, ("plan", "create", "ssh", "agent", "check", "timers", "sync", "submit")),
     "exec": Recipe(launch.execute, ("plan", "sync", "submit")),
-    "start": Recipe(launch.start, ("create", "ssh", "agent", "timers")),
+    "start": Recipe(launch.start, ("create", "ssh", "agent", "check", "timers")),
     "stop": Recipe(teardown.stop, ("collect", "stop")),
     "down": Recipe(teardown.down, ("collect", "terminate")),
     "autostop": Recipe(timers.set_autostop, ("timers",)),

@@ -23,6 +23,7 @@ from skytui.sanitise import one_line
 
 _LONGEST_PAUSE = 120
 _MOST_DUD_ROUNDS = 3
+_BILLED_STEPS = ("ssh", "agent", "check")
 _AWAITED: dict[type[SkytuiError], str] = {
     NoQuota: "quota",
     BadCredentials: "working credentials",
@@ -35,9 +36,8 @@ _AWAITED: dict[type[SkytuiError], str] = {
 
 def may_retry(run: Run, error: SkytuiError) -> bool:
     if _keeps_renting_duds(run):
-        error.fix = (
-            f"skytui has given up, since the machines that it rented in {_MOST_DUD_ROUNDS} rounds never came up."
-        )
+        rented = f"the machines that it rented in {_MOST_DUD_ROUNDS} rounds"
+        error.fix = f"skytui has given up, since {rented} never came up fit for use."
         return False
     patience = run.arguments.patience
     if patience is None:
@@ -47,10 +47,8 @@ def may_retry(run: Run, error: SkytuiError) -> bool:
 
 
 def _keeps_renting_duds(run: Run) -> bool:
-    """Waiting for capacity is free, but a machine that never answers is billed each time that it is tried."""
-    failed = [
-        step for step in run.operation.steps if step.name in ("ssh", "agent") and step.status is WorkStatus.FAILED
-    ]
+    """Waiting for capacity is free, but a machine that is silent or faulty is billed each time that it is tried."""
+    failed = [step for step in run.operation.steps if step.name in _BILLED_STEPS and step.status is WorkStatus.FAILED]
     if failed and run.cluster.offer and provider_for(run.cluster.offer.cloud, run.context).traits.rented:
         run.dud_rounds.add(max(step.ended_at or 0 for step in failed))
     return len(run.dud_rounds) >= _MOST_DUD_ROUNDS

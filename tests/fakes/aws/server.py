@@ -4,6 +4,9 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.fakes.aws.images import PRICE_LIST
+from tests.support.nvidia_smi import cards
+
 # Private and Elastic addresses outlast a restart, so hosts have them besides their own, in a second subnet.
 LASTING = "10.78.0"
 _CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopping": 64, "stopped": 80}
@@ -21,7 +24,9 @@ class Server:
         self._interface.private_ip_address = bed.lasting_address()
         order = {tag["key"]: tag["value"] for tag in instance.get_tags()}.get("Name")
         name = f"{order}-{instance.ami_launch_index}"
-        self._begin("pending", lambda: self._boot(lambda: setattr(self, "vm", bed.rack.create(name, user, key))))
+        row = next((row for row in PRICE_LIST.splitlines() if row.startswith(f"{instance.instance_type},")), ",,")
+        gpus = cards(*row.split(",")[1:3])
+        self._begin("pending", lambda: self._boot(lambda: setattr(self, "vm", bed.rack.create(name, user, key, gpus))))
 
     @property
     def state(self):

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from tests.fakes.cloud import Fault
 from tests.fakes.gcp import rules
 from tests.fakes.gcp.rules import ROOT, Refusal, require
+from tests.support.nvidia_smi import cards
 
 IMAGES = {
     "projects/ubuntu-os-cloud/global/images/family/ubuntu-2404-lts-amd64": 10,
@@ -220,7 +221,7 @@ class Compute:
             user, key = next(iter(self.profile_keys.items()), ("nobody", ""))
         else:
             user, _, key = metadata["ssh-keys"].partition(":")
-        vm = self._bed.rack.create(path.rpartition("/")[2], user, key)
+        vm = self._bed.rack.create(path.rpartition("/")[2], user, key, _gpus(properties))
         disk = properties["disks"][0].pop("initializeParams")
         properties["machineType"] = f"{zone}/machineTypes/{properties['machineType']}"
         instance = self.add("instance", path, zone=zone, **properties)
@@ -245,3 +246,10 @@ def _found(table, path):
     if path not in table:
         raise Refusal(404, "notFound", f"The resource '{path}' was not found")
     return table[path]
+
+
+def _gpus(properties):
+    for card in properties.get("guestAccelerators", ()):
+        return cards(card["acceleratorType"].rpartition("-")[2].upper(), card["acceleratorCount"])
+    built_in = {"g2-standard-4": ("L4", 1), "a3-megagpu-8g": ("H100", 8), "a4-highgpu-8g": ("B200", 8)}
+    return cards(*built_in.get(properties["machineType"], ("", 0)))

@@ -11,6 +11,7 @@ from werkzeug.wrappers import Response
 from tests.fakes.cloud import Fault
 from tests.fakes.network_disk import NetworkDisk
 from tests.fakes.rest_cloud import Refusal
+from tests.support.nvidia_smi import cards
 
 
 class Kind(NamedTuple):
@@ -112,7 +113,8 @@ class Account:
         if Fault.SOLD_OUT in self._bed.faults or region not in _held(self._bed.stock, wanted["instance_type_name"]):
             code = "instance-operations/launch/insufficient-capacity"
             raise refusal(400, code, "Not enough capacity to fulfill launch request.")
-        vm = self._bed.rack.create(wanted["name"], "ubuntu", key["public_key"])
+        kind = TYPES[wanted["instance_type_name"]]
+        vm = self._bed.rack.create(wanted["name"], "ubuntu", key["public_key"], cards(kind.gpu, kind.gpus))
         instance = Instance(uuid.uuid4().hex, wanted, vm)
         for filesystem, path in mounts.items():
             self.disks[filesystem].mount(instance.vm, path, "ubuntu")

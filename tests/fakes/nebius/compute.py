@@ -11,6 +11,7 @@ from nebius.api.nebius.vpc import v1 as vpc
 
 from tests.fakes.cloud import Fault
 from tests.fakes.nebius.rules import Refusal, require, sold_out
+from tests.support.nvidia_smi import cards
 
 State = compute.InstanceStatus.InstanceState
 _FAMILIES = {"ubuntu24.04-driverless": 10, "ubuntu24.04-cuda13.0": 40}  # The GiB that each needs.
@@ -154,7 +155,9 @@ class Compute:
             self.vms[key].power_on(new_address=not interface.public_ip_address.static)
         else:
             (user,) = yaml.safe_load(instance.spec.cloud_init_user_data)["users"]
-            vm = self._bed.rack.create(instance.metadata.name, user["name"], *user["ssh_authorized_keys"])
+            size = instance.spec.resources
+            gpus = cards(size.platform.split("-")[1].upper(), size.preset.partition("gpu")[0])
+            vm = self._bed.rack.create(instance.metadata.name, user["name"], *user["ssh_authorized_keys"], gpus)
             self.vms[key] = vm
             for inside, outside in self._shares(instance, vm):
                 vm.root(_MOUNT_HELPER)

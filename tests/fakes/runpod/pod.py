@@ -5,6 +5,9 @@ import shlex
 import time
 from urllib.parse import urlsplit
 
+from core.agent.gpus import price_list_name
+from tests.support.nvidia_smi import cards
+
 _LOG = "/var/log/container"
 # RunPod's mapped ports. Like Docker's proxy, they accept connections even while nothing listens behind them.
 _FORWARDER = """\
@@ -39,7 +42,8 @@ class Pod:
         self.request, self.data_center, self.cost = request, data_center, cost
         self.status, self.born = "PROVISIONING", time.time()
         self.system_log = []
-        self.vm = bed.rack.create(request["name"], "root", "")
+        gpu = request.get("gpu", {"id": "", "count": 0})
+        self.vm = bed.rack.create(request["name"], "root", "", cards(price_list_name(gpu["id"]), gpu["count"]))
         self._bed = bed
         self._ports = {int(port.removesuffix("/tcp")): 40000 + index for index, port in enumerate(request["ports"])}
 
