@@ -9,14 +9,16 @@ import os
 import resource
 import socket
 import sys
+import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from core import installation
+from core.agent.disks import is_on_network
 from skytui import __version__
-from skytui.client import engine_process
+from skytui.client import engine_hosts, engine_process
 from skytui.client.caller import current_caller
 from skytui.client.engine_process import FOREGROUND, READY
 from skytui.home import Home
@@ -29,8 +31,6 @@ _OPEN_FILES = 10_240  # Every macOS allows this many.
 
 def main() -> None:
     foreground = FOREGROUND in sys.argv[2:]
-    if not foreground and os.fork():
-        os._exit(0)  # So that the starter has no child to wait for.
     installation.pin()
     home = Home(sys.argv[1])
     logging.raiseExceptions = False  # Its disk may be full.
@@ -57,7 +57,8 @@ def _run_in_background(home: Home) -> None:
     _take_lock(home)
     if os.fstat(2).st_size > _LOG_LIMIT:
         os.ftruncate(2, 0)
-    _run(home, lambda: _report(READY), foreground=False)
+    with _only_on_this_machine(home):
+        _run(home, lambda: _report(READY), foreground=False)
 
 
 def _run_in_foreground(home: Home) -> None:
@@ -72,7 +73,8 @@ def _run_in_foreground(home: Home) -> None:
             logging.info("Taking over from the engine in the background, process %d.", other.pid)
             engine_process.stop(home)
         _take_lock(home)
-    _run(home, lambda: logging.info("Serving %s.", home.root), foreground=True)
+    with _only_on_this_machine(home):
+        _run(home, lambda: logging.info("Serving %s.", home.root), foreground=True)
     logging.info("The engine has stopped. Clusters and jobs go on.")
 
 
@@ -127,6 +129,32 @@ def _take_lock(home: Home) -> None:
     os.ftruncate(lock, 0)
     with contextlib.suppress(OSError):  # Its disk may be full.
         os.write(lock, f"process {os.getpid()} on {socket.gethostname()}\n".encode())
+
+
+@contextlib.contextmanager
+def _only_on_this_machine(home: Home) -> Iterator[None]:
+    if not is_on_network(str(home.root)):
+        yield
+        return
+    ended = threading.Event()
+
+    def keep_renewing() -> None:
+        """A thread does this, so that an engine that is only busy does not look dead."""
+        try:
+            while not ended.wait(engine_hosts.INTERVAL):
+                engine_hosts.renew(home)
+        except EngineError as error:
+            logging.error("%s", error.message)
+            os._exit(1)  # Ending in good order would write to the other engine's database.
+
+    engine_hosts.claim(home)
+    (renewer := threading.Thread(target=keep_renewing)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        renewer.join()
+        engine_hosts.release(home)
 
 
 def _report(message: bytes) -> None:

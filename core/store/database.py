@@ -2,9 +2,7 @@
 
 import contextlib
 import os
-import re
 import sqlite3
-import subprocess
 import time
 from pathlib import Path
 from typing import cast
@@ -13,6 +11,7 @@ import sqlalchemy
 from sqlalchemy import event
 from sqlalchemy.pool import StaticPool
 
+from core.agent.disks import is_on_network
 from core.store import damage, log_files
 from core.store.damage import side_file
 from core.store.spool import is_disk_full
@@ -21,14 +20,13 @@ from skytui.home import Home
 from skytui.model.errors import DiskFull, EngineError
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-_NETWORK_FILESYSTEMS = ("nfs", "cifs", "smb", "afp", "afs", "lustre", "gpfs", "ceph", "beegfs", "weka", "9p", "fuse")
 
 
 def open_database(path: Path) -> sqlalchemy.Connection:
     if not path.exists() or not (revision := _stored_revision(path)):
         _create(path)
         revision = REVISION
-    journal_mode = "TRUNCATE" if is_on_network(path.parent, _mounts()) else "WAL"  # WAL needs shared memory.
+    journal_mode = "TRUNCATE" if is_on_network(str(path.parent)) else "WAL"  # WAL needs shared memory.
     # FULL, because an intent that a power cut undid would leak a machine.
     return _ready(sqlite3.connect(path), revision, f"journal_mode={journal_mode}", "synchronous=FULL")
 
@@ -149,19 +147,3 @@ def _migrate(engine: sqlalchemy.Engine) -> None:
         config = Config(attributes={"connection": connection})
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         command.upgrade(config, "head")
-
-
-def is_on_network(folder: Path, mounts: list[tuple[str, str]]) -> bool:
-    holding = [(len(point), order, kind) for order, (point, kind) in enumerate(mounts) if folder.is_relative_to(point)]
-    return bool(holding) and max(holding)[2].startswith(_NETWORK_FILESYSTEMS)
-
-
-def _mounts() -> list[tuple[str, str]]:
-    """Each mount point with its filesystem's type."""
-    with contextlib.suppress(OSError):
-        rows = (line.split() for line in os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines())
-        return [(row[1].replace("\\040", " "), row[2]) for row in rows]
-    with contextlib.suppress(OSError):
-        listing = subprocess.run(["/sbin/mount"], capture_output=True, check=False).stdout
-        return re.findall(r" on (.+) \((\w+)", os.fsdecode(listing))
-    return []

@@ -13,6 +13,7 @@ from typing import NoReturn
 import msgspec
 
 from skytui import programs
+from skytui.client import engine_hosts
 from skytui.client.pulse import QUIET, OnSilence
 from skytui.client.stream import Stream, connect_to
 from skytui.client.wire import Request, Stop
@@ -24,14 +25,23 @@ START_LIMIT = 60
 _HUNG_AFTER = 30  # Seconds. A slow disk or a machine that swaps may hold a healthy engine up for a while.
 READY = b"ready"
 FOREGROUND = "--foreground"
+# A shell detaches the engine, since on macOS a fork of Python crashes when it looks up the system's proxies.
+IN_BACKGROUND = ("/bin/sh", "-c", '"$@" &', "sh")
 
 
 def connect(home: Home) -> socket.socket | None:
     return connect_to(home.socket(), _impatience(home))
 
 
+def _connect_here(home: Home) -> socket.socket | None:
+    """Return None only if no machine has an engine for this home."""
+    if not (connection := connect(home)):
+        engine_hosts.refuse_if_elsewhere(home)
+    return connection
+
+
 def connect_or_start(home: Home) -> socket.socket:
-    if connection := connect(home):
+    if connection := _connect_here(home):
         return connection
     home.create()
     try:
@@ -39,7 +49,7 @@ def connect_or_start(home: Home) -> socket.socket:
         with home.start_lock.open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             deadline = time.monotonic() + START_LIMIT
-            while not (connection := connect(home)):
+            while not (connection := _connect_here(home)):
                 if time.monotonic() > deadline:
                     raise _no_answer(home)
                 if lock_is_held(home):
@@ -60,7 +70,7 @@ def become_engine(home: Home) -> NoReturn:
 
 
 def status(home: Home) -> EngineStatus:
-    return ask_if_running(connect(home), "engine_status", _impatience(home))
+    return ask_if_running(_connect_here(home), "engine_status", _impatience(home))
 
 
 def stop(home: Home, *, if_outdated: bool = False) -> EngineStatus:
@@ -69,7 +79,7 @@ def stop(home: Home, *, if_outdated: bool = False) -> EngineStatus:
     if pid and _is_stopped(pid):
         os.kill(pid, signal.SIGCONT)  # It can then end in good order, or refuse while its records are not on disk.
     try:
-        was = ask_if_running(connect(home), "stop_engine", _impatience(home), Stop(if_outdated=if_outdated))
+        was = ask_if_running(_connect_here(home), "stop_engine", _impatience(home), Stop(if_outdated=if_outdated))
     except EngineFrozen:
         if pid is None or pid != _holder(home):
             raise
@@ -167,10 +177,10 @@ def _is_stopped(pid: int) -> bool:
 
 
 def _no_answer(home: Home) -> EngineError:
-    return EngineError(
-        f"The engine of {home.root} ({home.engine_lock.read_text().strip()}) does not answer.",
-        fix="End that process, or set SKYTUI_HOME to another folder if it runs on another machine.",
-    )
+    holder = home.engine_lock.read_text().strip()
+    if (host := holder.partition(" on ")[2]) not in ("", socket.gethostname()):
+        return engine_hosts.elsewhere(home, host)
+    return EngineError(f"The engine of {home.root} ({holder}) does not answer.", fix="End that process.")
 
 
 def _start(home: Home) -> None:
@@ -178,7 +188,7 @@ def _start(home: Home) -> None:
 
     with home.engine_log.open("ab") as log:
         starter = subprocess.Popen(
-            programs.command_line("core.engine.main", str(home.root)),
+            [*IN_BACKGROUND, *programs.command_line("core.engine.main", str(home.root))],
             env=programs.environment(os.environ),
             cwd="/",
             stdin=subprocess.DEVNULL,

@@ -20,6 +20,7 @@ from core.store.buckets import BucketStore
 from core.store.managed import ManagedStore
 from core.store.records import Store
 from skytui.client.calls import Client
+from skytui.client.engine_process import IN_BACKGROUND
 from tests.support.sandbox import Sandbox
 from tests.support.waiting import until
 
@@ -99,7 +100,7 @@ def shown(box, commands):
     client = Client(box.home, box.caller)
     box.home.start_lock.mkdir()  # So that no command can start an ordinary engine.
     with box.home.engine_log.open("ab") as log:
-        command = [sys.executable, "-c", _OFFLINE_ENGINE, box.home.root]
+        command = [*IN_BACKGROUND, sys.executable, "-c", _OFFLINE_ENGINE, box.home.root]
         started = subprocess.run(command, env=box.env, cwd="/", stdout=subprocess.PIPE, stderr=log)
     try:
         assert started.stdout == b"ready", box.home.engine_log.read_text()

@@ -50,4 +50,5 @@ def _become_engine(home, env, network, prepare, answering):
     sys.argv[1:] = [str(home.root)]
     if prepare:
         prepare()
-    main()
+    if not os.fork():
+        main()

@@ -66,14 +66,17 @@ class Hosts:
 
     def boot(self, *numbers):
         for number in numbers:
-            if self.equipped and number not in self._used:
-                self._outside.submit(self._script, "equip", number).result()  # The first time, it fetches packages.
-            self._used.add(number)
+            self._use(number)
             self._script("boot", number)
+
+    def _use(self, number):
+        if self.equipped and number not in self._used:
+            self._outside.submit(self._script, "equip", number).result()  # The first time, it fetches packages.
+        self._used.add(number)
 
     def share(self, number, *folders):
         """Before it boots. The host can read them as /shared/0, /shared/1 and so on."""
-        self._used.add(number)
+        self._use(number)
         for folder in folders:
             self._script("share", number, folder)
 

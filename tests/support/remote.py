@@ -28,6 +28,15 @@ run_command()
 """
 
 
+def install_skytui(hosts, number):
+    """The host's first shares are this tree and its packages. Return whether it has the Python that they need."""
+    hosts.root(number, "mkdir -p /usr/lib/python3/dist-packages")
+    hosts.path(number, "/usr/lib/python3/dist-packages/skytui.pth").write_text("/shared/0\n/shared/1\n")
+    hosts.path(number, "/usr/local/bin/skytui").write_text(_PROGRAM)
+    version = hosts.root(number, "chmod +x /usr/local/bin/skytui; python3 -V")
+    return version.startswith("Python {}.{}.".format(*sys.version_info))
+
+
 class Box:
     def __init__(self, hosts, root):
         self.hosts, self._root, self._laptops = hosts, root, []

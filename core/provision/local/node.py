@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from core.agent.disks import is_on_network
 from core.agent.folder import NodeFolder, is_locked, read_json, remove_file, try_lock, write_file, write_json
 from core.remote import keys
 from skytui import programs
@@ -29,6 +30,7 @@ class LocalNode:
         self.folder = NodeFolder(self.id, str(home))
         self._caller = caller
         self._lock = f"{self.folder.root}/server.lock"
+        self._host_record = f"{self.folder.root}/host.json"
 
     def prepare(self, client_key: str, name: str) -> str:
         """Make its folder, and return its host key."""
@@ -47,6 +49,12 @@ class LocalNode:
             "SKYTUI_PYTHON": os.path.realpath(sys.executable),
         }
 
+    def other_host(self) -> str | None:
+        """Return the machine that runs this node, if that is another one that shares the skytui home."""
+        host = read_json(self._host_record)
+        is_elsewhere = host not in (None, socket.gethostname()) and is_on_network(str(self.home))
+        return host if is_elsewhere and not read_json(self.folder.halted, {}).get("done") else None
+
     def is_served(self) -> bool:
         return is_locked(self._lock)
 
@@ -59,6 +67,7 @@ class LocalNode:
             with _listen(read_json(self.folder.server, {}).get("port", 0)) as listener:
                 port: int = listener.getsockname()[1]
                 write_json(self.folder.server, {"port": port, "pid": None})
+                write_json(self._host_record, socket.gethostname())
                 command = programs.command_line("core.provision.local.server", str(listener.fileno()))
                 with open(f"{self.folder.root}/server.log", "ab") as log:
                     subprocess.run(

@@ -103,13 +103,20 @@ class LocalProvider(Folders):
         return _session(self._node(machine.id))
 
     def _node(self, node_id: str) -> LocalNode:
-        return LocalNode(self._context.home.local_nodes / node_id, self._context.caller)
+        node = LocalNode(self._context.home.local_nodes / node_id, self._context.caller)
+        if host := node.other_host():
+            fix = f"Run `skytui engine stop` here, and then use skytui on {host}."
+            raise Unreachable(f"This local cluster runs on {host}, which shares the skytui home.", fix=fix)
+        return node
 
     def _served(self, machine: Machine) -> Machine:
         return replace(machine, ssh=replace(machine.ssh, port=self._node(machine.id).serve()))
 
     def _look(self, machine: Machine) -> Sighting:
-        node = self._node(machine.id)
+        try:
+            node = self._node(machine.id)
+        except Unreachable as error:
+            return Sighting(machine=machine, state=MachineState.UNKNOWN, reason=str(error))
         condition = shutdown.condition(node.folder)
         seen = own_hardware.sighting(machine, condition)
         if seen.state is not MachineState.RUNNING or node.is_served():

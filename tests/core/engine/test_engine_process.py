@@ -66,7 +66,7 @@ def test_an_engine_keeps_to_its_own_code_until_a_command_after_an_upgrade_replac
         shutil.copytree(Path(programs.INSTALL_ROOT, package), installed / package)
     start = "from skytui.programs import run; run('core.engine.main')"
     with box.home.engine_log.open("ab") as log:
-        command = [sys.executable, "-c", start, box.home.root]
+        command = [*engine_process.IN_BACKGROUND, sys.executable, "-c", start, box.home.root]
         subprocess.run(command, cwd=installed, env=box.env, stdout=subprocess.PIPE, stderr=log)
     first = pid(box)
     (installed / "core/provision/local/provider.py").write_text("from core.engine.journal import SomethingNew\n")

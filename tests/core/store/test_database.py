@@ -1,7 +1,6 @@
 import contextlib
 import json
 import sqlite3
-from pathlib import Path
 
 import pytest
 import sqlalchemy
@@ -13,9 +12,10 @@ from alembic.script import ScriptDirectory
 from hypothesis import given
 from hypothesis import strategies as st
 
+from core.agent.disks import is_on_network
 from core.engine.journal import Placement
 from core.store import database, log_files, tables
-from core.store.database import MIGRATIONS, is_on_network
+from core.store.database import MIGRATIONS
 from core.store.records import Store
 from skytui.model.volume import Volume
 from tests.support.properties import examples
@@ -109,9 +109,9 @@ def test_a_database_from_a_newer_version_is_refused_untouched(sandbox):
 
 def test_the_innermost_mount_decides_whether_a_home_is_on_the_network():
     mounts = [("/", "ext4"), ("/home", "nfs4"), ("/home/me/scratch", "xfs")]
-    assert is_on_network(Path("/home/me/.skytui"), mounts)
-    assert not is_on_network(Path("/home/me/scratch/.skytui"), mounts)
-    assert not is_on_network(Path("/homes"), mounts)
+    assert is_on_network("/home/me/.skytui", mounts)
+    assert not is_on_network("/home/me/scratch/.skytui", mounts)
+    assert not is_on_network("/homes", mounts)
 
 
 @examples(100)
