@@ -41,6 +41,8 @@ def of_existing(
         return None
     offer, provider = placement.order.offer, bench.provider(cluster.id, context)
     cause = next((each.needs_engine for each in placement.machines if each.needs_engine), "")
+    if provider.traits.takes_node_key:  # The key may have been mended, and the operation tests it again.
+        cause = ""
     if not (cause or is_lacking(context, provider, autostop, budget, spot=offer.spot)):
         return None
     return replace(about({offer.cloud: provider}, cause), required=True, worth_asking=True)

@@ -46,8 +46,11 @@ class KeySource:
         path, shown = os.path.join(caller.home, self.file), f"~/{self.file}"
         if not os.path.exists(path):
             raise NotSetUp(f"There is no {self.vendor} API key.", fix=self.fix, scope=Scope.PROVIDER)
+        return self.read(path, shown, self.parse)
+
+    def read(self, path: str, shown: str, parse: Callable[[str], str | None]) -> ApiKey:
         try:
-            found = self.parse(normalise(read_text(path, Report(), shown)))
+            found = parse(normalise(read_text(path, Report(), shown)))
         except InvalidFile as error:
             raise self.refusal(error.message) from error
         except ValueError as error:

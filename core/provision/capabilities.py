@@ -35,10 +35,21 @@ class CannotSwitch(ProviderError):
 
 @runtime_checkable
 class SelfEnding(Protocol):
-    """Its nodes can end their own bill, with no credentials of the user's."""
+    """Its nodes can end their own bill."""
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         """Get the machines ready to be stopped, or terminated, by the sh script that each runs when its timer fires."""
+
+
+@runtime_checkable
+class Keyed(Protocol):
+    """Its nodes can be relied on to end themselves only with a second key, which the user may configure."""
+
+    async def check_node_key(self) -> None:
+        """Raises BadCredentials if the key cannot be read, or could not terminate a machine of this account."""
+
+    async def give_node_key(self, machine: Machine) -> str:
+        """Store the key on the node and try it there, ending nothing. Return why that failed, if it did."""
 
 
 @runtime_checkable

@@ -72,16 +72,16 @@ class CloudBed(ABC):
         yield
         self.on_call("after", name)
 
-    def serve(self, application, port=0):
-        """Serve a WSGI application on loopback, and return its URL."""
+    def serve(self, application, port=0, host="127.0.0.1"):
+        """Serve a WSGI application on loopback or the test bed's bridge, and return its URL."""
         from werkzeug.serving import make_server
 
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
-        server = make_server("127.0.0.1", port, _dropping(application), threaded=True)
+        server = make_server(host, port, _dropping(application), threaded=True)
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         self._servers[server.port] = (server, application)
         self.exits.callback(server.shutdown)
-        return f"http://127.0.0.1:{server.port}"
+        return f"http://{host}:{server.port}"
 
     @contextlib.contextmanager
     def offline(self):
@@ -91,8 +91,8 @@ class CloudBed(ABC):
         try:
             yield
         finally:
-            for port, (_, application) in list(self._servers.items()):
-                self.serve(application, port)
+            for port, (server, application) in list(self._servers.items()):
+                self.serve(application, port, server.host)
 
 
 class Dropped(BaseException):

@@ -58,6 +58,17 @@ class RestBed(CloudBed):
     def forget_consent(self):
         self.box.home.engine_consent.unlink()
 
+    def give_node_key(self, account=None):
+        """Make a second key, and name its file in the user's config."""
+        key = f"second_{secrets.token_hex(12)}"
+        self._accounts[key] = account or self.account
+        (self.box.user_home / f"{self.cloud}-node-key").write_text(f"{key}\n")
+        self.box.always_configure(**{self.cloud: {"node_key_file": f"~/{self.cloud}-node-key"}})
+        return key
+
+    def revoke(self, key):
+        del self._accounts[key]
+
     def sent(self, call):
         return [body for name, body in self.requests if name == call]
 

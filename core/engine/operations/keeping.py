@@ -50,6 +50,9 @@ def only_stops(run: Run) -> bool:
 
 
 def enforcer(run: Run, *, down: bool) -> Enforcer:
+    is_untested = run.provider.traits.takes_node_key and not run.placement.key_tested_in
+    if is_untested or any(machine.needs_engine for machine in run.placement.machines):
+        return "engine"
     usual = run.provider.traits.enforcer(down=down)
     return "node, then engine" if down and usual == "node" and only_stops(run) else usual
 

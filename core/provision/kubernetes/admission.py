@@ -32,12 +32,19 @@ def warnings(admitted: Json, order: Order) -> list[str]:
     found = []
     if not order.resources.disk_size and (limit := _disk_limit_gb(admitted)) <= _USABLE_GB:
         found.append(f"a pod here is evicted once it has written {limit:g} GB. Ask for more with `disk_size`.")
-    if others := [each["name"] for each in admitted["spec"]["containers"] if each["name"] != CONTAINER]:
-        found.append(
-            f"Kubernetes has added {', '.join(others)} to the pod, so after an autodown it keeps its GPUs until the "
-            "engine next runs. Turn that injection off in kubernetes.custom_metadata."
-        )
+    if cause := why_it_outlives_us(admitted):
+        found.append(cause)
     return found
+
+
+def why_it_outlives_us(admitted: Json) -> str:
+    others = [each["name"] for each in admitted["spec"]["containers"] if each["name"] != CONTAINER]
+    if not others:
+        return ""
+    return (
+        f"Kubernetes has added {', '.join(others)} to the pod, which therefore keeps its GPUs after an autodown "
+        "(kubernetes.custom_metadata may turn that injection off)."
+    )
 
 
 def _disk_limit_gb(pod: Json) -> float:

@@ -138,4 +138,10 @@ def _intended(place: Place, order: Order, rank: int, sizing: Sizing) -> Machine:
 def _reached(machine: Machine, pod: Json, login: Login) -> Machine:
     address = pod["status"]["podIP"]
     ssh = replace(machine.ssh, host=address, user=login.user, host_key=login.host_key)
-    return replace(machine, ssh=ssh, internal_address=address, label=pod["spec"]["nodeName"])
+    return replace(
+        machine,
+        ssh=ssh,
+        internal_address=address,
+        label=pod["spec"]["nodeName"],
+        needs_engine=admission.why_it_outlives_us(pod),
+    )

@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from core.provision import node_keys
 from core.provision.api_keys import ApiKey, KnownAccounts
 from core.provision.contract import Context
 from core.provision.lambda_cloud.credentials import SOURCE
@@ -60,6 +61,21 @@ class Api:
     def key(self) -> ApiKey:
         return SOURCE.find(self.context.caller)
 
+    @functools.cached_property
+    def node_key(self) -> ApiKey:
+        return node_keys.read(self.context, SOURCE, self.settings.node_key_file, self.key)
+
+    def usable_node_key(self) -> str:
+        """Return its text, or nothing. The launch reports a key that cannot be read."""
+        with contextlib.suppress(BadCredentials):
+            return self.node_key.secret
+        return ""
+
+    def as_node(self) -> "Api":
+        other = Api(self.context)
+        other.key = self.node_key
+        return other
+
     async def get(self, path: str, shape: type[T]) -> T:
         return await self.call("GET", path, shape)
 
@@ -91,7 +107,9 @@ class Api:
                 gate.passed_at = time.monotonic()
 
     def _translate(self, status: int, error: Error) -> ProviderError:
-        said = error.message.replace(self.key.secret, "***").strip().removesuffix(".")
+        said = error.message.strip().removesuffix(".")
+        for secret in filter(None, (self.key.secret, self.usable_node_key())):
+            said = said.replace(secret, "***")
         if error.code in _ERRORS:
             kind, scope = _ERRORS[error.code]
             return kind(f"Lambda says: {said}.", fix=error.suggestion or "", scope=scope)

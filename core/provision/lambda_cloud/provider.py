@@ -1,11 +1,11 @@
-"""Lambda as a provider. Its instances cannot stop, nor end their own bill."""
+"""Lambda as a provider. Its instances cannot stop, and end their own bill only with a node key."""
 
 from collections.abc import Sequence
 from functools import partial
 
-from core.provision import clearing, tags, tokenless, volume_links
+from core.provision import clearing, node_keys, tags, tokenless, volume_links
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.lambda_cloud import creation, filesystems, firewall, instances, offers, survey
+from core.provision.lambda_cloud import creation, filesystems, firewall, instances, offers, self_ending, survey
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import SshKey
 from core.provision.port_policy import PortPolicy, PortRules
@@ -22,6 +22,7 @@ class LambdaProvider:
         home_is_ours=True,
         autostop_by="engine",
         autodown_by="engine",
+        takes_node_key=True,
         # `use_spot` is here so that `offers` may say why not.
         honours=frozenset({"instance_type", "image_id", "labels", "ports", "volumes", "use_spot"}),
     )
@@ -29,6 +30,7 @@ class LambdaProvider:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._api = Api(context)
+        self.traits = node_keys.traits(self.traits, context.settings.lambda_cloud.node_key_file)
 
     async def check(self, region: str | None) -> str:
         keys = await self._api.get("/ssh-keys", list[SshKey])
@@ -58,6 +60,15 @@ class LambdaProvider:
         end, has_ended = partial(instances.terminate, self._api), partial(instances.has_ended, self._api)
         calls = clearing.Calls(find, end, has_ended, release)
         await clearing.clear(self._context, machines, reporter, calls, f"the firewall ruleset of {order.name}")
+
+    async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
+        return self_ending.script(self._api) if down and self._api.settings.node_key_file else ""
+
+    async def check_node_key(self) -> None:
+        await self_ending.check_key(self._api)
+
+    async def give_node_key(self, machine: Machine) -> str:
+        return await self_ending.give_key(self._api, machine)
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         if firewall.applies(region):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
-from core.provision import threads
+from core.provision import node_keys, threads
 from core.provision.api_keys import ApiKey, KnownAccounts
 from core.provision.contract import Context
 from core.provision.refusals import Missing, Unplaced
@@ -40,6 +40,21 @@ class Api:
     @functools.cached_property
     def key(self) -> ApiKey:
         return SOURCE.find(self.context.caller)
+
+    @functools.cached_property
+    def node_key(self) -> ApiKey:
+        return node_keys.read(self.context, SOURCE, self.context.settings.runpod.node_key_file, self.key)
+
+    def usable_node_key(self) -> str:
+        """Return its text, or nothing. The launch reports a key that cannot be read."""
+        with contextlib.suppress(BadCredentials):
+            return self.node_key.secret
+        return ""
+
+    def as_node(self) -> "Api":
+        other = Api(self.context)
+        other.key = self.node_key
+        return other
 
     async def get(self, path: str, shape: type[T]) -> T:
         return self._rest.parse(await self._call("GET", path), shape)
@@ -82,7 +97,8 @@ class Api:
 
     def _translate(self, status: int, problem: Problem, call: tuple[str, str]) -> ProviderError:
         said = "; ".join(text.strip().removesuffix(".") for text in (problem.detail, *(problem.errors or ())))
-        for secret in filter(None, (self.key.secret, self.context.registry.password if self.context.registry else "")):
+        password = self.context.registry.password if self.context.registry else ""
+        for secret in filter(None, (self.key.secret, self.usable_node_key(), password)):
             said = said.replace(secret, "***")
         said, placing = f"RunPod says: {said}.", call == ("POST", "/pods")
         if status == 402:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from core.provision import clearing, tokenless, volume_links
+from core.provision import clearing, node_keys, tokenless, volume_links
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.port_policy import PortPolicy, PortRules
 from core.provision.runpod import (
@@ -32,6 +32,7 @@ class RunPodProvider:
         bare_default_image=True,
         autostop_by="engine",
         autodown_by="engine",  # The pod tries first, but RunPod does not promise that it may.
+        takes_node_key=True,
         # `use_spot` is here so that `offers` may say why not.
         honours=frozenset({"instance_type", "image_id", "disk_size", "ports", "volumes", "use_spot"}),
     )
@@ -39,6 +40,7 @@ class RunPodProvider:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._api = Api(context)
+        self.traits = node_keys.traits(self.traits, context.settings.runpod.node_key_file)
 
     async def check(self, region: str | None) -> str:
         volumes = await network_volumes.listing(self._api)
@@ -69,6 +71,12 @@ class RunPodProvider:
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         return self_ending.script(self._context.settings.runpod.endpoint) if down else ""
+
+    async def check_node_key(self) -> None:
+        await self_ending.check_key(self._api)
+
+    async def give_node_key(self, machine: Machine) -> str:
+        return await self_ending.give_key(self._api, machine)
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         return PortPolicy(control="switch", forwarded=True, fixed=True)

@@ -4,6 +4,7 @@ from tests.fakes import openapi
 from tests.fakes.cloud import Fault
 from tests.fakes.lambda_cloud.account import TYPES, Account, refusal
 from tests.fakes.rest_cloud import RestBed
+from tests.support.hosts import address
 
 SPEC = "lambda-cloud-openapi.json"
 
@@ -48,6 +49,13 @@ class Bed(RestBed):
         self.write_prices(
             "InstanceType,AcceleratorName,AcceleratorCount,vCPUs,MemoryGiB,Price,Region\n" + "".join(rows)
         )
+
+    def give_node_key(self, account=None):
+        """An instance's loopback is its own, so the API moves to an address that instances reach too."""
+        if self.rack.hosts and "127.0.0.1" in self.url:
+            self.url = self.serve(self.application, host=address(254)) + self.prefix
+            self.box.always_configure(**{"lambda": {"endpoint": self.url}})
+        return super().give_node_key(account)
 
     def new_account(self):
         return Account(self)

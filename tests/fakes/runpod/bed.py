@@ -64,6 +64,7 @@ class Bed(RestBed):
         self.contract = openapi.contract(SPEC, allow_later_additions)
         self.page_size = 100
         self.pod_key_works_with = set()  # Of "delete_pod" and "act_on_pod" in REST, and "podTerminate" and "podStop".
+        self.read_only_keys = set()
         self.prices = {"cpu3g": 0.04, "NVIDIA GeForce RTX 4090": 0.69, "NVIDIA H100 80GB HBM3": 2.69}
         self.stock = {hardware: {"CA-MTL-1": "HIGH", "EU-RO-1": "LOW"} for hardware in self.prices}
         self.cuda = {}  # The newest that a data centre's drivers run, where they are old.
@@ -102,6 +103,8 @@ class Bed(RestBed):
         }[fault]
 
     def account_for(self, key, call, arguments):
+        if key in self.read_only_keys and not call.startswith(("get_", "list_")):
+            raise refusal(403, "access denied")
         pod = self.account.pods.get(arguments.get("id"))
         if not pod or key != pod.key:
             return super().account_for(key, call, arguments)

@@ -166,7 +166,7 @@ async def test_a_pod_ends_its_bill_in_any_way_that_its_key_allows(dry, allowed):
     _, pod = await unpulled_pod(dry)
     dry.bed.pod_key_works_with = {allowed}
     endpoint = dry.bed.serve(dry.bed.serve_pods) + "/v2"
-    command = [sys.executable, "-I", "-c", self_ending._PROGRAM, endpoint, "self"]
+    command = [sys.executable, "-I", "-c", self_ending._PROGRAM, endpoint, "self", "/nonexistent", "end"]
     variables = {"RUNPOD_POD_ID": pod.id, "RUNPOD_API_KEY": pod.key}
     done = await asyncio.to_thread(subprocess.run, command, env=variables, capture_output=True, text=True)
     left = [each.status for each in dry.bed.account.pods.values()]
