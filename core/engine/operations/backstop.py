@@ -1,0 +1,41 @@
+"""Works out the timers that a rented machine holds without its agent, and hands them to it."""
+
+import time
+from secrets import token_hex
+
+from core.engine.operations.run import Run
+from core.provision import backstop
+from core.provision.capabilities import is_cloud
+from core.provision.contract import Timers
+from skytui import budgets
+from skytui.model.resources import Autostop
+
+
+def from_boot(run: Run, autostop: Autostop | None, hourly: float) -> Timers | None:
+    """Return those of machines that are about to be created or started, and to cost this much together."""
+    cluster, now = run.cluster, time.time()
+    end = cluster.budget and budgets.first_end(cluster.budget, now, hourly, *budgets.usage(cluster, now))
+    left = max(end.at, cluster.budget.reprieved_until) - now if end and cluster.budget else None
+    return _timers(run, autostop, left) if autostop or end else None
+
+
+async def arm(run: Run, rank: int, autostop: Autostop | None, ending: str) -> None:
+    """Call this once the agent has its timers, since the backstop then leaves them to it."""
+    order, end = run.placement.order, budgets.deadline(run.cluster, time.time())
+    assert order
+    needed = bool(ending and (autostop or end))
+    if run.provider.traits.runs_images and not is_cloud(run.provider):  # A cluster's pod has no user data, nor a bill.
+        return
+    timers = _timers(run, autostop, end.at - time.time() if end else None) if needed else _timers(run, None, None)
+    if problem := await run.ask(rank, "arm_backstop", script=backstop.update(order, timers, ending), needed=needed):
+        run.note(f"warning: on node {rank} the timers hold only while the agent runs: {problem}")
+
+
+def _timers(run: Run, autostop: Autostop | None, budget: float | None) -> Timers:
+    return Timers(
+        serial=token_hex(4),
+        idle=autostop.idle_minutes * 60 if autostop else None,
+        wait_for=autostop.wait_for if autostop else "none",
+        budget=budget,
+        patience=run.context.settings.provision.agent_timeout,
+    )

@@ -1,0 +1,70 @@
+"""Timers hold from a machine's creation, and when its agent is gone, with no engine."""
+
+import os
+import threading
+
+import pytest
+
+from skytui.model.budget import Budget
+from skytui.model.requests import LaunchRequest
+from skytui.model.resources import Autostop, Resources
+from skytui.model.task import Task
+from tests.support.clouds import becomes
+from tests.support.waiting import until
+
+CLOUDS = ["aws", "gcp", "nebius"] if os.environ.get("SKYTUI_TEST_THOROUGH") else ["aws"]
+UNTIL_TOLD = "echo begun; until [ -e ~/go ]; do sleep 0.1; done"
+
+
+def launch_until_created(bed, **request):
+    """The engine dies before it hears that the machine exists."""
+    box, killed = bed.box, threading.Event()
+
+    def kill(moment, name):
+        if (moment, name) == ("after", bed.create_call):
+            box.kill_engine()
+            killed.set()
+
+    bed.on_call = kill
+    task = Task(resources=(Resources(cloud=bed.cloud),), run="true")
+    box.client.launch(LaunchRequest(task=task, cluster="a", **request))
+    until(killed.is_set)
+    bed.on_call = lambda moment, name: None
+    (vm,) = until(lambda: [vm for vm in bed.machines().values() if vm and vm.root("pgrep -f 'backsto[p]$'", False)])
+    return vm
+
+
+def seconds_counted(vm):
+    return int([*vm.root("cat /var/lib/skytui/used").split(), 0, 0][1])
+
+
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_budget_holds_from_creation(sky, cloud):
+    vm = launch_until_created(sky.open(cloud), budget=Budget(max_duration=4))
+    until(lambda: not vm.is_on)
+
+
+def test_an_idle_timer_holds_from_creation_and_over_a_reboot(aws):
+    aws.box.configure(provision={"agent_timeout": 4})
+    vm = launch_until_created(aws, autostop=Autostop(idle_minutes=0))
+    vm.reboot()
+    until(lambda: not vm.is_on)
+
+
+def test_a_cleared_home_ends_the_bill_and_a_timer_that_was_called_off_stays_off(aws):
+    box = aws.box
+    box.launch("a", "aws", autostop=Autostop(idle_minutes=60))
+    box.finish(box.client.set_autostop("a", None))
+    (vm,) = aws.machines().values()
+    vm.reboot()  # Its user data, which has the first timer, is run again.
+    assert vm.root("cat /var/lib/skytui/terms").split()[1:4] == ["-1", "none", "-1"]
+
+    box.configure(provision={"agent_timeout": 5})
+    box.exec("a", f"{UNTIL_TOLD}; rm -rf ~/.skytui-node; crontab -r; sleep 601", wait=False)
+    box.wait_for_output("a", "begun")
+    box.finish(box.client.set_autostop("a", Autostop(idle_minutes=0, down=True)))
+    box.client.stop_engine()
+    until(lambda: seconds_counted(vm) > 5)  # It has left a working agent alone for longer than its patience.
+    vm.root("touch /home/ubuntu/go")
+    until(lambda: not aws.machines())
+    becomes(box, "a", "TERMINATED", "autodown")
