@@ -26,6 +26,7 @@ def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
     if not (autostop and autostop["hook"]) and not read_json(folder.hooks, {}).get("hooks"):
         remove_file(folder.hooks)  # It held only the variables for the timer's hook, and some may be secret.
     remove_file(folder.booted)
+    remove_file(folder.expired)
     folder.ring()
     return bool(autostop and "ending" in autostop and expiry.start_at_boot(folder))
 

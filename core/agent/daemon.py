@@ -11,7 +11,7 @@ import threading
 import time
 import traceback
 
-from . import clock, lease, leftovers, metrics, processes, scheduler, sentinel, space
+from . import backstop, clock, lease, leftovers, metrics, processes, scheduler, sentinel, space
 from .autostop import IdleTimer
 from .buckets import Minder
 from .budget import BudgetTimer
@@ -109,12 +109,14 @@ def _tick(folder: NodeFolder, journal: Journal, timers: tuple[BudgetTimer, IdleT
     lease.keep_fresh(folder)
     settings = read_json(folder.settings)
     journal.refresh()
+    pulse = backstop.pulse(folder, busy=bool(journal.open))  # A job that starts below may delete what this reads.
     try:
         leftovers.sweep(folder)
         if journal.open:
             scheduler.start_jobs(folder, journal, settings)
     finally:
         fired = any(timer.tick(settings) for timer in timers)  # Even when the queue is stuck on a full disk.
+        backstop.send(pulse)
     return fired
 
 

@@ -9,7 +9,7 @@ import socket
 import subprocess
 from typing import Any
 
-from . import clock, keeping, shutdown
+from . import backstop, clock, keeping, shutdown
 from .folder import LAUNCHER, NodeFolder, read_json, remove_file, write_json
 from .logins import someone_is_logged_in
 
@@ -57,7 +57,7 @@ def start_at_boot(folder: NodeFolder) -> bool:
 def expired_ago(folder: NodeFolder) -> float | None:
     """Return the seconds since the timer powered the machine off, if that was how it last went off."""
     at = read_json(folder.expired)
-    return clock.now(folder) - at if at else None
+    return clock.now(folder) - at if at else backstop.fired_ago()
 
 
 def note_boot(folder: NodeFolder) -> None:

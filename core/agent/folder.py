@@ -34,6 +34,7 @@ class NodeFolder:
         self.halted = f"{self.root}/halted.json"
         self.autostop = f"{self.root}/autostop.json"
         self.budget = f"{self.root}/budget.json"
+        self.backstop = f"{self.root}/backstop.json"
         self.countdown = f"{self.root}/countdown.json"
         self.booted = f"{self.root}/booted.json"
         self.expired = f"{self.root}/expired.json"

@@ -43,6 +43,7 @@ def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]
         remove_file(folder.countdown)
         remove_file(folder.autostop)
         remove_file(folder.budget)
+        remove_file(folder.backstop)
         remove_file(folder.halted)
     return str(read_json(folder.workdir_record)["path"])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from typing import Any
 
-from . import bucket_flush, expiry, hooks, keeping, peers, shutdown
+from . import backstop, bucket_flush, expiry, hooks, keeping, peers, shutdown
 from .folder import NodeFolder, Refusal, read_json
 
 _RESULTS = ["outputs", "any files"]
@@ -13,6 +13,7 @@ _RESULTS = ["outputs", "any files"]
 
 def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down: bool, ending: str | None) -> None:
     """On the head. Only rented machines have an `ending`."""
+    backstop.send(backstop.pulse(folder, winding_up=True))
     autostop, workers = read_json(folder.autostop), settings["nodes"][1:]
     its_own = None
     if autostop and autostop["hook"]:
@@ -38,6 +39,7 @@ def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down:
 
 def end_node(folder: NodeFolder, reason: str, down: bool, ending: str | None) -> None:
     """End a worker whose head has not done so."""
+    backstop.send(backstop.pulse(folder, winding_up=True))
     if down and keeping.can_stop(folder):
         _flush(folder)
         down = not keeping.on_node(folder, _RESULTS, [])

@@ -1,7 +1,11 @@
-"""The user data that gets a stock Ubuntu ready for long jobs."""
+"""The user data that gets a stock Ubuntu ready for long jobs, and arms its timers."""
 
 import json
 from typing import Any
+
+from core.provision import backstop
+from core.provision.contract import Order
+from core.provision.rented import POWER_OFF
 
 _FILES = {
     # Unattended upgrades hold apt's lock during `setup`, and replace NVIDIA's libraries under a running job.
@@ -20,7 +24,9 @@ fi
 """
 
 
-def user_data(**sections: Any) -> str:
+def user_data(order: Order | None = None, ending: str = POWER_OFF, **sections: Any) -> str:
+    if order and order.timers:  # The timers come first, since the other commands may wait for the network.
+        sections["bootcmd"] = [["sh", "-c", backstop.at_boot(order, ending)], *sections.get("bootcmd", ())]
     files = [{"path": path, "content": content} for path, content in _FILES.items()]
     return f"#cloud-config\n{json.dumps(sections | {'write_files': files})}\n"
 

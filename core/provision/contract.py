@@ -80,6 +80,16 @@ class Attachment(Struct, frozen=True, kw_only=True):
     volume: Volume | None = None  # None for one that lives as long as the cluster.
 
 
+class Timers(Struct, frozen=True, kw_only=True):
+    """What a rented machine holds by itself while it has no agent. The times are in seconds."""
+
+    serial: str  # An agent answers only for the timers that it has been given.
+    idle: float | None = None
+    wait_for: str = "none"
+    budget: float | None = None
+    patience: float = 0  # An agent may be missing for this long before the idle time begins.
+
+
 class Order(Struct, frozen=True, kw_only=True):
     """The intent to create a cluster's machines in one place. It is stored before the provider hears of it."""
 
@@ -95,6 +105,7 @@ class Order(Struct, frozen=True, kw_only=True):
     allow_from: tuple[str, ...] = ()  # The networks that its ports are to be open to, besides the user.
     hook_time: float = 0  # Seconds that its `preemption` hooks may take.
     max_price: float | None = None  # The most that a node may cost an hour, with its disks and its address.
+    timers: Timers | None = None  # These are in its machines' user data.
 
     def node_id(self, rank: int) -> str:
         return f"{self.name}-{rank}"

@@ -14,7 +14,7 @@ from core.engine.banners import pauses_work
 from core.engine.budgets import cap
 from core.engine.dead_ends import Attempts
 from core.engine.journal import Access, Steering
-from core.engine.operations import buckets, hooks, retrying, teardown
+from core.engine.operations import backstop, buckets, hooks, retrying, teardown, timers
 from core.engine.operations.prepare import prepare_nodes
 from core.engine.operations.run import Run
 from core.engine.volumes import mounting
@@ -175,7 +175,9 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
         if not room.has(offer.total_price * cluster.num_nodes):
             return
         most = min(most, max(0, room.cap - room.taken))
-    order = replace(order, max_price=most / cluster.num_nodes)
+    timer = timers.of_launch(run, choice.resources, can_stop=stoppable)
+    first_timers = backstop.from_boot(run, timer, offer.total_price * cluster.num_nodes) if traits.rented else None
+    order = replace(order, max_price=most / cluster.num_nodes, timers=first_timers)
     opens_now = port_policy.fixed and order.resources.ports and order.allow_from
     shared = (Opening(order.resources.ports, order.allow_from),) if opens_now else ()
     with run.bench.store.transaction():

@@ -9,15 +9,23 @@ from typing import Any
 import msgspec
 
 from core.agent.autostop import HOLD_LIFE
-from core.engine.operations import budget, keeping
+from core.engine import reuse
+from core.engine.operations import backstop, budget, keeping
 from core.engine.operations.run import Run
 from core.provision.capabilities import CannotSwitch, SelfEnding
 from core.provision.contract import Provider
 from core.remote.concurrency import each
 from skytui import budgets, display
 from skytui.model.errors import SkytuiError
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Resources
 from skytui.task.secrets import redact
+
+
+def of_launch(run: Run, wanted: Resources, *, can_stop: bool) -> Autostop | None:
+    """Return the idle timer that the cluster has once this launch is through."""
+    if steering := run.arguments.steering:
+        return msgspec.structs.replace(steering.timer, down=not can_stop)
+    return reuse.timer_after(run.cluster, run.request, wanted)
 
 
 async def set_autostop(run: Run) -> None:
@@ -81,7 +89,9 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, An
     async def arm_node(rank: int) -> bool:
         # The budget first: `arm` ends the patience that a node has after a boot, and its old deadline may have passed.
         lasts = await budget.arm(run, rank, autostop, ending)
-        return await run.ask(rank, "arm", setting=setting and setting | ending) or lasts
+        lasts = await run.ask(rank, "arm", setting=setting and setting | ending) or lasts
+        await backstop.arm(run, rank, autostop, script)
+        return lasts
 
     lasting = await each(map(arm_node, range(cluster.num_nodes)))
     counting = autostop or budgets.deadline(cluster, time.time())

@@ -18,7 +18,7 @@ def for_order(context: Context, order: Order, *, default_image: bool) -> Record:
         "MinCount": order.num_nodes,
         "MaxCount": order.num_nodes,
         # The key goes here, so that no key pair is left in the account.
-        "UserData": cloud_init.user_data(users=["default", user], **at_boot),
+        "UserData": cloud_init.user_data(order, users=["default", user], **at_boot),
         # The second hop is for containers.
         "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required", "HttpPutResponseHopLimit": 2},
         "TagSpecifications": tagging(marks.on(order, context), "instance", "volume", "network-interface"),

@@ -18,7 +18,7 @@ def properties(order: Order, settings: GcpSettings, project: str, subnet: Subnet
     # cloud-init joins these into one script, which the driver's may leave early.
     scripts = [cloud_init.PYTHON_HEADERS] + [hardware.CLOSED_DRIVER] * hardware.is_before_turing(offer)
     at_boot = {"bootcmd": scripts} if boot["sourceImage"] in hardware.GPU_IMAGES else {}
-    metadata = login.metadata | {"user-data": cloud_init.user_data(**at_boot)}
+    metadata = login.metadata | {"user-data": cloud_init.user_data(order, **at_boot)}
     if hardware.gpu_name(offer):
         metadata["install-nvidia-driver"] = "True"  # Older Deep Learning images come without one, and look for this.
     labels = legal_labels(settings.labels | order.resources.labels) | tags.of_order(order)

@@ -99,7 +99,7 @@ async def _spec(api: Api, order: Order, project: str, reporter: Reporter) -> com
         resources=compute.ResourcesSpec(platform=platform, preset=preset),
         network_interfaces=[interface],
         filesystems=mounting.attachments(mounting.mounts_of(order, settings)),
-        cloud_init_user_data=cloud_init.user_data(users=[user], **at_boot),
+        cloud_init_user_data=cloud_init.user_data(order, users=[user], **at_boot),
         # By default a machine that powers itself off counts as broken, and is started and billed again.
         recovery_policy=compute.InstanceRecoveryPolicy.FAIL,
     )

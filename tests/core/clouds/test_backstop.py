@@ -60,7 +60,7 @@ def test_a_cleared_home_ends_the_bill_and_a_timer_that_was_called_off_stays_off(
     assert vm.root("cat /var/lib/skytui/terms").split()[1:4] == ["-1", "none", "-1"]
 
     box.configure(provision={"agent_timeout": 5})
-    box.exec("a", f"{UNTIL_TOLD}; rm -rf ~/.skytui-node; crontab -r; sleep 601", wait=False)
+    box.exec("a", f"{UNTIL_TOLD}; rm -rf ~/.skytui-node; crontab -r; sleep 601")
     box.wait_for_output("a", "begun")
     box.finish(box.client.set_autostop("a", Autostop(idle_minutes=0, down=True)))
     box.client.stop_engine()
