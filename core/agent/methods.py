@@ -11,6 +11,7 @@ from typing import Any, Iterator
 
 from . import (
     autostop,
+    backstop,
     bucket_flush,
     buckets,
     budget,
@@ -131,6 +132,9 @@ class Methods:
 
     def arm_budget(self, setting: dict[str, Any] | None) -> bool:
         return budget.arm(self._folder, setting)
+
+    def arm_backstop(self, script: str, needed: bool) -> str:
+        return backstop.arm(self._folder, script, needed=needed)
 
     def expire(self, reason: str, down: bool, script: str) -> None:
         expiry.expire(self._folder, reason, down, script)

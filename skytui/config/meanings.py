@@ -73,6 +73,7 @@ MEANINGS = {
     "provision.api_timeout": "Seconds for one call to a provider",
     "provision.plan_timeout": "Seconds that a plan waits for a provider while others have offers",
     "provision.provider_timeout": "Seconds for a provider to create, stop, start or end machines",
+    "provision.agent_timeout": "Seconds for which a rented machine's idle timer waits for an agent that is missing",
     "provision.settle_time": "Seconds for which a provider's listing may lack a new machine",
     "provision.watch_interval": "Seconds between listings of a region that has clusters",
     "provision.dead_end_time": "Seconds for which later launches try last what had no capacity or quota",
@@ -102,6 +103,7 @@ MEANINGS = {
         "Seconds after which a job's or pool's machine that runs but does not answer is replaced"
     ),
     "jobs.watch_interval": "Seconds between listings of a region that has managed jobs or pools",
+    "jobs.worker_idle_minutes": "Minutes after which a pool's idle worker ends itself, if no engine is connected",
     "jobs.idle_minutes": (
         "Minutes after its job's end at which a managed job's machine stops itself, if no engine has come"
     ),

@@ -28,6 +28,7 @@ class ProvisionSettings(Struct, frozen=True, kw_only=True):
     settle_time: float = 120  # Seconds for which a provider's listing may lack a new machine.
     watch_interval: Timeout = 15  # Seconds between listings of a region that has clusters.
     dead_end_time: float = 600  # Seconds for which later launches try last what had no capacity or quota.
+    agent_timeout: Timeout = 1800  # Seconds for which a rented machine's idle timer waits for an agent.
     git_timeout: Timeout = 600  # Seconds for fetching a git workdir.
     reconnect_timeout: Timeout = 60  # Seconds that other operations wait for a node that has stopped answering.
     check_timeout: Timeout = 60  # Seconds that a rented machine's GPUs and peers get to answer its check.
@@ -70,6 +71,7 @@ class JobSettings(Struct, frozen=True, kw_only=True):
     unreachable_timeout: Timeout = 7200
     watch_interval: Timeout = 2
     idle_minutes: float = 10
+    worker_idle_minutes: float = 30
     callback_timeout: Timeout = 60
     download_grace: float = 60  # Seconds that a stop, or a budget's end, waits for outputs that are being downloaded.
     keep_hours: float = 12  # How long machines that cannot stop stay up for results that are only on them.

@@ -3,6 +3,8 @@
 import shlex
 import threading
 
+import yaml
+
 from tests.support.hosts import address
 from tests.support.nvidia_smi import install_nvidia_smi
 
@@ -17,6 +19,7 @@ class Vm:
         self._rack, self._hosts = rack, rack.hosts
         self._lock = threading.Lock()
         self._off = False
+        self.user_data = ""
         self.number = rack.next_number()
         self._hosts.boot(self.number)
         self.root(f"""
@@ -42,6 +45,16 @@ class Vm:
     def root(self, script, check=True):
         return self._hosts.root(self.number, script, check)
 
+    def run_user_data(self, text):
+        """Run its boot commands now and at each boot, as cloud-init does. Those in one string need apt or a GPU."""
+        self.user_data = text
+        self._run_boot_commands()
+
+    def _run_boot_commands(self):
+        for command in (yaml.safe_load(self.user_data) or {}).get("bootcmd", ()):
+            if isinstance(command, list):
+                self.root(shlex.join(command), check=False)
+
     def power_off(self):
         with self._lock:
             self._off = True
@@ -55,12 +68,14 @@ class Vm:
                 self._hosts.move(old, self.number)
             self._hosts.boot(self.number)
             self._off = False
+            self._run_boot_commands()
 
     def reboot(self):
         """Its cloud never sees it off."""
         with self._lock:
             self._hosts.power_off(self.number)
             self._hosts.boot(self.number)
+            self._run_boot_commands()
 
     def destroy(self):
         with self._lock:

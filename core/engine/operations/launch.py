@@ -2,8 +2,6 @@
 
 import time
 
-from msgspec.structs import replace
-
 from core.engine import consent, reuse
 from core.engine.operations import buckets, budget, containers, files, hooks, jobs, keeping, mount_links, ports, timers
 from core.engine.operations.provision import provision
@@ -11,7 +9,7 @@ from core.engine.operations.restart import restart
 from core.engine.operations.run import Run
 from core.engine.outputs import records
 from skytui.model.errors import SkytuiError, WrongState
-from skytui.model.resources import Autostop, Resources
+from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus
 
 
@@ -33,7 +31,7 @@ async def launch(run: Run) -> None:
     _mark_up(run, f"launched by {run.operation.owner}")
     fit = _fit(run)
     async with timers.holding(run):
-        await _arm(run, _timer(run, fit.resources))
+        await _arm(run, timers.of_launch(run, fit.resources, can_stop=run.cluster.can_stop))
         await ports.open_ports(run, fit.resources.ports)
         await containers.ensure(run, fit.resources)
         await _deliver(run, fit)
@@ -111,12 +109,6 @@ def _mark_up(run: Run, reason: str) -> None:
             records.summarise(run.bench, run.cluster_id)
             run.save()
     run.watchers.start(run.cluster_id)
-
-
-def _timer(run: Run, wanted: Resources) -> Autostop | None:
-    if steering := run.arguments.steering:
-        return replace(steering.timer, down=not run.cluster.can_stop)
-    return reuse.timer_after(run.cluster, run.request, wanted)
 
 
 async def _arm(run: Run, autostop: Autostop | None) -> None:

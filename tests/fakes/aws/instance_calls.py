@@ -15,6 +15,12 @@ _NIC, _EBS = "NetworkInterface.1.", "BlockDeviceMapping.1.Ebs."
 _DISK_KEYS = ("VolumeType", "Iops", "Throughput")
 
 
+def _user_data(encoded):
+    if len(decoded := base64.b64decode(encoded)) > 16384:
+        raise Refused("InvalidParameterValue", "User data is limited to 16384 bytes")
+    return decoded.decode()
+
+
 class InstanceCalls:
     def RunInstances(self, call):
         servers = self._once(call, self._launch)
@@ -32,7 +38,8 @@ class InstanceCalls:
         # It also knows no image, and so not the size of a disk that only the image describes.
         plain = {key: value for key, value in plain.items() if not re.match(r"BlockDeviceMapping\.[2-9]", key)}
         made = call.xml_from_moto(plain)
-        user = yaml.safe_load(base64.b64decode(form["UserData"]))["users"][-1]
+        user_data = _user_data(form["UserData"])
+        user = yaml.safe_load(user_data)["users"][-1]
         public = form.get(f"{_NIC}AssociatePublicIpAddress") == "true"
         servers = []
         for element in made.findall("instancesSet/item/instanceId"):
@@ -41,7 +48,8 @@ class InstanceCalls:
             disk = self.backend.get_volume(instance.block_device_mapping["/dev/sda1"].volume_id)
             disk.volume_type, disk.iops, disk.throughput = (form.get(_EBS + key) for key in _DISK_KEYS)
             disk.attachment.delete_on_termination = form[f"{_EBS}DeleteOnTermination"] == "true"
-            server = Server(self.bed, instance, user["name"], user["ssh_authorized_keys"][0], public=public)
+            login = (user["name"], user["ssh_authorized_keys"][0])
+            server = Server(self.bed, instance, *login, public=public, user_data=user_data)
             server.fails_with = self.bed.dies_while_pending
             self.servers[instance.id] = server
             self._made(instance.id)

@@ -14,10 +14,11 @@ BY_USER, FROM_INSIDE = "Client.UserInitiatedShutdown", "Client.InstanceInitiated
 
 
 class Server:
-    def __init__(self, bed, instance, user, key, *, public):
+    def __init__(self, bed, instance, user, key, *, public, user_data):
         self.bed, self.instance, self.public = bed, instance, public
         self.vm = None  # Always, in a bed without hosts.
         self.elastic = None
+        self.user_data = user_data
         self.fails_with = None  # The reason for which it never gets to run.
         self._chores = ThreadPoolExecutor(1)
         self._interface = instance.nics[0]
@@ -107,6 +108,8 @@ class Server:
             for address in filter(None, (self._interface.private_ip_address, self.elastic)):
                 self._add_address(address)
             self.bed.disks.plug_in(self)
+            if self.vm.user_data != self.user_data:
+                self.vm.run_user_data(self.user_data)
 
     def _add_address(self, address):
         if self.vm:

@@ -222,6 +222,7 @@ class Compute:
         else:
             user, _, key = metadata["ssh-keys"].partition(":")
         vm = self._bed.rack.create(path.rpartition("/")[2], user, key, _gpus(properties))
+        vm.run_user_data(metadata.get("user-data", ""))
         disk = properties["disks"][0].pop("initializeParams")
         properties["machineType"] = f"{zone}/machineTypes/{properties['machineType']}"
         instance = self.add("instance", path, zone=zone, **properties)

@@ -159,6 +159,7 @@ class Compute:
             gpus = cards(size.platform.split("-")[1].upper(), size.preset.partition("gpu")[0])
             vm = self._bed.rack.create(instance.metadata.name, user["name"], *user["ssh_authorized_keys"], gpus)
             self.vms[key] = vm
+            vm.run_user_data(instance.spec.cloud_init_user_data)
             for inside, outside in self._shares(instance, vm):
                 vm.root(_MOUNT_HELPER)
                 shutil.copytree(outside, inside)
