@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 from typing import NamedTuple
 
-from . import job_ssh, login_environment
+from . import job_ssh, login_environment, power_off
 from .container import SHARED, Container
 from .folder import NodeFolder, Refusal, read_json, remove_file, write_file
 from .processes import JOB_MARK, KEEPER, REAPER
@@ -99,6 +99,8 @@ def new_script(
     wrappers = job_ssh.wrappers(folder) if os.path.isdir(job_ssh.wrappers(folder)) else ""
     if wrappers:
         defaults.update(job_ssh.VARIABLES)
+    if "SKYPILOT_MANAGED_JOB_ID" in variables:
+        wrappers = ":".join(filter(None, (wrappers, power_off.wrappers(folder))))
     return Script(f"{folder.root}/{name}", workdir, variables, marks, defaults, wrappers)
 
 

@@ -44,6 +44,7 @@ class _Link:
         self.notes: list[str] = []
         self.exit_code: int | None = None
         self.disk_full = False
+        self.powers_off = False  # Its script waits to power the node off.
         self.lost = ""
         self.killed = False  # It is lost, but its node is still there.
         self.complaint = b""
@@ -93,6 +94,7 @@ class _Link:
             self.ended = message.get("ended", self.ended)
             self.exit_code = message.get("exit", self.exit_code)
             self.disk_full = message.get("disk_full", self.disk_full)
+            self.powers_off = message.get("powers_off", self.powers_off)
 
     def close(self) -> None:
         if self.ssh:
@@ -273,12 +275,20 @@ class Driver:
                     link.read_errors()
                 if link.incoming in readable:
                     link.read(self._log)
+                    self._allow_power_off(link)
                     check()  # At once, so that the first rank to fail is the one named.
             self._log.flush()
             if time.monotonic() - self._pinged_at > _PING_INTERVAL:
                 self._pinged_at = time.monotonic()
                 for link in live:
                     link.send("ping")
+
+    def _allow_power_off(self, link: _Link) -> None:
+        if link.powers_off:
+            link.powers_off = False
+            with contextlib.suppress(OSError), self._journal.editing():
+                self._journal.update(self._id, powers_off=True)
+            link.send("power_off")
 
     def _conclude(self, over: _Over) -> None:
         notes = [over.reason]

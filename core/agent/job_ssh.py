@@ -67,7 +67,12 @@ def provide(folder: NodeFolder, nodes: list[dict[str, Any]], known_hosts: str) -
     cases = "\n".join(f"    {shlex.quote(node['address'])}) node={node['id']} ;;" for node in nodes)
     for name, text in (("ssh", _SSH.replace("@NODES@", cases)), ("scp", _SCP)):
         if shutil.which(name):
-            write_file(f"{programs}/{name}", os.fsencode(_PREAMBLE.format(here=shlex.quote(programs)) + text), 0o700)
+            write_file(f"{programs}/{name}", wrapper(programs, text), 0o700)
+
+
+def wrapper(programs: str, text: str) -> bytes:
+    """Return a bash script for the folder `programs`, in which its own name means the program that it wraps."""
+    return os.fsencode(_PREAMBLE.format(here=shlex.quote(programs)) + text)
 
 
 def _config(folder: NodeFolder, nodes: list[dict[str, Any]], known_hosts: str) -> str:

@@ -1,7 +1,7 @@
 """Runs one job's scripts on one node for the job's driver, and answers for every process that they start.
 
-The driver sends perhaps `set_aside`, then `job`, perhaps `place`, then `start` for each phase, perhaps `end` and
-`flush`, and at last `release`. If it falls silent before that, the job's processes are ended.
+The driver sends perhaps `set_aside`, then `job`, perhaps `place`, then `start` for each phase, perhaps `power_off`,
+`end` and `flush`, and at last `release`. If it falls silent before that, the job's processes are ended.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ import subprocess
 import time
 from typing import Any
 
-from . import bucket_flush, buckets, frames, job_files, leftovers, outputs, processes, space
+from . import bucket_flush, buckets, frames, job_files, leftovers, outputs, power_off, processes, space
 from .container import Container
 from .container_scripts import ContainerScript, new_script
-from .folder import NodeFolder, Refusal, write_file
+from .folder import NodeFolder, Refusal, remove_file, write_file
 from .masking import Masker
 from .own_tree import Others, OwnTree
 from .scripts import Script
@@ -112,6 +112,8 @@ class Rank:
                 self._end(spare_setup=message["spare_setup"])
             elif message["do"] == "flush":
                 self._flush = bucket_flush.JobFlush(bucket_flush.writable(self._folder), self._output)
+            elif message["do"] == "power_off":
+                remove_file(power_off.request(self._folder, self._job["id"]))
             elif message["do"] == "release":
                 self._detach()
                 leftovers.release(self._folder, self._job.get("id", 0))
@@ -175,6 +177,10 @@ class Rank:
 
     def _advance(self) -> None:
         codes = processes.reap()
+        if codes and self._job and os.path.exists(request := power_off.request(self._folder, self._job["id"])):
+            self._send({"powers_off": True})
+            if not self._attached:
+                remove_file(request)
         phase = self._phase
         if phase and self._shells and self._shells[-1].pid in codes:
             self._shells[-1].returncode = codes[self._shells[-1].pid]

@@ -126,6 +126,7 @@ class Mirror:
             folder=record.get("folder"),
             blocked_by=() if status.ended else tuple(record.get("blocked_by", job.blocked_by)),
             files_changed_by=record.get("files_changed_by"),
+            powers_off=record.get("powers_off", False),
             **times,
         )
 

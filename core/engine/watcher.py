@@ -32,6 +32,7 @@ Conclude = Callable[[str, verdicts.Verdict], None]
 WIPED = "skytui's folder was deleted from a node"
 _LONGEST_PAUSE = 10
 _REPAIR_INTERVAL = 60
+_LONGEST_KEEPALIVE = 180  # A connection that takes longer to break was that of a laptop which slept.
 
 
 class Watcher:
@@ -55,6 +56,8 @@ class Watcher:
         self._silent_at: float | None = None  # Of the latest listing, if a node was silent then.
         self.loss = ""  # Why a node has to be given up, by whoever can do without it.
         self._heard_at = 0.0  # From the head.
+        self._saw_silence_begin: bool | None = False  # It is None while the head answers.
+        self.off_unseen = False  # The head is listed as running, but may have powered off while no engine listened.
         self._stopping = False  # At the latest listing, a node was on its way down.
         self._judging = asyncio.Lock()
         self._begun = self._judged = 0  # The numbers of the latest listings that got so far.
@@ -113,6 +116,8 @@ class Watcher:
         shutdown = evidence.shutdown if placement.access and (cluster.managed_job or cluster.pool) else None
         if shutdown:
             self._bench.clusters.update(self._id, shutdown=replace(shutdown, reason=one_line(shutdown.reason)))
+        head_may_be_off = sightings[0].state is MachineState.RUNNING and sightings[0].doubtful
+        self.off_unseen = head_may_be_off and self._saw_silence_begin is False
         may_have_result = shutdown and (shutdown.ask_disk or shutdown.by == "guest")
         self.loss = ("" if may_have_result else evidence.loss) or self._long_silence(sightings)
         if self.loss:
@@ -192,6 +197,8 @@ class Watcher:
             self._failures[rank] += 1
             if rank == 0:
                 self._bench.clusters.show(self._id, timer=None)
+                if self._saw_silence_begin is None:
+                    self._saw_silence_begin = time.time() - self._heard_at < _LONGEST_KEEPALIVE
             try:
                 await self.refresh()
             except Exception:
@@ -256,7 +263,7 @@ class Watcher:
 
     def _take(self, rank: int, item: dict[str, Any], skew: float) -> None:
         if rank == 0:
-            self._heard_at = time.time()
+            self._heard_at, self._saw_silence_begin = time.time(), None
         if "samples" in item:
             self.readings.take_samples(rank, item["samples"], skew)
         elif "caught_up" in item:

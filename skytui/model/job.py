@@ -36,6 +36,7 @@ class Job(Struct, frozen=True, kw_only=True):
     mounts: tuple[tuple[str, str], ...] = ()  # It puts these in place as it starts. Each is a target and a digest.
     blocked_by: tuple[int, ...] = ()  # It waits for these jobs, unless the user chooses another `OnConflict`.
     files_changed_by: int | None = None  # That job was started in place, and changed this one's files.
+    powers_off: bool = False  # It is a managed job's, and has asked for one of its nodes to be powered off.
 
     def duration(self, now: float) -> float | None:
         return None if self.started_at is None else max(0.0, (self.ended_at or now) - self.started_at)

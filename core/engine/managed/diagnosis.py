@@ -20,6 +20,7 @@ class Scene(NamedTuple):
     confirmed: bool = False  # The provider has been asked since the job or the operation failed.
     steady: bool = True  # Every node answers, and none is shutting down.
     shared: bool = False  # Other jobs have run on its machines, and may be what turned them off.
+    off_unseen: bool = False  # Its head may have powered off while no engine listened, and its disk cannot be asked.
 
     @property
     def has_failed(self) -> bool:
@@ -57,8 +58,8 @@ def diagnose(scene: Scene) -> Ending | None:
         return Ending("succeeded", "", 0)
     if cluster.cause:
         return _ended_with_its_cluster(scene)
-    if scene.loss:
-        return _lost(scene, scene.loss)._replace(unexplained=cluster.shutdown is None)
+    if scene.loss or _has_powered_off_for_good(scene):
+        return _lost_a_node(scene)
     if job and job.status is JobStatus.CANCELLED:
         return Ending("cancelled" if job.reason.startswith("cancelled by") else "timer", job.reason)
     if operation.failure and operation.status is WorkStatus.INTERRUPTED:
@@ -75,6 +76,18 @@ def diagnose(scene: Scene) -> Ending | None:
     if operation.status is WorkStatus.SUCCEEDED and job is None:
         return Ending("succeeded", "", 0)  # A task with nothing to run.
     return None
+
+
+def _has_powered_off_for_good(scene: Scene) -> bool:
+    """A machine that cannot stop may be listed as running, and billed, however long it has been off."""
+    is_silent = scene.cluster.status is ClusterStatus.UNREACHABLE and not scene.steady
+    return bool(scene.job and scene.job.powers_off) and is_silent and not scene.cluster.can_stop
+
+
+def _lost_a_node(scene: Scene) -> Ending:
+    if scene.off_unseen and scene.job and not scene.job.powers_off:
+        return Ending("unseen", f"it may have ended and powered its machine off while no engine ran: {scene.loss}")
+    return _lost(scene, scene.loss)._replace(unexplained=scene.cluster.shutdown is None)
 
 
 def _ended_with_its_cluster(scene: Scene) -> Ending | None:
@@ -111,10 +124,11 @@ def _failed(scene: Scene) -> Ending | None:
 def _lost(scene: Scene, reason: str) -> Ending:
     """Return the ending of an attempt whose machine went off under it. One that did that itself is not run again."""
     job, by = scene.job, scene.cluster.shutdown.by if scene.cluster.shutdown else "other"
-    if job and not scene.shared:
-        if by in ("guest", "guest or host") and job.exit_code is not None:
+    has_asked = job is not None and job.powers_off and by != "preemption"
+    if job and (has_asked or not scene.shared):
+        if (has_asked or by in ("guest", "guest or host")) and job.exit_code is not None:
             return _failure_of(job)
-        if by == "guest":
+        if has_asked or by == "guest":
             fix = "skytui ends a managed job's machines by itself, so leave out the power-off"
             return Ending("powered off", f"its machine was powered off from inside before it had an exit code: {fix}")
     return Ending("lost", reason, lost_to=by)
@@ -136,6 +150,8 @@ def _failed_on_healthy_machines(scene: Scene) -> Ending | None:
         error = failure.to_error()
         return Ending("lost" if isinstance(error, Unreachable) else "not launched", str(error))
     assert job
+    if job.powers_off:
+        return _lost(scene, job.reason)
     return Ending("lost", job.reason, unexplained=True) if job.status is JobStatus.LOST else _failure_of(job)
 
 

@@ -75,7 +75,8 @@ def _scene(grip: Grip, confirmed: bool) -> Scene:
     if cluster.shutdown and cluster.pool:
         ours = (cluster.launch_id, grip.attempt.operation_id)
         shared = any(job.operation_id not in ours for job in grip.bench.store.jobs(cluster.id))
-    return Scene(cluster, grip.operation, grip.job_on_cluster, grip.loss, confirmed, steady, shared)
+    off_unseen = watcher is not None and watcher.off_unseen
+    return Scene(cluster, grip.operation, grip.job_on_cluster, grip.loss, confirmed, steady, shared, off_unseen)
 
 
 def _doubt(grip: Grip) -> float:

@@ -113,10 +113,11 @@ async def _tear_down(grip: Grip, *, to_the_end: bool) -> None:
     if cluster.status is not ClusterStatus.TERMINATING:
         # The next attempt writes anew what a lost one had not flushed, and a late upload would replace that.
         is_lost = attempt.outcome in ("lost", "powered off") and not has_results(grip.bench, cluster.id)
+        is_off = attempt.outcome == "powered off" and cluster.status is ClusterStatus.UNREACHABLE
         grip.submit(
             "down",
             reason=f"job {grip.id}: {attempt.reason or attempt.outcome}",
-            cause="provider" if attempt.outcome == "lost" else "user",
+            cause="provider" if attempt.outcome == "lost" or is_off else "user",
             since=time.time() if placement.all_off else None,
             keeps="nothing" if is_lost else "everything",
         )

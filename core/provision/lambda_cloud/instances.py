@@ -78,7 +78,8 @@ def sighting(machine: Machine, instance: Instance) -> Sighting:
         internal_address=instance.private_ip or machine.internal_address,
         price=instance.instance_type.price,
     )
-    return Sighting(machine=present, state=state, reason=reason, preempted=instance.status == "preempted")
+    doubtful, preempted = instance.status == "unhealthy", instance.status == "preempted"
+    return Sighting(machine=present, state=state, reason=reason, doubtful=doubtful, preempted=preempted)
 
 
 async def terminate(api: Api, instance_id: str) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 import skytui
 from skytui.model.pool import PoolRequest
-from skytui.model.resources import Resources
+from skytui.model.resources import Amount, Resources
 from tests.support.managed import ended, logs, running, submit, task_on
 from tests.support.waiting import until
 
@@ -13,12 +13,11 @@ POWERS_OFF = "echo done | tee answer; sudo poweroff; sleep 600"
 UNTIL_TOLD = "until [ -e ~/go ]; do sleep 0.05; done"
 
 
-# Nebius cannot tell a power-off from a failure of the host, which deserves one recovery.
-@pytest.mark.parametrize(("cloud", "attempts"), [("aws", 1), ("gcp", 1), ("nebius", 2)])
-def test_a_job_that_powers_off_comes_to_an_end_with_its_log_and_outputs(sky, cloud, attempts):
+@pytest.mark.parametrize("cloud", ["aws", "gcp", "nebius"])
+def test_a_job_that_powers_off_comes_to_an_end_with_its_log_and_outputs(sky, cloud):
     bed, box = sky.open(cloud), sky.box
     done = ended(box, submit(box, task_on(cloud, run=POWERS_OFF), outputs=("answer",)))
-    assert (done.status, logs(box, done)) == ("LOST", ["done\n"] * attempts)
+    assert (done.status, logs(box, done)) == ("LOST", ["done\n"])
     assert "powered off from inside" in done.reason
     assert (box.home.outputs / "1/answer").read_text() == "done\n"
     assert not bed.leftovers()
@@ -29,6 +28,36 @@ def test_a_job_that_powers_off_a_machine_that_cannot_stop_runs_once(sky):
     done = ended(box, submit(box, task_on("aws", Resources(use_spot=True), run=POWERS_OFF)))
     assert (done.status, [each.outcome for each in done.attempts]) == ("LOST", ["powered off"])
     assert not aws.machines()
+
+
+def test_on_lambda_a_job_that_powers_off_runs_once_whether_or_not_an_engine_saw_it(sky):
+    bed, box = sky.open("lambda"), sky.box
+    box.always_configure(provision={"ssh_timeout": 4})
+    unseen = submit(box, task_on("lambda", run=f"{UNTIL_TOLD}; {POWERS_OFF}"))
+    seen = ended(box, submit(box, task_on("lambda", run=POWERS_OFF)))
+    assert (seen.status, [each.outcome for each in seen.attempts]) == ("LOST", ["powered off"])
+    running(box, unseen)
+    box.client.stop_engine()
+    (vm,) = bed.machines().values()
+    vm.root("touch ~ubuntu/go")
+    until(lambda: not vm.is_on)
+    box.always_configure(jobs={"unreachable_timeout": 1})
+    done = ended(box, unseen)
+    assert (done.status, [each.outcome for each in done.attempts]) == ("LOST", ["unseen"])
+    assert not bed.machines()
+
+
+def test_of_a_workers_jobs_only_the_one_that_powered_it_off_is_not_run_again(sky):
+    sky.open("aws")
+    box, small = sky.box, Resources(cpus=Amount(value=1))
+    box.client.managed.apply_pool(PoolRequest(name="p", task=task_on("aws")))
+    harmless = (
+        "sudo echo shutdown now; sudo shutdown -h +600; touch ~/go; [[ $SKYPILOT_CLUSTER_INFO = *p-2* ]] || sleep 600"
+    )
+    culprit = submit(box, task_on("", small, run=f"{UNTIL_TOLD}; {POWERS_OFF}"), pool="p")
+    bystander = submit(box, task_on("", small, run=harmless), pool="p")
+    assert [each.outcome for each in ended(box, culprit).attempts] == ["powered off"]
+    assert [each.outcome for each in ended(box, bystander).attempts] == ["lost", "succeeded"]
 
 
 def test_results_are_read_from_machines_that_went_off_while_no_engine_ran(sky):
