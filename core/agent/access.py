@@ -7,7 +7,8 @@ import os
 import stat
 from typing import Iterator
 
-from .folder import PARENT, NodeFolder, locked, write_file
+from .folder import PARENT, NodeFolder, write_file
+from .homes import locked_on_all_hosts
 
 
 def grant(folder: NodeFolder, public_key: str, command: str = "") -> None:
@@ -43,7 +44,7 @@ def _labels(folder: NodeFolder) -> tuple[bytes, bytes]:
 def _editing(folder: NodeFolder) -> Iterator[tuple[str, bytes]]:
     """Under a lock, since hosts that share a home edit the same file at the same moment."""
     path = os.path.realpath(f"{folder.home}/.ssh/authorized_keys")
-    with locked(f"{folder.home}/{PARENT}/keys.lock"):
+    with locked_on_all_hosts(folder, f"{folder.home}/{PARENT}/keys.lock"):
         content = b""
         with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
             content = file.read()

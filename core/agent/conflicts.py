@@ -14,7 +14,7 @@ from typing import Any, Dict, NamedTuple, Tuple
 
 from skytui.trees.store import Store, digest_of
 
-from . import clock, fixed_paths, mounts, output_patterns
+from . import clock, fixed_paths, homes, mounts, output_patterns
 from .folder import NodeFolder
 from .job_files import listed
 from .journal import Journal, Record
@@ -62,9 +62,8 @@ def decide(
             return Decision({}, f"waiting for job {other['id']} to end")
     if not files:
         return Decision({})
-    by_files, by_mounts = _rivals(
-        folder, journal, job, None if job["has_setup"] else {each["node"] for each in allotment}
-    )
+    nodes = None if job["has_setup"] else homes.sharing_with(folder, [each["node"] for each in allotment])
+    by_files, by_mounts = _rivals(folder, journal, job, nodes)
     behind = by_files if by_files and _only_looks(folder, files) else []
     if behind:
         by_files, tree = [], None

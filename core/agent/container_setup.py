@@ -8,10 +8,10 @@ import shlex
 import threading
 from typing import Any, Iterator
 
-from . import docker, docker_pull, gauges
+from . import docker, docker_pull, gauges, local_disk
 from .container import SHARED, Container, lock_of, record_of
 from .docker import Docker
-from .folder import NodeFolder, Refusal, locked, read_json, remove_file, write_file, write_json
+from .folder import NodeFolder, Refusal, is_within, locked, read_json, remove_file, write_file, write_json
 from .processes import KEEPER, REAPER
 from .stock_tools import SUDO_STAND_IN
 
@@ -79,17 +79,18 @@ def _describe(folder: NodeFolder, command: Docker, image: str, options: list[str
     if probe.returncode:
         raise Refusal(f"The image {image} cannot run here: {docker.complaint(probe.stderr)}.")
     home = probe.stdout.strip().rpartition("\n")[2].rstrip("/") or "/root"
+    workdir = read_json(folder.workdir_record)["path"]
+    is_local = is_within(workdir, local_disk.own(folder))
     container = Container(
         name=f"skytui-{folder.id}",
         image=image,
         options=options,
         command=command.command,
         home="/.skytui-home" if _has(options, "-u", "--user") else home,  # The image's may be closed to that user.
-        shared=f"{folder.root}/container",
+        shared=f"{local_disk.make(folder) if is_local else folder.root}/container",
         binds={},
         has_gpus=bool(wanted["gpus"]) and docker.passes_gpus(),
     )
-    workdir = read_json(folder.workdir_record)["path"]
     container.binds.update({SHARED: container.shared, container.workdir: workdir})
     if home != container.home:
         container.binds[container.home] = f"{container.shared}/home"

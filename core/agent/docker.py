@@ -9,6 +9,7 @@ import subprocess
 import sys
 from typing import NamedTuple
 
+from . import logouts
 from .commands import SUDO, attempt
 from .folder import Refusal
 
@@ -77,6 +78,18 @@ def objection(needs_gpus: bool, command: list[str] | None = None) -> str | None:
     if needs_gpus and not passes_gpus():
         return "Docker cannot pass its GPUs on; install the NVIDIA Container Toolkit there"
     return None
+
+
+def rootless_objection(needs_network: bool) -> str | None:
+    """A rootless daemon is a service of the user's, and until 29.5 its host network was a private one."""
+    docker = Docker(["docker"])
+    if "name=rootless" not in docker.attempt("info", "--format={{json .SecurityOptions}}", limit=_ANSWER_LIMIT).stdout:
+        return None
+    version = docker.attempt("version", "--format={{.Server.Version}}", limit=_ANSWER_LIMIT).stdout
+    is_podman = "podman" in docker.attempt("--version", limit=_ANSWER_LIMIT).stdout.lower()
+    if needs_network and not is_podman and tuple(map(int, re.findall(r"\d+", version)[:2])) < (29, 5):
+        return "its rootless Docker hides ports from other machines, and nodes from each other; upgrade it to 29.5"
+    return logouts.advice("its rootless Docker ends at logout, and so would jobs")
 
 
 def missing_packages(needs_gpus: bool) -> list[str]:

@@ -16,10 +16,10 @@ from skytui.trees.entries import child, locate
 from skytui.trees.receiving import Damaged
 from skytui.trees.store import Item, Store
 
-from . import copies, links, mounts, uploaded
+from . import copies, disks, homes, links, mounts, uploaded
 from .bucket import Bucket, refuse_to_write_into
 from .container import Container
-from .folder import NodeFolder, Refusal, is_within
+from .folder import NodeFolder, Refusal, is_within, read_json
 from .merge import Merge
 from .own_tree import TREES, Others, OwnTree
 from .uploaded import Uploaded
@@ -48,7 +48,10 @@ def offer(
         return {"missing": store.missing_of(tree), "disturbs": False}
     items = store.items(tree)
     with uploaded.changing(folder):
-        merge = _merge(folder, mounts.place(folder, target), items)
+        root = mounts.place(folder, target)
+        if _is_left_to_the_head(folder, root):
+            return {"missing": {}, "disturbs": False}
+        merge = _merge(folder, root, items)
     return {"missing": store.missing(items if whole else merge.writes), "disturbs": bool(merge.disturbed)}
 
 
@@ -72,6 +75,8 @@ class Placement:
     def for_job(self, files: dict[str, Any], job: dict[str, Any], others: Others) -> None:
         """Do what `conflicts` has decided."""
         self.mounts(files["mounts"])
+        if job.get("own_tree") and job.get("turn") and self._find_own_tree():
+            return
         if job.get("own_tree"):
             own = self._make_own_tree(job["tree"], [*files["outputs"], *job.get("their_outputs", ())], others)
             if not files["pooled"]:
@@ -93,9 +98,11 @@ class Placement:
         with uploaded.changing(self._folder), _refusing():
             # Inner mounts come first, so that an outer one knows which paths to leave to them.
             for target, tree in sorted(wanted, key=lambda each: roots[each[0]], reverse=True):
-                self._apply(
-                    target, _merge(self._folder, roots[target], store.items(tree)), tree, store, may_link=is_last
-                )
+                if _is_left_to_the_head(self._folder, roots[target]):
+                    _refresh(roots[target], store.items(tree))
+                else:
+                    merge = _merge(self._folder, roots[target], store.items(tree))
+                    self._apply(target, merge, tree, store, may_link=is_last)
         if is_last:
             store.keep_only(store.trees() - trees)
         links.make(self._folder)
@@ -117,6 +124,14 @@ class Placement:
         if Uploaded.at(self._folder, self._workdir).tree != tree:
             with contextlib.suppress(Refusal, OSError):
                 self.workdir(tree)
+
+    def _find_own_tree(self) -> bool:
+        """A node with the same workdir has had its turn, and built it."""
+        assert self._id is not None
+        homes.refresh(self._workdir, f"{self._workdir}/{TREES}")
+        tree = OwnTree(self._folder, self._id, self._workdir, ())
+        self.own_tree = tree if os.path.isdir(tree.root) else None
+        return bool(self.own_tree)
 
     def _make_own_tree(self, tree: str | None, outputs: list[str], others: Others) -> OwnTree:
         assert self._id is not None
@@ -164,7 +179,20 @@ def _workdir_items(store: Store, tree: str) -> list[Item]:
     return [item for item in store.items(tree) if not (item.path.startswith(TREES) and _OF_OWN_TREES.match(item.path))]
 
 
+def _is_left_to_the_head(folder: NodeFolder, root: str) -> bool:
+    """A mount in a home that the head shares is sent once, since a copy for each node could exceed the quota."""
+    head = read_json(folder.settings)["nodes"][0]["id"]
+    is_really_in_home = is_within(os.path.realpath(root), os.path.realpath(folder.home))
+    return bool(uploaded.owner_of(folder, root).id == head != folder.id) and is_really_in_home
+
+
+def _refresh(root: str, items: list[Item]) -> None:
+    homes.refresh(os.path.dirname(root), *(locate(root, item.path) for item in items if item.kind == "dir"))
+
+
 def _merge(folder: NodeFolder, root: str, items: list[Item]) -> Merge:
+    if disks.is_on_network(root):
+        _refresh(root, items)
     _refuse_to_write_into_buckets(folder, root, lambda: items)
     container = Container.of(folder)
     if container:  # A job may have made, as root, a folder that is about to be filled.

@@ -66,7 +66,7 @@ class OwnTree:
     def share_what_setup_made(self) -> None:
         """Later jobs look for environments and data in the shared tree."""
         uploaded = Uploaded(f"{self._folder.own_trees}/{self._id}").files
-        for name in os.listdir(self.root):
+        for name in os.listdir(self.root) if uploaded else ():  # Only the node that built the tree has its record.
             if name not in uploaded and name != "__pycache__" and not os.path.islink(f"{self.root}/{name}"):
                 with contextlib.suppress(OSError):
                     if _has_only_folders(f"{self.root}/{name}"):

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import subprocess
 import time
 from typing import Any
 
-from . import access, buckets, clock, drafts, host_links, lease, processes, scheduler, uploaded
+from . import access, buckets, clock, drafts, homes, host_links, lease, local_disk, processes, scheduler, uploaded
 from .container import Container, remove_container
 from .deletion import delete_tree
 from .folder import NodeFolder, is_locked, read_json, remove_file, write_json
@@ -15,12 +16,13 @@ from .journal import Journal
 
 _GRACE = 5
 _JOB_LIMIT = 60
+_REMOVE_LATER = 'for try in $(seq 60); do sleep 1; [ -d "$1" ] && ! rmdir "$1" || break; done; rmdir "$2"'
 
 
 def condition(folder: NodeFolder) -> dict[str, Any]:
     halted = read_json(folder.halted)
     return {
-        "exists": os.path.isdir(folder.root) or lease.is_held(folder),
+        "exists": bool(halted) or os.path.exists(folder.settings) or lease.is_held(folder),
         "configured": os.path.exists(folder.settings),
         "halted": halted and {**halted, "ago": max(0, clock.now(folder) - halted["at"])},
         "daemon": is_locked(folder.daemon_lock),
@@ -64,17 +66,18 @@ def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_un
     top = folder.home if whole_home or read_json(folder.settings, {}).get("home_is_ours") else folder.root
     drafts.clear(folder, even_in_use=True)
     if top == folder.root:
+        homes.await_the_others(folder)
         workdir = read_json(folder.workdir_record)
         uploaded.take_back(folder, workdir and workdir["path"])
-        if workdir:
+        if workdir and not workdir.get("borrowed"):
             left += delete_tree(workdir["path"], spared)
         access.revoke(folder)  # Only now, since it needs room on a disk that a job may have filled.
-    left += delete_tree(top, spared)
+    left += local_disk.remove(folder) + delete_tree(top, spared)
     if keep:
         announce(folder, reason, down=True, done=True)
     else:
         delete_tree(top, set())
-        _delete_parent_if_unused(os.path.dirname(folder.root))
+        _delete_folders(folder)
     lease.release(folder)
     return left
 
@@ -89,8 +92,13 @@ def _end_everything(folder: NodeFolder, reason: str, *, down: bool) -> None:
     buckets.release(folder, for_good=down)
 
 
-def _delete_parent_if_unused(parent: str) -> None:
+def _delete_folders(folder: NodeFolder) -> None:
+    parent = os.path.dirname(folder.root)
     with contextlib.suppress(OSError):
-        if set(os.listdir(parent)) <= {"keys.lock"}:
+        if set(os.listdir(parent)) <= {"keys.lock", folder.id}:
             remove_file(f"{parent}/keys.lock")
             os.rmdir(parent)
+    if os.path.isdir(folder.root):  # NFS only renames the files that the daemon has open, until it has exited.
+        quiet, command = subprocess.DEVNULL, ["sh", "-c", f"({_REMOVE_LATER}) &", "sh", folder.root, parent]
+        with contextlib.suppress(OSError):
+            subprocess.run(command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

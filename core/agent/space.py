@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 
+from . import local_disk
 from .folder import NodeFolder, is_locked, read_json, remove_file, write_file, write_json
 
 DISK_FULL = "the node's disk is full"
@@ -71,6 +72,7 @@ class Keeper:
 
     def tick(self) -> None:
         folder = self._folder
+        local_disk.keep_from_cleaners(folder)
         with contextlib.suppress(OSError):
             if _is_low(folder):
                 _drop_copied_logs(folder)

@@ -7,12 +7,13 @@ import hashlib
 import json
 import os
 import sys
-from typing import Any, Iterable, NamedTuple
+from typing import Any, Iterable, Iterator, NamedTuple
 
 from skytui.trees.entries import Entry, describe, locate
 from skytui.trees.store import Item, digest_of_file
 
-from .folder import NodeFolder, is_within, locked, write_file
+from . import homes
+from .folder import NodeFolder, is_within, write_file
 
 _UNKNOWN = "unknown"  # The content of a file that was changed before anyone had taken its digest.
 
@@ -68,7 +69,7 @@ class Uploaded:
 
     @classmethod
     def at(cls, folder: NodeFolder, root: str) -> Uploaded:
-        return cls(f"{_shelf(folder, root)}/{hashlib.sha256(os.fsencode(root)).hexdigest()[:24]}", root)
+        return cls(f"{owner_of(folder, root).manifests}/{hashlib.sha256(os.fsencode(root)).hexdigest()[:24]}", root)
 
     @classmethod
     def all_of(cls, folder: NodeFolder) -> list[Uploaded]:
@@ -178,21 +179,19 @@ def _from_first_format(lines: list[Any]) -> dict[str, Placed]:
     return files
 
 
-def _head_of(folder: NodeFolder) -> NodeFolder:
-    """Node ids are CLUSTER-RANK. The head's folder is there only if the hosts share their home."""
-    head = NodeFolder(folder.id.rpartition("-")[0] + "-0", folder.home)
-    return head if os.path.isdir(head.root) else folder
-
-
-def _shelf(folder: NodeFolder, root: str) -> str:
+def owner_of(folder: NodeFolder, root: str) -> NodeFolder:
     """Nodes that share a home share the files in it, and so their records."""
-    is_shared = is_within(root, folder.home) and not is_within(root, folder.root)
-    return (_head_of(folder) if is_shared else folder).manifests
+    is_in_home = is_within(root, folder.home) and not is_within(root, folder.root)
+    return homes.owner(folder) if is_in_home else folder
 
 
-def changing(folder: NodeFolder) -> contextlib.AbstractContextManager[None]:
+@contextlib.contextmanager
+def changing(folder: NodeFolder) -> Iterator[None]:
     """Hold this while reading records in order to change files."""
-    return locked(f"{_head_of(folder).root}/files.lock")
+    owner = homes.owner(folder)
+    with homes.locked_on_all_hosts(folder, f"{owner.root}/files.lock"):
+        homes.refresh(owner.manifests)
+        yield
 
 
 def take_back(folder: NodeFolder, workdir: str | None) -> None:

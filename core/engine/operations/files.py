@@ -133,7 +133,9 @@ async def _place(run: Run, workdir: Snapshot | None, mounts: tuple[tuple[str, st
         return {}
     run.progress("putting files in place")
     asked = {"workdir": workdir and workdir.tree, "mounts": mounts, "in_place": run.request.on_conflict == "in_place"}
-    results = await each(run.ask(rank, "place_files", **asked) for rank in range(run.cluster.num_nodes))
+    # Where hosts share a home, the head puts the files there for all.
+    results = [] if run.provider.traits.home_is_ours else [await run.ask(0, "place_files", **asked)]
+    results += await each(run.ask(rank, "place_files", **asked) for rank in range(len(results), run.cluster.num_nodes))
     for note in dict.fromkeys(note for result in results for note in result["notes"]):
         run.note(f"warning: {note}")
     return {target or REMOTE_WORKDIR: count for target, count in results[0]["removed"].items()}

@@ -7,20 +7,9 @@ import pytest
 
 from skytui.model.errors import NodeError
 from skytui.model.requests import CopyRequest
+from tests.support.shared_homes import HOME, share_a_home
 from tests.support.trees import make
 from tests.support.waiting import until
-
-HOME = "/home/ubuntu"
-
-
-def share_a_home(hosts, folder, *numbers):
-    """Boot the hosts with one home between them, as over NFS."""
-    folder.mkdir()
-    for number in numbers:
-        hosts.share(number, folder)
-        hosts.boot(number)
-        copy = f"mount -o remount,bind,rw /shared/0; cp -a {HOME}/. /shared/0"
-        hosts.root(number, f"{copy}; mount --bind /shared/0 {HOME}")
 
 
 def test_clusters_on_hosts_with_one_home_keep_their_code_and_results_apart(lab, hosts, tmp_path):
