@@ -10,7 +10,7 @@ import subprocess
 import time
 from typing import Any, Callable
 
-from . import clock, conflicts, frames, leftovers, peers, processes, space
+from . import clock, conflicts, frames, homes, leftovers, peers, processes, space
 from .folder import NodeFolder, read_json, remove_file
 from .job_log import JobLog
 from .journal import Journal
@@ -146,10 +146,14 @@ class Driver:
 
     def _connect(self) -> None:
         nodes = [self._nodes[share["node"]] for share in self._everyone]
-        for rank, node in enumerate(nodes):
+        reached = [*nodes, *(self._nodes[node] for node in self._others_with_outputs())]
+        for rank, node in enumerate(reached):
             self._links.append(_Link(self._folder, rank, node))
-        self._reach(nodes)
+        self._reach(reached)
         self._set_outputs_aside()
+        while len(self._links) > len(nodes):
+            self._links[-1].send("release")
+            self._links.pop().close()
         masked = self._spec.get("hidden", self._spec["masked"])  # A job that 0.2.0 queued has the longer list there.
         for link, share in zip(self._links, self._everyone):
             phases = {
@@ -163,20 +167,37 @@ class Driver:
             outputs = self._outputs_of(link.rank)
             link.send("job", id=self._id, phases=phases, masked=masked, grace=self._spec["grace"], outputs=outputs)
 
+    def _others_with_outputs(self) -> list[int]:
+        """The job has no part on these nodes, but could overwrite their outputs in a home that they share."""
+        ours = {share["node"] for share in self._everyone}
+        others = homes.sharing_with(self._folder, ours) - ours
+        named = (job for job in self._journal.jobs.values() if others and job.get("files", {}).get("outputs"))
+        return sorted(others & {share["node"] for job in named for share in job.get("allotment", ())})
+
+    def _in_turn(self) -> list[list[_Link]]:
+        """Return the links in groups, of which none has two nodes with the same home."""
+        turns = homes.turns(self._nodes, [share["node"] for share in self._everyone])
+        return [[link for link in self._links if turns[link.rank] == turn] for turn in range(max(turns) + 1)]
+
     def _place_files(self) -> None:
         job = self._journal.jobs[self._id]
         if not (job.get("placing") or job.get("own_tree")):
             return
-        for link in self._links:
-            link.send(
-                "place", files=job["files"], job=job, others=conflicts.others_of(self._folder, self._journal, job)
-            )
-        self._wait_for(lambda link: link.not_placed is not None, self._check_links)
+        first, *later = self._in_turn()
+        self._place_on(first, job)
+        if not any(link.not_placed for link in first):
+            self._place_on([link for links in later for link in links], {**job, "turn": 1})
         for note, rank in {note: link.rank for link in reversed(self._links) for note in link.notes}.items():
             self._log.write(rank, f"skytui: {note}.\n".encode(errors="replace"))
         for link in self._links:
             if link.not_placed:
                 raise _Over("FAILED", f"its files could not be put in place: {link.not_placed.rstrip('.')}")
+
+    def _place_on(self, links: list[_Link], job: dict[str, Any]) -> None:
+        others = conflicts.others_of(self._folder, self._journal, job)
+        for link in links:
+            link.send("place", files=job["files"], job=job, others=others)
+        self._wait_for(lambda link: link not in links or link.not_placed is not None, self._check_links)
 
     def _outputs_of(self, rank: int) -> dict[str, Any] | None:
         if not self._spec.get("outputs") or rank >= len(self._journal.jobs[self._id]["allotment"]):
@@ -198,7 +219,7 @@ class Driver:
                 raise _Over("FAILED", f"it was not started, as {links[0].not_set_aside}")
             if links and links[0].not_set_aside != said:
                 said = str(links[0].not_set_aside)
-                self._log.write(links[0].rank, f"skytui: waiting, as {said}\n".encode())
+                self._log.write(min(links[0].rank, len(self._everyone) - 1), f"skytui: waiting, as {said}\n".encode())
             time.sleep(_SET_ASIDE_PAUSE if links else 0)
 
     def _reach(self, nodes: list[dict[str, Any]]) -> None:
@@ -221,7 +242,15 @@ class Driver:
             with contextlib.suppress(OSError), self._journal.editing():
                 self._journal.update(self._id, status="RUNNING", placing=False, run_started_at=clock.now(self._folder))
             self._folder.ring()
-        for link in self._links[: len(self._shares[phase])]:
+        # Setups that ran at once would install into the same home.
+        groups = self._in_turn() if phase == "setup" else [self._links[: len(self._shares[phase])]]
+        for link in (link for links in groups[1:] for link in links if self._spec[phase] != ":"):
+            self._log.write(link.rank, b"skytui: setup waits for its turn, since this node shares its home.\n")
+        for links in groups:
+            self._run_on(links, phase)
+
+    def _run_on(self, links: list[_Link], phase: str) -> None:
+        for link in links:
             link.exit_code = None
             link.send("start", phase=phase)
 
@@ -234,7 +263,7 @@ class Driver:
                     raise _Over("FAILED" if phase == "run" else "FAILED_SETUP", reason, link.exit_code)
             self._check_links()
 
-        self._wait_for(lambda link: link.exit_code is not None, check)
+        self._wait_for(lambda link: link not in links or link.exit_code is not None, check)
 
     def _flush(self) -> str:
         """Wait for the uploads to mounted buckets. Returns what went wrong."""

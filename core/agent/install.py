@@ -10,7 +10,7 @@ import shlex
 import sys
 from typing import Any
 
-from . import access, daemon, job_ssh, processes, stock_tools
+from . import access, daemon, homes, job_ssh, local_disk, logouts, processes, stock_tools
 from .container import Container
 from .folder import LAUNCHER, NodeFolder, Refusal, read_json, remove_file, write_file, write_json
 from .mounts import WORKDIR, workdir
@@ -38,7 +38,7 @@ def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]
     if settings.get("tool_sources"):
         stock_tools.provide(folder, settings["tool_sources"])
     if not os.path.exists(folder.workdir_record):
-        write_json(folder.workdir_record, {"path": _make_workdir(folder)})
+        write_json(folder.workdir_record, _make_workdir(folder, settings))
     if os.path.exists(folder.halted):
         remove_file(folder.countdown)
         remove_file(folder.autostop)
@@ -67,13 +67,22 @@ def reclaim(folder: NodeFolder, *, rented: bool) -> None:
         write_json(folder.workdir_record, {"path": f"{folder.home}/{WORKDIR}"})
 
 
-def _make_workdir(folder: NodeFolder) -> str:
+def _make_workdir(folder: NodeFolder, settings: dict[str, Any]) -> dict[str, Any]:
+    """Return its record. One that is `borrowed` is deleted with another node."""
+    owner = homes.owner(folder)
+    if owner.id != folder.id:
+        homes.refresh(folder.home, owner.root)
+        is_private = os.path.isdir(f"{owner.root}/{WORKDIR}")  # The hosts may mount the home at different paths.
+        return {"path": f"{owner.root if is_private else folder.home}/{WORKDIR}", "borrowed": True}
+    if settings.get("has_container") and local_disk.is_needed(folder):
+        os.makedirs(f"{local_disk.make(folder)}/{WORKDIR}", 0o700, exist_ok=True)
+        return {"path": f"{local_disk.own(folder)}/{WORKDIR}"}
     try:
         os.mkdir(f"{folder.home}/{WORKDIR}", 0o700)
     except FileExistsError:  # Someone else's, which we may neither fill nor remove.
         os.makedirs(f"{folder.root}/{WORKDIR}", 0o700, exist_ok=True)
-        return f"{folder.root}/{WORKDIR}"
-    return f"{folder.home}/{WORKDIR}"
+        return {"path": f"{folder.root}/{WORKDIR}"}
+    return {"path": f"{folder.home}/{WORKDIR}"}
 
 
 def run_agent(folder: NodeFolder, version: str, archive: bytes) -> None:
@@ -85,7 +94,7 @@ def run_agent(folder: NodeFolder, version: str, archive: bytes) -> None:
     if outdated:
         path = f"{folder.root}/{LAUNCHER}-{version}-{sys.implementation.cache_tag}.pyz"
         write_file(path, _with_bytecode(archive))
-        command = shlex.join([sys.executable, "-I", "-S", "-Xutf8", path, folder.id])
+        command = shlex.join([*logouts.prefix(), sys.executable, "-I", "-S", "-Xutf8", path, folder.id])
         write_file(folder.launcher, os.fsencode(f'{processes.NODE_MARK}={folder.id} exec {command} "$@"\n'))
         write_json(folder.version, identity)
         if not Container.of(folder):

@@ -15,7 +15,7 @@ from skytui.reader.records import expand
 from skytui.reader.report import Report
 
 # `password` is SkyPilot's, for sudo. It is accepted and never read.
-_SHARED_KEYS = ("user", "identity_file", "password", "price_per_hour", "sudo")
+_SHARED_KEYS = ("user", "identity_file", "password", "price_per_hour", "sudo", "local_dir")
 _HINTS = {
     **dict.fromkeys(("host", "hostname", "address"), "A pool lists its machines under 'hosts', each with an 'ip'."),
     **dict.fromkeys(("port", "proxy_jump"), "Set it for a Host alias in ~/.ssh/config, and list that alias here."),
@@ -29,6 +29,7 @@ class _Login(Struct, frozen=True):
     identity_file: str | None
     price_per_hour: float | None
     sudo: bool | None
+    local_dir: str | None
 
 
 def load_node_pools(home: Home, caller: Caller) -> dict[str, tuple[PoolHost, ...]]:
@@ -94,6 +95,7 @@ class _Reader:
             pool_identity_file=shared.identity_file,
             price_per_hour=price or 0.0,
             sudo=bool(own.sudo if own.sudo is not None else shared.sudo),
+            local_dir=own.local_dir or shared.local_dir or "",
         )
 
     def _login(self, table: Table, own_key: str, name: str) -> _Login:
@@ -107,6 +109,7 @@ class _Reader:
             os.path.normpath(sources.expand_path(key.strip(), self.caller, self.folder)) if key else None,
             fields.read_parsed(table.get("price_per_hour"), f"{name}.price_per_hour", _parse_price, self.report),
             fields.read_parsed(table.get("sudo"), f"{name}.sudo", fields.parse_bool, self.report),
+            fields.read_parsed(table.get("local_dir"), f"{name}.local_dir", _parse_folder, self.report),
         )
 
 
@@ -119,6 +122,12 @@ def _parse_user(text: str) -> str | None:
     if text and not _is_user(text):
         raise fields.Unfit("is not a user name")
     return text or None
+
+
+def _parse_folder(text: str) -> str:
+    if not text.startswith("/") or not text.isprintable() or ":" in text or "$" in text:
+        raise fields.Unfit("is not an absolute path without ':' or variables, such as /scratch")
+    return os.path.normpath(text)
 
 
 def _parse_price(text: str) -> float:

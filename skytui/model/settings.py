@@ -122,4 +122,5 @@ class PoolHost(Struct, frozen=True, kw_only=True):
     pool_identity_file: str | None = None
     price_per_hour: float = 0.0
     internal_ip: str = ""  # The address at which its peers reach it.
+    local_dir: str = ""  # A folder on its own disk, for what a home on the network cannot serve.
     sudo: bool = False  # A mount's target that the user cannot write may be linked with passwordless sudo.

@@ -77,6 +77,13 @@ def test_mistakes(load, text, expected):
     assert "swordfish" not in str(caught.value)
 
 
+def test_a_local_folder_is_the_hosts_or_else_its_pools_and_is_absolute(load):
+    pools = load("a: {local_dir: /scratch/, hosts: [x, {ip: y, local_dir: /raid}]}\nb: {hosts: [x]}")
+    assert [[host.local_dir for host in hosts] for hosts in pools.values()] == [["/scratch", "/raid"], [""]]
+    with pytest.raises(InvalidFile, match="not an absolute path"):
+        load("a: {local_dir: ~/scratch, hosts: [x]}")
+
+
 def test_sudo_is_off_unless_the_host_or_else_its_pool_turns_it_on(load):
     pools = load("a: {sudo: true, hosts: [x, {ip: y, sudo: false}]}\nb: {hosts: [x, {ip: y, sudo: yes}]}")
     assert [[host.sudo for host in hosts] for hosts in pools.values()] == [[True, False], [False, True]]

@@ -70,7 +70,12 @@ class SshPoolProvider:
                     assert probe.target
                     node_id, price = order.node_id(len(held)), probe.host.price_per_hour
                     machine = Machine(
-                        id=node_id, ssh=probe.target, label=probe.host.address, price=price, shape=probe.shape
+                        id=node_id,
+                        ssh=probe.target,
+                        label=probe.host.address,
+                        price=price,
+                        shape=probe.shape,
+                        details={"local_dir": probe.host.local_dir},
                     )
                     held.append(machine)
                     reporter.record(held)
