@@ -60,6 +60,9 @@ def deadline(cluster: Cluster, now: float) -> End | None:
     if not cluster.budget or not any(period.end is None and not period.stopped for period in cluster.periods):
         return None
     end = first_end(cluster.budget, now, cluster.cost_per_hour, *usage(cluster, now))
+    if end and cluster.budget.safe_until and cluster.budget.safe_until < end.at - 1:
+        doubt = f"its budget of {limits(cluster.budget)[0]} may be used up, as the spot price can have risen"
+        end = End(cluster.budget.safe_until, doubt)
     return end and End(max(end.at, cluster.budget.reprieved_until), end.reason)
 
 

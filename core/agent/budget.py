@@ -1,4 +1,4 @@
-"""The moment at which a cluster's budget runs out. Every node holds it, and nothing puts it off."""
+"""The moment at which a cluster's budget runs out. Every node holds it, and no job puts it off."""
 
 from __future__ import annotations
 
@@ -15,6 +15,13 @@ def arm(folder: NodeFolder, budget: dict[str, Any] | None) -> bool:
     """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
     write_or_remove(folder.budget, budget)
     return bool(budget and "ending" in budget and expiry.start_at_boot(folder))
+
+
+def put_off(folder: NodeFolder, since: float, deadline: float) -> None:
+    """A budget that has replaced the one from `since` stays as it is."""
+    budget = read_json(folder.budget, {})
+    if budget.get("since") == since and deadline > budget["deadline"]:
+        write_json(folder.budget, {**budget, "deadline": deadline})
 
 
 def allow_for_stop(folder: NodeFolder) -> None:

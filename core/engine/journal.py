@@ -58,6 +58,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     off_time_guessed: bool = False  # Its head powered itself off, and the provider did not say when.
     cannot_switch: bool = False  # The account may not make its machines terminate on a poweroff, so they stop.
     key_tested_in: str = ""  # The latest operation that has given its nodes the user's node key, and tested it.
+    priced_until: float = 0  # A spot price that moves has been booked up to this time.
     wiped: tuple[int, ...] = ()  # The ranks from which skytui's folder was deleted, until they have been repaired.
     repaired_at: float = 0  # When the latest such repair began.
     hook_time: float = 0  # The timeouts of the hooks that its nodes have, added up.

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Sequence
 
+from core.engine import spot_prices
 from core.engine.workbench import Workbench
 from core.provision.contract import MachineState, Sighting
 
@@ -27,6 +28,7 @@ class Listings:
         if not placement.access:
             return await bench.provider(cluster_id, bench.context(placement.caller)).list(placement.machines)
         region = (placement.access.cloud, placement.access.account, placement.access.region)
+        await spot_prices.refresh(bench, cluster_id)  # A verdict may end the cluster, so its cost is booked first.
         if region not in self._next:
             self._askers[region] = set()
             gap = min(_SHORTEST_GAP, bench.context(placement.caller).settings.provision.watch_interval)

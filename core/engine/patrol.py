@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from core.engine import firewalls
+from core.engine import firewalls, spot_prices
 from core.engine.runner import Runner
 from core.engine.verdicts import REMOVED, Verdict
 from core.engine.workbench import Workbench
@@ -53,6 +53,8 @@ class Patrol:
             if watcher := self._runner.watchers.by_cluster.get(cluster_id):
                 await watcher.refresh()
                 await firewalls.keep_right(self._bench, cluster_id)
+                if not self._runner.runs_on(cluster_id, ["launch", "start", "autostop"]):  # These set it themselves.
+                    await spot_prices.put_off_deadline(self._bench, cluster_id)
             elif self._rests(cluster_id):
                 before = self._bench.clusters.live[cluster_id]
                 sightings = await self._runner.watchers.listings.look(cluster_id)

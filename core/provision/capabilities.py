@@ -53,6 +53,14 @@ class Keyed(Protocol):
 
 
 @runtime_checkable
+class Repriced(Protocol):
+    """The price of its spot machines moves while they run, up to their order's `max_price`."""
+
+    async def spot_prices(self, order: Order, since: float) -> Sequence[tuple[float, float]]:
+        """Return times from `since` on, oldest first, each with the most that one machine cost an hour from then on."""
+
+
+@runtime_checkable
 class Forewarning(Protocol):
     """Its nodes can find out that they are about to be taken away."""
 

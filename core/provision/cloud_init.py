@@ -24,10 +24,13 @@ fi
 """
 
 
-def user_data(order: Order | None = None, ending: str = POWER_OFF, **sections: Any) -> str:
+def user_data(
+    order: Order | None = None, ending: str = POWER_OFF, secret_files: dict[str, str] | None = None, **sections: Any
+) -> str:
     if order and order.timers:  # The timers come first, since the other commands may wait for the network.
         sections["bootcmd"] = [["sh", "-c", backstop.at_boot(order, ending)], *sections.get("bootcmd", ())]
     files = [{"path": path, "content": content} for path, content in _FILES.items()]
+    files += [{"path": path, "content": text, "permissions": "0600"} for path, text in (secret_files or {}).items()]
     return f"#cloud-config\n{json.dumps(sections | {'write_files': files})}\n"
 
 

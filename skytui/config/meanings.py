@@ -123,6 +123,12 @@ MEANINGS = {
     "lambda.endpoint": "The address of Lambda's API",
     "lambda.request_interval": "Seconds between any two calls to Lambda",
     "lambda.launch_interval": "Seconds between two launches on Lambda, each of one node",
+    "lambda.node_key_file": (
+        "A file with a second API key, which nodes that have a timer are given so that they can end themselves"
+    ),
+    "runpod.node_key_file": (
+        "A file with a second API key, which nodes that have a timer are given so that they can end themselves"
+    ),
     "runpod.endpoint": "The address of RunPod's REST API v2",
     "runpod.image": "The image of pods whose task has no `image_id`",
     "runpod.min_cuda_version": (

@@ -48,6 +48,10 @@ class Vm:
     def run_user_data(self, text):
         """Run its boot commands now and at each boot, as cloud-init does. Those in one string need apt or a GPU."""
         self.user_data = text
+        for file in (yaml.safe_load(text) or {}).get("write_files", ()):
+            if "permissions" in file:  # The others are for apt and systemd.
+                path, content = shlex.quote(file["path"]), shlex.quote(file["content"])
+                self.root(f"printf %s {content} | install -D -m {file['permissions']} /dev/stdin {path}")
         self._run_boot_commands()
 
     def _run_boot_commands(self):

@@ -2,7 +2,7 @@
 
 import time
 
-from core.provision.capabilities import can_stop
+from core.provision.capabilities import Repriced, can_stop
 from core.provision.contract import Provider, Traits
 from skytui import budgets
 from skytui.model.budget import Budget
@@ -23,7 +23,10 @@ def forecast(budget: Budget | None, autostop: Autostop | None, provider: Provide
     if budget is None:
         return ""
     down = tears_down(autostop, provider, spot=offer.spot)
-    return budgets.forecast(budget, offer.total_price * nodes, down=down, enforcer=provider.traits.enforcer(down=down))
+    text = budgets.forecast(budget, offer.total_price * nodes, down=down, enforcer=provider.traits.enforcer(down=down))
+    if budget.max_cost and offer.spot and isinstance(provider, Repriced):
+        text += " The spot price moves, so time with no engine counts at the ceiling, which ends it sooner."
+    return text
 
 
 def require_some_left(cluster: Cluster) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from core.engine import spot_prices
 from core.engine.budgets import cap, terms
 from core.engine.journal import Placement
 from core.engine.mirror import clock_skew
@@ -72,6 +73,9 @@ async def wait_for_room(run: Run) -> None:
 
 async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, Any]) -> bool:
     """Also without one: the node may hold one that has since been lifted. Returns whether it lasts over a reboot."""
+    if (allowance := run.cluster.budget) and rank == 0:
+        safe_until = spot_prices.safe_until(run.cluster, run.placement.order, run.provider, time.time())
+        run.bench.clusters.update(run.cluster_id, budget=replace(allowance, safe_until=safe_until))
     cluster = replace(run.cluster, autostop=autostop)
     end, disks = budgets.deadline(cluster, time.time()), sum(each.stopped_price for each in run.placement.machines)
 
@@ -81,6 +85,7 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, 
             setting = ending | {
                 "deadline": end.at + await clock_skew(channel, node),
                 "reason": end.reason,
+                "since": cluster.budget.since,
                 "down": budgets.tears_down(cluster),
                 "stopped_share": disks / cluster.cost_per_hour if disks and cluster.budget.max_cost else 0,
                 "for_hooks": _time_for_hooks(cluster, cluster.budget, end.at - time.time()),

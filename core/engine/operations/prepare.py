@@ -7,6 +7,7 @@ from typing import Any
 import asyncssh
 from msgspec.structs import replace
 
+from core.engine.operations import self_ending
 from core.engine.operations.checks import check_nodes
 from core.engine.operations.routes import Peer
 from core.engine.operations.run import Run
@@ -27,6 +28,7 @@ async def prepare_nodes(run: Run) -> None:
         run.progress("connecting", run.context.settings.provision.ssh_wait_timeout)
         run.keep(await each(_reach(run, rank, machine) for rank, machine in enumerate(run.placement.machines)))
     with run.step("agent"):
+        await self_ending.vet_new(run)
         await _mount_volumes(run)
         peers = await _identify(run)
         await _install(run, peers)

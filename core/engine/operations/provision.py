@@ -14,11 +14,11 @@ from core.engine.banners import pauses_work
 from core.engine.budgets import cap
 from core.engine.dead_ends import Attempts
 from core.engine.journal import Access, Steering
-from core.engine.operations import backstop, buckets, hooks, retrying, teardown, timers
+from core.engine.operations import backstop, buckets, hooks, retrying, self_ending, teardown, timers
 from core.engine.operations.prepare import prepare_nodes
 from core.engine.operations.run import Run
 from core.engine.volumes import mounting
-from core.provision.capabilities import can_stop, is_cloud
+from core.provision.capabilities import Repriced, can_stop, is_cloud
 from core.provision.contract import Machine, Order
 from core.provision.names import legal_name
 from core.provision.registry import provider_for
@@ -148,6 +148,7 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
     provider = provider_for(offer.cloud, run.context)
     account = await run.bench.accounts.check(offer.cloud, offer.region, run.context, fresh=True)
     workspaces.require_account(run.arguments.caller, offer, account)
+    await self_ending.check_key(run, provider, offer.cloud, choice.resources)
     aliased = not _names_a_host(run, cluster.name)
     if not aliased:
         run.note(f"warning: {cluster.name} is also a host of yours, so only `skytui ssh` reaches the cluster by name.")
@@ -176,7 +177,8 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
             return
         most = min(most, max(0, room.cap - room.taken))
     timer = timers.of_launch(run, choice.resources, can_stop=stoppable)
-    first_timers = backstop.from_boot(run, timer, offer.total_price * cluster.num_nodes) if traits.rented else None
+    hourly = most if offer.spot and isinstance(provider, Repriced) else offer.total_price * cluster.num_nodes
+    first_timers = backstop.from_boot(run, timer, hourly) if traits.rented else None
     order = replace(order, max_price=most / cluster.num_nodes, timers=first_timers)
     opens_now = port_policy.fixed and order.resources.ports and order.allow_from
     shared = (Opening(order.resources.ports, order.allow_from),) if opens_now else ()

@@ -25,12 +25,12 @@ async def vet_new(run: Run) -> None:
     order = run.placement.order
     if order and not run.placement.held_data and consent.is_timed(run.request, order.resources):
         try:
-            await vet(run, is_new_timer=True)
+            await vet(run)
         except NeedsConsent as refusal:
             raise BadRequest(str(refusal), scope=Scope.REGION) from None
 
 
-async def vet(run: Run, *, is_new_timer: bool) -> None:
+async def vet(run: Run) -> None:
     """Give the nodes their key and test it there, once in an operation."""
     if _has_key(run.provider) and run.placement.key_tested_in != run.operation.id:
         causes = await run.at_provider(lambda provider: _give_key(run, provider))
@@ -41,7 +41,10 @@ async def vet(run: Run, *, is_new_timer: bool) -> None:
         else:
             run.note("the node key works, so the nodes end themselves without the engine")
     cause = next((each.needs_engine for each in run.placement.machines if each.needs_engine), "")
-    budget = run.request.budget if run.arguments.request else run.arguments.budget
+    asked, order = run.arguments, run.placement.order
+    assert order
+    budget = run.request.budget if asked.request else asked.budget
+    is_new_timer = consent.is_timed(run.request, order.resources) if asked.request else asked.autostop or budget
     if cause and is_new_timer and not consent.is_given(run.context, budget):
         lacking = consent.about({}, cause)
         raise NeedsConsent(lacking.risk, fix=lacking.ways_out)

@@ -10,7 +10,7 @@ import msgspec
 
 from core.agent.autostop import HOLD_LIFE
 from core.engine import reuse
-from core.engine.operations import backstop, budget, keeping
+from core.engine.operations import backstop, budget, keeping, self_ending
 from core.engine.operations.run import Run
 from core.provision.capabilities import CannotSwitch, SelfEnding
 from core.provision.contract import Provider
@@ -64,6 +64,8 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, An
     order, cluster = run.placement.order, run.cluster
     assert order
     timed = bool(autostop or cluster.budget)
+    if timed:
+        await self_ending.vet(run)
 
     async def get_ready(provider: Provider) -> str:
         assert isinstance(provider, SelfEnding)

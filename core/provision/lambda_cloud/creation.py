@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from core.provision import rented, tokenless
 from core.provision.contract import Machine, MachineState, Order, Reporter
-from core.provision.lambda_cloud import filesystems, firewall, instances, offers
+from core.provision.lambda_cloud import filesystems, firewall, instances, offers, self_ending
 from core.provision.lambda_cloud.api import Api
 from core.provision.refusals import Throttled
 from skytui.model.errors import ProviderError
@@ -26,7 +26,8 @@ async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: 
             price = price or await offers.require_stock(api, order)
             machine = rented.intended(api.context, order, rank, _USER, price)
             wanted = wanted or await _prepare(api, order, reporter)
-            await _launch(api, machine, rank, wanted, intents, reporter)
+            own = {"name": machine.id, "user_data": self_ending.user_data(api, order, machine)}
+            await _launch(api, machine, rank, wanted | own, intents, reporter)
     machines = [await _booted(api, machine, reporter) for machine in intents.machines]
     await intents.end_twins(functools.partial(instances.terminate, api))
     return machines
@@ -42,7 +43,7 @@ async def _prepare(api: Api, order: Order, reporter: Reporter) -> dict[str, Any]
 async def _launch(
     api: Api, machine: Machine, rank: int, wanted: dict[str, Any], intents: tokenless.Intents, reporter: Reporter
 ) -> None:
-    request = functools.partial(instances.launch, api, wanted | {"name": machine.id})
+    request = functools.partial(instances.launch, api, wanted)
     turn = f"node {rank}'s turn: Lambda allows one launch in {api.settings.launch_interval:g} s"
     reporter.waiting(f"waiting for {turn}")
     async for _ in rented.polls(api.context, turn, reporter):

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.provision import cloud_init, rented, tags
+from core.provision import rented, tags
 from core.provision.contract import Machine, MachineState, Order, Sighting
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import Image, Instance, Launched, SshKey
@@ -39,7 +39,6 @@ async def specification(api: Api, order: Order) -> dict[str, Any]:
         "region_name": order.offer.region,
         "instance_type_name": order.offer.instance_type,
         "tags": [{"key": key, "value": value} for key, value in marks.items()],
-        "user_data": cloud_init.user_data(),
     }
     if image := images_in(order.resources, order.offer.region).machine:
         wanted["image"] = await _image(api, image, order.offer.region)

@@ -3,8 +3,8 @@
 import json
 import shlex
 
-from core.provision import node_keys
-from core.provision.contract import Machine
+from core.provision import cloud_init, node_keys
+from core.provision.contract import Machine, Order
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import SshKey
 from skytui.model.errors import BadCredentials
@@ -44,16 +44,25 @@ def script(api: Api, purpose: str = "end") -> str:
     return f'[ "$(id -u)" = 0 ] && sudo= || sudo="sudo -n"\nexec $sudo {command}\n'
 
 
+def user_data(api: Api, order: Order, machine: Machine) -> str:
+    """Only an instance with a timer gets the key. Without the key, powering off would save nothing."""
+    if not (order.timers and api.usable_node_key()):
+        return cloud_init.user_data()
+    return cloud_init.user_data(order, script(api), {KEY_FILE: key_text(api, machine)})
+
+
 def key_text(api: Api, machine: Machine) -> str:
     return json.dumps({"key": api.node_key.secret, "name": machine.id})
 
 
 async def check_key(api: Api) -> None:
     """Each of Lambda's keys may do everything, so one that opens the same account can terminate."""
-    seen = [
-        {key.id for key in await each.get("/ssh-keys", list[SshKey])} for each in (api.as_node(), api, api.as_node())
-    ]
-    if seen[1] not in (seen[0], seen[2]):  # Another launch may have added a key between two of the looks.
+
+    async def visible(to: Api) -> set[str]:
+        return {key.id for key in await to.get("/ssh-keys", list[SshKey])}
+
+    as_node = api.as_node()
+    if not await visible(api) <= await visible(as_node):  # Another launch may add an SSH key meanwhile.
         raise BadCredentials(f"The key in {api.node_key.source} is of another account.")
 
 

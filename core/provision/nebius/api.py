@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from nebius.aio.request import Request
 from nebius.aio.service_error import RequestStatusExtended
 from nebius.api.nebius.billing import v1 as billing
+from nebius.api.nebius.billing import v1alpha1 as market
 from nebius.api.nebius.capacity import v1 as capacity
 from nebius.api.nebius.common import v1 as common
 from nebius.api.nebius.compute import v1 as compute
@@ -36,6 +37,7 @@ class Api:
         self.filesystems, self.gpu_clusters = compute.FilesystemServiceClient(sdk), compute.GpuClusterServiceClient(sdk)
         self.images, self.advice = compute.ImageServiceClient(sdk), capacity.ResourceAdviceServiceClient(sdk)
         self.pricing_policies = billing.PricingPolicyServiceClient(sdk)
+        self.spot_prices = market.SpotPriceServiceClient(sdk)
         self.subnets = vpc.SubnetServiceClient(sdk)
         self.groups, self.rules = vpc.SecurityGroupServiceClient(sdk), vpc.SecurityRuleServiceClient(sdk)
 

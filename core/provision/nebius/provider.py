@@ -92,6 +92,12 @@ class NebiusProvider:
         """It only ever stops: to delete itself a node would need credentials that could delete others too."""
         return POWER_OFF
 
+    async def spot_prices(self, order: Order, since: float) -> Sequence[tuple[float, float]]:
+        api = await self._api()
+        from core.provision.nebius import spot_price
+
+        return await spot_price.steps(api, order, since)
+
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         settings = self._context.settings.nebius
         proxied = bool(proxy_command(settings.ssh_proxy_command, region or ""))

@@ -1,9 +1,12 @@
-"""Holds a preemptible VM to its order's price. Without a pricing policy it pays whatever the market asks."""
+"""Holds a preemptible VM to its order's price with a pricing policy, and finds out what the market has asked."""
 
 import contextlib
 import math
+import time
+from datetime import UTC, datetime
 
 from nebius.api.nebius.billing import v1 as billing
+from nebius.api.nebius.billing import v1alpha1 as market
 from nebius.api.nebius.common.v1 import ResourceMetadata
 
 from core.provision import tags
@@ -11,7 +14,11 @@ from core.provision.contract import Order, Reporter
 from core.provision.nebius.api import Api
 from core.provision.nebius.errors import OutOfRange
 from core.provision.refusals import Denied, Missing
+from skytui.model.errors import BadRequest
 from skytui.model.offer import ROUNDING
+
+_STEP = 15 * 60  # A price lasts at least this long.
+_HISTORY = 7 * 86400 - 2 * _STEP  # Steps that short are given for at most a week.
 
 
 async def create_policy(api: Api, order: Order, project: str, platform: str, reporter: Reporter) -> str | None:
@@ -38,3 +45,46 @@ async def remove_policy(api: Api, project: str, order_name: str) -> None:
         policy = await api.named(api.pricing_policies, project, order_name)
         if policy.metadata.labels.get(tags.MADE_FOR) == order_name:
             await api.delete(api.pricing_policies, billing.DeletePricingPolicyRequest(id=policy.metadata.id))
+
+
+async def steps(api: Api, order: Order, since: float) -> list[tuple[float, float]]:
+    """The market prices only GPUs, so the listed price of the whole machine is the least that is booked."""
+    offer, platform = order.offer, (order.offer.instance_type or "").partition("_")[0]
+    listed = await api.all(api.spot_prices.list, market.ListSpotPricesRequest())
+    current = next(
+        (its for its in listed if (its.region, its.compute_instance.platform) == (offer.region, platform)), None
+    )
+    if not (current and offer.shape):
+        return [(since, offer.price)]
+    gpus, highest = len(offer.shape.gpus), order.max_price - offer.extras if order.max_price else math.inf
+
+    def booked(per_gpu: float) -> float:  # Above the ceiling the machine is preempted.
+        return max(offer.price, min(per_gpu * gpus, highest))
+
+    present = booked(float(current.price.value))
+    began = min(current.effective_time.timestamp() if current.effective_time else math.inf, time.time())
+    if began <= since:
+        return [(since, present)]
+    unknown = highest if order.max_price else present
+    found = {since: unknown}
+    for end, per_gpu in sorted((await _history(api, current.sku_id, max(since, began - _HISTORY), began)).items()):
+        if end > since:
+            found |= {max(since, end - _STEP): booked(per_gpu), end: unknown}
+    return [*((start, price) for start, price in sorted(found.items()) if start < began), (began, present)]
+
+
+async def _history(api: Api, sku: str, start: float, end: float) -> dict[float, float]:
+    """Return the highest price of each step, by the step's end. It is the first or the last one."""
+    kind, found = market.ListSpotPriceSeriesRequest, dict[float, float]()
+    first, last = (datetime.fromtimestamp(at, UTC) for at in (start - _STEP, end))
+    for method in (kind.Aggregation.Method.METHOD_FIRST_PRICE, kind.Aggregation.Method.METHOD_LAST_PRICE):
+        request = kind(
+            filters=kind.Filters(sku_ids=[sku], start_time=first, end_time=last),
+            aggregation=kind.Aggregation(granularity=kind.Aggregation.Granularity.GRANULARITY_MINUTE_15, method=method),
+        )
+        with contextlib.suppress(BadRequest):  # Nebius keeps 30 days. What it has dropped is booked at the ceiling.
+            for series in await api.all(api.spot_prices.list_series, request):
+                for point in series.points:
+                    at = point.timestamp.timestamp()
+                    found[at] = max(found.get(at, 0), float(point.value))
+    return found

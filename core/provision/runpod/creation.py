@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from core.provision import rented, tokenless
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.runpod import offers, pods, registries, specification
+from core.provision.runpod import offers, pods, registries, self_ending, specification
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import PodType, disk_price
 from core.provision.runpod.replies import Pod
@@ -26,6 +26,8 @@ async def _ask(api: Api, order: Order, intents: tokenless.Intents) -> None:
     assert kind  # `offers` lets no other through.
     live, zones = await offers.require_stock(api, order, kind)
     body = specification.pod_for(api.context, order, kind, live.id, zones)
+    if order.timers and (key := api.usable_node_key()):
+        body["env"][self_ending.KEY_VARIABLE] = key
     price = (kind.price(live) or order.offer.price) + disk_price(body["disk"])
     machine = rented.intended(api.context, order, 0, "root", price)
     if registry := await registries.ensure(api, order):

@@ -7,8 +7,9 @@ import re
 from typing import Any
 
 from core.agent.docker_pull import full_name
-from core.provision import container_start, rented, tags
+from core.provision import backstop, container_start, rented, tags
 from core.provision.contract import Context, Order
+from core.provision.runpod import self_ending
 from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Pod
 from skytui import port_ranges
@@ -27,8 +28,10 @@ _CUDA = re.compile(r"\bcuda[:-]?(1\d)\.(\d+)|\bcu(?:da)?(1\d)(\d)")  # As in cud
 def pod_for(context: Context, order: Order, kind: PodType, hardware_id: str, zones: list[str]) -> dict[str, Any]:
     marks = {_MARK + key.upper().replace("-", "_"): value for key, value in tags.of_order(order).items()}
     # The script travels in a variable, since RunPod keeps commands short. Jobs get none of these.
-    hidden = ("RUNPOD_API_KEY", _USER, _SCRIPT, *marks)
+    hidden = ("RUNPOD_API_KEY", self_ending.KEY_VARIABLE, _USER, _SCRIPT, *marks)
     shell, flag, script, *arguments = container_start.command(SSH_PORT, hidden)
+    if timers := backstop.at_boot(order, self_ending.script(context.settings.runpod.endpoint)):
+        script = f"(\n{timers}\n)\n{script}"
     start = {
         _SCRIPT: base64.b64encode(script.encode()).decode(),
         container_start.PUBLIC_KEY: rented.public_key(context),

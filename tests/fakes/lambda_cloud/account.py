@@ -115,6 +115,8 @@ class Account:
             raise refusal(400, code, "Not enough capacity to fulfill launch request.")
         kind = TYPES[wanted["instance_type_name"]]
         vm = self._bed.rack.create(wanted["name"], "ubuntu", key["public_key"], cards(kind.gpu, kind.gpus))
+        if self._bed.rack.hosts:
+            vm.run_user_data(wanted.get("user_data", ""))
         instance = Instance(uuid.uuid4().hex, wanted, vm)
         for filesystem, path in mounts.items():
             self.disks[filesystem].mount(instance.vm, path, "ubuntu")

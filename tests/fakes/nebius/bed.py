@@ -15,6 +15,7 @@ from nebius.api.nebius.vpc import v1 as vpc
 from tests.fakes.cloud import CloudBed, Dropped, Fault
 from tests.fakes.nebius import rules
 from tests.fakes.nebius.compute import Compute
+from tests.fakes.nebius.market import Market
 from tests.fakes.nebius.resources import Resources, page
 from tests.fakes.nebius.rules import Refusal
 from tests.fakes.nebius.server import Server
@@ -50,6 +51,7 @@ class Bed(CloudBed):
         self.tokens = {"ne1.ada": TENANT, "ne1.bob": "tenant-e00bob"}
         self.public_keys = {}  # Of service accounts, by id.
         self.advice = []  # What the capacity advisor lists.
+        self.market = Market()
         self.requests = []
         self.refusals = {}  # By call: a list of Refusals, of which each request takes one.
         self.holding = False  # While set, operations stay unfinished.
@@ -120,6 +122,8 @@ class Bed(CloudBed):
         with self.call("look-up" if is_look_up else call), self.lock:
             if call == "TokenExchange.Exchange":
                 return self._exchange(request).SerializeToString()
+            if call.startswith("SpotPrice."):  # These need no token.
+                return self.market.answer(call, request).SerializeToString()
             tenant = self._admit(call, request, headers)
             if call == self.list_call and (broken := self._broken_listing(request, reply_type)):
                 return broken
