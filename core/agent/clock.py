@@ -14,13 +14,18 @@ import time
 from .folder import NodeFolder, read_json, write_json
 
 _TOLERANCE = 1
+_REFRESH = 30
 
 
 def now(folder: NodeFolder) -> float:
     anchor = read_json(path(folder), {})
     if anchor and anchor["boot"] == _boot_id():
         return float(anchor["origin"] + _uptime())
-    return float(time.time() + anchor.get("shift", 0))
+    # A change of the wall clock lasts over a reboot only if it reached the hardware clock. Of the two readings, the
+    # right one is the first that does not come before the last time that was seen.
+    readings = [time.time() + anchor.get(name, anchor.get("shift", 0)) for name in ("shift", "first_shift")]
+    seen = anchor.get("seen", 0)
+    return float(min((each for each in readings if each >= seen - _TOLERANCE), default=max(readings)))
 
 
 def keep(folder: NodeFolder) -> None:
@@ -29,9 +34,13 @@ def keep(folder: NodeFolder) -> None:
         return
     anchor, at = read_json(path(folder), {}), now(folder)
     shift = at - time.time()
-    if anchor.get("boot") != _boot_id() or abs(shift - anchor["shift"]) > _TOLERANCE:
+    same_boot = anchor.get("boot") == _boot_id()
+    first = anchor.get("first_shift", shift) if same_boot else shift
+    stale = abs(shift - first) > _TOLERANCE and at > anchor.get("seen", 0) + _REFRESH
+    if not same_boot or stale or abs(shift - anchor["shift"]) > _TOLERANCE:
+        shifts = {"shift": shift, "first_shift": first}
         with contextlib.suppress(OSError):
-            write_json(path(folder), {"boot": _boot_id(), "origin": at - _uptime(), "shift": shift})
+            write_json(path(folder), {"boot": _boot_id(), "origin": at - _uptime(), "seen": at, **shifts})
 
 
 def path(folder: NodeFolder) -> str:

@@ -58,3 +58,18 @@ def test_the_time_goes_on_over_a_correction_and_a_reboot(folder, set_clock, monk
     assert clock.now(folder) - read_json(folder.halted)["at"] == pytest.approx(600, abs=30)
     seen = own_hardware.sighting(Machine(id="n", ssh=SshTarget(host="", user="")), shutdown.condition(folder))
     assert time.time() - seen.since == pytest.approx(600, abs=30)
+
+
+@pytest.mark.parametrize("change", [86400, -86400, 900])
+@pytest.mark.parametrize("lasts", [True, False])
+def test_the_time_goes_on_whether_or_not_a_reboot_undoes_a_change(folder, set_clock, monkeypatch, change, lasts):
+    """`date --set` leaves the hardware clock alone, from which a boot takes the time."""
+    start, uptime = clock.now(folder), clock._uptime
+    for passed in (0, 5000):
+        monkeypatch.setattr(clock, "_uptime", lambda passed=passed: uptime() + passed)
+        set_clock(-7200 + change + passed)
+        clock.keep(folder)
+    monkeypatch.setattr(clock, "_boot_id", lambda: "the next")
+    set_clock(-7200 + change * lasts + 5100)
+    clock.keep(folder)
+    assert clock.now(folder) - start == pytest.approx(5100, abs=30)
