@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+import signal
 import subprocess
 import time
 from typing import Any, Collection
@@ -15,6 +16,7 @@ from .folder import NodeFolder, Refusal, is_locked, read_json, remove_file, try_
 
 _MARK = "SKYTUI_BUCKET"  # In place of the node's mark: it has to outlast everything else, and upload what that wrote.
 _INHERITED = ("LANG", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_DETACH = 'trap "" HUP; "$@" & echo $! >"$0"'  # A hang-up would end an rclone that has not yet set its handler.
 _GRACE = 5
 _LOG_TAIL = 16384
 
@@ -32,6 +34,7 @@ class Bucket:
         self.given_up = f"{self.root}/given-up.json"  # When a teardown last gave up waiting for its uploads.
         self._record = f"{self.root}/mount.json"
         self._running = f"{self.root}/running.lock"
+        self._pid = f"{self.root}/pid.json"
         self.mount: dict[str, Any] = read_json(self._record, {})  # Empty for a copy.
 
     @classmethod
@@ -88,7 +91,7 @@ class Bucket:
         running = self._take_lock()
         with open(running), open(self.log, "wb") as log:
             options = {"stdout": log, "stderr": log, "pass_fds": [running], "start_new_session": True}
-            self.run(["sh", "-c", '"$@" &', "sh", *command, *mount["flags"]], mount["variables"], **options).wait()
+            self.run(["sh", "-c", _DETACH, self._pid, *command, *mount["flags"]], mount["variables"], **options).wait()
         deadline = time.monotonic() + mount["mount_timeout"]
         while not self.is_up():
             if not self.is_running() or time.monotonic() > deadline:
@@ -96,6 +99,12 @@ class Bucket:
                 self.stop()
                 raise Refusal(f"Cannot mount {mount['uri']} at {mount['target']}: {said}.")
             time.sleep(0.03)
+
+    def forget_listings(self) -> None:
+        with contextlib.suppress(OSError, ValueError):
+            pid = read_json(self._pid)
+            if pid in self.pids():
+                os.kill(pid, signal.SIGHUP)
 
     def stop(self) -> None:
         fuse.unmount(self.mount["path"], even_if_busy=True)

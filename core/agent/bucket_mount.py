@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import subprocess
+import time
 from typing import Any, Iterator
 
 from . import bucket_flush, fuse, mounts, rclone
@@ -40,6 +41,10 @@ def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str,
         yield from retire(bucket)
         bucket.mount = {}
     earlier = bucket.mount
+    if wanted.get("in_use") and (earlier.get("valid_until") or 0) > time.time() and bucket.is_up():
+        ends = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(earlier["valid_until"]))
+        yield {"note": f"warning: jobs are using {wanted['target']}, so its access is not renewed, and ends at {ends}"}
+        return
     if earlier and earlier["login"] != mount["login"]:
         _unmount_idle(bucket)  # Its cache stays, so that new credentials can upload what the old ones could not.
     path = earlier.get("path") or os.path.realpath(mounts.place(folder, wanted["target"]))

@@ -23,12 +23,10 @@ def attach(
     with locked(_lock_of(folder)):  # A try whose link has dropped may still be at work.
         if os.path.exists(folder.halted):
             raise Refusal("The cluster is being stopped.")
-        if any(each["flags"] is not None for each in wanted):
+        for_mounts = any(each["flags"] is not None for each in wanted)
+        if for_mounts:
             bucket_mount.require_fuse(folder)
-        program = rclone.find(folder)
-        if not program:
-            yield {"note": "fetching rclone", "progress": "fetching rclone"}
-            program = rclone.fetch(folder, source)
+        program = yield from rclone.provide(folder, source, for_mounts=for_mounts)
         for each in sorted(wanted, key=lambda each: _absolute(folder, each["target"])):
             yield from _put_in_place(folder, program, each, stop)
         links.make(folder)
@@ -70,13 +68,14 @@ def release(folder: NodeFolder, *, for_good: bool) -> None:
 
 
 def await_mounts(folder: NodeFolder) -> None:
-    """A job must never take the bare folder for the bucket, as it could just after a reboot."""
+    """A job must never take the bare folder for the bucket, as it could just after a reboot, nor an old listing."""
     for bucket in Bucket.mounts(folder):
         deadline = time.monotonic() + bucket.mount["mount_timeout"]
         while not bucket.is_up() and os.path.isdir(bucket.root):
             if time.monotonic() > deadline:
                 raise Refusal(f"{bucket.mount['uri']} is not mounted at {bucket.mount['target']}. Launch again.")
             time.sleep(0.1)
+        bucket.forget_listings()
 
 
 class Minder:

@@ -8,26 +8,38 @@ import os
 import re
 import shutil
 import sys
-from typing import Any
+from typing import Any, Generator
 
 from .commands import attempt
 from .folder import NodeFolder, Refusal, write_file
 
-OLDEST = (1, 60)
+_OLDEST = (1, 60)
+_FOR_MOUNTS = (1, 70)  # Older ones count a listing's life from its start, and before 1.63 write no folder markers.
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_FIX = "Install rclone on the node, or set buckets.rclone_url to an address that the node can reach."
+_FIX = "Install a recent rclone on the node, or set buckets.rclone_url to an address that the node can reach."
 
 
 def own_programs(folder: NodeFolder) -> str:
     return f"{folder.root}/bucket-tools"
 
 
-def find(folder: NodeFolder) -> str | None:
-    for path in (f"{own_programs(folder)}/rclone", shutil.which("rclone")):
-        # A snap may neither mount nor read our folder.
-        if path and not path.startswith("/snap/") and version(path) >= OLDEST:
-            return path
-    return None
+def provide(folder: NodeFolder, source: dict[str, Any], *, for_mounts: bool) -> Generator[dict[str, str], None, str]:
+    """Yield notes for the log, and return the program's path."""
+    # A snap may neither mount nor read our folder.
+    paths = (f"{own_programs(folder)}/rclone", shutil.which("rclone"))
+    found = [(version(path), path) for path in paths if path and not path.startswith("/snap/")]
+    newest, program = max(found, default=((), ""))
+    if newest >= (_FOR_MOUNTS if for_mounts else _OLDEST):
+        return program
+    yield {"note": "fetching rclone", "progress": "fetching rclone"}
+    try:
+        return _fetch(folder, source)
+    except Refusal as refusal:
+        if newest < _OLDEST:
+            raise
+        flaws = "which is slow on large folders" + " and hides empty ones from other nodes" * (newest < (1, 63))
+        yield {"note": f"warning: mounts use the node's rclone {newest[0]}.{newest[1]}, {flaws}. {refusal}"}
+        return program
 
 
 def version(program: str) -> tuple[int, ...]:
@@ -36,7 +48,7 @@ def version(program: str) -> tuple[int, ...]:
     return tuple(map(int, found.groups())) if found else ()
 
 
-def fetch(folder: NodeFolder, source: dict[str, Any]) -> str:
+def _fetch(folder: NodeFolder, source: dict[str, Any]) -> str:
     import zipfile
 
     machine = os.uname().machine
@@ -56,8 +68,8 @@ def fetch(folder: NodeFolder, source: dict[str, Any]) -> str:
     os.makedirs(own_programs(folder), exist_ok=True)
     path = f"{own_programs(folder)}/rclone"
     write_file(path, program, 0o700)
-    if version(path) < OLDEST:
-        raise Refusal(f"The rclone in {name} is older than {OLDEST[0]}.{OLDEST[1]}, or does not run here. {_FIX}")
+    if version(path) < _OLDEST:
+        raise Refusal(f"The rclone in {name} is older than {_OLDEST[0]}.{_OLDEST[1]}, or does not run here. {_FIX}")
     return path
 
 

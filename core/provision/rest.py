@@ -74,17 +74,16 @@ class Rest:
         from urllib3.exceptions import MaxRetryError
 
         try:
-            # With any `auth`, requests keeps ~/.netrc from replacing our Authorization header.
-            settings: dict[str, Any] = {"timeout": self._timeout, "auth": lambda request: request} | options
-            return _session().request(method, self._base_url + path, **settings)
+            settings: dict[str, Any] = {"timeout": self._timeout} | options
+            return session().request(method, self._base_url + path, **settings)
         except requests.RequestException as error:
             broke = isinstance(error, requests.exceptions.SSLError) and may_have_left(error)
             if error.args and isinstance(error.args[0], MaxRetryError) and not broke:  # No connection was made.
-                cause = "timed out" if isinstance(error, requests.Timeout) else _innermost(error)
+                cause = "timed out" if isinstance(error, requests.Timeout) else innermost(error)
                 raise Offline(
                     f"Cannot reach {self._vendor}: {cause}.", fix="Check your network.", scope=Scope.PROVIDER
                 ) from error
-            raise Transient(f"{self._vendor} did not answer: {_innermost(error)}.") from error
+            raise Transient(f"{self._vendor} did not answer: {innermost(error)}.") from error
 
 
 def may_have_left(tls_error: Exception) -> bool:
@@ -93,10 +92,12 @@ def may_have_left(tls_error: Exception) -> bool:
 
 
 @functools.cache
-def _session() -> "requests.Session":
+def session() -> "requests.Session":
     import requests
 
-    return requests.Session()
+    shared = requests.Session()
+    shared.auth = lambda request: request  # With any `auth`, ~/.netrc does not replace our Authorization header.
+    return shared
 
 
 def _retry_after(reply: "requests.Response") -> float | None:
@@ -104,7 +105,7 @@ def _retry_after(reply: "requests.Response") -> float | None:
     return float(seconds) if seconds.isdecimal() else None
 
 
-def _innermost(error: BaseException) -> str:
+def innermost(error: BaseException) -> str:
     while cause := error.__cause__ or error.__context__:
         error = cause
     return str(getattr(error, "strerror", None) or error).lower()

@@ -16,11 +16,11 @@ _names = itertools.count(1)  # moto's state lasts as long as the process.
 class Served:
     """A WSGI application, `self.application`, on an address of this side."""
 
-    def __init__(self, address):
+    def __init__(self, address, tls=None):
         logging.getLogger("werkzeug").setLevel(logging.CRITICAL)
-        self._server = make_server(address, 0, self.application, threaded=True)
+        self._server = make_server(address, 0, self.application, threaded=True, ssl_context=tls)
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
-        self.endpoint = f"http://{address}:{self._server.port}"
+        self.endpoint = f"{'https' if tls else 'http'}://{address}:{self._server.port}"
 
     def __enter__(self):
         return self
@@ -44,6 +44,7 @@ class ObjectStore(Served):
         self.keys_only_here = False  # As with a policy that admits only the office's address.
         self.has_tags = True
         self.uploads = []  # As they arrive.
+        self.listed = []  # The bucket of each listing of a top folder.
         self.open = threading.Event()  # Uploads wait for it.
         self.open.set()
         owner = {"aws_access_key_id": "AKIAOWNER", "aws_secret_access_key": "x"}
@@ -96,6 +97,8 @@ class ObjectStore(Served):
             if self.exists(name) and (name not in self.public or request.method not in ("GET", "HEAD")):
                 raise Refused("AccessDenied", "Access Denied", 403)
             request.environ["HTTP_AUTHORIZATION"] = "AWS4-HMAC-SHA256 Credential=AKIAOWNER/20260101/us-east-1/s3/x"
+        if request.args.get("prefix") == "":
+            self.listed.append(name)
         if "tagging" in request.args and not self.has_tags:
             raise Refused("NotImplemented", status=501)
         if request.method == "PUT" and key and call.key != "AKIAOWNER":

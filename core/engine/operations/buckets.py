@@ -33,7 +33,8 @@ async def prepare(run: Run, offer: Offer) -> None:
             run.progress(f"looking at {location}")
             way, handle = await open_bucket(run, access, bucket, location, offer)
             remote = await handle.remote(way)
-            grant = replace(grants.grant(bucket, location, way), expires=remote.expires, caller=run.arguments.caller)
+            grant = grants.grant(bucket, location, way, run.context.settings.buckets)
+            grant = replace(grant, expires=remote.expires, caller=run.arguments.caller)
             run.buckets[target] = grants.Opened(grant, handle, allowed)
 
 
@@ -162,12 +163,14 @@ async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> Non
         await _on_all(run, "attach_buckets", wanted=wanted, source=source | {"timeout": settings.provision.api_timeout})
     except NodeError as error:
         raise NodeError(error.message, fix=run.still_up) from error
-    for target, (grant, _) in given.items():
+    for target, (grant, remote) in given.items():
         done = "copied to" if grant.flags is None else f"mounted {'read-only ' * grant.read_only}at"
         by = {"identity": "by the nodes' identity", "credentials": "with your credentials", "public": "as it is public"}
         run.note(f"{grant.location} {done} {target}, {by[grant.way]}")
         if grant.expires and grant.flags is not None:
             run.note(f"warning: the keys for {target} are short-lived, and only a running engine renews them")
+        if remote.valid_until and grant.flags is not None:
+            run.note(f"warning: access to {target} lasts for a week. A launch while no job runs, or a start, renews it")
 
 
 async def _on_all(run: Run, method: str, **arguments: Any) -> None:

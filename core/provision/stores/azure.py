@@ -1,29 +1,32 @@
-"""A container in Azure Blob Storage, through its REST API."""
+"""A container in Azure Blob Storage."""
 
-import base64
-import os
-from collections.abc import Mapping
-from email.utils import formatdate, parsedate_to_datetime
-from typing import TYPE_CHECKING, Any
-from urllib.parse import quote
-from xml.etree import ElementTree
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, TypeVar
 
-from core.provision import tags
+from core.provision import rest, tags, threads
 from core.provision.contract import Context
 from core.provision.key_files import unusable
-from core.provision.rest import Rest
-from core.provision.stores.azure_logins import FIX, VERSION, Login, login_for
-from core.provision.stores.batches import FilePart
+from core.provision.stores.azure_logins import FIX, Login, login_for
 from core.provision.stores.contract import Remote, Sight, Stored, Way
 from core.provision.stores.locations import Location
-from skytui.model.errors import BadRequest, Transient
+from skytui.model.errors import BadRequest, Offline, Scope, Transient
 
 if TYPE_CHECKING:
-    import requests
+    from azure.core.exceptions import AzureError
+    from azure.storage.blob import BlobServiceClient, ContainerClient
 
+T = TypeVar("T")
 _BLOCK = 64 << 20
-_CONTAINER = {"restype": "container"}
 _NOT_FOR_US = (401, 403, 404, 409)  # The last, where an account allows no public access.
+_SKEW = timedelta(minutes=15)
+
+
+class _Refused(BadRequest):
+    status = 0
+    reason = ""
 
 
 class AzureHandle:
@@ -31,91 +34,139 @@ class AzureHandle:
         self._location, self._context = location, context
         pattern = context.settings.buckets.endpoints.get("azure", "https://{account}.blob.core.windows.net")
         self.endpoint = pattern.replace("{account}", location.account).rstrip("/")
-        timeout = context.settings.provision.api_timeout
-        self._rest = Rest(location.root, f"{self.endpoint}/{location.bucket}", timeout, 4 * timeout)
         self._login = Login(location.account) if anonymous else None
+        self._service: BlobServiceClient | None = None
 
     async def look(self) -> Sight:
         path = self._location.path
-        if path and (await self._call("HEAD", path, unless=_NOT_FOR_US)).ok:
-            return Sight.FILLED
-        query = _CONTAINER | {"comp": "list", "maxresults": "1"} | ({"prefix": f"{path}/"} if path else {})
-        reply = await self._call("GET", params=query, unless=_NOT_FOR_US)
-        if not reply.ok:
-            return Sight.MISSING if reply.headers.get("x-ms-error-code") == "ContainerNotFound" else Sight.DENIED
-        return Sight.EMPTY if self._xml(reply).find("Blobs/Blob") is None else Sight.FILLED
+
+        def is_filled(box: "ContainerClient") -> bool:
+            if path and box.get_blob_client(path).exists():
+                return True
+            return any(True for _ in box.list_blobs(f"{path}/" if path else None, results_per_page=1))
+
+        try:
+            return Sight.FILLED if await self._call(is_filled) else Sight.EMPTY
+        except _Refused as refusal:
+            if refusal.status not in _NOT_FOR_US:
+                raise
+            return Sight.MISSING if refusal.reason == "ContainerNotFound" else Sight.DENIED
 
     async def create(self, region: str | None) -> None:
-        await self._call("PUT", params=_CONTAINER, repeatable=False)
+        await self._call(lambda box: box.create_container(retry_total=0), threads.writing)
 
     async def mark(self, tags: Mapping[str, str]) -> None:
-        metadata = {_header(key): value for key, value in tags.items()}
-        await self._call("PUT", params=_CONTAINER | {"comp": "metadata"}, headers=metadata)
+        metadata = {_name(key): value for key, value in tags.items()}
+        await self._call(lambda box: box.set_container_metadata(metadata), threads.writing)
 
     async def origin(self) -> str:
-        return (await self._call("GET", params=_CONTAINER)).headers.get(_header(tags.HOME), "")
+        metadata = (await self._call(lambda box: box.get_container_properties())).metadata
+        return {name.lower(): value for name, value in metadata.items()}.get(_name(tags.HOME), "")
 
     async def objects(self) -> dict[str, Stored]:
-        found, query = {}, _CONTAINER | {"comp": "list"}
-        while True:
-            page = self._xml(await self._call("GET", params=query))
-            for blob in page.iterfind("Blobs/Blob"):
-                size, modified, md5 = (
-                    blob.findtext(f"Properties/{name}", "")
-                    for name in ("Content-Length", "Last-Modified", "Content-MD5")
-                )
-                stored = Stored(int(size), parsedate_to_datetime(modified).timestamp(), base64.b64decode(md5).hex())
-                found[blob.findtext("Name", "")] = stored
-            if not (marker := page.findtext("NextMarker")):
-                return found
-            query["marker"] = marker
+        return {
+            blob.name: Stored(
+                blob.size, blob.last_modified.timestamp(), (blob.content_settings.content_md5 or b"").hex()
+            )
+            for blob in await self._call(lambda box: list(box.list_blobs()))
+        }
 
     async def upload(self, key: str, path: str) -> None:
-        size = os.path.getsize(path)
-        if size <= _BLOCK:
-            await self._call("PUT", key, headers={"x-ms-blob-type": "BlockBlob"}, data=FilePart(path) or b"")
-            return
-        blocks = {base64.b64encode(b"%018d" % start).decode(): start for start in range(0, size, _BLOCK)}
-        for name, start in blocks.items():
-            await self._call("PUT", key, params={"comp": "block", "blockid": name}, data=FilePart(path, start, _BLOCK))
-        listed = "".join(f"<Latest>{name}</Latest>" for name in blocks)
-        await self._call("PUT", key, params={"comp": "blocklist"}, data=f"<BlockList>{listed}</BlockList>")
+        with open(path, "rb") as file:
+            await self._call(lambda box: file.seek(0) or box.upload_blob(key, file, overwrite=True))
 
     async def delete(self) -> None:
-        await self._call("DELETE", params=_CONTAINER, unless=(404,))
+        try:
+            await self._call(lambda box: box.delete_container(), threads.writing)
+        except _Refused as refusal:
+            if refusal.status != 404:
+                raise
 
     async def remote(self, way: Way) -> Remote:
-        sas = (await self._signer()).sas_for(self._location.bucket) if way == "credentials" else ""
+        sas, valid_until = await self._call(self._sas_for) if way == "credentials" else ("", None)
         url = f"{self.endpoint}/{self._location.bucket}?{sas}".rstrip("?")
-        return Remote({"type": "azureblob", "no_check_container": "true", "sas_url": url})
+        return Remote({"type": "azureblob", "no_check_container": "true", "sas_url": url}, valid_until=valid_until)
 
-    async def _signer(self) -> Login:
-        self._login = self._login or await login_for(self._location.account, self._context)
-        return self._login
+    def _sas_for(self, box: "ContainerClient") -> tuple[str, float | None]:
+        """A node gets access to this container alone, and never the account's key or the user's token."""
+        from azure.storage.blob import generate_container_sas
+
+        assert self._login and self._service
+        login, now = self._login, datetime.now(UTC).replace(microsecond=0)
+        if login.sas:
+            return login.sas, None
+        names = (login.account, box.container_name)
+        if login.key:  # It is the same all year, so mounts need not change.
+            end = datetime(now.year + 2, 1, 1, tzinfo=UTC)
+            return generate_container_sas(*names, account_key=login.key, permission="racwdl", expiry=end), None
+        end = now - _SKEW + timedelta(days=7)  # Azure delegates for no longer.
+        key = self._service.get_user_delegation_key(now - _SKEW, end)
+        return generate_container_sas(*names, user_delegation_key=key, permission="racwdl", expiry=end), end.timestamp()
 
     async def _call(
-        self, method: str, key: str = "", unless: tuple[int, ...] = (), headers: Mapping[str, str] = {}, **options: Any
-    ) -> "requests.Response":
-        stamped = {"x-ms-version": VERSION, "x-ms-date": formatdate(usegmt=True), **headers}
-        path = key and f"/{quote(key)}"
-        reply = await self._rest.call(method, path, headers=stamped, auth=await self._signer(), **options)
-        code = reply.headers.get("x-ms-error-code", str(reply.status_code))
-        if code == "AuthenticationFailed":
-            raise unusable(f"Azure refuses the credentials for {self._location.root}.", FIX)
-        if reply.ok or reply.status_code in unless:
-            return reply
-        failure = Transient if reply.status_code == 429 or reply.status_code >= 500 else BadRequest
-        raise failure(f"{self._location.root} answered {code}.")
-
-    def _xml(self, reply: "requests.Response") -> ElementTree.Element:
+        self, work: "Callable[[ContainerClient], T]", send: Callable[..., Awaitable[T]] = threads.reading
+    ) -> T:
+        login = self._login = self._login or await login_for(self._location.account, self._context)
         try:
-            page = ElementTree.fromstring(reply.content)
-        except ElementTree.ParseError:
-            page = None
-        if page is None or page.tag != "EnumerationResults":
-            raise Transient(f"{self._location.root} answered with something other than a listing.")
-        return page
+            return await send(self._guarded, work, login)
+        except _Refused as refusal:
+            if refusal.reason != "KeyBasedAuthenticationNotPermitted" or not (login.key and login.token):
+                raise
+        self._login, self._service = replace(login, key=""), None
+        return await self._call(work, send)
+
+    def _guarded(self, work: "Callable[[ContainerClient], T]", login: Login) -> T:
+        from azure.core.exceptions import AzureError, DeserializationError, HttpResponseError, ServiceRequestError
+
+        root = self._location.root
+        try:
+            self._service = self._service or self._connect(login)
+            return work(self._service.get_container_client(self._location.bucket))
+        except ServiceRequestError as error:
+            cause = _cause(error)
+            raise Offline(f"Cannot reach {root}: {cause}.", fix="Check your network.", scope=Scope.PROVIDER) from None
+        except (HttpResponseError, DeserializationError) as error:
+            status = getattr(error, "status_code", None) or 0
+            code = getattr(error, "error_code", None) or status
+            reason = str(getattr(code, "value", code))
+            if reason in ("AuthenticationFailed", "InvalidAuthenticationInfo"):
+                raise unusable(f"Azure refuses the credentials for {root}.", FIX) from None
+            if status < 400:
+                raise Transient(f"{root} answered with something other than Azure's reply.") from None
+            if status == 429 or status >= 500:
+                raise Transient(f"{root} answered {reason}.") from None
+            refusal = _Refused(f"{root} answered {reason}.")
+            refusal.status, refusal.reason = status, reason
+            raise refusal from None
+        except AzureError as error:
+            raise Transient(f"{root} did not answer: {_cause(error)}.") from None
+
+    def _connect(self, login: Login) -> "BlobServiceClient":
+        from azure.storage.blob import BlobServiceClient
+
+        if login.token and not login.key and not self.endpoint.startswith("https:"):
+            raise unusable(f"The token of `az` is not sent to {self.endpoint}, which has no TLS.", FIX)
+        timeout = self._context.settings.provision.api_timeout
+        return BlobServiceClient(
+            self.endpoint,
+            login.credential,
+            api_version="2021-08-06",  # The library's default is too new for some regions, and for emulators.
+            session=rest.session(),
+            session_owner=False,
+            connection_timeout=timeout,
+            read_timeout=timeout,
+            max_single_put_size=_BLOCK,
+            max_block_size=_BLOCK,
+            initial_backoff=0,
+            increment_base=2,
+            retry_connect=0,
+            random_jitter_range=1,
+        )
 
 
-def _header(tag: str) -> str:
-    return f"x-ms-meta-{tag.replace('-', '')}"  # Its names have no hyphens.
+def _cause(error: "AzureError") -> str:
+    return re.sub(r"\?\S+", "", rest.innermost(error.inner_exception or error))  # An address may end in a SAS.
+
+
+def _name(tag: str) -> str:
+    return tag.replace("-", "")  # The names of metadata have no hyphens.

@@ -24,16 +24,13 @@ async def in_parallel(work: Callable[[T], Awaitable[object]], items: Iterable[T]
 class FilePart:
     """It is read anew for each try of a request."""
 
-    def __init__(self, path: str, start: int = 0, most: int | None = None) -> None:
-        self._path, self._start = path, start
-        left = os.path.getsize(path) - start
-        self._size = left if most is None else min(left, most)
+    def __init__(self, path: str) -> None:
+        self._path, self._size = path, os.path.getsize(path)
 
     def __len__(self) -> int:
         return self._size
 
     def __iter__(self) -> Iterator[bytes]:
         with open(self._path, "rb") as file:
-            file.seek(self._start)
             for done in range(0, self._size, _PIECE):
                 yield file.read(min(_PIECE, self._size - done))

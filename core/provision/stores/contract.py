@@ -30,6 +30,7 @@ class Remote:
     files: dict[str, str] = field(default_factory=dict, repr=False)
     variables: dict[str, str] = field(default_factory=dict)
     expires: bool = False  # Then the files are to be replaced while it is mounted.
+    valid_until: float | None = None  # For credentials in the options, which only a new mount can replace.
 
     @property
     def config(self) -> str:

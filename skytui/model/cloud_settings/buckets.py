@@ -12,6 +12,8 @@ class BucketSettings(Struct, frozen=True, kw_only=True):
     endpoints: dict[str, str] = {}  # By store.
     mount_timeout: Annotated[float, Meta(gt=0)] = 60
     flush_timeout: Annotated[float, Meta(gt=0)] = 600
+    dir_cache_time: Annotated[float, Meta(gt=0)] = 10
+    dataset_dir_cache_time: Annotated[float, Meta(gt=0)] = 3600
     rclone_url: str = "https://downloads.rclone.org/v1.75.2/rclone-v1.75.2-{os}-{arch}.zip"
     rclone_sha256: tuple[str, ...] = ()
 

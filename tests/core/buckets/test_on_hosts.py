@@ -60,6 +60,7 @@ def test_every_mode_on_two_nodes_and_a_down_that_leaves_hosts_and_buckets_as_the
     assert store.contents(unkept)[".latest"] == "5"
     assert store.contents(unkept)[".gitmodules"] == "url = https://git.example.invalid/a"
     assert "left out credentials: .netrc" in done.stderr
+    assert "warning: mounts use the node's rclone 1.60" in done.stderr
     assert f"s3://{public} copied to ~/public, as it is public" in done.stderr
 
     box.write("work/theirs/ab", "stale")
@@ -79,6 +80,30 @@ def test_every_mode_on_two_nodes_and_a_down_that_leaves_hosts_and_buckets_as_the
     assert (len(store.contents(theirs)), len(store.contents(kept)), store.exists(unkept)) == (5, 2, False)
     box.run("storage", "delete", "-y", "bucket-*")
     assert (store.exists(kept), store.exists(theirs), box.json("storage", "ls")) == (False, True, [])
+
+
+def test_a_folder_made_by_one_node_takes_anothers_files_and_a_dataset_is_listed_once_a_job(sky, store, recent_rclone):
+    box, dataset, results = sky.box, store.bucket({"a": "1"}), store.bucket()
+    sky.hosts.pool(box, 1, 2)
+    store.downloads = recent_rclone
+    box.configure(buckets={"dir_cache_time": 0.2})
+    buckets = {
+        "~/set": Bucket(source=f"s3://{dataset}", mode="MOUNT_CACHED", type="DATASET_RO"),
+        "~/out": Bucket(source=f"s3://{results}"),
+    }
+    box.launch("c", "ssh/lab", num_nodes=2, buckets=buckets)
+    store.listed.clear()
+    save = """
+        set -e; cd; cat set/a
+        await() { timeout 20 sh -c "until [ -e $1 ]; do sleep 0.1; done"; }
+        if [ $SKYPILOT_NODE_RANK = 0 ]; then mkdir -p out/run/ckpt; await out/run/ckpt/1; else await out/run/ckpt; fi
+        echo -n saved >out/run/ckpt/$SKYPILOT_NODE_RANK
+        await out/run/ckpt/0; ls set"""
+    assert box.ended_job("c", box.exec("c", save, num_nodes=2).job_id).status is JobStatus.SUCCEEDED
+    assert store.contents(results) == {"run/": "", "run/ckpt/": "", "run/ckpt/0": "saved", "run/ckpt/1": "saved"}
+    assert store.listed.count(dataset) == 2
+    store.client.put_object(Bucket=dataset, Key="b", Body=b"2")
+    assert output_of(box, "cat ~/set/b") == "2"
 
 
 def test_mounts_come_back_and_nothing_written_is_lost(sky, store):

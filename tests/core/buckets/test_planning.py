@@ -12,6 +12,7 @@ from core.provision.contract import Traits
 from core.provision.registry import provider_for
 from core.provision.stores.locations import Location
 from core.store.records import Store
+from skytui.model.cloud_settings.buckets import BucketSettings
 from skytui.model.resources import Resources
 from skytui.model.task import Bucket, BucketConfig, CacheOptions, Task
 from tests.fakes.object_store import ObjectStore
@@ -48,9 +49,23 @@ def test_pods_copy_but_do_not_mount():
 def test_a_types_presets_yield_to_the_config():
     config = BucketConfig(mount_cached=CacheOptions(transfers=2))
     bucket = Bucket(mode="MOUNT_CACHED", type="MODEL_CHECKPOINT_RW", config=config)
-    flags = grants.grant(bucket, Location("s3", "b"), "identity").flags
+    flags = grants.grant(bucket, Location("s3", "b"), "identity", BucketSettings()).flags
     assert {"--transfers=2", "--vfs-read-chunk-streams=16", "--read-only=false"} <= set(flags)
-    assert grants.grant(bucket, Location("s3", "b"), "public").read_only
+    assert grants.grant(bucket, Location("s3", "b"), "public", BucketSettings()).read_only
+
+
+@pytest.mark.parametrize(
+    ("kind", "way", "seconds"),
+    [
+        (None, "identity", 10),
+        (None, "public", 3600),
+        ("DATASET_RW", "identity", 3600),
+        ("MODEL_CHECKPOINT_RO", "public", 10),
+    ],
+)
+def test_datasets_keep_their_listings_long(kind, way, seconds):
+    flags = grants.grant(Bucket(mode="MOUNT_CACHED", type=kind), Location("s3", "b"), way, BucketSettings()).flags
+    assert f"--dir-cache-time={seconds}s" in flags
 
 
 async def test_ways_of_access(tmp_path):
