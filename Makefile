@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 MOVES ?= 200
 
-.PHONY: run test soak lint format bench screenshot clean
+.PHONY: run test test-vm soak lint format bench screenshot clean
 
 run: $(VENV)/.app
 	@$(BIN)/skytui
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n 4 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+test-vm: $(VENV)/.dev
+	SKYTUI_TEST_VM=1 CI=true $(BIN)/python -m pytest -n 2 tests/vm $(ARGS)
 
 soak: $(VENV)/.dev
 	SKYTUI_SOAK_SEED=$(SEED) SKYTUI_SOAK_MOVES=$(MOVES) SKYTUI_SOAK_CLOUDS=$(CLOUDS) CI=true \
