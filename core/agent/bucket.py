@@ -10,7 +10,7 @@ import subprocess
 import time
 from typing import Any, Collection
 
-from . import fuse, processes, rclone
+from . import fuse, logouts, processes, rclone
 from .deletion import delete_tree
 from .folder import NodeFolder, Refusal, is_locked, read_json, remove_file, try_lock, write_file, write_json
 
@@ -27,15 +27,18 @@ def shelf(folder: NodeFolder) -> str:
 
 class Bucket:
     def __init__(self, folder: NodeFolder, name: str) -> None:
-        self._folder = folder
+        self.folder = folder
         self.root = f"{shelf(folder)}/{name}"
-        self.cache = f"{self.root}/cache"
         self.log = f"{self.root}/rclone.log"
         self.given_up = f"{self.root}/given-up.json"  # When a teardown last gave up waiting for its uploads.
         self._record = f"{self.root}/mount.json"
         self._running = f"{self.root}/running.lock"
         self._pid = f"{self.root}/pid.json"
         self.mount: dict[str, Any] = read_json(self._record, {})  # Empty for a copy.
+
+    @property
+    def cache(self) -> str:
+        return str(self.mount.get("cache") or f"{self.root}/cache")
 
     @classmethod
     def at(cls, folder: NodeFolder, target: str) -> Bucket:
@@ -62,13 +65,14 @@ class Bucket:
         self.mount = mount
 
     def forget(self) -> None:
+        delete_tree(self.cache, set())
         delete_tree(self.root, set())
 
     def run(self, command: list[str], variables: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
         """rclone sees neither the node's own rclone settings nor its credentials."""
         environment = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
         environment.update(variables, HOME=self.root, RCLONE_CONFIG="rclone.conf", **{_MARK: self._mark()})
-        environment["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{rclone.own_programs(self._folder)}"
+        environment["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{rclone.own_programs(self.folder)}"
         return subprocess.Popen(
             command, cwd=f"{self.root}/secrets", env=environment, stdin=subprocess.DEVNULL, **options
         )
@@ -87,7 +91,8 @@ class Bucket:
         os.makedirs(mount["path"], exist_ok=True)
         if os.listdir(mount["path"]):
             raise Refusal(f"Cannot mount {mount['uri']} at {mount['target']}, which has files. Use an empty folder.")
-        command = [mount["program"], "mount", mount["remote"], mount["path"], f"--cache-dir={self.cache}"]
+        command = [*logouts.prefix(), mount["program"], "mount", mount["remote"], mount["path"]]
+        command.append(f"--cache-dir={self.cache}")
         running = self._take_lock()
         with open(running), open(self.log, "wb") as log:
             options = {"stdout": log, "stderr": log, "pass_fds": [running], "start_new_session": True}
@@ -129,7 +134,7 @@ class Bucket:
         return running
 
     def _mark(self) -> str:
-        return f"{self._folder.id}/{os.path.basename(self.root)}"
+        return f"{self.folder.id}/{os.path.basename(self.root)}"
 
 
 def refuse_to_write_into(folder: NodeFolder, root: str, paths: Collection[str], whose: str, fix: str) -> None:

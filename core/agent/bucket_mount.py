@@ -8,7 +8,7 @@ import subprocess
 import time
 from typing import Any, Iterator
 
-from . import bucket_flush, fuse, mounts, rclone
+from . import bucket_flush, fuse, local_disk, mount_links, mounts, rclone
 from .bucket import Bucket
 from .container import Container
 from .folder import NodeFolder, Refusal, read_json
@@ -47,10 +47,16 @@ def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str,
         return
     if earlier and earlier["login"] != mount["login"]:
         _unmount_idle(bucket)  # Its cache stays, so that new credentials can upload what the old ones could not.
-    path = earlier.get("path") or os.path.realpath(mounts.place(folder, wanted["target"]))
+    if earlier:
+        mount.update({key: earlier[key] for key in ("cache", "link") if key in earlier})
+    elif local_disk.is_needed(folder):
+        mount["cache"] = f"{local_disk.make(folder)}/cache-{os.path.basename(bucket.root)}"
+        mount["link"] = mount_links.make(folder, mounts.place(folder, wanted["target"]))
+    path = earlier.get("path") or (mount.get("link") or {}).get("source")
+    path = path or os.path.realpath(mounts.place(folder, wanted["target"]))
     if not earlier and fuse.is_mounted(path):
         raise Refusal(f"Something else is mounted at {wanted['target']}. Use another target.")
-    made = earlier["made"] if earlier else _missing_folders(path)
+    made = earlier["made"] if earlier else mounts.missing_folders(path)
     bucket.keep_secrets(wanted["files"])
     bucket.remember({**mount, "program": program, "path": path, "made": made})
     try:
@@ -93,11 +99,9 @@ def _unmount_idle(bucket: Bucket) -> None:
     bucket.stop()
 
 
-def _missing_folders(path: str) -> list[str]:
-    return [] if os.path.lexists(path) else [path, *_missing_folders(os.path.dirname(path))]
-
-
 def remove_mount_point(bucket: Bucket) -> None:
+    if bucket.mount.get("link"):
+        mount_links.remove(bucket.folder, bucket.mount["link"])
     with contextlib.suppress(OSError):
         for path in bucket.mount["made"]:
             os.rmdir(path)

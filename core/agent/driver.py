@@ -21,6 +21,7 @@ _PING_INTERVAL = 10
 _CONNECT_PATIENCE = 60
 _LAST_LINE_BYTES = 200
 _SET_ASIDE_PAUSE = 2
+_TURN_INTERVAL = 0.5
 AGENT_KILLED = "the job's agent was killed, perhaps by the job itself or for lack of memory"
 
 
@@ -242,12 +243,26 @@ class Driver:
             with contextlib.suppress(OSError), self._journal.editing():
                 self._journal.update(self._id, status="RUNNING", placing=False, run_started_at=clock.now(self._folder))
             self._folder.ring()
-        # Setups that ran at once would install into the same home.
-        groups = self._in_turn() if phase == "setup" else [self._links[: len(self._shares[phase])]]
-        for link in (link for links in groups[1:] for link in links if self._spec[phase] != ":"):
+            self._run_on(self._links[: len(self._shares[phase])], phase)
+        else:
+            self._set_up()
+
+    def _set_up(self) -> None:
+        """Setups that ran at once would install into the same home."""
+        groups, named = self._in_turn(), {""}
+
+        def wait_for_turn(node: str) -> None:
+            if node not in named:
+                named.add(node)
+                self._log.write(0, f"skytui: setup waits, since {node} runs the same one in this home.\n".encode())
+            until = time.monotonic() + _TURN_INTERVAL
+            self._wait_for(lambda _: time.monotonic() > until, self._check_links)
+
+        for link in (link for links in groups[1:] for link in links if self._spec["setup"] != ":"):
             self._log.write(link.rank, b"skytui: setup waits for its turn, since this node shares its home.\n")
-        for links in groups:
-            self._run_on(links, phase)
+        with homes.setting_up(self._folder, self._spec["setup"], wait_for_turn):
+            for links in groups:
+                self._run_on(links, "setup")
 
     def _run_on(self, links: list[_Link], phase: str) -> None:
         for link in links:

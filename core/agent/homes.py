@@ -10,10 +10,14 @@ import contextlib
 import os
 import threading
 import time
-from typing import Any, Collection, Iterator
+from typing import Any, Callable, Collection, ContextManager, Iterator
+
+from skytui.trees.store import digest_of
 
 from . import disks, space
-from .folder import NodeFolder, locked, read_json, remove_file
+from .container import Container
+from .deletion import mount_points
+from .folder import NodeFolder, is_within, locked, read_json, remove_file
 
 _BEAT = 2
 _SILENCE = 30  # A node that has not renewed its lock for so long has died.
@@ -61,26 +65,45 @@ def refresh(*folders: str) -> None:
             os.listdir(path)
 
 
+def holds(folder: NodeFolder, path: str) -> bool:
+    """Tell whether a path is really in the home. A link or a mount there may lead to each host's own disk."""
+    home, real = os.path.realpath(folder.home), os.path.realpath(path)
+    mounted = (point for point in mount_points() if is_within(real, point) and not is_within(home, point.rstrip("/")))
+    return is_within(real, home) and not any(mounted)
+
+
 @contextlib.contextmanager
 def locked_on_all_hosts(folder: NodeFolder, path: str) -> Iterator[None]:
     """On many network filesystems `flock` holds on one host only, but creating a file is atomic on all of them."""
-    mark = f"{path}.held"
-    with locked(path):
-        if not (disks.is_on_network(path) and _take(mark, folder.id)):
-            yield
-            return
-        done = threading.Event()
-        renewer = threading.Thread(target=_renew, args=(mark, done), daemon=True)
-        renewer.start()
-        try:
-            yield
-        finally:
-            done.set()
-            renewer.join()
-            remove_file(mark)
+    with locked(path), _marked(folder, f"{path}.held", lambda _: time.sleep(0.02)):
+        yield
 
 
-def _take(mark: str, node: str) -> bool:
+def setting_up(folder: NodeFolder, script: str, wait: Callable[[str], None]) -> ContextManager[None]:
+    """Keep other clusters in this home from running the same setup, as a sweep's would. `wait` gets that one's node."""
+    if script == ":" or read_json(folder.settings)["home_is_ours"] or Container.of(folder):
+        return contextlib.nullcontext()
+    digest = digest_of(script.encode(errors="replace"))[:4]  # It is too short to give a secret in the script away.
+    return _marked(folder, f"{os.path.dirname(folder.root)}/setup-{digest}.held", wait)
+
+
+@contextlib.contextmanager
+def _marked(folder: NodeFolder, mark: str, wait: Callable[[str], None]) -> Iterator[None]:
+    if not (disks.is_on_network(mark) and _take(mark, folder.id, wait)):
+        yield
+        return
+    done = threading.Event()
+    renewer = threading.Thread(target=_renew, args=(mark, done), daemon=True)
+    renewer.start()
+    try:
+        yield
+    finally:
+        done.set()
+        renewer.join()
+        remove_file(mark)
+
+
+def _take(mark: str, node: str, wait: Callable[[str], None]) -> bool:
     """Return False on a full disk, which must not keep a node from being cleared."""
     seen, since = None, time.monotonic()
     while True:
@@ -98,11 +121,12 @@ def _take(mark: str, node: str) -> bool:
             state = (file.read(), os.fstat(file.fileno()).st_mtime_ns)
             if state != seen:
                 seen, since = state, time.monotonic()
-        # We have this host's lock, so a mark of our own node was left by a process that has died.
+        # A node asks for one mark at a time, so its own was left by a process that has died.
         if (seen and seen[0] == node) or time.monotonic() - since > _SILENCE:
             remove_file(mark)
             seen, since = None, time.monotonic()
-        time.sleep(0.02)
+        else:
+            wait(seen[0] if seen else "")
 
 
 def _renew(mark: str, done: threading.Event) -> None:

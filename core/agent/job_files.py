@@ -182,8 +182,9 @@ def _workdir_items(store: Store, tree: str) -> list[Item]:
 def _is_left_to_the_head(folder: NodeFolder, root: str) -> bool:
     """A mount in a home that the head shares is sent once, since a copy for each node could exceed the quota."""
     head = read_json(folder.settings)["nodes"][0]["id"]
-    is_really_in_home = is_within(os.path.realpath(root), os.path.realpath(folder.home))
-    return bool(uploaded.owner_of(folder, root).id == head != folder.id) and is_really_in_home
+    workdir = read_json(folder.workdir_record)
+    is_its_own = is_within(root, workdir["path"]) and not workdir.get("borrowed")
+    return bool(uploaded.owner_of(folder, root).id == head != folder.id) and not is_its_own
 
 
 def _refresh(root: str, items: list[Item]) -> None:

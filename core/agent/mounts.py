@@ -54,6 +54,10 @@ def can_write(path: str) -> bool:
     return os.access(path, os.W_OK) if os.path.isdir(path) else can_write(os.path.dirname(path))
 
 
+def missing_folders(path: str) -> list[str]:
+    return [] if os.path.lexists(path) else [path, *missing_folders(os.path.dirname(path))]
+
+
 def is_exposed(folder: NodeFolder, path: str) -> bool:
     """Tell whether a path is on a host with other users, and outside the folders that are closed to them."""
     is_shared_host = not read_json(folder.settings)["home_is_ours"]

@@ -22,7 +22,7 @@ _REMOVE_LATER = 'for try in $(seq 60); do sleep 1; [ -d "$1" ] && ! rmdir "$1" |
 def condition(folder: NodeFolder) -> dict[str, Any]:
     halted = read_json(folder.halted)
     return {
-        "exists": bool(halted) or os.path.exists(folder.settings) or lease.is_held(folder),
+        "exists": any(map(os.path.exists, (folder.halted, folder.settings, folder.server))) or lease.is_held(folder),
         "configured": os.path.exists(folder.settings),
         "halted": halted and {**halted, "ago": max(0, clock.now(folder) - halted["at"])},
         "daemon": is_locked(folder.daemon_lock),

@@ -181,8 +181,8 @@ def _from_first_format(lines: list[Any]) -> dict[str, Placed]:
 
 def owner_of(folder: NodeFolder, root: str) -> NodeFolder:
     """Nodes that share a home share the files in it, and so their records."""
-    is_in_home = is_within(root, folder.home) and not is_within(root, folder.root)
-    return homes.owner(folder) if is_in_home else folder
+    owner = homes.owner(folder)
+    return owner if owner.id != folder.id and not is_within(root, folder.root) and homes.holds(folder, root) else folder
 
 
 @contextlib.contextmanager
