@@ -47,11 +47,7 @@ def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str,
         return
     if earlier and earlier["login"] != mount["login"]:
         _unmount_idle(bucket)  # Its cache stays, so that new credentials can upload what the old ones could not.
-    if earlier:
-        mount.update({key: earlier[key] for key in ("cache", "link") if key in earlier})
-    elif local_disk.is_needed(folder):
-        mount["cache"] = f"{local_disk.make(folder)}/cache-{os.path.basename(bucket.root)}"
-        mount["link"] = mount_links.make(folder, mounts.place(folder, wanted["target"]))
+    mount.update(_local_places(folder, bucket, wanted["target"]))
     path = earlier.get("path") or (mount.get("link") or {}).get("source")
     path = path or os.path.realpath(mounts.place(folder, wanted["target"]))
     if not earlier and fuse.is_mounted(path):
@@ -69,6 +65,14 @@ def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str,
             remove_mount_point(bucket)
             bucket.forget()
         raise
+
+
+def _local_places(folder: NodeFolder, bucket: Bucket, target: str) -> dict[str, Any]:
+    """Return the mount's `cache` and `link`, if the home is on the network. A mount that exists keeps its own."""
+    if bucket.mount or not local_disk.is_needed(folder):
+        return {key: bucket.mount[key] for key in ("cache", "link") if key in bucket.mount}
+    cache = f"{local_disk.make(folder)}/cache-{os.path.basename(bucket.root)}"
+    return {"cache": cache, "link": mount_links.make(folder, mounts.place(folder, target))}
 
 
 def _require_readable(bucket: Bucket) -> None:
