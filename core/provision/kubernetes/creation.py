@@ -1,9 +1,8 @@
 """Creates a cluster's pods together, with their claims, their registry login and their Service."""
 
 import base64
-import dataclasses
 import json
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -11,30 +10,22 @@ from core.provision import rented, tags
 from core.provision.container_start import Login
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.kubernetes import admission, claims, host_names, mounts
-from core.provision.kubernetes.accelerators import NVIDIA
 from core.provision.kubernetes.manifest import SSH_PORT, Manifest, Rules
 from core.provision.kubernetes.nodes import Stock
 from core.provision.kubernetes.place import Place
-from core.provision.kubernetes.sizing import Sizing, sizings
+from core.provision.kubernetes.sizing import Sizing
 from core.provision.kubernetes.startup import Startup
+from core.provision.kubernetes.tolerations import admitted_sizings
 from core.remote.concurrency import each
 from core.remote.kube.api import Json, Refused
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota, Scope
 
 NAMESPACE = "namespace"  # In a machine's details.
-_NEEDS_RESTRAINT = ('PodSecurity "restricted', "capabilit")  # The second for OpenShift and policy engines.
-_NEEDS_LIMITS = (
-    "must specify limits.",
-    "must be less than or equal to cpu limit",
-    "or equal to memory limit",
-    "or equal to ephemeral-storage limit",
-)
-_NO_RUNTIME_CLASS = 'RuntimeClass "nvidia" not found'
 
 
 async def create(place: Place, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> list[Machine]:
     sizing = await _sizing(place, order)
-    manifest = Manifest(place, order, sizing, await _runtime_class(place, sizing), _secret_name(place, order))
+    manifest = Manifest(place, order, sizing, await admission.runtime_class(place, sizing), _secret_name(place, order))
     mounts.require_mountable(place, order)
     machines = list(recorded) or [_intended(place, order, rank, sizing) for rank in range(order.num_nodes)]
 
@@ -47,7 +38,7 @@ async def create(place: Place, order: Order, recorded: Sequence[Machine], report
     reporter.record(tuple(machines))
     try:
         await each([claims.create_ephemeral(place, order), _create_pull_secret(place, order)], finish_all=True)
-        head, rules = await _within_the_rules(lambda rules: make(0, rules))
+        head, rules = await admission.within_the_rules(lambda rules: make(0, rules))
         pods = [head, *await each((make(rank, rules) for rank in range(1, len(machines))), finish_all=True)]
         reporter.record(tuple(machines))
     except BadRequest as error:
@@ -63,7 +54,7 @@ async def create(place: Place, order: Order, recorded: Sequence[Machine], report
 
 async def _sizing(place: Place, order: Order) -> Sizing:
     """That of the offer, which has no shape if the context had not answered by then."""
-    found = sizings(place, await Stock(place).nodes(), order.resources, order.num_nodes)
+    found = await admitted_sizings(place, await Stock(place).nodes(), order.resources, order.num_nodes)
     shape = order.offer.shape
     if shape is None:
         return min(found, key=lambda sizing: sizing.must_wait)
@@ -71,18 +62,6 @@ async def _sizing(place: Place, order: Order) -> Sizing:
         if str(sizing.shape) == str(shape) or not shape.gpus:
             return replace(sizing, shape=shape)
     raise NoCapacity(f"Its nodes with {shape} have gone.")
-
-
-async def _runtime_class(place: Place, sizing: Sizing) -> str | None:
-    """Where there is one, as on k3s, pods without it see no GPU."""
-    if not sizing.kind or sizing.kind.resource != NVIDIA:
-        return None
-    try:
-        await place.cluster_wide("/apis/node.k8s.io/v1/runtimeclasses/nvidia")
-    except Refused as error:
-        if error.status != 403:  # A user of one namespace may not look, so the pod's admission has to tell.
-            return None
-    return "nvidia"
 
 
 def _secret_name(place: Place, order: Order) -> str | None:
@@ -98,22 +77,6 @@ async def _create_pull_secret(place: Place, order: Order) -> None:
             "stringData": {".dockerconfigjson": json.dumps({"auths": {login.server: {"auth": encoded}}})},
         }
         await place.ensure("secrets", secret)
-
-
-async def _within_the_rules(make: Callable[[Rules], Awaitable[Json]]) -> tuple[Json, Rules]:
-    rules = Rules()
-    while True:
-        try:
-            return await make(rules), rules
-        except Refused as error:
-            if not rules.restricted and any(words in error.message for words in _NEEDS_RESTRAINT):
-                rules = dataclasses.replace(rules, restricted=True)
-            elif not rules.limits and any(words in error.message for words in _NEEDS_LIMITS):
-                rules = dataclasses.replace(rules, limits=True)
-            elif not rules.no_runtime_class and _NO_RUNTIME_CLASS in error.message:
-                rules = dataclasses.replace(rules, no_runtime_class=True)
-            else:
-                raise
 
 
 def _explained(error: Refused, namespace: str) -> Exception:

@@ -3,7 +3,7 @@
 from core.provision.contract import Context
 from core.provision.kubernetes.nodes import Stock
 from core.provision.kubernetes.place import CLOUD, Place, contexts
-from core.provision.kubernetes.sizing import sizings
+from core.provision.kubernetes.tolerations import admitted_sizings
 from core.remote.concurrency import each
 from skytui.model.errors import BadRequest, Offline, ProviderError, Transient
 from skytui.model.offer import Offer, Quote, RuledOut
@@ -34,7 +34,7 @@ async def _ask(context: Context, name: str, wanted: Resources, num_nodes: int) -
         place = Place(context, name)
         if reason := _objection(place, wanted):
             raise BadRequest(reason)
-        found = sizings(place, await Stock(place).nodes(_PATIENCE), wanted, num_nodes)
+        found = await admitted_sizings(place, await Stock(place).nodes(_PATIENCE), wanted, num_nodes)
     except TimeoutError:
         return [(True, Offer(cloud=CLOUD, region=name, note="has not answered"))]
     except ProviderError as error:

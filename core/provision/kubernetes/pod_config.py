@@ -71,3 +71,8 @@ class PodConfig:
         tolerations = [*self._spec.tolerations, _Toleration(resource or _CPU_TAINT, "Exists")]
         tolerated = all(any(each.covers(taint) for each in tolerations) for taint in node.taints)
         return tolerated and self._spec.node_selector.items() <= node.labels.items()
+
+
+def untolerated(taints: list[_Map], tolerations: list[_Map]) -> list[_Map]:
+    held = msgspec.convert(tolerations, list[_Toleration])
+    return [taint for taint in taints if not any(each.covers(taint) for each in held)]

@@ -3,10 +3,12 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from core.provision.kubernetes import admission
-from core.provision.kubernetes.nodes import DISK
+from core.provision.kubernetes.nodes import DISK, Stock
 from skytui.model.errors import NoCapacity
+from skytui.model.resources import Resources
 
 NOWHERE = {"provision_timeout": 0, "autoscaler": "generic", "pod_config": {"spec": {"nodeSelector": {"no": "node"}}}}
 
@@ -39,3 +41,29 @@ async def test_a_small_default_disk_is_raised_and_disk_size_is_requested(user, n
     assert "evicted once it has written 1 GB" in "\n".join(launch.log)
     pod["spec"]["containers"].insert(0, {"name": "vault-agent"})
     assert "has added vault-agent to the pod" in admission.warnings(pod, launch.order)[1]
+
+
+async def test_a_taint_rules_a_context_out_only_if_admission_adds_no_toleration(user, namespace, monkeypatch):
+    async def tainted(stock, patience=None):
+        """A real taint would keep other tests' pods off the only node."""
+        taint = {"key": "team", "value": "vision", "effect": "NoSchedule"}
+        return [replace(node, taints=[taint]) for node in await real_nodes(stock)]
+
+    real_nodes = Stock.nodes
+    monkeypatch.setattr(Stock, "nodes", tainted)
+    (ruled_out,) = (await user.provider().offers(Resources(), 1)).ruled_out
+    assert ruled_out.reason.startswith("taints (team) or")
+    assert not namespace.get("pods")
+
+    scheduling = {"tolerations": [{"key": "team", "value": "vision"}], "nodeSelector": {"no": "node"}}
+    runtime = {"metadata": {"name": namespace.name}, "handler": "runc", "scheduling": scheduling}
+    namespace.apply({"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", **runtime})
+    try:
+        launch = await user.order(
+            {"provision_timeout": 0, "pod_config": {"spec": {"runtimeClassName": namespace.name}}}
+        )
+        with pytest.raises(NoCapacity, match="No room"):
+            await launch.create()
+        assert list(namespace.get("pods")) == [launch.machines[0].id]
+    finally:
+        namespace.kubectl("delete", "runtimeclass", namespace.name)
