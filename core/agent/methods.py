@@ -58,12 +58,17 @@ class Methods:
 
     # Of the machine, whether or not it is a node yet.
 
-    def hardware(self, needs_gpus: bool = True, shared: bool = False) -> dict[str, Any]:
+    def hardware(self, needs_gpus: bool = True, shared: bool = False, visible: str | None = None) -> dict[str, Any]:
         cpus, memory_gb = gauges.machine_size()
         reading = gpus.read(None if needs_gpus else _BRIEF_GPU_WAIT)
         found = {"cpus": cpus, "memory_gb": memory_gb, "gpus": gpus.describe(reading), "gpu_error": reading.error}
         sliced = [gpu["index"] for gpu in reading.gpus if gpu["mig"]]
+        if visible is not None:
+            found["hidden"] = shared_gpus.left_out(reading.gpus, visible)
         return {**found, "mig": sliced, **(shared_gpus.survey(reading) if shared else {})}
+
+    def taken_gpus(self) -> list[int]:
+        return shared_gpus.taken(gpus.read(), self._folder.id)
 
     def identity(self) -> dict[str, Any]:
         """The address at which the SSH server was reached is the best guess at how its peers reach it too."""

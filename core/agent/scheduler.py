@@ -10,9 +10,11 @@ from typing import Any
 from . import clock, conflicts, leftovers, processes, space
 from .driver import AGENT_KILLED, Driver, why_not_started
 from .folder import NodeFolder, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
+from .gpu_survey import Survey
 from .journal import Journal
-from .slots import Slots
+from .slots import OTHERS_GPUS, Slots
 
+_SURVEYING = "asking who uses the GPUs"
 _RESERVE = 65536  # Freed when the job ends, so that its end can be recorded on a disk that it has filled.
 
 
@@ -119,17 +121,22 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: dict[str, Any]) -
         mark_lost(folder, journal)
         if os.path.exists(folder.halted):
             return
-        slots = Slots(settings["nodes"])
+        survey = Survey(folder, settings)
+        slots, waiting = Slots(settings["nodes"], survey.taken), list(journal.open)
         if claims:
             _occupy_claimed(slots, claims, folder.id)
         decisions: dict[int, conflicts.Decision] = {}
 
         def obstacle(job: dict[str, Any], allotment: list[dict[str, Any]]) -> str:
+            if survey.is_awaited(job, waiting):
+                return _SURVEYING
             decisions[job["id"]] = conflicts.decide(folder, journal, job, allotment)
             return decisions[job["id"]].wait
 
         for job_id, allotment, reason in slots.schedule(journal.open.values(), obstacle):
             job, decision = journal.jobs[job_id], decisions.get(job_id, conflicts.Decision({}))
+            if reason == _SURVEYING or (reason.startswith(OTHERS_GPUS) and survey.is_awaited(job, waiting)):
+                break  # No later job may pass it meanwhile, since it may have a setup to run first.
             if allotment:
                 space.make_for_job(folder)
                 try:

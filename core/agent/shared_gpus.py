@@ -9,7 +9,7 @@ import re
 import subprocess
 from typing import Any
 
-from . import gpus
+from . import gpus, processes
 
 IN_USE_BYTES = 400 * 2**20  # A desktop takes less, and a program that computes takes more.
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -20,12 +20,17 @@ _STARTUP_FILES = ("/etc/profile", "/etc/bash.bashrc", "~/.bashrc", "~/.bash_prof
 def survey(reading: gpus.Reading) -> dict[str, list[int]]:
     """Return the indexes that the user's CUDA_VISIBLE_DEVICES leaves `hidden`, and those that others have `taken`."""
     preset = _preset() if reading.gpus else None
-    hidden = [] if preset is None else _left_out(reading.gpus, preset)
-    loaded = {gpu["index"] for gpu in reading.gpus if (gpu["memory_used"] or 0) >= IN_USE_BYTES} - set(hidden)
-    return {"hidden": hidden, "taken": sorted(loaded & _used_by_others()) if loaded else []}
+    hidden = [] if preset is None else left_out(reading.gpus, preset)
+    return {"hidden": hidden, "taken": taken(gpus.Reading([gpu for gpu in reading.gpus if gpu["index"] not in hidden]))}
 
 
-def _left_out(found: list[dict[str, Any]], preset: str) -> list[int]:
+def taken(reading: gpus.Reading, node_id: str = "") -> list[int]:
+    """The node's own jobs do not count, though in a container they run as another user."""
+    loaded = {gpu["index"] for gpu in reading.gpus if (gpu["memory_used"] or 0) >= IN_USE_BYTES}
+    return sorted(loaded & _used_by_others(node_id)) if loaded else []
+
+
+def left_out(found: list[dict[str, Any]], preset: str) -> list[int]:
     words = [word.strip() for word in preset.split(",")]
     if not all(re.fullmatch(r"-?\d*|GPU-[-\w]+", word) for word in words):
         return []
@@ -59,8 +64,10 @@ def _preset() -> str | None:
     return answers[-1][1] if answers[-1][0] else None
 
 
-def _used_by_others() -> set[int]:
-    uuids = {uuid for uuid, pid in gpus.pairs("compute-apps", "gpu_uuid", "pid") if not _is_ours(pid)}
+def _used_by_others(node_id: str) -> set[int]:
+    users = [(uuid, pid) for uuid, pid in gpus.pairs("compute-apps", "gpu_uuid", "pid") if not _is_ours(pid)]
+    jobs = processes.family(processes.table(), f"{processes.JOB_MARK}={node_id}/") if users and node_id else set()
+    uuids = {uuid for uuid, pid in users if pid not in map(str, jobs)}
     return {index for uuid, index in _indexes().items() if uuid in uuids} if uuids else set()
 
 

@@ -9,12 +9,15 @@ import math
 from collections import Counter
 from typing import Any, Callable, Iterable, Iterator
 
+OTHERS_GPUS = "waiting for GPUs: someone else is using "
 _SLACK = 1e-6
 
 
 class Slots:
-    def __init__(self, nodes: list[dict[str, Any]]) -> None:
+    def __init__(self, nodes: list[dict[str, Any]], taken: dict[str, list[int]] | None = None) -> None:
+        """`taken` has, by machine, the GPUs that other people are using."""
         self._nodes = nodes
+        self._taken = {(machine, index) for machine, indexes in (taken or {}).items() for index in indexes}
         self._cpus = [0.0] * len(nodes)
         self._small_jobs: Counter[int] = Counter()
         self._gpus: dict[tuple[str, int], float] = {}  # By machine, because `local` nodes share one.
@@ -43,6 +46,7 @@ class Slots:
         for job in jobs:
             if job["status"] != "PENDING":
                 self.occupy(job["demand"], job["allotment"])
+        self._taken -= set(self._gpus)  # What runs on those may be our own jobs, unrecognised.
         contested: set[str] = set()
         setting_up = next((job["id"] for job in jobs if job["status"] == "SETTING_UP"), None)
         for job in (job for job in jobs if job["status"] == "PENDING"):
@@ -50,7 +54,8 @@ class Slots:
             if setting_up:
                 yield job["id"], None, f"waiting for the setup of job {setting_up}"
                 continue
-            allotment = None if contested & _kinds(demand) else self._find(demand)
+            is_next = not contested & _kinds(demand)
+            allotment = self._find(demand, self._taken) if is_next else None
             reason = obstacle(job, allotment) if allotment else ""
             if reason:
                 contested |= _kinds(demand) & {"CPUs", "GPUs"}
@@ -61,11 +66,23 @@ class Slots:
                 yield job["id"], allotment, ""
             else:
                 contested |= _kinds(demand)
-                yield job["id"], None, "waiting for " + " and ".join(sorted(_kinds(demand)))
+                others = self._others_in_the_way(demand) if is_next else ""
+                yield job["id"], None, others or "waiting for " + " and ".join(sorted(_kinds(demand)))
 
-    def _find(self, demand: dict[str, Any]) -> list[dict[str, Any]] | None:
+    def _others_in_the_way(self, demand: dict[str, Any]) -> str:
+        if not (self._taken and self._find(demand, set())):
+            return ""
+        places = []
+        for candidate in demand["eligible"]:
+            machine = self._nodes[candidate["node"]]["machine"]
+            indexes = ",".join(str(gpu) for gpu in candidate["gpus"] if (machine, gpu) in self._taken)
+            if indexes:
+                places.append(f"GPU {indexes}" + (f" of node {candidate['node']}" if len(self._nodes) > 1 else ""))
+        return OTHERS_GPUS + ", ".join(places)
+
+    def _find(self, demand: dict[str, Any], barred: set[tuple[str, int]]) -> list[dict[str, Any]] | None:
         shares: list[dict[str, Any]] = []
-        taken: set[tuple[str, int]] = set()
+        taken = set(barred)
         for candidate in demand["eligible"]:
             machine = self._nodes[candidate["node"]]["machine"]
             used = {gpu: self._gpus.get((machine, gpu), 0) for gpu in candidate["gpus"] if (machine, gpu) not in taken}

@@ -1,6 +1,7 @@
 """Decides whether a task fits a cluster that exists, and which part of it the job needs."""
 
 import math
+import re
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -46,6 +47,8 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
     config = load_config(bench.home, caller, task.config)
     context = bench.context_with(caller, config.settings)
     provider = bench.provider(cluster.id, context)
+    if provider.traits.one_machine:
+        cluster = _as_visible(cluster, caller.local_gpus)
     for wanted, redacted in alternatives(cluster, order.resources, task):
         sharers = task.num_nodes if provider.traits.one_machine else 1
         misfits = {node.rank: node.shape and shortfall(node.shape, wanted, sharers) for node in cluster.nodes}
@@ -86,6 +89,16 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
         f"The task does not fit cluster {cluster.name}: {'; '.join(dict.fromkeys(reasons))}.",
         fix=f"Change the task, use another cluster's name, or first run `skytui down {cluster.name}`.",
     )
+
+
+def _as_visible(cluster: Cluster, visible: str | None) -> Cluster:
+    """A later caller's CUDA_VISIBLE_DEVICES narrows the cluster's GPUs further. Only nodes can resolve a UUID."""
+    shape = cluster.nodes[0].shape if cluster.nodes else None
+    if visible is None or shape is None or not re.fullmatch(r"[-\d, ]*", visible):
+        return cluster
+    named = visible.replace(" ", "").split(",")
+    shape = replace(shape, gpus=tuple(gpu for gpu in shape.gpus if str(gpu.index) in named))
+    return replace(cluster, nodes=tuple(replace(node, shape=shape) for node in cluster.nodes))
 
 
 def timer_after(cluster: Cluster, request: LaunchRequest, wanted: Resources) -> Autostop | None:

@@ -24,6 +24,7 @@ def current_caller(config_overrides: Sequence[str] = ()) -> Caller:
         cwd=current_folder(),
         path=os.environ.get("PATH", os.defpath),
         agent_socket=os.environ.get("SSH_AUTH_SOCK"),
+        visible_gpus=os.environ.get("CUDA_VISIBLE_DEVICES"),
         config_overrides=tuple(config_overrides),
         variables={name: value for name, value in os.environ.items() if name.startswith(CLOUD_VARIABLE_PREFIXES)},
     )

@@ -27,6 +27,7 @@ class Caller(Struct, frozen=True, kw_only=True):
     cwd: str
     path: str = ""
     agent_socket: str | None = None
+    visible_gpus: str | None = None  # Its CUDA_VISIBLE_DEVICES, to which `local` keeps.
     config_overrides: tuple[str, ...] = ()  # Each --config value.
     config_files: dict[str, str] = {}  # From another machine: the text of the project file and of --config files.
     variables: dict[str, str] = {}  # Those that choose or hold cloud credentials.
@@ -40,6 +41,11 @@ class Caller(Struct, frozen=True, kw_only=True):
     @property
     def person(self) -> str:
         return self.user if self.guest else ""
+
+    @property
+    def local_gpus(self) -> str | None:
+        """A remote caller's variable is about the GPUs of another machine."""
+        return None if self.remote else self.visible_gpus
 
     @property
     def workspace_name(self) -> str:

@@ -26,7 +26,8 @@ from skytui.model.offer import Offer, Quote
 from skytui.model.resources import Resources
 
 _HARDWARE_LIFE = 60
-_hardware: dict[str, tuple[float, dict[str, Any]]] = {}  # By PATH, which decides which nvidia-smi is asked.
+# By the caller's PATH, which decides which nvidia-smi is asked, and CUDA_VISIBLE_DEVICES.
+_hardware: dict[tuple[str, str | None], tuple[float, dict[str, Any]]] = {}
 
 
 class LocalProvider(Folders):
@@ -129,12 +130,13 @@ class LocalProvider(Folders):
 
     async def _hardware(self, *, needs_gpus: bool) -> dict[str, Any]:
         caller = self._context.caller
-        read_at, found = _hardware.get(caller.path, (0, None))
+        key = (caller.path, caller.local_gpus)
+        read_at, found = _hardware.get(key, (0, None))
         if found is None or time.time() - read_at > _HARDWARE_LIFE:
             async with _session(LocalNode(Path(caller.home), caller)) as channel:
-                found = await channel.call("", "hardware", needs_gpus=needs_gpus)
+                found = await channel.call("", "hardware", needs_gpus=needs_gpus, visible=caller.local_gpus)
             if not found["gpu_error"]:
-                _hardware[caller.path] = (time.time(), found)
+                _hardware[key] = (time.time(), found)
         return found
 
 

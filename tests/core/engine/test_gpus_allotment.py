@@ -63,3 +63,14 @@ def test_a_hung_nvidia_smi_holds_up_no_cpu_job_and_its_gpus_are_used_once_it_ans
     until(lambda: sandbox.cluster("c").nodes[0].shape.gpus)
     sandbox.exec("c", SHOW, gpus(1))
     assert sandbox.output("c") == b"[0] 1\n"
+
+
+def test_local_keeps_to_the_callers_visible_gpus(sandbox):
+    def run(visible, *arguments, expect=0):
+        return sandbox.run(*arguments, SHOW, env={"CUDA_VISIBLE_DEVICES": visible}, expect=expect)
+
+    install_nvidia_smi(sandbox.bin, [{}] * 3)
+    launch = ("launch", "-y", "-c", "c", "--infra", "local", "--gpus")
+    assert "GPU 0 not in its CUDA_VISIBLE_DEVICES" in run("1,2", *launch, "H100:3", expect=1).stderr
+    assert run("1,GPU-20", *launch, "H100:2").stdout == "[1,2] 2\n"
+    assert run("0,2", "exec", "c", "--gpus", "H100:1").stdout == "[2] 1\n"

@@ -1,5 +1,6 @@
 """Hosts as labs set them up: modules, an old locale, hidden processes and certificates."""
 
+import json
 import subprocess
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from skytui.model.errors import NothingFits
 from skytui.model.resources import Accelerator, Autostop, Resources
 from tests.core.hosts.test_pool import FILES, LEASE, processes_of_the_user
+from tests.support.hosts import address
 from tests.support.nvidia_smi import install_nvidia_smi
 from tests.support.waiting import until
 
@@ -122,3 +124,52 @@ def test_gpus_that_are_someone_elses_are_not_given_out(lab, hosts):
     assert lab.output("c") == b"4\n"
     install({})
     until(lambda: [gpu.index for gpu in lab.cluster("c").nodes[0].shape.gpus] == [1, 3, 4])
+
+
+def test_a_gpu_that_someone_takes_after_the_launch_is_waited_for(lab, hosts):
+    def install(number, *found):
+        install_nvidia_smi(hosts.path(number, "/usr/local/bin"), found, python="/usr/bin/python3")
+
+    def show(count):
+        wanted = Resources(accelerator=Accelerator(name="h100", count=count))
+        lab.exec("c", "echo $CUDA_VISIBLE_DEVICES", wanted, num_nodes=2)
+
+    hosts.pool(lab, 1, 2)
+    for number in (1, 2):
+        install(number, {}, {})
+    lab.launch("c", "ssh/lab", num_nodes=2)
+    roots = {"memory.used": 80000, "pids": [1]}
+    install(1, {}, roots)
+    install(2, roots, {})
+    show(1)
+    assert [lab.output("c", rank=rank) for rank in (0, 1)] == [b"0\n", b"1\n"]
+    show(2)
+    reason = "waiting for GPUs: someone else is using GPU 1 of node 0, GPU 0 of node 1"
+    until(lambda: lab.client.job("c").reason == reason)
+    for number in (1, 2):
+        install(number, {}, {})
+    assert lab.output("c", rank=1) == b"0,1\n"
+
+
+def test_nodes_reach_each_other_at_an_address_that_works(lab, hosts):
+    def peers_of_a_launch():
+        said = lab.run("launch", "-y", "-c", "c", "--infra", "ssh/lab", "--num-nodes", "2", show, expect=None)
+        lab.run("down", "-y", "c", expect=None)
+        return said.stdout + said.stderr
+
+    show = "echo $SKYPILOT_NODE_IPS $(ssh ${SKYPILOT_NODE_IPS##*$'\\n'} hostname)"
+    hosts.pool(lab, 1, 2)
+    for number in (1, 2):  # Each is reached from outside at an address that is closed to the other.
+        hosts.root(number, f"ip route add unreachable {address(3 - number)}; ip address add 10.79.0.1/32 dev eth0")
+    said = peers_of_a_launch()
+    assert "10.77.0.2 cannot be reached from 10.77.0.1 at 10.77.0.2, port 22 (No route to host)" in said
+    assert "Give it an `internal_ip`" in said
+
+    for number in (1, 2):
+        hosts.root(number, f"for net in 80 81; do ip address add 10.$net.0.{number}/24 dev eth0; done")
+    assert "10.80.0.1 10.80.0.2 host-2" in peers_of_a_launch()
+
+    pool = json.loads(lab.home.node_pools.read_text())
+    pool["lab"]["hosts"] = [{"ip": address(number), "internal_ip": f"10.81.0.{number}"} for number in (1, 2)]
+    lab.home.node_pools.write_text(json.dumps(pool))
+    assert "10.81.0.1 10.81.0.2 host-2" in peers_of_a_launch()
