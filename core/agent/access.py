@@ -11,10 +11,10 @@ from .folder import PARENT, NodeFolder, write_file
 from .homes import locked_on_all_hosts
 
 
-def grant(folder: NodeFolder, public_key: str, command: str = "") -> None:
+def grant(folder: NodeFolder, public_key: str, command: str = "", *, for_peers: bool = False) -> None:
     """The cluster's key, or one whose holder gets `command` in place of a shell."""
-    label = _labels(folder)[bool(command)]
-    option = f'command="{command}"' if command else "restrict"
+    label = _labels(folder)[bool(command) + for_peers]
+    option = "restrict," * for_peers + f'command="{command}"' if command else "restrict"
     line = f"{option} {public_key.strip()}".encode() + label + b"\n"
     revoke(folder, label)  # Each start makes a new key.
     flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
@@ -36,8 +36,8 @@ def revoke(folder: NodeFolder, label: bytes = b"") -> None:
             write_file(path, kept, stat.S_IMODE(os.stat(path).st_mode))
 
 
-def _labels(folder: NodeFolder) -> tuple[bytes, bytes]:
-    return f" skytui-{folder.id}".encode(), f" skytui-{folder.id}-container".encode()
+def _labels(folder: NodeFolder) -> tuple[bytes, ...]:
+    return tuple(f" skytui-{folder.id}{use}".encode() for use in ("", "-container", "-peers"))
 
 
 @contextlib.contextmanager

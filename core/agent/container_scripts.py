@@ -13,16 +13,18 @@ import subprocess
 import tempfile
 from typing import NamedTuple
 
-from . import job_ssh, login_environment, power_off
+from . import job_ssh, login_environment, power_off, rendezvous
 from .container import SHARED, Container
 from .folder import NodeFolder, Refusal, read_json, remove_file, write_file
 from .processes import JOB_MARK, KEEPER, REAPER
 from .scripts import PARENT, Script
 
-# Variables come on standard input: they may be secret, and sudo would drop them.
+# Variables come on standard input: they may be secret, and sudo would drop them. In an image without ssh, a wrapper
+# would make a setup think that it need not install one.
 _ENTRY = f"""\
 while IFS= read -rd '' pair; do export "$pair"; done
 export LANG=${{LANG:-C.UTF-8}} DEBIAN_FRONTEND=${{DEBIAN_FRONTEND:-noninteractive}}
+command -v ssh >/dev/null || SKYTUI_WRAPPERS=
 [ ! -e {SHARED}/{REAPER} ] || reaper='{SHARED}/{REAPER} -s --'
 exec 3< <(exec $reaper {SHARED}/{KEEPER} "$SKYTUI_SCRIPT.keep" "{JOB_MARK}=${JOB_MARK}" "$@" </dev/null 2>/dev/null)
 read -r code <&3
@@ -67,7 +69,8 @@ class ContainerScript(NamedTuple):
         with open(reading, "rb") as relayed, open(script.path + ".out", "wb") as pipe, tempfile.TemporaryFile() as feed:
             os.set_blocking(reading, True)
             subprocess.Popen(_RELAY, env=marked, stdin=relayed, stdout=output, start_new_session=True)
-            feed.writelines(b"%b=%b\0" % pair for pair in inside.environment().items())
+            defaults = {name.encode(): value.encode() for name, value in script.defaults.items()}
+            feed.writelines(b"%b=%b\0" % pair for pair in {**defaults, **inside.environment()}.items())
             feed.seek(0)
             entry = ["bash", "-c", _ENTRY, "bash", *([] if bashrc else ["--norc"])]
             *sudo, docker = container.command
@@ -93,12 +96,17 @@ def new_script(
 ) -> Script | ContainerScript:
     """One that runs in the node's container, if it has one."""
     container, workdir = Container.of(folder), workdir or read_json(folder.workdir_record)["path"]
-    if container:
-        return ContainerScript(Script(f"{container.shared}/{name}", workdir, variables, marks, {}), container)
-    defaults = {} if read_json(folder.settings, {}).get("home_is_ours", True) else login_environment.additions(folder)
-    wrappers = job_ssh.wrappers(folder) if os.path.isdir(job_ssh.wrappers(folder)) else ""
+    settings = read_json(folder.settings, {})
+    defaults = rendezvous.defaults(folder.id, settings.get("nodes", []), variables)
+    has_wrappers = os.path.isdir(job_ssh.wrappers(container.shared if container else folder.root))
+    wrappers = job_ssh.wrappers(SHARED if container else folder.root) if has_wrappers else ""
     if wrappers:
         defaults.update(job_ssh.VARIABLES)
+    if container:
+        script = Script(f"{container.shared}/{name}", workdir, variables, marks, defaults, wrappers)
+        return ContainerScript(script, container)
+    if not settings.get("home_is_ours", True):
+        defaults.update(login_environment.additions(folder))
     if "SKYPILOT_MANAGED_JOB_ID" in variables:
         wrappers = ":".join(filter(None, (wrappers, power_off.wrappers(folder))))
     return Script(f"{folder.root}/{name}", workdir, variables, marks, defaults, wrappers)

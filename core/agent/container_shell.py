@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 
-from . import access
+from . import access, job_ssh
 from .container import SHARED, Container
 from .folder import LAUNCHER, PARENT, NodeFolder, Refusal, read_json, remove_file
 
@@ -25,8 +25,14 @@ exit 127
 """
 
 
-def admit(folder: NodeFolder, public_key: str) -> None:
-    access.grant(folder, public_key, command=f"sh ~/{PARENT}/{folder.id}/{LAUNCHER} {ROLE}")
+def admit(folder: NodeFolder, public_key: str, peer_key: dict[str, str] | None) -> None:
+    """`peer_key` is the pair with which the cluster's containers reach each other."""
+    command, container = f"sh ~/{PARENT}/{folder.id}/{LAUNCHER} {ROLE}", Container.of(folder)
+    access.grant(folder, public_key, command)
+    if peer_key and container and os.path.exists(folder.known_hosts):  # The workers of 0.2.0 have no such file.
+        access.grant(folder, peer_key["public"], command, for_peers=True)
+        with open(folder.known_hosts) as file:
+            job_ssh.provide_inside(container, read_json(folder.settings)["nodes"], file.read(), peer_key["private"])
 
 
 def serve(folder: NodeFolder) -> int:

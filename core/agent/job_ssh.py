@@ -10,8 +10,9 @@ import shlex
 import shutil
 from typing import Any
 
+from .container import SHARED, Container
 from .folder import NodeFolder, write_file
-from .processes import JOB_MARK, NODE_MARK
+from .processes import JOB_MARK, KEEPER, NODE_MARK
 
 # Open MPI would have workers start each other, from SSH sessions that lack the wrappers.
 VARIABLES = {"OMPI_MCA_plm_rsh_no_tree_spawn": "1", "PRTE_MCA_plm_ssh_no_tree_spawn": "1"}
@@ -45,29 +46,48 @@ shift
 skip_options "$@"
 shift $((OPTIND - 1))
 if [[ $# != 0 && -z $subsystem && $SHELL != *csh ]]; then
-    given[${{#given[@]}} - $#]="export {NODE_MARK}=$node {JOB_MARK}=$node/${{{JOB_MARK}#*/}}; $1"
+    mark={JOB_MARK}=$node/${{{JOB_MARK}#*/}}
+    @MARK@
 fi
 exec ssh -F "$here/../config" "${{given[@]}}"
 """
+_MARK = f'given[${{#given[@]}} - $#]="export {NODE_MARK}=$node $mark; $1"'
+# The machine cannot read the environment of a container's root, but it can read the arguments of a keeper.
+_MARK_INSIDE = f"""\
+command=$(printf '%q ' {SHARED}/{KEEPER} -c 'bash -c "$1"; exit' "$mark" "$*")
+    given=("${{given[@]::${{#given[@]}} - $#}}" "$command")"""
 
 
-def wrappers(folder: NodeFolder) -> str:
-    return f"{folder.root}/ssh/bin"
+def wrappers(top: str) -> str:
+    return f"{top}/ssh/bin"
 
 
 def provide(folder: NodeFolder, nodes: list[dict[str, Any]], known_hosts: str) -> None:
     """`known_hosts` has a line for each node, under its id."""
-    programs, top = wrappers(folder), os.path.dirname(wrappers(folder))
-    os.makedirs(programs, exist_ok=True)
+    # Naming a key turns the default ones off. They come first, since the cluster's gets no terminal or forwarding.
+    keys = [*filter(os.path.exists, (f"{folder.home}/.ssh/{name}" for name in _DEFAULT_KEYS)), folder.cluster_key]
+    _write(folder.root, folder.root, nodes, known_hosts, keys, _MARK, list(filter(shutil.which, ("ssh", "scp"))))
+
+
+def provide_inside(container: Container, nodes: list[dict[str, Any]], known_hosts: str, key: str) -> None:
+    """This key leads only into the peers' containers, so an image never gets a way onto the hosts."""
+    _write(container.shared, SHARED, nodes, known_hosts, [f"{SHARED}/ssh/key"], _MARK_INSIDE, ["ssh", "scp"])
+    write_file(f"{container.shared}/ssh/key", key.encode())
+
+
+def _write(
+    top: str, seen_as: str, nodes: list[dict[str, Any]], known_hosts: str, keys: list[str], mark: str, names: list[str]
+) -> None:
+    os.makedirs(wrappers(top), exist_ok=True)
     host_keys = dict(line.split(" ", 1) for line in known_hosts.splitlines())
-    names = [node["address"] if node["port"] == 22 else f"[{node['address']}]:{node['port']}" for node in nodes]
-    by_address = "".join(f"{name} {host_keys[node['id']]}\n" for name, node in zip(names, nodes))
-    write_file(f"{top}/known_hosts", by_address.encode())
-    write_file(f"{top}/config", os.fsencode(_config(folder, nodes, f"{top}/known_hosts")))
+    hosts = [node["address"] if node["port"] == 22 else f"[{node['address']}]:{node['port']}" for node in nodes]
+    by_address = "".join(f"{host} {host_keys[node['id']]}\n" for host, node in zip(hosts, nodes))
+    write_file(f"{top}/ssh/known_hosts", by_address.encode())
+    write_file(f"{top}/ssh/config", os.fsencode(_config(nodes, keys, f"{seen_as}/ssh/known_hosts")))
     cases = "\n".join(f"    {shlex.quote(node['address'])}) node={node['id']} ;;" for node in nodes)
-    for name, text in (("ssh", _SSH.replace("@NODES@", cases)), ("scp", _SCP)):
-        if shutil.which(name):
-            write_file(f"{programs}/{name}", wrapper(programs, text), 0o700)
+    texts = {"ssh": _SSH.replace("@NODES@", cases).replace("@MARK@", mark), "scp": _SCP}
+    for name in names:
+        write_file(f"{wrappers(top)}/{name}", wrapper(wrappers(seen_as), texts[name]), 0o700)
 
 
 def wrapper(programs: str, text: str) -> bytes:
@@ -75,9 +95,7 @@ def wrapper(programs: str, text: str) -> bytes:
     return os.fsencode(_PREAMBLE.format(here=shlex.quote(programs)) + text)
 
 
-def _config(folder: NodeFolder, nodes: list[dict[str, Any]], known_hosts: str) -> str:
-    # Naming a key turns the default ones off. They come first, since the cluster's gets no terminal or forwarding.
-    keys = [*filter(os.path.exists, (f"{folder.home}/.ssh/{name}" for name in _DEFAULT_KEYS)), folder.cluster_key]
+def _config(nodes: list[dict[str, Any]], keys: list[str], known_hosts: str) -> str:
     lines = [f'Host {node["address"]}\n  Port {node["port"]}\n  User "{node["user"]}"' for node in nodes]
     lines += ["Host *", *(f'  IdentityFile "{path.replace("%", "%%")}"' for path in keys)]
     lines += [f'  GlobalKnownHostsFile "{known_hosts}" /etc/ssh/ssh_known_hosts', "  CheckHostIP no"]

@@ -119,7 +119,7 @@ class Methods:
 
     def ensure_container(self, stop: threading.Event, wanted: dict[str, Any]) -> Iterator[tuple[Any, bytes]]:
         yield from ((item, b"") for item in container_setup.ensure(self._folder, wanted, stop))
-        container_shell.admit(self._folder, wanted["key"])
+        container_shell.admit(self._folder, wanted["key"], wanted["peer_key"])
 
     def expired_ago(self) -> float | None:
         return expiry.expired_ago(self._folder)

@@ -38,8 +38,8 @@ def docker_hosts(hosts, *numbers):
     hosts.start_docker(*numbers)
 
 
-def build_image(hosts, number, name, *, bash=True):
-    hosts.root(number, f"name={name} programs='{_PROGRAMS}{' bash' * bash}'\n{_BUILD}")
+def build_image(hosts, number, name, *, bash=True, ssh=False):
+    hosts.root(number, f"name={name} programs='{_PROGRAMS}{' bash' * bash}{' ssh' * ssh}'\n{_BUILD}")
 
 
 def publish(hosts, name):

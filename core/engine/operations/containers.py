@@ -4,6 +4,8 @@ import asyncio
 import dataclasses
 from typing import Any
 
+import asyncssh
+
 from core.engine.operations.run import Run
 from core.provision.capabilities import Registering
 from core.provision.contract import Provider, RegistryLogin
@@ -30,10 +32,10 @@ async def ensure(run: Run, wanted: Resources | None = None) -> None:
     with run.step(_STEP):
         limit = run.context.settings.docker.pull_timeout
         run.progress(f"preparing {image}", limit)
-        login = await _login(run)
+        login, peer_key = await _login(run), _peer_key() if cluster.num_nodes > 1 else None
         try:
             async with asyncio.timeout(limit):
-                await each(_ensure_on(run, rank, image, wanted, login) for rank in range(cluster.num_nodes))
+                await each(_ensure_on(run, rank, image, wanted, login, peer_key) for rank in range(cluster.num_nodes))
         except TimeoutError:
             late = f"The container of {image} was not ready after {limit:g} s."
             raise NodeError(late, fix=f"Raise docker.pull_timeout. {run.still_up}") from None
@@ -42,6 +44,11 @@ async def ensure(run: Run, wanted: Resources | None = None) -> None:
         run.bench.clusters.update(run.cluster_id, container=image)
         run.bench.clusters.write_ssh_config()
         run.note(f"container of {image} is running")
+
+
+def _peer_key() -> dict[str, str]:
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    return {"private": key.export_private_key().decode(), "public": keys.public_text(key)}
 
 
 async def _login(run: Run) -> RegistryLogin | None:
@@ -63,7 +70,14 @@ async def _login(run: Run) -> RegistryLogin | None:
         return login
 
 
-async def _ensure_on(run: Run, rank: int, image: str, resources: Resources | None, login: RegistryLogin | None) -> None:
+async def _ensure_on(
+    run: Run,
+    rank: int,
+    image: str,
+    resources: Resources | None,
+    login: RegistryLogin | None,
+    peer_key: dict[str, str] | None,
+) -> None:
     context, node, order = run.context, run.cluster.nodes[rank], run.placement.order
     assert order
     rented, gpus = run.provider.traits.rented, bool(node.shape and node.shape.gpus)
@@ -77,6 +91,7 @@ async def _ensure_on(run: Run, rank: int, image: str, resources: Resources | Non
         "gpus": gpus,
         "needs_gpus": gpus and (rented or bool(resources and resources.accelerator)),
         "key": keys.own_key(container_key(context.home, node.id)),
+        "peer_key": peer_key,
     }
     report = _Report(run, run.prefix(rank))
 

@@ -230,3 +230,23 @@ def test_a_job_gets_the_hard_limit_on_files_is_masked_and_is_ended_if_it_kills_i
     assert not hosts.root(1, "find /home/ubuntu -name run.sh")
     assert "--env-file" in hosts.root(1, "cat /tmp/docker-arguments")
     assert "wandb-5527" not in hosts.root(1, "cat /tmp/docker-arguments")
+
+
+def test_ranks_ssh_into_each_others_containers_and_cancel_ends_what_they_started(lab, hosts):
+    docker_hosts(hosts, 1, 2)
+    hosts.pool(lab, 1, 2)
+    lab.configure(jobs={"cancel_grace": 1})
+    for number in (1, 2):
+        build_image(hosts, number, "small", ssh=True)
+    run = """
+        [ $SKYPILOT_NODE_RANK = 0 ] || exit 0
+        for address in $SKYPILOT_NODE_IPS; do ssh -x $address echo '$(hostname)' "'$PET_LOCAL_ADDR  '" '$(tool)'; done
+        ssh $address 'echo started; sleep 654'
+    """
+    lab.launch("c", "ssh/lab", IMAGE, num_nodes=2, run=run)
+    lab.wait_for_output("c", "started")
+    until(lambda: sleepers(hosts, 2) == ["654"])
+    lab.finish(lab.client.cancel("c"))
+    assert sleepers(hosts, 2) == []
+    lines = lab.output("c", rank=0).decode().splitlines()
+    assert lines[:2] == [f"host-{number} 10.77.0.1   tool of the image" for number in (1, 2)]
