@@ -16,7 +16,9 @@ from skytui.reader.report import Report
 
 # `password` is SkyPilot's, for sudo. It is accepted and never read.
 _SHARED_KEYS = ("user", "identity_file", "password", "price_per_hour", "sudo", "local_dir")
+_ADDRESS = re.compile(r"\w[\w.%+-]*|[\w.%]*:[\w.%]*:[\w.%:]*")
 _HINTS = {
+    "internal_ip": "It belongs to one host, beside its 'ip'.",
     **dict.fromkeys(("host", "hostname", "address"), "A pool lists its machines under 'hosts', each with an 'ip'."),
     **dict.fromkeys(("port", "proxy_jump"), "Set it for a Host alias in ~/.ssh/config, and list that alias here."),
     **dict.fromkeys(("key", "ssh_key"), "Did you mean 'identity_file'?"),
@@ -56,7 +58,7 @@ class _Reader:
         if not re.fullmatch(r"[^\s/*]+", name) or not name.isprintable():
             self.report.error(entry.place, f"{label} cannot be named as ssh/<pool>.", "Leave out spaces, '/' and '*'.")
         table = entry.value if isinstance(entry.value, Table) else Table(entry.place, {})
-        shared = self._login(table, "hosts", name)
+        shared = self._login(table, ("hosts",), name)
         nodes = fields.read_items(table.get("hosts"))
         if not nodes:
             self.report.error(entry.place, f"{label} has no hosts.", "Under the pool's name, list them in 'hosts'.")
@@ -75,7 +77,7 @@ class _Reader:
         table = fields.read_table(expand(node, "ip"), f"Each of {name}", self.report)
         if table is None:
             return None
-        own = self._login(table, "ip", name)
+        own = self._login(table, ("ip", "internal_ip"), name)
         if table.get("ip") is None:
             self.report.error(node.place, "This host has no 'ip'.", "Give its address or its ssh_config alias.")
         destination = fields.read_string(table.get("ip"), f"{name}.ip", self.report)
@@ -83,12 +85,14 @@ class _Reader:
             return None
         user, _, address = destination.strip().rpartition("@")
         # Not quoted: `user:password@host` is a likely form of this mistake.
-        if not re.fullmatch(r"\w[\w.%+-]*|[\w.%]*:[\w.%]*:[\w.%:]*", address) or (user and not _is_user(user)):
+        if not _ADDRESS.fullmatch(address) or (user and not _is_user(user)):
             fix = "Give one address or alias for each host. For a port, define an alias in ~/.ssh/config."
             self.report.error(node.place, "This is not a host's address.", fix)
         price = own.price_per_hour if own.price_per_hour is not None else shared.price_per_hour
+        internal_ip = fields.read_parsed(table.get("internal_ip"), f"{name}.internal_ip", _parse_address, self.report)
         return PoolHost(
             address=address,
+            internal_ip=internal_ip or "",
             user=own.user or user or None,
             identity_file=own.identity_file,
             pool_user=shared.user,
@@ -98,9 +102,9 @@ class _Reader:
             local_dir=own.local_dir or shared.local_dir or "",
         )
 
-    def _login(self, table: Table, own_key: str, name: str) -> _Login:
+    def _login(self, table: Table, own_keys: tuple[str, ...], name: str) -> _Login:
         if self.strict:
-            fields.check_keys(table, (own_key, *_SHARED_KEYS), name, self.report, _HINTS)
+            fields.check_keys(table, (*own_keys, *_SHARED_KEYS), name, self.report, _HINTS)
         key = fields.read_string(table.get("identity_file"), f"{name}.identity_file", self.report)
         if key and "\n" in key.strip():
             self.report.error(table.place_of("identity_file"), "identity_file takes a key's path, not the key itself.")
@@ -128,6 +132,12 @@ def _parse_folder(text: str) -> str:
     if not text.startswith("/") or not text.isprintable() or ":" in text or "$" in text:
         raise fields.Unfit("is not an absolute path without ':' or variables, such as /scratch")
     return os.path.normpath(text)
+
+
+def _parse_address(text: str) -> str:
+    if not _ADDRESS.fullmatch(text.strip()):
+        raise fields.Unfit("is not one address or host name")
+    return text.strip()
 
 
 def _parse_price(text: str) -> float:

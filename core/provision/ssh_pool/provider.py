@@ -75,6 +75,7 @@ class SshPoolProvider:
                         label=probe.host.address,
                         price=price,
                         shape=probe.shape,
+                        internal_address=probe.host.internal_ip,
                         details={"local_dir": probe.host.local_dir},
                     )
                     held.append(machine)

@@ -60,8 +60,13 @@ def test_a_job_has_what_a_login_has_and_reaches_its_peers(lab, hosts):
     assert second == ["iso8859-1", "data", "gcc,cuda,", "base"]
 
     hosts.root(1, "echo 'export LATER=seen' >/etc/profile.d/later.sh")
-    lab.exec("c", "echo $LATER")
+    lab.exec("c", "echo $LATER $PET_LOCAL_ADDR")
     assert lab.output("c") == b"seen\n"
+
+    # The hosts' names resolve to loopback, where torchrun and Gloo would look for their peers.
+    hosts.root(2, "echo export GLOO_SOCKET_IFNAME=ib0 >>/home/ubuntu/.bashrc")
+    lab.exec("c", "echo $PET_LOCAL_ADDR $GLOO_SOCKET_IFNAME $PET_RDZV_CONF", num_nodes=2)
+    assert [lab.output("c", rank=rank) for rank in (0, 1)] == [b"10.77.0.1 eth0 is_host=1\n", b"10.77.0.2 ib0\n"]
 
     hosts.root(2, "sed -i s/^restrict/#restrict/ /home/ubuntu/.ssh/authorized_keys")
     lab.exec("c", "true", num_nodes=2)
@@ -173,13 +178,3 @@ def test_nodes_reach_each_other_at_an_address_that_works(lab, hosts):
     pool["lab"]["hosts"] = [{"ip": address(number), "internal_ip": f"10.81.0.{number}"} for number in (1, 2)]
     lab.home.node_pools.write_text(json.dumps(pool))
     assert "10.81.0.1 10.81.0.2 host-2" in peers_of_a_launch()
-
-
-def test_torchrun_is_told_what_a_host_name_on_loopback_hides(lab, hosts):
-    hosts.pool(lab, 1, 2)
-    hosts.root(2, "echo export GLOO_SOCKET_IFNAME=ib0 >>/home/ubuntu/.bashrc")
-    show = "echo $PET_LOCAL_ADDR $GLOO_SOCKET_IFNAME $PET_RDZV_CONF"
-    lab.launch("c", "ssh/lab", num_nodes=2, run=show)
-    assert [lab.output("c", rank=rank) for rank in (0, 1)] == [b"10.77.0.1 eth0 is_host=1\n", b"10.77.0.2 ib0\n"]
-    lab.exec("c", show, num_nodes=1)
-    assert lab.output("c") == b"\n"
