@@ -34,10 +34,9 @@ def make(folder: NodeFolder, target: str) -> dict[str, Any] | None:
 
 def remove(folder: NodeFolder, link: dict[str, Any]) -> None:
     parent, cluster = os.path.dirname(folder.root), folder.id.rpartition("-")[0]
-    others = (node for node in os.listdir(parent) if node.rpartition("-")[0] not in ("", cluster))
-    used = [
-        bucket.mount.get("link") or {} for node in others for bucket in Bucket.mounts(NodeFolder(node, folder.home))
-    ]
+    others = (NodeFolder(node, folder.home) for node in os.listdir(parent) if node.rpartition("-")[0] != cluster)
+    buckets = (bucket for node in others if os.path.isdir(node.root) for bucket in Bucket.mounts(node))
+    used = [bucket.mount.get("link") or {} for bucket in buckets]
     if any(each.get("path") == link["path"] for each in used):
         return
     with contextlib.suppress(OSError):
