@@ -13,6 +13,7 @@ from .journal import Journal
 from .logins import someone_is_logged_in
 
 HOLD_LIFE = 60  # The engine renews its holds, so one that it could not release runs out.
+POOL_HOLD = "pool"
 _SHORTEST_IDLE = 3  # Lets a connected engine collect the last job first.
 _WORKER_RECHECK = 30
 _RESULT_RECHECK = 2
@@ -104,7 +105,7 @@ class IdleTimer:
         with contextlib.suppress(FileNotFoundError):
             for name in os.listdir(self._folder.holds):
                 if read_json(f"{self._folder.holds}/{name}", 0) > clock.now(self._folder):
-                    return "download" if name.endswith(_DOWNLOAD) else "launch"
+                    return "download" if name.endswith(_DOWNLOAD) else name if name == POOL_HOLD else "launch"
         if hooks.are_running(self._folder):
             return "hook"
         waits_for_logins = autostop["wait_for"] == "jobs_and_ssh"

@@ -31,7 +31,9 @@ def expire(folder: NodeFolder, reason: str, down: bool, script: str) -> None:
             marker = folder.halted if os.path.exists(folder.halted) else folder.root
             quiet = subprocess.DEVNULL
             command = ["sh", "-c", _KEEP_TRYING, marker, script]
-            subprocess.Popen(command, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+            # A script that is able to delete its machine does so only if this names it.
+            variables = {**os.environ, "SKYTUI_DELETE": folder.id if down and not keeping.is_armed(folder) else ""}
+            subprocess.Popen(command, env=variables, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
 
 
 def start_at_boot(folder: NodeFolder) -> bool:

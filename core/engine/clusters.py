@@ -141,9 +141,11 @@ class Clusters:
             if _reachable(self.placements.pop(cluster_id)):
                 self.write_ssh_config()
 
-    def set_billing(self, cluster_id: str, hourly: float | None) -> None:
-        """From now on the cluster costs this much. None: it has no machines."""
+    def set_billing(self, cluster_id: str, hourly: float | None, since: float | None = None) -> None:
+        """From now on, or since then, the cluster costs this much. None: it has no machines."""
         periods, now = self.live[cluster_id].periods, time.time()
+        if since:
+            now = min(now, max([since, *(period.end or period.start for period in periods)]))
         if hourly is None:
             self.update(cluster_id, periods=closed(periods, now))
         elif not periods or periods[-1].end or periods[-1].stopped or periods[-1].hourly != hourly:

@@ -56,6 +56,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     awake_until: float = 0  # Its timer cannot have fired before then.
     counting_down: bool = False  # At the latest news nothing held its timer, so it was to fire at `awake_until`.
     off_time_guessed: bool = False  # Its head powered itself off, and the provider did not say when.
+    unproven: str = ""  # The reason of an autodown that waits for the head's disk to show that the timer fired.
     cannot_switch: bool = False  # The account may not make its machines terminate on a poweroff, so they stop.
     key_tested_in: str = ""  # The latest operation that has given its nodes the user's node key, and tested it.
     priced_until: float = 0  # A spot price that moves has been booked up to this time.

@@ -247,6 +247,7 @@ class Runner:
         for run in self.runs_on(cluster_id):
             self.interrupt(run, verdict.reason)
         cluster, placement = self._bench.clusters.live[cluster_id], self._bench.clusters.placements[cluster_id]
+        self._bench.clusters.place(cluster_id, unproven=verdict.unproven)
         kind = verdict.kind
         went_off = placement.access and verdict.since and verdict.cause == "timer"
         if kind == "down" and went_off and placement.may_hold_results and cluster.can_stop:

@@ -23,8 +23,9 @@ WATCHED_UNTIL = 30  # A head that was heard this many seconds before it went off
 class Verdict(NamedTuple):
     kind: Kind
     reason: str
-    since: float | None  # When the head went off. None if it is still on.
+    since: float | None  # When the last node went off. None if it is still on.
     cause: Cause = "provider"
+    unproven: str = ""  # It is torn down for this reason, if its disk shows that its timer has fired.
 
 
 class Evidence(NamedTuple):
@@ -34,6 +35,13 @@ class Evidence(NamedTuple):
     awake_until: float
     heard_at: float = 0  # When this engine last heard from the head.
     mid_job: bool = False  # We saw the head go down while a job held its idle timer.
+    guessed: bool = False  # The time at which the head went off is our estimate.
+
+    @property
+    def timer_fired(self) -> bool:
+        """Return whether that is known, since a user's own poweroff looks the same from outside."""
+        head = self.sightings[0]
+        return bool(self.halting or head.fired or (head.since and not self.guessed and self.overdue(head)))
 
     @property
     def before_its_timer(self) -> bool:
@@ -47,7 +55,7 @@ class Evidence(NamedTuple):
         might_have_fired = self.cluster.autostop and time.time() > self.awake_until - _CLOCK_MARGIN
         if sighting.state is MachineState.STOPPED and self.before_its_timer:
             might_have_fired = False
-        if self.halting or self.overdue(sighting) or (might_have_fired and sighting.by_itself):
+        if self.halting or sighting.fired or self.overdue(sighting) or (might_have_fired and sighting.by_itself):
             return "timer"
         return "unknown" if might_have_fired and (sighting.doubtful or not sighting.reason) else "provider"
 
@@ -118,11 +126,17 @@ def on_rented(evidence: Evidence, expired: Kind | None, *, stoppable: bool) -> V
     head, autostop = evidence.sightings[0], evidence.cluster.autostop
     if head.state not in OFF:
         return Verdict(expired, evidence.halting, None, "timer") if expired else None
-    since, cause = head.since or time.time(), evidence.cause(head)
+    # A worker may have been billed for long after its head.
+    since, cause = max(each.since or time.time() for each in evidence.sightings), evidence.cause(head)
     kind: Kind = "down" if budgets.tears_down(evidence.cluster) else "stop"
+    idle = idle_reason(autostop.idle_minutes, down=kind == "down") if autostop else _STOPPED
+    by_timer = evidence.halting or evidence.overdue(head) or idle
+    has_disk = head.state is MachineState.STOPPED and stoppable and evidence.cluster.can_stop
+    may_be_timer = cause == "timer" or (cause == "unknown" and head.doubtful)
+    if kind == "down" and has_disk and may_be_timer and not evidence.timer_fired:
+        return Verdict("stop", head.reason or _POWERED_OFF, since, cause, unproven=by_timer)
     if cause == "timer" and (kind == "down" or head.state is MachineState.STOPPED):
-        idle = idle_reason(autostop.idle_minutes, down=kind == "down") if autostop else _STOPPED
-        return Verdict(kind, evidence.halting or evidence.overdue(head) or idle, since, cause)
+        return Verdict(kind, by_timer, since, cause)
     if evidence.all_gone:
         if cause == "unknown" and autostop and autostop.down:  # Any reason that the provider gives is only a guess.
             return Verdict("down", "autodown, or removed outside skytui", since, cause)

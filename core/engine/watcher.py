@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from core.agent.autostop import HOLD_LIFE, POOL_HOLD
 from core.engine import firewalls, off_times, verdicts
 from core.engine.listings import Listings
 from core.engine.mirror import Mirror, clock_skew
@@ -102,14 +103,17 @@ class Watcher:
 
     def _judge(self, sightings: Sequence[Sighting]) -> None:
         cluster, placement = self._bench.clusters.live[self._id], self._bench.clusters.placements[self._id]
+        guessed = not sightings[0].since
         if placement.access:
-            self._bench.clusters.place(self._id, off_time_guessed=sightings[0].by_itself and not sightings[0].since)
+            self._bench.clusters.place(
+                self._id, off_time_guessed=guessed and (sightings[0].by_itself or sightings[0].doubtful)
+            )
             # A job that was submitted after the latest news has stopped the countdown.
             known = replace(placement, counting_down=False) if self._bench.jobs.open[self._id] else placement
             sightings = [off_times.estimated(each, cluster, known, self._heard_at) for each in sightings]
             self._note_mid_job(sightings[0])
         evidence = verdicts.Evidence(
-            cluster, sightings, self.halting, placement.awake_until, self._heard_at, self._mid_job
+            cluster, sightings, self.halting, placement.awake_until, self._heard_at, self._mid_job, guessed
         )
         self._bench.clusters.place(self._id, all_off=all(sighting.state in verdicts.OFF for sighting in sightings))
         self._stopping = any(sighting.state is MachineState.STOPPING for sighting in sightings)
@@ -242,8 +246,20 @@ class Watcher:
                     following,
                     self._tidy_up(channel, machine.id, mirror, news),
                     firewalls.keep_right(self._bench, self._id),
+                    self._hold_for_pool(channel, machine.id),
                 ]
             )
+
+    async def _hold_for_pool(self, channel: Channel, node: str) -> None:
+        """A worker's idle timer counts only while there is no engine to give it jobs."""
+        while (
+            (cluster := self._bench.clusters.live.get(self._id))
+            and cluster.pool
+            and self._bench.clusters.placements[self._id].access
+        ):
+            with contextlib.suppress(NodeError):  # Its disk is full, or its timer has fired.
+                await channel.call(node, "hold", name=POOL_HOLD, held=True)
+            await asyncio.sleep(HOLD_LIFE / 3)
 
     async def _tidy_up(self, channel: Channel, node: str, mirror: Mirror, news: asyncio.Event) -> None:
         """Show last lines, and tell the node once everything is here, so that an autodown need keep nothing."""

@@ -34,5 +34,15 @@ def user_data(
     return f"#cloud-config\n{json.dumps(sections | {'write_files': files})}\n"
 
 
+def with_timers(text: str, order: Order) -> str:
+    """Return a machine's user data with the order's timers in place of those that it has."""
+    try:
+        sections = json.loads(text.removeprefix("#cloud-config"))
+    except ValueError:  # Someone has replaced it with their own.
+        return text
+    others = [command for command in sections.get("bootcmd", ()) if isinstance(command, str)]
+    return user_data(order, **sections | {"bootcmd": others})
+
+
 def sudoer(name: str, public_key: str) -> dict[str, Any]:
     return {"name": name, "shell": "/bin/bash", "sudo": "ALL=(ALL) NOPASSWD:ALL", "ssh_authorized_keys": [public_key]}

@@ -105,7 +105,7 @@ class Order(Struct, frozen=True, kw_only=True):
     allow_from: tuple[str, ...] = ()  # The networks that its ports are to be open to, besides the user.
     hook_time: float = 0  # Seconds that its `preemption` hooks may take.
     max_price: float | None = None  # The most that a node may cost an hour, with its disks and its address.
-    timers: Timers | None = None  # These are in its machines' user data.
+    timers: Timers | None = None  # Its machines get these as user data, when they are created or started.
 
     def node_id(self, rank: int) -> str:
         return f"{self.name}-{rank}"
@@ -122,6 +122,7 @@ class Machine(Struct, frozen=True, kw_only=True):
     zone: str = ""
     provider_id: str = ""  # Empty while a rented machine's creation has had no answer.
     created_at: float = 0.0
+    stops_at: float | None = None  # The provider stops it then, and that cannot be changed while it runs.
     internal_address: str = ""  # For its peers. Empty: where its SSH server sees us arrive.
     endpoints: dict[str, str] = {}  # Port: HOST:PORT, for those that are not simply open at `ssh.host`.
     mounts: tuple[str, ...] = ()  # Where `mount_volumes` puts storage that the config, not the task, asks for.
@@ -144,6 +145,8 @@ class Sighting(Struct, frozen=True, kw_only=True):
     since: float | None = None
     doubtful: bool = False  # The reason is a guess, and the machine's own timer would look the same.
     by_itself: bool = False  # The provider confirms that it was powered off from inside.
+    fired: bool = False  # The machine left word with its provider that its timer had fired.
+    started_at: float | None = None  # A machine that runs has done so since then.
     preempted: bool = False  # The provider confirms that it took the machine back, which is no fault of the job's.
 
 

@@ -46,6 +46,10 @@ MEANINGS = {
     "gcp.enable_gvnic": "Use the gVNIC network card, which is faster and needs an image that supports it",
     "gcp.labels": "Labels for machines and disks, under the task's `labels`",
     "gcp.remote_identity": "The service account for nodes, by name or email",
+    "gcp.hard_budgets": (
+        "Have GCP itself stop machines 15 minutes after their budget's end, which then cannot be put off while they run"
+    ),
+    "gcp.metadata_endpoint": "The URL of the metadata server, which a node tells that its timer has fired",
     "gcp.endpoint": "The URL of the Compute Engine API",
     "gcp.oslogin_endpoint": "The URL of the OS Login API",
     "gcp.token_endpoint": "The URL at which credentials are exchanged for a token",
@@ -94,7 +98,10 @@ MEANINGS = {
     "azure.storage_account": "The storage account in which named Azure containers are made",
     "azure.remote_identity": "`LOCAL_CREDENTIALS` lets nodes have your key to Azure Blob Storage",
     "oci.remote_identity": "`LOCAL_CREDENTIALS` lets nodes have your key to OCI's buckets",
-    "nebius.remote_identity": "`LOCAL_CREDENTIALS` lets nodes have your key to Nebius's buckets",
+    "nebius.remote_identity": (
+        "The id of a service account for nodes, with which they delete themselves on autodown. "
+        "`LOCAL_CREDENTIALS` lets nodes have your key to Nebius's buckets"
+    ),
     "jobs.cancel_grace": "Seconds between SIGTERM and SIGKILL when a job is cancelled",
     "jobs.download_grace": "Seconds that a stop, or the end of a budget, waits for outputs that are being downloaded",
     "jobs.keep_hours": "Hours for which machines that cannot stop stay up for results that are only on them",

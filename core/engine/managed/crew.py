@@ -71,8 +71,10 @@ class Crew:
             if worker.jobs:  # They may yet find their results on its disk.
                 return replace(worker, status=WorkerStatus.UNREACHABLE)
             loss = cluster.shutdown.reason
+        if worker.jobs and not loss and cluster.cause in ("timer", "unknown") and cluster.status not in _GOING:
+            return replace(worker, status=WorkerStatus.UNREACHABLE)  # Its timer has stopped it, with their results.
         if loss or cluster.status in (ClusterStatus.STOPPED, *_GOING):
-            if worker.status is not WorkerStatus.ENDING and cluster.cause != "user":
+            if worker.status is not WorkerStatus.ENDING and cluster.cause not in ("user", "timer"):
                 self._note_loss(worker, cluster, loss or cluster.reason)
             worker = self._retire(worker, loss or cluster.reason, "provider")
             return worker if worker.jobs or cluster.status is not ClusterStatus.TERMINATED else None

@@ -94,7 +94,8 @@ async def _start_if_stopped(grip: Grip) -> bool:
 
     await grip.until(lambda: not is_stopping())
     is_off = grip.cluster.status in (ClusterStatus.STOPPED, ClusterStatus.LAUNCHING)
-    return is_off and bool(grip.cluster.shutdown or not grip.job.pool) and await grip.start_again()
+    by_timer = grip.cluster.cause in ("timer", "unknown")
+    return is_off and bool(grip.cluster.shutdown or by_timer or not grip.job.pool) and await grip.start_again()
 
 
 async def _keep(grip: Grip, minutes: float) -> bool:

@@ -3,12 +3,17 @@
 import time
 from secrets import token_hex
 
+from msgspec.structs import replace
+
 from core.engine.operations.run import Run
 from core.provision import backstop
 from core.provision.capabilities import is_cloud
 from core.provision.contract import Timers
-from skytui import budgets
+from skytui import budgets, display
+from skytui.model.budget import Budget
+from skytui.model.errors import WrongState
 from skytui.model.resources import Autostop
+from skytui.model.states import ClusterStatus
 
 
 def from_boot(run: Run, autostop: Autostop | None, hourly: float) -> Timers | None:
@@ -17,6 +22,30 @@ def from_boot(run: Run, autostop: Autostop | None, hourly: float) -> Timers | No
     end = cluster.budget and budgets.first_end(cluster.budget, now, hourly, *budgets.usage(cluster, now))
     left = max(end.at, cluster.budget.reprieved_until) - now if end and cluster.budget else None
     return _timers(run, autostop, left) if autostop or end else None
+
+
+def for_start(run: Run, autostop: Autostop | None) -> None:
+    """Put the present timers into the order, from which stopped machines get their user data."""
+    order = run.placement.order
+    assert order
+    timers = from_boot(run, autostop, sum(machine.price for machine in run.placement.machines))
+    if timers or order.timers:
+        run.place(order=replace(order, timers=timers or _timers(run, None, None)))
+
+
+def vet(run: Run, budget: Budget | None) -> None:
+    """Refuse a budget that would outlast the time at which the provider stops the running machines."""
+    cluster, now = run.cluster, time.time()
+    stops_at = min(filter(None, (machine.stops_at for machine in run.placement.machines)), default=None)
+    if budget is None or stops_at is None or cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
+        return
+    end = budgets.first_end(budget, now, cluster.cost_per_hour)
+    if end is None or end.at > stops_at:
+        raise WrongState(
+            f"The provider stops cluster {cluster.name} in {display.duration(max(0, stops_at - now))}, "
+            "and that cannot be put off while it runs.",
+            fix=f"Run `skytui stop {cluster.name}` first, and then give it the new budget.",
+        )
 
 
 async def arm(run: Run, rank: int, autostop: Autostop | None, ending: str) -> None:

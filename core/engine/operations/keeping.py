@@ -70,6 +70,7 @@ def reason_to_keep(run: Run) -> str:
         f"the outputs of {records.named(waiting)} have not been downloaded" if waiting else "",
         f"an output of {records.named(missing)} was not found" if missing and everything else "",
         placement.unflushed,
+        "nothing shows that its timer turned it off" if placement.unproven and cluster.cause == "timer" else "",
         "its last writes may not have reached their buckets" if placement.flush_unseen and everything else "",
     ]
     return "; ".join(filter(None, reasons))

@@ -3,7 +3,19 @@
 import time
 
 from core.engine import consent, reuse
-from core.engine.operations import buckets, budget, containers, files, hooks, jobs, keeping, mount_links, ports, timers
+from core.engine.operations import (
+    backstop,
+    buckets,
+    budget,
+    containers,
+    files,
+    hooks,
+    jobs,
+    keeping,
+    mount_links,
+    ports,
+    timers,
+)
 from core.engine.operations.provision import provision
 from core.engine.operations.restart import restart
 from core.engine.operations.run import Run
@@ -23,15 +35,18 @@ async def launch(run: Run) -> None:
                 run.note(f"warning: {warning}")
             await mount_links.require_possible(run)
             await buckets.prepare_reuse(run)
+        backstop.vet(run, run.request.budget)
         budget.adopt(run, run.request.budget)
-        await _reuse_or_restart(run)
+        await _reuse_or_restart(
+            run, timers.of_launch(run, _fit(run).resources, run.provider, can_stop=run.cluster.can_stop)
+        )
     else:
         budget.adopt(run, run.request.budget)
         await provision(run)
     _mark_up(run, f"launched by {run.operation.owner}")
     fit = _fit(run)
     async with timers.holding(run):
-        await _arm(run, timers.of_launch(run, fit.resources, can_stop=run.cluster.can_stop))
+        await _arm(run, timers.of_launch(run, fit.resources, run.provider, can_stop=run.cluster.can_stop))
         await ports.open_ports(run, fit.resources.ports)
         await containers.ensure(run, fit.resources)
         await _deliver(run, fit)
@@ -55,11 +70,12 @@ async def start(run: Run) -> None:
     if not run.placement.held_data:
         raise WrongState(f"Cluster {run.cluster.name} has never been up.", fix="Launch it again.")
     budget.warn(run, run.arguments.budget)
+    backstop.vet(run, run.arguments.budget)
     budget.adopt(run, run.arguments.budget)
     if run.arguments.reason:  # Someone else has started its machines, so no failure of ours may stop them.
         run.place(stopped=False)
     repairs = run.placement.wiped and run.arguments.reason
-    await _reuse_or_restart(run)
+    await _reuse_or_restart(run, run.arguments.autostop or run.cluster.autostop)
     _mark_up(run, run.arguments.reason or f"started by {run.operation.owner}")
     budget.reprieve(run, time.time())
     if not repairs or run.placement.has_writable_buckets:
@@ -83,13 +99,13 @@ def _fit(run: Run) -> reuse.Fit:
     return reuse.fit(run.bench, run.cluster, run.request, run.arguments.caller, mounts=not run.arguments.skip_mounts)
 
 
-async def _reuse_or_restart(run: Run) -> None:
+async def _reuse_or_restart(run: Run, autostop: Autostop | None) -> None:
     is_whole = run.cluster.status is ClusterStatus.UP and not run.placement.wiped
     if is_whole and not run.arguments.force and await _still_up(run):
         run.note(f"cluster {run.cluster.name} is up")
         run.skip("create", "ssh", "agent", "check")
     else:
-        await restart(run)
+        await restart(run, autostop)
 
 
 async def _still_up(run: Run) -> bool:

@@ -176,7 +176,7 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
         if not room.has(offer.total_price * cluster.num_nodes):
             return
         most = min(most, max(0, room.cap - room.taken))
-    timer = timers.of_launch(run, choice.resources, can_stop=stoppable)
+    timer = timers.of_launch(run, choice.resources, provider, can_stop=stoppable)
     hourly = most if offer.spot and isinstance(provider, Repriced) else offer.total_price * cluster.num_nodes
     first_timers = backstop.from_boot(run, timer, hourly) if traits.rented else None
     order = replace(order, max_price=most / cluster.num_nodes, timers=first_timers)
@@ -200,6 +200,9 @@ async def _create(run: Run) -> None:
     assert order
     with run.step("create"):
         run.progress(_describe(order.offer))
+        if recorded := run.placement.machines:  # An engine that was killed has asked for them.
+            hourly, since = sum(each.price for each in recorded), min(each.created_at for each in recorded)
+            run.bench.clusters.set_billing(run.cluster_id, hourly, since)
         machines = await _replay_until_answered(run, order)
         with run.bench.store.transaction():
             run.keep(machines)

@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from core.engine import off_times
-from core.engine.operations import budget, repair, retrying
+from core.engine.operations import backstop, budget, repair, retrying
 from core.engine.operations.prepare import prepare_nodes
 from core.engine.operations.run import Run
 from core.engine.operations.teardown import stop_machines
@@ -16,10 +16,12 @@ from core.provision.capabilities import Stoppable
 from core.provision.contract import Machine, MachineState, Provider, Sighting
 from core.provision.rented import polls
 from skytui.model.errors import ProviderError, SkytuiError, Unreachable, WrongState
+from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus, WorkStatus
 
 
-async def restart(run: Run) -> None:
+async def restart(run: Run, autostop: Autostop | None) -> None:
+    """`autostop` is the timer that the cluster is about to be given."""
     await budget.wait_for_room(run)
     run.set_status(ClusterStatus.LAUNCHING, run.arguments.reason or f"started by {run.operation.owner}")
     await run.watchers.stop(run.cluster_id)
@@ -27,7 +29,7 @@ async def restart(run: Run) -> None:
     try:
         for round_number in itertools.count():
             try:
-                await _start(run)
+                await _start(run, autostop)
                 return
             except (ProviderError, Unreachable) as error:
                 if not retrying.may_retry(run, error):
@@ -42,18 +44,20 @@ async def restart(run: Run) -> None:
         raise
 
 
-async def _start(run: Run) -> None:
-    order = run.placement.order
-    assert order
-
+async def _start(run: Run, autostop: Autostop | None) -> None:
     async def start(provider: Provider) -> None:
         sightings = await _wait_out_a_stop(run, provider)
         if provider.traits.rented:
             # Before the start, whose reply may be lost: a machine that was off may come back with a new host key.
             run.place(machines=tuple(_unpinned(each) for each in sightings))
         only_repairs = run.placement.wiped and all(each.state is MachineState.RUNNING for each in sightings)
-        if isinstance(provider, Stoppable) and not only_repairs:
-            run.record(await provider.start(order, run.placement.machines, run))
+        if not isinstance(provider, Stoppable) or only_repairs:
+            return
+        if provider.traits.rented and any(each.state is MachineState.STOPPED for each in sightings):
+            backstop.for_start(run, autostop)
+        assert run.placement.order
+        with _billed(run, sightings):
+            run.record(await provider.start(run.placement.order, run.placement.machines, run))
 
     with run.step("create"):
         await run.until_saved()
@@ -62,9 +66,26 @@ async def _start(run: Run) -> None:
     await repair.clear_nodes(run)
     await prepare_nodes(run)
     await repair.guard_results(run)
-    if run.placement.off_time_guessed and (ago := await run.ask(0, "expired_ago")):
+    ago = await run.ask(0, "expired_ago") if run.placement.off_time_guessed or run.placement.unproven else None
+    if ago or run.arguments.cause != "timer":
+        run.place(unproven="")
+    if ago and run.placement.off_time_guessed and run.cluster.num_nodes == 1:  # Workers may have gone off later.
         run.bench.clusters.update(run.cluster_id, periods=off_times.corrected(run.cluster.periods, time.time() - ago))
     run.place(off_time_guessed=False, counting_down=False)
+
+
+@contextlib.contextmanager
+def _billed(run: Run, sightings: Sequence[Sighting]) -> Iterator[None]:
+    """Book the machines before they are started, since the engine may not live to see them run."""
+    clusters, before = run.bench.clusters, run.cluster.periods
+    since = min(filter(None, (each.started_at for each in sightings)), default=None)
+    clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines), since)
+    try:
+        yield
+    except SkytuiError:
+        if since is None:
+            clusters.update(run.cluster_id, periods=before)
+        raise
 
 
 def _unpinned(sighting: Sighting) -> Machine:

@@ -43,7 +43,7 @@ async def stop(run: Run) -> None:
             await _halt_rented_nodes(run)
             await stop_machines(run, run.placement.ending_reason)
     by_timer = run.cluster.cause in ("timer", "unknown") and not run.arguments.after_start
-    run.place(timed_out=by_timer and run.placement.may_hold_results)
+    run.place(timed_out=by_timer and (run.placement.may_hold_results or bool(run.placement.unproven)))
     _conclude(run, ClusterStatus.STOPPED, run.placement.ending_reason)
 
 

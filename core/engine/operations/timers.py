@@ -12,7 +12,7 @@ from core.agent.autostop import HOLD_LIFE
 from core.engine import reuse
 from core.engine.operations import backstop, budget, keeping, self_ending
 from core.engine.operations.run import Run
-from core.provision.capabilities import CannotSwitch, SelfEnding
+from core.provision.capabilities import CannotSwitch, SelfEnding, is_cloud
 from core.provision.contract import Provider
 from core.remote.concurrency import each
 from skytui import budgets, display
@@ -21,10 +21,12 @@ from skytui.model.resources import Autostop, Resources
 from skytui.task.secrets import redact
 
 
-def of_launch(run: Run, wanted: Resources, *, can_stop: bool) -> Autostop | None:
+def of_launch(run: Run, wanted: Resources, provider: Provider, *, can_stop: bool) -> Autostop | None:
     """Return the idle timer that the cluster has once this launch is through."""
     if steering := run.arguments.steering:
         return msgspec.structs.replace(steering.timer, down=not can_stop)
+    if run.cluster.pool and is_cloud(provider):  # An engine holds this timer while it is connected.
+        return Autostop(idle_minutes=run.context.settings.jobs.worker_idle_minutes, down=not can_stop)
     return reuse.timer_after(run.cluster, run.request, wanted)
 
 

@@ -105,13 +105,14 @@ class Collector:
         self._tries.pop(cluster.id, None)
         if cluster.managed_job in self._managed.jobs:  # The managed job starts its cluster itself.
             return
-        down = placement.timed_out and cluster.cause == "timer" and budgets.tears_down(cluster)
+        down = placement.timed_out and (cluster.cause == "timer" or placement.unproven) and budgets.tears_down(cluster)
         with bench.store.transaction():
             bench.clusters.place(cluster.id, timed_out=False)
-            if placement.timed_out and (cluster.awaited or (down and placement.flush_unseen)):
+            if placement.timed_out and (cluster.awaited or (down and (placement.flush_unseen or placement.unproven))):
                 self._submit("start", cluster, patience=0)
                 kind: Kind = "down" if down else "stop"
-                self._submit(kind, cluster, reason=cluster.reason, keeps="everything", after_start=True)
+                reason = placement.unproven or cluster.reason
+                self._submit(kind, cluster, reason=reason, keeps="everything", after_start=True)
             elif down and not cluster.unsaved:
                 self._submit("down", cluster, reason=cluster.reason, keeps="everything")
             else:

@@ -85,7 +85,8 @@ def _sighting(machine: Machine, instance: Record) -> Sighting:
     if state is MachineState.RUNNING and not address_of(machine, instance):  # Its last one may be a stranger's by now.
         return Sighting(machine=machine, state=MachineState.UNKNOWN, reason="the instance has no address yet")
     if state is MachineState.RUNNING:
-        return Sighting(machine=machine, state=state)
+        started = instance.get("LaunchTime")  # AWS moves this at each start.
+        return Sighting(machine=machine, state=state, started_at=started and started.timestamp())
     code = reason_code(instance)
     reason = ""
     if code in _PREEMPTED:

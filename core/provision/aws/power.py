@@ -3,12 +3,13 @@
 import time
 from collections.abc import Sequence
 
-from core.provision.aws import instances
+from core.provision.aws import instances, request
 from core.provision.aws.api import Api, Record
 from core.provision.aws.instances import reason_code, state_of
-from core.provision.aws.refusals import refusal
-from core.provision.contract import Machine, MachineState, Reporter
+from core.provision.aws.refusals import is_forbidden, refusal
+from core.provision.contract import Machine, MachineState, Order, Reporter
 from core.provision.rented import polls, unlisted
+from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, Transient
 
 _TOO_EARLY = ("IncorrectInstanceState", "InvalidInstanceID.NotFound")
@@ -28,7 +29,9 @@ async def stop(api: Api, machines: Sequence[Machine]) -> None:
             asked = not await api.attempt("ec2:StopInstances", unless=_TOO_EARLY, InstanceIds=ids)
 
 
-async def start(api: Api, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:
+async def start(api: Api, order: Order, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:
+    if order.timers:
+        await each(_give_timers(api, order, machine) for machine in machines)
     ids = [machine.provider_id for machine in machines]
     async for _ in polls(api.context, "the instances to finish stopping", reporter):
         if not await api.attempt("ec2:StartInstances", unless=_TOO_EARLY, InstanceIds=ids):
@@ -37,6 +40,17 @@ async def start(api: Api, machines: Sequence[Machine], reporter: Reporter) -> li
             if sighting.state is MachineState.GONE:
                 raise ProviderError(f"The instance {sighting.machine.provider_id} has been terminated.")
     return await addressed(api, machines, reporter)
+
+
+async def _give_timers(api: Api, order: Order, machine: Machine) -> None:
+    """If this is refused, the instance has its earlier timers until the engine reaches it."""
+    text = request.user_data(api.context, order, machine.ssh.user, default_image="default_image" in machine.details)
+    change: Record = {"InstanceId": machine.provider_id, "UserData": {"Value": text.encode()}}
+    try:
+        await api.attempt("ec2:ModifyInstanceAttribute", unless=_TOO_EARLY, **change)
+    except ProviderError as error:
+        if not is_forbidden(error):
+            raise
 
 
 async def running(

@@ -73,7 +73,7 @@ class AwsProvider:
             await power.stop(self._api(machines[0].region), machines)
 
     async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        return await power.start(self._api(order.offer.region), machines, reporter)
+        return await power.start(self._api(order.offer.region), order, machines, reporter)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         api, behaviour = self._api(order.offer.region), {"Value": "terminate" if down else "stop"}

@@ -10,15 +10,13 @@ from skytui.model.cloud_settings.aws import for_cluster
 
 def for_order(context: Context, order: Order, *, default_image: bool) -> Record:
     """All but its image, disk and network. One call for all nodes, so that it gets all of them or none."""
-    user = cloud_init.sudoer(context.settings.aws.ssh_user, public_key(context))
-    at_boot = {"bootcmd": [images.HIDE_SYSTEM_CUDA]} if default_image else {}
     request: Record = {
         "ClientToken": order.name,
         "InstanceType": order.offer.instance_type,
         "MinCount": order.num_nodes,
         "MaxCount": order.num_nodes,
         # The key goes here, so that no key pair is left in the account.
-        "UserData": cloud_init.user_data(order, users=["default", user], **at_boot),
+        "UserData": user_data(context, order, context.settings.aws.ssh_user, default_image=default_image),
         # The second hop is for containers.
         "MetadataOptions": {"HttpEndpoint": "enabled", "HttpTokens": "required", "HttpPutResponseHopLimit": 2},
         "TagSpecifications": tagging(marks.on(order, context), "instance", "volume", "network-interface"),
@@ -33,6 +31,11 @@ def for_order(context: Context, order: Order, *, default_image: bool) -> Record:
     if profile := identity(for_cluster(context.settings.aws.remote_identity, order.cluster)):
         request["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
     return request
+
+
+def user_data(context: Context, order: Order, user: str, *, default_image: bool) -> str:
+    at_boot = {"bootcmd": [images.HIDE_SYSTEM_CUDA]} if default_image else {}
+    return cloud_init.user_data(order, users=["default", cloud_init.sudoer(user, public_key(context))], **at_boot)
 
 
 def interfaces(efa_kinds: list[str], subnet_id: str, group_id: str, *, public: bool) -> list[Record]:

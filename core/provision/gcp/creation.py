@@ -101,7 +101,8 @@ def _intended(api: Compute, order: Order, rank: int, user: str, subnet: network.
     return replace(
         machine,
         stopped_price=disk.hourly or 0,
-        details={"project": api.project, "network": subnet.network, "address": address, "proxy_command": command},
+        details={"project": api.project, "network": subnet.network, "address": address, "proxy_command": command}
+        | ({"identity": account} if (account := template.service_account(settings, api.project)) else {}),
     )
 
 

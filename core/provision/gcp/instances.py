@@ -56,7 +56,8 @@ def located(machine: Machine, instance: Json) -> Machine:
     """It keeps its last addresses while it has none."""
     ssh = rented.ssh_at(machine, address_of(machine, instance) or machine.ssh.host)
     inside = _interface(instance).get("networkIP") or machine.internal_address
-    return replace(machine, ssh=ssh, provider_id=instance["id"], internal_address=inside)
+    stops_at = moment(instance.get("resourceStatus", {}).get("scheduling", {}), "terminationTimestamp")
+    return replace(machine, ssh=ssh, provider_id=instance["id"], internal_address=inside, stops_at=stops_at)
 
 
 def moment(resource: Json, field: str) -> float | None:

@@ -3,11 +3,12 @@
 import contextlib
 from collections.abc import Sequence
 
-from core.provision import rented
-from core.provision.contract import Context, Machine, Reporter
-from core.provision.gcp import instances
+from core.provision import cloud_init, rented
+from core.provision.contract import Context, Machine, Order, Reporter
+from core.provision.gcp import instances, template
+from core.provision.gcp.api import Compute
 from core.provision.gcp.errors import Json
-from core.provision.refusals import Missing
+from core.provision.refusals import Denied, Missing
 from core.remote.concurrency import each
 from skytui.model.errors import NoCapacity, ProviderError, WrongState
 
@@ -24,7 +25,7 @@ async def stop(context: Context, machines: Sequence[Machine]) -> None:
     await each((one(*pair) for pair in zip(machines, await _at_rest(context, machines), strict=True)), finish_all=True)
 
 
-async def start(context: Context, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:
+async def start(context: Context, order: Order, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:
     api, found = instances.api_for(context, machines), await _at_rest(context, machines, reporter)
     for machine, instance in zip(machines, found, strict=True):
         if instance is None:
@@ -33,11 +34,27 @@ async def start(context: Context, machines: Sequence[Machine], reporter: Reporte
     async def one(machine: Machine, instance: Json | None) -> None:
         if instance and instance["status"] in instances.STOPPED:
             verb = "resume" if instance["status"] == "SUSPENDED" else "start"
+            if order.timers and verb == "start":
+                await _give_timers(api, order, instances.path_of(machine), instance)
             await api.change("POST", f"{instances.path_of(machine)}/{verb}")
 
     reporter.waiting("waiting for GCP to start the machines", context.settings.provision.provider_timeout)
     await each((one(*pair) for pair in zip(machines, found, strict=True)), finish_all=True)
     return await until_running(context, machines, reporter)
+
+
+async def _give_timers(api: Compute, order: Order, path: str, instance: Json) -> None:
+    wanted = template.scheduling(order, api.context.settings.gcp)
+    if wanted.get("maxRunDuration") != instance.get("scheduling", {}).get("maxRunDuration"):
+        await api.change("POST", f"{path}/setScheduling", wanted)
+    items = [
+        item | {"value": cloud_init.with_timers(item["value"], order)} if item["key"] == "user-data" else item
+        for item in instance["metadata"].get("items", ())
+    ]
+    with contextlib.suppress(Denied):  # The machine then has its earlier timers until the engine reaches it.
+        await api.change(
+            "POST", f"{path}/setMetadata", {"fingerprint": instance["metadata"]["fingerprint"], "items": items}
+        )
 
 
 async def until_running(context: Context, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:

@@ -4,11 +4,22 @@ from collections.abc import Sequence
 
 from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.gcp import creation, instances, offers, permissions, power, sightings, survey, teardown, template
+from core.provision.gcp import (
+    creation,
+    instances,
+    offers,
+    permissions,
+    power,
+    self_ending,
+    sightings,
+    survey,
+    teardown,
+    template,
+)
 from core.provision.gcp.api import Compute
 from core.provision.port_policy import PortPolicy, PortRules
 from core.provision.refusals import Denied, Missing
-from core.provision.rented import POWER_OFF, proxy_command
+from core.provision.rented import proxy_command
 from skytui.model.errors import BadCredentials, Scope
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote
@@ -59,11 +70,10 @@ class GcpProvider:
         await power.stop(self._context, machines)
 
     async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        return await power.start(self._context, machines, reporter)
+        return await power.start(self._context, order, machines, reporter)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
-        """It only ever stops: to delete itself a node would need credentials that could delete others too."""
-        return POWER_OFF
+        return await self_ending.script(self._context, machines, down=down)
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         return PortPolicy(forwarded=bool(proxy_command(self._context.settings.gcp.ssh_proxy_command, region or "")))

@@ -4,18 +4,23 @@ import contextlib
 import time
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from core.provision import rented
 from core.provision.contract import Context, Machine, MachineState, Sighting
-from core.provision.gcp import instances
+from core.provision.gcp import instances, self_ending
 from core.provision.gcp.errors import Json
 from core.provision.refusals import Denied
 from core.remote.concurrency import each
 
 _BY_ITSELF = "compute.instances.guestTerminate"
+_FIRED = "timer"
 # GPU machines cannot be migrated, so maintenance takes them back as a preemption does.
 _PREEMPTIONS = ("compute.instances.preempted", "compute.instances.terminateOnHostMaintenance")
 _REASONS = {
     _BY_ITSELF: "powered off from inside",
+    _FIRED: "powered off from inside",
+    "": "stopped, and GCP no longer says why",
     "compute.instances.preempted": "preempted",
     "compute.instances.hostError": "stopped by a failure of its host",
     "compute.instances.terminateOnHostMaintenance": "stopped for maintenance of its host",
@@ -32,27 +37,51 @@ async def look(context: Context, machines: Sequence[Machine]) -> list[Sighting]:
 
 async def _sighting(context: Context, machine: Machine, instance: Json | None) -> Sighting:
     if instance is None:
-        return rented.unlisted(context, machine)
+        return await _missing(context, machine)
     machine, status = instances.located(machine, instance), instance["status"]
     if status == "RUNNING" and not instances.address_of(machine, instance):  # Its last one may be a stranger's by now.
         return Sighting(machine=machine, state=MachineState.UNKNOWN, reason="it has no address")
     if status == "RUNNING":
-        return Sighting(machine=machine, state=MachineState.RUNNING)
+        return Sighting(
+            machine=machine, state=MachineState.RUNNING, started_at=instances.moment(instance, "lastStartTimestamp")
+        )
     if status in instances.STOPPING:
         return Sighting(machine=machine, state=MachineState.STOPPING)
     if status not in instances.STOPPED:
         return Sighting(machine=machine, state=MachineState.UNKNOWN, reason=f"GCP says that it is {status.lower()}")
     since = instances.moment(instance, "lastSuspendedTimestamp" if status == "SUSPENDED" else "lastStopTimestamp")
     cause = await _cause(context, machine, instance, since)
-    reason = _REASONS.get(cause, "")
+    is_new = time.time() - (since or 0) < context.settings.provision.settle_time
+    reason = "" if is_new and not cause else _REASONS[cause]
     return Sighting(
         machine=machine,
         state=MachineState.STOPPED,
         reason=reason,
         since=since,
-        by_itself=cause == _BY_ITSELF,
+        doubtful=bool(reason) and not cause,
+        by_itself=cause in (_BY_ITSELF, _FIRED),
+        fired=cause == _FIRED,
         preempted=cause in _PREEMPTIONS,
     )
+
+
+async def _missing(context: Context, machine: Machine) -> Sighting:
+    """Its bill ended when it was deleted, if GCP still says when that was."""
+    sighting = rented.unlisted(context, machine)
+    if sighting.state is MachineState.GONE and machine.provider_id:
+        for operation in await _operations(context, machine):
+            if operation["operationType"] == "delete" and "error" not in operation:
+                return replace(sighting, since=instances.moment(operation, "endTime"))
+    return sighting
+
+
+async def _operations(context: Context, machine: Machine) -> list[Json]:
+    api = instances.api_for(context, [machine])
+    with contextlib.suppress(Denied):
+        return await api.items(
+            api.path("zones", machine.zone, "operations"), filter=f"targetId = {machine.provider_id}"
+        )
+    return []
 
 
 async def _cause(context: Context, machine: Machine, instance: Json, since: float | None) -> str:
@@ -60,13 +89,12 @@ async def _cause(context: Context, machine: Machine, instance: Json, since: floa
     stop = (machine.provider_id, since)
     if stop in _causes:
         return _causes[stop]
-    api, operations = instances.api_for(context, [machine]), []
-    with contextlib.suppress(Denied):
-        path = api.path("zones", machine.zone, "operations")
-        operations = await api.items(path, filter=f"targetId = {machine.provider_id}")
+    operations = await _operations(context, machine)
     started = instances.moment(instance, "lastStartTimestamp") or 0
     timed = [(instances.moment(operation, "insertTime") or 0, operation["operationType"]) for operation in operations]
     cause = next((kind for at, kind in sorted(timed) if at >= started and kind in _REASONS), "")
+    if cause in ("", _BY_ITSELF) and await self_ending.has_fired(context, machine, instance):
+        cause = _FIRED
     # GCP drops old operations, and may be late with a new one.
     if cause or time.time() - (since or 0) > context.settings.provision.settle_time:
         _causes[stop] = cause

@@ -1,5 +1,6 @@
 """The properties that all machines of an order are made with."""
 
+import math
 import re
 from collections.abc import Mapping
 
@@ -12,13 +13,16 @@ from core.provision.gcp.network import Subnet
 from core.provision.gcp.tokens import SCOPE
 from skytui.model.cloud_settings.gcp import GcpSettings
 
+_TIME_TO_WIND_UP = 900  # The nodes end their jobs and flush their buckets first.
+_LONGEST_RUN = 120 * 86400  # GCP takes no longer limit.
+
 
 def properties(order: Order, settings: GcpSettings, project: str, subnet: Subnet, login: Login, boot: Json) -> Json:
     offer = order.offer
     # cloud-init joins these into one script, which the driver's may leave early.
     scripts = [cloud_init.PYTHON_HEADERS] + [hardware.CLOSED_DRIVER] * hardware.is_before_turing(offer)
     at_boot = {"bootcmd": scripts} if boot["sourceImage"] in hardware.GPU_IMAGES else {}
-    metadata = login.metadata | {"user-data": cloud_init.user_data(order, **at_boot)}
+    metadata = login.metadata | {"user-data": cloud_init.user_data(order, **at_boot), "enable-guest-attributes": "TRUE"}
     if hardware.gpu_name(offer):
         metadata["install-nvidia-driver"] = "True"  # Older Deep Learning images come without one, and look for this.
     labels = legal_labels(settings.labels | order.resources.labels) | tags.of_order(order)
@@ -28,7 +32,7 @@ def properties(order: Order, settings: GcpSettings, project: str, subnet: Subnet
         "guestAccelerators": hardware.attached_gpus(offer),
         "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot | {"labels": labels}}],
         "networkInterfaces": [_interface(order, settings, subnet)],
-        "scheduling": _scheduling(order),
+        "scheduling": scheduling(order, settings),
         "serviceAccounts": [{"email": account, "scopes": [SCOPE]}] if account else [],
         "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
         "labels": labels,
@@ -64,7 +68,19 @@ def _interface(order: Order, settings: GcpSettings, subnet: Subnet) -> Json:
     return interface
 
 
-def _scheduling(order: Order) -> Json:
+def scheduling(order: Order, settings: GcpSettings) -> Json:
+    budget = order.timers.budget if order.timers and settings.hard_budgets else None
+    if budget is None or budget + _TIME_TO_WIND_UP > _LONGEST_RUN:
+        return _interruptions(order)
+    # It only stops the machine, since a disk may hold results and a preemption takes the same action.
+    return _interruptions(order) | {
+        "maxRunDuration": {"seconds": str(math.ceil(max(0, budget) + _TIME_TO_WIND_UP))},
+        "instanceTerminationAction": "STOP",
+        "onInstanceStopAction": {"discardLocalSsd": True},
+    }
+
+
+def _interruptions(order: Order) -> Json:
     if order.offer.spot:
         # Stopping keeps the disk, and with it the checkpoints.
         spot = {"provisioningModel": "SPOT", "instanceTerminationAction": "STOP"}

@@ -11,7 +11,7 @@ from nebius.api.nebius.compute import v1 as compute
 
 from core.provision import cloud_init, rented, tags
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.nebius import instances, mounting, network, projects, spot_price
+from core.provision.nebius import instances, mounting, network, projects, self_ending, spot_price
 from core.provision.nebius.api import Api
 from core.provision.nebius.hardware import Disk
 from core.provision.refusals import Denied, Exists, Missing
@@ -77,7 +77,8 @@ def _intended(api: Api, order: Order, rank: int, project: str, disk: Disk) -> Ma
         machine,
         stopped_price=disk_price,
         mounts=tuple(mount.target for mount in mounts if mount.target not in volumes),
-        details={"project": project, "mounts": json.dumps(mounts), "proxy_command": command},
+        details={"project": project, "mounts": json.dumps(mounts), "proxy_command": command}
+        | ({"identity": account} if (account := self_ending.account(api.settings)) else {}),
     )
 
 
@@ -103,6 +104,10 @@ async def _spec(api: Api, order: Order, project: str, reporter: Reporter) -> com
         # By default a machine that powers itself off counts as broken, and is started and billed again.
         recovery_policy=compute.InstanceRecoveryPolicy.FAIL,
     )
+    if account := self_ending.account(settings):
+        spec.service_account_id = account
+    elif rented.identity(settings.remote_identity):
+        reporter.note("warning: nodes get no service account, as nebius.remote_identity takes an id: serviceaccount-…")
     if order.offer.spot:
         spec.preemptible = compute.PreemptibleSpec(on_preemption=compute.PreemptibleSpec.PreemptionPolicy.STOP)
         if policy := await spot_price.create_policy(api, order, project, platform, reporter):

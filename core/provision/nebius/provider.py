@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 from core.provision import threads
 from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.nebius import credentials, offers
+from core.provision.nebius import credentials, offers, self_ending
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
-from core.provision.rented import POWER_OFF, proxy_command
+from core.provision.rented import proxy_command
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.infra import Belonging, Survey
@@ -89,8 +89,7 @@ class NebiusProvider:
         return await instances.start(api, machines, reporter)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
-        """It only ever stops: to delete itself a node would need credentials that could delete others too."""
-        return POWER_OFF
+        return self_ending.script(machines, down=down)
 
     async def spot_prices(self, order: Order, since: float) -> Sequence[tuple[float, float]]:
         api = await self._api()

@@ -22,7 +22,7 @@ async def explained(api: Api, sighting: Sighting, instance: Instance) -> Sightin
         _last_operations[key] = next(filter(_asks_to_run_or_stop, reversed(operations)), None)
     last = _last_operations[key]
     if last is None:
-        return sighting
+        return replace(sighting, reason="stopped, and Nebius no longer says why", doubtful=True)
     if last.request.type_url.endswith(_REQUEST_TO_STOP):
         since = last.finished_at.timestamp() if last.finished_at else None
         return replace(sighting, reason="stopped outside skytui", since=since)

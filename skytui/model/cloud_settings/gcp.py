@@ -13,6 +13,8 @@ class GcpSettings(Struct, frozen=True, kw_only=True):
     enable_gvnic: bool = False
     labels: dict[str, str] = {}
     remote_identity: str | None = None
+    hard_budgets: bool = False
+    metadata_endpoint: str = "http://metadata.google.internal"
     endpoint: str = "https://compute.googleapis.com"
     oslogin_endpoint: str = "https://oslogin.googleapis.com"
     token_endpoint: str | None = None

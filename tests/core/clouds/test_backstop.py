@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 
 import pytest
 
@@ -16,20 +17,24 @@ CLOUDS = ["aws", "gcp", "nebius"] if os.environ.get("SKYTUI_TEST_THOROUGH") else
 UNTIL_TOLD = "echo begun; until [ -e ~/go ]; do sleep 0.1; done"
 
 
-def launch_until_created(bed, **request):
-    """The engine dies before it hears that the machine exists."""
-    box, killed = bed.box, threading.Event()
+def kill_engine_after(bed, call):
+    """The engine dies before it has the answer."""
+    killed = threading.Event()
 
     def kill(moment, name):
-        if (moment, name) == ("after", bed.create_call):
-            box.kill_engine()
+        if (moment, name) == ("after", call) and not killed.is_set():
+            bed.box.kill_engine()
             killed.set()
 
     bed.on_call = kill
+    return killed
+
+
+def launch_until_created(bed, **request):
+    box, killed = bed.box, kill_engine_after(bed, bed.create_call)
     task = Task(resources=(Resources(cloud=bed.cloud),), run="true")
     box.client.launch(LaunchRequest(task=task, cluster="a", **request))
     until(killed.is_set)
-    bed.on_call = lambda moment, name: None
     (vm,) = until(lambda: [vm for vm in bed.machines().values() if vm and vm.root("pgrep -f 'backsto[p]$'", False)])
     return vm
 
@@ -41,7 +46,9 @@ def seconds_counted(vm):
 @pytest.mark.parametrize("cloud", CLOUDS)
 def test_a_budget_holds_from_creation(sky, cloud):
     vm = launch_until_created(sky.open(cloud), budget=Budget(max_duration=4))
+    seen_on_at = time.time()
     until(lambda: not vm.is_on)
+    assert becomes(sky.box, "a", "TERMINATED", "budget").periods[0].start < seen_on_at
 
 
 def test_an_idle_timer_holds_from_creation_and_over_a_reboot(aws):
@@ -68,3 +75,16 @@ def test_a_cleared_home_ends_the_bill_and_a_timer_that_was_called_off_stays_off(
     vm.root("touch /home/ubuntu/go")
     until(lambda: not aws.machines())
     becomes(box, "a", "TERMINATED", "autodown")
+
+
+@pytest.mark.parametrize("cloud", ["gcp", "aws"][: len(CLOUDS)])
+def test_a_timer_that_comes_with_a_start_holds_from_the_boot(sky, cloud):
+    bed, box = sky.open(cloud), sky.box
+    box.launch("a", cloud)
+    box.finish(box.client.stop("a"))
+    (vm,) = bed.machines().values()
+    killed = kill_engine_after(bed, {"aws": "StartInstances", "gcp": "compute.instances.start"}[cloud])
+    box.client.start("a", budget=Budget(max_duration=4))
+    until(killed.is_set)
+    until(lambda: vm.is_on)
+    until(lambda: not vm.is_on)

@@ -18,28 +18,39 @@ HOUR = 3600
 
 
 @pytest.mark.parametrize(
-    ("counting", "budget_hours", "enforcer", "booked", "reason"),
+    ("counting", "wait_for", "budget_hours", "enforcer", "booked", "reason"),
     [
-        (True, None, "node", 2, "autostop"),
-        (True, 5, "node", 2, "autostop"),
-        (False, 5, "node", 5, "its budget"),
-        (False, None, "node", 16, "autostop"),
-        (True, 5, "engine", 16, "its budget"),
+        (True, "jobs", None, "node", 2, "autostop"),
+        (True, "jobs", 5, "node", 2, "autostop"),
+        (False, "jobs", 5, "node", 5, "its budget"),
+        (False, "jobs", None, "node", 16, "autostop"),
+        (True, "jobs_and_ssh", None, "node", 16, "autostop"),
+        (True, "jobs_and_ssh", 5, "node", 5, "its budget"),
+        (True, "jobs", 5, "engine", 16, "its budget"),
     ],
 )
-def test_the_first_timer_that_was_due_ends_the_period(counting, budget_hours, enforcer, booked, reason):
+def test_the_first_timer_that_was_due_ends_the_period(counting, wait_for, budget_hours, enforcer, booked, reason):
     began = time.time() - 16 * HOUR
     budget = budget_hours and Allowance(max_duration=budget_hours * HOUR, since=began, enforcer=enforcer)
     cluster = Cluster(id="a", name="a", owner="me", status=ClusterStatus.UP, created_at=began, status_at=began)
     periods = (Period(start=began, hourly=1),)
-    cluster = replace(cluster, autostop=Autostop(), autostop_enforcer=enforcer, budget=budget, periods=periods)
+    timer = Autostop(wait_for=wait_for)
+    cluster = replace(cluster, autostop=timer, autostop_enforcer=enforcer, budget=budget, periods=periods)
     placement = Placement(caller=None, awake_until=began + 2 * HOUR, counting_down=counting)
     machine = Machine(id="a-0", ssh=SshTarget(host="", user=""))
     sighting = Sighting(machine=machine, state=MachineState.STOPPED, by_itself=True)
     sighting = off_times.estimated(sighting, cluster, placement, heard_at=0)
     verdict = on_rented(Evidence(cluster, [sighting], "", placement.awake_until), None, stoppable=True)
-    assert verdict.since == pytest.approx(began + booked * HOUR, abs=60)
+    assert 0 <= verdict.since - (began + booked * HOUR) < 600
     assert verdict.reason.startswith(reason)
+
+
+def test_a_worker_that_outlived_its_head_is_booked_until_now():
+    cluster = Cluster(id="a", name="a", owner="me", status=ClusterStatus.UP, created_at=0, status_at=0)
+    machine, now = Machine(id="a-0", ssh=SshTarget(host="", user="")), time.time()
+    head = Sighting(machine=machine, state=MachineState.STOPPED, reason="preempted", since=now - 9 * HOUR)
+    worker = Sighting(machine=machine, state=MachineState.RUNNING)
+    assert on_rented(Evidence(cluster, [head, worker], "", 0), None, stoppable=True).since >= now
 
 
 def test_a_nodes_own_time_moves_only_the_stop_that_it_belongs_to():

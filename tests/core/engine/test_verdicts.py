@@ -20,7 +20,8 @@ AUTODOWN = Cluster(
 @pytest.mark.parametrize(
     ("lately_busy", "state", "seen", "kind", "cause"),
     [
-        (False, "stopped", {"by_itself": True}, "down", "timer"),
+        (False, "stopped", {"by_itself": True}, "stop", "timer"),
+        (True, "stopped", {"by_itself": True, "fired": True}, "down", "timer"),
         (True, "stopped", {"by_itself": True}, "stop", "provider"),
         (False, "stopped", {}, "stop", "unknown"),
         (False, "stopped", {"reason": "preempted"}, "stop", "provider"),
@@ -43,7 +44,8 @@ def test_a_guess_gives_way_to_an_autodown_that_may_have_fired(awake_for, reason)
     assert on_rented(evidence, None, stoppable=False).reason == reason
 
 
-@pytest.mark.parametrize(("off_ago", "kind"), [(900, "stop"), (598, "down")])
-def test_a_poweroff_from_before_the_timer_was_due_keeps_the_disk_however_late_it_is_seen(off_ago, kind):
+@pytest.mark.parametrize(("off_ago", "asks_disk"), [(900, False), (598, True)])
+def test_a_poweroff_from_before_the_timer_was_due_keeps_the_disk_however_late_it_is_seen(off_ago, asks_disk):
     sighting = Sighting(machine=MACHINE, state=MachineState.STOPPED, by_itself=True, since=time.time() - off_ago)
-    assert on_rented(Evidence(AUTODOWN, [sighting], "", time.time() - 600), None, stoppable=True).kind == kind
+    verdict = on_rented(Evidence(AUTODOWN, [sighting], "", time.time() - 600), None, stoppable=True)
+    assert (verdict.kind, bool(verdict.unproven)) == ("stop", asks_disk)

@@ -105,7 +105,13 @@ class InstanceCalls:
         return xml(instancesSet=[{"instanceId": server.instance.id} for server in servers])
 
     def ModifyInstanceAttribute(self, call):
-        instance = self.servers[call.form["InstanceId"]].instance
+        server = self.servers[call.form["InstanceId"]]
+        instance = server.instance
+        if "UserData.Value" in call.form:
+            if server.state != "stopped":
+                raise Refused("IncorrectInstanceState", "The instance is not in the 'stopped' state.")
+            server.user_data = _user_data(call.form["UserData.Value"])
+            return xml()
         if instance.lifecycle == "spot":
             raise Refused("UnsupportedOperation", "That attribute of a Spot Instance cannot be modified.")
         instance.instance_initiated_shutdown_behavior = call.form["InstanceInitiatedShutdownBehavior.Value"]

@@ -10,11 +10,12 @@ from werkzeug import Request, Response
 from werkzeug.exceptions import ClientDisconnected
 
 from tests.fakes.cloud import CloudBed, Dropped, Fault
-from tests.fakes.gcp import discovery
+from tests.fakes.gcp import discovery, metadata
 from tests.fakes.gcp.compute import Compute
 from tests.fakes.gcp.rules import Refusal
 
 PROJECT = "research-1"
+_BRIDGE = "10.77.0.254"
 _METHODS = [f"compute.{name.replace('_', '.')}" for name in vars(Compute)] + ["oslogin.users.importSshPublicKey"]
 _TEST_PERMISSIONS = "cloudresourcemanager.projects.testIamPermissions"
 # The other reads change nothing on either side, so to the crash tests they are all one call.
@@ -63,6 +64,7 @@ class Bed(CloudBed):
         exits.callback(self._check_contract)
         url = self.serve(self._application)
         box.always_configure(gcp={"endpoint": url, "oslogin_endpoint": url, "token_endpoint": f"{url}/token"})
+        box.always_configure(gcp={"metadata_endpoint": self.serve(metadata.application(self), host=_BRIDGE)})
         self.log_in("ada@example.com", PROJECT)
         rows = [_HEADER]
         for markup, region in zip((1, 1.1), self.regions, strict=True):
@@ -78,6 +80,10 @@ class Bed(CloudBed):
         (self.gcloud / "configurations" / "config_default").write_text(f"[core]\nproject = {project}\n")
         login = {"type": "authorized_user", "client_id": "id", "client_secret": "dummy", "refresh_token": f"1//{email}"}
         (self.gcloud / "application_default_credentials.json").write_text(json.dumps(login))
+
+    def open_to_nodes(self):
+        """Serve the API where the VMs reach it too."""
+        self.box.always_configure(gcp={"endpoint": self.serve(self._application, host=_BRIDGE)})
 
     def machines(self):
         with self.lock:
@@ -162,7 +168,8 @@ class Bed(CloudBed):
         with self.call("look-up" if request.method == "GET" and name not in _AFTER_A_CHANGE else name), self.lock:
             self.requests.append((name, query, body, dict(request.headers)))
             email = self.tokens.get(request.headers.get("Authorization", "").removeprefix("Bearer "))
-            self._admit(name, email, places.get("project") or query["projectId"])
+            if not self._is_granted(email, request.path):
+                self._admit(name, email, places.get("project") or query["projectId"])
             if name == self.list_call and (broken := self._broken_listing(query)):
                 return broken
             if name.startswith("oslogin"):
@@ -178,12 +185,16 @@ class Bed(CloudBed):
                 raise Dropped
             return reply
 
+    def _is_granted(self, email, path):
+        grant = {"role": "roles/compute.instanceAdmin.v1", "members": [f"serviceAccount:{email}"]}
+        return grant in self.compute.policies.get(path.removeprefix("/compute/v1/"), {}).get("bindings", ())
+
     def _admit(self, name, email, project):
         if not email or Fault.EXPIRED in self.faults:
             raise Refusal(401, "authError", "Request had invalid authentication credentials.")
         if self.refusals.get(name):
             raise self.refusals[name].pop(0)
-        if project not in self.access[email] and not name.startswith("compute.images"):
+        if project not in self.access.get(email, ()) and not name.startswith("compute.images"):
             raise Refusal(403, "forbidden", f"Required '{name}' permission for 'projects/{project}'")
 
     def _broken_listing(self, query):

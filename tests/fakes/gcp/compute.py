@@ -3,7 +3,7 @@
 import copy
 import itertools
 import uuid
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from tests.fakes.cloud import Fault
 from tests.fakes.gcp import rules
@@ -31,6 +31,8 @@ class Compute:
         self.operations = {}
         self.pending = {}  # The work of an operation, which is done once the request has been answered.
         self.vms = {}  # By instance id.
+        self.guest_attributes = {}  # By instance id and key.
+        self.policies = {}  # By an instance's path.
         self.images = dict(IMAGES)
         self.project_metadata = {}
         self.profile_keys = {}  # OS Login's, by user name.
@@ -58,7 +60,7 @@ class Compute:
 
     def halt(self, instance, cause=None):
         self.vms[instance["id"]].power_off()
-        instance |= {"status": "TERMINATED", "lastStopTimestamp": now()}
+        instance |= {"status": "TERMINATED", "lastStopTimestamp": now(), "resourceStatus": {}}
         for access in instance["networkInterfaces"][0].get("accessConfigs", ()):
             access.pop("natIP", None)
         if cause:
@@ -67,6 +69,7 @@ class Compute:
     def remove(self, instance):
         path = _path(instance)
         self.vms.pop(self.resources.pop(path)["id"]).destroy()
+        self.policies.pop(path, None)
         disk = path.replace("/instances/", "/disks/")
         if instance["disks"][0]["autoDelete"]:
             del self.resources[disk]
@@ -159,6 +162,33 @@ class Compute:
 
         return self._operation(_path(instance), verb, query, work)
 
+    def instances_setMetadata(self, path, query, body):
+        instance = _found(self.resources, path.rpartition("/")[0])
+        if body.get("fingerprint") != instance["metadata"]["fingerprint"]:
+            raise Refusal(412, "conditionNotMet", "Supplied fingerprint does not match current metadata fingerprint.")
+        instance["metadata"] = body | {"fingerprint": uuid.uuid4().hex}
+        self.vms[instance["id"]].user_data = next(item["value"] for item in body["items"] if item["key"] == "user-data")
+        return self._operation(_path(instance), "setMetadata", query, lambda: None)
+
+    def instances_setScheduling(self, path, query, body):
+        instance = _found(self.resources, path.rpartition("/")[0])
+        require(instance["status"] == "TERMINATED", "The instance must be stopped.")
+        rules.check_run_limit(body)
+        return self._operation(_path(instance), "setScheduling", query, lambda: instance.update(scheduling=body))
+
+    def instances_getGuestAttributes(self, path, query, body):
+        key = _found(self.resources, path.rpartition("/")[0])["id"], query["variableKey"]
+        return {"kind": "compute#guestAttributes", "variableValue": _found(self.guest_attributes, key)}
+
+    def instances_getIamPolicy(self, path, query, body):
+        return self.policies.get(_path(_found(self.resources, path.rpartition("/")[0])), {"etag": "ACAB"})
+
+    def instances_setIamPolicy(self, path, query, body):
+        if body["policy"].get("etag") != self.instances_getIamPolicy(path, query, None)["etag"]:
+            raise Refusal(409, "aborted", "There were concurrent policy changes.")
+        self.policies[path.rpartition("/")[0]] = body["policy"] | {"etag": uuid.uuid4().hex}
+        return self.instances_getIamPolicy(path, query, None)
+
     def instances_delete(self, path, query, body):
         instance = _found(self.resources, path)
         if Fault.TEARDOWN_FAILS in self._bed.faults:
@@ -225,6 +255,7 @@ class Compute:
         vm.run_user_data(metadata.get("user-data", ""))
         disk = properties["disks"][0].pop("initializeParams")
         properties["machineType"] = f"{zone}/machineTypes/{properties['machineType']}"
+        properties["metadata"]["fingerprint"] = uuid.uuid4().hex
         instance = self.add("instance", path, zone=zone, **properties)
         self.vms[instance["id"]] = vm
         self._run(instance)
@@ -237,6 +268,9 @@ class Compute:
         for access in interface.get("accessConfigs", ()):
             access["natIP"] = interface["networkIP"]
         instance |= {"status": "RUNNING", "lastStartTimestamp": now()}
+        if limit := instance["scheduling"].get("maxRunDuration"):
+            at = datetime.now(UTC) + timedelta(seconds=int(limit["seconds"]))
+            instance["resourceStatus"] = {"scheduling": {"terminationTimestamp": at.isoformat()}}
 
 
 def _path(resource):

@@ -33,6 +33,12 @@ def has_local_ssd(machine_type):
     return machine_type.startswith(("a2-ultragpu", "a3", "a4"))
 
 
+def check_run_limit(scheduling):
+    if limit := scheduling.get("maxRunDuration"):
+        require(30 <= int(limit["seconds"]) <= 120 * 86400, "The run duration must be from 30 seconds to 120 days.")
+        require(scheduling.get("instanceTerminationAction"), "A run duration needs a termination action.")
+
+
 def check_instance(name, properties):
     machine_type, scheduling = properties["machineType"], properties.get("scheduling", {})
     cards = properties.get("guestAccelerators")
@@ -42,6 +48,7 @@ def check_instance(name, properties):
         require(re.fullmatch("[a-z][-_a-z0-9]{0,62}=[-_a-z0-9]{0,63}", f"{key}={value}"), f"Invalid label {key}.")
     for card in cards or ():
         require(machine_type.startswith("n1-") and card["acceleratorType"] in _ATTACHABLE, "Invalid accelerator.")
+    check_run_limit(scheduling)
     is_spot = scheduling.get("provisioningModel") == "SPOT"
     if cards or is_spot or machine_type.startswith(_BUILT_IN_GPUS):
         require(scheduling.get("onHostMaintenance") == "TERMINATE", "This instance does not support live migration.")
