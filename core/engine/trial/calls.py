@@ -1,0 +1,123 @@
+"""Starts, follows and cancels trials. One goes on without its client, and a new engine removes its machine."""
+
+import asyncio
+import platform
+import time
+from collections.abc import AsyncIterator
+from secrets import token_hex
+
+import msgspec
+
+from core.engine.faults import surviving
+from core.engine.runner import Runner
+from core.engine.trial import ending
+from core.engine.trial.checks import Checks
+from core.engine.trial.sheet import Sheet, Stored
+from core.engine.workbench import Workbench
+from core.provision.registry import PROVIDERS
+from skytui import __version__
+from skytui.model.errors import BadInput, EngineError
+from skytui.model.requests import Caller, LaunchRequest
+from skytui.model.trial import Trial
+
+_FACT = "trials"
+_ENDINGS = ("teardown", "leftovers")
+
+
+class Trials:
+    def __init__(self, bench: Workbench, runner: Runner) -> None:
+        self._bench, self._runner = bench, runner
+        self.sheets: dict[str, Sheet] = {}  # Those that this engine has run.
+        self._checking: dict[str, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._tasks)
+
+    def resume(self) -> None:
+        for stored in msgspec.json.decode(self._bench.store.fact(_FACT) or "[]", type=list[Stored]):
+            sheet = self.sheets[stored.trial.cluster] = Sheet(self._bench, self._runner, stored, self._save)
+            self._begin(sheet)
+
+    def start(self, caller: Caller, request: LaunchRequest) -> Trial:
+        self._bench.store.require_saved()
+        wanted, name = request.task.resources[0], f"trial-{token_hex(3)}"
+        if wanted.cloud not in PROVIDERS:
+            raise BadInput(f"skytui does not launch on {wanted.cloud}.")
+        software = f"skytui {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
+        trial = Trial(cluster=name, infra=wanted.cloud, software=software, started_at=time.time())
+        sheet = self.sheets[name] = Sheet(self._bench, self._runner, Stored(trial, caller), self._save)
+        sheet.locate(wanted.cloud, wanted.region)
+        self._save()
+        self._checking[name] = asyncio.create_task(Checks(sheet).run(request))
+        self._begin(sheet)
+        return sheet.trial
+
+    def cancel(self, name: str) -> None:
+        if (checking := self._checking.get(name)) and checking.cancel():
+            self.sheets[name].update(cancelled=True)
+
+    def _begin(self, sheet: Sheet) -> None:
+        task = asyncio.create_task(self._see_through(sheet))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    async def _see_through(self, sheet: Sheet) -> None:
+        error: object = None
+        if checking := self._checking.get(sheet.name):
+            await asyncio.wait([checking])
+            error = None if checking.cancelled() else checking.exception()
+            del self._checking[sheet.name]
+        elif not sheet.trial.cancelled:
+            error = EngineError("The engine was restarted.", fix="Run the trial again.")
+        with surviving("Closing a trial's checks"):
+            _close_checks(sheet, error)
+        with sheet.check("teardown"):
+            await ending.tear_down(sheet)
+        with sheet.check("leftovers"):
+            await ending.find_leftovers(sheet)
+        now, clusters = time.time(), self._bench.clusters
+        cluster = clusters.named(sheet.name) or self._bench.store.latest_cluster(sheet.name)
+        sheet.update(ended_at=now, cost=cluster.cost(0, now) if cluster else 0.0)
+        self._save()
+
+    def _save(self) -> None:
+        unfinished = [sheet.stored for sheet in self.sheets.values() if not sheet.trial.ended_at]
+        with surviving("Storing the trials"):  # A failing disk must not keep a machine from being torn down.
+            self._bench.store.set_fact(_FACT, msgspec.json.encode(unfinished).decode())
+
+
+def _close_checks(sheet: Sheet, error: object) -> None:
+    """The error goes to the first check that is open."""
+    for check in sheet.trial.checks:
+        if check.name not in _ENDINGS and check.result in ("waiting", "running"):
+            if isinstance(error, Exception):
+                sheet.fail(check.name, error)
+                error = None
+            else:
+                sheet.mark(check.name, "skipped", "Cancelled." if sheet.trial.cancelled else "Not reached.")
+
+
+class TrialCalls:
+    """Each public method is a call of the engine's."""
+
+    def __init__(self, bench: Workbench, trials: Trials) -> None:
+        self._bench, self._trials = bench, trials
+
+    def start_trial(self, caller: Caller, request: LaunchRequest) -> Trial:
+        return self._trials.start(caller, request)
+
+    def cancel_trial(self, caller: Caller, name: str) -> None:
+        self._trials.cancel(name)
+
+    async def follow_trial(self, caller: Caller, name: str) -> AsyncIterator[Trial]:
+        if not (sheet := self._trials.sheets.get(name)):
+            raise BadInput(f"The trial {name} has ended, and its report went with the engine that ran it.")
+        with self._bench.feed.listen(("trial", name)) as changed:
+            while True:
+                changed.clear()
+                yield (trial := sheet.trial)
+                if trial.ended_at:
+                    return
+                await changed.wait()

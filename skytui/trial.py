@@ -1,0 +1,61 @@
+"""What a trial launch asks for, and the words for its question and its report in the command and the app."""
+
+from msgspec.structs import replace
+
+from skytui import display
+from skytui.model.budget import Budget
+from skytui.model.errors import BadInput
+from skytui.model.prices import PRICED_CLOUDS
+from skytui.model.requests import LaunchRequest
+from skytui.model.resources import Amount, Autostop
+from skytui.model.trial import Check, Result, Trial
+from skytui.task.load import load_command
+from skytui.task.overrides import Overrides
+
+_IDLE_MINUTES = 10
+_LONGEST = 3600
+MARKS: dict[Result, str] = {"waiting": "·", "running": "◐", "passed": "✓", "warning": "!", "failed": "✗", "skipped": "-"}
+NAME_WIDTH = 9
+SUMMARY = (
+    "The trial launches one machine, checks SSH, the node, an upload, a port, stop and start, and autodown, and then "
+    f"removes it. The machine has an autodown of {_IDLE_MINUTES} idle minutes and a limit of {_LONGEST // 60} minutes."
+)
+
+
+def request(infra: str, gpus: str | None = None) -> LaunchRequest:
+    task = load_command("true", Overrides(infra=infra, gpus=gpus)).tasks[0]
+    wanted = task.resources[0]
+    if not wanted.cloud:
+        raise BadInput("A trial is of one provider.", fix="Name it: aws, gcp/us-central1, k8s/CONTEXT or ssh/POOL.")
+    if wanted.cloud in PRICED_CLOUDS and not wanted.accelerator:  # The default machine has eight CPUs.
+        wanted = replace(wanted, cpus=Amount(value=1, at_least=True), memory=Amount(value=2, at_least=True))
+    return LaunchRequest(
+        task=replace(task, name="trial", run=None, resources=(wanted,)),
+        autostop=Autostop(idle_minutes=_IDLE_MINUTES, down=True, wait_for="jobs"),
+        budget=Budget(max_duration=_LONGEST),
+    )
+
+
+def heading(trial: Trial) -> list[str]:
+    return [f"skytui trial launch on {', '.join(filter(None, (trial.infra, trial.machine)))}", trial.software]
+
+
+def took(check: Check, now: float) -> str:
+    return display.duration((check.ended_at or now) - check.started_at) if check.started_at else ""
+
+
+def line(check: Check) -> str:
+    return f"{MARKS[check.result]} {check.name:<{NAME_WIDTH}} {took(check, 0):>6}  {check.detail}".rstrip()
+
+
+def verdict(trial: Trial) -> str:
+    warnings = sum(check.result == "warning" for check in trial.checks)
+    outcome = f"Failed ({', '.join(trial.failed)})" if trial.failed else "Cancelled" if trial.cancelled else "Passed"
+    outcome += f" with {display.counted(warnings, 'warning')}" * bool(warnings and trial.passed)
+    cost = f", at a cost of about {display.money(trial.cost)}" if trial.cost else ""
+    return f"{outcome} after {display.duration((trial.ended_at or 0) - trial.started_at)}{cost}."
+
+
+def report(trial: Trial) -> str:
+    notes = [f"Note: {note}" for note in trial.notes]
+    return "\n".join([*heading(trial), *map(line, trial.checks), *notes, verdict(trial)])
