@@ -28,6 +28,7 @@ from core.engine.runner import Runner
 from core.engine.server import Server
 from core.engine.sockets import Sockets
 from core.engine.streams import Streams
+from core.engine.trial.calls import TrialCalls, Trials
 from core.engine.viewpoints import ViewpointCalls
 from core.engine.visitors.file_calls import FileCalls
 from core.engine.visitors.node_calls import NodeCalls
@@ -59,6 +60,7 @@ class Engine:
         self._patrol = Patrol(bench, runner)
         self._warden = Warden(bench, runner)
         self._collector = Collector(bench, runner, self._scheduler.records)
+        self._trials = Trials(bench, runner)
         self._volume_keeper = VolumeKeeper(bench)
         self._bucket_keeper = BucketKeeper(bench)
         bench.buckets.open_jobs = self._scheduler.records.jobs
@@ -76,6 +78,7 @@ class Engine:
             PoolCalls(bench, self._scheduler),
             Streams(bench, runner, self._scheduler.records),
             PriceCalls(bench),
+            TrialCalls(bench, self._trials),
             ViewpointCalls(bench, self._scheduler.records),
             VolumeCalls(bench, self._volume_keeper),
         ]
@@ -95,6 +98,7 @@ class Engine:
         self._volume_keeper.resume()
         self._bench.sweeper.resume()
         self._scheduler.resume()
+        self._trials.resume()
         self._first_look = asyncio.create_task(self._look())
         self._bench.snapshots.collect()
         await self._sockets.listen()
@@ -206,6 +210,6 @@ class Engine:
             if self._bench.clusters.live[key].status in WATCHED
         )
         working = self._runner.open or self._runner.retries or self._bench.sweeper.busy or self._volume_keeper.tasks
-        if self._bench.store.is_in_memory or self._collector.busy:
+        if self._bench.store.is_in_memory or self._collector.busy or self._trials.busy:
             return True
         return bool(self._server.clients or working or self._scheduler.busy or self._bucket_keeper.busy or counting)

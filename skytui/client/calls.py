@@ -24,6 +24,7 @@ from skytui.model.prices import Prices
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest, OnConflict
 from skytui.model.resources import Autostop
 from skytui.model.task import HookEvent, Task
+from skytui.model.trial import Trial
 from skytui.model.viewpoint import Viewpoint
 from skytui.model.volume import Volume, VolumeSpec
 
@@ -128,6 +129,14 @@ class Client:
         """Returns once it is gone. Refused if one of this home's records has it."""
         self._call("remove_orphan", type(None), belonging=belonging)
 
+    def start_trial(self, request: LaunchRequest) -> Trial:
+        """The request is one from `skytui.trial`. The engine sees the trial through, and `follow_trial` shows it."""
+        return self._call("start_trial", Trial, request=request)
+
+    def cancel_trial(self, name: str) -> None:
+        """Skip the checks that are left, and remove its machine."""
+        self._call("cancel_trial", type(None), name=name)
+
     def use_workspace(self, name: str | None) -> Viewpoint:
         """Make it this user's workspace wherever the config names none. None takes that back."""
         return self._call("use_workspace", Viewpoint, name=name)
@@ -206,6 +215,10 @@ class Client:
     def follow_outputs(self, cluster: str, job_id: int) -> Stream[tuple[Job, str]]:
         """Send the job with its download's progress, until its outputs have arrived or failed to."""
         return self._open("follow_outputs", tuple[Job, str], cluster=cluster, job_id=job_id)
+
+    def follow_trial(self, name: str) -> Stream[Trial]:
+        """Ends after the trial has."""
+        return self._open("follow_trial", Trial, name=name)
 
     def follow_volume(self, volume_id: str) -> Stream[Volume]:
         """Ends once it has been created or deleted, or has a `failure`."""

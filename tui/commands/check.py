@@ -20,11 +20,43 @@ _HOSTS_LISTED = 5  # That are not ready, without -v.
 @click.command()
 @click.argument("clouds", nargs=-1, metavar="[CLOUD]...", shell_complete=suggestions.clouds)
 @click.option("--verbose", "-v", is_flag=True, help="Add each account, and every host of each pool and context.")
+@click.option(
+    "--launch",
+    "trial_infra",
+    metavar="INFRA",
+    shell_complete=suggestions.infra,
+    help="Rent the cheapest machine there, try it out, remove it, and print a report.",
+)
+@click.option("--gpus", metavar="NAME[:N]", shell_complete=suggestions.gpus, help="With --launch: rent this GPU.")
+@flags.yes
 @flags.workspace
 @flags.output
 @flags.config
-def check(clouds: tuple[str, ...], verbose: bool, as_json: bool, config: tuple[str, ...]) -> None:
-    """Say of each cloud, Kubernetes context and SSH pool that it is enabled, or why not and what to do."""
+def check(
+    clouds: tuple[str, ...],
+    verbose: bool,
+    trial_infra: str | None,
+    gpus: str | None,
+    yes: bool,
+    as_json: bool,
+    config: tuple[str, ...],
+) -> int:
+    """Say of each cloud, Kubernetes context and SSH pool that it is enabled, or why not and what to do.
+
+    With --launch it runs a trial launch instead, and exits 1 if a step of that fails.
+
+    \b
+      skytui check aws gcp
+      skytui check --launch aws --gpus T4
+    """
+    if trial_infra is not None:
+        if clouds:
+            raise click.UsageError(f"A trial is of one infra, which --launch names. Leave out '{clouds[0]}'.")
+        from tui.commands import trial  # A plain check does without the task reader.
+
+        return trial.run(trial_infra, gpus, yes=yes, as_json=as_json, config=config)
+    if gpus:
+        raise click.UsageError("--gpus goes with --launch. `skytui gpus list` shows what GPUs there are.")
     names = [name for name in map(_cloud, clouds) if name]
     found: dict[str, Infra] = {}
     began = time.time()
@@ -35,9 +67,10 @@ def check(clouds: tuple[str, ...], verbose: bool, as_json: bool, config: tuple[s
     checked = sorted(found.values(), key=stock.enabled_first)
     if as_json:
         console.print_json([_as_json(infra) for infra in checked])
-        return
-    for infra in checked:
-        _print(infra, verbose)
+    else:
+        for infra in checked:
+            _print(infra, verbose)
+    return 0
 
 
 def _cloud(name: str) -> str | None:
