@@ -23,6 +23,7 @@ from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop, Resources
+from skytui.model.settings import ProvisionSettings
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 from skytui.model.task import Task
 
@@ -50,8 +51,11 @@ class Checks:
     def __init__(self, sheet: Sheet) -> None:
         self._sheet, self._bench, self._caller = sheet, sheet.bench, sheet.caller
         self._admission = Admission(sheet.bench, sheet.runner)
-        self._settings = sheet.context.settings.provision
         self._token = token_hex(16)
+
+    @property
+    def _settings(self) -> ProvisionSettings:
+        return self._bench.context(self._caller).settings.provision
 
     async def run(self, request: LaunchRequest) -> None:
         sheet = self._sheet

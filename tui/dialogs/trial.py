@@ -1,0 +1,146 @@
+"""A trial launch in the app: its question, its progress, and its report."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from skytui import display
+from skytui import trial as trials
+from skytui.model.errors import NothingFits
+from skytui.model.offer import Plan
+from skytui.model.requests import LaunchRequest
+from skytui.model.trial import Check, Trial
+from tui import ink, price_wording
+from tui.dialogs.confirm import Confirm
+from tui.dialogs.dialog import Reader
+from tui.dialogs.engine_consent import ask_for_consent
+from tui.ink import Line, span
+from tui.notices import Notice
+from tui.situation import Situation
+from tui.subscription import Subscription
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+_STYLES = {"running": ink.BUSY, "passed": ink.GOOD, "warning": ink.WARN, "failed": ink.BAD}
+
+
+class TrialRun:
+    """Follows the app's latest trial, also while its dialog is closed."""
+
+    def __init__(self, app: "Window") -> None:
+        self._app = app
+        self.trial: Trial | None = None
+        self._subscription: Subscription[Trial] | None = None
+        self._has_unread_report = False
+
+    @property
+    def error(self) -> str:
+        return self._subscription.error if self._subscription else ""
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.trial and not self.trial.ended_at and not self.error)
+
+    @property
+    def has_news(self) -> bool:
+        return self.is_running or self._has_unread_report
+
+    def close(self) -> None:
+        if self._subscription:
+            self._subscription.close()
+
+    async def show(self) -> None:
+        self._has_unread_report = False
+        await self._app.push_screen(TrialReport(self))
+
+    def plan(self, infra: str, gpus: str | None) -> None:
+        request = trials.request(infra, gpus)
+        self._app.say(f"Looking for the cheapest machine on {display.infra(infra)}…")
+        self._app.call(partial(self._app.client.plan, request), partial(self._ask, infra, gpus, request))
+
+    async def _ask(self, infra: str, gpus: str | None, request: LaunchRequest, plan: Plan) -> None:
+        app = self._app
+        if app.screen is not app.main or self.is_running:  # The user has moved on, and may be typing.
+            return
+        if plan.consent and plan.consent.worth_asking:
+            ask_for_consent(app, plan.consent.risk, plan.consent.ways_out, lambda yes: yes and self.plan(infra, gpus))
+            return
+        if plan.consent and plan.consent.required:
+            raise NothingFits(plan.consent.risk, fix=plan.consent.ways_out)
+        if not plan.offers:
+            raise NothingFits(f"Nothing fits the trial. {' '.join(each.reason for each in plan.ruled_out[:1])}")
+        offer, rate = plan.offers[0], price_wording.rate(plan)
+        machine = ", ".join(filter(None, (offer.infra, offer.instance_type, str(offer.shape or ""))))
+        start = partial(app.client.start_trial, replace(request, ceilings=plan.limits))
+        await app.push_screen(
+            Confirm(
+                "Start a trial launch?",
+                [machine],
+                trials.SUMMARY + f"\n\nIt is billed {rate}." * bool(rate),
+                "Start",
+                lambda: app.call(start, self._begun),
+                harmless=not plan.most_hourly,
+                warning=" ".join(plan.warnings),
+            )
+        )
+
+    async def _begun(self, trial: Trial) -> None:
+        self.close()
+        self.trial = trial
+        self._subscription = Subscription(self._app, lambda: self._app.client.follow_trial(trial.cluster), self._take)
+        await self.show()
+
+    def _take(self, trial: Trial) -> None:
+        self.trial = trial
+        if trial.ended_at and not isinstance(self._app.screen, TrialReport):
+            self._has_unread_report = True
+            text = f"Trial on {trial.infra}: {trials.verdict(trial)} {self._app.keymap.press('trial')} on Infra to see."
+            self._app.announce(Notice(text, "error" if trial.failed else "good", bell=True))
+
+
+class TrialReport(Reader):
+    place = "trial"
+
+    def __init__(self, run: TrialRun) -> None:
+        super().__init__("Trial launch")
+        self._run = run
+
+    @property
+    def _trial(self) -> Trial:
+        assert self._run.trial
+        return self._run.trial
+
+    def situation(self) -> Situation:
+        return Situation(self.place, has_trial=self._run.is_running)
+
+    def draw(self, width: int) -> list[Line]:
+        trial = self._trial
+        title, software = trials.heading(trial)
+        lines = [*ink.wrap(title, width, ink.BOLD), *ink.wrap(software, width, ink.MUTED), []]
+        lines += [line for check in trial.checks for line in self._draw_check(check, width)]
+        lines += [line for note in trial.notes for line in ink.wrap(f"Note: {note}", width, ink.MUTED)]
+        if trial.ended_at:
+            ending, style = trials.verdict(trial), ink.BOLD + (ink.BAD if trial.failed else ink.GOOD)
+        elif self._run.error:
+            ending, style = self._run.error, ink.BAD
+        else:
+            ending, style = f"Its cluster is {trial.cluster}. If you close this or quit, the trial goes on.", ink.MUTED
+        return [*lines, [], *ink.wrap(ending, width, style)]
+
+    def _draw_check(self, check: Check, width: int) -> list[Line]:
+        style = _STYLES.get(check.result, ink.MUTED)
+        lead = [
+            span(f"{trials.MARKS[check.result]} {check.name:<{trials.NAME_WIDTH}} ", style),
+            span(f"{trials.took(check, self.app.clock()):>6}  ", ink.MUTED),
+        ]
+        detail = check.detail + (f" (at most {display.duration(check.limit)})" if check.limit else "")
+        return ink.wrap(detail, width, ink.TEXT if check.result == "passed" else style, lead) if detail else [lead]
+
+    def do_copy_report(self) -> None:
+        self.app.copy(trials.report(self._trial), "the report")
+
+    def do_cancel_trial(self) -> None:
+        self.app.call(partial(self.app.client.cancel_trial, self._trial.cluster))
+        self.app.say("Cancelling the trial, and removing its machine…")
