@@ -14,7 +14,14 @@ from skytui.task.overrides import Overrides
 
 _IDLE_MINUTES = 10
 _LONGEST = 3600
-MARKS: dict[Result, str] = {"waiting": "·", "running": "◐", "passed": "✓", "warning": "!", "failed": "✗", "skipped": "-"}
+MARKS: dict[Result, str] = {
+    "waiting": "·",
+    "running": "◐",
+    "passed": "✓",
+    "warning": "!",
+    "failed": "✗",
+    "skipped": "-",
+}
 NAME_WIDTH = 9
 SUMMARY = (
     "The trial launches one machine, checks SSH, the node, an upload, a port, stop and start, and autodown, and then "

@@ -34,9 +34,10 @@ _SORTABLE = WORK + INFRA + VOLUMES + USERS
 _MARKABLE = CLUSTERS + JOBS + INFRA + VOLUMES
 PROMPT, CONFIRM, CHOICE, FORM = ("prompt",), ("confirm",), ("choice",), ("form",)
 PORTS, READER, QUESTION, VOLUME_FORM = ("ports",), ("reader",), ("question",), ("volume_form",)
+TRIAL = ("trial",)
 _CHOOSING = PROMPT + CONFIRM + CHOICE + FORM + PORTS + VOLUME_FORM
-DIALOGS = _CHOOSING + READER + QUESTION
-READABLE = SCREENS + READER
+DIALOGS = _CHOOSING + READER + TRIAL + QUESTION
+READABLE = SCREENS + READER + TRIAL
 
 _UP = for_the_cluster(rules.not_up)
 _ROW = when(lambda now: now.has_row, "Nothing is selected.")
@@ -51,6 +52,9 @@ _LATER = when(lambda now: now.has_later_log, "No log is showing that has a later
 _ZOOM = when(lambda now: now.can_zoom, "There is nothing to zoom in on.")
 _BACK = when(lambda now: now.can_go_back, "There is nothing to back out of.")
 _OFFER = when(lambda now: now.has_offer, "Choose a row of Nodes or Prices.")
+_INFRA = when(lambda now: now.has_infra or now.has_trial, "Choose an enabled provider, or a row of Nodes or Prices.")
+_TRIAL_RUNS = when(lambda now: now.has_trial, "The trial has ended.")
+_TRIAL_ENDED = when(lambda now: not now.has_trial, "The report is ready once the trial has ended.")
 _PRICES = when(lambda now: now.has_prices, "That is for the list Prices.")
 _ORPHAN = when(lambda now: now.has_orphan, "Choose a row of Orphans or Other homes.")
 _LAUNCH = when(lambda now: now.cluster is None, "A job on a cluster of yours is not a managed one.")
@@ -114,6 +118,8 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("previous_list", "[", "previous list", "Previous list", INFRA),
         Action("launch_here", "enter", "launch here", "Launch a task on this infra, with this GPU", INFRA, "list",
                _OFFER, footer=2, changes=True, borrows=True),
+        Action("trial", "T", "trial", "Try this infra out with a trial launch, or show the one that runs", INFRA, "",
+               _INFRA, footer=2, changes=True, yields=True),
         Action("regions", "r", "regions", "List prices for each region, or only the cheapest", INFRA, "", _PRICES,
                footer=3),
         Action("remove_orphan", "ctrl+d", "remove", "Remove the orphan, or the marked ones", INFRA, "", _ORPHAN,
@@ -217,7 +223,11 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("more_offers", "pagedown", "more", "Launch form: scroll the offers or mistakes down", FORM),
         Action("earlier_offers", "pageup", "earlier", "Launch form: scroll them up", FORM),
         Action("close_forward", "ctrl+d", "close port", "Ports: close the chosen one", PORTS, "", _ROW, footer=2),
-        Action("close_reader", "q,?", "close", "Close the help or the past notices", READER),
+        Action("copy_report", "c", "copy report", "Trial: copy the report", TRIAL, "", _TRIAL_ENDED, footer=1,
+               yields=True),
+        Action("cancel_trial", "ctrl+d", "cancel trial", "Trial: cancel it, and remove its machine", TRIAL, "",
+               _TRIAL_RUNS, footer=1, yields=True),
+        Action("close_reader", "q,?", "close", "Close the help or the past notices", READER + TRIAL),
         Action("close", "escape,ctrl+c", "close", "Close the dialog", DIALOGS, footer=1),
     ),
 }

@@ -40,6 +40,8 @@ class Situation(Struct, frozen=True):
     has_other_version: bool = False
     can_mark: bool = True
     has_offer: bool = False  # A row from which a launch can start.
+    has_infra: bool = False  # A row that a trial can be run on.
+    has_trial: bool = False  # One is under way or, on the Infra screen, has a report that is unread.
     has_prices: bool = False
     has_orphan: bool = False
 

@@ -26,7 +26,17 @@ from skytui.model.trust import EVERYTHING, TASK, Concern, NeedsTrust
 
 VARIABLE = "SKYTUI_TRUST"
 # Other calls go on without the untrusted settings, so that whatever bills can still be listed and ended.
-_CREATING = ("plan", "plan_managed", "launch", "exec", "launch_managed", "apply_pool", "start", "apply_volume", "start_trial")
+_CREATING = (
+    "plan",
+    "plan_managed",
+    "launch",
+    "exec",
+    "launch_managed",
+    "apply_pool",
+    "start",
+    "apply_volume",
+    "start_trial",
+)
 
 
 class Grant(Struct, frozen=True):

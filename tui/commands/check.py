@@ -11,7 +11,7 @@ from skytui.reader.fields import Unfit
 from skytui.sanitise import one_line, plain
 from skytui.task.infra import parse_cloud
 from tui import stock
-from tui.commands import console, flags, suggestions
+from tui.commands import consent, console, flags, suggestions
 from tui.commands.status_line import StatusLine
 
 _HOSTS_LISTED = 5  # That are not ready, without -v.
@@ -28,6 +28,7 @@ _HOSTS_LISTED = 5  # That are not ready, without -v.
     help="Rent the cheapest machine there, try it out, remove it, and print a report.",
 )
 @click.option("--gpus", metavar="NAME[:N]", shell_complete=suggestions.gpus, help="With --launch: rent this GPU.")
+@consent.flag
 @flags.yes
 @flags.workspace
 @flags.output

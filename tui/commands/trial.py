@@ -1,6 +1,5 @@
 """`check --launch`."""
 
-import click
 import msgspec
 
 from skytui import trial as trials
@@ -8,7 +7,7 @@ from skytui.client.calls import Client
 from skytui.client.resuming import repeating, resuming
 from skytui.model.errors import EngineError
 from skytui.model.trial import Trial
-from tui.commands import console, flags, plans, questions
+from tui.commands import consent, console, flags, plans, questions
 from tui.commands.detaching import detaching
 from tui.commands.status_line import StatusLine
 
@@ -17,8 +16,7 @@ _STYLES = {"passed": "green", "warning": "yellow", "failed": "red"}
 
 def run(infra: str, gpus: str | None, *, yes: bool, as_json: bool, config: tuple[str, ...]) -> int:
     request, client = trials.request(infra, gpus), flags.connect(config)
-    with plans.planning(client):
-        plan = client.plan(request)
+    (plan,) = consent.planned(client, lambda: [client.plan(request)], may_ask=not yes)
     plans.show_before_launch(plan, will_retry=False)
     console.say(trials.SUMMARY)
     if not yes:

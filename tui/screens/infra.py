@@ -7,6 +7,8 @@ from msgspec.structs import replace
 
 from skytui import display
 from skytui.model.feed import Changes
+from skytui.model.infra import Infra
+from tui.dialogs.trial import TrialRun
 from tui.infra.listing import Listing
 from tui.infra.nodes import Nodes
 from tui.infra.orphans import Belongings, Search
@@ -25,6 +27,7 @@ class InfraPage(Page[Any]):
     def __init__(self) -> None:
         self.providers, self.nodes, self.prices = Providers(self), Nodes(self), PriceBrowser(self)
         self.search = Search(self)
+        self.trial = TrialRun(self.app)
         self.listings: list[Listing[Any]] = [
             self.providers,
             self.nodes,
@@ -44,6 +47,7 @@ class InfraPage(Page[Any]):
     def on_unmount(self) -> None:
         for listing in self.listings:
             listing.close()
+        self.trial.close()
 
     def changed(self, changes: Changes, news: Sequence[Record]) -> None:
         if changes.banners not in (None, self.app.engine.banners):  # Credentials have ended, or are back.
@@ -66,6 +70,8 @@ class InfraPage(Page[Any]):
             situation,
             can_mark=self.listing is self.search.ours,
             has_offer=bool(self._launch_values()),
+            has_infra=bool(self._trial_values()),
+            has_trial=self.trial.has_news,
             has_prices=self.listing is self.prices,
             has_orphan=situation.has_row and isinstance(self.listing, Belongings),
         )
@@ -98,6 +104,17 @@ class InfraPage(Page[Any]):
         from tui.launch.task_picker import TaskPicker
 
         await self.app.push_screen(TaskPicker(values=self._launch_values()))
+
+    def _trial_values(self) -> dict[str, str]:
+        row = self.table.rows.selected
+        return {"infra": row.name} if isinstance(row, Infra) and row.enabled else self._launch_values()
+
+    async def do_trial(self) -> None:
+        if self.trial.has_news:
+            await self.trial.show()
+        else:
+            values = self._trial_values()
+            self.trial.plan(values["infra"], values.get("gpus"))
 
     def do_regions(self) -> None:
         self.prices.switch_regions()

@@ -118,7 +118,9 @@ class Checks:
             Path(folder, "payload").write_text(f"{token_hex(_PAYLOAD // 2)}\n{self._token}\n")
             job = await self._submit(Task(workdir=folder, run=_PRINT_TOKEN))
         await self._require_token(job)
-        self._sheet.mark("upload", "passed", f"A job read {display.size(_PAYLOAD)} that was sent, and its log came back.")
+        self._sheet.mark(
+            "upload", "passed", f"A job read {display.size(_PAYLOAD)} that was sent, and its log came back."
+        )
 
     async def _port(self) -> None:
         sheet, port, limit = self._sheet, random.choice(_PORTS), self._settings.trial_timeout

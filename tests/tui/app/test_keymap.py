@@ -9,6 +9,7 @@ from tui.dialogs.confirm import Confirm
 from tui.dialogs.dialog import Reader
 from tui.dialogs.ports import Ports
 from tui.dialogs.question import Question
+from tui.dialogs.trial import TrialReport
 from tui.dialogs.volume_form import VolumeForm
 from tui.keymap import Keymap
 from tui.launch.form import LaunchForm
@@ -46,6 +47,7 @@ ACTORS = {
     "volume_form": [VolumeForm],
     "ports": [Ports],
     "reader": [Reader],
+    "trial": [TrialReport],
     "question": [Question],
 }
 
