@@ -119,7 +119,7 @@ class Checks:
             job = await self._submit(Task(workdir=folder, run=_PRINT_TOKEN))
         await self._require_token(job)
         self._sheet.mark(
-            "upload", "passed", f"A job read {display.size(_PAYLOAD)} that was sent, and its log came back."
+            "upload", "passed", f"A job read an upload of {display.size(_PAYLOAD)}, and its log came back."
         )
 
     async def _port(self) -> None:
