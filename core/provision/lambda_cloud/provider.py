@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from core.provision import clearing, node_keys, tags, tokenless, volume_links
+from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.lambda_cloud import creation, filesystems, firewall, instances, offers, self_ending, survey
 from core.provision.lambda_cloud.api import Api
@@ -83,6 +84,9 @@ class LambdaProvider:
 
     async def survey(self) -> Survey:
         return await survey.survey(self._api)
+
+    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
+        return await survey.remains(self._api, order)
 
     async def discard(self, belonging: Belonging) -> None:
         await survey.discard(self._api, belonging)

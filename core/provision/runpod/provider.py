@@ -51,6 +51,9 @@ class RunPodProvider:
 
         return await self._api.accounts.identify(self._api.key, visible_ids)
 
+    async def missing_permissions(self, region: str | None) -> Sequence[str]:
+        return [f"read {name}" for name in await permissions.unreadable(self._api)]
+
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
         return await offers.quote(self._api, wanted, num_nodes)
 
