@@ -26,10 +26,12 @@ from skytui.model.resources import Autostop, Resources
 from skytui.model.settings import ProvisionSettings
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 from skytui.model.task import Task
+from skytui.model.trial import Result
 
 # The other steps of a launch prepare and check the node.
 _CHECK_OF_STEP = {"plan": "create", "create": "create", "ssh": "ssh", "timers": "timers", "sync": "", "submit": ""}
 _LAUNCH_CHECKS = ("create", "ssh", "node", "timers")
+_CHECKED = "✓ checked: "  # A launch logs this only for a node with no fault at all.
 _PAYLOAD = 1 << 20
 _PORTS = range(20000, 30000)  # These are below the ranges for outgoing connections and for Kubernetes's node ports.
 _PRINT_TOKEN = "tail -n 1 payload"
@@ -87,7 +89,7 @@ class Checks:
             launch = await self._admission.launch(self._caller, replace(request, cluster=sheet.name), {})
             await sheet.finish(launch, self._show_launch)
         except SkytuiError as error:
-            unfinished = [name for name in _LAUNCH_CHECKS if sheet.result_of(name) != "passed"]
+            unfinished = [name for name in _LAUNCH_CHECKS if sheet.result_of(name) in ("waiting", "running")]
             sheet.fail((*unfinished, "timers")[0], error)
             return False
         return True
@@ -105,13 +107,16 @@ class Checks:
                 sheet.mark(name, "running", undone[0].detail, started_at=began or time.time(), limit=undone[0].limit)
                 is_reached = False
             else:
-                sheet.mark(name, "passed", self._finding(name), started_at=began, ended_at=steps[-1].ended_at)
+                sheet.mark(name, *self._finding(name, operation), started_at=began, ended_at=steps[-1].ended_at)
 
-    def _finding(self, name: str) -> str:
-        cluster = self._bench.clusters.find(self._sheet.name, ended=True)
-        if name == "node" and cluster.nodes and (shape := cluster.nodes[0].shape):
-            return f"The agent runs, on {shape}."
-        return f"Enforced by: {cluster.autostop_enforcer}." if name == "timers" else ""
+    def _finding(self, name: str, launch: Operation) -> tuple[Result, str]:
+        if name == "node":
+            found = [line.removeprefix(_CHECKED) for line in self._sheet.log_of(launch) if line.startswith(_CHECKED)]
+            return ("passed", f"It has {found[-1]}.") if found else ("warning", "The notes say what was found.")
+        if name == "timers":
+            enforcer = self._bench.clusters.find(self._sheet.name, ended=True).autostop_enforcer
+            return ("warning", "Only an engine holds them.") if enforcer == "engine" else ("passed", "")
+        return "passed", ""
 
     async def _upload(self) -> None:
         with tempfile.TemporaryDirectory(prefix="skytui-trial-") as folder:
@@ -179,9 +184,8 @@ class Checks:
 
     async def _autodown(self) -> None:
         sheet, cluster = self._sheet, self._sheet.cluster
-        provider = self._bench.provider(cluster.id, sheet.context)
-        if provider.traits.rented and not isinstance(provider, SelfEnding):
-            sheet.mark("autodown", "skipped", "Does not apply: only an engine can end these machines.")
+        if cluster.autostop_enforcer == "engine" and not await self._node_would_try():
+            sheet.mark("autodown", "skipped", "Does not apply: without a node key, only an engine ends these machines.")
             return
         # The watcher is what would finish the teardown for a node that cannot.
         await sheet.runner.watchers.stop(cluster.id)
@@ -199,6 +203,14 @@ class Checks:
             sheet.mark("autodown", "warning", "The machine did not end itself, so it bills until an engine ends it.")
         else:
             raise NodeError(f"The machine did not end itself: it is {state} {waited} after its timer was due.")
+
+    async def _node_would_try(self) -> bool:
+        """Some nodes try to end themselves, though their provider does not promise that they may."""
+        sheet, placement = self._sheet, self._sheet.placement
+        provider = self._bench.provider(sheet.cluster.id, sheet.context)
+        if not (isinstance(provider, SelfEnding) and placement.order):
+            return False
+        return bool(await provider.ending_script(placement.order, placement.machines, down=True))
 
     async def _await_end(self, *, may_stop: bool) -> tuple[MachineState, str]:
         """Only list the machine. One that is on its way down gets the longer limit, and a laptop may have slept."""

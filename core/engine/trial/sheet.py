@@ -136,13 +136,15 @@ class Sheet:
             raise operation.failure.to_error()
         return operation
 
-    def _take_notes(self, operation: Operation) -> None:
+    def log_of(self, operation: Operation) -> list[str]:
         logged = self.bench.store.spool.read(self.bench.home.operation_log(operation.id), 0, size=-1)
-        texts = (line.partition("  ")[2] for line in logged.decode(errors="replace").splitlines())
+        return [line.partition("  ")[2] for line in logged.decode(errors="replace").splitlines()]
+
+    def _take_notes(self, operation: Operation) -> None:
         own_failure = f"✗ {operation.failure}".splitlines()[0]
         notes = [
             self.anonymiser.clean(text.removeprefix("warning: "))
-            for text in texts
+            for text in self.log_of(operation)
             if text.startswith(("warning: ", "✗ ")) and text != own_failure
         ]
         self.update(notes=tuple(dict.fromkeys((*self.trial.notes, *notes)))[:_MOST_NOTES])
