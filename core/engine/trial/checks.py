@@ -59,6 +59,11 @@ class Checks:
     def _settings(self) -> ProvisionSettings:
         return self._bench.context(self._caller).settings.provision
 
+    @property
+    def _limit(self) -> float:
+        """A machine takes a while to shut down, and its provider's listing lags behind that."""
+        return self._settings.check_timeout + 2 * self._settings.settle_time
+
     async def run(self, request: LaunchRequest) -> None:
         sheet = self._sheet
         if not await self._launch(request):
@@ -128,7 +133,7 @@ class Checks:
         )
 
     async def _port(self) -> None:
-        sheet, port, limit = self._sheet, random.choice(_PORTS), self._settings.trial_timeout
+        sheet, port, limit = self._sheet, random.choice(_PORTS), self._limit
         host = "127.0.0.1" if self._bench.provider(sheet.cluster.id, sheet.context).traits.one_machine else ""
         server = _SERVER.format(host=host, port=port, token=self._token, limit=int(limit) + 1)
         resources = (Resources(ports=(str(port),)),)
@@ -140,7 +145,7 @@ class Checks:
                 await self._output(job)
             await self._greet(endpoint, port)
 
-        await keep_trying(attempt, limit, "provision.trial_timeout", lambda error: sheet.waiting(error, limit))
+        await keep_trying(attempt, limit, "provision.check_timeout", lambda error: sheet.waiting(error, limit))
         await self._output(job)
         if problem := sheet.cluster.ports_problem:
             sheet.mark("port", "warning", f"A job's port answered only through a forward. {problem}")
@@ -216,7 +221,7 @@ class Checks:
         """Only list the machine. One that is on its way down gets the longer limit, and a laptop may have slept."""
         sheet, began, state = self._sheet, time.time(), MachineState.UNKNOWN
         while True:
-            limit = self._settings.provider_timeout if state is MachineState.STOPPING else self._settings.trial_timeout
+            limit = self._settings.provider_timeout if state is MachineState.STOPPING else self._limit
             overdue, problem = time.time() - began > limit, ""
             try:
                 state = (await sheet.runner.watchers.listings.look(sheet.cluster.id))[0].state
@@ -242,7 +247,7 @@ class Checks:
 
     async def _output(self, job: Job) -> str:
         """Wait for the job to succeed, and return its log."""
-        sheet, limit = self._sheet, self._settings.trial_timeout
+        sheet, limit = self._sheet, self._limit
         sheet.waiting("Waiting for a job.", limit)
         with self._bench.feed.listen((job.cluster_id, job.id)) as changed, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(limit):
@@ -252,6 +257,6 @@ class Checks:
         path = self._bench.home.job_log(job.cluster_id, job.id, None)
         output = self._bench.store.spool.read(path, 0).decode(errors="replace")
         if job.status is not JobStatus.SUCCEEDED:
-            why = job.reason if job.status.ended else f"after {limit:g} s, the limit in provision.trial_timeout"
+            why = job.reason if job.status.ended else f"after {limit:g} s; provision.check_timeout raises that"
             raise NodeError(" ".join([f"Its job is {job.status} ({why}).", *output.splitlines()[-1:]]))
         return output

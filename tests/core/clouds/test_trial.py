@@ -31,12 +31,10 @@ def reach(bed, name, check):
 def test_a_trial_asks_checks_everything_and_leaves_nothing(sky, cloud):
     bed = sky.open(cloud)
     box = bed.box
-    box.forks_for_commands = True
     refused = box.run("check", "--launch", cloud, input="\n", expect=1)
     assert "Start the trial, at $" in refused.stderr
     assert bed.create_call not in bed.calls
 
-    box.configure(provision={"trial_timeout": 20} if cloud in ("lambda", "runpod") else {})
     done = box.run("check", "--launch", cloud, "-y", "-o", "json")
     report = json.loads(done.stdout)
     print(done.stdout)
@@ -52,13 +50,13 @@ def test_a_trial_asks_checks_everything_and_leaves_nothing(sky, cloud):
 
 def test_a_node_that_cannot_end_itself_fails_and_a_firewall_that_stays_is_found(aws):
     box = aws.box
-    box.configure(provision={"trial_timeout": 600})
     name = start(aws)
     reach(aws, name, "upload")
     (vm,) = aws.machines().values()
-    vm.root('for name in $(which -a poweroff); do rm -f "$name"; done')
+    vm.root("rm /usr/sbin/poweroff")
     aws.forbidden = {"DeleteSecurityGroup"}
-    box.configure(provision={"trial_timeout": 6})
+    reach(aws, name, "autodown")
+    box.configure(provision={"check_timeout": 2})
     *_, trial = box.client.follow_trial(name)
     report = trials.report(trial)
     assert trial.failed == ["autodown", "leftovers"], report
@@ -72,7 +70,6 @@ def test_a_node_that_cannot_end_itself_fails_and_a_firewall_that_stays_is_found(
 
 def test_ctrl_c_removes_the_machine_and_so_does_the_engine_after_one_that_was_killed(aws):
     box = aws.box
-    box.forks_for_commands = True
     box.client.start_engine()
     with box.spawn("check", "--launch", "aws", "-y", text=True) as command:
         until(aws.machines)
@@ -97,7 +94,6 @@ def test_ctrl_c_removes_the_machine_and_so_does_the_engine_after_one_that_was_ki
 
 def test_a_launch_that_fails_says_why(aws):
     aws.faults.add(Fault.SOLD_OUT)
-    aws.box.forks_for_commands = True
     report = aws.box.run("check", "--launch", f"aws/{aws.regions[0]}", "-y", expect=1).stdout
     print(report)
     assert "✗ create" in report
