@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import re
 import shlex
 import tempfile
 import time
@@ -32,6 +33,7 @@ from skytui.model.trial import Result
 _CHECK_OF_STEP = {"plan": "create", "create": "create", "ssh": "ssh", "timers": "timers", "sync": "", "submit": ""}
 _LAUNCH_CHECKS = ("create", "ssh", "node", "timers")
 _CHECKED = "✓ checked: "  # A launch logs this only for a node with no fault at all.
+_ABOUT_FLAGS = re.compile(r"--(?:retry-until-up|max-hourly-cost)[^.]*\.")  # `launch` has these, and a trial does not.
 _PAYLOAD = 1 << 20
 _PORTS = range(20000, 30000)  # These are below the ranges for outgoing connections and for Kubernetes's node ports.
 _PRINT_TOKEN = "tail -n 1 payload"
@@ -94,6 +96,7 @@ class Checks:
             launch = await self._admission.launch(self._caller, replace(request, cluster=sheet.name), {})
             await sheet.finish(launch, self._show_launch)
         except SkytuiError as error:
+            error.fix = _ABOUT_FLAGS.sub("", error.fix).strip()
             unfinished = [name for name in _LAUNCH_CHECKS if sheet.result_of(name) in ("waiting", "running")]
             sheet.fail((*unfinished, "timers")[0], error)
             return False
@@ -104,7 +107,7 @@ class Checks:
         sheet, is_reached = self._sheet, True
         for name in _LAUNCH_CHECKS:
             steps = [step for step in operation.steps if _CHECK_OF_STEP.get(step.name, "node") == name]
-            began = next((step.started_at for step in steps if step.started_at), None)
+            began = sheet.trial.started_at if name == "create" else steps[0].started_at
             undone = [step for step in steps if step.status is not WorkStatus.SUCCEEDED]
             if not is_reached:
                 sheet.mark(name, "waiting")

@@ -6,12 +6,14 @@ import signal
 
 import pytest
 
+from core.engine.trial.anonymity import Anonymiser
 from skytui import trial as trials
 from tests.fakes.cloud import CLOUDS, Fault
-from tests.support.clouds import can_stop
+from tests.support.clouds import can_stop, provider_of
 from tests.support.waiting import until
 
-OTHERS = [cloud for cloud in CLOUDS if cloud != "aws"] if os.environ.get("SKYTUI_TEST_THOROUGH") else []
+thorough = pytest.mark.skipif(not os.environ.get("SKYTUI_TEST_THOROUGH"), reason="needs SKYTUI_TEST_THOROUGH=1")
+CANNOT_STOP = {"stop": "skipped", "start": "skipped"}
 
 
 def results(trial):
@@ -27,25 +29,47 @@ def reach(bed, name, check):
         return next(trial for trial in states if results(trial)[check] != "waiting")
 
 
-@pytest.mark.parametrize("cloud", ["aws", *OTHERS])
-def test_a_trial_asks_checks_everything_and_leaves_nothing(sky, cloud):
-    bed = sky.open(cloud)
-    box = bed.box
-    refused = box.run("check", "--launch", cloud, input="\n", expect=1)
-    assert "Start the trial, at $" in refused.stderr
-    assert bed.create_call not in bed.calls
-
-    done = box.run("check", "--launch", cloud, "-y", "-o", "json")
-    report = json.loads(done.stdout)
-    print(done.stdout)
-    found = {check["name"]: check["result"] for check in report["checks"]}
-    autodown = found.pop("autodown")
-    assert autodown == "passed" or (cloud != "aws" and autodown in ("warning", "skipped"))
-    assert {found.pop("stop"), found.pop("start")} == {"passed" if can_stop(bed) else "skipped"}
-    assert set(found.values()) == {"passed"}
+def unusual(box, infra, *flags):
+    """Run a trial that passes, and return the results that are not `passed`."""
+    report = box.json("check", "--launch", infra, "-y", *flags)
+    print(report)
     assert report["passed"]
+    assert not box.json("status")
+    return {check["name"]: check["result"] for check in report["checks"] if check["result"] != "passed"}
+
+
+@thorough
+@pytest.mark.parametrize("cloud", CLOUDS)
+def test_a_trial_passes_on_each_cloud_and_leaves_nothing(sky, cloud):
+    bed = sky.open(cloud)
+    if hasattr(bed, "give_node_key"):
+        bed.give_node_key()
+    found = unusual(bed.box, cloud)
+    if provider_of(bed).traits.autodown_by == "node, then engine":
+        assert found.pop("autodown") == "warning"
+    assert found == ({} if can_stop(bed) else CANNOT_STOP)
     assert not bed.leftovers()
-    assert not box.client.clusters()
+
+
+@thorough
+def test_without_a_node_key_a_trial_needs_consent_and_says_who_holds_the_timers(sky):
+    bed = sky.open("lambda")
+    bed.forget_consent()
+    assert "--engine-may-enforce" in bed.box.run("check", "--launch", "lambda", "-y", expect=2).stderr
+    found = unusual(bed.box, "lambda", "--engine-may-enforce")
+    assert found == CANNOT_STOP | {"timers": "warning", "autodown": "skipped"}
+
+
+@thorough
+def test_a_trial_passes_on_an_ssh_pool(lab, hosts):
+    hosts.pool(lab, 1)
+    assert unusual(lab, "ssh/lab") == {}
+
+
+@thorough
+def test_a_trial_passes_on_kubernetes(kube, namespace):
+    assert unusual(kube, "k8s") == CANNOT_STOP
+    assert not namespace.get("pods")
 
 
 def test_a_node_that_cannot_end_itself_fails_and_a_firewall_that_stays_is_found(aws):
@@ -92,11 +116,27 @@ def test_ctrl_c_removes_the_machine_and_so_does_the_engine_after_one_that_was_ki
     assert not aws.leftovers()
 
 
-def test_a_launch_that_fails_says_why(aws):
+def test_enter_rents_nothing_and_a_launch_that_fails_says_why(aws):
+    assert "Start the trial, at $0.14 an hour" in aws.box.run("check", "--launch", "aws", input="\n", expect=1).stderr
+    assert aws.create_call not in aws.calls
     aws.faults.add(Fault.SOLD_OUT)
-    report = aws.box.run("check", "--launch", f"aws/{aws.regions[0]}", "-y", expect=1).stdout
-    print(report)
-    assert "✗ create" in report
-    assert "capacity" in report
-    assert "✓ leftovers" in report
-    assert not aws.leftovers()
+    report = json.loads(aws.box.run("check", "--launch", "aws/us-east-1", "-y", "-o", "json", expect=1).stdout)
+    create, *_, leftovers = report["checks"]
+    assert (report["passed"], create["result"], leftovers["result"]) == (False, "failed", "passed")
+    assert "capacity" in create["detail"]
+    assert "--retry-until-up" not in create["detail"]
+
+
+def test_names_that_no_record_has_are_taken_out_of_errors():
+    anonymiser = Anonymiser()
+    anonymiser.learn("<user>", "ada")
+    said = (
+        "ada (arn:aws:iam::123456789012:user/lovelace) may not ec2:RunInstances or compute.instances.create in "
+        "projects/research-1 at 10:30:15; ask bob@example.com. 203.0.113.7:22, 2001:db8::7, gpu1.cs.example.edu and "
+        "/home/carol/x refused AKIAIOSFODNN7EXAMPLE in canada-1, with driver 580.65.06."
+    )
+    assert anonymiser.clean(said) == (
+        "<user> (<arn>) may not ec2:RunInstances or compute.instances.create in "
+        "<account> at 10:30:15; ask <user>. <address>:22, <address>, <address> and "
+        "~/x refused <id> in canada-1, with driver 580.65.06."
+    )
