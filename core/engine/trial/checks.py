@@ -96,9 +96,8 @@ class Checks:
             launch = await self._admission.launch(self._caller, replace(request, cluster=sheet.name), {})
             await sheet.finish(launch, self._show_launch)
         except SkytuiError as error:
-            error.fix = _ABOUT_FLAGS.sub("", error.fix).strip()
             unfinished = [name for name in _LAUNCH_CHECKS if sheet.result_of(name) in ("waiting", "running")]
-            sheet.fail((*unfinished, "timers")[0], error)
+            sheet.mark((*unfinished, "timers")[0], "failed", _ABOUT_FLAGS.sub("", str(error)).strip())
             return False
         return True
 
