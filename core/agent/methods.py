@@ -141,6 +141,9 @@ class Methods:
     def arm_backstop(self, script: str, needed: bool) -> str:
         return backstop.arm(self._folder, script, needed=needed)
 
+    def put_off_budget(self, since: float, deadline: float) -> None:
+        budget.put_off(self._folder, since, deadline)
+
     def expire(self, reason: str, down: bool, script: str) -> None:
         expiry.expire(self._folder, reason, down, script)
 
