@@ -91,6 +91,7 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("forward", "p", "port", "Forward a port to this machine", CLUSTERS + JOBS, "", _UP, footer=8,
                changes=True),
         Action("forwards", "P", "ports", "List and close forwarded ports", SCREENS),
+        Action("login", "L", "log in", "Log in to SSH hosts that ask for a second factor", SCREENS, yields=True),
         Action("ssh_include", "", "ssh config", "Let ssh, rsync and VS Code reach clusters by name", SCREENS,
                changes=True),
     ),

@@ -7,8 +7,8 @@ import re
 
 # At the start, in quotes, or set off by two spaces. Elsewhere "skytui" is the subject of a sentence.
 _SUGGESTION = (
-    r"(?:^|(?<=['`])|(?<=  ))skytui (?=(?:launch|exec|status|queue|logs|cancel|jobs|ssh|cp|stop|start|autostop|down"
-    r"|check|gpus|orphans|volumes|storage|workspace|trust|engine fetch)\b)"
+    r"(?:^|(?<=['`])|(?<=  ))skytui (?=(?:launch|exec|status|queue|logs|cancel|jobs|ssh|login|cp|stop|start|autostop"
+    r"|down|check|gpus|orphans|volumes|storage|workspace|trust|engine fetch)\b)"
 )
 _remote: str | None = None
 

@@ -21,6 +21,7 @@ from tui.feed import Feed
 from tui.forwards import Forwards
 from tui.keyboard import Keyboard
 from tui.keymap import Keymap
+from tui.logins import Logins
 from tui.notices import Notice, Notices, Tone
 from tui.outlook import Outlook
 from tui.preferences import load_preferences
@@ -103,6 +104,7 @@ class Window(ThemedApp, inherit_bindings=False):
     def on_mount(self) -> None:
         if not self.is_headless:
             self.signals.handle_stops()
+        self.client.logins.ask = Logins(self).ask
         if self.client.remote:
             self.client.remote.link.notify = lambda text: self.call_later(self.say, text)
         with self.surviving():

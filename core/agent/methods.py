@@ -26,6 +26,7 @@ from . import (
     gauges,
     gpus,
     hooks,
+    host_key,
     host_links,
     install,
     job_files,
@@ -75,6 +76,10 @@ class Methods:
         client, _, address, port = os.environ.get("SSH_CONNECTION", "127.0.0.1 - 127.0.0.1 22").split()[:4]
         user = pwd.getpwuid(os.getuid()).pw_name
         return {"address": address, "port": int(port), "user": user, "hostname": socket.gethostname(), "client": client}
+
+    def host_key(self) -> str:
+        identity = self.identity()
+        return host_key.scan(identity["address"], identity["port"])
 
     def clock(self) -> float:
         return clock.now(self._folder)

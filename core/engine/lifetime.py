@@ -16,6 +16,7 @@ from core.engine.budgets.warden import Warden
 from core.engine.faults import surviving
 from core.engine.hook_calls import HookCalls
 from core.engine.infra import InfraCalls
+from core.engine.login_calls import RETRYING_CALLS, LoginCalls
 from core.engine.managed.calls import ManagedCalls
 from core.engine.managed.pool_calls import PoolCalls
 from core.engine.managed.scheduler import Scheduler
@@ -71,6 +72,7 @@ class Engine:
             BucketCalls(bench),
             Admission(bench, runner),
             HookCalls(bench),
+            LoginCalls(bench, runner),
             InfraCalls(bench),
             Queries(bench, runner, self._patrol),
             OrphanSearch(bench),
@@ -83,6 +85,7 @@ class Engine:
             VolumeCalls(bench, self._volume_keeper),
         ]
         self._server = Server(handlers, self._looked, foreground=foreground, may_end=self._may_end)
+        self._server.on_call = lambda method: bench.logins.allow_retries() if method in RETRYING_CALLS else None
         self._sockets = Sockets(home, self._server, bench.admit, starter, self._is_stale)
         self._ticked_at = self._tidied_at = time.time()
         store.on_damage = self._server.fail_calls

@@ -44,6 +44,7 @@ class Queries:
             for cluster_id in self._runner.watchers.by_cluster:
                 self._bench.clusters.place(cluster_id, caller=caller)
             self._bench.accounts.forget()
+            self._bench.logins.allow_retries()
             await self._patrol.look_at_all()
         live = list(self._bench.clusters.live.values())
         return (

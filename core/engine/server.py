@@ -57,6 +57,7 @@ class Server:
         self._outdated = False  # It has said so to a client.
         self._answering: dict[asyncio.Task[Tunnel | None], Callable[[SkytuiError], None]] = {}
         self.callers: list[Caller] = []  # Of the calls that are under way.
+        self.on_call: Callable[[str], None] = lambda method: None
         self.clients = 0
         self.calls = 0
         self.stop = asyncio.Event()
@@ -143,6 +144,7 @@ class Server:
             raise EngineError(f"The engine has no call '{request.method}'.", fix="Run `skytui engine stop`.")
         method, arguments_type = self._methods[request.method]
         arguments = msgspec.structs.asdict(msgspec.json.decode(params.arguments, type=arguments_type))
+        self.on_call(request.method)
         with self._serving(caller):
             if request.method not in _NEVER_WAIT:
                 await self._first_look()

@@ -11,6 +11,7 @@ from core.engine.viewpoints import viewpoint
 from core.engine.workbench import Workbench
 from core.remote import forwarding
 from core.remote.connection import Connection
+from core.remote.master import Master
 from core.store import log_files
 from skytui.model.errors import BadInput
 from skytui.model.feed import Changes, Forward
@@ -142,7 +143,7 @@ class Streams:
         found, rank = clusters.find_node(cluster, 0)
         context = self._bench.context(caller)
 
-        async def connection() -> Connection:
+        async def connection() -> Connection | Master:
             return (await context.link(clusters.placements[clusters.find(found.id).id].machines[rank].ssh)).connection
 
         # On a local node the service wants that very port, and may not have started yet.

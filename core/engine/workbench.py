@@ -24,8 +24,9 @@ from core.engine.turns import Turns
 from core.engine.volumes.records import Volumes
 from core.provision.contract import Context, Provider
 from core.provision.registry import provider_for
-from core.remote.first_keys import FirstKeys
+from core.remote.logins import Logins
 from core.remote.pool import LinkPool
+from core.remote.target import SshTarget
 from core.store.records import Store
 from skytui.config.load import load_config, settings_without_files
 from skytui.config.workspaces import with_profile
@@ -42,7 +43,8 @@ class Workbench:
         self.home = home
         self.store = store
         self.feed = Feed()
-        self.links = LinkPool(FirstKeys(home.first_host_keys))
+        self.logins = Logins(home)
+        self.links = LinkPool(self.logins)
         self.credentials = Credentials()
         self.guests = Guests(store)
         self.accounts = Accounts()
@@ -68,7 +70,13 @@ class Workbench:
 
     def warnings(self) -> tuple[str, ...]:
         full = f"{DiskFull.at(self.home.root)} New logs and records wait in the engine's memory: do not stop it."
-        return tuple(filter(None, (full * self.store.is_in_memory, self.clusters.traces.warning)))
+        hosts = list(dict.fromkeys(host.name for host in self.awaiting_login()))
+        login = f"{', '.join(hosts)} {'need' if hosts[1:] else 'needs'} a login. Run `skytui login`." * bool(hosts)
+        return tuple(filter(None, (full * self.store.is_in_memory, self.clusters.traces.warning, login)))
+
+    def awaiting_login(self) -> list[SshTarget]:
+        hosts = (machine.ssh for placement in self.clusters.placements.values() for machine in placement.machines)
+        return [host for host in hosts if host.is_users_own and self.logins.is_needed(host)]
 
     def context(self, caller: Caller, task_config: Mapping[str, Any] | None = None) -> Context:
         """A config that has been broken since the launch must not keep a cluster from being watched or torn down."""

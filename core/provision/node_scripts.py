@@ -1,5 +1,6 @@
 """Runs an sh script on a machine that has no agent yet, as mounting its volumes takes."""
 
+import asyncio
 import shlex
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,15 +25,14 @@ async def run(
     values = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     connection, _channel = await context.link(machine.ssh)
     try:
-        done = await connection.ssh.run(
-            "sudo -n sh -s" if as_root else "sh -s",
-            input=f"{{\n{values}{script}\n}} </dev/null\n",  # So sh reads all of it before a command can take from it.
-            errors="replace",
-            timeout=context.settings.provision.provider_timeout,
-        )
+        async with asyncio.timeout(context.settings.provision.provider_timeout):
+            process = await connection.start("sudo -n sh -s" if as_root else "sh -s")
+            # The braces make sh read all of it before a command can take from it.
+            said = await process.communicate(f"{{\n{values}{script}\n}} </dev/null\n".encode())
     except (OSError, asyncssh.Error) as error:
         raise Unreachable(f"{machine.ssh}: no answer while it was being set up.") from error
-    return Result(done.exit_status, str(done.stdout), " ".join(str(done.stderr).split())[-300:].rstrip("."))
+    output, errors = (each.decode(errors="replace") for each in said)
+    return Result(process.returncode, output, " ".join(errors.split())[-300:].rstrip("."))
 
 
 async def mount(context: Context, machine: Machine, script: Path, variables: Mapping[str, str]) -> Result:

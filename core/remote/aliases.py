@@ -1,4 +1,4 @@
-"""Asks OpenSSH how it would reach a host, so that every feature of ssh_config means what it does there."""
+"""Asks OpenSSH where an address leads. A cluster keeps the answer, so it stays on its host if the alias changes."""
 
 import os
 import pwd
@@ -7,6 +7,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
+from core.remote.generated_config import quoted
 from core.remote.programs import run_program
 from core.remote.target import SshTarget
 from skytui.model.errors import HostRefused
@@ -17,41 +18,29 @@ _MOST_JUMPS = 8
 _DEFAULT_KEY = re.compile(r"~/\.ssh/id_(rsa|dsa|xmss|ecdsa(_sk)?|ed25519(_sk)?)")
 _DESTINATION = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?")
 _NO_HOST = "skytui.invalid"  # Only ever given to `ssh -G`, which connects to nothing.
+# The generated config repeats these, since the user's blocks do not match a cluster's name.
+_PATHS = "identityfile certificatefile identityagent pkcs11provider securitykeyprovider revokedhostkeys"
+_SETTINGS = (
+    "identitiesonly forwardagent knownhostscommand preferredauthentications gssapiauthentication "
+    "gssapidelegatecredentials"
+)
 
 Options = dict[str, list[str]]
 
 
 async def resolve_pool_host(host: PoolHost, caller: Caller) -> SshTarget:
-    """The host's own user and key win over an alias's, and an alias's over the pool's."""
-    options = await _ask_openssh(host.address, caller, host.user)
-    user, key = host.user, host.identity_file
-    if host.pool_user and not user and "@" not in host.address and not await _sets_user(host.address, options, caller):
-        user = host.pool_user
-        options = await _ask_openssh(host.address, caller, user)
-    target = await _target(host.address, options, caller, depth=0)
-    own_keys = not all(_DEFAULT_KEY.fullmatch(path) for path in options["identityfile"])
-    if key or (host.pool_identity_file and not own_keys):
-        first = caller.expand_home(key or host.pool_identity_file or "")
-        return replace(target, identity_files=(first, *target.identity_files))
-    if host.pool_identity_file:
-        return replace(target, identity_files=(*target.identity_files, caller.expand_home(host.pool_identity_file)))
-    return target
+    """The host's own user wins over an alias's, and an alias's over the pool's."""
+    options = await ask_openssh(host.address, caller, host.user)
+    unnamed = not host.user and "@" not in host.address
+    if host.pool_user and unnamed and not await _sets_user(host.address, options, caller):
+        options = await ask_openssh(host.address, caller, host.pool_user)
+    return await _target(host.address, options, caller, 0, host.identity_file or host.pool_identity_file)
 
 
-async def _sets_user(destination: str, options: Options, caller: Caller) -> bool:
-    """Whether ssh_config has a block for this very host. A `Host *` user does not outrank the pool's."""
-    anywhere = await _ask_openssh(_NO_HOST, caller, None)
-    is_alias = options["hostname"][0].lower() != _split(destination)[1].lower()
-    return options["user"] != anywhere["user"] or (is_alias and options["user"] != [_login()])
-
-
-async def _ask_openssh(destination: str, caller: Caller, user: str | None) -> Options:
-    named_user, host, port = _split(destination)
-    arguments = [*(["-l", user or named_user] if user or named_user else []), *(["-p", port] if port else [])]
-    if caller.home != _account_home():  # OpenSSH looks for its files through the password file, not HOME.
-        config = f"{caller.home}/.ssh/config"
-        arguments += ["-F", config if os.path.exists(config) else os.devnull]
-    outcome = await run_program(caller, "ssh", "-G", *arguments, "--", host, limit=30)
+async def ask_openssh(destination: str, caller: Caller, user: str | None, port: int | None = None) -> Options:
+    named_user, host, named_port = _split(destination)
+    arguments = [f"{flag}{value}" for flag, value in (("-l", user or named_user), ("-p", port or named_port)) if value]
+    outcome = await run_program(caller, "ssh", "-G", *config_flags(caller), *arguments, "--", host, limit=30)
     if outcome.code:
         raise HostRefused(f"OpenSSH cannot resolve {destination}: {outcome.errors}.", fix="Correct your ssh_config.")
     options: Options = defaultdict(list)
@@ -61,42 +50,52 @@ async def _ask_openssh(destination: str, caller: Caller, user: str | None) -> Op
     return options
 
 
-async def _target(destination: str, options: Options, caller: Caller, depth: int) -> SshTarget:
+def config_flags(caller: Caller) -> list[str]:
+    """OpenSSH looks for its files through the password file, not HOME."""
+    config = f"{caller.home}/.ssh/config"
+    return [] if caller.home == _account().pw_dir else ["-F", config if os.path.exists(config) else os.devnull]
+
+
+async def _sets_user(destination: str, options: Options, caller: Caller) -> bool:
+    """Whether ssh_config has a block for this very host. A `Host *` user does not outrank the pool's."""
+    anywhere = await ask_openssh(_NO_HOST, caller, None)
+    is_alias = options["hostname"][0].lower() != _split(destination)[1].lower()
+    return options["user"] != anywhere["user"] or (is_alias and options["user"] != [_account().pw_name])
+
+
+async def _target(destination: str, options: Options, caller: Caller, depth: int, key: str | None = None) -> SshTarget:
     def one(name: str) -> str | None:
         return next((value for value in options[name] if value != "none"), None)
 
-    host, port, user = options["hostname"][0], options["port"][0], options["user"][0]
-    tokens = {"%": "%", "h": host, "p": port, "r": user, "n": _split(destination)[1], "d": caller.home, "u": _login()}
-
-    def expand(text: str) -> str:
-        return re.sub("%(.)", lambda match: tokens.get(match[1], match[0]), text)
-
-    def paths(values: list[str]) -> tuple[str, ...]:
-        return tuple(caller.expand_home(expand(value)) for value in values if value != "none")
-
-    # OpenSSH prints these on one line with no quoting, but each starts at the root or the home.
+    alias, keys = _split(destination)[1], options["identityfile"]
+    are_defaults = len(keys) > 2 and all(map(_DEFAULT_KEY.fullmatch, keys))
+    # OpenSSH skips its default keys once one is named, and does not find those of another HOME.
+    unseen = [path for path in keys if path.startswith("~/")] if config_flags(caller) or (key and are_defaults) else []
+    options["identityfile"] = [] if are_defaults else [path for path in keys if path not in unseen]
+    # It prints these on one line with no quoting, but each starts at the root or the home.
     known_hosts = re.split(r" (?=[/~])", " ".join(options["userknownhostsfile"] + options["globalknownhostsfile"]))
-    agent = next((value for value in options["identityagent"] if "SSH_AUTH_SOCK" not in value), None)
-    proxy_command = one("proxycommand")
-    identity_files = paths(options["identityfile"])
-    if len(identity_files) > 2 and all(map(_DEFAULT_KEY.fullmatch, options["identityfile"])):
-        # Most of OpenSSH's default keys are absent. Without them, a file that is missing is one that the user named.
-        identity_files = tuple(path for path in identity_files if os.path.exists(path) or os.path.exists(f"{path}.pub"))
-    return SshTarget(
-        host=host,
-        port=int(port),
-        user=user,
-        identity_files=identity_files,
-        certificate_files=paths(options["certificatefile"]),
-        identities_only=one("identitiesonly") == "yes",
-        identity_agent=agent and caller.expand_home(expand(agent)),
-        forward_agent=one("forwardagent") == "yes",
+    in_account = f"^{re.escape(_account().pw_dir)}/(?=\\.ssh/)"
+    target = SshTarget(
+        host=options["hostname"][0],
+        port=int(options["port"][0]),
+        user=options["user"][0],
+        alias=alias,
+        identity_files=(
+            *([caller.expand_home(key)] if key else []),
+            *filter(os.path.exists, map(caller.expand_home, unseen)),
+        ),
+        options=(
+            *(f"{name} {quoted(path)}" for name in _PATHS.split() for path in options[name]),
+            *(f"{name} {value}" for name in _SETTINGS.split() for value in options[name]),
+        ),
         jump=await _jumps(one("proxyjump"), caller, depth),
-        proxy_command=proxy_command and expand(proxy_command),
-        known_hosts_files=paths([re.sub(f"^{re.escape(_account_home())}/\\.ssh/", "~/.ssh/", p) for p in known_hosts]),
+        known_hosts_files=tuple(caller.expand_home(re.sub(in_account, "~/", p)) for p in known_hosts if p != "none"),
         host_key_alias=one("hostkeyalias"),
         must_be_known=one("stricthostkeychecking") in ("true", "yes"),
     )
+    tokens = dict(zip("%hprnk", ("%", target.host, str(target.port), target.user, alias, alias), strict=True))
+    command = re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), one("proxycommand") or "")
+    return replace(target, proxy_command=command or None)
 
 
 async def _jumps(hops: str | None, caller: Caller, depth: int) -> SshTarget | None:
@@ -105,7 +104,7 @@ async def _jumps(hops: str | None, caller: Caller, depth: int) -> SshTarget | No
     if depth >= _MOST_JUMPS:
         raise HostRefused(f"The ProxyJump through {hops} loops.", fix="Give the jump host `ProxyJump none`.")
     earlier, _, last = hops.rpartition(",")
-    options = await _ask_openssh(last, caller, None)
+    options = await ask_openssh(last, caller, None)
     if earlier:
         options["proxyjump"], options["proxycommand"] = [earlier], []
     return await _target(last, options, caller, depth + 1)
@@ -118,9 +117,5 @@ def _split(destination: str) -> tuple[str, str, str]:
     return match["user"] or "", match["bracketed"] or match["host"], match["port"] or ""
 
 
-def _account_home() -> str:
-    return pwd.getpwuid(os.getuid()).pw_dir
-
-
-def _login() -> str:
-    return pwd.getpwuid(os.getuid()).pw_name
+def _account() -> pwd.struct_passwd:
+    return pwd.getpwuid(os.getuid())

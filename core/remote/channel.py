@@ -86,6 +86,16 @@ class Channel:
         """Call a method without waiting for its answer, as when the caller is being cancelled."""
         self._write(frames.encode({"id": next(self._ids), "node": node, "method": method, "arguments": arguments}))
 
+    async def keep_alive(self, interval: float) -> None:
+        """Close after three questions in a row with no word back, where the connection itself would not notice."""
+        missed = 0
+        while missed < 3 and not self.closed:
+            heard_at = self._heard_at
+            self.tell("", "clock")
+            await asyncio.wait([self._reading], timeout=interval)
+            missed = missed + 1 if heard_at == self._heard_at else 0
+        self._reading.cancel()
+
     async def _wait(self, answer: asyncio.Future[Any], limit: float) -> None:
         while not (await asyncio.wait([answer], timeout=limit))[0]:
             if time.monotonic() - self._heard_at >= limit:

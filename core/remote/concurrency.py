@@ -6,6 +6,13 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_RUNNING: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
+
+
+def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    _RUNNING.add(task := asyncio.create_task(work))
+    task.add_done_callback(_RUNNING.discard)
+    return task
 
 
 async def each(work: Iterable[Coroutine[Any, Any, T]], *, finish_all: bool = False) -> list[T]:

@@ -8,6 +8,7 @@ import asyncssh
 
 from core.remote.concurrency import each
 from core.remote.connection import Connection
+from core.remote.master import Master
 from skytui.model.errors import BadInput, SkytuiError
 
 Streams = tuple[asyncio.StreamReader | asyncssh.SSHReader[bytes], asyncio.StreamWriter | asyncssh.SSHWriter[bytes]]
@@ -15,7 +16,11 @@ Streams = tuple[asyncio.StreamReader | asyncssh.SSHReader[bytes], asyncio.Stream
 
 @contextlib.asynccontextmanager
 async def forward(
-    connection: Callable[[], Awaitable[Connection]], remote_port: int, local_port: int | None, *, same_machine: bool
+    connection: Callable[[], Awaitable[Connection | Master]],
+    remote_port: int,
+    local_port: int | None,
+    *,
+    same_machine: bool,
 ) -> AsyncIterator[int]:
     """Yields the local port: the one asked for, or else the remote one's number if that is free."""
     if not all(0 < port < 65536 for port in (remote_port, local_port or 1)):
@@ -27,7 +32,7 @@ async def forward(
     async def relay(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         clients.add(writer)
         with contextlib.suppress(OSError, asyncssh.Error, SkytuiError), contextlib.closing(writer):
-            await join((reader, writer), await (await connection()).ssh.open_connection("localhost", remote_port))
+            await join((reader, writer), await (await connection()).open_port("localhost", remote_port))
         clients.discard(writer)
 
     try:

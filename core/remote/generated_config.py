@@ -65,7 +65,7 @@ def write_ssh_config(home: Home, nodes: Iterable[tuple[str, str, SshTarget]], co
             names = f"{node_id}-host"
         while True:
             config += ["", f"Host {names}", *(f"  {line}" for line in _options(home, node_id, hop))]
-            known_hosts.append(f"{node_id} {hop.host_key}")
+            known_hosts += [f"{node_id} {hop.host_key}"] if hop.host_key else []
             if hop.jump is None:
                 break
             names = node_id = f"{node_id}-jump"
@@ -77,51 +77,66 @@ def write_ssh_config(home: Home, nodes: Iterable[tuple[str, str, SshTarget]], co
         path.unlink(missing_ok=True)
 
 
-def container_login(home: Home, node_id: str, target: SshTarget) -> SshTarget:
-    key = str(container_key(home, node_id))
-    login = replace(target, identity_files=(key,), certificate_files=(), identities_only=True, identity_agent="none")
-    return replace(login, forward_agent=False)
+def shared_socket(home: Home, target: SshTarget) -> Path:
+    """Return the control socket of a login that took an answer. The next engine and the user's shells find it too."""
+    return home.socket().with_suffix(f".{target.digest}")
+
+
+def address_options(target: SshTarget) -> Iterator[str]:
+    yield f"HostName {literal(target.host)}"
+    yield f"Port {target.port}"
+    yield f"User {quoted(target.user)}"
+    yield from (f"IdentityFile {config_path(path)}" for path in target.identity_files)
+    yield from (f"CertificateFile {config_path(path)}" for path in target.certificate_files)
+    if target.identities_only:
+        yield "IdentitiesOnly yes"
+    if target.identity_agent:
+        yield f"IdentityAgent {config_path(target.identity_agent)}"
 
 
 def _container_options(home: Home, node_id: str, target: SshTarget) -> Iterator[str]:
     """A key from the user's agent, or a connection of theirs that is shared, would lead to the host instead."""
-    yield from _options(home, node_id, container_login(home, node_id, target))
+    key = str(container_key(home, node_id))
+    login = replace(target, identity_files=(key,), certificate_files=(), identities_only=True, identity_agent="none")
+    about_host = tuple(line for line in target.options if line.startswith(("knownhosts", "revoked")))
     yield "ControlPath none"
+    yield from _options(home, node_id, replace(login, forward_agent=False, options=about_host))
 
 
 def _options(home: Home, node_id: str, target: SshTarget) -> Iterator[str]:
-    """Defaults are spelled out too, or a `Host *` of the user's would apply."""
-    yield f"HostName {_literal(target.host)}"
-    yield f"Port {target.port}"
-    yield f"User {_quoted(target.user)}"
-    yield from (f"IdentityFile {_path(path)}" for path in target.identity_files)
-    yield from (f"CertificateFile {_path(path)}" for path in target.certificate_files)
-    yield f"IdentitiesOnly {'yes' if target.identities_only else 'no'}"
-    if target.identity_agent:
-        yield f"IdentityAgent {_path(target.identity_agent)}"
+    """The first value of an option wins. Defaults are spelled out too, or a `Host *` of the user's would apply."""
+    yield from address_options(target)
+    yield from target.options
+    yield "IdentitiesOnly no"
     yield f"ForwardAgent {'yes' if target.forward_agent else 'no'}"
-    yield f"HostKeyAlias {node_id}"
-    yield f"UserKnownHostsFile {_path(str(home.ssh / 'known_hosts'))}"
+    if target.is_users_own:
+        yield from (f"ControlPath {config_path(str(shared_socket(home, target)))}", "ControlMaster no")
+    if target.is_users_own and not target.host_key:
+        yield f"UserKnownHostsFile {' '.join(map(config_path, target.known_hosts_files))}"
+        yield from [f"HostKeyAlias {target.host_key_alias}"] if target.host_key_alias else []
+    else:
+        yield f"HostKeyAlias {node_id}"
+        yield f"UserKnownHostsFile {config_path(str(home.ssh / 'known_hosts'))}"
     yield "StrictHostKeyChecking yes"
     yield "CheckHostIP no"
     yield "UpdateHostKeys no"
     yield from ("ConnectTimeout 25", "ServerAliveInterval 5", "ServerAliveCountMax 4")  # Silence ends it in 25 s.
     if target.jump:
         # Not ProxyJump, which passes this file's path on without quoting it.
-        yield f"ProxyCommand ssh -F {_literal(shlex.quote(str(home.ssh_config)))} -W '[%h]:%p' {node_id}-jump"
+        yield f"ProxyCommand ssh -F {literal(shlex.quote(str(home.ssh_config)))} -W '[%h]:%p' {node_id}-jump"
     elif target.pod:
-        yield f"ProxyCommand {_literal(shlex.join(proxy_command(target.pod, target.port)))}"
+        yield f"ProxyCommand {literal(shlex.join(proxy_command(target.pod, target.port)))}"
     else:
-        yield f"ProxyCommand {_literal(target.proxy_command or 'none')}"
+        yield f"ProxyCommand {literal(target.proxy_command or 'none')}"
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     return text.replace("%", "%%")
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     return '"' + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-def _path(path: str) -> str:
-    return _quoted(_literal(path))
+def config_path(path: str) -> str:
+    return quoted(literal(path))

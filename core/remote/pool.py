@@ -9,8 +9,11 @@ import asyncssh
 
 from core.remote import bundle
 from core.remote.channel import Channel
+from core.remote.concurrency import in_background
 from core.remote.connection import Connection, connect
-from core.remote.first_keys import FirstKeys
+from core.remote.logins import Logins
+from core.remote.master import Master
+from core.remote.refusals import changed_key
 from core.remote.target import SshTarget
 from skytui.model.errors import HostRefused, Unreachable
 from skytui.model.requests import Caller
@@ -19,23 +22,25 @@ _IDLE_LIMIT = 120
 
 
 class Link(NamedTuple):
-    connection: Connection
+    connection: Connection | Master
     channel: Channel
 
 
 class LinkPool:
-    def __init__(self, first_keys: FirstKeys | None = None) -> None:
-        self._first_keys = first_keys
+    def __init__(self, logins: Logins | None = None) -> None:
+        self._logins = logins
         self._links: dict[object, asyncio.Task[Link]] = {}
 
     async def get(self, target: SshTarget, caller: Caller, timeout: float) -> Link:
         opening = self._links.get(target.route)
         if opening is None or (opening.done() and not _usable(opening)):
             self.drop(target)
-            opening = self._links[target.route] = asyncio.create_task(_open(target, caller, timeout, self._first_keys))
+            opening = self._links[target.route] = asyncio.create_task(_open(target, caller, timeout, self._logins))
             opening.add_done_callback(_usable)  # Reads the error, in case nobody waits for it any more.
         link = await asyncio.shield(opening)
-        link.connection.require_pinned_key(target)
+        seen = link.connection.target.host_key
+        if target.is_users_own and seen and target.host_key not in (None, seen):
+            raise changed_key(target, "")  # Someone who had pinned no key for this host made the first contact.
         return link
 
     def drop(self, target: SshTarget) -> None:
@@ -56,7 +61,7 @@ def _usable(opening: asyncio.Task[Link]) -> bool:
     if opening.cancelled() or opening.exception():
         return False
     connection, channel = opening.result()
-    return not (channel.closed or connection.ssh.is_closed())
+    return not (channel.closed or connection.is_closed())
 
 
 def _in_use(channel: Channel) -> bool:
@@ -65,17 +70,20 @@ def _in_use(channel: Channel) -> bool:
 
 def _close(opening: asyncio.Task[Link]) -> None:
     if not opening.cancelled() and not opening.exception():
-        opening.result().connection.ssh.abort()
+        opening.result().connection.close()
 
 
-async def _open(target: SshTarget, caller: Caller, timeout: float, first_keys: FirstKeys | None) -> Link:
-    connection = await connect(target, caller, timeout, first_keys)
+async def _open(target: SshTarget, caller: Caller, timeout: float, logins: Logins | None) -> Link:
+    connection = await (logins.connect if logins and target.is_users_own else connect)(target, caller, timeout)
     try:
         # A login can be slow where connecting is not: a busy host, a long .bashrc.
         async with asyncio.timeout(3 * timeout):
-            return Link(connection, await _start_session(connection, patience=6 * timeout))
+            channel = await _start_session(connection, patience=6 * timeout)
+        if isinstance(connection, Master) and connection.is_shared:
+            in_background(channel.keep_alive(timeout / 2))
+        return Link(connection, channel)
     except BaseException as error:
-        connection.ssh.abort()
+        connection.close()
         if isinstance(error, TimeoutError):
             raise Unreachable(f"{target}: logged in, but no command ran in {3 * timeout:g} s.") from None
         if isinstance(error, OSError | asyncssh.Error):
@@ -83,17 +91,25 @@ async def _open(target: SshTarget, caller: Caller, timeout: float, first_keys: F
         raise
 
 
-async def _start_session(connection: Connection, patience: float) -> Channel:
-    process = await connection.ssh.create_process(bundle.COMMAND, encoding=None)
+async def _start_session(connection: Connection | Master, patience: float) -> Channel:
+    process = await connection.start(bundle.COMMAND)
+    assert process.stdin and process.stdout and process.stderr
     channel = Channel(str(connection.target), process.stdout, process.stdin, patience)
+    complaints = in_background(_last_bytes(process.stderr))  # Unread, they would stall the channel.
     try:
         await channel.start()
     except Unreachable:
-        ended = await process.wait()
-        if ended.exit_status == bundle.NO_PYTHON:
+        said = (await complaints).decode(errors="replace").strip()
+        await process.wait()
+        if process.returncode == bundle.NO_PYTHON:
             raise HostRefused(f"{channel.label} has no Python 3.8 or newer.", fix="Install python3 there.") from None
-        said = ended.stderr.decode(errors="replace").strip()[-300:] if isinstance(ended.stderr, bytes) else ""
         raise Unreachable(f"{channel.label}: the agent did not start: {said or 'the session ended'}.") from None
-    with contextlib.suppress(OSError):
-        await process.redirect_stderr(asyncssh.DEVNULL)  # Unread, it would fill the window and stall the channel.
     return channel
+
+
+async def _last_bytes(stream: asyncio.StreamReader | asyncssh.SSHReader[bytes]) -> bytes:
+    kept = b""
+    with contextlib.suppress(OSError, asyncssh.Error):
+        while data := await stream.read(1 << 16):
+            kept = (kept + data)[-300:]
+    return kept

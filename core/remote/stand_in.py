@@ -10,38 +10,37 @@ from collections.abc import Awaitable, Callable
 
 import asyncssh
 
+from core.remote import sessions
 from core.remote.forwarding import Streams, join
+from core.remote.generated_config import quoted
+from core.remote.master import Master
 
-_FAILED = 255
 
-
-async def serve(client: Streams, node: asyncssh.SSHClientConnection) -> None:
+async def serve(client: Streams, node: Master) -> None:
     ours, theirs = socket.socketpair()
-    with contextlib.closing(node):
+    with contextlib.ExitStack() as ending, contextlib.suppress(OSError, asyncssh.Error):
+        ending.callback(node.close)
         carrying = asyncio.create_task(join(client, await asyncio.open_connection(sock=theirs)))
-        try:
-            with contextlib.suppress(OSError, asyncssh.Error):
-                server = await asyncssh.run_server(
-                    ours,
-                    config=None,
-                    server_factory=lambda: _Server(node),
-                    server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
-                    gss_host=None,
-                    encoding=None,
-                    line_editor=False,
-                    agent_forwarding=False,
-                    compression_algs=None,
-                )
-                node_gone = asyncio.create_task(node.wait_closed())
-                node_gone.add_done_callback(lambda _: server.close())
-                await carrying
-        finally:
-            carrying.cancel()
+        ending.callback(carrying.cancel)
+        server = await asyncssh.run_server(
+            ours,
+            config=None,
+            server_factory=lambda: _Server(node, ending),
+            server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
+            gss_host=None,
+            encoding=None,
+            line_editor=False,
+            agent_forwarding=False,
+            compression_algs=None,
+        )
+        ending.callback(server.close)
+        node.ended.add_done_callback(lambda _: server.close())
+        await carrying
 
 
 class _Server(asyncssh.SSHServer):
-    def __init__(self, node: asyncssh.SSHClientConnection) -> None:
-        self._node = node
+    def __init__(self, node: Master, ending: contextlib.ExitStack) -> None:
+        self._node, self._ending = node, ending
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._client = conn
@@ -50,119 +49,64 @@ class _Server(asyncssh.SSHServer):
         return False
 
     def session_requested(self) -> asyncssh.SSHServerSession[bytes]:
-        return _Session(self._node)
+        return _Session(self._run, None, 0, False)
+
+    async def _run(self, session: sessions.Session) -> None:
+        flags = ["-qenone", "-T" if session.term_type is None else "-tt", *(["-s"] if session.subsystem else [])]
+        if session.env:
+            flags.append("-oSetEnv=" + " ".join(quoted(f"{name}={value}") for name, value in session.env.items()))
+        command = self._node.command(*flags) + list(filter(None, [session.subsystem or session.command]))
+        await sessions.run(session, command, self._node.environment, hangs_up=True)
 
     def connection_requested(
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
-    ) -> asyncssh.SSHClientConnection:
-        return self._node
+    ) -> Callable[..., Awaitable[None]]:
+        async def carry(reader: asyncssh.SSHReader[bytes], writer: asyncssh.SSHWriter[bytes]) -> None:
+            with contextlib.suppress(OSError), contextlib.closing(writer):
+                await join((reader, writer), await self._node.open_port(dest_host, dest_port))
+
+        return carry
 
     async def server_requested(self, listen_host: str, listen_port: int) -> asyncssh.SSHListener | bool:
-        def accept(host: str, port: int) -> Callable[..., Awaitable[None]]:
-            async def carry(reader: asyncssh.SSHReader[bytes], writer: asyncssh.SSHWriter[bytes]) -> None:
-                with contextlib.suppress(asyncssh.Error), contextlib.closing(writer):
-                    back = await self._client.open_connection(listen_host, listener.get_port(), host, port)
-                    await join((reader, writer), back)
+        async def carry(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+            with contextlib.suppress(asyncssh.Error), contextlib.closing(writer):
+                await join((reader, writer), await self._client.open_connection(listen_host, port, "localhost", 1))
 
-            return carry
-
+        here = self._node.new_socket()
+        ends = f"[{listen_host or '*'}]:{listen_port}:{here}"
+        self._ending.callback(here.unlink, missing_ok=True)
+        self._ending.callback((await asyncio.start_unix_server(carry, here)).close)
         try:
-            listener = await self._node.start_server(accept, listen_host, listen_port)
-        except asyncssh.ChannelListenError:
+            port = int(await self._node.forward("-R", ends, here) or listen_port)
+        except OSError:
             return False
-        return listener
+        return _Listener(port, lambda: self._node.cancel_forward("-R", ends))
 
 
-class _Session(asyncssh.SSHServerSession[bytes]):
-    """The client's end of a shell, a command or a subsystem such as sftp."""
-
-    def __init__(self, node: asyncssh.SSHClientConnection) -> None:
-        self._node = node
-        self._far: asyncssh.SSHClientChannel[bytes] | None = None
-        self._early: list[Callable[[asyncssh.SSHClientChannel[bytes]], object]] = []
-
-    def connection_made(self, chan: asyncssh.SSHServerChannel[bytes]) -> None:
-        self._near = chan
-
-    def shell_requested(self) -> bool:
-        return True
-
-    def exec_requested(self, command: str) -> bool:
-        return True
+class _Session(asyncssh.SSHServerProcess[bytes]):
+    """asyncssh would serve sftp itself, from the engine's own files."""
 
     def subsystem_requested(self, subsystem: str) -> bool:
         return True
 
     def session_started(self) -> None:
-        self._opening = asyncio.create_task(self._open())
-
-    async def _open(self) -> None:
-        near = self._near
-        try:
-            self._far, _ = await self._node.create_session(
-                lambda: _NodeSession(near),
-                near.get_command(),
-                subsystem=near.get_subsystem(),
-                env=list(near.get_environment().items()),
-                term_type=near.get_terminal_type(),
-                term_size=near.get_terminal_size(),
-                term_modes=near.get_terminal_modes(),
-                encoding=None,
-            )
-        except (OSError, asyncssh.Error):
-            near.exit(_FAILED)
-            return
-        while self._early:
-            self._pass_on(self._early.pop(0))
-
-    def _pass_on(self, act: Callable[[asyncssh.SSHClientChannel[bytes]], object]) -> None:
-        if self._far is None:
-            self._early.append(act)
-            return
-        with contextlib.suppress(OSError):  # It has ended.
-            act(self._far)
-
-    def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
-        self._pass_on(lambda far: far.write(data))
-
-    def eof_received(self) -> bool:
-        self._pass_on(lambda far: far.write_eof())
-        return True
-
-    def terminal_size_changed(self, width: int, height: int, pixwidth: int, pixheight: int) -> None:
-        self._pass_on(lambda far: far.change_terminal_size(width, height, pixwidth, pixheight))
-
-    def pause_writing(self) -> None:
-        self._pass_on(lambda far: far.pause_reading())
-
-    def resume_writing(self) -> None:
-        self._pass_on(lambda far: far.resume_reading())
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._pass_on(lambda far: far.close())
+        channel = self.channel
+        errors = asyncssh.SSHWriter(self, channel, asyncssh.EXTENDED_DATA_STDERR)
+        running = self._start_process(asyncssh.SSHReader(self, channel), asyncssh.SSHWriter(self, channel), errors)
+        assert running
+        channel.get_connection().create_task(running)
 
 
-class _NodeSession(asyncssh.SSHClientSession[bytes]):
-    def __init__(self, near: asyncssh.SSHServerChannel[bytes]) -> None:
-        self._near = near
+class _Listener(asyncssh.SSHListener):
+    def __init__(self, port: int, cancel: Callable[[], None]) -> None:
+        super().__init__()
+        self._port, self._cancel = port, cancel
 
-    def connection_made(self, chan: asyncssh.SSHClientChannel[bytes]) -> None:
-        self._far = chan
+    def get_port(self) -> int:
+        return self._port
 
-    def data_received(self, data: bytes, datatype: asyncssh.DataType) -> None:
-        with contextlib.suppress(OSError):
-            self._near.write(data, datatype)
+    def close(self) -> None:
+        self._cancel()
 
-    def eof_received(self) -> bool:
-        self._near.write_eof()
-        return True
-
-    def pause_writing(self) -> None:
-        self._near.pause_reading()
-
-    def resume_writing(self) -> None:
-        self._near.resume_reading()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        status = self._far.get_exit_status()
-        self._near.exit(_FAILED if status is None or status < 0 else status)
+    async def wait_closed(self) -> None:
+        pass

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+
 from msgspec import Struct
 
 
@@ -21,6 +23,8 @@ class SshTarget(Struct, frozen=True, kw_only=True):
     host: str
     port: int = 22
     user: str
+    alias: str = ""  # The user's SSH config knows the host by this name.
+    options: tuple[str, ...] = ()  # The generated config takes these lines from the user's.
     identity_files: tuple[str, ...] = ()
     certificate_files: tuple[str, ...] = ()
     identities_only: bool = False
@@ -45,6 +49,16 @@ class SshTarget(Struct, frozen=True, kw_only=True):
         login = (self.user, self.identity_files)
         address = (self.pod.context, self.pod.namespace, self.pod.name) if self.pod else self.host
         return (address, self.port, login, self.proxy_command, self.jump and self.jump.route)
+
+    @property
+    def name(self) -> str:
+        return self.alias or self.host
+
+    @property
+    def digest(self) -> str:
+        """Return a file name for the account and the way to it, whatever keys are used."""
+        way = (self.user, self.host, self.port, self.proxy_command, self.jump and self.jump.digest)
+        return hashlib.sha256(repr(way).encode()).hexdigest()[:12]
 
     @property
     def is_users_own(self) -> bool:

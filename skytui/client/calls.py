@@ -7,6 +7,7 @@ from skytui.client import resending
 from skytui.client.bucket_calls import BucketCalls
 from skytui.client.caller import current_caller, git_credentials
 from skytui.client.local import LocalEngine
+from skytui.client.logins import Logins
 from skytui.client.managed_calls import ManagedCalls
 from skytui.client.remote.choice import remote_settings
 from skytui.client.stream import Stream
@@ -50,6 +51,7 @@ class Client:
             self.home, self.host = self.remote.home, self.remote.link.host
         self._engine = self.remote or LocalEngine(self.home, lambda: self.caller)
         self.trust = Trust(self.home, lambda: self.caller, self.remote.open if self.remote else None)
+        self.logins = Logins(self._engine.open)
         self.buckets = BucketCalls(self._open)
         self.managed = ManagedCalls(self._open)
 
@@ -204,6 +206,7 @@ class Client:
 
     def ssh_command(self, cluster: str, rank: int = 0) -> list[str]:
         """OpenSSH's arguments, ending with the node's name. `CLUSTER-workerN` is understood too."""
+        self.logins.before("ssh_command", {"cluster": cluster})
         return self._engine.ssh_command(cluster, rank)
 
     # Streams. Each raises EngineLost if the engine goes away; call again to go on.
@@ -276,6 +279,7 @@ class Client:
 
     def _open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
         self.trust.require(method, arguments.get("request"))
+        self.logins.before(method, arguments)
         return resending.open_call(self._engine.open, method, item_type, arguments)
 
     def _call(self, method: str, result_type: type[T], **arguments: object) -> T:

@@ -5,6 +5,7 @@ import asyncio
 from core.provision.contract import Context, MachineState, Order
 from core.provision.port_policy import PortRules
 from core.provision.registry import provider_for
+from core.remote.logins import Logins
 from core.remote.pool import LinkPool
 from core.remote.readiness import keep_trying
 from skytui.config.load import load_config
@@ -33,7 +34,9 @@ class Subject:
     def __init__(self, cloud, box):
         """With the sandbox's settings and variables as they are now."""
         self.cloud = cloud
-        self.context = Context(box.home, box.caller, load_config(box.home, box.caller).settings, LinkPool(), "home")
+        self.context = Context(
+            box.home, box.caller, load_config(box.home, box.caller).settings, LinkPool(Logins(box.home)), "home"
+        )
         self.provider = provider_for(cloud, self.context)
         self.orders = []
 
@@ -60,7 +63,10 @@ class Subject:
         return journal
 
     async def run(self, machine, command):
-        return (await (await self.link(machine)).connection.ssh.run(command, check=True)).stdout
+        process = await (await self.link(machine)).connection.start(command)
+        output, errors = await process.communicate()
+        assert process.returncode == 0, errors
+        return output.decode()
 
     async def link(self, machine):
         return await keep_trying(lambda: self.context.link(machine.ssh), LIMIT, "", print, booting=True)

@@ -10,6 +10,7 @@ import click
 from skytui.client.caller import current_caller
 from skytui.client.calls import Client
 from skytui.model.errors import BadInput
+from skytui.model.login import Prompt
 from tui.commands import console, suggestions
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -65,10 +66,18 @@ def connect(config_overrides: tuple[str, ...] = ()) -> Client:
     if given("engine_may_enforce"):
         caller = caller.relying_on_engine()
     client = Client(caller=caller.choosing(chosen) if chosen else caller, remote=remote)
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        client.logins.ask, client.logins.asks_for_plans = _ask, True
     if client.remote:
         client.remote.link.may_ask = sys.stderr.isatty()
         client.remote.link.notify = client.remote.link.notify_state = lambda text: console.say(text, "yellow")
     return client
+
+
+def _ask(prompt: Prompt) -> str:
+    from tui.commands.login import ask  # Few commands meet a question.
+
+    return ask(prompt)
 
 
 def refused(*names: str, reason: str, is_flag: bool = True) -> Callable[[F], F]:

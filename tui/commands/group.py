@@ -23,6 +23,7 @@ COMMANDS = {
     "cancel": ("queue", "Cancel jobs."),
     "jobs": ("managed.group", "Run jobs that recover by themselves, and pools of workers."),
     "ssh": ("ssh", "Open a shell on a cluster."),
+    "login": ("login", "Log in to SSH hosts that ask for a second factor."),
     "cp": ("copy", "Copy files to or from a cluster."),
     "stop": ("lifecycle", "Stop clusters, keeping their disks."),
     "start": ("lifecycle", "Start stopped clusters again."),

@@ -1,10 +1,12 @@
 """Shows what a command is waiting for: as one line that ticks on a terminal, and as a line per change elsewhere."""
 
+import contextlib
 import os
 import re
 import sys
 import threading
 import time
+from collections.abc import Iterator
 from typing import Self
 
 from skytui import display
@@ -16,12 +18,21 @@ _TICK = 0.2
 _WORTH_LOGGING = 2.0  # Seconds that a wait lasts before it gets a line of its own.
 _LOG_AGAIN = 30.0  # Seconds before a line that differs only in its numbers.
 _ERASE = "\r\x1b[K"
+_DRAWING = threading.Lock()
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Keep the line from overwriting a question."""
+    with _DRAWING:
+        console.write(_ERASE * console.can_redraw(sys.stderr))
+        yield
 
 
 class StatusLine:
     def __init__(self) -> None:
         self._redraws = console.can_redraw(sys.stderr)
-        self._lock = threading.Lock()
+        self._lock = _DRAWING
         self._closed = threading.Event()
         self._wait: tuple[str, str, float, float | None] | None = None
         self._drawn = False

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from tui import ink
 from tui.ink import Line
+from tui.logins import with_key
 from tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
@@ -21,9 +22,10 @@ class Banner(Lines):
 
     def _draw(self, width: int) -> list[Line]:
         lead = ink.line(" ! ", _STYLE)
+        press = self.app.keymap.press("login")
         lines = [
             line
             for text in self.app.engine.banners
-            for line in ink.wrap(" ".join(text.split()), width - 1, _STYLE, lead)
+            for line in ink.wrap(with_key(" ".join(text.split()), press), width - 1, _STYLE, lead)
         ]
         return ink.abridge(lines, _LONGEST, width, self.app.keymap.key("notices"))

@@ -164,6 +164,11 @@ class MainScreen(Front):
 
         await self.app.push_screen(TaskPicker())
 
+    async def do_login(self) -> None:
+        app = self.app
+        app.say("Logging in…")
+        app.call(app.client.logins.log_in, lambda hosts: app.say(f"Logged in to {', '.join(hosts)}.", "good"))
+
     async def do_forwards(self) -> None:
         from tui.dialogs.ports import Ports
 

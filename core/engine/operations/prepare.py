@@ -69,7 +69,7 @@ async def _identify(run: Run) -> list[Peer]:
 
 
 async def _install(run: Run, peers: Sequence[Peer]) -> None:
-    machines, traits = run.placement.machines, run.provider.traits
+    traits = run.provider.traits
     settings = {
         "nodes": peers,
         "home_is_ours": traits.home_is_ours,
@@ -84,7 +84,7 @@ async def _install(run: Run, peers: Sequence[Peer]) -> None:
         if not installed["usual_workdir"]:
             run.note(f"warning: node {rank} already has a ~/sky_workdir, so jobs run in {installed['workdir']}")
 
-    cluster_keys = _cluster_keys(machines, one_machine=traits.one_machine)
+    cluster_keys = _cluster_keys(await _with_host_keys(run), one_machine=traits.one_machine)
     await each(install(rank, node_keys) for rank, node_keys in enumerate(cluster_keys))
 
 
@@ -126,6 +126,17 @@ def _peer(machine: Machine, identity: dict[str, Any], *, one_machine: bool) -> P
         "cpus": machine.shape.cpus,
         "gpus": len(machine.shape.gpus),
     }
+
+
+async def _with_host_keys(run: Run) -> tuple[Machine, ...]:
+    """OpenSSH does not tell us a key that the user's own files vouch for, so the host is asked over that connection."""
+    machines = run.placement.machines
+
+    async def complete(rank: int, machine: Machine) -> Machine:
+        key = machine.ssh.host_key or await run.ask(rank, "host_key")
+        return replace(machine, ssh=replace(machine.ssh, host_key=key))
+
+    return tuple(await each(complete(*pair) for pair in enumerate(machines))) if len(machines) > 1 else machines
 
 
 def _cluster_keys(machines: tuple[Machine, ...], *, one_machine: bool) -> list[dict[str, str]]:

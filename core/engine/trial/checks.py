@@ -165,7 +165,7 @@ class Checks:
                     reader, writer = await asyncio.open_connection(host.strip("[]"), int(number))
                 else:
                     link = await sheet.context.link(sheet.placement.machines[0].ssh)
-                    reader, writer = await link.connection.ssh.open_connection("localhost", port)
+                    reader, writer = await link.connection.open_port("localhost", port)
                 with contextlib.closing(writer):
                     writer.write(f"{self._token}\n".encode())
                     answer = await reader.readexactly(len(self._token))

@@ -6,8 +6,10 @@ import asyncssh
 
 from core.engine.server import Tunnel
 from core.engine.workbench import Workbench
-from core.remote import connection, forwarding, stand_in
-from core.remote.generated_config import container_login
+from core.remote import forwarding, stand_in
+from core.remote.generated_config import shared_socket
+from core.remote.master import Master
+from core.remote.openssh import start_master
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NodeError
 from skytui.model.feed import Forward
@@ -35,15 +37,21 @@ class NodeCalls:
         found, rank = self.find_node(caller, cluster, 0)
         link = await self._bench.context(caller).link(self._bench.clusters.placements[found.id].machines[rank].ssh)
         try:
-            far = await link.connection.ssh.open_connection("localhost", port)
-        except asyncssh.Error as error:
+            far = await link.connection.open_port("localhost", port)
+        except (OSError, asyncssh.Error) as error:
             raise NodeError(f"Nothing answers on port {port} of {found.name}.") from error
         return Tunnel(lambda *near: forwarding.join(near, far))
 
     async def open_shell(self, caller: Caller, cluster: str, rank: int) -> Tunnel:
-        """On a connection of its own, so that it counts as a login, and cannot hold up the agent's."""
+        """It has a connection of its own, so that it cannot hold up the agent's, unless that would need an answer."""
         found, rank = self.find_node(caller, cluster, rank)
         machine, context = self._bench.clusters.placements[found.id].machines[rank], self._bench.context(caller)
-        target = container_login(self._bench.home, machine.id, machine.ssh) if found.container else machine.ssh
-        node = await connection.connect(target, context.caller, context.settings.provision.ssh_timeout)
-        return Tunnel(lambda *near: stand_in.serve(near, node.ssh))
+        home, caller, timeout = self._bench.home, context.caller, context.settings.provision.ssh_timeout
+        path = shared_socket(home, machine.ssh)
+        shared = None if found.container else await Master.attach(path, machine.ssh, caller, is_shared=True)
+        if not home.ssh_config.exists():
+            self._bench.clusters.write_ssh_config()
+        node = shared or await start_master(
+            home, machine.ssh, caller, timeout, ["-F", str(home.ssh_config), machine.id]
+        )
+        return Tunnel(lambda *near: stand_in.serve(near, node))

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -12,7 +13,7 @@ import asyncssh
 
 from core.agent.folder import NodeFolder, read_json, write_json
 from core.agent.processes import NODE_MARK, take_own_name
-from core.provision.local.shell import run_session
+from core.remote import sessions
 
 _CHECK_INTERVAL = 0.5
 
@@ -47,13 +48,25 @@ class _Files(asyncssh.SFTPServer):
         self.channel.exit(0)  # Without a status, scp takes the transfer for failed.
 
 
+async def _run_session(session: sessions.Session, environment: dict[str, str]) -> None:
+    # Always bash: the user's own shell would find an empty HOME and offer to set itself up.
+    bash = shutil.which("bash") or "/bin/sh"
+    command = [bash, "--norc", "-c", session.command] if session.command else [bash]
+    client, server = session.get_extra_info("peername"), session.get_extra_info("sockname")
+    environment |= {"SHELL": bash, "SSH_CONNECTION": f"{client[0]} {client[1]} {server[0]} {server[1]}"}
+    if session.subsystem:
+        session.exit(1)
+    else:
+        await sessions.run(session, command, environment)
+
+
 async def _serve(folder: NodeFolder, listener: socket.socket) -> None:
     await asyncssh.listen(
         sock=listener,
         config=None,
         server_factory=lambda: _Server(folder),
         server_host_keys=[f"{folder.root}/host_key"],
-        process_factory=lambda process: run_session(process, {**os.environ, NODE_MARK: folder.id}),
+        process_factory=lambda process: _run_session(process, {**os.environ, NODE_MARK: folder.id}),
         sftp_factory=_Files,
         gss_host=None,
         encoding=None,

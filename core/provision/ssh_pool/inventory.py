@@ -8,7 +8,7 @@ from typing import Any
 from core.provision import own_hardware
 from core.provision.contract import Context
 from core.provision.ssh_pool import probes
-from skytui.model.errors import AccessDenied, NodeError, Unreachable
+from skytui.model.errors import NodeError, Unreachable
 from skytui.model.infra import GpuStock, Host
 from skytui.model.settings import PoolHost
 
@@ -27,8 +27,6 @@ async def follow(pool: Sequence[PoolHost], context: Context) -> AsyncIterator[Se
                 news.put_nowait((index, _answering(pool[index], look)))
             except (Unreachable, NodeError) as error:
                 news.put_nowait((index, _silent(pool[index], error)))
-                if isinstance(error, AccessDenied):  # Many hosts ban an address after a few rejected logins.
-                    return
             except Exception as error:
                 news.put_nowait(error)
                 return

@@ -36,7 +36,7 @@ async def discard(context: Context, pools: Pools, belonging: Belonging) -> None:
 
 async def _leased(context: Context, pool: str, host: PoolHost) -> Belonging | None:
     try:
-        async with asyncio.timeout(context.settings.provision.ssh_timeout):
+        async with asyncio.timeout(3 * context.settings.provision.ssh_timeout):
             holder: dict[str, Any] = await (await _channel(context, host)).call("", "lease_holder") or {}
     except (SkytuiError, TimeoutError):
         return None

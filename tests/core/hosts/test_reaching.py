@@ -181,12 +181,13 @@ def test_a_key_file_that_cannot_be_used_is_named_with_the_cause(lab, hosts):
     hosts.boot(1)
     user_ssh_file(lab, "notes", "not a key")
     locked = lab.user_home / ".ssh/locked"
-    subprocess.run(["ssh-keygen", "-qt", "ed25519", "-N", "passphrase", "-f", locked], check=True)
+    user_ssh_file(lab, "locked", hosts.key.read_text())
+    subprocess.run(["ssh-keygen", "-qp", "-N", "passphrase", "-f", locked], check=True, capture_output=True)
     causes = {
         "absent": "does not exist",
         "id_rsa": "does not exist",
         "notes": "is not a private key",
-        "locked": "cannot be read without a passphrase",
+        "locked": "needs a passphrase, a PIN or a touch",
     }
     for name, cause in causes.items():
         hosts.pool(lab, 1, boot=False, identity_file=f"~/.ssh/{name}")

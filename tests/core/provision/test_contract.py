@@ -59,7 +59,7 @@ async def test_its_machines_answer_ssh_and_a_replayed_create_makes_no_more(subje
     assert [machine.id for machine in machines] == ["a-0", "a-1"][: order.num_nodes]
     for machine in machines:
         assert machine.price == pytest.approx(order.offer.total_price), "it is billed what its offer said"
-        assert (await (await subject.link(machine)).connection.ssh.run("echo hi")).stdout == "hi\n"
+        assert await subject.run(machine, "echo hi") == "hi\n"
     assert await subject.create(order, journal) == machines
     assert await subject.shows(machines, *[RUNNING] * order.num_nodes)
 
@@ -95,7 +95,7 @@ async def test_stop_and_start_keep_the_disk(subject):
     order, journal = await subject.order("a", nodes=1)
     machines = await subject.create(order, journal)
     await subject.install(machines)
-    await (await subject.link(machines[0])).connection.ssh.run("echo kept >note", check=True)
+    await subject.run(machines[0], "echo kept >note")
     for _ in range(2):
         await subject.provider.stop(machines, "a test")
         assert await subject.shows(machines, STOPPED)
@@ -103,4 +103,4 @@ async def test_stop_and_start_keep_the_disk(subject):
     machines = await subject.provider.start(order, machines, journal)
     await subject.install(machines)
     assert await subject.shows(machines, RUNNING)
-    assert (await (await subject.link(machines[0])).connection.ssh.run("cat note")).stdout == "kept\n"
+    assert await subject.run(machines[0], "cat note") == "kept\n"

@@ -1,10 +1,9 @@
-"""Runs one SSH session's shell or command on a local node, with a real terminal if one was asked for."""
+"""Runs a program as one SSH session, with a real terminal if one was asked for."""
 
 import asyncio
 import contextlib
 import fcntl
 import os
-import shutil
 import signal
 import struct
 import termios
@@ -12,26 +11,30 @@ from collections.abc import Callable
 
 import asyncssh
 
+from core.remote.concurrency import in_background
+
 Session = asyncssh.SSHServerProcess[bytes]
 _CHUNK = 1 << 18
 _LAST_OUTPUT_WAIT = 1
 
 
-async def run_session(session: Session, environment: dict[str, str]) -> None:
-    # Always bash: the user's own shell would find an empty HOME and offer to set itself up.
-    bash = shutil.which("bash") or "/bin/sh"
-    command = [bash, "--norc", "-c", session.command] if session.command else [bash]
-    client, server = session.get_extra_info("peername"), session.get_extra_info("sockname")
-    environment |= {"SHELL": bash, "SSH_CONNECTION": f"{client[0]} {client[1]} {server[0]} {server[1]}"}
-    if session.subsystem:
-        session.exit(1)
-        return
-    run = _run_in_terminal if session.term_type is not None else _run_with_pipes
-    code = await run(session, command, environment)
+async def run(session: Session, command: list[str], environment: dict[str, str], *, hangs_up: bool = False) -> None:
+    """A program in a terminal is hung up on when its client goes. With `hangs_up`, so is any other."""
+    if session.term_type is None:
+        code = await _run_with_pipes(session, command, environment, hangs_up)
+    else:
+        code = await _run_in_terminal(session, command, environment)
     session.exit(code if code >= 0 else 128 - code)
 
 
-async def _run_with_pipes(session: Session, command: list[str], environment: dict[str, str]) -> int:
+async def _hang_up_when_closed(session: Session, child: asyncio.subprocess.Process) -> None:
+    await session.wait_closed()
+    if child.returncode is None:
+        with contextlib.suppress(OSError):
+            os.killpg(child.pid, signal.SIGHUP)
+
+
+async def _run_with_pipes(session: Session, command: list[str], environment: dict[str, str], hangs_up: bool) -> int:
     (output, their_output), (errors, their_errors) = os.pipe(), os.pipe()
     child = await asyncio.create_subprocess_exec(
         *command,
@@ -43,6 +46,8 @@ async def _run_with_pipes(session: Session, command: list[str], environment: dic
     )
     os.close(their_output)
     os.close(their_errors)
+    if hangs_up:
+        in_background(_hang_up_when_closed(session, child))
     assert child.stdin
     feeding = asyncio.create_task(_feed(session, child.stdin, lambda _: None, then=child.stdin.close))
     # As with OpenSSH, a command whose client has gone is not killed: it finds its pipes closed.
@@ -57,11 +62,6 @@ async def _run_in_terminal(session: Session, command: list[str], environment: di
 
     def resize(size: tuple[int, int, int, int]) -> None:
         fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("HHHH", size[1], size[0], 0, 0))
-
-    async def hang_up_when_closed() -> None:
-        await session.wait_closed()
-        with contextlib.suppress(OSError):
-            os.killpg(child.pid, signal.SIGHUP)
 
     resize(session.term_size)
     child = await asyncio.create_subprocess_exec(
@@ -79,7 +79,7 @@ async def _run_in_terminal(session: Session, command: list[str], environment: di
     feeding = asyncio.create_task(_feed(session, asyncio.StreamWriter(writing, flow, None, loop), resize))
     reading, output = await _reader(master)
     sending = asyncio.create_task(_send(reading, output, session.stdout))
-    watching = asyncio.create_task(hang_up_when_closed())
+    watching = asyncio.create_task(_hang_up_when_closed(session, child))
     code = await child.wait()
     watching.cancel()
     feeding.cancel()

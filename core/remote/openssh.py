@@ -1,0 +1,106 @@
+"""Starts the ssh that holds a connection in the background. It ends by itself, whatever becomes of the engine."""
+
+import asyncio
+import contextlib
+import math
+import os
+import secrets
+import shlex
+import signal
+import tempfile
+from collections.abc import Sequence
+from typing import IO
+
+from core.remote import first_keys
+from core.remote.askpass import Ask, questions_to
+from core.remote.generated_config import literal, shared_socket
+from core.remote.master import Master
+from core.remote.programs import caller_environment
+from core.remote.refusals import refusal
+from core.remote.target import SshTarget
+from skytui.home import Home
+from skytui.model.errors import AccessDenied, HostRefused, Unreachable
+from skytui.model.requests import Caller
+
+_ANSWER_LIMIT = 300
+# The user has set these up for their own shells.
+_ALWAYS = {"ClearAllForwardings": "yes", "RemoteCommand": "none", "PermitLocalCommand": "no", "Tunnel": "no"}
+# The log says why a login failed.
+_QUIET = {"BatchMode": "yes", "LogLevel": "DEBUG1", "ControlPersist": 5}
+# Losing such a connection costs the user another answer, so it outlasts a night without use and a short outage.
+_ASKING = {"BatchMode": "no", "LogLevel": "INFO", "ControlPersist": "12h"}
+_LASTING = {"ServerAliveInterval": 10, "ServerAliveCountMax": 12}
+
+
+async def start_master(
+    home: Home,
+    target: SshTarget,
+    caller: Caller,
+    timeout: float,
+    arguments: Sequence[str],
+    proxy: str | None = None,
+    ask: Ask | None = None,
+    *,
+    lasting: bool = False,
+) -> Master:
+    """The `arguments` end with the host. A `proxy` replaces the ProxyCommand and ProxyJump of its config."""
+    path = shared_socket(home, target) if ask else home.socket().with_suffix(f".{secrets.token_hex(4)}")
+    path.unlink(missing_ok=True)
+    options = {"ConnectTimeout": math.ceil(timeout), "ServerAliveInterval": math.ceil(timeout / 2), "SendEnv": "*"}
+    options |= {"ServerAliveCountMax": 3} | _ALWAYS | (_ASKING if ask else _QUIET) | (_LASTING if lasting else {})
+    # A pipe would break under the processes that stay in the background.
+    with tempfile.NamedTemporaryFile("r", errors="replace", dir=path.parent) as log, open(log.name, "a") as errors:
+        if proxy:  # With ControlPersist, ssh would discard what the command says.
+            options["ProxyCommand"] = proxy if proxy == "none" else literal(f"2>>{shlex.quote(log.name)} {proxy}")
+        command = ["ssh", "-fNM", "-S", str(path), *(f"-o{name}={value}" for name, value in options.items())]
+        environment = caller_environment(caller) | caller.variables | {"SHELL": "/bin/sh"}
+
+        async def ask_after_news(text: str, wants_answer: bool) -> str:
+            assert ask
+            await _pass_on(log, ask)
+            return await ask(text, wants_answer)
+
+        async with questions_to(home, ask and ask_after_news) as variables:
+            code = await _run([*command, *arguments], environment | variables, errors, log, ask, 3 * timeout)
+        if code is None:
+            raise Unreachable(f"{target}: timed out after {_ANSWER_LIMIT if ask else 3 * timeout:g} s.")
+        log.seek(0)
+        said = log.read()
+    if code and ask and "Permission denied" in said:
+        raise AccessDenied(f"{target}: the login was refused.", fix="Check what you typed, and try again.")
+    if code:
+        raise refusal(target, said, timeout)
+    first_keys.forget_if_vouched_for(home, target, said)
+    if master := await Master.attach(path, target, caller, is_shared=bool(ask)):
+        return master
+    raise Unreachable(f"{target}: connection lost.")
+
+
+async def _run(
+    command: list[str], environment: dict[str, str], errors: IO[str], log: IO[str], ask: Ask | None, limit: float
+) -> int | None:
+    nothing = asyncio.subprocess.DEVNULL
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command, env=environment, stdin=nothing, stdout=nothing, stderr=errors, cwd="/", start_new_session=True
+        )
+    except FileNotFoundError:
+        raise HostRefused("`ssh` is not on your PATH.", fix="Install the OpenSSH client.") from None
+    try:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_LIMIT if ask else limit):
+                while ask and process.returncode is None:
+                    await _pass_on(log, ask)
+                    await asyncio.sleep(0.1)
+                await process.wait()
+        return process.returncode
+    finally:
+        if process.returncode != 0:
+            with contextlib.suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+async def _pass_on(log: IO[str], ask: Ask) -> None:
+    """A server's instructions, such as a menu or an address to visit, come by the log and not with the question."""
+    if news := log.read().strip():
+        await ask(news, False)

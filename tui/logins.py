@@ -1,0 +1,42 @@
+"""Brings the questions of a login from the thread that makes a call to the user."""
+
+import asyncio
+import re
+from concurrent.futures import Future
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from skytui.model.login import Prompt
+from skytui.sanitise import one_line
+from tui.background import from_thread
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+
+class Logins:
+    def __init__(self, app: "Window") -> None:
+        self._app, self._loop = app, asyncio.get_running_loop()
+        self._said = ""  # A host's instructions belong above its next question.
+
+    def ask(self, prompt: Prompt) -> str:
+        answer: Future[str] = Future()
+        from_thread(self._loop, self._app.call_later, self._show, prompt, answer)
+        return answer.result()
+
+    async def _show(self, prompt: Prompt, answer: Future[str]) -> None:
+        from tui.dialogs.login import LoginQuestion
+
+        if prompt.id:
+            text, self._said = self._said + prompt.text, ""
+            await self._app.push_screen(LoginQuestion(replace(prompt, text=text), answer))
+        else:
+            self._said = f"{prompt.text}\n"
+            self._app.say(one_line(f"{prompt.host}: {prompt.text}"), "warning")
+            answer.set_result("")
+
+
+def with_key(banner: str, press: str) -> str:
+    """The engine names a command, since it does not know the app's keys."""
+    return re.sub(r"Run (?=`skytui login)", lambda _: f"{press}, or run ", banner)
