@@ -56,9 +56,9 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
         timer = timer_after(cluster, request, wanted)
         ports = port_plan.of_existing(task.allow_from, wanted.ports, cluster, context, provider)
         reason = (
-            support.config_objection(cluster.offer.cloud, provider, config)
+            support.config_objection(offer.cloud, provider, config)
             or objection(cluster, order.resources, redacted, task.num_nodes, provider.traits)
-            or (arms_timer and support.timer_objection(request, wanted, provider, spot=cluster.offer.spot))
+            or (arms_timer and support.timer_objection(request, wanted, provider, spot=offer.spot))
             or support.objection(task, wanted, provider.traits, mounts=mounts)
             or ports.objection
             or (len(eligible) < task.num_nodes and next(filter(None, misfits.values())))
@@ -67,9 +67,9 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
             remarks = (
                 *ports.warnings,
                 *map(str, config.warnings),
-                *support.warnings(request, wanted, cluster.offer.cloud, provider.traits),
+                *support.warnings(request, wanted, offer.cloud, provider.traits),
                 *warnings(order.resources, redacted, provider.traits),
-                *terms.warnings(request.budget, cluster.offer, provider.traits),
+                *terms.warnings(request.budget, offer, provider.traits),
             )
             plan = Plan(
                 offers=(offer,),

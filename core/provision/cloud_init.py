@@ -25,7 +25,7 @@ fi
 
 
 def user_data(
-    order: Order | None = None, ending: str = POWER_OFF, secret_files: dict[str, str] | None = None, **sections: Any
+    order: Order | None = None, ending: str = POWER_OFF, secret_files: dict[str, str] | None = None, /, **sections: Any
 ) -> str:
     if order and order.timers:  # The timers come first, since the other commands may wait for the network.
         sections["bootcmd"] = [["sh", "-c", backstop.at_boot(order, ending)], *sections.get("bootcmd", ())]

@@ -60,6 +60,8 @@ def test_nothing_is_rented_or_given_a_timer_without_consent_and_a_terminal_asks_
     project = box.write(".sky.yaml", "engine: {may_enforce: true, always_on: true}")
     refusal = box.run(*timed, "-y", expect=2).stderr
     assert all(words in refusal for words in ("needs your trust", "may_enforce", "always_on"))
+    project.write_text("lambda: {node_key_file: ~/.ssh/id_rsa}")
+    assert "a project cannot set it" in box.run(*timed, "-y", env={"SKYTUI_TRUST": "1"}, expect=2).stderr
     project.unlink()
     assert cloud.create_call not in cloud.calls
 

@@ -39,6 +39,8 @@ def test_costs_follow_the_price_and_the_nodes_hold_a_deadline_that_no_rise_can_o
     with store.transaction():
         store.save_cluster(aged, replace(placement, priced_until=0))
     store.close()
+    held = vm.root("ls /home/ubuntu/.skytui-node/*/budget.json").strip()
+    vm.root(f"""sed -i -E 's/"since": ?[0-9.]+/"since": {aged.budget.since!r}/' {held}""")
     now = time.time()
     nebius.market.changes += [(now - 8 * HOUR, 2.4), (now - 4 * HOUR, 1.5)]
     until(lambda: box.cluster("a").cost_per_hour == pytest.approx(1.5 + disk))

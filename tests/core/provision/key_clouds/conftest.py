@@ -19,7 +19,7 @@ class EmptyRack:
 
     hosts = None
 
-    def create(self, name, user, public_key):
+    def create(self, name, user, public_key, gpus=()):
         return SimpleNamespace(name=name, address="127.0.0.1", is_on=True, destroy=lambda: None)
 
 

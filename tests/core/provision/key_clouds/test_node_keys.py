@@ -1,6 +1,7 @@
 """With a second key of the user's, Lambda's and RunPod's nodes terminate themselves while no engine runs."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -13,10 +14,10 @@ from tests.support.managed import task_on
 from tests.support.waiting import until
 
 DOWN = Autostop(idle_minutes=60, down=True)
-both = pytest.mark.parametrize("cloud", ["lambda", "runpod"])
+THOROUGH = bool(os.environ.get("SKYTUI_TEST_THOROUGH"))
 
 
-@both
+@pytest.mark.parametrize("cloud", ["lambda", "runpod"])
 async def test_a_key_that_could_never_end_a_node_says_why(dry):
     bed = dry.bed
     key, file = bed.give_node_key(), bed.box.user_home / f"{bed.cloud}-node-key"
@@ -46,7 +47,7 @@ async def test_a_key_that_could_never_end_a_node_says_why(dry):
     assert "does not exist" in await fault()
 
 
-@both
+@pytest.mark.parametrize("cloud", ["runpod", *["lambda"] * THOROUGH])
 def test_a_node_waits_for_its_output_and_then_terminates_itself_with_the_engine_off(sky, cloud):
     bed, box = sky.open(cloud), sky.box
     bed.forget_consent()
@@ -71,7 +72,7 @@ def test_a_node_waits_for_its_output_and_then_terminates_itself_with_the_engine_
     assert not bed.leftovers()
 
 
-@both
+@pytest.mark.parametrize("cloud", ["lambda", *["runpod"] * THOROUGH])
 def test_a_machine_whose_engine_never_reached_it_ends_itself_and_also_after_a_reboot(sky, cloud):
     bed, box = sky.open(cloud), sky.box
     bed.give_node_key()
