@@ -24,8 +24,8 @@ MARKS: dict[Result, str] = {
 }
 NAME_WIDTH = 9
 SUMMARY = (
-    "The trial launches one machine, checks SSH, the node, an upload, a port, stop and start, and autodown, and then "
-    f"removes it. The machine has an autodown of {_IDLE_MINUTES} idle minutes and a limit of {_LONGEST // 60} minutes."
+    "The trial checks SSH, the node, an upload, a port, stop, start and autodown on one machine.\n"
+    f"It then removes it. Timers are set for {_IDLE_MINUTES} idle minutes, and for {_LONGEST // 60} minutes in all."
 )
 
 
@@ -59,7 +59,7 @@ def verdict(trial: Trial) -> str:
     warnings = sum(check.result == "warning" for check in trial.checks)
     outcome = f"Failed ({', '.join(trial.failed)})" if trial.failed else "Cancelled" if trial.cancelled else "Passed"
     outcome += f" with {display.counted(warnings, 'warning')}" * bool(warnings and trial.passed)
-    cost = f", at a cost of about {display.money(trial.cost)}" if trial.cost else ""
+    cost = f", at an estimated cost of {display.money(trial.cost)}" if trial.cost else ""
     return f"{outcome} after {display.duration((trial.ended_at or 0) - trial.started_at)}{cost}."
 
 

@@ -1,11 +1,11 @@
 """`check --launch`."""
 
-import msgspec
+from msgspec.structs import replace
 
 from skytui import trial as trials
 from skytui.client.calls import Client
 from skytui.client.resuming import repeating, resuming
-from skytui.model.errors import EngineError
+from skytui.model.errors import BadInput, EngineError
 from skytui.model.trial import Trial
 from tui.commands import consent, console, flags, plans, questions
 from tui.commands.detaching import detaching
@@ -15,13 +15,17 @@ _STYLES = {"passed": "green", "warning": "yellow", "failed": "red"}
 
 
 def run(infra: str, gpus: str | None, *, yes: bool, as_json: bool, config: tuple[str, ...]) -> int:
-    request, client = trials.request(infra, gpus), flags.connect(config)
+    try:
+        request = trials.request(infra, gpus)
+    except BadInput as error:
+        raise BadInput(str(error).replace("--infra", "--launch")) from None
+    client = flags.connect(config)
     (plan,) = consent.planned(client, lambda: [client.plan(request)], may_ask=not yes)
-    plans.show_before_launch(plan, will_retry=False)
+    plans.show_before_launch(replace(plan, too_dear=0), will_retry=False)  # No flag here raises the ceiling.
     console.say(trials.SUMMARY)
     if not yes:
         questions.confirm(f"Start the trial{plans.price_clause(plan)}?", default=not plan.most_hourly)
-    trial = client.start_trial(msgspec.structs.replace(request, ceilings=plan.limits))
+    trial = client.start_trial(replace(request, ceilings=plan.limits))
     name, said = trial.cluster, set[str]()
     try:
         try:

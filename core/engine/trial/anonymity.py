@@ -32,7 +32,8 @@ class Anonymiser:
 
     def learn(self, label: str, *words: str | None) -> None:
         for word in filter(None, words):
-            self._words.setdefault(word, label)
+            if not re.fullmatch(r"\d{1,5}|true|false", word, re.IGNORECASE):  # Hiding these would garble sentences.
+                self._words.setdefault(word, label)
 
     def learn_caller(self, context: Context) -> None:
         caller = context.caller
@@ -41,9 +42,7 @@ class Anonymiser:
         self.learn("<user>", caller.user, slug(caller.user))
         self.learn("<address>", socket.gethostname())
         self.learn("<id>", context.home_id)
-        # Switches such as `true` are no secrets, and hiding them would garble sentences.
-        values = (value for name, value in caller.variables.items() if "REGION" not in name)
-        self.learn("<hidden>", *(value for value in values if value.lower() not in ("true", "false", "0", "1")))
+        self.learn("<hidden>", *(value for name, value in caller.variables.items() if "REGION" not in name))
         with contextlib.suppress(BadInput):
             for hosts in load_node_pools(context.home, caller).values():
                 for host in hosts:

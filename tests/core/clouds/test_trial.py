@@ -129,7 +129,7 @@ def test_enter_rents_nothing_and_a_launch_that_fails_says_why(aws):
 
 def test_names_that_no_record_has_are_taken_out_of_errors():
     anonymiser = Anonymiser()
-    anonymiser.learn("<user>", "ada")
+    anonymiser.learn("<user>", "ada", "65")
     said = (
         "ada (arn:aws:iam::123456789012:user/lovelace) may not ec2:RunInstances or compute.instances.create in "
         "projects/research-1 at 10:30:15; ask bob@example.com. 203.0.113.7:22, 2001:db8::7, gpu1.cs.example.edu and "
