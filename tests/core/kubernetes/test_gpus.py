@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 
 import pytest
 
@@ -11,8 +12,9 @@ from skytui.model.infra import GpuStock
 from skytui.model.resources import Accelerator, Resources
 from tests.core.kubernetes.test_access import account
 from tests.core.kubernetes.test_admission import admitted
-from tests.support.kube import CONTEXT
-from tests.support.waiting import LIMIT, eventually
+from tests.support.kube import CONTEXT, SMALL_PODS
+from tests.support.nvidia_smi import cards, install_nvidia_smi
+from tests.support.waiting import LIMIT, eventually, until
 
 GPU = "nvidia.com/gpu"
 LABELS = {"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"}
@@ -85,3 +87,25 @@ async def test_a_user_who_cannot_see_runtime_classes_gets_nvidias_if_there_is_on
         assert (await admitted(user, namespace, **gpu))[0]["spec"]["runtimeClassName"] == "nvidia"
     finally:
         namespace.kubectl("delete", "runtimeclass", "nvidia")
+
+
+@pytest.mark.skipif(not os.environ.get("SKYTUI_TEST_THOROUGH"), reason="only with SKYTUI_TEST_THOROUGH")
+def test_a_pod_must_see_its_gpus_and_may_have_an_old_driver(kube, namespace, advertise, tmp_path):
+    launch = ("launch", "-y", "-c", "a", "--infra", "kubernetes", "--gpus", "H100:2", "echo $CUDA_VISIBLE_DEVICES")
+    advertise(8)
+    until(lambda: GPU in next(iter(namespace.get("nodes").values()))["status"]["allocatable"])
+    kube.configure(provision={"check_timeout": 0.1})
+    assert "has 0 of its 2 H100 working (it has no nvidia-smi)" in kube.run(*launch, expect=1).stderr
+
+    # NVIDIA's runtime mounts the host's nvidia-smi into the container.
+    old = [card | {"driver_version": "570.86"} for card in cards("H100", 2)]
+    program = install_nvidia_smi(tmp_path / "driver", old, python="/usr/bin/python3")
+    namespace.kubectl("create", "configmap", "driver", f"--from-file={program.parent}")
+    files = ("nvidia-smi", "nvidia-smi.json")
+    mounts = [{"name": "driver", "mountPath": f"/usr/local/bin/{name}", "subPath": name} for name in files]
+    volume = {"name": "driver", "configMap": {"name": "driver", "defaultMode": 0o755}}
+    container = SMALL_PODS["spec"]["containers"][0] | {"volumeMounts": mounts}
+    kube.configure(kubernetes={"pod_config": {"spec": {"volumes": [volume], "containers": [container]}}})
+    done = kube.run(*launch)
+    assert done.stdout == "0,1\n"
+    assert "warning: Node 0 (on " in done.stderr and "has driver 570.86" in done.stderr
