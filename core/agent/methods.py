@@ -25,6 +25,7 @@ from . import (
     fuse,
     gauges,
     gpus,
+    homes,
     hooks,
     host_key,
     host_links,
@@ -32,7 +33,9 @@ from . import (
     job_files,
     keeping,
     lease,
+    local_disk,
     logins,
+    logouts,
     mounts,
     outputs,
     scheduler,
@@ -90,8 +93,11 @@ class Methods:
     def take_lease(self, details: dict[str, Any]) -> dict[str, Any] | None:
         return lease.take(self._folder, details)
 
-    def docker_objection(self, needs_gpus: bool) -> str | None:
-        return docker.objection(needs_gpus)
+    def docker_objection(self, needs_gpus: bool, needs_network: bool) -> str | None:
+        return docker.objection(needs_gpus) or docker.rootless_objection(needs_network)
+
+    def logout_objection(self) -> str | None:
+        return logouts.objection()
 
     def fuse_objection(self, for_container: bool) -> str | None:
         return fuse.objection(for_container)
@@ -104,9 +110,16 @@ class Methods:
     def inspect(self) -> dict[str, Any]:
         return shutdown.condition(self._folder)
 
+    def first_in_home(self, nodes: list[str]) -> str:
+        return homes.first_in_home(self._folder, nodes)
+
     def configure(self, settings: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
         workdir = install.configure(self._folder, settings, keys)
-        return {"workdir": workdir, "usual_workdir": workdir == f"{self._folder.home}/{mounts.WORKDIR}"}
+        return {
+            "workdir": workdir,
+            "usual_workdir": workdir == f"{self._folder.home}/{mounts.WORKDIR}",
+            "on_local_disk": workdir == f"{local_disk.own(self._folder)}/{mounts.WORKDIR}",
+        }
 
     def reclaim(self, rented: bool) -> None:
         install.reclaim(self._folder, rented=rented)

@@ -65,7 +65,27 @@ async def _reach(run: Run, rank: int, machine: Machine) -> Machine:
 async def _identify(run: Run) -> list[Peer]:
     machines, traits = run.placement.machines, run.provider.traits
     identities = await each(run.ask(rank, "identity") for rank in range(len(machines)))
-    return [_peer(*pair, one_machine=traits.one_machine) for pair in zip(machines, identities, strict=True)]
+    peers = [_peer(*pair, one_machine=traits.one_machine) for pair in zip(machines, identities, strict=True)]
+    for peer, home in zip(peers, await _homes(run), strict=True):
+        peer["home"] = home
+    return peers
+
+
+async def _homes(run: Run) -> Sequence[str]:
+    """Return for each node the first one that has the same home."""
+    nodes = [machine.id for machine in run.placement.machines]
+    if len(nodes) == 1 or run.provider.traits.home_is_ours or _image(run):
+        return nodes
+    for _ in range(2):  # The second time, every node has made its folder.
+        firsts = await each(run.ask(rank, "first_in_home", nodes=nodes) for rank in range(len(nodes)))
+    if sharing := [str(rank) for rank, first in enumerate(firsts) if firsts.count(first) > 1]:
+        run.note(f"nodes {', '.join(sharing)} share a home, so they have one workdir and run setup in turn")
+    return firsts
+
+
+def _image(run: Run) -> str | None:
+    order = run.placement.order
+    return order and images_in(order.resources, order.offer.region).container
 
 
 async def _install(run: Run, peers: Sequence[Peer]) -> None:
@@ -74,18 +94,24 @@ async def _install(run: Run, peers: Sequence[Peer]) -> None:
         "nodes": peers,
         "home_is_ours": traits.home_is_ours,
         "rented": traits.rented,
+        "has_container": bool(_image(run)),
         "tool_sources": _tool_sources(run) if traits.rented else None,
         "gpu_claims": str(run.bench.home.local_nodes / ".gpu-claims") if traits.one_machine else None,
     }
+    owners = [rank for rank, peer in enumerate(peers) if peer["home"] == peer["id"]]
 
     async def install(rank: int, node_keys: dict[str, str]) -> None:
-        installed = await run.ask(rank, "configure", settings=settings, keys=node_keys)
+        own = settings | {"local_dir": run.placement.machines[rank].details.get("local_dir")}
+        installed = await run.ask(rank, "configure", settings=own, keys=node_keys)
         await run.ask(rank, "run_agent", version=bundle().version)
-        if not installed["usual_workdir"]:
+        if installed["on_local_disk"]:
+            run.note(f"node {rank} has its home on the network, so the container's workdir is {installed['workdir']}")
+        elif not installed["usual_workdir"] and rank in owners:
             run.note(f"warning: node {rank} already has a ~/sky_workdir, so jobs run in {installed['workdir']}")
 
     cluster_keys = _cluster_keys(await _with_host_keys(run), one_machine=traits.one_machine)
-    await each(install(rank, node_keys) for rank, node_keys in enumerate(cluster_keys))
+    await each(install(rank, cluster_keys[rank]) for rank in owners)
+    await each(install(rank, node_keys) for rank, node_keys in enumerate(cluster_keys) if rank not in owners)
 
 
 def _record(run: Run, peers: Sequence[Peer], shapes: Sequence[Shape]) -> None:

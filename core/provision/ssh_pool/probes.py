@@ -51,7 +51,7 @@ async def look_at(host: PoolHost, context: Context, *, needs_gpus: bool) -> Look
 
 async def probe_all(hosts: Sequence[PoolHost], wanted: Resources, enough: int, context: Context) -> Sequence[Probe]:
     """In the file's order. A host that is down delays nothing while others will do."""
-    tasks = [asyncio.create_task(_probe(host, wanted, context)) for host in hosts]
+    tasks = [asyncio.create_task(_probe(host, wanted, context, several=enough > 1)) for host in hosts]
     try:
         for next_answer in asyncio.as_completed(tasks):
             enough -= not (await next_answer).objection
@@ -64,12 +64,12 @@ async def probe_all(hosts: Sequence[PoolHost], wanted: Resources, enough: int, c
             task.cancel()
 
 
-async def _probe(host: PoolHost, wanted: Resources, context: Context) -> Probe:
+async def _probe(host: PoolHost, wanted: Resources, context: Context, *, several: bool) -> Probe:
     if wanted.max_hourly_cost and host.price_per_hour > wanted.max_hourly_cost:
         return Probe(host, objection=f"{host.address}: it costs more than max_hourly_cost")
     try:
         target, channel, hardware, holder = await look_at(host, context, needs_gpus=bool(wanted.accelerator))
-        lack = await _lack(host, channel, wanted, context)
+        lack = await _lack(host, channel, wanted, context, several=several)
     except (Unreachable, NodeError) as error:
         final = isinstance(error, HostRefused | AccessDenied | NodeError)
         said = str(error if final else error.message).removesuffix(".")
@@ -83,10 +83,11 @@ async def _probe(host: PoolHost, wanted: Resources, context: Context) -> Probe:
     )
 
 
-async def _lack(host: PoolHost, channel: Channel, wanted: Resources, context: Context) -> str | None:
-    lack = None
-    if wanted.image_id:  # Only a container's gets this far.
-        lack = await channel.call("", "docker_objection", needs_gpus=bool(wanted.accelerator))
+async def _lack(host: PoolHost, channel: Channel, wanted: Resources, context: Context, *, several: bool) -> str | None:
+    lack: str | None = await channel.call("", "logout_objection")
+    if wanted.image_id and not lack:  # Only a container's gets this far.
+        needs = {"needs_gpus": bool(wanted.accelerator), "needs_network": several or bool(wanted.ports)}
+        lack = await channel.call("", "docker_objection", **needs)
     if context.needs_fuse and not lack:
         lack = await channel.call("", "fuse_objection", for_container=bool(wanted.image_id))
     if context.mount_targets and not (lack or wanted.image_id):
