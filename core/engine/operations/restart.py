@@ -15,6 +15,7 @@ from core.engine.operations.teardown import stop_machines
 from core.provision.capabilities import Stoppable
 from core.provision.contract import Machine, MachineState, Provider, Sighting
 from core.provision.rented import polls
+from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, SkytuiError, Unreachable, WrongState
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus, WorkStatus
@@ -49,11 +50,11 @@ async def _start(run: Run, autostop: Autostop | None) -> None:
         sightings = await _wait_out_a_stop(run, provider)
         if provider.traits.rented:
             # Before the start, whose reply may be lost: a machine that was off may come back with a new host key.
-            run.place(machines=tuple(_unpinned(each) for each in sightings))
-        only_repairs = run.placement.wiped and all(each.state is MachineState.RUNNING for each in sightings)
+            run.place(machines=tuple(_unpinned(one) for one in sightings))
+        only_repairs = run.placement.wiped and all(one.state is MachineState.RUNNING for one in sightings)
         if not isinstance(provider, Stoppable) or only_repairs:
             return
-        if provider.traits.rented and any(each.state is MachineState.STOPPED for each in sightings):
+        if provider.traits.rented and any(one.state is MachineState.STOPPED for one in sightings):
             backstop.for_start(run, autostop)
         assert run.placement.order
         with _billed(run, sightings):
@@ -66,19 +67,26 @@ async def _start(run: Run, autostop: Autostop | None) -> None:
     await repair.clear_nodes(run)
     await prepare_nodes(run)
     await repair.guard_results(run)
-    ago = await run.ask(0, "expired_ago") if run.placement.off_time_guessed or run.placement.unproven else None
-    if ago or run.arguments.cause != "timer":
-        run.place(unproven="")
-    if ago and run.placement.off_time_guessed and run.cluster.num_nodes == 1:  # Workers may have gone off later.
-        run.bench.clusters.update(run.cluster_id, periods=off_times.corrected(run.cluster.periods, time.time() - ago))
+    if run.placement.off_time_guessed or run.placement.unproven:
+        await _ask_how_it_went_off(run)
     run.place(off_time_guessed=False, counting_down=False)
+
+
+async def _ask_how_it_went_off(run: Run) -> None:
+    """Each node knows how long ago its timer powered it off, if that was what happened."""
+    agos = await each(run.ask(rank, "expired_ago") for rank in range(run.cluster.num_nodes))
+    if agos[0] or run.arguments.cause != "timer":  # A user who starts it has called the teardown off.
+        run.place(unproven="")
+    if all(agos) and run.placement.off_time_guessed:
+        periods = off_times.corrected(run.cluster.periods, time.time() - min(agos))
+        run.bench.clusters.update(run.cluster_id, periods=periods)
 
 
 @contextlib.contextmanager
 def _billed(run: Run, sightings: Sequence[Sighting]) -> Iterator[None]:
     """Book the machines before they are started, since the engine may not live to see them run."""
     clusters, before = run.bench.clusters, run.cluster.periods
-    since = min(filter(None, (each.started_at for each in sightings)), default=None)
+    since = min(filter(None, (one.started_at for one in sightings)), default=None)
     clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines), since)
     try:
         yield

@@ -3,9 +3,12 @@
 import os
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from core.provision import backstop
+from core.provision.contract import Timers
 from skytui.model.budget import Budget
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop, Resources
@@ -88,3 +91,16 @@ def test_a_timer_that_comes_with_a_start_holds_from_the_boot(sky, cloud):
     until(killed.is_set)
     until(lambda: vm.is_on)
     until(lambda: not vm.is_on)
+
+
+def test_on_a_full_disk_it_takes_new_timers_and_fires_but_waits_for_results(sky):
+    vm, order, ending = sky.rack.create("a", "ubuntu", ""), SimpleNamespace(timers=None), "touch /run/ended"
+    vm.root("mkdir /var/lib/skytui; mount -t tmpfs -o size=64k tmpfs /var/lib/skytui")
+    vm.root(backstop.update(order, Timers(serial="first", idle=3600), ending))
+    vm.root("cat /dev/zero >/var/lib/skytui/filler", check=False)
+    until(lambda: vm.root("ls /run/skytui/pulse", check=False))
+    vm.root("echo first 1 0 4 >/run/skytui/pulse")  # Its agent has asked for four seconds in which to keep results.
+    until(lambda: vm.root("cat /var/lib/skytui/used").split()[2:] == ["4"])
+    vm.root(backstop.update(order, Timers(serial="second", idle=0), ending))
+    until(lambda: vm.root("ls /run/ended", check=False))
+    assert seconds_counted(vm) >= 4
