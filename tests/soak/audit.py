@@ -4,6 +4,7 @@ import collections
 import itertools
 
 from tests.soak import secret_scan
+from tests.soak.workload import KILL, POWER_OFF
 
 # TCP backs off, so a connection that outlives a cut stays silent for a while after it.
 _AFTERMATH = 5
@@ -17,10 +18,12 @@ class Audit:
         self.jobs = [job for cluster in self._clusters for job in client.jobs(cluster)]
         self.operations = client.operations(limit=100_000)
         self.marks = player.marks()
+        self._powered_off = {mark.cluster for mark in self.marks if player.works[mark.job].harm == POWER_OFF}
+        self._taken = player.preempted | self._powered_off  # Their machines went off under their jobs.
 
     def findings(self):
-        checks = (self._duplicates, self._reruns, self._logs, self._endings, self._secrets)
-        return [finding for check in checks for finding in check()]
+        checks = (self._duplicates, self._reruns, self._logs, self._endings, self._managed_endings, self._secrets)
+        return [*self._player.overdue, *(finding for check in checks for finding in check())]
 
     def _duplicates(self):
         """The machine of an order that was given up may arrive late, beside the next order's. It is never used."""
@@ -31,12 +34,13 @@ class Audit:
                 yield f"duplicated machine: {one} and {other}"
 
     def _reruns(self):
-        """Only a managed job runs again: after its machine was taken away, and never beside its last run."""
+        """Only a managed job runs again: after something else took its machine, and never beside its last run."""
         runs = collections.defaultdict(list)
         for mark in sorted(self.marks, key=lambda mark: mark.began):
             runs[mark.job, mark.rank] += [mark] * bool(mark.began or mark.job not in self._managed)
         for earlier, later in (pair for marks in runs.values() for pair in itertools.pairwise(marks)):
-            recovered = earlier.cluster in self._player.preempted and later.cluster != earlier.cluster
+            may_recover = earlier.cluster in self._taken and not self._player.works[earlier.job].harm
+            recovered = may_recover and later.cluster != earlier.cluster
             if not (recovered and earlier.last_seen < later.began):
                 yield f"run twice: {earlier} and {later}"
         recorded = {(job.name, job.cluster) for job in self.jobs}
@@ -60,17 +64,23 @@ class Audit:
             work = self._player.works[job.name]
             if job.status == "SUCCEEDED" or job.exit_code is not None:
                 whole = all(self._printed(job, rank) == work.blocks for rank in range(work.nodes))
-                right = (whole and job.exit_code == work.exit_code) or job.cluster in self._player.preempted
+                right = (whole and job.exit_code == work.exit_code) or job.cluster in self._taken
             elif job.status == "CANCELLED":
-                right = bool(self._operations_on(job, "cancel", "stop", "down"))
+                right = bool(self._operations_on(job, "cancel", "stop", "down")) or work.timer == "budget"
             else:
                 unsent = "submit" in job.reason and not any(mark.job == job.name for mark in self.marks)
                 right = job.status.ended and (unsent or self._was_out_of_reach(job, work.nodes - 1))
             if not right:
                 yield f"wrong ending: {_describe(job)}"
+
+    def _managed_endings(self):
         for job in self._managed.values():
-            expected = "FAILED" if self._player.works[job.name].exit_code else "SUCCEEDED"
-            if job.status != expected and not (job.status == "CANCELLED" and job.name in self._player.cancelled):
+            work = self._player.works[job.name]
+            expected = {"FAILED" if work.exit_code else "SUCCEEDED"}
+            expected = {POWER_OFF: {"LOST"}, KILL: {"FAILED", "LOST"}}.get(work.harm, expected)
+            if work.timer and job.attempts and not self._clusters[job.attempts[-1].cluster_id].can_stop:
+                expected.add("LOST")  # Its result went with its machine.
+            if job.status not in expected and not (job.status == "CANCELLED" and job.name in self._player.cancelled):
                 yield f"wrong ending: managed job {job.name} is {job.status}: {job.reason}"
 
     def _secrets(self):
@@ -88,8 +98,9 @@ class Audit:
         return [each for each in own if each.ended_at > job.submitted_at]
 
     def _was_out_of_reach(self, job, rank):
-        """Its machine was taken away, or a worker was cut off from its head while both had to be stopped or ended."""
-        if job.cluster in self._player.preempted:
+        """Its machine or agent went from under it, or a worker was cut off from its head during a stop or down."""
+        work = self._player.works[job.name]
+        if job.cluster in self._taken or work.harm == KILL or work.timer:
             return job.status != "SUCCEEDED"
         cuts = [cut for cut in self._player.weather.cuts if cut.cluster == job.cluster]
         meetings = itertools.product(cuts, self._operations_on(job, "stop", "down"))

@@ -1,10 +1,13 @@
 """Once the faults are over: everything has to come to rest, every cluster has to work, and all has to go."""
 
 import collections
+import contextlib
 import time
 
 from core.agent import processes
-from tests.soak import secret_scan
+from skytui.model.errors import SkytuiError
+from skytui.model.resources import Autostop
+from tests.soak import secret_scan, volumes
 from tests.soak.player import POOL_HOSTS
 from tests.soak.schedule import Place, Step
 from tests.soak.workload import ENDLESS, Work
@@ -18,6 +21,7 @@ def wind_down(player):
     player.note("calm")
     client = player.client
     player.ask(client.clusters)  # The last engine may have been killed just now.
+    _lift_timers(player)
     _until_none(player, lambda: _unrest(client))
     for cluster in client.clusters():
         jobs = [job for job in client.jobs(cluster.id) if not job.status.ended]
@@ -27,12 +31,15 @@ def wind_down(player):
     for pool in client.managed.pools():
         client.managed.down_pool(pool.name)
     _until_none(player, lambda: client.managed.pools() or _unrest(client) + _billing_unseen(player))
+    _until_none(player, lambda: _stray_volumes(player))
     player.note("at rest")
     player.secrets.update(f"{disk}/{path}" for disk in player.disks() for path, *_ in secret_scan.holders(disk))
-    _use_each(player, [player.places[cluster.name] for cluster in client.clusters()])
+    _use_each(player, [player.places[each.name] for each in client.clusters() if each.name in player.places])
     for operation in [client.down(cluster.id) for cluster in client.clusters()]:
         player.box.finish(operation)
-    _until_none(player, lambda: _unrest(client) + _leftovers(player))
+    for volume in client.volumes():
+        client.delete_volume(volume.name)
+    _until_none(player, lambda: _unrest(client) + _leftovers(player) + client.volumes() + _stray_volumes(player))
     player.note("all is down")
 
 
@@ -44,6 +51,19 @@ def _spring_the_last_traps(player):
             for step in (Step("launch", (spare, Work(f"j00{number}", blocks=1))), Step("down", (spare,))):
                 player.play(step)
                 player.await_operations(spare.name)
+
+
+def _lift_timers(player):
+    """One may fire at this very moment, so a refusal is no fault."""
+    for cluster in player.client.clusters():
+        if cluster.id in player.timed:
+            with contextlib.suppress(SkytuiError):
+                player.box.finish(player.client.set_autostop(cluster.id, None))
+
+
+def _stray_volumes(player):
+    listed, there = sorted(each.cloud for each in player.client.volumes()), volumes.at_providers(player.sky)
+    return [f"leaked or missing volumes: {listed} are listed, and the providers have {there}"] * (listed != there)
 
 
 def _until_none(player, complaints):
@@ -80,9 +100,11 @@ def _billing_unseen(player):
 
 def _use_each(player, places):
     """A launch starts a cluster that is stopped."""
-    works = {place: Work(f"j0{number}", blocks=1, nodes=place.nodes) for number, place in enumerate(places)}
+    works = {
+        place: Work(f"j0{number}", 1, nodes=place.nodes, volume=place.volume) for number, place in enumerate(places)
+    }
     for place, work in works.items():
-        player.launch(place, work)
+        player.launch(place, work, Autostop(idle_minutes=60, down=True))  # It replaces a timer that stopped it.
     _until_none(player, lambda: _unrest(player.client) + _open_jobs(player.client))
     for place, work in works.items():
         job = player.client.job(place.name)

@@ -6,7 +6,7 @@ import time
 
 from tests.fakes.machines import Rack, Vm
 from tests.soak import secret_scan
-from tests.soak.workload import HOST_MARKS, marks_in
+from tests.soak.workload import HOST_MARKS, OWN_DISK, marks_in
 
 
 class Entry(Vm):
@@ -19,6 +19,11 @@ class Entry(Vm):
         self._marks = []
         self._reading = threading.Lock()
         super().__init__(rack, name, user, public_key)
+        if self.cluster.startswith(OWN_DISK):
+            self.root(f"""
+                cp -a ~{user} /tmp/home
+                mount -t tmpfs -o size=1t,uid=$(id -u {user}),mode=750 tmpfs ~{user}
+                cp -a /tmp/home/. ~{user}""")
 
     def __repr__(self):
         return f"{self.name} ({self.born:.1f} to {self.ended:.1f})"
@@ -43,9 +48,13 @@ class Ledger(Rack):
     def __init__(self, hosts):
         super().__init__(hosts)
         self.entries = []
+        self.ordered = []  # The machines' names, from before they boot.
 
-    def create(self, name, user, public_key):
+    def create(self, name, user, public_key, gpus=()):
+        self.ordered.append(name)
         entry = Entry(self, name, user, public_key)
+        if gpus:
+            entry.show_gpus(gpus)
         self.entries.append(entry)
         return entry
 

@@ -4,17 +4,21 @@ import collections
 import contextlib
 import time
 
+from msgspec.structs import replace
+
 from skytui.client.calls import Client
+from skytui.client.engine_process import lock_is_held
 from skytui.client.resuming import repeating
 from skytui.model.errors import BadInput, EngineError, EngineLost, NothingFits, ProviderError, WrongState
 from skytui.model.managed import ManagedRequest
 from skytui.model.pool import PoolRequest
 from skytui.model.requests import LaunchRequest
-from tests.soak import secret_scan
+from tests.soak import deadlines, secret_scan, volumes
 from tests.soak.schedule import LOCAL
 from tests.soak.weather import Weather
 from tests.soak.workload import HOST_MARKS, marks_in
 from tests.support.managed import task_on
+from tests.support.waiting import until
 
 POOL_HOSTS = (1, 2, 3)
 _LONGEST_CUE = 60
@@ -33,6 +37,9 @@ class Player:
         self.places = {}
         self.cancelled = set()  # Managed jobs.
         self.preempted = set()  # Clusters.
+        self.timed = set()  # The clusters that were ever given an idle timer after their launch.
+        self.overdue = []
+        self.left_alone = 0  # The number of machines whose timers had to fire with no engine.
         self.secrets = set()  # Where one was seen that should not have been.
         self.played = collections.Counter()
         self._latest = {}  # By cluster: the name of its job.
@@ -64,9 +71,9 @@ class Player:
 
     # Moves.
 
-    def launch(self, place, work):
+    def launch(self, place, work, autostop=None):
         self._latest[place.name], self.places[place.name] = work.name, place
-        self.client.launch(LaunchRequest(task=self._task(place.infra, work), cluster=place.name))
+        self.client.launch(LaunchRequest(task=self._task(place.infra, work), cluster=place.name, autostop=autostop))
 
     def exec(self, place, work):
         self._latest[place.name] = work.name
@@ -83,6 +90,41 @@ class Player:
 
     def down(self, place):
         self.client.down(place.name)
+
+    def set_timer(self, place, timer):
+        if cluster := self._cluster(place.name):
+            self.timed.add(cluster.id)
+            self.client.set_autostop(cluster.id, deadlines.idle_timer(timer))
+
+    def apply_volume(self, place):
+        self.client.apply_volume(volumes.SPECS[place.infra])
+
+    def delete_volume(self, place):
+        self.client.delete_volume(place.volume)
+        self.await_volume(place)
+
+    def leave(self, place, work, moment, pause):
+        def machines():
+            return [each for each in self.sky.rack.entries if is_its(each.name)]
+
+        def is_its(name):
+            return name.startswith(f"{place.name}-")
+
+        has_come = {
+            "ordered": lambda: any(map(is_its, self.sky.rack.ordered)),
+            "booted": machines,
+            "printing": lambda: any(mark.printed for each in machines() for mark in each.marks()),
+        }[moment]
+        with self.weather.lull(place.infra):
+            self._launch_with_timer(place, work)
+            self._linger(lambda: has_come() or (machines() and not any(each.is_on for each in machines())), every=0.02)
+            time.sleep(pause)
+            self.weather.kill_engine()
+            until(lambda: not lock_is_held(self.box.home))
+            until(lambda: len(machines()) == sum(map(is_its, self.sky.rack.ordered)))
+            self.overdue += deadlines.overdue(self.sky.beds[place.infra], work, machines)
+            self.left_alone += len(machines())
+            self.note(f"  {len(machines())} machine(s) were left alone; overdue so far: {self.overdue}")
 
     def manage(self, infra, work):
         self._latest[work.name] = work.name
@@ -138,6 +180,14 @@ class Player:
         earlier = len(bed.calls)
         self._linger(lambda: bed.create_call in bed.calls[earlier:] or not self._is_busy(name))
 
+    def await_volume(self, place):
+        self._linger(lambda: not any(v.is_changing for v in self.ask(self.client.volumes) if v.name == place.volume))
+
+    def await_harm(self, place, work):
+        self.await_output(place.name)
+        self._linger(lambda: not any(0 < mark.printed < work.blocks for mark in self.marks() if mark.job == work.name))
+        time.sleep(1)
+
     def await_output(self, name):
         def has_printed_or_will_not():
             cluster = self._cluster(name)
@@ -161,12 +211,23 @@ class Player:
                 raise
             raise EngineLost(error.message) from error
 
+    def _launch_with_timer(self, place, work):
+        self.ask(self.client.clusters)
+        overrides = (f"provision.agent_timeout={deadlines.AGENT_TIMEOUT}",)
+        client = Client(self.box.home, replace(self.box.caller, config_overrides=overrides))
+        task = self._task(place.infra, work)
+        if place.name == work.name:
+            client.managed.launch(ManagedRequest(tasks=(task,)))
+        else:
+            client.launch(LaunchRequest(task=task, cluster=place.name, budget=deadlines.budget(work.timer)))
+
     def _scan_disks(self):
         self.secrets.update(stray for disk in self.disks() for stray in secret_scan.strays(disk))
 
     def _task(self, infra, work):
         self.works[work.name] = work
-        return work.task(infra, self.local_marks if infra == LOCAL else f"/{HOST_MARKS}")
+        marks = self.local_marks if infra == LOCAL else f"/{HOST_MARKS}"
+        return work.task(infra, marks, deadlines.idle_timer(work.timer))
 
     def _managed(self, name):
         return [job for job in self.ask(self.client.managed.jobs) if job.name == name]
@@ -188,7 +249,7 @@ class Player:
         rented = [entry.number for entry in self.sky.rack.standing() if entry.cluster == cluster and entry.is_on]
         return rented or list(filter(is_leased, POOL_HOSTS))
 
-    def _linger(self, condition):
+    def _linger(self, condition, every=0.2):
         deadline = time.monotonic() + _LONGEST_CUE
         while not condition() and time.monotonic() < deadline:
-            time.sleep(0.2)
+            time.sleep(every)

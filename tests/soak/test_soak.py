@@ -14,8 +14,8 @@ from tests.soak.player import POOL_HOSTS, Player
 from tests.soak.schedule import TRAPS, schedule
 from tests.soak.weather import API_TIMEOUT
 
-SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "61") or random.randrange(10**6))
-MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "13"))
+SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "147") or random.randrange(10**6))
+MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "15"))
 NAMES = (os.environ.get("SKYTUI_SOAK_CLOUDS", "aws,lambda") or ",".join(CLOUDS)).split(",")
 FAULTS = ("kill", "cut", *(f"{trap} in a call" for trap in TRAPS))
 
@@ -24,7 +24,9 @@ FAULTS = ("kill", "cut", *(f"{trap} in a call" for trap in TRAPS))
 def player(sky, monkeypatch):
     sky.rack = Ledger(sky.hosts)
     for cloud in NAMES:
-        sky.open(cloud)
+        bed = sky.open(cloud)
+        if cloud in ("lambda", "runpod"):
+            bed.give_node_key()
     sky.hosts.pool(sky.box, *POOL_HOSTS)
     # No simulator may lag for longer than the settling time, however busy this machine is.
     provision = {"api_timeout": API_TIMEOUT, "ssh_timeout": 4, "settle_time": 15, "watch_interval": 5}
@@ -56,10 +58,12 @@ def test_nothing_is_leaked_duplicated_lost_or_exposed(player):
     resumed = sum("resumed by a new engine" in log.read_text() for log in logs if log.exists())
     ran = {mark.job for mark in audit.marks if mark.printed and not mark.job.startswith("j0")}
     print(f"Seed {SEED}: {len(player.sky.rack.entries)} machines, {len(ran)} jobs ran, {resumed} operations resumed")
+    print(f"  {player.left_alone} machines stopped billing with no engine")
     for counts in (player.played, player.weather.struck, collections.Counter(str(job.status) for job in audit.jobs)):
         print(" ", dict(counts))
     assert all(player.weather.struck[fault] for fault in FAULTS), "a kind of fault never struck: play more moves"
     assert resumed
+    assert player.left_alone, "no machine was left alone with its timer: play more moves"
     assert len(ran) >= MOVES // 4
 
 

@@ -72,6 +72,19 @@ class Weather:
         until(lambda: not any(thread.is_alive() for thread in list(self._lasting.values())))
         until(lambda: time.time() > self._held_until)
 
+    @contextlib.contextmanager
+    def lull(self, cloud):
+        """The cloud's API works meanwhile, since no timer that has to call it can be on time otherwise."""
+        with self._lock:
+            traps, self._traps = self._traps, []
+        lasting = [thread for key, thread in list(self._lasting.items()) if isinstance(key, tuple) and key[0] == cloud]
+        until(lambda: not any(thread.is_alive() for thread in lasting))
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._traps += traps
+
     def record(self, fault, details=""):
         self.struck[fault] += 1
         self._note(f"! {fault} {details}")
