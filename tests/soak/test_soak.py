@@ -14,7 +14,7 @@ from tests.soak.player import POOL_HOSTS, Player
 from tests.soak.schedule import TRAPS, schedule
 from tests.soak.weather import API_TIMEOUT
 
-SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "147") or random.randrange(10**6))
+SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "9507") or random.randrange(10**6))
 MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "15"))
 NAMES = (os.environ.get("SKYTUI_SOAK_CLOUDS", "aws,lambda") or ",".join(CLOUDS)).split(",")
 FAULTS = ("kill", "cut", *(f"{trap} in a call" for trap in TRAPS))
