@@ -21,6 +21,8 @@ _PING_INTERVAL = 10
 _CONNECT_PATIENCE = 60
 _LAST_LINE_BYTES = 200
 _SET_ASIDE_PAUSE = 2
+_SSH_FAILED = 255
+_ASK_LIMIT = 10
 _TURN_INTERVAL = 0.5
 AGENT_KILLED = "the job's agent was killed, perhaps by the job itself or for lack of memory"
 
@@ -34,6 +36,7 @@ class _Link:
 
     def __init__(self, folder: NodeFolder, rank: int, node: dict[str, Any]) -> None:
         self.rank = rank
+        self._folder, self._node, self._boot = folder, node, ""
         self.decoder = frames.Decoder()
         self.ready = False
         self.ended = False
@@ -81,11 +84,12 @@ class _Link:
             lines = self.complaint.decode(errors="replace").strip().splitlines()
             self.lost = lines[-1] if lines else "its agent ended"
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self.killed = not self.ssh or (self.ready and self.ssh.wait(OUTLIVE + 2) == KILLED)
+                self.killed = not self.ssh or (self.ready and self._was_killed(self.ssh.wait(OUTLIVE + 2)))
         for message, data in self.decoder.feed(received):
             if data:
                 log.write(self.rank, data)
             self.ready = message.get("ready", self.ready)
+            self._boot = message.get("boot", self._boot)
             self.flushes = message.get("flushes", self.flushes)
             self.unflushed = message.get("unflushed", self.unflushed)
             self.has_outputs = message.get("has_outputs", self.has_outputs)
@@ -96,6 +100,15 @@ class _Link:
             self.exit_code = message.get("exit", self.exit_code)
             self.disk_full = message.get("disk_full", self.disk_full)
             self.powers_off = message.get("powers_off", self.powers_off)
+
+    def _was_killed(self, code: int) -> bool:
+        """A sweeping kill ends the rank's parent too, and then only the node can say that it is still there."""
+        if code == KILLED:
+            return True
+        if code == _SSH_FAILED and self.complaint:
+            return False
+        time.sleep(OUTLIVE)
+        return bool(peers.ask_all(self._folder, [self._node], "boot_goes_on", _ASK_LIMIT, earlier=self._boot)[0])
 
     def close(self) -> None:
         if self.ssh:

@@ -12,6 +12,7 @@ from typing import Any, Iterator
 from . import (
     autostop,
     backstop,
+    boot,
     bucket_flush,
     buckets,
     budget,
@@ -86,6 +87,9 @@ class Methods:
 
     def clock(self) -> float:
         return clock.now(self._folder)
+
+    def boot_goes_on(self, earlier: str) -> bool:
+        return boot.goes_on(earlier)
 
     def lease_holder(self) -> dict[str, Any] | None:
         return lease.holder()

@@ -14,7 +14,7 @@ import subprocess
 import time
 from typing import Any
 
-from . import bucket_flush, buckets, frames, job_files, leftovers, outputs, power_off, processes, space
+from . import boot, bucket_flush, buckets, frames, job_files, leftovers, outputs, power_off, processes, space
 from .container import Container
 from .container_scripts import ContainerScript, new_script
 from .folder import NodeFolder, Refusal, remove_file, write_file
@@ -74,7 +74,7 @@ class Rank:
         signal.set_wakeup_fd(notice, warn_on_full_buffer=False)
         frames.write_all(self._outgoing, frames.GREETING)
         flushes, has_outputs = bool(bucket_flush.writable(self._folder)), bool(outputs.recorded(self._folder))
-        self._send({"ready": True, "flushes": flushes, "has_outputs": has_outputs})
+        self._send({"ready": True, "flushes": flushes, "has_outputs": has_outputs, "boot": boot.identity()})
         # It stays for as long as anything that the job left running: to drain its output, and so that `stop` finds it.
         while self._attached or self._ending or self._pipes or self._members():
             if not (self._attached or self._ending or self._pipes):

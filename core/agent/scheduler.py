@@ -7,7 +7,7 @@ import json
 import os
 from typing import Any
 
-from . import clock, conflicts, leftovers, processes, space
+from . import boot, clock, conflicts, leftovers, processes, space
 from .driver import AGENT_KILLED, Driver, why_not_started
 from .folder import NodeFolder, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
 from .gpu_survey import Survey
@@ -109,7 +109,7 @@ def mark_lost(folder: NodeFolder, journal: Journal) -> None:
             continue
         if leftovers.is_guarded(folder, job_id):  # Its processes are still being ended.
             continue
-        if os.path.exists(folder.job(job_id, "abandoned")):
+        if os.path.exists(folder.job(job_id, "abandoned")) or boot.goes_on(job.get("boot", "")):
             journal.finish(job_id, "FAILED", AGENT_KILLED)
         else:
             journal.finish(job_id, "LOST", "the node restarted, or the job's agent was killed")
@@ -172,6 +172,7 @@ def _start(
             "blocked_by": [],
             "allotment": allotment,
             "started_at": clock.now(folder),
+            "boot": "" if os.path.exists(folder.server) else boot.identity(),  # A `local` node is only some processes.
         }
         journal.update(job_id, **started, **decision.changes)
         processes.fork(lambda: Driver(folder, journal, job_id).run(), keep=locks)

@@ -1,4 +1,4 @@
-"""A managed job that turns its own machine off is not taken for a preempted one."""
+"""A managed job that turns its own machine off, or kills its agent, is not taken for a preempted one."""
 
 import pytest
 
@@ -58,6 +58,15 @@ def test_of_a_workers_jobs_only_the_one_that_powered_it_off_is_not_run_again(sky
     bystander = submit(box, task_on("", small, run=harmless), pool="p")
     assert [each.outcome for each in ended(box, culprit).attempts] == ["powered off"]
     assert [each.outcome for each in ended(box, bystander).attempts] == ["lost", "succeeded"]
+
+
+def test_a_job_that_kills_its_agent_by_name_has_failed_and_is_not_run_again(sky):
+    sky.open("aws")
+    sweeps = "[ $SKYPILOT_NODE_RANK != {} ] || pkill -9 -f 'pytho[n]|skytui-agen[t]'; sleep 600"
+    for job_id in [submit(sky.box, task_on("aws", num_nodes=rank + 1, run=sweeps.format(rank))) for rank in (0, 1)]:
+        done = ended(sky.box, job_id)
+        assert [each.outcome for each in done.attempts] == ["failed"], done.reason
+        assert "agent was killed" in done.reason
 
 
 def test_results_are_read_from_machines_that_went_off_while_no_engine_ran(sky):
