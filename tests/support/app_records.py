@@ -3,6 +3,7 @@
 import math
 import queue
 
+from skytui.client.logins import Logins
 from skytui.client.trust import Trust
 from skytui.home import Home
 from skytui.model.cluster import Cluster, Event, Node, Period, Timer
@@ -196,6 +197,7 @@ class FixedClient:
         self.project.mkdir(exist_ok=True)
         self.caller = Caller(user="ada", home=str(user_home), cwd=str(self.project))
         self.trust = Trust(self.home, lambda: self.caller, None)
+        self.logins = Logins(None)
         self.changes = queue.SimpleQueue()
         self._clusters = {each.id: each for each in (*live, *ended)}
         self._operations = [each for each in OPERATIONS if each.cluster_id in self._clusters]
