@@ -60,7 +60,7 @@ class AzureHandle:
         await self._call(lambda box: box.set_container_metadata(metadata), threads.writing)
 
     async def origin(self) -> str:
-        metadata = (await self._call(lambda box: box.get_container_properties())).metadata
+        metadata: dict[str, str] = (await self._call(lambda box: box.get_container_properties())).metadata
         return {name.lower(): value for name, value in metadata.items()}.get(_name(tags.HOME), "")
 
     async def objects(self) -> dict[str, Stored]:
