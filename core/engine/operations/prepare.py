@@ -85,7 +85,7 @@ async def _homes(run: Run) -> Sequence[str]:
 
 def _image(run: Run) -> str | None:
     order = run.placement.order
-    return order and images_in(order.resources, order.offer.region).container
+    return images_in(order.resources, order.offer.region).container if order else None
 
 
 async def _install(run: Run, peers: Sequence[Peer]) -> None:

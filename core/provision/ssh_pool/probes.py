@@ -86,8 +86,8 @@ async def _probe(host: PoolHost, wanted: Resources, context: Context, *, several
 async def _lack(host: PoolHost, channel: Channel, wanted: Resources, context: Context, *, several: bool) -> str | None:
     lack: str | None = await channel.call("", "logout_objection")
     if wanted.image_id and not lack:  # Only a container's gets this far.
-        needs = {"needs_gpus": bool(wanted.accelerator), "needs_network": several or bool(wanted.ports)}
-        lack = await channel.call("", "docker_objection", **needs)
+        gpus, network = bool(wanted.accelerator), several or bool(wanted.ports)
+        lack = await channel.call("", "docker_objection", needs_gpus=gpus, needs_network=network)
     if context.needs_fuse and not lack:
         lack = await channel.call("", "fuse_objection", for_container=bool(wanted.image_id))
     if context.mount_targets and not (lack or wanted.image_id):
