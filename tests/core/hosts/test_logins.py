@@ -141,6 +141,10 @@ def test_a_remote_client_answers_for_the_engine_and_shares_the_login_for_its_she
     assert questions_asked(hosts, 1) == 1
 
 
+def ssh_processes(lab):
+    return subprocess.run(["pgrep", "-f", f"^ssh .*{lab.home.socket().stem}"], capture_output=True).stdout
+
+
 def is_ready(lab, config, **variables):
     lab.client.stop_engine()
     user_ssh_file(lab, "config", config)
@@ -173,4 +177,7 @@ def test_tokens_variables_and_commands_in_the_config_mean_what_they_do_to_openss
     assert is_ready(lab, config) is True
     lab.launch("c", "ssh/lab")
     assert lab.run("ssh", "c", "--", "hostname").stdout == "host-1\n"
+    assert ssh_processes(lab)
+    lab.kill_engine()
+    until(lambda: not ssh_processes(lab))
     assert "revoked" in is_ready(lab, f"{config}RevokedHostKeys {hosts.key.with_name('host_key.pub')}\n")
