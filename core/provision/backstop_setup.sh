@@ -41,6 +41,6 @@ WantedBy=multi-user.target"
 else
     [ ! -d /etc/cron.d ] || put /etc/cron.d/skytui-backstop 022 "@reboot root sh $lasting/backstop >/dev/null 2>&1
 * * * * * root sh $lasting/backstop >/dev/null 2>&1"
-    (cd / && env -i PATH="$PATH" setsid sh $lasting/backstop </dev/null >/dev/null 2>&1 &)
+    (cd / && exec env -i PATH="$PATH" setsid sh $lasting/backstop) </dev/null >/dev/null 2>&1 &
 fi
 [ -z "$failed" ]
