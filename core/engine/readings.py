@@ -28,7 +28,9 @@ class Readings:
     def take_samples(self, rank: int, reported: list[dict[str, Any]], skew: float) -> None:
         samples = msgspec.convert(reported, list[Sample])
         self.samples.add(rank, samples, skew)
-        self._learn_gpus(rank, samples[-1])
+        # One from before a restart may show GPUs that have stopped working since.
+        if reported[-1]["time"] - skew >= self._clusters.live[self._id].status_at:
+            self._learn_gpus(rank, samples[-1])
         if rank == 0:
             self._note_awake()
         if rank == 0 or not self._clusters.live[self._id].load:

@@ -12,6 +12,7 @@ from skytui.model.task import Task
 from skytui.task.quantities import parse_accelerator
 from tests.support.clouds import launch_log
 from tests.support.nvidia_smi import NO_DRIVER, cards
+from tests.support.waiting import until
 
 T4 = Resources(accelerator=parse_accelerator("T4"))
 GPUS = {"aws": "A100:8", "gcp": "H100-MEGA:8", "lambda": "A10", "nebius": "H200:8", "runpod": "RTX4090:2"}
@@ -54,6 +55,7 @@ def test_bad_machines_are_given_back_and_a_restart_never_terminates(aws, sky):
         box.launch("a", "aws", T4, run="true")
     assert box.cluster("a").status is ClusterStatus.STOPPED
     assert "warning: Node 0 has 0 of its 1 T4 working" in box.run("start", "-y", "a").stderr
+    until(lambda: box.cluster("a").load)
     with pytest.raises(NothingFits):
         box.exec("a", "true", T4)
     box.exec("a", "cat kept")

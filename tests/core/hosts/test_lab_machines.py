@@ -38,6 +38,7 @@ def test_a_job_has_what_a_login_has_and_reaches_its_peers(lab, hosts):
     for number in (1, 2):
         hosts.root(number, LATIN_1 + STARTUP_FILES)
     hosts.root(2, "echo 'exec sh' >>/home/ubuntu/.profile")
+    hosts.root(2, "echo export GLOO_SOCKET_IFNAME=ib0 >>/home/ubuntu/.bashrc")
     before = [hosts.root(number, FILES) for number in (1, 2)]
     lab.write("work/données_数据.txt", "data\n")
     run = """
@@ -64,7 +65,6 @@ def test_a_job_has_what_a_login_has_and_reaches_its_peers(lab, hosts):
     assert lab.output("c") == b"seen\n"
 
     # The hosts' names resolve to loopback, where torchrun and Gloo would look for their peers.
-    hosts.root(2, "echo export GLOO_SOCKET_IFNAME=ib0 >>/home/ubuntu/.bashrc")
     lab.exec("c", "echo $PET_LOCAL_ADDR $GLOO_SOCKET_IFNAME $PET_RDZV_CONF", num_nodes=2)
     assert [lab.output("c", rank=rank) for rank in (0, 1)] == [b"10.77.0.1 eth0 is_host=1\n", b"10.77.0.2 ib0\n"]
 
