@@ -7,7 +7,7 @@ from core.provision.gcp.api import Google
 _FOR_MACHINES = """
     projects.get instances.get instances.list disks.list zoneOperations.get zoneOperations.list
     instances.create instances.setLabels instances.setMetadata instances.setTags disks.create disks.setLabels
-    instances.stop instances.start instances.resume instances.delete disks.delete
+    instances.stop instances.start instances.resume instances.delete disks.delete instances.getGuestAttributes
 """
 _FOR_THE_NETWORK = """
     subnetworks.list subnetworks.use subnetworks.useExternalIp
