@@ -6,12 +6,12 @@ from collections.abc import Coroutine, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-_RUNNING: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
+RUNNING: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
 
 
 def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    _RUNNING.add(task := asyncio.create_task(work))
-    task.add_done_callback(_RUNNING.discard)
+    RUNNING.add(task := asyncio.create_task(work))
+    task.add_done_callback(RUNNING.discard)
     return task
 
 

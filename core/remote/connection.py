@@ -44,7 +44,7 @@ async def connect(target: SshTarget, caller: Caller, timeout: float) -> Connecti
         raise AccessDenied(f"{target}: cannot read the key file {target.identity_files[0]} ({error}).") from error
     changed = HostRefused(f"{target}: host key changed, so this may be another machine.")
     try:
-        pinned = ([asyncssh.import_public_key(target.host_key)], [], []) if target.host_key else None
+        pinned = [asyncssh.import_public_key(target.host_key)] if target.host_key else []
     except ValueError:  # A damaged key matches none.
         raise changed from None
     proxy = Proxy(target.proxy_command, caller) if target.proxy_command else None
@@ -58,7 +58,7 @@ async def connect(target: SshTarget, caller: Caller, timeout: float) -> Connecti
                 sock=forwarded,
                 tunnel=proxy,
                 config=None,
-                known_hosts=pinned,
+                known_hosts=(pinned, [], []) if pinned else None,
                 x509_trusted_certs=None,
                 client_keys=client_keys or None,
                 agent_path=None,

@@ -93,23 +93,24 @@ async def _open(target: SshTarget, caller: Caller, timeout: float, logins: Login
 
 async def _start_session(connection: Connection | Master, patience: float) -> Channel:
     process = await connection.start(bundle.COMMAND)
-    assert process.stdin and process.stdout and process.stderr
+    assert process.stdin and process.stdout
     channel = Channel(str(connection.target), process.stdout, process.stdin, patience)
-    complaints = in_background(_last_bytes(process.stderr))  # Unread, they would stall the channel.
+    complaints = in_background(_last_words(process))
     try:
         await channel.start()
     except Unreachable:
-        said = (await complaints).decode(errors="replace").strip()
-        await process.wait()
+        said = await complaints
         if process.returncode == bundle.NO_PYTHON:
             raise HostRefused(f"{channel.label} has no Python 3.8 or newer.", fix="Install python3 there.") from None
         raise Unreachable(f"{channel.label}: the agent did not start: {said or 'the session ended'}.") from None
     return channel
 
 
-async def _last_bytes(stream: asyncio.StreamReader | asyncssh.SSHReader[bytes]) -> bytes:
+async def _last_words(process: asyncio.subprocess.Process | asyncssh.SSHClientProcess[bytes]) -> str:
+    """Read its stderr until it has ended, since a full one would stall the channel."""
     kept = b""
     with contextlib.suppress(OSError, asyncssh.Error):
-        while data := await stream.read(1 << 16):
+        while process.stderr and (data := await process.stderr.read(1 << 16)):
             kept = (kept + data)[-300:]
-    return kept
+    await (process.wait() if isinstance(process, asyncio.subprocess.Process) else process.wait_closed())
+    return kept.decode(errors="replace").strip()

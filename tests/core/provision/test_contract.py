@@ -7,6 +7,7 @@ import pytest
 from core.provision.capabilities import Stoppable
 from core.provision.contract import MachineState
 from core.provision.registry import PROVIDERS
+from core.remote import concurrency
 from skytui.model.resources import Amount, Resources
 from tests.fakes.cloud import CLOUDS
 from tests.support.providers import Subject
@@ -44,6 +45,7 @@ async def subject(cloud, user):
         await subject.provider.terminate(order, journal.machines, journal)
     subject.context.links.drop_all()
     await asyncio.sleep(0)
+    await asyncio.gather(*concurrency.RUNNING)
 
 
 async def test_it_names_its_account_and_explains_what_it_cannot_offer(subject):
