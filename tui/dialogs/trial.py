@@ -65,7 +65,9 @@ class TrialRun:
         if app.screen is not app.main or self.is_running:  # The user has moved on, and may be typing.
             return
         if plan.consent and plan.consent.worth_asking:
-            ask_for_consent(app, plan.consent.risk, plan.consent.ways_out, lambda yes: yes and self.plan(infra, gpus))
+            ask_for_consent(
+                app, plan.consent.risk, plan.consent.ways_out, lambda yes: self.plan(infra, gpus) if yes else None
+            )
             return
         if plan.consent and plan.consent.required:
             raise NothingFits(plan.consent.risk, fix=plan.consent.ways_out)
