@@ -41,9 +41,11 @@ def test_a_clusters_nodes_have_one_workdir_take_turns_at_setup_and_leave_nothing
     for rank in (0, 1):
         assert lab.output("c", rank=rank).decode().endswith(f"{HOME}/sky_workdir coderowsrows host-1 host-2\n")
 
-    lab.run("autostop", "-y", "c", "-i", "0", "--down")
-    until(lambda: lab.cluster("c").status is ClusterStatus.TERMINATED)
+    until(lambda: [path.read_text() for path in home.glob(".skytui-node/*/collected.json")] == ["1"])
+    lab.run("autostop", "-y", "c", "-i", "1s", "--down")
+    lab.kill_engine()
     until(lambda: not (home / ".skytui-node").exists())
+    until(lambda: lab.cluster("c").status is ClusterStatus.TERMINATED)
     assert contents(home) == before
     assert [hosts.root(number, OURS) for number in (1, 2)] == ["", ""]
 
