@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from benchmarks.figures import Skipped
-from core.engine.journal import Placement
+from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui.model.cluster import Cluster, Period
 from skytui.model.job import Job

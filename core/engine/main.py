@@ -83,7 +83,7 @@ def _run(home: Home, on_ready: Callable[[], None], *, foreground: bool) -> None:
     _allow_many_connections()
     logging.info("skytui %s started as process %d.", __version__, os.getpid())
     gc.disable()  # The imports make many objects, which last as long as the engine.
-    from core.engine.lifetime import Engine
+    from core.engine.engine import Engine
     from core.store.records import Store
 
     gc.freeze()

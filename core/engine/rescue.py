@@ -6,12 +6,12 @@ import signal
 import time
 from collections.abc import Callable
 
-from core.engine.infra import InfraCalls
-from core.engine.orphans import OrphanSearch
-from core.engine.price_calls import PriceCalls
-from core.engine.server import Server
-from core.engine.sockets import Sockets
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
+from core.engine.rpc.infra import InfraCalls
+from core.engine.rpc.orphans import OrphanSearch
+from core.engine.rpc.price_calls import PriceCalls
+from core.engine.rpc.server import Server
+from core.engine.rpc.sockets import Sockets
 from core.remote.concurrency import is_set_within
 from core.store import damage
 from core.store.records import Store

@@ -10,8 +10,8 @@ import shutil
 import tempfile
 from typing import Callable, Collection
 
-from skytui.trees.entries import DRAFT_PREFIX, Entry
-from skytui.trees.sending import BATCH_BYTES, Piece, unpack
+from .entries import DRAFT_PREFIX, Entry
+from .sending import BATCH_BYTES, Piece, unpack
 
 
 class Damaged(Exception):

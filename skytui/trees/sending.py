@@ -14,7 +14,7 @@ import time
 import zlib
 from typing import BinaryIO, Generator, Iterable, Iterator, NamedTuple
 
-from skytui.trees.entries import Entry, is_log, locate, walk
+from .entries import Entry, is_log, locate, walk
 
 BATCH_BYTES = 2 << 20
 PATIENCE = 10  # A tree is read again for this many seconds while its files are being written.

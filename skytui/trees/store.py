@@ -15,9 +15,9 @@ import re
 import sys
 from typing import Callable, Collection, Iterable, Iterator, Mapping, NamedTuple
 
-from skytui.trees.entries import Entry
-from skytui.trees.receiving import Damaged, Draft
-from skytui.trees.sending import BATCH_BYTES, Changed, Piece, read_content, unpack
+from .entries import Entry
+from .receiving import Damaged, Draft
+from .sending import BATCH_BYTES, Changed, Piece, read_content, unpack
 
 _DIGEST = re.compile("[0-9a-f]{64}")
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from core.engine import snapshots
-from core.engine.visitors.outbox import Outbox
+from core.engine.rpc.remote.outbox import Outbox
+from core.engine.state import snapshots
 from skytui.client.calls import Client
 from skytui.client.remote.sending import send_tree
 from skytui.home import Home

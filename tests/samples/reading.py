@@ -11,10 +11,10 @@ from pathlib import Path
 import msgspec
 
 from core.engine.buckets import records as bucket_records
-from core.engine.journal import Arguments, Placement
 from core.engine.managed.records import Charter
 from core.engine.managed.submissions import Submission
-from core.engine.traces import Traces
+from core.engine.state.machine_files import Traces
+from core.engine.state.records import Arguments, Placement
 from core.engine.volumes import records as volume_records
 from core.store.buckets import BucketStore
 from core.store.managed import ManagedStore

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from core.engine.verdicts import Evidence, on_rented
+from core.engine.monitor.reconcile import Evidence, on_rented
 from core.provision.contract import Machine, MachineState, Sighting
 from core.remote.target import SshTarget
 from skytui import budgets

@@ -5,7 +5,7 @@ import subprocess
 
 from msgspec.structs import replace
 
-from core.engine.journal import Placement
+from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui.client.calls import Client
 

@@ -13,9 +13,7 @@ from skytui.client.engine_process import READY, lock_is_held
 from tests.support.hosts import enter_network
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(
-    [__name__, "core.engine.main", "core.engine.lifetime", "boto3", "requests", "nebius.sdk"]
-)
+_CONTEXT.set_forkserver_preload([__name__, "core.engine.main", "core.engine.engine", "boto3", "requests", "nebius.sdk"])
 
 
 def start(home, env, network, prepare=None):

@@ -5,8 +5,8 @@ import sys
 
 from msgspec.structs import replace
 
-from core.engine import planner
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
+from core.engine.planning import planner
 from core.provision.registry import PROVIDERS
 from core.store.records import Store
 from skytui.home import Home

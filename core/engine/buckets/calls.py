@@ -5,7 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from core.engine.buckets import deletion
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
 from skytui.model.bucket import BucketStatus, ManagedBucket
 from skytui.model.errors import BadInput
 from skytui.model.requests import Caller

@@ -1,7 +1,7 @@
 """Deletes a bucket that skytui has made, once the store confirms that it is still that one."""
 
 from core.engine.buckets import creation
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
 from core.provision.stores.contract import Sight
 from core.provision.stores.handles import handle_on
 from skytui.model.bucket import BucketStatus

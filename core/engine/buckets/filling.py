@@ -8,8 +8,8 @@ from functools import partial
 from typing import NamedTuple
 
 from core.engine.buckets.links import files_through_links
-from core.engine.operations.files import take_snapshots
 from core.engine.operations.run import Run
+from core.engine.operations.steps.files import take_snapshots
 from core.provision.stores.batches import in_parallel
 from core.provision.stores.contract import Handle, Stored
 from core.provision.stores.locations import Location

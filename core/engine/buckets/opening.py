@@ -1,9 +1,9 @@
 """Makes sure that a task's bucket is there, and settles the way to it that gives the nodes least."""
 
-from core.engine import workspaces
 from core.engine.buckets import creation, filling, grants
-from core.engine.buckets.access import BucketAccess
+from core.engine.buckets.planning import BucketAccess
 from core.engine.operations.run import Run
+from core.engine.planning import workspaces
 from core.provision.stores.contract import Handle, Sight, Way
 from core.provision.stores.handles import handle_on
 from core.provision.stores.locations import KINDS, Location

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.engine.clusters import Clusters
+from core.engine.state.clusters import Clusters
 from core.provision.stores.handles import PublicLooks
 from core.provision.stores.locations import Location
 from core.store.buckets import BucketStore

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
 from skytui import display, spend
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits

@@ -2,7 +2,7 @@
 
 import time
 
-from core.engine.budgets import terms
+from core.engine.budgets import planning
 from core.provision.contract import Context, Provider
 from core.provision.registry import provider_for
 from skytui import budgets
@@ -14,7 +14,7 @@ from skytui.model.resources import Autostop, Resources
 
 def of_new(request: LaunchRequest, wanted: Resources, offer: Offer, context: Context) -> str:
     autostop, provider = request.autostop or wanted.autostop, provider_for(offer.cloud, context)
-    return terms.forecast(request.budget, autostop, provider, offer, request.task.num_nodes)
+    return planning.forecast(request.budget, autostop, provider, offer, request.task.num_nodes)
 
 
 def of_existing(request: LaunchRequest, cluster: Cluster, autostop: Autostop | None, provider: Provider) -> str:
@@ -23,4 +23,4 @@ def of_existing(request: LaunchRequest, cluster: Cluster, autostop: Autostop | N
         return budgets.in_full(cluster, time.time())
     if cluster.budget and not request.budget.limits:
         return "lifted."
-    return terms.forecast(request.budget, autostop, provider, cluster.offer, cluster.num_nodes)
+    return planning.forecast(request.budget, autostop, provider, cluster.offer, cluster.num_nodes)

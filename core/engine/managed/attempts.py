@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from core.engine import submitting
-from core.engine.journal import Arguments, Steering
+from core.engine.context import Workbench
 from core.engine.managed import outputs, policy
 from core.engine.managed.records import Records
-from core.engine.runner import Runner
-from core.engine.workbench import Workbench
+from core.engine.operations import submit
+from core.engine.operations.runner import Runner
+from core.engine.state.records import Arguments, Steering
 from core.provision.names import slug
 from skytui.model.cluster import Cluster
 from skytui.model.managed import Attempt, ManagedJob
@@ -46,7 +46,7 @@ class Starter:
             managed=True,
             task_file=submission.request.task_file,
         )
-        cluster = replace(submitting.new_cluster(self._bench, submission.caller, request), managed_job=job.id)
+        cluster = replace(submit.new_cluster(self._bench, submission.caller, request), managed_job=job.id)
         patience = settings.capacity_timeout
         arguments = Arguments(caller=submission.caller, steering=steering, retry_until_up=True, patience=patience)
         has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
@@ -68,7 +68,7 @@ class Starter:
         wanted = outputs.for_attempt(self._bench, job, self._records.submission(job.id).request)
         arguments = replace(asked, variables=policy.variables(job), outputs=wanted)
         with self._bench.store.transaction():  # No operation without its attempt, or a new engine would begin another.
-            operation = submitting.submit_task(self._bench, self._runner, kind, cluster, request, arguments)
+            operation = submit.submit_task(self._bench, self._runner, kind, cluster, request, arguments)
             attempt = Attempt(
                 stage=job.stage,
                 cluster_id=cluster.id,

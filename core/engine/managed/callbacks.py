@@ -8,10 +8,10 @@ import time
 from typing import cast
 
 from core.agent.masking import Masker
+from core.engine.context import Workbench
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.operations.jobs import not_overridden
-from core.engine.workbench import Workbench
 from skytui import display
 from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedJob

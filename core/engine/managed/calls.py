@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine import workspaces
-from core.engine.managed import vetting
-from core.engine.managed.scheduler import Scheduler
+from core.engine.context import Workbench
+from core.engine.managed import validation
+from core.engine.managed.controller import Scheduler
 from core.engine.operations.jobs import first_command
 from core.engine.outputs import layout
-from core.engine.workbench import Workbench
+from core.engine.planning import workspaces
 from core.store import log_files
 from skytui.files import uploads
 from skytui.model.errors import BadInput
@@ -34,7 +34,7 @@ class ManagedCalls:
         self._records = scheduler.records
 
     async def plan_managed(self, caller: Caller, request: ManagedRequest, first: int | None) -> list[Plan]:
-        return await vetting.plans(self._bench, self._records, request, caller, first)
+        return await validation.plans(self._bench, self._records, request, caller, first)
 
     async def launch_managed(
         self,
@@ -48,7 +48,7 @@ class ManagedCalls:
         tasks = tuple(with_rooted_targets(uploads.anchored(task, caller)) for task in request.tasks)
         request = replace(request, tasks=tasks, output_dir=folder)
         caller = workspaces.pinned(self._bench, caller, request.tasks, self._records.pools.get(request.pool or ""))
-        plans = await vetting.admit(self._bench, self._records, request, caller)
+        plans = await validation.admit(self._bench, self._records, request, caller)
         warnings = tuple(dict.fromkeys(warning for plan in plans for warning in plan.warnings))
         request = replace(request, ceilings=request.ceilings or tuple(plan.limits for plan in plans))
         first_rank = _first_rank(request.tasks[0])
@@ -56,7 +56,7 @@ class ManagedCalls:
             caller = await workspaces.with_accounts(self._bench, caller, request.tasks)
         async with self._records.submissions.adding(request, caller, snapshots or {}, git_credentials) as submission:
             if request.pool:
-                vetting.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
+                validation.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
             first = (self._records.store.last_job_id() or self._last_with_files()) + 1
             jobs = self._jobs(submission.request, caller, range(first, first + request.num_jobs), first_rank)
             self._records.add(jobs, submission.id)
@@ -108,7 +108,7 @@ class ManagedCalls:
             priority=max(each.priority for each in task.resources) if request.priority is None else request.priority,
             pool=request.pool,
             batch=len(ids),
-            resources=vetting.describe(task),
+            resources=validation.describe(task),
             stages=tuple(one_line(each.name or "") for each in request.tasks),
             budget=request.budget,
             submitted_at=time.time(),

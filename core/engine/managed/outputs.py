@@ -4,10 +4,10 @@ import os
 
 from msgspec.structs import replace
 
+from core.engine.context import Workbench
 from core.engine.managed import policy
-from core.engine.managed.grip import Grip
+from core.engine.managed.attempt_handle import Grip
 from core.engine.outputs import paths, records
-from core.engine.workbench import Workbench
 from skytui.model.managed import ManagedJob, ManagedRequest
 from skytui.model.outputs import Outputs, OutputStatus
 from skytui.model.states import ClusterStatus, JobStatus

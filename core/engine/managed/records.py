@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from core.engine.context import Workbench
 from core.engine.managed.submissions import Submission, Submissions
-from core.engine.workbench import Workbench
 from core.store.managed import ManagedStore
 from skytui.model.errors import JobNotFound
 from skytui.model.managed import ManagedJob

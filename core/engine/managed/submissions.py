@@ -9,7 +9,7 @@ from secrets import token_hex
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
 from core.store.managed import ManagedStore
 from core.store.secret_files import SecretFiles
 from skytui.files import uploads

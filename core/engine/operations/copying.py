@@ -7,9 +7,9 @@ import os
 import posixpath
 from collections.abc import AsyncIterator, Iterator
 
-from core.engine.operations import timers
-from core.engine.operations.files import counted, show_progress
 from core.engine.operations.run import Run
+from core.engine.operations.steps import timers
+from core.engine.operations.steps.files import counted, show_progress
 from core.remote import sync
 from core.remote.channel import Channel
 from skytui.files import uploads

@@ -9,11 +9,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.agent.variables import PLACEMENT_VARIABLES
-from core.engine.operations import budget
-from core.engine.operations.files import JobFiles
 from core.engine.operations.run import Run
+from core.engine.operations.steps import budget
+from core.engine.operations.steps.files import JobFiles
 from core.engine.outputs import layout, paths, records
-from core.engine.reuse import Fit
+from core.engine.planning.reuse import Fit
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NodeError, SkytuiError, Unreachable
 from skytui.model.job import Job

@@ -2,24 +2,13 @@
 
 import time
 
-from core.engine import consent, reuse
-from core.engine.operations import (
-    backstop,
-    buckets,
-    budget,
-    containers,
-    files,
-    hooks,
-    jobs,
-    keeping,
-    mount_links,
-    ports,
-    timers,
-)
+from core.engine.operations import jobs, unsaved_results
 from core.engine.operations.provision import provision
 from core.engine.operations.restart import restart
 from core.engine.operations.run import Run
+from core.engine.operations.steps import backstop, buckets, budget, containers, files, hooks, mount_links, ports, timers
 from core.engine.outputs import records
+from core.engine.planning import consent, reuse
 from skytui.model.errors import SkytuiError, WrongState
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus
@@ -145,5 +134,5 @@ async def _deliver(run: Run, fit: reuse.Fit) -> None:
             job_files = await files.sync_task(run)
         await buckets.attach(run)
     with run.step("submit"):
-        await keeping.guard(run)
+        await unsaved_results.guard(run)
         await jobs.submit(run, fit, job_files)

@@ -8,8 +8,8 @@ import os
 from typing import Any
 
 from core.agent import output_files
-from core.engine.operations import timers
 from core.engine.operations.run import Run
+from core.engine.operations.steps import timers
 from core.engine.outputs import layout, records
 from core.engine.outputs.layout import Part
 from core.remote import sync

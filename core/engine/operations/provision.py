@@ -9,15 +9,16 @@ from secrets import token_hex
 
 from msgspec.structs import replace
 
-from core.engine import consent, planner, port_plan, renewal, workspaces
-from core.engine.banners import pauses_work
 from core.engine.budgets import cap
-from core.engine.dead_ends import Attempts
-from core.engine.journal import Access, Steering
-from core.engine.operations import backstop, buckets, hooks, retrying, self_ending, teardown, timers
-from core.engine.operations.prepare import prepare_nodes
+from core.engine.operations import credential_refresh, retrying, teardown
 from core.engine.operations.run import Run
-from core.engine.volumes import mounting
+from core.engine.operations.steps import backstop, buckets, hooks, self_ending, timers
+from core.engine.operations.steps.prepare import prepare_nodes
+from core.engine.planning import consent, planner, port_plan, workspaces
+from core.engine.state.banners import pauses_work
+from core.engine.state.blocklist import Attempts
+from core.engine.state.records import Access, Steering
+from core.engine.volumes import planning as volume_planning
 from core.provision.capabilities import Repriced, can_stop, is_cloud
 from core.provision.contract import Machine, Order
 from core.provision.names import legal_name
@@ -96,7 +97,7 @@ async def _walk_offers(run: Run) -> None:
 
 
 async def _choose(run: Run, attempts: Attempts) -> planner.Choice | None:
-    run.act_as(await renewal.renewed(run.bench, run.arguments.caller))
+    run.act_as(await credential_refresh.renewed(run.bench, run.arguments.caller))
     if run.bench.credentials.are_lost(run.arguments.caller):  # Without them it could go to another account.
         message = "Its credentials came from variables, which are never stored, and the engine has been restarted."
         raise BadCredentials(message, fix="Run skytui with them set.", scope=Scope.PROVIDER)
@@ -165,7 +166,7 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
         num_nodes=cluster.num_nodes,
         allow_from=port_plan.sources(stored.allow_from, run.context, provider, port_policy),
         hook_time=hooks.longest(run.request.task.hooks, "preemption"),
-        volumes=await mounting.attachments(run.bench, cluster, account, run.arguments.caller),
+        volumes=await volume_planning.attachments(run.bench, cluster, account, run.arguments.caller),
     )
     traits = provider.traits
     access = Access(offer.cloud, offer.region, account, run.arguments.caller, stored.config) if traits.rented else None

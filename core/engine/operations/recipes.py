@@ -5,8 +5,9 @@ import traceback
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from core.engine.operations import copying, jobs, launch, outputs, teardown, timers
+from core.engine.operations import copying, jobs, launch, outputs, teardown
 from core.engine.operations.run import Run
+from core.engine.operations.steps import timers
 from core.store.spool import is_disk_full
 from skytui.model.errors import DiskFull, EngineError, Failure, SkytuiError
 from skytui.model.operation import Kind

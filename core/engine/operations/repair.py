@@ -1,9 +1,9 @@
 """What a start adds for nodes from which skytui's folder was deleted, before it sets their timers again."""
 
-from core.engine.operations import keeping
+from core.engine.monitor.watcher import WIPED
+from core.engine.operations import unsaved_results
 from core.engine.operations.run import Run
 from core.engine.outputs import records
-from core.engine.watcher import WIPED
 from core.remote.concurrency import each
 from skytui.model.outputs import OutputStatus
 
@@ -30,7 +30,7 @@ async def guard_results(run: Run) -> None:
         records.update(run.bench, job, status=OutputStatus.MISSING, reason=reason, deferred=False)
         await each(run.ask(rank, "job_outcome", job_id=job.id, adopted=list(outputs.paths)) for rank in wiped)
     if run.placement.may_hold_results:
-        await keeping.tell_timers(run)
+        await unsaved_results.tell_timers(run)
     if run.placement.hook_time:
         run.note("warning: the task's hooks were in the deleted folder. Launch it again to set them.")
     run.place(wiped=(), uploads={})

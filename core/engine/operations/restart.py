@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from core.engine import off_times
-from core.engine.operations import backstop, budget, repair, retrying
-from core.engine.operations.prepare import prepare_nodes
+from core.engine.monitor import off_times
+from core.engine.operations import repair, retrying
 from core.engine.operations.run import Run
+from core.engine.operations.steps import backstop, budget
+from core.engine.operations.steps.prepare import prepare_nodes
 from core.engine.operations.teardown import stop_machines
 from core.provision.capabilities import Stoppable
 from core.provision.contract import Machine, MachineState, Provider, Sighting

@@ -2,8 +2,8 @@
 
 import time
 
-from core.engine.clusters import FREED
 from core.engine.operations.run import Run
+from core.engine.state.clusters import FREED
 from core.provision.registry import provider_for
 from core.remote.concurrency import is_set_within
 from skytui import display

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from core.engine.banners import pauses_work
 from core.engine.buckets.grants import Opened
 from core.engine.buckets.wanted import needs_fuse
-from core.engine.clusters import require_up
-from core.engine.journal import Arguments, Placement, Secrets
-from core.engine.mount_targets import targets_of
-from core.engine.watchers import Watchers
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
+from core.engine.monitor.watchers import Watchers
+from core.engine.planning.mount_targets import targets_of
+from core.engine.state.banners import pauses_work
+from core.engine.state.clusters import require_up
+from core.engine.state.records import Arguments, Placement, Secrets
 from core.provision.capabilities import Inspectable
 from core.provision.contract import Context, Machine, Provider, RegistryLogin
 from core.remote.channel import Channel

@@ -6,11 +6,12 @@ import time
 from collections.abc import AsyncIterator
 from typing import get_args
 
-from core.engine.journal import Keeps
-from core.engine.mirror import Mirror, clock_skew
-from core.engine.operations import buckets, hooks, keeping, outputs
+from core.engine.monitor.job_sync import Mirror, clock_skew
+from core.engine.operations import outputs, unsaved_results
 from core.engine.operations.run import Run
+from core.engine.operations.steps import buckets, hooks
 from core.engine.outputs import records
+from core.engine.state.records import Keeps
 from core.provision.capabilities import Stoppable
 from core.provision.contract import Lingering, Provider
 from core.remote.channel import Channel
@@ -55,7 +56,7 @@ async def down(run: Run) -> None:
     reason = run.placement.ending_reason
     async with _retried_on_failure(run, ClusterStatus.TERMINATING):
         await _collect(run)
-    if unsaved := keeping.reason_to_keep(run):
+    if unsaved := unsaved_results.reason_to_keep(run):
         await _keep(run, unsaved)
         return
     with run.bench.store.transaction():

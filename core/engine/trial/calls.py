@@ -8,12 +8,12 @@ from secrets import token_hex
 
 import msgspec
 
+from core.engine.context import Workbench
 from core.engine.faults import surviving
-from core.engine.runner import Runner
-from core.engine.trial import ending
+from core.engine.operations.runner import Runner
+from core.engine.trial import cleanup
 from core.engine.trial.checks import Checks
-from core.engine.trial.sheet import Sheet, Stored
-from core.engine.workbench import Workbench
+from core.engine.trial.progress import Sheet, Stored
 from core.provision.registry import PROVIDERS
 from skytui import __version__
 from skytui.model.errors import BadInput, EngineError
@@ -74,9 +74,9 @@ class Trials:
         with surviving("Closing a trial's checks"):
             _close_checks(sheet, error)
         with sheet.check("teardown"):
-            await ending.tear_down(sheet)
+            await cleanup.tear_down(sheet)
         with sheet.check("leftovers"):
-            await ending.find_leftovers(sheet)
+            await cleanup.find_leftovers(sheet)
         now, clusters = time.time(), self._bench.clusters
         cluster = clusters.named(sheet.name) or self._bench.store.latest_cluster(sheet.name)
         sheet.update(ended_at=now, cost=cluster.cost(0, now) if cluster else 0.0)

@@ -13,8 +13,8 @@ from secrets import token_hex
 import asyncssh
 from msgspec.structs import replace
 
-from core.engine.admission import Admission
-from core.engine.trial.sheet import Sheet
+from core.engine.rpc.clusters import Admission
+from core.engine.trial.progress import Sheet
 from core.provision.capabilities import SelfEnding
 from core.provision.contract import MachineState
 from core.remote.readiness import keep_trying

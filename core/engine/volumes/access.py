@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
 from core.provision.capabilities import Storing
 from skytui.model.requests import Caller
 from skytui.model.volume import Volume

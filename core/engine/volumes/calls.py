@@ -6,12 +6,12 @@ from secrets import token_hex
 
 from msgspec.structs import asdict, replace
 
-from core.engine import support, workspaces
-from core.engine.journal import Access
+from core.engine.context import Workbench
+from core.engine.planning import feature_support, workspaces
+from core.engine.state.records import Access
 from core.engine.volumes import access
-from core.engine.volumes.keeper import VolumeKeeper
+from core.engine.volumes.controller import VolumeKeeper
 from core.engine.volumes.records import Custody
-from core.engine.workbench import Workbench
 from core.provision.capabilities import Storing
 from core.provision.names import legal_name
 from core.provision.registry import PROVIDERS, provider_for
@@ -112,7 +112,7 @@ class VolumeCalls:
         provider = provider_for(spec.cloud, context) if spec.cloud in PROVIDERS else None
         if provider is None or not isinstance(provider, Storing):
             raise BadInput(f"skytui has no volumes on {spec.cloud}.")
-        if reason := support.config_objection(spec.cloud, provider, config):
+        if reason := feature_support.config_objection(spec.cloud, provider, config):
             raise BadInput(f"The config rules out {spec.cloud}: {reason.removesuffix('.')}.")
         return await self._bench.accounts.check(spec.cloud, spec.region, context, fresh=True)
 

@@ -9,9 +9,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.engine.clusters import Clusters, closed
-from core.engine.feed import Feed
-from core.engine.journal import Access
+from core.engine.state.clusters import Clusters, closed
+from core.engine.state.feed import Feed
+from core.engine.state.records import Access
 from core.store.records import Store
 from skytui.model.cluster import Cluster, Period
 from skytui.model.errors import EngineError, Failure, VolumeNotFound

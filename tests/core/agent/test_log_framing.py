@@ -16,7 +16,7 @@ from core.agent import follow, frames
 from core.agent.folder import NodeFolder
 from core.agent.job_log import JobLog
 from core.agent.journal import Journal
-from core.engine.mirror import Mirror
+from core.engine.monitor.job_sync import Mirror
 from core.store.spool import Spool
 from skytui.home import Home
 from tests.support.properties import examples

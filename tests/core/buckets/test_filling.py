@@ -3,8 +3,8 @@ from unittest.mock import AsyncMock, Mock
 
 from core.engine.buckets.filling import fill
 from core.engine.buckets.records import Custody
-from core.engine.journal import Arguments
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
+from core.engine.state.records import Arguments
 from core.provision.stores.locations import Location
 from core.store.records import Store
 from skytui.home import Home

@@ -4,10 +4,10 @@ import contextlib
 
 import pytest
 
-from core.engine import support
 from core.engine.buckets import grants
-from core.engine.buckets.access import BucketAccess
-from core.engine.workbench import Workbench
+from core.engine.buckets.planning import BucketAccess
+from core.engine.context import Workbench
+from core.engine.planning import feature_support
 from core.provision.contract import Traits
 from core.provision.registry import provider_for
 from core.provision.stores.locations import Location
@@ -33,12 +33,12 @@ from tests.support.sandbox import Sandbox
     ],
 )
 def test_what_no_provider_can_do(task, reason):
-    assert reason in support.objection(task, Resources(), Traits())
+    assert reason in feature_support.objection(task, Resources(), Traits())
 
 
 def test_pods_copy_but_do_not_mount():
     def objection(mode):
-        return support.objection(
+        return feature_support.objection(
             Task(buckets={"/a": Bucket(source="s3://b", mode=mode)}), Resources(), Traits(runs_images=True)
         )
 

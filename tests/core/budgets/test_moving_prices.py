@@ -6,7 +6,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from core.engine.journal import Placement
+from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui.model.budget import Budget
 from skytui.model.requests import LaunchRequest

@@ -12,7 +12,7 @@ from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.vpc import v1 as vpc
 
 import skytui
-from core.engine.journal import Placement
+from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui import port_ranges
 from skytui.model.managed import ManagedRequest

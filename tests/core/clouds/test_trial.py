@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from core.engine.trial.anonymity import Anonymiser
+from core.engine.trial.redaction import Anonymiser
 from skytui import trial as trials
 from tests.fakes.cloud import CLOUDS, Fault
 from tests.support.clouds import can_stop, provider_of

@@ -1,6 +1,6 @@
 """How far a plan lets failover go, and how the question says so."""
 
-from core.engine import planner
+from core.engine.planning import planner
 from core.provision.contract import Traits
 from skytui.model.errors import NoCapacity
 from skytui.model.offer import Offer, Quote

@@ -1,6 +1,6 @@
 import pytest
 
-from core.engine.dead_ends import Attempts, DeadEnds
+from core.engine.state.blocklist import Attempts, DeadEnds
 from core.provision.refusals import Unplaced
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota, ProviderError, Scope
 from skytui.model.offer import Offer

@@ -69,7 +69,7 @@ def test_an_engine_keeps_to_its_own_code_until_a_command_after_an_upgrade_replac
         command = [*engine_process.IN_BACKGROUND, sys.executable, "-c", start, box.home.root]
         subprocess.run(command, cwd=installed, env=box.env, stdout=subprocess.PIPE, stderr=log)
     first = pid(box)
-    (installed / "core/provision/local/provider.py").write_text("from core.engine.journal import SomethingNew\n")
+    (installed / "core/provision/local/provider.py").write_text("from core.engine.state.records import SomethingNew\n")
     (installed / "core/agent/methods.py").write_text("raise SystemExit('speaks another protocol')\n")
     (installed / "core/provision/local/node.py").unlink()
 

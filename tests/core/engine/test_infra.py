@@ -7,8 +7,8 @@ import os
 
 import pytest
 
-from core.engine.infra import InfraCalls
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
+from core.engine.rpc.infra import InfraCalls
 from core.provision import registry
 from core.provision.contract import Traits
 from core.store.records import Store

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from core.engine import support
+from core.engine.planning import feature_support
 from core.provision.contract import Traits
 from skytui.model.errors import BadInput, ClusterNotFound, NodeError, NothingFits, WrongState
 from skytui.model.requests import LaunchRequest
@@ -95,7 +95,9 @@ def test_what_cannot_be_honoured_is_refused_with_the_reason(box, task, reason):
 
 def test_tpu_options_that_a_provider_lets_pass_warn():
     wanted = Resources(accelerator_args=AcceleratorArgs(runtime_version="base"))
-    said = support.warnings(LaunchRequest(task=Task()), wanted, "kubernetes", Traits(honours={"accelerator_args"}))
+    said = feature_support.warnings(
+        LaunchRequest(task=Task()), wanted, "kubernetes", Traits(honours={"accelerator_args"})
+    )
     assert said == ["`accelerator_args` has no effect on kubernetes."]
 
 

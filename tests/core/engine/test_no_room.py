@@ -10,11 +10,13 @@ from unittest.mock import AsyncMock, MagicMock, Mock
 import pytest
 from msgspec.structs import replace
 
-from core.engine import config_secrets, server, turns
-from core.engine.managed import shepherd
-from core.engine.managed.scheduler import Scheduler
+from core.engine.accounts import config_secrets
+from core.engine.context import Workbench
+from core.engine.managed import supervisor
+from core.engine.managed.controller import Scheduler
 from core.engine.operations import restart
-from core.engine.workbench import Workbench
+from core.engine.rpc import server
+from core.engine.state import launch_limiter
 from core.store import secret_files
 from core.store.records import Store
 from skytui.client import wire
@@ -40,7 +42,7 @@ def no_room():
 
 
 async def test_a_queued_job_waits_for_room(bench, monkeypatch):
-    monkeypatch.setattr(turns, "_PAUSE_FOR_REPAIR", 0)
+    monkeypatch.setattr(launch_limiter, "_PAUSE_FOR_REPAIR", 0)
     scheduler, start, begun = Scheduler(bench, Mock()), Mock(), asyncio.Event()
     scheduler._shepherd = lambda job_id: begun.set()
     scheduler.records.jobs[1] = ManagedJob(id=1, submitted_at=0)
@@ -69,7 +71,7 @@ def test_a_launch_that_lacked_room_is_tried_again_but_not_for_ever(error, attemp
     attempt = Attempt(stage=0, cluster_id="i", cluster="c", operation_id="o", started_at=0, outcome="not launched")
     grip = Mock(job=ManagedJob(id=1, submitted_at=0, attempts=(attempt,) * attempts))
     grip.submission.request.tasks, grip.operation.failure = (Task(),), error("No.").to_failure()
-    assert shepherd._decide(grip).status is status
+    assert supervisor._decide(grip).status is status
 
 
 def test_a_newer_client_replaces_only_an_engine_that_has_saved():

@@ -3,7 +3,7 @@
 import pytest
 
 from core.agent.gpus import price_list_name
-from core.engine import node_faults
+from core.engine.operations.steps import node_faults
 from skytui.model.offer import Gpu
 
 GB = 2**30

@@ -5,9 +5,9 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from core.engine import off_times
-from core.engine.journal import Placement
-from core.engine.verdicts import Evidence, on_rented
+from core.engine.monitor import off_times
+from core.engine.monitor.reconcile import Evidence, on_rented
+from core.engine.state.records import Placement
 from core.provision.contract import Machine, MachineState, Sighting
 from core.remote.target import SshTarget
 from skytui.model.cluster import Allowance, Cluster, Period

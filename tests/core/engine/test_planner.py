@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from core.engine import reuse
-from core.engine.journal import Placement
+from core.engine.planning import reuse
+from core.engine.state.records import Placement
 from core.provision.contract import Order, Traits
 from skytui.model.cluster import Cluster, Node
 from skytui.model.errors import NothingFits, Offline

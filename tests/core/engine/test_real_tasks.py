@@ -8,8 +8,8 @@ import json
 import re
 from collections import Counter
 
-from core.engine import planner
-from core.engine.workbench import Workbench
+from core.engine.context import Workbench
+from core.engine.planning import planner
 from core.provision.stores.locations import KINDS
 from core.store.records import Store
 from skytui.home import Home

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 
 import skytui
-from core.engine.server import Server
+from core.engine.rpc.server import Server
 from skytui.client.calls import Client
 from skytui.model.errors import EngineLost
 from skytui.model.pool import PoolRequest

@@ -1,9 +1,9 @@
 import msgspec
 import pytest
 
-from core.engine.journal import Arguments
 from core.engine.operations.retrying import may_retry
 from core.engine.operations.run import Run
+from core.engine.state.records import Arguments
 from skytui.model.errors import NoCapacity
 from skytui.model.operation import Operation
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from core.engine.journal import Placement
-from core.engine.queries import Queries
-from core.engine.watcher import Watcher
+from core.engine.monitor.watcher import Watcher
+from core.engine.rpc.queries import Queries
+from core.engine.state.records import Placement
 from core.provision.contract import Machine, MachineState, Sighting
 from core.remote.target import SshTarget
 from skytui.model.cluster import Cluster

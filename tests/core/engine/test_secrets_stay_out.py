@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from core.agent import processes
-from core.engine.journal import Placement
+from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui.client.calls import Client
 from skytui.config.load import load_config

@@ -5,10 +5,10 @@ import contextlib
 from functools import partial
 from types import SimpleNamespace
 
-from core.engine.budgets.warden import Warden
-from core.engine.journal import Access, Placement
-from core.engine.patrol import Patrol
-from core.engine.sweeper import Sweeper
+from core.engine.budgets.controller import Warden
+from core.engine.monitor.cluster_poller import Patrol
+from core.engine.state.records import Access, Placement
+from core.engine.state.unsettled_orders import Sweeper
 from core.provision.contract import Order
 from core.store.records import Store
 from skytui.model.offer import Offer

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from core.engine.verdicts import Evidence, on_rented
+from core.engine.monitor.reconcile import Evidence, on_rented
 from core.provision.contract import Machine, MachineState, Sighting
 from core.remote.target import SshTarget
 from skytui.model.cluster import Cluster

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.agent.disks import is_on_network
-from core.engine.journal import Placement
+from core.engine.state.records import Placement
 from core.store import database, log_files, tables
 from core.store.database import MIGRATIONS
 from core.store.records import Store

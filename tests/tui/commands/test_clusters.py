@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from core.engine.journal import Placement
+from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui.model.cluster import Cluster, Period
 from skytui.model.resources import Autostop

@@ -1,0 +1,95 @@
+"""Finds credentials that open the account in which something was made. No others ever touch it, or judge it."""
+
+import contextlib
+import dataclasses
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from core.engine.accounts.credentials import Credentials
+from core.engine.accounts.identities import Accounts
+from core.engine.state.banners import Banners, pauses_work
+from core.engine.state.records import Access
+from core.provision.contract import Context, Provider, RegistryLogin
+from core.provision.registry import provider_for
+from skytui.model.errors import BadCredentials, ProviderError, Scope
+from skytui.model.requests import Caller
+from skytui.model.workspace import Workspace
+
+
+class Gate:
+    def __init__(
+        self,
+        context: Callable[[Caller, Mapping[str, Any]], Context],
+        credentials: Credentials,
+        accounts: Accounts,
+        banners: Banners,
+    ) -> None:
+        self._context = context
+        self._credentials = credentials
+        self._accounts = accounts
+        self._banners = banners
+
+    @contextlib.asynccontextmanager
+    async def account(
+        self,
+        access: Access,
+        caller: Caller | None = None,
+        *,
+        fresh: bool = False,
+        registry: RegistryLogin | None = None,
+    ) -> AsyncIterator[Provider]:
+        """The provider, with credentials that open this very account. Deleting needs a `fresh` check of that."""
+        try:
+            context = await self._verified(access, caller, fresh)
+            yield provider_for(access.cloud, dataclasses.replace(context, registry=registry))
+        except ProviderError as error:
+            if isinstance(error, BadCredentials):
+                self._accounts.forget()
+            if pauses_work(error):
+                self._banners.show(access.cloud, access.account, error)
+            raise
+        self._banners.clear(access.cloud, access.account)
+
+    async def _verified(self, access: Access, caller: Caller | None, fresh: bool) -> Context:
+        errors: list[ProviderError] = []
+        for context in self._contexts(access, caller):
+            try:
+                account = await self._accounts.check(access.cloud, access.region, context, fresh=fresh)
+            except BadCredentials as error:
+                errors.append(error)
+                continue
+            if account == access.account:
+                return context
+            message = f"Your {access.cloud} credentials are those of {account}, and this was made in {access.account}."
+            errors.append(BadCredentials(message, fix="Switch back to that account.", scope=Scope.PROVIDER))
+        if errors and not self._credentials.are_lost(access.caller):
+            raise errors[0]
+        raise BadCredentials(
+            f"The credentials of {access.cloud} account {access.account} came from variables, which are never stored.",
+            fix="Run `skytui status` with them set.",
+            scope=Scope.PROVIDER,
+        )
+
+    def _contexts(self, access: Access, caller: Caller | None) -> Iterator[Context]:
+        """In its workspace as that was; then as it is now, or in none, since a profile may have been renamed."""
+        candidates, made_in = list(self._candidates(access.caller, caller)), access.caller.workspace or Workspace()
+        tried = []
+        for workspace in (made_in, Workspace(made_in.name), Workspace()):
+            for candidate in candidates:
+                context = self._context(replace(candidate, workspace=workspace), access.config)
+                login = (context.caller.variables, replace(context.settings, active_workspace=""))
+                if login not in tried:
+                    tried.append(login)
+                    yield context
+
+    def _candidates(self, stored: Caller, caller: Caller | None) -> Iterator[Caller]:
+        """The stored caller's folder and flags, which may route the way there, with each one's credentials."""
+        flags = tuple(dict.fromkeys((*stored.config_overrides, *(caller.config_overrides if caller else ()))))
+        files, seen = stored.config_files | (caller.config_files if caller else {}), []
+        for other in (stored, *([caller] if caller else []), *self._credentials.recent):
+            if (other.variables, other.withheld) not in seen and not self._credentials.are_lost(other):
+                seen.append((other.variables, other.withheld))
+                login = {"variables": other.variables, "withheld": other.withheld, "path": other.path}
+                yield replace(stored, config_overrides=flags, config_files=files, **login)

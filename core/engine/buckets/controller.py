@@ -1,0 +1,87 @@
+"""Work on buckets that nobody waits for: deleting those whose time is up, and renewing nodes' short-lived keys."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from core.engine.buckets import deletion
+from core.engine.buckets.grants import Grant
+from core.engine.buckets.planning import BucketAccess
+from core.engine.context import Workbench
+from core.engine.faults import surviving
+from core.engine.state.records import Placement
+from core.provision.registry import provider_for
+from core.provision.stores.contract import Sight
+from core.provision.stores.handles import handle_on
+from core.remote.concurrency import each
+from skytui.model.errors import BadCredentials, SkytuiError
+from skytui.model.states import ClusterStatus
+
+log = logging.getLogger(__name__)
+_PAUSE = 120
+
+
+class BucketKeeper:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._chores: dict[str, tuple[float, asyncio.Task[None]]] = {}
+
+    @property
+    def busy(self) -> bool:
+        return any(not task.done() for _, task in self._chores.values())
+
+    def tick(self) -> None:
+        bench, now = self._bench, time.time()
+        self._chores = {key: chore for key, chore in self._chores.items() if now < chore[0] or not chore[1].done()}
+        for uri, bucket in bench.buckets.made.items():
+            if deletion.is_due(bench, uri) and not bench.buckets.locks[uri].locked():
+                self._begin(f"{uri} of {bucket.used_at}", deletion.delete, bench, uri)
+        for cluster_id, placement in bench.clusters.placements.items():
+            expires = any(grant.expires for grant in placement.buckets.values())
+            if expires and bench.clusters.live[cluster_id].status is ClusterStatus.UP:
+                self._begin(f"the keys of cluster {cluster_id}", self._renew, cluster_id)
+
+    def _begin(self, name: str, work: Callable[..., Coroutine[Any, Any, object]], *arguments: object) -> None:
+        async def attempt() -> None:
+            with surviving(f"Work on {name}"):
+                try:
+                    await work(*arguments)
+                except SkytuiError as error:
+                    log.info("Work on %s failed, and is tried again: %s", name, error)
+
+        if name not in self._chores:
+            self._chores[name] = (time.time() + _PAUSE, asyncio.create_task(attempt()))
+
+    async def _renew(self, cluster_id: str) -> None:
+        placement = self._bench.clusters.placements.get(cluster_id)
+        if not placement:
+            return
+        grants = [(target, grant) for target, grant in placement.buckets.items() if grant.expires]
+        keys = {target: await self._keys(placement, grant) for target, grant in grants}
+        context = self._bench.context(placement.caller)
+        links = await each(context.link(machine.ssh) for machine in placement.machines)
+        for target, files in keys.items():
+            if files:
+                for link, machine in zip(links, placement.machines, strict=True):
+                    await link.channel.call(machine.id, "renew_bucket", target=target, files=files)
+
+    async def _keys(self, placement: Placement, grant: Grant) -> dict[str, str]:
+        """Those of the launch, or else the latest caller's, who may be in another account: they have to open it."""
+        bench, order = self._bench, placement.order
+        for caller in (grant.caller, placement.caller):
+            # Without the variables that it came with, these could be another account's keys.
+            if not caller or not order or bench.credentials.are_lost(caller):
+                continue
+            context = bench.context(caller)
+            access = BucketAccess(
+                bench, context, provider_for(order.offer.cloud, context), order.offer.cloud, order.cluster
+            )
+            if access.way(grant.location.store) == grant.way:
+                handle = handle_on(grant.location, context)
+                with contextlib.suppress(BadCredentials):
+                    if await handle.look() in (Sight.EMPTY, Sight.FILLED):
+                        return (await handle.remote(grant.way)).files
+        return {}

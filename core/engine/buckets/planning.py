@@ -1,0 +1,102 @@
+"""Which bucket each of a task's mounts means on a provider's nodes, and by which way those may get at it."""
+
+import contextlib
+import dataclasses
+import functools
+from typing import NamedTuple
+
+from core.agent import fuse
+from core.engine.buckets.wanted import buckets_of, needs_fuse
+from core.engine.context import Workbench
+from core.provision.capabilities import Identified
+from core.provision.contract import Context, Provider
+from core.provision.stores import locations
+from core.provision.stores.contract import Sight, Way
+from core.provision.stores.locations import KINDS, Location
+from skytui.config.load import load_config
+from skytui.model.cloud_settings.aws import for_cluster
+from skytui.model.errors import BadCredentials, BadInput, NothingFits, Problem, ProviderError
+from skytui.model.settings import Settings
+from skytui.model.task import Bucket, Task
+
+
+class Objection(NamedTuple):
+    reason: str
+    passing: bool = False
+
+
+class BucketAccess:
+    def __init__(self, bench: Workbench, context: Context, provider: Provider, cloud: str, cluster: str) -> None:
+        self._bench, self._context, self._provider = bench, context, provider
+        self._cloud, self._cluster = cloud, cluster
+
+    @functools.cached_property
+    def context(self) -> Context:
+        """Without the task's own config: a task file must not award itself the user's keys, or say where they go."""
+        return dataclasses.replace(self._context, settings=self._bench.context(self._context.caller).settings)
+
+    @functools.cached_property
+    def _disabled(self) -> dict[str, Problem]:
+        with contextlib.suppress(BadInput):  # Then nothing is launched, and no credentials are allowed.
+            return load_config(self._bench.home, self._context.caller).workspace.disabled
+        return {}
+
+    async def objection(self, task: Task) -> Objection | None:
+        if self._provider.traits.one_machine and needs_fuse(task) and (lack := fuse.objection()):
+            return Objection(lack)
+        for bucket in buckets_of(task).values():
+            try:
+                location = self.locate(bucket)
+                if not self.way(location.store):
+                    await self._require_public(bucket, location)
+            except (BadInput, NothingFits) as error:
+                return Objection(str(error))
+            except ProviderError as error:
+                unknown = f"{error.message} So it is not known to be public. {self.fixes(location.store)}"
+                return Objection(unknown, passing=not isinstance(error, BadCredentials))
+        return None
+
+    def locate(self, bucket: Bucket) -> Location:
+        if location := locations.existing(bucket):
+            return location
+        name, made = bucket.name or "", self._bench.buckets.custody.values()
+        ours = (each.location for each in made if each.location.bucket == name)
+        if location := next((each for each in ours if bucket.store in (None, each.store)), None):
+            return location
+        nearest = [store for store, kind in KINDS.items() if kind.cloud == self._cloud]
+        candidates = [*nearest, *self.context.settings.buckets.send_credentials, *KINDS]
+        usable = next((each for each in candidates if self.way(each)), candidates[0])
+        return locations.named(name, bucket.store or usable, self.context)
+
+    def way(self, store: str) -> Way | None:
+        """For a bucket that is not public."""
+        if KINDS[store].cloud in self._disabled:
+            return None
+        if isinstance(self._provider, Identified) and self._provider.identity_reaches(store):
+            return "identity"
+        allowed = all(self._allows(each.settings, store) for each in (self.context, self._context))
+        return "credentials" if allowed else None
+
+    def fixes(self, store: str) -> str:
+        cloud = KINDS[store].cloud
+        if problem := self._disabled.get(cloud):
+            return str(problem)
+        setting = f"`buckets: {{send_credentials: [{store}]}}`"
+        allow = f"Let skytui send your {store} credentials to nodes, with {setting} in config.yaml"
+        if not KINDS[store].has_identities:
+            return f"{allow}. No cloud identity reaches {store}."
+        return f"{allow}, or launch on {cloud} with an identity in {cloud}.remote_identity."
+
+    def refusal(self, location: Location) -> NothingFits:
+        return NothingFits(f"Its nodes would have no access to {location.root}.", fix=self.fixes(location.store))
+
+    async def _require_public(self, bucket: Bucket, location: Location) -> None:
+        sight = await self._bench.buckets.public.look(location, self.context) if not bucket.name else Sight.DENIED
+        if sight is Sight.MISSING:
+            raise BadInput(f"There is no bucket {location.root}.")
+        if sight is Sight.DENIED:
+            raise self.refusal(location)
+
+    def _allows(self, settings: Settings, store: str) -> bool:
+        identity = getattr(getattr(settings, KINDS[store].cloud, None), "remote_identity", None)
+        return store in settings.buckets.send_credentials or for_cluster(identity, self._cluster) == "LOCAL_CREDENTIALS"

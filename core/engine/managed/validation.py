@@ -1,0 +1,128 @@
+"""Plans a managed job, and refuses at once one that nothing could ever run."""
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.managed import policy
+from core.engine.managed.records import Records
+from core.engine.operations import credential_refresh, submit
+from core.engine.outputs import paths
+from core.engine.outputs.planning import keeping_warnings
+from core.engine.planning import consent, planner, workspaces
+from core.provision.capabilities import can_stop
+from core.provision.registry import provider_for
+from skytui import display
+from skytui.model.errors import BadInput, WrongState
+from skytui.model.managed import ManagedRequest
+from skytui.model.offer import Plan
+from skytui.model.pool import PoolStatus, WorkerPool
+from skytui.model.requests import Caller, LaunchRequest
+from skytui.model.resources import Resources
+from skytui.model.task import Task
+from skytui.reader.report import nearest
+from skytui.sanitise import one_line
+
+MOST_JOBS = 100_000
+_PRIORITIES = range(-1000, 1001)
+_THE_POOLS_OWN = ("setup", "file_mounts", "buckets", "volumes", "hooks")
+
+
+def find_pool(records: Records, name: str) -> WorkerPool:
+    if name not in records.pools:
+        near = nearest(name, records.pools)
+        fix = f"Did you mean {near}?" if near else "`skytui jobs pool apply` makes one."
+        raise BadInput(f"There is no pool named {one_line(name)}.", fix=fix)
+    return records.pools[name]
+
+
+def open_pool(records: Records, name: str) -> WorkerPool:
+    pool = find_pool(records, name)
+    if pool.status is PoolStatus.ENDING:
+        raise WrongState(f"Pool {name} is being torn down.")
+    return pool
+
+
+async def plans(
+    bench: Workbench, records: Records, request: ManagedRequest, caller: Caller, first: int | None = None
+) -> list[Plan]:
+    caller = workspaces.pinned(bench, caller, request.tasks, records.pools.get(request.pool or ""))
+    if request.pool:
+        pool = open_pool(records, request.pool)
+        workspaces.require_same(f"Pool {pool.name}", pool.workspace, caller)
+        return [Plan(reuses=pool.name, warnings=_pool_warnings(pool, task, request)) for task in request.tasks]
+    found = []
+    for task in request.tasks:
+        plan = await planner.preview(
+            bench, LaunchRequest(task=policy.as_plain(task), budget=request.budget, managed=True), caller, first
+        )
+        found.append(
+            replace(plan, warnings=(*plan.warnings, *_warnings(bench, plan, task, caller, bool(request.outputs))))
+        )
+    return found
+
+
+async def admit(bench: Workbench, records: Records, request: ManagedRequest, caller: Caller) -> list[Plan]:
+    """Return a plan for each of its tasks, or refuse it."""
+    if not request.tasks:
+        raise BadInput("There is no task.")
+    if not 1 <= request.num_jobs <= MOST_JOBS:
+        raise BadInput(f"The number of jobs has to be from 1 to {MOST_JOBS:,}.")
+    if (request.priority or 0) not in _PRIORITIES:
+        raise BadInput(f"The priority has to be from {_PRIORITIES[0]} to {_PRIORITIES[-1]}.")
+    paths.check(request.outputs, request.tasks)
+    for task in request.tasks:
+        if not (task.run or (task.setup and not request.pool)):
+            raise BadInput(
+                f"The task {task.name or ''} has no `run`.".replace("  ", " "), fix="Give it something to run."
+            )
+        submit.check_values(task)
+    made = await plans(bench, records, request, caller)
+    for plan in made:
+        require_hope(plan)
+    await credential_refresh.remember(bench, caller)
+    return made
+
+
+def require_hope(plan: Plan) -> None:
+    """Machines that are merely taken are worth waiting for."""
+    consent.require(plan.consent)
+    if not (plan.offers or plan.reuses or plan.pending or any(each.busy for each in plan.ruled_out)):
+        raise planner.Ranking(plan, []).refusal()
+
+
+def describe(task: Task) -> str:
+    def of_one(wanted: Resources) -> str:
+        size = wanted.accelerator or wanted.instance_type or (wanted.cpus and f"{wanted.cpus} CPU") or ""
+        return f"{size}{' spot' if wanted.use_spot else ''}".strip()
+
+    kinds = " or ".join(filter(None, dict.fromkeys(map(of_one, task.resources))))
+    return one_line(display.per_node(task.num_nodes, kinds))
+
+
+def _warnings(bench: Workbench, plan: Plan, task: Task, caller: Caller, has_outputs: bool) -> list[str]:
+    found = []
+    if plan.offers:
+        offer, context = plan.offers[0], bench.context(caller, task.config)
+        provider, minutes = provider_for(offer.cloud, context), context.settings.jobs.idle_minutes
+        if provider.traits.autodown_by == "engine":
+            found.append(f"On {offer.cloud} only the engine ends the bill: keep it running until the job has ended.")
+        elif not (can_stop(provider, spot=offer.spot) or has_outputs):
+            found.append(
+                f"These machines cannot be stopped. If no engine is running when the job ends, they end themselves "
+                f"{minutes:g} minutes later (jobs.idle_minutes), and its exit code and last logs go with them."
+            )
+        found += keeping_warnings(plan, task, context, has_outputs=has_outputs)
+    return found
+
+
+def _pool_warnings(pool: WorkerPool, task: Task, request: ManagedRequest) -> tuple[str, ...]:
+    found = [
+        f"`{field}` has no effect in a pool, whose workers have their own."
+        for field in _THE_POOLS_OWN
+        if getattr(task, field)
+    ]
+    if request.keep_failed_minutes:
+        found.append("A pool's workers stay up anyway, so none is kept for a failed job.")
+    if pool.status is PoolStatus.FAILED:
+        found.append(f"Pool {pool.name} starts no more workers until it is applied again: {pool.reason}")
+    return tuple(found)

@@ -1,0 +1,1 @@
+"""Follows running clusters, and brings their records in line with their nodes and providers."""

@@ -1,0 +1,90 @@
+"""Keeps listing rented machines, to notice what was done to them elsewhere: also to those that we take for stopped."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+
+from core.engine.context import Workbench
+from core.engine.monitor import firewalls, spot_prices
+from core.engine.monitor.reconcile import REMOVED, Verdict
+from core.engine.operations.runner import Runner
+from core.provision.contract import MachineState, Sighting
+from core.remote.concurrency import each
+from skytui.model.errors import SkytuiError
+from skytui.model.states import ClusterStatus
+from skytui.sanitise import one_line
+
+log = logging.getLogger(__name__)
+_RESTING = (ClusterStatus.STOPPED, ClusterStatus.FAILED)
+
+
+class Patrol:
+    def __init__(self, bench: Workbench, runner: Runner) -> None:
+        self._bench = bench
+        self._runner = runner
+        self._looking: dict[str, asyncio.Task[None]] = {}
+        self._due = {False: 0.0, True: 0.0}  # Sooner for what waits to be recovered.
+
+    def tick(self) -> None:
+        """A provider that does not answer delays no other."""
+        clusters, now = self._bench.clusters, time.time()
+        self._looking = {key: task for key, task in self._looking.items() if not task.done()}
+        for managed in (False, True):
+            if now < self._due[managed]:
+                continue
+            rented = [
+                cluster.id
+                for cluster in clusters.live.values()
+                if clusters.placements[cluster.id].access and bool(cluster.managed_job or cluster.pool) == managed
+            ]
+            for cluster_id in set(rented) - self._looking.keys():
+                self._looking[cluster_id] = asyncio.create_task(self._look(cluster_id))
+            if rented:
+                settings = self._bench.context(clusters.placements[rented[-1]].caller).settings
+                self._due[managed] = now + (settings.jobs if managed else settings.provision).watch_interval
+
+    async def look_at_all(self) -> None:
+        await each(map(self._look, list(self._bench.clusters.live)))
+        await self._runner.conclusions()
+
+    async def _look(self, cluster_id: str) -> None:
+        try:
+            if watcher := self._runner.watchers.by_cluster.get(cluster_id):
+                await watcher.refresh()
+                await firewalls.keep_right(self._bench, cluster_id)
+                if not self._runner.runs_on(cluster_id, ["launch", "start", "autostop"]):  # These set it themselves.
+                    await spot_prices.put_off_deadline(self._bench, cluster_id)
+            elif self._rests(cluster_id):
+                before = self._bench.clusters.live[cluster_id]
+                sightings = await self._runner.watchers.listings.look(cluster_id)
+                if self._rests(cluster_id) and self._bench.clusters.live[cluster_id] == before:
+                    self._judge(cluster_id, sightings)
+        except SkytuiError:
+            pass  # What we take for stopped stays so, and a banner says if the provider is out of reach.
+        except Exception:
+            log.exception("Listing cluster %s failed", cluster_id)
+
+    def _rests(self, cluster_id: str) -> bool:
+        cluster, placement = self._bench.clusters.live.get(cluster_id), self._bench.clusters.placements.get(cluster_id)
+        rented = placement and placement.access and placement.held_data
+        return bool(rented and cluster and cluster.status in _RESTING and not self._runner.runs_on(cluster_id))
+
+    def _judge(self, cluster_id: str, sightings: Sequence[Sighting]) -> None:
+        clusters, states = self._bench.clusters, {sighting.state for sighting in sightings}
+        cluster = clusters.live[cluster_id]
+        lag = self._bench.context(clusters.placements[cluster_id].caller).settings.provision.settle_time
+        if states == {MachineState.GONE}:
+            head = sightings[0]
+            self._runner.conclude(cluster_id, Verdict("down", head.reason or REMOVED, head.since or time.time()))
+        elif cluster.status is ClusterStatus.FAILED:
+            if states <= {MachineState.STOPPED, MachineState.GONE}:
+                self._runner.conclude(cluster_id, Verdict("stop", cluster.reason, time.time()))
+        elif MachineState.RUNNING in states and time.time() - cluster.status_at > lag:
+            running = [sighting.machine for sighting in sightings if sighting.state is MachineState.RUNNING]
+            if len(running) == len(sightings):
+                self._runner.conclude(cluster_id, Verdict("start", "started outside skytui", None))
+            else:
+                reason = f"{len(running)} of its {len(sightings)} nodes were started outside skytui"
+                clusters.set_status(cluster_id, ClusterStatus.FAILED, one_line(reason), None)
+                clusters.set_billing(cluster_id, sum(machine.price for machine in running))

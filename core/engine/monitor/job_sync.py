@@ -1,0 +1,149 @@
+"""Copies a head node's job records and logs home. A log's size here is how far it has been copied."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.remote.channel import Channel
+from skytui.model.errors import DiskFull, EngineError, NodeError
+from skytui.model.job import Job
+from skytui.model.states import JobStatus
+from skytui.sanitise import one_line
+
+_LAST_LINE_INTERVAL = 0.5
+_TAIL = 2048
+_CLOCK_TOLERANCE = 2
+_WORTH_REPORTING = 256 << 10
+
+
+class Mirror:
+    def __init__(self, bench: Workbench, cluster_id: str, skew: float = 0) -> None:
+        """`skew` is how far the node's clock is ahead of ours."""
+        self._bench = bench
+        self._cluster_id = cluster_id
+        self._skew = skew
+        self._tails: dict[int, bytes] = {}
+        self._stale: set[int] = set()
+        self._shown_at = 0.0
+        self._unreported: Counter[int] = Counter()  # By job: the bytes copied since the node was last told.
+
+    def position(self) -> dict[str, Any]:
+        """The arguments of the agent's `follow`. A job that we took for lost may turn out to have ended well."""
+        store = self._bench.store
+        unsettled = [*self._bench.jobs.open[self._cluster_id].values(), *store.jobs(self._cluster_id, [JobStatus.LOST])]
+        copied = {job.id: store.spool.sizes(self._bench.home.job_logs(job.cluster_id, job.id)) for job in unsettled}
+        return {"copied": copied, "last_job": store.last_job_id(self._cluster_id)}
+
+    def take(self, item: dict[str, Any], data: bytes) -> None:
+        if "log" in item:
+            job_id, name, offset = item["log"]
+            self._append(int(job_id), os.path.basename(name), offset, data)
+        elif "job" in item:
+            self._update(item["job"])
+        elif "hook_log" in item:
+            name, offset = item["hook_log"]
+            self._add_hook_output(os.path.basename(name), offset, data)
+
+    def show_last_lines(self) -> bool:
+        """At a bounded rate. Returns whether some still wait."""
+        if self._stale and time.monotonic() - self._shown_at >= _LAST_LINE_INTERVAL:
+            self._shown_at = time.monotonic()
+            for job_id in self._stale:
+                job = self._bench.jobs.open[self._cluster_id].get(job_id)
+                lines = self._tails.get(job_id, b"").strip().splitlines()
+                if job and lines:
+                    self._bench.jobs.show(replace(job, last_line=one_line(lines[-1].decode(errors="replace"))[:200]))
+            self._stale.clear()
+        return bool(self._stale)
+
+    async def report_copied(self, channel: Channel, node: str) -> None:
+        """Tell the node how much of each large log is safe here, so that it can free a full disk."""
+        for job_id in [job_id for job_id, size in self._unreported.items() if size >= _WORTH_REPORTING]:
+            del self._unreported[job_id]
+            with contextlib.suppress(NodeError, OSError):
+                sizes = await asyncio.to_thread(_sizes_on_disk, self._bench.home.job_logs(self._cluster_id, job_id))
+                await channel.call(node, "logs_copied", job_id=job_id, sizes=sizes)
+
+    def _append(self, job_id: int, name: str, offset: int, data: bytes) -> None:
+        folder = self._bench.home.job_logs(self._cluster_id, job_id)
+        spool = self._bench.store.spool
+        if spool.is_full:
+            raise DiskFull(f"The disk of {folder} is full.", fix="Logs wait on the node until it has room.")
+        try:
+            overlap = spool.size(folder / name) - offset
+            if overlap < 0:
+                raise NodeError(f"The copy of job {job_id}'s log has shrunk, and is fetched again.")
+            spool.append(folder / name, data[overlap:])
+        except OSError as error:
+            raise EngineError(
+                f"Cannot copy logs to {folder}: {error.strerror}.", fix="They stay on the node."
+            ) from error
+        self._unreported[job_id] += len(data)
+        if name == self._bench.home.job_log(self._cluster_id, job_id).name:
+            self._tails[job_id] = (self._tails.get(job_id, b"") + data[-_TAIL:])[-_TAIL:]
+            self._stale.add(job_id)
+        self._bench.feed.touch((self._cluster_id, job_id))
+
+    def _add_hook_output(self, name: str, offset: int, data: bytes) -> None:
+        """Each connection sends it from its start."""
+        folder = self._bench.home.hook_logs(self._cluster_id)
+        with contextlib.suppress(OSError):  # A full disk must not keep a machine from being torn down.
+            folder.mkdir(parents=True, exist_ok=True)
+            with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as log:
+                log.seek(offset)
+                log.write(data)
+
+    def _update(self, record: dict[str, Any]) -> None:
+        known = self._bench.jobs.get(self._cluster_id, record["id"])
+        if known is None or (known.status.ended and known.status is not JobStatus.LOST):
+            return
+        job = self._merged(known, record)
+        if job.status.ended:
+            self._tails.pop(job.id, None)
+            if self._bench.store.spool.size(self._bench.home.job_log(job.cluster_id, job.id)) >= _WORTH_REPORTING:
+                self._unreported[job.id] = _WORTH_REPORTING
+        if job != known:
+            self._bench.jobs.save(job)
+
+    def _merged(self, job: Job, record: dict[str, Any]) -> Job:
+        status = JobStatus(record["status"])
+        times = {
+            key: record.get(key) and record[key] - self._skew for key in ("started_at", "run_started_at", "ended_at")
+        }
+        return replace(
+            job,
+            status=status,
+            reason=one_line(record["reason"]),
+            exit_code=record.get("exit_code"),
+            last_line=one_line(record.get("last_line", "")) if status.ended else job.last_line,
+            folder=record.get("folder"),
+            blocked_by=() if status.ended else tuple(record.get("blocked_by", job.blocked_by)),
+            files_changed_by=record.get("files_changed_by"),
+            powers_off=record.get("powers_off", False),
+            **times,
+        )
+
+
+def _sizes_on_disk(folder: Path) -> dict[str, int]:
+    sizes = {}
+    for path in folder.glob("*.log"):
+        with path.open("rb") as log:
+            sizes[path.name] = os.fstat(log.fileno()).st_size
+            os.fsync(log.fileno())  # The node may delete its own copy next.
+    return sizes
+
+
+async def clock_skew(channel: Channel, node: str) -> float:
+    asked_at = time.time()
+    theirs: float = await channel.call(node, "clock")
+    answered_at = time.time()
+    if asked_at - _CLOCK_TOLERANCE < theirs < answered_at + _CLOCK_TOLERANCE:
+        return 0
+    return round(theirs - (asked_at + answered_at) / 2)

@@ -1,0 +1,88 @@
+"""Books a spot price that moves while machines run, and keeps their budget safe from a rise that no engine sees."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.monitor.job_sync import clock_skew
+from core.provision.capabilities import Repriced
+from core.provision.contract import Order, Provider
+from core.remote.concurrency import each
+from skytui import budgets
+from skytui.model.cluster import Cluster, Period
+from skytui.model.errors import SkytuiError
+
+_LISTINGS_BETWEEN = 4
+
+
+async def refresh(bench: Workbench, cluster_id: str) -> None:
+    """After a failure the time stays unbooked, for the next try."""
+    clusters, now = bench.clusters, time.time()
+    cluster, placement = clusters.live.get(cluster_id), clusters.placements.get(cluster_id)
+    if not (cluster and placement and placement.access and placement.order and placement.order.offer.spot):
+        return
+    context, order = bench.context(placement.caller), placement.order
+    unbooked = [its for its in cluster.periods if not its.stopped and (its.end or now) > placement.priced_until]
+    is_due = now - placement.priced_until > _LISTINGS_BETWEEN * context.settings.provision.watch_interval
+    if not (unbooked and is_due and isinstance(bench.provider(cluster_id, context), Repriced)):
+        return
+    with contextlib.suppress(SkytuiError):
+        async with bench.account(placement.access) as provider:
+            assert isinstance(provider, Repriced)
+            steps = await provider.spot_prices(order, max(unbooked[0].start, placement.priced_until))
+        if cluster_id in clusters.live and clusters.placements[cluster_id].order == order:
+            disks = sum(machine.stopped_price for machine in placement.machines)
+            hourly = [(start, price * order.num_nodes + disks) for start, price in steps]
+            with bench.store.transaction():
+                clusters.update(cluster_id, periods=repriced(clusters.live[cluster_id].periods, hourly))
+                clusters.place(cluster_id, priced_until=now)
+
+
+def repriced(periods: Sequence[Period], steps: Sequence[tuple[float, float]]) -> tuple[Period, ...]:
+    """Each step is a time and the price from then on. Stops keep their own price."""
+    found: list[Period] = []
+    for period in periods:
+        if period.stopped:
+            found.append(period)
+            continue
+        earlier = [price for start, price in steps if start <= period.start]
+        found.append(replace(period, hourly=earlier[-1]) if earlier else period)
+        for start, price in steps:
+            if found[-1].start < start < (period.end or float("inf")) and price != found[-1].hourly:
+                found[-1:] = replace(found[-1], end=start), replace(period, start=start, hourly=price)
+    return tuple(found)
+
+
+def safe_until(cluster: Cluster, order: Order | None, provider: Provider, now: float) -> float | None:
+    """Return when the budget would be used up if the price rose to its ceiling now, and stayed there."""
+    if not (order and order.max_price and order.offer.spot and isinstance(provider, Repriced)):
+        return None
+    cost_left = budgets.left(cluster, now)[0]
+    return None if cost_left is None else now + cost_left / (order.max_price * order.num_nodes) * 3600
+
+
+async def put_off_deadline(bench: Workbench, cluster_id: str) -> None:
+    """Give the nodes the time that was saved while the price was below its ceiling."""
+    cluster, placement = bench.clusters.live.get(cluster_id), bench.clusters.placements.get(cluster_id)
+    if not (cluster and placement and (budget := cluster.budget) and budget.safe_until):
+        return
+    context = bench.context(placement.caller)
+    booked_until = max(placement.priced_until, budget.since)
+    later = safe_until(cluster, placement.order, bench.provider(cluster_id, context), booked_until)
+    if not later or later <= budget.safe_until or budget.safe_until <= time.time() or cluster.periods[-1].stopped:
+        return
+    # It is recorded first, since an earlier time than the nodes' would make a preemption look like the budget's end.
+    bench.clusters.update(cluster_id, budget=replace(budget, safe_until=later))
+    end = budgets.deadline(bench.clusters.live[cluster_id], time.time())
+
+    async def tell(rank: int) -> None:
+        machine = placement.machines[rank]
+        with contextlib.suppress(SkytuiError):
+            _, channel = await context.link(machine.ssh)
+            at = end and end.at + await clock_skew(channel, machine.id)
+            await channel.call(machine.id, "put_off_budget", since=budget.since, deadline=at)
+
+    await each(map(tell, range(cluster.num_nodes) if end else ()))

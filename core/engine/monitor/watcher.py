@@ -1,0 +1,315 @@
+"""Stays connected to a cluster that is up, and finds out what has happened when it cannot."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from core.agent.autostop import HOLD_LIFE, POOL_HOLD
+from core.engine.context import Workbench
+from core.engine.monitor import firewalls, off_times, reconcile
+from core.engine.monitor.job_sync import Mirror, clock_skew
+from core.engine.monitor.machine_lister import Listings
+from core.engine.monitor.node_metrics import Readings
+from core.provision.capabilities import Stoppable
+from core.provision.contract import Context, MachineState, Sighting
+from core.remote.bundle import bundle
+from core.remote.channel import Channel
+from core.remote.concurrency import each, is_set_within
+from skytui import display
+from skytui.model.errors import NodeError, SkytuiError
+from skytui.model.operation import Kind
+from skytui.model.states import ClusterStatus
+from skytui.sanitise import one_line
+
+log = logging.getLogger(__name__)
+WATCHED = (ClusterStatus.UP, ClusterStatus.UNREACHABLE)
+# Starts the operation that records a stop or an end made elsewhere, for the cluster with this id.
+Conclude = Callable[[str, reconcile.Verdict], None]
+WIPED = "skytui's folder was deleted from a node"
+_LONGEST_PAUSE = 10
+_REPAIR_INTERVAL = 60
+_LONGEST_KEEPALIVE = 180  # A connection that takes longer to break was that of a laptop which slept.
+
+
+class Watcher:
+    def __init__(self, bench: Workbench, listings: Listings, cluster_id: str, conclude: Conclude) -> None:
+        self._bench = bench
+        self._listings = listings
+        self._id = cluster_id
+        self._conclude = conclude
+        nodes = len(bench.clusters.placements[cluster_id].machines)
+        self.readings = Readings(bench.clusters, cluster_id)
+        self.looked = asyncio.Event()  # Set once what we hold about the cluster is no longer from before this engine.
+        self._connected: set[int] = set()
+        self._failures = [0] * nodes
+        self._problems: dict[int, str] = {}
+        self._mid_job = False
+        self._wiped: set[int] = set()
+        self.halting = ""  # The reason that the head gave, if we saw it begin to end the cluster.
+        self._expired: Kind | None = None  # What is left to do for a timer that has fired.
+        self.unlisted = False  # The latest listing failed.
+        self._silence = 0.0
+        self._silent_at: float | None = None  # Of the latest listing, if a node was silent then.
+        self.loss = ""  # Why a node has to be given up, by whoever can do without it.
+        self._heard_at = 0.0  # From the head.
+        self._saw_silence_begin: bool | None = False  # It is None while the head answers.
+        self.off_unseen = False  # The head is listed as running, but may have powered off while no engine listened.
+        self._stopping = False  # At the latest listing, a node was on its way down.
+        self._judging = asyncio.Lock()
+        self._begun = self._judged = 0  # The numbers of the latest listings that got so far.
+        self._try_now = asyncio.Event()
+        self.task = asyncio.create_task(each(self._keep_following(rank) for rank in range(nodes)))
+
+    @property
+    def is_steady(self) -> bool:
+        """Return whether every node answers and none is shutting down, so that a job's failure is its own."""
+        return len(self._connected) == len(self._failures) and not self._stopping
+
+    def try_now(self) -> None:
+        self._try_now.set()
+        self._try_now.clear()
+
+    async def refresh(self) -> None:
+        """Ask the provider. Only its word ends a cluster: silence never does."""
+        asked_after = self._begun
+        async with self._judging:
+            if self._judged <= asked_after:  # All the nodes that have fallen silent meanwhile share one listing.
+                self._begun += 1
+                await self._list()
+                self._judged = self._begun
+
+    async def _list(self) -> None:
+        clusters = self._bench.clusters
+        if self.task.cancelling() or self._id not in clusters.live:
+            return
+        asked = clusters.placements[self._id].machines
+        try:
+            sightings = await self._listings.look(self._id)
+        except SkytuiError as error:
+            self.unlisted, self._silent_at = True, None
+            if not self.task.cancelling():
+                self._set_status(ClusterStatus.UNREACHABLE, str(error))
+            return
+        self.unlisted = False
+        if not self.task.cancelling() and self._id in clusters.live:
+            if clusters.placements[self._id].machines == asked:  # Or else a host key was pinned meanwhile.
+                clusters.place(self._id, machines=tuple(sighting.machine for sighting in sightings))
+            self._judge(sightings)
+
+    def _judge(self, sightings: Sequence[Sighting]) -> None:
+        cluster, placement = self._bench.clusters.live[self._id], self._bench.clusters.placements[self._id]
+        guessed = not sightings[0].since
+        if placement.access:
+            self._bench.clusters.place(
+                self._id, off_time_guessed=guessed and (sightings[0].by_itself or sightings[0].doubtful)
+            )
+            # A job that was submitted after the latest news has stopped the countdown.
+            known = replace(placement, counting_down=False) if self._bench.jobs.open[self._id] else placement
+            sightings = [off_times.estimated(each, cluster, known, self._heard_at) for each in sightings]
+            self._note_mid_job(sightings[0])
+        evidence = reconcile.Evidence(
+            cluster, sightings, self.halting, placement.awake_until, self._heard_at, self._mid_job, guessed
+        )
+        self._bench.clusters.place(self._id, all_off=all(sighting.state in reconcile.OFF for sighting in sightings))
+        self._stopping = any(sighting.state is MachineState.STOPPING for sighting in sightings)
+        shutdown = evidence.shutdown if placement.access and (cluster.managed_job or cluster.pool) else None
+        if shutdown:
+            self._bench.clusters.update(self._id, shutdown=replace(shutdown, reason=one_line(shutdown.reason)))
+        head_may_be_off = sightings[0].state is MachineState.RUNNING and sightings[0].doubtful
+        self.off_unseen = head_may_be_off and self._saw_silence_begin is False
+        may_have_result = shutdown and (shutdown.ask_disk or shutdown.by == "guest")
+        self.loss = ("" if may_have_result else evidence.loss) or self._long_silence(sightings)
+        if self.loss:
+            self._bench.feed.touch(("of", self._id))
+        if placement.access:
+            stoppable = isinstance(self._bench.provider(self._id, self._context()), Stoppable)
+            verdict = reconcile.on_rented(evidence, self._expired, stoppable=stoppable)
+        else:
+            verdict = reconcile.on_own_hardware(evidence)
+        if verdict:
+            self._conclude(self._id, verdict)
+        elif sightings[0].state is not MachineState.STOPPING:
+            self._report_problems(sightings)
+            self._repair(sightings)
+
+    def _note_mid_job(self, head: Sighting) -> None:
+        """This is noted as the head begins to stop, since a provider may take minutes to finish that."""
+        autostop = self._bench.clusters.live[self._id].autostop
+        if head.state is MachineState.RUNNING:
+            self._mid_job = False
+        elif time.time() - self._heard_at < reconcile.WATCHED_UNTIL and self._bench.jobs.open[self._id]:
+            self._mid_job = bool(autostop and autostop.wait_for != "none")
+
+    def _repair(self, sightings: Sequence[Sighting]) -> None:
+        """Without its folder a node has no timer. Managed jobs and pools replace such a node instead."""
+        clusters = self._bench.clusters
+        cluster, placement = clusters.live[self._id], clusters.placements[self._id]
+        # A node that its own autodown is clearing looks the same for a moment.
+        wiped = {rank for rank in self._wiped if self._failures[rank] > 2} | set(placement.wiped)
+        running = all(sighting.state is MachineState.RUNNING for sighting in sightings)
+        if not (wiped and running) or self.halting or cluster.managed_job or cluster.pool:
+            return
+        if 0 in wiped:
+            self._bench.jobs.lose_open(self._id, WIPED)
+        if time.time() - placement.repaired_at > _REPAIR_INTERVAL:
+            clusters.place(self._id, wiped=tuple(sorted(wiped)), repaired_at=time.time())
+            self._set_status(ClusterStatus.UNREACHABLE, WIPED)
+            self._conclude(self._id, reconcile.Verdict("start", f"repaired, as {WIPED}", None))
+
+    def _long_silence(self, sightings: Sequence[Sighting]) -> str:
+        """It counts only while the provider is in reach, and this machine awake: else the fault may be ours."""
+        silent = set(range(len(sightings))) - self._connected
+        if not silent or not self._bench.clusters.placements[self._id].access or self._bench.store.spool.is_full:
+            self._silence, self._silent_at = 0, None
+            return ""
+        now, limit = time.monotonic(), self._context().settings.jobs.unreachable_timeout
+        self._silence, self._silent_at = self._silence + now - (self._silent_at or now), now
+        return f"node {min(silent)} has not answered for {display.duration(limit)}" if self._silence > limit else ""
+
+    def _report_problems(self, sightings: Sequence[Sighting]) -> None:
+        problems = {rank: problem for rank, problem in self._problems.items() if self._failures[rank] > 1}
+        for rank, sighting in enumerate(sightings):
+            if sighting.state is MachineState.UNKNOWN:
+                if rank not in self._connected:  # One that answers is there, whatever a listing that lags says.
+                    problems[rank] = sighting.reason
+            elif sighting.state is not MachineState.RUNNING:
+                problems[rank] = f"it is {sighting.state}" + (f" ({sighting.reason})" if sighting.reason else "")
+            elif sighting.reason and rank in problems:
+                problems[rank] += f" ({sighting.reason})"
+        if sightings[0].state is MachineState.GONE:
+            self._bench.jobs.lose_open(self._id, f"node 0: {problems[0]}")
+        if problems:
+            self._set_status(ClusterStatus.UNREACHABLE, f"node {min(problems)}: {problems[min(problems)]}")
+        elif len(self._connected) == len(sightings):
+            self._recover()
+
+    async def _keep_following(self, rank: int) -> None:
+        while True:
+            try:
+                await self._follow(rank)
+            except Exception as error:
+                if not isinstance(error, SkytuiError):
+                    log.exception("Watching node %d of cluster %s failed", rank, self._id)
+                self._problems[rank] = str(error)
+            self._connected.discard(rank)
+            self.readings.note_contact(rank, answers=False)
+            self._failures[rank] += 1
+            if rank == 0:
+                self._bench.clusters.show(self._id, timer=None)
+                if self._saw_silence_begin is None:
+                    self._saw_silence_begin = time.time() - self._heard_at < _LONGEST_KEEPALIVE
+            try:
+                await self.refresh()
+            except Exception:
+                log.exception("Listing cluster %s failed", self._id)
+            await is_set_within(self._try_now, min(0.1 * 2 ** min(self._failures[rank], 8), _LONGEST_PAUSE))
+
+    async def _follow(self, rank: int) -> None:
+        clusters = self._bench.clusters
+        machine = clusters.placements[self._id].machines[rank]
+        connection, channel = await self._context().link(machine.ssh)
+        if connection.target.host_key != machine.ssh.host_key:  # The user's known_hosts vouches for a new key.
+            machines = list(clusters.placements[self._id].machines)
+            machines[rank] = replace(machine, ssh=connection.target)
+            clusters.place(self._id, machines=tuple(machines))
+        self._wiped.discard(rank)
+        try:
+            await channel.call(machine.id, "run_agent", version=bundle().version)
+        except NodeError:
+            condition = await channel.call(machine.id, "inspect")
+            if not (condition["configured"] or condition["halted"]):
+                self._wiped.add(rank)
+            raise
+        if rank == 0:
+            await firewalls.notice_address(self._bench, self._id, channel)
+        skew = await clock_skew(channel, machine.id)
+        mirror = Mirror(self._bench, self._id, skew)
+        news = asyncio.Event()
+
+        def take(item: dict[str, Any], data: bytes) -> None:
+            mirror.take(item, data)
+            self._take(rank, item, skew)
+            news.set()
+
+        position = mirror.position() if rank == 0 else {"copied": {}, "last_job": 0}
+        following = channel.call(machine.id, "follow", on_item=take, once=False, **position)
+        if rank:
+            await following
+        else:
+            await each(
+                [
+                    following,
+                    self._tidy_up(channel, machine.id, mirror, news),
+                    firewalls.keep_right(self._bench, self._id),
+                    self._hold_for_pool(channel, machine.id),
+                ]
+            )
+
+    async def _hold_for_pool(self, channel: Channel, node: str) -> None:
+        """A worker's idle timer counts only while there is no engine to give it jobs."""
+        while (
+            (cluster := self._bench.clusters.live.get(self._id))
+            and cluster.pool
+            and self._bench.clusters.placements[self._id].access
+        ):
+            with contextlib.suppress(NodeError):  # Its disk is full, or its timer has fired.
+                await channel.call(node, "hold", name=POOL_HOLD, held=True)
+            await asyncio.sleep(HOLD_LIFE / 3)
+
+    async def _tidy_up(self, channel: Channel, node: str, mirror: Mirror, news: asyncio.Event) -> None:
+        """Show last lines, and tell the node once everything is here, so that an autodown need keep nothing."""
+        acknowledged = 0
+        while True:
+            await news.wait()
+            if not mirror.show_last_lines():
+                news.clear()
+            await mirror.report_copied(channel, node)
+            if 0 in self._connected and not (self._bench.jobs.open[self._id] or self._bench.store.is_in_memory):
+                last = self._bench.store.last_job_id(self._id)
+                if last != acknowledged:
+                    acknowledged = last
+                    with contextlib.suppress(NodeError):
+                        await channel.call(node, "collected", last_job=last)
+            await asyncio.sleep(0.1)
+
+    def _take(self, rank: int, item: dict[str, Any], skew: float) -> None:
+        if rank == 0:
+            self._heard_at, self._saw_silence_begin = time.time(), None
+        if "samples" in item:
+            self.readings.take_samples(rank, item["samples"], skew)
+        elif "caught_up" in item:
+            self._connected.add(rank)
+            self.readings.note_contact(rank, answers=True)
+            self._failures[rank] = 0
+            self._problems.pop(rank, None)
+            if len(self._connected) == len(self._failures):
+                self._recover()
+        elif "over" in item:
+            if rank == 0:
+                self.readings.take_countdown(item["countdown"], skew)
+                self.halting = item["halting"] or self.halting
+                if item["over"] and item["halting"]:
+                    self._expired = "down" if item["down"] else "stop"
+            if item["over"]:
+                raise NodeError("it has been stopped or cleared")
+
+    def _recover(self) -> None:
+        if self._bench.clusters.live[self._id].status is ClusterStatus.UNREACHABLE and not self.unlisted:
+            self._set_status(ClusterStatus.UP, "reachable again")
+        self.looked.set()
+
+    def _set_status(self, status: ClusterStatus, reason: str) -> None:
+        cluster = self._bench.clusters.live.get(self._id)
+        if cluster and cluster.status is status:
+            self._bench.clusters.update(self._id, reason=one_line(reason))  # One outage is one event.
+        elif cluster and cluster.status in WATCHED:
+            self._bench.clusters.set_status(self._id, status, reason, None)
+        self.looked.set()
+
+    def _context(self) -> Context:
+        return self._bench.context(self._bench.clusters.placements[self._id].caller)

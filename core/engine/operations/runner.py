@@ -1,0 +1,263 @@
+"""Journals operations, runs those of one cluster in order, and resumes them after a restart."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection, Iterator
+from secrets import token_hex
+
+import msgspec
+
+from core.engine.context import Workbench
+from core.engine.monitor.reconcile import Verdict
+from core.engine.monitor.watcher import WATCHED
+from core.engine.monitor.watchers import Watchers
+from core.engine.operations import teardown
+from core.engine.operations.recipes import RECIPES, attempt
+from core.engine.operations.run import Run
+from core.engine.state.records import Arguments, Placement, Secrets
+from core.store.secret_files import SecretFiles
+from skytui import budgets
+from skytui.files import uploads
+from skytui.model.cluster import Cluster
+from skytui.model.errors import EngineError, Failure, Interrupted
+from skytui.model.operation import Kind, Operation, Step
+from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
+
+log = logging.getLogger(__name__)
+_LONGEST_RETRY_PAUSE = 60
+ITSELF = "(skytui)"  # The owner of operations that nobody asked for.
+
+
+_RETRIED: dict[ClusterStatus, Kind] = {ClusterStatus.STOPPING: "stop", ClusterStatus.TERMINATING: "down"}
+
+
+def new_operation_id() -> str:
+    return token_hex(6)
+
+
+class Runner:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self._secrets = SecretFiles(bench.home.secrets, Secrets, "Run it again.")
+        self.watchers = Watchers(bench, self.conclude)
+        self.open: dict[str, Run] = {}  # By operation id, oldest first.
+        # By cluster id, oldest first. An interrupted operation's task takes a moment to end.
+        self._tasks: dict[str, dict[asyncio.Task[None], Run]] = {}
+        self.retries: dict[str, asyncio.Task[None]] = {}
+        bench.snapshots.users.append(self._files_in_use)
+
+    def resume(self) -> None:
+        bench = self._bench
+        for operation, arguments in bench.store.open_operations(Arguments):
+            try:
+                secrets = self._secrets.read(operation.id) if arguments.has_secrets else None
+            except EngineError as lost:
+                run = self.open[operation.id] = Run(bench, self.watchers, operation, arguments, None)
+                self._finish(run, WorkStatus.FAILED, lost.to_failure())
+                continue
+            run = Run(bench, self.watchers, operation, arguments, secrets)
+            run.note("resumed by a new engine")
+            self._begin(run)
+        if bench.clusters.traces.is_whole:
+            self._secrets.keep_only(self.open)
+        for cluster in list(bench.clusters.live.values()):
+            if cluster.status in WATCHED:
+                self.watchers.start(cluster.id)
+            self._look_after(cluster.id)
+
+    def submit(
+        self,
+        kind: Kind,
+        cluster: Cluster,
+        arguments: Arguments,
+        secrets: Secrets | None = None,
+        owner: str = "",
+        operation_id: str = "",
+    ) -> Operation:
+        """A cluster that is not known yet is stored with its first operation."""
+        bench = self._bench
+        operation = Operation(
+            id=operation_id or new_operation_id(),
+            kind=kind,
+            cluster_id=cluster.id,
+            cluster=cluster.name,
+            owner=owner or arguments.caller.user,
+            workspace=cluster.workspace,
+            steps=tuple(Step(name=name) for name in RECIPES[kind].steps),
+            created_at=time.time(),
+        )
+        if secrets:
+            self._secrets.keep(operation.id, secrets)
+        caller = bench.clusters.acting_on(cluster.id, arguments.caller)
+        arguments = msgspec.structs.replace(arguments, caller=caller, has_secrets=bool(secrets))
+        self._journal(operation, cluster, arguments)
+        bench.feed.publish(operation)
+        self._begin(Run(bench, self.watchers, operation, arguments, secrets))
+        return operation
+
+    def find(self, operation_id: str) -> Operation:
+        run = self.open.get(operation_id)
+        operation = run.operation if run else self._bench.store.operation(operation_id)
+        assert operation
+        return operation
+
+    def runs_on(self, cluster_id: str, kinds: Collection[Kind] = RECIPES) -> list[Run]:
+        runs = self._tasks.get(cluster_id, {}).values()
+        return [run for run in runs if run.operation.id in self.open and run.operation.kind in kinds]
+
+    def interrupt(self, run: Run, cause: str) -> None:
+        for task in [task for task, its_run in self._tasks.get(run.cluster_id, {}).items() if its_run is run]:
+            task.cancel()
+        self._finish(run, WorkStatus.INTERRUPTED, Interrupted(f"Interrupted: {cause}.").to_failure())
+
+    async def conclusions(self) -> None:
+        """Wait for the operations that record what watchers have noticed."""
+        own = {task: run for task, run in self._all_tasks().items() if run.operation.owner == ITSELF}
+        if tasks := [task for task, run in own.items() if not _collects(run)]:
+            await asyncio.wait(tasks)
+
+    async def close(self) -> None:
+        """Operations stay open in the journal, for the next engine."""
+        tasks = [*self._all_tasks(), *self.retries.values(), *(w.task for w in self.watchers.by_cluster.values())]
+        for task in tasks:
+            task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=5)
+
+    def _journal(self, operation: Operation, cluster: Cluster, arguments: Arguments) -> None:
+        clusters = self._bench.clusters
+        is_new = cluster.id not in clusters.live
+        try:
+            with self._bench.store.transaction():
+                if is_new:
+                    clusters.add(cluster, Placement(caller=arguments.caller), operation.id)
+                self._bench.store.add_operation(operation, arguments)
+                clusters.place(cluster.id, caller=arguments.caller)
+                if operation.kind == "launch":
+                    clusters.update(cluster.id, launch_id=operation.id)
+        except EngineError:
+            if is_new:
+                clusters.withdraw(cluster.id)
+            raise
+
+    def _begin(self, run: Run) -> None:
+        kind, cluster_id = run.operation.kind, run.cluster_id
+        if cluster_id in self._bench.clusters.live and not run.arguments.after_start:
+            for other in self._overtaken_by(run):
+                self.interrupt(other, run.arguments.reason or "the cluster is in use again")
+            if kind == "down":
+                teardown.begin_ending(run, ClusterStatus.TERMINATING)
+        tasks = self._tasks.setdefault(cluster_id, {})
+        earlier = [task for task, other in tasks.items() if kind == "down" or RECIPES[other.operation.kind].in_order]
+        if kind in ("stop", "down") and cluster_id in self.retries:
+            earlier.append(self.retries.pop(cluster_id))
+            earlier[-1].cancel()
+        self.open[run.operation.id] = run
+        task = asyncio.create_task(self._execute(run, earlier if RECIPES[kind].in_order else []))
+        tasks[task] = run
+        task.add_done_callback(lambda _: self._forget(cluster_id, task))
+
+    def _forget(self, cluster_id: str, task: asyncio.Task[None]) -> None:
+        del self._tasks[cluster_id][task]
+        if not self._tasks[cluster_id]:
+            del self._tasks[cluster_id]
+
+    def _all_tasks(self) -> dict[asyncio.Task[None], Run]:
+        return {task: run for tasks in self._tasks.values() for task, run in tasks.items()}
+
+    def _overtaken_by(self, run: Run) -> list[Run]:
+        kind, cluster = run.operation.kind, run.cluster
+        if kind == "down":
+            insists = run.arguments.purge or (run.arguments.keeps == "nothing" and run.arguments.cause == "user")
+            return [other for other in self.runs_on(cluster.id) if insists or other.operation.kind != kind]
+        if kind in ("launch", "start", "exec") and not budgets.exhausted(cluster, time.time()):
+            # Someone wants the cluster that was started only to collect its results, so its timer counts anew.
+            follow_ups = [other for other in self.runs_on(cluster.id) if other.arguments.after_start]
+            waiting = [other for other in follow_ups if other.operation.status is WorkStatus.WAITING]
+            return [other for other in waiting if other.operation.owner == ITSELF != run.operation.owner]
+        stops = kind == "stop" and run.placement.held_data and cluster.can_stop
+        if stops and cluster.status is ClusterStatus.LAUNCHING:  # Those that keep trying might never end.
+            return [other for other in self.runs_on(cluster.id, ["launch", "start"]) if other.arguments.retry_until_up]
+        return []
+
+    async def _execute(self, run: Run, earlier: list[asyncio.Task[None]]) -> None:
+        ahead = [other.operation for other in self.runs_on(run.cluster_id) if other is not run]
+        if earlier:
+            if ahead and not (await asyncio.wait(earlier, timeout=0.5))[0] >= set(earlier):
+                run.note(f"waiting for the {ahead[0].kind} that came first")
+            await asyncio.wait(earlier)
+        run.update(status=WorkStatus.RUNNING)
+        if run.operation.kind == "stop":
+            for copy in self.runs_on(run.cluster_id, ["cp", "download"]):
+                self.interrupt(copy, run.arguments.reason)
+        failure = await attempt(run, run.operation.kind)
+        if not run.operation.status.ended:
+            self._finish(run, WorkStatus.FAILED if failure else WorkStatus.SUCCEEDED, failure)
+        self._look_after(run.cluster_id, run)
+
+    def _finish(self, run: Run, status: WorkStatus, failure: Failure | None) -> None:
+        try:
+            job = self._bench.jobs.open[run.cluster_id].get(run.operation.job_id or 0)
+            if job and job.status is JobStatus.PENDING and status is WorkStatus.FAILED:
+                # If the node has it after all, its next report puts that right.
+                self._bench.jobs.end(job, JobStatus.LOST, f"its {run.operation.kind} failed while submitting it")
+            run.finish(status, failure)
+        except EngineError:
+            log.exception("Operation %s stays open in the journal", run.operation.id)
+        else:
+            self._secrets.delete(run.operation.id)
+        del self.open[run.operation.id]
+        self._bench.snapshots.collect()
+
+    def _files_in_use(self) -> Iterator[str]:
+        for arguments in (run.arguments for run in self.open.values()):
+            yield from (snapshot.tree for snapshot in arguments.snapshots.values())
+            yield from uploads.sources(arguments.request.task) if arguments.request else ()
+            yield from arguments.copy.sources if arguments.copy else ()
+
+    def _look_after(self, cluster_id: str, last: Run | None = None) -> None:
+        """No cluster is left half way with nobody working on it."""
+        cluster = self._bench.clusters.live.get(cluster_id)
+        if cluster is None or self.runs_on(cluster_id) or cluster_id in self.retries:
+            return
+        if cluster.status is ClusterStatus.LAUNCHING:
+            self._bench.clusters.set_status(cluster_id, ClusterStatus.FAILED, "its launch did not finish", None)
+        elif cluster.status in _RETRIED:
+            if last is None:
+                operation = self._bench.store.operations(cluster_id, limit=1)[0]
+                arguments = Arguments(caller=self._bench.clusters.placements[cluster_id].caller)
+                last = Run(self._bench, self.watchers, operation, arguments, None)
+            self.retries[cluster_id] = asyncio.create_task(self._retry(last, _RETRIED[cluster.status]))
+
+    async def _retry(self, run: Run, kind: Kind) -> None:
+        """Under the id and in the log of the operation that failed, so that an outage does not flood the history."""
+        pause = 1
+        while True:
+            await asyncio.sleep(pause)
+            if not await attempt(run, kind):
+                del self.retries[run.cluster_id]
+                return
+            pause = min(2 * pause, _LONGEST_RETRY_PAUSE)
+
+    def conclude(self, cluster_id: str, verdict: Verdict) -> None:
+        """Start the operation that catches up with what has happened to a cluster's machines."""
+        if self.runs_on(cluster_id, ["launch", "start", "stop", "down"]):
+            return  # It finds out for itself, and the watcher looks again afterwards.
+        for run in self.runs_on(cluster_id):
+            self.interrupt(run, verdict.reason)
+        cluster, placement = self._bench.clusters.live[cluster_id], self._bench.clusters.placements[cluster_id]
+        self._bench.clusters.place(cluster_id, unproven=verdict.unproven)
+        kind = verdict.kind
+        went_off = placement.access and verdict.since and verdict.cause == "timer"
+        if kind == "down" and went_off and placement.may_hold_results and cluster.can_stop:
+            kind = "stop"  # Its disk may hold results. The collector tears it down once it is known to hold none.
+        arguments = Arguments(
+            caller=placement.caller, reason=verdict.reason, since=verdict.since, cause=verdict.cause, keeps="nothing"
+        )
+        self.submit(kind, cluster, arguments, owner=ITSELF)
+
+
+def _collects(run: Run) -> bool:
+    """Return whether the operation fetches results, or starts or ends machines for that, which may take hours."""
+    return run.operation.kind == "download" or run.arguments.after_start or run.arguments.patience is not None

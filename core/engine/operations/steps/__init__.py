@@ -1,0 +1,1 @@
+"""The steps that launches, starts and teardowns are made of."""

@@ -1,0 +1,184 @@
+"""A task's buckets: made and filled before any machine is rented, put on the nodes, and flushed before those end."""
+
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from core.engine.buckets import deletion, grants
+from core.engine.buckets.grants import Grant
+from core.engine.buckets.opening import open_bucket
+from core.engine.buckets.planning import BucketAccess
+from core.engine.buckets.wanted import buckets_of, needs_fuse
+from core.engine.operations.run import Run
+from core.engine.outputs import records
+from core.provision.registry import provider_for
+from core.provision.stores.contract import Remote, Sight
+from core.provision.stores.handles import handle_on
+from core.remote.concurrency import each
+from skytui.model.errors import NodeError, NothingFits, ProviderError, SkytuiError
+from skytui.model.offer import Offer
+from skytui.model.states import ClusterStatus
+from skytui.sanitise import one_line
+
+
+async def prepare(run: Run, offer: Offer) -> None:
+    """Raises unless nodes of this offer will get at each bucket. It is repeated for the next offer."""
+    wanted = {} if run.arguments.skip_mounts else buckets_of(run.request.task)
+    access = _access(run, offer)
+    for target, bucket in wanted.items():
+        location = access.locate(bucket)
+        allowed, earlier = access.way(location.store), run.buckets.get(target)
+        if not earlier or (earlier.grant.location, earlier.allowed) != (location, allowed):
+            run.progress(f"looking at {location}")
+            way, handle = await open_bucket(run, access, bucket, location, offer)
+            remote = await handle.remote(way)
+            grant = grants.grant(bucket, location, way, run.context.settings.buckets)
+            grant = replace(grant, expires=remote.expires, caller=run.arguments.caller)
+            run.buckets[target] = grants.Opened(grant, handle, allowed)
+
+
+async def prepare_reuse(run: Run) -> None:
+    """For a cluster that exists. Rented machines are given FUSE if they lack it."""
+    asks = run.cluster.status is ClusterStatus.UP and not run.provider.traits.rented and not run.arguments.skip_mounts
+    for rank in range(run.cluster.num_nodes) if asks and needs_fuse(run.request.task) else ():
+        if lack := await run.ask(rank, "fuse_objection", for_container=bool(run.cluster.container)):
+            raise NothingFits(f"The task does not fit node {rank} of cluster {run.cluster.name}: {lack}.")
+    assert run.cluster.offer
+    await prepare(run, run.cluster.offer)
+
+
+async def make_way(run: Run) -> None:
+    """Unmounts where the task is about to copy files to."""
+    task = run.request.task
+    copied = [*task.file_mounts, *(target for target, bucket in task.buckets.items() if bucket.mode == "COPY")]
+    if run.placement.buckets and copied and not run.arguments.skip_mounts:
+        await _on_all(run, "detach_buckets", targets=copied)
+        await _forget_unmounted(run)
+
+
+async def attach(run: Run) -> None:
+    if run.arguments.skip_mounts or not buckets_of(run.request.task):
+        return
+    assert run.cluster.offer
+    run.add_step("buckets", before="submit")
+    with run.step("buckets"):
+        await prepare(run, run.cluster.offer)  # A new engine may have taken the launch over since.
+        given = {target: (grant, await handle.remote(grant.way)) for target, (grant, handle, _) in run.buckets.items()}
+        mounts = {target: grant for target, (grant, _) in given.items() if grant.flags is not None}
+        run.place(buckets=run.placement.buckets | mounts)
+        await _put_in_place(run, given)
+
+
+async def restore(run: Run) -> None:
+    """After a start. The nodes would do so by themselves, but with the credentials that they had."""
+    if not run.placement.buckets:
+        return
+    assert run.cluster.offer
+    run.add_step("buckets")
+    with run.step("buckets"):
+        await _forget_unmounted(run)
+        access, given = _access(run, run.cluster.offer), {}
+        for target, grant in run.placement.buckets.items():
+            if grant.way == "credentials" and access.way(grant.location.store) != grant.way:
+                run.note(f"warning: {target} keeps the credentials that it was given, as sending is no longer allowed")
+                continue
+            handle = handle_on(grant.location, access.context, anonymous=grant.way != "credentials")
+            try:
+                sight = await handle.look()  # Which also learns its region.
+                if grant.way == "credentials" and sight in (Sight.DENIED, Sight.MISSING):
+                    run.note(f"warning: {target} keeps the credentials that it was given, as yours do not open it")
+                    continue
+                given[target] = (grant, await handle.remote(grant.way))
+            except ProviderError as error:
+                run.note(f"warning: {target} is mounted as it was before. {error}")
+        if given:
+            await _put_in_place(run, given)
+
+
+async def flush(run: Run, *, reachable: bool) -> None:
+    """Wait for the last uploads, and record whether all of them are known to have reached their buckets."""
+    limit = run.context.settings.provision.api_timeout if run.arguments.purge else None
+    if not run.placement.has_writable_buckets or run.placement.stopped:
+        return
+
+    def show(item: dict[str, str], _: bytes) -> None:
+        run.waiting(item["progress"], limit)
+
+    async def flush_node(rank: int) -> SkytuiError | None:
+        node = run.placement.machines[rank].id
+        try:
+            async with run.inspect(rank) as channel:
+                await channel.call(node, "flush_buckets", on_item=show, limit=limit)
+                if not run.arguments.purge and await channel.call(node, "holds", kinds=["any files"], failed=[]):
+                    # A program still has a file open. Ending it closes the file, which is uploaded only then.
+                    await channel.call(node, "halt", reason=run.placement.ending_reason)
+                    await channel.call(node, "flush_buckets", on_item=show, limit=limit)
+        except SkytuiError as error:
+            run.note(f"warning: buckets may lack what was written last. {error.message}")
+            return error
+        return None
+
+    ranks = range(len(run.placement.machines) if reachable else 0)
+    errors = [error for error in await each(map(flush_node, ranks)) if error]
+    refusals = [error.message.removesuffix(".") for error in errors if isinstance(error, NodeError)]
+    unseen = not reachable or len(refusals) < len(errors)
+    unflushed = one_line(run.clean(refusals[0])) if refusals else run.placement.unflushed * unseen
+    run.place(unflushed=unflushed, flush_unseen=unseen)
+    records.summarise(run.bench, run.cluster_id)
+
+
+async def delete_unkept(run: Run) -> None:
+    """Those that go with the cluster, whose machines have ended."""
+    for uri, custody in list(run.bench.buckets.custody.items()):
+        if (
+            run.cluster_id in custody.clusters
+            and uri in run.bench.buckets.made
+            and deletion.is_due(run.bench, uri, run.cluster_id)
+        ):
+            run.progress(f"deleting {uri}")
+            try:
+                run.note(f"{uri} is {await deletion.delete(run.bench, uri, ending=run.cluster_id)}")
+            except SkytuiError as error:
+                run.note(f"warning: {uri} could not be deleted, which is tried again. {error}")
+
+
+async def _forget_unmounted(run: Run) -> None:
+    """A mount is recorded before it is made, and may have failed."""
+    mounts = run.placement.buckets
+    answers = await each(run.ask(rank, "mounted_buckets", targets=[*mounts]) for rank in range(run.cluster.num_nodes))
+    run.place(buckets={target: grant for target, grant in mounts.items() if any(target in on for on in answers)})
+
+
+def _access(run: Run, offer: Offer) -> BucketAccess:
+    return BucketAccess(run.bench, run.context, provider_for(offer.cloud, run.context), offer.cloud, run.cluster.name)
+
+
+async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> None:
+    settings = run.context.settings
+    in_use = bool(run.bench.jobs.open[run.cluster_id]) and not (run.arguments.request and run.request.on_conflict)
+    wanted = [grants.for_agent(target, *pair, settings.buckets) | {"in_use": in_use} for target, pair in given.items()]
+    source = {"url": settings.buckets.rclone_url, "sha256": settings.buckets.rclone_sha256}
+    try:
+        await _on_all(run, "attach_buckets", wanted=wanted, source=source | {"timeout": settings.provision.api_timeout})
+    except NodeError as error:
+        raise NodeError(error.message, fix=run.still_up) from error
+    for target, (grant, remote) in given.items():
+        done = "copied to" if grant.flags is None else f"mounted {'read-only ' * grant.read_only}at"
+        by = {"identity": "by the nodes' identity", "credentials": "with your credentials", "public": "as it is public"}
+        run.note(f"{grant.location} {done} {target}, {by[grant.way]}")
+        if grant.expires and grant.flags is not None:
+            run.note(f"warning: the keys for {target} are short-lived, and only a running engine renews them")
+        if remote.valid_until and grant.flags is not None:
+            run.note(f"warning: access to {target} lasts for a week. A launch while no job runs, or a start, renews it")
+
+
+async def _on_all(run: Run, method: str, **arguments: Any) -> None:
+    def show(prefix: str, item: dict[str, str], _: bytes) -> None:
+        if "note" in item:
+            run.note(prefix + item["note"])
+        if "progress" in item:
+            run.progress(prefix + item["progress"])
+
+    ranks = range(run.cluster.num_nodes)
+    await each(run.ask(rank, method, on_item=partial(show, run.prefix(rank)), **arguments) for rank in ranks)

@@ -1,0 +1,133 @@
+"""Gives a cluster or a job the budget that an operation came with, and keeps a start under the hourly cap."""
+
+import itertools
+import time
+from typing import Any
+
+from msgspec.structs import asdict, replace
+
+from core.engine.budgets import cap
+from core.engine.budgets import planning as budget_planning
+from core.engine.monitor import spot_prices
+from core.engine.monitor.job_sync import clock_skew
+from core.engine.operations import retrying, unsaved_results
+from core.engine.operations.run import Run
+from core.engine.state.records import Placement
+from core.remote.channel import Channel
+from skytui import budgets
+from skytui.config.load import load_config
+from skytui.model.budget import Budget
+from skytui.model.cluster import Allowance, Cluster
+from skytui.model.job import Job
+from skytui.model.resources import Autostop
+from skytui.model.states import ClusterStatus
+
+_TIME_TO_COLLECT = 3600  # At most: the idle timer is still there.
+_TIME_TO_END_JOBS = 90
+_LEAST_FOR_HOOKS = 60
+_SHARE_FOR_HOOKS = 0.05
+
+
+def adopt(run: Run, budget: Budget | None) -> None:
+    """None keeps the one that the cluster has, and one without limits lifts it."""
+    cluster = run.cluster
+    if budget is not None:
+        allowance = Allowance(**asdict(budget), since=run.operation.created_at) if budget.limits else None
+        run.bench.clusters.update(cluster.id, budget=allowance)
+        if cluster.budget and not allowance:
+            run.note("the budget is lifted")
+    elif _only_collects(run):
+        reprieve(run, run.operation.created_at + (run.arguments.patience or 0))
+    elif cluster.status is not ClusterStatus.LAUNCHING and not run.arguments.reason:
+        budget_planning.require_some_left(cluster)
+
+
+def reprieve(run: Run, up_by: float) -> None:
+    if run.cluster.budget and _only_collects(run):
+        reprieved = replace(run.cluster.budget, reprieved_until=up_by + _TIME_TO_COLLECT)
+        run.bench.clusters.update(run.cluster_id, budget=reprieved)
+
+
+def warn(run: Run, budget: Budget | None) -> None:
+    """For a start, which has no plan to do so."""
+    offer = run.cluster.offer
+    assert offer
+    for warning in budget_planning.warnings(budget, offer, run.provider.traits):
+        run.note(f"warning: {warning}")
+
+
+async def wait_for_room(run: Run) -> None:
+    """Under the hourly cap, for a cluster that is stopped. The caller takes that room before it awaits anything."""
+    if run.cluster.status is not ClusterStatus.STOPPED or run.arguments.reason or _only_collects(run):
+        return
+    caller, config = run.arguments.caller, run.request.task.config if run.arguments.request else {}
+    for round_number in itertools.count():
+        limit = load_config(run.bench.home, caller, config).settings.budget.max_hourly_cost
+        if not (ruled_out := cap.against_starting(run.bench, run.cluster, limit)):
+            return
+        error = cap.refusal(run.cluster, ruled_out)
+        if not retrying.may_retry(run, error):
+            raise error
+        with run.step("create"):
+            await retrying.pause(run, error, round_number)
+
+
+async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, Any]) -> bool:
+    """Also without one: the node may hold one that has since been lifted. Returns whether it lasts over a reboot."""
+    if (allowance := run.cluster.budget) and rank == 0:
+        safe_until = spot_prices.safe_until(run.cluster, run.placement.order, run.provider, time.time())
+        run.bench.clusters.update(run.cluster_id, budget=replace(allowance, safe_until=safe_until))
+    cluster = replace(run.cluster, autostop=autostop)
+    end, disks = budgets.deadline(cluster, time.time()), sum(each.stopped_price for each in run.placement.machines)
+
+    async def tell(channel: Channel, node: str) -> Any:
+        setting = None
+        if end and cluster.budget:
+            setting = ending | {
+                "deadline": end.at + await clock_skew(channel, node),
+                "reason": end.reason,
+                "since": cluster.budget.since,
+                "down": budgets.tears_down(cluster),
+                "stopped_share": disks / cluster.cost_per_hour if disks and cluster.budget.max_cost else 0,
+                "for_hooks": _time_for_hooks(cluster, cluster.budget, end.at - time.time()),
+                "winding_up": winding_up_time(cluster, run.placement),
+            }
+        return await channel.call(node, "arm_budget", setting=setting)
+
+    return bool(await run.on_node(rank, tell))
+
+
+def _time_for_hooks(cluster: Cluster, budget: Budget, left: float) -> float:
+    """Return the most seconds before the deadline at which hooks begin. Their timeouts may make it fewer."""
+    whole = budgets.first_end(budget, 0, cluster.cost_per_hour)
+    return max(0, min(left / 2, max(_LEAST_FOR_HOOKS, whole.at * _SHARE_FOR_HOOKS if whole else 0)))
+
+
+def mark_armed(run: Run) -> None:
+    if allowance := run.cluster.budget:
+        enforcer = unsaved_results.enforcer(run, down=budgets.tears_down(run.cluster))
+        run.bench.clusters.update(run.cluster_id, budget=replace(allowance, enforcer=enforcer))
+        if not _only_collects(run):
+            run.note(f"budget: {budgets.in_full(run.cluster, time.time())}")
+
+
+def winding_up_time(cluster: Cluster, placement: Placement) -> float:
+    """The longest that a head takes from the deadline until it has told its workers."""
+    own_hook = cluster.autostop.hook_timeout if cluster.autostop and cluster.autostop.hook else 0
+    return own_hook + placement.hook_time + _TIME_TO_END_JOBS
+
+
+def of_job(run: Run, job: Job) -> dict[str, Any] | None:
+    """As core.agent.driver reads it. A launch's budget is the cluster's."""
+    budget = run.request.budget if run.operation.kind == "exec" else None
+    if budget is None or run.cluster.offer is None:
+        return None
+    for warning in budget_planning.warnings(budget, run.cluster.offer, run.provider.traits):
+        run.note(f"warning: {warning}")
+    end = budgets.first_end(budget, 0, job.hourly)
+    return {"seconds": end.at, "reason": end.reason} if end else None
+
+
+def _only_collects(run: Run) -> bool:
+    """A managed job fetches its result or its outputs."""
+    return run.operation.kind == "start" and run.arguments.patience is not None

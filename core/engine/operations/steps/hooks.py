@@ -1,0 +1,76 @@
+"""Hands a task's hooks to its nodes, and has them run before a stop or a teardown."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from core.engine.monitor.job_sync import Mirror, clock_skew
+from core.engine.operations.run import Run
+from core.engine.operations.steps.budget import winding_up_time
+from core.provision.capabilities import Forewarning
+from core.remote.channel import Channel
+from core.remote.concurrency import each
+from skytui.model.errors import SkytuiError
+from skytui.model.task import Hook, HookEvent
+from skytui.task.secrets import masked_values
+
+
+def longest(hooks: tuple[Hook, ...], event: HookEvent | None = None) -> float:
+    return sum(hook.timeout for hook in hooks if event is None or event in hook.events)
+
+
+async def arm(run: Run) -> None:
+    """They replace those of an earlier launch. Workers get only the ones that they may run."""
+    task, provider, order = run.request.task, run.provider, run.placement.order
+    timers = (run.request.autostop, run.cluster.autostop, *(each.autostop for each in task.resources))
+    timer_has_one = any(timer and timer.hook for timer in timers)  # It needs the task's variables too.
+    if not (task.hooks or timer_has_one or run.placement.hook_time):
+        return
+    assert order
+    shared = {
+        "variables": {**task.envs, **task.secrets},
+        "masked": masked_values(task),
+        "notice": provider.notice_script(order) if isinstance(provider, Forewarning) else "",
+    }
+    of_workers = [msgspec.structs.replace(h, events=("preemption",)) for h in task.hooks if "preemption" in h.events]
+
+    async def tell(rank: int) -> None:
+        hooks = of_workers if rank else task.hooks
+        wanted = hooks or (rank == 0 and timer_has_one)
+        await run.ask(rank, "arm_hooks", setting=shared | {"hooks": msgspec.to_builtins(hooks)} if wanted else None)
+
+    run.place(hook_time=max(longest(task.hooks), run.placement.hook_time))
+    await each(map(tell, range(run.cluster.num_nodes)))
+    run.place(hook_time=longest(task.hooks))
+
+
+async def copy_output(run: Run, channel: Channel) -> None:
+    head = run.placement.machines[0].id
+    mirror = Mirror(run.bench, run.cluster_id, await clock_skew(channel, head))
+    await channel.call(head, "follow", on_item=mirror.take, once=True, **mirror.position())
+
+
+async def fire(run: Run, event: HookEvent) -> None:
+    """Workers hear of it too, or they would take the shutdown that follows for a preemption."""
+    mirror, limit = Mirror(run.bench, run.cluster_id), winding_up_time(run.cluster, run.placement)
+
+    def take(item: dict[str, Any], data: bytes) -> None:
+        mirror.take(item, data)
+        if "failure" in item:
+            run.note(f"warning: {item['failure']}; see `skytui logs --hook {run.cluster.name}`")
+
+    async def on_node(rank: int) -> None:
+        try:
+            async with asyncio.timeout(limit):
+                if run.arguments.purge:
+                    await run.ask_once(rank, "arm_hooks", setting=None)
+                else:
+                    await run.ask_once(rank, "run_hooks", on_item=take, event=event)
+        except (SkytuiError, TimeoutError) as error:
+            if rank == 0:
+                why = str(error) or "the head did not report their end"
+                run.note(f"warning: its {event} hooks may not have run: {why}")
+
+    run.progress(f"running its {event} hooks", limit)
+    await each(map(on_node, range(len(run.placement.machines))))

@@ -1,0 +1,178 @@
+"""Turns machines into nodes: waits for SSH on all of them, installs the agent, and checks them."""
+
+import ipaddress
+from collections.abc import Sequence
+from typing import Any
+
+import asyncssh
+from msgspec.structs import replace
+
+from core.engine.operations.run import Run
+from core.engine.operations.steps import self_ending
+from core.engine.operations.steps.checks import check_nodes
+from core.engine.operations.steps.routes import Peer
+from core.provision.capabilities import Storing
+from core.provision.contract import Machine, Provider
+from core.provision.own_hardware import shape_of
+from core.remote import keys
+from core.remote.bundle import bundle
+from core.remote.concurrency import each
+from core.remote.readiness import keep_trying
+from skytui.model.cluster import Node
+from skytui.model.offer import Shape
+from skytui.task.images import images_in
+
+
+async def prepare_nodes(run: Run) -> None:
+    with run.step("ssh"):
+        run.progress("connecting", run.context.settings.provision.ssh_wait_timeout)
+        run.keep(await each(_reach(run, rank, machine) for rank, machine in enumerate(run.placement.machines)))
+    with run.step("agent"):
+        await self_ending.vet_new(run)
+        await _mount_volumes(run)
+        peers = await _identify(run)
+        await _install(run, peers)
+    with run.step("check"):
+        _record(run, peers, await check_nodes(run, peers, lambda: _install(run, peers)))
+
+
+async def _mount_volumes(run: Run) -> None:
+    order = run.placement.order
+
+    async def mount(provider: Provider) -> None:
+        assert order and isinstance(provider, Storing)
+        await provider.mount_volumes(order, run.placement.machines, run)
+
+    if order and (order.volumes or run.placement.machines[0].mounts):
+        run.progress("mounting volumes")
+        await run.at_provider(mount)
+
+
+async def _reach(run: Run, rank: int, machine: Machine) -> Machine:
+    limit = run.context.settings.provision.ssh_wait_timeout
+    connection, channel = await keep_trying(
+        lambda: run.context.link(machine.ssh),
+        limit,
+        "provision.ssh_wait_timeout",
+        lambda error: run.waiting(f"ssh node {rank}: {error}", limit),
+        booting=run.provider.traits.rented,
+    )
+    shape = machine.shape or shape_of(await channel.call("", "hardware"))
+    pinned = replace(machine.ssh, host_key=connection.target.host_key, jump=connection.target.jump)
+    return replace(machine, ssh=pinned, shape=shape)
+
+
+async def _identify(run: Run) -> list[Peer]:
+    machines, traits = run.placement.machines, run.provider.traits
+    identities = await each(run.ask(rank, "identity") for rank in range(len(machines)))
+    peers = [_peer(*pair, one_machine=traits.one_machine) for pair in zip(machines, identities, strict=True)]
+    for peer, home in zip(peers, await _homes(run), strict=True):
+        peer["home"] = home
+    return peers
+
+
+async def _homes(run: Run) -> Sequence[str]:
+    """Return for each node the first one that has the same home."""
+    nodes = [machine.id for machine in run.placement.machines]
+    if len(nodes) == 1 or run.provider.traits.home_is_ours or _image(run):
+        return nodes
+    for _ in range(2):  # The second time, every node has made its folder.
+        firsts = await each(run.ask(rank, "first_in_home", nodes=nodes) for rank in range(len(nodes)))
+    if sharing := [str(rank) for rank, first in enumerate(firsts) if firsts.count(first) > 1]:
+        run.note(f"nodes {', '.join(sharing)} share a home, so they have one workdir and run setup in turn")
+    return firsts
+
+
+def _image(run: Run) -> str | None:
+    order = run.placement.order
+    return images_in(order.resources, order.offer.region).container if order else None
+
+
+async def _install(run: Run, peers: Sequence[Peer]) -> None:
+    traits = run.provider.traits
+    settings = {
+        "nodes": peers,
+        "home_is_ours": traits.home_is_ours,
+        "rented": traits.rented,
+        "has_container": bool(_image(run)),
+        "tool_sources": _tool_sources(run) if traits.rented else None,
+        "gpu_claims": str(run.bench.home.local_nodes / ".gpu-claims") if traits.one_machine else None,
+    }
+    owners = [rank for rank, peer in enumerate(peers) if peer["home"] == peer["id"]]
+
+    async def install(rank: int, node_keys: dict[str, str]) -> None:
+        own = settings | {"local_dir": run.placement.machines[rank].details.get("local_dir")}
+        installed = await run.ask(rank, "configure", settings=own, keys=node_keys)
+        await run.ask(rank, "run_agent", version=bundle().version)
+        if installed["on_local_disk"]:
+            run.note(f"node {rank} has its home on the network, so the container's workdir is {installed['workdir']}")
+        elif not installed["usual_workdir"] and rank in owners:
+            run.note(f"warning: node {rank} already has a ~/sky_workdir, so jobs run in {installed['workdir']}")
+
+    cluster_keys = _cluster_keys(await _with_host_keys(run), one_machine=traits.one_machine)
+    await each(install(rank, cluster_keys[rank]) for rank in owners)
+    await each(install(rank, node_keys) for rank, node_keys in enumerate(cluster_keys) if rank not in owners)
+
+
+def _record(run: Run, peers: Sequence[Peer], shapes: Sequence[Shape]) -> None:
+    """From here on the machines may hold data, so no failure terminates them."""
+    machines = run.placement.machines
+    nodes = tuple(
+        Node(id=machine.id, rank=rank, address=machine.ssh.host, internal_address=peer["address"], shape=shape)
+        for rank, (machine, peer, shape) in enumerate(zip(machines, peers, shapes, strict=True))
+    )
+    offer = run.cluster.offer
+    assert offer
+    labels = ", ".join(dict.fromkeys(machine.label for machine in machines))
+    offer = replace(offer, shape=machines[0].shape, note=labels)
+    with run.bench.store.transaction():
+        run.bench.clusters.update(run.cluster_id, nodes=nodes, offer=offer)
+        run.place(held_data=True, stopped=False)
+
+
+def _tool_sources(run: Run) -> dict[str, Any]:
+    given = run.context.settings.provision
+    urls = {"pip": given.pip_url, "uv": given.uv_url, "conda": given.conda_url}
+    order, traits = run.placement.order, run.provider.traits
+    chosen = order and images_in(order.resources, order.offer.region, only_containers=True).container
+    in_pod = traits.runs_images and bool(chosen or not traits.bare_default_image)
+    return {**urls, "timeout": given.api_timeout, "in_pod": in_pod}
+
+
+def _peer(machine: Machine, identity: dict[str, Any], *, one_machine: bool) -> Peer:
+    assert machine.shape
+    # A host that we reach through a tunnel sees us come in on loopback, which means nothing to its peers.
+    tunnelled = not one_machine and ipaddress.ip_address(identity["address"].partition("%")[0]).is_loopback
+    return {
+        "id": machine.id,
+        "address": machine.internal_address or (identity["hostname"] if tunnelled else identity["address"]),
+        "port": identity["port"],
+        "user": identity["user"],
+        "machine": "local" if one_machine else machine.id,
+        "cpus": machine.shape.cpus,
+        "gpus": len(machine.shape.gpus),
+    }
+
+
+async def _with_host_keys(run: Run) -> tuple[Machine, ...]:
+    """OpenSSH does not tell us a key that the user's own files vouch for, so the host is asked over that connection."""
+    machines = run.placement.machines
+
+    async def complete(rank: int, machine: Machine) -> Machine:
+        key = machine.ssh.host_key or await run.ask(rank, "host_key")
+        return replace(machine, ssh=replace(machine.ssh, host_key=key))
+
+    return tuple(await each(complete(*pair) for pair in enumerate(machines))) if len(machines) > 1 else machines
+
+
+def _cluster_keys(machines: tuple[Machine, ...], *, one_machine: bool) -> list[dict[str, str]]:
+    """Every node holds and lets in a key made for this cluster alone, since any of them can be a job's rank 0."""
+    if len(machines) == 1:
+        return [{}]
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    known_hosts = "".join(f"{machine.id} {machine.ssh.host_key}\n" for machine in machines)
+    holding = {"private": key.export_private_key().decode(), "known_hosts": known_hosts}
+    admitting = {"public": keys.public_text(key)}
+    if one_machine:  # Its nodes share one address, so a job's `ssh` could not tell them apart.
+        return [holding, *(admitting for _ in machines[1:])]
+    return [holding | admitting for _ in machines]

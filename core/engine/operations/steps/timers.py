@@ -1,0 +1,137 @@
+"""Sets a cluster's idle timer and its budget's deadline, and holds the timer while a job is being prepared."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import msgspec
+
+from core.agent.autostop import HOLD_LIFE
+from core.engine.operations import unsaved_results
+from core.engine.operations.run import Run
+from core.engine.operations.steps import backstop, budget, self_ending
+from core.engine.planning import reuse
+from core.provision.capabilities import CannotSwitch, SelfEnding, is_cloud
+from core.provision.contract import Provider
+from core.remote.concurrency import each
+from skytui import budgets, display
+from skytui.model.errors import SkytuiError
+from skytui.model.resources import Autostop, Resources
+from skytui.task.secrets import redact
+
+
+def of_launch(run: Run, wanted: Resources, provider: Provider, *, can_stop: bool) -> Autostop | None:
+    """Return the idle timer that the cluster has once this launch is through."""
+    if steering := run.arguments.steering:
+        return msgspec.structs.replace(steering.timer, down=not can_stop)
+    if run.cluster.pool and is_cloud(provider):  # An engine holds this timer while it is connected.
+        return Autostop(idle_minutes=run.context.settings.jobs.worker_idle_minutes, down=not can_stop)
+    return reuse.timer_after(run.cluster, run.request, wanted)
+
+
+async def set_autostop(run: Run) -> None:
+    with run.step("timers"):
+        run.require_up()
+        await arm(run, run.arguments.autostop)
+
+
+async def arm(run: Run, autostop: Autostop | None) -> None:
+    """Both together, since a machine ends its bill in one way: by stopping, or by terminating."""
+    setting, traits = msgspec.to_builtins(autostop), run.provider.traits
+    if run.placement.may_hold_results and not run.placement.guards_results:  # An older version has launched it.
+        await unsaved_results.tell_timers(run)
+    if traits.rented:
+        await _arm_rented(run, autostop, setting)
+    else:
+        await each(budget.arm(run, rank, autostop, {}) for rank in range(run.cluster.num_nodes))
+        await run.ask(0, "arm", setting=setting)
+    enforcer = unsaved_results.enforcer(run, down=bool(autostop and autostop.down))
+    stored = autostop
+    if autostop and autostop.hook and run.secrets:  # A secret becomes ${NAME}, which still works after a `start`.
+        hook = redact(msgspec.structs.replace(run.request.task, run=autostop.hook)).run
+        stored = msgspec.structs.replace(autostop, hook=hook)
+    if autostop:
+        run.note(f"{'autodown' if autostop.down else 'autostop'} after {display.minutes(autostop.idle_minutes)} idle")
+    elif run.cluster.autostop:
+        run.note("autostop is off")
+    with run.bench.store.transaction():
+        run.bench.clusters.update(run.cluster_id, autostop=stored, autostop_enforcer=enforcer, kept_until=None)
+        run.place(awake_until=time.time() + autostop.idle_minutes * 60 if autostop else 0, counting_down=False)
+        budget.mark_armed(run)
+
+
+async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, Any] | None) -> None:
+    """Every node gets the timer, and the script with which it ends its own bill."""
+    order, cluster = run.placement.order, run.cluster
+    assert order
+    timed = bool(autostop or cluster.budget)
+    if timed:
+        await self_ending.vet(run)
+
+    async def get_ready(provider: Provider) -> str:
+        assert isinstance(provider, SelfEnding)
+        down = budgets.tears_down(msgspec.structs.replace(cluster, autostop=autostop))
+        try:
+            return await provider.ending_script(
+                order, run.placement.machines, down=down and not unsaved_results.only_stops(run)
+            )
+        except CannotSwitch as refusal:
+            if budgets.tears_down(cluster) and not unsaved_results.only_stops(run):  # They are set to terminate.
+                raise
+            if down:
+                run.place(cannot_switch=True)
+                run.note(f"warning: autodown stops the nodes, and the engine then deletes them. {refusal}")
+            return refusal.script
+
+    script = ""
+    # After an autodown is called off, a poweroff must no longer terminate.
+    if isinstance(run.provider, SelfEnding) and (timed or (budgets.tears_down(cluster) and cluster.can_stop)):
+        script = await run.at_provider(get_ready)
+    ending = {"ending": script, "patience": 2 * run.context.settings.provision.settle_time}
+
+    async def arm_node(rank: int) -> bool:
+        # The budget first: `arm` ends the patience that a node has after a boot, and its old deadline may have passed.
+        lasts = await budget.arm(run, rank, autostop, ending)
+        lasts = await run.ask(rank, "arm", setting=setting and setting | ending) or lasts
+        await backstop.arm(run, rank, autostop, script)
+        return lasts
+
+    lasting = await each(map(arm_node, range(cluster.num_nodes)))
+    counting = autostop or budgets.deadline(cluster, time.time())
+    if counting and not all(lasting) and not run.provider.traits.runs_images:
+        run.note("warning: the image has no cron, so after a reboot the timer runs only once an engine has connected.")
+
+
+async def hold(run: Run) -> None:
+    """For HOLD_LIFE seconds. Raises NodeError if the timer has fired already."""
+    await run.ask(0, "hold", name=_name_of_hold(run), held=True)
+
+
+def _name_of_hold(run: Run) -> str:
+    return run.operation.id + ".download" * (run.operation.kind in ("download", "stop", "down"))
+
+
+@contextlib.asynccontextmanager
+async def holding(run: Run) -> AsyncIterator[None]:
+    async def tell(held: bool) -> None:
+        # One try: a hold that is not released runs out, and one that is not renewed has a dead link to blame.
+        with contextlib.suppress(SkytuiError):
+            await run.ask_once(0, "hold", name=_name_of_hold(run), held=held)
+
+    async def renew() -> None:
+        while True:
+            await asyncio.sleep(HOLD_LIFE / 3)
+            await tell(True)
+
+    await hold(run)
+    renewing = asyncio.create_task(renew())
+    try:
+        yield
+    except Exception:
+        await tell(False)
+        raise
+    finally:
+        renewing.cancel()
+    await tell(False)

@@ -1,0 +1,128 @@
+"""Starts the downloads of jobs that have ended, and goes on with clusters that a timer stopped for their results."""
+
+import asyncio
+import logging
+import time
+from typing import Any
+
+from core.engine.context import Workbench
+from core.engine.faults import surviving
+from core.engine.managed.records import Records
+from core.engine.monitor.watcher import WATCHED
+from core.engine.operations.runner import ITSELF, Runner
+from core.engine.outputs import records
+from core.engine.state.records import Arguments
+from skytui import budgets
+from skytui.model.cluster import Cluster
+from skytui.model.errors import SkytuiError
+from skytui.model.job import Job
+from skytui.model.operation import Kind
+from skytui.model.outputs import OutputStatus
+from skytui.model.resources import Autostop
+from skytui.model.states import ClusterStatus
+
+log = logging.getLogger(__name__)
+_MOST_AT_ONCE = 4
+_TIMER = 0  # The tries to set a kept cluster's timer are counted under this id, which no job has.
+_FIRST_PAUSE = 5
+_LONGEST_PAUSE = 600
+_MOST_RETRIES = 8  # Each try holds the idle timer, so they have to end. A start, a teardown or a new engine tries anew.
+
+
+class Collector:
+    def __init__(self, bench: Workbench, runner: Runner, managed: Records) -> None:
+        self._bench = bench
+        self._runner = runner
+        self._managed = managed
+        self._tries: dict[str, dict[int, tuple[int, float]]] = {}  # By cluster and job: how many, and the next time.
+        bench.jobs.on_outputs_due = self._hear_of
+
+    @property
+    def busy(self) -> bool:
+        clusters = self._bench.clusters
+        return any(
+            (cluster.awaited and cluster.status in WATCHED)
+            or cluster.kept_until
+            or clusters.placements[cluster.id].timed_out
+            for cluster in clusters.live.values()
+        )
+
+    def tick(self) -> None:
+        self._tries = {key: tries for key, tries in self._tries.items() if key in self._bench.clusters.live}
+        for cluster_id in list(self._bench.clusters.live):
+            with surviving(f"Collecting the results on cluster {cluster_id}"):
+                self._look_at(cluster_id)
+
+    def _hear_of(self, job: Job) -> None:
+        """Look at once, since an autodown fires seconds after the last job, but not inside the caller's transaction."""
+        asyncio.get_running_loop().call_soon(self._look_at, job.cluster_id)
+        outputs = job.outputs
+        is_late = outputs and outputs.status is OutputStatus.ARRIVED and outputs.managed_job not in self._managed.jobs
+        if outputs and outputs.managed_job and is_late:
+            self._managed.note_late_outputs(outputs.managed_job, outputs.folder)
+
+    def _look_at(self, cluster_id: str) -> None:
+        cluster, placement = self._bench.clusters.live.get(cluster_id), self._bench.clusters.placements.get(cluster_id)
+        if not (cluster and placement and (placement.output_jobs or placement.timed_out or cluster.kept_until)):
+            return
+        try:
+            if self._runner.runs_on(cluster_id, ["launch", "start", "stop", "down"]) and cluster.status not in WATCHED:
+                self._tries.pop(cluster_id, None)
+            elif cluster.status in WATCHED:
+                self._while_up(cluster)
+            elif cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED):
+                self._while_stopped(cluster)
+        except SkytuiError as error:  # The disk may be full. The next tick tries again.
+            log.warning("Cannot collect the results on cluster %s: %s", cluster_id, error)
+
+    def _while_up(self, cluster: Cluster) -> None:
+        if self._runner.runs_on(cluster.id, ["start", "stop", "down"]):
+            return
+        if cluster.kept_until and time.time() > cluster.kept_until:
+            self._submit("down", cluster, reason="it was kept for as long as jobs.keep_hours allows", keeps="nothing")
+            return
+        if cluster.kept_until and cluster.status is ClusterStatus.UP and self._is_due(cluster.id, _TIMER):
+            # From here on the head keeps it for as long as it has to, also while no engine runs.
+            self._submit("autostop", cluster, autostop=Autostop(idle_minutes=0, down=True))
+        under_way = {run.arguments.job_ids[0] for run in self._runner.runs_on(cluster.id, ["download"])}
+        for job, outputs in records.unreleased(self._bench, cluster.id):
+            ready = job.status.ended and not outputs.deferred and outputs.status is not OutputStatus.MISSING
+            has_room = job.id not in under_way and len(under_way) < _MOST_AT_ONCE
+            if ready and has_room and self._is_due(cluster.id, job.id, insist=outputs.status is OutputStatus.WAITING):
+                under_way.add(job.id)
+                self._submit("download", cluster, job_ids=(job.id,))
+
+    def _is_due(self, cluster_id: str, job_id: int, *, insist: bool = False) -> bool:
+        tries = self._tries.setdefault(cluster_id, {})
+        count, due_at = tries.get(job_id, (0, 0))
+        if time.time() < due_at or (count > _MOST_RETRIES and not insist):
+            return False
+        tries[job_id] = (count + 1, time.time() + min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(count, _MOST_RETRIES)))
+        return True
+
+    def _while_stopped(self, cluster: Cluster) -> None:
+        bench, placement = self._bench, self._bench.clusters.placements[cluster.id]
+        self._tries.pop(cluster.id, None)
+        if cluster.managed_job in self._managed.jobs:  # The managed job starts its cluster itself.
+            return
+        down = placement.timed_out and (cluster.cause == "timer" or placement.unproven) and budgets.tears_down(cluster)
+        with bench.store.transaction():
+            bench.clusters.place(cluster.id, timed_out=False)
+            if placement.timed_out and (cluster.awaited or (down and (placement.flush_unseen or placement.unproven))):
+                self._submit("start", cluster, patience=0)
+                kind: Kind = "down" if down else "stop"
+                reason = placement.unproven or cluster.reason
+                self._submit(kind, cluster, reason=reason, keeps="everything", after_start=True)
+            elif down and not cluster.unsaved:
+                self._submit("down", cluster, reason=cluster.reason, keeps="everything")
+            else:
+                for job, _ in records.unreleased(bench, cluster.id, OutputStatus.WAITING):
+                    reason = f"its outputs are still on cluster {cluster.name}, which is {cluster.status.lower()}"
+                    records.update(bench, job, status=OutputStatus.FAILED, reason=reason, deferred=False)
+                if down:
+                    unsaved = bench.clusters.live[cluster.id].unsaved
+                    bench.clusters.update(cluster.id, reason=f"{cluster.reason}; stopped instead, as {unsaved}")
+
+    def _submit(self, kind: Kind, cluster: Cluster, **arguments: Any) -> None:
+        caller = self._bench.clusters.placements[cluster.id].caller
+        self._runner.submit(kind, cluster, Arguments(caller=caller, cause="timer", **arguments), owner=ITSELF)

@@ -1,0 +1,1 @@
+"""Decides where a task can run, and at what price."""

@@ -1,0 +1,135 @@
+"""Ties what is made to its workspace, and to that workspace's accounts, whatever the config says later."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.volumes import planning as volume_planning
+from core.provision.capabilities import Hosted
+from core.provision.contract import Context
+from core.provision.registry import PROVIDERS, provider_for
+from core.remote.concurrency import each
+from skytui.config import workspaces
+from skytui.config.load import Config, load_config
+from skytui.model.errors import BadCredentials, BadInput, Scope, SkytuiError, WrongState
+from skytui.model.offer import Offer
+from skytui.model.requests import Caller, LaunchRequest
+from skytui.model.task import Task
+from skytui.model.viewpoint import Owned
+from skytui.model.workspace import Workspace
+
+
+def usable(config: Config) -> Config:
+    if refusal := config.workspace.refusal:
+        raise BadInput(str(replace(refusal, suggestion="")), fix=refusal.suggestion)
+    return config
+
+
+def pinned(bench: Workbench, caller: Caller, tasks: Sequence[Task] = (), onto: Owned | None = None) -> Caller:
+    """The caller as it is stored with something new. A task's `config` may name the workspace.
+
+    What it launches `onto` keeps its workspace usable, though the config may no longer have that.
+    """
+    if caller.workspace:
+        return caller
+    configs = [load_config(bench.home, caller, own) for own in [task.config for task in tasks] or [{}]]
+    for config in configs:
+        if config.workspace.name in config.workspace.names or not (onto and onto.workspace == config.workspace.name):
+            usable(config)
+    names = {config.workspace.name for config in configs}
+    if len(names) > 1:
+        raise BadInput(f"The tasks are for the workspaces {', '.join(sorted(names))}.", fix="Choose one with -w.")
+    config = configs[0]
+    if tasks and tasks[0].config:  # That travels with its task, and is not to apply to the others.
+        config = load_config(bench.home, caller.choosing(config.workspace.name))
+    active, keys = config.workspace, workspaces.ACCOUNT_KEYS
+    # Null stands for a key that is not set now, so that setting it later changes nothing.
+    own = active.keys | {
+        cloud: {name: None for section, name in keys if section == cloud} | active.keys.get(cloud, {})
+        for cloud, _ in keys
+    }
+    layer = workspaces.nested({key: getattr(getattr(config.settings, key[0]), key[1]) for key in keys})
+    if config.settings.aws.profile:  # Keys that it does not use must not be missed after a restart.
+        caller = bench.credentials.withhold(
+            workspaces.with_profile(bench.credentials.complete(caller), config.settings)
+        )
+    return replace(caller, workspace=Workspace(active.name, layer | {"workspaces": {active.name: own}}))
+
+
+def require_same(thing: str, its: str, caller: Caller) -> None:
+    if its != caller.workspace_name:
+        raise WrongState(
+            f"{thing} is in workspace {its}, and the active one is {caller.workspace_name}.",
+            fix=f"Switch to it (-w {its}), or use another name.",
+        )
+
+
+async def with_accounts(bench: Workbench, caller: Caller, tasks: Sequence[Task]) -> Caller:
+    """For work that launches later: it has the accounts that its credentials open now, and no others."""
+    assert caller.workspace
+    accounts: dict[str, str] = {}
+    for task in tasks:
+        for key, account in (await _accounts_for(bench, caller, task)).items():
+            accounts[key] = account if accounts.get(key, account) == account else ""  # Each task chooses its own.
+    accounts |= {key: account for key, account in caller.workspace.accounts.items() if account}
+    return replace(caller, workspace=replace(caller.workspace, accounts=accounts))
+
+
+def require_account(caller: Caller, offer: Offer, account: str) -> None:
+    accounts = caller.workspace.accounts if caller.workspace else {}
+    its = accounts.get(offer.cloud, accounts.get(_key(offer.cloud, offer.region)))
+    places = [key for key in accounts if key.startswith(f"{offer.cloud}/")]
+    if its is None and places:
+        message = f"It was submitted for {', '.join(places)}, and not for {offer.infra}."
+        raise BadCredentials(message, fix="Switch back, or submit it again.", scope=Scope.REGION)
+    _require_unchanged(offer.cloud, its, account)
+
+
+async def require_account_at(bench: Workbench, cloud: str, context: Context) -> None:
+    """Before something other than a machine is made there."""
+    workspace = context.caller.workspace
+    if workspace and (its := workspace.accounts.get(cloud)):
+        _require_unchanged(cloud, its, await bench.accounts.check(cloud, None, context, fresh=True))
+
+
+def _require_unchanged(cloud: str, its: str | None, account: str) -> None:
+    if its and its != account:
+        message = f"Your {cloud} credentials are those of {account}, and this was submitted in {its}."
+        raise BadCredentials(message, fix="Switch back to that account.", scope=Scope.PROVIDER)
+
+
+def _key(cloud: str, place: str | None) -> str:
+    return f"{cloud}/{place}" if place else cloud
+
+
+async def _accounts_for(bench: Workbench, caller: Caller, task: Task) -> dict[str, str]:
+    config = load_config(bench.home, caller, task.config)
+    context = bench.context_with(caller, config.settings)
+    asked = {}
+    for wanted in volume_planning.pin(bench, LaunchRequest(task=task))[0].values():
+        for cloud in PROVIDERS.keys() & {wanted.cloud} if wanted.cloud else PROVIDERS:
+            for place in await _places(cloud, wanted.region, context, config):
+                asked[_key(cloud, place)] = (cloud, place)
+    found = await each(_account(bench, cloud, place, context) for cloud, place in asked.values())
+    return dict(zip(asked, found, strict=True))
+
+
+async def _places(cloud: str, region: str | None, context: Context, config: Config) -> Sequence[str | None]:
+    provider, allowed = provider_for(cloud, context), config.settings.allowed_clouds
+    if not provider.traits.rented or cloud in config.workspace.disabled or cloud not in (allowed or PROVIDERS):
+        return ()
+    if not isinstance(provider, Hosted):
+        return (None,)
+    with contextlib.suppress(SkytuiError):
+        return (region,) if region else await provider.places()
+    return ()
+
+
+async def _account(bench: Workbench, cloud: str, place: str | None, context: Context) -> str:
+    with contextlib.suppress(SkytuiError, TimeoutError):
+        async with asyncio.timeout(context.settings.provision.plan_timeout):
+            return await bench.accounts.check(cloud, place, context)
+    return ""

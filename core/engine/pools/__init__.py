@@ -1,0 +1,1 @@
+"""Worker pools: clusters that are set up once, and then take managed jobs."""

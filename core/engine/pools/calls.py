@@ -1,0 +1,148 @@
+"""The engine's calls for pools."""
+
+import time
+from collections.abc import AsyncIterator
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.managed import policy, validation
+from core.engine.managed.controller import Scheduler
+from core.engine.managed.records import Charter
+from core.engine.managed.submissions import Submission
+from core.engine.operations import credential_refresh, submit
+from core.engine.planning import planner, workspaces
+from skytui.files import uploads
+from skytui.model.errors import BadInput, WrongState
+from skytui.model.managed import ManagedRequest
+from skytui.model.offer import Plan
+from skytui.model.pool import PoolRequest, PoolStatus, WorkerPool
+from skytui.model.requests import Caller, LaunchRequest
+from skytui.model.snapshot import Snapshot
+from skytui.model.task import Pool, Task
+from skytui.task.mounts import with_rooted_targets
+
+_MOST_WORKERS = 1000
+_LONGEST_NAME = 80
+
+
+class PoolCalls:
+    """Each public method is a call of the engine's."""
+
+    def __init__(self, bench: Workbench, scheduler: Scheduler) -> None:
+        self._bench = bench
+        self._scheduler = scheduler
+        self._records = scheduler.records
+
+    async def apply_pool(
+        self,
+        caller: Caller,
+        request: PoolRequest,
+        git_credentials: dict[str, str],
+        snapshots: dict[str, Snapshot] | None = None,
+    ) -> WorkerPool:
+        self._bench.store.require_saved()
+        submit.check_name(request.name, "pool", _LONGEST_NAME)
+        sizes = _sizes(request)
+        before = self._records.pools.get(request.name)
+        caller = workspaces.pinned(self._bench, caller, [request.task] if request.task else (), before)
+        if before:
+            workspaces.require_same(f"Pool {before.name}", before.workspace, caller)
+            caller = replace(caller, workspace=self._submission(before.name).caller.workspace or caller.workspace)
+        if request.task is None:
+            self._save(validation.open_pool(self._records, request.name), self._records.charters[request.name], sizes)
+            return self._records.pools[request.name]
+        task = with_rooted_targets(uploads.anchored(request.task, caller))
+        plan = await self._vet(task, caller)
+        caller = await workspaces.with_accounts(self._bench, caller, [task])
+        wanted = ManagedRequest(tasks=(task,))
+        async with self._records.submissions.adding(wanted, caller, snapshots or {}, git_credentials) as new:
+            is_known = request.name in self._records.pools
+            is_same = is_known and await self._basis(new) == await self._basis(self._submission(request.name))
+            if request.name in self._records.pools:
+                pool, charter = validation.open_pool(self._records, request.name), self._records.charters[request.name]
+                if not is_same:
+                    pool = replace(pool, version=pool.version + 1)
+            else:
+                pool = WorkerPool(
+                    name=request.name,
+                    owner=caller.user,
+                    workspace=caller.workspace_name,
+                    created_at=time.time(),
+                    min_workers=1,
+                    max_workers=1,
+                    target=0,
+                )
+                charter = Charter(submissions={})
+            charter = replace(charter, submissions=charter.submissions | {pool.version: new.id})
+            pool = replace(pool, resources=validation.describe(task), ceilings=request.ceilings or plan.limits)
+            self._save(pool, charter, sizes)
+        return self._records.pools[request.name]
+
+    def down_pool(self, caller: Caller, name: str, cancel_jobs: bool) -> WorkerPool:
+        pool = validation.find_pool(self._records, name)
+        ids = [job.id for job in self._records.jobs.values() if job.pool == name]
+        if ids and not cancel_jobs:
+            raise WrongState(
+                f"Pool {name} still has {len(ids):,} job{'s' * (len(ids) > 1)}.",
+                fix=f"Wait, or first run `skytui jobs cancel --pool {name}`.",
+            )
+        with self._bench.store.transaction():
+            for job_id in ids:
+                self._scheduler.cancel(job_id, caller.user)
+            self._records.save_pool(replace(pool, status=PoolStatus.ENDING, reason=f"torn down by {caller.user}"))
+        self._scheduler.pools.wake(name)
+        return self._records.pools[name]
+
+    def pools(self, caller: Caller) -> list[WorkerPool]:
+        return list(self._records.pools.values())
+
+    async def follow_pool(self, caller: Caller, name: str) -> AsyncIterator[WorkerPool]:
+        pool = validation.find_pool(self._records, name)
+        with self._bench.feed.listen(("pool", name)) as changed:
+            while name in self._records.pools:
+                changed.clear()
+                yield (pool := self._records.pools[name])
+                await changed.wait()
+        yield replace(pool, status=PoolStatus.ENDED, workers=())
+
+    def pool_task(self, caller: Caller, name: str) -> Task:
+        return self._submission(name).request.tasks[0]
+
+    def _submission(self, name: str) -> Submission:
+        version = validation.find_pool(self._records, name).version
+        return self._records.submissions.get(self._records.charters[name].submissions[version])
+
+    async def _vet(self, task: Task, caller: Caller) -> Plan:
+        if any(wanted.autostop for wanted in task.resources):
+            raise BadInput("A pool's workers have no `autostop`.", fix="Give the pool `min_workers: 0` instead.")
+        submit.check_values(task)
+        plan = await planner.preview(self._bench, LaunchRequest(task=policy.as_plain(task), managed=True), caller)
+        validation.require_hope(plan)
+        await credential_refresh.remember(self._bench, caller)
+        return plan
+
+    async def _basis(self, submission: Submission) -> tuple[Task, dict[str, str]]:
+        """Return all that a worker is made from."""
+        task = self._records.submissions.as_given(submission, 0)
+        return replace(task, pool=None, run=None), await self._records.submissions.trees(submission, 0)
+
+    def _save(self, pool: WorkerPool, charter: Charter, sizes: tuple[int, int] | None) -> None:
+        least, most = sizes or (pool.min_workers, pool.max_workers)
+        status = PoolStatus.STARTING if pool.status is PoolStatus.FAILED else pool.status
+        target = max(least, min(most, pool.target))
+        pool = replace(pool, min_workers=least, max_workers=most, target=target, status=status, reason="")
+        self._records.save_pool(pool, replace(charter, failures=0))
+        self._scheduler.pools.wake(pool.name)
+
+
+def _sizes(request: PoolRequest) -> tuple[int, int] | None:
+    block = (request.task and request.task.pool) or Pool()
+    if request.workers is not None:
+        block = Pool(workers=request.workers)
+    if block.sizes is None:
+        return None
+    least, most = block.sizes
+    if not 0 <= least <= most <= _MOST_WORKERS:
+        raise BadInput(f"A pool has from 0 to {_MOST_WORKERS:,} workers, and min_workers is at most max_workers.")
+    return least, most

@@ -1,0 +1,157 @@
+"""Runs each pool: keeps its workers, and hands them its queued jobs."""
+
+import asyncio
+import functools
+import heapq
+import logging
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.managed import policy
+from core.engine.managed.attempts import Starter
+from core.engine.managed.records import Records
+from core.engine.operations.jobs import share_of
+from core.engine.operations.runner import Runner
+from core.engine.planning import reuse
+from core.engine.pools.scaler import Crew
+from core.remote.concurrency import is_set_within
+from skytui.model.cluster import Cluster
+from skytui.model.errors import DiskFull, EngineError, InvalidFile, NothingFits, SkytuiError
+from skytui.model.managed import ManagedJob
+from skytui.model.pool import PoolStatus, Worker, WorkerStatus
+from skytui.model.requests import LaunchRequest
+from skytui.model.task import Task
+
+log = logging.getLogger(__name__)
+Begin = Callable[[int, Callable[[ManagedJob], None]], bool]
+_TICK = 0.5
+
+
+def for_worker(task: Task) -> Task:
+    """What a job takes to a worker, which has had the pool's setup and mounts."""
+    return replace(policy.as_plain(task), setup=None, file_mounts={}, buckets={}, volumes={}, hooks=())
+
+
+class _Desk:
+    """A pool's queue, and who has which share of each worker."""
+
+    def __init__(self) -> None:
+        self.heap: list[tuple[int, int]] = []
+        self.queued: set[int] = set()
+        self.shares: dict[str, dict[int, float]] = {}  # By cluster id and job.
+        self.news = asyncio.Event()
+        self.task: asyncio.Task[None] | None = None
+
+
+class Pools:
+    def __init__(self, bench: Workbench, runner: Runner, records: Records, starter: Starter, begin: Begin) -> None:
+        self._bench = bench
+        self._runner = runner
+        self._records = records
+        self._starter = starter
+        self._begin = begin
+        self._desks: dict[str, _Desk] = {}
+
+    def resume(self) -> None:
+        for name in self._records.pools:
+            self.wake(name)
+        for job in self._records.jobs.values():
+            if job.pool in self._desks and job.attempts and not job.attempts[-1].ended_at:
+                self._desks[job.pool].shares.setdefault(job.attempts[-1].cluster_id, {})[job.id] = 1
+
+    def close(self) -> None:
+        for desk in self._desks.values():
+            assert desk.task
+            desk.task.cancel()
+
+    def wake(self, name: str) -> _Desk:
+        if name not in self._desks:
+            self._desks[name] = _Desk()
+            self._desks[name].task = asyncio.create_task(self._run(name))
+        self._desks[name].news.set()
+        return self._desks[name]
+
+    def queue(self, job: ManagedJob) -> None:
+        assert job.pool
+        desk = self.wake(job.pool)
+        heapq.heappush(desk.heap, (-job.priority, job.id))
+        desk.queued.add(job.id)
+
+    def withdraw(self, job: ManagedJob) -> None:
+        if job.pool:
+            self.wake(job.pool).queued.discard(job.id)
+
+    def release(self, job: ManagedJob) -> None:
+        if job.pool:
+            desk, attempt = self.wake(job.pool), job.attempts[-1]
+            desk.shares.get(attempt.cluster_id, {}).pop(job.id, None)
+
+    async def _run(self, name: str) -> None:
+        desk, crew = self._desks[name], Crew(self._bench, self._runner, self._records, name)
+        while name in self._records.pools:
+            desk.news.clear()
+            try:
+                self._hand_out(name, desk)
+                crew.tend(len(desk.queued), {worker: tuple(jobs) for worker, jobs in desk.shares.items()})
+            except Exception as error:
+                log.error("Pool %s is held up: %s", name, error, exc_info=not isinstance(error, EngineError))
+            await is_set_within(desk.news, _TICK if name in self._records.pools else 0)
+        del self._desks[name]
+
+    def _hand_out(self, name: str, desk: _Desk) -> None:
+        """Strictly in order, so that small jobs never starve a large one."""
+        while desk.heap:
+            job_id = desk.heap[0][1]
+            if job_id in desk.queued and not self._place(self._records.jobs[job_id], name, desk):
+                return
+            heapq.heappop(desk.heap)
+            desk.queued.discard(job_id)
+
+    def _place(self, job: ManagedJob, name: str, desk: _Desk) -> bool:
+        """Whether it has left the queue."""
+        pool, live = self._records.pools[name], self._bench.clusters.live
+        ready = [w for w in pool.workers if w.status is WorkerStatus.READY and w.cluster_id in live]
+        # Older workers take jobs only until a new one can, and the first of them has to fall idle to make one.
+        renewing = pool.status is PoolStatus.FAILED or any(worker.version == pool.version for worker in pool.workers)
+        ready = [worker for worker in ready if worker.version == pool.version] or ready[0 if renewing else 1 :]
+        refusals: list[SkytuiError] = []
+        for worker in sorted(ready, key=lambda worker: len(desk.shares.get(worker.cluster_id, ()))):
+            try:
+                if self._try_worker(job, worker, live[worker.cluster_id], desk):
+                    return True
+            except DiskFull:
+                return False
+            except InvalidFile as error:
+                self._records.update(job.id, reason=f"waiting for the config to be mended: {error}")
+                return False
+            except SkytuiError as error:
+                refusals.append(error)
+        if ready and len(refusals) == len(ready) and ready[0].version == pool.version:
+            self._begin(job.id, functools.partial(_refuse, refusals[0]))
+            return True
+        return False
+
+    def _try_worker(self, job: ManagedJob, worker: Worker, cluster: Cluster, desk: _Desk) -> bool:
+        shares = desk.shares.setdefault(cluster.id, {})
+        if sum(shares.values()) >= 1 or cluster.cause:
+            return False
+        submissions, submission = self._records.submissions, self._records.submission(job.id)
+        task = for_worker(submissions.task(submission, job.stage))
+        fit = reuse.fit(self._bench, cluster, LaunchRequest(task=task), submission.caller, mounts=False)
+        share = share_of(cluster, fit.demand)
+        if sum(shares.values()) + share > 1 + 1e-9:
+            return False
+        files = submission.files_of(job.stage)
+        if not task.workdir:
+            assert job.pool
+            pools_own = submissions.get(self._records.charters[job.pool].submissions[worker.version])
+            task, files = replace(task, workdir=submissions.task(pools_own, 0).workdir), pools_own.files_of(0)
+        if self._begin(job.id, lambda job: self._starter.on_worker(job, task, files, cluster)):
+            shares[job.id] = share
+        return True
+
+
+def _refuse(error: SkytuiError, job: ManagedJob) -> None:
+    raise NothingFits(f"No worker of pool {job.pool} can run it. {error.message}")

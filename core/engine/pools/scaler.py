@@ -1,0 +1,225 @@
+"""Keeps a pool's workers: starts them, replaces those that are lost or outdated, and scales between the limits."""
+
+import time
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.managed import policy, repeats
+from core.engine.managed.records import Records
+from core.engine.managed.submissions import Submission
+from core.engine.operations import submit
+from core.engine.operations.runner import Runner
+from core.engine.outputs.records import has_results
+from core.engine.state.records import Arguments, Keeps
+from skytui.model.cluster import Cause, Cluster
+from skytui.model.errors import DiskFull, InvalidFile, SkytuiError
+from skytui.model.pool import PoolStatus, Worker, WorkerStatus
+from skytui.model.requests import LaunchRequest
+from skytui.model.states import ClusterStatus, JobStatus
+from skytui.model.task import Pool
+from skytui.sanitise import one_line
+
+_MOST_FAILURES = 3
+_COMING = (WorkerStatus.STARTING, WorkerStatus.SETTING_UP)
+_GOING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
+
+
+class Crew:
+    def __init__(self, bench: Workbench, runner: Runner, records: Records, name: str) -> None:
+        self._bench = bench
+        self._runner = runner
+        self._records = records
+        self._name = name
+        self._idle_since: dict[str, float] = {}
+        self._crowded_since: float | None = None
+
+    def tend(self, queued: int, jobs: Mapping[str, tuple[int, ...]]) -> None:
+        """`jobs` are those on each worker, by its cluster's id."""
+        self._pool, self._charter = self._records.pools[self._name], self._records.charters[self._name]
+        workers = (self._look_at(replace(each, jobs=jobs.get(each.cluster_id, ()))) for each in self._pool.workers)
+        present = tuple(filter(None, workers))
+        self._pool = replace(self._pool, workers=present, queued=queued)
+        self._idle_since = {
+            worker.cluster_id: self._idle_since.get(worker.cluster_id, time.time())
+            for worker in present
+            if worker.status is WorkerStatus.READY and not worker.jobs
+        }
+        with self._bench.store.transaction():  # No worker's cluster without its place in the pool.
+            if self._pool.status is not PoolStatus.ENDING:
+                self._scale()
+            self._retire_spare()
+            while self._pool.status in (PoolStatus.STARTING, PoolStatus.READY) and self._lacks_workers():
+                if not self._hire():
+                    break
+            self._save()
+
+    @property
+    def _submission(self) -> Submission:
+        return self._records.submissions.get(self._charter.submissions[self._pool.version])
+
+    def _look_at(self, worker: Worker) -> Worker | None:
+        cluster = self._bench.clusters.find(worker.cluster_id, ended=True)
+        if cluster.pool is None:  # Its teardown was called off for the results that only it has.
+            return replace(worker, status=WorkerStatus.ENDING) if worker.jobs else None
+        if worker.status in _COMING and not cluster.cause:
+            worker = self._look_at_newcomer(worker, cluster)
+        watcher = self._runner.watchers.by_cluster.get(cluster.id)
+        loss = watcher.loss if watcher else ""
+        if cluster.shutdown and not loss and cluster.status not in _GOING:
+            if worker.jobs:  # They may yet find their results on its disk.
+                return replace(worker, status=WorkerStatus.UNREACHABLE)
+            loss = cluster.shutdown.reason
+        if worker.jobs and not loss and cluster.cause in ("timer", "unknown") and cluster.status not in _GOING:
+            return replace(worker, status=WorkerStatus.UNREACHABLE)  # Its timer has stopped it, with their results.
+        if loss or cluster.status in (ClusterStatus.STOPPED, *_GOING):
+            if worker.status is not WorkerStatus.ENDING and cluster.cause not in ("user", "timer"):
+                self._note_loss(worker, cluster, loss or cluster.reason)
+            worker = self._retire(worker, loss or cluster.reason, "provider")
+            return worker if worker.jobs or cluster.status is not ClusterStatus.TERMINATED else None
+        if worker.number == self._charter.next_worker - 1 and cluster.uptime(0, time.time()) > repeats.BRIEF:
+            self._charter = replace(self._charter, early_losses=0)
+        if worker.status in (WorkerStatus.READY, WorkerStatus.UNREACHABLE):
+            is_up = cluster.status is ClusterStatus.UP
+            return replace(worker, status=WorkerStatus.READY if is_up else WorkerStatus.UNREACHABLE)
+        return worker
+
+    def _look_at_newcomer(self, worker: Worker, cluster: Cluster) -> Worker:
+        launch = self._runner.find(cluster.launch_id)
+        setup = self._bench.jobs.get(cluster.id, launch.job_id) if launch.job_id else None
+        if launch.failure or (setup and setup.status.ended and setup.status is not JobStatus.SUCCEEDED):
+            reason = launch.failure.message if launch.failure else setup.reason if setup else ""
+            self._note_failure(f"worker {worker.number} failed: {reason}", worker)
+            return self._retire(worker, reason, "user")
+        if not launch.status.ended:
+            if (step := launch.current_step) and step.awaits and self._pool.status is not PoolStatus.FAILED:
+                self._pool = replace(self._pool, reason=one_line(f"waiting for {step.awaits}: {step.detail}"))
+            return worker
+        if setup and not setup.status.ended:
+            return replace(worker, status=WorkerStatus.SETTING_UP)
+        if worker.version == self._pool.version:
+            self._charter = replace(self._charter, failures=0, served=worker.version)
+            if self._pool.status is not PoolStatus.FAILED:
+                self._pool = replace(self._pool, reason="")
+        return replace(worker, status=WorkerStatus.READY)
+
+    def _note_failure(self, reason: str, worker: Worker | None) -> None:
+        self._charter = replace(self._charter, failures=self._charter.failures + 1)
+        self._report(reason, worker, gives_up=self._charter.failures >= _MOST_FAILURES)
+
+    def _note_loss(self, worker: Worker, cluster: Cluster, reason: str) -> None:
+        """A worker that has had a job is not counted, since that job's own recoveries have an end."""
+        had_jobs = worker.jobs or any(
+            job.operation_id != cluster.launch_id for job in self._bench.store.jobs(cluster.id)
+        )
+        if had_jobs or cluster.uptime(0, time.time()) > repeats.BRIEF:
+            self._charter = replace(self._charter, early_losses=0)
+            return
+        count = self._charter.early_losses + 1
+        preempted = cluster.shutdown is not None and cluster.shutdown.by == "preemption"
+        # One outage may take all the workers at once.
+        limit = (repeats.MOST_PREEMPTIONS if preempted else _MOST_FAILURES) * max(1, self._pool.target)
+        self._charter = replace(self._charter, early_losses=count if count < limit else 0)
+        if count >= limit:
+            self._report(f"{count} workers in a row were lost soon after their launch: {reason}", worker, gives_up=True)
+
+    def _report(self, reason: str, worker: Worker | None, *, gives_up: bool) -> None:
+        self._pool = replace(self._pool, reason=one_line(reason), last_failed=worker or self._pool.last_failed)
+        if gives_up and self._pool.status is not PoolStatus.ENDING:
+            self._pool = replace(self._pool, status=PoolStatus.FAILED)
+
+    def _scale(self) -> None:
+        pool, now = self._pool, time.time()
+        rules = self._submission.request.tasks[0].pool or Pool()
+        coming = sum(worker.status in _COMING for worker in pool.workers)
+        crowded = pool.queued - coming >= rules.queue_length_threshold
+        self._crowded_since = (self._crowded_since or now) if crowded else None
+        overdue = self._crowded_since and now - self._crowded_since >= rules.upscale_delay_seconds
+        target = pool.target
+        if overdue or (pool.queued and not target):
+            target, self._crowded_since = target + 1, None
+        elif not pool.queued:
+            rested = sum(now - since >= rules.downscale_delay_seconds for since in self._idle_since.values())
+            target = min(target, len(self._serving()) - rested) if rested else target
+        self._pool = replace(pool, target=max(pool.min_workers, min(pool.max_workers, target)))
+
+    def _serving(self) -> list[Worker]:
+        return [worker for worker in self._pool.workers if worker.status is not WorkerStatus.ENDING]
+
+    def _lacks_workers(self) -> bool:
+        """One of an older version counts until it has gone, so that a pool never exceeds its size."""
+        return len(self._serving()) < self._pool.target
+
+    def _retire_spare(self) -> None:
+        pool, serving = self._pool, self._serving()
+        ending = pool.status is PoolStatus.ENDING
+        excess = len(serving) - (0 if ending else pool.target)
+        idle = [worker for worker in serving if not worker.jobs]
+        idle.sort(key=lambda w: (w.version, w.status is WorkerStatus.READY, self._idle_since.get(w.cluster_id, 0)))
+        spare = {
+            worker.number: "its pool was torn down" if ending else "its pool has shrunk"
+            for worker in idle[: max(0, excess)]
+        }
+        # One at a time, so that a version whose setup fails leaves the pool most of its workers.
+        renewing = any(worker.version == pool.version and worker.status in _COMING for worker in serving)
+        outdated = [worker for worker in idle if worker.version != pool.version]
+        if outdated and not spare and not renewing and pool.status is not PoolStatus.FAILED:
+            spare[outdated[0].number] = f"its pool is at version {pool.version}"
+        workers = (self._retire(w, spare[w.number], "user") if w.number in spare else w for w in pool.workers)
+        self._pool = replace(pool, workers=tuple(workers))
+
+    def _retire(self, worker: Worker, reason: str, cause: Cause) -> Worker:
+        cluster = self._bench.clusters.live.get(worker.cluster_id)
+        if cluster and cluster.pool and cluster.status is not ClusterStatus.TERMINATING:
+            keeps: Keeps = "collectable" if self._pool.status is PoolStatus.ENDING else "everything"
+            if cause == "provider" and not has_results(self._bench, cluster.id):
+                keeps = "nothing"
+            arguments = Arguments(caller=self._submission.caller, reason=reason, cause=cause, keeps=keeps)
+            self._runner.submit("down", cluster, arguments)
+        return replace(worker, status=WorkerStatus.ENDING)
+
+    def _hire(self) -> bool:
+        submission, number = self._submission, self._charter.next_worker
+        while self._bench.clusters.named(name := f"{self._name}-{number}"):
+            number += 1
+        try:
+            self._bench.store.require_saved()
+            task = replace(policy.as_plain(self._records.submissions.task(submission, 0)), run=None)
+            request = LaunchRequest(task=task, cluster=name, ceilings=self._pool.ceilings, managed=True)
+            cluster = replace(
+                submit.new_cluster(self._bench, submission.caller, request), pool=self._name, owner=self._pool.owner
+            )
+            patience = self._bench.context(submission.caller).settings.jobs.capacity_timeout
+            arguments = Arguments(
+                caller=submission.caller,
+                snapshots=submission.files_of(0),
+                retry_until_up=True,
+                patience=patience,
+                keep_objects=self._charter.served == self._pool.version,
+            )
+            submit.submit_task(self._bench, self._runner, "launch", cluster, request, arguments)
+        except DiskFull as error:
+            self._pool = replace(self._pool, reason=one_line(f"waiting for room: {error.message}"))
+            return False
+        except InvalidFile as error:
+            self._pool = replace(self._pool, reason=one_line(f"waiting for the config to be mended: {error}"))
+            return False
+        except SkytuiError as error:
+            self._note_failure(str(error), None)
+            return False
+        worker = Worker(number=number, cluster_id=cluster.id, cluster=name, version=self._pool.version)
+        self._charter = replace(self._charter, next_worker=number + 1)
+        self._pool = replace(self._pool, workers=(*self._pool.workers, worker))
+        return True
+
+    def _save(self) -> None:
+        pool, status = self._pool, self._pool.status
+        if status is PoolStatus.ENDING and not pool.workers:
+            status = PoolStatus.ENDED
+        elif status in (PoolStatus.STARTING, PoolStatus.READY):
+            ready = not pool.target or any(worker.status is WorkerStatus.READY for worker in pool.workers)
+            status = PoolStatus.READY if ready else PoolStatus.STARTING
+        versions = {pool.version, *(worker.version for worker in pool.workers)}
+        submissions = {version: each for version, each in self._charter.submissions.items() if version in versions}
+        self._records.save_pool(replace(pool, status=status), replace(self._charter, submissions=submissions))

@@ -1,0 +1,1 @@
+"""The calls that clients make, and the server that answers them."""

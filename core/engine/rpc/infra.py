@@ -1,0 +1,149 @@
+"""Checks every provider, and every place of those that have places, side by side."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
+from typing import cast
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.planning import workspaces
+from core.provision.capabilities import Hosted, Permitting
+from core.provision.contract import Provider
+from core.provision.registry import PROVIDERS, provider_for
+from core.remote.concurrency import each
+from skytui.config.load import load_config
+from skytui.model.errors import BadCredentials, BadInput, EngineError, SkytuiError, Transient
+from skytui.model.infra import Host, Infra
+from skytui.model.requests import Caller
+
+log = logging.getLogger(__name__)
+_LONGEST_PAUSE = 60
+
+
+class InfraCalls:
+    """Each public method is a call of the engine's."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+
+    async def infra(self, caller: Caller, clouds: list[str], live: bool) -> AsyncIterator[Infra]:
+        if unknown := [name for name in clouds if name not in PROVIDERS]:
+            raise BadInput(f"skytui does not launch on {unknown[0]}.", fix=f"It has {', '.join(sorted(PROVIDERS))}.")
+        news: asyncio.Queue[Infra | None] = asyncio.Queue()
+        checks = _Checks(self._bench, caller, news.put_nowait, live)
+        checking = asyncio.create_task(each(map(checks.cloud, dict.fromkeys(clouds or PROVIDERS))))
+        checking.add_done_callback(lambda _: news.put_nowait(None))
+        try:
+            while infra := await news.get():
+                yield infra
+            await checking
+        finally:
+            checking.cancel()
+
+
+class _Checks:
+    def __init__(self, bench: Workbench, caller: Caller, tell: Callable[[Infra], None], live: bool) -> None:
+        self._accounts = bench.accounts
+        self._config = workspaces.usable(load_config(bench.home, caller))
+        self._context = bench.context_with(caller, self._config.settings)
+        self._limit = self._config.settings.provision.api_timeout
+        self._tell = tell
+        self._live = live
+
+    async def cloud(self, cloud: str) -> None:
+        infra = Infra(cloud=cloud)
+        try:
+            with self._explained(infra):
+                provider = provider_for(cloud, self._context)
+                self._require_allowed(cloud, provider)
+                async with asyncio.timeout(self._limit):
+                    places = await provider.places() if isinstance(provider, Hosted) else [None]
+        except SkytuiError as error:
+            self._tell(replace(infra, enabled=False, reason=error.message, fix=error.fix))
+            return
+        note = f"Used only when named: --infra {cloud}" if provider.traits.only_when_named else ""
+        await each(self._place(replace(infra, place=place, note=note), provider) for place in places)
+
+    def _require_allowed(self, cloud: str, provider: Provider) -> None:
+        allowed = self._config.settings.allowed_clouds
+        if allowed is not None and cloud not in allowed and not provider.traits.only_when_named:
+            source = next(entry for entry in self._config.entries if entry.key == "allowed_clouds")
+            where = f"{source.source}:{source.line}" if source.line else source.source
+            raise SkytuiError("It is not in allowed_clouds.", fix=f"Add {cloud} to that list, in {where}.")
+        for scope, problem in self._config.blockers:
+            if scope in (None, cloud):
+                raise SkytuiError(str(replace(problem, suggestion="")), fix=problem.suggestion)
+
+    async def _place(self, infra: Infra, provider: Provider) -> None:
+        self._tell(infra)
+        pause = 1.0
+        while True:
+            try:
+                with self._explained(infra):
+                    if not infra.enabled:
+                        infra = await self._checked(infra)
+                        self._tell(infra)
+                        if isinstance(provider, Permitting):
+                            infra = await self._with_permissions(infra, provider)
+                            self._tell(infra)
+                    if infra.place and isinstance(provider, Hosted):
+                        async for hosts in self._listings(provider, infra.place):
+                            self._tell(replace(infra, hosts=tuple(hosts)))
+                            pause = 1.0
+                return
+            except SkytuiError as error:
+                self._tell(replace(infra, enabled=bool(infra.enabled), reason=error.message, fix=error.fix))
+                # Asking for credentials again may run a login program, so that is left to the user.
+                if not self._live or isinstance(error, BadCredentials | BadInput | EngineError):
+                    return
+            await asyncio.sleep(pause)
+            pause = min(_LONGEST_PAUSE, 2 * pause)
+
+    async def _checked(self, infra: Infra) -> Infra:
+        async with asyncio.timeout(self._limit):
+            account = await self._accounts.check(infra.cloud, infra.place, self._context, fresh=True)
+        return replace(infra, enabled=True, account=account)
+
+    async def _with_permissions(self, infra: Infra, provider: Permitting) -> Infra:
+        """It stays enabled, since a policy may allow for one region or resource what it forbids for others."""
+        try:
+            with self._explained(infra):
+                async with asyncio.timeout(self._limit):
+                    missing = tuple(await provider.missing_permissions(infra.place))
+        except SkytuiError as error:
+            return replace(infra, note=f"Its permissions could not be checked. {error.message}")
+        fix = f"Ask for the permissions in docs/providers/{infra.cloud}.md." if missing else ""
+        return replace(infra, missing_permissions=missing, fix=fix)
+
+    async def _listings(self, provider: Hosted, place: str) -> AsyncIterator[Sequence[Host]]:
+        """Unless live, only until every host has answered, or time is up."""
+        listings = cast(AsyncGenerator[Sequence[Host], None], provider.hosts(place))
+        deadline = asyncio.get_running_loop().time() + self._limit
+        async with contextlib.aclosing(listings):
+            async with asyncio.timeout_at(deadline):
+                hosts = await anext(listings)
+            yield hosts
+            while self._live or any(host.ready is None for host in hosts):
+                try:
+                    async with asyncio.timeout_at(None if self._live else deadline):
+                        hosts = await anext(listings)
+                except TimeoutError:
+                    return
+                yield hosts
+
+    @contextlib.contextmanager
+    def _explained(self, infra: Infra) -> Iterator[None]:
+        """Whatever goes wrong with one provider is its reason, and leaves the others alone."""
+        try:
+            yield
+        except SkytuiError:
+            raise
+        except TimeoutError:
+            fix = "Check the network and any VPN, or raise provision.api_timeout."
+            raise Transient(f"It did not answer within {self._limit:g} s.", fix=fix) from None
+        except Exception as error:
+            log.exception("Checking %s failed", infra.name)
+            raise EngineError.unexpected(error) from None

@@ -1,0 +1,57 @@
+"""The calls with which a client on another machine reaches nodes."""
+
+from collections.abc import AsyncIterator
+
+import asyncssh
+
+from core.engine.context import Workbench
+from core.engine.rpc.server import Tunnel
+from core.remote import forwarding, stand_in
+from core.remote.generated_config import shared_socket
+from core.remote.master import Master
+from core.remote.openssh import start_master
+from skytui.model.cluster import Cluster
+from skytui.model.errors import NodeError
+from skytui.model.feed import Forward
+from skytui.model.requests import Caller
+
+
+class NodeCalls:
+    """Each public method is a call of the engine's."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+
+    def find_node(self, caller: Caller, cluster: str, rank: int) -> tuple[Cluster, int]:
+        return self._bench.clusters.find_node(cluster, rank)
+
+    async def hold_forward(
+        self, caller: Caller, cluster: str, remote_port: int, local_port: int
+    ) -> AsyncIterator[Forward]:
+        """The client listens for as long as this lasts."""
+        found, _ = self.find_node(caller, cluster, 0)
+        yield Forward(cluster=found.name, local_port=local_port, remote_port=remote_port)
+        await self._bench.clusters.raise_once_not_up(found.id)
+
+    async def open_port(self, caller: Caller, cluster: str, port: int) -> Tunnel:
+        found, rank = self.find_node(caller, cluster, 0)
+        link = await self._bench.context(caller).link(self._bench.clusters.placements[found.id].machines[rank].ssh)
+        try:
+            far = await link.connection.open_port("localhost", port)
+        except (OSError, asyncssh.Error) as error:
+            raise NodeError(f"Nothing answers on port {port} of {found.name}.") from error
+        return Tunnel(lambda *near: forwarding.join(near, far))
+
+    async def open_shell(self, caller: Caller, cluster: str, rank: int) -> Tunnel:
+        """It has a connection of its own, so that it cannot hold up the agent's, unless that would need an answer."""
+        found, rank = self.find_node(caller, cluster, rank)
+        machine, context = self._bench.clusters.placements[found.id].machines[rank], self._bench.context(caller)
+        home, caller, timeout = self._bench.home, context.caller, context.settings.provision.ssh_timeout
+        path = shared_socket(home, machine.ssh)
+        shared = None if found.container else await Master.attach(path, machine.ssh, caller, is_shared=True)
+        if not home.ssh_config.exists():
+            self._bench.clusters.write_ssh_config()
+        node = shared or await start_master(
+            home, machine.ssh, caller, timeout, ["-F", str(home.ssh_config), machine.id]
+        )
+        return Tunnel(lambda *near: stand_in.serve(near, node))

@@ -1,0 +1,223 @@
+"""The live clusters. Every change is stored before anyone sees it, and every change of state is an event."""
+
+import time
+from typing import Any, NoReturn
+
+from msgspec.structs import replace
+
+from core.engine.state.feed import Feed
+from core.engine.state.machine_files import Traces
+from core.engine.state.records import Placement
+from core.remote.generated_config import node_alias, write_ssh_config
+from core.remote.target import SshTarget
+from core.store.records import Store
+from skytui.home import Home
+from skytui.model.cluster import Cluster, Event, Period
+from skytui.model.errors import ClusterNotFound, WrongState
+from skytui.model.requests import Caller
+from skytui.model.states import ClusterStatus
+from skytui.model.workspace import Workspace
+from skytui.reader.report import nearest
+from skytui.sanitise import one_line
+
+FREED = "freed"  # The feed's key for machines, quota or budget having come free.
+_NOT_BILLING = (ClusterStatus.STOPPED, ClusterStatus.TERMINATED)
+
+
+class Clusters:
+    def __init__(self, home: Home, store: Store, feed: Feed) -> None:
+        self._home = home
+        self._store = store
+        self._feed = feed
+        stored = store.live_clusters(Placement)
+        self.live = {cluster.id: _with_addresses(cluster, placement) for cluster, placement in stored}
+        self.placements = {cluster.id: placement for cluster, placement in stored}
+        self._ids = {cluster.name: cluster.id for cluster in self.live.values()}
+        self.traces = Traces(home, store.spool, self.placements.values())
+
+    def named(self, name_or_id: str) -> Cluster | None:
+        return self.live.get(name_or_id) or self.live.get(self._ids.get(name_or_id, ""))
+
+    def find(self, name_or_id: str, *, ended: bool = False) -> Cluster:
+        cluster = self.named(name_or_id) or self._store.latest_cluster(name_or_id)
+        if cluster and (ended or cluster.id in self.live):
+            return cluster
+        if cluster:
+            raise ClusterNotFound(f"Cluster {cluster.name} no longer exists: {cluster.reason.removesuffix('.')}.")
+        near = nearest(name_or_id, (cluster.name for cluster in self.live.values()))
+        fix = f"Did you mean {near}?" if near else "`skytui status` lists yours."
+        if name_or_id.isdecimal():
+            fix = "A job's id comes after its cluster's name. For a managed job, see `skytui jobs --help`."
+        raise ClusterNotFound(f"There is no cluster named {one_line(name_or_id)}.", fix=fix)
+
+    def find_node(self, name: str, rank: int) -> tuple[Cluster, int]:
+        """Of a cluster that is up. Also by a worker's alias."""
+        head, separator, number = name.rpartition("-worker")
+        if separator and number.isdecimal() and not self.named(name) and self.named(head):
+            name, rank = head, int(number)
+        cluster = self.find(name)
+        if not 0 <= rank < cluster.num_nodes:
+            raise ClusterNotFound(f"Cluster {cluster.name} has no node {rank}: it has {cluster.num_nodes}, from 0.")
+        require_up(cluster)
+        return cluster, rank
+
+    async def raise_once_not_up(self, cluster_id: str) -> NoReturn:
+        with self._feed.listen(cluster_id) as changed:
+            while True:
+                require_up(self.find(cluster_id))
+                await changed.wait()
+                changed.clear()
+
+    def acting_on(self, cluster_id: str, caller: Caller) -> Caller:
+        """Whoever acts on a cluster does so in the workspace in which it was made."""
+        if cluster_id not in self.placements:
+            return caller
+        return replace(caller, workspace=self.placements[cluster_id].caller.workspace or Workspace())
+
+    def add(self, cluster: Cluster, placement: Placement, operation_id: str) -> None:
+        self._save(cluster, placement, _event(cluster, operation_id, cluster.owner))
+
+    def withdraw(self, cluster_id: str) -> None:
+        """Undo an `add` whose transaction failed."""
+        self.placements.pop(cluster_id, None)
+        if cluster := self.live.pop(cluster_id, None):
+            self._ids.pop(cluster.name, None)
+            self._feed.publish(replace(cluster, status=ClusterStatus.TERMINATED, reason="it could not be stored"))
+
+    def update(self, cluster_id: str, **changes: Any) -> None:
+        cluster = replace(self.live[cluster_id], **changes)
+        if cluster != self.live[cluster_id]:
+            self._save(cluster, self.placements[cluster_id])
+
+    def show(self, cluster_id: str, **changes: Any) -> None:
+        """Change what is known only while connected, and so is not stored."""
+        cluster = self.live.get(cluster_id)
+        if cluster and replace(cluster, **changes) != cluster:
+            self.live[cluster_id] = replace(cluster, **changes)
+            self._feed.publish(self.live[cluster_id])
+
+    def place(self, cluster_id: str, **changes: Any) -> None:
+        before = self.placements[cluster_id]
+        placement = replace(before, **changes)
+        placement = replace(placement, caller=self.acting_on(cluster_id, placement.caller))
+        if placement != before:
+            self._save(self.live[cluster_id], placement)
+            self.traces.follow(before, placement)
+            if _reachable(placement) != _reachable(before):
+                self.write_ssh_config()
+
+    def set_status(
+        self, cluster_id: str, status: ClusterStatus, reason: str, operation_id: str | None, at: float | None = None
+    ) -> None:
+        """`at` is when the machines stopped, if that was before we noticed."""
+        before, now = self.live[cluster_id], time.time()
+        if not before.status.can_become(status):
+            raise WrongState(f"Cluster {before.name} is {before.status}, and cannot become {status}.")
+        if (before.status, before.reason) == (status, one_line(reason)):
+            return
+        cluster = replace(before, status=status, reason=one_line(reason))
+        if status is not before.status:
+            cluster = replace(
+                cluster, status_at=now, cause=None if status is ClusterStatus.LAUNCHING else cluster.cause
+            )
+        if status in _NOT_BILLING:
+            end = min(at or now, now)
+            periods = closed(cluster.periods, end)
+            disks = sum(machine.stopped_price for machine in self.placements[cluster_id].machines)
+            if disks and status is ClusterStatus.STOPPED:
+                periods += (
+                    Period(start=max(end, periods[-1].end or 0) if periods else end, hourly=disks, stopped=True),
+                )
+            cluster = replace(cluster, periods=periods, timer=None, load=None)
+        operation = self._store.operation(operation_id) if operation_id else None
+        event = _event(cluster, operation_id, operation.owner if operation else "")
+        self._save(cluster, self.placements[cluster_id], event)
+        if status in _NOT_BILLING and self.placements[cluster_id].held_data:
+            self._feed.touch(FREED)
+        if status is ClusterStatus.TERMINATED:
+            del self.live[cluster_id]
+            self._ids.pop(cluster.name, None)
+            self.traces.follow(self.placements[cluster_id], None)
+            if _reachable(self.placements.pop(cluster_id)):
+                self.write_ssh_config()
+
+    def set_billing(self, cluster_id: str, hourly: float | None, since: float | None = None) -> None:
+        """From now on, or since then, the cluster costs this much. None: it has no machines."""
+        periods, now = self.live[cluster_id].periods, time.time()
+        if since:
+            now = min(now, max([since, *(period.end or period.start for period in periods)]))
+        if hourly is None:
+            self.update(cluster_id, periods=closed(periods, now))
+        elif not periods or periods[-1].end or periods[-1].stopped or periods[-1].hourly != hourly:
+            self.update(cluster_id, periods=(*closed(periods, now), Period(start=now, hourly=hourly)))
+
+    def write_ssh_config(self) -> None:
+        self._store.spool.rewrite(self._home.ssh_config, self._write_ssh_config)
+
+    def _write_ssh_config(self) -> None:
+        nodes = (
+            (node_alias(cluster.name, rank) if self.placements[cluster.id].aliased else "", node_id, target)
+            for cluster in self.live.values()
+            for rank, (node_id, target) in enumerate(_reachable(self.placements[cluster.id]))
+        )
+        contained = {node.id for cluster in self.live.values() if cluster.container for node in cluster.nodes}
+        write_ssh_config(self._home, nodes, contained)
+
+    def _save(self, cluster: Cluster, placement: Placement, event: Event | None = None) -> None:
+        cluster = _with_addresses(cluster, placement)
+        with self._store.transaction():
+            self._store.save_cluster(cluster, placement)
+            if event:
+                self._store.add_event(event)
+        changed = self.live.get(cluster.id) != cluster
+        self.live[cluster.id], self.placements[cluster.id] = cluster, placement
+        self._ids[cluster.name] = cluster.id
+        if changed:
+            self._feed.publish(cluster)
+
+
+def require_up(cluster: Cluster) -> None:
+    """An unreachable cluster passes: it may answer again while the caller waits."""
+    if cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
+        restartable = cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
+        raise WrongState(
+            f"Cluster {cluster.name} is {cluster.status} ({cluster.reason.removesuffix('.')}).",
+            fix=f"Start it with `skytui start {cluster.name}`." if restartable else "",
+        )
+
+
+def _event(cluster: Cluster, operation_id: str | None, owner: str) -> Event:
+    return Event(
+        time=time.time(),
+        cluster_id=cluster.id,
+        status=cluster.status,
+        reason=cluster.reason,
+        operation_id=operation_id,
+        owner=owner,
+    )
+
+
+def _with_addresses(cluster: Cluster, placement: Placement) -> Cluster:
+    """They change when machines are started again, also by someone else."""
+    if not _reachable(placement) or len(cluster.nodes) != len(placement.machines):
+        return replace(cluster, endpoints={})
+    head = placement.machines[0]
+    host = f"[{head.ssh.host}]" if ":" in head.ssh.host else head.ssh.host
+    nodes = zip(cluster.nodes, placement.machines, strict=True)
+    state, direct = placement.ports, cluster.ports
+    if state and not (state.address and state.applied):  # Clients forward the others.
+        direct = tuple(port for opening in cluster.shared for port in opening.ports)
+    return replace(
+        cluster,
+        nodes=tuple(replace(node, address=machine.ssh.host or node.address) for node, machine in nodes),
+        endpoints=head.endpoints or {port: f"{host}:{port}" for port in direct},
+    )
+
+
+def closed(periods: tuple[Period, ...], end: float) -> tuple[Period, ...]:
+    return tuple(period if period.end else replace(period, end=max(end, period.start)) for period in periods)
+
+
+def _reachable(placement: Placement) -> list[tuple[str, SshTarget]]:
+    up = placement.held_data and not placement.stopped
+    return [(machine.id, machine.ssh) for machine in placement.machines] if up else []

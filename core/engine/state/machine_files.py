@@ -1,0 +1,79 @@
+"""A file for each cluster that has machines, by which they are found and ended if the database is lost."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from core.agent.folder import write_file
+from core.engine.state.records import Access, Placement
+from core.provision.contract import Machine, Order
+from core.store.spool import Spool
+from skytui.home import Home
+
+
+class Trace(Struct, frozen=True):
+    order: Order
+    machines: tuple[Machine, ...]
+    access: Access | None
+    purged: bool = False  # The user has given the cluster up, and its machines could not be reached then.
+
+
+class Traces:
+    def __init__(self, home: Home, spool: Spool, placements: Iterable[Placement]) -> None:
+        self._folder = home.traces
+        self._spool = spool
+        filed = {path.stem for path in self._folder.glob("*.json")}
+        recorded = {trace.order.name: trace for trace in map(_trace_of, placements) if trace}
+        for name in recorded.keys() - filed:
+            self._write(recorded[name])
+        self.lost: dict[str, Trace] = {}  # Those that the database does not have, by their order's name.
+        for name in filed - recorded.keys():
+            with contextlib.suppress(OSError, msgspec.DecodeError):
+                self.lost[name] = msgspec.json.decode(self.path(name).read_bytes(), type=Trace)
+
+    @property
+    def is_whole(self) -> bool:
+        """If not, a backup may yet take the database's place, and need files that nothing refers to now."""
+        return all(trace.purged for trace in self.lost.values())
+
+    @property
+    def warning(self) -> str:
+        names = ", ".join(sorted(trace.order.cluster for trace in self.lost.values() if not trace.purged))
+        return names and f"The database has lost clusters that may still be running ({names}): see `skytui orphans`."
+
+    def path(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
+
+    def follow(self, before: Placement | None, after: Placement | None) -> None:
+        old, new = _trace_of(before), _trace_of(after)
+        if old and not (new and new.order.name == old.order.name) and old.order.name not in self.lost:
+            self.forget(old.order.name)
+        if new and new != old:
+            self._write(new)
+
+    def keep_purged(self, placement: Placement) -> None:
+        """Keep the trace after its cluster has ended, so that `orphans` finds the machines once they answer."""
+        if trace := _trace_of(placement):
+            self.lost[trace.order.name] = msgspec.structs.replace(trace, purged=True)
+            self._write(self.lost[trace.order.name])
+
+    def forget(self, name: str) -> None:
+        self.lost.pop(name, None)
+        self._spool.rewrite(self.path(name), lambda: self.path(name).unlink(missing_ok=True))
+
+    def _write(self, trace: Trace) -> None:
+        def write() -> None:
+            self._folder.mkdir(exist_ok=True)
+            write_file(os.fspath(self.path(trace.order.name)), msgspec.json.encode(trace))
+
+        self._spool.rewrite(self.path(trace.order.name), write)
+
+
+def _trace_of(placement: Placement | None) -> Trace | None:
+    if placement and placement.order and placement.machines:
+        return Trace(placement.order, placement.machines, placement.access)
+    return None

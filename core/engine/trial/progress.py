@@ -1,0 +1,150 @@
+"""A trial while it runs: its checks, the orders that it has placed, and the operations that it waits for."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.operations.runner import Runner
+from core.engine.state.records import Placement
+from core.engine.trial.redaction import Anonymiser
+from core.provision.capabilities import Hosted
+from core.provision.registry import provider_for
+from skytui import display
+from skytui.model.cluster import Cluster
+from skytui.model.errors import EngineError, SkytuiError
+from skytui.model.operation import Operation
+from skytui.model.requests import Caller
+from skytui.model.trial import Check, Result, Trial
+
+log = logging.getLogger(__name__)
+_MOST_NOTES = 8
+
+
+class Stored(Struct, frozen=True):
+    trial: Trial
+    caller: Caller
+    placements: dict[str, Placement] = {}  # By order, since each attempt may have left something.
+
+
+class Sheet:
+    def __init__(self, bench: Workbench, runner: Runner, stored: Stored, save: Callable[[], None]) -> None:
+        self.bench, self.runner, self._save = bench, runner, save
+        self.trial, self.caller, self.placements = stored.trial, stored.caller, dict(stored.placements)
+        self.name = self.trial.cluster
+        self.context = bench.context(self.caller)
+        self.anonymiser = Anonymiser()
+        self.anonymiser.learn_caller(self.context)
+        for placement in self.placements.values():
+            self.anonymiser.learn_placement(placement)
+
+    @property
+    def stored(self) -> Stored:
+        return Stored(self.trial, self.caller, self.placements)
+
+    @property
+    def cluster(self) -> Cluster:
+        return self.bench.clusters.find(self.name)
+
+    @property
+    def placement(self) -> Placement:
+        return self.bench.clusters.placements[self.cluster.id]
+
+    def update(self, **changes: Any) -> None:
+        self.trial = replace(self.trial, **changes)
+        self.bench.feed.touch(("trial", self.name))
+
+    def save(self) -> None:
+        self._save()
+
+    def result_of(self, name: str) -> Result:
+        return next(check.result for check in self.trial.checks if check.name == name)
+
+    def mark(self, name: str, result: Result, detail: str = "", **times: float | None) -> None:
+        self.note_placement()
+        detail = self.anonymiser.clean(detail)
+
+        def marked(check: Check) -> Check:
+            now, is_open = time.time(), result in ("waiting", "running")
+            began = None if result in ("waiting", "skipped") else check.started_at or now
+            fields: dict[str, Any] = {"started_at": began, "ended_at": None if is_open else now, "limit": None} | times
+            return replace(check, result=result, detail=detail, **fields)
+
+        changed = result != self.result_of(name)
+        self.update(checks=tuple(marked(each) if each.name == name else each for each in self.trial.checks))
+        if changed:
+            self.save()
+
+    def waiting(self, detail: str, limit: float | None = None) -> None:
+        if check := self.trial.current:
+            self.mark(check.name, "running", detail, limit=limit)
+
+    @contextlib.contextmanager
+    def check(self, name: str) -> Iterator[None]:
+        """The block marks its result. An error in it fails this check alone."""
+        self.mark(name, "running")
+        try:
+            yield
+        except Exception as error:
+            self.fail(name, error)
+
+    def fail(self, name: str, error: Exception) -> None:
+        if not isinstance(error, SkytuiError):
+            log.error("The check %s of %s failed", name, self.name, exc_info=error)
+            error = EngineError.unexpected(error)
+        self.mark(name, "failed", str(error))
+
+    def note_placement(self) -> None:
+        cluster = self.bench.clusters.named(self.name)
+        placement = self.bench.clusters.placements[cluster.id] if cluster else None
+        if not (placement and placement.order) or self.placements.get(placement.order.name) == placement:
+            return
+        self.placements[placement.order.name] = placement
+        self.anonymiser.learn_placement(placement)
+        offer = placement.order.offer
+        price = f"{display.money(offer.total_price)}/h" if offer.total_price else ""
+        self.update(machine=", ".join(filter(None, (offer.instance_type, str(offer.shape or ""), price))))
+        self.locate(offer.cloud, offer.region)
+
+    def locate(self, cloud: str, region: str | None) -> None:
+        """The names of pools and contexts are the user's own, and that of an EKS context holds the account's id."""
+        if isinstance(provider_for(cloud, self.context), Hosted):
+            self.anonymiser.learn("<place>", region)
+            region = None
+        self.update(infra="/".join(filter(None, (cloud, region))))
+
+    async def finish(self, operation: Operation, show: Callable[[Operation], None] | None = None) -> Operation:
+        """Return the operation once it has succeeded, or raise its error."""
+        with self.bench.feed.listen(("of", operation.cluster_id)) as changed:
+            while True:
+                changed.clear()
+                operation = self.runner.find(operation.id)
+                if show:
+                    show(operation)
+                elif step := operation.current_step:
+                    self.waiting(step.detail, step.limit)
+                if operation.status.ended:
+                    break
+                await changed.wait()
+        self._take_notes(operation)
+        if operation.failure:
+            raise operation.failure.to_error()
+        return operation
+
+    def log_of(self, operation: Operation) -> list[str]:
+        logged = self.bench.store.spool.read(self.bench.home.operation_log(operation.id), 0, size=-1)
+        return [line.partition("  ")[2] for line in logged.decode(errors="replace").splitlines()]
+
+    def _take_notes(self, operation: Operation) -> None:
+        own_failure = f"✗ {operation.failure}".splitlines()[0]
+        notes = [
+            self.anonymiser.clean(text.removeprefix("warning: "))
+            for text in self.log_of(operation)
+            if text.startswith(("warning: ", "✗ ")) and text != own_failure
+        ]
+        self.update(notes=tuple(dict.fromkeys((*self.trial.notes, *notes)))[:_MOST_NOTES])

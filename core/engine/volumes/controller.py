@@ -1,0 +1,172 @@
+"""Creates and deletes volumes. A volume's status is its journal: the next engine goes on from there."""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from core.engine.context import Workbench
+from core.engine.faults import surviving
+from core.engine.volumes.access import provider_of
+from core.provision.contract import Machine
+from skytui.model.errors import BadCredentials, BadInput, EngineError, Offline, SkytuiError, Transient
+from skytui.model.settings import ProvisionSettings
+from skytui.model.volume import Volume, VolumeStatus
+from skytui.model.volume_types import VOLUME_TYPES
+
+log = logging.getLogger(__name__)
+_LONGEST_PAUSE = 60
+
+
+class VolumeKeeper:
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+        self.tasks: dict[str, asyncio.Task[None]] = {}
+
+    def resume(self) -> None:
+        for volume in self._bench.volumes.live.values():
+            if volume.is_changing:
+                self.begin(volume.id)
+
+    def begin(self, volume_id: str) -> None:
+        """Carry out what its status says, instead of whatever was under way."""
+        if earlier := self.tasks.get(volume_id):
+            earlier.cancel()
+        self.tasks[volume_id] = asyncio.create_task(self._keep(volume_id, earlier))
+
+    async def close(self) -> None:
+        for task in self.tasks.values():
+            task.cancel()
+        if self.tasks:
+            await asyncio.wait(list(self.tasks.values()), timeout=5)
+
+    async def _keep(self, volume_id: str, earlier: asyncio.Task[None] | None) -> None:
+        try:
+            if earlier:
+                await asyncio.wait([earlier])
+            work, pause = _Work(self._bench, volume_id), 1
+            while (volume := self._bench.volumes.live.get(volume_id)) and volume.is_changing:
+                # After an EngineError its record cannot be stored, so it is tried again.
+                with surviving(f"Work on volume {volume.name}"), contextlib.suppress(EngineError):
+                    if await (work.create() if volume.status is VolumeStatus.CREATING else work.delete()):
+                        continue
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, _LONGEST_PAUSE)
+        finally:
+            if self.tasks[volume_id] is asyncio.current_task():
+                del self.tasks[volume_id]
+
+
+class _Work:
+    """One volume's attempts, each of which says whether it got anywhere. It is the provider's Reporter too."""
+
+    def __init__(self, bench: Workbench, volume_id: str) -> None:
+        self._bench = bench
+        self._volumes = bench.volumes
+        self._id = volume_id
+        self._began = time.time()
+
+    @property
+    def _volume(self) -> Volume:
+        return self._volumes.live[self._id]
+
+    @property
+    def _settings(self) -> ProvisionSettings:
+        return self._bench.context(self._volumes.custody[self._id].access.caller).settings.provision
+
+    async def create(self) -> bool:
+        custody, asked = self._volumes.custody[self._id], False
+        try:
+            with _as_our_error():
+                if not VOLUME_TYPES[self._volume.type].has_token:
+                    await self._settle()
+                async with provider_of(self._bench, self._volume) as provider:
+                    if not custody.spec.use_existing:
+                        self._volumes.save(self._volume, unanswered_since=time.time())
+                        self._bench.store.require_saved()
+                        asked = True
+                    made = await provider.create_volume(replace(self._volume, reason=""), self)
+                self._refuse_a_second_name(made)
+        except SkytuiError as error:
+            unknown = asked and isinstance(error, Transient | EngineError)
+            cut_off = isinstance(error, Offline | BadCredentials) and custody.unanswered_since
+            in_time = time.time() - self._began < self._settings.provider_timeout
+            if in_time and (isinstance(error, Transient) or cut_off):
+                self.note(f"trying again: {error}")
+                return False
+            self._volumes.save(
+                replace(self._volume, status=VolumeStatus.DELETING, reason=f"clearing up: {error.message}"),
+                creation_failure=error.to_failure(),
+                unanswered_since=time.time() if unknown else custody.unanswered_since,
+            )
+            return True
+        made = replace(made, status=VolumeStatus.READY, reason="") if made.is_changing else made
+        self._volumes.save(made, access=replace(custody.access, region=made.region), unanswered_since=None)
+        return True
+
+    def _refuse_a_second_name(self, found: Volume) -> None:
+        """Under its other name it could be deleted while in use."""
+        for other in self._volumes.live.values() if found.use_existing else ():
+            if other.id != found.id and _identity(other) == _identity(found):
+                raise BadInput(f"{found.provider_id} is registered already, as {other.name}.", fix="Use that name.")
+
+    async def delete(self) -> bool:
+        custody = self._volumes.custody[self._id]
+        reason = "forgotten" if self._volume.use_existing else "deleted"
+        try:
+            if not self._volume.use_existing:
+                await self._delete_at_provider()
+                if custody.unanswered_since and not custody.purge:
+                    self._volumes.update(self._id, failure=custody.creation_failure)
+                    await self._settle()
+                    await self._delete_at_provider()
+        except SkytuiError as error:
+            if not custody.purge:
+                failure = custody.creation_failure or error.to_failure()
+                fix = f"Deleting it is retried; `skytui volumes delete --purge {self._volume.name}` forgets it."
+                failure = replace(failure, fix=f"{failure.fix} {fix}".strip())
+                self._volumes.update(self._id, failure=failure, reason=f"failed, and is retried: {error.message}")
+                return False
+            reason = f"forgotten, and may remain: {error.message}"
+        self._volumes.update(self._id, status=VolumeStatus.DELETED, reason=reason, failure=custody.creation_failure)
+        return True
+
+    async def _delete_at_provider(self) -> None:
+        with _as_our_error():
+            async with provider_of(self._bench, self._volume) as provider:
+                await provider.delete_volume(self._volume)
+
+    async def _settle(self) -> None:
+        """Until a volume whose creation had no answer would be listed."""
+        deadline = (self._volumes.custody[self._id].unanswered_since or 0) + self._settings.settle_time
+        if time.time() < deadline:
+            self.note(f"its creation had no answer; looking again at {time.strftime('%X', time.localtime(deadline))}")
+        while time.time() < deadline:
+            await asyncio.sleep(min(1, deadline - time.time()))
+
+    def note(self, text: str) -> None:
+        self._volumes.update(self._id, reason=text)
+
+    def waiting(self, detail: str, limit: float | None = None) -> None:
+        self.note(detail)
+
+    def record(self, machines: Sequence[Machine]) -> None:
+        raise TypeError("A volume has no machines.")
+
+
+def _identity(volume: Volume) -> tuple[object, ...]:
+    return volume.cloud, volume.region, volume.config.get("namespace"), volume.provider_id
+
+
+@contextlib.contextmanager
+def _as_our_error() -> Iterator[None]:
+    try:
+        yield
+    except SkytuiError:
+        raise
+    except Exception as error:
+        log.exception("Work on a volume failed")
+        raise EngineError.unexpected(error) from error
