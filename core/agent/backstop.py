@@ -1,4 +1,4 @@
-"""The agent's side of core/provision/backstop.sh, which leaves the timers to an agent for as long as it hears one."""
+"""The agent's side of core/provision/base/backstop.sh, which leaves the timers to an agent for as long as it hears one."""
 
 from __future__ import annotations
 

@@ -24,8 +24,8 @@ from core.engine.state.unsettled_orders import Sweeper
 from core.engine.volumes.records import Volumes
 from core.provision.contract import Context, Provider
 from core.provision.registry import provider_for
-from core.remote.logins import Logins
 from core.remote.pool import LinkPool
+from core.remote.ssh_logins.logins import Logins
 from core.remote.target import SshTarget
 from core.store.records import Store
 from skytui.config.load import load_config, settings_without_files

@@ -83,7 +83,7 @@ class Ported(Protocol):
 
 @runtime_checkable
 class Tagging(Protocol):
-    """What it makes is marked as `core.provision.tags` says, and so can be found without a record."""
+    """What it makes is marked as `core.provision.base.tags` says, and so can be found without a record."""
 
     async def survey(self) -> Survey:
         """Everything that any skytui home has made in this account and that costs money, in every region."""

@@ -8,7 +8,7 @@ import asyncssh
 
 from core.remote.concurrency import each
 from core.remote.connection import Connection
-from core.remote.master import Master
+from core.remote.ssh_logins.master import Master
 from skytui.model.errors import BadInput, SkytuiError
 
 Streams = tuple[asyncio.StreamReader | asyncssh.SSHReader[bytes], asyncio.StreamWriter | asyncssh.SSHWriter[bytes]]

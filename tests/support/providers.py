@@ -5,9 +5,9 @@ import asyncio
 from core.provision.contract import Context, MachineState, Order
 from core.provision.port_policy import PortRules
 from core.provision.registry import provider_for
-from core.remote.logins import Logins
 from core.remote.pool import LinkPool
 from core.remote.readiness import keep_trying
+from core.remote.ssh_logins.logins import Logins
 from skytui.config.load import load_config
 from skytui.model.ports import Opening
 from skytui.model.resources import Resources

@@ -13,9 +13,9 @@ from core.engine.buckets.planning import BucketAccess
 from core.engine.context import Workbench
 from core.engine.faults import surviving
 from core.engine.state.records import Placement
+from core.provision.object_stores.contract import Sight
+from core.provision.object_stores.handles import handle_on
 from core.provision.registry import provider_for
-from core.provision.stores.contract import Sight
-from core.provision.stores.handles import handle_on
 from core.remote.concurrency import each
 from skytui.model.errors import BadCredentials, SkytuiError
 from skytui.model.states import ClusterStatus

@@ -4,10 +4,10 @@ import time
 
 from core.engine.buckets.records import Custody
 from core.engine.operations.run import Run
-from core.provision import tags
-from core.provision.names import slug
-from core.provision.stores.contract import Handle, Sight
-from core.provision.stores.locations import Location
+from core.provision.base import tags
+from core.provision.base.names import slug
+from core.provision.object_stores.contract import Handle, Sight
+from core.provision.object_stores.locations import Location
 from skytui.model.bucket import BucketStatus, ManagedBucket
 from skytui.model.errors import BadCredentials, BadInput, BadRequest
 from skytui.model.task import Bucket

@@ -2,8 +2,8 @@
 
 from core.engine.buckets import creation
 from core.engine.context import Workbench
-from core.provision.stores.contract import Sight
-from core.provision.stores.handles import handle_on
+from core.provision.object_stores.contract import Sight
+from core.provision.object_stores.handles import handle_on
 from skytui.model.bucket import BucketStatus
 from skytui.model.errors import SkytuiError, WrongState
 from skytui.model.requests import Caller

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from core.engine.buckets.links import files_through_links
 from core.engine.operations.run import Run
 from core.engine.operations.steps.files import take_snapshots
-from core.provision.stores.batches import in_parallel
-from core.provision.stores.contract import Handle, Stored
-from core.provision.stores.locations import Location
+from core.provision.object_stores.batches import in_parallel
+from core.provision.object_stores.contract import Handle, Stored
+from core.provision.object_stores.locations import Location
 from skytui import display
 from skytui.files import uploads
 from skytui.model.errors import BadInput

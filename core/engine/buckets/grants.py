@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from core.provision.stores.contract import REMOTE, Handle, Remote, Way
-from core.provision.stores.locations import Location
+from core.provision.object_stores.contract import REMOTE, Handle, Remote, Way
+from core.provision.object_stores.locations import Location
 from skytui.model.cloud_settings.buckets import BucketSettings
 from skytui.model.requests import Caller
 from skytui.model.task import Bucket, CacheOptions

@@ -4,9 +4,9 @@ from core.engine.buckets import creation, filling, grants
 from core.engine.buckets.planning import BucketAccess
 from core.engine.operations.run import Run
 from core.engine.planning import workspaces
-from core.provision.stores.contract import Handle, Sight, Way
-from core.provision.stores.handles import handle_on
-from core.provision.stores.locations import KINDS, Location
+from core.provision.object_stores.contract import Handle, Sight, Way
+from core.provision.object_stores.handles import handle_on
+from core.provision.object_stores.locations import KINDS, Location
 from skytui.model.errors import BadCredentials, BadInput, ProviderError
 from skytui.model.offer import Offer
 from skytui.model.task import Bucket

@@ -10,9 +10,9 @@ from core.engine.buckets.wanted import buckets_of, needs_fuse
 from core.engine.context import Workbench
 from core.provision.capabilities import Identified
 from core.provision.contract import Context, Provider
-from core.provision.stores import locations
-from core.provision.stores.contract import Sight, Way
-from core.provision.stores.locations import KINDS, Location
+from core.provision.object_stores import locations
+from core.provision.object_stores.contract import Sight, Way
+from core.provision.object_stores.locations import KINDS, Location
 from skytui.config.load import load_config
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadCredentials, BadInput, NothingFits, Problem, ProviderError

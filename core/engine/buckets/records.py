@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from core.engine.state.clusters import Clusters
-from core.provision.stores.handles import PublicLooks
-from core.provision.stores.locations import Location
+from core.provision.object_stores.handles import PublicLooks
+from core.provision.object_stores.locations import Location
 from core.store.buckets import BucketStore
 from core.store.records import Store
 from skytui.model.bucket import ManagedBucket

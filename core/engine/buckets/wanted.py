@@ -2,7 +2,7 @@
 
 import posixpath
 
-from core.provision.stores.locations import existing
+from core.provision.object_stores.locations import existing
 from skytui.files.uploads import local_sources
 from skytui.model.errors import BadInput
 from skytui.model.task import Bucket, Task

@@ -8,7 +8,7 @@ from core.engine.managed.records import Records
 from core.engine.operations import submit
 from core.engine.operations.runner import Runner
 from core.engine.state.records import Arguments, Steering
-from core.provision.names import slug
+from core.provision.base.names import slug
 from skytui.model.cluster import Cluster
 from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.operation import Kind

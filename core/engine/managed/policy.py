@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from core.engine.managed import repeats
-from core.provision.names import slug
+from core.provision.base.names import slug
 from skytui import budgets
 from skytui.model.budget import Budget
 from skytui.model.managed import ManagedJob

@@ -11,10 +11,10 @@ from core.engine.context import Workbench
 from core.engine.planning import port_plan
 from core.engine.state.records import PortState
 from core.engine.state.unsettled_orders import LogReporter
+from core.provision.base.errors import Denied
 from core.provision.capabilities import Ported
 from core.provision.contract import Machine, Reporter
 from core.provision.port_policy import PortRules
-from core.provision.refusals import Denied
 from core.remote.channel import Channel
 from skytui import port_ranges
 from skytui.model.errors import BadCredentials, BadRequest, Scope, SkytuiError

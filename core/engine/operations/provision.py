@@ -19,9 +19,9 @@ from core.engine.state.banners import pauses_work
 from core.engine.state.blocklist import Attempts
 from core.engine.state.records import Access, Steering
 from core.engine.volumes import planning as volume_planning
+from core.provision.base.names import legal_name
 from core.provision.capabilities import Repriced, can_stop, is_cloud
 from core.provision.contract import Machine, Order
-from core.provision.names import legal_name
 from core.provision.registry import provider_for
 from core.remote.generated_config import is_users_alias
 from skytui import display

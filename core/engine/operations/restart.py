@@ -13,9 +13,9 @@ from core.engine.operations.run import Run
 from core.engine.operations.steps import backstop, budget
 from core.engine.operations.steps.prepare import prepare_nodes
 from core.engine.operations.teardown import stop_machines
+from core.provision.base.rented import polls
 from core.provision.capabilities import Stoppable
 from core.provision.contract import Machine, MachineState, Provider, Sighting
-from core.provision.rented import polls
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, SkytuiError, Unreachable, WrongState
 from skytui.model.resources import Autostop

@@ -11,7 +11,7 @@ from core.engine.operations.runner import Runner
 from core.engine.rpc.workspaces import viewpoint
 from core.remote import forwarding
 from core.remote.connection import Connection
-from core.remote.master import Master
+from core.remote.ssh_logins.master import Master
 from core.store import log_files
 from skytui.model.errors import BadInput
 from skytui.model.feed import Changes, Forward

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from core.engine.budgets import ceilings
-from core.provision.refusals import BadMachine, Unplaced
+from core.provision.base.errors import BadMachine, Unplaced
 from skytui import display
 from skytui.model.errors import (
     BadCredentials,

@@ -5,8 +5,8 @@ import re
 import socket
 
 from core.engine.state.records import Placement
+from core.provision.base.names import slug
 from core.provision.contract import Context
-from core.provision.names import slug
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import BadInput
 from skytui.sanitise import one_line

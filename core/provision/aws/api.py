@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from core.provision import threads
 from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import THROTTLED, code_of, refusal
-from core.provision.backoff import Backoff
+from core.provision.base import threads
+from core.provision.base.backoff import Backoff
+from core.provision.base.rest import may_have_left
 from core.provision.contract import Context
-from core.provision.rest import may_have_left
 from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderError, Scope, Transient
 
 Record = dict[str, Any]  # Anything that AWS describes, as boto3 gives it.

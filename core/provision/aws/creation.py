@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from core.provision.aws import disks, efa, firewall, images, instances, network, power, request, volumes
 from core.provision.aws.api import Api, Record
 from core.provision.aws.refusals import code_of, is_forbidden
+from core.provision.base.rented import intended, polls, proxy_command
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.rented import intended, polls, proxy_command
 from core.remote.concurrency import each
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota, Offline, ProviderError, Scope, Transient
 from skytui.model.resources import DEFAULT_DISK_GB

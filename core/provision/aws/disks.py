@@ -1,7 +1,7 @@
 """EBS disks by tier, and what they cost. Prices are those of us-east-1: no price list has disks."""
 
 from core.provision.aws.api import Record
-from core.provision.rented import HOURS_PER_MONTH
+from core.provision.base.rented import HOURS_PER_MONTH
 
 ADDRESS_HOURLY = 0.005  # USD for any public IPv4 address.
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from core.provision.aws import marks
 from core.provision.aws.api import Api, Record, tagging
+from core.provision.base.rented import polls
 from core.provision.contract import Order
-from core.provision.rented import polls
 
 
 def interface_kinds(hardware: Record) -> list[str]:

@@ -2,13 +2,13 @@
 
 from typing import NamedTuple
 
-from core.provision import tags
 from core.provision.aws import marks
 from core.provision.aws.api import Api, Record, tagging, tags_of
 from core.provision.aws.refusals import FORBIDDEN
+from core.provision.base import tags
+from core.provision.base.rented import polls
 from core.provision.contract import Order
 from core.provision.port_policy import PortRules
-from core.provision.rented import polls
 from core.remote.concurrency import each
 from skytui import port_ranges
 from skytui.model.cloud_settings.aws import for_cluster

@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from core.provision import tags
 from core.provision.aws.api import Api, Record, tags_of
+from core.provision.base import tags
+from core.provision.base.rented import ssh_at, unlisted
 from core.provision.contract import Machine, MachineState, Sighting
-from core.provision.rented import ssh_at, unlisted
 
 LIVE = ("pending", "running", "stopping", "stopped")
 _MOST_FILTER_VALUES = 200

@@ -1,6 +1,6 @@
 """The tags on what is made for an order, and the filter that finds it again."""
 
-from core.provision import tags
+from core.provision.base import tags
 from core.provision.contract import Context, Order
 
 

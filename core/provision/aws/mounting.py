@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from core.provision import node_scripts, tags
 from core.provision.aws import volumes
 from core.provision.aws.api import Api, tags_of
+from core.provision.base import node_scripts, tags
 from core.provision.contract import Machine, Order, Reporter
 from skytui.model.errors import BadRequest, Scope
 

@@ -3,10 +3,10 @@
 import contextlib
 from typing import Any
 
-from core.provision import tags
 from core.provision.aws import images
 from core.provision.aws.api import Api, tagging
 from core.provision.aws.refusals import is_forbidden
+from core.provision.base import tags
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
 from skytui.task.images import Images

@@ -7,8 +7,8 @@ from core.provision.aws import instances, request
 from core.provision.aws.api import Api, Record
 from core.provision.aws.instances import reason_code, state_of
 from core.provision.aws.refusals import is_forbidden, refusal
+from core.provision.base.rented import polls, unlisted
 from core.provision.contract import Machine, MachineState, Order, Reporter
-from core.provision.rented import polls, unlisted
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, Transient
 

@@ -20,10 +20,10 @@ from core.provision.aws import (
 from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import is_forbidden
+from core.provision.base.rented import POWER_OFF, identity, proxy_command
 from core.provision.capabilities import CannotSwitch, Remains
 from core.provision.contract import Context, Machine, Order, RegistryLogin, Reporter, Sighting, Traits
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
-from core.provision.rented import POWER_OFF, identity, proxy_command
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.aws import by_pattern, for_cluster
 from skytui.model.errors import ProviderError

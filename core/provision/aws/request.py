@@ -1,10 +1,10 @@
 """The RunInstances request for an order."""
 
-from core.provision import cloud_init
 from core.provision.aws import images, marks
 from core.provision.aws.api import Record, tagging
+from core.provision.base import cloud_init
+from core.provision.base.rented import identity, public_key
 from core.provision.contract import Context, Order
-from core.provision.rented import identity, public_key
 from skytui.model.cloud_settings.aws import for_cluster
 
 

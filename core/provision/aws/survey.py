@@ -5,12 +5,12 @@ import time
 from typing import Literal
 
 from core.catalog.price_list import PriceList
-from core.provision import tags
 from core.provision.aws import disks, firewall, instances, marks, teardown
 from core.provision.aws.api import Api, Record, tags_of
+from core.provision.base import tags
+from core.provision.base.rented import polls
 from core.provision.capabilities import Remains
 from core.provision.contract import Context, Order
-from core.provision.rented import polls
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
 from skytui.model.infra import Belonging, Survey

@@ -7,8 +7,8 @@ from core.provision.aws import efa, firewall, instances, marks
 from core.provision.aws.api import Api
 from core.provision.aws.instances import state_of
 from core.provision.aws.refusals import is_closed, is_forbidden
+from core.provision.base.rented import polls, unlisted
 from core.provision.contract import Lingering, Machine, MachineState, Order, Reporter
-from core.provision.rented import polls, unlisted
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from core.provision import tags
 from core.provision.aws import disks, marks, teardown, zones
 from core.provision.aws.api import Api, Record, tagging
+from core.provision.base import tags
+from core.provision.base.rented import polls
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.rented import polls
 from skytui.model.errors import BadInput, BadRequest, Scope
 from skytui.model.volume import Volume, VolumeStatus
 

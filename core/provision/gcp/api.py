@@ -3,13 +3,13 @@
 import uuid
 from typing import Any
 
-from core.provision import rented
-from core.provision.backoff import Backoff
+from core.provision.base import rented
+from core.provision.base.backoff import Backoff
+from core.provision.base.errors import Busy
+from core.provision.base.rest import Rest
 from core.provision.contract import Context, Reporter
 from core.provision.gcp import credentials, errors, tokens
 from core.provision.gcp.errors import Json
-from core.provision.refusals import Busy
-from core.provision.rest import Rest
 from skytui.model.errors import ProviderError, Transient
 
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision import rented
+from core.provision.base import rented
+from core.provision.base.errors import Denied, Exists, Missing
 from core.provision.contract import Context, Machine, Order, Reporter
 from core.provision.gcp import hardware, instances, logins, network, power, template
 from core.provision.gcp.api import Compute
 from core.provision.gcp.errors import Json
-from core.provision.refusals import Denied, Exists, Missing
 from skytui.model.errors import BadRequest, ProviderError, Scope, Transient
 from skytui.model.resources import DEFAULT_DISK_GB
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from core.provision.base.key_files import located, read, unusable
 from core.provision.contract import Context
-from core.provision.key_files import located, read, unusable
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.requests import Caller
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from core.provision.refusals import Busy, Denied, Exists, Missing
+from core.provision.base.errors import Busy, Denied, Exists, Missing
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
 
 Json = dict[str, Any]

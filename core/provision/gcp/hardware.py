@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from core.provision.base.rented import HOURS_PER_MONTH
 from core.provision.gcp.api import relative
 from core.provision.gcp.errors import Json
-from core.provision.rented import HOURS_PER_MONTH
 from skytui.model.offer import Offer
 from skytui.model.resources import Resources
 from skytui.task.images import images_in

@@ -6,11 +6,11 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from core.provision import rented, tags
+from core.provision.base import rented, tags
+from core.provision.base.errors import Missing
 from core.provision.contract import Context, Machine
 from core.provision.gcp.api import Compute
 from core.provision.gcp.errors import Json
-from core.provision.refusals import Missing
 from core.remote.concurrency import each
 
 STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")  # TERMINATED is GCP's word for stopped.

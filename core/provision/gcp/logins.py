@@ -3,7 +3,7 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
-from core.provision import rented
+from core.provision.base import rented
 from core.provision.gcp import credentials, tokens
 from core.provision.gcp.api import Compute, Google
 from skytui.model.errors import BadCredentials, Scope

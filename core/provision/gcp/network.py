@@ -5,9 +5,9 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from core.provision.base.errors import Denied, Exists, Missing
 from core.provision.gcp.api import Compute, last_part, relative
 from core.provision.gcp.errors import Json
-from core.provision.refusals import Denied, Exists, Missing
 from core.remote.concurrency import each
 from skytui.model.errors import BadRequest, Scope
 from skytui.model.ports import Opening

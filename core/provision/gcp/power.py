@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Sequence
 
-from core.provision import cloud_init, rented
+from core.provision.base import cloud_init, rented
+from core.provision.base.errors import Denied, Missing
 from core.provision.contract import Context, Machine, Order, Reporter
 from core.provision.gcp import instances, template
 from core.provision.gcp.api import Compute
 from core.provision.gcp.errors import Json
-from core.provision.refusals import Denied, Missing
 from core.remote.concurrency import each
 from skytui.model.errors import NoCapacity, ProviderError, WrongState
 

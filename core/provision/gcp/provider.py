@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from core.provision.base.errors import Denied, Missing
+from core.provision.base.rented import proxy_command
 from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.gcp import (
@@ -18,8 +20,6 @@ from core.provision.gcp import (
 )
 from core.provision.gcp.api import Compute
 from core.provision.port_policy import PortPolicy, PortRules
-from core.provision.refusals import Denied, Missing
-from core.provision.rented import proxy_command
 from skytui.model.errors import BadCredentials, Scope
 from skytui.model.infra import Belonging, Survey
 from skytui.model.offer import Quote

@@ -4,12 +4,12 @@ import contextlib
 import shlex
 from collections.abc import Sequence
 
+from core.provision.base.errors import Denied
+from core.provision.base.rented import POWER_OFF
 from core.provision.capabilities import CannotSwitch
 from core.provision.contract import Context, Machine
 from core.provision.gcp import instances
 from core.provision.gcp.errors import Json
-from core.provision.refusals import Denied
-from core.provision.rented import POWER_OFF
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, Transient
 

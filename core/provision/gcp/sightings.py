@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision import rented
+from core.provision.base import rented
+from core.provision.base.errors import Denied
 from core.provision.contract import Context, Machine, MachineState, Sighting
 from core.provision.gcp import instances, self_ending
 from core.provision.gcp.errors import Json
-from core.provision.refusals import Denied
 from core.remote.concurrency import each
 
 _BY_ITSELF = "compute.instances.guestTerminate"

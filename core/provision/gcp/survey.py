@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 
 from core.catalog.price_list import PriceList
-from core.provision import tags
+from core.provision.base import tags
 from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order
 from core.provision.gcp import creation, instances, logins, teardown

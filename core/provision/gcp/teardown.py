@@ -3,12 +3,12 @@
 import contextlib
 from collections.abc import Sequence
 
-from core.provision import tags
+from core.provision.base import tags
+from core.provision.base.errors import Denied, Missing
 from core.provision.contract import Context, Machine, Order, Reporter
 from core.provision.gcp import creation, instances
 from core.provision.gcp.api import Compute, relative
 from core.provision.gcp.errors import Closed, Json
-from core.provision.refusals import Denied, Missing
 from core.remote.concurrency import each
 
 

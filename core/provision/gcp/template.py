@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from core.provision import cloud_init, rented, tags
+from core.provision.base import cloud_init, rented, tags
 from core.provision.contract import Order
 from core.provision.gcp import hardware
 from core.provision.gcp.errors import Json

@@ -6,7 +6,7 @@ import json
 import threading
 from typing import Any, NamedTuple
 
-from core.provision import threads
+from core.provision.base import threads
 from core.provision.contract import Context
 from core.provision.gcp.credentials import KeyFile, key_file
 from skytui.model.errors import Offline, Scope

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.provision import tags
+from core.provision.base import tags
 from core.provision.contract import Order
 from core.provision.kubernetes import pod_status
 from core.provision.kubernetes.nodes import GB, quantity

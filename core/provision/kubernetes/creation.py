@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision import rented, tags
-from core.provision.container_start import Login
+from core.provision.base import rented, tags
+from core.provision.base.container_start import Login
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.kubernetes import admission, claims, host_names, mounts
 from core.provision.kubernetes.manifest import SSH_PORT, Manifest, Rules

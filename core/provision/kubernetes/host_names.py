@@ -5,7 +5,7 @@ Cluster DNS does not know bare pods. Lines in /etc/hosts need neither a Service 
 
 from collections.abc import Sequence
 
-from core.provision import node_scripts
+from core.provision.base import node_scripts
 from core.provision.contract import Context, Machine, Reporter
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying

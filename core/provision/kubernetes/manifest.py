@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 
-from core.provision import container_start, rented, tags
+from core.provision.base import container_start, rented, tags
 from core.provision.contract import Order
 from core.provision.kubernetes import mounts
 from core.provision.kubernetes.accelerators import NVIDIA, RESOURCES, Kind

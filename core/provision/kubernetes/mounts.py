@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from core.provision import node_scripts
+from core.provision.base import node_scripts
 from core.provision.contract import Attachment, Context, Machine, Order
 from core.provision.kubernetes.claims import ephemeral_names
 from core.provision.kubernetes.place import Place

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.provision import threads
+from core.provision.base import threads
 from core.provision.kubernetes.accelerators import Kind, kind_on
 from core.provision.kubernetes.mirror import Mirror, changes_of, mirror_of
 from core.provision.kubernetes.place import Place

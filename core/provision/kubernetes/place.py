@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from core.provision import tags, threads
+from core.provision.base import tags, threads
 from core.provision.contract import Context
 from core.provision.kubernetes.mirror import Mirror, mirror_of
 from core.remote.concurrency import each

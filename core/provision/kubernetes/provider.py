@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from msgspec.structs import replace
 
-from core.provision import container_start
+from core.provision.base import container_start
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.kubernetes import claims, creation, mounts, offers, services, sightings, survey, teardown
 from core.provision.kubernetes.nodes import Stock

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision import tags
+from core.provision.base import tags
 from core.provision.contract import Order
 from core.provision.kubernetes.manifest import RANK
 from core.provision.kubernetes.place import Place

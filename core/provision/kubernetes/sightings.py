@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision import rented, tags
+from core.provision.base import rented, tags
 from core.provision.contract import Machine, MachineState, Sighting
 from core.provision.kubernetes import pod_status, services
 from core.provision.kubernetes.place import Place

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from core.provision import container_start, threads
-from core.provision.container_start import Login
+from core.provision.base import container_start, threads
+from core.provision.base.container_start import Login
 from core.provision.contract import Machine, Reporter
 from core.provision.kubernetes import pod_status
 from core.provision.kubernetes.mirror import changes_of, mirror_of

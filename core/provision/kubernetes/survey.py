@@ -3,7 +3,7 @@
 import contextlib
 from typing import Literal
 
-from core.provision import tags
+from core.provision.base import tags
 from core.provision.contract import Context
 from core.provision.kubernetes import claims, pod_status
 from core.provision.kubernetes.accelerators import RESOURCES

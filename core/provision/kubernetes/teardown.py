@@ -3,7 +3,7 @@
 import contextlib
 import time
 
-from core.provision import tags
+from core.provision.base import tags
 from core.provision.contract import Order, Reporter
 from core.provision.kubernetes import claims
 from core.provision.kubernetes.mirror import changes_of

@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from core.provision import node_keys
-from core.provision.api_keys import ApiKey, KnownAccounts
+from core.provision.base import node_keys
+from core.provision.base.api_keys import ApiKey, KnownAccounts
+from core.provision.base.errors import Missing
+from core.provision.base.rest import Rest
 from core.provision.contract import Context
 from core.provision.lambda_cloud.credentials import SOURCE
 from core.provision.lambda_cloud.replies import Error, Failure, Success
-from core.provision.refusals import Missing
-from core.provision.rest import Rest
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
 
 T = TypeVar("T")

@@ -8,18 +8,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.provision import rented, tokenless
+from core.provision.base import create_once, rented
+from core.provision.base.errors import Throttled
 from core.provision.contract import Machine, MachineState, Order, Reporter
 from core.provision.lambda_cloud import filesystems, firewall, instances, offers, self_ending
 from core.provision.lambda_cloud.api import Api
-from core.provision.refusals import Throttled
 from skytui.model.errors import ProviderError
 
 _USER = "ubuntu"
 
 
 async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-    intents = tokenless.Intents(api.context, recorded, reporter, functools.partial(instances.named, api))
+    intents = create_once.Intents(api.context, recorded, reporter, functools.partial(instances.named, api))
     wanted, price = None, None
     for rank in range(order.num_nodes):
         if not await intents.exists(rank):
@@ -41,7 +41,7 @@ async def _prepare(api: Api, order: Order, reporter: Reporter) -> dict[str, Any]
 
 
 async def _launch(
-    api: Api, machine: Machine, rank: int, wanted: dict[str, Any], intents: tokenless.Intents, reporter: Reporter
+    api: Api, machine: Machine, rank: int, wanted: dict[str, Any], intents: create_once.Intents, reporter: Reporter
 ) -> None:
     request = functools.partial(instances.launch, api, wanted)
     turn = f"node {rank}'s turn: Lambda allows one launch in {api.settings.launch_interval:g} s"

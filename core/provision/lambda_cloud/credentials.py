@@ -2,7 +2,7 @@
 
 import re
 
-from core.provision.api_keys import KeySource
+from core.provision.base.api_keys import KeySource
 
 _LINE = re.compile(r"^\s*(?:export\s+)?(?:lambda_)?api_key[^\S\n]*[=:](.*)$", re.IGNORECASE | re.MULTILINE)
 

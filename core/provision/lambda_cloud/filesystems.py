@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision import rented, tokenless
+from core.provision.base import create_once, rented
+from core.provision.base.errors import Missing
 from core.provision.contract import Order
 from core.provision.lambda_cloud.api import Api, InUse
 from core.provision.lambda_cloud.replies import Filesystem
-from core.provision.refusals import Missing
 from skytui.model.errors import BadRequest
 from skytui.model.volume import Volume, VolumeStatus
 
@@ -26,7 +26,7 @@ def hourly(filesystem: Filesystem) -> float:
 
 async def create(api: Api, volume: Volume) -> Volume:
     """Lambda refuses a second filesystem of the same name, so asking again is harmless."""
-    name = tokenless.volume_name(volume, api.context.home_id)
+    name = create_once.volume_name(volume, api.context.home_id)
     found = await _find(api, volume)
     if volume.use_existing and len(found) != 1:
         where = f" in {volume.region}" if volume.region else ""
@@ -77,7 +77,7 @@ def mount_point(filesystem_id: str) -> str:
 
 
 async def _find(api: Api, volume: Volume) -> list[Filesystem]:
-    name = tokenless.volume_name(volume, api.context.home_id)
+    name = create_once.volume_name(volume, api.context.home_id)
     if volume.provider_id:
         return [each for each in await listing(api) if each.id == volume.provider_id]
     return [each for each in await listing(api) if each.name == name and volume.region in (None, each.region.name)]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from core.provision.base.errors import Missing
 from core.provision.contract import Order, Reporter
 from core.provision.lambda_cloud.api import Api, InUse
 from core.provision.lambda_cloud.replies import Rule, Ruleset
 from core.provision.port_policy import PortRules
-from core.provision.refusals import Missing
 from skytui import port_ranges
 from skytui.model.errors import BadRequest, NoQuota, Transient
 from skytui.model.ports import EVERYONE, Opening

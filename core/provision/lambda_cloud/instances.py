@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.provision import rented, tags
+from core.provision.base import rented, tags
+from core.provision.base.errors import Missing
 from core.provision.contract import Machine, MachineState, Order, Sighting
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import Image, Instance, Launched, SshKey
-from core.provision.refusals import Missing
 from skytui.model.errors import BadRequest, Scope, Transient
 from skytui.model.resources import Resources
 from skytui.task.images import images_in

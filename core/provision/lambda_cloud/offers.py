@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from core.provision.base.stock import StockCache, joined, refusal, verdict
 from core.provision.contract import Order
 from core.provision.lambda_cloud import firewall, instances
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import Stock
-from core.provision.stock import StockCache, joined, refusal, verdict
 from skytui.model.errors import BadCredentials, NoCapacity
 from skytui.model.offer import Offer, Quote
 from skytui.model.resources import Resources

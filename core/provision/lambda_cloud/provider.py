@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from core.provision import clearing, node_keys, tags, tokenless, volume_links
+from core.provision.base import clearing, create_once, node_keys, tags, volume_links
 from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.lambda_cloud import creation, filesystems, firewall, instances, offers, self_ending, survey
@@ -48,7 +48,7 @@ class LambdaProvider:
         return await creation.create(self._api, order, recorded, reporter)
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
-        return tokenless.sightings(self._context, machines, await instances.listing(self._api), instances.sighting)
+        return create_once.sightings(self._context, machines, await instances.listing(self._api), instances.sighting)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
         async def find() -> Sequence[str]:

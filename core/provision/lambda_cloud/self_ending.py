@@ -3,7 +3,7 @@
 import json
 import shlex
 
-from core.provision import cloud_init, node_keys
+from core.provision.base import cloud_init, node_keys
 from core.provision.contract import Machine, Order
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import SshKey

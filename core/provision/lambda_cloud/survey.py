@@ -1,6 +1,6 @@
 """Finds the instances and filesystems of all skytui homes in the account, and removes single ones."""
 
-from core.provision import tags, tokenless
+from core.provision.base import create_once, tags
 from core.provision.capabilities import Remains
 from core.provision.contract import Order
 from core.provision.lambda_cloud import filesystems, firewall, instances
@@ -36,7 +36,7 @@ async def survey(api: Api) -> Survey:
             **provenance,
         )
         for found in await filesystems.listing(api)
-        if (provenance := tokenless.volume_provenance(found.name))
+        if (provenance := create_once.volume_provenance(found.name))
     ]
     return Survey(belongings=(*machines, *volumes))
 

@@ -2,10 +2,10 @@
 
 from nebius.api.nebius.capacity import v1 as capacity
 
+from core.provision.base.stock import StockCache
 from core.provision.nebius import credentials, projects
 from core.provision.nebius.api import Api
 from core.provision.nebius.hardware import Room
-from core.provision.stock import StockCache
 
 _ROOMS: StockCache[list[Room]] = StockCache()
 

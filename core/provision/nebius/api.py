@@ -16,12 +16,12 @@ from nebius.api.nebius.iam import v1 as iam
 from nebius.api.nebius.iam import v2 as iam2
 from nebius.api.nebius.vpc import v1 as vpc
 
-from core.provision import rented
+from core.provision.base import rented
+from core.provision.base.errors import Exists, Missing
 from core.provision.contract import Context, Reporter
 from core.provision.nebius import errors
 from core.provision.nebius.credentials import Login
 from core.provision.nebius.session import Session
-from core.provision.refusals import Exists, Missing
 
 T = TypeVar("T")
 

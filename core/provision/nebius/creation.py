@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision import cloud_init, rented, tags
+from core.provision.base import cloud_init, rented, tags
+from core.provision.base.errors import Denied, Exists, Missing
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.nebius import instances, mounting, network, projects, self_ending, spot_price
 from core.provision.nebius.api import Api
 from core.provision.nebius.hardware import Disk
-from core.provision.refusals import Denied, Exists, Missing
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, Transient
 from skytui.model.resources import DEFAULT_DISK_GB

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
+from core.provision.base.key_files import located, read, unusable
 from core.provision.contract import Context
-from core.provision.key_files import located, read, unusable
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.requests import Caller
 

@@ -4,7 +4,7 @@ import re
 
 from nebius.aio.service_error import RequestStatusExtended
 
-from core.provision.refusals import Busy, Denied, Exists, Missing
+from core.provision.base.errors import Busy, Denied, Exists, Missing
 from skytui.model.errors import (
     BadCredentials,
     BadRequest,

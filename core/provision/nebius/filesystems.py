@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision import tags
+from core.provision.base import tags
+from core.provision.base.errors import Missing
 from core.provision.contract import Reporter
 from core.provision.nebius import hardware, projects
 from core.provision.nebius.api import Api
-from core.provision.refusals import Missing
 from skytui.model.errors import BadRequest
 from skytui.model.volume import Volume, VolumeStatus
 

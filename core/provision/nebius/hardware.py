@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from core.provision.rented import HOURS_PER_MONTH
+from core.provision.base.rented import HOURS_PER_MONTH
 from skytui.model.cloud_settings.nebius import NebiusSettings
 from skytui.model.offer import Offer
 

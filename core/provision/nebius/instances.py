@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision import rented
+from core.provision.base import rented
+from core.provision.base.errors import Missing
 from core.provision.contract import Machine, MachineState, Reporter, Sighting
 from core.provision.nebius import stops
 from core.provision.nebius.api import Api
-from core.provision.refusals import Missing
 from core.remote.concurrency import each
 from skytui.model.errors import NoCapacity, ProviderError, WrongState
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision import node_scripts
+from core.provision.base import node_scripts
 from core.provision.contract import Context, Machine, Order
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.nebius import NebiusSettings

@@ -8,12 +8,12 @@ from typing import TypeVar
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.vpc import v1 as vpc
 
-from core.provision import tags
+from core.provision.base import tags
+from core.provision.base.errors import Missing
 from core.provision.contract import Order, Reporter
 from core.provision.nebius import hardware
 from core.provision.nebius.api import Api
 from core.provision.port_policy import PortRules
-from core.provision.refusals import Missing
 from skytui import port_ranges
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadRequest, Scope

@@ -5,10 +5,10 @@ import contextlib
 from nebius.api.nebius.iam import v2 as iam
 from nebius.api.nebius.iam.v1 import GetProfileRequest
 
-from core.provision.key_files import unusable
+from core.provision.base.errors import Denied
+from core.provision.base.key_files import unusable
 from core.provision.nebius import credentials
 from core.provision.nebius.api import Api
-from core.provision.refusals import Denied
 from skytui.model.errors import BadRequest, Scope
 
 _CHOOSE = "Set nebius.tenant_id, or put the id in ~/.nebius/NEBIUS_TENANT_ID.txt."

@@ -7,12 +7,12 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from core.provision import threads
+from core.provision.base import threads
+from core.provision.base.rented import proxy_command
 from core.provision.capabilities import Remains
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.nebius import credentials, offers, self_ending
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
-from core.provision.rented import proxy_command
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.infra import Belonging, Survey

@@ -3,8 +3,8 @@
 import shlex
 from collections.abc import Sequence
 
+from core.provision.base.rented import POWER_OFF
 from core.provision.contract import Machine
-from core.provision.rented import POWER_OFF
 from skytui.model.cloud_settings.nebius import NebiusSettings
 
 # Nebius's images have its CLI, which takes the VM's own token.

@@ -23,13 +23,13 @@ from nebius.base.service_account.service_account import ServiceAccount
 from nebius.sdk import SDK
 
 import skytui
-from core.provision import threads
-from core.provision.backoff import Backoff
+from core.provision.base import threads
+from core.provision.base.backoff import Backoff
+from core.provision.base.errors import Busy, Exists, Missing
+from core.provision.base.rest import Rest
 from core.provision.contract import Context
 from core.provision.nebius import errors
 from core.provision.nebius.credentials import Key, Login, TokenEndpoint
-from core.provision.refusals import Busy, Exists, Missing
-from core.provision.rest import Rest
 from skytui.model.errors import Offline, ProviderError, Transient
 
 T = TypeVar("T")

@@ -9,11 +9,11 @@ from nebius.api.nebius.billing import v1 as billing
 from nebius.api.nebius.billing import v1alpha1 as market
 from nebius.api.nebius.common.v1 import ResourceMetadata
 
-from core.provision import tags
+from core.provision.base import tags
+from core.provision.base.errors import Denied, Missing
 from core.provision.contract import Order, Reporter
 from core.provision.nebius.api import Api
 from core.provision.nebius.errors import OutOfRange
-from core.provision.refusals import Denied, Missing
 from skytui.model.errors import BadRequest
 from skytui.model.offer import ROUNDING
 

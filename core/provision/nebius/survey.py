@@ -6,12 +6,12 @@ from typing import Any
 
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision import tags
+from core.provision.base import tags
+from core.provision.base.errors import Missing
 from core.provision.capabilities import Remains
 from core.provision.contract import Machine, Order
 from core.provision.nebius import hardware, instances, network, projects, teardown
 from core.provision.nebius.api import Api
-from core.provision.refusals import Missing
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
 from skytui.model.infra import Belonging, Survey

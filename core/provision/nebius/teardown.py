@@ -6,11 +6,11 @@ from typing import Any
 
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision import clearing, tags
+from core.provision.base import clearing, tags
+from core.provision.base.errors import Denied, Missing
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.nebius import instances, network, projects, spot_price
 from core.provision.nebius.api import Api
-from core.provision.refusals import Denied, Missing
 from skytui.model.errors import BadCredentials, Offline, ProviderError
 
 

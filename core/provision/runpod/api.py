@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import msgspec
 
-from core.provision import node_keys, threads
-from core.provision.api_keys import ApiKey, KnownAccounts
+from core.provision.base import node_keys, threads
+from core.provision.base.api_keys import ApiKey, KnownAccounts
+from core.provision.base.errors import Missing, Unplaced
+from core.provision.base.rest import Rest
 from core.provision.contract import Context
-from core.provision.refusals import Missing, Unplaced
-from core.provision.rest import Rest
 from core.provision.runpod.credentials import SOURCE
 from core.provision.runpod.replies import LogLine, Page, Problem
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Sequence
 
-from core.provision import rented, tokenless
+from core.provision.base import create_once, rented
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.runpod import offers, pods, registries, self_ending, specification
 from core.provision.runpod.api import Api
@@ -12,7 +12,7 @@ from core.provision.runpod.replies import Pod
 
 
 async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-    intents = tokenless.Intents(api.context, recorded, reporter, functools.partial(pods.named, api))
+    intents = create_once.Intents(api.context, recorded, reporter, functools.partial(pods.named, api))
     if not await intents.exists(0):
         await _ask(api, order, intents)
     api.accounts.remember(api.key, intents.machines[0].provider_id)
@@ -21,7 +21,7 @@ async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: 
     return [machine]
 
 
-async def _ask(api: Api, order: Order, intents: tokenless.Intents) -> None:
+async def _ask(api: Api, order: Order, intents: create_once.Intents) -> None:
     kind = PodType.named(order.offer.instance_type)
     assert kind  # `offers` lets no other through.
     live, zones = await offers.require_stock(api, order, kind)

@@ -3,7 +3,7 @@
 import re
 import tomllib
 
-from core.provision.api_keys import KeySource
+from core.provision.base.api_keys import KeySource
 
 
 def _parse(text: str) -> str | None:

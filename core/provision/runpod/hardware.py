@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from core.provision.rented import HOURS_PER_MONTH
+from core.provision.base.rented import HOURS_PER_MONTH
 from core.provision.runpod.replies import Hardware
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision import rented, tokenless
+from core.provision.base import create_once, rented
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import country_of
 from core.provision.runpod.replies import NetworkVolume
@@ -51,13 +51,13 @@ async def delete(api: Api, volume: Volume) -> None:
 
 
 async def _ask(api: Api, volume: Volume) -> NetworkVolume:
-    name = tokenless.volume_name(volume, api.context.home_id)
+    name = create_once.volume_name(volume, api.context.home_id)
     body = {"name": name, "size": math.ceil(volume.size_gb or 0), "dataCenter": (volume.zone or "").upper()}
     return await api.create("/network-volumes", body, NetworkVolume)
 
 
 async def _find(api: Api, volume: Volume) -> Sequence[NetworkVolume]:
-    listed, name = await listing(api), tokenless.volume_name(volume, api.context.home_id)
+    listed, name = await listing(api), create_once.volume_name(volume, api.context.home_id)
     if volume.provider_id:
         return [each for each in listed if each.id == volume.provider_id]
     return [

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from core.provision.base.stock import StockCache, joined, refusal, verdict
 from core.provision.contract import Order
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import PodType, country_of, disk_price
 from core.provision.runpod.replies import Hardware
 from core.provision.runpod.specification import least_cuda
-from core.provision.stock import StockCache, joined, refusal, verdict
 from core.remote.concurrency import each
 from skytui.model.errors import BadCredentials, NoCapacity, Scope
 from skytui.model.offer import Offer, Quote

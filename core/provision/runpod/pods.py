@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision import rented
+from core.provision.base import rented
+from core.provision.base.errors import Missing
 from core.provision.contract import Machine, MachineState, Reporter, Sighting
-from core.provision.refusals import Missing
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import disk_price
 from core.provision.runpod.replies import Address, Pod

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from core.provision import clearing, node_keys, tokenless, volume_links
+from core.provision.base import clearing, create_once, node_keys, volume_links
 from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
 from core.provision.port_policy import PortPolicy, PortRules
 from core.provision.runpod import (
@@ -61,7 +61,7 @@ class RunPodProvider:
         return await creation.create(self._api, order, recorded, reporter)
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
-        return tokenless.sightings(self._context, machines, await pods.listing(self._api), pods.sighting)
+        return create_once.sightings(self._context, machines, await pods.listing(self._api), pods.sighting)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
         calls = clearing.Calls(

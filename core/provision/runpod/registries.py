@@ -1,6 +1,6 @@
 """A task's registry login, which RunPod holds for as long as the cluster's pod exists."""
 
-from core.provision import rented
+from core.provision.base import rented
 from core.provision.contract import Order
 from core.provision.runpod.api import Api
 from core.provision.runpod.replies import Registry

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from core.agent.docker_pull import full_name
-from core.provision import backstop, container_start, rented, tags
+from core.provision.base import backstop, container_start, rented, tags
 from core.provision.contract import Context, Order
 from core.provision.runpod import self_ending
 from core.provision.runpod.hardware import PodType

@@ -4,7 +4,7 @@ import re
 import time
 from collections import Counter
 
-from core.provision import container_start
+from core.provision.base import container_start
 from core.provision.contract import Reporter
 from core.provision.runpod.api import Api
 from skytui.model.errors import BadRequest, ProviderError, Scope

@@ -3,7 +3,7 @@
 import contextlib
 from datetime import datetime
 
-from core.provision import tags, tokenless
+from core.provision.base import create_once, tags
 from core.provision.runpod import network_volumes, pods, registries, specification
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import country_of
@@ -47,7 +47,7 @@ def _pod_belonging(pod: Pod) -> Belonging | None:
 
 
 def _volume_belonging(volume: NetworkVolume) -> Belonging | None:
-    provenance = tokenless.volume_provenance(volume.name)
+    provenance = create_once.volume_provenance(volume.name)
     if not provenance:
         return None
     return Belonging(

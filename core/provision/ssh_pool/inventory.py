@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
-from core.provision import own_hardware
+from core.provision.base import own_hardware
 from core.provision.contract import Context
 from core.provision.ssh_pool import probes
 from skytui.model.errors import NodeError, Unreachable

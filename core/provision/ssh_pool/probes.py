@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from core.agent import lease
-from core.provision import own_hardware
+from core.provision.base import own_hardware
 from core.provision.contract import Context
 from core.remote.aliases import resolve_pool_host
 from core.remote.channel import Channel

@@ -5,7 +5,7 @@ import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
-from core.provision import own_hardware
+from core.provision.base import own_hardware
 from core.provision.contract import Context, Machine, MachineState, Order, Reporter, Sighting, Traits
 from core.provision.ssh_pool import inventory, survey
 from core.provision.ssh_pool.probes import Probe, best_first, describe_lease, objections, probe_all

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from core.provision import own_hardware
+from core.provision.base import own_hardware
 from core.provision.contract import Context
 from core.remote.aliases import resolve_pool_host
 from core.remote.channel import Channel

@@ -9,7 +9,7 @@ import pytest
 from core.agent import autostop, budget, clock, shutdown
 from core.agent.folder import NodeFolder, read_json
 from core.agent.journal import Journal
-from core.provision import own_hardware
+from core.provision.base import own_hardware
 from core.provision.contract import Machine
 from core.remote.target import SshTarget
 

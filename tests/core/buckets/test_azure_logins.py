@@ -6,10 +6,10 @@ import pytest
 from msgspec.structs import replace
 
 from core.provision.contract import Context
-from core.provision.stores.azure_logins import Login, default_account, login_for
-from core.provision.stores.contract import Sight
-from core.provision.stores.handles import handle_on
-from core.provision.stores.locations import Location
+from core.provision.object_stores.azure_logins import Login, default_account, login_for
+from core.provision.object_stores.contract import Sight
+from core.provision.object_stores.handles import handle_on
+from core.provision.object_stores.locations import Location
 from core.remote.pool import LinkPool
 from skytui.config.load import load_config
 from skytui.model.errors import BadCredentials, Offline, Transient

@@ -5,7 +5,7 @@ from core.engine.buckets.filling import fill
 from core.engine.buckets.records import Custody
 from core.engine.context import Workbench
 from core.engine.state.records import Arguments
-from core.provision.stores.locations import Location
+from core.provision.object_stores.locations import Location
 from core.store.records import Store
 from skytui.home import Home
 from skytui.model.bucket import ManagedBucket

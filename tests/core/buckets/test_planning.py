@@ -9,8 +9,8 @@ from core.engine.buckets.planning import BucketAccess
 from core.engine.context import Workbench
 from core.engine.planning import feature_support
 from core.provision.contract import Traits
+from core.provision.object_stores.locations import Location
 from core.provision.registry import provider_for
-from core.provision.stores.locations import Location
 from core.store.records import Store
 from skytui.model.cloud_settings.buckets import BucketSettings
 from skytui.model.resources import Resources

@@ -4,12 +4,12 @@ import hashlib
 
 import pytest
 
-from core.provision import tags
+from core.provision.base import tags
 from core.provision.contract import Context
-from core.provision.stores import azure
-from core.provision.stores.contract import Sight
-from core.provision.stores.handles import handle_on
-from core.provision.stores.locations import KINDS, Location
+from core.provision.object_stores import azure
+from core.provision.object_stores.contract import Sight
+from core.provision.object_stores.handles import handle_on
+from core.provision.object_stores.locations import KINDS, Location
 from core.remote.pool import LinkPool
 from skytui.config.load import load_config
 from skytui.model.errors import BadCredentials

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from core.provision import backstop
+from core.provision.base import backstop
 from core.provision.contract import Timers
 from skytui.model.budget import Budget
 from skytui.model.requests import LaunchRequest

@@ -1,7 +1,7 @@
 import pytest
 
 from core.engine.state.blocklist import Attempts, DeadEnds
-from core.provision.refusals import Unplaced
+from core.provision.base.errors import Unplaced
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota, ProviderError, Scope
 from skytui.model.offer import Offer
 

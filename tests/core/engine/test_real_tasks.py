@@ -10,7 +10,7 @@ from collections import Counter
 
 from core.engine.context import Workbench
 from core.engine.planning import planner
-from core.provision.stores.locations import KINDS
+from core.provision.object_stores.locations import KINDS
 from core.store.records import Store
 from skytui.home import Home
 from skytui.model.errors import BadInput

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from core.remote.aliases import resolve_pool_host
-from core.remote.logins import Logins
-from core.remote.refusals import LoginNeeded
+from core.remote.ssh_logins.logins import Logins
+from core.remote.ssh_logins.refusals import LoginNeeded
 from skytui.client.calls import Client
 from skytui.model.errors import NothingFits
 from skytui.model.settings import PoolHost

@@ -6,7 +6,7 @@ from secrets import token_hex
 from msgspec.structs import replace
 
 from core.engine.operations.run import Run
-from core.provision import backstop
+from core.provision.base import backstop
 from core.provision.capabilities import is_cloud
 from core.provision.contract import Timers
 from skytui import budgets, display

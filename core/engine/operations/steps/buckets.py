@@ -12,9 +12,9 @@ from core.engine.buckets.planning import BucketAccess
 from core.engine.buckets.wanted import buckets_of, needs_fuse
 from core.engine.operations.run import Run
 from core.engine.outputs import records
+from core.provision.object_stores.contract import Remote, Sight
+from core.provision.object_stores.handles import handle_on
 from core.provision.registry import provider_for
-from core.provision.stores.contract import Remote, Sight
-from core.provision.stores.handles import handle_on
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, NothingFits, ProviderError, SkytuiError
 from skytui.model.offer import Offer

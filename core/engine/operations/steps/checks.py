@@ -10,8 +10,8 @@ from core.engine.operations.run import Run
 from core.engine.operations.steps import node_faults, routes
 from core.engine.operations.steps.node_faults import Fault, Report
 from core.engine.operations.steps.routes import Peer
+from core.provision.base.errors import BadMachine
 from core.provision.capabilities import is_cloud
-from core.provision.refusals import BadMachine
 from skytui import display
 from skytui.model.errors import NodeError
 from skytui.model.offer import Gpu, Shape

@@ -11,9 +11,9 @@ from core.engine.operations.run import Run
 from core.engine.operations.steps import self_ending
 from core.engine.operations.steps.checks import check_nodes
 from core.engine.operations.steps.routes import Peer
+from core.provision.base.own_hardware import shape_of
 from core.provision.capabilities import Storing
 from core.provision.contract import Machine, Provider
-from core.provision.own_hardware import shape_of
 from core.remote import keys
 from core.remote.bundle import bundle
 from core.remote.concurrency import each

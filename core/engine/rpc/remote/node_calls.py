@@ -6,10 +6,10 @@ import asyncssh
 
 from core.engine.context import Workbench
 from core.engine.rpc.server import Tunnel
-from core.remote import forwarding, stand_in
+from core.remote import forwarding, ssh_proxy_server
 from core.remote.generated_config import shared_socket
-from core.remote.master import Master
-from core.remote.openssh import start_master
+from core.remote.ssh_logins.master import Master
+from core.remote.ssh_logins.openssh import start_master
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NodeError
 from skytui.model.feed import Forward
@@ -54,4 +54,4 @@ class NodeCalls:
         node = shared or await start_master(
             home, machine.ssh, caller, timeout, ["-F", str(home.ssh_config), machine.id]
         )
-        return Tunnel(lambda *near: stand_in.serve(near, node))
+        return Tunnel(lambda *near: ssh_proxy_server.serve(near, node))

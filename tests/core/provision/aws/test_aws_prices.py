@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from core.provision.refusals import TooExpensive
+from core.provision.base.errors import TooExpensive
 from skytui.model.resources import Amount
 
 

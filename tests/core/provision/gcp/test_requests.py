@@ -5,7 +5,7 @@ import subprocess
 import pytest
 import yaml
 
-from core.provision import cloud_init
+from core.provision.base import cloud_init
 from core.provision.gcp import hardware
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope
 from skytui.model.resources import Accelerator, Resources

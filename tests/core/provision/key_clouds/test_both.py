@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
+from core.provision.base.errors import Throttled, TooExpensive
 from core.provision.contract import RegistryLogin
-from core.provision.refusals import Throttled, TooExpensive
 from skytui.model.errors import BadRequest, NoCapacity, Transient
 from skytui.model.task import VolumeMount
 from skytui.model.volume import Volume, VolumeStatus

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from core.provision.contract import Context
-from core.provision.stores.azure_logins import default_account
+from core.provision.object_stores.azure_logins import default_account
 from skytui.model.errors import BadInput
 from skytui.model.task import Bucket
 from skytui.task.mounts import scheme_of

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
-from core.provision import tags, threads
+from core.provision.base import tags, threads
 from core.provision.contract import Context
-from core.provision.stores.batches import in_parallel
-from core.provision.stores.contract import Remote, Sight, Stored, Way
-from core.provision.stores.locations import Location
-from core.provision.stores.s3_logins import Login
+from core.provision.object_stores.batches import in_parallel
+from core.provision.object_stores.contract import Remote, Sight, Stored, Way
+from core.provision.object_stores.locations import Location
+from core.provision.object_stores.s3_logins import Login
 from skytui.model.errors import BadRequest, Offline, ProviderError, Scope, SkytuiError, Transient
 
 T = TypeVar("T")

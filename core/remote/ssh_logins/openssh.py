@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from typing import IO
 
 from core.remote import first_keys
-from core.remote.askpass import Ask, questions_to
 from core.remote.generated_config import literal, shared_socket
-from core.remote.master import Master
 from core.remote.programs import caller_environment
-from core.remote.refusals import refusal
+from core.remote.ssh_logins.askpass import Ask, questions_to
+from core.remote.ssh_logins.master import Master
+from core.remote.ssh_logins.refusals import refusal
 from core.remote.target import SshTarget
 from skytui.home import Home
 from skytui.model.errors import AccessDenied, HostRefused, Unreachable

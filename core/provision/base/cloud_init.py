@@ -3,9 +3,9 @@
 import json
 from typing import Any
 
-from core.provision import backstop
+from core.provision.base import backstop
+from core.provision.base.rented import POWER_OFF
 from core.provision.contract import Order
-from core.provision.rented import POWER_OFF
 
 _FILES = {
     # Unattended upgrades hold apt's lock during `setup`, and replace NVIDIA's libraries under a running job.

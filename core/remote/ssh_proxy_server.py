@@ -13,7 +13,7 @@ import asyncssh
 from core.remote import sessions
 from core.remote.forwarding import Streams, join
 from core.remote.generated_config import quoted
-from core.remote.master import Master
+from core.remote.ssh_logins.master import Master
 
 
 async def serve(client: Streams, node: Master) -> None:

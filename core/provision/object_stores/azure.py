@@ -6,12 +6,12 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, TypeVar
 
-from core.provision import rest, tags, threads
+from core.provision.base import rest, tags, threads
+from core.provision.base.key_files import unusable
 from core.provision.contract import Context
-from core.provision.key_files import unusable
-from core.provision.stores.azure_logins import FIX, Login, login_for
-from core.provision.stores.contract import Remote, Sight, Stored, Way
-from core.provision.stores.locations import Location
+from core.provision.object_stores.azure_logins import FIX, Login, login_for
+from core.provision.object_stores.contract import Remote, Sight, Stored, Way
+from core.provision.object_stores.locations import Location
 from skytui.model.errors import BadRequest, Offline, Scope, Transient
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from core.provision.aws.profile import Profile
+from core.provision.base.key_files import located, read, unusable
 from core.provision.contract import Context
-from core.provision.key_files import located, read, unusable
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 
 

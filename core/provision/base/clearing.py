@@ -4,8 +4,8 @@ import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from typing import Any, NamedTuple
 
+from core.provision.base.rented import polls
 from core.provision.contract import Context, Machine, Reporter
-from core.provision.rented import polls
 from core.remote.concurrency import each
 
 

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from core.provision import node_scripts, rented
+from core.provision.base import node_scripts, rented
 from core.provision.contract import Attachment, Context, Machine, Reporter
 from skytui.model.errors import BadRequest, Scope
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import TypedDict
 
+from core.provision.base.names import slug
 from core.provision.contract import Order
-from core.provision.names import slug
 from skytui.model.volume import Volume
 
 HOME = "skytui-home"

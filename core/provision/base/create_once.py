@@ -7,10 +7,10 @@ from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
-from core.provision import rented
+from core.provision.base import rented
+from core.provision.base.errors import Throttled
+from core.provision.base.tags import Provenance
 from core.provision.contract import Context, Machine, Reporter, Sighting
-from core.provision.refusals import Throttled
-from core.provision.tags import Provenance
 from skytui.model.errors import ProviderError, Transient
 from skytui.model.volume import Volume
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from core import installation
 from core.agent.processes import JOB_MARK
+from core.provision.base.rented import POWER_OFF
 from core.provision.contract import Order, Timers
-from core.provision.rented import POWER_OFF
 
 _LONGEST_GRACE = 240  # In this time cron revives an agent, or an engine reaches a machine that it has started.
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 
-from core.provision import threads
-from core.provision.backoff import Backoff
+from core.provision.base import threads
+from core.provision.base.backoff import Backoff
 from skytui.model.errors import Offline, Scope, Transient
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ import time
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from core.provision import threads
+from core.provision.base import threads
+from core.provision.base.key_files import unusable
 from core.provision.contract import Context
-from core.provision.key_files import unusable
 from core.remote.programs import caller_environment
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 

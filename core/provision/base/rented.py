@@ -8,8 +8,8 @@ from collections.abc import AsyncIterator, Callable
 
 from msgspec.structs import replace
 
+from core.provision.base.errors import TooExpensive
 from core.provision.contract import Context, Machine, MachineState, Order, Reporter, Sighting
-from core.provision.refusals import TooExpensive
 from core.remote import keys
 from core.remote.target import SshTarget
 from skytui import display

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from core.agent.folder import write_file
+from core.provision.base.errors import Throttled
 from core.provision.contract import Context
-from core.provision.refusals import Throttled
 from skytui.model.errors import BadCredentials, InvalidFile, NotSetUp, Scope
 from skytui.model.requests import Caller
 from skytui.reader.report import Report

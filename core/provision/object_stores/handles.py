@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable
 
 from core.provision.contract import Context
-from core.provision.stores.azure import AzureHandle
-from core.provision.stores.contract import Handle, Sight
-from core.provision.stores.gcs import GcsHandle
-from core.provision.stores.locations import Location
-from core.provision.stores.s3 import S3Handle
+from core.provision.object_stores.azure import AzureHandle
+from core.provision.object_stores.contract import Handle, Sight
+from core.provision.object_stores.gcs import GcsHandle
+from core.provision.object_stores.locations import Location
+from core.provision.object_stores.s3 import S3Handle
 
 _HANDLES: dict[str, Callable[..., Handle]] = {"gcs": GcsHandle, "azure": AzureHandle}
 _KEPT_FOR = 10

@@ -4,8 +4,8 @@ import os
 
 from msgspec.structs import replace
 
-from core.provision import node_scripts
-from core.provision.api_keys import ApiKey, KeySource
+from core.provision.base import node_scripts
+from core.provision.base.api_keys import ApiKey, KeySource
 from core.provision.contract import Context, Machine, Traits
 from skytui.model.errors import BadCredentials
 

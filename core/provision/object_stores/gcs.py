@@ -8,14 +8,14 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
-from core.provision import tags
+from core.provision.base import tags
+from core.provision.base.rest import Rest
 from core.provision.contract import Context
 from core.provision.gcp.credentials import key_file, project_id
 from core.provision.gcp.tokens import access_token
-from core.provision.rest import Rest
-from core.provision.stores.batches import FilePart, in_parallel
-from core.provision.stores.contract import Remote, Sight, Stored, Way
-from core.provision.stores.locations import Location
+from core.provision.object_stores.batches import FilePart, in_parallel
+from core.provision.object_stores.contract import Remote, Sight, Stored, Way
+from core.provision.object_stores.locations import Location
 from skytui.model.errors import BadRequest, Transient
 
 if TYPE_CHECKING:

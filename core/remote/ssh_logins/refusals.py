@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from core.remote.askpass import UNANSWERED
+from core.remote.ssh_logins.askpass import UNANSWERED
 from core.remote.target import SshTarget
 from skytui.model.errors import AccessDenied, HostRefused, Unreachable
 from skytui.sanitise import one_line

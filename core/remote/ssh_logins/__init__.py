@@ -1,0 +1,1 @@
+"""Logs in to the user's own hosts with their own OpenSSH, and shares that connection."""
