@@ -33,8 +33,12 @@ def read(path: Path) -> bytes:
 
 
 def modules_in(folder: Path) -> list[Path]:
-    paths = map(Path, _pinned) if _pinned else folder.iterdir()
-    return [path for path in paths if (path.parent, path.suffix) == (folder, ".py")]
+    """Return the Python files of a package and its subpackages."""
+    return [
+        Path(path)
+        for path in _pinned or _sources(str(folder))
+        if path.startswith(f"{folder}/") and path.endswith(".py")
+    ]
 
 
 def has_changed() -> bool:

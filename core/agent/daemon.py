@@ -11,13 +11,17 @@ import threading
 import time
 import traceback
 
-from . import backstop, clock, lease, leftovers, metrics, processes, scheduler, sentinel, space
-from .autostop import IdleTimer
-from .buckets import Minder
-from .budget import BudgetTimer
-from .expiry import WorkerTimer
-from .folder import NodeFolder, is_locked, read_json, remove_file, try_lock
-from .journal import Journal
+from .base import clock, processes
+from .base.folder import NodeFolder, is_locked, read_json, remove_file, try_lock
+from .buckets.buckets import Minder
+from .host import lease, space
+from .jobs import leftovers, scheduler
+from .jobs.journal import Journal
+from .lifecycle import backstop, sentinel
+from .lifecycle.autostop import IdleTimer
+from .lifecycle.budget import BudgetTimer
+from .lifecycle.expiry import WorkerTimer
+from .metrics import metrics
 
 _TICK = 1
 _TAKEOVER_LIMIT = 10

@@ -7,11 +7,14 @@ import threading
 import time
 from typing import Any, Iterator
 
-from . import clock, daemon, metrics, space
-from .folder import NodeFolder, is_locked, read_json
-from .hook_logs import HookLogReader
-from .job_log import MERGED
-from .journal import OPEN_STATES, Journal
+from . import daemon
+from .base import clock
+from .base.folder import NodeFolder, is_locked, read_json
+from .host import space
+from .jobs.job_log import MERGED
+from .jobs.journal import OPEN_STATES, Journal
+from .lifecycle.hook_logs import HookLogReader
+from .metrics import metrics
 
 _CHUNK = 512 << 10
 _BUSY_INTERVAL = 0.02

@@ -10,10 +10,13 @@ import shlex
 import sys
 from typing import Any
 
-from . import access, daemon, homes, job_ssh, local_disk, logouts, processes, stock_tools
-from .container import Container
-from .folder import LAUNCHER, NodeFolder, Refusal, read_json, remove_file, write_file, write_json
-from .mounts import WORKDIR, workdir
+from . import daemon
+from .base import processes
+from .base.folder import LAUNCHER, NodeFolder, Refusal, read_json, remove_file, write_file, write_json
+from .environment import job_ssh, stock_tools
+from .files.mounts import WORKDIR, workdir
+from .host import access, homes, local_disk, logouts
+from .host.container import Container
 
 _GRACE = 5
 

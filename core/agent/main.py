@@ -6,9 +6,13 @@ import gc
 import os
 import sys
 
-from . import budget, container_shell, daemon, expiry, processes, sentinel, stock_tools
-from .folder import NodeFolder, read_json
-from .rank import serve_on_worker
+from . import daemon
+from .base import processes
+from .base.folder import NodeFolder, read_json
+from .containers import container_shell
+from .environment import stock_tools
+from .jobs.rank import serve_on_worker
+from .lifecycle import budget, expiry, sentinel
 
 _GC_THRESHOLD = 50_000  # A large workdir's listing is many objects, and no garbage.
 
@@ -43,7 +47,7 @@ def main() -> None:
     elif role == container_shell.ROLE:
         sys.exit(container_shell.serve(NodeFolder(node_id)))
     elif role == stock_tools.ROLE:
-        from .tool_downloads import Tools
+        from .environment.tool_downloads import Tools
 
         sys.exit(Tools(NodeFolder(node_id)).get(arguments[0], arguments[1:]))
     else:

@@ -9,45 +9,20 @@ import socket
 import threading
 from typing import Any, Iterator
 
-from . import (
-    autostop,
-    backstop,
-    boot,
-    bucket_flush,
-    buckets,
-    budget,
-    checkup,
-    clock,
-    container_setup,
-    container_shell,
-    copies,
-    docker,
-    expiry,
-    fuse,
-    gauges,
-    gpus,
-    homes,
-    hooks,
-    host_key,
-    host_links,
-    install,
-    job_files,
-    keeping,
-    lease,
-    local_disk,
-    logins,
-    logouts,
-    mounts,
-    outputs,
-    scheduler,
-    sentinel,
-    shared_gpus,
-    shutdown,
-    space,
-)
-from .folder import NodeFolder, read_json, write_json, write_or_remove
+from . import install
+from .base import clock
+from .base.folder import NodeFolder, read_json, write_json, write_or_remove
+from .buckets import bucket_flush, buckets
+from .containers import container_setup, container_shell
+from .files import copies, host_links, job_files, mounts
 from .follow import Follower
-from .journal import Journal
+from .host import boot, docker, homes, host_key, lease, local_disk, logouts, space
+from .jobs import scheduler
+from .jobs.journal import Journal
+from .lifecycle import autostop, backstop, budget, expiry, hooks, logins, sentinel, shutdown, unsaved_results
+from .metrics import checkup, gauges, gpus, shared_gpus
+from .outputs import outputs
+from .rclone import fuse
 
 _BRIEF_GPU_WAIT = 2  # GPUs that answer later are learnt of from the metrics.
 
@@ -219,7 +194,7 @@ class Methods:
             self._journal.refresh()
         if job_id in self._journal.open or read_json(self._folder.halted, {}).get("done"):
             return None
-        keeping.note_download(self._folder)
+        unsaved_results.note_download(self._folder)
         job = self._journal.jobs.get(job_id, {})
         if adopted:
             outputs.adopt(self._folder, job_id, adopted)
@@ -239,10 +214,10 @@ class Methods:
         outputs.release(self._folder, job_id)
 
     def arm_keeping(self, setting: dict[str, Any]) -> None:
-        keeping.arm(self._folder, setting)
+        unsaved_results.arm(self._folder, setting)
 
     def holds(self, kinds: list[str], failed: list[int]) -> bool:
-        return keeping.on_node(self._folder, kinds, failed)
+        return unsaved_results.on_node(self._folder, kinds, failed)
 
     def logs_copied(self, job_id: int, sizes: dict[str, int]) -> None:
         space.note_copied(self._folder, job_id, sizes)

@@ -8,8 +8,9 @@ import threading
 import traceback
 from typing import Any
 
-from . import frames, space
-from .folder import Refusal
+from .base import frames
+from .base.folder import Refusal
+from .host import space
 from .methods import Methods
 
 STREAMS = (

@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator
 import msgspec
 
 from core import installation
-from core.agent.disks import is_on_network
+from core.agent.host.disks import is_on_network
 from skytui import __version__
 from skytui.client import engine_hosts, engine_process
 from skytui.client.caller import current_caller

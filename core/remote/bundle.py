@@ -10,7 +10,7 @@ from typing import NamedTuple
 import core.agent
 import skytui.trees
 from core import installation
-from core.agent.folder import LAUNCHER
+from core.agent.base.folder import LAUNCHER
 
 NO_PYTHON = 97
 _PACKAGE = "skytui_agent"
@@ -63,7 +63,7 @@ class Bundle(NamedTuple):
 @functools.cache
 def bundle() -> Bundle:
     sources = {
-        f"{name}/{path.name}": installation.read(path)
+        f"{name}/{path.relative_to(package.__path__[0])}": installation.read(path)
         for name, package in ((_PACKAGE, core.agent), ("skytui/trees", skytui.trees))
         for path in installation.modules_in(Path(package.__path__[0]))
     }

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import asyncssh
 
-from core.agent import frames
+from core.agent.base import frames
 from core.remote.bundle import bundle
 from skytui.model.errors import NodeError, Unreachable
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from core.remote.kube.tunnel import proxy_command
 from core.remote.target import SshTarget
 from skytui.home import Home

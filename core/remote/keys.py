@@ -4,7 +4,7 @@ from pathlib import Path
 
 import asyncssh
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 
 
 def own_key(path: Path) -> str:

@@ -11,7 +11,7 @@ import sqlalchemy
 from sqlalchemy import event
 from sqlalchemy.pool import StaticPool
 
-from core.agent.disks import is_on_network
+from core.agent.host.disks import is_on_network
 from core.store import damage, log_files
 from core.store.damage import side_file
 from core.store.spool import is_disk_full

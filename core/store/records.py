@@ -11,7 +11,7 @@ from msgspec import Struct
 from sqlalchemy import bindparam, func, select, tuple_
 from sqlalchemy.dialects.sqlite import insert
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from core.store import log_files, tables
 from core.store.connection import Connection
 from core.store.rows import encode, upsert

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 import msgspec
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from core.store.spool import is_disk_full
 from skytui.model.errors import DiskFull, EngineError
 

@@ -4,7 +4,7 @@ import collections
 import contextlib
 import time
 
-from core.agent import processes
+from core.agent.base import processes
 from skytui.model.errors import SkytuiError
 from skytui.model.resources import Autostop
 from tests.soak import secret_scan, volumes

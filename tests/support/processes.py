@@ -1,6 +1,6 @@
 import shlex
 
-from core.agent import processes
+from core.agent.base import processes
 
 
 def alive(*pids):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.agent.autostop import idle_reason
+from core.agent.lifecycle.autostop import idle_reason
 from skytui.model.errors import InvalidFile
 from skytui.task.load import MAX_TASKS, load_command, load_text
 from skytui.task.overrides import Overrides

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from core.store import log_files
 from core.store.mentions import is_mentioned
 from core.store.records import Store

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
-from core.agent import fuse
+from core.agent.rclone import fuse
 from core.engine.buckets.wanted import buckets_of, needs_fuse
 from core.engine.context import Workbench
 from core.provision.capabilities import Identified

@@ -7,7 +7,7 @@ import signal
 import time
 from typing import cast
 
-from core.agent.masking import Masker
+from core.agent.base.masking import Masker
 from core.engine.context import Workbench
 from core.engine.managed import policy
 from core.engine.managed.records import Records

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from core.agent.gpus import Reading, describe
-from core.agent.shared_gpus import IN_USE_BYTES
+from core.agent.metrics.gpus import Reading, describe
+from core.agent.metrics.shared_gpus import IN_USE_BYTES
 from core.engine.monitor.samples import Samples
 from core.engine.state.clusters import Clusters
 from skytui.model.cluster import Timer

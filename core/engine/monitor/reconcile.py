@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
 
-from core.agent.autostop import idle_reason
+from core.agent.lifecycle.autostop import idle_reason
 from core.provision.contract import MachineState, Sighting
 from skytui import budgets
 from skytui.model.cluster import Cause, Cluster, Culprit, Shutdown

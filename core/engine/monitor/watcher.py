@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.agent.autostop import HOLD_LIFE, POOL_HOLD
+from core.agent.lifecycle.autostop import HOLD_LIFE, POOL_HOLD
 from core.engine.context import Workbench
 from core.engine.monitor import firewalls, off_times, reconcile
 from core.engine.monitor.job_sync import Mirror, clock_skew

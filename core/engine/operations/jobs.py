@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.agent.variables import PLACEMENT_VARIABLES
+from core.agent.jobs.variables import PLACEMENT_VARIABLES
 from core.engine.operations.run import Run
 from core.engine.operations.steps import budget
 from core.engine.operations.steps.files import JobFiles

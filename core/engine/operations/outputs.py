@@ -7,7 +7,7 @@ import functools
 import os
 from typing import Any
 
-from core.agent import output_files
+from core.agent.outputs import output_files
 from core.engine.operations.run import Run
 from core.engine.operations.steps import timers
 from core.engine.outputs import layout, records

@@ -27,7 +27,7 @@ from skytui.task.secrets import redact
 
 class Fit(NamedTuple):
     resources: Resources
-    demand: dict[str, Any]  # As core.agent.slots reads it.
+    demand: dict[str, Any]  # As core.agent.jobs.slots reads it.
     plan: Plan
 
 

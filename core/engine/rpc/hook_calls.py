@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from core.agent.hook_logs import LAST_LINE
+from core.agent.lifecycle.hook_logs import LAST_LINE
 from core.engine.context import Workbench
 from core.store import log_files
 from skytui.model.errors import SkytuiError

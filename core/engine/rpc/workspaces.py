@@ -2,7 +2,7 @@
 
 import msgspec
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from core.engine.context import Workbench
 from core.engine.managed.records import Records
 from core.engine.planning import workspaces

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from core.engine.state.records import Access, Placement
 from core.provision.contract import Machine, Order
 from core.store.spool import Spool

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import is_closed

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from core.provision.base.errors import Throttled
 from core.provision.contract import Context
 from skytui.model.errors import BadCredentials, InvalidFile, NotSetUp, Scope

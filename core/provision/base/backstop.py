@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from core import installation
-from core.agent.processes import JOB_MARK
+from core.agent.base.processes import JOB_MARK
 from core.provision.base.rented import POWER_OFF
 from core.provision.contract import Order, Timers
 

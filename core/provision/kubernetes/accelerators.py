@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from core.agent.gpus import price_list_name
+from core.agent.metrics.gpus import price_list_name
 from core.catalog.cards import card_of
 from skytui.model.cloud_settings.kubernetes import Autoscaler
 from skytui.model.offer import Gpu

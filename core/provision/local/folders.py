@@ -7,7 +7,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from core.agent.deletion import delete_tree
+from core.agent.base.deletion import delete_tree
 from core.provision.contract import Context, Machine, Order, Reporter
 from skytui.model.errors import BadRequest, ProviderError, Scope
 from skytui.model.volume import Volume, VolumeStatus

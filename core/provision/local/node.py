@@ -9,8 +9,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from core.agent.disks import is_on_network
-from core.agent.folder import NodeFolder, is_locked, read_json, remove_file, try_lock, write_file, write_json
+from core.agent.base.folder import NodeFolder, is_locked, read_json, remove_file, try_lock, write_file, write_json
+from core.agent.host.disks import is_on_network
 from core.remote import keys
 from skytui import programs
 from skytui.model.requests import Caller

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.agent import shutdown
+from core.agent.lifecycle import shutdown
 from core.provision.base import own_hardware
 from core.provision.contract import Context, Machine, MachineState, Order, Reporter, Sighting, Traits
 from core.provision.local.folders import Folders

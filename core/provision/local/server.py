@@ -11,8 +11,8 @@ from pathlib import Path
 
 import asyncssh
 
-from core.agent.folder import NodeFolder, read_json, write_json
-from core.agent.processes import NODE_MARK, take_own_name
+from core.agent.base.folder import NodeFolder, read_json, write_json
+from core.agent.base.processes import NODE_MARK, take_own_name
 from core.remote import sessions
 
 _CHECK_INTERVAL = 0.5

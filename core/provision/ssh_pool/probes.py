@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from core.agent import lease
+from core.agent.host import lease
 from core.provision.base import own_hardware
 from core.provision.contract import Context
 from core.remote.aliases import resolve_pool_host

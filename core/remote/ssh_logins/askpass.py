@@ -7,7 +7,7 @@ import secrets
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 
-from core.agent.folder import write_file
+from core.agent.base.folder import write_file
 from skytui.home import Home
 
 # It gets the text, and whether that wants an answer.

@@ -4,9 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from core.agent import bucket_copy, install, shutdown
-from core.agent.bucket import Bucket
-from core.agent.folder import NodeFolder, Refusal
+from core.agent import install
+from core.agent.base.folder import NodeFolder, Refusal
+from core.agent.buckets import bucket_copy
+from core.agent.lifecycle import shutdown
+from core.agent.rclone.bucket import Bucket
 
 
 @pytest.fixture

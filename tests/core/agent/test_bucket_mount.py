@@ -2,9 +2,9 @@ import time
 
 import pytest
 
-from core.agent import bucket_mount
-from core.agent.bucket import Bucket
-from core.agent.folder import NodeFolder, write_json
+from core.agent.base.folder import NodeFolder, write_json
+from core.agent.buckets import bucket_mount
+from core.agent.rclone.bucket import Bucket
 
 
 @pytest.mark.parametrize(("in_use", "lasts", "login"), [(True, 60, "old"), (False, 60, "new"), (True, -60, "new")])

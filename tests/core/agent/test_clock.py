@@ -6,9 +6,10 @@ import time
 
 import pytest
 
-from core.agent import autostop, budget, clock, shutdown
-from core.agent.folder import NodeFolder, read_json
-from core.agent.journal import Journal
+from core.agent.base import clock
+from core.agent.base.folder import NodeFolder, read_json
+from core.agent.jobs.journal import Journal
+from core.agent.lifecycle import autostop, budget, shutdown
 from core.provision.base import own_hardware
 from core.provision.contract import Machine
 from core.remote.target import SshTarget
@@ -34,7 +35,9 @@ def folder(tmp_path, set_clock):
 
 def test_a_corrected_clock_fires_no_timer_and_time_that_passes_does(folder, set_clock, monkeypatch):
     fired, uptime = [], clock._uptime
-    monkeypatch.setattr("core.agent.winding_up.end_cluster", lambda _, __, reason, *rest: fired.append(reason))
+    monkeypatch.setattr(
+        "core.agent.lifecycle.timer_ending.end_cluster", lambda _, __, reason, *rest: fired.append(reason)
+    )
     budget.arm(folder, {"deadline": clock.now(folder) + 3600, "reason": "budget", "down": False})
     autostop.arm(folder, {"idle_minutes": 60, "down": False, "wait_for": "jobs", "hook": None})
     timers = budget.BudgetTimer(folder), autostop.IdleTimer(folder, Journal(folder))

@@ -1,4 +1,4 @@
-from core.agent import docker
+from core.agent.host import docker
 
 
 def test_a_container_is_allowed_the_gpus_devices_and_not_those_that_configure_mig():

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.agent import fixed_paths
+from core.agent.jobs import fixed_paths
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from core.agent import gauges, gpus
+from core.agent.metrics import gauges, gpus
 from tests.support.nvidia_smi import DEFAULTS, install_nvidia_smi, runs_of
 from tests.support.waiting import until
 

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from core.agent.folder import NodeFolder
-from core.agent.job_log import JobLog
-from core.agent.journal import Journal
+from core.agent.base.folder import NodeFolder
+from core.agent.jobs.job_log import JobLog
+from core.agent.jobs.journal import Journal
 
 
 @pytest.fixture

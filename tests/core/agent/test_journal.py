@@ -1,7 +1,7 @@
 import os
 
-from core.agent.folder import NodeFolder
-from core.agent.journal import Journal
+from core.agent.base.folder import NodeFolder
+from core.agent.jobs.journal import Journal
 
 
 def test_a_journal_that_was_deleted_starts_anew_without_a_hole(tmp_path):

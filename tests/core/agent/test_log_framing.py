@@ -12,10 +12,11 @@ from unittest.mock import MagicMock
 from hypothesis import given
 from hypothesis import strategies as st
 
-from core.agent import follow, frames
-from core.agent.folder import NodeFolder
-from core.agent.job_log import JobLog
-from core.agent.journal import Journal
+from core.agent import follow
+from core.agent.base import frames
+from core.agent.base.folder import NodeFolder
+from core.agent.jobs.job_log import JobLog
+from core.agent.jobs.journal import Journal
 from core.engine.monitor.job_sync import Mirror
 from core.store.spool import Spool
 from skytui.home import Home

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from core.agent.masking import Masker
+from core.agent.base.masking import Masker
 from tests.support.properties import examples
 
 

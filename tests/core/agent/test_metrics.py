@@ -8,7 +8,7 @@ import time
 import msgspec
 import pytest
 
-from core.agent import gauges, gpus, metrics
+from core.agent.metrics import gauges, gpus, metrics
 from skytui.model.metrics import Sample
 from tests.support.nvidia_smi import install_nvidia_smi, runs_of
 from tests.support.waiting import until

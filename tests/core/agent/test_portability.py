@@ -12,7 +12,7 @@ import pytest
 
 import core.agent
 import skytui.trees
-from core.agent import processes
+from core.agent.base import processes
 from core.remote import bundle
 from core.remote.channel import Channel
 from tests.support.waiting import until

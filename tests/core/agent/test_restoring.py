@@ -1,8 +1,9 @@
 import os
 import time
 
-from core.agent import install, job_files
-from core.agent.folder import NodeFolder
+from core.agent import install
+from core.agent.base.folder import NodeFolder
+from core.agent.files import job_files
 from skytui.trees.store import Item, Store, encode
 
 

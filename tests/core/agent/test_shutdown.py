@@ -1,7 +1,8 @@
 import os
 
-from core.agent import install, shutdown
-from core.agent.folder import NodeFolder
+from core.agent import install
+from core.agent.base.folder import NodeFolder
+from core.agent.lifecycle import shutdown
 
 
 def test_a_node_that_is_half_removed_says_so_for_as_long_as_it_has_settings(tmp_path, monkeypatch):

@@ -1,4 +1,4 @@
-from core.agent.slots import Slots
+from core.agent.jobs.slots import Slots
 
 
 def job(number, gpus=0, cpus=0, nodes=1, has_setup=False, on=(0,)):

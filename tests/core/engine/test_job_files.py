@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from core.agent.deletion import delete_tree
+from core.agent.base.deletion import delete_tree
 from skytui.model.errors import NodeError, SkytuiError
 from skytui.model.requests import CopyRequest, LaunchRequest
 from skytui.model.resources import Amount, Resources

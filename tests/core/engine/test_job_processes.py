@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from core.agent import processes
-from core.agent.scripts import Script
+from core.agent.base import processes
+from core.agent.environment.scripts import Script
 from skytui.model.pool import PoolRequest
 from skytui.model.resources import Amount, Resources
 from skytui.model.states import JobStatus

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.agent.gpus import price_list_name
+from core.agent.metrics.gpus import price_list_name
 from core.engine.operations.steps import node_faults
 from skytui.model.offer import Gpu
 

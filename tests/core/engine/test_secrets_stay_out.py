@@ -8,7 +8,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from core.agent import processes
+from core.agent.base import processes
 from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui.client.calls import Client

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from core.agent import outputs
-from core.agent.folder import NodeFolder, write_json
+from core.agent.base.folder import NodeFolder, write_json
+from core.agent.outputs import outputs
 from core.engine.outputs import layout, paths
 from skytui.model.errors import BadInput, NodeError
 from skytui.model.task import Task

@@ -12,7 +12,7 @@ from alembic.script import ScriptDirectory
 from hypothesis import given
 from hypothesis import strategies as st
 
-from core.agent.disks import is_on_network
+from core.agent.host.disks import is_on_network
 from core.engine.state.records import Placement
 from core.store import database, log_files, tables
 from core.store.database import MIGRATIONS

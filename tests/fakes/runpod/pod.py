@@ -5,7 +5,7 @@ import shlex
 import time
 from urllib.parse import urlsplit
 
-from core.agent.gpus import price_list_name
+from core.agent.metrics.gpus import price_list_name
 from tests.support.nvidia_smi import cards
 
 _LOG = "/var/log/container"

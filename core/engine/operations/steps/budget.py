@@ -118,7 +118,7 @@ def winding_up_time(cluster: Cluster, placement: Placement) -> float:
 
 
 def of_job(run: Run, job: Job) -> dict[str, Any] | None:
-    """As core.agent.driver reads it. A launch's budget is the cluster's."""
+    """As core.agent.jobs.driver reads it. A launch's budget is the cluster's."""
     budget = run.request.budget if run.operation.kind == "exec" else None
     if budget is None or run.cluster.offer is None:
         return None

@@ -8,7 +8,7 @@ from skytui import display
 from skytui.model.gpu_names import GPU_MEMORY_GB
 from skytui.model.offer import Gpu
 
-Report = dict[str, Any]  # As core.agent.checkup makes it.
+Report = dict[str, Any]  # As core.agent.metrics.checkup makes it.
 
 CURRENT_DRIVER = 580  # PyPI's torch has been a CUDA 13 build since 2.11.
 _BEFORE_TURING = ("K80", "M60", "P4", "P40", "P100", "V100")  # CUDA 13 has dropped these.

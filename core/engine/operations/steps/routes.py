@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from core.agent.peers import is_rejection
+from core.agent.base.peers import is_rejection
 from core.engine.operations.run import Run
 from core.engine.operations.steps.node_faults import Fault
 from core.remote.concurrency import each
@@ -23,7 +23,7 @@ class Probe(NamedTuple):
     target: int
     address: str
     port: int
-    how: str  # As core.agent.checkup reads it.
+    how: str  # As core.agent.metrics.checkup reads it.
 
 
 Results = dict[Probe, str]  # The complaint of each, which is empty if it got through.

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from core.agent.autostop import HOLD_LIFE
+from core.agent.lifecycle.autostop import HOLD_LIFE
 from core.engine.operations import unsaved_results
 from core.engine.operations.run import Run
 from core.engine.operations.steps import backstop, budget, self_ending

@@ -6,7 +6,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
-from core.agent.deletion import delete_tree
+from core.agent.base.deletion import delete_tree
 from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.remote import Waiting

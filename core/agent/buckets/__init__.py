@@ -1,0 +1,1 @@
+"""Mounts, copies and flushes a task's buckets."""

@@ -1,0 +1,128 @@
+"""Makes a mount what a task asks for: a new one, the one that is there, or one in its place."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import time
+from typing import Any, Iterator
+
+from ..base.folder import NodeFolder, Refusal, read_json
+from ..files import mounts
+from ..host import local_disk
+from ..host.container import Container
+from ..rclone import fuse, rclone
+from ..rclone.bucket import Bucket
+from . import bucket_flush, mount_links
+
+_PARALLEL_READS = (1, 68)
+
+
+def require_fuse(folder: NodeFolder) -> None:
+    if read_json(folder.settings)["rented"]:
+        fuse.equip()
+    objection = fuse.objection(for_container=bool(Container.of(folder)))
+    if objection:
+        raise Refusal(f"Cannot mount here: {objection}.")
+    os.makedirs(rclone.own_programs(folder), exist_ok=True)
+    for name in fuse.HELPERS:  # Each version of rclone knows only one of the names.
+        with contextlib.suppress(FileExistsError):
+            os.symlink(str(fuse.helper()), f"{rclone.own_programs(folder)}/{name}")
+
+
+def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str, Any]) -> Iterator[dict[str, str]]:
+    mount = {key: value for key, value in wanted.items() if key != "files"}
+    flags = mount["flags"] = list(wanted["flags"])
+    if (Container.of(folder) or read_json(folder.settings)["rented"]) and fuse.admits_others():
+        flags.append("--allow-other")
+    for flag in [flag for flag in flags if "chunk-streams" in flag and rclone.version(program) < _PARALLEL_READS]:
+        flags.remove(flag)
+        if not flag.endswith("=0"):
+            yield {"note": "warning: the node's rclone is older than 1.68, so vfs_read_chunk_streams has no effect"}
+    if bucket.mount and any(bucket.mount[key] != mount[key] for key in ("remote", "uri", "flags")):
+        yield from retire(bucket)
+        bucket.mount = {}
+    earlier = bucket.mount
+    if wanted.get("in_use") and (earlier.get("valid_until") or 0) > time.time() and bucket.is_up():
+        ends = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(earlier["valid_until"]))
+        yield {"note": f"warning: jobs are using {wanted['target']}, so its access is not renewed, and ends at {ends}"}
+        return
+    if earlier and earlier["login"] != mount["login"]:
+        _unmount_idle(bucket)  # Its cache stays, so that new credentials can upload what the old ones could not.
+    mount.update(_local_places(folder, bucket, wanted["target"]))
+    path = earlier.get("path") or (mount.get("link") or {}).get("source")
+    path = path or os.path.realpath(mounts.place(folder, wanted["target"]))
+    if not earlier and fuse.is_mounted(path):
+        raise Refusal(f"Something else is mounted at {wanted['target']}. Use another target.")
+    made = earlier["made"] if earlier else mounts.missing_folders(path)
+    bucket.keep_secrets(wanted["files"])
+    bucket.remember({**mount, "program": program, "path": path, "made": made})
+    try:
+        if not bucket.is_up():
+            bucket.start()
+            _require_readable(bucket)
+    except (Refusal, OSError):
+        if not earlier:
+            bucket.stop()
+            remove_mount_point(bucket)
+            bucket.forget()
+        raise
+
+
+def _local_places(folder: NodeFolder, bucket: Bucket, target: str) -> dict[str, Any]:
+    """Return the mount's `cache` and `link`, if the home is on the network. A mount that exists keeps its own."""
+    if bucket.mount or not local_disk.is_needed(folder):
+        return {key: bucket.mount[key] for key in ("cache", "link") if key in bucket.mount}
+    cache = f"{local_disk.make(folder)}/cache-{os.path.basename(bucket.root)}"
+    return {"cache": cache, "link": mount_links.make(folder, mounts.place(folder, target))}
+
+
+def _require_readable(bucket: Bucket) -> None:
+    """rclone mounts without asking the store. Listing through the mount would fetch the whole top folder."""
+    mount = bucket.mount
+    few_tries = ("--retries=1", "--low-level-retries=2")
+    command = [mount["program"], "lsjson", "--stat", *few_tries, f"{mount['remote']}/.skytui"]
+    with bucket.run(command, mount["variables"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as probe:
+        try:
+            said = probe.communicate(timeout=mount["mount_timeout"])[1].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            probe.kill()
+            said = "no answer within buckets.mount_timeout"
+    if probe.returncode not in (0, 3, 4):  # The last two: there is no such folder, or file.
+        raise Refusal(f"The node cannot read {mount['uri']}: {rclone.complaint(said)}.")
+
+
+def retire(bucket: Bucket) -> Iterator[dict[str, str]]:
+    yield from bucket_flush.wait([bucket], last=False)
+    _unmount_idle(bucket)
+    remove_mount_point(bucket)
+    bucket.forget()
+
+
+def _unmount_idle(bucket: Bucket) -> None:
+    if bucket.is_running() and not fuse.unmount(bucket.mount["path"], even_if_busy=False):
+        raise Refusal(f"The mount at {bucket.mount['target']} has to change, and is in use. End what uses it first.")
+    bucket.stop()
+
+
+def remove_mount_point(bucket: Bucket) -> None:
+    if bucket.mount.get("link"):
+        mount_links.remove(bucket.folder, bucket.mount["link"])
+    with contextlib.suppress(OSError):
+        for path in bucket.mount["made"]:
+            os.rmdir(path)
+
+
+def require_seen_in_container(folder: NodeFolder) -> None:
+    container = Container.of(folder)
+    if not container:
+        return
+    for bucket in Bucket.mounts(folder):
+        container.start()
+        inside = container.absolute(bucket.mount["target"])
+        if "fuse" not in container.as_root("Cannot look into the container", 'stat -f -c %T "$1/."', inside):
+            raise Refusal(
+                f"The container cannot see the mount at {inside}, since the host does not pass mounts on. "
+                "Run `mount --make-rshared /` there and make the cluster anew, or use `mode: COPY`."
+            )

@@ -1,0 +1,127 @@
+"""A node's buckets: put in place for a task, kept mounted while the node is up, and let go of before it ends."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from typing import Any, Iterator
+
+from ..base import processes
+from ..base.folder import NodeFolder, Refusal, is_within, locked, try_lock
+from ..containers import links
+from ..files import mounts
+from ..host.container import Container
+from ..rclone import rclone
+from ..rclone.bucket import Bucket
+from . import bucket_copy, bucket_flush, bucket_mount
+
+_RETRY_PAUSE = 10
+
+
+def attach(
+    folder: NodeFolder, wanted: list[dict[str, Any]], source: dict[str, Any], stop: threading.Event
+) -> Iterator[dict[str, str]]:
+    """Yields a `note` for the log, or `progress`."""
+    with locked(_lock_of(folder)):  # A try whose link has dropped may still be at work.
+        if os.path.exists(folder.halted):
+            raise Refusal("The cluster is being stopped.")
+        for_mounts = any(each["flags"] is not None for each in wanted)
+        if for_mounts:
+            bucket_mount.require_fuse(folder)
+        program = yield from rclone.provide(folder, source, for_mounts=for_mounts)
+        for each in sorted(wanted, key=lambda each: _absolute(folder, each["target"])):
+            yield from _put_in_place(folder, program, each, stop)
+        links.make(folder)
+        bucket_mount.require_seen_in_container(folder)
+
+
+def detach(folder: NodeFolder, targets: list[str]) -> Iterator[dict[str, str]]:
+    """Before files are copied there, which would otherwise go into the bucket."""
+    with locked(_lock_of(folder)):
+        for bucket in Bucket.mounts(folder):
+            top = _absolute(folder, bucket.mount["target"])
+            if any(is_within(_absolute(folder, target), top) for target in targets):
+                yield from bucket_mount.retire(bucket)
+                yield {"note": f"unmounted {bucket.mount['uri']}, as files are copied there"}
+
+
+def mounted(folder: NodeFolder, targets: list[str]) -> list[str]:
+    """Those of them that have a mount, or will have it again."""
+    return [target for target in targets if Bucket.at(folder, _absolute(folder, target)).mount]
+
+
+def renew(folder: NodeFolder, target: str, files: dict[str, str]) -> None:
+    bucket = Bucket.at(folder, _absolute(folder, target))
+    if bucket.mount:
+        bucket.keep_secrets(files, others_stay=True)
+
+
+def release(folder: NodeFolder, *, for_good: bool) -> None:
+    """After everything that could write to them has ended. What cannot be uploaded stays in the cache."""
+    if not os.path.exists(_lock_of(folder)):
+        return
+    with locked(_lock_of(folder)):
+        with contextlib.suppress(Refusal):
+            list(bucket_flush.wait(bucket_flush.writable(folder), last=True))
+        for bucket in reversed(Bucket.mounts(folder)):
+            bucket.stop()
+            if for_good:
+                bucket_mount.remove_mount_point(bucket)
+
+
+def await_mounts(folder: NodeFolder) -> None:
+    """A job must never take the bare folder for the bucket, as it could just after a reboot, nor an old listing."""
+    for bucket in Bucket.mounts(folder):
+        deadline = time.monotonic() + bucket.mount["mount_timeout"]
+        while not bucket.is_up() and os.path.isdir(bucket.root):
+            if time.monotonic() > deadline:
+                raise Refusal(f"{bucket.mount['uri']} is not mounted at {bucket.mount['target']}. Launch again.")
+            time.sleep(0.1)
+        bucket.forget_listings()
+
+
+class Minder:
+    """The daemon's part. It mounts again after a start, a reboot or a crash of rclone."""
+
+    def __init__(self, folder: NodeFolder) -> None:
+        self._folder = folder
+        self._try_at = 0.0
+
+    def tick(self) -> None:
+        if time.monotonic() >= self._try_at and not all(bucket.is_up() for bucket in Bucket.mounts(self._folder)):
+            self._try_at = time.monotonic() + _RETRY_PAUSE
+            processes.fork(self._restore)
+
+    def _restore(self) -> None:
+        if try_lock(_lock_of(self._folder)) is None:  # Or else it is held until this process ends.
+            return
+        for bucket in Bucket.mounts(self._folder):
+            if not bucket.is_up() and not os.path.exists(self._folder.halted):
+                with contextlib.suppress(Refusal):
+                    bucket.start()
+
+
+def _put_in_place(
+    folder: NodeFolder, program: str, wanted: dict[str, Any], stop: threading.Event
+) -> Iterator[dict[str, str]]:
+    bucket = Bucket.at(folder, _absolute(folder, wanted["target"]))
+    try:
+        if wanted["flags"] is None:
+            yield from bucket_copy.copy(folder, bucket, program, wanted, stop)
+        else:
+            yield {"progress": f"mounting {wanted['uri']}"}
+            yield from bucket_mount.mount_at(folder, bucket, program, wanted)
+    except PermissionError as error:
+        fix = "Use a path under ~/, or make that folder the SSH user's."
+        raise Refusal(f"{wanted['uri']} cannot go to {error.filename}: {error.strerror}. {fix}") from None
+
+
+def _lock_of(folder: NodeFolder) -> str:
+    return f"{folder.root}/buckets.lock"
+
+
+def _absolute(folder: NodeFolder, target: str) -> str:
+    container = Container.of(folder)
+    return container.absolute(target) if container else mounts.resolve(folder, target)

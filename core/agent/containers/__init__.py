@@ -1,0 +1,1 @@
+"""Runs a node's jobs and shells in a Docker container."""

@@ -1,0 +1,118 @@
+"""Starts a task's script inside the node's container, so that it looks to its starter like any other.
+
+Outside are the `docker exec` client, whose exit code is the script's, and a `cat` that relays a named pipe: Docker's
+own streams would close on whatever the script leaves running. Inside, a reaper adopts the script's orphans, and a
+keeper holds the reaper in place for as long as the starter lives. Both carry the job's mark in their arguments, where
+the machine can see it.
+"""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import tempfile
+from typing import NamedTuple
+
+from ..base.folder import NodeFolder, Refusal, read_json, remove_file, write_file
+from ..base.processes import JOB_MARK, KEEPER, REAPER
+from ..environment import job_ssh, login_environment, power_off, rendezvous
+from ..environment.scripts import PARENT, Script
+from ..host.container import SHARED, Container
+
+# Variables come on standard input: they may be secret, and sudo would drop them. In an image without ssh, a wrapper
+# would make a setup think that it need not install one.
+_ENTRY = f"""\
+while IFS= read -rd '' pair; do export "$pair"; done
+export LANG=${{LANG:-C.UTF-8}} DEBIAN_FRONTEND=${{DEBIAN_FRONTEND:-noninteractive}}
+command -v ssh >/dev/null || SKYTUI_WRAPPERS=
+[ ! -e {SHARED}/{REAPER} ] || reaper='{SHARED}/{REAPER} -s --'
+exec 3< <(exec $reaper {SHARED}/{KEEPER} "$SKYTUI_SCRIPT.keep" "{JOB_MARK}=${JOB_MARK}" "$@" </dev/null 2>/dev/null)
+read -r code <&3
+exit "${{code:-137}}"
+"""
+_KEEPER = f"""\
+trap : HUP INT TERM
+shift
+set -- "$@" -i "$SKYTUI_SCRIPT.start"
+(export SKYTUI_OUTPUT=3; {PARENT}) 3>"$SKYTUI_SCRIPT.out" >/dev/null
+echo $?
+exec >&- <"$SKYTUI_SCRIPT.life"
+while read -r; [ $? -gt 128 ]; do :; done
+"""
+_MERGE_ERRORS = ["sh", "-c", 'exec "$@" 2>&1', "sh"]  # Docker's belong in the job's log, and sudo's warnings do not.
+_RELAY = ["sh", "-c", "trap '' TERM; exec cat"]  # It ends with the output, of which a cancelled script may have more.
+
+
+class ContainerScript(NamedTuple):
+    script: Script  # With its path outside.
+    container: Container
+
+    @property
+    def workdir(self) -> str:
+        """Return the folder in which it starts, as it is inside."""
+        return self.container.workdir + self.script.workdir[len(self.container.binds[self.container.workdir]) :]
+
+    def write(self, text: str) -> None:
+        self.script.write(text)
+        write_file(self.script.path + ".keep", _KEEPER.encode())
+
+    def start(self, output: int, *, bashrc: bool = True) -> subprocess.Popen[bytes]:
+        script, container = self.script, self.container
+        try:
+            container.start()
+        except Refusal as refusal:
+            raise OSError(f"{refusal} Launch the task again to get a new one.") from None
+        inside = script._replace(path=SHARED + script.path[len(container.shared) :], workdir=self.workdir)
+        marked = {**os.environ, **script.marks}
+        os.open(_new_pipe(script.path + ".life"), os.O_RDWR)  # Never closed: the keeper waits for this process to end.
+        reading = os.open(_new_pipe(script.path + ".out"), os.O_RDONLY | os.O_NONBLOCK)
+        with open(reading, "rb") as relayed, open(script.path + ".out", "wb") as pipe, tempfile.TemporaryFile() as feed:
+            os.set_blocking(reading, True)
+            subprocess.Popen(_RELAY, env=marked, stdin=relayed, stdout=output, start_new_session=True)
+            defaults = {name.encode(): value.encode() for name, value in script.defaults.items()}
+            feed.writelines(b"%b=%b\0" % pair for pair in {**defaults, **inside.environment()}.items())
+            feed.seek(0)
+            entry = ["bash", "-c", _ENTRY, "bash", *([] if bashrc else ["--norc"])]
+            *sudo, docker = container.command
+            return subprocess.Popen(
+                [*sudo, *_MERGE_ERRORS, docker, "exec", "--interactive", container.name, *entry],
+                env=marked,
+                stdin=feed,
+                stdout=pipe,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def began(self) -> bool:
+        return self.script.began()
+
+    def withdraw(self) -> None:
+        """Docker would go on to start a script whose client has just been ended."""
+        self.script.withdraw()
+
+
+def new_script(
+    folder: NodeFolder, name: str, variables: dict[str, str], marks: dict[str, str], workdir: str | None = None
+) -> Script | ContainerScript:
+    """One that runs in the node's container, if it has one."""
+    container, workdir = Container.of(folder), workdir or read_json(folder.workdir_record)["path"]
+    settings = read_json(folder.settings, {})
+    defaults = rendezvous.defaults(folder.id, settings.get("nodes", []), variables)
+    has_wrappers = os.path.isdir(job_ssh.wrappers(container.shared if container else folder.root))
+    wrappers = job_ssh.wrappers(SHARED if container else folder.root) if has_wrappers else ""
+    if wrappers:
+        defaults.update(job_ssh.VARIABLES)
+    if container:
+        script = Script(f"{container.shared}/{name}", workdir, variables, marks, defaults, wrappers)
+        return ContainerScript(script, container)
+    if not settings.get("home_is_ours", True):
+        defaults.update(login_environment.additions(folder))
+    if "SKYPILOT_MANAGED_JOB_ID" in variables:
+        wrappers = ":".join(filter(None, (wrappers, power_off.wrappers(folder))))
+    return Script(f"{folder.root}/{name}", workdir, variables, marks, defaults, wrappers)
+
+
+def _new_pipe(path: str) -> str:
+    remove_file(path)
+    os.mkfifo(path, 0o600)
+    return path

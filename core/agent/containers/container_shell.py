@@ -1,0 +1,65 @@
+"""What OpenSSH gives to the holder of a container's key: a shell or a command inside it."""
+
+from __future__ import annotations
+
+import os
+import signal
+import subprocess
+import sys
+
+from ..base.folder import LAUNCHER, PARENT, NodeFolder, Refusal, read_json, remove_file
+from ..environment import job_ssh
+from ..host import access
+from ..host.container import SHARED, Container
+
+ROLE = "container-shell"
+_SSH_FAILED = 255
+_PASSED_ON = ("TERM", "SSH_CLIENT", "SSH_CONNECTION")
+# Not a login shell, whose /etc/profile would replace the image's PATH.
+_SHELL = 'echo $$ >"$0"; export LANG=${LANG:-C.UTF-8}; cd; exec bash "$@"'
+_SFTP = """\
+for server in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh; do
+    [ ! -x $server/sftp-server ] || exec $server/sftp-server
+done
+echo 'The image has no sftp-server, which scp and sftp need. Install it, or use `skytui cp`.' >&2
+exit 127
+"""
+
+
+def admit(folder: NodeFolder, public_key: str, peer_key: dict[str, str] | None) -> None:
+    """`peer_key` is the pair with which the cluster's containers reach each other."""
+    command, container = f"sh ~/{PARENT}/{folder.id}/{LAUNCHER} {ROLE}", Container.of(folder)
+    access.grant(folder, public_key, command)
+    if peer_key and container and os.path.exists(folder.known_hosts):  # The workers of 0.2.0 have no such file.
+        access.grant(folder, peer_key["public"], command, for_peers=True)
+        with open(folder.known_hosts) as file:
+            job_ssh.provide_inside(container, read_json(folder.settings)["nodes"], file.read(), peer_key["private"])
+
+
+def serve(folder: NodeFolder) -> int:
+    container = Container.of(folder)
+    try:
+        if container is None or read_json(folder.halted):
+            raise Refusal("The cluster's container is not running. Start the cluster.")
+        container.start()
+    except Refusal as refusal:
+        print(f"skytui: {refusal}", file=sys.stderr)
+        return _SSH_FAILED
+    command = os.environ.get("SSH_ORIGINAL_COMMAND", "")
+    if command.partition(" ")[0].endswith(("/sftp-server", "internal-sftp")):
+        command = _SFTP
+    pid_file = f"/shell-{os.getpid()}"
+
+    def hang_up(*_: object) -> None:
+        """Docker would leave the shell, and what runs in it, when the connection drops."""
+        container.docker.attempt("exec", container.name, "bash", "-c", f'kill -HUP "$(<{SHARED}{pid_file})"')
+
+    for number in (signal.SIGHUP, signal.SIGTERM):
+        signal.signal(number, hang_up)
+    options = ["--interactive", *(["--tty", "--detach-keys=ctrl-^,ctrl-_,ctrl-^"] if os.isatty(0) else [])]
+    options += [f"--env={name}={os.environ[name]}" for name in _PASSED_ON if name in os.environ]
+    shell = ["bash", "-c", _SHELL, SHARED + pid_file, *(["-c", command] if command else [])]
+    try:
+        return subprocess.call([*container.command, "exec", *options, container.name, *shell])
+    finally:
+        remove_file(container.shared + pid_file)

@@ -1,0 +1,1 @@
+"""The shell, variables and tools that a task's scripts start with."""

@@ -1,0 +1,1 @@
+"""Puts uploaded files in place, and copies files out."""

@@ -1,0 +1,81 @@
+"""A node's side of `cp`, and of the download of outputs."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import threading
+from typing import Any, Iterator
+
+from skytui.trees import sending
+from skytui.trees.entries import walk
+from skytui.trees.receiving import Damaged, Receiver
+
+from ..base import drafts
+from ..base.folder import NodeFolder, Refusal, is_within, read_json, write_json
+from ..containers import container_files
+from ..host.container import Container
+from . import mounts
+
+
+def locate(folder: NodeFolder, path: str) -> dict[str, Any]:
+    container = Container.of(folder)
+    if container:
+        return container_files.locate(container, path)
+    resolved = mounts.resolve(folder, path)
+    return {"path": resolved, "exists": os.path.exists(resolved), "is_folder": os.path.isdir(resolved)}
+
+
+def targets(folder: NodeFolder) -> list[str]:
+    """Return what the user has copied into the workdir, which is therefore no job's work."""
+    return list(read_json(folder.copied, []))
+
+
+class Upload:
+    """Receives one tree. What it leaves unfinished is removed, at the latest when the session ends."""
+
+    def __init__(self, folder: NodeFolder, root: str) -> None:
+        self._folder = folder
+        self._root = root
+        self._container = Container.of(folder)
+        self._exits = contextlib.ExitStack()
+        atexit.register(self.close)
+        self._stage = self._exits.enter_context(container_files.stage(self._container)) if self._container else root
+        receiver = Receiver(self._stage, self._exits.enter_context(drafts.tracked(folder)), is_trusted=True)
+        self._receiver = self._exits.enter_context(contextlib.closing(receiver))
+
+    def take(self, batch: bytes) -> None:
+        try:
+            self._receiver.take(batch)
+        except Damaged as damage:
+            raise Refusal(str(damage)) from None
+
+    def finish(self) -> None:
+        self._receiver.finish()
+        outside = self._container.outside(self._root) if self._container else self._root
+        if self._container:
+            container_files.copy_in(self._container, self._stage, self._root)
+        if outside and is_within(outside, mounts.workdir(self._folder)):
+            write_json(self._folder.copied, sorted({*targets(self._folder), outside}))
+
+    def close(self) -> None:
+        atexit.unregister(self.close)
+        self._exits.close()
+
+
+def download(folder: NodeFolder, root: str, stop: threading.Event, settle: float) -> Iterator[tuple[Any, bytes]]:
+    container = Container.of(folder)
+    on_machine = contextlib.nullcontext(os.path.realpath(root))
+    with container_files.readable(container, root, settle) if container else on_machine as real:
+        entries = list(walk(real))
+        if not entries:
+            raise Refusal(f"{root} is neither a file nor a folder.")
+        total = sum(entry.size for entry in entries)
+        try:
+            for batch in sending.pack(sending.read_tree(real, entries, settle=settle)):
+                if stop.is_set():
+                    return
+                yield {"size": batch.size, "total": total}, batch.encoded
+        except sending.Changed as changed:
+            raise Refusal(sending.still_written(root + str(changed)[len(real) :])) from None

@@ -1,0 +1,51 @@
+"""Adds the cluster's keys to a node's authorized_keys, and takes exactly those lines out again."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import stat
+from typing import Iterator
+
+from ..base.folder import PARENT, NodeFolder, write_file
+from .homes import locked_on_all_hosts
+
+
+def grant(folder: NodeFolder, public_key: str, command: str = "", *, for_peers: bool = False) -> None:
+    """The cluster's key, or one whose holder gets `command` in place of a shell."""
+    label = _labels(folder)[bool(command) + for_peers]
+    option = "restrict," * for_peers + f'command="{command}"' if command else "restrict"
+    line = f"{option} {public_key.strip()}".encode() + label + b"\n"
+    revoke(folder, label)  # Each start makes a new key.
+    flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+    with _editing(folder) as (path, content):
+        os.makedirs(f"{folder.home}/.ssh", mode=0o700, exist_ok=True)
+        with open(os.open(path, flags, 0o600), "wb") as file:
+            file.write((b"\n" if content and not content.endswith(b"\n") else b"") + line)
+
+
+def revoke(folder: NodeFolder, label: bytes = b"") -> None:
+    with contextlib.suppress(FileNotFoundError), _editing(folder) as (path, content):
+        ending = label or _labels(folder)
+        kept = b"".join(line for line in content.splitlines(keepends=True) if not line.rstrip().endswith(ending))
+        if content and not kept and not os.path.islink(f"{folder.home}/.ssh/authorized_keys"):
+            os.unlink(path)  # A user who logs in with a certificate had no such file.
+            with contextlib.suppress(OSError):
+                os.rmdir(f"{folder.home}/.ssh")
+        elif kept != content:
+            write_file(path, kept, stat.S_IMODE(os.stat(path).st_mode))
+
+
+def _labels(folder: NodeFolder) -> tuple[bytes, ...]:
+    return tuple(f" skytui-{folder.id}{use}".encode() for use in ("", "-container", "-peers"))
+
+
+@contextlib.contextmanager
+def _editing(folder: NodeFolder) -> Iterator[tuple[str, bytes]]:
+    """Under a lock, since hosts that share a home edit the same file at the same moment."""
+    path = os.path.realpath(f"{folder.home}/.ssh/authorized_keys")
+    with locked_on_all_hosts(folder, f"{folder.home}/{PARENT}/keys.lock"):
+        content = b""
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+            content = file.read()
+        yield path, content

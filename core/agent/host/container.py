@@ -1,0 +1,151 @@
+"""A node's container. The agent stays outside it, so an image needs bash and nothing else of ours.
+
+They share one folder, which is SHARED inside, and the workdir. All else that setup changes is in the container's own
+layer, which lasts until `down`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import signal
+import stat
+from typing import Callable, Iterable, Iterator, NamedTuple
+
+from ..base.deletion import mount_points
+from ..base.folder import NodeFolder, Refusal, is_within, locked, read_json
+from .docker import Docker
+
+SHARED = "/.skytui"
+_PATHS_PER_COMMAND = 500
+_COMMAND_LIMIT = 60
+# By the shared folder's owner, since the SSH user has another number inside a rootless container.
+GIVE_BACK = f'chown -h "$(stat -c %u:%g {SHARED})"'
+
+
+class Container(NamedTuple):
+    name: str
+    image: str
+    options: list[str]  # The user's.
+    command: list[str]  # That runs docker.
+    home: str  # Inside.
+    shared: str  # Outside.
+    binds: dict[str, str]  # Inside: outside.
+    has_gpus: bool
+
+    @classmethod
+    def of(cls, folder: NodeFolder) -> Container | None:
+        record = read_json(record_of(folder))
+        return cls(**record) if record else None
+
+    @property
+    def docker(self) -> Docker:
+        return Docker(self.command)
+
+    @property
+    def workdir(self) -> str:
+        return f"{self.home}/sky_workdir"
+
+    def absolute(self, path: str) -> str:
+        """A path as users write it, as it is inside."""
+        path = self.home + path[1:] if path == "~" or path.startswith("~/") else path
+        return os.path.normpath(os.path.join(self.home, path))
+
+    def outside(self, path: str) -> str | None:
+        """Where a path that is inside can be reached from the machine, if it can."""
+        for inside in sorted(self.binds, reverse=True):
+            if is_within(path, inside):
+                return self.binds[inside] + path[len(inside) :]
+        return None
+
+    def start(self) -> None:
+        """Before each use, since a reboot or a restart of Docker stops it."""
+        self.docker.run("Cannot start the container", "start", self.name)
+
+    def stop(self) -> None:
+        self.docker.attempt("stop", "-t", "2", self.name, limit=_COMMAND_LIMIT)
+
+    def as_root(self, failure: str, script: str, *arguments: str) -> str:
+        return self.docker.run(failure, "exec", "--user=0", self.name, "bash", "-c", script, "bash", *arguments)
+
+    def signal(self, pids: set[int], number: int) -> set[int]:
+        """Signal those of the machine's processes that are inside. Returns the others."""
+        depth = len(_numbers(os.getpid()))
+        numbered = {pid: _numbers(pid) for pid in sorted(pids)}  # A script hears of it before its children end.
+        inside = {pid: numbers[depth] for pid, numbers in numbered.items() if len(numbers) > depth}
+        if inside:
+            script = f'kill -{int(number)} "$@"' + ('; kill -CONT "$@"' if number == signal.SIGTERM else "")
+            command = ["exec", "--user=0", self.name, "bash", "-c", script, "bash", *inside.values()]
+            self.docker.attempt(*command, limit=_COMMAND_LIMIT)
+        return pids - set(inside)
+
+    def reclaim(self, folders: Callable[[], Iterable[str]]) -> None:
+        """Make these folders of the machine the SSH user's again. It asks anew, since a closed one may hold more."""
+        seen: set[str] = set()
+        while True:
+            found = set(filter(_is_foreign_folder, folders())) - seen
+            seen |= found
+            paths = [
+                top + path[len(self.binds[top]) :]
+                for path in found
+                for top in (SHARED, self.workdir)
+                if is_within(path, self.binds[top])
+            ]
+            if not paths:
+                return
+            self.start()
+            for start in range(0, len(paths), _PATHS_PER_COMMAND):
+                failure = "Cannot take back the folders that the container made"
+                self.as_root(failure, f'{GIVE_BACK} "$@"', *paths[start : start + _PATHS_PER_COMMAND])
+
+    def remove(self) -> bool:
+        """What its root has left in our folders can be deleted afterwards. The image stays: others may use it."""
+        self.stop()
+        with contextlib.suppress(Refusal):
+            self.reclaim(lambda: [*_folders(self.shared), *_folders(self.binds[self.workdir])])
+        done = self.docker.attempt("rm", "--force", "--volumes", self.name, limit=_COMMAND_LIMIT * 10)
+        return not done.returncode or "no such container" in done.stderr.lower()
+
+    def exists(self) -> bool:
+        return not self.docker.attempt("container", "inspect", "--format=.", self.name).returncode
+
+
+def record_of(folder: NodeFolder) -> str:
+    return f"{folder.root}/container.json"
+
+
+def lock_of(folder: NodeFolder) -> str:
+    return f"{folder.root}/container.lock"
+
+
+def remove_container(folder: NodeFolder) -> list[str]:
+    """Returns what is left. A launch that was interrupted may still be making it."""
+    with locked(lock_of(folder)) if os.path.exists(lock_of(folder)) else contextlib.nullcontext():
+        container = Container.of(folder)
+        return [f"the container {container.name}"] if container and not container.remove() else []
+
+
+def _numbers(pid: int) -> list[str]:
+    """Its id in each namespace, from ours inwards."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as status:
+        return "".join(re.findall(r"(?m)^NSpid:(.*)", status.read())).split()
+    return []
+
+
+def _is_foreign_folder(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_uid != os.getuid() and not os.path.ismount(path)
+
+
+def _folders(top: str) -> Iterator[str]:
+    mounted, real_top, stack = mount_points(), os.path.realpath(top), [top]
+    while stack:
+        with contextlib.suppress(OSError), os.scandir(stack.pop()) as scan:
+            found = [each.path for each in scan if each.is_dir(follow_symlinks=False)]
+            found = [path for path in found if real_top + path[len(top) :] not in mounted]
+            stack += found
+            yield from found

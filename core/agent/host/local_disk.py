@@ -1,0 +1,73 @@
+"""A private folder on the host's own disk, for what a home on the network cannot serve.
+
+NFS usually closes a home to root, whom Docker and fusermount act as, and it has a quota that a cache would fill.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import stat
+
+from ..base.deletion import delete_tree
+from ..base.folder import NodeFolder, Refusal, read_json
+from . import disks
+
+_DEFAULT = "/var/tmp"
+_FIX = "Name a folder on a local disk as `local_dir` in ssh_node_pools.yaml, and make the cluster anew."
+_held: dict[str, int] = {}
+
+
+def is_needed(folder: NodeFolder) -> bool:
+    return not read_json(folder.settings).get("rented") and disks.is_on_network(folder.home)
+
+
+def top(folder: NodeFolder) -> str:
+    return f"{read_json(folder.settings, {}).get('local_dir') or _DEFAULT}/skytui-{os.getuid()}"
+
+
+def own(folder: NodeFolder) -> str:
+    return f"{top(folder)}/{folder.id}"
+
+
+def make(folder: NodeFolder) -> str:
+    """Return the node's own folder there."""
+    path = top(folder)
+    try:
+        with contextlib.suppress(FileExistsError):
+            os.mkdir(path, 0o700)
+        if not _is_ours(path):
+            raise Refusal(f"{path} is someone else's. {_FIX}")
+        os.chmod(path, 0o700)
+        os.makedirs(own(folder), 0o700, exist_ok=True)
+    except OSError as error:
+        raise Refusal(f"The home is on the network, and {path} cannot be made: {error.strerror}. {_FIX}") from None
+    return own(folder)
+
+
+def keep_from_cleaners(folder: NodeFolder) -> None:
+    """systemd-tmpfiles deletes old files in /var/tmp, but not below a folder on which a process holds a lock."""
+    path = own(folder)
+    with contextlib.suppress(OSError):
+        if path not in _held:
+            _held[path] = os.open(path, os.O_RDONLY)
+        fcntl.flock(_held[path], fcntl.LOCK_SH | fcntl.LOCK_NB)
+
+
+def remove(folder: NodeFolder) -> list[str]:
+    """Return what could not be deleted."""
+    if not _is_ours(top(folder)):
+        return []
+    left = delete_tree(own(folder), set())
+    with contextlib.suppress(OSError):
+        os.rmdir(top(folder))
+    return left
+
+
+def _is_ours(path: str) -> bool:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return False
+    return stat.S_ISDIR(status.st_mode) and status.st_uid == os.getuid()

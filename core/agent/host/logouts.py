@@ -1,0 +1,49 @@
+"""Keeps our processes alive on a host whose logind ends all that a login started (`KillUserProcesses=yes`)."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import shlex
+
+from ..base.commands import attempt
+
+_ANSWER_LIMIT = 5
+_LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
+
+
+def objection() -> str | None:
+    return advice("it ends a user's processes at logout, and so would end jobs") if _kills() else None
+
+
+def advice(problem: str) -> str | None:
+    """Return None if the user's own systemd outlasts their logins."""
+    user = _user()
+    lingers = os.path.exists(f"/var/lib/systemd/linger/{user}")
+    return None if lingers else f"{problem}; run `loginctl enable-linger {user}` there"
+
+
+def prefix() -> list[str]:
+    """Return the words that move a command out of the login, where that is needed. It keeps its process id."""
+    if not _kills() or advice(""):
+        return []
+    return ["env", f"XDG_RUNTIME_DIR=/run/user/{os.getuid()}", "systemd-run", "--user", "--scope", "--quiet", "--"]
+
+
+def _kills() -> bool:
+    """logind is asked, since its default depends on how it was built."""
+    asked = ["busctl", "get-property", *_LOGIND, "KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers"]
+    answers = attempt(asked, _ANSWER_LIMIT).stdout.splitlines()
+    if len(answers) != 3:
+        return False
+    only, spared = (shlex.split(line)[2:] for line in answers[1:])
+    if _user() in (spared or ["root"]):
+        return False
+    return _user() in only if only else answers[0] == "b true"
+
+
+def _user() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:  # A pod may run under a number that has no name.
+        return str(os.getuid())

@@ -1,0 +1,394 @@
+"""Runs one job across its nodes. A process of its own, so that replacing the daemon ends no job."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import socket
+import subprocess
+import time
+from typing import Any, Callable
+
+from ..base import clock, frames, peers, processes
+from ..base.folder import NodeFolder, read_json, remove_file
+from ..host import homes, space
+from . import conflicts, leftovers
+from .job_log import JobLog
+from .journal import Journal
+from .rank import KILLED, OUTLIVE, Rank
+from .variables import phase_variables
+
+_PING_INTERVAL = 10
+_CONNECT_PATIENCE = 60
+_LAST_LINE_BYTES = 200
+_SET_ASIDE_PAUSE = 2
+_SSH_FAILED = 255
+_ASK_LIMIT = 10
+_TURN_INTERVAL = 0.5
+AGENT_KILLED = "the job's agent was killed, perhaps by the job itself or for lack of memory"
+
+
+def why_not_started(error: OSError) -> str:
+    return f"the job could not be started: {space.DISK_FULL if space.is_lacking(error) else error}"
+
+
+class _Link:
+    """The driver's end of one rank."""
+
+    def __init__(self, folder: NodeFolder, rank: int, node: dict[str, Any]) -> None:
+        self.rank = rank
+        self._folder, self._node, self._boot = folder, node, ""
+        self.decoder = frames.Decoder()
+        self.ready = False
+        self.ended = False
+        self.flushes = False  # It has buckets that a job can write to.
+        self.unflushed: str | None = None  # What did not reach them, once it has answered.
+        self.has_outputs = False  # Its node has outputs that have not been downloaded.
+        self.not_set_aside: str | None = None  # Why they could not be set aside, once it has answered.
+        self.not_placed: str | None = None  # Why the job's files could not be put in place, once it has answered.
+        self.notes: list[str] = []
+        self.exit_code: int | None = None
+        self.disk_full = False
+        self.powers_off = False  # Its script waits to power the node off.
+        self.lost = ""
+        self.killed = False  # It is lost, but its node is still there.
+        self.complaint = b""
+        self.ssh: subprocess.Popen[bytes] | None = None
+        if node["id"] == folder.id:
+            self.incoming, theirs = (end.detach() for end in socket.socketpair())
+            processes.fork(Rank(folder, theirs, theirs).serve, keep=[theirs])
+            os.close(theirs)
+            self.outgoing, self.errors = self.incoming, -1
+        else:
+            self.ssh = ssh = peers.start(folder, node, "rank")
+            assert ssh.stdin and ssh.stdout and ssh.stderr
+            self.outgoing, self.incoming, self.errors = ssh.stdin.fileno(), ssh.stdout.fileno(), ssh.stderr.fileno()
+
+    def send(self, do: str, **details: Any) -> None:
+        with contextlib.suppress(OSError):  # Reading finds out why.
+            frames.write_all(self.outgoing, frames.encode({"do": do, **details}))
+
+    def read_errors(self) -> None:
+        text = os.read(self.errors, 4096)
+        self.complaint = (self.complaint + text)[-300:]
+        if not text:
+            self.errors = -1
+
+    def read(self, log: JobLog) -> None:
+        try:
+            received = os.read(self.incoming, 1 << 20)
+        except OSError:
+            received = b""
+        if not received:
+            if self.errors >= 0 and select.select([self.errors], [], [], 1)[0]:
+                self.read_errors()
+            lines = self.complaint.decode(errors="replace").strip().splitlines()
+            self.lost = lines[-1] if lines else "its agent ended"
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.killed = not self.ssh or (self.ready and self._was_killed(self.ssh.wait(OUTLIVE + 2)))
+        for message, data in self.decoder.feed(received):
+            if data:
+                log.write(self.rank, data)
+            self.ready = message.get("ready", self.ready)
+            self._boot = message.get("boot", self._boot)
+            self.flushes = message.get("flushes", self.flushes)
+            self.unflushed = message.get("unflushed", self.unflushed)
+            self.has_outputs = message.get("has_outputs", self.has_outputs)
+            self.not_set_aside = message.get("not_set_aside", self.not_set_aside)
+            self.not_placed = message.get("not_placed", self.not_placed)
+            self.notes = message.get("notes", self.notes)
+            self.ended = message.get("ended", self.ended)
+            self.exit_code = message.get("exit", self.exit_code)
+            self.disk_full = message.get("disk_full", self.disk_full)
+            self.powers_off = message.get("powers_off", self.powers_off)
+
+    def _was_killed(self, code: int) -> bool:
+        """A sweeping kill ends the rank's parent too, and then only the node can say that it is still there."""
+        if code == KILLED:
+            return True
+        if code == _SSH_FAILED and self.complaint:
+            return False
+        time.sleep(OUTLIVE)
+        return bool(peers.ask_all(self._folder, [self._node], "boot_goes_on", _ASK_LIMIT, earlier=self._boot)[0])
+
+    def close(self) -> None:
+        if self.ssh:
+            # The rank may stay for what the job left running, and its SSH session would stay with it.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.ssh.wait(2)
+            self.ssh.kill()
+
+
+class _Over(Exception):
+    def __init__(self, status: str, reason: str, exit_code: int | None = None) -> None:
+        self.status = status
+        self.reason = reason
+        self.exit_code = exit_code
+
+
+class Driver:
+    def __init__(self, folder: NodeFolder, journal: Journal, job_id: int) -> None:
+        self._folder = folder
+        self._journal = journal
+        self._id = job_id
+        self._spec = read_json(folder.job(job_id, "spec.json"))
+        remove_file(folder.job(job_id, "spec.json"))
+        self._nodes = read_json(folder.settings)["nodes"]
+        allotment = journal.jobs[job_id]["allotment"]
+        # Setup prepares the whole cluster, since a later job may land on any node.
+        others = sorted(set(range(len(self._nodes))) - {share["node"] for share in allotment})
+        shares = {"setup": allotment + [{"node": node, "gpus": []} for node in others], "run": allotment}
+        self._shares = {phase: shares[phase] for phase in shares if self._spec[phase] is not None}
+        self._everyone = next(iter(self._shares.values()))
+        self._log = JobLog(folder, job_id, len(self._everyone))
+        self._links: list[_Link] = []
+        self._pinged_at = time.monotonic()
+
+    def run(self) -> None:
+        try:
+            self._connect()
+            self._place_files()
+            for phase in self._shares:
+                self._run_phase(phase)
+            unflushed = self._flush()
+            if unflushed:
+                raise _Over("FAILED", unflushed, 1)
+            raise _Over("SUCCEEDED", "", 0)
+        except OSError as error:
+            self._conclude(_Over("FAILED", why_not_started(error)))
+        except _Over as over:
+            self._conclude(over)
+
+    def _connect(self) -> None:
+        nodes = [self._nodes[share["node"]] for share in self._everyone]
+        reached = [*nodes, *(self._nodes[node] for node in self._others_with_outputs())]
+        for rank, node in enumerate(reached):
+            self._links.append(_Link(self._folder, rank, node))
+        self._reach(reached)
+        self._set_outputs_aside()
+        while len(self._links) > len(nodes):
+            self._links[-1].send("release")
+            self._links.pop().close()
+        masked = self._spec.get("hidden", self._spec["masked"])  # A job that 0.2.0 queued has the longer list there.
+        for link, share in zip(self._links, self._everyone):
+            phases = {
+                phase: {
+                    "script": self._spec[phase],
+                    "variables": phase_variables(self._spec, phase, link.rank, nodes[: len(shares)], share),
+                }
+                for phase, shares in self._shares.items()
+                if link.rank < len(shares)
+            }
+            outputs = self._outputs_of(link.rank)
+            link.send("job", id=self._id, phases=phases, masked=masked, grace=self._spec["grace"], outputs=outputs)
+
+    def _others_with_outputs(self) -> list[int]:
+        """The job has no part on these nodes, but could overwrite their outputs in a home that they share."""
+        ours = {share["node"] for share in self._everyone}
+        others = homes.sharing_with(self._folder, ours) - ours
+        named = (job for job in self._journal.jobs.values() if others and job.get("files", {}).get("outputs"))
+        return sorted(others & {share["node"] for job in named for share in job.get("allotment", ())})
+
+    def _in_turn(self) -> list[list[_Link]]:
+        """Return the links in groups, of which none has two nodes with the same home."""
+        turns = homes.turns(self._nodes, [share["node"] for share in self._everyone])
+        return [[link for link in self._links if turns[link.rank] == turn] for turn in range(max(turns) + 1)]
+
+    def _place_files(self) -> None:
+        job = self._journal.jobs[self._id]
+        if not (job.get("placing") or job.get("own_tree")):
+            return
+        first, *later = self._in_turn()
+        self._place_on(first, job)
+        if not any(link.not_placed for link in first):
+            self._place_on([link for links in later for link in links], {**job, "turn": 1})
+        for note, rank in {note: link.rank for link in reversed(self._links) for note in link.notes}.items():
+            self._log.write(rank, f"skytui: {note}.\n".encode(errors="replace"))
+        for link in self._links:
+            if link.not_placed:
+                raise _Over("FAILED", f"its files could not be put in place: {link.not_placed.rstrip('.')}")
+
+    def _place_on(self, links: list[_Link], job: dict[str, Any]) -> None:
+        others = conflicts.others_of(self._folder, self._journal, job)
+        for link in links:
+            link.send("place", files=job["files"], job=job, others=others)
+        self._wait_for(lambda link: link not in links or link.not_placed is not None, self._check_links)
+
+    def _outputs_of(self, rank: int) -> dict[str, Any] | None:
+        if not self._spec.get("outputs") or rank >= len(self._journal.jobs[self._id]["allotment"]):
+            return None
+        return {"patterns": self._spec["outputs"], "since": self._spec.get("outputs_since"), "rank": rank}
+
+    def _set_outputs_aside(self) -> None:
+        """Protect earlier jobs' outputs from this one. Without space for a copy, wait for them to be downloaded."""
+        links, said = [link for link in self._links if link.has_outputs], ""
+        deadline = time.monotonic() + self._spec.get("output_wait", 0)
+        while links:
+            self._journal.refresh()
+            for link in links:
+                link.not_set_aside = None
+                link.send("set_aside", running=list(self._journal.open))
+            self._wait_for(lambda link: not link.has_outputs or link.not_set_aside is not None, self._check_links)
+            links = [link for link in links if link.not_set_aside]
+            if links and time.monotonic() > deadline:
+                raise _Over("FAILED", f"it was not started, as {links[0].not_set_aside}")
+            if links and links[0].not_set_aside != said:
+                said = str(links[0].not_set_aside)
+                self._log.write(min(links[0].rank, len(self._everyone) - 1), f"skytui: waiting, as {said}\n".encode())
+            time.sleep(_SET_ASIDE_PAUSE if links else 0)
+
+    def _reach(self, nodes: list[dict[str, Any]]) -> None:
+        """Nothing has run yet, so a worker that is away for a moment can be tried again."""
+        deadline = time.monotonic() + _CONNECT_PATIENCE
+        while True:
+            self._wait_for(lambda link: link.ready, self._check_cancel)
+            absent = [link for link in self._links if link.ssh and not link.ready]
+            rejected = any(peers.is_rejection(link.lost) for link in absent)  # Many hosts ban repeated failures.
+            if not absent or rejected or time.monotonic() > deadline:
+                break
+            time.sleep(1)
+            for link in absent:
+                link.close()
+                self._links[link.rank] = _Link(self._folder, link.rank, nodes[link.rank])
+        self._check_links()
+
+    def _run_phase(self, phase: str) -> None:
+        if phase == "run":
+            with contextlib.suppress(OSError), self._journal.editing():
+                self._journal.update(self._id, status="RUNNING", placing=False, run_started_at=clock.now(self._folder))
+            self._folder.ring()
+            self._run_on(self._links[: len(self._shares[phase])], phase)
+        else:
+            self._set_up()
+
+    def _set_up(self) -> None:
+        """Setups that ran at once would install into the same home."""
+        groups, named = self._in_turn(), {""}
+
+        def wait_for_turn(node: str) -> None:
+            if node not in named:
+                named.add(node)
+                self._log.write(0, f"skytui: setup waits, since {node} runs the same one in this home.\n".encode())
+            until = time.monotonic() + _TURN_INTERVAL
+            self._wait_for(lambda _: time.monotonic() > until, self._check_links)
+
+        for link in (link for links in groups[1:] for link in links if self._spec["setup"] != ":"):
+            self._log.write(link.rank, b"skytui: setup waits for its turn, since this node shares its home.\n")
+        with homes.setting_up(self._folder, self._spec["setup"], wait_for_turn):
+            for links in groups:
+                self._run_on(links, "setup")
+
+    def _run_on(self, links: list[_Link], phase: str) -> None:
+        for link in links:
+            link.exit_code = None
+            link.send("start", phase=phase)
+
+        def check() -> None:
+            for link in self._links:
+                if link.exit_code:
+                    where = f" on rank {link.rank}" if len(self._links) > 1 else ""
+                    reason = f"{phase} exited with code {link.exit_code}{where}"
+                    reason += f"; {space.DISK_FULL}" if link.disk_full else ""
+                    raise _Over("FAILED" if phase == "run" else "FAILED_SETUP", reason, link.exit_code)
+            self._check_links()
+
+        self._wait_for(lambda link: link not in links or link.exit_code is not None, check)
+
+    def _flush(self) -> str:
+        """Wait for the uploads to mounted buckets. Returns what went wrong."""
+        links = [link for link in self._links if link.flushes and link.unflushed is None]
+        for link in links:
+            link.send("flush")
+        if links:
+            self._wait_for(lambda link: link not in links or link.unflushed is not None, self._check_cancel)
+        lost = [f"no link to rank {link.rank} while it uploaded" for link in links if link.unflushed is None]
+        return "; ".join(dict.fromkeys([*(link.unflushed for link in links if link.unflushed), *lost]))
+
+    def _check_cancel(self) -> None:
+        cancel = read_json(self._folder.job(self._id, "cancel.json"))
+        if cancel:
+            raise _Over("CANCELLED", cancel["reason"])
+        budget = self._spec.get("budget")
+        if budget and clock.now(self._folder) >= self._journal.jobs[self._id]["started_at"] + budget["seconds"]:
+            raise _Over("CANCELLED", budget["reason"])
+
+    def _check_links(self) -> None:
+        self._check_cancel()
+        for link in self._links:
+            if link.lost and link.exit_code is None:
+                if link.killed:
+                    raise _Over("FAILED", AGENT_KILLED)
+                raise _Over("LOST" if link.ready else "FAILED", f"no link to rank {link.rank}: {link.lost}")
+
+    def _wait_for(self, done: Callable[[_Link], bool], check: Callable[[], None] = lambda: None) -> None:
+        while True:
+            check()
+            if all(done(link) or link.lost for link in self._links):
+                return
+            live = [link for link in self._links if not link.lost]
+            sources = [source for link in live for source in (link.incoming, link.errors) if source >= 0]
+            readable = select.select(sources, [], [], 0.05)[0]
+            for link in live:
+                if link.errors in readable:
+                    link.read_errors()
+                if link.incoming in readable:
+                    link.read(self._log)
+                    self._allow_power_off(link)
+                    check()  # At once, so that the first rank to fail is the one named.
+            self._log.flush()
+            if time.monotonic() - self._pinged_at > _PING_INTERVAL:
+                self._pinged_at = time.monotonic()
+                for link in live:
+                    link.send("ping")
+
+    def _allow_power_off(self, link: _Link) -> None:
+        if link.powers_off:
+            link.powers_off = False
+            with contextlib.suppress(OSError), self._journal.editing():
+                self._journal.update(self._id, powers_off=True)
+            link.send("power_off")
+
+    def _conclude(self, over: _Over) -> None:
+        notes = [over.reason]
+        has_failed = bool(over.exit_code)
+        if over.status != "SUCCEEDED":
+            reached = [link for link in self._links if link.ready and not link.lost]
+            for link in reached:
+                link.send("end", spare_setup=over.status == "FAILED")
+            self._wait_for(lambda link: link.ended or not link.ready)
+            notes += [
+                f"rank {link.rank} did not confirm the end of its processes" for link in reached if not link.ended
+            ]
+        if over.status != "SUCCEEDED" and any(link.lost and not link.ssh for link in self._links):
+            leftovers.end_job(self._folder, self._id)
+        cut_off = [link for link in self._links if link.lost and not link.killed]
+        gone = [link for link in cut_off if link.exit_code is None and not link.ended]
+        if has_failed and gone:  # A rank fails when its peer's machine goes, often before we notice that ourselves.
+            notes = [f"no link to rank {gone[0].rank}: {gone[0].lost.rstrip('.')}", over.reason]
+            over = _Over("LOST", "")
+        if has_failed:  # Its last checkpoint is what a failed job is tried again from.
+            with contextlib.suppress(_Over):
+                notes.append(self._flush())
+        for link in self._links:
+            link.send("release")
+        self._log.finish()
+        reason = "; ".join(filter(None, [*notes, self._log.error]))
+        while True:
+            try:
+                with self._journal.editing():
+                    self._journal.finish(
+                        self._id, over.status, reason, exit_code=over.exit_code, last_line=self._last_line()
+                    )
+                break
+            except FileNotFoundError:
+                return  # The node has been torn down.
+            except OSError:
+                time.sleep(1)  # Until the disk has room.
+        self._folder.ring()
+        for link in self._links:
+            link.close()
+
+    def _last_line(self) -> str:
+        lines = self._log.tail(16384).strip().splitlines()
+        return lines[-1][-_LAST_LINE_BYTES:].decode(errors="replace") if lines else ""

@@ -1,0 +1,103 @@
+"""Writes a job's output: each rank's bytes as they came and, for several ranks, one log of labelled lines."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+
+from ..base.folder import NodeFolder
+from ..host import space
+
+MERGED = "output.log"
+_LINE_WAIT = 0.1  # How long the rest of a line is waited for, before another rank may interrupt it.
+_MOST_WAITING = 16 << 20  # Bytes of each log that wait in memory for room on the disk.
+_PATIENCE = 10  # Seconds for which a job is held up, while the engine's copy of its log may make room.
+_REDRAW = re.compile(rb"\r(?=[^\r\n])")
+
+
+class JobLog:
+    def __init__(self, folder: NodeFolder, job_id: int, ranks: int) -> None:
+        def create(name: str) -> int:
+            return os.open(folder.job(job_id, name), os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+
+        self._folder = folder
+        self._merged = create(MERGED)
+        self._by_rank = [create(f"rank-{rank}.log") for rank in range(ranks)] if ranks > 1 else []
+        self._unfinished: dict[int, tuple[float, bytes]] = {}
+        self._line_owner: int | None = None  # The rank whose line the merged log ends in.
+        self._after_return = False
+        self._waiting: dict[int, bytearray] = {}
+        self._dropped = False
+        self._hindrance = ""
+        self._written_at = time.monotonic()
+
+    @property
+    def error(self) -> str:
+        return f"part of the log is missing: {self._hindrance}" if self._dropped or any(self._waiting.values()) else ""
+
+    def write(self, rank: int, data: bytes) -> None:
+        if not self._by_rank:
+            self._append(self._merged, data)
+            return
+        self._append(self._by_rank[rank], data)
+        since, start = self._unfinished.pop(rank, (time.monotonic(), b""))
+        lines, newline, rest = (start + data).rpartition(b"\n")
+        if newline:
+            self._merge(rank, lines + newline)
+            since = time.monotonic()
+        if rest:
+            self._unfinished[rank] = (since, rest)
+
+    def flush(self, *, everything: bool = False) -> None:
+        for rank, (since, data) in list(self._unfinished.items()):
+            if everything or time.monotonic() - since >= _LINE_WAIT:
+                del self._unfinished[rank]
+                self._merge(rank, data)
+        for descriptor in [descriptor for descriptor, waiting in self._waiting.items() if waiting]:
+            self._append(descriptor, b"")
+
+    def finish(self) -> None:
+        """Write all that is left. The last lines of a job that has filled the disk usually say so."""
+        self.flush(everything=True)
+        if any(self._waiting.values()):
+            space.make_for_job(self._folder)
+            self.flush()
+        for descriptor in self._waiting:
+            self._wait_for_room(descriptor, 1)
+
+    def tail(self, size: int) -> bytes:
+        return os.pread(self._merged, size, max(0, os.fstat(self._merged).st_size - size))
+
+    def _merge(self, rank: int, data: bytes) -> None:
+        label = b"(rank %d) " % rank
+        text = _REDRAW.sub(b"\r" + label, data[:-1].replace(b"\n", b"\n" + label) + data[-1:])
+        if self._line_owner != rank:
+            text = (b"" if self._line_owner is None else b"\n") + label + text
+        elif self._after_return and data[:1] not in b"\r\n":
+            text = label + text
+        self._line_owner = None if data.endswith(b"\n") else rank
+        self._after_return = data.endswith(b"\r")
+        self._append(self._merged, text)
+
+    def _append(self, descriptor: int, data: bytes) -> None:
+        """A full disk is no reason to end a training run."""
+        waiting = self._waiting.setdefault(descriptor, bytearray())
+        if data:
+            self._wait_for_room(descriptor, _MOST_WAITING)
+        if len(waiting) < _MOST_WAITING:
+            waiting += data
+        elif data:
+            self._dropped = True
+        try:
+            while waiting:
+                del waiting[: os.write(descriptor, waiting)]
+                self._written_at = time.monotonic()
+        except OSError as error:
+            self._hindrance = space.DISK_FULL if space.is_lacking(error) else error.strerror or ""
+
+    def _wait_for_room(self, descriptor: int, limit: int) -> None:
+        """Wait until fewer than `limit` bytes are unwritten, but only while writes keep succeeding."""
+        while len(self._waiting[descriptor]) >= limit and time.monotonic() - self._written_at < _PATIENCE:
+            time.sleep(0.02)
+            self._append(descriptor, b"")

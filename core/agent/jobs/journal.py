@@ -1,0 +1,73 @@
+"""The head node's record of jobs: one file of whole records, appended by whoever changes a job."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from typing import Any, Dict, Iterator
+
+from ..base import clock
+from ..base.folder import NodeFolder, locked, remove_file
+from ..base.frames import write_all
+
+Record = Dict[str, Any]
+OPEN_STATES = ("PENDING", "SETTING_UP", "RUNNING")
+
+
+class Journal:
+    def __init__(self, folder: NodeFolder) -> None:
+        self._folder = folder
+        self._offset = 0
+        self.jobs: dict[int, Record] = {}
+        self.open: dict[int, Record] = {}  # Those that have not ended, in the order of submission.
+
+    def refresh(self) -> list[Record]:
+        """Read what has been appended since the last time."""
+        if self._size() <= self._offset:
+            return []
+        with open(self._folder.journal, "rb") as file:
+            file.seek(self._offset)
+            whole_lines, newline, _ = file.read().rpartition(b"\n")
+        self._offset += len(whole_lines) + len(newline)
+        records = [json.loads(line) for line in whole_lines.splitlines()]
+        for record in records:
+            self.jobs[record["id"]] = record
+            if record["status"] in OPEN_STATES:
+                self.open[record["id"]] = record
+            else:
+                self.open.pop(record["id"], None)
+        return records
+
+    @contextlib.contextmanager
+    def editing(self) -> Iterator[None]:
+        """Decide and write inside this, so that nobody else does in between."""
+        with locked(self._folder.journal + ".lock"):
+            if self._size() < self._offset:  # The file has been deleted, and what we know of it no longer holds.
+                self._offset, self.jobs, self.open = 0, {}, {}
+            self.refresh()
+            yield
+
+    def update(self, job_id: int, **changes: Any) -> None:
+        line = json.dumps({**self.jobs.get(job_id, {}), "id": job_id, **changes}).encode() + b"\n"
+        descriptor = os.open(self._folder.journal, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        try:
+            if os.fstat(descriptor).st_size > self._offset:  # A full disk or a power cut can leave half a line.
+                os.ftruncate(descriptor, self._offset)
+            write_all(descriptor, line)
+        finally:
+            os.close(descriptor)
+        self.refresh()
+
+    def finish(self, job_id: int, status: str, reason: str, **changes: Any) -> None:
+        if job_id in self.open:
+            # They hold nothing of use by now, and the spec has the job's secrets.
+            for name in ("spec.json", "reserve", "cancel.json"):
+                remove_file(self._folder.job(job_id, name))
+            self.update(job_id, status=status, reason=reason, ended_at=clock.now(self._folder), **changes)
+
+    def _size(self) -> int:
+        try:
+            return os.stat(self._folder.journal).st_size
+        except FileNotFoundError:
+            return 0

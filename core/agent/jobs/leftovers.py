@@ -1,0 +1,80 @@
+"""Ends what a job or a hook has left running, also after the rank that answered for it was killed.
+
+A rank holds a locked file for as long as its job's processes may have to be ended. If that file is found unlocked,
+the rank died without having ended them.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+
+from ..base import processes
+from ..base.folder import NodeFolder, is_locked, locked, remove_file, try_lock
+from ..host.container import Container
+
+_GRACE = 5
+
+
+def job_mark(folder: NodeFolder, name: int | str) -> str:
+    return f"{processes.JOB_MARK}={folder.id}/{name}/"
+
+
+def guard(folder: NodeFolder, job_id: int) -> None:
+    """Take the job's lock until `release`, or until this process ends."""
+    os.makedirs(folder.ranks, exist_ok=True)
+    os.makedirs(folder.job(job_id), exist_ok=True)
+    draft = folder.job(job_id, "rank.lock")
+    try_lock(draft)
+    os.rename(draft, _lock(folder, job_id))  # The daemon must never see it before it is locked.
+
+
+def is_guarded(folder: NodeFolder, job_id: int) -> bool:
+    return is_locked(_lock(folder, job_id))
+
+
+def release(folder: NodeFolder, job_id: int) -> None:
+    """Delete the job's scripts as well, since a secret may be written in them."""
+    container = Container.of(folder)
+    for phase in ("setup", "run"):
+        with contextlib.suppress(OSError):
+            os.unlink(f"{container.shared if container else folder.root}/jobs/{job_id}/{phase}.sh")
+    remove_file(_lock(folder, job_id))
+
+
+def end_marked(folder: NodeFolder, mark: str, grace: float = _GRACE) -> None:
+    container = Container.of(folder)
+    ending = processes.Ending(
+        lambda table: processes.family(table, mark) - processes.keepers(table),
+        grace,
+        container.signal if container else None,
+    )
+    ending.wait(grace + _GRACE)
+
+
+def end_job(folder: NodeFolder, job_id: int) -> None:
+    """Do what the job's killed rank should have done, or wait for the daemon to do it."""
+    with contextlib.suppress(OSError), locked(_lock(folder, job_id)):
+        _clear(folder, job_id)
+
+
+def sweep(folder: NodeFolder) -> None:
+    """Clear up after each rank that was killed. Children do that, so that the daemon's timers do not wait."""
+    with contextlib.suppress(FileNotFoundError):
+        for job_id in map(int, filter(str.isdigit, os.listdir(folder.ranks))):
+            lock = try_lock(_lock(folder, job_id), create=False)
+            if lock is not None:
+                if os.fstat(lock).st_nlink:  # A rank that ends normally deletes the file before it lets go of it.
+                    processes.fork(functools.partial(_clear, folder, job_id), keep=[lock])
+                os.close(lock)
+
+
+def _clear(folder: NodeFolder, job_id: int) -> None:
+    end_marked(folder, job_mark(folder, job_id))
+    release(folder, job_id)
+    folder.ring()
+
+
+def _lock(folder: NodeFolder, job_id: int) -> str:
+    return f"{folder.ranks}/{job_id}"

@@ -1,0 +1,298 @@
+"""Runs one job's scripts on one node for the job's driver, and answers for every process that they start.
+
+The driver sends perhaps `set_aside`, then `job`, perhaps `place`, then `start` for each phase, perhaps `power_off`,
+`end` and `flush`, and at last `release`. If it falls silent before that, the job's processes are ended.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+from typing import Any
+
+from ..base import frames, processes
+from ..base.folder import NodeFolder, Refusal, remove_file, write_file
+from ..base.masking import Masker
+from ..buckets import bucket_flush, buckets
+from ..containers.container_scripts import ContainerScript, new_script
+from ..environment import power_off
+from ..environment.scripts import Script
+from ..files import job_files
+from ..files.own_tree import Others, OwnTree
+from ..host import boot, space
+from ..host.container import Container
+from ..outputs import outputs
+from . import leftovers
+
+SILENCE_LIMIT = 180
+KILLED = 97  # A shell reports 137 if the parent is killed as well, as when the machine goes.
+OUTLIVE = 1  # A machine that is going down ends all of its processes within this many seconds.
+_STRAGGLER_WAIT = 0.5  # For output that follows the script's exit, as from `exec > >(tee log)`.
+_LINGER_INTERVAL = 5
+_BACKGROUND_LOG_LIMIT = 64 << 20
+
+
+def serve_on_worker(folder: NodeFolder) -> int:
+    """Run the rank as a child, so that the driver can tell by the exit code a killed rank from a lost machine."""
+    rank = processes.fork(lambda: Rank(folder, 0, 1).serve())
+    _let_go_of({0, 1, 2})
+    status = os.waitpid(rank, 0)[1]
+    if not (os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL):
+        return 0
+    time.sleep(OUTLIVE)
+    return KILLED
+
+
+def _let_go_of(descriptors: set[int]) -> None:
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in descriptors:
+        os.dup2(nothing, descriptor)
+
+
+class Rank:
+    def __init__(self, folder: NodeFolder, incoming: int, outgoing: int) -> None:
+        self._folder = folder
+        self._incoming = incoming
+        self._outgoing = outgoing
+        self._attached = True
+        self._heard_at = time.monotonic()
+        self._decoder = frames.Decoder(greeted=True)
+        self._job: dict[str, Any] = {}
+        self._pipes: dict[int, Masker] = {}
+        self._phase: _Phase | None = None
+        self._shells: list[subprocess.Popen[bytes]] = []  # Kept, or Popen would reap them behind our back.
+        self._left_by_setup: set[int] = set()
+        self._ending: processes.Ending | None = None
+        self._spare_setup = False
+        self._abandoned = False
+        self._own_tree: OwnTree | None = None
+        self._flush: bucket_flush.JobFlush | None = None
+
+    def serve(self) -> None:
+        processes.adopt_orphans()
+        child_ended, notice = os.pipe()
+        os.set_blocking(notice, False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(notice, warn_on_full_buffer=False)
+        frames.write_all(self._outgoing, frames.GREETING)
+        flushes, has_outputs = bool(bucket_flush.writable(self._folder)), bool(outputs.recorded(self._folder))
+        self._send({"ready": True, "flushes": flushes, "has_outputs": has_outputs, "boot": boot.identity()})
+        # It stays for as long as anything that the job left running: to drain its output, and so that `stop` finds it.
+        while self._attached or self._ending or self._pipes or self._members():
+            if not (self._attached or self._ending or self._pipes):
+                time.sleep(_LINGER_INTERVAL)  # Without /proc, looking runs ps, whose exit would wake us at once.
+            sources = [child_ended, *self._pipes, *([self._incoming] if self._attached else [])]
+            hurry = self._ending or self._flush or (self._phase and self._phase.code is not None)
+            for source in select.select(sources, [], [], 0.03 if hurry else 30)[0]:
+                if source == child_ended:
+                    os.read(source, 4096)
+                elif source in self._pipes:
+                    self._pump(source)
+                elif self._attached:
+                    self._receive()
+            self._advance()
+
+    def _receive(self) -> None:
+        try:
+            received = os.read(self._incoming, 1 << 20)
+        except OSError:
+            received = b""
+        if not received:
+            self._lose_driver()
+        self._heard_at = time.monotonic()
+        for message, _ in self._decoder.feed(received):
+            if message["do"] == "job":
+                self._accept(message)
+            elif message["do"] == "set_aside":
+                self._send({"not_set_aside": outputs.set_aside(self._folder, message["running"])})
+                self._heard_at = time.monotonic()
+            elif message["do"] == "place":
+                self._place(message["files"], message["job"], Others(*message["others"]))
+            elif message["do"] == "start":
+                self._start(message["phase"])
+            elif message["do"] == "end":
+                self._end(spare_setup=message["spare_setup"])
+            elif message["do"] == "flush":
+                self._flush = bucket_flush.JobFlush(bucket_flush.writable(self._folder), self._output)
+            elif message["do"] == "power_off":
+                remove_file(power_off.request(self._folder, self._job["id"]))
+            elif message["do"] == "release":
+                self._detach()
+                leftovers.release(self._folder, self._job.get("id", 0))
+
+    def _accept(self, job: dict[str, Any]) -> None:
+        self._job = job
+        space.make_for_job(self._folder)
+        with contextlib.suppress(OSError):  # Writing the script reports a full disk.
+            leftovers.guard(self._folder, job["id"])
+
+    def _place(self, files: dict[str, Any], job: dict[str, Any], others: Others) -> None:
+        placement = job_files.Placement(self._folder, job["id"], in_place=files["on_conflict"] == "in_place")
+        failure = ""
+        try:
+            placement.for_job(files, job, others)
+        except Refusal as refusal:
+            failure = str(refusal)
+        except OSError as error:
+            failure = space.DISK_FULL if space.is_lacking(error) else f"{error.filename}: {error.strerror}"
+        self._own_tree, self._heard_at = placement.own_tree, time.monotonic()
+        self._send({"not_placed": failure, "notes": placement.notes})
+
+    def _start(self, name: str) -> None:
+        job = self._job
+        script = new_script(
+            self._folder,
+            f"jobs/{job['id']}/{name}.sh",
+            variables=job["phases"][name]["variables"],
+            marks={processes.NODE_MARK: self._folder.id, processes.JOB_MARK: f"{self._folder.id}/{job['id']}/{name}"},
+            workdir=self._own_tree.root if self._own_tree else None,
+        )
+        self._phase = _Phase(name, script)
+        self._spawn(self._phase, job["phases"][name]["script"])
+
+    def _spawn(self, phase: _Phase, text: str | None = None) -> None:
+        phase.pipe, output = os.pipe()
+        self._pipes[phase.pipe] = Masker(self._job["masked"])
+        try:
+            if text is not None:
+                buckets.await_mounts(self._folder)
+                phase.script.write(text)
+                self._record_outputs(phase.script)
+            self._shells.append(phase.script.start(output, bashrc=phase.with_bashrc))
+        except Refusal as refusal:
+            self._output(f"skytui: {refusal}\n".encode())
+            phase.exited(1)
+        except (OSError, ValueError) as error:
+            self._output(f"skytui: cannot start bash: {error}\n".encode())
+            phase.exited(127)
+        finally:
+            os.close(output)
+
+    def _record_outputs(self, script: Script | ContainerScript) -> None:
+        """Note what is there just before the first script starts, so that it is not taken for this job's output."""
+        wanted = self._job.pop("outputs", None)
+        if wanted:
+            try:
+                outputs.begin(self._folder, self._job["id"], wanted, script.workdir)
+            except OSError as error:
+                raise Refusal(f"cannot keep track of the job's outputs: {error}") from None
+
+    def _advance(self) -> None:
+        codes = processes.reap()
+        if codes and self._job and os.path.exists(request := power_off.request(self._folder, self._job["id"])):
+            self._send({"powers_off": True})
+            if not self._attached:
+                remove_file(request)
+        phase = self._phase
+        if phase and self._shells and self._shells[-1].pid in codes:
+            self._shells[-1].returncode = codes[self._shells[-1].pid]
+            if phase.script.began() or not phase.with_bashrc or self._ending:
+                phase.exited(self._shells[-1].returncode)
+            else:
+                self._output(b"skytui: ~/.bashrc does not return, so the script runs without it.\n")
+                phase.with_bashrc = False
+                self._spawn(phase)
+        if phase and phase.code is not None and (phase.pipe not in self._pipes or time.monotonic() > phase.report_by):
+            self._drain()
+            if phase.name == "setup":
+                self._left_by_setup = self._members()
+                if self._own_tree:
+                    self._own_tree.share_what_setup_made()
+            self._phase = None
+            self._send({"exit": phase.code, "disk_full": bool(phase.code) and space.is_full(self._folder)})
+        if self._ending and self._ending.advance():
+            self._ending = None
+            self._drain()
+            self._send({"ended": True})
+            if self._abandoned and self._job:
+                self._give_up_job()
+        if self._flush and self._flush.advance():
+            self._send({"unflushed": self._flush.failure})
+            self._flush = None
+        silent = self._attached and time.monotonic() - self._heard_at > SILENCE_LIMIT
+        if silent and not select.select([self._incoming], [], [], 0)[0]:
+            self._lose_driver()
+
+    def _pump(self, pipe: int) -> None:
+        data = os.read(pipe, 1 << 20)
+        if data:
+            self._output(self._pipes[pipe].feed(data))
+        else:
+            self._output(self._pipes.pop(pipe).flush())
+            os.close(pipe)
+
+    def _drain(self) -> None:
+        for pipe in select.select(list(self._pipes), [], [], 0)[0]:
+            self._pump(pipe)
+        for masker in self._pipes.values():
+            self._output(masker.flush())
+
+    def _output(self, data: bytes) -> None:
+        if data and self._attached:
+            self._send({}, data)
+        elif data:
+            with contextlib.suppress(OSError), open(self._folder.job(self._job["id"], "background.log"), "ab") as log:
+                if log.tell() < _BACKGROUND_LOG_LIMIT:
+                    log.write(data)
+
+    def _send(self, header: dict[str, Any], data: bytes = b"") -> None:
+        if self._attached:
+            try:
+                frames.write_all(self._outgoing, frames.encode(header, data))
+            except OSError:
+                self._lose_driver()
+
+    def _members(self) -> set[int]:
+        table = processes.table()
+        return processes.family(table, self._mark(), [os.getpid()]) - {os.getpid()} - processes.keepers(table)
+
+    def _doomed(self, table: list[processes.Process]) -> set[int]:
+        spared = processes.family(table, self._mark() + "setup", self._left_by_setup) if self._spare_setup else set()
+        # Without adoption, an orphan whose environment is hidden still has the script's session.
+        session = processes.in_session(table, self._shells[-1].pid) if self._shells else []
+        return processes.family(table, self._mark(), [os.getpid(), *session]) - spared - processes.keepers(table)
+
+    def _mark(self) -> str:
+        return leftovers.job_mark(self._folder, self._job.get("id", 0))
+
+    def _end(self, *, spare_setup: bool) -> None:
+        self._spare_setup = spare_setup
+        if self._phase:
+            self._phase.script.withdraw()
+        container = Container.of(self._folder)
+        grace = self._job.get("grace", 0)
+        self._ending = processes.Ending(self._doomed, grace, container.signal if container else None)
+
+    def _lose_driver(self) -> None:
+        self._detach()
+        self._abandoned = True
+        self._end(spare_setup=False)
+
+    def _give_up_job(self) -> None:
+        """Leave word that the node outlived the job's driver, so that the job is not taken for lost with it."""
+        with contextlib.suppress(OSError):
+            write_file(self._folder.job(self._job["id"], "abandoned"), b"")
+        leftovers.release(self._folder, self._job["id"])
+        self._folder.ring()
+
+    def _detach(self) -> None:
+        self._attached, self._flush = False, None
+        _let_go_of({self._incoming, self._outgoing, 2})
+
+
+class _Phase:
+    def __init__(self, name: str, script: Script | ContainerScript) -> None:
+        self.name = name
+        self.script = script
+        self.with_bashrc = True
+        self.pipe = -1
+        self.code: int | None = None
+        self.report_by = 0.0
+
+    def exited(self, code: int) -> None:
+        self.code = code
+        self.report_by = time.monotonic() + _STRAGGLER_WAIT

@@ -1,0 +1,205 @@
+"""The head node's queue: takes jobs in, starts them when there is room, and cancels them."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from typing import Any
+
+from ..base import clock, processes
+from ..base.folder import NodeFolder, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
+from ..host import boot, space
+from ..metrics.gpu_survey import Survey
+from . import conflicts, leftovers
+from .driver import AGENT_KILLED, Driver, why_not_started
+from .journal import Journal
+from .slots import OTHERS_GPUS, Slots
+
+_SURVEYING = "asking who uses the GPUs"
+_RESERVE = 65536  # Freed when the job ends, so that its end can be recorded on a disk that it has filled.
+
+
+def submit(folder: NodeFolder, journal: Journal, spec: dict[str, Any]) -> dict[str, Any]:
+    """Return the jobs that this one's files are `blocked_by`, or that keep it `behind` the last upload.
+
+    Submitting the same id again changes nothing.
+    """
+    with journal.editing():
+        if spec["id"] in journal.jobs:
+            return {}
+        folder.refuse_if_halted()
+        space.make_for_job(folder)
+        files = conflicts.describe(folder, spec)
+        os.makedirs(folder.job(spec["id"]), exist_ok=True)
+        write_json(folder.job(spec["id"], "spec.json"), spec)
+        has_setup = spec["setup"] is not None
+        journal.update(spec["id"], status="PENDING", reason="", demand=spec["demand"], has_setup=has_setup, files=files)
+        if files["on_conflict"] == "replace":
+            _replace(folder, journal, spec["id"])
+        outlook = _foresee(folder, journal, spec["id"])
+    folder.ring()
+    return outlook
+
+
+def _foresee(folder: NodeFolder, journal: Journal, job_id: int) -> dict[str, Any]:
+    """The daemon decides the same in a moment, but the user who has just submitted the job is to be told now."""
+    job = journal.jobs[job_id]
+    if len(journal.open) == 1 or job["files"]["pooled"] or not (job["files"]["workdir"] or job["files"]["mounts"]):
+        return {}
+    settings = read_json(folder.settings)
+    allotment = next(
+        found for each, found, _ in Slots(settings["nodes"]).schedule(journal.open.values()) if each == job_id
+    )
+    decision = conflicts.decide(folder, journal, job, allotment, is_starting=False) if allotment else None
+    if decision and decision.blocked_by:
+        journal.update(job_id, reason=decision.wait, blocked_by=decision.blocked_by)
+    return {"blocked_by": decision.blocked_by, "reason": decision.wait, "behind": decision.behind} if decision else {}
+
+
+def resolve_conflict(folder: NodeFolder, journal: Journal, job_id: int, choice: str) -> None:
+    """Apply the user's choice to a job that waits for others because of its files."""
+    with journal.editing():
+        job = journal.open.get(job_id)
+        if job and job["status"] == "PENDING" and "files" in job:
+            journal.update(job_id, files={**job["files"], "on_conflict": choice})
+            if choice == "replace":
+                _replace(folder, journal, job_id)
+    folder.ring()
+
+
+def _replace(folder: NodeFolder, journal: Journal, job_id: int) -> None:
+    job = journal.jobs[job_id]
+    others = conflicts.replaced_by(folder, journal, job)
+    journal.update(job_id, files={**job["files"], "replaces": others})
+    _cancel(folder, journal, others, f"replaced by job {job_id}")
+
+
+def cancel(folder: NodeFolder, journal: Journal, job_ids: list[int] | None, reason: str) -> None:
+    """Ask these jobs, or all, to end. One that runs is CANCELLED only when its driver has ended its processes."""
+    with journal.editing():
+        _cancel(folder, journal, job_ids, reason)
+    folder.ring()
+
+
+def _cancel(folder: NodeFolder, journal: Journal, job_ids: list[int] | None, reason: str) -> None:
+    mark_lost(folder, journal)
+    for job_id in set(job_ids or ()) - set(journal.jobs):  # Its submission may still be on the way.
+        journal.update(job_id, status="CANCELLED", reason=reason, ended_at=clock.now(folder))
+    for job_id, job in list(journal.open.items()):
+        if job_ids is not None and job_id not in job_ids:
+            continue
+        if job["status"] == "PENDING":
+            journal.finish(job_id, "CANCELLED", reason)
+        else:
+            _tell_driver(folder, job_id, reason)
+
+
+def _tell_driver(folder: NodeFolder, job_id: int, reason: str) -> None:
+    """In the room of its reserve. If that were freed, a job that is filling the disk would take it first."""
+    reserve, request = folder.job(job_id, "reserve"), folder.job(job_id, "cancel.json")
+    if os.path.exists(request):
+        return
+    with open(os.open(reserve, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        file.write(json.dumps({"reason": reason}).encode().ljust(_RESERVE))
+    os.rename(reserve, request)
+
+
+def mark_lost(folder: NodeFolder, journal: Journal) -> None:
+    for job_id, job in list(journal.open.items()):
+        if job["status"] == "PENDING" or is_locked(folder.job(job_id, "driver.lock")):
+            continue
+        if leftovers.is_guarded(folder, job_id):  # Its processes are still being ended.
+            continue
+        if os.path.exists(folder.job(job_id, "abandoned")) or boot.goes_on(job.get("boot", "")):
+            journal.finish(job_id, "FAILED", AGENT_KILLED)
+        else:
+            journal.finish(job_id, "LOST", "the node restarted, or the job's agent was killed")
+
+
+def start_jobs(folder: NodeFolder, journal: Journal, settings: dict[str, Any]) -> None:
+    claims = settings["gpu_claims"]
+    with journal.editing(), locked(f"{claims}/lock") if claims else contextlib.nullcontext():
+        mark_lost(folder, journal)
+        if os.path.exists(folder.halted):
+            return
+        survey = Survey(folder, settings)
+        slots, waiting = Slots(settings["nodes"], survey.taken), list(journal.open)
+        if claims:
+            _occupy_claimed(slots, claims, folder.id)
+        decisions: dict[int, conflicts.Decision] = {}
+
+        def obstacle(job: dict[str, Any], allotment: list[dict[str, Any]]) -> str:
+            if survey.is_awaited(job, waiting):
+                return _SURVEYING
+            decisions[job["id"]] = conflicts.decide(folder, journal, job, allotment)
+            return decisions[job["id"]].wait
+
+        for job_id, allotment, reason in slots.schedule(journal.open.values(), obstacle):
+            job, decision = journal.jobs[job_id], decisions.get(job_id, conflicts.Decision({}))
+            if reason == _SURVEYING or (reason.startswith(OTHERS_GPUS) and survey.is_awaited(job, waiting)):
+                break  # No later job may pass it meanwhile, since it may have a setup to run first.
+            if allotment:
+                space.make_for_job(folder)
+                try:
+                    claim = _claim(claims, folder.id, job, allotment, settings["nodes"]) if claims else []
+                    _start(folder, journal, job_id, allotment, claim, decision)
+                except OSError as error:  # Left waiting, it would hold the queue and the idle timer for ever.
+                    journal.finish(job_id, "FAILED", why_not_started(error))
+            elif reason != job["reason"]:
+                journal.update(job_id, reason=reason, blocked_by=decision.blocked_by)
+
+
+def _start(
+    folder: NodeFolder,
+    journal: Journal,
+    job_id: int,
+    allotment: list[dict[str, Any]],
+    locks: list[int],
+    decision: conflicts.Decision,
+) -> None:
+    """The driver inherits the locks, which then show for as long as it lives."""
+    try:
+        alive = try_lock(folder.job(job_id, "driver.lock"))
+        if alive is None:
+            return
+        locks.append(alive)
+        write_file(folder.job(job_id, "reserve"), bytes(_RESERVE))
+        status = "SETTING_UP" if journal.jobs[job_id]["has_setup"] else "RUNNING"
+        for other in decision.disturbs:
+            journal.update(other, tree=None, files_changed_by=job_id)
+        started = {
+            "status": status,
+            "reason": "",
+            "blocked_by": [],
+            "allotment": allotment,
+            "started_at": clock.now(folder),
+            "boot": "" if os.path.exists(folder.server) else boot.identity(),  # A `local` node is only some processes.
+        }
+        journal.update(job_id, **started, **decision.changes)
+        processes.fork(lambda: Driver(folder, journal, job_id).run(), keep=locks)
+    finally:
+        for lock in locks:
+            os.close(lock)
+
+
+def _claim(
+    claims: str, head: str, job: dict[str, Any], allotment: list[dict[str, Any]], nodes: list[dict[str, Any]]
+) -> list[int]:
+    """Show the job's GPUs to the other `local` clusters of this machine."""
+    gpus = [gpu for share in allotment for gpu in share["gpus"]]
+    if not gpus:
+        return []
+    path = f"{claims}/{head}.{job['id']}.json"
+    write_json(path, {"machine": nodes[0]["machine"], "gpus": gpus, "count": job["demand"]["gpus"]})
+    lock = try_lock(path)
+    return [] if lock is None else [lock]
+
+
+def _occupy_claimed(slots: Slots, claims: str, head: str) -> None:
+    for name in (name for name in os.listdir(claims) if name.endswith(".json")):
+        if not is_locked(f"{claims}/{name}"):
+            remove_file(f"{claims}/{name}")
+        elif not name.startswith(f"{head}."):
+            claim = read_json(f"{claims}/{name}")
+            slots.occupy_gpus(claim["machine"], claim["gpus"], claim["count"])

@@ -1,0 +1,1 @@
+"""Timers, hooks, and how a node stops or ends."""

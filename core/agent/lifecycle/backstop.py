@@ -1,0 +1,53 @@
+"""The agent's side of core/provision/base/backstop.sh, which leaves the timers to an agent for as long as it hears one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import time
+
+from ..base.folder import NodeFolder, read_json, write_json
+from . import unsaved_results
+
+_TERMS = "/var/lib/skytui/terms"
+_PULSE = "/run/skytui/pulse"
+_FIRED = "/run/skytui/fired"
+
+
+def arm(folder: NodeFolder, script: str, *, needed: bool) -> str:
+    """Run the script that gives it its terms, and return what went wrong."""
+    if not (needed or os.path.exists(_TERMS)):
+        return ""
+    command = ["sudo", "-n", "sh", "-s"] if os.getuid() else ["sh", "-s"]
+    try:
+        done = subprocess.run(command, input=f"{{\n{script}\n}} </dev/null\n", capture_output=True, text=True)
+        problem = (done.stderr.strip() or f"exit code {done.returncode}") if done.returncode else ""
+    except OSError as error:
+        problem = str(error)
+    # If it has kept its old terms, the agent answers for those, so that they cannot fire while it lives.
+    with contextlib.suppress(OSError), open(_TERMS) as terms:
+        write_json(folder.backstop, terms.read().partition(" ")[0])
+    return problem
+
+
+def pulse(folder: NodeFolder, *, busy: bool = False, winding_up: bool = False) -> str:
+    """Return the line for `send`. It is empty until an engine has given this agent the backstop's timers."""
+    serial = read_json(folder.backstop)
+    if not serial:
+        return ""
+    process = os.getpid() if winding_up else 0  # It sends nothing more while it runs hooks and flushes buckets.
+    return f"{serial} {time.monotonic():.0f} {process} {unsaved_results.time_to_stay_up(folder):.0f} {folder.root * busy}\n"
+
+
+def send(line: str) -> None:
+    if line:
+        with contextlib.suppress(OSError), open(_PULSE, "r+b", buffering=0) as file:
+            file.write(os.fsencode(line))
+
+
+def fired_ago() -> float | None:
+    """Return the seconds since the backstop powered the machine off, if that was how it last went off."""
+    with contextlib.suppress(OSError, ValueError), open(_FIRED) as file:
+        return max(1, time.time() - int(file.read()))
+    return None

@@ -1,0 +1,63 @@
+"""The moment at which a cluster's budget runs out. Every node holds it, and no job puts it off."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from ..base import clock
+from ..base.folder import NodeFolder, read_json, write_json, write_or_remove
+from . import expiry, hooks, shutdown, timer_ending
+
+_LOOK_INTERVAL = 5
+
+
+def arm(folder: NodeFolder, budget: dict[str, Any] | None) -> bool:
+    """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
+    write_or_remove(folder.budget, budget)
+    return bool(budget and "ending" in budget and expiry.start_at_boot(folder))
+
+
+def put_off(folder: NodeFolder, since: float, deadline: float) -> None:
+    """A budget that has replaced the one from `since` stays as it is."""
+    budget = read_json(folder.budget, {})
+    if budget.get("since") == since and deadline > budget["deadline"]:
+        write_json(folder.budget, {**budget, "deadline": deadline})
+
+
+def allow_for_stop(folder: NodeFolder) -> None:
+    """At boot. While the machine was stopped, only its disks used the budget."""
+    budget, halted = read_json(folder.budget), read_json(folder.halted)
+    if budget and halted:
+        saved = max(0, clock.now(folder) - halted["at"]) * (1 - budget["stopped_share"])
+        with contextlib.suppress(OSError):
+            write_json(folder.budget, {**budget, "deadline": budget["deadline"] + saved})
+
+
+class BudgetTimer:
+    def __init__(self, folder: NodeFolder) -> None:
+        self._folder = folder
+        self._look_at = 0.0
+
+    def tick(self, settings: dict[str, Any]) -> bool:
+        """Return whether it fired."""
+        folder, budget, head = self._folder, read_json(self._folder.budget), settings["nodes"][0]
+        if not budget or expiry.just_booted(folder, budget):
+            return False
+        reason, down, ending = budget["reason"], budget["down"], budget.get("ending")
+        # Hooks have to end by the deadline, so the head begins that much earlier.
+        lead = hooks.longest(folder, "down" if down else "stop") if head["id"] == folder.id else 0
+        if clock.now(self._folder) < max(budget["deadline"] - min(lead, budget.get("for_hooks", 0)), self._look_at):
+            return False
+        if hooks.are_running(folder):  # It is ending already.
+            return False
+        if head["id"] == folder.id:
+            shutdown.announce(folder, reason, down=down)
+            timer_ending.end_cluster(folder, settings, reason, down, ending)
+            return True
+        # A head that is there ends the jobs first, so that they do not fail for the loss of a worker.
+        if clock.now(self._folder) < budget["deadline"] + budget["winding_up"] and expiry.answers(head):
+            self._look_at = clock.now(self._folder) + _LOOK_INTERVAL
+            return False
+        timer_ending.end_node(folder, reason, down, ending)
+        return True

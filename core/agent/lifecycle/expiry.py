@@ -1,0 +1,121 @@
+"""How a rented machine ends its own bill, and how its timer outlives a reboot and the loss of the head."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import socket
+import subprocess
+from typing import Any
+
+from ..base import clock
+from ..base.folder import LAUNCHER, NodeFolder, read_json, remove_file, write_json
+from . import backstop, shutdown, unsaved_results
+from .logins import someone_is_logged_in
+
+_LOOK_INTERVAL = 30
+_SESSION = ("SSH_", "XDG_SESSION_", "XDG_RUNTIME_DIR", "DBUS_")  # What these name ends with the login.
+# It waits for a connected engine to fetch the last logs, and gives up once the cluster is started again.
+_KEEP_TRYING = 'sleep 2; while [ -e "$0" ]; do sh -c "$1"; sleep 60; done'
+
+
+def expire(folder: NodeFolder, reason: str, down: bool, script: str) -> None:
+    """Without a script only the engine can end the bill. The node's files stay, for it to collect."""
+    try:
+        shutdown.halt(folder, reason, down=down)
+    finally:
+        if script:
+            with contextlib.suppress(OSError):
+                write_json(folder.expired, clock.now(folder))
+            # On a disk too full for the marker, the node's folder stands in for it.
+            marker = folder.halted if os.path.exists(folder.halted) else folder.root
+            quiet = subprocess.DEVNULL
+            command = ["sh", "-c", _KEEP_TRYING, marker, script]
+            # A script that is able to delete its machine does so only if this names it.
+            variables = {
+                **os.environ,
+                "SKYTUI_DELETE": folder.id if down and not unsaved_results.is_armed(folder) else "",
+            }
+            subprocess.Popen(command, env=variables, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+
+
+def start_at_boot(folder: NodeFolder) -> bool:
+    """Have cron start the daemon after a boot, and after a job has killed all of the user's processes.
+
+    The user's own crontab needs no root. Returns whether the machine has one.
+    """
+    launch = f"sh {shlex.quote(folder.launcher)}"
+    lines = [f"@reboot {launch} boot", f"* * * * * {launch} revive >/dev/null 2>&1"]
+    try:
+        listed = subprocess.run(["crontab", "-l"], capture_output=True, text=True).stdout.splitlines()
+        table = "".join(f"{each}\n" for each in [*(each for each in listed if LAUNCHER not in each), *lines])
+        if subprocess.run(["crontab", "-"], input=table, capture_output=True, text=True).returncode:
+            return False
+    except OSError:
+        return False
+    # Cron gives the daemon few variables, and jobs inherit the daemon's.
+    with contextlib.suppress(OSError):
+        write_json(folder.environment, {name: os.environ[name] for name in os.environ if not name.startswith(_SESSION)})
+    return True
+
+
+def expired_ago(folder: NodeFolder) -> float | None:
+    """Return the seconds since the timer powered the machine off, if that was how it last went off."""
+    at = read_json(folder.expired)
+    return clock.now(folder) - at if at else backstop.fired_ago()
+
+
+def note_boot(folder: NodeFolder) -> None:
+    """A machine that was stopped and is running again is billing again, whoever has started it."""
+    if os.path.exists(folder.halted):
+        remove_file(folder.countdown)
+        remove_file(folder.halted)
+    else:
+        remove_file(folder.expired)
+    write_json(folder.booted, clock.now(folder))
+
+
+def just_booted(folder: NodeFolder, timer: dict[str, Any]) -> bool:
+    """The engine that has started it needs a moment to get in, however overdue the timer is."""
+    return bool(clock.now(folder) < read_json(folder.booted, 0) + timer.get("patience", 0))
+
+
+class WorkerTimer:
+    """Ends a worker whose head has gone without telling it. A head that answers decides for the whole cluster."""
+
+    def __init__(self, folder: NodeFolder) -> None:
+        self._folder = folder
+        self._heard_at: float | None = read_json(folder.countdown, {}).get("heard_at")
+        self._look_at = 0.0
+
+    def tick(self, settings: dict[str, Any]) -> bool:
+        """Return whether it fired."""
+        autostop = read_json(self._folder.autostop)
+        if not autostop or clock.now(self._folder) < self._look_at:
+            return False
+        self._look_at = clock.now(self._folder) + min(_LOOK_INTERVAL, autostop["patience"] / 4)
+        used = autostop["wait_for"] == "jobs_and_ssh" and self._heard_at and someone_is_logged_in(self._folder)
+        if used or answers(settings["nodes"][0]):
+            self._heard_at = clock.now(self._folder)
+            with contextlib.suppress(OSError):
+                write_json(self._folder.countdown, {"heard_at": self._heard_at})
+        # A head that was never heard is behind a network policy, rather than gone.
+        silence = clock.now(self._folder) - self._heard_at if self._heard_at else 0
+        overdue = silence - autostop["idle_minutes"] * 60 - autostop["patience"]
+        if overdue <= 0 or just_booted(self._folder, autostop):
+            return False
+        has_time = overdue < unsaved_results.time_to_stay_up(self._folder)
+        if has_time and unsaved_results.on_node(self._folder, ["outputs", "closed files"], []):
+            return False
+        reason = f"{'autodown' if autostop['down'] else 'autostop'}, as the head node has gone"
+        expire(self._folder, reason, autostop["down"], autostop["ending"])
+        return True
+
+
+def answers(head: dict[str, Any]) -> bool:
+    try:
+        socket.create_connection((head["address"], head["port"]), timeout=5).close()
+    except OSError:
+        return False
+    return True

@@ -1,0 +1,108 @@
+"""Stops a node and clears it, without powering anything off: only what is ours ends or goes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import time
+from typing import Any
+
+from ..base import clock, drafts, processes
+from ..base.deletion import delete_tree
+from ..base.folder import NodeFolder, is_locked, read_json, remove_file, write_json
+from ..buckets import buckets
+from ..files import host_links, uploaded
+from ..host import access, homes, lease, local_disk
+from ..host.container import Container, remove_container
+from ..jobs import scheduler
+from ..jobs.journal import Journal
+
+_GRACE = 5
+_JOB_LIMIT = 60
+_REMOVE_LATER = 'for try in $(seq 60); do sleep 1; [ -d "$1" ] && ! rmdir "$1" || break; done; rmdir "$2"'
+
+
+def condition(folder: NodeFolder) -> dict[str, Any]:
+    halted = read_json(folder.halted)
+    return {
+        "exists": any(map(os.path.exists, (folder.halted, folder.settings, folder.server))) or lease.is_held(folder),
+        "configured": os.path.exists(folder.settings),
+        "halted": halted and {**halted, "ago": max(0, clock.now(folder) - halted["at"])},
+        "daemon": is_locked(folder.daemon_lock),
+    }
+
+
+def announce(folder: NodeFolder, reason: str, *, down: bool, done: bool = False) -> None:
+    """From here on no job starts. The first reason given stands."""
+    reason = read_json(folder.halted, {}).get("reason", reason)
+    with contextlib.suppress(OSError):  # A full disk must not keep a node from stopping.
+        write_json(folder.halted, {"reason": reason, "down": down, "done": done, "at": clock.now(folder)})
+
+
+def end_jobs(folder: NodeFolder, reason: str) -> None:
+    journal = Journal(folder)
+    deadline = time.monotonic() + _JOB_LIMIT
+    with contextlib.suppress(OSError):
+        scheduler.cancel(folder, journal, None, reason)
+        while journal.open and time.monotonic() < deadline:
+            time.sleep(0.05)
+            with journal.editing():
+                scheduler.mark_lost(folder, journal)
+
+
+def halt(folder: NodeFolder, reason: str, *, down: bool = False) -> None:
+    _end_everything(folder, reason, down=down)
+    announce(folder, reason, down=down, done=True)
+
+
+def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_uncollected: bool = False) -> list[str]:
+    """Returns what could not be deleted. Logs that no engine has copied yet can stay, for the next one."""
+    _end_everything(folder, reason, down=True)
+    left = remove_container(folder) + host_links.remove(folder)
+    journal = Journal(folder)
+    journal.refresh()
+    uncollected = max(journal.jobs, default=0) > read_json(folder.collected, 0) or os.path.exists(folder.hook_logs)
+    keep = keep_uncollected and uncollected
+    # The marker goes last, so that a node that is half removed is never taken for one that has only stopped.
+    records = (folder.journal, folder.jobs, folder.hook_logs, folder.server, clock.path(folder))
+    spared = {folder.halted, *(records if keep else ())}
+    top = folder.home if whole_home or read_json(folder.settings, {}).get("home_is_ours") else folder.root
+    drafts.clear(folder, even_in_use=True)
+    if top == folder.root:
+        homes.await_the_others(folder)
+        workdir = read_json(folder.workdir_record)
+        uploaded.take_back(folder, workdir and workdir["path"])
+        if workdir and not workdir.get("borrowed"):
+            left += delete_tree(workdir["path"], spared)
+        access.revoke(folder)  # Only now, since it needs room on a disk that a job may have filled.
+    left += local_disk.remove(folder) + delete_tree(top, spared)
+    if keep:
+        announce(folder, reason, down=True, done=True)
+    else:
+        delete_tree(top, set())
+        _delete_folders(folder)
+    lease.release(folder)
+    return left
+
+
+def _end_everything(folder: NodeFolder, reason: str, *, down: bool) -> None:
+    announce(folder, reason, down=down)
+    end_jobs(folder, reason)
+    container = Container.of(folder)
+    if container:
+        container.stop()
+    processes.end(lambda: processes.family(processes.table(), f"{processes.NODE_MARK}={folder.id} "), _GRACE)
+    buckets.release(folder, for_good=down)
+
+
+def _delete_folders(folder: NodeFolder) -> None:
+    parent = os.path.dirname(folder.root)
+    with contextlib.suppress(OSError):
+        if set(os.listdir(parent)) <= {"keys.lock", folder.id}:
+            remove_file(f"{parent}/keys.lock")
+            os.rmdir(parent)
+    if os.path.isdir(folder.root):  # NFS only renames the files that the daemon has open, until it has exited.
+        quiet, command = subprocess.DEVNULL, ["sh", "-c", f"({_REMOVE_LATER}) &", "sh", folder.root, parent]
+        with contextlib.suppress(OSError):
+            subprocess.run(command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

@@ -1,0 +1,62 @@
+"""What nodes do by themselves once the idle timer has fired, or the budget has run out."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from ..base import peers
+from ..base.folder import NodeFolder, Refusal, read_json
+from ..buckets import bucket_flush
+from . import backstop, expiry, hooks, shutdown, unsaved_results
+
+_RESULTS = ["outputs", "any files"]
+
+
+def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down: bool, ending: str | None) -> None:
+    """On the head. Only rented machines have an `ending`."""
+    backstop.send(backstop.pulse(folder, winding_up=True))
+    autostop, workers = read_json(folder.autostop), settings["nodes"][1:]
+    its_own = None
+    if autostop and autostop["hook"]:
+        its_own = {"run": autostop["hook"], "timeout": autostop["hook_timeout"]}
+    may_stop_instead = down and unsaved_results.is_armed(folder) and unsaved_results.can_stop(folder)
+    if may_stop_instead:  # If this is cut short, the engine must not take the cluster for deleted.
+        shutdown.announce(folder, reason, down=False)
+    hooks.run(folder, "down" if down else "stop", first=its_own)
+    shutdown.end_jobs(folder, reason)
+    if bucket_flush.writable(folder):  # The head's end may be the end of them all.
+        peers.ask_all(folder, workers, "flush_buckets", limit=None)
+    if unsaved_results.is_armed(folder):
+        unsaved_results.await_download(folder, workers)
+    if may_stop_instead:
+        _flush(folder)
+        down = not unsaved_results.on_cluster(folder, workers, _RESULTS, if_silent=True)
+    if ending is None:
+        peers.ask_all(folder, workers, "remove" if down else "halt", reason=reason)
+    else:
+        peers.ask_all(folder, workers, "expire", reason=reason, down=down, script=ending)
+    _end(folder, reason, down, ending)
+
+
+def end_node(folder: NodeFolder, reason: str, down: bool, ending: str | None) -> None:
+    """End a worker whose head has not done so."""
+    backstop.send(backstop.pulse(folder, winding_up=True))
+    if down and unsaved_results.can_stop(folder):
+        _flush(folder)
+        down = not unsaved_results.on_node(folder, _RESULTS, [])
+    _end(folder, reason, down, ending)
+
+
+def _flush(folder: NodeFolder) -> None:
+    with contextlib.suppress(Refusal):
+        list(bucket_flush.wait(bucket_flush.writable(folder), last=True))
+
+
+def _end(folder: NodeFolder, reason: str, down: bool, ending: str | None) -> None:
+    if ending is not None:
+        expiry.expire(folder, reason, down, ending)
+    elif down:
+        shutdown.remove(folder, reason, keep_uncollected=True)
+    else:
+        shutdown.halt(folder, reason)

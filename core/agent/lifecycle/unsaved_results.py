@@ -1,0 +1,84 @@
+"""Keeps a timer from deleting the only copy of a result: an output that has not arrived, or a write to a bucket.
+
+Machines that can stop are stopped instead. The others hold their idle timer for a limited time.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import Any
+
+from ..base import clock, peers
+from ..base.folder import NodeFolder, read_json, write_or_remove
+from ..buckets import bucket_flush
+from ..jobs.journal import OPEN_STATES, Journal
+from ..outputs import outputs
+
+_TIME_TO_ASK = 5  # An engine that is connected asks for a job's outputs as soon as the job ends.
+_STILL_ASKING = 60  # An engine that is downloading says so more often than this.
+_POLL = 0.5
+
+
+def arm(folder: NodeFolder, setting: dict[str, Any] | None) -> None:
+    """The setting has `can_stop`, and in seconds `limit` for staying up and `grace` for a last download."""
+    write_or_remove(_setting(folder), setting)
+
+
+def is_armed(folder: NodeFolder) -> bool:
+    return os.path.exists(_setting(folder)) or bool(bucket_flush.writable(folder))
+
+
+def can_stop(folder: NodeFolder) -> bool:
+    return bool(read_json(_setting(folder), {}).get("can_stop", not read_json(folder.settings, {}).get("rented")))
+
+
+def time_to_stay_up(folder: NodeFolder) -> float:
+    return 0 if can_stop(folder) else float(read_json(_setting(folder), {}).get("limit", 0))
+
+
+def on_node(folder: NodeFolder, kinds: list[str], failed: list[int]) -> bool:
+    """Return whether this node has the only copy of "outputs", of "closed files" in buckets, or of "any files"."""
+    if "outputs" in kinds and outputs.owed(folder, failed):
+        return True
+    with_open = "any files" in kinds
+    return (with_open or "closed files" in kinds) and bucket_flush.is_behind(folder, with_open=with_open)
+
+
+def on_cluster(folder: NodeFolder, workers: list[dict[str, Any]], kinds: list[str], *, if_silent: bool) -> bool:
+    """Ask every node, from the head."""
+    journal = Journal(folder)
+    journal.refresh()
+    failed = [job["id"] for job in journal.jobs.values() if job["status"] not in (*OPEN_STATES, "SUCCEEDED")]
+    if on_node(folder, kinds, failed):
+        return True
+    answers = peers.ask_all(folder, workers, "holds", kinds=kinds, failed=failed)
+    return any(if_silent if answer is None else answer for answer in answers)
+
+
+def note_download(folder: NodeFolder, *, goes_on: bool = True) -> None:
+    """Record whether an engine is downloading outputs, which a timer that fires then waits for."""
+    with contextlib.suppress(OSError):
+        write_or_remove(_asked(folder), {"at": clock.now(folder)} if goes_on else None)
+
+
+def await_download(folder: NodeFolder, workers: list[dict[str, Any]]) -> None:
+    """Give an engine that is connected a moment to download the outputs, which saves it starting the machines."""
+    began, grace = time.monotonic(), read_json(_setting(folder), {}).get("grace", 0)
+    is_downloading = False
+    while on_cluster(folder, workers, ["outputs"], if_silent=False):
+        is_downloading = (
+            is_downloading or clock.now(folder) < read_json(_asked(folder), {"at": 0})["at"] + _STILL_ASKING
+        )
+        if time.monotonic() - began > (grace if is_downloading else min(grace, _TIME_TO_ASK)):
+            return
+        time.sleep(_POLL)
+
+
+def _setting(folder: NodeFolder) -> str:
+    return f"{folder.root}/keeping.json"
+
+
+def _asked(folder: NodeFolder) -> str:
+    return f"{folder.root}/downloading.json"

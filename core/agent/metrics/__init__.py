@@ -1,0 +1,1 @@
+"""Measures a node's CPUs, memory, disk and GPUs."""

@@ -1,0 +1,149 @@
+"""This machine's CPU, memory and disk. In a container they are the container's. None is a figure we cannot read."""
+
+from __future__ import annotations
+
+import os
+import re
+import time
+
+from ..base.commands import attempt
+
+PROC = "/proc"
+CGROUPS = "/sys/fs/cgroup"
+_CONTAINER_MARK = "/.skytui-start"  # Of a node that is a container, and may share its machine without a limit.
+
+
+def machine_size() -> tuple[float, float]:
+    """The CPUs, and the GB of memory, that jobs can use."""
+    quota, limit = _cpu_quota(), _memory_limit()
+    return quota[0] if quota else float(_cpu_count()), round((limit[0] if limit else _physical_memory()) / 2**30, 1)
+
+
+class CpuGauge:
+    def __init__(self) -> None:
+        self._last = _cpu_times()
+
+    def percent(self) -> float | None:
+        """Of all CPUs, since the last call."""
+        last, self._last = self._last, _cpu_times()
+        if last is None or self._last is None:
+            shares = re.findall(r"[\d.]+", _output("ps", "-A", "-o", "%cpu="))
+            return min(100.0, round(sum(map(float, shares)) / _cpu_count(), 1)) if shares else None
+        busy, total = self._last[0] - last[0], self._last[1] - last[1]
+        return round(min(100.0, max(0.0, 100 * busy / total)), 1) if total > 0 else None
+
+
+def memory() -> tuple[int | None, int | None]:
+    """Bytes used and in all. The page cache counts as free."""
+    limit = _memory_limit() or _unlimited(_physical_memory(), "memory", "memory.stat")
+    if limit:
+        total, folder = limit
+        charged = _integer(f"{folder}/memory.current") or _integer(f"{folder}/memory.usage_in_bytes")
+        stats = _table(_text(f"{folder}/memory.stat"))
+        cache = sum(stats.get(f"total_{kind}", stats.get(kind, 0)) for kind in ("active_file", "inactive_file"))
+        return None if charged is None else max(0, charged - cache), total
+    total = _physical_memory()
+    available = _table(_text(f"{PROC}/meminfo")).get("MemAvailable")
+    return _mac_memory_used() if available is None else max(0, total - available * 1024), total
+
+
+def disk(path: str) -> tuple[int | None, int | None]:
+    """Bytes used and in all, leaving out what only root may fill, so that a full disk shows as full."""
+    try:
+        stats = os.statvfs(path)
+    except OSError:
+        return None, None
+    used = (stats.f_blocks - stats.f_bfree) * stats.f_frsize
+    return used, used + stats.f_bavail * stats.f_frsize
+
+
+def _cpu_count() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
+
+
+def _physical_memory() -> int:
+    total = _table(_text(f"{PROC}/meminfo")).get("MemTotal")
+    return total * 1024 if total else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _cpu_times() -> tuple[float, float] | None:
+    """Busy and available CPU time so far, in the same unit."""
+    quota = _cpu_quota() or _unlimited(_cpu_count(), "cpu", "cpu.stat")
+    if quota:
+        cpus, folder = quota
+        nanoseconds = _table(_text(f"{folder}/cpu.stat")).get("usage_usec", 0) * 1000
+        apart = folder.replace(f"{CGROUPS}/cpu", f"{CGROUPS}/cpuacct", 1)  # Version 1 may mount the two separately.
+        nanoseconds = nanoseconds or _integer(f"{folder}/cpuacct.usage") or _integer(f"{apart}/cpuacct.usage") or 0
+        if nanoseconds:
+            return nanoseconds / 1e9, time.monotonic() * cpus
+    ticks = [int(count) for count in _text(f"{PROC}/stat").partition("\n")[0].split()[1:9]]
+    return (sum(ticks) - sum(ticks[3:5]), sum(ticks)) if ticks else None  # Without idle and iowait.
+
+
+def _cpu_quota() -> tuple[float, str] | None:
+    """The tightest quota that is below the machine's size, and the cgroup that has it."""
+    quotas = []
+    for folder in _cgroups("cpu"):
+        words = _text(f"{folder}/cpu.max") or _text(f"{folder}/cpu.cfs_quota_us") + _text(f"{folder}/cpu.cfs_period_us")
+        quota = re.match(r"(\d+)\s+(\d+)", words)
+        if quota and int(quota[1]) < int(quota[2]) * _cpu_count():
+            quotas.append((int(quota[1]) / int(quota[2]), folder))
+    return min(quotas, default=None)
+
+
+def _memory_limit() -> tuple[int, str] | None:
+    limits = [
+        (_integer(f"{folder}/memory.max") or _integer(f"{folder}/memory.limit_in_bytes") or 0, folder)
+        for folder in _cgroups("memory")
+    ]
+    physical = _physical_memory()
+    return min((limit for limit in limits if 0 < limit[0] < physical), default=None)
+
+
+def _unlimited(size: int, controller: str, file: str) -> tuple[int, str] | None:
+    """The machine's size and our own cgroup, where the rest of the machine's load is other people's."""
+    folders = _cgroups(controller) if os.path.isdir(_CONTAINER_MARK) else []
+    return next(((size, folder) for folder in reversed(folders) if os.path.exists(f"{folder}/{file}")), None)
+
+
+def _cgroups(controller: str) -> list[str]:
+    """The folders of our cgroup and of those above it, under cgroup versions 1 and 2."""
+    folders = []
+    for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(f"{PROC}/self/cgroup"), re.MULTILINE):
+        if not controllers or controller in controllers.split(","):
+            parts = [part for part in path.split("/") if part]
+            root = os.path.join(CGROUPS, controller) if controllers else CGROUPS
+            folders += [os.path.join(root, *parts[:depth]) for depth in range(len(parts) + 1)]
+    return folders
+
+
+def _mac_memory_used() -> int | None:
+    """What Activity Monitor calls Memory Used."""
+    report = _output("vm_stat")
+    page, pages = re.search(r"page size of (\d+)", report), _table(report)
+    if not page:
+        return None
+    programs = pages.get("Anonymous pages", pages.get("Pages active", 0)) - pages.get("Pages purgeable", 0)
+    return (programs + pages.get("Pages wired down", 0) + pages.get("Pages occupied by compressor", 0)) * int(page[1])
+
+
+def _table(text: str) -> dict[str, int]:
+    return {name: int(value) for name, value in re.findall(r"^([\w ]+?):? +(\d+)", text, re.MULTILINE)}
+
+
+def _integer(path: str) -> int | None:
+    text = _text(path).strip()
+    return int(text) if text.isdecimal() else None
+
+
+def _text(path: str) -> str:
+    try:
+        with open(path, errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _output(*command: str) -> str:
+    return attempt(list(command), 5, {"PATH": os.environ.get("PATH", os.defpath), "LC_ALL": "C"}).stdout

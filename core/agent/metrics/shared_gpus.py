@@ -1,0 +1,83 @@
+"""Finds the GPUs of a shared host that are not this user's to give out."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import re
+import subprocess
+from typing import Any
+
+from ..base import processes
+from . import gpus
+
+IN_USE_BYTES = 400 * 2**20  # A desktop takes less, and a program that computes takes more.
+_VARIABLE = "CUDA_VISIBLE_DEVICES"
+_SHELL_LIMIT = 5
+_STARTUP_FILES = ("/etc/profile", "/etc/bash.bashrc", "~/.bashrc", "~/.bash_profile", "~/.profile")
+
+
+def survey(reading: gpus.Reading) -> dict[str, list[int]]:
+    """Return the indexes that the user's CUDA_VISIBLE_DEVICES leaves `hidden`, and those that others have `taken`."""
+    preset = _preset() if reading.gpus else None
+    hidden = [] if preset is None else left_out(reading.gpus, preset)
+    return {"hidden": hidden, "taken": taken(gpus.Reading([gpu for gpu in reading.gpus if gpu["index"] not in hidden]))}
+
+
+def taken(reading: gpus.Reading, node_id: str = "") -> list[int]:
+    """The node's own jobs do not count, though in a container they run as another user."""
+    loaded = {gpu["index"] for gpu in reading.gpus if (gpu["memory_used"] or 0) >= IN_USE_BYTES}
+    return sorted(loaded & _used_by_others(node_id)) if loaded else []
+
+
+def left_out(found: list[dict[str, Any]], preset: str) -> list[int]:
+    words = [word.strip() for word in preset.split(",")]
+    if not all(re.fullmatch(r"-?\d*|GPU-[-\w]+", word) for word in words):
+        return []
+    prefixes = tuple(word for word in words if word.startswith("GPU-"))
+    named = {index for uuid, index in _indexes().items() if uuid.startswith(prefixes)} if prefixes else set()
+    return [gpu["index"] for gpu in found if str(gpu["index"]) not in words and gpu["index"] not in named]
+
+
+def _preset() -> str | None:
+    """A shell is asked only if a startup file names the variable, since it can take a second to start."""
+    for path in (*map(os.path.expanduser, _STARTUP_FILES), *glob.glob("/etc/profile.d/*.sh")):
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            if _VARIABLE.encode() in file.read():
+                break
+    else:
+        return os.environ.get(_VARIABLE)
+    show = f'. ~/.bashrc; printf "\\n{_VARIABLE}%s\\n" "${{{_VARIABLE}+=${_VARIABLE}}}"'
+    output = b""
+    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+        output = subprocess.run(
+            ["bash", "--login", "-i", "-c", show],
+            env={**os.environ, "HISTFILE": os.devnull},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_SHELL_LIMIT,
+            start_new_session=True,
+        ).stdout
+    answers = re.findall(rf"^{_VARIABLE}(=?)(.*)$", output.decode(errors="replace"), re.MULTILINE)
+    if not answers:
+        return os.environ.get(_VARIABLE)
+    return answers[-1][1] if answers[-1][0] else None
+
+
+def _used_by_others(node_id: str) -> set[int]:
+    users = [(uuid, pid) for uuid, pid in gpus.pairs("compute-apps", "gpu_uuid", "pid") if not _is_ours(pid)]
+    jobs = processes.family(processes.table(), f"{processes.JOB_MARK}={node_id}/") if users and node_id else set()
+    uuids = {uuid for uuid, pid in users if pid not in map(str, jobs)}
+    return {index for uuid, index in _indexes().items() if uuid in uuids} if uuids else set()
+
+
+def _is_ours(pid: str) -> bool:
+    try:
+        return os.stat(f"/proc/{pid}").st_uid == os.getuid()
+    except OSError:  # hidepid hides other users' processes.
+        return False
+
+
+def _indexes() -> dict[str, int]:
+    return {uuid: int(index) for index, uuid in gpus.pairs("gpu", "index", "uuid") if index.isdecimal()}

@@ -1,0 +1,1 @@
+"""The outputs that a node keeps until they have been downloaded."""

@@ -1,0 +1,170 @@
+"""Keeps track of the outputs that a node still has to deliver.
+
+A job that names outputs has a record on each of its nodes, from its start until the engine releases it. The record
+holds the files that matched before the job ran, so that only what the job wrote counts as its own. If another job
+starts first, the outputs are set aside as real copies, since jobs rewrite files in place.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import threading
+from string import Template
+from typing import Any, Collection, Iterator
+
+from skytui.trees import sending
+
+from ..base.deletion import delete_tree
+from ..base.folder import NodeFolder, Refusal, locked, read_json, remove_file, write_json
+from ..buckets import buckets
+from ..host.container import Container
+from . import output_files
+
+_MOST_NAMED = 20
+
+
+def begin(folder: NodeFolder, job_id: int, wanted: dict[str, Any], cwd: str) -> None:
+    """Record a job that is about to run. Files modified after wanted["since"] are from its own earlier attempts."""
+    patterns = [Template(each).safe_substitute(SKYPILOT_NODE_RANK=wanted["rank"]) for each in wanted["patterns"]]
+    since = wanted.get("since") or float("inf")
+    before = []
+    for pattern in patterns:
+        files = output_files.find(folder, cwd, pattern)[1]
+        before.append({name: each for name, each in files.items() if output_files.modified(each) < since})
+    _create(folder, job_id, {"cwd": cwd, "patterns": patterns, "before": before})
+
+
+def adopt(folder: NodeFolder, job_id: int, patterns: list[str]) -> None:
+    """Record a job that was submitted without its outputs, by an older version. Whatever matches counts as its own."""
+    if job_id not in recorded(folder):
+        container = Container.of(folder)
+        cwd = container.workdir if container else read_json(folder.workdir_record)["path"]
+        _create(folder, job_id, {"cwd": cwd, "patterns": patterns, "before": [{}] * len(patterns)})
+
+
+def recorded(folder: NodeFolder) -> list[int]:
+    names = os.listdir(_shelf(folder)) if os.path.isdir(_shelf(folder)) else []
+    return sorted(int(name[: -len(".json")]) for name in names if name.endswith(".json"))
+
+
+def listing(folder: NodeFolder, job_id: int) -> dict[str, Any] | None:
+    """Say what the job wrote for each pattern, and where that is now. None if it did not run here, or is released."""
+    if job_id not in recorded(folder):
+        return None
+    with _editing(folder, job_id) as record:
+        if "error" in record:
+            raise Refusal(f"They could not be set aside before a later job ran. {record['error']}")
+        return (record.get("set_aside") or _look(folder, job_id, record)) if record else None
+
+
+def download(
+    folder: NodeFolder, root: str, files: output_files.Files, stop: threading.Event
+) -> Iterator[tuple[Any, bytes]]:
+    total = sum(map(output_files.size, files.values()))
+    try:
+        for batch in sending.pack(output_files.read(folder, root, files)):
+            if stop.is_set():
+                return
+            yield {"size": batch.size, "total": total}, batch.encoded
+    except sending.Changed as changed:
+        raise Refusal(sending.still_written(str(changed))) from None
+
+
+def is_intact(folder: NodeFolder, job_id: int, listed: dict[str, Any]) -> bool:
+    """Return False if a later job may have written to the files while they were downloaded as `listed`."""
+    with _editing(folder, job_id) as record:
+        if record.get("set_aside", listed) == listed:
+            return "error" not in record
+        try:
+            return bool(_look(folder, job_id, record)["matches"] == listed["matches"])
+        except OSError:
+            return False
+
+
+def release(folder: NodeFolder, job_id: int) -> None:
+    if job_id in recorded(folder):
+        with _editing(folder, job_id):
+            delete_tree(_copies(folder, job_id), set())
+            remove_file(_record(folder, job_id))
+
+
+def set_aside(folder: NodeFolder, running: Collection[int]) -> str:
+    """Copy the outputs of every job that has ended. Return why the next job must wait, if it must."""
+    for job_id in set(recorded(folder)) - set(running):
+        with _editing(folder, job_id) as record:
+            if not record or "set_aside" in record or "error" in record:
+                continue
+            path = _record(folder, job_id)
+            try:
+                write_json(path, {**record, "set_aside": _copy(folder, job_id, record)})
+            except (OSError, Refusal) as error:
+                delete_tree(_copies(folder, job_id), set())
+                if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    with contextlib.suppress(OSError):
+                        write_json(path, {**record, "error": str(error)})
+                        continue
+                return f"the outputs of job {job_id} have not been downloaded, and the disk has no space for a copy"
+    return ""
+
+
+def owed(folder: NodeFolder, failed: Collection[int]) -> list[int]:
+    """List the jobs for which the disk has to be kept. A job that failed without writing an output needs nothing."""
+
+    def has_files(job_id: int) -> bool:
+        try:
+            found = listing(folder, job_id)
+        except (OSError, Refusal):
+            return True
+        return bool(found and any(any(match["files"].values()) for match in found["matches"]))
+
+    return [job_id for job_id in recorded(folder) if job_id not in failed or has_files(job_id)]
+
+
+def _look(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> dict[str, Any]:
+    buckets.await_mounts(folder)
+    matches = []
+    for pattern, before in zip(record["patterns"], record["before"]):
+        root, files = output_files.find(folder, record["cwd"], pattern)
+        own = {name: signature for name, signature in files.items() if before.get(name) != signature}
+        untouched = sum(1 for name, signature in files.items() if signature and name not in own)
+        matches.append({"pattern": pattern, "origin": root, "root": root, "files": own, "untouched": untouched})
+    written = []
+    if not all(any(match["files"].values()) for match in matches):
+        written = output_files.written_since(folder, record["cwd"], os.path.getmtime(_record(folder, job_id)))
+    return {"matches": matches, "written": written[:_MOST_NAMED], "written_count": len(written)}
+
+
+def _copy(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> dict[str, Any]:
+    found, top = _look(folder, job_id, record), _copies(folder, job_id)
+    delete_tree(top, set())
+    for index, match in enumerate(found["matches"]):
+        if any(match["files"].values()):
+            match["root"] = output_files.copy(folder, match["root"], match["files"], f"{top}/{index}")
+    return found
+
+
+def _create(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> None:
+    os.makedirs(_shelf(folder), exist_ok=True)
+    with _editing(folder, job_id):  # This also creates the lock, for which the job may leave no space.
+        write_json(_record(folder, job_id), record)
+
+
+@contextlib.contextmanager
+def _editing(folder: NodeFolder, job_id: int) -> Iterator[dict[str, Any]]:
+    with locked(f"{_shelf(folder)}/lock"):
+        yield read_json(_record(folder, job_id), {})
+
+
+def _shelf(folder: NodeFolder) -> str:
+    return f"{folder.root}/outputs"
+
+
+def _record(folder: NodeFolder, job_id: int) -> str:
+    return f"{_shelf(folder)}/{job_id}.json"
+
+
+def _copies(folder: NodeFolder, job_id: int) -> str:
+    container = Container.of(folder)
+    return f"{container.shared if container else folder.root}/outputs/{job_id}"

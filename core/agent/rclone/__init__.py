@@ -1,0 +1,1 @@
+"""The rclone program, and the process that serves one bucket."""

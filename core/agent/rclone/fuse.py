@@ -1,0 +1,62 @@
+"""Whether this machine can mount buckets, and how such a mount is taken away."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import sys
+
+from ..base.commands import SUDO, attempt
+from ..base.deletion import mount_points
+
+HELPERS = ("fusermount3", "fusermount")
+_SETTINGS = "/etc/fuse.conf"
+_INSTALL = "apt-get update -qq; DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 install -qq fuse3"
+_FOR_OTHERS = "user_allow_other"
+
+
+def helper() -> str | None:
+    return next(filter(None, map(shutil.which, HELPERS)), None)
+
+
+def objection(for_container: bool = False) -> str | None:
+    if sys.platform != "linux":
+        lack = "only Linux can mount buckets"
+    elif not os.access("/dev/fuse", os.R_OK | os.W_OK):
+        lack = "it has no FUSE (/dev/fuse) to mount buckets with"
+    elif not helper():
+        lack = "it has no fusermount3 (the package fuse3) to mount buckets with"
+    elif for_container and not admits_others():
+        lack = f"a container sees a mounted bucket only with `{_FOR_OTHERS}` in {_SETTINGS}"
+    else:
+        return None
+    return f"{lack}; `mode: COPY` works without"
+
+
+def admits_others() -> bool:
+    """Whether a mount may be opened to other users, root among them."""
+    with contextlib.suppress(OSError), open(_SETTINGS, errors="replace") as settings:
+        if re.search(rf"(?m)^\s*{_FOR_OTHERS}\s*$", settings.read()):
+            return True
+    return os.getuid() == 0
+
+
+def equip() -> None:
+    """Only for a rented machine. What is still lacking afterwards, `objection` names."""
+    if not helper() and os.path.exists("/dev/fuse"):
+        attempt([*SUDO, "sh", "-c", _INSTALL])
+    if not admits_others():
+        attempt([*SUDO, "sh", "-c", f"printf '\\n{_FOR_OTHERS}\\n' >>{_SETTINGS}"])
+
+
+def is_mounted(path: str) -> bool:
+    """`path` has no links in it. One whose process has died counts too, though it cannot be looked at."""
+    return path in mount_points()
+
+
+def unmount(path: str, *, even_if_busy: bool) -> bool:
+    if is_mounted(path):
+        attempt([helper() or HELPERS[0], "-uz" if even_if_busy else "-u", "--", path])
+    return not is_mounted(path)
