@@ -6,8 +6,8 @@ so an id never changes.
 
 from msgspec import Struct
 
-from tui import situation as rules
-from tui.situation import Rule, for_any_cluster, for_the_cluster, when
+from tui import action_context as rules
+from tui.action_context import Rule, for_any_cluster, for_the_cluster, when
 
 
 class Action(Struct, frozen=True):

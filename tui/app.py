@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from skytui.client.calls import Client
 from skytui.model.errors import LinkDown
-from tui.feed import Feed
+from tui.state.feed import Feed
 
 if TYPE_CHECKING:
     from skytui.client.remote.link import Link

@@ -10,7 +10,7 @@ from skytui.home import Home
 from skytui.model.errors import InvalidFile, Problem
 from skytui.reader.report import Report
 from skytui.reader.text import read_text
-from tui.preferences import app_problems
+from tui.state.preferences import app_problems
 
 _TEMPLATE = """\
 # skytui's settings, which are laid over those of ~/.sky/config.yaml. The Config screen lists them all. For example:

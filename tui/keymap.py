@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import combinations
 
+from tui.action_context import Situation
 from tui.actions import ACTIONS, FORM, PORTS, SCREENS, SECTIONS, Action
-from tui.situation import Situation
 
 _NAMED = "enter|escape|tab|space|backspace|delete|insert|home|end|pageup|pagedown|up|down|left|right|f[1-9]|f1[0-2]"
 _KEY = re.compile(rf"\S|(?:(?:ctrl|alt|shift)\+)*(?:{_NAMED})|(?:ctrl|alt)\+[a-z]")

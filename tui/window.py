@@ -14,22 +14,22 @@ from textual.screen import Screen
 from skytui.client.calls import Client
 from skytui.model.errors import SkytuiError
 from tui import clipboard
+from tui.action_context import Situation
 from tui.background import in_thread
 from tui.conflicts import Conflicts
-from tui.engine_state import EngineState
-from tui.feed import Feed
-from tui.forwards import Forwards
 from tui.keyboard import Keyboard
 from tui.keymap import Keymap
-from tui.logins import Logins
-from tui.notices import Notice, Notices, Tone
-from tui.outlook import Outlook
-from tui.preferences import load_preferences
-from tui.records import Records
-from tui.screens.front import Front
+from tui.screens.base.screen import Front
 from tui.screens.main import MainScreen
 from tui.signals import Signals
-from tui.situation import Situation
+from tui.state.engine_state import EngineState
+from tui.state.feed import Feed
+from tui.state.forwards import Forwards
+from tui.state.list_filter import Outlook
+from tui.state.logins import Logins
+from tui.state.notices import Notice, Notices, Tone
+from tui.state.preferences import load_preferences
+from tui.state.records import Records
 from tui.themes import ThemedApp
 
 T = TypeVar("T")

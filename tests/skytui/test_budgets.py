@@ -9,7 +9,7 @@ from core.remote.target import SshTarget
 from skytui import budgets
 from skytui.model.cluster import Allowance, Cluster, Period
 from skytui.model.states import ClusterStatus
-from tui.commands.launch import _say_what_is_left
+from tui.commands.clusters.launch import _say_what_is_left
 
 HOUR = 3600
 # A failed attempt, an hour up, ten hours stopped, and up again: $1 + $2 + $1 by hour 12.

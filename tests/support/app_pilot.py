@@ -8,7 +8,7 @@ from textual import events
 
 from tests.support.app_records import FixedClient
 from tests.support.waiting import LIMIT
-from tui.feed import Feed
+from tui.state.feed import Feed
 from tui.window import Window
 
 

@@ -1,4 +1,4 @@
-from tui import hints
+from tui.text import hints
 
 
 def test_only_suggested_commands_name_the_remote_engine(monkeypatch):

@@ -10,9 +10,9 @@ from skytui.model.infra import Infra
 from skytui.reader.fields import Unfit
 from skytui.sanitise import one_line, plain
 from skytui.task.infra import parse_cloud
-from tui import stock
-from tui.commands import consent, console, flags, suggestions
-from tui.commands.status_line import StatusLine
+from tui.commands.base import consent, console, flags, suggestions
+from tui.commands.base.status_line import StatusLine
+from tui.text import stock
 
 _HOSTS_LISTED = 5  # That are not ready, without -v.
 

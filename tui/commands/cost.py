@@ -9,8 +9,8 @@ from skytui.model.cluster import Cluster
 from skytui.model.states import ClusterStatus
 from skytui.model.volume import Volume
 from skytui.volume import wording
-from tui.commands import console, flags
-from tui.commands.outlook import Outlook
+from tui.commands.base import console, flags
+from tui.commands.base.list_filter import Outlook
 
 _ROWS = 20
 

@@ -9,7 +9,7 @@ from skytui.client import engine_process, wire
 from skytui.client.calls import Client
 from skytui.home import Home
 from skytui.model.errors import EngineError
-from tui.commands import console, flags
+from tui.commands.base import console, flags
 
 
 @click.group()

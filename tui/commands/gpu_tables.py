@@ -7,8 +7,8 @@ from skytui.client.calls import Client
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.prices import GpuPrice
 from skytui.model.resources import Accelerator
-from tui.commands import console
-from tui.commands.table import print_table
+from tui.commands.base import console
+from tui.commands.base.table import print_table
 
 
 def print_overview(rows: Sequence[GpuPrice]) -> None:

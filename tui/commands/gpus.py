@@ -16,8 +16,9 @@ from skytui.model.resources import Accelerator, Amount
 from skytui.reader.fields import parse_typed
 from skytui.task.infra import parse_infra
 from skytui.task.quantities import parse_accelerator
-from tui.commands import console, flags, gpu_tables, suggestions
-from tui.commands.status_line import StatusLine
+from tui.commands import gpu_tables
+from tui.commands.base import console, flags, suggestions
+from tui.commands.base.status_line import StatusLine
 
 _OLD = 24 * 3600
 

@@ -8,27 +8,27 @@ from typing import Any
 import click
 
 from skytui import __version__
-from tui import hints
-from tui.commands import console
+from tui.commands.base import console
 from tui.commands.lazy import LazyGroup
+from tui.text import hints
 
 COMMANDS = {
-    "launch": ("launch", "Run a task on a new or existing cluster."),
-    "exec": ("launch", "Run a task or command on a cluster, without its setup."),
+    "launch": ("clusters.launch", "Run a task on a new or existing cluster."),
+    "exec": ("clusters.launch", "Run a task or command on a cluster, without its setup."),
     "validate": ("validate", "Check a task file."),
     "trust": ("trust", "Allow a folder or task to run commands or loosen your guards."),
-    "status": ("status", "List clusters."),
-    "queue": ("queue", "List the jobs of clusters."),
-    "logs": ("logs", "Show or follow a job's output."),
-    "cancel": ("queue", "Cancel jobs."),
+    "status": ("clusters.status", "List clusters."),
+    "queue": ("clusters.queue", "List the jobs of clusters."),
+    "logs": ("clusters.logs", "Show or follow a job's output."),
+    "cancel": ("clusters.queue", "Cancel jobs."),
     "jobs": ("managed.group", "Run jobs that recover by themselves, and pools of workers."),
-    "ssh": ("ssh", "Open a shell on a cluster."),
+    "ssh": ("clusters.ssh", "Open a shell on a cluster."),
     "login": ("login", "Log in to SSH hosts that ask for a second factor."),
-    "cp": ("copy", "Copy files to or from a cluster."),
-    "stop": ("lifecycle", "Stop clusters, keeping their disks."),
-    "start": ("lifecycle", "Start stopped clusters again."),
-    "autostop": ("lifecycle", "Stop or tear down clusters once they are idle."),
-    "down": ("lifecycle", "Tear clusters down."),
+    "cp": ("clusters.copy", "Copy files to or from a cluster."),
+    "stop": ("clusters.lifecycle", "Stop clusters, keeping their disks."),
+    "start": ("clusters.lifecycle", "Start stopped clusters again."),
+    "autostop": ("clusters.lifecycle", "Stop or tear down clusters once they are idle."),
+    "down": ("clusters.lifecycle", "Tear clusters down."),
     "check": ("check", "Say which clouds, contexts and pools are enabled."),
     "gpus": ("gpus", "List GPUs and their prices."),
     "show-gpus": ("gpus", "The same as 'gpus list'."),

@@ -8,7 +8,7 @@ import click
 from skytui.model.errors import Interrupted
 from skytui.model.login import Prompt
 from skytui.sanitise import plain
-from tui.commands import console, flags, status_line, suggestions
+from tui.commands.base import console, flags, status_line, suggestions
 
 
 @click.command()

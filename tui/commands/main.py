@@ -4,8 +4,8 @@ import gc
 import os
 import sys
 
-from tui import hints
-from tui.commands import console
+from tui.commands.base import console
+from tui.text import hints
 
 
 def main() -> None:

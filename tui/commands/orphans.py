@@ -12,10 +12,10 @@ from skytui.client.calls import Client
 from skytui.client.removing import remove_orphans
 from skytui.model.errors import BadInput, WrongState
 from skytui.model.infra import Belonging, Orphans
-from tui import orphans as wording
-from tui.commands import console, flags, questions
-from tui.commands.status_line import StatusLine
-from tui.commands.table import print_table
+from tui.commands.base import console, flags, questions
+from tui.commands.base.status_line import StatusLine
+from tui.commands.base.table import print_table
+from tui.text import orphans as wording
 
 _JSON_KEYS = (
     "name",

@@ -7,9 +7,9 @@ import click
 from skytui import display
 from skytui.model.bucket import ManagedBucket
 from skytui.model.errors import SkytuiError
-from tui.commands import console, flags, suggestions
-from tui.commands.outlook import Outlook, scope_flags
-from tui.commands.selection import to_delete
+from tui.commands.base import console, flags, suggestions
+from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.selection import to_delete
 
 
 @click.group()

@@ -14,7 +14,7 @@ from skytui.model.trust import Concern
 from skytui.sanitise import one_line
 from skytui.task.load import load_tasks
 from tui import task_files
-from tui.commands import console, flags, questions
+from tui.commands.base import console, flags, questions
 
 
 @click.command()

@@ -8,8 +8,8 @@ from skytui import display, usage
 from skytui.model.cluster import Cluster
 from skytui.model.volume import Volume
 from skytui.usage import Usage
-from tui.commands import console, flags
-from tui.commands.table import print_table
+from tui.commands.base import console, flags
+from tui.commands.base.table import print_table
 
 
 @click.command()

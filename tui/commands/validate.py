@@ -13,8 +13,8 @@ from skytui.sanitise import plain
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
 from skytui.task.summary import summarise
-from tui.commands import console, flags
-from tui.commands.task_flags import check, task_flags
+from tui.commands.base import console, flags
+from tui.commands.base.task_flags import check, task_flags
 
 
 @click.command()

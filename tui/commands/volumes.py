@@ -11,10 +11,10 @@ from skytui.model.errors import SkytuiError
 from skytui.model.volume import Volume
 from skytui.model.volume_types import VOLUME_TYPES
 from skytui.volume import wording
-from tui.commands import console, flags, questions, suggestions
-from tui.commands.detaching import detaching
-from tui.commands.outlook import Outlook, scope_flags
-from tui.commands.selection import to_delete
+from tui.commands.base import console, flags, questions, suggestions
+from tui.commands.base.detaching import detaching
+from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.selection import to_delete
 
 
 @click.group()

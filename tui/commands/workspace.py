@@ -7,8 +7,8 @@ import click
 from skytui import display, scope
 from skytui.model.viewpoint import Owned
 from skytui.sanitise import one_line
-from tui.commands import console, flags, suggestions
-from tui.commands.table import print_table
+from tui.commands.base import console, flags, suggestions
+from tui.commands.base.table import print_table
 
 
 @click.group()

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from skytui import display
 from skytui.model.job import Job
 from tui.dialogs.confirm import Confirm
-from tui.records import AnyJob
-from tui.screens.job_table import job_title
+from tui.screens.base.job_table import job_title
+from tui.state.records import AnyJob
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from textual.widget import Widget
 
-from tui import ink
 from tui.dialogs.dialog import Dialog
-from tui.ink import Line
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.field import Field
 from tui.widgets.pane import Pane
 from tui.widgets.rows import Column, Rows

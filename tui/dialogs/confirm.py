@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from textual import events
 from textual.widget import Widget
 
-from tui import ink
 from tui.actions import Action
 from tui.dialogs.dialog import Dialog
-from tui.ink import Line, span
+from tui.text import ink
+from tui.text.ink import Line, span
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane

@@ -9,10 +9,10 @@ from textual.widget import Widget
 from skytui.model.job import Job
 from skytui.model.requests import OnConflict
 from skytui.scope import listed
-from tui import ink
 from tui.dialogs.choice import Choice, Option
 from tui.dialogs.confirm import Confirm
-from tui.screens.job_table import job_title
+from tui.screens.base.job_table import job_title
+from tui.text import ink
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from skytui.model.trust import Concern
-from tui import ink
 from tui.dialogs.confirm import Confirm
-from tui.ink import Line
+from tui.text import ink
+from tui.text.ink import Line
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -6,12 +6,12 @@ from textual.app import ComposeResult
 from textual.screen import ModalScreen
 from textual.widget import Widget
 
-from tui import ink
+from tui.action_context import Situation
 from tui.actions import Action
-from tui.ink import Line
-from tui.screens.front import Front
-from tui.screens.moving import Moving
-from tui.situation import Situation
+from tui.screens.base.moving import Moving
+from tui.screens.base.screen import Front
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.lines import Canvas, Lines, Movable
 from tui.widgets.pane import Labels, Pane
 

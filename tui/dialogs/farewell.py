@@ -10,7 +10,7 @@ from skytui.model.viewpoint import Owned
 from skytui.model.volume import Volume
 from skytui.sanitise import one_line
 from tui.dialogs.confirm import Confirm
-from tui.records import Records
+from tui.state.records import Records
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -1,9 +1,9 @@
 """The keys."""
 
-from tui import ink
 from tui.actions import SECTIONS
 from tui.dialogs.dialog import Reader
-from tui.ink import Line, span
+from tui.text import ink
+from tui.text.ink import Line, span
 
 _KEYS_WIDTH = 16
 _IDS_WIDTH = 15

@@ -7,9 +7,9 @@ from textual.widget import Widget
 from skytui.model.errors import Interrupted
 from skytui.model.login import Prompt
 from skytui.sanitise import one_line, plain
-from tui import ink
 from tui.dialogs.dialog import Dialog
-from tui.ink import Line
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane

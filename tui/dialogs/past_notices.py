@@ -1,9 +1,9 @@
 """The notices so far, newest first."""
 
-from tui import ink, states
 from tui.dialogs.dialog import Reader
-from tui.ink import Line, span
-from tui.screens.status_bar import NOTICE_LOOKS
+from tui.screens.base.status_bar import NOTICE_LOOKS
+from tui.text import ink, states
+from tui.text.ink import Line, span
 
 
 class PastNotices(Reader):

@@ -7,10 +7,11 @@ from textual.widget import Widget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
 from skytui.model.feed import Forward
-from tui import forwards, ink
+from tui.action_context import Situation
 from tui.dialogs.dialog import Dialog
-from tui.ink import Line
-from tui.situation import Situation
+from tui.state import forwards
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane

@@ -7,9 +7,9 @@ from pathlib import Path
 from textual.widget import Widget
 
 from skytui.model.errors import BadInput
-from tui import ink
 from tui.dialogs.dialog import Dialog
-from tui.ink import Line
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane

@@ -11,14 +11,14 @@ from skytui.model.errors import NothingFits
 from skytui.model.offer import Plan
 from skytui.model.requests import LaunchRequest
 from skytui.model.trial import Check, Trial
-from tui import ink, price_wording
+from tui.action_context import Situation
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.dialog import Reader
 from tui.dialogs.engine_consent import ask_for_consent
-from tui.ink import Line, span
-from tui.notices import Notice
-from tui.situation import Situation
-from tui.subscription import Subscription
+from tui.state.notices import Notice
+from tui.state.subscription import Subscription
+from tui.text import ink, price_wording
+from tui.text.ink import Line, span
 
 if TYPE_CHECKING:
     from tui.window import Window

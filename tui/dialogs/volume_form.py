@@ -11,10 +11,10 @@ from skytui.model.volume_types import VOLUME_TYPES
 from skytui.volume import wording
 from skytui.volume.answers import KEYS, config_keys, read_answers
 from skytui.volume.load import load_volume
-from tui import ink
 from tui.background import in_thread
 from tui.dialogs.dialog import Dialog
-from tui.ink import Line
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane

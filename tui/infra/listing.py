@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from skytui.client.stream import Stream
-from tui.ink import Line
-from tui.subscription import Subscription
+from tui.state.subscription import Subscription
+from tui.text.ink import Line
 from tui.widgets.rows import Column, Row, Rows
 from tui.widgets.table import Table
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from skytui import display
 from skytui.model.infra import Host, Infra
-from tui import ink, stock
 from tui.infra.listing import Listing
 from tui.infra.providers import gpu_facts
-from tui.ink import Line
+from tui.text import ink, stock
+from tui.text.ink import Line
 from tui.widgets.rows import Column, Rows
 
 if TYPE_CHECKING:

@@ -8,11 +8,11 @@ from skytui import display
 from skytui.client.removing import remove_orphans
 from skytui.model.errors import SkytuiError
 from skytui.model.infra import Belonging
-from tui import ink, orphans, states
 from tui.background import in_thread
 from tui.dialogs.confirm import Confirm
 from tui.infra.listing import Listing
-from tui.ink import Line
+from tui.text import ink, orphans, states
+from tui.text.ink import Line
 from tui.widgets.rows import Column, Rows
 
 if TYPE_CHECKING:

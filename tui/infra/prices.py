@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from skytui import display
 from skytui.model.prices import GpuPrice, Prices, cheapest
-from tui import ink
 from tui.infra.listing import Listing
-from tui.ink import Line, span
-from tui.screens.columns import rate_cell
+from tui.screens.base.columns import rate_cell
+from tui.text import ink
+from tui.text.ink import Line, span
 from tui.widgets.rows import Column, Rows
 
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from skytui import display
 from skytui.model.infra import Host, Infra
-from tui import ink, stock
 from tui.infra.listing import Listing
-from tui.ink import Line, span
+from tui.text import ink, stock
+from tui.text.ink import Line, span
 from tui.widgets.plots import meter
 from tui.widgets.rows import Column, Rows
 

@@ -24,7 +24,7 @@ from tui.launch.budget_field import write_budget
 from tui.launch.draft import Source
 from tui.launch.form import LaunchForm
 from tui.launch.outputs_field import write_outputs
-from tui.timers import write_timer
+from tui.text.timers import write_timer
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -12,14 +12,15 @@ from skytui.model.requests import LaunchRequest
 from skytui.model.trust import Concern, NeedsTrust
 from skytui.task.dump import to_yaml
 from skytui.task.secrets import redact
-from tui import cautions, task_files
+from tui import task_files
 from tui.background import in_thread
-from tui.ink import Line
 from tui.launch.draft import Answers, Draft, Source
 from tui.launch.drafting import prepare
 from tui.launch.fields import FormFields
 from tui.launch.plan_text import OFFERS_SHOWN
 from tui.launch.workdirs import LastWorkdirs
+from tui.text import cautions
+from tui.text.ink import Line
 from tui.widgets.yaml_text import highlight
 
 _ASK_AGAIN = 0.1  # Seconds.

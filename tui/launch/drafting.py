@@ -21,13 +21,14 @@ from skytui.task.load import Loaded, load_entrypoint, load_tasks
 from skytui.task.mounts import REMOTE_WORKDIR
 from skytui.task.overrides import Overrides
 from skytui.task.secrets import HIDDEN, redact, replacer, secret_values
-from tui import hints, task_files
+from tui import task_files
 from tui.launch.budget_field import budget_words, read_budget, split_hourly
 from tui.launch.draft import Answers, Draft, Source
 from tui.launch.managed_draft import prepare_managed
 from tui.launch.outputs_field import output_words, read_outputs
 from tui.launch.workdirs import LastWorkdirs
-from tui.timers import read_timer, write_timer
+from tui.text import hints
+from tui.text.timers import read_timer, write_timer
 
 _FIELD_OF_FLAG = {"--num-nodes": "nodes", "--allow-from": "allow_from", "--max-hourly-cost": "budget"} | {
     f"--{name}": name for name in ("infra", "gpus", "env", "secret", "workdir")

@@ -10,10 +10,10 @@ from textual.widget import Widget
 
 from skytui.task.secrets import is_secret_name
 from skytui.task.variables import Missing
-from tui import ink
-from tui.ink import Line
 from tui.launch.draft import Answers, Draft
 from tui.launch.managed_draft import ONLY_MANAGED, ONLY_PLAIN
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.yaml_text import complaint

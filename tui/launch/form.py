@@ -16,19 +16,20 @@ from skytui.model.offer import Plan
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
 from skytui.model.trust import NeedsTrust
-from tui import ink, task_files, terminal
+from tui import task_files, terminal
+from tui.action_context import Situation
 from tui.actions import Action
 from tui.background import in_thread
 from tui.dialogs.conflict import confirm_conflict
 from tui.dialogs.consent import Consent, ask_for_trust
 from tui.dialogs.dialog import Dialog
 from tui.dialogs.engine_consent import ask_for_consent
-from tui.ink import Line
 from tui.launch.checker import Checker, task_text
 from tui.launch.draft import Source
 from tui.launch.fields import FormFields
 from tui.launch.plan_text import draw_managed_plans, draw_plan
-from tui.situation import Situation
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Labels, Pane
 from tui.widgets.yaml_text import annotate

@@ -6,8 +6,8 @@ from skytui import display
 from skytui.files.uploads import left_out_note
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Offer, Plan, UploadSize
-from tui import ink, managed_wording, price_wording
-from tui.ink import Line, span
+from tui.text import ink, managed_wording, price_wording
+from tui.text.ink import Line, span
 
 OFFERS_SHOWN = 6
 

@@ -8,11 +8,12 @@ from textual.widget import Widget
 
 from skytui.model.cluster import Cluster
 from skytui.model.requests import LaunchRequest
-from tui import ink, task_files
+from tui import task_files
 from tui.dialogs.choice import Choice, Option
-from tui.ink import Line
 from tui.launch.draft import Source
 from tui.launch.form import LaunchForm
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Labels, Pane
 from tui.widgets.yaml_text import highlight

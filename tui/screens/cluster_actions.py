@@ -11,10 +11,11 @@ from skytui.model.errors import BadInput, NeedsConsent
 from skytui.model.operation import Operation
 from skytui.model.resources import Autostop
 from skytui.volume import wording
-from tui import managed_wording, terminal
-from tui import situation as rules
+from tui import action_context as rules
+from tui import terminal
 from tui.background import in_thread
 from tui.dialogs.confirm import Confirm
+from tui.text import managed_wording
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -118,7 +119,7 @@ class ClusterActions:
 
     async def do_autostop(self) -> None:
         from tui.dialogs.question import Question
-        from tui.timers import read_timer, write_timer
+        from tui.text.timers import read_timer, write_timer
 
         clusters = self._targets(rules.not_up)
 

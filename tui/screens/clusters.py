@@ -9,14 +9,14 @@ from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
-from tui import ink, states
-from tui.ink import Line, span
-from tui.managed_wording import belonging
-from tui.records import Record
-from tui.screens.columns import age_column, infra_column, name_column, rate_cell
-from tui.screens.detail import TabSpec
-from tui.screens.page import Page
-from tui.situation import Situation
+from tui.action_context import Situation
+from tui.screens.base.columns import age_column, infra_column, name_column, rate_cell
+from tui.screens.base.detail import TabSpec
+from tui.screens.base.page import Page
+from tui.state.records import Record
+from tui.text import ink, states
+from tui.text.ink import Line, span
+from tui.text.managed_wording import belonging
 from tui.widgets.plots import sparkline
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table

@@ -10,14 +10,15 @@ from skytui.config.skypilot_keys import Effect
 from skytui.model.errors import Problem
 from skytui.model.requests import PROJECT_FILE
 from skytui.model.trust import Concern
-from tui import ink, task_files, terminal
+from tui import task_files, terminal
+from tui.action_context import Situation
 from tui.config_edit import ConfigEdit
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.consent import ask_for_trust
-from tui.ink import Line
-from tui.screens.detail import TabSpec
-from tui.screens.page import Page
-from tui.situation import Situation
+from tui.screens.base.detail import TabSpec
+from tui.screens.base.page import Page
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 

@@ -9,14 +9,14 @@ from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
-from tui import ink, states
-from tui.ink import Line
-from tui.outlook import USER
-from tui.records import Record
-from tui.screens.columns import infra_column, name_column
-from tui.screens.detail import TabSpec
-from tui.screens.page import Page
-from tui.situation import Situation
+from tui.action_context import Situation
+from tui.screens.base.columns import infra_column, name_column
+from tui.screens.base.detail import TabSpec
+from tui.screens.base.page import Page
+from tui.state.list_filter import USER
+from tui.state.records import Record
+from tui.text import ink, states
+from tui.text.ink import Line
 from tui.widgets.pane import Labels
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table

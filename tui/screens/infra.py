@@ -8,16 +8,16 @@ from msgspec.structs import replace
 from skytui import display
 from skytui.model.feed import Changes
 from skytui.model.infra import Infra
+from tui.action_context import Situation
 from tui.dialogs.trial import TrialRun
 from tui.infra.listing import Listing
 from tui.infra.nodes import Nodes
 from tui.infra.orphans import Belongings, Search
 from tui.infra.prices import PriceBrowser
 from tui.infra.providers import Providers
-from tui.records import Record
-from tui.screens.detail import TabSpec
-from tui.screens.page import Page
-from tui.situation import Situation
+from tui.screens.base.detail import TabSpec
+from tui.screens.base.page import Page
+from tui.state.records import Record
 from tui.widgets.pane import Labels
 
 

@@ -11,13 +11,13 @@ from skytui.model.feed import Changes
 from skytui.model.job import Job
 from skytui.model.managed import Attempt, ManagedJob
 from tui import task_files
+from tui.action_context import Situation
 from tui.dialogs.cancelling import ask_to_cancel
-from tui.ink import Line
-from tui.records import AnyJob, Record
-from tui.screens.detail import TabSpec
-from tui.screens.job_table import job_number, job_table, job_title
-from tui.screens.page import Page
-from tui.situation import Situation
+from tui.screens.base.detail import TabSpec
+from tui.screens.base.job_table import job_number, job_table, job_title
+from tui.screens.base.page import Page
+from tui.state.records import AnyJob, Record
+from tui.text.ink import Line
 from tui.widgets.pane import Labels
 
 TABS = [TabSpec("Log", "job_log"), *(TabSpec(title, title.lower()) for title in ("Overview", "Attempts", "YAML"))]

@@ -17,15 +17,15 @@ from skytui.model.feed import Changes
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from tui import themes
+from tui.action_context import Situation
 from tui.actions import Action
-from tui.records import Record
-from tui.screens.banner import Banner
+from tui.screens.base.banner import Banner
+from tui.screens.base.header import Header
+from tui.screens.base.page import Page
+from tui.screens.base.prompt import Prompt
+from tui.screens.base.screen import Front
 from tui.screens.clusters import ClustersPage
-from tui.screens.front import Front
-from tui.screens.header import Header
-from tui.screens.page import Page
-from tui.screens.prompt import Prompt
-from tui.situation import Situation
+from tui.state.records import Record
 
 if TYPE_CHECKING:
     from tui.screens.infra import InfraPage

@@ -10,16 +10,16 @@ from skytui.model.errors import BadInput
 from skytui.model.feed import Changes
 from skytui.model.pool import PoolRequest, WorkerPool
 from skytui.model.viewpoint import Owned
-from tui import ink, managed_wording, states
+from tui.action_context import Situation
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.question import Question
-from tui.ink import Line
-from tui.records import Record
-from tui.screens.columns import age_column, by_name, name_column, rate_cell
-from tui.screens.detail import TabSpec
+from tui.screens.base.columns import age_column, by_name, name_column, rate_cell
+from tui.screens.base.detail import TabSpec
+from tui.screens.base.page import Page
 from tui.screens.jobs import list_tabs
-from tui.screens.page import Page
-from tui.situation import Situation
+from tui.state.records import Record
+from tui.text import ink, managed_wording, states
+from tui.text.ink import Line
 from tui.widgets.pane import Labels
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from skytui import usage
 from skytui.model.feed import Changes
 from skytui.usage import Usage
-from tui import ink, states
-from tui.ink import Line, span
-from tui.records import Record
-from tui.screens.columns import by_name, rate_cell
-from tui.screens.detail import TabSpec
-from tui.screens.page import Page
+from tui.screens.base.columns import by_name, rate_cell
+from tui.screens.base.detail import TabSpec
+from tui.screens.base.page import Page
+from tui.state.records import Record
+from tui.text import ink, states
+from tui.text.ink import Line, span
 from tui.widgets.pane import Labels
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table

@@ -10,14 +10,14 @@ from skytui import display
 from skytui.model.feed import Changes
 from skytui.model.volume import Volume, VolumeStatus
 from skytui.volume import wording
-from tui import ink, states
+from tui.action_context import Situation
 from tui.dialogs.confirm import Confirm
-from tui.ink import Line
-from tui.records import Record
-from tui.screens.columns import age_column, by_name, name_column
-from tui.screens.detail import TabSpec
-from tui.screens.page import Page
-from tui.situation import Situation
+from tui.screens.base.columns import age_column, by_name, name_column
+from tui.screens.base.detail import TabSpec
+from tui.screens.base.page import Page
+from tui.state.records import Record
+from tui.text import ink, states
+from tui.text.ink import Line
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 

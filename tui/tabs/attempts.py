@@ -4,9 +4,9 @@ import time
 
 from skytui import display
 from skytui.model.managed import Attempt, ManagedJob
-from tui import ink, managed_wording, states
-from tui.ink import Line, span
 from tui.tabs.tab import TextTab
+from tui.text import ink, managed_wording, states
+from tui.text.ink import Line, span
 
 _LOOKS = {
     None: ("●", ink.BUSY),

@@ -1,10 +1,10 @@
 """Each change of a cluster's state, newest first."""
 
 from skytui.model.cluster import Event
-from tui import ink, states
-from tui.ink import Line, span
 from tui.tabs.fetched import Fetched
 from tui.tabs.tab import TextTab
+from tui.text import ink, states
+from tui.text.ink import Line, span
 
 
 class EventsTab(TextTab):

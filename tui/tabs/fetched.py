@@ -4,10 +4,10 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from skytui.model.errors import SkytuiError
-from tui import ink
 from tui.background import in_thread
-from tui.ink import Line
 from tui.tabs.tab import Tab
+from tui.text import ink
+from tui.text.ink import Line
 
 T = TypeVar("T")
 

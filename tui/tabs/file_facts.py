@@ -1,8 +1,8 @@
 """The facts of a job's files, for the Overview tab."""
 
 from skytui.model.job import Job
-from tui import ink
-from tui.ink import Line
+from tui.text import ink
+from tui.text.ink import Line
 
 
 def file_facts(job: Job | None) -> list[tuple[str, str | Line]]:

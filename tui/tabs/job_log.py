@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Sequence
 
 from skytui.model.managed import ManagedJob
-from tui import ink, managed_wording, states
-from tui.ink import Line
 from tui.tabs.series_log import Entry, SeriesLogTab
+from tui.text import ink, managed_wording, states
+from tui.text.ink import Line
 
 
 class JobLogTab(SeriesLogTab):

@@ -4,13 +4,13 @@ from msgspec.structs import replace
 from textual.app import ComposeResult
 
 from skytui.model.job import Job
-from tui import ink
+from tui.action_context import Situation
 from tui.dialogs.cancelling import ask_to_cancel
-from tui.ink import Line
-from tui.outlook import USER
-from tui.screens.job_table import job_table
-from tui.situation import Situation
+from tui.screens.base.job_table import job_table
+from tui.state.list_filter import USER
 from tui.tabs.tab import Tab
+from tui.text import ink
+from tui.text.ink import Line
 
 
 class JobsTab(Tab):

@@ -2,9 +2,9 @@
 
 from typing import cast
 
-from tui.ink import Line
 from tui.screens.infra import InfraPage
 from tui.tabs.tab import TextTab
+from tui.text.ink import Line
 
 
 class ListingTab(TextTab):

@@ -12,11 +12,11 @@ from skytui.files.private import open_private
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus
-from tui import ink
-from tui.ink import Line
+from tui.action_context import Situation
 from tui.logview.pane import LogPane
-from tui.situation import Situation
 from tui.tabs.tab import Tab
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.lines import Lines
 from tui.widgets.steps import draw_steps
 

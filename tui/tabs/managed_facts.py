@@ -2,10 +2,10 @@
 
 from skytui import display
 from skytui.model.managed import ManagedJob
-from tui import managed_wording, states
-from tui.hints import aimed
-from tui.ink import Line
 from tui.launch.budget_field import write_budget
+from tui.text import managed_wording, states
+from tui.text.hints import aimed
+from tui.text.ink import Line
 
 
 def managed_facts(job: ManagedJob, now: float) -> list[tuple[str, str | Line]]:

@@ -6,10 +6,10 @@ from skytui import display
 from skytui.model.cluster import Cluster
 from skytui.model.metrics import GpuSample, Sample
 from skytui.model.states import ClusterStatus
-from tui import ink
-from tui.ink import Line
 from tui.tabs.fetched import Fetched
 from tui.tabs.tab import TextTab
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.node_plots import LONGEST_SPAN, draw_node, span_of
 
 _POLL = 3  # Seconds.

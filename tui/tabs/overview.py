@@ -7,13 +7,15 @@ from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus
-from tui import forwards, ink, situation, states
-from tui.hints import aimed
-from tui.ink import Line, span
+from tui import action_context
+from tui.state import forwards
 from tui.tabs.fetched import Fetched
 from tui.tabs.file_facts import file_facts
 from tui.tabs.managed_facts import managed_facts
 from tui.tabs.tab import TextTab
+from tui.text import ink, states
+from tui.text.hints import aimed
+from tui.text.ink import Line, span
 from tui.widgets.steps import draw_steps
 
 Facts = list[tuple[str, str | Line]]
@@ -74,7 +76,7 @@ class OverviewTab(TextTab):
             ("Idle GPUs", [] if idle is None else ink.line(f"! paid for and idle for {display.age(idle)}", ink.WARN)),
             ("Infra", f"{cluster.infra}, {kind}" if kind else cluster.infra),
             ("Resources", display.resources(cluster)),
-            ("Stopping", "" if ended or cluster.can_stop else f"Not possible: {situation.why_no_stop(cluster)}."),
+            ("Stopping", "" if ended or cluster.can_stop else f"Not possible: {action_context.why_no_stop(cluster)}."),
             ("Cost", f"{display.money(cluster.cost(0, now))}{'' if ended else ' so far'}{rate} (estimated)"),
             ("Uptime", display.duration(cluster.uptime(0, now)) if cluster.periods else ""),
             ("Autostop", "" if ended else _autostop(cluster, now)),

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from skytui.model.job import Job
 from skytui.model.operation import Operation
-from tui.situation import Situation
+from tui.action_context import Situation
 from tui.tabs.log import LogTab
 
 

@@ -3,10 +3,11 @@
 from typing import cast
 
 from skytui.config.meanings import MEANINGS
-from tui import ink, task_files
-from tui.ink import Line
+from tui import task_files
 from tui.screens.config import ConfigPage, value_of
 from tui.tabs.tab import TextTab
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.yaml_text import annotate, highlight
 
 

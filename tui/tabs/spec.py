@@ -1,9 +1,9 @@
 """A volume as the YAML that `skytui volumes apply` reads."""
 
 from skytui.volume.dump import volume_yaml
-from tui import ink
-from tui.ink import Line
 from tui.tabs.tab import TextTab
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.yaml_text import highlight
 
 

@@ -4,9 +4,9 @@ from datetime import date
 
 from skytui import display, spend
 from skytui.usage import Usage
-from tui import ink
-from tui.ink import Line, span
 from tui.tabs.tab import TextTab
+from tui.text import ink
+from tui.text.ink import Line, span
 from tui.widgets import plots
 
 _AXIS = 10

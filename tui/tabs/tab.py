@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any, cast
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from tui import ink
-from tui.ink import Line
-from tui.situation import Situation
+from tui.action_context import Situation
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.lines import Lines, Movable
 
 if TYPE_CHECKING:
-    from tui.screens.detail import Detail
+    from tui.screens.base.detail import Detail
     from tui.window import Window
 
 

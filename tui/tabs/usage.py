@@ -5,9 +5,9 @@ from skytui.model.cluster import Cluster
 from skytui.model.volume import Volume
 from skytui.usage import Usage
 from skytui.volume import wording
-from tui import ink, states
-from tui.ink import Line
 from tui.tabs.tab import TextTab
+from tui.text import ink, states
+from tui.text.ink import Line
 
 _LONGEST_NAME = 24
 

@@ -3,9 +3,9 @@
 from skytui import display
 from skytui.model.volume import Volume
 from skytui.volume import wording
-from tui import ink, states
-from tui.ink import Line
 from tui.tabs.tab import TextTab
+from tui.text import ink, states
+from tui.text.ink import Line
 
 
 class VolumeTab(TextTab):

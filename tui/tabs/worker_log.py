@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Sequence
 
 from skytui.model.pool import WorkerPool
-from tui import ink
-from tui.ink import Line
 from tui.tabs.series_log import Entry, SeriesLogTab
+from tui.text import ink
+from tui.text.ink import Line
 
 
 class WorkerLogTab(SeriesLogTab):

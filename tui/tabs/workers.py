@@ -5,10 +5,10 @@ import heapq
 from skytui import display
 from skytui.model.managed import ManagedJob
 from skytui.model.pool import Worker, WorkerPool
-from tui import ink, managed_wording, states
-from tui.ink import Line
-from tui.screens.job_table import job_title
+from tui.screens.base.job_table import job_title
 from tui.tabs.tab import TextTab
+from tui.text import ink, managed_wording, states
+from tui.text.ink import Line
 
 _QUEUE_SHOWN = 20
 

@@ -7,10 +7,10 @@ from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from skytui.model.pool import WorkerPool
 from skytui.task.dump import pipeline_yaml, to_yaml
-from tui import ink
-from tui.ink import Line
 from tui.tabs.fetched import Fetched
 from tui.tabs.tab import TextTab
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.yaml_text import highlight
 
 

@@ -9,8 +9,8 @@ from textual.widgets import Input
 
 from skytui.sanitise import one_line
 from skytui.task.secrets import is_secret
-from tui import ink
-from tui.ink import Line
+from tui.text import ink
+from tui.text.ink import Line
 from tui.widgets.lines import Lines
 
 _VARIABLE = re.compile(r"""\b(\w+)=((?:'[^']*'?|"[^"]*"?|[^\s'"])+)""")

@@ -8,8 +8,8 @@ from rich.style import Style
 
 from skytui import display
 from skytui.model.metrics import GpuSample, Sample
-from tui import ink
-from tui.ink import Line, span
+from tui.text import ink
+from tui.text.ink import Line, span
 from tui.widgets import plots
 
 LONGEST_SPAN = 3600  # Seconds.

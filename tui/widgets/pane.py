@@ -12,8 +12,8 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from tui import ink
-from tui.ink import Line, span
+from tui.text import ink
+from tui.text.ink import Line, span
 from tui.widgets.lines import Painter
 
 _CHOSEN_TAB = ink.HEADING + Style(underline=True)

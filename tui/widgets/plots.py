@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.style import Style
 
-from tui import ink
-from tui.ink import Line, span
+from tui.text import ink
+from tui.text.ink import Line, span
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _LONGEST_HOLD = 30  # Seconds for which a sample stands for the time after it. A longer silence is a gap.

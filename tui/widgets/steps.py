@@ -4,9 +4,9 @@ from skytui import display
 from skytui.model.job import Job
 from skytui.model.operation import Operation, Step
 from skytui.model.states import JobStatus, WorkStatus
-from tui import ink
-from tui.ink import Line, span
-from tui.states import WORK_LOOKS
+from tui.text import ink
+from tui.text.ink import Line, span
+from tui.text.states import WORK_LOOKS
 
 _JOB_ENDINGS = {JobStatus.SUCCEEDED: WorkStatus.SUCCEEDED, JobStatus.CANCELLED: WorkStatus.INTERRUPTED}
 _LONGEST_REASON = 4  # Lines. The Overview tab has all of it.

@@ -9,8 +9,8 @@ from rich.style import Style
 from textual import events
 from textual.message import Message
 
-from tui import ink
-from tui.ink import Line, span
+from tui.text import ink
+from tui.text.ink import Line, span
 from tui.widgets.lines import WHEEL_LINES, Canvas
 from tui.widgets.rows import Column, Row, Rows
 

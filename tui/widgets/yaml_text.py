@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from skytui.model.errors import Problem
 from skytui.sanitise import plain
-from tui import ink
-from tui.ink import Line, span
+from tui.text import ink
+from tui.text.ink import Line, span
 
 _ENTRY = re.compile(r"( *(?:- )?)([^\s#'\"][^:#]*|'[^']*'|\"[^\"]*\")(:)( .*|)")
 _STARTS_BLOCK = re.compile(r" +[|>][-+\d]* *(#.*)?")

@@ -6,7 +6,7 @@ from skytui.model.errors import NoCapacity
 from skytui.model.offer import Offer, Quote
 from skytui.model.requests import LaunchRequest
 from tests.support.price_lists import task_with
-from tui import price_wording
+from tui.text import price_wording
 
 
 def quoting(desk, cloud, quote):

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tui import keymap
+from tui.action_context import Situation
 from tui.actions import ACTIONS, SECTIONS
 from tui.dialogs.choice import Choice
 from tui.dialogs.confirm import Confirm
@@ -13,19 +14,18 @@ from tui.dialogs.trial import TrialReport
 from tui.dialogs.volume_form import VolumeForm
 from tui.keymap import Keymap
 from tui.launch.form import LaunchForm
+from tui.screens.base.list_actions import ListActions
+from tui.screens.base.prompt import Prompt
 from tui.screens.cluster_actions import ClusterActions
 from tui.screens.clusters import ClustersPage
 from tui.screens.config import ConfigPage
 from tui.screens.history import HistoryPage
 from tui.screens.infra import InfraPage
 from tui.screens.jobs import JobsPage
-from tui.screens.list_actions import ListActions
 from tui.screens.main import MainScreen
 from tui.screens.pools import PoolsPage
-from tui.screens.prompt import Prompt
 from tui.screens.users import UsersPage
 from tui.screens.volumes import VolumesPage
-from tui.situation import Situation
 from tui.tabs.jobs import JobsTab
 from tui.tabs.log import LogTab
 from tui.tabs.series_log import SeriesLogTab

@@ -5,7 +5,7 @@ import pytest
 from skytui.model.metrics import GpuSample, Sample
 from tests.support.app_pilot import open_app
 from tests.support.nvidia_smi import install_nvidia_smi
-from tui import ink
+from tui.text import ink
 from tui.widgets.node_plots import draw_node
 
 GB = 1 << 30

@@ -72,7 +72,7 @@ def few_settings(monkeypatch):
         config = load_config(*arguments)
         return replace(config, entries=tuple(each for each in config.entries if each.key in SETTINGS))
 
-    monkeypatch.setattr("tui.preferences.load_config", load)
+    monkeypatch.setattr("tui.state.preferences.load_config", load)
 
 
 def fixed_client(**records):

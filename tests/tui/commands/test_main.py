@@ -12,7 +12,8 @@ import pytest
 from click.testing import CliRunner
 
 from skytui import __version__
-from tui.commands import group, questions
+from tui.commands import group
+from tui.commands.base import questions
 
 HEAVY = {"rich", "textual", "asyncio", "yaml", "sqlalchemy", "asyncssh"}
 TASK_FLAGS = """-n --workdir --infra --gpus --cpus --memory -t --num-nodes --use-spot --image-id --disk-size --disk-tier

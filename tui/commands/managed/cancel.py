@@ -10,11 +10,11 @@ from skytui.model.errors import BadInput
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
-from tui import managed_wording
-from tui.commands import console, flags, suggestions
-from tui.commands.detaching import detaching
-from tui.commands.outlook import Outlook, all_users, scope_flags
-from tui.commands.status_line import StatusLine
+from tui.commands.base import console, flags, suggestions
+from tui.commands.base.detaching import detaching
+from tui.commands.base.list_filter import Outlook, all_users, scope_flags
+from tui.commands.base.status_line import StatusLine
+from tui.text import managed_wording
 
 
 @click.command()

@@ -11,12 +11,12 @@ from skytui.client.following import Position, output_of, progress_of, states_of
 from skytui.model.errors import SkytuiError
 from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.states import JobStatus
-from tui import managed_wording
-from tui.commands import console
-from tui.commands.detaching import detaching
-from tui.commands.job_output import outcome_style, show_output
-from tui.commands.operations import finish
-from tui.commands.status_line import StatusLine
+from tui.commands.base import console
+from tui.commands.base.detaching import detaching
+from tui.commands.base.job_output import outcome_style, show_output
+from tui.commands.base.operations import finish
+from tui.commands.base.status_line import StatusLine
+from tui.text import managed_wording
 
 
 class Follower:

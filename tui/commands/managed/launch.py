@@ -14,11 +14,11 @@ from skytui.task.durations import parse_minutes
 from skytui.task.handover import managed_request
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
-from tui import managed_wording
-from tui.commands import consent, console, flags, plans, questions, suggestions
-from tui.commands.budget_flags import budget_flags
+from tui.commands.base import consent, console, flags, plans, questions, suggestions
+from tui.commands.base.budget_flags import budget_flags
+from tui.commands.base.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
 from tui.commands.managed.follower import Follower, say_outcome
-from tui.commands.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
+from tui.text import managed_wording
 
 
 def _output_path(text: str) -> str:

@@ -12,10 +12,10 @@ from skytui.files.private import open_private
 from skytui.model.errors import BadInput, JobNotFound
 from skytui.model.managed import ManagedJob
 from skytui.sanitise import one_line, plain
-from tui import managed_wording
-from tui.commands import console, flags, saved_logs
-from tui.commands.detaching import detaching
+from tui.commands.base import console, flags, saved_logs
+from tui.commands.base.detaching import detaching
 from tui.commands.managed.follower import Follower, say_outcome
+from tui.text import managed_wording
 
 
 @click.command()

@@ -19,13 +19,13 @@ from skytui.model.task import Pool, Task
 from skytui.model.viewpoint import Owned
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
-from tui import managed_wording, price_wording
-from tui.commands import consent, console, flags, plans, suggestions
-from tui.commands.detaching import detaching
+from tui.commands.base import consent, console, flags, plans, suggestions
+from tui.commands.base.detaching import detaching
+from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.status_line import StatusLine
+from tui.commands.base.task_flags import check, task_flags
 from tui.commands.managed.pool_reports import logs, select_pools, status
-from tui.commands.outlook import Outlook, scope_flags
-from tui.commands.status_line import StatusLine
-from tui.commands.task_flags import check, task_flags
+from tui.text import managed_wording, price_wording
 
 
 @click.group(commands=[status, logs])

@@ -13,14 +13,14 @@ from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.pool import PoolStatus, Worker, WorkerPool
 from skytui.sanitise import one_line
-from tui import managed_wording
-from tui.commands import console, flags, suggestions
-from tui.commands.detaching import detaching
-from tui.commands.job_output import show_output
-from tui.commands.operations import print_log
-from tui.commands.outlook import Outlook, scope_flags
-from tui.commands.selection import is_glob
-from tui.commands.table import print_table
+from tui.commands.base import console, flags, suggestions
+from tui.commands.base.detaching import detaching
+from tui.commands.base.job_output import show_output
+from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.operations import print_log
+from tui.commands.base.selection import is_glob
+from tui.commands.base.table import print_table
+from tui.text import managed_wording
 
 
 def select_pools(

@@ -8,10 +8,10 @@ import click
 from skytui import contact, display
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
-from tui import managed_wording
-from tui.commands import console, flags
-from tui.commands.outlook import Outlook, scope_flags
-from tui.commands.queue import doubts_about
+from tui.commands.base import console, flags
+from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.clusters.queue import doubts_about
+from tui.text import managed_wording
 
 _SHOWN = 50
 # SkyPilot's other states, which no job of ours is ever in.

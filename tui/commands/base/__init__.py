@@ -1,0 +1,1 @@
+"""The flags, questions and output that commands share."""

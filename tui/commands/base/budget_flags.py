@@ -1,0 +1,59 @@
+"""The flags that make up a budget."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import click
+
+from skytui.model.budget import MOST_DOLLARS, Budget
+from tui.commands.base import consent
+from tui.commands.base.flags import F, parsed_by
+
+
+def _dollars(text: str) -> float:
+    try:
+        value = float(text.removeprefix("$"))
+    except ValueError:
+        value = math.nan
+    if not 0 < value <= MOST_DOLLARS:
+        raise click.BadParameter(f"{text!r} is not an amount above zero. Give US dollars, up to {MOST_DOLLARS:,}.")
+    return value
+
+
+@parsed_by
+def _seconds(text: str) -> float:
+    from skytui.task.durations import parse_limit  # Most commands do without the task reader.
+
+    return parse_limit(text)
+
+
+_OPTIONS: list[Callable[[Any], Any]] = [
+    click.option("--max-cost", metavar="USD", type=_dollars, help="End it once it has cost this much, at list prices."),
+    click.option("--max-duration", metavar="DURATION", type=_seconds, help="End it after this long up: 90m, 8h, 2d."),
+    consent.flag,
+]
+no_budget = click.option("--no-budget", is_flag=True, help="Lift the cluster's budget.")
+
+
+def budget_flags(command: F) -> F:
+    """The command takes them, and `no_budget` if it has that, as `budget: Budget | None`."""
+
+    @functools.wraps(command)
+    def with_budget(
+        max_cost: float | None,
+        max_duration: float | None,
+        no_budget: bool = False,
+        **rest: Any,
+    ) -> Any:
+        limited = bool(max_cost or max_duration)
+        if limited and no_budget:
+            raise click.UsageError("--no-budget cannot go with --max-cost or --max-duration.")
+        budget = Budget(max_cost=max_cost, max_duration=max_duration)
+        return command(budget=budget if limited or no_budget else None, **rest)
+
+    decorated = cast(F, with_budget)
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

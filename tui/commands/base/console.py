@@ -1,0 +1,64 @@
+"""What commands say. Results go to stdout and all else to stderr; outside text is sanitised on the way."""
+
+import contextlib
+import io
+import os
+import sys
+from typing import TextIO
+
+from tui.text import hints
+
+INTERRUPTED, PIPE_CLOSED = 130, 141  # As a shell reports SIGINT and SIGPIPE.
+
+_STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+
+
+def prepare() -> None:
+    """Neither a closed stream nor a locale without our symbols may end a command."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        stream = getattr(sys, name)
+        if stream is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+        elif isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")
+
+
+def can_redraw(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
+
+
+def styled(text: str, style: str, stream: TextIO) -> str:
+    if style and can_redraw(stream) and not os.environ.get("NO_COLOR"):
+        return f"\x1b[{_STYLES[style]}m{text}\x1b[0m"
+    return text
+
+
+def say(text: str, style: str = "") -> None:
+    from skytui.sanitise import plain  # --help does without it.
+
+    write(styled(plain(hints.aimed(text)), style, sys.stderr) + "\n")
+
+
+def write(text: str) -> None:
+    """To stderr, as it is. Work goes on even if nobody reads the progress."""
+    with contextlib.suppress(OSError):
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def note(text: str) -> None:
+    say(text, "dim")
+
+
+def warn(text: str) -> None:
+    say(f"Warning: {text}", "yellow")
+
+
+def error(text: str) -> None:
+    say(f"Error:\n{text}" if "\n" in text and not text.partition("\n")[0].endswith(":") else f"Error: {text}", "red")
+
+
+def print_json(value: object) -> None:
+    import json
+
+    print(json.dumps(value, indent=2))

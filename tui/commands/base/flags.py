@@ -1,0 +1,131 @@
+"""Flags and arguments that several commands take."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from skytui.client.caller import current_caller
+from skytui.client.calls import Client
+from skytui.model.errors import BadInput
+from skytui.model.login import Prompt
+from tui.commands.base import console, suggestions
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
+
+yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
+no_wait = click.option("--async/--no-async", "no_wait", help="Return as soon as the engine has taken the request.")
+config = click.option(
+    "--config", multiple=True, metavar="KEY=VALUE|FILE", help="Override settings for this command. May be repeated."
+)
+output = click.option(
+    "--output",
+    "-o",
+    "as_json",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    callback=lambda _context, _parameter, value: value == "json",
+    help="With json, stdout holds JSON and nothing else.",
+)
+wait_for = click.option(
+    "--wait-for",
+    type=click.Choice(["jobs_and_ssh", "jobs", "none"], case_sensitive=False),
+    help="What holds the idle timer: jobs and SSH logins (the default), jobs alone, or nothing.",
+)
+retry_until_up = click.option(
+    "--retry-until-up", "-r", is_flag=True, help="Keep trying for as long as no machines are available."
+)
+
+
+def remembered(*names: str, **settings: Any) -> Callable[[F], F]:
+    """A flag that its command is not passed: whatever needs it asks `given`."""
+
+    def remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
+        context.meta[f"skytui.{parameter.name}"] = value
+
+    return click.option(*names, expose_value=False, callback=remember, **settings)
+
+
+def given(name: str) -> Any:
+    context = click.get_current_context(silent=True)
+    return context and context.meta.get(f"skytui.{name}")
+
+
+def workspace(command: F) -> F:
+    help = "Use this workspace, instead of the active one."
+    return remembered("--workspace", "-w", metavar="NAME", shell_complete=suggestions.workspaces, help=help)(command)
+
+
+def connect(config_overrides: tuple[str, ...] = ()) -> Client:
+    context = click.get_current_context(silent=True)
+    remote = context.find_root().params.get("remote") if context else None
+    caller, chosen = current_caller(config_overrides), given("workspace")
+    if given("engine_may_enforce"):
+        caller = caller.relying_on_engine()
+    client = Client(caller=caller.choosing(chosen) if chosen else caller, remote=remote)
+    if sys.stdin.isatty() and sys.stderr.isatty():
+        client.logins.ask, client.logins.asks_for_plans = _ask, True
+    if client.remote:
+        client.remote.link.may_ask = sys.stderr.isatty()
+        client.remote.link.notify = client.remote.link.notify_state = lambda text: console.say(text, "yellow")
+    return client
+
+
+def _ask(prompt: Prompt) -> str:
+    from tui.commands.login import ask  # Few commands meet a question.
+
+    return ask(prompt)
+
+
+def refused(*names: str, reason: str, is_flag: bool = True) -> Callable[[F], F]:
+    """A flag of SkyPilot's that we cannot honour."""
+
+    def refuse(_context: click.Context, _parameter: click.Parameter, value: object) -> None:
+        if value:
+            raise click.UsageError(f"{names[0]} is not supported: {reason}")
+
+    return click.option(*names, is_flag=is_flag, hidden=True, expose_value=False, callback=refuse)
+
+
+def idle_minutes(long_name: str, help: str) -> Callable[[F], F]:
+    return click.option(long_name, "-i", "idle_minutes", metavar="MINUTES", type=_minutes, help=help)
+
+
+def parsed_by(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """A flag's type, so that the error names the flag."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except BadInput as error:
+            raise click.BadParameter(str(error)) from None
+
+    return convert
+
+
+def whole(least: int, most: int = 2**31) -> Callable[[str], int]:
+    """Return the type of a flag that takes a whole number. Larger ones would overflow on their way to the engine."""
+
+    def convert(text: str) -> int:
+        with contextlib.suppress(ValueError):
+            if least <= (number := int(text)) <= most:
+                return number
+        raise click.BadParameter(f"Give a whole number from {least} to {most:,}.")
+
+    return convert
+
+
+@parsed_by
+def _minutes(text: str) -> float:
+    """Negative means no timer, as in SkyPilot."""
+    from skytui.task.durations import parse_autostop  # Most commands do without the task reader.
+
+    parsed = parse_autostop(text)
+    return parsed.idle_minutes if parsed else -1
+
+
+cluster = click.argument("cluster", shell_complete=suggestions.clusters)
+clusters = click.argument("names", nargs=-1, metavar="[CLUSTER]...", shell_complete=suggestions.clusters)

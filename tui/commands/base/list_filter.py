@@ -1,0 +1,84 @@
+"""Whose records, and which workspace's, a command means."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from skytui import scope
+from skytui.client.calls import Client
+from skytui.model.errors import BadInput
+from skytui.model.viewpoint import Owned
+from skytui.model.workspace import DEFAULT
+from tui.commands.base import console, flags, questions
+from tui.commands.base.flags import F
+from tui.commands.base.table import print_table
+
+R = TypeVar("R", bound=Owned)
+
+
+def scope_flags(command: F) -> F:
+    """-u, -w and --all-workspaces, for a command that makes an Outlook."""
+    everyone = flags.remembered("--all-users", "-u", is_flag=True, help="Other people's too.")
+    everywhere = flags.remembered("--all-workspaces", is_flag=True, help="Those of every workspace.")
+    return everyone(flags.workspace(everywhere(command)))
+
+
+def all_users() -> bool:
+    return bool(flags.given("all_users"))
+
+
+class Outlook:
+    def __init__(self, client: Client) -> None:
+        self.viewpoint = viewpoint = client.viewpoint()
+        self.scope = scope.Scope(viewpoint, all_users(), bool(flags.given("all_workspaces")))
+        if flags.given("workspace") and viewpoint.workspace not in viewpoint.workspaces:
+            raise BadInput(viewpoint.problem)
+        for warning in viewpoint.warnings:
+            console.warn(warning)
+
+    def shows(self, record: Owned) -> bool:
+        return self.scope.shows(record)
+
+    def of_everyone(self) -> "Outlook":
+        return self._widened(everyone=True)
+
+    def in_any_workspace(self) -> "Outlook":
+        return self._widened(everywhere=True)
+
+    def _widened(self, **changes: bool) -> "Outlook":
+        wider = copy.copy(self)
+        wider.scope = replace(self.scope, **changes)
+        return wider
+
+    def narrow(self, records: Sequence[R], noun: str, verb: str = "listed") -> list[R]:
+        self.mention_hidden(records, noun, verb)
+        return [record for record in records if self.shows(record)]
+
+    def mention_hidden(self, records: Sequence[Owned], noun: str, verb: str = "listed") -> None:
+        elsewhere, others = self.scope.hidden(records)
+        if elsewhere:
+            where = f"in other workspaces ({scope.listed(each.workspace for each in elsewhere)})"
+            flag = "--all-workspaces" + " -u" * (self.scope.has_others(elsewhere) and not self.scope.everyone)
+            console.say(f"Not {verb}: {scope.tally(elsewhere, noun, where)}. Add {flag} for those.", "yellow")
+        if others:
+            whose = f"of other people ({scope.listed(each.owner for each in others)})"
+            console.note(f"Not {verb}: {scope.tally(others, noun, whose)}. Add -u for those.")
+
+    def print_table(
+        self, headings: Sequence[str], rows: Sequence[Sequence[object]], records: Sequence[Owned], at: int = -1
+    ) -> None:
+        """With each row's owner and workspace before the column `at`, unless those go without saying."""
+        owners = "USER" not in headings and (all_users() or self.scope.has_others(records))
+        places = any(each.workspace != (self.viewpoint.workspace or DEFAULT) for each in records)
+        added = ([*[each.owner] * owners, *[each.workspace] * places] for each in records)
+        print_table(
+            [*headings[:at], *["USER"] * owners, *["WORKSPACE"] * places, *headings[at:]],
+            [[*row[:at], *cells, *row[at:]] for row, cells in zip(rows, added, strict=True)],
+        )
+
+    def confirm(self, records: Iterable[Owned], question: str, *, default: bool = True) -> None:
+        """For someone else's, the question names the owner, and Enter means no."""
+        whose = self.scope.whose(records)
+        questions.confirm(f"{whose} {question}".strip(), default=default and not whose)

@@ -1,0 +1,50 @@
+"""`cp`."""
+
+import re
+
+import click
+
+from skytui.model.requests import CopyRequest
+from tui.commands.base import flags
+from tui.commands.base.detaching import detaching
+from tui.commands.base.operations import finish
+
+_REMOTE = re.compile(r"([A-Za-z][\w.-]*):(?!//)(.*)", re.DOTALL)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, metavar="SOURCE...", type=click.Path(readable=False))
+@click.argument("target", type=click.Path(readable=False))
+# Folders are always copied whole, but fingers that know scp type this.
+@click.option("--recursive", "-r", "-R", is_flag=True, hidden=True, expose_value=False)
+@flags.config
+def cp(sources: tuple[str, ...], target: str, config: tuple[str, ...]) -> None:
+    """Copy files and folders to or from a cluster, as `cp -R` would.
+
+    One side is CLUSTER:PATH or CLUSTER-workerN:PATH, where a relative path starts at the node's home.
+    Write ./a:b for a local name with a colon.
+
+    \b
+      skytui cp data/ dev:inputs
+      skytui cp dev:sky_workdir/checkpoints .
+    """
+    places = [_split(source) for source in sources]
+    target_cluster, target_path = _split(target)
+    source_cluster, *others = {cluster for cluster, _ in places}
+    if others or bool(source_cluster) == bool(target_cluster):
+        raise click.UsageError("Either the target or all the sources, on one cluster, must be CLUSTER:PATH.")
+    request = CopyRequest(
+        cluster=source_cluster or target_cluster,
+        upload=bool(target_cluster),
+        sources=tuple(path for _, path in places),
+        target=target_path,
+    )
+    client = flags.connect(config)
+    operation = client.copy(request)
+    with detaching(lambda: "The copy goes on in the background."):
+        finish(client, operation)
+
+
+def _split(place: str) -> tuple[str, str]:
+    remote = _REMOTE.fullmatch(place)
+    return (remote[1], remote[2] or ".") if remote else ("", place)

@@ -1,0 +1,121 @@
+"""`logs`."""
+
+from pathlib import Path
+
+import click
+from click.core import ParameterSource
+
+from skytui.client.calls import Client
+from skytui.model.errors import SkytuiError
+from skytui.model.job import Job
+from tui.commands.base import console, flags, saved_logs
+from tui.commands.base.detaching import detaching
+from tui.commands.base.downloads import await_outputs
+from tui.commands.base.job_output import say_outcome, show_output
+from tui.commands.base.operations import print_log
+from tui.commands.clusters.hook_output import show_hook_output
+
+# For each flag that does something other than show a job's output: the parameters that make no sense beside it.
+_EXCLUDED = {
+    "status": ("sync_down", "provision", "tail", "rank"),
+    "sync_down": ("provision", "tail", "rank"),
+    "provision": ("job_ids", "rank"),
+    "hook": ("status", "sync_down", "provision"),
+}
+
+
+@click.command()
+@flags.cluster
+@click.argument("job_ids", nargs=-1, metavar="[ID]")
+@click.option("--follow/--no-follow", default=True, help="Go on until the job ends (the default), or not.")
+@click.option("--tail", type=flags.whole(0), default=1000, metavar="N", help="The last N lines (1000; 0: all).")
+@click.option("--rank", type=flags.whole(0), metavar="N", help="Only this node's output.")
+@click.option("--status", is_flag=True, help="Print only the job's state, and exit with its code.")
+@click.option("--sync-down", "-s", is_flag=True, help="Save the logs under ~/sky_logs. Takes several IDs, or '*'.")
+@click.option("--provision", is_flag=True, help="Show the log of the cluster's latest launch or start instead.")
+@click.option("--hook", is_flag=True, help="Show the output of its hooks instead: --hook [stop|down|preemption].")
+@flags.config
+def logs(
+    cluster: str,
+    job_ids: tuple[str, ...],
+    follow: bool,
+    tail: int,
+    rank: int | None,
+    status: bool,
+    sync_down: bool,
+    provision: bool,
+    hook: bool,
+    config: tuple[str, ...],
+) -> int:
+    """Show the output of a job, by default the latest. Logs stay readable after `down`.
+
+    Exits 0 if the job succeeded, 100 if it failed, 102 if there is no such job and 103 if it was cancelled.
+    With --status, 101 means that it has not ended. Ctrl-C only detaches.
+    """
+    _refuse_clashes(click.get_current_context())
+    client = flags.connect(config)
+    if hook:
+        return show_hook_output(client, (cluster, *job_ids), rank, tail, follow)
+    if provision:
+        return _show_provisioning(client, cluster, tail, follow)
+    if sync_down:
+        for job in _jobs(client, cluster, job_ids):
+            print(f"Job {job.id} logs: {_download(client, job)}")
+        return 0
+    if len(job_ids) > 1:
+        raise click.UsageError("Give one job ID, or -s to save the logs of several.")
+    job_id = _job_id(job_ids[0]) if job_ids else None
+    if status:
+        job = client.job(cluster, job_id)
+        print(f"Job {job.id}: {job.status}")
+        return job.status.command_exit_code
+    job = show_output(client, cluster, job_id, rank=rank, tail=tail, follow=follow)
+    say_outcome(job)
+    if follow:
+        await_outputs(client, job)
+    return job.status.command_exit_code if job.status.ended or follow else 0
+
+
+def _refuse_clashes(context: click.Context) -> None:
+    given = {
+        parameter.name: parameter.opts[0] if isinstance(parameter, click.Option) else "a job ID"
+        for parameter in context.command.params
+        if context.get_parameter_source(parameter.name or "") is ParameterSource.COMMANDLINE
+    }
+    for mode, others in _EXCLUDED.items():
+        for other in others:
+            if mode in given and other in given and context.params[other] != ():
+                raise click.UsageError(f"{given[mode]} cannot go with {given[other]}.")
+
+
+def _job_id(text: str) -> int:
+    if not text.isdecimal() or len(text) > 9:
+        raise click.UsageError(f"'{text}' is not a job ID. 'skytui queue' lists them.")
+    return int(text)
+
+
+def _jobs(client: Client, cluster: str, job_ids: tuple[str, ...]) -> list[Job]:
+    if "*" in job_ids:
+        return client.jobs(cluster)
+    return [client.job(cluster, _job_id(text)) for text in job_ids] or [client.job(cluster)]
+
+
+def _download(client: Client, job: Job) -> Path:
+    folder = saved_logs.folder_for(client, job)
+    for rank in [None, *range(job.num_nodes if job.num_nodes > 1 else 0)]:
+        saved_logs.save(
+            client, [(job.cluster_id, job.id)], folder / ("run.log" if rank is None else f"rank-{rank}.log"), rank
+        )
+    return folder
+
+
+def _show_provisioning(client: Client, cluster: str, tail: int, follow: bool) -> int:
+    operation = next((each for each in client.operations(cluster) if each.kind in ("launch", "start")), None)
+    if operation is None:
+        raise SkytuiError(f"No launch of {cluster} is on record.")
+    with detaching(lambda: f"The launch goes on.\n  Follow it:  skytui logs --provision {cluster}"):
+        operation = print_log(client, operation.id, tail=tail, follow=follow)
+    if operation.failure:
+        console.error(str(operation.failure))
+        return 1
+    return 0

@@ -1,0 +1,147 @@
+"""`queue` and `cancel`."""
+
+import os
+import time
+from collections.abc import Sequence
+
+import click
+
+from skytui import contact, display
+from skytui.client.calls import Client
+from skytui.model.cluster import Cluster
+from skytui.model.errors import BadInput
+from skytui.model.job import Job
+from skytui.model.managed import ManagedJob
+from tui.commands.base import console, flags
+from tui.commands.base.list_filter import Outlook, all_users, scope_flags
+from tui.commands.base.operations import run_on_each
+from tui.commands.base.selection import is_glob, select
+
+
+@click.command()
+@flags.clusters
+@click.option("--skip-finished", "-s", is_flag=True, help="Only jobs that are pending or running.")
+@scope_flags
+@flags.output
+@flags.config
+def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tuple[str, ...]) -> None:
+    """List the jobs of the clusters that match the names and globs, or of all. A name works after `down` too."""
+    client = flags.connect(config)
+    outlook, clusters = Outlook(client), []
+    for name in names:
+        clusters += [each.name for each in _matching(client, outlook, name)] if is_glob(name) else [name]
+    if not names:
+        clusters = [cluster.name for cluster in client.clusters()]
+    jobs = client.jobs_of(clusters, ended=not skip_finished)
+    outlook = outlook.in_any_workspace() if names else outlook
+    found, jobs = jobs, list(filter(outlook.shows, jobs))
+    doubts = doubts_about(client, jobs)
+    if as_json:
+        console.print_json([_as_json(job) | {"reachable": not doubt} for job, doubt in zip(jobs, doubts, strict=True)])
+    elif jobs:
+        _print_jobs(outlook, jobs, doubts, several=len(names) != 1 or is_glob(names[0]))
+    else:
+        console.say("No unfinished jobs." if skip_finished else "No jobs.")
+    outlook.mention_hidden(found, "job")
+    if client.host and any(job.outputs and job.outputs.place and not os.path.isdir(job.outputs.place) for job in jobs):
+        console.note(f"Outputs that are not here yet wait on {client.host}: `skytui engine fetch` gets yours.")
+
+
+def doubts_about(client: Client, jobs: Sequence[Job | ManagedJob]) -> list[str]:
+    """Return for each job why its state is unknown, or an empty string."""
+    clusters = {} if all(job.status.ended for job in jobs) else {each.id: each for each in client.clusters()}
+    return [contact.doubt_about(job, clusters) for job in jobs]
+
+
+def _matching(client: Client, outlook: Outlook, name: str) -> list[Cluster]:
+    """Anyone's, since one's own jobs may be on them."""
+    return select(outlook.of_everyone(), client.clusters(), [name])[0]
+
+
+def _as_json(job: Job) -> dict[str, object]:
+    return {
+        "id": job.id,
+        "name": job.name,
+        "status": job.status,
+        "exit_code": job.exit_code,
+        "reason": job.reason,
+        "cluster": job.cluster,
+        "owner": job.owner,
+        "folder": job.folder,
+        "files_digest": job.files_digest,
+        "git_commit": job.git_commit,
+        "git_dirty": job.git_dirty,
+        "files_changed_by": job.files_changed_by,
+        "download": job.outputs and {"status": job.outputs.status, "reason": job.outputs.reason},
+        "output_folder": job.outputs and job.outputs.place,
+    }
+
+
+def _print_jobs(outlook: Outlook, jobs: list[Job], doubts: list[str], *, several: bool) -> None:
+    now = time.time()
+    headings = ["CLUSTER"] * several + ["ID", "NAME"]
+    headings += ["STATUS", "EXIT", "SUBMITTED", "DURATION", "RESOURCES", "COST", "REASON"]
+    downloads = any(job.outputs for job in jobs)
+    headings += ["OUTPUTS"] * downloads
+    rows = []
+    for job, doubt in zip(jobs, doubts, strict=True):
+        took = None if doubt else job.duration(now)
+        row: list[object] = [*[job.cluster] * several, job.id, job.name or job.command[:40]]
+        row += [contact.UNKNOWN if doubt else job.status, job.exit_code, f"{display.age(now - job.submitted_at)} ago"]
+        row += [None if took is None else display.duration(took), display.per_node(job.num_nodes, job.resources)]
+        rows.append(
+            [
+                *row,
+                display.money(job.cost(now)) if job.hourly else None,
+                doubt or job.reason,
+                *[job.outputs] * downloads,
+            ]
+        )
+    outlook.print_table(headings, rows, jobs, headings.index("STATUS"))
+
+
+@click.command()
+@flags.cluster
+@click.argument("job_ids", nargs=-1, type=click.IntRange(0, 2**31), metavar="[ID]...")
+@click.option("--all", "-a", "everything", is_flag=True, help="Every job of yours that has not ended.")
+@scope_flags
+@flags.yes
+@flags.no_wait
+@flags.config
+def cancel(
+    cluster: str, job_ids: tuple[int, ...], everything: bool, yes: bool, no_wait: bool, config: tuple[str, ...]
+) -> int:
+    """Cancel jobs, and end every process that they started. With no ID, cancel your latest that has not ended.
+
+    CLUSTER may be a glob.
+    """
+    if job_ids and everything:
+        raise click.UsageError("Give job IDs or pass -a, not both.")
+    client = flags.connect(config)
+    outlook, everything = Outlook(client), everything or (all_users() and not job_ids)
+    clusters = _matching(client, outlook, cluster)
+    names = ", ".join(each.name for each in clusters)
+    if not clusters:
+        return BadInput.exit_code
+    if job_ids and len(clusters) > 1:
+        raise click.UsageError(f"Job IDs need one cluster, and '{cluster}' matches {names}.")
+    listed = f"job{'s' * (len(job_ids) > 1)} {', '.join(map(str, job_ids))}"
+    mine, meant = not (job_ids or all_users()), []
+    if outlook.viewpoint.guests:
+        unfinished = client.jobs_of([each.id for each in clusters], ended=False)
+        meant = [job for job in unfinished if job.id in job_ids or (everything and not mine)]
+        outlook.in_any_workspace().mention_hidden(unfinished if mine else [], "job", "included")
+    if not yes:
+        every, latest = (
+            ("all your jobs", "your latest job")
+            if mine and outlook.viewpoint.guests
+            else ("all jobs", "the latest job")
+        )
+        question = f"Cancel {every if everything else listed if job_ids else latest} on {names}?"
+        outlook.confirm(meant, question)
+    return run_on_each(
+        client,
+        clusters,
+        lambda each: client.cancel(each.id, job_ids, everything=everything, mine=mine),
+        no_wait=no_wait,
+    )

@@ -1,0 +1,78 @@
+"""`ssh`."""
+
+import os
+import signal
+import sys
+
+import click
+
+from skytui import ssh_include
+from skytui.home import Home
+from skytui.model.errors import ClusterNotFound, SkytuiError
+from tui.commands.base import console, flags, questions, suggestions
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.argument("cluster", required=False, shell_complete=suggestions.clusters)
+@click.argument("arguments", nargs=-1, metavar="[SSH_OPTION]... [-- COMMAND]")
+@click.option("--include", is_flag=True, help="Let plain ssh reach clusters, by one line in ~/.ssh/config.")
+@flags.config
+def ssh(cluster: str | None, arguments: tuple[str, ...], include: bool, config: tuple[str, ...]) -> None:
+    """Hand over to OpenSSH, for a shell or a command on CLUSTER or CLUSTER-workerN.
+
+    What follows the name goes to ssh as it is:
+
+    \b
+      skytui ssh dev -- nvidia-smi
+      skytui ssh dev -t htop
+      skytui ssh dev -N -L 8888:localhost:8888
+    """
+    if arguments[:1] in (("-h",), ("--help",)):
+        print(click.get_current_context().get_help())
+        return
+    client = flags.connect(config)
+    if include:
+        _add_include(client.home)
+    if cluster is None:
+        if not include:
+            raise click.UsageError("Name a cluster. 'skytui status' lists them.")
+        return
+    try:
+        command = client.ssh_command(cluster)
+    except ClusterNotFound:
+        if cluster not in ("up", "down"):
+            raise
+        raise click.UsageError(
+            f"skytui does not have SkyPilot's 'ssh {cluster}' command. A pool in ssh_node_pools.yaml needs no "
+            "setting up: launch with '--infra ssh/POOL'."
+        ) from None
+    if not arguments and sys.stdin.isatty() and sys.stderr.isatty():
+        _offer_include(client.home, cluster)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvp(command[0], [*command, *arguments])
+    except OSError as error:
+        raise SkytuiError(f"Cannot run {command[0]}: {error.strerror}.", fix="Install the OpenSSH client.") from error
+
+
+def _add_include(home: Home) -> None:
+    ssh_include.add(home)
+    console.say(f"{ssh_include.user_config()} includes skytui's hosts, so 'ssh CLUSTER' works anywhere.")
+
+
+def _offer_include(home: Home, cluster: str) -> None:
+    if ssh_include.is_included(home) or ssh_include.was_declined(home):
+        return
+    console.say(f"For plain 'ssh {cluster}', rsync and VS Code, {ssh_include.user_config()} needs one line:")
+    console.say(f"  {ssh_include.line(home)}")
+    answer = questions.ask("Add it?", default=False)
+    if answer:
+        try:
+            _add_include(home)
+        except SkytuiError as error:
+            console.warn(str(error))
+            ssh_include.decline(home)
+    elif answer is not None:
+        ssh_include.decline(home)
+        console.note("You will not be asked again. 'skytui ssh --include' adds it.")

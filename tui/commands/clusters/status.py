@@ -1,0 +1,146 @@
+"""`status`."""
+
+import time
+
+import click
+
+from skytui import budgets, display, spend
+from skytui.client.calls import Client
+from skytui.client.endpoints import endpoints as endpoints_of
+from skytui.model.cluster import Cluster
+from skytui.model.states import ClusterStatus
+from tui.commands.base import console, flags
+from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.selection import select
+from tui.commands.clusters.addresses import print_address, warn_of_ports
+
+
+@click.command()
+@flags.clusters
+@click.option("--refresh", "-r", is_flag=True, help="Ask the providers first.")
+@click.option("--verbose", "-v", is_flag=True, help="Add the address, the endpoints and the cost so far.")
+@scope_flags
+@click.option("--ip", is_flag=True, help="Print only the address of one cluster's head node.")
+@click.option("--endpoints", is_flag=True, help="Print only the address of each port of one cluster.")
+@click.option("--endpoint", type=click.IntRange(1, 65535), metavar="PORT", help="The same, for one port.")
+# Clusters are all that there is to show.
+@click.option("--show-managed-jobs/--no-show-managed-jobs", hidden=True, expose_value=False)
+@click.option("--show-services/--no-show-services", hidden=True, expose_value=False)
+@click.option("--show-pools/--no-show-pools", hidden=True, expose_value=False)
+@flags.output
+@flags.config
+def status(
+    names: tuple[str, ...],
+    refresh: bool,
+    verbose: bool,
+    ip: bool,
+    endpoints: bool,
+    endpoint: int | None,
+    as_json: bool,
+    config: tuple[str, ...],
+) -> None:
+    """List clusters: yours in the active workspace, or those that match the names and globs."""
+    addresses_asked = ip + endpoints + bool(endpoint)
+    if addresses_asked > 1:
+        raise click.UsageError("Pass only one of --ip, --endpoints and --endpoint.")
+    client = flags.connect(config)
+    outlook, everything = Outlook(client), client.clusters(refresh=refresh)
+    clusters = select(outlook, everything, names)[0] if names else list(filter(outlook.shows, everything))
+    if addresses_asked:
+        if len(clusters) != 1:
+            raise click.UsageError(f"An address needs exactly one cluster, and {len(clusters)} match. Name one.")
+        print_address(client, clusters[0], ip, endpoint, as_json)
+    elif as_json:
+        console.print_json([_as_json(client, cluster) for cluster in clusters])
+    elif clusters:
+        _print_clusters(client, outlook, clusters, verbose)
+    elif not names:
+        console.say("No clusters. Start one with 'skytui launch', or open the app with 'skytui'.")
+    if not names:
+        outlook.mention_hidden(everything, "cluster")
+
+
+def _as_json(client: Client, cluster: Cluster) -> dict[str, object]:
+    return {
+        "name": cluster.name,
+        "status": cluster.status,
+        "reason": cluster.reason,
+        "infra": cluster.infra,
+        "num_nodes": cluster.num_nodes,
+        "cost_per_hour": round(cluster.cost_per_hour, 6),
+        "instance_type": cluster.offer and cluster.offer.instance_type,
+        "use_spot": bool(cluster.offer and cluster.offer.spot),
+        "endpoints": endpoints_of(client, cluster),
+        "autostop": _idle_minutes(cluster),
+        "to_down": bool(cluster.autostop and cluster.autostop.down),
+        "autostop_enforcer": cluster.autostop and cluster.autostop_enforcer,
+        "owner": cluster.owner,
+        "workspace": cluster.workspace,
+        "budget": _budget_as_json(cluster),
+        "unsaved": cluster.unsaved,
+    }
+
+
+def _idle_minutes(cluster: Cluster) -> float:
+    """SkyPilot prints a whole number, and -1 for no timer."""
+    minutes = cluster.autostop.idle_minutes if cluster.autostop else -1
+    return int(minutes) if minutes == int(minutes) else minutes
+
+
+def _budget_as_json(cluster: Cluster) -> dict[str, object] | None:
+    if not (budget := cluster.budget):
+        return None
+    (cost, duration), end = budgets.left(cluster, time.time()), budgets.deadline(cluster, time.time())
+    return {
+        "max_cost": budget.max_cost,
+        "max_duration": budget.max_duration,
+        "cost_left": cost and round(cost, 6),
+        "duration_left": duration and round(duration, 1),
+        "ends_at": end and round(end.at, 1),
+        "enforcer": budget.enforcer or "engine",
+    }
+
+
+def _print_clusters(client: Client, outlook: Outlook, clusters: list[Cluster], verbose: bool) -> None:
+    now = time.time()
+    typed = any(cluster.offer and cluster.offer.instance_type for cluster in clusters)
+    budgeted = any(cluster.budget for cluster in clusters)
+    headings = [
+        "NAME",
+        "STATUS",
+        "INFRA",
+        "RESOURCES",
+        *["TYPE"] * typed,
+        "AUTOSTOP",
+        *["BUDGET"] * budgeted,
+        "$/H",
+        "AGE",
+    ]
+    headings += ["HEAD", "ENDPOINTS", "COST"] * verbose + ["REASON"]
+    rows = []
+    for cluster in clusters:
+        row: list[object] = [cluster.name, cluster.status, cluster.infra, display.resources(cluster)]
+        row += [cluster.offer and cluster.offer.instance_type] * typed
+        row += [
+            display.autostop(cluster, now),
+            *[budgets.brief(cluster, now)] * budgeted,
+            display.rate(cluster.cost_per_hour),
+        ]
+        row += [display.age(now - cluster.created_at)]
+        if verbose:
+            row += [cluster.nodes[0].address if cluster.nodes else "", ",".join(endpoints_of(client, cluster).values())]
+            row += [display.money(cluster.cost(0, now))]
+        rows.append([*row, cluster.reason])
+    outlook.print_table(headings, rows, clusters, headings.index("AGE") + 1)
+    if burn := spend.hourly_burn(clusters):
+        disks = spend.hourly_burn(each for each in clusters if each.status is ClusterStatus.STOPPED)
+        share = "for" if disks == burn else f"of which {display.money(disks)} is for"
+        console.note(
+            f"{display.money(burn)} an hour in all{f', {share} the disks of stopped clusters' if disks else ''}."
+        )
+    for kept in filter(None, map(display.unsaved, clusters)):
+        console.warn(kept)
+    for cluster in clusters:
+        warn_of_ports(cluster)
+    if caveat := display.engine_timers(clusters):
+        console.warn(caveat)

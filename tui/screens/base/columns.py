@@ -1,0 +1,38 @@
+"""The columns and cells that several lists have."""
+
+from collections.abc import Callable
+from typing import Any
+
+from skytui import display
+from tui.text import ink
+from tui.text.ink import Line
+from tui.widgets.rows import Column
+
+
+def by_name(record: Any) -> str:
+    return str(record.name).lower()
+
+
+def name_column(least: int) -> Column[Any]:
+    return Column("NAME", lambda each: ink.line(each.name, ink.BOLD), by_name, "name", least=least, most=32)
+
+
+def age_column(clock: Callable[[], float], *, gives_way: int, extra: bool = False) -> Column[Any]:
+    def age(record: Any) -> Line:
+        return ink.line(display.age(clock() - record.created_at), ink.MUTED)
+
+    return Column("AGE", age, lambda each: -each.created_at, "age", gives_way=gives_way, extra=extra, right=True)
+
+
+def infra_column(*, gives_way: int) -> Column[Any]:
+    return Column(
+        "INFRA",
+        lambda each: ink.line(display.infra(each.infra)),
+        lambda each: each.infra,
+        least=12,
+        gives_way=gives_way,
+    )
+
+
+def rate_cell(usd: float | None) -> Line:
+    return ink.line(display.rate(usd)) if usd else ink.line("–", ink.MUTED)

@@ -1,0 +1,100 @@
+"""The top line: the screens, and what is running and what it costs."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from textual import events
+
+from skytui import display, spend, usage
+from skytui.model.states import ClusterStatus
+from tui.actions import ACTIONS, NUMBERED
+from tui.text import ink, states
+from tui.text.ink import Line, span
+from tui.widgets.lines import Lines
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+_RECOUNT = 10  # Seconds between totals, unless a cluster changes state: they go over every stored cluster.
+# In the order they are tried: the least needed rank of fact that is kept, and how tightly the screens are written.
+_FITS = ((6, 0), (5, 0), (5, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 3), (1, 3), (0, 3))
+_ALARMING = (ClusterStatus.UNREACHABLE, ClusterStatus.FAILED)
+_PART_OF = {"pools": "jobs"}
+_SHORT = {"volumes": "Vols", "history": "Hist", "config": "Conf"}
+
+
+class Header(Lines):
+    app: "Window"
+
+    def __init__(self) -> None:
+        super().__init__(self._draw, classes="bar")
+        self._spots: list[tuple[int, str]] = []
+        self._totals: list[tuple[int, Line]] = []
+        self._counted_at: float | None = None
+
+    def recount(self) -> None:
+        self._counted_at = None
+
+    def _draw(self, width: int) -> list[Line]:
+        app, now = self.app, self.app.clock()
+        if self._counted_at is None or not 0 <= now - self._counted_at < _RECOUNT:
+            self._totals, self._counted_at = self._count(now), now
+        flags = [
+            (1, ink.line(f"[{app.outlook.workspace}]" if app.outlook.workspace else "", ink.ACCENT + ink.BOLD)),
+            (1, ink.line("read-only" if app.keymap.read_only else "", ink.MARK)),
+            (0, ink.line(app.client.host or "", ink.ACCENT)),
+            (0, ink.line(app.engine.outage.label if app.engine.outage else "", ink.BAD + ink.BOLD)),
+            (
+                4,
+                ink.line(f"⇄ {display.counted(len(app.forwards.open), 'port')}" if app.forwards.open else "", ink.BUSY),
+            ),
+        ]
+        alerts = filter(None, (page.alert() for page in app.main.pages.values()))
+        flags += [(2, ink.line(f"! {alert}", ink.WARN + ink.BOLD)) for alert in alerts]
+        facts = flags + (self._totals if app.engine.connected or app.records.clusters else [])
+        # Where room is short, the least needed facts go first, and the app's name among them.
+        for keep, squeeze in _FITS:
+            left = self._screens(named=keep >= 6, squeeze=squeeze)
+            right = ink.join((parts for rank, parts in facts if rank <= keep), " · ")
+            if ink.width_of(left + right) + 2 <= width:
+                break
+        return [[*left, *ink.fit(right, width - ink.width_of(left) - 1, right=True)]]
+
+    def _screens(self, *, named: bool, squeeze: int) -> Line:
+        parts = ink.line(" skytui  " if named else "", ink.BOLD)
+        self._spots = [(ink.width_of(parts), "")]
+        shown = self.app.main.page.place
+        for place in NUMBERED:
+            if place == "users" and place != shown and squeeze and len(self.app.outlook.viewpoint.guests) < 2:
+                continue  # Someone who works alone needs the room more.
+            action = ACTIONS[f"show_{place}"]
+            key = self.app.keymap.key(action.id)
+            if place == _PART_OF.get(shown, shown):
+                parts.append(span(f" {key} {action.label} ", ink.CHOSEN))
+            else:
+                label = (f"{action.label} ", f"{action.label} ", f"{_SHORT.get(place, action.label)} ", "")[squeeze]
+                gap = "" if squeeze and ink.text_of(parts).endswith(" ") else " "
+                parts += [span(f"{gap}{key} ", ink.ACCENT), span(label)]
+            self._spots.append((ink.width_of(parts), action.id))
+        return parts
+
+    def _count(self, now: float) -> list[tuple[int, Line]]:
+        clusters = self.app.records.clusters.values()
+        up = [cluster for cluster in clusters if cluster.status is ClusterStatus.UP]
+        limit = self.app.preferences.settings.idle_gpu_minutes
+        idle = sum(states.idle_gpu_time(cluster, now, limit) is not None for cluster in up)
+        gpus, billed = sum(usage.gpu_counts(up).values()), self.app.records.billed()
+        statuses = Counter(cluster.status for cluster in clusters)
+        alarms = [f"! {statuses[each]:,} {each.lower()}" for each in _ALARMING if statuses[each]]
+        return [
+            *((1, ink.line(alarm, ink.BAD + ink.BOLD)) for alarm in alarms),
+            (2, ink.line(f"! {idle} idle" if idle else "", ink.WARN + ink.BOLD)),
+            (5, ink.line(f"{len(up):,} up")),
+            (6, ink.line(display.counted(gpus, "GPU") if gpus else "")),
+            (1, ink.line(f"{display.money(spend.hourly_burn(billed))}/h", ink.BOLD)),
+            (3, ink.line(f"{display.money(spend.spent_today(billed, now))} today")),
+        ]
+
+    def on_click(self, event: events.Click) -> None:
+        if action_id := next((name for edge, name in self._spots if event.x < edge), ""):
+            self.app.call_later(self.app.keyboard.perform, ACTIONS[action_id])

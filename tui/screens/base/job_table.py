@@ -1,0 +1,126 @@
+"""A table of jobs, for the Jobs screen and a cluster's Jobs tab."""
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
+
+from skytui import display
+from skytui.model.job import Job
+from skytui.model.managed import ManagedJob
+from skytui.model.states import JobStatus
+from tui.state.records import AnyJob
+from tui.text import ink, managed_wording, states
+from tui.text.ink import Line
+from tui.widgets.rows import Column, Rows
+from tui.widgets.table import Table
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+_STATUS_ORDER = {status: index for index, status in enumerate(JobStatus)}
+
+
+def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster: bool) -> Table[AnyJob]:
+    def status(job: AnyJob) -> Line:
+        return states.UNKNOWN if app.records.doubt_about(job) else states.status(job.status)
+
+    def duration(job: AnyJob) -> Line:
+        if app.records.doubt_about(job):
+            return ink.line("?", ink.MUTED)
+        took = job.duration(app.clock())
+        return [] if took is None else ink.line(display.duration(took))
+
+    def cost(job: AnyJob) -> Line:
+        return states.cost(job.cost(app.clock()))
+
+    def age(job: AnyJob) -> Line:
+        return ink.line(display.age(app.clock() - job.submitted_at), ink.MUTED)
+
+    def last_word(job: AnyJob) -> Line:
+        if doubt := app.records.doubt_about(job):
+            return _last_word(None, doubt)
+        if isinstance(job, Job) and job.outputs and job.outputs.status.is_failure:
+            return ink.line(job.outputs.reason[:400], ink.BAD)
+        if isinstance(job, Job):
+            return _last_word(job, job.reason)
+        run = app.records.job_of_attempt(job.attempts[-1]) if job.attempts else None
+        reason = managed_wording.reason(job)
+        return _last_word(None if reason and not job.status.ended else run, reason)
+
+    columns: list[Column[AnyJob]] = [
+        Column("CLUSTER", _cluster_cell, lambda job: (job.cluster or "").lower(), least=12, most=28),
+        Column("ID", lambda job: ink.line(job_number(job)), lambda job: job.id, right=True),
+        Column("NAME", _name_cell, _name, "name", least=10, most=28),
+        Column("STATUS", status, lambda job: _STATUS_ORDER[job.status], "status"),
+        Column("RESOURCES", _resources_cell, gives_way=5, most=24, optional=True),
+        Column("AGE", age, _newest_first, "age", gives_way=4, right=True),
+        Column("TIME", duration, lambda job: -(job.duration(app.clock()) or 0), right=True, falls=True),
+        Column("COST", cost, lambda job: -job.cost(app.clock()), "cost", right=True, falls=True),
+        Column("↻", _recoveries_cell, _most_recoveries, gives_way=1, right=True, falls=True, optional=True),
+        Column("LAST LINE", last_word, least=12, most=200, gives_way=2),
+    ]
+    return Table(columns if with_cluster else columns[1:], Rows[AnyJob](job_key, _words, _order), empty)
+
+
+def job_key(job: AnyJob) -> Hashable:
+    return (job.cluster_id, job.id) if isinstance(job, Job) else job.id
+
+
+def job_number(job: AnyJob) -> str:
+    """Managed jobs are counted apart from each cluster's."""
+    return str(job.id) if isinstance(job, Job) else f"M{job.id}"
+
+
+def job_title(job: AnyJob) -> str:
+    if isinstance(job, ManagedJob):
+        return f"{job.name or job.command[:30]} {job_number(job)}"
+    return f"{job.name or 'job'} #{job.id} on {job.cluster}"
+
+
+def _order(job: AnyJob) -> tuple[int, float, int]:
+    """Those under way, then the managed ones that wait, of which there may be thousands, then those that have ended."""
+    if isinstance(job, Job):
+        return 2 * job.status.ended, -job.submitted_at, 0
+    return 1 if job.status is JobStatus.PENDING else 2 * job.status.ended, -job.submitted_at, job.id
+
+
+def _cluster_cell(job: AnyJob) -> Line:
+    if isinstance(job, ManagedJob) and not job.cluster:
+        return ink.line(job.pool or "–", ink.MUTED)
+    return ink.line(job.cluster or "")
+
+
+def _resources_cell(job: AnyJob) -> Line:
+    return ink.line(display.per_node(job.num_nodes, job.resources) if isinstance(job, Job) else job.resources)
+
+
+def _name_cell(job: AnyJob) -> Line:
+    name = ink.line(job.name, ink.BOLD) if job.name else ink.line(job.command)
+    if isinstance(job, ManagedJob) and len(job.stages) > 1:
+        name += ink.line(f" {job.stage + 1}/{len(job.stages)}", ink.MUTED)
+    return name
+
+
+def _name(job: AnyJob) -> str:
+    return (job.name or job.command).lower()
+
+
+def _newest_first(job: AnyJob) -> float:
+    return -job.submitted_at
+
+
+def _recoveries_cell(job: AnyJob) -> Line:
+    return [] if isinstance(job, Job) else ink.line(str(job.recoveries), ink.WARN if job.recoveries else ink.MUTED)
+
+
+def _most_recoveries(job: AnyJob) -> int:
+    return 1 if isinstance(job, Job) else -job.recoveries
+
+
+def _words(job: AnyJob) -> str:
+    kind = "" if isinstance(job, Job) else f" managed {job.pool or ''}"
+    return f"{job.cluster or ''} {job_number(job)} {job.name or job.command} {job.status} {job.resources}{kind}"
+
+
+def _last_word(job: Job | None, reason: str) -> Line:
+    said = job.last_line if job and job.status is not JobStatus.PENDING else ""
+    return ink.line((said or reason)[:400], ink.MUTED)

@@ -1,0 +1,282 @@
+"""A list above the details of its selected row. Every screen is one of these."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, cast
+
+from textual.app import ComposeResult
+from textual.timer import Timer
+from textual.widget import Widget
+
+from skytui import display
+from skytui.model.feed import Changes
+from skytui.model.viewpoint import Owned
+from tui.action_context import Situation
+from tui.screens.base.detail import Detail, TabSpec
+from tui.screens.base.list_actions import ListActions
+from tui.screens.base.list_pane import ListPane
+from tui.screens.base.moving import Moving
+from tui.state.list_filter import USER
+from tui.state.records import Record
+from tui.text import ink
+from tui.text.ink import Line
+from tui.widgets.lines import Movable
+from tui.widgets.pane import Labels, Pane
+from tui.widgets.rows import Row
+from tui.widgets.table import Table
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+_SETTLE = 0.08  # Seconds for which the cursor rests before the details follow it.
+_FRAME_AND_HEADER = 3
+
+
+class Page(Widget, Moving, Generic[Row]):
+    app: "Window"
+    place = ""
+    list_share = 0.45  # Of the height, at most.
+    is_scoped = False  # Its rows have an owner and a workspace.
+    is_priced = False
+
+    def __init__(self, table: Table[Row], tabs: Sequence[TabSpec], others: Sequence[Table[Any]] = ()) -> None:
+        """`others` are the lists that `switch_table` can put in its place."""
+        super().__init__()
+        self.table = table
+        for other in others:
+            other.display = False
+        self.list_pane = ListPane(table, *others, priced=self.is_priced)
+        self.detail = Detail(tabs)
+        self.in_detail = False
+        self.zoomed = False
+        self._settling: Timer | None = None
+        self._arranged: object = None
+        self._drawn_once = False
+        self._expected: Hashable = None
+
+    def compose(self) -> ComposeResult:
+        yield self.list_pane
+        yield self.detail
+
+    # What each screen says for itself.
+
+    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
+        """The records have changed. It is called on hidden screens too."""
+
+    def opened(self) -> None:
+        pass
+
+    def ask_again(self) -> None:
+        """The user wants fresh answers from the providers."""
+
+    def alert(self) -> str:
+        """What the header is to flag, on every screen."""
+        return ""
+
+    def name_of(self, row: Row) -> str:
+        raise NotImplementedError
+
+    def title_of(self, row: Row | None) -> str:
+        return "" if row is None else self.name_of(row)
+
+    def list_labels(self) -> Labels:
+        return Labels(self.place.title())
+
+    def targets(self, situation: Situation) -> Situation:
+        """`situation` with the clusters and jobs that keys would act on."""
+        return situation
+
+    @property
+    def has_detail(self) -> bool:
+        return self.table.rows.selected is not None
+
+    def rescope(self) -> None:
+        """The workspace has changed, or whose records are shown."""
+        if self.is_scoped:
+            self.restrict(self.table)
+            self.table.offer_column(USER, self.app.outlook.names_owners)
+
+    def restrict(self, table: Table[Any]) -> None:
+        outlook = self.app.outlook
+        table.rows.restrict(outlook.shows, lambda row: row.owner if outlook.names_owners else "")
+
+    # Drawing.
+
+    def situation(self) -> Situation:
+        rows = self.table.rows
+        tab = self.detail.tab if self.has_detail else None
+        searching = self.in_detail and bool(tab and tab.search)
+        situation = Situation(
+            self.place,
+            "detail" if self.in_detail else "list",
+            has_row=self.has_detail,
+            searching=searching,
+            can_zoom=self.has_detail and (not self.zoomed or bool(tab and tab.opens_rows)),
+            can_go_back=self.in_detail or bool(rows.marks or rows.filter),
+        )
+        return self.targets(tab.describe(situation) if tab else situation)
+
+    def redraw(self) -> None:
+        self.table.reread()
+        self._draw_frames()
+        if not self._drawn_once:  # The rows come first: details need more modules, and answers from the engine.
+            self._drawn_once = True
+            self.call_after_refresh(self._settle)
+        elif self._settling is None:
+            self._draw_detail()
+
+    def acted(self) -> None:
+        self._draw_frames()
+        self.table.redraw()
+        if self.in_detail or self.detail.row is self.table.rows.selected:
+            self._draw_detail()
+        else:
+            self._settle()
+
+    async def catch_up(self) -> None:
+        """The details lag behind the cursor, but a key means those of the row that is under it now."""
+        self._draw_detail()
+        if self.has_detail and not self.detail.tab:
+            await self.detail.mounting
+            self._draw_detail()
+
+    def _settle(self) -> None:
+        if self._settling:
+            self._settling.stop()
+        self._settling = self.set_timer(_SETTLE, self._settled)
+
+    def _settled(self) -> None:
+        with self.app.surviving():
+            self._draw_detail()
+            self.app.main.status_bar.redraw()
+
+    def _draw_detail(self) -> None:
+        if self._settling:
+            self._settling.stop()
+            self._settling = None
+        if self.has_detail:
+            row = self.table.rows.selected
+            self.detail.show(row, self.title_of(row), active=self.in_detail)
+
+    def _draw_frames(self) -> None:
+        if not self.has_detail:
+            self.in_detail = self.zoomed = False
+        self.table.active = not self.in_detail
+        self._arrange()
+        self.list_pane.describe(self.table.rows, self.list_labels(), active=not self.in_detail)
+
+    def _arrange(self) -> None:
+        most = max(_FRAME_AND_HEADER + 2, int((self.app.size.height - 3) * self.list_share))
+        wanted = max(self.table.rows.count, 3, most // 4) + _FRAME_AND_HEADER
+        height = min(most, wanted) if self.has_detail else "1fr"
+        if self._arranged != (height, self.zoomed):
+            self._arranged = (height, self.zoomed)
+            self.list_pane.styles.height = height
+            self.list_pane.display = not self.zoomed
+            self.detail.display = self.has_detail
+
+    def on_resize(self) -> None:
+        self._arrange()
+
+    def empty_message(self, width: int, headline: str, *hints: str) -> list[Line]:
+        """What an empty list says: why it is empty, and what to press."""
+        app = self.app
+        if self.table.rows.filter:
+            headline, hints = "Nothing matches the filter.", (f"{app.keymap.press('back')} to clear it.",)
+        elif app.engine.outage:
+            is_there = app.engine.outage.link or app.engine.outage.frozen
+            headline = "The engine is out of reach." if is_there else "The engine is not running."
+            hints = (app.engine.outage.reason, "skytui keeps trying.")
+        elif not app.engine.connected:
+            headline, hints = "Starting the engine…", ()
+        lines = [ink.line(headline, ink.BOLD), []]
+        lines += [parts for hint in hints for parts in ink.wrap(hint, width - 6)]
+        return [ink.centre(parts, width) for parts in lines]
+
+    def switch_table(self, table: Table[Any]) -> None:
+        self.table.display = False
+        self.table, table.display = table, True
+
+    def expect(self, key: Hashable) -> None:
+        """Show the log of this row, as soon as the feed has told of it."""
+        self._expected = key
+        self.detail.choose_titled("Log")
+        self.reveal_expected()
+
+    def reveal_expected(self) -> None:
+        if self._expected in self.table.rows.all:
+            key, self._expected = self._expected, None
+            self.reveal(key)
+
+    def reveal(self, key: Hashable) -> None:
+        if self.is_scoped and key in self.table.rows.all:
+            self.app.outlook.bring_into_view(cast(Owned, self.table.rows.all[key]))
+        self.table.rows.select(key)
+        self.show_details_now()
+
+    def show_details_now(self) -> None:
+        self.in_detail = self.zoomed = False
+        self._draw_frames()
+        self._draw_detail()
+        self.app.redraw()
+
+    # The mouse.
+
+    def on_pane_pressed(self, event: Pane.Pressed) -> None:
+        self.in_detail = event.pane is self.detail
+        if event.tab is not None:
+            (self.detail.choose if self.in_detail else self.choose_list)(event.tab)
+        self.app.main.acted()
+
+    def choose_list(self, index: int) -> None:
+        """A tab on the list's own frame was clicked."""
+
+    async def on_table_clicked(self, event: Table.Clicked) -> None:
+        if event.twice:
+            await self.do_zoom()
+        self.app.main.acted()
+
+    # Keys.
+
+    def movable(self) -> Movable:
+        return self.detail.tab.reader if self.in_detail and self.detail.tab else self.table
+
+    async def do_zoom(self) -> None:
+        if self.in_detail and self.detail.tab and self.detail.tab.opens_rows:
+            await self.detail.tab.open_row()
+        else:
+            self.in_detail = self.zoomed = True
+
+    def do_back(self) -> None:
+        rows = self.table.rows
+        if self.in_detail and self.detail.tab and self.detail.tab.search:
+            self.detail.tab.find("")
+        elif self.in_detail:
+            self.in_detail = self.zoomed = False
+        elif rows.marks:
+            rows.marks.clear()
+        else:
+            rows.set_filter("")
+
+    def do_switch_pane(self) -> None:
+        self.in_detail, self.zoomed = not self.in_detail, False
+
+    def do_next_tab(self) -> None:
+        self.detail.choose(self.detail.index + 1)
+
+    def do_previous_tab(self) -> None:
+        self.detail.choose(self.detail.index - 1)
+
+    def do_logs(self) -> None:
+        self.detail.choose_titled("Log")
+        self.in_detail = self.zoomed = True
+
+    def do_copy(self) -> None:
+        if self.in_detail and self.detail.tab:
+            self.app.copy(*self.detail.tab.copyable())
+        elif names := [self.name_of(row) for row in self.table.rows.targets]:
+            self.app.copy(" ".join(names), names[0] if len(names) == 1 else display.counted(len(names), "name"))
+
+    def actors(self) -> Iterator[object]:
+        yield self
+        yield ListActions(self.table)
+        yield self.detail.tab

@@ -1,0 +1,53 @@
+"""What the main screen and the dialogs have in common: a status bar, and the handlers of actions."""
+
+import os
+import signal
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from textual.screen import Screen
+
+from tui.action_context import Situation
+from tui.actions import Action
+from tui.screens.base.status_bar import StatusBar
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+
+class Front(Screen[None], inherit_bindings=False):
+    app: "Window"
+
+    def __init__(self, *, classes: str | None = None) -> None:
+        super().__init__(classes=classes)
+        self.status_bar = StatusBar(self)
+
+    @property
+    def ready(self) -> bool:
+        return self.status_bar.is_mounted and self.is_attached
+
+    def situation(self) -> Situation:
+        raise NotImplementedError
+
+    def actors(self) -> Iterable[object]:
+        """Those whose `do_` methods carry out actions."""
+        return (self,)
+
+    def handler(self, action_id: str) -> Callable[[], object]:
+        name = f"do_{action_id}"
+        method: Callable[[], object] = next(getattr(actor, name) for actor in self.actors() if hasattr(actor, name))
+        return method
+
+    def label_of(self, action: Action) -> str:
+        """Its word in the footer."""
+        return action.label
+
+    def do_suspend(self) -> None:
+        # The whole group stops, as it does for a terminal's own Ctrl-Z, or a wrapper such as `uv run` would wait on.
+        self.app.signals.pause(lambda: os.killpg(0, signal.SIGTSTP))
+
+    def redraw(self) -> None:
+        self.status_bar.redraw()
+
+    def acted(self) -> None:
+        self.redraw()

@@ -1,0 +1,60 @@
+"""The foot of every screen and dialog: the latest notice, and under it the keys that apply."""
+
+from typing import TYPE_CHECKING
+
+from textual import events
+
+from tui.actions import Action
+from tui.text import ink
+from tui.text.ink import Line, span
+from tui.widgets.lines import Lines
+
+if TYPE_CHECKING:
+    from tui.screens.base.screen import Front
+
+NOTICE_LOOKS = {"info": ("·", ink.TEXT), "good": ("✓", ink.GOOD), "warning": ("!", ink.WARN), "error": ("✗", ink.BAD)}
+_LONGEST_NOTICE = 2  # Lines.
+
+
+class StatusBar(Lines):
+    def __init__(self, front: "Front") -> None:
+        super().__init__(lambda width: [*self._notice(width), self._keys(width)])
+        self._front = front
+        self._spots: list[tuple[int, Action]] = []
+        self._footer: tuple[object, Line] = (None, [])
+
+    def _notice(self, width: int) -> list[Line]:
+        app = self._front.app
+        notice = app.notices.current(app.clock())
+        if notice is None:
+            return [[]]
+        symbol, style = NOTICE_LOOKS[notice.tone]
+        others = f" (+{app.notices.hidden}: {app.keymap.key('notices')})" if app.notices.hidden else ""
+        lines = ink.wrap(" ".join(notice.text.split("\n")) + others, width - 1, style, ink.line(f" {symbol} ", style))
+        return ink.abridge(lines, _LONGEST_NOTICE, width, app.keymap.key("notices"))
+
+    def _keys(self, width: int) -> Line:
+        keymap, situation = self._front.app.keymap, self._front.situation()
+        actions = keymap.for_footer(situation)
+        reading = situation.focus == "detail" and situation.has_log  # Then the log's keys matter more.
+        words = [(keymap.key(action.id), self._front.label_of(action)) for action in actions]
+        if self._footer[0] != (words, width):
+            hints = {
+                action.id: [span(key, ink.HEADING), span(f" {label}")]
+                for action, (key, label) in zip(actions, words, strict=True)
+            }
+            for action in sorted(actions, key=lambda action: (not (reading and action.changes), -action.footer)):
+                if sum(ink.width_of(hint) + 2 for hint in hints.values()) > width:
+                    del hints[action.id]
+                    actions.remove(action)
+            self._spots = [(ink.width_of(hints[action.id]) + 2, action) for action in actions]
+            self._footer = ((words, width), [span(" "), *ink.join(hints.values(), "  ")])
+        return self._footer[1]
+
+    def on_click(self, event: events.Click) -> None:
+        edge = 0
+        for width, action in self._spots if event.y == self.size.height - 1 else ():
+            edge += width
+            if event.x < edge:
+                self.app.call_later(self._front.app.keyboard.perform, action)
+                return

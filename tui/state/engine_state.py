@@ -1,0 +1,102 @@
+"""Takes in what the feed has heard: changes go to the records and the screens, and news becomes notices."""
+
+import asyncio
+from functools import partial
+from typing import TYPE_CHECKING
+
+from skytui.model.feed import Changes
+from tui.background import from_thread
+from tui.state.feed import Feed, Outage
+from tui.state.notices import Notice
+from tui.text import news
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+
+class EngineState:
+    def __init__(self, app: "Window", feed: Feed) -> None:
+        self.connected = False
+        self.outage: Outage | None = None
+        self.banners: tuple[str, ...] = ()
+        self._app, self._feed = app, feed
+        self._operations_read: set[str | None] = set()
+
+    def take_first(self) -> None:
+        """Just the live clusters: the backlog can wait for the first frame."""
+        if self._feed.waiting:
+            self._take(self._feed.waiting.popleft())
+
+    def listen(self) -> None:
+        self._feed.listen(partial(from_thread, asyncio.get_running_loop(), self._app.call_later, self._take_waiting))
+
+    def close(self) -> None:
+        self._feed.close()
+
+    def apply(self, changes: Changes) -> None:
+        app = self._app
+        moved = app.records.apply(changes)
+        if changes.viewpoint:
+            app.outlook.hear(changes.viewpoint)
+        app.main.changed(changes, moved)
+        if changes.banners is not None:
+            self._take_banners(changes.banners)
+        for notice in news.about(list(filter(app.outlook.concerns, moved)), app.records, app.clock()):
+            app.announce(notice)
+        if not changes.backlog:
+            app.conflicts.hear(changes.jobs)
+
+    def read_operations(self, cluster_id: str | None) -> None:
+        """Fetch, once, the past operations of a cluster or of all: the feed leaves them out."""
+        app = self._app
+        if self.connected and cluster_id not in self._operations_read:
+            self._operations_read.add(cluster_id)
+            app.call(
+                lambda: app.client.operations(cluster_id, 1000 if cluster_id else 20_000),
+                lambda operations: self.apply(app.records.unseen(operations)),
+            )
+
+    def _take_waiting(self) -> None:
+        if waiting := len(self._feed.waiting):
+            for _ in range(waiting):
+                with self._app.surviving():
+                    self._take(self._feed.waiting.popleft())
+            self._app.redraw()
+
+    def _take(self, item: Changes | Outage) -> None:
+        if isinstance(item, Outage):
+            self._lose_contact(item)
+            return
+        if self.outage:
+            self._app.records.pools.clear()  # The backlog has those that are left, and no word of the others.
+        self.apply(item)
+        self.connected = True
+        if self.outage:
+            self._regain_contact(self.outage)
+
+    def _lose_contact(self, outage: Outage) -> None:
+        notices = self._app.notices
+        if outage != self.outage:
+            notices.lift("engine")
+            notices.standing["engine"] = notice = Notice(outage.reason, "error", bell=self.connected)
+            self._app.announce(notice)
+        self.connected, self.outage, self.banners = False, outage, ()
+
+    def _regain_contact(self, outage: Outage) -> None:
+        app, self.outage = self._app, None
+        back = "The link is back" if outage.link else "The engine was down, and is running again"
+        app.notices.lift("engine")
+        app.announce(Notice(f"{back}. Clusters and jobs went on.", "good", bell=True))
+        self._operations_read.clear()
+        for operation in app.records.all_operations():
+            if not operation.status.ended:  # It may have ended unseen.
+                self.read_operations(operation.cluster_id)
+
+    def _take_banners(self, banners: tuple[str, ...]) -> None:
+        app = self._app
+        for text in banners:
+            if text not in self.banners:  # The banner shows it. This is for the list of past notices.
+                app.notices.past.append((app.clock(), Notice(text, "warning")))
+        if self.banners and not banners:
+            app.say("No work is paused any more.", "good")
+        self.banners = banners

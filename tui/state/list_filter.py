@@ -1,0 +1,120 @@
+"""Whose records, and which workspace's, the app shows."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from skytui import display, scope
+from skytui.model.operation import Operation
+from skytui.model.viewpoint import Owned, Viewpoint
+from skytui.model.workspace import DEFAULT
+from tui.text import ink
+from tui.text.ink import Line
+from tui.widgets.rows import Column
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+USER: Column[Owned] = Column("USER", lambda each: ink.line(each.owner), lambda each: each.owner, least=6, most=20)
+
+
+class Outlook:
+    def __init__(self, app: "Window") -> None:
+        self._app = app
+        self.scope = scope.Scope(Viewpoint(user=app.client.caller.user))
+        self._chosen: str | None = None  # In this app, as opposed to by the config.
+        self._heard = False
+
+    @property
+    def viewpoint(self) -> Viewpoint:
+        return self.scope.viewpoint
+
+    @property
+    def workspace(self) -> str:
+        """Empty for someone who has only the default one."""
+        seen = self.viewpoint
+        return "" if (seen.workspace, seen.workspaces) == (DEFAULT, (DEFAULT,)) else seen.workspace or ""
+
+    @property
+    def names_owners(self) -> bool:
+        return self.scope.everyone and bool(self.viewpoint.guests)
+
+    def shows(self, record: Owned) -> bool:
+        return self.scope.reaches(record) and self.concerns(record)
+
+    def concerns(self, record: Owned) -> bool:
+        """In any workspace. What is done to a cluster concerns its owner too."""
+        seen = self.viewpoint
+        if self.scope.everyone or not seen.guests:
+            return True
+        if isinstance(record, Operation) and (cluster := self._app.records.clusters.get(record.cluster_id)):
+            return seen.owns(cluster) or record.owner == seen.user
+        return seen.owns(record)
+
+    def hear(self, viewpoint: Viewpoint) -> None:
+        """From the feed, which may have begun in another workspace."""
+        self._take(replace(viewpoint, workspace=self.viewpoint.workspace) if self._heard else viewpoint)
+        self._heard = True
+
+    def reread(self) -> None:
+        """The config may have changed."""
+        if self._heard:
+            self._tell_engine(self._chosen)
+            self._app.call(self._app.client.viewpoint, self._take)
+
+    def switch_to(self, workspace: str) -> None:
+        self._chosen = workspace
+        self._take(replace(self.viewpoint, workspace=workspace, problem=""))
+        self._app.read_preferences()
+        self._app.say(f"Workspace {workspace}, until you quit. skytui workspace use {workspace} keeps it.")
+
+    def switch_people(self) -> None:
+        self._set(replace(self.scope, everyone=not self.scope.everyone))
+        self._app.say("Lists show everyone's." if self.scope.everyone else "Lists show only yours.")
+
+    def bring_into_view(self, record: Owned) -> None:
+        if not self.concerns(record):
+            self.switch_people()
+        if not self.scope.reaches(record):
+            self.switch_to(record.workspace)
+
+    def ask_first(self, records: Iterable[Owned], title: str, verb: str, then: Callable[[], object]) -> None:
+        """Go ahead at once with the user's own."""
+        from tui.dialogs.confirm import Confirm
+
+        if whose := self.scope.whose(records):
+            self._app.call_later(self._app.push_screen, Confirm(title, (), whose, verb, then))
+        else:
+            then()
+
+    def note_on(self, elsewhere: Sequence[Owned], others: Sequence[Owned], *, priced: bool) -> Line:
+        """For the frame of a list that leaves these out."""
+        notes = []
+        for records, which, action in (
+            (elsewhere, "in other workspaces", "workspace"),
+            (others, "of others", "people"),
+        ):
+            if records:
+                hourly = scope.hourly(records) if priced else 0
+                cost = f", {display.money(hourly)}/h" if hourly else ""
+                text = f"{self._app.keymap.key(action)}: {len(records):,} {which}{cost}".removeprefix(": ")
+                notes.append(ink.line(text, ink.WARN if hourly else ink.MUTED))
+        return ink.join(notes, " · ")
+
+    def _take(self, viewpoint: Viewpoint) -> None:
+        before = self.viewpoint.workspace
+        self._set(replace(self.scope, viewpoint=replace(viewpoint, workspace=self._chosen or viewpoint.workspace)))
+        # Launches go where the header says, whatever is chosen in another terminal meanwhile.
+        self._tell_engine(self.workspace or self._chosen)
+        if self._heard and self.viewpoint.workspace != before:
+            self._app.call_later(self._app.main.rebuild, "infra")
+
+    def _tell_engine(self, workspace: str | None) -> None:
+        self._app.client.caller = replace(self._app.client.caller, shown_workspace=workspace)
+
+    def _set(self, new: scope.Scope) -> None:
+        if new != self.scope:
+            self.scope = new
+            for page in self._app.main.pages.values():
+                page.rescope()

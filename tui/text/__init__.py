@@ -1,0 +1,1 @@
+"""Puts records into words and styles, for the app and the commands."""

@@ -1,0 +1,120 @@
+"""Managed jobs and pools in words, the same in the commands and the app."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from skytui import display
+from skytui.model.cluster import Cluster
+from skytui.model.managed import Attempt, ManagedJob, ManagedRequest
+from skytui.model.offer import Plan
+from skytui.model.pool import WorkerPool, WorkerStatus
+from skytui.model.states import JobStatus
+from tui.text import price_wording
+
+_MOST_LISTED = 8
+_ENDINGS = {
+    "failed setup": "failed its setup",
+    "no resource": "found no machines",
+    "not launched": "could not be launched",
+    "lost": "was lost",
+    "powered off": "ended with its machine",
+    "timer": "was ended by a timer",
+    "unseen": "ended unseen",
+    "cancelled": "was cancelled",
+}
+
+
+def jobs(ids: Sequence[int]) -> str:
+    """job 3; jobs 3, 5; 40 jobs (3 to 61)."""
+    if len(ids) > _MOST_LISTED:
+        return f"{len(ids):,} jobs ({min(ids)} to {max(ids)})"
+    return f"job{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}"
+
+
+def stage(names: Sequence[str], index: int) -> str:
+    return f"Task {index + 1} of {len(names)}" + (f": {names[index]}" if names[index] else "")
+
+
+def reason(job: ManagedJob) -> str:
+    """What it waits for, or why it ended."""
+    if job.awaits and job.attempts:
+        return f"waiting {display.age(time.time() - job.attempts[-1].started_at)} for {job.awaits}: {job.reason}"
+    if job.reason or job.status.ended:
+        return job.reason
+    if job.cancelled_by:
+        return "being cancelled"
+    if job.status is JobStatus.PENDING:
+        return f"waiting for a worker of {job.pool}" if job.pool else "waiting for its turn"
+    return ""
+
+
+def attempt_ending(index: int, attempt: Attempt) -> str:
+    assert attempt.outcome
+    place = f" on {attempt.infra}" if attempt.infra else ""
+    text = f"Attempt {index + 1}{place} {_ENDINGS.get(attempt.outcome, attempt.outcome)}"
+    return f"{text}: {attempt.reason.removesuffix('.')}." if attempt.reason else f"{text}."
+
+
+def outcome(job: ManagedJob, now: float) -> str:
+    took, cost, count = job.duration(now), job.cost(now), job.recoveries
+    text = f"Managed job {job.id}: {job.status}" + ("" if took is None else f" after {display.duration(took)}")
+    text += f", with {count} recover{'y' if count == 1 else 'ies'}" if count else ""
+    text += f", for about {display.money(cost)}" if cost else ""
+    return f"{text}. {reason(job)}".rstrip()
+
+
+def submission(request: ManagedRequest, plans: Sequence[Plan]) -> str:
+    """What would be launched, and what it can cost."""
+    count, name = request.num_jobs, request.name or request.tasks[0].name
+    kind = "pipeline" if len(request.tasks) > 1 else "managed job"
+    what = f"{count:,} {kind}s" if count > 1 else f"the {kind} {name}" if name else f"a {kind}"
+    where = f" on pool {request.pool}" if request.pool else ""
+    cost = _exposure(request, plans)
+    access = "; ".join(dict.fromkeys(plan.ports[0] for plan in plans if plan.ports))
+    return ", ".join(filter(None, (f"Launch {what}{where}", cost, access and f"with {access}")))
+
+
+def _exposure(request: ManagedRequest, plans: Sequence[Plan]) -> str:
+    """A pipeline is priced at its dearest task."""
+    count, budget = request.num_jobs, request.budget
+    dearest = max(plans, key=lambda plan: plan.most_hourly, default=Plan())
+    hourly = dearest.most_hourly
+    parts = []
+    if hourly:
+        parts.append(
+            f"{'each ' * (count > 1)}{price_wording.rate(dearest)}{' for its dearest task' * (len(plans) > 1)}"
+        )
+    if hourly and count > 1:
+        parts.append(f"up to {display.money(hourly * count)} an hour if all run at once")
+    if budget and budget.max_cost:
+        parts.append(f"for at most {display.money(budget.max_cost * count)} in all")
+    elif budget and budget.max_duration and hourly:
+        parts.append(f"for up to about {display.money(hourly * budget.max_duration / 3600 * count)} in all")
+    return ", ".join(parts)
+
+
+def workers(least: int, most: int) -> str:
+    return f"{least} to {most} workers" if least != most else display.counted(most, "worker")
+
+
+def readiness(pool: WorkerPool) -> str:
+    """Ready workers of those wanted, and the limits if it scales: 2/3 (0-8)."""
+    ready = sum(worker.status is WorkerStatus.READY for worker in pool.workers)
+    scales = pool.min_workers != pool.max_workers
+    return f"{ready}/{pool.target}" + (f" ({pool.min_workers}-{pool.max_workers})" if scales else "")
+
+
+def belonging(cluster: Cluster) -> str:
+    """Whose attempt or worker it is."""
+    return f"pool {cluster.pool}" if cluster.pool else f"job M{cluster.managed_job}" if cluster.managed_job else ""
+
+
+def what_ending_does(clusters: Sequence[Cluster], unfinished: Iterable[ManagedJob]) -> str:
+    """To the managed jobs and pools that they serve: sentences to add to a question, each after a space."""
+    ending = {each.id for each in clusters}
+    latest = ((job.id, job.attempts[-1]) for job in unfinished if job.attempts)
+    ids = sorted(job_id for job_id, attempt in latest if attempt.cluster_id in ending and not attempt.outcome)
+    text = f" This cancels managed {jobs(ids)}, with no recovery." if ids else ""
+    for pool in sorted({each.pool for each in clusters if each.pool}):
+        text += f" Pool {pool} replaces a worker that goes; resize the pool to have fewer."
+    return text
