@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks.driving import Driver, megabytes
 from benchmarks.figures import Figure, percentile_95
 from benchmarks.homes import real_hosts, scratch_home
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.resources import Resources
 from tests.fakes.cloud import Sky
 from tests.support.managed import ended, running, submit, task_on

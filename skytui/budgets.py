@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from skytui import display
-from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster, Enforcer
+from skytui.model.resources import Budget
 
 _BY = {
     "node": "the nodes",

@@ -7,7 +7,7 @@ from msgspec import Struct
 from skytui import display
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
-from skytui.model.viewpoint import Owned, Viewpoint
+from skytui.model.workspace import Owned, Viewpoint
 from skytui.sanitise import one_line
 
 _MOST_NAMED = 4

@@ -8,8 +8,8 @@ from msgspec import Struct
 from skytui import spend
 from skytui.model.cluster import Cluster
 from skytui.model.states import ClusterStatus
-from skytui.model.viewpoint import Viewpoint
 from skytui.model.volume import Volume
+from skytui.model.workspace import Viewpoint
 
 DAYS = 30
 _WITHOUT_GPUS = (ClusterStatus.STOPPED, ClusterStatus.TERMINATED)

@@ -9,8 +9,7 @@ from msgspec import Struct
 
 from skytui.model.cluster import Cluster
 from skytui.model.job import Job
-from skytui.model.managed import ManagedJob
-from skytui.model.pool import PoolStatus, WorkerPool
+from skytui.model.managed import ManagedJob, PoolStatus, WorkerPool
 from skytui.model.states import ClusterStatus
 from skytui.model.volume import Volume
 from skytui.volume.wording import why_undeletable

@@ -14,7 +14,7 @@ from skytui.files.private import open_private
 from skytui.home import Home
 from skytui.reader.paths import as_on_disk
 from skytui.reader.text import decode, normalise
-from skytui.task.raw_text import hide_secrets
+from skytui.task.secrets import hide_secrets
 
 _KEPT = 8
 _DEEPEST, _MOST, _PATIENCE = 5, 500, 2.0  # Folders, files and seconds: the app may be opened in a huge tree.

@@ -3,7 +3,7 @@
 import re
 
 from core.catalog.machine_type import Card
-from skytui.model.gpu_names import GPU_MEMORY_GB
+from skytui.model.prices import GPU_MEMORY_GB
 
 _GB = {name.upper(): size for name, size in GPU_MEMORY_GB.items()}
 _NAMESAKES = {("nebius", "RTX6000"): 96}  # The RTX PRO 6000, not the Quadro.

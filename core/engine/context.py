@@ -8,8 +8,7 @@ from typing import Any
 from core.catalog.lists import Catalog
 from core.engine.accounts import config_secrets
 from core.engine.accounts.credentials import Credentials
-from core.engine.accounts.identities import Accounts
-from core.engine.accounts.resolver import Gate
+from core.engine.accounts.resolver import Accounts, Gate
 from core.engine.accounts.users import Guests
 from core.engine.buckets.records import Buckets
 from core.engine.state.banners import Banners

@@ -22,12 +22,10 @@ from core.engine.operations.runner import Runner
 from core.engine.outputs.controller import Collector
 from core.engine.pools.calls import PoolCalls
 from core.engine.rpc.clusters import Admission
-from core.engine.rpc.hook_calls import HookCalls
-from core.engine.rpc.infra import InfraCalls
+from core.engine.rpc.infra import InfraCalls, PriceCalls
 from core.engine.rpc.logins import RETRYING_CALLS, LoginCalls
 from core.engine.rpc.orphans import OrphanSearch
-from core.engine.rpc.price_calls import PriceCalls
-from core.engine.rpc.queries import Queries
+from core.engine.rpc.queries import HookCalls, Queries
 from core.engine.rpc.remote.file_calls import FileCalls
 from core.engine.rpc.remote.node_calls import NodeCalls
 from core.engine.rpc.server import Server

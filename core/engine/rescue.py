@@ -7,9 +7,8 @@ import time
 from collections.abc import Callable
 
 from core.engine.context import Workbench
-from core.engine.rpc.infra import InfraCalls
+from core.engine.rpc.infra import InfraCalls, PriceCalls
 from core.engine.rpc.orphans import OrphanSearch
-from core.engine.rpc.price_calls import PriceCalls
 from core.engine.rpc.server import Server
 from core.engine.rpc.sockets import Sockets
 from core.remote.concurrency import is_set_within

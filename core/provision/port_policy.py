@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from skytui.model.ports import Opening
+from skytui.model.resources import Opening
 
 
 class PortPolicy(Struct, frozen=True, kw_only=True):

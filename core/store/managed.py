@@ -9,8 +9,7 @@ from sqlalchemy import bindparam, func, insert, select
 from core.store import tables
 from core.store.records import Store
 from core.store.rows import encode, upsert
-from skytui.model.managed import ManagedJob
-from skytui.model.pool import WorkerPool
+from skytui.model.managed import ManagedJob, WorkerPool
 
 T = TypeVar("T")
 _JOBS = tables.managed_jobs.c

@@ -21,13 +21,12 @@ from skytui.client.remote.choice import THIS_MACHINE
 from skytui.client.resuming import resuming
 from skytui.home import Home
 from skytui.model import managed
-from skytui.model.budget import MOST_DOLLARS, Budget
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest, OnConflict
+from skytui.model.resources import MOST_DOLLARS, Budget
 from skytui.scope import Scope
-from skytui.task.durations import LONGEST_SECONDS
-from skytui.task.timer_flags import with_timer
+from skytui.task.durations import LONGEST_SECONDS, with_timer
 
 T = TypeVar("T")
 AnyJob = TypeVar("AnyJob", bound=Job | ManagedJob)

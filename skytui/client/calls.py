@@ -13,7 +13,6 @@ from skytui.client.remote.choice import remote_settings
 from skytui.client.stream import Stream
 from skytui.client.trust import Trust
 from skytui.home import Home
-from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster, Event
 from skytui.model.feed import Changes, EngineStatus, Forward
 from skytui.model.infra import Belonging, Infra, Orphans
@@ -23,11 +22,11 @@ from skytui.model.offer import Plan, UploadSize
 from skytui.model.operation import Operation, Progress
 from skytui.model.prices import Prices
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest, OnConflict
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget
 from skytui.model.task import HookEvent, Task
 from skytui.model.trial import Trial
-from skytui.model.viewpoint import Viewpoint
 from skytui.model.volume import Volume, VolumeSpec
+from skytui.model.workspace import Viewpoint
 
 if TYPE_CHECKING:
     from skytui.client.remote.engine import RemoteEngine

@@ -7,9 +7,8 @@ from skytui.client.calls import Client
 from skytui.client.resuming import resuming
 from skytui.client.stream import Stream
 from skytui.model.job import Job, LogChunk
-from skytui.model.managed import ManagedJob
+from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.operation import Progress
-from skytui.model.pool import WorkerPool
 from skytui.model.volume import Volume
 
 

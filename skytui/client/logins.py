@@ -5,7 +5,7 @@ from typing import Any
 
 from skytui.client.stream import Opener
 from skytui.model.errors import AccessDenied, EngineFrozen, Interrupted, LinkDown, SkytuiError
-from skytui.model.login import Prompt
+from skytui.model.remote import Prompt
 
 _NEED_HOSTS = (
     *("launch", "exec", "launch_managed", "start", "stop", "down", "cancel", "set_autostop"),

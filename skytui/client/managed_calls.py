@@ -9,9 +9,8 @@ from skytui.client.caller import git_credentials
 from skytui.client.resending import LINK_PATIENCE
 from skytui.client.resuming import repeating
 from skytui.client.stream import Opener, Stream
-from skytui.model.managed import ManagedJob, ManagedRequest, Submitted
+from skytui.model.managed import ManagedJob, ManagedRequest, PoolRequest, PoolStatus, Submitted, WorkerPool
 from skytui.model.offer import Plan
-from skytui.model.pool import PoolRequest, PoolStatus, WorkerPool
 from skytui.model.task import Task
 
 

@@ -19,8 +19,8 @@ from skytui.files.listing import list_tree
 from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import BadInput
+from skytui.model.job import Snapshot
 from skytui.model.requests import Caller
-from skytui.model.snapshot import Snapshot
 from skytui.sanitise import one_line
 from skytui.trees import sending, store
 from skytui.trees.entries import DRAFT_PREFIX, Entry, is_log, locate

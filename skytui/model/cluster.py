@@ -4,11 +4,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from skytui.model.budget import Budget
 from skytui.model.metrics import Load
 from skytui.model.offer import Offer, Shape
-from skytui.model.ports import Opening
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget, Opening
 from skytui.model.states import ClusterStatus
 from skytui.model.task import VolumeMount
 from skytui.model.workspace import DEFAULT

@@ -4,11 +4,10 @@ from msgspec import Struct
 
 from skytui.model.cluster import Cluster
 from skytui.model.job import Job
-from skytui.model.managed import ManagedJob
+from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.operation import Operation
-from skytui.model.pool import WorkerPool
-from skytui.model.viewpoint import Viewpoint
 from skytui.model.volume import Volume
+from skytui.model.workspace import Viewpoint
 
 
 class EngineStatus(Struct, frozen=True, kw_only=True):

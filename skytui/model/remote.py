@@ -3,6 +3,13 @@
 from msgspec import Struct
 
 
+class Prompt(Struct, frozen=True, kw_only=True):
+    host: str
+    text: str = ""  # It comes from the host or from OpenSSH, and is not sanitised.
+    id: str = ""  # An answer is sent with this. Without one, the text is only to be shown.
+    logged_in: bool = False
+
+
 class Waiting(Struct, frozen=True, kw_only=True):
     """The state of a download in the engine's outbox."""
 

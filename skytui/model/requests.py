@@ -5,8 +5,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from skytui.model.budget import Budget
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget
 from skytui.model.task import Task
 from skytui.model.workspace import DEFAULT, Workspace
 

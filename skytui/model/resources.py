@@ -5,6 +5,30 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+EVERYONE = "0.0.0.0/0"
+
+
+class Opening(Struct, frozen=True):
+    """Ports, and the networks that may reach them. Neither is empty, since some clouds take that to mean all."""
+
+    ports: tuple[str, ...]  # Numbers, or ranges such as 8000-8010.
+    sources: tuple[str, ...]  # CIDR blocks.
+
+
+MOST_DOLLARS = 10**9
+
+
+class Budget(Struct, frozen=True, kw_only=True):
+    max_cost: float | None = None  # USD, estimated from list prices.
+    max_duration: float | None = None  # Seconds for which its machines are up.
+    engine_may_enforce: bool = False  # The user accepts a provider whose machines cannot end their own bill.
+
+    @property
+    def limits(self) -> bool:
+        """Given to a cluster, one that does not lifts the one that it had."""
+        return bool(self.max_cost or self.max_duration)
+
+
 WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
 
 # Every name that a file may use. Which of them can launch is the engine's knowledge.

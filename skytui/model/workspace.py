@@ -1,6 +1,6 @@
 """A workspace: a named part of the config that chooses accounts, and that records are filed under."""
 
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 
@@ -13,3 +13,31 @@ class Workspace(Struct, frozen=True):
     name: str = DEFAULT
     layer: dict[str, Any] = {}  # Config that stands in for the files': its own keys, and those that choose accounts.
     accounts: dict[str, str] = {}  # Of work that launches later: by cloud, or cloud/context. "" if there was no answer.
+
+
+class Owned(Protocol):
+    @property
+    def owner(self) -> str: ...
+
+    @property
+    def workspace(self) -> str: ...
+
+
+class Viewpoint(Struct, frozen=True, kw_only=True):
+    user: str = ""
+    guests: frozenset[str] = frozenset()  # Every other name is that of the engine's own account.
+    workspace: str | None = DEFAULT  # None while the config cannot be read.
+    source: str = ""  # What made it the active one.
+    problem: str = ""  # Why nothing can be made in it.
+    workspaces: tuple[str, ...] = (DEFAULT,)  # Those of the config, and those that still have something.
+    warnings: tuple[str, ...] = ()  # About the home itself.
+
+    def person(self, name: str) -> str:
+        """The same for all the names of one person."""
+        return name if name in self.guests else ""
+
+    def owns(self, record: Owned) -> bool:
+        return self.person(record.owner) == self.person(self.user)
+
+    def is_in_workspace(self, record: Owned) -> bool:
+        return self.workspace in (None, record.workspace)

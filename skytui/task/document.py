@@ -3,17 +3,46 @@
 import re
 from typing import Any
 
-from skytui.model.task import Hook, Task
+from skytui.model.task import Hook, Pool, Service, Task
 from skytui.reader import fields
-from skytui.reader.nodes import Node, Table, to_data
-from skytui.reader.records import read_record
+from skytui.reader.nodes import Entry, Node, Table, to_data
+from skytui.reader.records import expand, read_record, respell
 from skytui.reader.report import Report
-from skytui.task import mounts, serving
+from skytui.task import mounts
 from skytui.task.resources import RESOURCE_KEYS, read_resources, respell_resources
 from skytui.task.secrets import CONFIG_PREFIX
 from skytui.task.strings import rewrite
 from skytui.task.substitution import ALREADY_EXPANDED, Substitution
 from skytui.task.variables import Variables, read_managed_secrets
+
+
+def read_service(node: Node | None, report: Report) -> Service | None:
+    table = fields.read_table(node, "service", report)
+    if table is None:
+        return None
+    probe = expand(table.get("readiness_probe"), "path")
+    if isinstance(probe, Table):
+        probe = respell(probe, {"period_seconds": "endpoint_probe_interval_seconds"}, report)
+        table = Table(table.place, table.entries | {"readiness_probe": Entry(table.place_of("readiness_probe"), probe)})
+    service = read_record(table, Service, "service", report) or Service()
+    policy, place = service.replica_policy, table.place_of("replica_policy")
+    if policy and service.replicas is not None:
+        report.error(place, "'replica_policy' cannot go with 'replicas'.", "Keep one.")
+    if policy and policy.max_replicas is not None and policy.max_replicas < policy.min_replicas:
+        report.error(place, "max_replicas is below min_replicas.", "Swap them.")
+    return service
+
+
+def read_pool(node: Node | None, report: Report) -> Pool | None:
+    pool = read_record(node, Pool, "pool", report)
+    if node is None or pool is None:
+        return None
+    if pool.min_workers is not None and pool.max_workers is None:
+        report.error(node.place, "pool has min_workers but no max_workers.", "Add it, or use 'workers'.")
+    if pool.max_workers is not None and pool.max_workers < (pool.min_workers or 0):
+        report.error(node.place, "max_workers is below min_workers.", "Swap them.")
+    return pool
+
 
 MAX_NODES = 100_000
 TASK_KEYS = (
@@ -68,8 +97,8 @@ def read_task(table: Table, variables: Variables, report: Report) -> Task:
         config=config,
         buckets=buckets,
         volumes=mounts.read_volumes(filled("volumes"), report),
-        service=serving.read_service(filled("service"), report),
-        pool=serving.read_pool(table.get("pool"), report),
+        service=read_service(filled("service"), report),
+        pool=read_pool(table.get("pool"), report),
         hooks=hooks,
         event_callback=fields.read_string(table.get("event_callback"), "event_callback", report),
         api_server_access=fields.read_parsed(

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec import structs
 
 from skytui.model.task import Bucket, GitWorkdir, Task, VolumeMount
-from skytui.model.volume_types import ClaimConfig
+from skytui.model.volume import ClaimConfig
 from skytui.reader import fields
 from skytui.reader.nodes import Entry, Node, Place, Scalar, Table
 from skytui.reader.records import expand, read_record

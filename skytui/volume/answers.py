@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from skytui.model.volume_types import VOLUME_TYPES
+from skytui.model.volume import VOLUME_TYPES
 from skytui.reader.nodes import Entry, Place, Scalar, Table
 from skytui.reader.report import Report
 from skytui.volume.load import LoadedVolume, read_volume

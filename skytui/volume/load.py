@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from skytui.model.errors import Problem
-from skytui.model.volume import VolumeSpec
-from skytui.model.volume_types import VOLUME_TYPES, FolderConfig, VolumeType
+from skytui.model.volume import VOLUME_TYPES, FolderConfig, VolumeSpec, VolumeType
 from skytui.reader import fields
 from skytui.reader.fields import Unfit
 from skytui.reader.nodes import Entry, Place, Scalar, Table

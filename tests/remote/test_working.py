@@ -8,7 +8,7 @@ import urllib.request
 import pytest
 
 from skytui.client.remote.calls import Calls
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.requests import CopyRequest
 from skytui.trees.sending import unpack
 from tests.support.app_terminal import Terminal

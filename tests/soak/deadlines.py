@@ -4,8 +4,7 @@ import math
 import time
 
 from skytui.client.engine_process import lock_is_held
-from skytui.model.budget import Budget
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget
 
 AGENT_TIMEOUT = 6  # `provision.agent_timeout`, for these launches alone.
 _IDLE = 3

@@ -10,8 +10,7 @@ from skytui.client.calls import Client
 from skytui.client.engine_process import lock_is_held
 from skytui.client.resuming import repeating
 from skytui.model.errors import BadInput, EngineError, EngineLost, NothingFits, ProviderError, WrongState
-from skytui.model.managed import ManagedRequest
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import ManagedRequest, PoolRequest
 from skytui.model.requests import LaunchRequest
 from tests.soak import deadlines, secret_scan, volumes
 from tests.soak.schedule import LOCAL

@@ -9,8 +9,7 @@ from core.remote.pool import LinkPool
 from core.remote.readiness import keep_trying
 from core.remote.ssh_logins.logins import Logins
 from skytui.config.load import load_config
-from skytui.model.ports import Opening
-from skytui.model.resources import Resources
+from skytui.model.resources import Opening, Resources
 from tests.support.waiting import LIMIT
 
 MOST_NODES = {"runpod": 1}

@@ -5,8 +5,7 @@ from skytui.model.task import Task
 from skytui.task.dump import to_yaml
 from skytui.task.load import load_text
 from skytui.task.overrides import Overrides
-from skytui.task.raw_text import hide_secrets
-from skytui.task.secrets import is_secret_name, masked_values, redact, secret_values
+from skytui.task.secrets import hide_secrets, is_secret_name, masked_values, redact, secret_values
 from skytui.task.summary import summarise
 from tests.support.task_files import EVERYTHING, problems, task
 

@@ -2,7 +2,7 @@ import pytest
 
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop
-from skytui.task.timer_flags import with_timer
+from skytui.task.durations import with_timer
 from tests.support.price_lists import task_with
 from tui.text.timers import read_timer
 

@@ -6,7 +6,7 @@ import sys
 import click
 
 from skytui.model.errors import Interrupted
-from skytui.model.login import Prompt
+from skytui.model.remote import Prompt
 from skytui.sanitise import plain
 from tui.commands.base import console, flags, status_line, suggestions
 

@@ -8,8 +8,7 @@ from skytui import display
 from skytui.client.calls import Client
 from skytui.client.following import states_of_volume
 from skytui.model.errors import SkytuiError
-from skytui.model.volume import Volume
-from skytui.model.volume_types import VOLUME_TYPES
+from skytui.model.volume import VOLUME_TYPES, Volume
 from skytui.volume import wording
 from tui.commands.base import console, flags, questions, suggestions
 from tui.commands.base.detaching import detaching

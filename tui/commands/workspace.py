@@ -5,7 +5,7 @@ import json
 import click
 
 from skytui import display, scope
-from skytui.model.viewpoint import Owned
+from skytui.model.workspace import Owned
 from skytui.sanitise import one_line
 from tui.commands.base import console, flags, suggestions
 from tui.commands.base.table import print_table

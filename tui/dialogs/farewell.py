@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from skytui import display, spend
 from skytui.model.cluster import Cluster
 from skytui.model.states import ClusterStatus
-from skytui.model.viewpoint import Owned
 from skytui.model.volume import Volume
+from skytui.model.workspace import Owned
 from skytui.sanitise import one_line
 from tui.dialogs.confirm import Confirm
 from tui.state.records import Records

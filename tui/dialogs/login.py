@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from textual.widget import Widget
 
 from skytui.model.errors import Interrupted
-from skytui.model.login import Prompt
+from skytui.model.remote import Prompt
 from skytui.sanitise import one_line, plain
 from tui.dialogs.dialog import Dialog
 from tui.text import ink

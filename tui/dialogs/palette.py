@@ -4,7 +4,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from skytui import display, scope
-from skytui.model.viewpoint import Owned
+from skytui.model.workspace import Owned
 from tui.dialogs.choice import Choice, Option
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from functools import partial
 from textual.widget import Widget
 
 from skytui.model.errors import InvalidFile, Problem, SkytuiError
-from skytui.model.volume import Volume, VolumeSpec
-from skytui.model.volume_types import VOLUME_TYPES
+from skytui.model.volume import VOLUME_TYPES, Volume, VolumeSpec
 from skytui.volume import wording
 from skytui.volume.answers import KEYS, config_keys, read_answers
 from skytui.volume.load import load_volume

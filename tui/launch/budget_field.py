@@ -3,8 +3,8 @@
 import re
 
 from skytui import display
-from skytui.model.budget import Budget
 from skytui.model.errors import BadInput
+from skytui.model.resources import Budget
 from skytui.task.durations import parse_limit
 
 _FORM = "Write a cost, a time or both: $20 8h. $5/h limits each node's price."

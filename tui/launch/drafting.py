@@ -12,10 +12,9 @@ from msgspec import structs
 
 from skytui import display
 from skytui.files import uploads
-from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, InvalidFile, Problem, SkytuiError
 from skytui.model.requests import Caller, LaunchRequest, OnConflict
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget
 from skytui.model.task import GitWorkdir, Task
 from skytui.task.load import Loaded, load_entrypoint, load_tasks
 from skytui.task.mounts import REMOTE_WORKDIR

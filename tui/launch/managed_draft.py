@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from msgspec import structs
 
 from skytui import display
-from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, Problem
 from skytui.model.managed import ManagedRequest
 from skytui.model.requests import LaunchRequest
+from skytui.model.resources import Budget
 from skytui.reader.fields import parse_typed
 from skytui.task.document import parse_name
 from skytui.task.handover import managed_request, read_priority

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from skytui import display, spend
 from skytui.model.errors import BadInput
 from skytui.model.feed import Changes
-from skytui.model.pool import PoolRequest, WorkerPool
-from skytui.model.viewpoint import Owned
+from skytui.model.managed import PoolRequest, WorkerPool
+from skytui.model.workspace import Owned
 from tui.action_context import Situation
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.question import Question

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 from skytui import display, scope
 from skytui.model.operation import Operation
-from skytui.model.viewpoint import Owned, Viewpoint
-from skytui.model.workspace import DEFAULT
+from skytui.model.workspace import DEFAULT, Owned, Viewpoint
 from tui.text import ink
 from tui.text.ink import Line
 from tui.widgets.rows import Column

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from skytui.model.login import Prompt
+from skytui.model.remote import Prompt
 from skytui.sanitise import one_line
 from tui.background import from_thread
 

@@ -6,11 +6,9 @@ from collections.abc import Iterable
 from skytui import contact
 from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
-from skytui.model.job import Job
-from skytui.model.managed import Attempt, ManagedJob
+from skytui.model.job import Job, OutputStatus
+from skytui.model.managed import Attempt, ManagedJob, PoolStatus, WorkerPool
 from skytui.model.operation import Operation
-from skytui.model.outputs import OutputStatus
-from skytui.model.pool import PoolStatus, WorkerPool
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 from skytui.model.volume import Volume
 

@@ -8,15 +8,53 @@ from skytui.model.managed import ManagedJob
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus
 from tui import action_context
+from tui.launch.budget_field import write_budget
 from tui.state import forwards
 from tui.tabs.fetched import Fetched
-from tui.tabs.file_facts import file_facts
-from tui.tabs.managed_facts import managed_facts
 from tui.tabs.tab import TextTab
-from tui.text import ink, states
+from tui.text import ink, managed_wording, states
 from tui.text.hints import aimed
 from tui.text.ink import Line, span
 from tui.widgets.steps import draw_steps
+
+
+def managed_facts(job: ManagedJob, now: float) -> list[tuple[str, str | Line]]:
+    took, attempt = job.duration(now), job.attempts[-1] if job.attempts else None
+    rate = f" so far, at {display.money(attempt.hourly)}/h" if attempt and attempt.hourly else ""
+    return [
+        ("Status", states.status(job.status)),
+        ("Why", managed_wording.reason(job)),
+        ("Exit code", "" if job.exit_code is None else str(job.exit_code)),
+        ("Pipeline", managed_wording.stage(job.stages, job.stage) if len(job.stages) > 1 else ""),
+        ("Cluster", ", ".join(filter(None, (attempt.cluster, attempt.infra))) if attempt else ""),
+        ("Pool", job.pool or ""),
+        ("Resources", job.resources),
+        ("Recoveries", str(job.recoveries)),
+        ("Duration", "" if took is None else display.duration(took)),
+        ("Cost", f"{display.money(job.cost(now))}{rate} (all attempts, estimated)"),
+        ("Budget", write_budget(job.budget)),
+        ("Priority", str(job.priority or "")),
+        ("Rank", f"{job.rank}, of {job.batch:,} jobs submitted together" if job.batch > 1 else ""),
+        ("Outputs", job.output_folder or ""),
+        ("Submitted", states.when(job.submitted_at, now) + (f", by {job.owner}" if job.owner else "")),
+        ("Ended", states.when(job.ended_at, now)),
+        ("Script", job.command),
+        ("Logs", aimed(f"skytui jobs logs {job.id}")),
+    ]
+
+
+def file_facts(job: Job | None) -> list[tuple[str, str | Line]]:
+    if job is None:
+        return []
+    state = {None: "", False: ", clean", True: ", with uncommitted changes"}[job.git_dirty]
+    changed = f"! job {job.files_changed_by} ran in place, and changed its files" if job.files_changed_by else ""
+    return [
+        ("Folder", job.folder or ""),
+        ("Commit", f"{job.git_commit}{state}" if job.git_commit else ""),
+        ("Digest", job.files_digest or ""),
+        ("Files", ink.line(changed, ink.WARN)),
+    ]
+
 
 Facts = list[tuple[str, str | Line]]
 _HOLDS = {"jobs_and_ssh": "jobs or SSH sessions", "jobs": "jobs", "none": "a new job"}

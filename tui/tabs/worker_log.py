@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 
-from skytui.model.pool import WorkerPool
+from skytui.model.managed import WorkerPool
 from tui.tabs.series_log import Entry, SeriesLogTab
 from tui.text import ink
 from tui.text.ink import Line

@@ -3,8 +3,7 @@
 import heapq
 
 from skytui import display
-from skytui.model.managed import ManagedJob
-from skytui.model.pool import Worker, WorkerPool
+from skytui.model.managed import ManagedJob, Worker, WorkerPool
 from tui.screens.base.job_table import job_title
 from tui.tabs.tab import TextTab
 from tui.text import ink, managed_wording, states

@@ -4,8 +4,7 @@ from collections.abc import Callable, Hashable
 
 from skytui.model.cluster import Cluster
 from skytui.model.job import Job
-from skytui.model.managed import ManagedJob
-from skytui.model.pool import WorkerPool
+from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.task.dump import pipeline_yaml, to_yaml
 from tui.tabs.fetched import Fetched
 from tui.tabs.tab import TextTab

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from skytui import display
 from skytui.model.cluster import Cluster
-from skytui.model.managed import Attempt, ManagedJob, ManagedRequest
+from skytui.model.managed import Attempt, ManagedJob, ManagedRequest, WorkerPool, WorkerStatus
 from skytui.model.offer import Plan
-from skytui.model.pool import WorkerPool, WorkerStatus
 from skytui.model.states import JobStatus
 from tui.text import price_wording
 

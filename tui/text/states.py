@@ -9,7 +9,7 @@ from rich.style import Style
 
 from skytui import contact, display
 from skytui.model.cluster import Cluster
-from skytui.model.pool import PoolStatus, WorkerStatus
+from skytui.model.managed import PoolStatus, WorkerStatus
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 from skytui.model.volume import VolumeStatus
 from tui.text import ink

@@ -15,8 +15,7 @@ from core.store.buckets import BucketStore
 from core.store.records import Store
 from skytui.model.bucket import ManagedBucket
 from skytui.model.errors import WrongState
-from skytui.model.managed import ManagedJob
-from skytui.model.pool import WorkerPool
+from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.requests import Caller
 
 

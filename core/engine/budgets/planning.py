@@ -3,13 +3,28 @@
 import time
 
 from core.provision.capabilities import Repriced, can_stop
-from core.provision.contract import Provider, Traits
+from core.provision.contract import Context, Provider, Traits
+from core.provision.registry import provider_for
 from skytui import budgets
-from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import WrongState
 from skytui.model.offer import Offer
-from skytui.model.resources import Autostop
+from skytui.model.requests import LaunchRequest
+from skytui.model.resources import Autostop, Budget, Resources
+
+
+def of_new(request: LaunchRequest, wanted: Resources, offer: Offer, context: Context) -> str:
+    autostop, provider = request.autostop or wanted.autostop, provider_for(offer.cloud, context)
+    return forecast(request.budget, autostop, provider, offer, request.task.num_nodes)
+
+
+def of_existing(request: LaunchRequest, cluster: Cluster, autostop: Autostop | None, provider: Provider) -> str:
+    assert cluster.offer
+    if request.budget is None:
+        return budgets.in_full(cluster, time.time())
+    if cluster.budget and not request.budget.limits:
+        return "lifted."
+    return forecast(request.budget, autostop, provider, cluster.offer, cluster.num_nodes)
 
 
 def warnings(budget: Budget | None, offer: Offer, traits: Traits) -> list[str]:

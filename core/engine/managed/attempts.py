@@ -8,13 +8,13 @@ from core.engine.managed.records import Records
 from core.engine.operations import submit
 from core.engine.operations.runner import Runner
 from core.engine.state.records import Arguments, Steering
-from core.provision.base.names import slug
+from core.provision.base.tags import slug
 from skytui.model.cluster import Cluster
+from skytui.model.job import Snapshot
 from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.operation import Kind
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop
-from skytui.model.snapshot import Snapshot
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 

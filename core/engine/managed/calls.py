@@ -16,10 +16,10 @@ from core.engine.planning import workspaces
 from core.store import log_files
 from skytui.files import uploads
 from skytui.model.errors import BadInput
+from skytui.model.job import Snapshot
 from skytui.model.managed import ManagedJob, ManagedRequest, Submitted
 from skytui.model.offer import Plan
 from skytui.model.requests import Caller
-from skytui.model.snapshot import Snapshot
 from skytui.model.task import Task
 from skytui.sanitise import one_line
 from skytui.task.mounts import with_rooted_targets

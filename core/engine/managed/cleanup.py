@@ -8,7 +8,7 @@ from core.engine.managed.attempt_handle import Grip
 from core.engine.monitor import firewalls
 from core.engine.outputs.records import COLLECTABLE, has_results
 from skytui import budgets, display
-from skytui.model.outputs import OutputStatus
+from skytui.model.job import OutputStatus
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus, JobStatus
 

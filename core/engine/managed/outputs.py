@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from core.engine.context import Workbench
 from core.engine.managed import policy
 from core.engine.managed.attempt_handle import Grip
-from core.engine.outputs import paths, records
+from core.engine.outputs import planning as output_planning
+from core.engine.outputs import records
+from skytui.model.job import Outputs, OutputStatus
 from skytui.model.managed import ManagedJob, ManagedRequest
-from skytui.model.outputs import Outputs, OutputStatus
 from skytui.model.states import ClusterStatus, JobStatus
 
 
@@ -41,7 +42,7 @@ def settle(grip: Grip, *, wanted: bool) -> bool:
     # An older version has submitted a job that has no outputs of its own, and may have downloaded them too.
     is_unrecorded = job and not job.outputs and not (is_going and filled_folder(grip.bench, grip.job))
     if job and is_unrecorded and (legacy := for_attempt(grip.bench, grip.job, request)):
-        filled = tuple(paths.expand(legacy.paths, request.tasks[grip.job.stage], policy.variables(grip.job)))
+        filled = tuple(output_planning.expand(legacy.paths, request.tasks[grip.job.stage], policy.variables(grip.job)))
         optional = filled if legacy.optional else ()
         records.expect(grip.bench, job, replace(legacy, paths=filled, optional=optional, unrecorded=True))
     if not (job and (outputs := latest(grip)) and outputs.status in records.COLLECTABLE):

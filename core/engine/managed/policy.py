@@ -1,18 +1,70 @@
 """What becomes of a managed job after an attempt, and what its next attempt is launched with."""
 
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from core.engine.managed import repeats
-from core.provision.base.names import slug
+from core.provision.base.tags import slug
 from skytui import budgets
-from skytui.model.budget import Budget
-from skytui.model.managed import ManagedJob
-from skytui.model.resources import JobRecovery
+from skytui.model.cluster import Culprit
+from skytui.model.managed import Attempt, ManagedJob
+from skytui.model.resources import Budget, JobRecovery
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
+
+BRIEF = 600  # Times that differ by fewer seconds than this count as the same, since boots and setups vary as much.
+MOST_PREEMPTIONS = 20
+_MOST_FALSE_STARTS = 5
+_MOST_RESTARTS = 20
+_SPREAD = 0.2
+
+
+class _Limit(NamedTuple):
+    alike: float  # Attempts in a row that each lasted about as long. A job that ends its own machine looks like this.
+    in_all: float  # Attempts in a row, however long they lasted.
+
+
+_LIMITS: dict[Culprit, _Limit] = {
+    "guest": _Limit(2, 5),
+    "guest or host": _Limit(2, 5),
+    "other": _Limit(5, 20),
+    "guest or preemption": _Limit(5, math.inf),
+    "preemption": _Limit(MOST_PREEMPTIONS, math.inf),
+}
+
+
+def too_many(attempts: Sequence[Attempt], recovery: JobRecovery) -> int:
+    """Return how many of a task's latest attempts have ended alike, or 0 if that is not yet too many."""
+    last = attempts[-1]
+    if last.outcome == "not launched":
+        return _count(attempts, lambda each: each.outcome == "not launched", _Limit(math.inf, _MOST_FALSE_STARTS))
+    if last.outcome != "lost":
+        limit = _Limit(max(_MOST_RESTARTS, recovery.max_restarts_on_errors + 1), math.inf)
+        return _count(attempts, lambda each: (each.outcome, each.exit_code) == (last.outcome, last.exit_code), limit)
+    false_starts = _count(attempts, _is_false_start, _Limit(math.inf, _MOST_FALSE_STARTS))
+    if false_starts or last.lost_to is None:
+        return false_starts
+    return _count(attempts, lambda each: each.lost_to == last.lost_to, _LIMITS[last.lost_to])
+
+
+def _is_false_start(attempt: Attempt) -> bool:
+    """The job never started, or it was lost on machines that were still running."""
+    return attempt.job_id is None or attempt.unexplained
+
+
+def _count(attempts: Sequence[Attempt], is_same: Callable[[Attempt], bool], limit: _Limit) -> int:
+    uptimes = [each.uptime for each in itertools.takewhile(is_same, reversed(attempts))]
+    if len(uptimes) >= limit.in_all:
+        return len(uptimes)
+    if len(uptimes) < limit.alike:
+        return 0
+    latest = uptimes[: int(limit.alike)]
+    return len(latest) if max(latest) - min(latest) <= max(BRIEF, _SPREAD * max(latest)) else 0
+
 
 _ENDINGS = {
     "succeeded": JobStatus.SUCCEEDED,
@@ -49,7 +101,7 @@ def decide(job: ManagedJob, recovery: JobRecovery, *, lacked_room: bool = False)
         # An attempt knows only what was left for it, and the user only the whole.
         reason = (attempt.outcome == "timer" and _used_up(job)) or attempt.reason
         return Next(_ENDINGS[attempt.outcome], reason, job.stage)
-    elif count := repeats.too_many([each for each in job.attempts if each.stage == job.stage], recovery):
+    elif count := too_many([each for each in job.attempts if each.stage == job.stage], recovery):
         reason = f"{attempt.reason.removesuffix('.')}; given up, since {count} attempts in a row have ended that way"
         return Next(_ENDINGS[attempt.outcome], reason, job.stage)
     if job.cancelled_by:

@@ -11,8 +11,7 @@ from core.engine.context import Workbench
 from core.engine.managed.submissions import Submission, Submissions
 from core.store.managed import ManagedStore
 from skytui.model.errors import JobNotFound
-from skytui.model.managed import ManagedJob
-from skytui.model.pool import PoolStatus, WorkerPool
+from skytui.model.managed import ManagedJob, PoolStatus, WorkerPool
 from skytui.sanitise import one_line
 
 

@@ -13,9 +13,9 @@ from core.engine.context import Workbench
 from core.store.managed import ManagedStore
 from core.store.secret_files import SecretFiles
 from skytui.files import uploads
+from skytui.model.job import Snapshot
 from skytui.model.managed import ManagedRequest
 from skytui.model.requests import Caller
-from skytui.model.snapshot import Snapshot
 from skytui.model.task import GitWorkdir, Task
 from skytui.task.secrets import redact
 

@@ -6,16 +6,15 @@ from core.engine.context import Workbench
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.operations import credential_refresh, submit
-from core.engine.outputs import paths
+from core.engine.outputs import planning as output_planning
 from core.engine.outputs.planning import keeping_warnings
 from core.engine.planning import consent, planner, workspaces
 from core.provision.capabilities import can_stop
 from core.provision.registry import provider_for
 from skytui import display
 from skytui.model.errors import BadInput, WrongState
-from skytui.model.managed import ManagedRequest
+from skytui.model.managed import ManagedRequest, PoolStatus, WorkerPool
 from skytui.model.offer import Plan
-from skytui.model.pool import PoolStatus, WorkerPool
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
@@ -69,7 +68,7 @@ async def admit(bench: Workbench, records: Records, request: ManagedRequest, cal
         raise BadInput(f"The number of jobs has to be from 1 to {MOST_JOBS:,}.")
     if (request.priority or 0) not in _PRIORITIES:
         raise BadInput(f"The priority has to be from {_PRIORITIES[0]} to {_PRIORITIES[-1]}.")
-    paths.check(request.outputs, request.tasks)
+    output_planning.check(request.outputs, request.tasks)
     for task in request.tasks:
         if not (task.run or (task.setup and not request.pool)):
             raise BadInput(

@@ -18,8 +18,8 @@ from core.provision.port_policy import PortRules
 from core.remote.channel import Channel
 from skytui import port_ranges
 from skytui.model.errors import BadCredentials, BadRequest, Scope, SkytuiError
-from skytui.model.ports import EVERYONE, Opening
 from skytui.model.requests import Caller
+from skytui.model.resources import EVERYONE, Opening
 from skytui.model.states import ClusterStatus
 from skytui.model.task import Task
 from skytui.sanitise import one_line

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -23,6 +24,7 @@ from core.remote.concurrency import each, is_set_within
 from skytui import display
 from skytui.model.errors import NodeError, SkytuiError
 from skytui.model.operation import Kind
+from skytui.model.requests import Caller
 from skytui.model.states import ClusterStatus
 from skytui.sanitise import one_line
 
@@ -313,3 +315,30 @@ class Watcher:
 
     def _context(self) -> Context:
         return self._bench.context(self._bench.clusters.placements[self._id].caller)
+
+
+class Watchers:
+    def __init__(self, bench: Workbench, conclude: Conclude) -> None:
+        self._bench = bench
+        self._conclude = conclude
+        self.listings = Listings(bench)
+        self.by_cluster: dict[str, Watcher] = {}
+
+    def start(self, cluster_id: str) -> None:
+        if cluster_id not in self.by_cluster:
+            self.by_cluster[cluster_id] = Watcher(self._bench, self.listings, cluster_id, self._conclude)
+
+    def offer_agent(self, caller: Caller) -> None:
+        """An SSH agent's socket goes with its login. The next login's takes its place."""
+        clusters = self._bench.clusters
+        for cluster_id, watcher in self.by_cluster.items():
+            stored = clusters.placements[cluster_id].caller
+            if caller.agent_socket and stored.agent_socket and not os.path.exists(stored.agent_socket):
+                clusters.place(cluster_id, caller=replace(stored, agent_socket=caller.agent_socket))
+                watcher.try_now()
+
+    async def stop(self, cluster_id: str) -> None:
+        if watcher := self.by_cluster.pop(cluster_id, None):
+            watcher.task.cancel()
+            watcher.looked.set()
+            await asyncio.wait([watcher.task])

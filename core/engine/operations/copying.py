@@ -14,8 +14,8 @@ from core.remote import sync
 from core.remote.channel import Channel
 from skytui.files import uploads
 from skytui.model.errors import BadInput, SkytuiError
+from skytui.model.job import Snapshot
 from skytui.model.requests import CopyRequest
-from skytui.model.snapshot import Snapshot
 from skytui.trees import entries, sending
 
 _SETTLE = 1  # While jobs run, a file that is younger than this many seconds may be between two writes.

@@ -8,16 +8,16 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.agent.jobs.variables import PLACEMENT_VARIABLES
+from core.agent.jobs.driver import PLACEMENT_VARIABLES
 from core.engine.operations.run import Run
 from core.engine.operations.steps import budget
 from core.engine.operations.steps.files import JobFiles
-from core.engine.outputs import layout, paths, records
+from core.engine.outputs import layout, records
+from core.engine.outputs import planning as output_planning
 from core.engine.planning.reuse import Fit
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NodeError, SkytuiError, Unreachable
-from skytui.model.job import Job
-from skytui.model.outputs import Outputs
+from skytui.model.job import Job, Outputs
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 from skytui.sanitise import one_line
@@ -60,7 +60,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
     if job.outputs:
         known = not_overridden(_variables(run.cluster, job) | run.arguments.variables, task)
         known["SKYPILOT_INTERNAL_JOB_ID"] = str(job.id)
-        spec |= {"outputs": paths.expand(job.outputs.paths, task, known), "outputs_since": job.outputs.since}
+        spec |= {"outputs": output_planning.expand(job.outputs.paths, task, known), "outputs_since": job.outputs.since}
     try:
         outlook = await run.ask(0, "submit", spec=spec)
     except (NodeError, Unreachable) as error:

@@ -17,8 +17,7 @@ from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui import display
 from skytui.model.errors import DiskFull, NodeError, SkytuiError, Unreachable
-from skytui.model.job import Job
-from skytui.model.outputs import Outputs, OutputStatus
+from skytui.model.job import Job, Outputs, OutputStatus
 from skytui.model.states import JobStatus
 
 _PAUSE = 5

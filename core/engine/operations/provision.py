@@ -19,7 +19,7 @@ from core.engine.state.banners import pauses_work
 from core.engine.state.blocklist import Attempts
 from core.engine.state.records import Access, Steering
 from core.engine.volumes import planning as volume_planning
-from core.provision.base.names import legal_name
+from core.provision.base.tags import legal_name
 from core.provision.capabilities import Repriced, can_stop, is_cloud
 from core.provision.contract import Machine, Order
 from core.provision.registry import provider_for
@@ -40,7 +40,7 @@ from skytui.model.errors import (
     Unreachable,
 )
 from skytui.model.offer import Offer
-from skytui.model.ports import Opening
+from skytui.model.resources import Opening
 from skytui.model.states import ClusterStatus
 from skytui.task.secrets import redact
 

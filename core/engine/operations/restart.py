@@ -8,16 +8,19 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from core.engine.monitor import off_times
-from core.engine.operations import repair, retrying
+from core.engine.monitor.watcher import WIPED
+from core.engine.operations import retrying, unsaved_results
 from core.engine.operations.run import Run
 from core.engine.operations.steps import backstop, budget
 from core.engine.operations.steps.prepare import prepare_nodes
 from core.engine.operations.teardown import stop_machines
+from core.engine.outputs import records
 from core.provision.base.rented import polls
 from core.provision.capabilities import Stoppable
 from core.provision.contract import Machine, MachineState, Provider, Sighting
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, SkytuiError, Unreachable, WrongState
+from skytui.model.job import OutputStatus
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus, WorkStatus
 
@@ -65,9 +68,9 @@ async def _start(run: Run, autostop: Autostop | None) -> None:
         await run.until_saved()
         await run.at_provider(start)
         run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
-    await repair.clear_nodes(run)
+    await clear_nodes(run)
     await prepare_nodes(run)
-    await repair.guard_results(run)
+    await guard_results(run)
     if run.placement.off_time_guessed or run.placement.unproven:
         await _ask_how_it_went_off(run)
     run.place(off_time_guessed=False, counting_down=False)
@@ -131,3 +134,31 @@ async def _fall_back(run: Run, reason: str) -> None:
     run.set_status(ClusterStatus.STOPPED if stopped else ClusterStatus.FAILED, reason)
     if not stopped:
         run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
+
+
+async def clear_nodes(run: Run) -> None:
+    """End what still runs there, since nothing could follow or cancel it."""
+    if run.placement.stopped or not run.placement.wiped:
+        return
+    # The watcher reports the first such node that it finds, but a job runs on all of its nodes.
+    conditions = await each(run.ask(rank, "inspect") for rank in range(run.cluster.num_nodes))
+    wiped = {*run.placement.wiped, *(rank for rank, seen in enumerate(conditions) if not seen["configured"])}
+    run.place(wiped=tuple(sorted(wiped)))
+    if 0 in wiped:
+        run.bench.jobs.lose_open(run.cluster_id, WIPED)
+    await each(run.ask(rank, "reclaim", rented=run.provider.traits.rented) for rank in wiped)
+
+
+async def guard_results(run: Run) -> None:
+    """The nodes have forgotten which files are outputs, so their disks are kept until the user has had a look."""
+    if not (wiped := run.placement.wiped):
+        return
+    for job, outputs in records.unreleased(run.bench, run.cluster_id, *records.COLLECTABLE, OutputStatus.MISSING):
+        reason = f"{WIPED}, with the record of its outputs; `skytui cp` fetches what it wrote"
+        records.update(run.bench, job, status=OutputStatus.MISSING, reason=reason, deferred=False)
+        await each(run.ask(rank, "job_outcome", job_id=job.id, adopted=list(outputs.paths)) for rank in wiped)
+    if run.placement.may_hold_results:
+        await unsaved_results.tell_timers(run)
+    if run.placement.hook_time:
+        run.note("warning: the task's hooks were in the deleted folder. Launch it again to set them.")
+    run.place(wiped=(), uploads={})

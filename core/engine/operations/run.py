@@ -12,9 +12,9 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from core.engine.buckets.grants import Opened
-from core.engine.buckets.wanted import needs_fuse
+from core.engine.buckets.planning import needs_fuse
 from core.engine.context import Workbench
-from core.engine.monitor.watchers import Watchers
+from core.engine.monitor.watcher import Watchers
 from core.engine.planning.mount_targets import targets_of
 from core.engine.state.banners import pauses_work
 from core.engine.state.clusters import require_up

@@ -10,8 +10,7 @@ import msgspec
 
 from core.engine.context import Workbench
 from core.engine.monitor.reconcile import Verdict
-from core.engine.monitor.watcher import WATCHED
-from core.engine.monitor.watchers import Watchers
+from core.engine.monitor.watcher import WATCHED, Watchers
 from core.engine.operations import teardown
 from core.engine.operations.recipes import RECIPES, attempt
 from core.engine.operations.run import Run

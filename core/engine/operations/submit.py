@@ -11,7 +11,7 @@ from core.engine.operations.runner import Runner
 from core.engine.planning import reuse
 from core.engine.state.records import Arguments, Secrets
 from core.engine.volumes import planning as volume_planning
-from core.provision.base.names import legal_name
+from core.provision.base.tags import legal_name
 from skytui.config.load import load_config
 from skytui.files import uploads
 from skytui.model.cluster import Cluster

@@ -11,7 +11,7 @@ from core.provision.contract import Provider
 from core.remote.concurrency import each
 from skytui import budgets
 from skytui.model.cluster import Enforcer
-from skytui.model.outputs import OutputStatus
+from skytui.model.job import OutputStatus
 
 
 async def guard(run: Run) -> None:

@@ -15,9 +15,8 @@ from core.engine.state.records import Arguments
 from skytui import budgets
 from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
-from skytui.model.job import Job
+from skytui.model.job import Job, OutputStatus
 from skytui.model.operation import Kind
-from skytui.model.outputs import OutputStatus
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus
 

@@ -1,12 +1,53 @@
 """Says before a launch what keeping its results may cost on machines that cannot stop."""
 
+import glob
+import posixpath
+from collections.abc import Mapping, Sequence
+from string import Template
+
 from core.engine.buckets.grants import only_reads
 from core.provision.capabilities import can_stop
 from core.provision.contract import Context
 from core.provision.registry import provider_for
 from skytui import display
+from skytui.model.errors import BadInput
 from skytui.model.offer import Plan
 from skytui.model.task import Task
+from skytui.sanitise import one_line
+from skytui.task.secrets import is_secret
+
+
+def check(paths: Sequence[str], tasks: Sequence[Task]) -> None:
+    variables = {name: value for task in tasks for name, value in _public(task).items()}
+    for path in paths:
+        for name in Template(path).get_identifiers():
+            if name not in (*variables, "HOME") and not name.startswith("SKYPILOT_"):
+                secret = any(name in task.secrets or name in task.envs for task in tasks)
+                raise BadInput(
+                    f"The output '{one_line(path)}' uses ${name}, which {'is a secret' if secret else 'is not set'}.",
+                    fix="Use another variable." if secret else f"Pass --env {name}=VALUE, or write $$ for a dollar.",
+                )
+    filled = [_fill(path, variables) for path in dict.fromkeys(paths)]
+    names = [posixpath.basename(posixpath.normpath(path)) if path else "" for path in filled]
+    for path, name in zip(dict.fromkeys(paths), names, strict=True):
+        if name in ("", "..", "~") or "\0" in path:
+            raise BadInput(f"The output '{one_line(path)}' has no name.", fix="Name a file or a folder.")
+        if names.count(name) > 1 and not glob.has_magic(name):
+            raise BadInput(f"Two outputs are called {one_line(name)}.", fix="Name the folder that holds them both.")
+
+
+def expand(paths: Sequence[str], task: Task, variables: Mapping[str, str]) -> list[str]:
+    """Fill in the task's variables and the job's. Globs stay, and so does the rank, which each node fills in."""
+    return [_fill(path, {**_public(task), **variables}) for path in paths]
+
+
+def _fill(path: str, variables: Mapping[str, str]) -> str:
+    return Template(path).safe_substitute({"HOME": "~", **variables})
+
+
+def _public(task: Task) -> dict[str, str]:
+    """Return the variables that may be part of a path, which is stored and shown."""
+    return {name: value or "" for name, value in task.envs.items() if not is_secret(name, value or "")}
 
 
 def _writes_to_buckets(task: Task) -> bool:

@@ -5,8 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.engine.context import Workbench
-from skytui.model.job import Job
-from skytui.model.outputs import Outputs, OutputStatus
+from skytui.model.job import Job, Outputs, OutputStatus
 from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
 

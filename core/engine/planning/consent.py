@@ -5,12 +5,11 @@ from msgspec.structs import replace
 from core.engine.budgets import planning as budget_planning
 from core.engine.context import Workbench
 from core.provision.contract import Context, Provider
-from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NeedsConsent
 from skytui.model.offer import Consent
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop, Resources
+from skytui.model.resources import Autostop, Budget, Resources
 
 
 def is_given(context: Context, budget: Budget | None) -> bool:

@@ -2,7 +2,7 @@
 
 import posixpath
 
-from core.engine.buckets.wanted import bucket_objection
+from core.engine.buckets.planning import bucket_objection
 from core.provision.capabilities import Stoppable, can_stop
 from core.provision.contract import Provider, Traits
 from skytui.config.load import Config

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from core.engine.buckets.wanted import needs_fuse
-from core.engine.budgets import cap, ceilings, previews
+from core.engine.buckets.planning import needs_fuse
+from core.engine.budgets import cap, ceilings
 from core.engine.budgets import planning as budget_planning
 from core.engine.context import Workbench
-from core.engine.outputs import paths
+from core.engine.outputs import planning as output_planning
 from core.engine.outputs.planning import keeping_warnings
 from core.engine.planning import consent, feature_support, mount_targets, port_plan, quotes, reuse, workspaces
 from core.engine.state.blocklist import DeadEnds
@@ -123,7 +123,7 @@ async def rank(
         ruled_out=(*elsewhere, *over_cap, *over_ceiling, *_ruled_out(answered)),
         warnings=tuple(dict.fromkeys(warnings)),
         num_nodes=task.num_nodes,
-        budget=previews.of_new(request, choices[0].resources, offers[0], context) if choices else "",
+        budget=budget_planning.of_new(request, choices[0].resources, offers[0], context) if choices else "",
         ports=ports.lines,
         pending=tuple(pending),
         ceilings=highest,
@@ -245,7 +245,7 @@ async def preview(bench: Workbench, request: LaunchRequest, caller: Caller, firs
     """With `first`, it is for a form that asks at each key: what is known by now, abridged to that many offers."""
     cluster = bench.clusters.named(request.cluster or "")
     caller = workspaces.pinned(bench, caller, [request.task], cluster)
-    paths.check(request.outputs, [request.task])
+    output_planning.check(request.outputs, [request.task])
     if cluster is None:
         plan = (await rank(bench, request, caller, hurried=first is not None)).plan
     else:

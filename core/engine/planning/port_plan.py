@@ -10,8 +10,8 @@ from core.provision.registry import provider_for
 from skytui import port_ranges
 from skytui.model.cluster import Cluster
 from skytui.model.offer import Offer
-from skytui.model.ports import EVERYONE, Opening
 from skytui.model.requests import LaunchRequest
+from skytui.model.resources import EVERYONE, Opening
 
 _NO_PORTS = "--allow-from has no effect, since there are no `ports`."
 

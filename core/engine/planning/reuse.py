@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from core.catalog.fit import matching_gpus, shortfall
-from core.engine.budgets import ceilings, previews
+from core.engine.budgets import ceilings
 from core.engine.budgets import planning as budget_planning
 from core.engine.context import Workbench
 from core.engine.planning import consent, feature_support, port_plan
@@ -78,7 +78,7 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
                 num_nodes=cluster.num_nodes,
                 reuses=cluster.name,
                 ports=ports.lines,
-                budget=previews.of_existing(request, replace(cluster, offer=offer), timer, provider),
+                budget=budget_planning.of_existing(request, replace(cluster, offer=offer), timer, provider),
                 ceilings=ceilings.of_existing(task, hourly),
             )
             if arms_timer and consent.is_timed(request, wanted):

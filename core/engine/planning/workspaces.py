@@ -18,8 +18,7 @@ from skytui.model.errors import BadCredentials, BadInput, Scope, SkytuiError, Wr
 from skytui.model.offer import Offer
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.task import Task
-from skytui.model.viewpoint import Owned
-from skytui.model.workspace import Workspace
+from skytui.model.workspace import Owned, Workspace
 
 
 def usable(config: Config) -> Config:

@@ -14,11 +14,10 @@ from core.engine.operations import credential_refresh, submit
 from core.engine.planning import planner, workspaces
 from skytui.files import uploads
 from skytui.model.errors import BadInput, WrongState
-from skytui.model.managed import ManagedRequest
+from skytui.model.job import Snapshot
+from skytui.model.managed import ManagedRequest, PoolRequest, PoolStatus, WorkerPool
 from skytui.model.offer import Plan
-from skytui.model.pool import PoolRequest, PoolStatus, WorkerPool
 from skytui.model.requests import Caller, LaunchRequest
-from skytui.model.snapshot import Snapshot
 from skytui.model.task import Pool, Task
 from skytui.task.mounts import with_rooted_targets
 

@@ -19,8 +19,7 @@ from core.engine.pools.scaler import Crew
 from core.remote.concurrency import is_set_within
 from skytui.model.cluster import Cluster
 from skytui.model.errors import DiskFull, EngineError, InvalidFile, NothingFits, SkytuiError
-from skytui.model.managed import ManagedJob
-from skytui.model.pool import PoolStatus, Worker, WorkerStatus
+from skytui.model.managed import ManagedJob, PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
 from skytui.model.task import Task
 

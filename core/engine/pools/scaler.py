@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from core.engine.context import Workbench
-from core.engine.managed import policy, repeats
+from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.managed.submissions import Submission
 from core.engine.operations import submit
@@ -15,7 +15,7 @@ from core.engine.outputs.records import has_results
 from core.engine.state.records import Arguments, Keeps
 from skytui.model.cluster import Cause, Cluster
 from skytui.model.errors import DiskFull, InvalidFile, SkytuiError
-from skytui.model.pool import PoolStatus, Worker, WorkerStatus
+from skytui.model.managed import PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
 from skytui.model.states import ClusterStatus, JobStatus
 from skytui.model.task import Pool
@@ -78,7 +78,7 @@ class Crew:
                 self._note_loss(worker, cluster, loss or cluster.reason)
             worker = self._retire(worker, loss or cluster.reason, "provider")
             return worker if worker.jobs or cluster.status is not ClusterStatus.TERMINATED else None
-        if worker.number == self._charter.next_worker - 1 and cluster.uptime(0, time.time()) > repeats.BRIEF:
+        if worker.number == self._charter.next_worker - 1 and cluster.uptime(0, time.time()) > policy.BRIEF:
             self._charter = replace(self._charter, early_losses=0)
         if worker.status in (WorkerStatus.READY, WorkerStatus.UNREACHABLE):
             is_up = cluster.status is ClusterStatus.UP
@@ -113,13 +113,13 @@ class Crew:
         had_jobs = worker.jobs or any(
             job.operation_id != cluster.launch_id for job in self._bench.store.jobs(cluster.id)
         )
-        if had_jobs or cluster.uptime(0, time.time()) > repeats.BRIEF:
+        if had_jobs or cluster.uptime(0, time.time()) > policy.BRIEF:
             self._charter = replace(self._charter, early_losses=0)
             return
         count = self._charter.early_losses + 1
         preempted = cluster.shutdown is not None and cluster.shutdown.by == "preemption"
         # One outage may take all the workers at once.
-        limit = (repeats.MOST_PREEMPTIONS if preempted else _MOST_FAILURES) * max(1, self._pool.target)
+        limit = (policy.MOST_PREEMPTIONS if preempted else _MOST_FAILURES) * max(1, self._pool.target)
         self._charter = replace(self._charter, early_losses=count if count < limit else 0)
         if count >= limit:
             self._report(f"{count} workers in a row were lost soon after their launch: {reason}", worker, gives_up=True)

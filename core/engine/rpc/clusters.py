@@ -8,18 +8,18 @@ from msgspec.structs import replace
 from core.engine.context import Workbench
 from core.engine.operations.runner import Runner, new_operation_id
 from core.engine.operations.submit import check_name, check_values, new_cluster, submit_task
-from core.engine.outputs import paths, records
+from core.engine.outputs import planning as output_planning
+from core.engine.outputs import records
 from core.engine.planning import consent, workspaces
 from core.engine.state.clusters import require_up
 from core.engine.state.records import Arguments
 from skytui.files import uploads
-from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, WrongState
+from skytui.model.job import Snapshot
 from skytui.model.operation import Operation, Ticket
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest, OnConflict
-from skytui.model.resources import Autostop
-from skytui.model.snapshot import Snapshot
+from skytui.model.resources import Autostop, Budget
 from skytui.model.states import ClusterStatus, WorkStatus
 from skytui.task.mounts import with_rooted_targets
 
@@ -252,7 +252,7 @@ class Admission:
 
 
 def _with_paths(request: LaunchRequest, caller: Caller) -> LaunchRequest:
-    paths.check(request.outputs, [request.task])
+    output_planning.check(request.outputs, [request.task])
     if request.outputs and not request.task.run:
         raise BadInput("The task has no `run`, so nothing writes the outputs.", fix="`skytui cp` copies what is there.")
     task = with_rooted_targets(uploads.anchored(request.task, caller))

@@ -8,6 +8,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
+from core.catalog.lists import news
 from core.engine.context import Workbench
 from core.engine.planning import workspaces
 from core.provision.capabilities import Hosted, Permitting
@@ -17,6 +18,7 @@ from core.remote.concurrency import each
 from skytui.config.load import load_config
 from skytui.model.errors import BadCredentials, BadInput, EngineError, SkytuiError, Transient
 from skytui.model.infra import Host, Infra
+from skytui.model.prices import PRICED_CLOUDS, Prices
 from skytui.model.requests import Caller
 
 log = logging.getLogger(__name__)
@@ -147,3 +149,27 @@ class _Checks:
         except Exception as error:
             log.exception("Checking %s failed", infra.name)
             raise EngineError.unexpected(error) from None
+
+
+class PriceCalls:
+    """Each public method is a call of the engine's."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+
+    async def price_downloads(self, caller: Caller) -> list[Prices]:
+        return self._bench.catalog.first_downloads()
+
+    async def prices(
+        self, caller: Caller, clouds: list[str], refresh: bool, until_fresh: bool
+    ) -> AsyncIterator[Prices]:
+        if unknown := [cloud for cloud in clouds if cloud not in PRICED_CLOUDS]:
+            raise BadInput(f"There is no price list for {unknown[0]}.", fix=f"Name one of {', '.join(PRICED_CLOUDS)}.")
+        context = self._bench.context(caller)
+        allowed = context.settings.allowed_clouds
+        clouds = clouds or [cloud for cloud in PRICED_CLOUDS if allowed is None or cloud in allowed]
+        keepers = [context.catalog.keeper(context.home, context.caller, cloud) for cloud in clouds]
+        for keeper in keepers:
+            keeper.refresh(context.settings.provision.api_timeout, force=refresh)
+        async for state in news(keepers, until_fresh=until_fresh):
+            yield state

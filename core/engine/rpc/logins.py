@@ -14,7 +14,7 @@ from core.remote.ssh_logins.refusals import LoginNeeded
 from core.remote.target import SshTarget
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import BadInput, Unreachable
-from skytui.model.login import Prompt
+from skytui.model.remote import Prompt
 from skytui.model.requests import Caller
 from skytui.model.states import ClusterStatus
 

@@ -1,15 +1,18 @@
 """Finds what costs money at the providers without a record here, and removes it on request."""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
 from core.engine.context import Workbench
 from core.engine.planning import workspaces
-from core.engine.rpc import lost_clusters
+from core.engine.state.machine_files import Trace
 from core.engine.state.records import Placement
+from core.engine.state.unsettled_orders import LogReporter
 from core.provision.capabilities import Hosted, Tagging
-from core.provision.contract import Context
+from core.provision.contract import Context, Lingering, MachineState, Provider
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config.load import load_config
@@ -55,20 +58,20 @@ class OrphanSearch:
             raise WrongState(f"{belonging.name} is no orphan.", fix="`skytui status` and `skytui volumes ls` list it.")
         lost = self._bench.clusters.traces.lost.get(belonging.made_for)
         if lost and belonging.id == lost.order.name:
-            await lost_clusters.end(self._bench, lost, caller)
+            await end(self._bench, lost, caller)
             return
         provider = provider_for(belonging.cloud, context) if belonging.cloud in PROVIDERS else None
         if not isinstance(provider, Tagging):
             raise BadInput(f"Nothing can be removed on {one_line(belonging.cloud)}.")
         await provider.discard(belonging)
         if lost:
-            await lost_clusters.look(self._bench, lost, caller, _limit(context))
+            await look(self._bench, lost, caller, _limit(context))
 
     async def _search_for_lost(self, caller: Caller, context: Context, surveys: list[Survey]) -> list[Survey]:
         """Those in other accounts than the caller's, those on `local`, and those on hosts that are off."""
         found = {belonging.made_for for survey in surveys for belonging in survey.belongings}
         unseen = [trace for name, trace in self._bench.clusters.traces.lost.items() if name not in found]
-        return await each(lost_clusters.look(self._bench, trace, caller, _limit(context)) for trace in unseen)
+        return await each(look(self._bench, trace, caller, _limit(context)) for trace in unseen)
 
     async def _survey(self, cloud: str, context: Context) -> Survey:
         provider = provider_for(cloud, context)
@@ -107,3 +110,62 @@ def _inert(belonging: Belonging) -> Belonging:
     """Anyone in the account can write tags."""
     fields = ("name", "detail", "owner", "cluster", "home_id")
     return replace(belonging, **{field: one_line(getattr(belonging, field)) for field in fields})
+
+
+async def look(bench: Workbench, trace: Trace, caller: Caller, limit: float) -> Survey:
+    """The whole cluster as one belonging. Once its provider says that it is gone, it is forgotten."""
+    order = trace.order
+    try:
+        async with asyncio.timeout(limit), _provider(bench, trace, caller) as provider:
+            sightings = await provider.list(trace.machines)
+    except (SkytuiError, TimeoutError) as error:
+        return _unknown(bench, trace, str(error) or f"No answer in {limit:g} s.")
+    left = [each for each in sightings if each.state is not MachineState.GONE]
+    if not left:
+        bench.clusters.traces.forget(order.name)
+        return Survey()
+    if all(each.state is MachineState.UNKNOWN for each in left):
+        return _unknown(bench, trace, left[0].reason)
+    states = ", ".join(sorted({each.state for each in left}))
+    belonging = Belonging(
+        cloud=order.offer.cloud,
+        region=order.offer.region or "",
+        zone=trace.machines[0].zone,
+        kind="machine",
+        id=order.name,
+        name=order.name,
+        detail=f"{len(left)} node{'s' * (len(left) > 1)}, {states}",
+        hourly=sum(e.machine.stopped_price if e.state is MachineState.STOPPED else e.machine.price for e in left),
+        created_at=trace.machines[0].created_at or None,
+        home_id=order.home_id,
+        owner=order.owner,
+        cluster=order.cluster,
+        made_for=order.name,
+    )
+    return Survey(belongings=(belonging,))
+
+
+async def end(bench: Workbench, trace: Trace, caller: Caller) -> None:
+    async with _provider(bench, trace, caller) as provider:
+        try:
+            await provider.terminate(trace.order, trace.machines, LogReporter())
+        except Lingering:
+            placement = Placement(caller=caller, access=trace.access, order=trace.order)
+            bench.sweeper.add(placement, settle_time=0)
+    bench.clusters.traces.forget(trace.order.name)
+
+
+def _unknown(bench: Workbench, trace: Trace, why: str) -> Survey:
+    order = trace.order
+    way_out = f"If it is gone, delete {bench.clusters.traces.path(order.name)} and run `skytui engine stop`."
+    fate = "purged" if trace.purged else "lost"
+    return Survey(problems=(f"{order.offer.infra}, for the {fate} cluster {order.cluster}: {why} {way_out}",))
+
+
+@contextlib.asynccontextmanager
+async def _provider(bench: Workbench, trace: Trace, caller: Caller) -> AsyncIterator[Provider]:
+    if trace.access:
+        async with bench.account(trace.access, caller, fresh=True) as provider:
+            yield provider
+    else:
+        yield provider_for(trace.order.offer.cloud, bench.context(caller))

@@ -2,22 +2,26 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from pathlib import Path
 
+from core.agent.lifecycle.hook_logs import LAST_LINE
 from core.engine.context import Workbench
 from core.engine.monitor.cluster_poller import Patrol
 from core.engine.operations.runner import Runner
 from core.engine.operations.submit import check_name
 from core.engine.planning import planner
 from core.engine.state.records import Arguments
+from core.store import log_files
 from skytui.files import uploads
 from skytui.model.cluster import Cluster, Event
-from skytui.model.errors import BadInput
-from skytui.model.job import Job
+from skytui.model.errors import BadInput, SkytuiError
+from skytui.model.job import Job, LogChunk
 from skytui.model.metrics import Sample
 from skytui.model.offer import Plan, UploadSize
 from skytui.model.operation import Operation
 from skytui.model.requests import Caller, LaunchRequest
-from skytui.model.task import Task
+from skytui.model.states import ClusterStatus
+from skytui.model.task import HookEvent, Task
 
 _CLUSTERS_AT_ONCE = 20
 _OPERATIONS_SEARCHED = 5000
@@ -100,3 +104,41 @@ class Queries:
 
     def _id(self, cluster: str) -> str:
         return self._bench.clusters.find(cluster, ended=True).id
+
+
+_MAY_BE_RUNNING = (ClusterStatus.UP, ClusterStatus.STOPPING, ClusterStatus.TERMINATING)
+_LOOK_INTERVAL = 0.25
+
+
+class HookCalls:
+    """Each public method is a call of the engine's."""
+
+    def __init__(self, bench: Workbench) -> None:
+        self._bench = bench
+
+    async def hook_log(
+        self, caller: Caller, cluster: str, event: HookEvent | None, rank: int | None, tail: int, follow: bool
+    ) -> AsyncIterator[LogChunk]:
+        clusters = self._bench.clusters
+        found = clusters.find(cluster, ended=True)
+        path = _latest(self._bench.home.hook_logs(found.id), event, rank)
+        if path is None:
+            stopped = found.status is ClusterStatus.STOPPED and clusters.placements[found.id].hook_time
+            raise SkytuiError(
+                f"Cluster {found.name} has no output of a {f'{event} ' if event else ''}hook.",
+                fix="If it stopped itself while no engine ran, that comes home with the next start." if stopped else "",
+            )
+        offset, ending = log_files.tail_offset(path, tail) if tail else 0, b""
+        while True:
+            goes_on = follow and clusters.find(found.id, ended=True).status in _MAY_BE_RUNNING
+            if data := log_files.read(path, offset):
+                yield LogChunk(offset=offset, data=data)
+                offset, ending = offset + len(data), (ending + data)[-len(LAST_LINE) :]
+            elif ending == LAST_LINE or not goes_on:
+                return
+            else:
+                await asyncio.sleep(_LOOK_INTERVAL)
+
+
+def _latest(folder: Path, event: HookEvent | None, rank: int | None) -> Path | None:
+    return max(folder.glob(f"*-{event or '*'}-{'*' if rank is None else rank}.log"), default=None)

@@ -15,9 +15,8 @@ from core.remote.ssh_logins.master import Master
 from core.store import log_files
 from skytui.model.errors import BadInput
 from skytui.model.feed import Changes, Forward
-from skytui.model.job import Job, LogChunk
+from skytui.model.job import Job, LogChunk, OutputStatus
 from skytui.model.operation import Progress
-from skytui.model.outputs import OutputStatus
 from skytui.model.requests import Caller
 
 _BACKLOG_PAGE = 2000

@@ -11,7 +11,7 @@ from skytui.config.workspaces import preferred_by_users
 from skytui.model.errors import BadInput, EngineError
 from skytui.model.requests import PROJECT_FILE, Caller, LaunchRequest
 from skytui.model.trust import Concern
-from skytui.model.viewpoint import Owned, Viewpoint
+from skytui.model.workspace import Owned, Viewpoint
 from skytui.sanitise import one_line
 
 

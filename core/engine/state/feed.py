@@ -8,9 +8,8 @@ from typing import Any
 from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
 from skytui.model.job import Job
-from skytui.model.managed import ManagedJob
+from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.operation import Operation
-from skytui.model.pool import WorkerPool
 from skytui.model.volume import Volume
 
 Record = Cluster | Job | Operation | Volume | ManagedJob | WorkerPool

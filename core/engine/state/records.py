@@ -7,13 +7,10 @@ from msgspec import Struct
 from core.engine.buckets.grants import Grant
 from core.provision.contract import Machine, Order
 from core.provision.port_policy import PortPolicy
-from skytui.model.budget import Budget
 from skytui.model.cluster import Cause
-from skytui.model.outputs import Outputs
-from skytui.model.ports import Opening
+from skytui.model.job import Outputs, Snapshot
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest
-from skytui.model.resources import Autostop
-from skytui.model.snapshot import Snapshot
+from skytui.model.resources import Autostop, Budget, Opening
 
 # What a teardown keeps the cluster for. "collectable" leaves out what only a person could find or judge: an output
 # that is not where it was expected, and buckets whose state is unknown.

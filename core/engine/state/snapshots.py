@@ -17,8 +17,8 @@ from core.remote import git_workdir
 from skytui.files import scan, uploads
 from skytui.home import Home
 from skytui.model.errors import BadInput, EngineError
+from skytui.model.job import GIT_WORKDIR, Snapshot
 from skytui.model.requests import Caller
-from skytui.model.snapshot import GIT_WORKDIR, Snapshot
 from skytui.model.task import GitWorkdir, Task
 from skytui.trees import store
 from skytui.trees.entries import locate

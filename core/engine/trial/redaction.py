@@ -5,7 +5,7 @@ import re
 import socket
 
 from core.engine.state.records import Placement
-from core.provision.base.names import slug
+from core.provision.base.tags import slug
 from core.provision.contract import Context
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import BadInput

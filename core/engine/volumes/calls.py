@@ -12,7 +12,7 @@ from core.engine.state.records import Access
 from core.engine.volumes import access
 from core.engine.volumes.controller import VolumeKeeper
 from core.engine.volumes.records import Custody
-from core.provision.base.names import legal_name
+from core.provision.base.tags import legal_name
 from core.provision.capabilities import Storing
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each

@@ -14,8 +14,7 @@ from core.engine.volumes.access import provider_of
 from core.provision.contract import Machine
 from skytui.model.errors import BadCredentials, BadInput, EngineError, Offline, SkytuiError, Transient
 from skytui.model.settings import ProvisionSettings
-from skytui.model.volume import Volume, VolumeStatus
-from skytui.model.volume_types import VOLUME_TYPES
+from skytui.model.volume import VOLUME_TYPES, Volume, VolumeStatus
 
 log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 60

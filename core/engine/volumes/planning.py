@@ -14,8 +14,7 @@ from skytui.model.offer import RuledOut
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task, VolumeMount
-from skytui.model.volume import Volume, VolumeStatus
-from skytui.model.volume_types import SHARED_ACCESS_MODES, VOLUME_TYPES
+from skytui.model.volume import SHARED_ACCESS_MODES, VOLUME_TYPES, Volume, VolumeStatus
 from skytui.task.infra import LOCATION, format_infra
 
 

@@ -13,7 +13,7 @@ from core.remote.concurrency import each
 from skytui import port_ranges
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadRequest, Scope
-from skytui.model.ports import EVERYONE
+from skytui.model.resources import EVERYONE
 
 _LAGGING = "InvalidGroup.NotFound"
 _DUPLICATE = "InvalidGroup.Duplicate"

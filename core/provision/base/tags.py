@@ -1,11 +1,23 @@
 """The marks on everything that skytui makes at a provider. Keys and values are legal at all of them."""
 
+import re
+import unicodedata
 from collections.abc import Mapping
 from typing import TypedDict
 
-from core.provision.base.names import slug
 from core.provision.contract import Order
 from skytui.model.volume import Volume
+
+
+def legal_name(cluster: str, owner: str, unique: str) -> str:
+    """An RFC 1035 label, with room left for a node's number."""
+    return "-".join(filter(None, (slug(cluster, 24), slug(owner, 12), unique)))
+
+
+def slug(text: str, limit: int = 63) -> str:
+    letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode().lower()
+    return re.sub("[^a-z0-9]+", "-", letters).strip("-")[:limit].rstrip("-")
+
 
 HOME = "skytui-home"
 OWNER = "skytui-owner"

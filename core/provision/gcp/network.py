@@ -10,7 +10,7 @@ from core.provision.gcp.api import Compute, last_part, relative
 from core.provision.gcp.errors import Json
 from core.remote.concurrency import each
 from skytui.model.errors import BadRequest, Scope
-from skytui.model.ports import Opening
+from skytui.model.resources import Opening
 from skytui.model.settings import Settings
 
 _USUAL = ("default", "skypilot-vpc")

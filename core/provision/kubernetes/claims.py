@@ -15,8 +15,7 @@ from core.provision.kubernetes.place import Place
 from core.remote.concurrency import each
 from core.remote.kube.api import Json, Refused
 from skytui.model.errors import BadRequest, ProviderError, Scope
-from skytui.model.volume import Volume, VolumeStatus
-from skytui.model.volume_types import SHARED_ACCESS_MODES
+from skytui.model.volume import SHARED_ACCESS_MODES, Volume, VolumeStatus
 from skytui.task.quantities import parse_size
 
 KIND = "persistentvolumeclaims"

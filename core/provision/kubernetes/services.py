@@ -12,7 +12,7 @@ from core.provision.port_policy import PortPolicy, PortRules
 from core.remote.kube.api import Json, Refused
 from skytui import port_ranges
 from skytui.model.errors import BadRequest, Scope
-from skytui.model.ports import EVERYONE
+from skytui.model.resources import EVERYONE
 
 _TYPES = {"loadbalancer": "LoadBalancer", "nodeport": "NodePort", "clusterip": "ClusterIP"}
 _AUDIENCES = {

@@ -13,7 +13,7 @@ from core.provision.lambda_cloud.replies import Rule, Ruleset
 from core.provision.port_policy import PortRules
 from skytui import port_ranges
 from skytui.model.errors import BadRequest, NoQuota, Transient
-from skytui.model.ports import EVERYONE, Opening
+from skytui.model.resources import EVERYONE, Opening
 
 _SSH = 22
 _PREFIX = "skytui-"

@@ -17,7 +17,7 @@ from core.provision.port_policy import PortRules
 from skytui import port_ranges
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadRequest, Scope
-from skytui.model.ports import EVERYONE, Opening
+from skytui.model.resources import EVERYONE, Opening
 
 T = TypeVar("T")
 _SOURCES_PER_RULE = 8

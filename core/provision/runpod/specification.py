@@ -14,8 +14,7 @@ from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Pod
 from skytui import port_ranges
 from skytui.model.errors import BadRequest, Scope
-from skytui.model.ports import EVERYONE
-from skytui.model.resources import Resources
+from skytui.model.resources import EVERYONE, Resources
 from skytui.task.images import images_in
 
 SSH_PORT = 22

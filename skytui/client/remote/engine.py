@@ -19,11 +19,10 @@ from skytui.home import Home
 from skytui.model.cluster import Cluster
 from skytui.model.errors import EngineError, EngineFrozen, SkytuiError
 from skytui.model.feed import Changes, EngineStatus
-from skytui.model.job import Job
+from skytui.model.job import Job, OutputStatus
 from skytui.model.managed import ManagedJob
 from skytui.model.offer import UploadSize
 from skytui.model.operation import Operation, Progress
-from skytui.model.outputs import OutputStatus
 from skytui.model.remote import LogPart
 from skytui.model.requests import Caller
 from skytui.model.settings import RemoteSettings

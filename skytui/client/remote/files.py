@@ -13,10 +13,10 @@ from skytui.client.remote.deliveries import Deliveries, Delivery
 from skytui.client.remote.sending import send_tree
 from skytui.files import uploads
 from skytui.home import Home
+from skytui.model.job import Snapshot
 from skytui.model.managed import ManagedRequest, Submitted
 from skytui.model.operation import Operation
 from skytui.model.requests import CopyRequest, LaunchRequest
-from skytui.model.snapshot import Snapshot
 from skytui.model.task import Task
 
 Request = TypeVar("Request", LaunchRequest, ManagedRequest)

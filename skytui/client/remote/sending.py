@@ -13,7 +13,7 @@ from skytui.client.resuming import repeating
 from skytui.files import scan
 from skytui.home import Home
 from skytui.model.errors import BadInput
-from skytui.model.snapshot import Snapshot
+from skytui.model.job import Snapshot
 from skytui.trees import sending, store
 
 _REPORT_EVERY = 5

@@ -1,7 +1,6 @@
 """The life of named buckets."""
 
-from skytui.model.managed import ManagedRequest
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import ManagedRequest, PoolRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.states import JobStatus

@@ -7,11 +7,10 @@ from msgspec.structs import replace
 
 import skytui
 from skytui.config import consent
-from skytui.model.budget import Budget
 from skytui.model.errors import NeedsConsent
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget
 from tests.support.managed import submit, task_on
 from tests.support.planning import open_desk
 from tests.support.pseudo_terminal import PseudoTerminal

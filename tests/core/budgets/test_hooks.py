@@ -2,9 +2,8 @@
 
 import shlex
 
-from skytui.model.budget import Budget
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop, Resources
+from skytui.model.resources import Autostop, Budget, Resources
 from skytui.model.task import Hook, Task
 from tests.fakes.aws.bed import METADATA_PORT
 from tests.support.budgets import let_pass

@@ -8,9 +8,8 @@ from msgspec.structs import replace
 
 from core.engine.state.records import Placement
 from core.store.records import Store
-from skytui.model.budget import Budget
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Accelerator, Resources
+from skytui.model.resources import Accelerator, Budget, Resources
 from tests.support.budgets import let_pass
 from tests.support.managed import task_on
 from tests.support.waiting import until

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from skytui.model.budget import Budget
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
+from skytui.model.resources import Budget
 from tests.support.budgets import let_pass
 from tests.support.clouds import becomes
 from tests.support.managed import ended, submit, task_on

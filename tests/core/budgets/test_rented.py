@@ -5,10 +5,9 @@ import threading
 
 import pytest
 
-from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, Interrupted, NoCapacity, NothingFits
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget
 from tests.fakes.cloud import Fault
 from tests.support.budgets import let_pass
 from tests.support.clouds import becomes

@@ -1,7 +1,7 @@
 import pytest
 
 from core.catalog.fit import shortfall
-from core.provision.base.names import legal_name
+from core.provision.base.tags import legal_name
 from skytui.model.offer import Gpu, Shape
 from skytui.task.load import load_command
 from skytui.task.overrides import Overrides

@@ -4,10 +4,9 @@ import os
 
 import pytest
 
-from skytui.model.budget import Budget
 from skytui.model.errors import WrongState
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop, Resources
+from skytui.model.resources import Autostop, Budget, Resources
 from skytui.model.task import Task
 from tests.support.clouds import becomes
 from tests.support.waiting import until

@@ -9,9 +9,8 @@ import pytest
 
 from core.provision.base import backstop
 from core.provision.contract import Timers
-from skytui.model.budget import Budget
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop, Resources
+from skytui.model.resources import Autostop, Budget, Resources
 from skytui.model.task import Task
 from tests.support.clouds import becomes
 from tests.support.waiting import until

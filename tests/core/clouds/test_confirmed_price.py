@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Amount, Resources
 from tests.fakes.aws.images import PRICE_LIST

@@ -15,8 +15,7 @@ import skytui
 from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui import port_ranges
-from skytui.model.managed import ManagedRequest
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import ManagedRequest, PoolRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
 from tests.support import managed

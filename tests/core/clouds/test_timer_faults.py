@@ -1,8 +1,7 @@
 """A job cannot disarm its machine's timers by accident."""
 
-from skytui.model.budget import Budget
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Autostop, Resources
+from skytui.model.resources import Autostop, Budget, Resources
 from skytui.model.task import Task
 from tests.support.budgets import let_pass
 from tests.support.clouds import becomes

@@ -7,8 +7,7 @@ import pytest
 
 from skytui.client.calls import Client
 from skytui.model.errors import WrongState
-from skytui.model.managed import ManagedRequest
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import ManagedRequest, PoolRequest
 from tests.fakes.cloud import Fault
 from tests.support import managed
 from tests.support.waiting import until

@@ -10,7 +10,7 @@ import pytest
 
 from core.agent.base import processes
 from core.agent.environment.scripts import Script
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.resources import Amount, Resources
 from skytui.model.states import JobStatus
 from skytui.model.task import Hook

@@ -10,7 +10,7 @@ import skytui
 from core.engine.rpc.server import Server
 from skytui.client.calls import Client
 from skytui.model.errors import EngineLost
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from tests.support.app_pilot import open_app
 from tests.support.clouds import becomes
 from tests.support.managed import ended, running, submit, task_on

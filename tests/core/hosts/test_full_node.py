@@ -2,7 +2,7 @@
 
 import pytest
 
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.resources import Autostop
 from skytui.model.states import JobStatus
 from tests.support import managed

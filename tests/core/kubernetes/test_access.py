@@ -13,8 +13,7 @@ from core.provision.kubernetes.mirror import mirror_of
 from core.provision.kubernetes.place import Place
 from core.provision.port_policy import PortRules
 from skytui.model.errors import BadCredentials, Offline, Scope
-from skytui.model.ports import EVERYONE, Opening
-from skytui.model.resources import Resources
+from skytui.model.resources import EVERYONE, Opening, Resources
 from skytui.model.task import VolumeMount
 from tests.support.kube import CONTEXT
 from tests.support.waiting import eventually, until

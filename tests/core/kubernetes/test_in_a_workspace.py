@@ -1,8 +1,7 @@
 import json
 
 from skytui.client.calls import Client
-from skytui.model.managed import ManagedRequest
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import ManagedRequest, PoolRequest
 from tests.support import managed
 from tests.support.kube import CONTEXT
 from tests.support.waiting import until

@@ -1,6 +1,6 @@
 """A pool's workers do not bill for long with no engine to give them jobs."""
 
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from tests.support.managed import ended, logs, running, submit, task_on
 from tests.support.waiting import until
 

@@ -3,7 +3,7 @@
 import pytest
 
 from skytui.model.errors import WrongState
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.resources import Amount, Resources
 from skytui.model.task import Pool
 from tests.support.managed import ended, logs, running, submit, task_on

@@ -3,7 +3,7 @@
 import pytest
 
 import skytui
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.resources import Amount, Resources
 from tests.support.managed import ended, logs, running, submit, task_on
 from tests.support.waiting import until

@@ -3,7 +3,7 @@
 import itertools
 import shlex
 
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from skytui.model.resources import JobRecovery, Resources
 from tests.support.clouds import banners, becomes
 from tests.support.managed import ended, job, logs, running, submit, task_on

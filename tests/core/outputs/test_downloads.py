@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from skytui.model.budget import Budget
 from skytui.model.errors import EngineLost
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
+from skytui.model.resources import Budget
 from skytui.model.task import Pool
 from tests.support import crashing_engine
 from tests.support.budgets import let_pass

@@ -8,7 +8,8 @@ import pytest
 
 from core.agent.base.folder import NodeFolder, write_json
 from core.agent.outputs import outputs
-from core.engine.outputs import layout, paths
+from core.engine.outputs import layout
+from core.engine.outputs import planning as output_planning
 from skytui.model.errors import BadInput, NodeError
 from skytui.model.task import Task
 
@@ -139,6 +140,6 @@ def test_no_file_replaces_another_and_none_leaves_the_folder():
 )
 def test_paths_that_cannot_be_right_are_refused(asked, complaint):
     task = Task(envs={"RUN": "x", "HF_TOKEN": "hf_0123456789abcdef"})
-    paths.check(["a/*.pt", "b/*.pt", "runs/$RUN", "runs/$RUN", "$SKYPILOT_JOB_RANK", "$$5"], [task])
+    output_planning.check(["a/*.pt", "b/*.pt", "runs/$RUN", "runs/$RUN", "$SKYPILOT_JOB_RANK", "$$5"], [task])
     with pytest.raises(BadInput, match=complaint):
-        paths.check(asked, [task])
+        output_planning.check(asked, [task])

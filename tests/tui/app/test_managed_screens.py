@@ -6,10 +6,9 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, Failure
-from skytui.model.managed import Attempt, ManagedJob
-from skytui.model.pool import PoolStatus, Worker, WorkerPool, WorkerStatus
+from skytui.model.managed import Attempt, ManagedJob, PoolStatus, Worker, WorkerPool, WorkerStatus
+from skytui.model.resources import Budget
 from skytui.model.states import JobStatus, WorkStatus
 from tests.support.app_pilot import open_app
 from tests.support.app_records import ENDED, HOUR, IDLE, JOBS, NOW, TRAINING, FixedClient, launch

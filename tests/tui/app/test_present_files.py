@@ -5,7 +5,7 @@ import json
 
 from msgspec.structs import replace
 
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import PoolRequest
 from tests.support.app_pilot import open_app
 from tests.support.managed import task_on
 from tui import task_files

@@ -7,7 +7,7 @@ from skytui.client.calls import Client
 from skytui.model.feed import Changes
 from skytui.model.requests import LaunchRequest
 from skytui.model.states import JobStatus
-from skytui.model.viewpoint import Viewpoint
+from skytui.model.workspace import Viewpoint
 from tests.support.app_pilot import open_app
 from tests.support.app_records import IDLE, JOBS, STOPPED, TRAINING
 from tests.support.managed import task_on

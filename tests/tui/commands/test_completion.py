@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from skytui.model.gpu_names import GPU_MEMORY_GB
+from skytui.model.prices import GPU_MEMORY_GB
 from tests.support.pseudo_terminal import PseudoTerminal
 
 SHELLS = {

@@ -8,8 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from skytui.client.calls import Client
-from skytui.model.managed import ManagedRequest
-from skytui.model.pool import PoolRequest
+from skytui.model.managed import ManagedRequest, PoolRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.volume import VolumeSpec
 from tests.support.managed import task_on

@@ -11,9 +11,9 @@ from textual.screen import Screen
 
 from tests.support.waiting import eventually
 from tui.logview import watch
-from tui.logview.alarm import WriteAlarm
 from tui.logview.lines import LogFile
 from tui.logview.pane import LogPane
+from tui.logview.watch import WriteAlarm
 
 
 class Host(App):

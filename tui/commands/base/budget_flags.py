@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import click
 
-from skytui.model.budget import MOST_DOLLARS, Budget
+from skytui.model.resources import MOST_DOLLARS, Budget
 from tui.commands.base import consent
 from tui.commands.base.flags import F, parsed_by
 

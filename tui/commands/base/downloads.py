@@ -7,8 +7,7 @@ from msgspec import structs
 
 from skytui.client.calls import Client
 from skytui.client.following import downloads_of
-from skytui.model.job import Job
-from skytui.model.outputs import OutputStatus
+from skytui.model.job import Job, OutputStatus
 from skytui.model.requests import LaunchRequest
 from tui.commands.base import console, flags
 from tui.commands.base.detaching import detaching

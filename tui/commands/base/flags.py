@@ -10,7 +10,7 @@ import click
 from skytui.client.caller import current_caller
 from skytui.client.calls import Client
 from skytui.model.errors import BadInput
-from skytui.model.login import Prompt
+from skytui.model.remote import Prompt
 from tui.commands.base import console, suggestions
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,19 +1,59 @@
 """Copies a job's output to stdout: byte for byte, but sanitised on a terminal."""
 
+import contextlib
 import os
 import select
 import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Self
 
 from skytui import display
 from skytui.client.calls import Client
 from skytui.client.following import Position, output_of
+from skytui.model.errors import SkytuiError
 from skytui.model.job import Job
-from skytui.model.states import JobStatus
+from skytui.model.states import ClusterStatus, JobStatus
 from skytui.sanitise import LiveOutput
 from tui.commands.base import console
 from tui.commands.base.detaching import detaching
-from tui.commands.base.outages import OutageWatch
 from tui.commands.base.status_line import StatusLine
+
+_SILENCE = 2.0  # Seconds without output before the engine is asked about the cluster.
+
+
+class OutageWatch:
+    def __init__(self, client: Client, say: Callable[[str], None]) -> None:
+        self._client = client
+        self._say = say
+        self._job: Job | None = None
+        self._heard_at = 0.0
+        self._closed = threading.Event()
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._watch, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+
+    def heard_from(self, job: Job) -> None:
+        self._job, self._heard_at = job, time.monotonic()
+
+    def _watch(self) -> None:
+        was_out = False
+        while not self._closed.wait(_SILENCE):
+            job = self._job
+            if job is None or job.status.ended or (time.monotonic() - self._heard_at < _SILENCE and not was_out):
+                continue
+            with contextlib.suppress(SkytuiError):
+                latest = max(self._client.events(job.cluster_id), key=lambda event: event.time)
+                if latest.status is ClusterStatus.UNREACHABLE and not was_out:
+                    self._say(f"{job.cluster} is UNREACHABLE: {latest.reason}\nWaiting for it. Ctrl-C detaches.")
+                elif latest.status is ClusterStatus.UP and was_out:
+                    self._say(f"{job.cluster} is reachable again.")
+                was_out = latest.status is ClusterStatus.UNREACHABLE
 
 
 class Stdout:

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from skytui import scope
 from skytui.client.calls import Client
 from skytui.model.errors import BadInput
-from skytui.model.viewpoint import Owned
-from skytui.model.workspace import DEFAULT
+from skytui.model.workspace import DEFAULT, Owned
 from tui.commands.base import console, flags, questions
 from tui.commands.base.flags import F
 from tui.commands.base.table import print_table

@@ -8,8 +8,7 @@ from click.shell_completion import CompletionItem
 from skytui.client.caller import current_caller
 from skytui.client.calls import Client
 from skytui.model.errors import SkytuiError
-from skytui.model.gpu_names import GPU_MEMORY_GB
-from skytui.model.prices import PRICED_CLOUDS
+from skytui.model.prices import GPU_MEMORY_GB, PRICED_CLOUDS
 from skytui.sanitise import one_line
 
 Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]

@@ -10,17 +10,16 @@ from msgspec import structs
 
 from skytui import budgets, display
 from skytui.client.calls import Client
-from skytui.model.budget import Budget
 from skytui.model.errors import BadInput, EngineError
 from skytui.model.offer import Plan
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import WaitFor
+from skytui.model.resources import Budget, WaitFor
 from skytui.model.states import ClusterStatus, JobStatus
+from skytui.task.durations import with_timer
 from skytui.task.entrypoint import refuse_name_without_flag
 from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
-from skytui.task.timer_flags import with_timer
 from tui.commands.base import consent, console, flags, plans, questions, suggestions
 from tui.commands.base.budget_flags import budget_flags, no_budget
 from tui.commands.base.conflicts import conflict_flags, offer_choices, on_conflict

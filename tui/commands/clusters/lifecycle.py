@@ -7,11 +7,10 @@ import click
 
 from skytui import display, spend
 from skytui.client.calls import Client
-from skytui.model.budget import Budget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput
 from skytui.model.operation import Operation
-from skytui.model.resources import Autostop, WaitFor, adjusted_timer
+from skytui.model.resources import Autostop, Budget, WaitFor, adjusted_timer
 from skytui.model.states import ClusterStatus
 from skytui.volume import wording
 from tui.commands.base import consent, console, flags

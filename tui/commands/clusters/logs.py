@@ -1,6 +1,8 @@
 """`logs`."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import cast, get_args
 
 import click
 from click.core import ParameterSource
@@ -8,12 +10,12 @@ from click.core import ParameterSource
 from skytui.client.calls import Client
 from skytui.model.errors import SkytuiError
 from skytui.model.job import Job
+from skytui.model.task import HookEvent
 from tui.commands.base import console, flags, saved_logs
 from tui.commands.base.detaching import detaching
 from tui.commands.base.downloads import await_outputs
-from tui.commands.base.job_output import say_outcome, show_output
+from tui.commands.base.job_output import Stdout, say_outcome, show_output
 from tui.commands.base.operations import print_log
-from tui.commands.clusters.hook_output import show_hook_output
 
 # For each flag that does something other than show a job's output: the parameters that make no sense beside it.
 _EXCLUDED = {
@@ -118,4 +120,20 @@ def _show_provisioning(client: Client, cluster: str, tail: int, follow: bool) ->
     if operation.failure:
         console.error(str(operation.failure))
         return 1
+    return 0
+
+
+def show_hook_output(client: Client, words: Sequence[str], rank: int | None, tail: int, follow: bool) -> int:
+    """`words` are a cluster, and perhaps an event before or after it."""
+    events = get_args(HookEvent)
+    cluster, *rest = reversed(words) if words[0] in events else words
+    if len(rest) > 1 or not set(rest) <= set(events):
+        raise click.UsageError(f"--hook takes a cluster, and perhaps one of {', '.join(events)}.")
+    event, stdout = cast(HookEvent, rest[0]) if rest else None, Stdout()
+    with detaching(lambda: f"The hooks go on.\n  Follow them:  skytui logs --hook {cluster}"):
+        try:
+            for chunk in client.hook_log(cluster, event, rank=rank, tail=tail, follow=follow):
+                stdout.write(chunk.data)
+        finally:
+            stdout.close()
     return 0

@@ -7,9 +7,9 @@ import click
 from msgspec import structs
 
 from skytui.client.calls import Client
-from skytui.model.budget import Budget
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan
+from skytui.model.resources import Budget
 from skytui.task.durations import parse_minutes
 from skytui.task.handover import managed_request
 from skytui.task.load import load_entrypoint

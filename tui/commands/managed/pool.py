@@ -12,11 +12,11 @@ from skytui import display
 from skytui.client.calls import Client
 from skytui.client.following import states_of_pool
 from skytui.model.errors import BadInput, SkytuiError
+from skytui.model.managed import PoolRequest
 from skytui.model.offer import Plan
-from skytui.model.pool import PoolRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.task import Pool, Task
-from skytui.model.viewpoint import Owned
+from skytui.model.workspace import Owned
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
 from tui.commands.base import consent, console, flags, plans, suggestions

@@ -11,7 +11,7 @@ from skytui.client.calls import Client
 from skytui.client.following import states_of_pool
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, SkytuiError
-from skytui.model.pool import PoolStatus, Worker, WorkerPool
+from skytui.model.managed import PoolStatus, Worker, WorkerPool
 from skytui.sanitise import one_line
 from tui.commands.base import console, flags, suggestions
 from tui.commands.base.detaching import detaching

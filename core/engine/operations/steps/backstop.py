@@ -10,9 +10,8 @@ from core.provision.base import backstop
 from core.provision.capabilities import is_cloud
 from core.provision.contract import Timers
 from skytui import budgets, display
-from skytui.model.budget import Budget
 from skytui.model.errors import WrongState
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget
 from skytui.model.states import ClusterStatus
 
 

@@ -6,10 +6,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.engine.buckets import deletion, grants
+from core.engine.buckets.creation import open_bucket
 from core.engine.buckets.grants import Grant
-from core.engine.buckets.opening import open_bucket
-from core.engine.buckets.planning import BucketAccess
-from core.engine.buckets.wanted import buckets_of, needs_fuse
+from core.engine.buckets.planning import BucketAccess, buckets_of, needs_fuse
 from core.engine.operations.run import Run
 from core.engine.outputs import records
 from core.provision.object_stores.contract import Remote, Sight

@@ -16,10 +16,9 @@ from core.engine.state.records import Placement
 from core.remote.channel import Channel
 from skytui import budgets
 from skytui.config.load import load_config
-from skytui.model.budget import Budget
 from skytui.model.cluster import Allowance, Cluster
 from skytui.model.job import Job
-from skytui.model.resources import Autostop
+from skytui.model.resources import Autostop, Budget
 from skytui.model.states import ClusterStatus
 
 _TIME_TO_COLLECT = 3600  # At most: the idle timer is still there.

@@ -15,8 +15,7 @@ from core.remote.concurrency import each
 from skytui import display
 from skytui.files import uploads
 from skytui.model.errors import BadInput
-from skytui.model.job import Job
-from skytui.model.snapshot import GIT_WORKDIR, Snapshot
+from skytui.model.job import GIT_WORKDIR, Job, Snapshot
 from skytui.model.task import GitWorkdir
 from skytui.task.mounts import REMOTE_WORKDIR
 from skytui.trees import sending, store

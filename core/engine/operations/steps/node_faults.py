@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from skytui import display
-from skytui.model.gpu_names import GPU_MEMORY_GB
 from skytui.model.offer import Gpu
+from skytui.model.prices import GPU_MEMORY_GB
 
 Report = dict[str, Any]  # As core.agent.metrics.checkup makes it.
 

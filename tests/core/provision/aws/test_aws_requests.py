@@ -12,7 +12,7 @@ import yaml
 from core.provision.contract import RegistryLogin
 from core.provision.port_policy import PortRules
 from skytui.model.errors import BadRequest, Scope
-from skytui.model.ports import EVERYONE, Opening
+from skytui.model.resources import EVERYONE, Opening
 from tests.fakes.aws.images import PARAMETERS
 from tests.support.providers import Journal
 

@@ -6,8 +6,7 @@ import pytest
 
 from core.provision.contract import MachineState
 from skytui.model.errors import BadCredentials, BadRequest, Scope, Transient
-from skytui.model.ports import EVERYONE
-from skytui.model.resources import Accelerator
+from skytui.model.resources import EVERYONE, Accelerator
 from tests.fakes.cloud import Fault
 from tests.fakes.gcp.bed import PROJECT
 from tests.fakes.gcp.rules import Refusal

@@ -5,8 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota, Transient
-from skytui.model.ports import EVERYONE
-from skytui.model.resources import Accelerator, Resources
+from skytui.model.resources import EVERYONE, Accelerator, Resources
 from tests.fakes.cloud import Fault
 from tests.fakes.lambda_cloud.account import refusal
 from tests.support.clouds import becomes, launch_log

@@ -12,8 +12,7 @@ from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Hardware, Rates
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
-from skytui.model.ports import EVERYONE
-from skytui.model.resources import Accelerator, Amount, Autostop, Resources
+from skytui.model.resources import EVERYONE, Accelerator, Amount, Autostop, Resources
 from tests.fakes.cloud import Fault
 from tests.fakes.runpod.account import refusal
 from tests.support.clouds import becomes
