@@ -7,22 +7,22 @@ from msgspec import Struct
 from skytui import display
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
-from skytui.model.workspace import Owned, Viewpoint
+from skytui.model.workspace import Owned, UserContext
 from skytui.sanitise import one_line
 
 _MOST_NAMED = 4
 
 
 class Scope(Struct, frozen=True):
-    viewpoint: Viewpoint = Viewpoint()
+    user_context: UserContext = UserContext()
     everyone: bool = False
     everywhere: bool = False
 
     def shows(self, record: Owned) -> bool:
-        return self.reaches(record) and (self.everyone or self.viewpoint.owns(record))
+        return self.reaches(record) and (self.everyone or self.user_context.owns(record))
 
     def reaches(self, record: Owned) -> bool:
-        return self.everywhere or self.viewpoint.is_in_workspace(record)
+        return self.everywhere or self.user_context.is_in_workspace(record)
 
     def hidden(self, records: Iterable[Owned]) -> tuple[list[Owned], list[Owned]]:
         """Those in other workspaces, and other people's in this one."""
@@ -30,13 +30,13 @@ class Scope(Struct, frozen=True):
         return [each for each in unseen if not self.reaches(each)], [each for each in unseen if self.reaches(each)]
 
     def has_others(self, records: Iterable[Owned]) -> bool:
-        return bool(self.viewpoint.guests) and not all(map(self.viewpoint.owns, records))
+        return bool(self.user_context.guests) and not all(map(self.user_context.owns, records))
 
     def whose(self, records: Iterable[Owned]) -> str:
         """Like "dev belongs to ada." Empty if they are all the user's own."""
         by_owner: dict[str, list[str]] = {}
         for record in records:
-            if not self.viewpoint.owns(record):
+            if not self.user_context.owns(record):
                 by_owner.setdefault(record.owner, []).append(_name(record))
         clauses = (f"{listed(names)} belong{'s' * (len(names) == 1)} to {owner}" for owner, names in by_owner.items())
         return one_line("; ".join(clauses)) + "." if by_owner else ""

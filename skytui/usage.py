@@ -9,7 +9,7 @@ from skytui import spend
 from skytui.model.cluster import Cluster
 from skytui.model.states import ClusterStatus
 from skytui.model.volume import Volume
-from skytui.model.workspace import Viewpoint
+from skytui.model.workspace import UserContext
 
 DAYS = 30
 _WITHOUT_GPUS = (ClusterStatus.STOPPED, ClusterStatus.TERMINATED)
@@ -27,16 +27,16 @@ class Usage(Struct, frozen=True, kw_only=True):
     recently: float  # In the last DAYS days.
 
 
-def of_everyone(viewpoint: Viewpoint, billed: Iterable[Cluster | Volume], now: float) -> list[Usage]:
+def of_everyone(user_context: UserContext, billed: Iterable[Cluster | Volume], now: float) -> list[Usage]:
     """The dearest first. Pass those that have ended too."""
-    me = viewpoint.person(viewpoint.user)
-    by_person: dict[str, list[Cluster | Volume]] = {person: [] for person in (me, *viewpoint.guests)}
+    me = user_context.person(user_context.user)
+    by_person: dict[str, list[Cluster | Volume]] = {person: [] for person in (me, *user_context.guests)}
     for each in billed:
-        by_person.setdefault(viewpoint.person(each.owner), []).append(each)
+        by_person.setdefault(user_context.person(each.owner), []).append(each)
     found = []
     for person, theirs in by_person.items():
         live = [each for each in theirs if isinstance(each, Cluster) and each.status is not ClusterStatus.TERMINATED]
-        name = viewpoint.user if person == me else person or max(theirs, key=lambda each: each.created_at).owner
+        name = user_context.user if person == me else person or max(theirs, key=lambda each: each.created_at).owner
         usage = Usage(
             person=person,
             name=name,

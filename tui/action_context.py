@@ -15,7 +15,7 @@ from skytui.model.volume import Volume
 from skytui.volume.wording import why_undeletable
 
 
-class Situation(Struct, frozen=True):
+class ActionContext(Struct, frozen=True):
     place: str  # The screen or dialog.
     focus: str = ""  # On a screen: "list" or "detail".
     has_row: bool = False
@@ -45,33 +45,33 @@ class Situation(Struct, frozen=True):
     has_orphan: bool = False
 
 
-Rule = Callable[[Situation], str]
+Rule = Callable[[ActionContext], str]
 _NO_CLUSTER = "No cluster is selected."
 
 
-def always(_: Situation) -> str:
+def always(_: ActionContext) -> str:
     return ""
 
 
-def when(holds: Callable[[Situation], object], otherwise: str) -> Rule:
-    return lambda situation: "" if holds(situation) else otherwise
+def when(holds: Callable[[ActionContext], object], otherwise: str) -> Rule:
+    return lambda action_context: "" if holds(action_context) else otherwise
 
 
 def for_any_cluster(why_not: Callable[[Cluster], str]) -> Rule:
     """A bulk action applies if it does to one of its targets, and leaves out the rest."""
 
-    def rule(situation: Situation) -> str:
-        reasons = [why_not(cluster) for cluster in situation.clusters]
+    def rule(action_context: ActionContext) -> str:
+        reasons = [why_not(cluster) for cluster in action_context.clusters]
         return (reasons[0] if all(reasons) else "") if reasons else _NO_CLUSTER
 
     return rule
 
 
 def for_the_cluster(why_not: Callable[[Cluster], str]) -> Rule:
-    def rule(situation: Situation) -> str:
-        if situation.cluster:
-            return why_not(situation.cluster)
-        return f"Job M{situation.managed.id} has no machines." if situation.managed else _NO_CLUSTER
+    def rule(action_context: ActionContext) -> str:
+        if action_context.cluster:
+            return why_not(action_context.cluster)
+        return f"Job M{action_context.managed.id} has no machines." if action_context.managed else _NO_CLUSTER
 
     return rule
 
@@ -133,39 +133,47 @@ def has_no_task(cluster: Cluster) -> str:
     return "" if cluster.launch_id else f"The task of {cluster.name} is not known."
 
 
-def cannot_mark(situation: Situation) -> str:
-    if not situation.has_row:
+def cannot_mark(action_context: ActionContext) -> str:
+    if not action_context.has_row:
         return "Nothing is selected."
-    return "" if situation.can_mark else "On this screen, only this home's orphans can be marked."
+    return "" if action_context.can_mark else "On this screen, only this home's orphans can be marked."
 
 
-def cannot_delete_volume(situation: Situation) -> str:
-    reasons = [why_undeletable(volume) for volume in situation.volumes]
+def cannot_delete_volume(action_context: ActionContext) -> str:
+    reasons = [why_undeletable(volume) for volume in action_context.volumes]
     return (reasons[0] if all(reasons) else "") if reasons else "No volume is selected."
 
 
-def has_no_outputs(situation: Situation) -> str:
+def has_no_outputs(action_context: ActionContext) -> str:
     """While its cluster is up, files are downloaded from there instead."""
-    job = situation.managed
-    if not job and len(situation.jobs) == 1 and isinstance(plain := situation.jobs[0], Job) and plain.outputs:
+    job = action_context.managed
+    if not job and len(action_context.jobs) == 1 and isinstance(plain := action_context.jobs[0], Job) and plain.outputs:
         return "" if plain.outputs.place and plain.status.ended else f"No output of job {plain.id} has arrived."
     if not (job and job.output_folder):
         return "Only a job that names outputs, and has written them, has any."
     if not job.status.ended:
         return f"The outputs of job M{job.id} are downloaded when it ends."
-    kept = situation.cluster and situation.cluster.status is ClusterStatus.UP and not job.pool
+    kept = action_context.cluster and action_context.cluster.status is ClusterStatus.UP and not job.pool
     return f"The cluster of job M{job.id} is still up; its Overview says where the outputs are." if kept else ""
 
 
-def pool_is_closed(situation: Situation) -> str:
-    if situation.pool is None:
+def pool_is_closed(action_context: ActionContext) -> str:
+    if action_context.pool is None:
         return "No pool is selected."
-    return f"Pool {situation.pool.name} is being torn down." if situation.pool.status is PoolStatus.ENDING else ""
+    return (
+        f"Pool {action_context.pool.name} is being torn down."
+        if action_context.pool.status is PoolStatus.ENDING
+        else ""
+    )
 
 
-def cannot_cancel(situation: Situation) -> str:
-    if not situation.jobs:
+def cannot_cancel(action_context: ActionContext) -> str:
+    if not action_context.jobs:
         return "No job is selected."
-    if any(not job.status.ended for job in situation.jobs):
+    if any(not job.status.ended for job in action_context.jobs):
         return ""
-    return f"Job {situation.jobs[0].id} has ended." if len(situation.jobs) == 1 else "The marked jobs have ended."
+    return (
+        f"Job {action_context.jobs[0].id} has ended."
+        if len(action_context.jobs) == 1
+        else "The marked jobs have ended."
+    )

@@ -26,7 +26,7 @@ class Conflicts:
     def hear(self, jobs: Iterable[Job]) -> None:
         app = self._app
         for job in jobs:
-            if not app.records.is_blocked(job) or job.operation_id in self._told or not app.outlook.concerns(job):
+            if not app.records.is_blocked(job) or job.operation_id in self._told or not app.list_filter.concerns(job):
                 continue
             self._told.add(job.operation_id)
             if self._submitted == (job.operation_id, app.keyboard.presses):

@@ -29,7 +29,7 @@ class Keyboard:
         app.notices.key_pressed()
         key = event.character if event.is_printable and event.character and "+" not in event.key else event.key
         key = "space" if key == " " else key
-        action = app.keymap.find(key, app.situation())
+        action = app.keymap.find(key, app.action_context())
         if self.opening_shell and event.key != "ctrl+c":
             return True
         if field:
@@ -40,7 +40,7 @@ class Keyboard:
             await self.perform(action)
         elif field and (editing := app.active_bindings.get(event.key)):
             await app.run_action(editing.binding.action, editing.node)
-        elif hint := app.keymap.elsewhere(key, app.situation()):
+        elif hint := app.keymap.elsewhere(key, app.action_context()):
             app.say(hint, "warning")
             app.front.acted()
         return True
@@ -50,7 +50,7 @@ class Keyboard:
         with app.surviving():
             if app.screen is app.main and (action.in_palette or app.main.page.in_detail):
                 await app.main.page.catch_up()
-            if reason := app.keymap.why_not(action, app.situation()):
+            if reason := app.keymap.why_not(action, app.action_context()):
                 app.say(reason, "warning")
             elif inspect.isawaitable(result := app.front.handler(action.id)()):
                 await result

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from itertools import combinations
 
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.actions import ACTIONS, FORM, PORTS, SCREENS, SECTIONS, Action
 
 _NAMED = "enter|escape|tab|space|backspace|delete|insert|home|end|pageup|pagedown|up|down|left|right|f[1-9]|f1[0-2]"
@@ -37,26 +37,28 @@ class Keymap:
             self.keys |= wanted
         self._by_key = _by_key(self.keys)
 
-    def find(self, key: str, situation: Situation) -> Action | None:
+    def find(self, key: str, action_context: ActionContext) -> Action | None:
         """The action that a key means here, whether or not it applies."""
-        here = [action for action in self._by_key.get(key, ()) if _belongs(action, situation)]
-        return min(here, key=lambda action: not action.borrows or 2 * bool(action.why_not(situation)), default=None)
+        here = [action for action in self._by_key.get(key, ()) if _belongs(action, action_context)]
+        return min(
+            here, key=lambda action: not action.borrows or 2 * bool(action.why_not(action_context)), default=None
+        )
 
-    def elsewhere(self, key: str, situation: Situation) -> str:
+    def elsewhere(self, key: str, action_context: ActionContext) -> str:
         """Where a key that means nothing on this screen does mean something."""
         actions = [action for action in self._by_key.get(key, ()) if action.in_palette and action.places[0] in SCREENS]
-        if not actions or situation.place not in SCREENS:
+        if not actions or action_context.place not in SCREENS:
             return ""
-        action = min(actions, key=lambda action: situation.place not in action.places)
-        if situation.place in action.places:
+        action = min(actions, key=lambda action: action_context.place not in action.places)
+        if action_context.place in action.places:
             where = f"in the {action.focus} pane. {self.press('switch_pane')} to go there"
         else:
             where = "on " + " and ".join(place.title() for place in action.places[:2])
         return f"{_short(key)} ({action.label}) works {where}."
 
-    def why_not(self, action: Action, situation: Situation) -> str:
+    def why_not(self, action: Action, action_context: ActionContext) -> str:
         if not self.disables(action):
-            return action.why_not(situation)
+            return action.why_not(action_context)
         if self._may_mend:
             return f"The app is read-only until the config is mended. {self.press('show_config')}."
         return READ_ONLY
@@ -64,17 +66,17 @@ class Keymap:
     def disables(self, action: Action) -> bool:
         return self.read_only and action.changes and not (self._may_mend and action.id in _MENDING)
 
-    def available(self, situation: Situation) -> list[Action]:
-        return [action for action in ACTIONS.values() if _belongs(action, situation)]
+    def available(self, action_context: ActionContext) -> list[Action]:
+        return [action for action in ACTIONS.values() if _belongs(action, action_context)]
 
-    def for_footer(self, situation: Situation) -> list[Action]:
+    def for_footer(self, action_context: ActionContext) -> list[Action]:
         return [
             action
-            for action in self.available(situation)
+            for action in self.available(action_context)
             if action.footer
             and self.keys[action.id]
-            and self.find(self.keys[action.id][0], situation) is action
-            and not self.why_not(action, situation)
+            and self.find(self.keys[action.id][0], action_context) is action
+            and not self.why_not(action, action_context)
         ]
 
     def key(self, action_id: str) -> str:
@@ -90,8 +92,8 @@ class Keymap:
         return f"Press {key}" if key else f'Choose "{ACTIONS[action_id].help}" in the palette'
 
 
-def _belongs(action: Action, situation: Situation) -> bool:
-    return situation.place in action.places and action.focus in ("", situation.focus)
+def _belongs(action: Action, action_context: ActionContext) -> bool:
+    return action_context.place in action.places and action.focus in ("", action_context.focus)
 
 
 def _short(key: str) -> str:

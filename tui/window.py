@@ -14,18 +14,18 @@ from textual.screen import Screen
 from skytui.client.calls import Client
 from skytui.model.errors import SkytuiError
 from tui import clipboard
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.background import in_thread
 from tui.conflicts import Conflicts
 from tui.keyboard import Keyboard
 from tui.keymap import Keymap
-from tui.screens.base.screen import Front
+from tui.screens.base.screen import BaseScreen
 from tui.screens.main import MainScreen
 from tui.signals import Signals
 from tui.state.engine_state import EngineState
 from tui.state.feed import Feed
 from tui.state.forwards import Forwards
-from tui.state.list_filter import Outlook
+from tui.state.list_filter import ListFilter
 from tui.state.logins import Logins
 from tui.state.notices import Notice, Notices, Tone
 from tui.state.preferences import load_preferences
@@ -51,7 +51,7 @@ class Window(ThemedApp, inherit_bindings=False):
         self.client = client
         self.clock = clock
         self.records = Records()
-        self.outlook = Outlook(self)
+        self.list_filter = ListFilter(self)
         self.notices = Notices()
         self.forwards = Forwards(self)
         self.engine = EngineState(self, feed)
@@ -69,7 +69,7 @@ class Window(ThemedApp, inherit_bindings=False):
 
     def read_preferences(self) -> None:
         theme = self.preferences.theme
-        self.outlook.reread()
+        self.list_filter.reread()
         self._load_preferences()
         if self.preferences.theme != theme and not self.no_color:  # Otherwise one that was chosen by key stays.
             self.theme = self.preferences.theme
@@ -90,8 +90,8 @@ class Window(ThemedApp, inherit_bindings=False):
         return self.preferences.keymap
 
     @property
-    def front(self) -> Front:
-        return cast(Front, self.screen)
+    def front(self) -> BaseScreen:
+        return cast(BaseScreen, self.screen)
 
     def get_default_screen(self) -> Screen[None]:
         self.main = MainScreen()
@@ -132,11 +132,11 @@ class Window(ThemedApp, inherit_bindings=False):
         if not self.suspended and self.is_running:
             with self.surviving():
                 for screen in self.screen_stack:
-                    if cast(Front, screen).ready:
-                        cast(Front, screen).redraw()
+                    if cast(BaseScreen, screen).ready:
+                        cast(BaseScreen, screen).redraw()
 
-    def situation(self) -> Situation:
-        return self.front.situation()
+    def action_context(self) -> ActionContext:
+        return self.front.action_context()
 
     async def on_event(self, event: events.Event) -> None:
         # Here, not in bindings, so that each key finds the screen as the key before it left it.

@@ -164,9 +164,9 @@ class Methods:
 
     def submit(self, spec: dict[str, Any]) -> dict[str, Any]:
         with self._journal_lock:
-            outlook = scheduler.submit(self._folder, self._journal, spec)
+            list_filter = scheduler.submit(self._folder, self._journal, spec)
         self._nudge.set()
-        return outlook
+        return list_filter
 
     def resolve_conflict(self, job_id: int, choice: str) -> None:
         with self._journal_lock:

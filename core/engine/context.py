@@ -8,20 +8,20 @@ from typing import Any
 from core.catalog.lists import Catalog
 from core.engine.accounts import config_secrets
 from core.engine.accounts.credentials import Credentials
-from core.engine.accounts.resolver import Accounts, Gate
-from core.engine.accounts.users import Guests
+from core.engine.accounts.resolver import AccountResolver, Accounts
+from core.engine.accounts.users import Users
 from core.engine.buckets.records import Buckets
 from core.engine.state.banners import Banners
-from core.engine.state.blocklist import DeadEnds
+from core.engine.state.blocklist import OfferBlocklist
 from core.engine.state.clusters import Clusters
 from core.engine.state.feed import Feed
 from core.engine.state.jobs import Jobs
-from core.engine.state.launch_limiter import Turns
-from core.engine.state.offer_requests import Enquiries
+from core.engine.state.launch_limiter import LaunchLimiter
+from core.engine.state.offer_requests import OfferRequests
 from core.engine.state.snapshots import Snapshots
-from core.engine.state.unsettled_orders import Sweeper
+from core.engine.state.unsettled_orders import UnsettledOrders
 from core.engine.volumes.records import Volumes
-from core.provision.contract import Context, Provider
+from core.provision.contract import Provider, ProviderContext
 from core.provision.registry import provider_for
 from core.remote.pool import LinkPool
 from core.remote.ssh_logins.logins import Logins
@@ -37,7 +37,7 @@ from skytui.model.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Workbench:
+class EngineContext:
     def __init__(self, home: Home, store: Store) -> None:
         self.home = home
         self.store = store
@@ -45,18 +45,18 @@ class Workbench:
         self.logins = Logins(home)
         self.links = LinkPool(self.logins)
         self.credentials = Credentials()
-        self.guests = Guests(store)
+        self.guests = Users(store)
         self.accounts = Accounts()
         self.banners = Banners(self.feed)
-        self.turns = Turns()
-        self.dead_ends = DeadEnds()
-        self.account = Gate(self.context, self.credentials, self.accounts, self.banners).account
-        self.sweeper = Sweeper(store, self.account)
+        self.launch_limiter = LaunchLimiter()
+        self.blocklist = OfferBlocklist()
+        self.account = AccountResolver(self.context, self.credentials, self.accounts, self.banners).account
+        self.unsettled_orders = UnsettledOrders(store, self.account)
         self.catalog = Catalog()
-        self.enquiries = Enquiries()
+        self.offer_requests = OfferRequests()
         self.clusters = Clusters(home, store, self.feed)
         self.jobs = Jobs(store, self.feed)
-        self.snapshots = Snapshots(home, self.context, lambda: self.clusters.traces.is_whole)
+        self.snapshots = Snapshots(home, self.context, lambda: self.clusters.machine_files.is_whole)
         self.snapshots.users.append(
             lambda: (tree for each in self.clusters.placements.values() for tree in each.uploads.values())
         )
@@ -71,13 +71,13 @@ class Workbench:
         full = f"{DiskFull.at(self.home.root)} New logs and records wait in the engine's memory: do not stop it."
         hosts = list(dict.fromkeys(host.name for host in self.awaiting_login()))
         login = f"{', '.join(hosts)} {'need' if hosts[1:] else 'needs'} a login. Run `skytui login`." * bool(hosts)
-        return tuple(filter(None, (full * self.store.is_in_memory, self.clusters.traces.warning, login)))
+        return tuple(filter(None, (full * self.store.is_in_memory, self.clusters.machine_files.warning, login)))
 
     def awaiting_login(self) -> list[SshTarget]:
         hosts = (machine.ssh for placement in self.clusters.placements.values() for machine in placement.machines)
         return [host for host in hosts if host.is_users_own and self.logins.is_needed(host)]
 
-    def context(self, caller: Caller, task_config: Mapping[str, Any] | None = None) -> Context:
+    def context(self, caller: Caller, task_config: Mapping[str, Any] | None = None) -> ProviderContext:
         """A config that has been broken since the launch must not keep a cluster from being watched or torn down."""
         try:
             settings = load_config(self.home, caller, task_config).settings
@@ -86,11 +86,11 @@ class Workbench:
             settings = settings_without_files(caller)
         return self.context_with(caller, settings)
 
-    def context_with(self, caller: Caller, settings: Settings) -> Context:
+    def context_with(self, caller: Caller, settings: Settings) -> ProviderContext:
         caller = with_profile(self.credentials.complete(caller), settings)
-        return Context(self.home, caller, settings, self.links, self.store.home_id, catalog=self.catalog)
+        return ProviderContext(self.home, caller, settings, self.links, self.store.home_id, catalog=self.catalog)
 
-    def provider(self, cluster_id: str, context: Context) -> Provider:
+    def provider(self, cluster_id: str, context: ProviderContext) -> Provider:
         order = self.clusters.placements[cluster_id].order
         assert order, "only a cluster that has been placed has a provider"
         return provider_for(order.offer.cloud, context)

@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.rpc.infra import InfraCalls, PriceCalls
 from core.engine.rpc.orphans import OrphanSearch
 from core.engine.rpc.server import Server
@@ -26,11 +26,11 @@ class Rescue:
         self._home = home
         self._foreground = foreground
         self._stamp = damage.stamp(home.database)
-        bench = Workbench(home, Store(home.database, blank=True))
-        self._idle_timeout = bench.context(starter).settings.engine.idle_timeout
-        handlers = [OrphanSearch(bench, unreadable=refusal.message), InfraCalls(bench), PriceCalls(bench)]
+        engine = EngineContext(home, Store(home.database, blank=True))
+        self._idle_timeout = engine.context(starter).settings.engine.idle_timeout
+        handlers = [OrphanSearch(engine, unreadable=refusal.message), InfraCalls(engine), PriceCalls(engine)]
         self._server = Server(handlers, lambda: asyncio.sleep(0), foreground=foreground, refusal=refusal)
-        self._sockets = Sockets(home, self._server, bench.admit, starter, self._is_replaced)
+        self._sockets = Sockets(home, self._server, engine.admit, starter, self._is_replaced)
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         server = self._server

@@ -8,7 +8,7 @@ from core.provision.contract import Machine, Order, Provider, RegistryLogin, Rep
 from core.provision.port_policy import PortPolicy, PortRules
 from core.remote.channel import Channel
 from skytui.model.errors import ProviderError
-from skytui.model.infra import Belonging, Host, Survey
+from skytui.model.infra import CloudResource, Host, Survey
 from skytui.model.volume import Volume
 
 
@@ -61,7 +61,7 @@ class Repriced(Protocol):
 
 
 @runtime_checkable
-class Forewarning(Protocol):
+class GivesPreemptionNotice(Protocol):
     """Its nodes can find out that they are about to be taken away."""
 
     def notice_script(self, order: Order) -> str:
@@ -69,7 +69,7 @@ class Forewarning(Protocol):
 
 
 @runtime_checkable
-class Ported(Protocol):
+class OpensPorts(Protocol):
     """It has a say in who reaches a cluster's ports. `create` opens none of them, unless the policy is `fixed`."""
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
@@ -82,17 +82,17 @@ class Ported(Protocol):
 
 
 @runtime_checkable
-class Tagging(Protocol):
+class ListsResources(Protocol):
     """What it makes is marked as `core.provision.base.tags` says, and so can be found without a record."""
 
     async def survey(self) -> Survey:
         """Everything that any skytui home has made in this account and that costs money, in every region."""
 
-    async def discard(self, belonging: Belonging) -> None: ...
+    async def discard(self, belonging: CloudResource) -> None: ...
 
 
 @runtime_checkable
-class Hosted(Protocol):
+class HasHosts(Protocol):
     """It consists of places with hosts of their own, which `infra` names as regions: pools, or contexts."""
 
     async def places(self) -> Sequence[str]:
@@ -111,7 +111,7 @@ class Borrowed(Protocol):
 
 
 @runtime_checkable
-class Storing(Protocol):
+class SupportsVolumes(Protocol):
     """It has volumes. `create` attaches those of its order."""
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
@@ -128,7 +128,7 @@ class Storing(Protocol):
 
 
 @runtime_checkable
-class Identified(Protocol):
+class HasNodeIdentity(Protocol):
     """Its nodes can have a cloud identity of their own."""
 
     def identity_reaches(self, store: str) -> bool:
@@ -170,4 +170,4 @@ def can_stop(provider: Provider, *, spot: bool) -> bool:
 
 def is_cloud(provider: Provider) -> bool:
     """It has one account, and a stock that shows only when machines are asked for."""
-    return provider.traits.rented and not isinstance(provider, Hosted)
+    return provider.traits.rented and not isinstance(provider, HasHosts)

@@ -30,7 +30,7 @@ class RegistryLogin:
 
 
 @dataclass(frozen=True)
-class Context:
+class ProviderContext:
     """On whose behalf a provider acts. Credentials come from `caller`, never from the engine's own environment."""
 
     home: Home
@@ -138,7 +138,7 @@ class MachineState(StrEnum):
     UNKNOWN = "unknown"  # Never a reason to forget a machine.
 
 
-class Sighting(Struct, frozen=True, kw_only=True):
+class MachineStatus(Struct, frozen=True, kw_only=True):
     machine: Machine  # With its present address.
     state: MachineState
     reason: str = ""  # Why it is not running, as the cluster's reason: "preempted", say.
@@ -173,7 +173,7 @@ class Provider(Protocol):
 
     traits: Traits
 
-    def __init__(self, context: Context) -> None: ...
+    def __init__(self, context: ProviderContext) -> None: ...
 
     async def check(self, region: str | None) -> str:
         """The account's id. Raises BadCredentials, with the fix, if it is not set up. Only Hosted mind `region`."""
@@ -183,7 +183,7 @@ class Provider(Protocol):
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         """In rank order. `recorded` is what an earlier try stored. After a failure, `terminate` clears up."""
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
         """A sighting for each, in order. They may be of many clusters in one region, and take one whole listing."""
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:

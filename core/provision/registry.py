@@ -2,7 +2,7 @@
 
 import importlib
 
-from core.provision.contract import Context, Provider
+from core.provision.contract import Provider, ProviderContext
 
 PROVIDERS = {
     "ssh": "core.provision.ssh_pool.provider:SshPoolProvider",
@@ -16,7 +16,7 @@ PROVIDERS = {
 }
 
 
-def provider_for(cloud: str, context: Context) -> Provider:
+def provider_for(cloud: str, context: ProviderContext) -> Provider:
     module, _, name = PROVIDERS[cloud].partition(":")
     provider: Provider = getattr(importlib.import_module(module), name)(context)
     return provider

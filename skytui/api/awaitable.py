@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from skytui.api.blocking import AnyJob, Client
 from skytui.api.results import Job, ManagedJob
-from skytui.client.abandoning import Leash
+from skytui.client.abandoning import CancelToken
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,8 +17,8 @@ T = TypeVar("T")
 _THREADS = ThreadPoolExecutor(4096, "skytui")
 
 
-async def _in_thread(work: Callable[[], T], leash: Leash | None = None) -> T:
-    held = leash or Leash()
+async def _in_thread(work: Callable[[], T], cancel_token: CancelToken | None = None) -> T:
+    held = cancel_token or CancelToken()
 
     def run() -> T:
         with held.held():
@@ -71,9 +71,9 @@ class AsyncClient:
         return await _in_thread(lambda: self._client.cancel(job))
 
     async def logs(self, job: Job | ManagedJob, *, follow: bool = True) -> AsyncIterator[str]:
-        pieces, leash = self._client.logs(job, follow=follow), Leash()
+        pieces, cancel_token = self._client.logs(job, follow=follow), CancelToken()
         try:
-            while (piece := await _in_thread(lambda: next(pieces, None), leash)) is not None:
+            while (piece := await _in_thread(lambda: next(pieces, None), cancel_token)) is not None:
                 yield piece
         finally:
-            leash.pull()
+            cancel_token.pull()

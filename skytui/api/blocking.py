@@ -13,7 +13,7 @@ from skytui.api import results
 from skytui.api.results import Cluster, Job, Launched, ManagedJob, Plan
 from skytui.api.tasks import Task, file_of, only_stage_of, origin_of, stages_of
 from skytui.client import calls
-from skytui.client.abandoning import Abandoned, Leash
+from skytui.client.abandoning import Abandoned, CancelToken
 from skytui.client.caller import current_caller
 from skytui.client.endpoints import endpoints
 from skytui.client.following import Position, downloads_of, output_of, progress_of, states_of
@@ -109,7 +109,7 @@ class Client:
 
     def status(self, *, refresh: bool = False, all_users: bool = False) -> list[Cluster]:
         """The user's own, in the workspace."""
-        scope = Scope(self._engine.viewpoint(), everyone=all_users)
+        scope = Scope(self._engine.user_context(), everyone=all_users)
         return [
             results.of_cluster(each, endpoints(self._engine, each))
             for each in self._engine.clusters(refresh=refresh)
@@ -159,7 +159,7 @@ class Client:
 
     def managed_jobs(self, *, all_users: bool = False) -> list[ManagedJob]:
         """The user's own, in the workspace, newest first."""
-        scope = Scope(self._engine.viewpoint(), everyone=all_users)
+        scope = Scope(self._engine.user_context(), everyone=all_users)
         return [results.of_managed(each) for each in self._engine.managed.jobs() if scope.shows(each)]
 
     def logs(self, job: Job | ManagedJob, *, follow: bool = True) -> Iterator[str]:
@@ -178,16 +178,16 @@ class Client:
 
     def wait(self, job: AnyJob, timeout: float | None = None) -> AnyJob:
         """Return the job once it and its download have ended, in any way. Raises TimeoutError after `timeout` s."""
-        leash = Leash()
-        timer = threading.Timer(timeout or 0, leash.pull)
+        cancel_token = CancelToken()
+        timer = threading.Timer(timeout or 0, cancel_token.pull)
         timer.daemon = True
         if timeout is not None:
             timer.start()
         try:
-            with leash.held():
+            with cancel_token.held():
                 return self._ended(job)
         except Abandoned:
-            if leash.pulled:
+            if cancel_token.pulled:
                 raise TimeoutError(f"Job {job.id} has not ended after {timeout:g} s.") from None
             raise
         finally:

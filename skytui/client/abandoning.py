@@ -9,14 +9,14 @@ from typing import Any
 
 from skytui.client.stream import Stream
 
-_leashes: ContextVar[tuple["Leash", ...]] = ContextVar("leashes", default=())
+_cancel_tokens: ContextVar[tuple["CancelToken", ...]] = ContextVar("leashes", default=())
 
 
 class Abandoned(Exception):
     pass
 
 
-class Leash:
+class CancelToken:
     def __init__(self) -> None:
         self.pulled = False
         self.streams: set[Stream[Any]] = set()
@@ -30,36 +30,36 @@ class Leash:
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        token = _leashes.set((*_leashes.get(), self))
+        token = _cancel_tokens.set((*_cancel_tokens.get(), self))
         try:
             yield
         finally:
-            _leashes.reset(token)
+            _cancel_tokens.reset(token)
 
 
 @contextlib.contextmanager
 def abandonable(stream: Stream[Any]) -> Iterator[None]:
     """Raises Abandoned where the stream would seem to have ended."""
-    leashes = _leashes.get()
-    for leash in leashes:
-        with leash.lock:
-            leash.streams.add(stream)
-            if leash.pulled:
+    cancel_tokens = _cancel_tokens.get()
+    for cancel_token in cancel_tokens:
+        with cancel_token.lock:
+            cancel_token.streams.add(stream)
+            if cancel_token.pulled:
                 stream.close()
     try:
         yield
     finally:
-        for leash in leashes:
-            with leash.lock:
-                leash.streams.discard(stream)
-    if any(leash.pulled for leash in leashes):
+        for cancel_token in cancel_tokens:
+            with cancel_token.lock:
+                cancel_token.streams.discard(stream)
+    if any(cancel_token.pulled for cancel_token in cancel_tokens):
         raise Abandoned
 
 
 def pause(seconds: float) -> None:
     """Raises Abandoned as soon as it is."""
     deadline = time.monotonic() + seconds
-    while not any(leash.pulled for leash in _leashes.get()):
+    while not any(cancel_token.pulled for cancel_token in _cancel_tokens.get()):
         if time.monotonic() >= deadline:
             return
         time.sleep(0.05)

@@ -15,7 +15,7 @@ from skytui.client.trust import Trust
 from skytui.home import Home
 from skytui.model.cluster import Cluster, Event
 from skytui.model.feed import Changes, EngineStatus, Forward
-from skytui.model.infra import Belonging, Infra, Orphans
+from skytui.model.infra import CloudResource, Infra, Orphans
 from skytui.model.job import Job, LogChunk
 from skytui.model.metrics import Sample
 from skytui.model.offer import Plan, UploadSize
@@ -26,7 +26,7 @@ from skytui.model.resources import Autostop, Budget
 from skytui.model.task import HookEvent, Task
 from skytui.model.trial import Trial
 from skytui.model.volume import Volume, VolumeSpec
-from skytui.model.workspace import Viewpoint
+from skytui.model.workspace import UserContext
 
 if TYPE_CHECKING:
     from skytui.client.remote.engine import RemoteEngine
@@ -126,7 +126,7 @@ class Client:
         """By name or id. With `purge`, forget it even if its provider cannot delete it."""
         return self._call("delete_volume", Volume, volume=volume, purge=purge)
 
-    def remove_orphan(self, belonging: Belonging) -> None:
+    def remove_orphan(self, belonging: CloudResource) -> None:
         """Returns once it is gone. Refused if one of this home's records has it."""
         self._call("remove_orphan", type(None), belonging=belonging)
 
@@ -138,14 +138,14 @@ class Client:
         """Skip the checks that are left, and remove its machine."""
         self._call("cancel_trial", type(None), name=name)
 
-    def use_workspace(self, name: str | None) -> Viewpoint:
+    def use_workspace(self, name: str | None) -> UserContext:
         """Make it this user's workspace wherever the config names none. None takes that back."""
-        return self._call("use_workspace", Viewpoint, name=name)
+        return self._call("use_workspace", UserContext, name=name)
 
     # Questions. Lists have everyone's records, of every workspace; a viewpoint tells them apart.
 
-    def viewpoint(self) -> Viewpoint:
-        return self._call("viewpoint", Viewpoint)
+    def user_context(self) -> UserContext:
+        return self._call("user_context", UserContext)
 
     def workspace_keys(self) -> dict[str, object]:
         """The active workspace's own, dotted, with secrets hidden."""

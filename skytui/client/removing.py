@@ -5,14 +5,16 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from skytui.client.calls import Client
-from skytui.model.infra import Belonging
+from skytui.model.infra import CloudResource
 
 
-def remove_orphans(client: Client, belongings: Sequence[Belonging]) -> Iterator[tuple[Belonging, Exception | None]]:
+def remove_orphans(
+    client: Client, belongings: Sequence[CloudResource]
+) -> Iterator[tuple[CloudResource, Exception | None]]:
     """Each as it goes, or fails to. Machines go first, since they hold on to their disks and addresses."""
-    outcomes: queue.SimpleQueue[tuple[Belonging, Exception | None]] = queue.SimpleQueue()
+    outcomes: queue.SimpleQueue[tuple[CloudResource, Exception | None]] = queue.SimpleQueue()
 
-    def attempt(belonging: Belonging) -> None:
+    def attempt(belonging: CloudResource) -> None:
         try:
             client.remove_orphan(belonging)
             outcomes.put((belonging, None))

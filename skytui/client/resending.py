@@ -11,7 +11,7 @@ T = TypeVar("T")
 # A teardown that waited for the link for longer could come as a surprise, hours later.
 LINK_PATIENCE = 60
 # The commands ask these on the way to a teardown or a cancel.
-_QUESTIONS = frozenset({"viewpoint", "clusters", "job", "jobs", "jobs_of", "managed_jobs", "pools", "pool_task"})
+_QUESTIONS = frozenset({"user_context", "clusters", "job", "jobs", "jobs_of", "managed_jobs", "pools", "pool_task"})
 _TICKETED = frozenset({"down", "stop", "cancel", "set_autostop"})
 
 

@@ -7,7 +7,7 @@ from skytui.model.job import Job
 from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.operation import Operation
 from skytui.model.volume import Volume
-from skytui.model.workspace import Viewpoint
+from skytui.model.workspace import UserContext
 
 
 class EngineStatus(Struct, frozen=True, kw_only=True):
@@ -27,7 +27,7 @@ class Changes(Struct, frozen=True, kw_only=True):
     managed: tuple[ManagedJob, ...] = ()
     pools: tuple[WorkerPool, ...] = ()  # One that is gone comes with the status ENDED.
     banners: tuple[str, ...] | None = None  # Why work at a provider is paused, each with its fix. None: no change.
-    viewpoint: Viewpoint | None = None  # At first, and again when someone new has come.
+    user_context: UserContext | None = None  # At first, and again when someone new has come.
     backlog: bool = False  # What was stored when the watch began, as opposed to news.
 
 

@@ -40,7 +40,7 @@ class Infra(Struct, frozen=True, kw_only=True):
         return f"{self.cloud}/{self.place}" if self.place else self.cloud
 
 
-class Belonging(Struct, frozen=True, kw_only=True):
+class CloudResource(Struct, frozen=True, kw_only=True):
     """Something at a provider that a skytui home has made."""
 
     cloud: str
@@ -60,7 +60,7 @@ class Belonging(Struct, frozen=True, kw_only=True):
 
 
 class Survey(Struct, frozen=True, kw_only=True):
-    belongings: tuple[Belonging, ...] = ()
+    belongings: tuple[CloudResource, ...] = ()
     problems: tuple[str, ...] = ()  # A line for each place that could not be searched.
 
     def __add__(self, other: "Survey") -> "Survey":
@@ -68,7 +68,7 @@ class Survey(Struct, frozen=True, kw_only=True):
 
 
 class Orphans(Struct, frozen=True, kw_only=True):
-    ours: tuple[Belonging, ...] = ()  # With this home's id, and no record.
-    others: tuple[Belonging, ...] = ()  # Of other homes, which may well be using them.
+    ours: tuple[CloudResource, ...] = ()  # With this home's id, and no record.
+    others: tuple[CloudResource, ...] = ()  # Of other homes, which may well be using them.
     problems: tuple[str, ...] = ()
     unreadable: str = ""  # Why there are no records to compare with. `ours` then has those that are in use too.

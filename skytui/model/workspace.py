@@ -23,7 +23,7 @@ class Owned(Protocol):
     def workspace(self) -> str: ...
 
 
-class Viewpoint(Struct, frozen=True, kw_only=True):
+class UserContext(Struct, frozen=True, kw_only=True):
     user: str = ""
     guests: frozenset[str] = frozenset()  # Every other name is that of the engine's own account.
     workspace: str | None = DEFAULT  # None while the config cannot be read.

@@ -11,9 +11,9 @@ from pathlib import Path
 import msgspec
 
 from core.engine.buckets import records as bucket_records
-from core.engine.managed.records import Charter
+from core.engine.managed.records import PoolState
 from core.engine.managed.submissions import Submission
-from core.engine.state.machine_files import Traces
+from core.engine.state.machine_files import MachineFiles
 from core.engine.state.records import Arguments, Placement
 from core.engine.volumes import records as volume_records
 from core.store.buckets import BucketStore
@@ -70,7 +70,7 @@ def stored(box):
         managed, live = ManagedStore(store), store.live_clusters(Placement)
         ids = [cluster.id for cluster in (*(cluster for cluster, _ in live), *store.ended_clusters())]
         operations, jobs = store.operations(None, _ALL), managed.jobs_before(None, None)
-        pools = managed.pools(Charter)
+        pools = managed.pools(PoolState)
         submissions = [
             *(managed.submission_id(job.id) for job in jobs),
             *(s for _, its in pools for s in its.submissions.values()),
@@ -90,7 +90,7 @@ def stored(box):
             "pools": pools,
             "buckets": BucketStore(store).all(bucket_records.Custody),
             "facts": {name: json.loads(store.fact(name)) for name in ("guests", "unsettled_orders")},
-            "traces": Traces(box.home, store.spool, ()).lost,
+            "traces": MachineFiles(box.home, store.spool, ()).lost,
         }
     return _portable(box, found)
 

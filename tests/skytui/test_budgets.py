@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import pytest
 from msgspec.structs import replace
 
-from core.engine.monitor.reconcile import Evidence, on_rented
-from core.provision.contract import Machine, MachineState, Sighting
+from core.engine.monitor.reconcile import Observation, on_rented
+from core.provision.contract import Machine, MachineState, MachineStatus
 from core.remote.target import SshTarget
 from skytui import budgets
 from skytui.model.cluster import Allowance, Cluster, Period
@@ -52,8 +52,8 @@ def test_a_stopped_cluster_has_no_deadline_but_its_disks_can_use_the_budget_up()
 @pytest.mark.parametrize(("went_at", "cause"), [(14 * HOUR, "provider"), (15.1 * HOUR, "timer"), (None, "timer")])
 def test_a_machine_that_went_unseen_is_put_down_to_the_budget_only_after_its_deadline(went_at, cause):
     machine = Machine(id="m", ssh=SshTarget(host="", user=""))
-    sighting = Sighting(machine=machine, state=MachineState.GONE, reason="terminated", since=went_at)
-    verdict = on_rented(Evidence(cluster_with(max_cost=10), [sighting], "", 0), None, stoppable=True)
+    machine_status = MachineStatus(machine=machine, state=MachineState.GONE, reason="terminated", since=went_at)
+    verdict = on_rented(Observation(cluster_with(max_cost=10), [machine_status], "", 0), None, stoppable=True)
     assert (verdict.kind, verdict.cause) == ("down", cause)
 
 

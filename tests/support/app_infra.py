@@ -2,7 +2,7 @@
 
 import queue
 
-from skytui.model.infra import Belonging, GpuStock, Host, Infra, Orphans
+from skytui.model.infra import CloudResource, GpuStock, Host, Infra, Orphans
 from skytui.model.prices import GpuPrice, Prices
 from tests.support.app_records import DAY, HOUR, NOW, FixedClient, Watch
 
@@ -19,7 +19,7 @@ def price(gpu, count, infra, kind, usd, spot=None):
 
 
 def belonging(name, kind, number, hourly, detail, owner="ada"):
-    return Belonging(
+    return CloudResource(
         cloud="aws", region="us-east-2", zone="us-east-2a", kind=kind, id=f"{kind[0]}-0{number}", name=name,
         detail=detail, hourly=hourly, created_at=NOW - 3 * DAY, home_id=owner, owner=owner,
         cluster=name.partition("-")[0], made_for=name,

@@ -1,7 +1,7 @@
 """What tests of simulated clouds ask again and again."""
 
 from core.provision.capabilities import Stoppable
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.registry import provider_for
 from core.remote.pool import LinkPool
 from skytui.model.settings import Settings
@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 def provider_of(bed):
     """Only for its traits and capabilities."""
-    return provider_for(bed.cloud, Context(bed.box.home, bed.box.caller, Settings(), LinkPool()))
+    return provider_for(bed.cloud, ProviderContext(bed.box.home, bed.box.caller, Settings(), LinkPool()))
 
 
 def can_stop(bed):

@@ -5,7 +5,7 @@ import sys
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import planner
 from core.provision.registry import PROVIDERS
 from core.store.records import Store
@@ -43,4 +43,4 @@ def open_desk(tmp_path, monkeypatch):
     home = Home(tmp_path / "home")
     home.create()
     with contextlib.closing(Store(home.database)) as store:
-        yield Desk(Workbench(home, store), tmp_path, clouds)
+        yield Desk(EngineContext(home, store), tmp_path, clouds)

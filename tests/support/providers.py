@@ -2,7 +2,7 @@
 
 import asyncio
 
-from core.provision.contract import Context, MachineState, Order
+from core.provision.contract import MachineState, Order, ProviderContext
 from core.provision.port_policy import PortRules
 from core.provision.registry import provider_for
 from core.remote.pool import LinkPool
@@ -33,7 +33,7 @@ class Subject:
     def __init__(self, cloud, box):
         """With the sandbox's settings and variables as they are now."""
         self.cloud = cloud
-        self.context = Context(
+        self.context = ProviderContext(
             box.home, box.caller, load_config(box.home, box.caller).settings, LinkPool(Logins(box.home)), "home"
         )
         self.provider = provider_for(cloud, self.context)
@@ -80,7 +80,7 @@ class Subject:
         """Listings may lag, so until they are right they may only say that they do not know."""
         async with asyncio.timeout(LIMIT):
             while MachineState.UNKNOWN in (
-                seen := tuple(sighting.state for sighting in await self.provider.list(machines))
+                seen := tuple(machine_status.state for machine_status in await self.provider.list(machines))
             ):
                 await asyncio.sleep(0.1)
         return seen == states

@@ -10,7 +10,7 @@ from skytui.model.states import ClusterStatus
 from skytui.model.volume import Volume
 from skytui.volume import wording
 from tui.commands.base import console, flags
-from tui.commands.base.list_filter import Outlook
+from tui.commands.base.list_filter import ListFilter
 
 _ROWS = 20
 
@@ -37,7 +37,7 @@ def cost_report(days: int, show_all: bool, as_json: bool, config: tuple[str, ...
     shown = listed if show_all else listed[:_ROWS]
     if shown:
         headings = ["NAME", "STATUS", "INFRA", "RESOURCES", "LAUNCHED", "UPTIME", "$/H", "COST"]
-        Outlook(client).print_table(headings, [_as_row(each, start, now) for each in shown], shown, at=1)
+        ListFilter(client).print_table(headings, [_as_row(each, start, now) for each in shown], shown, at=1)
     if len(shown) < len(listed):
         print(f"… and {len(listed) - len(shown)} more; -a lists them.")
     total = display.money(sum(each.cost(start, now) for each in listed))

@@ -11,7 +11,7 @@ from skytui import display
 from skytui.client.calls import Client
 from skytui.client.removing import remove_orphans
 from skytui.model.errors import BadInput, WrongState
-from skytui.model.infra import Belonging, Orphans
+from skytui.model.infra import CloudResource, Orphans
 from tui.commands.base import console, flags, questions
 from tui.commands.base.status_line import StatusLine
 from tui.commands.base.table import print_table
@@ -88,7 +88,7 @@ def _only(found: Orphans, name: str) -> Orphans:
 
 
 def _print_json(found: Orphans) -> None:
-    def listed(belongings: Sequence[Belonging]) -> list[dict[str, object]]:
+    def listed(belongings: Sequence[CloudResource]) -> list[dict[str, object]]:
         return [{key: getattr(each, key) for key in _JSON_KEYS} | {"cost_per_hour": each.hourly} for each in belongings]
 
     console.print_json({"ours": listed(found.ours), "others": listed(found.others), "problems": found.problems})
@@ -106,7 +106,7 @@ def _print_tables(found: Orphans) -> None:
         _print_table(found.others, owners=True)
 
 
-def _print_table(belongings: Sequence[Belonging], *, owners: bool) -> None:
+def _print_table(belongings: Sequence[CloudResource], *, owners: bool) -> None:
     now = time.time()
     rows = []
     for each in sorted(belongings, key=wording.dearest_first):
@@ -116,7 +116,7 @@ def _print_table(belongings: Sequence[Belonging], *, owners: bool) -> None:
     print_table(["NAME", "KIND", "INFRA", *["OWNER"] * owners, "CLUSTER", "$/H", "AGE", "ID", "DETAIL"], rows)
 
 
-def _agreed(found: Orphans, *, named: bool, yes: bool, quiet: bool) -> Sequence[Belonging]:
+def _agreed(found: Orphans, *, named: bool, yes: bool, quiet: bool) -> Sequence[CloudResource]:
     """What the user wants removed. A listing whose offer is declined has still done its work."""
     if named and found.others:
         console.warn(wording.warning(found.others[0]))
@@ -137,7 +137,7 @@ def _agreed(found: Orphans, *, named: bool, yes: bool, quiet: bool) -> Sequence[
     return found.ours
 
 
-def _remove(client: Client, targets: Sequence[Belonging]) -> bool:
+def _remove(client: Client, targets: Sequence[CloudResource]) -> bool:
     left, began, all_gone = list(targets), time.time(), True
     with StatusLine() as line:
         line.waiting("removing", ", ".join(each.name for each in left), began)

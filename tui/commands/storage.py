@@ -8,7 +8,7 @@ from skytui import display
 from skytui.model.bucket import ManagedBucket
 from skytui.model.errors import SkytuiError
 from tui.commands.base import console, flags, suggestions
-from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.list_filter import ListFilter, scope_flags
 from tui.commands.base.selection import to_delete
 
 
@@ -25,16 +25,16 @@ def storage() -> None:
 def ls(verbose: bool, as_json: bool, config: tuple[str, ...]) -> None:
     """List the buckets that skytui has made, and what uses them."""
     client = flags.connect(config)
-    outlook, everything, now = Outlook(client), client.buckets.all(), time.time()
-    found = list(filter(outlook.shows, everything))
+    list_filter, everything, now = ListFilter(client), client.buckets.all(), time.time()
+    found = list(filter(list_filter.shows, everything))
     if as_json:
         console.print_json([_as_json(bucket) for bucket in found])
     elif found:
         headings = ["NAME", "STORE", "STATUS", "PERSISTENT", "USED_BY", "UPDATED", *["USER", "URI"] * verbose, "REASON"]
-        outlook.print_table(headings, [_as_row(bucket, now, verbose) for bucket in found], found)
+        list_filter.print_table(headings, [_as_row(bucket, now, verbose) for bucket in found], found)
     else:
         console.say("No buckets. A task makes one with a 'name' in its 'file_mounts'.")
-    outlook.mention_hidden(everything, "bucket")
+    list_filter.mention_hidden(everything, "bucket")
 
 
 @storage.command()
@@ -52,12 +52,12 @@ def delete(
     if bool(names) == everything:
         raise click.UsageError("Name the buckets, or pass --all, but not both.")
     client = flags.connect(config)
-    outlook = Outlook(client)
-    chosen = to_delete(outlook, client.buckets.all(), names, everything, "bucket")
+    list_filter = ListFilter(client)
+    chosen = to_delete(list_filter, client.buckets.all(), names, everything, "bucket")
     unused = [bucket for bucket in chosen if not bucket.used_by]
     if unused and not yes:
         listed = ", ".join(bucket.id for bucket in unused)
-        outlook.confirm(unused, f"Delete {listed}, with every object, for good?", default=False)
+        list_filter.confirm(unused, f"Delete {listed}, with every object, for good?", default=False)
     failed = False
     for bucket in chosen:
         if bucket.used_by:

@@ -19,7 +19,7 @@ def users(as_json: bool, config: tuple[str, ...]) -> None:
     """List everyone who uses this engine, with their clusters, GPUs and estimated spend in all workspaces."""
     client = flags.connect(config)
     billed: list[Cluster | Volume] = [*client.clusters(ended=True), *client.volumes(ended=True)]
-    found = usage.of_everyone(client.viewpoint(), billed, time.time())
+    found = usage.of_everyone(client.user_context(), billed, time.time())
     if as_json:
         console.print_json([_as_json(each) for each in found])
     else:

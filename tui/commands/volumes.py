@@ -12,7 +12,7 @@ from skytui.model.volume import VOLUME_TYPES, Volume
 from skytui.volume import wording
 from tui.commands.base import console, flags, questions, suggestions
 from tui.commands.base.detaching import detaching
-from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.list_filter import ListFilter, scope_flags
 from tui.commands.base.selection import to_delete
 
 
@@ -81,17 +81,17 @@ def apply(
 def ls(refresh: bool, verbose: bool, as_json: bool, config: tuple[str, ...]) -> None:
     """List volumes, and the clusters that use them."""
     client = flags.connect(config)
-    outlook, everything, now = Outlook(client), client.volumes(refresh=refresh), time.time()
-    found = list(filter(outlook.shows, everything))
+    list_filter, everything, now = ListFilter(client), client.volumes(refresh=refresh), time.time()
+    found = list(filter(list_filter.shows, everything))
     if as_json:
         console.print_json([_as_json(volume) for volume in found])
     elif found:
         headings = ["NAME", "TYPE", "INFRA", "SIZE", "STATUS", "USED_BY", "$/H", "AGE"]
         headings += ["USER", "ID", "ACCESS", "COST"] * verbose + ["REASON"]
-        outlook.print_table(headings, [_as_row(volume, now, verbose) for volume in found], found)
+        list_filter.print_table(headings, [_as_row(volume, now, verbose) for volume in found], found)
     else:
         console.say("No volumes. Make one with 'skytui volumes apply'.")
-    outlook.mention_hidden(everything, "volume")
+    list_filter.mention_hidden(everything, "volume")
 
 
 @volumes.command()
@@ -109,14 +109,14 @@ def delete(
     if bool(names) == everything:
         raise click.UsageError("Name the volumes, or pass --all, but not both.")
     client = flags.connect(config)
-    outlook = Outlook(client)
-    chosen = to_delete(outlook, client.volumes(), names, everything, "volume")
+    list_filter = ListFilter(client)
+    chosen = to_delete(list_filter, client.volumes(), names, everything, "volume")
     refusals = [refusal for volume in chosen if (refusal := wording.why_undeletable(volume))]
     for refusal in refusals:
         console.error(refusal)
     unused = [volume for volume in chosen if not volume.used_by]
     if unused and not yes:
-        outlook.confirm(unused, f"{wording.consequence(unused)} Go ahead?", default=False)
+        list_filter.confirm(unused, f"{wording.consequence(unused)} Go ahead?", default=False)
     deleted = [_delete(client, volume, purge, no_wait) for volume in unused]
     return int(bool(refusals) or not all(deleted))
 

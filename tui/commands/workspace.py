@@ -40,7 +40,7 @@ def use(name: str | None, clear: bool, config: tuple[str, ...]) -> None:
 def info(as_json: bool, config: tuple[str, ...]) -> None:
     """Show the active workspace, what chose it and its keys, and what is running in each workspace."""
     client = flags.connect(config)
-    keys, seen, clusters = client.workspace_keys(), client.viewpoint(), client.clusters()
+    keys, seen, clusters = client.workspace_keys(), client.user_context(), client.clusters()
     billed: list[Owned] = [*clusters, *client.volumes()]
     counts = {name: sum(each.workspace == name for each in clusters) for name in seen.workspaces}
     costs = {name: scope.hourly(each for each in billed if each.workspace == name) for name in counts}

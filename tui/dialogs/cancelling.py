@@ -39,5 +39,5 @@ async def ask_to_cancel(app: "Window", targets: Sequence[AnyJob], begun: Callabl
     elif any(isinstance(job, Job) and job.operation_id in app.records.attempts for job in jobs):
         loss += " Its managed job is cancelled with it."
     word = "cancel" if len(jobs) > 1 else ""
-    title, whose = f"Cancel {subject}?", app.outlook.scope.whose(jobs)
+    title, whose = f"Cancel {subject}?", app.list_filter.scope.whose(jobs)
     await app.push_screen(Confirm(title, listed, loss, "End it", cancel, typed=word, no="Keep", warning=whose))

@@ -55,5 +55,5 @@ def confirm_conflict(app: "Window", choice: OnConflict, others: Sequence[Job], t
         title, consequence, verb = "Change the files of other jobs?", _IN_PLACE, "Run in place"
     targets = [f"{job_title(job)}, {job.status}" for job in others]
     app.call_later(
-        app.push_screen, Confirm(title, targets, consequence, verb, then, warning=app.outlook.scope.whose(others))
+        app.push_screen, Confirm(title, targets, consequence, verb, then, warning=app.list_filter.scope.whose(others))
     )

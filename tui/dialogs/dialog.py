@@ -6,17 +6,17 @@ from textual.app import ComposeResult
 from textual.screen import ModalScreen
 from textual.widget import Widget
 
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.actions import Action
 from tui.screens.base.moving import Moving
-from tui.screens.base.screen import Front
+from tui.screens.base.screen import BaseScreen
 from tui.text import ink
 from tui.text.ink import Line
 from tui.widgets.lines import Canvas, Lines, Movable
 from tui.widgets.pane import Labels, Pane
 
 
-class Dialog(Front, ModalScreen[None], inherit_bindings=False):
+class Dialog(BaseScreen, ModalScreen[None], inherit_bindings=False):
     CSS_PATH = Path(__file__).with_suffix(".tcss")
     place = ""
     accepts = "accept"  # What Enter does, for the footer.
@@ -28,8 +28,8 @@ class Dialog(Front, ModalScreen[None], inherit_bindings=False):
         yield self.body()
         yield self.status_bar
 
-    def situation(self) -> Situation:
-        return Situation(self.place)
+    def action_context(self) -> ActionContext:
+        return ActionContext(self.place)
 
     def label_of(self, action: Action) -> str:
         return self.accepts if action.id == "accept" else action.label

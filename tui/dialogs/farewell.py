@@ -23,7 +23,7 @@ async def leave(app: "Window") -> None:
 
     Either way the terminal keeps the list.
     """
-    owns = app.outlook.viewpoint.owns
+    owns = app.list_filter.user_context.owns
     live = sorted(filter(owns, app.records.live_clusters()), key=lambda each: -each.cost_per_hour)
     running = [each for each in live if each.status is not ClusterStatus.STOPPED]
     stopped = [each for each in live if each.status is ClusterStatus.STOPPED and each.cost_per_hour]

@@ -7,7 +7,7 @@ from textual.widget import Widget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
 from skytui.model.feed import Forward
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.dialogs.dialog import Dialog
 from tui.state import forwards
 from tui.text import ink
@@ -48,8 +48,8 @@ class Ports(Dialog):
             self._field.input.select_all()
         self.redraw()
 
-    def situation(self) -> Situation:
-        return Situation(self.place, has_row=bool(self.app.forwards.open))
+    def action_context(self) -> ActionContext:
+        return ActionContext(self.place, has_row=bool(self.app.forwards.open))
 
     def redraw(self) -> None:
         self.accepts = "forward" if self._cluster and self._field.value else "copy address"

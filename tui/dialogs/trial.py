@@ -11,7 +11,7 @@ from skytui.model.errors import NothingFits
 from skytui.model.offer import Plan
 from skytui.model.requests import LaunchRequest
 from skytui.model.trial import Check, Trial
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.dialog import Reader
 from tui.dialogs.engine_consent import ask_for_consent
@@ -114,8 +114,8 @@ class TrialReport(Reader):
         assert self._run.trial
         return self._run.trial
 
-    def situation(self) -> Situation:
-        return Situation(self.place, has_trial=self._run.is_running)
+    def action_context(self) -> ActionContext:
+        return ActionContext(self.place, has_trial=self._run.is_running)
 
     def draw(self, width: int) -> list[Line]:
         trial = self._trial

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from skytui import display
 from skytui.client.removing import remove_orphans
 from skytui.model.errors import SkytuiError
-from skytui.model.infra import Belonging
+from skytui.model.infra import CloudResource
 from tui.background import in_thread
 from tui.dialogs.confirm import Confirm
 from tui.infra.listing import Listing
@@ -28,7 +28,7 @@ class Search:
         self.problems: Sequence[str] = ()
         self.doubt = ""  # Why even this home's may be in use.
         self.ended_at = 0.0
-        self.removing: set[Belonging] = set()
+        self.removing: set[CloudResource] = set()
         self._removed: set[tuple[str, ...]] = set()  # Listings lag, and a search may be older than a removal.
         self._app = page.app
 
@@ -49,12 +49,12 @@ class Search:
         finally:
             self.busy, self.ended_at = False, self._app.clock()
 
-    def remove(self, belongings: Sequence[Belonging]) -> None:
+    def remove(self, belongings: Sequence[CloudResource]) -> None:
         self.removing.update(belongings)
         self.ours.rows.marks.clear()
         self._app.spawn(self._remove(belongings))
 
-    async def _remove(self, belongings: Sequence[Belonging]) -> None:
+    async def _remove(self, belongings: Sequence[CloudResource]) -> None:
         outcomes = remove_orphans(self._app.client, belongings)
         while outcome := await in_thread(lambda: next(outcomes, None)):
             belonging, error = outcome
@@ -70,14 +70,16 @@ class Search:
         self.begin()  # A machine may have taken its disk along, or left it behind.
 
 
-class Belongings(Listing[Belonging]):
+class Belongings(Listing[CloudResource]):
     share = 0.5
 
     def __init__(self, page: "InfraPage", search: Search, *, ours: bool) -> None:
         self.title = "Orphans" if ours else "Other homes"
         self._search, self._ours = search, ours
-        owner: Column[Belonging] = Column("OWNER", lambda each: ink.line(each.owner), lambda each: each.owner, least=8)
-        columns: list[Column[Belonging]] = [
+        owner: Column[CloudResource] = Column(
+            "OWNER", lambda each: ink.line(each.owner), lambda each: each.owner, least=8
+        )
+        columns: list[Column[CloudResource]] = [
             Column("NAME", lambda each: ink.line(each.name, ink.BOLD), lambda each: each.name, "name", least=16),
             Column("KIND", self._kind, lambda each: each.kind, "status"),
             *([] if ours else [owner]),
@@ -96,7 +98,7 @@ class Belongings(Listing[Belonging]):
                 "$/H", lambda each: ink.line(orphans.price(each)), orphans.dearest_first, "cost", right=True, falls=True
             ),
         ]
-        super().__init__(page, columns, Rows[Belonging](_identity, _words, orphans.dearest_first))
+        super().__init__(page, columns, Rows[CloudResource](_identity, _words, orphans.dearest_first))
 
     @property
     def label(self) -> str:
@@ -120,10 +122,10 @@ class Belongings(Listing[Belonging]):
         )
         return self.page.empty_message(width, nothing, meaning, f"Searched {self._searched()}. {again}")
 
-    def name_of(self, row: Belonging) -> str:
+    def name_of(self, row: CloudResource) -> str:
         return row.name
 
-    def details(self, row: Belonging, width: int) -> list[Line]:
+    def details(self, row: CloudResource, width: int) -> list[Line]:
         lines: list[Line] = ink.warning(self._search.doubt, width) if self._search.doubt else []
         if row.may_be_in_use and not self._search.doubt:
             lines += ink.warning(orphans.MAY_BE_IN_USE, width)
@@ -164,20 +166,20 @@ class Belongings(Listing[Belonging]):
     def _searched(self) -> str:
         return f"{display.age(self.app.clock() - self._search.ended_at)} ago"
 
-    def _kind(self, belonging: Belonging) -> Line:
+    def _kind(self, belonging: CloudResource) -> Line:
         if belonging in self._search.removing:
             return ink.line("◐ removing", ink.WARN)
         return ink.line(belonging.kind) + (ink.line(" in use?", ink.WARN) if belonging.may_be_in_use else [])
 
-    def _age(self, belonging: Belonging) -> Line:
+    def _age(self, belonging: CloudResource) -> Line:
         made = belonging.created_at
         return ink.line(display.age(self.app.clock() - made), ink.MUTED) if made else []
 
 
-def _identity(belonging: Belonging) -> tuple[str, ...]:
+def _identity(belonging: CloudResource) -> tuple[str, ...]:
     return belonging.cloud, belonging.region, belonging.zone, belonging.kind, belonging.id
 
 
-def _words(belonging: Belonging) -> str:
+def _words(belonging: CloudResource) -> str:
     each = belonging
     return f"{each.name} {each.kind} {each.owner} {orphans.place(each)} {each.cluster} {each.detail} {each.id}"

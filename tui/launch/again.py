@@ -50,7 +50,7 @@ def open_again(app: "Window", cluster_id: str, operation_id: str) -> None:
     def read() -> tuple[Source, dict[str, str], bool]:
         request = client.request(operation_id)
         operation = next(each for each in client.operations(cluster_id, 20_000) if each.id == operation_id)
-        name, is_own = request.task.name or "the task", not app.outlook.scope.has_others([operation])
+        name, is_own = request.task.name or "the task", not app.list_filter.scope.has_others([operation])
         source, values = _source(client, _Earlier(request, name, cluster.name, operation.created_at, is_own))
         values["cluster"] = cluster.name
         if request.autostop or request.task.resources[0].autostop_off:
@@ -70,7 +70,7 @@ def open_again(app: "Window", cluster_id: str, operation_id: str) -> None:
 
 
 def open_managed_again(app: "Window", job: ManagedJob) -> None:
-    client, is_own = app.client, not app.outlook.scope.has_others([job])
+    client, is_own = app.client, not app.list_filter.scope.has_others([job])
 
     def read() -> tuple[Source, dict[str, str]]:
         request, name = client.managed.request(job.id), job.name or f"job M{job.id}"

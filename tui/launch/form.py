@@ -17,7 +17,7 @@ from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
 from skytui.model.trust import NeedsTrust
 from tui import task_files, terminal
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.actions import Action
 from tui.background import in_thread
 from tui.dialogs.conflict import confirm_conflict
@@ -66,8 +66,8 @@ class LaunchForm(Dialog):
         self.checker.check()
         self.set_interval(1, self.checker.check)  # Another program may change the task's file.
 
-    def situation(self) -> Situation:
-        return Situation(self.place, cluster=self._on, has_other_version=self.checker.source.other is not None)
+    def action_context(self) -> ActionContext:
+        return ActionContext(self.place, cluster=self._on, has_other_version=self.checker.source.other is not None)
 
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(event.size.width < _WIDE, "narrow")
@@ -211,7 +211,7 @@ class LaunchForm(Dialog):
             others = [job for each in onto for job in self.app.records.open_jobs(each.id)]
             if others and draft.request.on_conflict == "replace":
                 send = partial(confirm_conflict, self.app, "replace", others, send)
-            go_on = partial(self.app.outlook.ask_first, onto, f"Run this on {name}?", "Run it", send)
+            go_on = partial(self.app.list_filter.ask_first, onto, f"Run this on {name}?", "Run it", send)
             if cautions := self.checker.cautions:
                 verb, consequence = "Run" if self._on else "Launch", "Go ahead only if you trust the task."
                 self.app.call_later(self.app.push_screen, Consent(f"{verb} it?", cautions, consequence, verb, go_on))

@@ -43,7 +43,7 @@ class TaskPicker(Choice):
 
     def on_mount(self) -> None:
         client, cluster = self.app.client, self._cluster
-        if cluster and cluster.launch_id and not self.app.outlook.scope.has_others([cluster]):
+        if cluster and cluster.launch_id and not self.app.list_filter.scope.has_others([cluster]):
             self.app.call(lambda: client.request(cluster.launch_id), self._launched_with)
         self.app.call(lambda: task_files.found_under(client.caller.cwd), self._found)
 

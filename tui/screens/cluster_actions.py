@@ -24,15 +24,15 @@ if TYPE_CHECKING:
 class ClusterActions:
     def __init__(self, app: "Window") -> None:
         self._app = app
-        self._situation = app.situation()
+        self._action_context = app.action_context()
 
     @property
     def _cluster(self) -> Cluster:
-        assert self._situation.cluster, "the action table checks it"
-        return self._situation.cluster
+        assert self._action_context.cluster, "the action table checks it"
+        return self._action_context.cluster
 
     def _targets(self, why_not: Callable[[Cluster], str]) -> list[Cluster]:
-        return [cluster for cluster in self._situation.clusters if not why_not(cluster)]
+        return [cluster for cluster in self._action_context.clusters if not why_not(cluster)]
 
     def _begin(self, clusters: Sequence[Cluster], call: Callable[[Cluster], Operation], doing: str) -> None:
         for cluster in clusters:
@@ -50,7 +50,7 @@ class ClusterActions:
             targets.append(f"{cluster.name}  {' · '.join(filter(None, facts))}")
         typed = word if len(clusters) > 1 else ""
         title = f"{verb} {_subject(clusters)}?"
-        whose = self._app.outlook.scope.whose(clusters)
+        whose = self._app.list_filter.scope.whose(clusters)
         await self._app.push_screen(Confirm(title, targets, consequence, verb, confirmed, typed=typed, warning=whose))
 
     async def do_stop(self) -> None:
@@ -76,7 +76,7 @@ class ClusterActions:
         purge = partial(self._begin, [cluster], lambda each: client.down(each.id, purge=True), "Forgetting")
         loss = "skytui stops trying to end its machines. If they still exist, they may go on billing unseen."
         targets = [f"{cluster.name}  {cluster.infra}"]
-        title, whose = f"Forget {cluster.name}?", self._app.outlook.scope.whose([cluster])
+        title, whose = f"Forget {cluster.name}?", self._app.list_filter.scope.whose([cluster])
         await self._app.push_screen(Confirm(title, targets, loss, "Forget", purge, typed="forget", warning=whose))
 
     async def do_start(self) -> None:
@@ -84,7 +84,7 @@ class ClusterActions:
         start = partial(self._begin, clusters, lambda each: client.start(each.id), "Starting")
         if len(clusters) == 1:
             self._app.main.clusters.detail.choose_titled("Log")
-            self._app.outlook.ask_first(clusters, f"Start {clusters[0].name}?", "Start", start)
+            self._app.list_filter.ask_first(clusters, f"Start {clusters[0].name}?", "Start", start)
             return
         hourly = spend.hourly_when_up(clusters) - spend.hourly_burn(clusters)
         await self._confirm("Start", "start", clusters, f"This adds about {display.money(max(0, hourly))}/h.", start)
@@ -132,7 +132,9 @@ class ClusterActions:
                 loss = "Once idle, they are torn down, and their files are deleted for good."
                 self._app.call_later(self._confirm, "Set autodown on", "down", clusters, loss, begin)
             else:
-                self._app.outlook.ask_first(clusters, f"Change the timer of {_subject(clusters)}?", "Change it", begin)
+                self._app.list_filter.ask_first(
+                    clusters, f"Change the timer of {_subject(clusters)}?", "Change it", begin
+                )
 
         advice = "30m stops after 30 idle minutes. 2h down tears down instead, which deletes the files. off clears it."
         if not all(cluster.can_stop for cluster in clusters):
@@ -200,11 +202,11 @@ class ClusterActions:
         from tui.dialogs.download import ask_to_download
 
         started = [job for _, job in sorted(self._app.records.jobs[self._cluster.id].items()) if job.folder]
-        await ask_to_download(self._app, self._cluster, self._situation.job or next(reversed(started), None))
+        await ask_to_download(self._app, self._cluster, self._action_context.job or next(reversed(started), None))
 
     async def do_resolve(self) -> None:
-        assert self._situation.blocked, "the action table checks it"
-        await self._app.conflicts.ask(self._situation.blocked)
+        assert self._action_context.blocked, "the action table checks it"
+        await self._app.conflicts.ask(self._action_context.blocked)
 
     async def do_forward(self) -> None:
         from tui.dialogs.ports import Ports

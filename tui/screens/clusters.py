@@ -9,7 +9,7 @@ from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.screens.base.columns import age_column, infra_column, name_column, rate_cell
 from tui.screens.base.detail import TabSpec
 from tui.screens.base.page import Page
@@ -67,8 +67,8 @@ class ClustersPage(Page[Cluster]):
     def name_of(self, row: Cluster) -> str:
         return row.name
 
-    def targets(self, situation: Situation) -> Situation:
-        return replace(situation, cluster=self.table.rows.selected, clusters=tuple(self.table.rows.targets))
+    def targets(self, action_context: ActionContext) -> ActionContext:
+        return replace(action_context, cluster=self.table.rows.selected, clusters=tuple(self.table.rows.targets))
 
     def changed(self, changes: Changes, news: Sequence[Record]) -> None:
         rows, records = self.table.rows, self.app.records

@@ -11,7 +11,7 @@ from skytui.model.errors import Problem
 from skytui.model.requests import PROJECT_FILE
 from skytui.model.trust import Concern
 from tui import task_files, terminal
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.config_edit import ConfigEdit
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.consent import ask_for_trust
@@ -75,8 +75,8 @@ class ConfigPage(Page[ConfigEntry]):
             return "Your edit is not in effect"
         return "Mistakes" if self.app.preferences.problems else super().title_of(row)
 
-    def targets(self, situation: Situation) -> Situation:
-        return replace(situation, has_draft=self.draft_problems is not None)
+    def targets(self, action_context: ActionContext) -> ActionContext:
+        return replace(action_context, has_draft=self.draft_problems is not None)
 
     def empty_message(self, width: int, headline: str, *hints: str) -> list[Line]:
         if self.table.rows.filter:

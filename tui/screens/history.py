@@ -9,7 +9,7 @@ from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.screens.base.columns import infra_column, name_column
 from tui.screens.base.detail import TabSpec
 from tui.screens.base.page import Page
@@ -93,7 +93,7 @@ class HistoryPage(Page[Cluster | Operation]):
     def rescope(self) -> None:
         self.restrict(self.ended)
         self.restrict(self.operations)
-        self.ended.offer_column(USER, self.app.outlook.names_owners)
+        self.ended.offer_column(USER, self.app.list_filter.names_owners)
 
     def redraw(self) -> None:
         if self.table is self.operations:
@@ -111,10 +111,10 @@ class HistoryPage(Page[Cluster | Operation]):
     def list_labels(self) -> Labels:
         return Labels("History", _LISTS, int(self.table is self.operations))
 
-    def targets(self, situation: Situation) -> Situation:
+    def targets(self, action_context: ActionContext) -> ActionContext:
         row = self.table.rows.selected
         cluster = self.app.records.clusters.get(row.cluster_id) if isinstance(row, Operation) else row
-        return replace(situation, cluster=cluster)
+        return replace(action_context, cluster=cluster)
 
     def choose_list(self, index: int) -> None:
         self.switch_table(self.operations if index else self.ended)
@@ -131,7 +131,7 @@ class HistoryPage(Page[Cluster | Operation]):
     def do_launch_again(self) -> None:
         from tui.launch.again import open_again
 
-        row, cluster = self.table.rows.selected, self.situation().cluster
+        row, cluster = self.table.rows.selected, self.action_context().cluster
         if cluster:
             has_task = isinstance(row, Operation) and row.kind in ("launch", "exec")
             open_again(self.app, cluster.id, row.id if row and has_task else cluster.launch_id)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from skytui import display
 from skytui.model.feed import Changes
 from skytui.model.infra import Infra
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.dialogs.trial import TrialRun
 from tui.infra.listing import Listing
 from tui.infra.nodes import Nodes
@@ -65,15 +65,15 @@ class InfraPage(Page[Any]):
     def list_labels(self) -> Labels:
         return Labels("", [listing.label for listing in self.listings], self.listings.index(self.listing))
 
-    def targets(self, situation: Situation) -> Situation:
+    def targets(self, action_context: ActionContext) -> ActionContext:
         return replace(
-            situation,
+            action_context,
             can_mark=self.listing is self.search.ours,
             has_offer=bool(self._launch_values()),
             has_infra=bool(self._trial_values()),
             has_trial=self.trial.has_news,
             has_prices=self.listing is self.prices,
-            has_orphan=situation.has_row and isinstance(self.listing, Belongings),
+            has_orphan=action_context.has_row and isinstance(self.listing, Belongings),
         )
 
     def choose_list(self, index: int) -> None:

@@ -11,7 +11,7 @@ from skytui.model.feed import Changes
 from skytui.model.job import Job
 from skytui.model.managed import Attempt, ManagedJob
 from tui import task_files
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.dialogs.cancelling import ask_to_cancel
 from tui.screens.base.detail import TabSpec
 from tui.screens.base.job_table import job_number, job_table, job_title
@@ -62,11 +62,11 @@ class JobsPage(Page[AnyJob]):
     async def do_switch_list(self) -> None:
         await self.app.main.show("pools")
 
-    def targets(self, situation: Situation) -> Situation:
+    def targets(self, action_context: ActionContext) -> ActionContext:
         job = self.table.rows.selected
         on = (job.attempts[-1] if job.attempts else None) if isinstance(job, ManagedJob) else job
         return replace(
-            situation,
+            action_context,
             cluster=self.app.records.clusters.get(on.cluster_id) if on else None,
             jobs=tuple(self.table.rows.targets),
             job=self.app.records.job_of_attempt(on) if isinstance(on, Attempt) else on,
@@ -91,7 +91,7 @@ class JobsPage(Page[AnyJob]):
             open_again(self.app, job.cluster_id, job.operation_id)
 
     def do_outputs(self) -> None:
-        app, job = self.app, self.situation().managed or self.situation().jobs[0]
+        app, job = self.app, self.action_context().managed or self.action_context().jobs[0]
 
         def fetch() -> tuple[str, list[str]]:
             # Both streams end once the outputs are on this machine.

@@ -17,13 +17,13 @@ from skytui.model.feed import Changes
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from tui import themes
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.actions import Action
 from tui.screens.base.banner import Banner
 from tui.screens.base.header import Header
 from tui.screens.base.page import Page
 from tui.screens.base.prompt import Prompt
-from tui.screens.base.screen import Front
+from tui.screens.base.screen import BaseScreen
 from tui.screens.clusters import ClustersPage
 from tui.state.records import Record
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from tui.screens.infra import InfraPage
 
 
-class MainScreen(Front):
+class MainScreen(BaseScreen):
     def __init__(self) -> None:
         super().__init__()
         self.header = Header()
@@ -48,10 +48,10 @@ class MainScreen(Front):
         yield self.page
         yield self.status_bar
 
-    def situation(self) -> Situation:
+    def action_context(self) -> ActionContext:
         if self.prompt:
-            return Situation("prompt")
-        now, records = self.page.situation(), self.app.records
+            return ActionContext("prompt")
+        now, records = self.page.action_context(), self.app.records
         jobs = [now.job] if now.job else records.open_jobs(now.cluster.id) if now.cluster else []
         return replace(now, blocked=next(filter(records.is_blocked, reversed(jobs)), None))
 
@@ -195,7 +195,7 @@ class MainScreen(Front):
         await choose_workspace(self.app)
 
     def do_people(self) -> None:
-        self.app.outlook.switch_people()
+        self.app.list_filter.switch_people()
 
     async def do_quit(self) -> None:
         from tui.dialogs.farewell import leave

@@ -10,7 +10,7 @@ from skytui.model.errors import BadInput
 from skytui.model.feed import Changes
 from skytui.model.managed import PoolRequest, WorkerPool
 from skytui.model.workspace import Owned
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.question import Question
 from tui.screens.base.columns import age_column, by_name, name_column, rate_cell
@@ -64,8 +64,8 @@ class PoolsPage(Page[WorkerPool]):
         if not index:
             self.app.call_later(self.do_switch_list)
 
-    def targets(self, situation: Situation) -> Situation:
-        return replace(situation, pool=self.table.rows.selected)
+    def targets(self, action_context: ActionContext) -> ActionContext:
+        return replace(action_context, pool=self.table.rows.selected)
 
     def _empty(self, width: int) -> list[Line]:
         what = "A pool's workers are set up once, and then take managed jobs."
@@ -99,7 +99,7 @@ class PoolsPage(Page[WorkerPool]):
             if not (text.isdecimal() and len(text) < 9):
                 raise BadInput("Give a whole number.")
             resize = partial(app.client.managed.apply_pool, PoolRequest(name=pool.name, workers=int(text)))
-            app.outlook.ask_first([pool], f"Resize {pool.name}?", "Resize", partial(app.call, resize, resized))
+            app.list_filter.ask_first([pool], f"Resize {pool.name}?", "Resize", partial(app.call, resize, resized))
 
         def resized(new: WorkerPool) -> None:
             app.say(f"Pool {new.name} keeps {managed_wording.workers(new.min_workers, new.max_workers)}.", "good")
@@ -128,7 +128,7 @@ class PoolsPage(Page[WorkerPool]):
             loss = f"This cancels {display.counted(jobs, 'job')}, running and queued. {loss}"
         workers, typed = [f"{each.cluster}, {each.status}" for each in pool.workers], "down" if jobs else ""
         affected: list[Owned] = [pool, *(job for job in app.records.unfinished.values() if job.pool == pool.name)]
-        title, whose = f"Tear down pool {pool.name}?", app.outlook.scope.whose(affected)
+        title, whose = f"Tear down pool {pool.name}?", app.list_filter.scope.whose(affected)
         await app.push_screen(Confirm(title, workers, loss, "Tear down", down, typed=typed, warning=whose))
 
 

@@ -36,13 +36,13 @@ class UsersPage(Page[Usage]):
         self._counted_at: float | None = None
 
     def changed(self, changes: Changes, news: Sequence[Record]) -> None:
-        if changes.backlog or changes.volumes or changes.viewpoint or news:
+        if changes.backlog or changes.volumes or changes.user_context or news:
             self._counted_at = None
 
     def redraw(self) -> None:
         app, now = self.app, self.app.clock()
         if app.engine.connected and (self._counted_at is None or not 0 <= now - self._counted_at < _RECOUNT):
-            self.table.rows.replace(usage.of_everyone(app.outlook.viewpoint, app.records.billed(), now))
+            self.table.rows.replace(usage.of_everyone(app.list_filter.user_context, app.records.billed(), now))
             self._counted_at = now
         super().redraw()
 
@@ -50,7 +50,7 @@ class UsersPage(Page[Usage]):
         return row.name
 
     def list_labels(self) -> Labels:
-        return Labels("Users", note=ink.line("in all workspaces" if self.app.outlook.workspace else "", ink.MUTED))
+        return Labels("Users", note=ink.line("in all workspaces" if self.app.list_filter.workspace else "", ink.MUTED))
 
 
 def _name(one: Usage) -> Line:

@@ -10,7 +10,7 @@ from skytui import display
 from skytui.model.feed import Changes
 from skytui.model.volume import Volume, VolumeStatus
 from skytui.volume import wording
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.dialogs.confirm import Confirm
 from tui.screens.base.columns import age_column, by_name, name_column
 from tui.screens.base.detail import TabSpec
@@ -60,8 +60,8 @@ class VolumesPage(Page[Volume]):
     def name_of(self, row: Volume) -> str:
         return row.name
 
-    def targets(self, situation: Situation) -> Situation:
-        return replace(situation, volumes=tuple(self.table.rows.targets))
+    def targets(self, action_context: ActionContext) -> ActionContext:
+        return replace(action_context, volumes=tuple(self.table.rows.targets))
 
     def _empty(self, width: int) -> list[Line]:
         keymap = self.app.keymap
@@ -99,7 +99,7 @@ class VolumesPage(Page[Volume]):
 
         subject = volumes[0].name if len(volumes) == 1 else display.counted(len(volumes), "volume")
         targets, word = [wording.summary(volume) for volume in volumes], verb.lower() if typed else ""
-        title, whose = f"{verb} {subject}?", self.app.outlook.scope.whose(volumes)
+        title, whose = f"{verb} {subject}?", self.app.list_filter.scope.whose(volumes)
         await self.app.push_screen(Confirm(title, targets, loss, verb, confirmed, typed=word, warning=whose))
 
 

@@ -36,12 +36,12 @@ class EngineState:
     def apply(self, changes: Changes) -> None:
         app = self._app
         moved = app.records.apply(changes)
-        if changes.viewpoint:
-            app.outlook.hear(changes.viewpoint)
+        if changes.user_context:
+            app.list_filter.hear(changes.user_context)
         app.main.changed(changes, moved)
         if changes.banners is not None:
             self._take_banners(changes.banners)
-        for notice in news.about(list(filter(app.outlook.concerns, moved)), app.records, app.clock()):
+        for notice in news.about(list(filter(app.list_filter.concerns, moved)), app.records, app.clock()):
             app.announce(notice)
         if not changes.backlog:
             app.conflicts.hear(changes.jobs)

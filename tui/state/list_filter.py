@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from skytui import display, scope
 from skytui.model.operation import Operation
-from skytui.model.workspace import DEFAULT, Owned, Viewpoint
+from skytui.model.workspace import DEFAULT, Owned, UserContext
 from tui.text import ink
 from tui.text.ink import Line
 from tui.widgets.rows import Column
@@ -18,53 +18,53 @@ if TYPE_CHECKING:
 USER: Column[Owned] = Column("USER", lambda each: ink.line(each.owner), lambda each: each.owner, least=6, most=20)
 
 
-class Outlook:
+class ListFilter:
     def __init__(self, app: "Window") -> None:
         self._app = app
-        self.scope = scope.Scope(Viewpoint(user=app.client.caller.user))
+        self.scope = scope.Scope(UserContext(user=app.client.caller.user))
         self._chosen: str | None = None  # In this app, as opposed to by the config.
         self._heard = False
 
     @property
-    def viewpoint(self) -> Viewpoint:
-        return self.scope.viewpoint
+    def user_context(self) -> UserContext:
+        return self.scope.user_context
 
     @property
     def workspace(self) -> str:
         """Empty for someone who has only the default one."""
-        seen = self.viewpoint
+        seen = self.user_context
         return "" if (seen.workspace, seen.workspaces) == (DEFAULT, (DEFAULT,)) else seen.workspace or ""
 
     @property
     def names_owners(self) -> bool:
-        return self.scope.everyone and bool(self.viewpoint.guests)
+        return self.scope.everyone and bool(self.user_context.guests)
 
     def shows(self, record: Owned) -> bool:
         return self.scope.reaches(record) and self.concerns(record)
 
     def concerns(self, record: Owned) -> bool:
         """In any workspace. What is done to a cluster concerns its owner too."""
-        seen = self.viewpoint
+        seen = self.user_context
         if self.scope.everyone or not seen.guests:
             return True
         if isinstance(record, Operation) and (cluster := self._app.records.clusters.get(record.cluster_id)):
             return seen.owns(cluster) or record.owner == seen.user
         return seen.owns(record)
 
-    def hear(self, viewpoint: Viewpoint) -> None:
+    def hear(self, user_context: UserContext) -> None:
         """From the feed, which may have begun in another workspace."""
-        self._take(replace(viewpoint, workspace=self.viewpoint.workspace) if self._heard else viewpoint)
+        self._take(replace(user_context, workspace=self.user_context.workspace) if self._heard else user_context)
         self._heard = True
 
     def reread(self) -> None:
         """The config may have changed."""
         if self._heard:
             self._tell_engine(self._chosen)
-            self._app.call(self._app.client.viewpoint, self._take)
+            self._app.call(self._app.client.user_context, self._take)
 
     def switch_to(self, workspace: str) -> None:
         self._chosen = workspace
-        self._take(replace(self.viewpoint, workspace=workspace, problem=""))
+        self._take(replace(self.user_context, workspace=workspace, problem=""))
         self._app.read_preferences()
         self._app.say(f"Workspace {workspace}, until you quit. skytui workspace use {workspace} keeps it.")
 
@@ -101,12 +101,14 @@ class Outlook:
                 notes.append(ink.line(text, ink.WARN if hourly else ink.MUTED))
         return ink.join(notes, " · ")
 
-    def _take(self, viewpoint: Viewpoint) -> None:
-        before = self.viewpoint.workspace
-        self._set(replace(self.scope, viewpoint=replace(viewpoint, workspace=self._chosen or viewpoint.workspace)))
+    def _take(self, user_context: UserContext) -> None:
+        before = self.user_context.workspace
+        self._set(
+            replace(self.scope, user_context=replace(user_context, workspace=self._chosen or user_context.workspace))
+        )
         # Launches go where the header says, whatever is chosen in another terminal meanwhile.
         self._tell_engine(self.workspace or self._chosen)
-        if self._heard and self.viewpoint.workspace != before:
+        if self._heard and self.user_context.workspace != before:
             self._app.call_later(self._app.main.rebuild, "infra")
 
     def _tell_engine(self, workspace: str | None) -> None:

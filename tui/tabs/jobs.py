@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from textual.app import ComposeResult
 
 from skytui.model.job import Job
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.dialogs.cancelling import ask_to_cancel
 from tui.screens.base.job_table import job_table
 from tui.state.list_filter import USER
@@ -27,7 +27,7 @@ class JobsTab(Tab):
     def update(self) -> None:
         jobs = list(self.app.records.jobs[self.row.id].values())
         self.table.rows.replace(jobs)
-        self.table.offer_column(USER, self.app.outlook.scope.has_others(jobs))
+        self.table.offer_column(USER, self.app.list_filter.scope.has_others(jobs))
         self.table.active = self.active
         self.opens_rows = bool(self.table.rows.all)
         self.table.reread()
@@ -36,9 +36,9 @@ class JobsTab(Tab):
         key = self.app.keymap.key("zoom")
         return ink.line(f"{key} opens the job" if self.active and self.opens_rows else "", ink.MUTED)
 
-    def describe(self, situation: Situation) -> Situation:
+    def describe(self, action_context: ActionContext) -> ActionContext:
         job = self.table.rows.selected
-        return replace(situation, jobs=tuple(self.table.rows.targets), job=job if isinstance(job, Job) else None)
+        return replace(action_context, jobs=tuple(self.table.rows.targets), job=job if isinstance(job, Job) else None)
 
     async def do_cancel_in_tab(self) -> None:
         await ask_to_cancel(self.app, self.table.rows.targets)

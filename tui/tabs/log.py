@@ -12,7 +12,7 @@ from skytui.files.private import open_private
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.logview.pane import LogPane
 from tui.tabs.tab import Tab
 from tui.text import ink
@@ -109,10 +109,10 @@ class LogTab(Tab):
     def summary(self) -> Line:
         return ink.join([ink.line(self._log_name()), ink.line(self._state, ink.MUTED)], " · ")
 
-    def describe(self, situation: Situation) -> Situation:
+    def describe(self, action_context: ActionContext) -> ActionContext:
         ranks = self.job.num_nodes if self.job and self.showing_output else 1
         both = bool(self.job and self.operation)
-        return replace(situation, has_log=bool(self.job or self.operation), has_other_log=both, ranks=ranks)
+        return replace(action_context, has_log=bool(self.job or self.operation), has_other_log=both, ranks=ranks)
 
     def copyable(self) -> tuple[str, str]:
         return self.pane.location, "the log's path"

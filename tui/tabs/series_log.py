@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from skytui.model.job import Job
 from skytui.model.operation import Operation
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.tabs.log import LogTab
 
 
@@ -54,9 +54,9 @@ class SeriesLogTab(LogTab):
         what = re.sub(r"^job \d+ ", "", super()._log_name())
         return f"{self._entries[self.position].name}, {what}".removesuffix(", ")
 
-    def describe(self, situation: Situation) -> Situation:
+    def describe(self, action_context: ActionContext) -> ActionContext:
         earlier, later = self.position > 0, self.position < len(self._entries) - 1
-        return replace(super().describe(situation), has_earlier_log=earlier, has_later_log=later)
+        return replace(super().describe(action_context), has_earlier_log=earlier, has_later_log=later)
 
     def do_earlier_log(self) -> None:
         self._chosen = self._entries[self.position - 1].operation_id

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, cast
 from textual.app import ComposeResult
 from textual.widget import Widget
 
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.text import ink
 from tui.text.ink import Line
 from tui.widgets.lines import Lines, Movable
@@ -45,8 +45,8 @@ class Tab(Widget):
     def summary(self) -> Line:
         return []
 
-    def describe(self, situation: Situation) -> Situation:
-        return situation
+    def describe(self, action_context: ActionContext) -> ActionContext:
+        return action_context
 
     def copyable(self) -> tuple[str, str]:
         """The text, and what to call it."""

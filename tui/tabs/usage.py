@@ -28,7 +28,7 @@ class UsageTab(TextTab):
             status, what = states.status(billed.status), display.resources(billed)
         else:
             status, what = states.status(billed.status), f"{wording.size(billed)} volume"
-        workspace = f"in {billed.workspace}" if self.app.outlook.workspace else ""
+        workspace = f"in {billed.workspace}" if self.app.list_filter.workspace else ""
         cells = [
             ink.fit(ink.line(billed.name, ink.BOLD), name_width),
             ink.fit(status, 13),

@@ -37,9 +37,9 @@ def submit(folder: NodeFolder, journal: Journal, spec: dict[str, Any]) -> dict[s
         journal.update(spec["id"], status="PENDING", reason="", demand=spec["demand"], has_setup=has_setup, files=files)
         if files["on_conflict"] == "replace":
             _replace(folder, journal, spec["id"])
-        outlook = _foresee(folder, journal, spec["id"])
+        list_filter = _foresee(folder, journal, spec["id"])
     folder.ring()
-    return outlook
+    return list_filter
 
 
 def _foresee(folder: NodeFolder, journal: Journal, job_id: int) -> dict[str, Any]:

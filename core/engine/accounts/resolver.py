@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from core.engine.accounts.credentials import Credentials
 from core.engine.state.banners import Banners, pauses_work
 from core.engine.state.records import Access
-from core.provision.capabilities import Hosted
-from core.provision.contract import Context, Provider, RegistryLogin
+from core.provision.capabilities import HasHosts
+from core.provision.contract import Provider, ProviderContext, RegistryLogin
 from core.provision.registry import provider_for
 from skytui.model.errors import BadCredentials, ProviderError, Scope
 from skytui.model.requests import Caller
@@ -33,10 +33,10 @@ class Accounts:
     def __init__(self) -> None:
         self._answers: dict[bytes, _Answer] = {}
 
-    async def check(self, cloud: str, region: str | None, context: Context, *, fresh: bool = False) -> str:
+    async def check(self, cloud: str, region: str | None, context: ProviderContext, *, fresh: bool = False) -> str:
         """The account's id. Raises as Provider.check does."""
         provider, caller = provider_for(cloud, context), context.caller
-        region = region if isinstance(provider, Hosted) else None
+        region = region if isinstance(provider, HasHosts) else None
         key = msgspec.json.encode((cloud, region, caller.home, caller.variables, context.settings), order="sorted")
         self._answers = {key: answer for key, answer in self._answers.items() if _holds(answer)}
         if key not in self._answers or (fresh and self._answers[key].task.done()):
@@ -54,10 +54,10 @@ def _holds(answer: _Answer) -> bool:
     return 0 <= time.time() - answer.asked_at < (_BAD_FOR if failed else _GOOD_FOR)
 
 
-class Gate:
+class AccountResolver:
     def __init__(
         self,
-        context: Callable[[Caller, Mapping[str, Any]], Context],
+        context: Callable[[Caller, Mapping[str, Any]], ProviderContext],
         credentials: Credentials,
         accounts: Accounts,
         banners: Banners,
@@ -88,7 +88,7 @@ class Gate:
             raise
         self._banners.clear(access.cloud, access.account)
 
-    async def _verified(self, access: Access, caller: Caller | None, fresh: bool) -> Context:
+    async def _verified(self, access: Access, caller: Caller | None, fresh: bool) -> ProviderContext:
         errors: list[ProviderError] = []
         for context in self._contexts(access, caller):
             try:
@@ -108,7 +108,7 @@ class Gate:
             scope=Scope.PROVIDER,
         )
 
-    def _contexts(self, access: Access, caller: Caller | None) -> Iterator[Context]:
+    def _contexts(self, access: Access, caller: Caller | None) -> Iterator[ProviderContext]:
         """In its workspace as that was; then as it is now, or in none, since a profile may have been renamed."""
         candidates, made_in = list(self._candidates(access.caller, caller)), access.caller.workspace or Workspace()
         tried = []

@@ -12,7 +12,7 @@ from skytui.model.requests import Caller
 _FACT = "guests"
 
 
-class Guests:
+class Users:
     def __init__(self, store: Store) -> None:
         self._store = store
         self.names = msgspec.json.decode(store.fact(_FACT) or "[]", type=frozenset[str])

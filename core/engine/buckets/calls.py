@@ -5,7 +5,7 @@ import asyncio
 from msgspec.structs import replace
 
 from core.engine.buckets import deletion
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from skytui.model.bucket import BucketStatus, ManagedBucket
 from skytui.model.errors import BadInput
 from skytui.model.requests import Caller
@@ -13,20 +13,20 @@ from skytui.sanitise import one_line
 
 
 class BucketCalls:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
 
     def buckets(self, caller: Caller) -> list[ManagedBucket]:
-        return sorted(map(self._bench.buckets.shown, self._bench.buckets.made), key=lambda bucket: bucket.name)
+        return sorted(map(self._engine.buckets.shown, self._engine.buckets.made), key=lambda bucket: bucket.name)
 
     async def delete_bucket(self, caller: Caller, bucket: str, purge: bool, wait: bool) -> str:
-        records = self._bench.buckets
+        records = self._engine.buckets
         if bucket not in records.made:
             raise BadInput(f"skytui has made no bucket {one_line(bucket)}.", fix="It deletes only those that it made.")
-        deletion.require_unused(self._bench, bucket)
+        deletion.require_unused(self._engine, bucket)
         caller = replace(caller, workspace=records.custody[bucket].caller.workspace)  # Which chooses its account.
         if not wait and not purge:
             records.update(bucket, {"caller": caller}, status=BucketStatus.DELETING)
-        work = asyncio.create_task(deletion.delete(self._bench, bucket, caller, purge=purge))
+        work = asyncio.create_task(deletion.delete(self._engine, bucket, caller, purge=purge))
         work.add_done_callback(lambda done: done.cancelled() or done.exception())  # The record has the reason.
         return await asyncio.shield(work) if wait else "being deleted"

@@ -10,7 +10,7 @@ from typing import Any
 from core.engine.buckets import deletion
 from core.engine.buckets.grants import Grant
 from core.engine.buckets.planning import BucketAccess
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.faults import surviving
 from core.engine.state.records import Placement
 from core.provision.object_stores.contract import Sight
@@ -24,9 +24,9 @@ log = logging.getLogger(__name__)
 _PAUSE = 120
 
 
-class BucketKeeper:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+class BucketController:
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
         self._chores: dict[str, tuple[float, asyncio.Task[None]]] = {}
 
     @property
@@ -34,14 +34,14 @@ class BucketKeeper:
         return any(not task.done() for _, task in self._chores.values())
 
     def tick(self) -> None:
-        bench, now = self._bench, time.time()
+        engine, now = self._engine, time.time()
         self._chores = {key: chore for key, chore in self._chores.items() if now < chore[0] or not chore[1].done()}
-        for uri, bucket in bench.buckets.made.items():
-            if deletion.is_due(bench, uri) and not bench.buckets.locks[uri].locked():
-                self._begin(f"{uri} of {bucket.used_at}", deletion.delete, bench, uri)
-        for cluster_id, placement in bench.clusters.placements.items():
+        for uri, bucket in engine.buckets.made.items():
+            if deletion.is_due(engine, uri) and not engine.buckets.locks[uri].locked():
+                self._begin(f"{uri} of {bucket.used_at}", deletion.delete, engine, uri)
+        for cluster_id, placement in engine.clusters.placements.items():
             expires = any(grant.expires for grant in placement.buckets.values())
-            if expires and bench.clusters.live[cluster_id].status is ClusterStatus.UP:
+            if expires and engine.clusters.live[cluster_id].status is ClusterStatus.UP:
                 self._begin(f"the keys of cluster {cluster_id}", self._renew, cluster_id)
 
     def _begin(self, name: str, work: Callable[..., Coroutine[Any, Any, object]], *arguments: object) -> None:
@@ -56,12 +56,12 @@ class BucketKeeper:
             self._chores[name] = (time.time() + _PAUSE, asyncio.create_task(attempt()))
 
     async def _renew(self, cluster_id: str) -> None:
-        placement = self._bench.clusters.placements.get(cluster_id)
+        placement = self._engine.clusters.placements.get(cluster_id)
         if not placement:
             return
         grants = [(target, grant) for target, grant in placement.buckets.items() if grant.expires]
         keys = {target: await self._keys(placement, grant) for target, grant in grants}
-        context = self._bench.context(placement.caller)
+        context = self._engine.context(placement.caller)
         links = await each(context.link(machine.ssh) for machine in placement.machines)
         for target, files in keys.items():
             if files:
@@ -70,14 +70,14 @@ class BucketKeeper:
 
     async def _keys(self, placement: Placement, grant: Grant) -> dict[str, str]:
         """Those of the launch, or else the latest caller's, who may be in another account: they have to open it."""
-        bench, order = self._bench, placement.order
+        engine, order = self._engine, placement.order
         for caller in (grant.caller, placement.caller):
             # Without the variables that it came with, these could be another account's keys.
-            if not caller or not order or bench.credentials.are_lost(caller):
+            if not caller or not order or engine.credentials.are_lost(caller):
                 continue
-            context = bench.context(caller)
+            context = engine.context(caller)
             access = BucketAccess(
-                bench, context, provider_for(order.offer.cloud, context), order.offer.cloud, order.cluster
+                engine, context, provider_for(order.offer.cloud, context), order.offer.cloud, order.cluster
             )
             if access.way(grant.location.store) == grant.way:
                 handle = handle_on(grant.location, context)

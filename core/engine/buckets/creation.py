@@ -4,7 +4,7 @@ import time
 
 from core.engine.buckets import filling, grants
 from core.engine.buckets.planning import BucketAccess
-from core.engine.buckets.records import Custody
+from core.engine.buckets.records import BucketState
 from core.engine.operations.run import Run
 from core.engine.planning import workspaces
 from core.provision.base import tags
@@ -20,7 +20,7 @@ from skytui.model.task import Bucket
 
 async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, region: str | None) -> None:
     """With its lock held."""
-    records, uri = run.bench.buckets, location.root
+    records, uri = run.engine.buckets, location.root
     custody = records.custody.get(uri)
     if custody:
         fix = f"Use that endpoint's credentials, another name, or `skytui storage delete --purge {location.bucket}`."
@@ -31,14 +31,14 @@ async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, r
         raise BadInput(f"{uri} exists, and your credentials do not open it.", fix=fix)
     if sight is Sight.MISSING:
         await _create(run, bucket, location, handle, region)
-    elif custody and not await is_ours(custody, handle, sight, run.bench.store.home_id):
+    elif custody and not await is_ours(custody, handle, sight, run.engine.store.home_id):
         records.forget(uri)
     if uri not in records.made:
         unkept = "" if bucket.persistent else ", in spite of `persistent: false`"
         run.note(f"{'warning: ' if unkept else ''}{uri} was not made by this skytui, which never deletes it{unkept}")
         return
     if records.custody[uri].origin is None:
-        await handle.mark({tags.HOME: run.bench.store.home_id, tags.OWNER: slug(run.operation.owner)})
+        await handle.mark({tags.HOME: run.engine.store.home_id, tags.OWNER: slug(run.operation.owner)})
         records.update(uri, {"origin": await handle.origin()})
     if records.made[uri].persistent and not bucket.persistent:
         run.note(f"warning: {uri} is already persistent, and stays so; `skytui storage delete` deletes it")
@@ -54,7 +54,7 @@ async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, r
     hold(run, uri)
 
 
-async def is_ours(custody: Custody, handle: Handle, sight: Sight, home_id: str) -> bool:
+async def is_ours(custody: BucketState, handle: Handle, sight: Sight, home_id: str) -> bool:
     """And not a later one of the same name. One whose creation was cut short has never been filled."""
     origin = await handle.origin()
     if custody.origin is None:
@@ -63,9 +63,9 @@ async def is_ours(custody: Custody, handle: Handle, sight: Sight, home_id: str) 
 
 
 def hold(run: Run, uri: str) -> None:
-    records, job = run.bench.buckets, run.cluster.managed_job
+    records, job = run.engine.buckets, run.cluster.managed_job
     if custody := records.custody.get(uri):
-        clusters = {each for each in custody.clusters if each in run.bench.clusters.live} | {run.cluster_id}
+        clusters = {each for each in custody.clusters if each in run.engine.clusters.live} | {run.cluster_id}
         jobs = {each for each in (*custody.jobs, job) if each is not None and each in records.open_jobs}
         pools = records.pools_using(uri)
         if pool := records.pools.get(run.cluster.pool or ""):  # It outlives each of its workers.
@@ -75,7 +75,7 @@ def hold(run: Run, uri: str) -> None:
 
 
 async def _create(run: Run, bucket: Bucket, location: Location, handle: Handle, region: str | None) -> None:
-    records, uri, now = run.bench.buckets, location.root, time.time()
+    records, uri, now = run.engine.buckets, location.root, time.time()
     intent = ManagedBucket(
         id=uri,
         name=location.bucket,
@@ -86,7 +86,7 @@ async def _create(run: Run, bucket: Bucket, location: Location, handle: Handle, 
         created_at=now,
         used_at=now,
     )
-    records.save(intent, Custody(location=location, endpoint=handle.endpoint, caller=run.arguments.caller))
+    records.save(intent, BucketState(location=location, endpoint=handle.endpoint, caller=run.arguments.caller))
     hold(run, uri)
     await run.until_saved()
     run.progress(f"creating {uri}")
@@ -105,8 +105,8 @@ async def open_bucket(
     if bucket.name:
         if not way:
             raise access.refusal(location)
-        await workspaces.require_account_at(run.bench, KINDS[location.store].cloud, run.context)
-        async with run.bench.buckets.locks[location.root]:
+        await workspaces.require_account_at(run.engine, KINDS[location.store].cloud, run.context)
+        async with run.engine.buckets.locks[location.root]:
             region = offer.region if offer.cloud == KINDS[location.store].cloud else None
             await ensure(run, bucket, location, handle, region)
             await filling.fill(run, bucket, location, handle)

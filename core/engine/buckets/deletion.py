@@ -1,7 +1,7 @@
 """Deletes a bucket that skytui has made, once the store confirms that it is still that one."""
 
 from core.engine.buckets import creation
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.provision.object_stores.contract import Sight
 from core.provision.object_stores.handles import handle_on
 from skytui.model.bucket import BucketStatus
@@ -10,21 +10,21 @@ from skytui.model.requests import Caller
 
 
 async def delete(
-    bench: Workbench, uri: str, caller: Caller | None = None, *, ending: str = "", purge: bool = False
+    engine: EngineContext, uri: str, caller: Caller | None = None, *, ending: str = "", purge: bool = False
 ) -> str:
     """Returns what became of it. Without a caller, only if it is still due: a launch may have taken it up again."""
-    records = bench.buckets
+    records = engine.buckets
     async with records.locks[uri]:
         if uri not in records.made:
             return "deleted"
         if caller:
-            require_unused(bench, uri)
-        elif not is_due(bench, uri, ending):
+            require_unused(engine, uri)
+        elif not is_due(engine, uri, ending):
             return "kept, as it is in use again"
         before = records.made[uri].status
         records.update(uri, {"caller": caller} if caller else None, status=BucketStatus.DELETING)
         try:
-            outcome = await _delete_at_store(bench, uri)
+            outcome = await _delete_at_store(engine, uri)
         except SkytuiError as error:
             if not purge:
                 # One that the user wanted gone is not deleted behind their back, after they were told that it failed.
@@ -36,19 +36,19 @@ async def delete(
         return outcome
 
 
-def is_due(bench: Workbench, uri: str, ending: str = "") -> bool:
-    bucket = bench.buckets.made[uri]
-    return (not bucket.persistent or bucket.status is BucketStatus.DELETING) and not bench.buckets.users(uri, ending)
+def is_due(engine: EngineContext, uri: str, ending: str = "") -> bool:
+    bucket = engine.buckets.made[uri]
+    return (not bucket.persistent or bucket.status is BucketStatus.DELETING) and not engine.buckets.users(uri, ending)
 
 
-def require_unused(bench: Workbench, uri: str) -> None:
-    if users := bench.buckets.users(uri):
+def require_unused(engine: EngineContext, uri: str) -> None:
+    if users := engine.buckets.users(uri):
         raise WrongState(f"{uri} is used by {', '.join(users)}.", fix="End that first.")
 
 
-async def _delete_at_store(bench: Workbench, uri: str) -> str:
-    custody = bench.buckets.custody[uri]
-    handle = handle_on(custody.location, bench.context(custody.caller))
+async def _delete_at_store(engine: EngineContext, uri: str) -> str:
+    custody = engine.buckets.custody[uri]
+    handle = handle_on(custody.location, engine.context(custody.caller))
     fix = "Use the credentials that made it, or pass --purge to forget it."
     custody.require_endpoint(handle.endpoint, fix)
     sight = await handle.look()
@@ -56,7 +56,7 @@ async def _delete_at_store(bench: Workbench, uri: str) -> str:
         return "already gone"
     if sight is Sight.DENIED:
         raise WrongState(f"Your credentials do not open {uri}.", fix=fix)
-    if not await creation.is_ours(custody, handle, sight, bench.store.home_id):
+    if not await creation.is_ours(custody, handle, sight, engine.store.home_id):
         return "forgotten and left as it is, since it lacks the mark of the one that skytui made"
     await handle.delete()
     return "deleted"

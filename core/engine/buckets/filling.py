@@ -71,7 +71,7 @@ class _File(NamedTuple):
 async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> None:
     if not uploads.local_sources(bucket):
         return
-    records, uri = run.bench.buckets, location.root
+    records, uri = run.engine.buckets, location.root
     custody, job = records.custody.get(uri), records.open_jobs.get(run.cluster.managed_job or 0)
     filling = job and f"{_first_of_batch(job)} {hashlib.sha256(repr(bucket.source).encode()).hexdigest()[:12]}"
     if custody and filling in custody.fillings:  # The jobs may have changed these objects since.
@@ -118,7 +118,7 @@ def _files(run: Run, bucket: Bucket) -> tuple[list[_File], list[str]]:
     files, left_out = list[_File](), list[str]()
     for source in uploads.local_sources(bucket):
         snapshot = run.arguments.snapshots[source]
-        items = run.bench.snapshots.items(snapshot)
+        items = run.engine.snapshots.items(snapshot)
         left_out += snapshot.left_out
         keeps_name = isinstance(bucket.source, tuple) or items[0].kind == "file"
         for name, item in files_through_links(source, items):
@@ -126,7 +126,7 @@ def _files(run: Run, bucket: Bucket) -> tuple[list[_File], list[str]]:
             if key != key.encode(errors="replace").decode():
                 message = f"The name of {source}/{name} is not UTF-8, as an object's must be."
                 raise BadInput(message, fix="Rename it.")
-            path, original = run.bench.snapshots.path_of(snapshot, item), locate(snapshot.root, item.path)
+            path, original = run.engine.snapshots.path_of(snapshot, item), locate(snapshot.root, item.path)
             changed_at = os.stat(original if snapshot.root and os.path.exists(original) else path).st_ctime
             # A link may lead to another file than before, and that one may be older than the object.
             files.append(_File(key, path, item.size, changed_at if name == item.path else time.time()))

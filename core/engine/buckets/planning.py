@@ -7,9 +7,9 @@ import posixpath
 from typing import NamedTuple
 
 from core.agent.rclone import fuse
-from core.engine.context import Workbench
-from core.provision.capabilities import Identified
-from core.provision.contract import Context, Provider
+from core.engine.context import EngineContext
+from core.provision.capabilities import HasNodeIdentity
+from core.provision.contract import Provider, ProviderContext
 from core.provision.object_stores import locations
 from core.provision.object_stores.contract import Sight, Way
 from core.provision.object_stores.locations import KINDS, Location, existing
@@ -67,19 +67,21 @@ class Objection(NamedTuple):
 
 
 class BucketAccess:
-    def __init__(self, bench: Workbench, context: Context, provider: Provider, cloud: str, cluster: str) -> None:
-        self._bench, self._context, self._provider = bench, context, provider
+    def __init__(
+        self, engine: EngineContext, context: ProviderContext, provider: Provider, cloud: str, cluster: str
+    ) -> None:
+        self._engine, self._context, self._provider = engine, context, provider
         self._cloud, self._cluster = cloud, cluster
 
     @functools.cached_property
-    def context(self) -> Context:
+    def context(self) -> ProviderContext:
         """Without the task's own config: a task file must not award itself the user's keys, or say where they go."""
-        return dataclasses.replace(self._context, settings=self._bench.context(self._context.caller).settings)
+        return dataclasses.replace(self._context, settings=self._engine.context(self._context.caller).settings)
 
     @functools.cached_property
     def _disabled(self) -> dict[str, Problem]:
         with contextlib.suppress(BadInput):  # Then nothing is launched, and no credentials are allowed.
-            return load_config(self._bench.home, self._context.caller).workspace.disabled
+            return load_config(self._engine.home, self._context.caller).workspace.disabled
         return {}
 
     async def objection(self, task: Task) -> Objection | None:
@@ -100,7 +102,7 @@ class BucketAccess:
     def locate(self, bucket: Bucket) -> Location:
         if location := locations.existing(bucket):
             return location
-        name, made = bucket.name or "", self._bench.buckets.custody.values()
+        name, made = bucket.name or "", self._engine.buckets.custody.values()
         ours = (each.location for each in made if each.location.bucket == name)
         if location := next((each for each in ours if bucket.store in (None, each.store)), None):
             return location
@@ -113,7 +115,7 @@ class BucketAccess:
         """For a bucket that is not public."""
         if KINDS[store].cloud in self._disabled:
             return None
-        if isinstance(self._provider, Identified) and self._provider.identity_reaches(store):
+        if isinstance(self._provider, HasNodeIdentity) and self._provider.identity_reaches(store):
             return "identity"
         allowed = all(self._allows(each.settings, store) for each in (self.context, self._context))
         return "credentials" if allowed else None
@@ -132,7 +134,7 @@ class BucketAccess:
         return NothingFits(f"Its nodes would have no access to {location.root}.", fix=self.fixes(location.store))
 
     async def _require_public(self, bucket: Bucket, location: Location) -> None:
-        sight = await self._bench.buckets.public.look(location, self.context) if not bucket.name else Sight.DENIED
+        sight = await self._engine.buckets.public.look(location, self.context) if not bucket.name else Sight.DENIED
         if sight is Sight.MISSING:
             raise BadInput(f"There is no bucket {location.root}.")
         if sight is Sight.DENIED:

@@ -19,7 +19,7 @@ from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.requests import Caller
 
 
-class Custody(Struct, frozen=True, kw_only=True):
+class BucketState(Struct, frozen=True, kw_only=True):
     """What the engine alone knows of a bucket."""
 
     location: Location
@@ -41,7 +41,7 @@ class Buckets:
     def __init__(self, store: Store, clusters: Clusters) -> None:
         self._store = BucketStore(store)
         self._clusters = clusters
-        stored = self._store.all(Custody)
+        stored = self._store.all(BucketState)
         self.made = {bucket.id: bucket for bucket, _ in stored}
         self.custody = {bucket.id: custody for bucket, custody in stored}
         self.open_jobs: Mapping[int, ManagedJob] = {}
@@ -49,7 +49,7 @@ class Buckets:
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By id.
         self.public = PublicLooks()
 
-    def save(self, bucket: ManagedBucket, custody: Custody) -> None:
+    def save(self, bucket: ManagedBucket, custody: BucketState) -> None:
         self._store.save(bucket, custody)
         self.made[bucket.id], self.custody[bucket.id] = bucket, custody
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from skytui import display, spend
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits
@@ -28,16 +28,16 @@ class Room(NamedTuple):
         return RuledOut(infra=infra, reason=reason, busy=fits_alone)
 
 
-def room(bench: Workbench, cap: float, besides: str = "") -> Room:
-    clusters = (cluster for cluster in bench.clusters.live.values() if cluster.id != besides)
-    taken = sum(_committed(bench, cluster) for cluster in clusters)
-    return Room(cap, taken + spend.hourly_burn(bench.volumes.live.values()))
+def room(engine: EngineContext, cap: float, besides: str = "") -> Room:
+    clusters = (cluster for cluster in engine.clusters.live.values() if cluster.id != besides)
+    taken = sum(_committed(engine, cluster) for cluster in clusters)
+    return Room(cap, taken + spend.hourly_burn(engine.volumes.live.values()))
 
 
-def against_starting(bench: Workbench, cluster: Cluster, cap: float | None) -> RuledOut | None:
+def against_starting(engine: EngineContext, cluster: Cluster, cap: float | None) -> RuledOut | None:
     if cap is None or cluster.status is not ClusterStatus.STOPPED:
         return None
-    left, hourly = room(bench, cap, besides=cluster.id), _running_price(bench, cluster)
+    left, hourly = room(engine, cap, besides=cluster.id), _running_price(engine, cluster)
     return None if left.has(hourly) else left.rule_out(cluster.infra, hourly)
 
 
@@ -48,14 +48,14 @@ def refusal(cluster: Cluster, ruled_out: RuledOut) -> NothingFits:
     )
 
 
-def _committed(bench: Workbench, cluster: Cluster) -> float:
+def _committed(engine: EngineContext, cluster: Cluster) -> float:
     """Machines that have been asked for count before they bill."""
-    coming = _running_price(bench, cluster) if cluster.status is ClusterStatus.LAUNCHING else 0
+    coming = _running_price(engine, cluster) if cluster.status is ClusterStatus.LAUNCHING else 0
     return max(cluster.cost_per_hour, coming)
 
 
-def _running_price(bench: Workbench, cluster: Cluster) -> float:
-    placement = bench.clusters.placements[cluster.id]
+def _running_price(engine: EngineContext, cluster: Cluster) -> float:
+    placement = engine.clusters.placements[cluster.id]
     recorded = sum(machine.price for machine in placement.machines)
     if placement.held_data or not placement.order:
         return recorded

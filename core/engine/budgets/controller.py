@@ -3,9 +3,9 @@
 import logging
 import time
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.faults import surviving
-from core.engine.monitor.reconcile import Verdict
+from core.engine.monitor.reconcile import Transition
 from core.engine.operations.runner import Runner
 from core.engine.operations.steps.budget import winding_up_time
 from skytui import budgets
@@ -18,9 +18,9 @@ _RUNNING = (ClusterStatus.LAUNCHING, ClusterStatus.UP, ClusterStatus.UNREACHABLE
 _TIME_TO_HEAR = 10  # For the news that the nodes are at it, or were while no engine ran.
 
 
-class Warden:
-    def __init__(self, bench: Workbench, runner: Runner) -> None:
-        self._bench = bench
+class BudgetController:
+    def __init__(self, engine: EngineContext, runner: Runner) -> None:
+        self._engine = engine
         self._runner = runner
         self._overdue_since: dict[str, float] = {}
 
@@ -28,7 +28,7 @@ class Warden:
         now = time.time()
         overdue = {
             cluster.id: reason
-            for cluster in self._bench.clusters.live.values()
+            for cluster in self._engine.clusters.live.values()
             if cluster.budget and cluster.status in _RUNNING and now > cluster.budget.reprieved_until
             if (reason := budgets.exhausted(cluster, now))
         }
@@ -36,7 +36,7 @@ class Warden:
         for cluster_id, reason in overdue.items():
             with surviving(f"Ending cluster {cluster_id} for its budget"):
                 try:
-                    self._enforce(self._bench.clusters.live[cluster_id], reason)
+                    self._enforce(self._engine.clusters.live[cluster_id], reason)
                 except SkytuiError as error:  # A full disk, say. The next tick tries again.
                     log.warning("Cannot end cluster %s for its budget: %s", cluster_id, error)
 
@@ -45,12 +45,12 @@ class Warden:
             self._runner.interrupt(run, reason)
         if self._is_left_to_the_nodes(cluster):
             return
-        placement = self._bench.clusters.placements[cluster.id]
+        placement = self._engine.clusters.placements[cluster.id]
         stops_first = placement.may_hold_results and cluster.can_stop  # The collector goes on from there.
         down = (budgets.tears_down(cluster) and not stops_first) or not placement.held_data
         if cluster.status is ClusterStatus.LAUNCHING and not down:  # Only what has come to rest can be stopped.
-            self._bench.clusters.set_status(cluster.id, ClusterStatus.FAILED, reason, None)
-        self._runner.conclude(cluster.id, Verdict("down" if down else "stop", reason, None, "timer"))
+            self._engine.clusters.set_status(cluster.id, ClusterStatus.FAILED, reason, None)
+        self._runner.conclude(cluster.id, Transition("down" if down else "stop", reason, None, "timer"))
 
     def _is_left_to_the_nodes(self, cluster: Cluster) -> bool:
         watcher = self._runner.watchers.by_cluster.get(cluster.id)
@@ -59,5 +59,5 @@ class Warden:
         if watcher.unlisted and cluster.budget.enforcer != "engine":
             return True  # They have probably ended themselves, and the provider will say when.
         at_it = watcher.halting and cluster.status is ClusterStatus.UP
-        patience = winding_up_time(cluster, self._bench.clusters.placements[cluster.id]) if at_it else _TIME_TO_HEAR
+        patience = winding_up_time(cluster, self._engine.clusters.placements[cluster.id]) if at_it else _TIME_TO_HEAR
         return time.monotonic() - self._overdue_since[cluster.id] < patience

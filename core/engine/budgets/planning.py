@@ -3,7 +3,7 @@
 import time
 
 from core.provision.capabilities import Repriced, can_stop
-from core.provision.contract import Context, Provider, Traits
+from core.provision.contract import Provider, ProviderContext, Traits
 from core.provision.registry import provider_for
 from skytui import budgets
 from skytui.model.cluster import Cluster
@@ -13,7 +13,7 @@ from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop, Budget, Resources
 
 
-def of_new(request: LaunchRequest, wanted: Resources, offer: Offer, context: Context) -> str:
+def of_new(request: LaunchRequest, wanted: Resources, offer: Offer, context: ProviderContext) -> str:
     autostop, provider = request.autostop or wanted.autostop, provider_for(offer.cloud, context)
     return forecast(request.budget, autostop, provider, offer, request.task.num_nodes)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed.records import Records
 from core.engine.monitor.watcher import Watcher
 from core.engine.operations.runner import Runner
@@ -18,9 +18,9 @@ from skytui.model.settings import Settings
 from skytui.model.states import ClusterStatus
 
 
-class Grip:
-    def __init__(self, bench: Workbench, runner: Runner, records: Records, job_id: int) -> None:
-        self.bench = bench
+class AttemptHandle:
+    def __init__(self, engine: EngineContext, runner: Runner, records: Records, job_id: int) -> None:
+        self.engine = engine
         self.runner = runner
         self.records = records
         self.id = job_id
@@ -37,7 +37,7 @@ class Grip:
 
     @property
     def cluster(self) -> Cluster:
-        return self.bench.clusters.find(self.attempt.cluster_id, ended=True)
+        return self.engine.clusters.find(self.attempt.cluster_id, ended=True)
 
     @property
     def is_alive(self) -> bool:
@@ -52,7 +52,7 @@ class Grip:
     @property
     def job_on_cluster(self) -> Job | None:
         job_id = self.operation.job_id
-        return self.bench.jobs.get(self.attempt.cluster_id, job_id) if job_id else None
+        return self.engine.jobs.get(self.attempt.cluster_id, job_id) if job_id else None
 
     @property
     def watcher(self) -> Watcher | None:
@@ -64,13 +64,13 @@ class Grip:
 
     @property
     def settings(self) -> Settings:
-        return self.bench.context(self.submission.caller).settings
+        return self.engine.context(self.submission.caller).settings
 
     def say(self, reason: str) -> None:
         self.records.update(self.id, reason=reason)
 
     def listen(self) -> AbstractContextManager[asyncio.Event]:
-        return self.bench.feed.listen(("of", self.attempt.cluster_id), ("managed", self.id))
+        return self.engine.feed.listen(("of", self.attempt.cluster_id), ("managed", self.id))
 
     async def until(self, condition: Callable[[], bool]) -> None:
         with self.listen() as changed:
@@ -92,7 +92,7 @@ class Grip:
         The jobs that share a worker share that start.
         """
         cluster_id, cancelled_by = self.attempt.cluster_id, self.job.cancelled_by
-        kinds = [each.kind for each in reversed(self.bench.store.operations(cluster_id, limit=100))]
+        kinds = [each.kind for each in reversed(self.engine.store.operations(cluster_id, limit=100))]
         # A start before it ever stopped has only given it another budget.
         is_first = "start" not in kinds[kinds.index("stop") if "stop" in kinds else 0 :]
         if is_first:

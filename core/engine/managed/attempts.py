@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import outputs, policy
 from core.engine.managed.records import Records
 from core.engine.operations import submit
 from core.engine.operations.runner import Runner
-from core.engine.state.records import Arguments, Steering
+from core.engine.state.records import Arguments, ManagedLaunchOptions
 from core.provision.base.tags import slug
 from skytui.model.cluster import Cluster
 from skytui.model.job import Snapshot
@@ -20,18 +20,18 @@ from skytui.model.task import Task
 
 
 class Starter:
-    def __init__(self, bench: Workbench, runner: Runner, records: Records) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, runner: Runner, records: Records) -> None:
+        self._engine = engine
         self._runner = runner
         self._records = records
 
     def on_new_cluster(self, job: ManagedJob) -> None:
         submission = self._records.submission(job.id)
         task = self._records.submissions.task(submission, job.stage)
-        settings = self._bench.context(submission.caller, task.config).settings.jobs
+        settings = self._engine.context(submission.caller, task.config).settings.jobs
         timer = next((each.autostop for each in task.resources if each.autostop), None)
         lost = job.attempts[-1] if job.attempts and job.attempts[-1].outcome == "lost" else None
-        steering = Steering(
+        steering = ManagedLaunchOptions(
             job_id=job.id,
             priority=job.priority,
             timer=timer or Autostop(idle_minutes=settings.idle_minutes),
@@ -46,7 +46,7 @@ class Starter:
             managed=True,
             task_file=submission.request.task_file,
         )
-        cluster = replace(submit.new_cluster(self._bench, submission.caller, request), managed_job=job.id)
+        cluster = replace(submit.new_cluster(self._engine, submission.caller, request), managed_job=job.id)
         patience = settings.capacity_timeout
         arguments = Arguments(caller=submission.caller, steering=steering, retry_until_up=True, patience=patience)
         has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
@@ -65,10 +65,10 @@ class Starter:
 
     def _begin(self, job: ManagedJob, kind: Kind, cluster: Cluster, request: LaunchRequest, asked: Arguments) -> None:
         request = replace(request, task=replace(request.task, name=request.task.name or job.name))
-        wanted = outputs.for_attempt(self._bench, job, self._records.submission(job.id).request)
+        wanted = outputs.for_attempt(self._engine, job, self._records.submission(job.id).request)
         arguments = replace(asked, variables=policy.variables(job), outputs=wanted)
-        with self._bench.store.transaction():  # No operation without its attempt, or a new engine would begin another.
-            operation = submit.submit_task(self._bench, self._runner, kind, cluster, request, arguments)
+        with self._engine.store.transaction():  # No operation without its attempt, or a new engine would begin another.
+            operation = submit.submit_task(self._engine, self._runner, kind, cluster, request, arguments)
             attempt = Attempt(
                 stage=job.stage,
                 cluster_id=cluster.id,
@@ -83,6 +83,6 @@ class Starter:
         stem = slug(job.name or "", 40)
         stem = f"{stem if stem[:1].isalpha() else 'job'}-{job.id}"
         number = len(job.attempts) + 1
-        while self._bench.clusters.named(name := stem if number == 1 else f"{stem}-{number}"):
+        while self._engine.clusters.named(name := stem if number == 1 else f"{stem}-{number}"):
             number += 1
         return name

@@ -8,7 +8,7 @@ import time
 from typing import cast
 
 from core.agent.base.masking import Masker
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.operations.jobs import not_overridden
@@ -75,8 +75,8 @@ def _end(process: asyncio.SubprocessTransport) -> None:
 
 
 class Callbacks:
-    def __init__(self, bench: Workbench, records: Records) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, records: Records) -> None:
+        self._engine = engine
         self._records = records
         self.latest: dict[int, asyncio.Task[None]] = {}  # By job. Each waits for the one before it.
         self._room = asyncio.Semaphore(_MOST_AT_ONCE)
@@ -105,14 +105,14 @@ class Callbacks:
         self._log(job, report)
 
     def _log(self, job: ManagedJob, report: str) -> None:
-        path = self._bench.home.callback_log(job.id)
+        path = self._engine.home.callback_log(job.id)
         with contextlib.suppress(OSError):
             path.parent.mkdir(parents=True, exist_ok=True)
             with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "a", encoding="utf-8") as log:
                 log.write(f"{time.strftime('%H:%M:%S')}  {job.status}: {report}")
 
     async def _run(self, job: ManagedJob, task: Task, caller: Caller) -> str:
-        limit = self._bench.context(caller).settings.jobs.callback_timeout
+        limit = self._engine.context(caller).settings.jobs.callback_timeout
         event = {
             "JOB_ID": str(job.id),
             "JOB_STATUS": job.status,

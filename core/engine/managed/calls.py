@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import validation
-from core.engine.managed.controller import Scheduler
+from core.engine.managed.controller import ManagedJobController
 from core.engine.operations.jobs import first_command
 from core.engine.outputs import layout
 from core.engine.planning import workspaces
@@ -28,13 +28,13 @@ from skytui.task.mounts import with_rooted_targets
 class ManagedCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, scheduler: Scheduler) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, scheduler: ManagedJobController) -> None:
+        self._engine = engine
         self._scheduler = scheduler
         self._records = scheduler.records
 
     async def plan_managed(self, caller: Caller, request: ManagedRequest, first: int | None) -> list[Plan]:
-        return await validation.plans(self._bench, self._records, request, caller, first)
+        return await validation.plans(self._engine, self._records, request, caller, first)
 
     async def launch_managed(
         self,
@@ -43,17 +43,17 @@ class ManagedCalls:
         git_credentials: dict[str, str],
         snapshots: dict[str, Snapshot] | None = None,
     ) -> Submitted:
-        self._bench.store.require_saved()
+        self._engine.store.require_saved()
         folder = uploads.local_path(request.output_dir, caller) if request.output_dir else None
         tasks = tuple(with_rooted_targets(uploads.anchored(task, caller)) for task in request.tasks)
         request = replace(request, tasks=tasks, output_dir=folder)
-        caller = workspaces.pinned(self._bench, caller, request.tasks, self._records.pools.get(request.pool or ""))
-        plans = await validation.admit(self._bench, self._records, request, caller)
+        caller = workspaces.pinned(self._engine, caller, request.tasks, self._records.pools.get(request.pool or ""))
+        plans = await validation.admit(self._engine, self._records, request, caller)
         warnings = tuple(dict.fromkeys(warning for plan in plans for warning in plan.warnings))
         request = replace(request, ceilings=request.ceilings or tuple(plan.limits for plan in plans))
         first_rank = _first_rank(request.tasks[0])
         if not request.pool:
-            caller = await workspaces.with_accounts(self._bench, caller, request.tasks)
+            caller = await workspaces.with_accounts(self._engine, caller, request.tasks)
         async with self._records.submissions.adding(request, caller, snapshots or {}, git_credentials) as submission:
             if request.pool:
                 validation.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
@@ -66,14 +66,14 @@ class ManagedCalls:
     def cancel_managed(self, caller: Caller, ids: list[int]) -> list[ManagedJob]:
         for job_id in ids:
             self._records.find(job_id)
-        with self._bench.store.transaction():
+        with self._engine.store.transaction():
             return [self._scheduler.cancel(job_id, caller.user) for job_id in ids]
 
     def managed_jobs(self, caller: Caller, ended: bool, limit: int | None) -> list[ManagedJob]:
         return self._records.page(None, limit) if ended else list(reversed(self._records.jobs.values()))[:limit]
 
     async def follow_managed(self, caller: Caller, job_id: int) -> AsyncIterator[ManagedJob]:
-        with self._bench.feed.listen(("managed", job_id)) as changed:
+        with self._engine.feed.listen(("managed", job_id)) as changed:
             while True:
                 changed.clear()
                 job = self._records.find(job_id)
@@ -89,15 +89,15 @@ class ManagedCalls:
         job = self._records.find(job_id)
         if job.status.ended and (last := self._scheduler.callbacks.latest.get(job_id)):
             await asyncio.wait([last])
-        return log_files.read(self._bench.home.callback_log(job_id), 0, size=-1).decode(errors="replace")
+        return log_files.read(self._engine.home.callback_log(job_id), 0, size=-1).decode(errors="replace")
 
     def _last_with_files(self) -> int:
         """After a database was lost, new jobs must not write over the old ones' outputs."""
-        paths = [*self._bench.home.outputs.glob("*"), *self._bench.home.callback_log(0).parent.glob("*")]
+        paths = [*self._engine.home.outputs.glob("*"), *self._engine.home.callback_log(0).parent.glob("*")]
         return max((int(path.stem) for path in paths if path.stem.isdecimal()), default=0)
 
     def _jobs(self, request: ManagedRequest, caller: Caller, ids: range, first_rank: int) -> list[ManagedJob]:
-        task, outputs = request.tasks[0], request.output_dir or str(self._bench.home.outputs)
+        task, outputs = request.tasks[0], request.output_dir or str(self._engine.home.outputs)
         name = request.name or task.name
         job = ManagedJob(
             id=0,

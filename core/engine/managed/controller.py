@@ -6,9 +6,9 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import outputs, supervisor
-from core.engine.managed.attempt_handle import Grip
+from core.engine.managed.attempt_handle import AttemptHandle
 from core.engine.managed.attempts import Starter
 from core.engine.managed.callbacks import Callbacks
 from core.engine.managed.records import Records
@@ -22,16 +22,16 @@ log = logging.getLogger(__name__)
 _PAUSE_AFTER_FAULT = 10
 
 
-class Scheduler:
-    def __init__(self, bench: Workbench, runner: Runner) -> None:
-        self._bench = bench
+class ManagedJobController:
+    def __init__(self, engine: EngineContext, runner: Runner) -> None:
+        self._engine = engine
         self._runner = runner
-        self.records = Records(bench)
-        self._starter = Starter(bench, runner, self.records)
-        self.callbacks = Callbacks(bench, self.records)
+        self.records = Records(engine)
+        self._starter = Starter(engine, runner, self.records)
+        self.callbacks = Callbacks(engine, self.records)
         self.records.on_status = self.callbacks.announce
-        self.pools = Pools(bench, runner, self.records, self._starter, self._begin)
-        self._shepherds: dict[int, asyncio.Task[None]] = {}
+        self.pools = Pools(engine, runner, self.records, self._starter, self._begin)
+        self._supervisors: dict[int, asyncio.Task[None]] = {}
 
     @property
     def busy(self) -> bool:
@@ -42,14 +42,14 @@ class Scheduler:
         jobs = list(self.records.jobs.values())
         for job in filter(_has_attempt, jobs):
             if not job.pool:
-                self._bench.turns.resume(job.id)
-            self._shepherd(job.id)
+                self._engine.launch_limiter.resume(job.id)
+            self._supervise(job.id)
         self.queue([job for job in jobs if not _has_attempt(job)])
         self.records.submissions.collect()
 
     def close(self) -> None:
         self.pools.close()
-        for task in self._shepherds.values():
+        for task in self._supervisors.values():
             task.cancel()
 
     def queue(self, jobs: Iterable[ManagedJob]) -> None:
@@ -60,10 +60,12 @@ class Scheduler:
             else:
                 latest = job
                 begin = functools.partial(self._begin, job.id, self._starter.on_new_cluster)
-                self._bench.turns.queue(job.id, job.priority, begin)
+                self._engine.launch_limiter.queue(job.id, job.priority, begin)
         if latest:
-            self._bench.turns.limits = self._bench.context(self.records.submission(latest.id).caller).settings.jobs
-        self._bench.turns.grant()
+            self._engine.launch_limiter.limits = self._engine.context(
+                self.records.submission(latest.id).caller
+            ).settings.jobs
+        self._engine.launch_limiter.grant()
 
     def cancel(self, job_id: int, user: str) -> ManagedJob:
         job = self.records.find(job_id)
@@ -79,7 +81,7 @@ class Scheduler:
         if job is None:  # Cancelled while it waited.
             return False
         try:
-            self._bench.store.require_saved()
+            self._engine.store.require_saved()
             start(job)
         except DiskFull as error:
             self.records.update(job_id, reason=f"waiting for room: {error.message}")
@@ -94,28 +96,30 @@ class Scheduler:
             log.exception("Managed job %d could not begin", job_id)
             self._end(job_id, JobStatus.FAILED, str(EngineError.unexpected(error)))
             return False
-        self._shepherd(job_id)
+        self._supervise(job_id)
         return True
 
     def _end(self, job_id: int, status: JobStatus, reason: str, cancelled_by: str = "") -> ManagedJob:
-        folder = outputs.filled_folder(self._bench, self.records.jobs[job_id])
+        folder = outputs.filled_folder(self._engine, self.records.jobs[job_id])
         return self.records.update(
             job_id, status=status, reason=reason, cancelled_by=cancelled_by, ended_at=time.time(), output_folder=folder
         )
 
-    def _shepherd(self, job_id: int) -> None:
-        self._shepherds[job_id] = asyncio.create_task(self._see_through(job_id))
+    def _supervise(self, job_id: int) -> None:
+        self._supervisors[job_id] = asyncio.create_task(self._see_through(job_id))
 
     async def _see_through(self, job_id: int) -> None:
         while True:
             try:
-                job = await supervisor.see_through(Grip(self._bench, self._runner, self.records, job_id))
+                job = await supervisor.supervise_attempt(
+                    AttemptHandle(self._engine, self._runner, self.records, job_id)
+                )
                 break
             except Exception as error:  # A full disk, say. Its machines must not be left to themselves.
                 log.error("Managed job %d is held up: %s", job_id, error, exc_info=not isinstance(error, EngineError))
                 await asyncio.sleep(_PAUSE_AFTER_FAULT)
-        del self._shepherds[job_id]
-        self._bench.turns.leave(job_id)
+        del self._supervisors[job_id]
+        self._engine.launch_limiter.leave(job_id)
         self.pools.release(job)
         self.queue([] if job.status.ended else [job])
 

@@ -12,7 +12,7 @@ from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 _LONGEST_SHUTDOWN = 120  # Seconds from the signal that ends a job until its machine is off.
 
 
-class Scene(NamedTuple):
+class AttemptState(NamedTuple):
     cluster: Cluster
     operation: Operation
     job: Job | None
@@ -43,7 +43,7 @@ class Scene(NamedTuple):
         return self.cluster.shutdown is not None and self.cluster.shutdown.by != "guest"
 
 
-class Ending(NamedTuple):
+class AttemptResult(NamedTuple):
     outcome: Outcome
     reason: str
     exit_code: int | None = None
@@ -51,109 +51,117 @@ class Ending(NamedTuple):
     lost_to: Culprit | None = None
 
 
-def diagnose(scene: Scene) -> Ending | None:
+def diagnose(state: AttemptState) -> AttemptResult | None:
     """None while it goes on, or while nobody can tell."""
-    cluster, operation, job = scene.cluster, scene.operation, scene.job
+    cluster, operation, job = state.cluster, state.operation, state.job
     if job and job.status is JobStatus.SUCCEEDED:
-        return Ending("succeeded", "", 0)
+        return AttemptResult("succeeded", "", 0)
     if cluster.cause:
-        return _ended_with_its_cluster(scene)
-    if scene.loss or _has_powered_off_for_good(scene):
-        return _lost_a_node(scene)
+        return _ended_with_its_cluster(state)
+    if state.loss or _has_powered_off_for_good(state):
+        return _lost_a_node(state)
     if job and job.status is JobStatus.CANCELLED:
-        return Ending("cancelled" if job.reason.startswith("cancelled by") else "timer", job.reason)
+        return AttemptResult("cancelled" if job.reason.startswith("cancelled by") else "timer", job.reason)
     if operation.failure and operation.status is WorkStatus.INTERRUPTED:
-        return Ending("cancelled", operation.failure.message)
+        return AttemptResult("cancelled", operation.failure.message)
     if operation.failure and cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
         error = operation.failure.to_error()
         if cluster.status is ClusterStatus.TERMINATING:  # Its provider went out of reach, with machines made.
-            return Ending("lost", str(error))
-        return Ending("no resource" if isinstance(error, NothingFits | ProviderError) else "not launched", str(error))
+            return AttemptResult("lost", str(error))
+        return AttemptResult(
+            "no resource" if isinstance(error, NothingFits | ProviderError) else "not launched", str(error)
+        )
     if cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED):
-        return _did_not_start_again(scene)
-    if scene.has_failed and scene.confirmed:
-        return _failed(scene)
+        return _did_not_start_again(state)
+    if state.has_failed and state.confirmed:
+        return _failed(state)
     if operation.status is WorkStatus.SUCCEEDED and job is None:
-        return Ending("succeeded", "", 0)  # A task with nothing to run.
+        return AttemptResult("succeeded", "", 0)  # A task with nothing to run.
     return None
 
 
-def _has_powered_off_for_good(scene: Scene) -> bool:
+def _has_powered_off_for_good(state: AttemptState) -> bool:
     """A machine that cannot stop may be listed as running, and billed, however long it has been off."""
-    is_silent = scene.cluster.status is ClusterStatus.UNREACHABLE and not scene.steady
-    return bool(scene.job and scene.job.powers_off) and is_silent and not scene.cluster.can_stop
+    is_silent = state.cluster.status is ClusterStatus.UNREACHABLE and not state.steady
+    return bool(state.job and state.job.powers_off) and is_silent and not state.cluster.can_stop
 
 
-def _lost_a_node(scene: Scene) -> Ending:
-    if scene.off_unseen and scene.job and not scene.job.powers_off:
-        return Ending("unseen", f"it may have ended and powered its machine off while no engine ran: {scene.loss}")
-    return _lost(scene, scene.loss)._replace(unexplained=scene.cluster.shutdown is None)
+def _lost_a_node(state: AttemptState) -> AttemptResult:
+    if state.off_unseen and state.job and not state.job.powers_off:
+        return AttemptResult(
+            "unseen", f"it may have ended and powered its machine off while no engine ran: {state.loss}"
+        )
+    return _lost(state, state.loss)._replace(unexplained=state.cluster.shutdown is None)
 
 
-def _ended_with_its_cluster(scene: Scene) -> Ending | None:
-    cluster, job = scene.cluster, scene.job
+def _ended_with_its_cluster(state: AttemptState) -> AttemptResult | None:
+    cluster, job = state.cluster, state.job
     if cluster.cause == "provider":
         is_about_to_be_asked = (
             cluster.status is ClusterStatus.STOPPING and cluster.shutdown and cluster.shutdown.ask_disk
         )
-        return None if is_about_to_be_asked else _lost(scene, cluster.reason)
+        return None if is_about_to_be_asked else _lost(state, cluster.reason)
     if cluster.cause == "user":
-        return Ending("cancelled", f"its cluster was {cluster.reason}")
+        return AttemptResult("cancelled", f"its cluster was {cluster.reason}")
     if cluster.status not in (ClusterStatus.STOPPED, ClusterStatus.TERMINATED) and not (job and job.status.ended):
         return None  # Its last news is being collected.
     if job is None:
-        return Ending("lost", cluster.reason)  # It has not run, so this is no rerun.
+        return AttemptResult("lost", cluster.reason)  # It has not run, so this is no rerun.
     if job.status is JobStatus.LOST:
-        return Ending("unseen", f"its machines ended ({cluster.reason}) before an engine saw its result")
-    return Ending("timer", job.reason) if job.status is JobStatus.CANCELLED else _failure_of(job)
+        return AttemptResult("unseen", f"its machines ended ({cluster.reason}) before an engine saw its result")
+    return AttemptResult("timer", job.reason) if job.status is JobStatus.CANCELLED else _failure_of(job)
 
 
-def _did_not_start_again(scene: Scene) -> Ending:
-    if scene.cluster.shutdown and scene.may_be_cut_short:
-        return _lost(scene, scene.cluster.shutdown.reason)
-    return Ending("unseen", f"its result is on machines that do not start: {scene.cluster.reason}")
+def _did_not_start_again(state: AttemptState) -> AttemptResult:
+    if state.cluster.shutdown and state.may_be_cut_short:
+        return _lost(state, state.cluster.shutdown.reason)
+    return AttemptResult("unseen", f"its result is on machines that do not start: {state.cluster.reason}")
 
 
-def _failed(scene: Scene) -> Ending | None:
-    is_healthy, shutdown = scene.cluster.status is ClusterStatus.UP and scene.steady, scene.cluster.shutdown
-    if shutdown and (is_healthy or not shutdown.ask_disk) and not _ended_before_the_shutdown(scene):
-        return _lost(scene, shutdown.reason)
-    return _failed_on_healthy_machines(scene) if is_healthy else None
+def _failed(state: AttemptState) -> AttemptResult | None:
+    is_healthy, shutdown = state.cluster.status is ClusterStatus.UP and state.steady, state.cluster.shutdown
+    if shutdown and (is_healthy or not shutdown.ask_disk) and not _ended_before_the_shutdown(state):
+        return _lost(state, shutdown.reason)
+    return _failed_on_healthy_machines(state) if is_healthy else None
 
 
-def _lost(scene: Scene, reason: str) -> Ending:
+def _lost(state: AttemptState, reason: str) -> AttemptResult:
     """Return the ending of an attempt whose machine went off under it. One that did that itself is not run again."""
-    job, by = scene.job, scene.cluster.shutdown.by if scene.cluster.shutdown else "other"
+    job, by = state.job, state.cluster.shutdown.by if state.cluster.shutdown else "other"
     has_asked = job is not None and job.powers_off and by != "preemption"
-    if job and (has_asked or not scene.shared):
+    if job and (has_asked or not state.shared):
         if (has_asked or by in ("guest", "guest or host")) and job.exit_code is not None:
             return _failure_of(job)
         if has_asked or by == "guest":
             fix = "skytui ends a managed job's machines by itself, so leave out the power-off"
-            return Ending("powered off", f"its machine was powered off from inside before it had an exit code: {fix}")
-    return Ending("lost", reason, lost_to=by)
+            return AttemptResult(
+                "powered off", f"its machine was powered off from inside before it had an exit code: {fix}"
+            )
+    return AttemptResult("lost", reason, lost_to=by)
 
 
-def _ended_before_the_shutdown(scene: Scene) -> bool:
+def _ended_before_the_shutdown(state: AttemptState) -> bool:
     """The idle timer powers a machine off too, but only some time after its job has ended."""
-    cluster, job = scene.cluster, scene.job
+    cluster, job = state.cluster, state.job
     went_off = max((period.end or 0 for period in cluster.periods if not period.stopped), default=0)
     gap = min(_LONGEST_SHUTDOWN, cluster.autostop.idle_minutes * 60) if cluster.autostop else _LONGEST_SHUTDOWN
     return bool(job and job.ended_at and job.ended_at + gap < went_off)
 
 
-def _failed_on_healthy_machines(scene: Scene) -> Ending | None:
-    failure, job = scene.operation.failure, scene.job
+def _failed_on_healthy_machines(state: AttemptState) -> AttemptResult | None:
+    failure, job = state.operation.failure, state.job
     if job and job.exit_code is not None:
         return _failure_of(job)
     if failure and not (job and job.started_at):
         error = failure.to_error()
-        return Ending("lost" if isinstance(error, Unreachable) else "not launched", str(error))
+        return AttemptResult("lost" if isinstance(error, Unreachable) else "not launched", str(error))
     assert job
     if job.powers_off:
-        return _lost(scene, job.reason)
-    return Ending("lost", job.reason, unexplained=True) if job.status is JobStatus.LOST else _failure_of(job)
+        return _lost(state, job.reason)
+    return AttemptResult("lost", job.reason, unexplained=True) if job.status is JobStatus.LOST else _failure_of(job)
 
 
-def _failure_of(job: Job) -> Ending:
-    return Ending("failed setup" if job.status is JobStatus.FAILED_SETUP else "failed", job.reason, job.exit_code)
+def _failure_of(job: Job) -> AttemptResult:
+    return AttemptResult(
+        "failed setup" if job.status is JobStatus.FAILED_SETUP else "failed", job.reason, job.exit_code
+    )

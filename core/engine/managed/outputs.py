@@ -4,9 +4,9 @@ import os
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import policy
-from core.engine.managed.attempt_handle import Grip
+from core.engine.managed.attempt_handle import AttemptHandle
 from core.engine.outputs import planning as output_planning
 from core.engine.outputs import records
 from skytui.model.job import Outputs, OutputStatus
@@ -14,15 +14,15 @@ from skytui.model.managed import ManagedJob, ManagedRequest
 from skytui.model.states import ClusterStatus, JobStatus
 
 
-def for_attempt(bench: Workbench, job: ManagedJob, request: ManagedRequest) -> Outputs | None:
+def for_attempt(engine: EngineContext, job: ManagedJob, request: ManagedRequest) -> Outputs | None:
     """Describe the outputs of the next attempt. All the tasks of a pipeline share one folder, and any may write one."""
     if not (request.outputs and job.output_folder):
         return None
     wanted = tuple(dict.fromkeys(request.outputs))
-    earlier = [outputs for outputs in _of_attempts(bench, job) if outputs.created]
+    earlier = [outputs for outputs in _of_attempts(engine, job) if outputs.created]
     has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
     # An older version has downloaded for the earlier tasks without recording what arrived.
-    unrecorded = job.stage > 0 and not _of_attempts(bench, job) and os.path.isdir(job.output_folder)
+    unrecorded = job.stage > 0 and not _of_attempts(engine, job) and os.path.isdir(job.output_folder)
     is_last = job.stage + 1 == len(job.stages) and not unrecorded
     return Outputs(
         paths=wanted,
@@ -35,38 +35,40 @@ def for_attempt(bench: Workbench, job: ManagedJob, request: ManagedRequest) -> O
     )
 
 
-def settle(grip: Grip, *, wanted: bool) -> bool:
+def settle(handle: AttemptHandle, *, wanted: bool) -> bool:
     """Let the latest attempt's download begin, or call it off. Return whether there is one to wait for."""
-    job, request = grip.job_on_cluster, grip.submission.request
-    is_going = grip.cluster.status in (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
+    job, request = handle.job_on_cluster, handle.submission.request
+    is_going = handle.cluster.status in (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
     # An older version has submitted a job that has no outputs of its own, and may have downloaded them too.
-    is_unrecorded = job and not job.outputs and not (is_going and filled_folder(grip.bench, grip.job))
-    if job and is_unrecorded and (legacy := for_attempt(grip.bench, grip.job, request)):
-        filled = tuple(output_planning.expand(legacy.paths, request.tasks[grip.job.stage], policy.variables(grip.job)))
+    is_unrecorded = job and not job.outputs and not (is_going and filled_folder(handle.engine, handle.job))
+    if job and is_unrecorded and (legacy := for_attempt(handle.engine, handle.job, request)):
+        filled = tuple(
+            output_planning.expand(legacy.paths, request.tasks[handle.job.stage], policy.variables(handle.job))
+        )
         optional = filled if legacy.optional else ()
-        records.expect(grip.bench, job, replace(legacy, paths=filled, optional=optional, unrecorded=True))
-    if not (job and (outputs := latest(grip)) and outputs.status in records.COLLECTABLE):
+        records.expect(handle.engine, job, replace(legacy, paths=filled, optional=optional, unrecorded=True))
+    if not (job and (outputs := latest(handle)) and outputs.status in records.COLLECTABLE):
         return False
     if wanted:
-        records.update(grip.bench, job, deferred=False, status=OutputStatus.WAITING, reason="")
+        records.update(handle.engine, job, deferred=False, status=OutputStatus.WAITING, reason="")
     else:
-        records.update(grip.bench, job, deferred=False, status=OutputStatus.NONE, reason="")
+        records.update(handle.engine, job, deferred=False, status=OutputStatus.NONE, reason="")
     return wanted
 
 
-def latest(grip: Grip) -> Outputs | None:
-    job = grip.job_on_cluster
+def latest(handle: AttemptHandle) -> Outputs | None:
+    job = handle.job_on_cluster
     return job.outputs if job else None
 
 
-def conclude(grip: Grip, status: JobStatus) -> tuple[JobStatus, list[str], str | None]:
+def conclude(handle: AttemptHandle, status: JobStatus) -> tuple[JobStatus, list[str], str | None]:
     """Return the job's status, what to say of its outputs, and their folder. Without its outputs, a job has failed."""
-    job, every = grip.job, _of_attempts(grip.bench, grip.job)
-    folder = filled_folder(grip.bench, job)
+    job, every = handle.job, _of_attempts(handle.engine, handle.job)
+    folder = filled_folder(handle.engine, job)
     if not status.ended:
         return status, [], folder or job.output_folder
     notes = [
-        f"its outputs were not downloaded: {grip.cluster.reason}"
+        f"its outputs were not downloaded: {handle.cluster.reason}"
         if each.status is OutputStatus.WAITING
         else each.reason
         for each in every
@@ -75,20 +77,20 @@ def conclude(grip: Grip, status: JobStatus) -> tuple[JobStatus, list[str], str |
     return JobStatus.FAILED if failed and status is JobStatus.SUCCEEDED else status, notes, folder
 
 
-def filled_folder(bench: Workbench, job: ManagedJob) -> str | None:
-    every = _of_attempts(bench, job) if job.output_folder else []
+def filled_folder(engine: EngineContext, job: ManagedJob) -> str | None:
+    every = _of_attempts(engine, job) if job.output_folder else []
     has_run = any(attempt.job_id for attempt in job.attempts)
     if not every and job.output_folder and has_run and os.path.isdir(job.output_folder):
         return job.output_folder  # An older version has filled it.
     return next((outputs.folder for outputs in reversed(every) if outputs.created), None)
 
 
-def _of_attempts(bench: Workbench, job: ManagedJob) -> list[Outputs]:
-    ids = ((each.cluster_id, each.job_id or _job_id(bench, each.operation_id)) for each in job.attempts)
-    jobs = (bench.jobs.get(cluster_id, job_id) for cluster_id, job_id in ids if job_id)
+def _of_attempts(engine: EngineContext, job: ManagedJob) -> list[Outputs]:
+    ids = ((each.cluster_id, each.job_id or _job_id(engine, each.operation_id)) for each in job.attempts)
+    jobs = (engine.jobs.get(cluster_id, job_id) for cluster_id, job_id in ids if job_id)
     return [each.outputs for each in jobs if each and each.outputs]
 
 
-def _job_id(bench: Workbench, operation_id: str) -> int | None:
-    operation = bench.store.operation(operation_id)
+def _job_id(engine: EngineContext, operation_id: str) -> int | None:
+    operation = engine.store.operation(operation_id)
     return operation.job_id if operation else None

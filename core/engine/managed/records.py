@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed.submissions import Submission, Submissions
 from core.store.managed import ManagedStore
 from skytui.model.errors import JobNotFound
@@ -15,7 +15,7 @@ from skytui.model.managed import ManagedJob, PoolStatus, WorkerPool
 from skytui.sanitise import one_line
 
 
-class Charter(Struct, frozen=True, kw_only=True):
+class PoolState(Struct, frozen=True, kw_only=True):
     """The engine's own notes on a pool."""
 
     submissions: dict[int, str]  # By version: the present one, and those of workers that are still starting.
@@ -26,19 +26,19 @@ class Charter(Struct, frozen=True, kw_only=True):
 
 
 class Records:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self.store = ManagedStore(bench.store)
-        self.submissions = Submissions(bench, self.store, self._submissions_in_use)
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
+        self.store = ManagedStore(engine.store)
+        self.submissions = Submissions(engine, self.store, self._submissions_in_use)
         self.on_status: Callable[[ManagedJob], None] = lambda job: None
         stored = self.store.open_jobs()
         self.jobs = {job.id: job for job, _ in stored}
         self._submission_of = {job.id: submission_id for job, submission_id in stored}
         self._open_jobs = Counter(self._submission_of.values())
-        pools = self.store.pools(Charter)
+        pools = self.store.pools(PoolState)
         self.pools = {pool.name: pool for pool, _ in pools}
         self.charters = {pool.name: charter for pool, charter in pools}
-        bench.volumes.awaited_by = self._users_of
+        engine.volumes.awaited_by = self._users_of
 
     def find(self, job_id: int) -> ManagedJob:
         job = self.jobs.get(job_id) or self.store.job(job_id)
@@ -60,7 +60,7 @@ class Records:
         self._open_jobs[submission_id] = len(jobs)
         for job in jobs:
             self.jobs[job.id], self._submission_of[job.id] = job, submission_id
-            self._bench.feed.publish(job)
+            self._engine.feed.publish(job)
 
     def update(self, job_id: int, **changes: Any) -> ManagedJob:
         before = self.jobs[job_id]
@@ -71,7 +71,7 @@ class Records:
         if replace(job, reason=before.reason) != before:
             self.store.save_job(job)  # What it is waiting for changes often, and the next engine finds that out.
         self.jobs[job_id] = job
-        self._bench.feed.publish(job)
+        self._engine.feed.publish(job)
         if job.status is not before.status:
             self.on_status(job)
         if job.status.ended:
@@ -84,13 +84,13 @@ class Records:
         reason = "; ".join(filter(None, (job.attempts[-1].reason, "its outputs arrived only after it had ended")))
         job = replace(job, output_folder=folder, reason=one_line(reason))
         self.store.save_job(job)
-        self._bench.feed.publish(job)
+        self._engine.feed.publish(job)
 
     def update_attempt(self, job_id: int, of_attempt: dict[str, Any], **of_job: Any) -> ManagedJob:
         *earlier, latest = self.jobs[job_id].attempts
         return self.update(job_id, attempts=(*earlier, replace(latest, **of_attempt)), **of_job)
 
-    def save_pool(self, pool: WorkerPool, charter: Charter | None = None) -> None:
+    def save_pool(self, pool: WorkerPool, charter: PoolState | None = None) -> None:
         before = self.charters.get(pool.name)
         charter = charter or self.charters[pool.name]
         if (pool, charter) == (self.pools.get(pool.name), before):
@@ -102,7 +102,7 @@ class Records:
             if charter != before or _lasting(pool) != _lasting(self.pools[pool.name]):
                 self.store.save_pool(pool, charter)
             self.pools[pool.name], self.charters[pool.name] = pool, charter
-        self._bench.feed.publish(pool)
+        self._engine.feed.publish(pool)
         if pool.status is PoolStatus.ENDED or (before and charter.submissions != before.submissions):
             self.submissions.collect()
 

@@ -9,7 +9,7 @@ from secrets import token_hex
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.store.managed import ManagedStore
 from core.store.secret_files import SecretFiles
 from skytui.files import uploads
@@ -33,21 +33,21 @@ class Submission(Struct, frozen=True, kw_only=True):
 
 
 class Submissions:
-    def __init__(self, bench: Workbench, store: ManagedStore, in_use: Callable[[], Iterable[str]]) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, store: ManagedStore, in_use: Callable[[], Iterable[str]]) -> None:
+        self._engine = engine
         self._store = store
         self._in_use = in_use
-        self._secrets = SecretFiles(bench.home.lasting_secrets, tuple[Task, ...], "Submit it again.")
+        self._secrets = SecretFiles(engine.home.lasting_secrets, tuple[Task, ...], "Submit it again.")
         self._is_collecting = False
         self.get = functools.lru_cache(64)(self._load)
-        bench.snapshots.users.append(self._files_in_use)
+        engine.snapshots.users.append(self._files_in_use)
 
     @contextlib.asynccontextmanager
     async def adding(
         self, request: ManagedRequest, caller: Caller, given: Mapping[str, Snapshot], git_credentials: dict[str, str]
     ) -> AsyncIterator[Submission]:
         """Something has to refer to it by the end of the block, or it is collected."""
-        snapshots = self._bench.snapshots
+        snapshots = self._engine.snapshots
         async with snapshots.holding():
             files = [
                 await snapshots.of_task(task, caller, given, git_credentials, mounts=not request.pool, lasting=True)
@@ -82,19 +82,19 @@ class Submissions:
         """Return the digest of each of the task's sources."""
         if not submission.snapshots:
             return {source: files.tree for source, files in submission.files_of(stage).items()}
-        taken = await self._bench.snapshots.of_task(self.task(submission, stage), submission.caller, {}, {})
+        taken = await self._engine.snapshots.of_task(self.task(submission, stage), submission.caller, {}, {})
         return {source: taken[copy].tree for source, copy in submission.snapshots[stage].items()}
 
     def collect(self) -> None:
         """Soon delete the snapshots and secrets that nothing refers to any more."""
-        self._bench.snapshots.collect()
+        self._engine.snapshots.collect()
         if not self._is_collecting:  # Thousands of jobs may end at once.
             self._is_collecting = True
             asyncio.get_running_loop().call_soon(self._delete_secrets)
 
     def _delete_secrets(self) -> None:
         self._is_collecting = False
-        if self._bench.clusters.traces.is_whole:
+        if self._engine.clusters.machine_files.is_whole:
             self._secrets.keep_only(set(self._in_use()))
 
     def _files_in_use(self) -> Iterator[str]:

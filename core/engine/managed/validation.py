@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.operations import credential_refresh, submit
@@ -42,9 +42,9 @@ def open_pool(records: Records, name: str) -> WorkerPool:
 
 
 async def plans(
-    bench: Workbench, records: Records, request: ManagedRequest, caller: Caller, first: int | None = None
+    engine: EngineContext, records: Records, request: ManagedRequest, caller: Caller, first: int | None = None
 ) -> list[Plan]:
-    caller = workspaces.pinned(bench, caller, request.tasks, records.pools.get(request.pool or ""))
+    caller = workspaces.pinned(engine, caller, request.tasks, records.pools.get(request.pool or ""))
     if request.pool:
         pool = open_pool(records, request.pool)
         workspaces.require_same(f"Pool {pool.name}", pool.workspace, caller)
@@ -52,15 +52,15 @@ async def plans(
     found = []
     for task in request.tasks:
         plan = await planner.preview(
-            bench, LaunchRequest(task=policy.as_plain(task), budget=request.budget, managed=True), caller, first
+            engine, LaunchRequest(task=policy.as_plain(task), budget=request.budget, managed=True), caller, first
         )
         found.append(
-            replace(plan, warnings=(*plan.warnings, *_warnings(bench, plan, task, caller, bool(request.outputs))))
+            replace(plan, warnings=(*plan.warnings, *_warnings(engine, plan, task, caller, bool(request.outputs))))
         )
     return found
 
 
-async def admit(bench: Workbench, records: Records, request: ManagedRequest, caller: Caller) -> list[Plan]:
+async def admit(engine: EngineContext, records: Records, request: ManagedRequest, caller: Caller) -> list[Plan]:
     """Return a plan for each of its tasks, or refuse it."""
     if not request.tasks:
         raise BadInput("There is no task.")
@@ -75,10 +75,10 @@ async def admit(bench: Workbench, records: Records, request: ManagedRequest, cal
                 f"The task {task.name or ''} has no `run`.".replace("  ", " "), fix="Give it something to run."
             )
         submit.check_values(task)
-    made = await plans(bench, records, request, caller)
+    made = await plans(engine, records, request, caller)
     for plan in made:
         require_hope(plan)
-    await credential_refresh.remember(bench, caller)
+    await credential_refresh.remember(engine, caller)
     return made
 
 
@@ -98,10 +98,10 @@ def describe(task: Task) -> str:
     return one_line(display.per_node(task.num_nodes, kinds))
 
 
-def _warnings(bench: Workbench, plan: Plan, task: Task, caller: Caller, has_outputs: bool) -> list[str]:
+def _warnings(engine: EngineContext, plan: Plan, task: Task, caller: Caller, has_outputs: bool) -> list[str]:
     found = []
     if plan.offers:
-        offer, context = plan.offers[0], bench.context(caller, task.config)
+        offer, context = plan.offers[0], engine.context(caller, task.config)
         provider, minutes = provider_for(offer.cloud, context), context.settings.jobs.idle_minutes
         if provider.traits.autodown_by == "engine":
             found.append(f"On {offer.cloud} only the engine ends the bill: keep it running until the job has ended.")

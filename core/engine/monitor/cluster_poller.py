@@ -5,11 +5,11 @@ import logging
 import time
 from collections.abc import Sequence
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.monitor import firewalls, spot_prices
-from core.engine.monitor.reconcile import REMOVED, Verdict
+from core.engine.monitor.reconcile import REMOVED, Transition
 from core.engine.operations.runner import Runner
-from core.provision.contract import MachineState, Sighting
+from core.provision.contract import MachineState, MachineStatus
 from core.remote.concurrency import each
 from skytui.model.errors import SkytuiError
 from skytui.model.states import ClusterStatus
@@ -19,16 +19,16 @@ log = logging.getLogger(__name__)
 _RESTING = (ClusterStatus.STOPPED, ClusterStatus.FAILED)
 
 
-class Patrol:
-    def __init__(self, bench: Workbench, runner: Runner) -> None:
-        self._bench = bench
+class ClusterPoller:
+    def __init__(self, engine: EngineContext, runner: Runner) -> None:
+        self._engine = engine
         self._runner = runner
         self._looking: dict[str, asyncio.Task[None]] = {}
         self._due = {False: 0.0, True: 0.0}  # Sooner for what waits to be recovered.
 
     def tick(self) -> None:
         """A provider that does not answer delays no other."""
-        clusters, now = self._bench.clusters, time.time()
+        clusters, now = self._engine.clusters, time.time()
         self._looking = {key: task for key, task in self._looking.items() if not task.done()}
         for managed in (False, True):
             if now < self._due[managed]:
@@ -41,50 +41,57 @@ class Patrol:
             for cluster_id in set(rented) - self._looking.keys():
                 self._looking[cluster_id] = asyncio.create_task(self._look(cluster_id))
             if rented:
-                settings = self._bench.context(clusters.placements[rented[-1]].caller).settings
+                settings = self._engine.context(clusters.placements[rented[-1]].caller).settings
                 self._due[managed] = now + (settings.jobs if managed else settings.provision).watch_interval
 
     async def look_at_all(self) -> None:
-        await each(map(self._look, list(self._bench.clusters.live)))
+        await each(map(self._look, list(self._engine.clusters.live)))
         await self._runner.conclusions()
 
     async def _look(self, cluster_id: str) -> None:
         try:
             if watcher := self._runner.watchers.by_cluster.get(cluster_id):
                 await watcher.refresh()
-                await firewalls.keep_right(self._bench, cluster_id)
+                await firewalls.keep_right(self._engine, cluster_id)
                 if not self._runner.runs_on(cluster_id, ["launch", "start", "autostop"]):  # These set it themselves.
-                    await spot_prices.put_off_deadline(self._bench, cluster_id)
+                    await spot_prices.put_off_deadline(self._engine, cluster_id)
             elif self._rests(cluster_id):
-                before = self._bench.clusters.live[cluster_id]
-                sightings = await self._runner.watchers.listings.look(cluster_id)
-                if self._rests(cluster_id) and self._bench.clusters.live[cluster_id] == before:
-                    self._judge(cluster_id, sightings)
+                before = self._engine.clusters.live[cluster_id]
+                machine_statuses = await self._runner.watchers.listings.look(cluster_id)
+                if self._rests(cluster_id) and self._engine.clusters.live[cluster_id] == before:
+                    self._judge(cluster_id, machine_statuses)
         except SkytuiError:
             pass  # What we take for stopped stays so, and a banner says if the provider is out of reach.
         except Exception:
             log.exception("Listing cluster %s failed", cluster_id)
 
     def _rests(self, cluster_id: str) -> bool:
-        cluster, placement = self._bench.clusters.live.get(cluster_id), self._bench.clusters.placements.get(cluster_id)
+        cluster, placement = (
+            self._engine.clusters.live.get(cluster_id),
+            self._engine.clusters.placements.get(cluster_id),
+        )
         rented = placement and placement.access and placement.held_data
         return bool(rented and cluster and cluster.status in _RESTING and not self._runner.runs_on(cluster_id))
 
-    def _judge(self, cluster_id: str, sightings: Sequence[Sighting]) -> None:
-        clusters, states = self._bench.clusters, {sighting.state for sighting in sightings}
+    def _judge(self, cluster_id: str, machine_statuses: Sequence[MachineStatus]) -> None:
+        clusters, states = self._engine.clusters, {machine_status.state for machine_status in machine_statuses}
         cluster = clusters.live[cluster_id]
-        lag = self._bench.context(clusters.placements[cluster_id].caller).settings.provision.settle_time
+        lag = self._engine.context(clusters.placements[cluster_id].caller).settings.provision.settle_time
         if states == {MachineState.GONE}:
-            head = sightings[0]
-            self._runner.conclude(cluster_id, Verdict("down", head.reason or REMOVED, head.since or time.time()))
+            head = machine_statuses[0]
+            self._runner.conclude(cluster_id, Transition("down", head.reason or REMOVED, head.since or time.time()))
         elif cluster.status is ClusterStatus.FAILED:
             if states <= {MachineState.STOPPED, MachineState.GONE}:
-                self._runner.conclude(cluster_id, Verdict("stop", cluster.reason, time.time()))
+                self._runner.conclude(cluster_id, Transition("stop", cluster.reason, time.time()))
         elif MachineState.RUNNING in states and time.time() - cluster.status_at > lag:
-            running = [sighting.machine for sighting in sightings if sighting.state is MachineState.RUNNING]
-            if len(running) == len(sightings):
-                self._runner.conclude(cluster_id, Verdict("start", "started outside skytui", None))
+            running = [
+                machine_status.machine
+                for machine_status in machine_statuses
+                if machine_status.state is MachineState.RUNNING
+            ]
+            if len(running) == len(machine_statuses):
+                self._runner.conclude(cluster_id, Transition("start", "started outside skytui", None))
             else:
-                reason = f"{len(running)} of its {len(sightings)} nodes were started outside skytui"
+                reason = f"{len(running)} of its {len(machine_statuses)} nodes were started outside skytui"
                 clusters.set_status(cluster_id, ClusterStatus.FAILED, one_line(reason), None)
                 clusters.set_billing(cluster_id, sum(machine.price for machine in running))

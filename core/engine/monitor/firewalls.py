@@ -7,12 +7,12 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import port_plan
 from core.engine.state.records import PortState
 from core.engine.state.unsettled_orders import LogReporter
 from core.provision.base.errors import Denied
-from core.provision.capabilities import Ported
+from core.provision.capabilities import OpensPorts
 from core.provision.contract import Machine, Reporter
 from core.provision.port_policy import PortRules
 from core.remote.channel import Channel
@@ -28,40 +28,40 @@ log = logging.getLogger(__name__)
 _LOCKS: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # By cluster id.
 
 
-def adopt(bench: Workbench, cluster_id: str) -> None:
+def adopt(engine: EngineContext, cluster_id: str) -> None:
     """Give today's default to the ports of a cluster from 0.2.0, which opened them to everyone."""
-    cluster, placement = bench.clusters.live[cluster_id], bench.clusters.placements[cluster_id]
+    cluster, placement = engine.clusters.live[cluster_id], engine.clusters.placements[cluster_id]
     if placement.ports or not cluster.ports or not placement.order:
         return
-    context = bench.context(placement.caller, placement.access.config if placement.access else None)
-    provider = bench.provider(cluster_id, context)
+    context = engine.context(placement.caller, placement.access.config if placement.access else None)
+    provider = engine.provider(cluster_id, context)
     policy = port_plan.policy_of(provider, placement.order.offer.region, cluster.name)
     before = () if policy.control == "none" else (Opening(port_ranges.merged(cluster.ports), (EVERYONE,)),)
     allowed = port_plan.sources(None, context, provider, policy)
     access = port_plan.changed(replace(cluster, shared=before), cluster.ports, allowed, policy)
-    with bench.store.transaction():
-        bench.clusters.update(cluster_id, shared=before)
-        bench.clusters.place(cluster_id, ports=PortState(policy=policy, shared=access.shared, local_user=True))
+    with engine.store.transaction():
+        engine.clusters.update(cluster_id, shared=before)
+        engine.clusters.place(cluster_id, ports=PortState(policy=policy, shared=access.shared, local_user=True))
 
 
-async def notice_address(bench: Workbench, cluster_id: str, channel: Channel) -> None:
+async def notice_address(engine: EngineContext, cluster_id: str, channel: Channel) -> None:
     """Ask the head where this connection comes from. A new address always means a new connection."""
-    adopt(bench, cluster_id)
-    placement = bench.clusters.placements[cluster_id]
+    adopt(engine, cluster_id)
+    placement = engine.clusters.placements[cluster_id]
     if placement.ports:
         head = placement.machines[0]
         seen = (await channel.call(head.id, "identity"))["client"]
-        state = bench.clusters.placements[cluster_id].ports
+        state = engine.clusters.placements[cluster_id].ports
         assert state
         address = _users_address(state, head, seen)
         if address != state.address:
-            bench.clusters.place(cluster_id, ports=replace(state, address=address, applied=False))
+            engine.clusters.place(cluster_id, ports=replace(state, address=address, applied=False))
 
 
-async def undo_job(bench: Workbench, cluster_id: str, task: Task) -> None:
+async def undo_job(engine: EngineContext, cluster_id: str, task: Task) -> None:
     """Give the ports that a pool's job named the pool's own audience again, since later jobs never asked for more."""
-    cluster = bench.clusters.live.get(cluster_id)
-    state = bench.clusters.placements[cluster_id].ports if cluster else None
+    cluster = engine.clusters.live.get(cluster_id)
+    state = engine.clusters.placements[cluster_id].ports if cluster else None
     if not (cluster and state):
         return
     own = [port for wanted in task.resources for port in wanted.ports]
@@ -71,39 +71,39 @@ async def undo_job(bench: Workbench, cluster_id: str, task: Task) -> None:
         if both := port_ranges.without(opening.ports, port_ranges.without(opening.ports, named)):
             shared = port_plan.changed(replace(cluster, shared=shared), both, opening.sources, state.policy).shared
     if shared != state.shared:
-        bench.clusters.place(cluster_id, ports=replace(state, shared=shared, applied=False))
-        await keep_right(bench, cluster_id)
+        engine.clusters.place(cluster_id, ports=replace(state, shared=shared, applied=False))
+        await keep_right(engine, cluster_id)
 
 
-async def keep_right(bench: Workbench, cluster_id: str) -> None:
+async def keep_right(engine: EngineContext, cluster_id: str) -> None:
     """Do what `apply` does, and leave a failure on the cluster's record. The next listing tries again."""
     try:
-        await apply(bench, cluster_id, LogReporter())
+        await apply(engine, cluster_id, LogReporter())
     except SkytuiError as error:
         log.debug("The firewall of cluster %s could not be changed: %s", cluster_id, error)
 
 
-async def apply(bench: Workbench, cluster_id: str, reporter: Reporter, caller: Caller | None = None) -> None:
-    clusters = bench.clusters
+async def apply(engine: EngineContext, cluster_id: str, reporter: Reporter, caller: Caller | None = None) -> None:
+    clusters = engine.clusters
     async with _LOCKS.setdefault(cluster_id, asyncio.Lock()):
-        while (state := _pending(bench, cluster_id)) is not None:
+        while (state := _pending(engine, cluster_id)) is not None:
             access = port_plan.Access(clusters.live[cluster_id].ports, state.shared)
             try:
-                head = await _ask_provider(bench, cluster_id, _rules(access, state), reporter, caller)
+                head = await _ask_provider(engine, cluster_id, _rules(access, state), reporter, caller)
             except SkytuiError as error:
                 if cluster_id in clusters.live:
                     problem = f"The firewall could not be changed, so its earlier rules may still hold: {error}"
                     clusters.update(cluster_id, ports_problem=one_line(problem))
                 raise
-            if _pending(bench, cluster_id) == state and clusters.live[cluster_id].ports == access.ports:
-                _record(bench, cluster_id, access, state, head)
+            if _pending(engine, cluster_id) == state and clusters.live[cluster_id].ports == access.ports:
+                _record(engine, cluster_id, access, state, head)
 
 
-def _pending(bench: Workbench, cluster_id: str) -> PortState | None:
-    cluster = bench.clusters.live.get(cluster_id)
+def _pending(engine: EngineContext, cluster_id: str) -> PortState | None:
+    cluster = engine.clusters.live.get(cluster_id)
     if cluster is None or cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
         return None
-    state = bench.clusters.placements[cluster_id].ports
+    state = engine.clusters.placements[cluster_id].ports
     return None if state is None or state.applied else state
 
 
@@ -119,13 +119,13 @@ def _rules(access: port_plan.Access, state: PortState) -> PortRules:
 
 
 async def _ask_provider(
-    bench: Workbench, cluster_id: str, rules: PortRules, reporter: Reporter, caller: Caller | None
+    engine: EngineContext, cluster_id: str, rules: PortRules, reporter: Reporter, caller: Caller | None
 ) -> Machine:
-    placement = bench.clusters.placements[cluster_id]
+    placement = engine.clusters.placements[cluster_id]
     if placement.access is None or placement.order is None:
         return placement.machines[0]
-    async with bench.account(placement.access, caller) as provider:
-        if not isinstance(provider, Ported):
+    async with engine.account(placement.access, caller) as provider:
+        if not isinstance(provider, OpensPorts):
             return placement.machines[0]
         try:
             return (await provider.open_ports(placement.order, placement.machines, rules, reporter))[0]
@@ -136,16 +136,16 @@ async def _ask_provider(
             raise BadRequest(error.message, fix=error.fix) from error
 
 
-def _record(bench: Workbench, cluster_id: str, access: port_plan.Access, state: PortState, head: Machine) -> None:
-    placement = bench.clusters.placements[cluster_id]
+def _record(engine: EngineContext, cluster_id: str, access: port_plan.Access, state: PortState, head: Machine) -> None:
+    placement = engine.clusters.placements[cluster_id]
     first, *others = placement.machines
     unasked = state.policy.fixed and access.shared and not (placement.order and placement.order.allow_from)
     problem = "An earlier skytui opened its ports to everyone, and only a teardown closes them here." if unasked else ""
     reach = port_plan.describe(access, state.policy, state.address and f"your address ({state.address})")
-    with bench.store.transaction():
-        bench.clusters.update(cluster_id, shared=access.shared, reach=reach, ports_problem=problem)
+    with engine.store.transaction():
+        engine.clusters.update(cluster_id, shared=access.shared, reach=reach, ports_problem=problem)
         machines = (replace(first, endpoints=head.endpoints), *others)
-        bench.clusters.place(cluster_id, ports=replace(state, applied=True), machines=machines)
+        engine.clusters.place(cluster_id, ports=replace(state, applied=True), machines=machines)
 
 
 def _users_address(state: PortState, head: Machine, seen: str) -> str:

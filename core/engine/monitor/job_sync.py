@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.remote.channel import Channel
 from skytui.model.errors import DiskFull, EngineError, NodeError
 from skytui.model.job import Job
@@ -23,10 +23,10 @@ _CLOCK_TOLERANCE = 2
 _WORTH_REPORTING = 256 << 10
 
 
-class Mirror:
-    def __init__(self, bench: Workbench, cluster_id: str, skew: float = 0) -> None:
+class JobSync:
+    def __init__(self, engine: EngineContext, cluster_id: str, skew: float = 0) -> None:
         """`skew` is how far the node's clock is ahead of ours."""
-        self._bench = bench
+        self._engine = engine
         self._cluster_id = cluster_id
         self._skew = skew
         self._tails: dict[int, bytes] = {}
@@ -36,9 +36,12 @@ class Mirror:
 
     def position(self) -> dict[str, Any]:
         """The arguments of the agent's `follow`. A job that we took for lost may turn out to have ended well."""
-        store = self._bench.store
-        unsettled = [*self._bench.jobs.open[self._cluster_id].values(), *store.jobs(self._cluster_id, [JobStatus.LOST])]
-        copied = {job.id: store.spool.sizes(self._bench.home.job_logs(job.cluster_id, job.id)) for job in unsettled}
+        store = self._engine.store
+        unsettled = [
+            *self._engine.jobs.open[self._cluster_id].values(),
+            *store.jobs(self._cluster_id, [JobStatus.LOST]),
+        ]
+        copied = {job.id: store.spool.sizes(self._engine.home.job_logs(job.cluster_id, job.id)) for job in unsettled}
         return {"copied": copied, "last_job": store.last_job_id(self._cluster_id)}
 
     def take(self, item: dict[str, Any], data: bytes) -> None:
@@ -56,10 +59,10 @@ class Mirror:
         if self._stale and time.monotonic() - self._shown_at >= _LAST_LINE_INTERVAL:
             self._shown_at = time.monotonic()
             for job_id in self._stale:
-                job = self._bench.jobs.open[self._cluster_id].get(job_id)
+                job = self._engine.jobs.open[self._cluster_id].get(job_id)
                 lines = self._tails.get(job_id, b"").strip().splitlines()
                 if job and lines:
-                    self._bench.jobs.show(replace(job, last_line=one_line(lines[-1].decode(errors="replace"))[:200]))
+                    self._engine.jobs.show(replace(job, last_line=one_line(lines[-1].decode(errors="replace"))[:200]))
             self._stale.clear()
         return bool(self._stale)
 
@@ -68,12 +71,12 @@ class Mirror:
         for job_id in [job_id for job_id, size in self._unreported.items() if size >= _WORTH_REPORTING]:
             del self._unreported[job_id]
             with contextlib.suppress(NodeError, OSError):
-                sizes = await asyncio.to_thread(_sizes_on_disk, self._bench.home.job_logs(self._cluster_id, job_id))
+                sizes = await asyncio.to_thread(_sizes_on_disk, self._engine.home.job_logs(self._cluster_id, job_id))
                 await channel.call(node, "logs_copied", job_id=job_id, sizes=sizes)
 
     def _append(self, job_id: int, name: str, offset: int, data: bytes) -> None:
-        folder = self._bench.home.job_logs(self._cluster_id, job_id)
-        spool = self._bench.store.spool
+        folder = self._engine.home.job_logs(self._cluster_id, job_id)
+        spool = self._engine.store.spool
         if spool.is_full:
             raise DiskFull(f"The disk of {folder} is full.", fix="Logs wait on the node until it has room.")
         try:
@@ -86,14 +89,14 @@ class Mirror:
                 f"Cannot copy logs to {folder}: {error.strerror}.", fix="They stay on the node."
             ) from error
         self._unreported[job_id] += len(data)
-        if name == self._bench.home.job_log(self._cluster_id, job_id).name:
+        if name == self._engine.home.job_log(self._cluster_id, job_id).name:
             self._tails[job_id] = (self._tails.get(job_id, b"") + data[-_TAIL:])[-_TAIL:]
             self._stale.add(job_id)
-        self._bench.feed.touch((self._cluster_id, job_id))
+        self._engine.feed.touch((self._cluster_id, job_id))
 
     def _add_hook_output(self, name: str, offset: int, data: bytes) -> None:
         """Each connection sends it from its start."""
-        folder = self._bench.home.hook_logs(self._cluster_id)
+        folder = self._engine.home.hook_logs(self._cluster_id)
         with contextlib.suppress(OSError):  # A full disk must not keep a machine from being torn down.
             folder.mkdir(parents=True, exist_ok=True)
             with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as log:
@@ -101,16 +104,16 @@ class Mirror:
                 log.write(data)
 
     def _update(self, record: dict[str, Any]) -> None:
-        known = self._bench.jobs.get(self._cluster_id, record["id"])
+        known = self._engine.jobs.get(self._cluster_id, record["id"])
         if known is None or (known.status.ended and known.status is not JobStatus.LOST):
             return
         job = self._merged(known, record)
         if job.status.ended:
             self._tails.pop(job.id, None)
-            if self._bench.store.spool.size(self._bench.home.job_log(job.cluster_id, job.id)) >= _WORTH_REPORTING:
+            if self._engine.store.spool.size(self._engine.home.job_log(job.cluster_id, job.id)) >= _WORTH_REPORTING:
                 self._unreported[job.id] = _WORTH_REPORTING
         if job != known:
-            self._bench.jobs.save(job)
+            self._engine.jobs.save(job)
 
     def _merged(self, job: Job, record: dict[str, Any]) -> Job:
         status = JobStatus(record["status"])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.monitor.job_sync import clock_skew
 from core.provision.capabilities import Repriced
 from core.provision.contract import Order, Provider
@@ -18,25 +18,25 @@ from skytui.model.errors import SkytuiError
 _LISTINGS_BETWEEN = 4
 
 
-async def refresh(bench: Workbench, cluster_id: str) -> None:
+async def refresh(engine: EngineContext, cluster_id: str) -> None:
     """After a failure the time stays unbooked, for the next try."""
-    clusters, now = bench.clusters, time.time()
+    clusters, now = engine.clusters, time.time()
     cluster, placement = clusters.live.get(cluster_id), clusters.placements.get(cluster_id)
     if not (cluster and placement and placement.access and placement.order and placement.order.offer.spot):
         return
-    context, order = bench.context(placement.caller), placement.order
+    context, order = engine.context(placement.caller), placement.order
     unbooked = [its for its in cluster.periods if not its.stopped and (its.end or now) > placement.priced_until]
     is_due = now - placement.priced_until > _LISTINGS_BETWEEN * context.settings.provision.watch_interval
-    if not (unbooked and is_due and isinstance(bench.provider(cluster_id, context), Repriced)):
+    if not (unbooked and is_due and isinstance(engine.provider(cluster_id, context), Repriced)):
         return
     with contextlib.suppress(SkytuiError):
-        async with bench.account(placement.access) as provider:
+        async with engine.account(placement.access) as provider:
             assert isinstance(provider, Repriced)
             steps = await provider.spot_prices(order, max(unbooked[0].start, placement.priced_until))
         if cluster_id in clusters.live and clusters.placements[cluster_id].order == order:
             disks = sum(machine.stopped_price for machine in placement.machines)
             hourly = [(start, price * order.num_nodes + disks) for start, price in steps]
-            with bench.store.transaction():
+            with engine.store.transaction():
                 clusters.update(cluster_id, periods=repriced(clusters.live[cluster_id].periods, hourly))
                 clusters.place(cluster_id, priced_until=now)
 
@@ -64,19 +64,19 @@ def safe_until(cluster: Cluster, order: Order | None, provider: Provider, now: f
     return None if cost_left is None else now + cost_left / (order.max_price * order.num_nodes) * 3600
 
 
-async def put_off_deadline(bench: Workbench, cluster_id: str) -> None:
+async def put_off_deadline(engine: EngineContext, cluster_id: str) -> None:
     """Give the nodes the time that was saved while the price was below its ceiling."""
-    cluster, placement = bench.clusters.live.get(cluster_id), bench.clusters.placements.get(cluster_id)
+    cluster, placement = engine.clusters.live.get(cluster_id), engine.clusters.placements.get(cluster_id)
     if not (cluster and placement and (budget := cluster.budget) and budget.safe_until):
         return
-    context = bench.context(placement.caller)
+    context = engine.context(placement.caller)
     booked_until = max(placement.priced_until, budget.since)
-    later = safe_until(cluster, placement.order, bench.provider(cluster_id, context), booked_until)
+    later = safe_until(cluster, placement.order, engine.provider(cluster_id, context), booked_until)
     if not later or later <= budget.safe_until or budget.safe_until <= time.time() or cluster.periods[-1].stopped:
         return
     # It is recorded first, since an earlier time than the nodes' would make a preemption look like the budget's end.
-    bench.clusters.update(cluster_id, budget=replace(budget, safe_until=later))
-    end = budgets.deadline(bench.clusters.live[cluster_id], time.time())
+    engine.clusters.update(cluster_id, budget=replace(budget, safe_until=later))
+    end = budgets.deadline(engine.clusters.live[cluster_id], time.time())
 
     async def tell(rank: int) -> None:
         machine = placement.machines[rank]

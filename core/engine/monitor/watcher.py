@@ -11,13 +11,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.agent.lifecycle.autostop import HOLD_LIFE, POOL_HOLD
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.monitor import firewalls, off_times, reconcile
-from core.engine.monitor.job_sync import Mirror, clock_skew
-from core.engine.monitor.machine_lister import Listings
+from core.engine.monitor.job_sync import JobSync, clock_skew
+from core.engine.monitor.machine_lister import MachineLister
 from core.engine.monitor.node_metrics import Readings
 from core.provision.capabilities import Stoppable
-from core.provision.contract import Context, MachineState, Sighting
+from core.provision.contract import MachineState, MachineStatus, ProviderContext
 from core.remote.bundle import bundle
 from core.remote.channel import Channel
 from core.remote.concurrency import each, is_set_within
@@ -31,7 +31,7 @@ from skytui.sanitise import one_line
 log = logging.getLogger(__name__)
 WATCHED = (ClusterStatus.UP, ClusterStatus.UNREACHABLE)
 # Starts the operation that records a stop or an end made elsewhere, for the cluster with this id.
-Conclude = Callable[[str, reconcile.Verdict], None]
+Conclude = Callable[[str, reconcile.Transition], None]
 WIPED = "skytui's folder was deleted from a node"
 _LONGEST_PAUSE = 10
 _REPAIR_INTERVAL = 60
@@ -39,13 +39,13 @@ _LONGEST_KEEPALIVE = 180  # A connection that takes longer to break was that of 
 
 
 class Watcher:
-    def __init__(self, bench: Workbench, listings: Listings, cluster_id: str, conclude: Conclude) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, listings: MachineLister, cluster_id: str, conclude: Conclude) -> None:
+        self._engine = engine
         self._listings = listings
         self._id = cluster_id
         self._conclude = conclude
-        nodes = len(bench.clusters.placements[cluster_id].machines)
-        self.readings = Readings(bench.clusters, cluster_id)
+        nodes = len(engine.clusters.placements[cluster_id].machines)
+        self.readings = Readings(engine.clusters, cluster_id)
         self.looked = asyncio.Event()  # Set once what we hold about the cluster is no longer from before this engine.
         self._connected: set[int] = set()
         self._failures = [0] * nodes
@@ -86,12 +86,12 @@ class Watcher:
                 self._judged = self._begun
 
     async def _list(self) -> None:
-        clusters = self._bench.clusters
+        clusters = self._engine.clusters
         if self.task.cancelling() or self._id not in clusters.live:
             return
         asked = clusters.placements[self._id].machines
         try:
-            sightings = await self._listings.look(self._id)
+            machine_statuses = await self._listings.look(self._id)
         except SkytuiError as error:
             self.unlisted, self._silent_at = True, None
             if not self.task.cancelling():
@@ -100,94 +100,98 @@ class Watcher:
         self.unlisted = False
         if not self.task.cancelling() and self._id in clusters.live:
             if clusters.placements[self._id].machines == asked:  # Or else a host key was pinned meanwhile.
-                clusters.place(self._id, machines=tuple(sighting.machine for sighting in sightings))
-            self._judge(sightings)
+                clusters.place(self._id, machines=tuple(machine_status.machine for machine_status in machine_statuses))
+            self._judge(machine_statuses)
 
-    def _judge(self, sightings: Sequence[Sighting]) -> None:
-        cluster, placement = self._bench.clusters.live[self._id], self._bench.clusters.placements[self._id]
-        guessed = not sightings[0].since
+    def _judge(self, machine_statuses: Sequence[MachineStatus]) -> None:
+        cluster, placement = self._engine.clusters.live[self._id], self._engine.clusters.placements[self._id]
+        guessed = not machine_statuses[0].since
         if placement.access:
-            self._bench.clusters.place(
-                self._id, off_time_guessed=guessed and (sightings[0].by_itself or sightings[0].doubtful)
+            self._engine.clusters.place(
+                self._id, off_time_guessed=guessed and (machine_statuses[0].by_itself or machine_statuses[0].doubtful)
             )
             # A job that was submitted after the latest news has stopped the countdown.
-            known = replace(placement, counting_down=False) if self._bench.jobs.open[self._id] else placement
-            sightings = [off_times.estimated(each, cluster, known, self._heard_at) for each in sightings]
-            self._note_mid_job(sightings[0])
-        evidence = reconcile.Evidence(
-            cluster, sightings, self.halting, placement.awake_until, self._heard_at, self._mid_job, guessed
+            known = replace(placement, counting_down=False) if self._engine.jobs.open[self._id] else placement
+            machine_statuses = [off_times.estimated(each, cluster, known, self._heard_at) for each in machine_statuses]
+            self._note_mid_job(machine_statuses[0])
+        observation = reconcile.Observation(
+            cluster, machine_statuses, self.halting, placement.awake_until, self._heard_at, self._mid_job, guessed
         )
-        self._bench.clusters.place(self._id, all_off=all(sighting.state in reconcile.OFF for sighting in sightings))
-        self._stopping = any(sighting.state is MachineState.STOPPING for sighting in sightings)
-        shutdown = evidence.shutdown if placement.access and (cluster.managed_job or cluster.pool) else None
+        self._engine.clusters.place(
+            self._id, all_off=all(machine_status.state in reconcile.OFF for machine_status in machine_statuses)
+        )
+        self._stopping = any(machine_status.state is MachineState.STOPPING for machine_status in machine_statuses)
+        shutdown = observation.shutdown if placement.access and (cluster.managed_job or cluster.pool) else None
         if shutdown:
-            self._bench.clusters.update(self._id, shutdown=replace(shutdown, reason=one_line(shutdown.reason)))
-        head_may_be_off = sightings[0].state is MachineState.RUNNING and sightings[0].doubtful
+            self._engine.clusters.update(self._id, shutdown=replace(shutdown, reason=one_line(shutdown.reason)))
+        head_may_be_off = machine_statuses[0].state is MachineState.RUNNING and machine_statuses[0].doubtful
         self.off_unseen = head_may_be_off and self._saw_silence_begin is False
         may_have_result = shutdown and (shutdown.ask_disk or shutdown.by == "guest")
-        self.loss = ("" if may_have_result else evidence.loss) or self._long_silence(sightings)
+        self.loss = ("" if may_have_result else observation.loss) or self._long_silence(machine_statuses)
         if self.loss:
-            self._bench.feed.touch(("of", self._id))
+            self._engine.feed.touch(("of", self._id))
         if placement.access:
-            stoppable = isinstance(self._bench.provider(self._id, self._context()), Stoppable)
-            verdict = reconcile.on_rented(evidence, self._expired, stoppable=stoppable)
+            stoppable = isinstance(self._engine.provider(self._id, self._context()), Stoppable)
+            transition = reconcile.on_rented(observation, self._expired, stoppable=stoppable)
         else:
-            verdict = reconcile.on_own_hardware(evidence)
-        if verdict:
-            self._conclude(self._id, verdict)
-        elif sightings[0].state is not MachineState.STOPPING:
-            self._report_problems(sightings)
-            self._repair(sightings)
+            transition = reconcile.on_own_hardware(observation)
+        if transition:
+            self._conclude(self._id, transition)
+        elif machine_statuses[0].state is not MachineState.STOPPING:
+            self._report_problems(machine_statuses)
+            self._repair(machine_statuses)
 
-    def _note_mid_job(self, head: Sighting) -> None:
+    def _note_mid_job(self, head: MachineStatus) -> None:
         """This is noted as the head begins to stop, since a provider may take minutes to finish that."""
-        autostop = self._bench.clusters.live[self._id].autostop
+        autostop = self._engine.clusters.live[self._id].autostop
         if head.state is MachineState.RUNNING:
             self._mid_job = False
-        elif time.time() - self._heard_at < reconcile.WATCHED_UNTIL and self._bench.jobs.open[self._id]:
+        elif time.time() - self._heard_at < reconcile.WATCHED_UNTIL and self._engine.jobs.open[self._id]:
             self._mid_job = bool(autostop and autostop.wait_for != "none")
 
-    def _repair(self, sightings: Sequence[Sighting]) -> None:
+    def _repair(self, machine_statuses: Sequence[MachineStatus]) -> None:
         """Without its folder a node has no timer. Managed jobs and pools replace such a node instead."""
-        clusters = self._bench.clusters
+        clusters = self._engine.clusters
         cluster, placement = clusters.live[self._id], clusters.placements[self._id]
         # A node that its own autodown is clearing looks the same for a moment.
         wiped = {rank for rank in self._wiped if self._failures[rank] > 2} | set(placement.wiped)
-        running = all(sighting.state is MachineState.RUNNING for sighting in sightings)
+        running = all(machine_status.state is MachineState.RUNNING for machine_status in machine_statuses)
         if not (wiped and running) or self.halting or cluster.managed_job or cluster.pool:
             return
         if 0 in wiped:
-            self._bench.jobs.lose_open(self._id, WIPED)
+            self._engine.jobs.lose_open(self._id, WIPED)
         if time.time() - placement.repaired_at > _REPAIR_INTERVAL:
             clusters.place(self._id, wiped=tuple(sorted(wiped)), repaired_at=time.time())
             self._set_status(ClusterStatus.UNREACHABLE, WIPED)
-            self._conclude(self._id, reconcile.Verdict("start", f"repaired, as {WIPED}", None))
+            self._conclude(self._id, reconcile.Transition("start", f"repaired, as {WIPED}", None))
 
-    def _long_silence(self, sightings: Sequence[Sighting]) -> str:
+    def _long_silence(self, machine_statuses: Sequence[MachineStatus]) -> str:
         """It counts only while the provider is in reach, and this machine awake: else the fault may be ours."""
-        silent = set(range(len(sightings))) - self._connected
-        if not silent or not self._bench.clusters.placements[self._id].access or self._bench.store.spool.is_full:
+        silent = set(range(len(machine_statuses))) - self._connected
+        if not silent or not self._engine.clusters.placements[self._id].access or self._engine.store.spool.is_full:
             self._silence, self._silent_at = 0, None
             return ""
         now, limit = time.monotonic(), self._context().settings.jobs.unreachable_timeout
         self._silence, self._silent_at = self._silence + now - (self._silent_at or now), now
         return f"node {min(silent)} has not answered for {display.duration(limit)}" if self._silence > limit else ""
 
-    def _report_problems(self, sightings: Sequence[Sighting]) -> None:
+    def _report_problems(self, machine_statuses: Sequence[MachineStatus]) -> None:
         problems = {rank: problem for rank, problem in self._problems.items() if self._failures[rank] > 1}
-        for rank, sighting in enumerate(sightings):
-            if sighting.state is MachineState.UNKNOWN:
+        for rank, machine_status in enumerate(machine_statuses):
+            if machine_status.state is MachineState.UNKNOWN:
                 if rank not in self._connected:  # One that answers is there, whatever a listing that lags says.
-                    problems[rank] = sighting.reason
-            elif sighting.state is not MachineState.RUNNING:
-                problems[rank] = f"it is {sighting.state}" + (f" ({sighting.reason})" if sighting.reason else "")
-            elif sighting.reason and rank in problems:
-                problems[rank] += f" ({sighting.reason})"
-        if sightings[0].state is MachineState.GONE:
-            self._bench.jobs.lose_open(self._id, f"node 0: {problems[0]}")
+                    problems[rank] = machine_status.reason
+            elif machine_status.state is not MachineState.RUNNING:
+                problems[rank] = f"it is {machine_status.state}" + (
+                    f" ({machine_status.reason})" if machine_status.reason else ""
+                )
+            elif machine_status.reason and rank in problems:
+                problems[rank] += f" ({machine_status.reason})"
+        if machine_statuses[0].state is MachineState.GONE:
+            self._engine.jobs.lose_open(self._id, f"node 0: {problems[0]}")
         if problems:
             self._set_status(ClusterStatus.UNREACHABLE, f"node {min(problems)}: {problems[min(problems)]}")
-        elif len(self._connected) == len(sightings):
+        elif len(self._connected) == len(machine_statuses):
             self._recover()
 
     async def _keep_following(self, rank: int) -> None:
@@ -202,7 +206,7 @@ class Watcher:
             self.readings.note_contact(rank, answers=False)
             self._failures[rank] += 1
             if rank == 0:
-                self._bench.clusters.show(self._id, timer=None)
+                self._engine.clusters.show(self._id, timer=None)
                 if self._saw_silence_begin is None:
                     self._saw_silence_begin = time.time() - self._heard_at < _LONGEST_KEEPALIVE
             try:
@@ -212,7 +216,7 @@ class Watcher:
             await is_set_within(self._try_now, min(0.1 * 2 ** min(self._failures[rank], 8), _LONGEST_PAUSE))
 
     async def _follow(self, rank: int) -> None:
-        clusters = self._bench.clusters
+        clusters = self._engine.clusters
         machine = clusters.placements[self._id].machines[rank]
         connection, channel = await self._context().link(machine.ssh)
         if connection.target.host_key != machine.ssh.host_key:  # The user's known_hosts vouches for a new key.
@@ -228,17 +232,17 @@ class Watcher:
                 self._wiped.add(rank)
             raise
         if rank == 0:
-            await firewalls.notice_address(self._bench, self._id, channel)
+            await firewalls.notice_address(self._engine, self._id, channel)
         skew = await clock_skew(channel, machine.id)
-        mirror = Mirror(self._bench, self._id, skew)
+        job_sync = JobSync(self._engine, self._id, skew)
         news = asyncio.Event()
 
         def take(item: dict[str, Any], data: bytes) -> None:
-            mirror.take(item, data)
+            job_sync.take(item, data)
             self._take(rank, item, skew)
             news.set()
 
-        position = mirror.position() if rank == 0 else {"copied": {}, "last_job": 0}
+        position = job_sync.position() if rank == 0 else {"copied": {}, "last_job": 0}
         following = channel.call(machine.id, "follow", on_item=take, once=False, **position)
         if rank:
             await following
@@ -246,8 +250,8 @@ class Watcher:
             await each(
                 [
                     following,
-                    self._tidy_up(channel, machine.id, mirror, news),
-                    firewalls.keep_right(self._bench, self._id),
+                    self._tidy_up(channel, machine.id, job_sync, news),
+                    firewalls.keep_right(self._engine, self._id),
                     self._hold_for_pool(channel, machine.id),
                 ]
             )
@@ -255,24 +259,24 @@ class Watcher:
     async def _hold_for_pool(self, channel: Channel, node: str) -> None:
         """A worker's idle timer counts only while there is no engine to give it jobs."""
         while (
-            (cluster := self._bench.clusters.live.get(self._id))
+            (cluster := self._engine.clusters.live.get(self._id))
             and cluster.pool
-            and self._bench.clusters.placements[self._id].access
+            and self._engine.clusters.placements[self._id].access
         ):
             with contextlib.suppress(NodeError):  # Its disk is full, or its timer has fired.
                 await channel.call(node, "hold", name=POOL_HOLD, held=True)
             await asyncio.sleep(HOLD_LIFE / 3)
 
-    async def _tidy_up(self, channel: Channel, node: str, mirror: Mirror, news: asyncio.Event) -> None:
+    async def _tidy_up(self, channel: Channel, node: str, job_sync: JobSync, news: asyncio.Event) -> None:
         """Show last lines, and tell the node once everything is here, so that an autodown need keep nothing."""
         acknowledged = 0
         while True:
             await news.wait()
-            if not mirror.show_last_lines():
+            if not job_sync.show_last_lines():
                 news.clear()
-            await mirror.report_copied(channel, node)
-            if 0 in self._connected and not (self._bench.jobs.open[self._id] or self._bench.store.is_in_memory):
-                last = self._bench.store.last_job_id(self._id)
+            await job_sync.report_copied(channel, node)
+            if 0 in self._connected and not (self._engine.jobs.open[self._id] or self._engine.store.is_in_memory):
+                last = self._engine.store.last_job_id(self._id)
                 if last != acknowledged:
                     acknowledged = last
                     with contextlib.suppress(NodeError):
@@ -301,36 +305,36 @@ class Watcher:
                 raise NodeError("it has been stopped or cleared")
 
     def _recover(self) -> None:
-        if self._bench.clusters.live[self._id].status is ClusterStatus.UNREACHABLE and not self.unlisted:
+        if self._engine.clusters.live[self._id].status is ClusterStatus.UNREACHABLE and not self.unlisted:
             self._set_status(ClusterStatus.UP, "reachable again")
         self.looked.set()
 
     def _set_status(self, status: ClusterStatus, reason: str) -> None:
-        cluster = self._bench.clusters.live.get(self._id)
+        cluster = self._engine.clusters.live.get(self._id)
         if cluster and cluster.status is status:
-            self._bench.clusters.update(self._id, reason=one_line(reason))  # One outage is one event.
+            self._engine.clusters.update(self._id, reason=one_line(reason))  # One outage is one event.
         elif cluster and cluster.status in WATCHED:
-            self._bench.clusters.set_status(self._id, status, reason, None)
+            self._engine.clusters.set_status(self._id, status, reason, None)
         self.looked.set()
 
-    def _context(self) -> Context:
-        return self._bench.context(self._bench.clusters.placements[self._id].caller)
+    def _context(self) -> ProviderContext:
+        return self._engine.context(self._engine.clusters.placements[self._id].caller)
 
 
 class Watchers:
-    def __init__(self, bench: Workbench, conclude: Conclude) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, conclude: Conclude) -> None:
+        self._engine = engine
         self._conclude = conclude
-        self.listings = Listings(bench)
+        self.listings = MachineLister(engine)
         self.by_cluster: dict[str, Watcher] = {}
 
     def start(self, cluster_id: str) -> None:
         if cluster_id not in self.by_cluster:
-            self.by_cluster[cluster_id] = Watcher(self._bench, self.listings, cluster_id, self._conclude)
+            self.by_cluster[cluster_id] = Watcher(self._engine, self.listings, cluster_id, self._conclude)
 
     def offer_agent(self, caller: Caller) -> None:
         """An SSH agent's socket goes with its login. The next login's takes its place."""
-        clusters = self._bench.clusters
+        clusters = self._engine.clusters
         for cluster_id, watcher in self.by_cluster.items():
             stored = clusters.placements[cluster_id].caller
             if caller.agent_socket and stored.agent_socket and not os.path.exists(stored.agent_socket):

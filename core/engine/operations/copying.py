@@ -44,17 +44,17 @@ async def _in_turn(run: Run, request: CopyRequest) -> AsyncIterator[None]:
     mine = (place, frozenset(names), asyncio.Event())
     earlier = [
         done
-        for other, its_names, done in run.bench.copies
+        for other, its_names, done in run.engine.copies
         if (other.startswith(place) or place.startswith(other)) and (its_names & names or other != place)
     ]
-    run.bench.copies.append(mine)
+    run.engine.copies.append(mine)
     try:
         for done in earlier:
             run.progress("waiting for an earlier copy to the same place")
             await done.wait()
         yield
     finally:
-        run.bench.copies.remove(mine)
+        run.engine.copies.remove(mine)
         mine[2].set()
 
 
@@ -87,13 +87,13 @@ def _from_disk(root: str) -> tuple[list[entries.Entry], Iterator[sending.Piece]]
 
 
 def _from_snapshot(run: Run, snapshot: Snapshot) -> tuple[list[entries.Entry], Iterator[sending.Piece]]:
-    items, now = run.bench.snapshots.items(snapshot), int(run.operation.created_at * 10**9)
+    items, now = run.engine.snapshots.items(snapshot), int(run.operation.created_at * 10**9)
     listed = [entries.Entry(i.path, i.kind, i.size, now, i.mode, i.content * (i.kind == "link")) for i in items]
 
     def read() -> Iterator[sending.Piece]:
         for item, entry in zip(items, listed, strict=True):
             if item.kind == "file":
-                yield from sending.read_content(run.bench.snapshots.path_of(snapshot, item), entry, item.content)
+                yield from sending.read_content(run.engine.snapshots.path_of(snapshot, item), entry, item.content)
             else:
                 yield sending.Piece(entry)
 
@@ -111,7 +111,7 @@ async def _download(
         )
     local = uploads.local_path(request.target, run.arguments.caller)
     target = _destination(request, source, local, place["is_folder"], made)
-    settle = _SETTLE if run.bench.jobs.open[run.cluster_id] else 0
+    settle = _SETTLE if run.engine.jobs.open[run.cluster_id] else 0
     show = show_progress(run, source)
     copied = await sync.fetch(channel, node, place["path"], target, show, token=run.operation.id, settle=settle)
     made[target] = place["is_folder"]

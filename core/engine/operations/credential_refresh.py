@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.provision.capabilities import is_cloud
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
@@ -13,34 +13,37 @@ from skytui.model.errors import ProviderError
 from skytui.model.requests import Caller
 
 
-async def remember(bench: Workbench, caller: Caller) -> None:
+async def remember(engine: EngineContext, caller: Caller) -> None:
     """Note which accounts the caller's secrets open. Session tokens last hours, and managed jobs days."""
-    if caller.withheld and not bench.store.fact(_fact(caller)):
-        context = bench.context(caller)
+    if caller.withheld and not engine.store.fact(_fact(caller)):
+        context = engine.context(caller)
         clouds = [cloud for cloud in PROVIDERS if is_cloud(provider_for(cloud, context))]
-        if accounts := await _accounts(bench, caller, clouds):
-            bench.store.set_fact(_fact(caller), msgspec.json.encode(accounts).decode())
+        if accounts := await _accounts(engine, caller, clouds):
+            engine.store.set_fact(_fact(caller), msgspec.json.encode(accounts).decode())
 
 
-async def renewed(bench: Workbench, caller: Caller) -> Caller:
+async def renewed(engine: EngineContext, caller: Caller) -> Caller:
     """The same caller, unless its secrets are lost or expired and a later caller has brought good ones."""
-    fact = caller.withheld and bench.store.fact(_fact(caller))
+    fact = caller.withheld and engine.store.fact(_fact(caller))
     if not fact:
         return caller
     accounts = msgspec.json.decode(fact, type=dict[str, str])
-    for other in (caller, *bench.credentials.recent):
+    for other in (caller, *engine.credentials.recent):
         candidate = replace(caller, variables=other.variables, withheld=other.withheld)
-        if not bench.credentials.are_lost(candidate) and await _accounts(bench, candidate, list(accounts)) == accounts:
+        if (
+            not engine.credentials.are_lost(candidate)
+            and await _accounts(engine, candidate, list(accounts)) == accounts
+        ):
             return candidate
     return caller
 
 
-async def _accounts(bench: Workbench, caller: Caller, clouds: list[str]) -> dict[str, str]:
-    context, found = bench.context(caller), {}
+async def _accounts(engine: EngineContext, caller: Caller, clouds: list[str]) -> dict[str, str]:
+    context, found = engine.context(caller), {}
 
     async def check(cloud: str) -> None:
         with contextlib.suppress(ProviderError):
-            found[cloud] = await bench.accounts.check(cloud, None, context)
+            found[cloud] = await engine.accounts.check(cloud, None, context)
 
     await each(map(check, clouds))
     return found

@@ -30,7 +30,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
     if not (setup or task.run or files.needs_job or run.operation.job_id):
         return
     # The id is stored first and the node takes each id once, so a replay runs nothing twice.
-    job = run.bench.jobs.get(run.cluster_id, run.operation.job_id or 0) or _add_job(
+    job = run.engine.jobs.get(run.cluster_id, run.operation.job_id or 0) or _add_job(
         run, fit, files, task.run or setup or "(put files in place)"
     )
     if job.mounts or not task.run:  # Only a setup reaches every node.
@@ -62,19 +62,25 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
         known["SKYPILOT_INTERNAL_JOB_ID"] = str(job.id)
         spec |= {"outputs": output_planning.expand(job.outputs.paths, task, known), "outputs_since": job.outputs.since}
     try:
-        outlook = await run.ask(0, "submit", spec=spec)
+        list_filter = await run.ask(0, "submit", spec=spec)
     except (NodeError, Unreachable) as error:
         status = JobStatus.FAILED if isinstance(error, NodeError) else JobStatus.LOST
-        if job.id in run.bench.jobs.open[run.cluster_id]:
-            run.bench.jobs.end(job, status, run.clean(f"could not be submitted: {error.message}"))
+        if job.id in run.engine.jobs.open[run.cluster_id]:
+            run.engine.jobs.end(job, status, run.clean(f"could not be submitted: {error.message}"))
         raise
     run.note(f"job {job.id} submitted")
-    if behind := outlook.get("behind"):
+    if behind := list_filter.get("behind"):
         run.note(f"warning: it has no workdir of its own, and sees the files of job {behind[0]}, not the last upload")
-    job = run.bench.jobs.open[run.cluster_id].get(job.id, job)
-    if outlook.get("blocked_by") and job.status is JobStatus.PENDING and job.id in run.bench.jobs.open[run.cluster_id]:
-        run.bench.jobs.save(replace(job, blocked_by=tuple(outlook["blocked_by"]), reason=one_line(outlook["reason"])))
-        run.note(f"warning: job {job.id} is {outlook['reason']}")
+    job = run.engine.jobs.open[run.cluster_id].get(job.id, job)
+    if (
+        list_filter.get("blocked_by")
+        and job.status is JobStatus.PENDING
+        and job.id in run.engine.jobs.open[run.cluster_id]
+    ):
+        run.engine.jobs.save(
+            replace(job, blocked_by=tuple(list_filter["blocked_by"]), reason=one_line(list_filter["reason"]))
+        )
+        run.note(f"warning: job {job.id} is {list_filter['reason']}")
 
 
 def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
@@ -82,7 +88,7 @@ def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
     job = Job(
         cluster_id=cluster.id,
         cluster=cluster.name,
-        id=run.bench.store.last_job_id(cluster.id) + 1,
+        id=run.engine.store.last_job_id(cluster.id) + 1,
         name=task.name and run.clean(task.name),
         command=one_line(run.clean(first_command(script)))[:200],
         owner=run.operation.owner,
@@ -98,17 +104,17 @@ def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
     if sent := files.workdir:
         job = replace(job, files_digest=sent.tree, git_commit=sent.git_commit, git_dirty=sent.git_dirty)
     job = replace(job, outputs=run.arguments.outputs or _outputs(run, job))
-    with run.bench.store.transaction():
-        run.bench.jobs.save(job)
+    with run.engine.store.transaction():
+        run.engine.jobs.save(job)
         if job.outputs:
-            records.expect(run.bench, job, job.outputs)
+            records.expect(run.engine, job, job.outputs)
         run.update(job_id=job.id)
         run.save()
     return job
 
 
 def _outputs(run: Run, job: Job) -> Outputs | None:
-    parent = run.request.output_dir or str(run.bench.home.outputs)
+    parent = run.request.output_dir or str(run.engine.home.outputs)
     folder = layout.name_folder(parent, f"{job.cluster}-{job.id}", run.request.output_taken)
     return Outputs(paths=tuple(dict.fromkeys(run.request.outputs)), folder=folder) if run.request.outputs else None
 
@@ -153,7 +159,7 @@ def _variables(cluster: Cluster, job: Job) -> dict[str, str]:
 
 
 async def cancel(run: Run) -> None:
-    jobs, settings = run.bench.jobs, run.context.settings
+    jobs, settings = run.engine.jobs, run.context.settings
     with run.step("cancel"):
         if running := [job_id for job_id in run.arguments.job_ids if job_id in jobs.open[run.cluster_id]]:
             await run.ask(0, "cancel", job_ids=running, reason=f"cancelled by {run.operation.owner}")
@@ -172,8 +178,8 @@ async def cancel(run: Run) -> None:
 async def _ending(run: Run, job_id: int, limit: float) -> Job:
     try:
         async with asyncio.timeout(limit):
-            with run.bench.feed.listen((run.cluster_id, job_id)) as changed:
-                while job_id in run.bench.jobs.open[run.cluster_id]:
+            with run.engine.feed.listen((run.cluster_id, job_id)) as changed:
+                while job_id in run.engine.jobs.open[run.cluster_id]:
                     await changed.wait()
                     changed.clear()
     except TimeoutError:
@@ -181,4 +187,4 @@ async def _ending(run: Run, job_id: int, limit: float) -> Job:
             f"Job {job_id} was told to end, but not every node has confirmed it in {limit:g} s.",
             fix=f"`skytui queue {run.operation.cluster}` shows when they have.",
         ) from None
-    return run.bench.jobs.find(run.bench.clusters.find(run.cluster_id, ended=True), job_id)
+    return run.engine.jobs.find(run.engine.clusters.find(run.cluster_id, ended=True), job_id)

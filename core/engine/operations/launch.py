@@ -85,7 +85,7 @@ def _refuse_while_ending(run: Run) -> None:
 
 
 def _fit(run: Run) -> reuse.Fit:
-    return reuse.fit(run.bench, run.cluster, run.request, run.arguments.caller, mounts=not run.arguments.skip_mounts)
+    return reuse.fit(run.engine, run.cluster, run.request, run.arguments.caller, mounts=not run.arguments.skip_mounts)
 
 
 async def _reuse_or_restart(run: Run, autostop: Autostop | None) -> None:
@@ -108,10 +108,10 @@ async def _still_up(run: Run) -> bool:
 
 def _mark_up(run: Run, reason: str) -> None:
     if run.cluster.status is ClusterStatus.LAUNCHING:
-        with run.bench.store.transaction():
+        with run.engine.store.transaction():
             run.set_status(ClusterStatus.UP, reason)
             run.place(timed_out=False, unflushed="", flush_unseen=False)  # Its mounts go on with their uploads.
-            records.summarise(run.bench, run.cluster_id)
+            records.summarise(run.engine, run.cluster_id)
             run.save()
     run.watchers.start(run.cluster_id)
 

@@ -32,7 +32,7 @@ class _NotNow(SkytuiError):
 
 async def download(run: Run) -> None:
     """Wait out a lost connection or a full disk, since neither is a reason to give up what only the nodes have."""
-    job = run.bench.jobs.find(run.cluster, run.arguments.job_ids[0])
+    job = run.engine.jobs.find(run.cluster, run.arguments.job_ids[0])
     waited_for_space: float = 0
     with run.step("download"):
         while True:
@@ -52,7 +52,7 @@ async def download(run: Run) -> None:
                     raise
                 run.waiting(error.message)
                 if _outputs(run, job).status is OutputStatus.WAITING:
-                    records.update(run.bench, job, reason=run.clean(f"downloading its outputs: {error.message}"))
+                    records.update(run.engine, job, reason=run.clean(f"downloading its outputs: {error.message}"))
                 await asyncio.sleep(pause)
 
 
@@ -60,7 +60,7 @@ async def collect_all(run: Run, limit: float | None) -> None:
     """Download what can be had before the machines stop or end. What fails is recorded, and never raised."""
     try:
         async with asyncio.timeout(limit):
-            for job, _ in records.unreleased(run.bench, run.cluster_id, *records.COLLECTABLE):
+            for job, _ in records.unreleased(run.engine, run.cluster_id, *records.COLLECTABLE):
                 try:
                     await collect(run, job)
                 except _NotNow:
@@ -90,9 +90,9 @@ async def _collect(run: Run, job: Job) -> None:
     if outputs.status in records.COLLECTABLE:
         listings = await _fetch_from(run, job, seen["nodes"])
         _conclude(run, job, listings, succeeded=seen["status"] == JobStatus.SUCCEEDED)
-    if _outputs(run, job).status is not OutputStatus.MISSING and not run.bench.store.is_in_memory:
+    if _outputs(run, job).status is not OutputStatus.MISSING and not run.engine.store.is_in_memory:
         await each(run.ask(node, "release_outputs", job_id=job.id) for node in seen["nodes"])
-        records.released(run.bench, job)
+        records.released(run.engine, job)
 
 
 def note_failure(run: Run, job: Job, error: SkytuiError) -> None:
@@ -104,7 +104,7 @@ def note_failure(run: Run, job: Job, error: SkytuiError) -> None:
                 os.rmdir(outputs.folder)  # It succeeds only if nothing has arrived.
                 created = False
         reason = run.clean(f"its outputs were not downloaded: {error.message.removesuffix('.')}")
-        records.update(run.bench, job, status=OutputStatus.FAILED, reason=reason, created=created, deferred=False)
+        records.update(run.engine, job, status=OutputStatus.FAILED, reason=reason, created=created, deferred=False)
 
 
 async def _fetch_from(run: Run, job: Job, nodes: list[int]) -> dict[int, dict[str, Any]]:
@@ -137,7 +137,7 @@ async def _fetch(run: Run, job: Job, nodes: list[int], parts: list[Part]) -> Non
         return
     outputs = _outputs(run, job)
     if not outputs.created:
-        records.update(run.bench, job, folder=layout.create_folder(outputs.folder), created=True)
+        records.update(run.engine, job, folder=layout.create_folder(outputs.folder), created=True)
     folder = _outputs(run, job).folder
     total, done = sum(_size(part.files) for part in parts), 0
 
@@ -198,7 +198,7 @@ def _conclude(run: Run, job: Job, listings: dict[int, dict[str, Any]], *, succee
         )
     if lacking and succeeded:
         status, reason = OutputStatus.MISSING, f"{reason}; {_what_it_wrote(listings)}"
-    records.update(run.bench, job, status=status, reason=run.clean(reason), absent=absent, deferred=False)
+    records.update(run.engine, job, status=status, reason=run.clean(reason), absent=absent, deferred=False)
 
 
 def _what_it_wrote(listings: dict[int, dict[str, Any]]) -> str:
@@ -214,7 +214,7 @@ def _what_it_wrote(listings: dict[int, dict[str, Any]]) -> str:
 
 
 def _outputs(run: Run, job: Job) -> Outputs:
-    outputs = run.bench.jobs.find(run.cluster, job.id).outputs
+    outputs = run.engine.jobs.find(run.cluster, job.id).outputs
     assert outputs
     return outputs
 

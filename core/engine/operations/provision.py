@@ -16,8 +16,8 @@ from core.engine.operations.steps import backstop, buckets, hooks, self_ending, 
 from core.engine.operations.steps.prepare import prepare_nodes
 from core.engine.planning import consent, planner, port_plan, workspaces
 from core.engine.state.banners import pauses_work
-from core.engine.state.blocklist import Attempts
-from core.engine.state.records import Access, Steering
+from core.engine.state.blocklist import FailoverState
+from core.engine.state.records import Access, ManagedLaunchOptions
 from core.engine.volumes import planning as volume_planning
 from core.provision.base.tags import legal_name
 from core.provision.capabilities import Repriced, can_stop, is_cloud
@@ -69,11 +69,11 @@ async def provision(run: Run) -> None:
 
 def _turn(run: Run) -> contextlib.AbstractAsyncContextManager[None]:
     steering = run.arguments.steering
-    return run.bench.turns.held(steering.job_id, steering.priority) if steering else contextlib.nullcontext()
+    return run.engine.launch_limiter.held(steering.job_id, steering.priority) if steering else contextlib.nullcontext()
 
 
 async def _walk_offers(run: Run) -> None:
-    attempts = Attempts()
+    attempts = FailoverState()
     while True:
         if run.placement.order:  # The intent of an engine that was killed comes first.
             run.skip("plan")
@@ -96,13 +96,13 @@ async def _walk_offers(run: Run) -> None:
             await _give_up(run, offer, error, attempts)
 
 
-async def _choose(run: Run, attempts: Attempts) -> planner.Choice | None:
-    run.act_as(await credential_refresh.renewed(run.bench, run.arguments.caller))
-    if run.bench.credentials.are_lost(run.arguments.caller):  # Without them it could go to another account.
+async def _choose(run: Run, attempts: FailoverState) -> planner.Choice | None:
+    run.act_as(await credential_refresh.renewed(run.engine, run.arguments.caller))
+    if run.engine.credentials.are_lost(run.arguments.caller):  # Without them it could go to another account.
         message = "Its credentials came from variables, which are never stored, and the engine has been restarted."
         raise BadCredentials(message, fix="Run skytui with them set.", scope=Scope.PROVIDER)
     confirmed = run.placement.ceilings or run.request.ceilings
-    ranking = await planner.rank(run.bench, run.request, run.arguments.caller, confirmed=confirmed)
+    ranking = await planner.rank(run.engine, run.request, run.arguments.caller, confirmed=confirmed)
     if not (attempts.count or run.request.managed):  # Managed work waits, since it had other offers at its submission.
         consent.require(ranking.plan.consent)
     if ranking.plan.limits != run.placement.ceilings:
@@ -117,7 +117,7 @@ async def _choose(run: Run, attempts: Attempts) -> planner.Choice | None:
     return choice
 
 
-def _steered(choices: list[planner.Choice], steering: Steering | None) -> list[planner.Choice]:
+def _steered(choices: list[planner.Choice], steering: ManagedLaunchOptions | None) -> list[planner.Choice]:
     if not (steering and steering.lost_in):
         return choices
 
@@ -128,14 +128,14 @@ def _steered(choices: list[planner.Choice], steering: Steering | None) -> list[p
     return sorted(choices, key=is_later)
 
 
-async def _give_up(run: Run, offer: Offer, error: SkytuiError, attempts: Attempts) -> None:
+async def _give_up(run: Run, offer: Offer, error: SkytuiError, attempts: FailoverState) -> None:
     label = f"{error.label}: " if isinstance(error, ProviderError) else ""
     run.note(f"✗ {_describe(offer)}  {label}{error.message}")
     provider = provider_for(offer.cloud, run.context)
     attempts.add(offer, error, rented=provider.traits.rented)
     if is_cloud(provider):  # The planner sees what room the others have.
         seconds = run.context.settings.provision.dead_end_time
-        run.bench.dead_ends.remember(offer, run.cluster.num_nodes, error, seconds)
+        run.engine.blocklist.remember(offer, run.cluster.num_nodes, error, seconds)
     if run.placement.order:
         await _clear_up(run, error)
     # Moving on to a dearer cloud would hide something that the user has to mend.
@@ -147,7 +147,7 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
     """Unless another launch has taken its room under the hourly cap meanwhile."""
     cluster, offer = run.cluster, choice.offer
     provider = provider_for(offer.cloud, run.context)
-    account = await run.bench.accounts.check(offer.cloud, offer.region, run.context, fresh=True)
+    account = await run.engine.accounts.check(offer.cloud, offer.region, run.context, fresh=True)
     workspaces.require_account(run.arguments.caller, offer, account)
     await self_ending.check_key(run, provider, offer.cloud, choice.resources)
     aliased = not _names_a_host(run, cluster.name)
@@ -159,21 +159,21 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
         name=legal_name(cluster.name, cluster.owner, token_hex(4)),
         cluster_id=cluster.id,
         cluster=cluster.name,
-        home_id=run.bench.store.home_id,
+        home_id=run.engine.store.home_id,
         owner=cluster.owner,
         offer=offer,
         resources=stored.resources[0],
         num_nodes=cluster.num_nodes,
         allow_from=port_plan.sources(stored.allow_from, run.context, provider, port_policy),
         hook_time=hooks.longest(run.request.task.hooks, "preemption"),
-        volumes=await volume_planning.attachments(run.bench, cluster, account, run.arguments.caller),
+        volumes=await volume_planning.attachments(run.engine, cluster, account, run.arguments.caller),
     )
     traits = provider.traits
     access = Access(offer.cloud, offer.region, account, run.arguments.caller, stored.config) if traits.rented else None
     stoppable = can_stop(provider, spot=offer.spot)
     most = run.placement.ceilings[choice.alternative]
     if choice.cap is not None:
-        room = cap.room(run.bench, choice.cap)
+        room = cap.room(run.engine, choice.cap)
         if not room.has(offer.total_price * cluster.num_nodes):
             return
         most = min(most, max(0, room.cap - room.taken))
@@ -183,14 +183,14 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
     order = replace(order, max_price=most / cluster.num_nodes, timers=first_timers)
     opens_now = port_policy.fixed and order.resources.ports and order.allow_from
     shared = (Opening(order.resources.ports, order.allow_from),) if opens_now else ()
-    with run.bench.store.transaction():
+    with run.engine.store.transaction():
         run.place(order=order, access=access, machines=(), aliased=aliased)
-        run.bench.clusters.update(cluster.id, offer=offer, can_stop=stoppable, shared=shared)
+        run.engine.clusters.update(cluster.id, offer=offer, can_stop=stoppable, shared=shared)
 
 
 def _names_a_host(run: Run, name: str) -> bool:
     with contextlib.suppress(BadInput):
-        pools = load_node_pools(run.bench.home, run.arguments.caller)
+        pools = load_node_pools(run.engine.home, run.arguments.caller)
         if any(host.address == name for hosts in pools.values() for host in hosts):
             return True
     return is_users_alias(name, run.arguments.caller)
@@ -203,13 +203,13 @@ async def _create(run: Run) -> None:
         run.progress(_describe(order.offer))
         if recorded := run.placement.machines:  # An engine that was killed has asked for them.
             hourly, since = sum(each.price for each in recorded), min(each.created_at for each in recorded)
-            run.bench.clusters.set_billing(run.cluster_id, hourly, since)
+            run.engine.clusters.set_billing(run.cluster_id, hourly, since)
         machines = await _replay_until_answered(run, order)
-        with run.bench.store.transaction():
+        with run.engine.store.transaction():
             run.keep(machines)
-            run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in machines))
+            run.engine.clusters.set_billing(run.cluster_id, sum(machine.price for machine in machines))
         run.note(f"✓ {_describe(order.offer)}  created")
-        run.bench.dead_ends.forget(order.offer)
+        run.engine.blocklist.forget(order.offer)
     await prepare_nodes(run)
 
 
@@ -241,9 +241,9 @@ async def _clear_up(run: Run, cause: Exception) -> None:
         run.place(ending_reason=run.clean(f"launch failed: {cause}"))
         run.set_status(ClusterStatus.TERMINATING, f"launch failed, and clearing up is retried: {error}")
         raise cause from error
-    with run.bench.store.transaction():
+    with run.engine.store.transaction():
         run.place(order=None, access=None, machines=())
-        run.bench.clusters.set_billing(run.cluster_id, None)
+        run.engine.clusters.set_billing(run.cluster_id, None)
 
 
 def _describe(offer: Offer) -> str:

@@ -41,7 +41,7 @@ async def attempt(run: Run, kind: Kind) -> Failure | None:
         return error.to_failure()
     except Exception as error:
         if is_disk_full(error):
-            return DiskFull.at(run.bench.home.root).to_failure()
+            return DiskFull.at(run.engine.home.root).to_failure()
         log.error("Operation %s failed:\n%s", run.operation.id, run.hide(traceback.format_exc()))
-        return EngineError.unexpected(error, str(run.bench.home.engine_log)).to_failure()
+        return EngineError.unexpected(error, str(run.engine.home.engine_log)).to_failure()
     return None

@@ -17,7 +17,7 @@ from core.engine.operations.teardown import stop_machines
 from core.engine.outputs import records
 from core.provision.base.rented import polls
 from core.provision.capabilities import Stoppable
-from core.provision.contract import Machine, MachineState, Provider, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus, Provider
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, SkytuiError, Unreachable, WrongState
 from skytui.model.job import OutputStatus
@@ -51,23 +51,23 @@ async def restart(run: Run, autostop: Autostop | None) -> None:
 
 async def _start(run: Run, autostop: Autostop | None) -> None:
     async def start(provider: Provider) -> None:
-        sightings = await _wait_out_a_stop(run, provider)
+        machine_statuses = await _wait_out_a_stop(run, provider)
         if provider.traits.rented:
             # Before the start, whose reply may be lost: a machine that was off may come back with a new host key.
-            run.place(machines=tuple(_unpinned(one) for one in sightings))
-        only_repairs = run.placement.wiped and all(one.state is MachineState.RUNNING for one in sightings)
+            run.place(machines=tuple(_unpinned(one) for one in machine_statuses))
+        only_repairs = run.placement.wiped and all(one.state is MachineState.RUNNING for one in machine_statuses)
         if not isinstance(provider, Stoppable) or only_repairs:
             return
-        if provider.traits.rented and any(one.state is MachineState.STOPPED for one in sightings):
+        if provider.traits.rented and any(one.state is MachineState.STOPPED for one in machine_statuses):
             backstop.for_start(run, autostop)
         assert run.placement.order
-        with _billed(run, sightings):
+        with _billed(run, machine_statuses):
             run.record(await provider.start(run.placement.order, run.placement.machines, run))
 
     with run.step("create"):
         await run.until_saved()
         await run.at_provider(start)
-        run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
+        run.engine.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
     await clear_nodes(run)
     await prepare_nodes(run)
     await guard_results(run)
@@ -83,14 +83,14 @@ async def _ask_how_it_went_off(run: Run) -> None:
         run.place(unproven="")
     if all(agos) and run.placement.off_time_guessed:
         periods = off_times.corrected(run.cluster.periods, time.time() - min(agos))
-        run.bench.clusters.update(run.cluster_id, periods=periods)
+        run.engine.clusters.update(run.cluster_id, periods=periods)
 
 
 @contextlib.contextmanager
-def _billed(run: Run, sightings: Sequence[Sighting]) -> Iterator[None]:
+def _billed(run: Run, machine_statuses: Sequence[MachineStatus]) -> Iterator[None]:
     """Book the machines before they are started, since the engine may not live to see them run."""
-    clusters, before = run.bench.clusters, run.cluster.periods
-    since = min(filter(None, (one.started_at for one in sightings)), default=None)
+    clusters, before = run.engine.clusters, run.cluster.periods
+    since = min(filter(None, (one.started_at for one in machine_statuses)), default=None)
     clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines), since)
     try:
         yield
@@ -100,17 +100,19 @@ def _billed(run: Run, sightings: Sequence[Sighting]) -> Iterator[None]:
         raise
 
 
-def _unpinned(sighting: Sighting) -> Machine:
-    machine = sighting.machine
+def _unpinned(machine_status: MachineStatus) -> Machine:
+    machine = machine_status.machine
     return (
-        replace(machine, ssh=replace(machine.ssh, host_key=None)) if sighting.state is MachineState.STOPPED else machine
+        replace(machine, ssh=replace(machine.ssh, host_key=None))
+        if machine_status.state is MachineState.STOPPED
+        else machine
     )
 
 
-async def _wait_out_a_stop(run: Run, provider: Provider) -> Sequence[Sighting]:
+async def _wait_out_a_stop(run: Run, provider: Provider) -> Sequence[MachineStatus]:
     async for _ in polls(run.context, "its machines to finish stopping", run):
-        sightings = await provider.list(run.placement.machines)
-        states = [sighting.state for sighting in sightings]
+        machine_statuses = await provider.list(run.placement.machines)
+        states = [machine_status.state for machine_status in machine_statuses]
         if MachineState.GONE in states:
             raise WrongState(
                 f"Node {states.index(MachineState.GONE)} of cluster {run.cluster.name} no longer exists.",
@@ -118,7 +120,7 @@ async def _wait_out_a_stop(run: Run, provider: Provider) -> Sequence[Sighting]:
             )
         if MachineState.STOPPING not in states:
             break
-    return sightings
+    return machine_statuses
 
 
 async def _fall_back(run: Run, reason: str) -> None:
@@ -133,7 +135,7 @@ async def _fall_back(run: Run, reason: str) -> None:
         stopped = True
     run.set_status(ClusterStatus.STOPPED if stopped else ClusterStatus.FAILED, reason)
     if not stopped:
-        run.bench.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
+        run.engine.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
 
 
 async def clear_nodes(run: Run) -> None:
@@ -145,7 +147,7 @@ async def clear_nodes(run: Run) -> None:
     wiped = {*run.placement.wiped, *(rank for rank, seen in enumerate(conditions) if not seen["configured"])}
     run.place(wiped=tuple(sorted(wiped)))
     if 0 in wiped:
-        run.bench.jobs.lose_open(run.cluster_id, WIPED)
+        run.engine.jobs.lose_open(run.cluster_id, WIPED)
     await each(run.ask(rank, "reclaim", rented=run.provider.traits.rented) for rank in wiped)
 
 
@@ -153,9 +155,9 @@ async def guard_results(run: Run) -> None:
     """The nodes have forgotten which files are outputs, so their disks are kept until the user has had a look."""
     if not (wiped := run.placement.wiped):
         return
-    for job, outputs in records.unreleased(run.bench, run.cluster_id, *records.COLLECTABLE, OutputStatus.MISSING):
+    for job, outputs in records.unreleased(run.engine, run.cluster_id, *records.COLLECTABLE, OutputStatus.MISSING):
         reason = f"{WIPED}, with the record of its outputs; `skytui cp` fetches what it wrote"
-        records.update(run.bench, job, status=OutputStatus.MISSING, reason=reason, deferred=False)
+        records.update(run.engine, job, status=OutputStatus.MISSING, reason=reason, deferred=False)
         await each(run.ask(rank, "job_outcome", job_id=job.id, adopted=list(outputs.paths)) for rank in wiped)
     if run.placement.may_hold_results:
         await unsaved_results.tell_timers(run)

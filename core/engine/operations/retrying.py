@@ -64,6 +64,6 @@ async def pause(run: Run, error: SkytuiError, round_number: int) -> None:
     awaited = next((words for kind, words in _AWAITED.items() if isinstance(error, kind)), "a free machine")
     cause = error.message.partition("\n")[2] if isinstance(error, NothingFits) else ""  # A line for each provider.
     run.keep_trying_for(awaited, f"{one_line(cause or error.message).strip().removesuffix('.')}. Next try at {clock}.")
-    with run.bench.feed.listen(FREED) as freed:
+    with run.engine.feed.listen(FREED) as freed:
         while time.time() < next_try and not freed.is_set():  # By the wall clock, which goes on while a laptop sleeps.
             await is_set_within(freed, min(1, next_try - time.time()))

@@ -13,14 +13,14 @@ from msgspec.structs import replace
 
 from core.engine.buckets.grants import Opened
 from core.engine.buckets.planning import needs_fuse
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.monitor.watcher import Watchers
 from core.engine.planning.mount_targets import targets_of
 from core.engine.state.banners import pauses_work
 from core.engine.state.clusters import require_up
 from core.engine.state.records import Arguments, Placement, Secrets
 from core.provision.capabilities import Inspectable
-from core.provision.contract import Context, Machine, Provider, RegistryLogin
+from core.provision.contract import Machine, Provider, ProviderContext, RegistryLogin
 from core.remote.channel import Channel
 from core.remote.readiness import keep_trying
 from skytui.model.cluster import Cluster
@@ -42,9 +42,14 @@ _ROOM_POLL = 0.5
 
 class Run:
     def __init__(
-        self, bench: Workbench, watchers: Watchers, operation: Operation, arguments: Arguments, secrets: Secrets | None
+        self,
+        engine: EngineContext,
+        watchers: Watchers,
+        operation: Operation,
+        arguments: Arguments,
+        secrets: Secrets | None,
     ) -> None:
-        self.bench = bench
+        self.engine = engine
         self.watchers = watchers
         self.operation = operation
         self.arguments = arguments
@@ -61,11 +66,11 @@ class Run:
 
     @property
     def cluster(self) -> Cluster:
-        return self.bench.clusters.find(self.cluster_id)
+        return self.engine.clusters.find(self.cluster_id)
 
     @property
     def placement(self) -> Placement:
-        return self.bench.clusters.placements[self.cluster.id]
+        return self.engine.clusters.placements[self.cluster.id]
 
     @property
     def request(self) -> LaunchRequest:
@@ -74,9 +79,9 @@ class Run:
         return request
 
     @cached_property
-    def context(self) -> Context:
+    def context(self) -> ProviderContext:
         task = self.request.task if self.arguments.request else None
-        context = self.bench.context(self.arguments.caller, task.config if task else None)
+        context = self.engine.context(self.arguments.caller, task.config if task else None)
         if task is None:
             return context
         return dataclasses.replace(
@@ -85,7 +90,7 @@ class Run:
 
     @property
     def provider(self) -> Provider:
-        return self.bench.provider(self.cluster.id, self.context)
+        return self.engine.provider(self.cluster.id, self.context)
 
     async def at_provider(
         self, work: Callable[[Provider], Awaitable[T]], worth_waiting: Callable[[], bool] = lambda: True
@@ -98,7 +103,7 @@ class Run:
         while True:
             try:
                 login = self.context.registry
-                async with self.bench.account(access, self.arguments.caller, fresh=True, registry=login) as provider:
+                async with self.engine.account(access, self.arguments.caller, fresh=True, registry=login) as provider:
                     return await work(provider)
             except ProviderError as error:
                 if not (pauses_work(error) and worth_waiting()) or time.monotonic() - began > limit:
@@ -112,10 +117,10 @@ class Run:
             vars(self).pop("context", None)
 
     def place(self, **changes: Any) -> None:
-        self.bench.clusters.place(self.cluster_id, **changes)
+        self.engine.clusters.place(self.cluster_id, **changes)
 
     def set_status(self, status: ClusterStatus, reason: str, at: float | None = None) -> None:
-        self.bench.clusters.set_status(self.cluster_id, status, self.hide(reason), self.operation.id, at)
+        self.engine.clusters.set_status(self.cluster_id, status, self.hide(reason), self.operation.id, at)
 
     def require_up(self) -> None:
         require_up(self.cluster)
@@ -215,39 +220,39 @@ class Run:
 
     async def until_saved(self) -> None:
         """Intent first, also on a full disk."""
-        store, limit, began = self.bench.store, self.context.settings.provision.provider_timeout, time.monotonic()
+        store, limit, began = self.engine.store, self.context.settings.provision.provider_timeout, time.monotonic()
         while store.is_in_memory and time.monotonic() - began < limit:
-            self.waiting(f"paused: {DiskFull.at(self.bench.home.root)}", limit)
+            self.waiting(f"paused: {DiskFull.at(self.engine.home.root)}", limit)
             await asyncio.sleep(_ROOM_POLL)
         store.require_saved()
 
     def record(self, machines: Sequence[Machine]) -> None:
         self.keep(machines)
         if not all(machine.provider_id for machine in machines):
-            self.bench.store.require_saved()
+            self.engine.store.require_saved()
 
     def keep(self, machines: Sequence[Machine]) -> None:
-        with self.bench.store.transaction():
+        with self.engine.store.transaction():
             self.place(machines=tuple(machines))
             if billing := [machine.price for machine in machines if machine.provider_id]:
-                self.bench.clusters.set_billing(self.cluster_id, sum(billing))
+                self.engine.clusters.set_billing(self.cluster_id, sum(billing))
 
     def note(self, text: str) -> None:
-        path, stamp = self.bench.home.operation_log(self.operation.id), time.strftime("%H:%M:%S")
+        path, stamp = self.engine.home.operation_log(self.operation.id), time.strftime("%H:%M:%S")
         lines = "".join(f"{stamp}  {line}\n" for line in self.clean(text).splitlines())
         with contextlib.suppress(OSError):  # A failing disk must not keep a machine from being torn down.
-            self.bench.store.spool.append(path, lines.encode())
-        self.bench.feed.touch(self.operation.id)
+            self.engine.store.spool.append(path, lines.encode())
+        self.engine.feed.touch(self.operation.id)
 
     def clean(self, text: str) -> str:
         return plain(self.hide(text).encode(errors="replace").decode())
 
     def update(self, **changes: Any) -> None:
         self.operation = replace(self.operation, **changes)
-        self.bench.feed.publish(self.operation)
+        self.engine.feed.publish(self.operation)
 
     def save(self) -> None:
-        self.bench.store.update_operation(self.operation)
+        self.engine.store.update_operation(self.operation)
 
     def finish(self, status: WorkStatus, failure: Failure | None) -> None:
         if failure:

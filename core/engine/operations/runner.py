@@ -8,8 +8,8 @@ from secrets import token_hex
 
 import msgspec
 
-from core.engine.context import Workbench
-from core.engine.monitor.reconcile import Verdict
+from core.engine.context import EngineContext
+from core.engine.monitor.reconcile import Transition
 from core.engine.monitor.watcher import WATCHED, Watchers
 from core.engine.operations import teardown
 from core.engine.operations.recipes import RECIPES, attempt
@@ -36,31 +36,31 @@ def new_operation_id() -> str:
 
 
 class Runner:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
-        self._secrets = SecretFiles(bench.home.secrets, Secrets, "Run it again.")
-        self.watchers = Watchers(bench, self.conclude)
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
+        self._secrets = SecretFiles(engine.home.secrets, Secrets, "Run it again.")
+        self.watchers = Watchers(engine, self.conclude)
         self.open: dict[str, Run] = {}  # By operation id, oldest first.
         # By cluster id, oldest first. An interrupted operation's task takes a moment to end.
         self._tasks: dict[str, dict[asyncio.Task[None], Run]] = {}
         self.retries: dict[str, asyncio.Task[None]] = {}
-        bench.snapshots.users.append(self._files_in_use)
+        engine.snapshots.users.append(self._files_in_use)
 
     def resume(self) -> None:
-        bench = self._bench
-        for operation, arguments in bench.store.open_operations(Arguments):
+        engine = self._engine
+        for operation, arguments in engine.store.open_operations(Arguments):
             try:
                 secrets = self._secrets.read(operation.id) if arguments.has_secrets else None
             except EngineError as lost:
-                run = self.open[operation.id] = Run(bench, self.watchers, operation, arguments, None)
+                run = self.open[operation.id] = Run(engine, self.watchers, operation, arguments, None)
                 self._finish(run, WorkStatus.FAILED, lost.to_failure())
                 continue
-            run = Run(bench, self.watchers, operation, arguments, secrets)
+            run = Run(engine, self.watchers, operation, arguments, secrets)
             run.note("resumed by a new engine")
             self._begin(run)
-        if bench.clusters.traces.is_whole:
+        if engine.clusters.machine_files.is_whole:
             self._secrets.keep_only(self.open)
-        for cluster in list(bench.clusters.live.values()):
+        for cluster in list(engine.clusters.live.values()):
             if cluster.status in WATCHED:
                 self.watchers.start(cluster.id)
             self._look_after(cluster.id)
@@ -75,7 +75,7 @@ class Runner:
         operation_id: str = "",
     ) -> Operation:
         """A cluster that is not known yet is stored with its first operation."""
-        bench = self._bench
+        engine = self._engine
         operation = Operation(
             id=operation_id or new_operation_id(),
             kind=kind,
@@ -88,16 +88,16 @@ class Runner:
         )
         if secrets:
             self._secrets.keep(operation.id, secrets)
-        caller = bench.clusters.acting_on(cluster.id, arguments.caller)
+        caller = engine.clusters.acting_on(cluster.id, arguments.caller)
         arguments = msgspec.structs.replace(arguments, caller=caller, has_secrets=bool(secrets))
         self._journal(operation, cluster, arguments)
-        bench.feed.publish(operation)
-        self._begin(Run(bench, self.watchers, operation, arguments, secrets))
+        engine.feed.publish(operation)
+        self._begin(Run(engine, self.watchers, operation, arguments, secrets))
         return operation
 
     def find(self, operation_id: str) -> Operation:
         run = self.open.get(operation_id)
-        operation = run.operation if run else self._bench.store.operation(operation_id)
+        operation = run.operation if run else self._engine.store.operation(operation_id)
         assert operation
         return operation
 
@@ -125,13 +125,13 @@ class Runner:
             await asyncio.wait(tasks, timeout=5)
 
     def _journal(self, operation: Operation, cluster: Cluster, arguments: Arguments) -> None:
-        clusters = self._bench.clusters
+        clusters = self._engine.clusters
         is_new = cluster.id not in clusters.live
         try:
-            with self._bench.store.transaction():
+            with self._engine.store.transaction():
                 if is_new:
                     clusters.add(cluster, Placement(caller=arguments.caller), operation.id)
-                self._bench.store.add_operation(operation, arguments)
+                self._engine.store.add_operation(operation, arguments)
                 clusters.place(cluster.id, caller=arguments.caller)
                 if operation.kind == "launch":
                     clusters.update(cluster.id, launch_id=operation.id)
@@ -142,7 +142,7 @@ class Runner:
 
     def _begin(self, run: Run) -> None:
         kind, cluster_id = run.operation.kind, run.cluster_id
-        if cluster_id in self._bench.clusters.live and not run.arguments.after_start:
+        if cluster_id in self._engine.clusters.live and not run.arguments.after_start:
             for other in self._overtaken_by(run):
                 self.interrupt(other, run.arguments.reason or "the cluster is in use again")
             if kind == "down":
@@ -197,17 +197,17 @@ class Runner:
 
     def _finish(self, run: Run, status: WorkStatus, failure: Failure | None) -> None:
         try:
-            job = self._bench.jobs.open[run.cluster_id].get(run.operation.job_id or 0)
+            job = self._engine.jobs.open[run.cluster_id].get(run.operation.job_id or 0)
             if job and job.status is JobStatus.PENDING and status is WorkStatus.FAILED:
                 # If the node has it after all, its next report puts that right.
-                self._bench.jobs.end(job, JobStatus.LOST, f"its {run.operation.kind} failed while submitting it")
+                self._engine.jobs.end(job, JobStatus.LOST, f"its {run.operation.kind} failed while submitting it")
             run.finish(status, failure)
         except EngineError:
             log.exception("Operation %s stays open in the journal", run.operation.id)
         else:
             self._secrets.delete(run.operation.id)
         del self.open[run.operation.id]
-        self._bench.snapshots.collect()
+        self._engine.snapshots.collect()
 
     def _files_in_use(self) -> Iterator[str]:
         for arguments in (run.arguments for run in self.open.values()):
@@ -217,16 +217,16 @@ class Runner:
 
     def _look_after(self, cluster_id: str, last: Run | None = None) -> None:
         """No cluster is left half way with nobody working on it."""
-        cluster = self._bench.clusters.live.get(cluster_id)
+        cluster = self._engine.clusters.live.get(cluster_id)
         if cluster is None or self.runs_on(cluster_id) or cluster_id in self.retries:
             return
         if cluster.status is ClusterStatus.LAUNCHING:
-            self._bench.clusters.set_status(cluster_id, ClusterStatus.FAILED, "its launch did not finish", None)
+            self._engine.clusters.set_status(cluster_id, ClusterStatus.FAILED, "its launch did not finish", None)
         elif cluster.status in _RETRIED:
             if last is None:
-                operation = self._bench.store.operations(cluster_id, limit=1)[0]
-                arguments = Arguments(caller=self._bench.clusters.placements[cluster_id].caller)
-                last = Run(self._bench, self.watchers, operation, arguments, None)
+                operation = self._engine.store.operations(cluster_id, limit=1)[0]
+                arguments = Arguments(caller=self._engine.clusters.placements[cluster_id].caller)
+                last = Run(self._engine, self.watchers, operation, arguments, None)
             self.retries[cluster_id] = asyncio.create_task(self._retry(last, _RETRIED[cluster.status]))
 
     async def _retry(self, run: Run, kind: Kind) -> None:
@@ -239,20 +239,24 @@ class Runner:
                 return
             pause = min(2 * pause, _LONGEST_RETRY_PAUSE)
 
-    def conclude(self, cluster_id: str, verdict: Verdict) -> None:
+    def conclude(self, cluster_id: str, transition: Transition) -> None:
         """Start the operation that catches up with what has happened to a cluster's machines."""
         if self.runs_on(cluster_id, ["launch", "start", "stop", "down"]):
             return  # It finds out for itself, and the watcher looks again afterwards.
         for run in self.runs_on(cluster_id):
-            self.interrupt(run, verdict.reason)
-        cluster, placement = self._bench.clusters.live[cluster_id], self._bench.clusters.placements[cluster_id]
-        self._bench.clusters.place(cluster_id, unproven=verdict.unproven)
-        kind = verdict.kind
-        went_off = placement.access and verdict.since and verdict.cause == "timer"
+            self.interrupt(run, transition.reason)
+        cluster, placement = self._engine.clusters.live[cluster_id], self._engine.clusters.placements[cluster_id]
+        self._engine.clusters.place(cluster_id, unproven=transition.unproven)
+        kind = transition.kind
+        went_off = placement.access and transition.since and transition.cause == "timer"
         if kind == "down" and went_off and placement.may_hold_results and cluster.can_stop:
             kind = "stop"  # Its disk may hold results. The collector tears it down once it is known to hold none.
         arguments = Arguments(
-            caller=placement.caller, reason=verdict.reason, since=verdict.since, cause=verdict.cause, keeps="nothing"
+            caller=placement.caller,
+            reason=transition.reason,
+            since=transition.since,
+            cause=transition.cause,
+            keeps="nothing",
         )
         self.submit(kind, cluster, arguments, owner=ITSELF)
 

@@ -6,7 +6,7 @@ from secrets import token_hex
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.operations.runner import Runner
 from core.engine.planning import reuse
 from core.engine.state.records import Arguments, Secrets
@@ -35,13 +35,13 @@ def check_name(name: str | None, of: str = "cluster", longest: int = 100) -> Non
         )
 
 
-def new_cluster(bench: Workbench, caller: Caller, request: LaunchRequest) -> Cluster:
+def new_cluster(engine: EngineContext, caller: Caller, request: LaunchRequest) -> Cluster:
     cluster_id, now = token_hex(8), time.time()
     stem = legal_name(request.task.name or "", "", "")
     names = (f"{stem if stem[:1].isalpha() else 'sky'}-{cluster_id[:length]}" for length in range(4, 17))
     return Cluster(
         id=cluster_id,
-        name=request.cluster or next(name for name in names if not bench.clusters.named(name)),
+        name=request.cluster or next(name for name in names if not engine.clusters.named(name)),
         owner=caller.user,
         workspace=caller.workspace_name,
         status=ClusterStatus.LAUNCHING,
@@ -54,21 +54,21 @@ def new_cluster(bench: Workbench, caller: Caller, request: LaunchRequest) -> Clu
 
 
 def submit_task(
-    bench: Workbench,
+    engine: EngineContext,
     runner: Runner,
     kind: Kind,
     cluster: Cluster,
     request: LaunchRequest,
     arguments: Arguments,
 ) -> Operation:
-    caller, mounts = bench.clusters.acting_on(cluster.id, arguments.caller), not arguments.skip_mounts
+    caller, mounts = engine.clusters.acting_on(cluster.id, arguments.caller), not arguments.skip_mounts
     request = replace(request, task=uploads.anchored(request.task, caller), cluster=cluster.name)
     check_values(request.task)
-    volume_planning.check(bench, request)
+    volume_planning.check(engine, request)
     if cluster.nodes:
-        reuse.fit(bench, cluster, request, caller, mounts=mounts)
+        reuse.fit(engine, cluster, request, caller, mounts=mounts)
     else:
-        load_config(bench.home, caller, request.task.config)
+        load_config(engine.home, caller, request.task.config)
     stored = _without_secrets(request)
     secrets = Secrets(request=request) if stored != request else None
     return runner.submit(kind, cluster, replace(arguments, request=stored), secrets)

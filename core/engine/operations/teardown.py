@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import get_args
 
-from core.engine.monitor.job_sync import Mirror, clock_skew
+from core.engine.monitor.job_sync import JobSync, clock_skew
 from core.engine.operations import outputs, unsaved_results
 from core.engine.operations.run import Run
 from core.engine.operations.steps import buckets, hooks
@@ -49,7 +49,7 @@ async def stop(run: Run) -> None:
 
 
 async def down(run: Run) -> None:
-    if run.cluster_id not in run.bench.clusters.live:
+    if run.cluster_id not in run.engine.clusters.live:
         run.skip("collect", "terminate")
         return
     begin_ending(run, ClusterStatus.TERMINATING)
@@ -59,8 +59,8 @@ async def down(run: Run) -> None:
     if unsaved := unsaved_results.reason_to_keep(run):
         await _keep(run, unsaved)
         return
-    with run.bench.store.transaction():
-        records.lose(run.bench, run.cluster_id, reason)
+    with run.engine.store.transaction():
+        records.lose(run.engine, run.cluster_id, reason)
         run.place(keeps="nothing")
     async with _retried_on_failure(run, ClusterStatus.TERMINATING):
         with run.step("terminate"):
@@ -71,7 +71,7 @@ async def down(run: Run) -> None:
                     raise
                 reason = f"purged by {run.operation.owner}; its machines may remain: {error.message}"
                 run.note(f"warning: {reason} `skytui orphans` finds them once they answer.")
-                run.bench.clusters.traces.keep_purged(run.placement)
+                run.engine.clusters.machine_files.keep_purged(run.placement)
             await buckets.delete_unkept(run)
     _conclude(run, ClusterStatus.TERMINATED, reason)
 
@@ -80,17 +80,17 @@ async def _keep(run: Run, unsaved: str) -> None:
     """Call the teardown off. The machines stop if they can, and otherwise stay up for a limited time."""
     cluster, limit = run.cluster, run.context.settings.jobs.keep_hours * 3600
     reason = f"kept, as {unsaved}"
-    run.bench.clusters.update(cluster.id, pool=None)  # Its pool has let go of it.
+    run.engine.clusters.update(cluster.id, pool=None)  # Its pool has let go of it.
     if not cluster.can_stop:
-        with run.bench.store.transaction():
-            run.bench.clusters.update(cluster.id, cause=None, kept_until=time.time() + limit)
+        with run.engine.store.transaction():
+            run.engine.clusters.update(cluster.id, cause=None, kept_until=time.time() + limit)
             run.place(ending_reason="", ending_since=None)
             run.set_status(ClusterStatus.UP, reason)
         run.watchers.start(cluster.id)
     elif run.placement.stopped:
         _conclude(run, ClusterStatus.STOPPED, reason)
     else:
-        with run.bench.store.transaction():
+        with run.engine.store.transaction():
             run.place(ending_reason=reason)
             run.set_status(ClusterStatus.STOPPING, reason)
         run.add_step("stop", before="terminate")
@@ -135,9 +135,9 @@ async def terminate(run: Run) -> None:
             raise
         unsettled = True  # Nothing bills, but a firewall rule may be left.
     if unsettled and placement.access:
-        run.bench.sweeper.add(placement, run.context.settings.provision.settle_time)
+        run.engine.unsettled_orders.add(placement, run.context.settings.provision.settle_time)
     for machine in machines:
-        run.bench.links.drop(machine.ssh)
+        run.engine.links.drop(machine.ssh)
 
 
 def begin_ending(run: Run, status: ClusterStatus) -> None:
@@ -145,8 +145,8 @@ def begin_ending(run: Run, status: ClusterStatus) -> None:
         under_way = run.placement.keeps if run.cluster.status is status else keeps
         run.place(keeps=max(keeps, under_way, key=get_args(Keeps).index))  # What was given up stays so.
     if run.cluster.status is not status:
-        with run.bench.store.transaction():
-            run.bench.clusters.update(run.cluster_id, cause=run.arguments.cause)
+        with run.engine.store.transaction():
+            run.engine.clusters.update(run.cluster_id, cause=run.arguments.cause)
             run.set_status(status, run.arguments.reason)
             run.place(ending_reason=run.arguments.reason, ending_since=run.arguments.since)
 
@@ -159,7 +159,7 @@ async def _retried_on_failure(run: Run, status: ClusterStatus) -> AsyncIterator[
     except SkytuiError as error:
         name, reason = run.cluster.name, f"failed, and is retried: {error.message}"
         if run.operation.status.ended:
-            run.bench.clusters.update(run.cluster_id, reason=run.clean(reason))
+            run.engine.clusters.update(run.cluster_id, reason=run.clean(reason))
         else:
             run.set_status(status, reason)
         error.fix = f"{error.fix} skytui keeps trying; `skytui down --purge {name}` forgets the cluster.".strip()
@@ -173,7 +173,7 @@ async def _collect(run: Run) -> None:
         may_have_more = not lost_a_node and _may_have_more_of_lost_jobs(run)
         await run.watchers.stop(run.cluster_id)
         await _see_to_hooks(run)
-        if (run.bench.jobs.open[run.cluster_id] or may_have_more) and not _went_off(run):
+        if (run.engine.jobs.open[run.cluster_id] or may_have_more) and not _went_off(run):
             try:
                 await _bring_jobs_home(run, lost_a_node=lost_a_node)
             except SkytuiError as error:
@@ -197,7 +197,7 @@ def _time_for_outputs(run: Run) -> float | None:
 def _may_have_more_of_lost_jobs(run: Run) -> bool:
     """The head may know better than we do, and its watcher may not have caught up yet."""
     is_on = not (run.placement.stopped or run.placement.ending_since)
-    return is_on and bool(run.bench.store.jobs(run.cluster_id, [JobStatus.LOST]))
+    return is_on and bool(run.engine.store.jobs(run.cluster_id, [JobStatus.LOST]))
 
 
 async def _bring_jobs_home(run: Run, *, lost_a_node: bool) -> None:
@@ -220,7 +220,7 @@ def _patience(run: Run) -> float:
     """The time for which it has been unreachable counts. Timers and budgets do not wait."""
     if run.cluster.cause != "user":
         return 0
-    *_, before = (event for event in run.bench.store.events(run.cluster_id) if event.status not in _ENDING)
+    *_, before = (event for event in run.engine.store.events(run.cluster_id) if event.status not in _ENDING)
     silence = time.time() - before.time if before.status is ClusterStatus.UNREACHABLE else 0
     return max(0, round(run.context.settings.provision.reconnect_timeout - silence))
 
@@ -254,8 +254,8 @@ async def _halt_rented_nodes(run: Run) -> None:
 
 
 async def _end_and_copy_jobs(run: Run, channel: Channel) -> None:
-    head, open_jobs = run.placement.machines[0].id, run.bench.jobs.open[run.cluster_id]
-    mirror = Mirror(run.bench, run.cluster_id, await clock_skew(channel, head))
+    head, open_jobs = run.placement.machines[0].id, run.engine.jobs.open[run.cluster_id]
+    job_sync = JobSync(run.engine, run.cluster_id, await clock_skew(channel, head))
     limit = run.context.settings.jobs.cancel_grace + _JOB_END_MARGIN
     deadline = time.time() + limit
     run.progress("ending jobs and copying their logs", limit)
@@ -263,7 +263,7 @@ async def _end_and_copy_jobs(run: Run, channel: Channel) -> None:
         with contextlib.suppress(NodeError):  # On a full disk, say. What there is can still be copied.
             await channel.call(head, "cancel", job_ids=list(open_jobs), reason=run.placement.ending_reason)
         overdue = time.time() > deadline
-        await channel.call(head, "follow", on_item=mirror.take, once=True, **mirror.position())
+        await channel.call(head, "follow", on_item=job_sync.take, once=True, **job_sync.position())
         if not open_jobs or overdue or not (await channel.call(head, "inspect"))["exists"]:
             return
         await asyncio.sleep(0.1)
@@ -271,10 +271,10 @@ async def _end_and_copy_jobs(run: Run, channel: Channel) -> None:
 
 def _conclude(run: Run, status: ClusterStatus, reason: str) -> None:
     placement = run.placement
-    with run.bench.store.transaction():
-        run.bench.jobs.lose_open(run.cluster_id, f"its end was not seen ({reason})")
+    with run.engine.store.transaction():
+        run.engine.jobs.lose_open(run.cluster_id, f"its end was not seen ({reason})")
         run.place(stopped=True, ending_reason="", ending_since=None)
         run.set_status(status, reason, placement.ending_since)
     run.note(f"✓ {status.lower()}: {reason}")
     for machine in placement.machines:
-        run.bench.links.drop(machine.ssh)
+        run.engine.links.drop(machine.ssh)

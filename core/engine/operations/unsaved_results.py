@@ -40,7 +40,7 @@ async def tell_timers(run: Run) -> None:
     if changes:
         by = enforcer(run, down=True)
         budget = run.cluster.budget and replace(run.cluster.budget, enforcer=by)
-        run.bench.clusters.update(cluster.id, autostop_enforcer=by, budget=budget)
+        run.engine.clusters.update(cluster.id, autostop_enforcer=by, budget=budget)
 
 
 def only_stops(run: Run) -> bool:
@@ -64,8 +64,8 @@ def reason_to_keep(run: Run) -> str:
     is_beyond_keeping = placement.all_off or (everything and budgets.exhausted(cluster, time.time()))
     if placement.keeps == "nothing" or (is_beyond_keeping and not cluster.can_stop):
         return ""
-    waiting = [job.id for job, _ in records.unreleased(run.bench, cluster.id, *records.COLLECTABLE)]
-    missing = [job.id for job, _ in records.unreleased(run.bench, cluster.id, OutputStatus.MISSING)]
+    waiting = [job.id for job, _ in records.unreleased(run.engine, cluster.id, *records.COLLECTABLE)]
+    missing = [job.id for job, _ in records.unreleased(run.engine, cluster.id, OutputStatus.MISSING)]
     reasons = [
         f"the outputs of {records.named(waiting)} have not been downloaded" if waiting else "",
         f"an output of {records.named(missing)} was not found" if missing and everything else "",

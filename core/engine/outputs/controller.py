@@ -5,7 +5,7 @@ import logging
 import time
 from typing import Any
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.faults import surviving
 from core.engine.managed.records import Records
 from core.engine.monitor.watcher import WATCHED
@@ -28,17 +28,17 @@ _LONGEST_PAUSE = 600
 _MOST_RETRIES = 8  # Each try holds the idle timer, so they have to end. A start, a teardown or a new engine tries anew.
 
 
-class Collector:
-    def __init__(self, bench: Workbench, runner: Runner, managed: Records) -> None:
-        self._bench = bench
+class OutputController:
+    def __init__(self, engine: EngineContext, runner: Runner, managed: Records) -> None:
+        self._engine = engine
         self._runner = runner
         self._managed = managed
         self._tries: dict[str, dict[int, tuple[int, float]]] = {}  # By cluster and job: how many, and the next time.
-        bench.jobs.on_outputs_due = self._hear_of
+        engine.jobs.on_outputs_due = self._hear_of
 
     @property
     def busy(self) -> bool:
-        clusters = self._bench.clusters
+        clusters = self._engine.clusters
         return any(
             (cluster.awaited and cluster.status in WATCHED)
             or cluster.kept_until
@@ -47,8 +47,8 @@ class Collector:
         )
 
     def tick(self) -> None:
-        self._tries = {key: tries for key, tries in self._tries.items() if key in self._bench.clusters.live}
-        for cluster_id in list(self._bench.clusters.live):
+        self._tries = {key: tries for key, tries in self._tries.items() if key in self._engine.clusters.live}
+        for cluster_id in list(self._engine.clusters.live):
             with surviving(f"Collecting the results on cluster {cluster_id}"):
                 self._look_at(cluster_id)
 
@@ -61,7 +61,10 @@ class Collector:
             self._managed.note_late_outputs(outputs.managed_job, outputs.folder)
 
     def _look_at(self, cluster_id: str) -> None:
-        cluster, placement = self._bench.clusters.live.get(cluster_id), self._bench.clusters.placements.get(cluster_id)
+        cluster, placement = (
+            self._engine.clusters.live.get(cluster_id),
+            self._engine.clusters.placements.get(cluster_id),
+        )
         if not (cluster and placement and (placement.output_jobs or placement.timed_out or cluster.kept_until)):
             return
         try:
@@ -84,7 +87,7 @@ class Collector:
             # From here on the head keeps it for as long as it has to, also while no engine runs.
             self._submit("autostop", cluster, autostop=Autostop(idle_minutes=0, down=True))
         under_way = {run.arguments.job_ids[0] for run in self._runner.runs_on(cluster.id, ["download"])}
-        for job, outputs in records.unreleased(self._bench, cluster.id):
+        for job, outputs in records.unreleased(self._engine, cluster.id):
             ready = job.status.ended and not outputs.deferred and outputs.status is not OutputStatus.MISSING
             has_room = job.id not in under_way and len(under_way) < _MOST_AT_ONCE
             if ready and has_room and self._is_due(cluster.id, job.id, insist=outputs.status is OutputStatus.WAITING):
@@ -100,13 +103,13 @@ class Collector:
         return True
 
     def _while_stopped(self, cluster: Cluster) -> None:
-        bench, placement = self._bench, self._bench.clusters.placements[cluster.id]
+        engine, placement = self._engine, self._engine.clusters.placements[cluster.id]
         self._tries.pop(cluster.id, None)
         if cluster.managed_job in self._managed.jobs:  # The managed job starts its cluster itself.
             return
         down = placement.timed_out and (cluster.cause == "timer" or placement.unproven) and budgets.tears_down(cluster)
-        with bench.store.transaction():
-            bench.clusters.place(cluster.id, timed_out=False)
+        with engine.store.transaction():
+            engine.clusters.place(cluster.id, timed_out=False)
             if placement.timed_out and (cluster.awaited or (down and (placement.flush_unseen or placement.unproven))):
                 self._submit("start", cluster, patience=0)
                 kind: Kind = "down" if down else "stop"
@@ -115,13 +118,13 @@ class Collector:
             elif down and not cluster.unsaved:
                 self._submit("down", cluster, reason=cluster.reason, keeps="everything")
             else:
-                for job, _ in records.unreleased(bench, cluster.id, OutputStatus.WAITING):
+                for job, _ in records.unreleased(engine, cluster.id, OutputStatus.WAITING):
                     reason = f"its outputs are still on cluster {cluster.name}, which is {cluster.status.lower()}"
-                    records.update(bench, job, status=OutputStatus.FAILED, reason=reason, deferred=False)
+                    records.update(engine, job, status=OutputStatus.FAILED, reason=reason, deferred=False)
                 if down:
-                    unsaved = bench.clusters.live[cluster.id].unsaved
-                    bench.clusters.update(cluster.id, reason=f"{cluster.reason}; stopped instead, as {unsaved}")
+                    unsaved = engine.clusters.live[cluster.id].unsaved
+                    engine.clusters.update(cluster.id, reason=f"{cluster.reason}; stopped instead, as {unsaved}")
 
     def _submit(self, kind: Kind, cluster: Cluster, **arguments: Any) -> None:
-        caller = self._bench.clusters.placements[cluster.id].caller
+        caller = self._engine.clusters.placements[cluster.id].caller
         self._runner.submit(kind, cluster, Arguments(caller=caller, cause="timer", **arguments), owner=ITSELF)

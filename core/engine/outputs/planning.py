@@ -7,7 +7,7 @@ from string import Template
 
 from core.engine.buckets.grants import only_reads
 from core.provision.capabilities import can_stop
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.registry import provider_for
 from skytui import display
 from skytui.model.errors import BadInput
@@ -54,7 +54,7 @@ def _writes_to_buckets(task: Task) -> bool:
     return not all(map(only_reads, task.buckets.values()))
 
 
-def keeping_warnings(plan: Plan, task: Task, context: Context, *, has_outputs: bool) -> list[str]:
+def keeping_warnings(plan: Plan, task: Task, context: ProviderContext, *, has_outputs: bool) -> list[str]:
     """Return the warning for a launch whose machines a timer or a clean-up is to end."""
     kinds = [
         *["an output has not arrived"] * has_outputs,

@@ -3,8 +3,8 @@
 from msgspec.structs import replace
 
 from core.engine.budgets import planning as budget_planning
-from core.engine.context import Workbench
-from core.provision.contract import Context, Provider
+from core.engine.context import EngineContext
+from core.provision.contract import Provider, ProviderContext
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NeedsConsent
 from skytui.model.offer import Consent
@@ -12,11 +12,11 @@ from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop, Budget, Resources
 
 
-def is_given(context: Context, budget: Budget | None) -> bool:
-    caller, engine = context.caller, context.settings.engine
+def is_given(context: ProviderContext, budget: Budget | None) -> bool:
+    caller, settings = context.caller, context.settings.engine
     predates_question = caller.trusted is None and caller.workspace  # Stored work goes on as it was submitted.
-    accepts = engine.may_enforce or (budget and budget.engine_may_enforce)
-    return bool(accepts or engine.always_on or caller.remote or predates_question)
+    accepts = settings.may_enforce or (budget and budget.engine_may_enforce)
+    return bool(accepts or settings.always_on or caller.remote or predates_question)
 
 
 def is_timed(request: LaunchRequest, wanted: Resources) -> bool:
@@ -24,7 +24,7 @@ def is_timed(request: LaunchRequest, wanted: Resources) -> bool:
 
 
 def is_lacking(
-    context: Context, provider: Provider, autostop: Autostop | None, budget: Budget | None, *, spot: bool
+    context: ProviderContext, provider: Provider, autostop: Autostop | None, budget: Budget | None, *, spot: bool
 ) -> bool:
     """Return whether machines of this provider may not be given a timer yet."""
     down = budget_planning.tears_down(autostop, provider, spot=spot)
@@ -32,13 +32,13 @@ def is_lacking(
 
 
 def of_existing(
-    bench: Workbench, cluster: Cluster, context: Context, autostop: Autostop | None, budget: Budget | None
+    engine: EngineContext, cluster: Cluster, context: ProviderContext, autostop: Autostop | None, budget: Budget | None
 ) -> Consent | None:
     """Return what stands in the way of giving a cluster a new timer or budget."""
-    placement = bench.clusters.placements[cluster.id]
+    placement = engine.clusters.placements[cluster.id]
     if not placement.order or is_given(context, budget):
         return None
-    offer, provider = placement.order.offer, bench.provider(cluster.id, context)
+    offer, provider = placement.order.offer, engine.provider(cluster.id, context)
     cause = next((each.needs_engine for each in placement.machines if each.needs_engine), "")
     if provider.traits.takes_node_key:  # The key may have been mended, and the operation tests it again.
         cause = ""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from core.provision.capabilities import Borrowed
-from core.provision.contract import Context, Machine, Order, Provider
+from core.provision.contract import Machine, Order, Provider, ProviderContext
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, Unreachable
 from skytui.model.task import Task
@@ -21,7 +21,7 @@ def may_be_closed(task: Task, provider: Provider, order: Order) -> bool:
 
 
 async def objection(
-    task: Task, provider: Provider, order: Order, machines: Sequence[Machine], context: Context
+    task: Task, provider: Provider, order: Order, machines: Sequence[Machine], context: ProviderContext
 ) -> str | None:
     """A host that does not answer has none for now: the launch waits for it, and asks again."""
     assert isinstance(provider, Borrowed)

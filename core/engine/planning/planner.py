@@ -12,15 +12,15 @@ from msgspec.structs import replace
 from core.engine.buckets.planning import needs_fuse
 from core.engine.budgets import cap, ceilings
 from core.engine.budgets import planning as budget_planning
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.outputs import planning as output_planning
 from core.engine.outputs.planning import keeping_warnings
 from core.engine.planning import consent, feature_support, mount_targets, port_plan, quotes, reuse, workspaces
-from core.engine.state.blocklist import DeadEnds
+from core.engine.state.blocklist import OfferBlocklist
 from core.engine.state.offer_requests import Answer, Question
 from core.engine.volumes import planning as volume_planning
 from core.provision.capabilities import is_cloud
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.registry import PROVIDERS, provider_for
 from skytui.config.consent import answer as remembered_answer
 from skytui.config.load import load_config
@@ -60,17 +60,22 @@ class _Candidate(NamedTuple):
 
 
 async def rank(
-    bench: Workbench, request: LaunchRequest, caller: Caller, *, hurried: bool = False, confirmed: Sequence[float] = ()
+    engine: EngineContext,
+    request: LaunchRequest,
+    caller: Caller,
+    *,
+    hurried: bool = False,
+    confirmed: Sequence[float] = (),
 ) -> Ranking:
     """If `hurried`, it waits only a moment for any provider. `confirmed` are ceilings that an earlier plan has set."""
     task = request.task
-    config = load_config(bench.home, caller, task.config)
+    config = load_config(engine.home, caller, task.config)
     context = dataclasses.replace(
-        bench.context_with(caller, config.settings),
+        engine.context_with(caller, config.settings),
         needs_fuse=needs_fuse(task),
         mount_targets=mount_targets.targets_of(task),
     )
-    alternatives, elsewhere = volume_planning.pin(bench, request)
+    alternatives, elsewhere = volume_planning.pin(engine, request)
     candidates = [
         _Candidate(number if task.ordered else 0, wanted, cloud, number)
         for number, wanted in alternatives.items()
@@ -81,14 +86,14 @@ async def rank(
         Question(
             quotes.infra_of(wanted, cloud),
             asker + msgspec.json.encode((wanted, cloud)),
-            functools.partial(quotes.answer, bench, request, wanted, cloud, config, context),
+            functools.partial(quotes.answer, engine, request, wanted, cloud, config, context),
         )
         for _, wanted, cloud, _ in candidates
     ]
     patience = _PATIENCE_WHILE_TYPING if hurried else config.settings.provision.plan_timeout
-    answers = await bench.enquiries.answers(questions, patience, insist=not hurried)
+    answers = await engine.offer_requests.answers(questions, patience, insist=not hurried)
     answered = [(candidate, answer) for candidate, answer in zip(candidates, answers, strict=True) if answer]
-    loading = {each.cloud: f" (price list: {each.progress})" for each in bench.catalog.first_downloads()}
+    loading = {each.cloud: f" (price list: {each.progress})" for each in engine.catalog.first_downloads()}
     pending = dict.fromkeys(
         question.place + loading.get(candidate.cloud, "")
         for candidate, question, answer in zip(candidates, questions, answers, strict=True)
@@ -98,7 +103,7 @@ async def rank(
     if pending and not hurried:
         warnings.append(f"Left out {', '.join(pending)}: no answer in {patience:g} s (provision.plan_timeout).")
     limit = config.settings.budget.max_hourly_cost
-    lacking, usable, held_back = _without_consent(bench, request, answered, context)
+    lacking, usable, held_back = _without_consent(engine, request, answered, context)
     fitting = _in_order(usable, context)
     # The ceilings come before dead ends are moved back, or each launch that met a shortage would raise the next one's.
     highest = tuple(Ceiling(hourly=each) for each in confirmed) or ceilings.of_task(
@@ -107,9 +112,9 @@ async def rank(
         ((candidate.alternative, each) for candidate, answer in usable for each in answer.quote.ruled_out),
     )
     affordable, over_ceiling = _under_ceilings(fitting, highest, task.num_nodes)
-    choices, over_cap = _under_cap(bench, affordable, limit, task.num_nodes)
-    choices, dead_ends = _dead_ends_last(choices, bench.dead_ends, task.num_nodes)
-    warnings += dead_ends
+    choices, over_cap = _under_cap(engine, affordable, limit, task.num_nodes)
+    choices, blocklist = _dead_ends_last(choices, engine.blocklist, task.num_nodes)
+    warnings += blocklist
     offers = [choice.offer for choice in choices]
     ports = port_plan.of_new(request, ((choice.offer, choice.resources.ports) for choice in choices), context)
     warnings += ports.warnings
@@ -134,7 +139,7 @@ async def rank(
 
 
 def _without_consent(
-    bench: Workbench, request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: Context
+    engine: EngineContext, request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: ProviderContext
 ) -> tuple[Consent | None, list[tuple[_Candidate, Answer]], list[Choice]]:
     """Return the consent that is lacking, the answers from which to make the plan, and the choices that need it."""
 
@@ -159,10 +164,10 @@ def _without_consent(
         return replace(lacking, required=True, worth_asking=True), answered, []
     held_back = _in_order(held, context)
     has_the_best = bool(held_back) and held_back[0] == _in_order(answered, context)[0]
-    return replace(lacking, worth_asking=has_the_best and remembered_answer(bench.home) is None), free, held_back
+    return replace(lacking, worth_asking=has_the_best and remembered_answer(engine.home) is None), free, held_back
 
 
-def _in_order(answered: list[tuple[_Candidate, Answer]], context: Context) -> list[Choice]:
+def _in_order(answered: list[tuple[_Candidate, Answer]], context: ProviderContext) -> list[Choice]:
     """By the task's preference, then the user's own hardware before rented, then by price."""
     classes: dict[tuple[bool, bool, int, bool], list[Choice]] = {}
     for (preference, wanted, cloud, alternative), answer in answered:
@@ -189,11 +194,11 @@ def _under_ceilings(
 
 
 def _under_cap(
-    bench: Workbench, choices: list[Choice], limit: float | None, num_nodes: int
+    engine: EngineContext, choices: list[Choice], limit: float | None, num_nodes: int
 ) -> tuple[list[Choice], list[RuledOut]]:
     if limit is None:
         return choices, []
-    room = cap.room(bench, limit)
+    room = cap.room(engine, limit)
     kept = [replace(choice, cap=limit) for choice in choices if room.has(choice.offer.total_price * num_nodes)]
     emptied = _cheapest_of_emptied_clouds(choices, kept)
     return kept, [room.rule_out(each.offer.cloud, each.offer.total_price * num_nodes) for each in emptied]
@@ -207,20 +212,20 @@ def _cheapest_of_emptied_clouds(choices: list[Choice], kept: list[Choice]) -> li
     ]
 
 
-def _dead_ends_last(choices: list[Choice], dead_ends: DeadEnds, num_nodes: int) -> tuple[list[Choice], list[str]]:
+def _dead_ends_last(choices: list[Choice], blocklist: OfferBlocklist, num_nodes: int) -> tuple[list[Choice], list[str]]:
     """With a warning that says why the cheapest is not the first."""
-    verdicts = [dead_ends.known(choice.offer, num_nodes) for choice in choices]
+    verdicts = [blocklist.known(choice.offer, num_nodes) for choice in choices]
     if not any(verdicts) or all(verdicts):
         return choices, []
-    hopeful = [choice for choice, verdict in zip(choices, verdicts, strict=True) if not verdict]
-    dead = [(choice, verdict) for choice, verdict in zip(choices, verdicts, strict=True) if verdict]
-    offer, verdict = dead[0][0].offer, dead[0][1]
+    hopeful = [choice for choice, transition in zip(choices, verdicts, strict=True) if not transition]
+    dead = [(choice, transition) for choice, transition in zip(choices, verdicts, strict=True) if transition]
+    offer, transition = dead[0][0].offer, dead[0][1]
     others = f" and {len(dead) - 1} more" if len(dead) > 1 else ""
-    warning = f"Tried last: {offer.infra} {offer.instance_type} ({verdict}){others}."
+    warning = f"Tried last: {offer.infra} {offer.instance_type} ({transition}){others}."
     return hopeful + [choice for choice, _ in dead], [warning]
 
 
-def _warnings(request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: Context) -> list[str]:
+def _warnings(request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: ProviderContext) -> list[str]:
     found: list[str] = []
     for (_, wanted, cloud, _), answer in answered:
         found += answer.quote.warnings
@@ -241,49 +246,49 @@ def _ruled_out(answered: list[tuple[_Candidate, Answer]]) -> tuple[RuledOut, ...
     return tuple(dict.fromkeys(found))
 
 
-async def preview(bench: Workbench, request: LaunchRequest, caller: Caller, first: int | None = None) -> Plan:
+async def preview(engine: EngineContext, request: LaunchRequest, caller: Caller, first: int | None = None) -> Plan:
     """With `first`, it is for a form that asks at each key: what is known by now, abridged to that many offers."""
-    cluster = bench.clusters.named(request.cluster or "")
-    caller = workspaces.pinned(bench, caller, [request.task], cluster)
+    cluster = engine.clusters.named(request.cluster or "")
+    caller = workspaces.pinned(engine, caller, [request.task], cluster)
     output_planning.check(request.outputs, [request.task])
     if cluster is None:
-        plan = (await rank(bench, request, caller, hurried=first is not None)).plan
+        plan = (await rank(engine, request, caller, hurried=first is not None)).plan
     else:
-        plan = _preview_of_reuse(bench, request, caller, cluster)
+        plan = _preview_of_reuse(engine, request, caller, cluster)
         if plan.offers and cluster.nodes:
-            plan = await _with_word_of_hosts(bench, plan, request, caller, cluster, hurried=first is not None)
+            plan = await _with_word_of_hosts(engine, plan, request, caller, cluster, hurried=first is not None)
     timers = (request.autostop, cluster and cluster.autostop, *(each.autostop for each in request.task.resources))
     if any(timers) and (request.outputs or request.task.buckets):
-        context = bench.context(caller, request.task.config)
+        context = engine.context(caller, request.task.config)
         keeping = keeping_warnings(plan, request.task, context, has_outputs=bool(request.outputs))
         plan = replace(plan, warnings=(*plan.warnings, *keeping))
     return plan if first is None or cluster else plan.abridged(first)
 
 
-def _preview_of_reuse(bench: Workbench, request: LaunchRequest, caller: Caller, cluster: Cluster) -> Plan:
+def _preview_of_reuse(engine: EngineContext, request: LaunchRequest, caller: Caller, cluster: Cluster) -> Plan:
     workspaces.require_same(f"Cluster {cluster.name}", cluster.workspace, caller)
-    volume_planning.check(bench, request)
+    volume_planning.check(engine, request)
     unplaced = Plan(num_nodes=cluster.num_nodes, reuses=cluster.name)
     if not cluster.nodes:  # It is still being launched, and the fit is checked when this launch's turn comes.
         return replace(unplaced, offers=(cluster.offer or Offer(cloud=request.task.resources[0].cloud or "*"),))
     try:
-        plan = reuse.fit(bench, cluster, request, bench.clusters.acting_on(cluster.id, caller), mounts=True).plan
+        plan = reuse.fit(engine, cluster, request, engine.clusters.acting_on(cluster.id, caller), mounts=True).plan
         if request.budget is None:
             budget_planning.require_some_left(cluster)
     except (NothingFits, WrongState) as error:
         return replace(unplaced, ruled_out=(RuledOut(infra=cluster.infra, reason=str(error)),))
-    limit = bench.context(caller, request.task.config).settings.budget.max_hourly_cost
-    too_dear = cap.against_starting(bench, cluster, limit)
+    limit = engine.context(caller, request.task.config).settings.budget.max_hourly_cost
+    too_dear = cap.against_starting(engine, cluster, limit)
     return replace(unplaced, ruled_out=(too_dear,), ceilings=plan.ceilings) if too_dear else plan
 
 
 async def _with_word_of_hosts(
-    bench: Workbench, plan: Plan, request: LaunchRequest, caller: Caller, cluster: Cluster, *, hurried: bool
+    engine: EngineContext, plan: Plan, request: LaunchRequest, caller: Caller, cluster: Cluster, *, hurried: bool
 ) -> Plan:
     """Rule the cluster out if its hosts cannot take the task's mounts."""
-    task, placement = request.task, bench.clusters.placements[cluster.id]
-    context = bench.context(bench.clusters.acting_on(cluster.id, caller), task.config)
-    provider, order = bench.provider(cluster.id, context), placement.order
+    task, placement = request.task, engine.clusters.placements[cluster.id]
+    context = engine.context(engine.clusters.acting_on(cluster.id, caller), task.config)
+    provider, order = engine.provider(cluster.id, context), placement.order
     if not (order and mount_targets.may_be_closed(task, provider, order)):
         return plan
 
@@ -293,7 +298,7 @@ async def _with_word_of_hosts(
 
     key = msgspec.json.encode((cluster.id, mount_targets.targets_of(task), caller))
     patience = _PATIENCE_WHILE_TYPING if hurried else context.settings.provision.plan_timeout
-    (answer,) = await bench.enquiries.answers([Question(cluster.name, key, ask)], patience, insist=False)
+    (answer,) = await engine.offer_requests.answers([Question(cluster.name, key, ask)], patience, insist=False)
     if answer is None:
         return replace(plan, pending=(cluster.infra,)) if hurried else plan
     if answer.quote.ruled_out:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from core.provision.capabilities import Ported
-from core.provision.contract import Context, Provider
+from core.provision.capabilities import OpensPorts
+from core.provision.contract import Provider, ProviderContext
 from core.provision.port_policy import PortPolicy
 from core.provision.registry import provider_for
 from skytui import port_ranges
@@ -30,16 +30,18 @@ class Preview(NamedTuple):
 
 
 def policy_of(provider: Provider, region: str | None, cluster: str) -> PortPolicy:
-    if isinstance(provider, Ported):
+    if isinstance(provider, OpensPorts):
         return provider.port_policy(region, cluster)
     local = provider.traits.one_machine
     audience = f"whoever can reach {'the machine' if local else 'the host'}"
     return PortPolicy(control="none", audience=audience, same_machine=local)
 
 
-def sources(flag: tuple[str, ...] | None, context: Context, provider: Provider, policy: PortPolicy) -> tuple[str, ...]:
+def sources(
+    flag: tuple[str, ...] | None, context: ProviderContext, provider: Provider, policy: PortPolicy
+) -> tuple[str, ...]:
     """Return the networks that are let in besides the user, as far as the provider can honour them."""
-    if not isinstance(provider, Ported):
+    if not isinstance(provider, OpensPorts):
         return ()
     asked = context.settings.ports.allow_from if flag is None else flag
     by_config = (EVERYONE,) if policy.shared_by_config and flag is None else ()
@@ -86,7 +88,9 @@ def describe(access: Access, policy: PortPolicy, user: str) -> str:
     return "; ".join(parts)
 
 
-def of_new(request: LaunchRequest, choices: Iterable[tuple[Offer, tuple[str, ...]]], context: Context) -> Preview:
+def of_new(
+    request: LaunchRequest, choices: Iterable[tuple[Offer, tuple[str, ...]]], context: ProviderContext
+) -> Preview:
     """Each choice is an offer with the ports of the task's alternative that it meets."""
     flag, clouds, warnings = request.task.allow_from, dict[str, dict[str, None]](), list[str]()
     for cloud, region, ports in dict.fromkeys((offer.cloud, offer.region, ports) for offer, ports in choices if ports):
@@ -104,7 +108,7 @@ def of_new(request: LaunchRequest, choices: Iterable[tuple[Offer, tuple[str, ...
 
 
 def of_existing(
-    flag: tuple[str, ...] | None, ports: Sequence[str], cluster: Cluster, context: Context, provider: Provider
+    flag: tuple[str, ...] | None, ports: Sequence[str], cluster: Cluster, context: ProviderContext, provider: Provider
 ) -> Preview:
     assert cluster.offer
     policy = policy_of(provider, cluster.offer.region, cluster.name)

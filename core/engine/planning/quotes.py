@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from core.engine.buckets.planning import BucketAccess
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import feature_support, port_plan
 from core.engine.state.offer_requests import Answer
-from core.provision.capabilities import Hosted
-from core.provision.contract import Context, Provider
+from core.provision.capabilities import HasHosts
+from core.provision.contract import Provider, ProviderContext
 from core.provision.registry import PROVIDERS, provider_for
 from skytui.config.load import Config
 from skytui.model.errors import NotSetUp, Offline, ProviderError, Transient
@@ -22,7 +22,12 @@ def infra_of(wanted: Resources, cloud: str) -> str:
 
 
 async def answer(
-    bench: Workbench, request: LaunchRequest, wanted: Resources, cloud: str, config: Config, context: Context
+    engine: EngineContext,
+    request: LaunchRequest,
+    wanted: Resources,
+    cloud: str,
+    config: Config,
+    context: ProviderContext,
 ) -> Answer:
     def ruled_out(reason: str, *, busy: bool = False) -> Answer:
         return Answer(Quote.refusal(infra_of(wanted, cloud), reason.removesuffix("."), busy=busy))
@@ -36,13 +41,13 @@ async def answer(
         return ruled_out(reason)
     try:
         if not wanted.cloud:
-            await _require_enabled(bench, cloud, provider, context)
+            await _require_enabled(engine, cloud, provider, context)
         if reason := (
             feature_support.objection(task, wanted, provider.traits)
             or feature_support.timer_objection(request, wanted, provider, spot=wanted.use_spot)
         ):
             return ruled_out(reason)
-        if no_access := await BucketAccess(bench, context, provider, cloud, request.cluster or "").objection(task):
+        if no_access := await BucketAccess(engine, context, provider, cloud, request.cluster or "").objection(task):
             return ruled_out(no_access.reason, busy=no_access.passing)
         quote = _with_images(await provider.offers(wanted, task.num_nodes), wanted, cloud, provider)
         quote = _with_ports(quote, request, wanted, provider)
@@ -53,17 +58,17 @@ async def answer(
     # A cloud that is named needs no credentials to quote. But it must not stand in the way of one that has them.
     if quote.offers and wanted.cloud and any(other.cloud != cloud for other in task.resources):
         try:
-            await _require_enabled(bench, cloud, provider, context)
+            await _require_enabled(engine, cloud, provider, context)
         except ProviderError as error:
             return Answer(quote, unusable=str(error))
     return Answer(quote)
 
 
-async def _require_enabled(bench: Workbench, cloud: str, provider: Provider, context: Context) -> None:
-    if isinstance(provider, Hosted):  # Each of its places has its own credentials, and answers for itself.
+async def _require_enabled(engine: EngineContext, cloud: str, provider: Provider, context: ProviderContext) -> None:
+    if isinstance(provider, HasHosts):  # Each of its places has its own credentials, and answers for itself.
         await provider.places()
     else:
-        await bench.accounts.check(cloud, None, context)
+        await engine.accounts.check(cloud, None, context)
 
 
 def _with_ports(quote: Quote, request: LaunchRequest, wanted: Resources, provider: Provider) -> Quote:
@@ -83,7 +88,7 @@ def _with_ports(quote: Quote, request: LaunchRequest, wanted: Resources, provide
 
 def _with_images(quote: Quote, wanted: Resources, cloud: str, provider: Provider) -> Quote:
     regions = image_regions(wanted)
-    if regions is None or not quote.offers or isinstance(provider, Hosted):
+    if regions is None or not quote.offers or isinstance(provider, HasHosts):
         return quote
     if offers := tuple(offer for offer in quote.offers if offer.region in regions):
         return replace(quote, offers=offers)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from core.catalog.fit import matching_gpus, shortfall
 from core.engine.budgets import ceilings
 from core.engine.budgets import planning as budget_planning
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import consent, feature_support, port_plan
 from core.provision.contract import Traits
 from skytui import display, spend
@@ -31,10 +31,10 @@ class Fit(NamedTuple):
     plan: Plan
 
 
-def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Caller, *, mounts: bool) -> Fit:
+def fit(engine: EngineContext, cluster: Cluster, request: LaunchRequest, caller: Caller, *, mounts: bool) -> Fit:
     """The first of the task's alternatives that the cluster can run. Raises NothingFits."""
     task, reasons = request.task, []
-    order = bench.clusters.placements[cluster.id].order
+    order = engine.clusters.placements[cluster.id].order
     assert cluster.offer and order
     hourly = spend.hourly_when_up([cluster])
     # The cluster may have appeared since the user confirmed the price of a new one.
@@ -45,9 +45,9 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
         )
     offer = replace(cluster.offer, extras=hourly / cluster.num_nodes - cluster.offer.price)
     arms_timer = mounts or request.fast  # Only `exec` does not.
-    config = load_config(bench.home, caller, task.config)
-    context = bench.context_with(caller, config.settings)
-    provider = bench.provider(cluster.id, context)
+    config = load_config(engine.home, caller, task.config)
+    context = engine.context_with(caller, config.settings)
+    provider = engine.provider(cluster.id, context)
     if provider.traits.one_machine:
         cluster = _as_visible(cluster, caller.local_gpus)
     for wanted, redacted in alternatives(cluster, order.resources, task):
@@ -82,7 +82,7 @@ def fit(bench: Workbench, cluster: Cluster, request: LaunchRequest, caller: Call
                 ceilings=ceilings.of_existing(task, hourly),
             )
             if arms_timer and consent.is_timed(request, wanted):
-                plan = replace(plan, consent=consent.of_existing(bench, cluster, context, timer, request.budget))
+                plan = replace(plan, consent=consent.of_existing(engine, cluster, context, timer, request.budget))
             preset = "" if provider.traits.rented else task.envs.get("CUDA_VISIBLE_DEVICES") or ""
             return Fit(wanted, _demand(cluster, wanted, task.num_nodes, eligible, preset), plan)
         reasons.append(reason.removesuffix("."))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.volumes import planning as volume_planning
-from core.provision.capabilities import Hosted
-from core.provision.contract import Context
+from core.provision.capabilities import HasHosts
+from core.provision.contract import ProviderContext
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config import workspaces
@@ -27,14 +27,14 @@ def usable(config: Config) -> Config:
     return config
 
 
-def pinned(bench: Workbench, caller: Caller, tasks: Sequence[Task] = (), onto: Owned | None = None) -> Caller:
+def pinned(engine: EngineContext, caller: Caller, tasks: Sequence[Task] = (), onto: Owned | None = None) -> Caller:
     """The caller as it is stored with something new. A task's `config` may name the workspace.
 
     What it launches `onto` keeps its workspace usable, though the config may no longer have that.
     """
     if caller.workspace:
         return caller
-    configs = [load_config(bench.home, caller, own) for own in [task.config for task in tasks] or [{}]]
+    configs = [load_config(engine.home, caller, own) for own in [task.config for task in tasks] or [{}]]
     for config in configs:
         if config.workspace.name in config.workspace.names or not (onto and onto.workspace == config.workspace.name):
             usable(config)
@@ -43,7 +43,7 @@ def pinned(bench: Workbench, caller: Caller, tasks: Sequence[Task] = (), onto: O
         raise BadInput(f"The tasks are for the workspaces {', '.join(sorted(names))}.", fix="Choose one with -w.")
     config = configs[0]
     if tasks and tasks[0].config:  # That travels with its task, and is not to apply to the others.
-        config = load_config(bench.home, caller.choosing(config.workspace.name))
+        config = load_config(engine.home, caller.choosing(config.workspace.name))
     active, keys = config.workspace, workspaces.ACCOUNT_KEYS
     # Null stands for a key that is not set now, so that setting it later changes nothing.
     own = active.keys | {
@@ -52,8 +52,8 @@ def pinned(bench: Workbench, caller: Caller, tasks: Sequence[Task] = (), onto: O
     }
     layer = workspaces.nested({key: getattr(getattr(config.settings, key[0]), key[1]) for key in keys})
     if config.settings.aws.profile:  # Keys that it does not use must not be missed after a restart.
-        caller = bench.credentials.withhold(
-            workspaces.with_profile(bench.credentials.complete(caller), config.settings)
+        caller = engine.credentials.withhold(
+            workspaces.with_profile(engine.credentials.complete(caller), config.settings)
         )
     return replace(caller, workspace=Workspace(active.name, layer | {"workspaces": {active.name: own}}))
 
@@ -66,12 +66,12 @@ def require_same(thing: str, its: str, caller: Caller) -> None:
         )
 
 
-async def with_accounts(bench: Workbench, caller: Caller, tasks: Sequence[Task]) -> Caller:
+async def with_accounts(engine: EngineContext, caller: Caller, tasks: Sequence[Task]) -> Caller:
     """For work that launches later: it has the accounts that its credentials open now, and no others."""
     assert caller.workspace
     accounts: dict[str, str] = {}
     for task in tasks:
-        for key, account in (await _accounts_for(bench, caller, task)).items():
+        for key, account in (await _accounts_for(engine, caller, task)).items():
             accounts[key] = account if accounts.get(key, account) == account else ""  # Each task chooses its own.
     accounts |= {key: account for key, account in caller.workspace.accounts.items() if account}
     return replace(caller, workspace=replace(caller.workspace, accounts=accounts))
@@ -87,11 +87,11 @@ def require_account(caller: Caller, offer: Offer, account: str) -> None:
     _require_unchanged(offer.cloud, its, account)
 
 
-async def require_account_at(bench: Workbench, cloud: str, context: Context) -> None:
+async def require_account_at(engine: EngineContext, cloud: str, context: ProviderContext) -> None:
     """Before something other than a machine is made there."""
     workspace = context.caller.workspace
     if workspace and (its := workspace.accounts.get(cloud)):
-        _require_unchanged(cloud, its, await bench.accounts.check(cloud, None, context, fresh=True))
+        _require_unchanged(cloud, its, await engine.accounts.check(cloud, None, context, fresh=True))
 
 
 def _require_unchanged(cloud: str, its: str | None, account: str) -> None:
@@ -104,31 +104,31 @@ def _key(cloud: str, place: str | None) -> str:
     return f"{cloud}/{place}" if place else cloud
 
 
-async def _accounts_for(bench: Workbench, caller: Caller, task: Task) -> dict[str, str]:
-    config = load_config(bench.home, caller, task.config)
-    context = bench.context_with(caller, config.settings)
+async def _accounts_for(engine: EngineContext, caller: Caller, task: Task) -> dict[str, str]:
+    config = load_config(engine.home, caller, task.config)
+    context = engine.context_with(caller, config.settings)
     asked = {}
-    for wanted in volume_planning.pin(bench, LaunchRequest(task=task))[0].values():
+    for wanted in volume_planning.pin(engine, LaunchRequest(task=task))[0].values():
         for cloud in PROVIDERS.keys() & {wanted.cloud} if wanted.cloud else PROVIDERS:
             for place in await _places(cloud, wanted.region, context, config):
                 asked[_key(cloud, place)] = (cloud, place)
-    found = await each(_account(bench, cloud, place, context) for cloud, place in asked.values())
+    found = await each(_account(engine, cloud, place, context) for cloud, place in asked.values())
     return dict(zip(asked, found, strict=True))
 
 
-async def _places(cloud: str, region: str | None, context: Context, config: Config) -> Sequence[str | None]:
+async def _places(cloud: str, region: str | None, context: ProviderContext, config: Config) -> Sequence[str | None]:
     provider, allowed = provider_for(cloud, context), config.settings.allowed_clouds
     if not provider.traits.rented or cloud in config.workspace.disabled or cloud not in (allowed or PROVIDERS):
         return ()
-    if not isinstance(provider, Hosted):
+    if not isinstance(provider, HasHosts):
         return (None,)
     with contextlib.suppress(SkytuiError):
         return (region,) if region else await provider.places()
     return ()
 
 
-async def _account(bench: Workbench, cloud: str, place: str | None, context: Context) -> str:
+async def _account(engine: EngineContext, cloud: str, place: str | None, context: ProviderContext) -> str:
     with contextlib.suppress(SkytuiError, TimeoutError):
         async with asyncio.timeout(context.settings.provision.plan_timeout):
-            return await bench.accounts.check(cloud, place, context)
+            return await engine.accounts.check(cloud, place, context)
     return ""

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import policy, validation
-from core.engine.managed.controller import Scheduler
-from core.engine.managed.records import Charter
+from core.engine.managed.controller import ManagedJobController
+from core.engine.managed.records import PoolState
 from core.engine.managed.submissions import Submission
 from core.engine.operations import credential_refresh, submit
 from core.engine.planning import planner, workspaces
@@ -28,8 +28,8 @@ _LONGEST_NAME = 80
 class PoolCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, scheduler: Scheduler) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, scheduler: ManagedJobController) -> None:
+        self._engine = engine
         self._scheduler = scheduler
         self._records = scheduler.records
 
@@ -40,11 +40,11 @@ class PoolCalls:
         git_credentials: dict[str, str],
         snapshots: dict[str, Snapshot] | None = None,
     ) -> WorkerPool:
-        self._bench.store.require_saved()
+        self._engine.store.require_saved()
         submit.check_name(request.name, "pool", _LONGEST_NAME)
         sizes = _sizes(request)
         before = self._records.pools.get(request.name)
-        caller = workspaces.pinned(self._bench, caller, [request.task] if request.task else (), before)
+        caller = workspaces.pinned(self._engine, caller, [request.task] if request.task else (), before)
         if before:
             workspaces.require_same(f"Pool {before.name}", before.workspace, caller)
             caller = replace(caller, workspace=self._submission(before.name).caller.workspace or caller.workspace)
@@ -53,7 +53,7 @@ class PoolCalls:
             return self._records.pools[request.name]
         task = with_rooted_targets(uploads.anchored(request.task, caller))
         plan = await self._vet(task, caller)
-        caller = await workspaces.with_accounts(self._bench, caller, [task])
+        caller = await workspaces.with_accounts(self._engine, caller, [task])
         wanted = ManagedRequest(tasks=(task,))
         async with self._records.submissions.adding(wanted, caller, snapshots or {}, git_credentials) as new:
             is_known = request.name in self._records.pools
@@ -72,7 +72,7 @@ class PoolCalls:
                     max_workers=1,
                     target=0,
                 )
-                charter = Charter(submissions={})
+                charter = PoolState(submissions={})
             charter = replace(charter, submissions=charter.submissions | {pool.version: new.id})
             pool = replace(pool, resources=validation.describe(task), ceilings=request.ceilings or plan.limits)
             self._save(pool, charter, sizes)
@@ -86,7 +86,7 @@ class PoolCalls:
                 f"Pool {name} still has {len(ids):,} job{'s' * (len(ids) > 1)}.",
                 fix=f"Wait, or first run `skytui jobs cancel --pool {name}`.",
             )
-        with self._bench.store.transaction():
+        with self._engine.store.transaction():
             for job_id in ids:
                 self._scheduler.cancel(job_id, caller.user)
             self._records.save_pool(replace(pool, status=PoolStatus.ENDING, reason=f"torn down by {caller.user}"))
@@ -98,7 +98,7 @@ class PoolCalls:
 
     async def follow_pool(self, caller: Caller, name: str) -> AsyncIterator[WorkerPool]:
         pool = validation.find_pool(self._records, name)
-        with self._bench.feed.listen(("pool", name)) as changed:
+        with self._engine.feed.listen(("pool", name)) as changed:
             while name in self._records.pools:
                 changed.clear()
                 yield (pool := self._records.pools[name])
@@ -116,9 +116,9 @@ class PoolCalls:
         if any(wanted.autostop for wanted in task.resources):
             raise BadInput("A pool's workers have no `autostop`.", fix="Give the pool `min_workers: 0` instead.")
         submit.check_values(task)
-        plan = await planner.preview(self._bench, LaunchRequest(task=policy.as_plain(task), managed=True), caller)
+        plan = await planner.preview(self._engine, LaunchRequest(task=policy.as_plain(task), managed=True), caller)
         validation.require_hope(plan)
-        await credential_refresh.remember(self._bench, caller)
+        await credential_refresh.remember(self._engine, caller)
         return plan
 
     async def _basis(self, submission: Submission) -> tuple[Task, dict[str, str]]:
@@ -126,7 +126,7 @@ class PoolCalls:
         task = self._records.submissions.as_given(submission, 0)
         return replace(task, pool=None, run=None), await self._records.submissions.trees(submission, 0)
 
-    def _save(self, pool: WorkerPool, charter: Charter, sizes: tuple[int, int] | None) -> None:
+    def _save(self, pool: WorkerPool, charter: PoolState, sizes: tuple[int, int] | None) -> None:
         least, most = sizes or (pool.min_workers, pool.max_workers)
         status = PoolStatus.STARTING if pool.status is PoolStatus.FAILED else pool.status
         target = max(least, min(most, pool.target))

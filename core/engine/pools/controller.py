@@ -8,14 +8,14 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import policy
 from core.engine.managed.attempts import Starter
 from core.engine.managed.records import Records
 from core.engine.operations.jobs import share_of
 from core.engine.operations.runner import Runner
 from core.engine.planning import reuse
-from core.engine.pools.scaler import Crew
+from core.engine.pools.scaler import WorkerScaler
 from core.remote.concurrency import is_set_within
 from skytui.model.cluster import Cluster
 from skytui.model.errors import DiskFull, EngineError, InvalidFile, NothingFits, SkytuiError
@@ -33,7 +33,7 @@ def for_worker(task: Task) -> Task:
     return replace(policy.as_plain(task), setup=None, file_mounts={}, buckets={}, volumes={}, hooks=())
 
 
-class _Desk:
+class _PoolQueue:
     """A pool's queue, and who has which share of each worker."""
 
     def __init__(self) -> None:
@@ -45,38 +45,38 @@ class _Desk:
 
 
 class Pools:
-    def __init__(self, bench: Workbench, runner: Runner, records: Records, starter: Starter, begin: Begin) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, runner: Runner, records: Records, starter: Starter, begin: Begin) -> None:
+        self._engine = engine
         self._runner = runner
         self._records = records
         self._starter = starter
         self._begin = begin
-        self._desks: dict[str, _Desk] = {}
+        self._queues: dict[str, _PoolQueue] = {}
 
     def resume(self) -> None:
         for name in self._records.pools:
             self.wake(name)
         for job in self._records.jobs.values():
-            if job.pool in self._desks and job.attempts and not job.attempts[-1].ended_at:
-                self._desks[job.pool].shares.setdefault(job.attempts[-1].cluster_id, {})[job.id] = 1
+            if job.pool in self._queues and job.attempts and not job.attempts[-1].ended_at:
+                self._queues[job.pool].shares.setdefault(job.attempts[-1].cluster_id, {})[job.id] = 1
 
     def close(self) -> None:
-        for desk in self._desks.values():
-            assert desk.task
-            desk.task.cancel()
+        for queue in self._queues.values():
+            assert queue.task
+            queue.task.cancel()
 
-    def wake(self, name: str) -> _Desk:
-        if name not in self._desks:
-            self._desks[name] = _Desk()
-            self._desks[name].task = asyncio.create_task(self._run(name))
-        self._desks[name].news.set()
-        return self._desks[name]
+    def wake(self, name: str) -> _PoolQueue:
+        if name not in self._queues:
+            self._queues[name] = _PoolQueue()
+            self._queues[name].task = asyncio.create_task(self._run(name))
+        self._queues[name].news.set()
+        return self._queues[name]
 
     def queue(self, job: ManagedJob) -> None:
         assert job.pool
-        desk = self.wake(job.pool)
-        heapq.heappush(desk.heap, (-job.priority, job.id))
-        desk.queued.add(job.id)
+        queue = self.wake(job.pool)
+        heapq.heappush(queue.heap, (-job.priority, job.id))
+        queue.queued.add(job.id)
 
     def withdraw(self, job: ManagedJob) -> None:
         if job.pool:
@@ -84,41 +84,41 @@ class Pools:
 
     def release(self, job: ManagedJob) -> None:
         if job.pool:
-            desk, attempt = self.wake(job.pool), job.attempts[-1]
-            desk.shares.get(attempt.cluster_id, {}).pop(job.id, None)
+            queue, attempt = self.wake(job.pool), job.attempts[-1]
+            queue.shares.get(attempt.cluster_id, {}).pop(job.id, None)
 
     async def _run(self, name: str) -> None:
-        desk, crew = self._desks[name], Crew(self._bench, self._runner, self._records, name)
+        queue, crew = self._queues[name], WorkerScaler(self._engine, self._runner, self._records, name)
         while name in self._records.pools:
-            desk.news.clear()
+            queue.news.clear()
             try:
-                self._hand_out(name, desk)
-                crew.tend(len(desk.queued), {worker: tuple(jobs) for worker, jobs in desk.shares.items()})
+                self._hand_out(name, queue)
+                crew.tend(len(queue.queued), {worker: tuple(jobs) for worker, jobs in queue.shares.items()})
             except Exception as error:
                 log.error("Pool %s is held up: %s", name, error, exc_info=not isinstance(error, EngineError))
-            await is_set_within(desk.news, _TICK if name in self._records.pools else 0)
-        del self._desks[name]
+            await is_set_within(queue.news, _TICK if name in self._records.pools else 0)
+        del self._queues[name]
 
-    def _hand_out(self, name: str, desk: _Desk) -> None:
+    def _hand_out(self, name: str, queue: _PoolQueue) -> None:
         """Strictly in order, so that small jobs never starve a large one."""
-        while desk.heap:
-            job_id = desk.heap[0][1]
-            if job_id in desk.queued and not self._place(self._records.jobs[job_id], name, desk):
+        while queue.heap:
+            job_id = queue.heap[0][1]
+            if job_id in queue.queued and not self._place(self._records.jobs[job_id], name, queue):
                 return
-            heapq.heappop(desk.heap)
-            desk.queued.discard(job_id)
+            heapq.heappop(queue.heap)
+            queue.queued.discard(job_id)
 
-    def _place(self, job: ManagedJob, name: str, desk: _Desk) -> bool:
+    def _place(self, job: ManagedJob, name: str, queue: _PoolQueue) -> bool:
         """Whether it has left the queue."""
-        pool, live = self._records.pools[name], self._bench.clusters.live
+        pool, live = self._records.pools[name], self._engine.clusters.live
         ready = [w for w in pool.workers if w.status is WorkerStatus.READY and w.cluster_id in live]
         # Older workers take jobs only until a new one can, and the first of them has to fall idle to make one.
         renewing = pool.status is PoolStatus.FAILED or any(worker.version == pool.version for worker in pool.workers)
         ready = [worker for worker in ready if worker.version == pool.version] or ready[0 if renewing else 1 :]
         refusals: list[SkytuiError] = []
-        for worker in sorted(ready, key=lambda worker: len(desk.shares.get(worker.cluster_id, ()))):
+        for worker in sorted(ready, key=lambda worker: len(queue.shares.get(worker.cluster_id, ()))):
             try:
-                if self._try_worker(job, worker, live[worker.cluster_id], desk):
+                if self._try_worker(job, worker, live[worker.cluster_id], queue):
                     return True
             except DiskFull:
                 return False
@@ -132,13 +132,13 @@ class Pools:
             return True
         return False
 
-    def _try_worker(self, job: ManagedJob, worker: Worker, cluster: Cluster, desk: _Desk) -> bool:
-        shares = desk.shares.setdefault(cluster.id, {})
+    def _try_worker(self, job: ManagedJob, worker: Worker, cluster: Cluster, queue: _PoolQueue) -> bool:
+        shares = queue.shares.setdefault(cluster.id, {})
         if sum(shares.values()) >= 1 or cluster.cause:
             return False
         submissions, submission = self._records.submissions, self._records.submission(job.id)
         task = for_worker(submissions.task(submission, job.stage))
-        fit = reuse.fit(self._bench, cluster, LaunchRequest(task=task), submission.caller, mounts=False)
+        fit = reuse.fit(self._engine, cluster, LaunchRequest(task=task), submission.caller, mounts=False)
         share = share_of(cluster, fit.demand)
         if sum(shares.values()) + share > 1 + 1e-9:
             return False

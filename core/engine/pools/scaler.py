@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.managed.submissions import Submission
@@ -26,9 +26,9 @@ _COMING = (WorkerStatus.STARTING, WorkerStatus.SETTING_UP)
 _GOING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
 
 
-class Crew:
-    def __init__(self, bench: Workbench, runner: Runner, records: Records, name: str) -> None:
-        self._bench = bench
+class WorkerScaler:
+    def __init__(self, engine: EngineContext, runner: Runner, records: Records, name: str) -> None:
+        self._engine = engine
         self._runner = runner
         self._records = records
         self._name = name
@@ -46,12 +46,12 @@ class Crew:
             for worker in present
             if worker.status is WorkerStatus.READY and not worker.jobs
         }
-        with self._bench.store.transaction():  # No worker's cluster without its place in the pool.
+        with self._engine.store.transaction():  # No worker's cluster without its place in the pool.
             if self._pool.status is not PoolStatus.ENDING:
                 self._scale()
             self._retire_spare()
             while self._pool.status in (PoolStatus.STARTING, PoolStatus.READY) and self._lacks_workers():
-                if not self._hire():
+                if not self._launch_worker():
                     break
             self._save()
 
@@ -60,7 +60,7 @@ class Crew:
         return self._records.submissions.get(self._charter.submissions[self._pool.version])
 
     def _look_at(self, worker: Worker) -> Worker | None:
-        cluster = self._bench.clusters.find(worker.cluster_id, ended=True)
+        cluster = self._engine.clusters.find(worker.cluster_id, ended=True)
         if cluster.pool is None:  # Its teardown was called off for the results that only it has.
             return replace(worker, status=WorkerStatus.ENDING) if worker.jobs else None
         if worker.status in _COMING and not cluster.cause:
@@ -87,7 +87,7 @@ class Crew:
 
     def _look_at_newcomer(self, worker: Worker, cluster: Cluster) -> Worker:
         launch = self._runner.find(cluster.launch_id)
-        setup = self._bench.jobs.get(cluster.id, launch.job_id) if launch.job_id else None
+        setup = self._engine.jobs.get(cluster.id, launch.job_id) if launch.job_id else None
         if launch.failure or (setup and setup.status.ended and setup.status is not JobStatus.SUCCEEDED):
             reason = launch.failure.message if launch.failure else setup.reason if setup else ""
             self._note_failure(f"worker {worker.number} failed: {reason}", worker)
@@ -111,7 +111,7 @@ class Crew:
     def _note_loss(self, worker: Worker, cluster: Cluster, reason: str) -> None:
         """A worker that has had a job is not counted, since that job's own recoveries have an end."""
         had_jobs = worker.jobs or any(
-            job.operation_id != cluster.launch_id for job in self._bench.store.jobs(cluster.id)
+            job.operation_id != cluster.launch_id for job in self._engine.store.jobs(cluster.id)
         )
         if had_jobs or cluster.uptime(0, time.time()) > policy.BRIEF:
             self._charter = replace(self._charter, early_losses=0)
@@ -170,27 +170,27 @@ class Crew:
         self._pool = replace(pool, workers=tuple(workers))
 
     def _retire(self, worker: Worker, reason: str, cause: Cause) -> Worker:
-        cluster = self._bench.clusters.live.get(worker.cluster_id)
+        cluster = self._engine.clusters.live.get(worker.cluster_id)
         if cluster and cluster.pool and cluster.status is not ClusterStatus.TERMINATING:
             keeps: Keeps = "collectable" if self._pool.status is PoolStatus.ENDING else "everything"
-            if cause == "provider" and not has_results(self._bench, cluster.id):
+            if cause == "provider" and not has_results(self._engine, cluster.id):
                 keeps = "nothing"
             arguments = Arguments(caller=self._submission.caller, reason=reason, cause=cause, keeps=keeps)
             self._runner.submit("down", cluster, arguments)
         return replace(worker, status=WorkerStatus.ENDING)
 
-    def _hire(self) -> bool:
+    def _launch_worker(self) -> bool:
         submission, number = self._submission, self._charter.next_worker
-        while self._bench.clusters.named(name := f"{self._name}-{number}"):
+        while self._engine.clusters.named(name := f"{self._name}-{number}"):
             number += 1
         try:
-            self._bench.store.require_saved()
+            self._engine.store.require_saved()
             task = replace(policy.as_plain(self._records.submissions.task(submission, 0)), run=None)
             request = LaunchRequest(task=task, cluster=name, ceilings=self._pool.ceilings, managed=True)
             cluster = replace(
-                submit.new_cluster(self._bench, submission.caller, request), pool=self._name, owner=self._pool.owner
+                submit.new_cluster(self._engine, submission.caller, request), pool=self._name, owner=self._pool.owner
             )
-            patience = self._bench.context(submission.caller).settings.jobs.capacity_timeout
+            patience = self._engine.context(submission.caller).settings.jobs.capacity_timeout
             arguments = Arguments(
                 caller=submission.caller,
                 snapshots=submission.files_of(0),
@@ -198,7 +198,7 @@ class Crew:
                 patience=patience,
                 keep_objects=self._charter.served == self._pool.version,
             )
-            submit.submit_task(self._bench, self._runner, "launch", cluster, request, arguments)
+            submit.submit_task(self._engine, self._runner, "launch", cluster, request, arguments)
         except DiskFull as error:
             self._pool = replace(self._pool, reason=one_line(f"waiting for room: {error.message}"))
             return False

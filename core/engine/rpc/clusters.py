@@ -5,7 +5,7 @@ import time
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.operations.runner import Runner, new_operation_id
 from core.engine.operations.submit import check_name, check_values, new_cluster, submit_task
 from core.engine.outputs import planning as output_planning
@@ -24,11 +24,11 @@ from skytui.model.states import ClusterStatus, WorkStatus
 from skytui.task.mounts import with_rooted_targets
 
 
-class Admission:
+class ClusterCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, runner: Runner) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, runner: Runner) -> None:
+        self._engine = engine
         self._runner = runner
 
     async def launch(
@@ -39,16 +39,16 @@ class Admission:
         snapshots: dict[str, Snapshot] | None = None,
     ) -> Operation:
         """A client on another machine has sent the `snapshots` of its files."""
-        self._bench.store.require_saved()
+        self._engine.store.require_saved()
         check_name(request.cluster)
         request = _with_paths(request, caller)
-        before = self._bench.clusters.named(request.cluster or "")
+        before = self._engine.clusters.named(request.cluster or "")
         fast = bool(request.fast and before and before.status is ClusterStatus.UP)
-        async with self._bench.snapshots.holding():
+        async with self._engine.snapshots.holding():
             snapshots = await self._record_files(request, caller, snapshots, git_credentials, mounts=not fast)
-            existing = self._bench.clusters.named(request.cluster or "")
-            caller = workspaces.pinned(self._bench, caller, [request.task], existing)
-            cluster = existing or new_cluster(self._bench, caller, request)
+            existing = self._engine.clusters.named(request.cluster or "")
+            caller = workspaces.pinned(self._engine, caller, [request.task], existing)
+            cluster = existing or new_cluster(self._engine, caller, request)
             workspaces.require_same(f"Cluster {cluster.name}", cluster.workspace, caller)
             if cluster.status is ClusterStatus.TERMINATING or (fast and not existing):
                 fix = "Wait for that, or use another name."
@@ -60,7 +60,7 @@ class Admission:
                 skip_mounts=fast,
                 retry_until_up=request.retry_until_up,
             )
-            return submit_task(self._bench, self._runner, "launch", cluster, request, arguments)
+            return submit_task(self._engine, self._runner, "launch", cluster, request, arguments)
 
     async def exec(
         self,
@@ -69,23 +69,23 @@ class Admission:
         git_credentials: dict[str, str],
         snapshots: dict[str, Snapshot] | None = None,
     ) -> Operation:
-        self._bench.store.require_saved()
+        self._engine.store.require_saved()
         cluster, request = self._usable(request.cluster or ""), _with_paths(request, caller)
         if not (request.task.run or request.task.workdir):
             raise BadInput(
                 "The task has no `run` and no `workdir`.", fix="`exec` skips setup and mounts; `launch` does not."
             )
-        async with self._bench.snapshots.holding():
+        async with self._engine.snapshots.holding():
             snapshots = await self._record_files(request, caller, snapshots, git_credentials, mounts=False)
             arguments = Arguments(caller=caller, snapshots=snapshots, skip_setup=True, skip_mounts=True)
-            return submit_task(self._bench, self._runner, "exec", self._usable(cluster.id), request, arguments)
+            return submit_task(self._engine, self._runner, "exec", self._usable(cluster.id), request, arguments)
 
     async def resolve_conflict(self, caller: Caller, cluster: str, job_id: int, choice: OnConflict) -> None:
-        found = self._bench.clusters.find(cluster)
+        found = self._engine.clusters.find(cluster)
         require_up(found)
-        self._bench.jobs.find(found, job_id)
-        head = self._bench.clusters.placements[found.id].machines[0]
-        link = await self._bench.context(caller).link(head.ssh)
+        self._engine.jobs.find(found, job_id)
+        head = self._engine.clusters.placements[found.id].machines[0]
+        link = await self._engine.context(caller).link(head.ssh)
         await link.channel.call(head.id, "resolve_conflict", job_id=job_id, choice=choice)
 
     def start(
@@ -97,19 +97,19 @@ class Admission:
         force: bool,
         budget: Budget | None = None,
     ) -> Operation:
-        self._bench.store.require_saved()
-        self._require_consent(caller, self._bench.clusters.find(cluster), autostop, budget)
+        self._engine.store.require_saved()
+        self._require_consent(caller, self._engine.clusters.find(cluster), autostop, budget)
         arguments = Arguments(
             caller=caller, autostop=autostop, budget=budget, retry_until_up=retry_until_up, force=force
         )
-        return self._runner.submit("start", self._bench.clusters.find(cluster), arguments)
+        return self._runner.submit("start", self._engine.clusters.find(cluster), arguments)
 
     def ticket(self, caller: Caller, cluster: str) -> Ticket:
-        found = self._bench.clusters.find(cluster)
+        found = self._engine.clusters.find(cluster)
         return Ticket(
             operation_id=new_operation_id(),
             cluster_id=found.id,
-            job_ids=tuple(sorted(self._bench.jobs.open[found.id])),
+            job_ids=tuple(sorted(self._engine.jobs.open[found.id])),
             submissions=tuple(run.operation.id for run in self._runner.runs_on(found.id, ["launch", "exec"])),
         )
 
@@ -117,19 +117,19 @@ class Admission:
         if earlier := self._earlier(ticket):
             return earlier
         arguments = Arguments(caller=caller, reason=f"stopped by {caller.user}")
-        found = self._bench.clusters.find(ticket.cluster_id)
+        found = self._engine.clusters.find(ticket.cluster_id)
         return self._runner.submit("stop", found, arguments, operation_id=ticket.operation_id)
 
     def down(self, caller: Caller, ticket: Ticket, purge: bool, discard: bool = False) -> Operation:
         """Unless results are to be discarded, a stopped cluster that has some is first started to collect them."""
         if earlier := self._earlier(ticket):
             return earlier
-        found, insists = self._bench.clusters.find(ticket.cluster_id, ended=True), purge or discard
+        found, insists = self._engine.clusters.find(ticket.cluster_id, ended=True), purge or discard
         if found.status is ClusterStatus.TERMINATED:
             return self._already_gone(caller, found, ticket)
-        placement = self._bench.clusters.placements[found.id]
+        placement = self._engine.clusters.placements[found.id]
         may_be_behind = placement.unflushed or placement.flush_unseen
-        has_results = may_be_behind or records.unreleased(self._bench, found.id, *records.COLLECTABLE)
+        has_results = may_be_behind or records.unreleased(self._engine, found.id, *records.COLLECTABLE)
         is_off = found.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED)
         is_starting = bool(self._runner.runs_on(found.id, ["start"])) and found.status is ClusterStatus.LAUNCHING
         after_start = bool(has_results and (is_off or is_starting) and not insists)
@@ -161,15 +161,15 @@ class Admission:
         self, caller: Caller, ticket: Ticket, job_ids: list[int], everything: bool, mine: bool = False
     ) -> Operation:
         def is_meant(owner: str) -> bool:
-            return not mine or self._bench.guests.is_by(owner, caller)
+            return not mine or self._engine.guests.is_by(owner, caller)
 
         if job_ids and everything:
             raise BadInput("Cancel either the jobs that are named or all of them, not both.")
         if earlier := self._earlier(ticket):
             return earlier
-        found = self._bench.clusters.find(ticket.cluster_id)
+        found = self._engine.clusters.find(ticket.cluster_id)
         for job_id in job_ids:
-            self._bench.jobs.find(found, job_id)
+            self._engine.jobs.find(found, job_id)
         if everything and found.status is ClusterStatus.LAUNCHING:
             raise WrongState(f"Cluster {found.name} is still coming up.", fix=f"`skytui down {found.name}` ends that.")
         if everything:
@@ -177,9 +177,9 @@ class Admission:
                 if is_meant(run.operation.owner) and run.operation.id in ticket.submissions:
                     self._runner.interrupt(run, f"cancelled by {caller.user}")
         # If the latest job has ended since the ticket, the one before it must not take its place.
-        jobs = [self._bench.jobs.find(found, job_id) for job_id in ticket.job_ids]
+        jobs = [self._engine.jobs.find(found, job_id) for job_id in ticket.job_ids]
         if everything:
-            jobs += [job for job in self._bench.jobs.open[found.id].values() if job.operation_id in ticket.submissions]
+            jobs += [job for job in self._engine.jobs.open[found.id].values() if job.operation_id in ticket.submissions]
         meant = sorted({job.id for job in jobs if is_meant(job.owner)})
         arguments = Arguments(caller=caller, job_ids=tuple(meant if everything else job_ids or meant[-1:]))
         return self._runner.submit("cancel", found, arguments, operation_id=ticket.operation_id)
@@ -187,10 +187,10 @@ class Admission:
     async def copy(
         self, caller: Caller, request: CopyRequest, snapshots: dict[str, Snapshot] | None = None
     ) -> Operation:
-        cluster, rank = self._bench.clusters.find_node(request.cluster, request.rank)
+        cluster, rank = self._engine.clusters.find_node(request.cluster, request.rank)
         if request.upload:
-            machine = self._bench.clusters.placements[cluster.id].machines[rank]
-            link = await self._bench.context(caller).link(machine.ssh)
+            machine = self._engine.clusters.placements[cluster.id].machines[rank]
+            link = await self._engine.context(caller).link(machine.ssh)
             into_folder = (await link.channel.call(machine.id, "locate", path=request.target))["is_folder"]
         else:
             target = uploads.local_path(request.target, caller)
@@ -200,7 +200,7 @@ class Admission:
             into_folder = os.path.isdir(target)
         request = replace(request, rank=rank, target=f"{request.target or '.'}/" if into_folder else request.target)
         arguments = Arguments(caller=caller, copy=request, snapshots=snapshots or {})
-        return self._runner.submit("cp", self._bench.clusters.find(cluster.id), arguments)
+        return self._runner.submit("cp", self._engine.clusters.find(cluster.id), arguments)
 
     async def _record_files(
         self,
@@ -213,20 +213,20 @@ class Admission:
     ) -> dict[str, Snapshot]:
         """This comes before the answer, since the user may edit the files from then on."""
         check_values(request.task)
-        return await self._bench.snapshots.of_task(request.task, caller, given or {}, git_credentials, mounts=mounts)
+        return await self._engine.snapshots.of_task(request.task, caller, given or {}, git_credentials, mounts=mounts)
 
     def _require_consent(
         self, caller: Caller, cluster: Cluster, autostop: Autostop | None, budget: Budget | None
     ) -> None:
         if autostop or (budget and budget.limits):
-            context = self._bench.context(self._bench.clusters.acting_on(cluster.id, caller))
-            consent.require(consent.of_existing(self._bench, cluster, context, autostop or cluster.autostop, budget))
+            context = self._engine.context(self._engine.clusters.acting_on(cluster.id, caller))
+            consent.require(consent.of_existing(self._engine, cluster, context, autostop or cluster.autostop, budget))
 
     def _earlier(self, ticket: Ticket) -> Operation | None:
         """Return the operation that an engine made for this ticket before it could answer."""
         if not ticket.operation_id.isalnum():  # The id names a log file.
             raise BadInput("The request's ticket is not one of this engine's.")
-        return self._runner.find(ticket.operation_id) if self._bench.store.operation(ticket.operation_id) else None
+        return self._runner.find(ticket.operation_id) if self._engine.store.operation(ticket.operation_id) else None
 
     def _already_gone(self, caller: Caller, cluster: Cluster, ticket: Ticket) -> Operation:
         operation = Operation(
@@ -240,12 +240,12 @@ class Admission:
             created_at=time.time(),
             ended_at=time.time(),
         )
-        self._bench.store.add_operation(operation, Arguments(caller=caller))
+        self._engine.store.add_operation(operation, Arguments(caller=caller))
         return operation
 
     def _usable(self, name: str) -> Cluster:
         """Up, or about to be."""
-        cluster = self._bench.clusters.find(name)
+        cluster = self._engine.clusters.find(name)
         if not self._runner.runs_on(cluster.id, ["launch", "start"]):
             require_up(cluster)
         return cluster

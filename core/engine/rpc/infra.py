@@ -9,9 +9,9 @@ from typing import cast
 from msgspec.structs import replace
 
 from core.catalog.lists import news
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import workspaces
-from core.provision.capabilities import Hosted, Permitting
+from core.provision.capabilities import HasHosts, Permitting
 from core.provision.contract import Provider
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
@@ -28,14 +28,14 @@ _LONGEST_PAUSE = 60
 class InfraCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
 
     async def infra(self, caller: Caller, clouds: list[str], live: bool) -> AsyncIterator[Infra]:
         if unknown := [name for name in clouds if name not in PROVIDERS]:
             raise BadInput(f"skytui does not launch on {unknown[0]}.", fix=f"It has {', '.join(sorted(PROVIDERS))}.")
         news: asyncio.Queue[Infra | None] = asyncio.Queue()
-        checks = _Checks(self._bench, caller, news.put_nowait, live)
+        checks = _Checks(self._engine, caller, news.put_nowait, live)
         checking = asyncio.create_task(each(map(checks.cloud, dict.fromkeys(clouds or PROVIDERS))))
         checking.add_done_callback(lambda _: news.put_nowait(None))
         try:
@@ -47,10 +47,10 @@ class InfraCalls:
 
 
 class _Checks:
-    def __init__(self, bench: Workbench, caller: Caller, tell: Callable[[Infra], None], live: bool) -> None:
-        self._accounts = bench.accounts
-        self._config = workspaces.usable(load_config(bench.home, caller))
-        self._context = bench.context_with(caller, self._config.settings)
+    def __init__(self, engine: EngineContext, caller: Caller, tell: Callable[[Infra], None], live: bool) -> None:
+        self._accounts = engine.accounts
+        self._config = workspaces.usable(load_config(engine.home, caller))
+        self._context = engine.context_with(caller, self._config.settings)
         self._limit = self._config.settings.provision.api_timeout
         self._tell = tell
         self._live = live
@@ -62,7 +62,7 @@ class _Checks:
                 provider = provider_for(cloud, self._context)
                 self._require_allowed(cloud, provider)
                 async with asyncio.timeout(self._limit):
-                    places = await provider.places() if isinstance(provider, Hosted) else [None]
+                    places = await provider.places() if isinstance(provider, HasHosts) else [None]
         except SkytuiError as error:
             self._tell(replace(infra, enabled=False, reason=error.message, fix=error.fix))
             return
@@ -91,7 +91,7 @@ class _Checks:
                         if isinstance(provider, Permitting):
                             infra = await self._with_permissions(infra, provider)
                             self._tell(infra)
-                    if infra.place and isinstance(provider, Hosted):
+                    if infra.place and isinstance(provider, HasHosts):
                         async for hosts in self._listings(provider, infra.place):
                             self._tell(replace(infra, hosts=tuple(hosts)))
                             pause = 1.0
@@ -120,7 +120,7 @@ class _Checks:
         fix = f"Ask for the permissions in docs/providers/{infra.cloud}.md." if missing else ""
         return replace(infra, missing_permissions=missing, fix=fix)
 
-    async def _listings(self, provider: Hosted, place: str) -> AsyncIterator[Sequence[Host]]:
+    async def _listings(self, provider: HasHosts, place: str) -> AsyncIterator[Sequence[Host]]:
         """Unless live, only until every host has answered, or time is up."""
         listings = cast(AsyncGenerator[Sequence[Host], None], provider.hosts(place))
         deadline = asyncio.get_running_loop().time() + self._limit
@@ -154,18 +154,18 @@ class _Checks:
 class PriceCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
 
     async def price_downloads(self, caller: Caller) -> list[Prices]:
-        return self._bench.catalog.first_downloads()
+        return self._engine.catalog.first_downloads()
 
     async def prices(
         self, caller: Caller, clouds: list[str], refresh: bool, until_fresh: bool
     ) -> AsyncIterator[Prices]:
         if unknown := [cloud for cloud in clouds if cloud not in PRICED_CLOUDS]:
             raise BadInput(f"There is no price list for {unknown[0]}.", fix=f"Name one of {', '.join(PRICED_CLOUDS)}.")
-        context = self._bench.context(caller)
+        context = self._engine.context(caller)
         allowed = context.settings.allowed_clouds
         clouds = clouds or [cloud for cloud in PRICED_CLOUDS if allowed is None or cloud in allowed]
         keepers = [context.catalog.keeper(context.home, context.caller, cloud) for cloud in clouds]

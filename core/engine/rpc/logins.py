@@ -5,9 +5,9 @@ import contextlib
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.operations.runner import Runner
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.remote.aliases import resolve_pool_host
 from core.remote.concurrency import each
 from core.remote.ssh_logins.refusals import LoginNeeded
@@ -26,29 +26,29 @@ _BRIEF_WAIT = 5  # A host that is down must not hold up the command that comes n
 class LoginCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, runner: Runner) -> None:
-        self._bench, self._runner = bench, runner
+    def __init__(self, engine: EngineContext, runner: Runner) -> None:
+        self._engine, self._runner = engine, runner
         self._answers: dict[str, asyncio.Future[str]] = {}
 
     async def log_in(self, caller: Caller, names: list[str]) -> AsyncIterator[Prompt]:
         """Without names, take the clusters' hosts that need a login, or else those of all pools."""
-        context = self._bench.context(caller)
+        context = self._engine.context(caller)
         hosts = [host for name in names for host in await self._named(name, context)]
-        hosts = hosts or self._bench.awaiting_login() or await self._in_pools([""], context)
+        hosts = hosts or self._engine.awaiting_login() or await self._in_pools([""], context)
         if not hosts:
-            raise BadInput("No SSH hosts are set up.", fix=f"List them in {self._bench.home.node_pools}.")
+            raise BadInput("No SSH hosts are set up.", fix=f"List them in {self._engine.home.node_pools}.")
         async with contextlib.aclosing(self._conversation(hosts, context)) as prompts:
             async for prompt in prompts:
                 yield prompt
 
     async def log_in_for(self, caller: Caller, cluster: str, pools: list[str], count: int) -> AsyncIterator[Prompt]:
         """Ask only for what a command lacks: the cluster's hosts, or else `count` hosts of the pools."""
-        found = self._bench.clusters.named(cluster)
+        found = self._engine.clusters.named(cluster)
         hosts = self._of_cluster(cluster)
-        is_up = found and found.status is ClusterStatus.UP and not any(map(self._bench.logins.is_needed, hosts))
+        is_up = found and found.status is ClusterStatus.UP and not any(map(self._engine.logins.is_needed, hosts))
         if is_up or not (hosts if found else pools):
             return
-        context = self._bench.context(caller)
+        context = self._engine.context(caller)
         hosts, count = (hosts, len(hosts)) if found else (await self._in_pools(pools, context), count)
         async with contextlib.aclosing(self._conversation(await _lacking(hosts, count, context), context)) as prompts:
             async for prompt in prompts:
@@ -58,7 +58,7 @@ class LoginCalls:
         if waiting := self._answers.pop(prompt_id, None):
             waiting.set_result(answer)
 
-    async def _conversation(self, hosts: Sequence[SshTarget], context: Context) -> AsyncGenerator[Prompt, None]:
+    async def _conversation(self, hosts: Sequence[SshTarget], context: ProviderContext) -> AsyncGenerator[Prompt, None]:
         news: asyncio.Queue[Prompt | None] = asyncio.Queue()
         working = asyncio.create_task(self._log_in_to_all(hosts, context, news.put_nowait))
         working.add_done_callback(lambda _: news.put_nowait(None))
@@ -70,7 +70,7 @@ class LoginCalls:
             working.cancel()
 
     async def _log_in_to_all(
-        self, hosts: Sequence[SshTarget], context: Context, tell: Callable[[Prompt], None]
+        self, hosts: Sequence[SshTarget], context: ProviderContext, tell: Callable[[Prompt], None]
     ) -> None:
         failures = []
         for host in {host.digest: host for host in hosts}.values():
@@ -81,7 +81,7 @@ class LoginCalls:
         if failures:
             raise type(failures[0])("\n".join(map(str, failures)))
 
-    async def _log_in_to(self, host: SshTarget, context: Context, tell: Callable[[Prompt], None]) -> None:
+    async def _log_in_to(self, host: SshTarget, context: ProviderContext, tell: Callable[[Prompt], None]) -> None:
         async def ask(text: str, wants_answer: bool) -> str:
             prompt = Prompt(host=host.name, text=text, id=secrets.token_hex(16) * wants_answer)
             tell(prompt)
@@ -92,16 +92,16 @@ class LoginCalls:
             finally:
                 self._answers.pop(prompt.id, None)
 
-        (await self._bench.logins.connect(host, context.caller, context.settings.provision.ssh_timeout, ask)).close()
+        (await self._engine.logins.connect(host, context.caller, context.settings.provision.ssh_timeout, ask)).close()
         await each(self._revive(cluster_id, host) for cluster_id in self._runner.watchers.by_cluster)
         tell(Prompt(host=host.name, logged_in=True))
 
     async def _revive(self, cluster_id: str, host: SshTarget) -> None:
         """The command that comes next needs the cluster to be up."""
-        clusters, hosts = self._bench.clusters, self._of_cluster(cluster_id)
-        if host.digest not in {one.digest for one in hosts} or any(map(self._bench.logins.is_needed, hosts)):
+        clusters, hosts = self._engine.clusters, self._of_cluster(cluster_id)
+        if host.digest not in {one.digest for one in hosts} or any(map(self._engine.logins.is_needed, hosts)):
             return
-        with self._bench.feed.listen(cluster_id) as changed, contextlib.suppress(TimeoutError, KeyError):
+        with self._engine.feed.listen(cluster_id) as changed, contextlib.suppress(TimeoutError, KeyError):
             async with asyncio.timeout(_BRIEF_WAIT):
                 while clusters.live[cluster_id].status is ClusterStatus.UNREACHABLE:
                     changed.clear()
@@ -109,18 +109,18 @@ class LoginCalls:
                     await changed.wait()
 
     def _of_cluster(self, name: str) -> list[SshTarget]:
-        cluster = self._bench.clusters.named(name)
-        machines = self._bench.clusters.placements[cluster.id].machines if cluster else ()
+        cluster = self._engine.clusters.named(name)
+        machines = self._engine.clusters.placements[cluster.id].machines if cluster else ()
         return [machine.ssh for machine in machines if machine.ssh.is_users_own]
 
-    async def _in_pools(self, names: Sequence[str], context: Context) -> list[SshTarget]:
+    async def _in_pools(self, names: Sequence[str], context: ProviderContext) -> list[SshTarget]:
         """An empty name stands for every pool."""
         pools = load_node_pools(context.home, context.caller)
         hosts = [host for pool in pools if "" in names or pool in names for host in pools[pool]]
         return await each(resolve_pool_host(host, context.caller) for host in hosts)
 
-    async def _named(self, name: str, context: Context) -> list[SshTarget]:
-        in_use = [host for cluster_id in self._bench.clusters.live for host in self._of_cluster(cluster_id)]
+    async def _named(self, name: str, context: ProviderContext) -> list[SshTarget]:
+        in_use = [host for cluster_id in self._engine.clusters.live for host in self._of_cluster(cluster_id)]
         found = [host for host in in_use if host.name == name] or self._of_cluster(name)
         found = found or await self._in_pools([name.removeprefix("ssh/")], context)
         if found := found or [host for host in await self._in_pools([""], context) if name in (host.name, str(host))]:
@@ -130,7 +130,7 @@ class LoginCalls:
         )
 
 
-async def _lacking(hosts: Sequence[SshTarget], count: int, context: Context) -> list[SshTarget]:
+async def _lacking(hosts: Sequence[SshTarget], count: int, context: ProviderContext) -> list[SshTarget]:
     """Return as many of the hosts that need a login as it takes for `count` to be open."""
     locked: list[SshTarget] = []
 

@@ -6,18 +6,18 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import workspaces
-from core.engine.state.machine_files import Trace
+from core.engine.state.machine_files import MachineFile
 from core.engine.state.records import Placement
 from core.engine.state.unsettled_orders import LogReporter
-from core.provision.capabilities import Hosted, Tagging
-from core.provision.contract import Context, Lingering, MachineState, Provider
+from core.provision.capabilities import HasHosts, ListsResources
+from core.provision.contract import Lingering, MachineState, Provider, ProviderContext
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config.load import load_config
 from skytui.model.errors import BadInput, NotSetUp, SkytuiError, WrongState
-from skytui.model.infra import Belonging, Orphans, Survey
+from skytui.model.infra import CloudResource, Orphans, Survey
 from skytui.model.requests import Caller
 from skytui.sanitise import one_line
 
@@ -28,13 +28,13 @@ _REMOVAL_ORDER = ("machine", "address", "disk", "volume")
 class OrphanSearch:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, unreadable: str = "") -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, unreadable: str = "") -> None:
+        self._engine = engine
         self._unreadable = unreadable
 
     async def orphans(self, caller: Caller) -> Orphans:
-        config, recorded = workspaces.usable(load_config(self._bench.home, caller)), self._recorded()
-        context = self._bench.context_with(caller, config.settings)
+        config, recorded = workspaces.usable(load_config(self._engine.home, caller)), self._recorded()
+        context = self._engine.context_with(caller, config.settings)
         clouds = [cloud for cloud in PROVIDERS if cloud not in config.workspace.disabled]
         surveys = await each(self._survey(cloud, context) for cloud in clouds)
         surveys += await self._search_for_lost(caller, context, surveys)
@@ -52,36 +52,36 @@ class OrphanSearch:
             unreadable=self._unreadable,
         )
 
-    async def remove_orphan(self, caller: Caller, belonging: Belonging) -> None:
-        context = self._bench.context(caller)
+    async def remove_orphan(self, caller: Caller, belonging: CloudResource) -> None:
+        context = self._engine.context(caller)
         if belonging.home_id == context.home_id and belonging.made_for in self._recorded():
             raise WrongState(f"{belonging.name} is no orphan.", fix="`skytui status` and `skytui volumes ls` list it.")
-        lost = self._bench.clusters.traces.lost.get(belonging.made_for)
+        lost = self._engine.clusters.machine_files.lost.get(belonging.made_for)
         if lost and belonging.id == lost.order.name:
-            await end(self._bench, lost, caller)
+            await end(self._engine, lost, caller)
             return
         provider = provider_for(belonging.cloud, context) if belonging.cloud in PROVIDERS else None
-        if not isinstance(provider, Tagging):
+        if not isinstance(provider, ListsResources):
             raise BadInput(f"Nothing can be removed on {one_line(belonging.cloud)}.")
         await provider.discard(belonging)
         if lost:
-            await look(self._bench, lost, caller, _limit(context))
+            await look(self._engine, lost, caller, _limit(context))
 
-    async def _search_for_lost(self, caller: Caller, context: Context, surveys: list[Survey]) -> list[Survey]:
+    async def _search_for_lost(self, caller: Caller, context: ProviderContext, surveys: list[Survey]) -> list[Survey]:
         """Those in other accounts than the caller's, those on `local`, and those on hosts that are off."""
         found = {belonging.made_for for survey in surveys for belonging in survey.belongings}
-        unseen = [trace for name, trace in self._bench.clusters.traces.lost.items() if name not in found]
-        return await each(look(self._bench, trace, caller, _limit(context)) for trace in unseen)
+        unseen = [trace for name, trace in self._engine.clusters.machine_files.lost.items() if name not in found]
+        return await each(look(self._engine, trace, caller, _limit(context)) for trace in unseen)
 
-    async def _survey(self, cloud: str, context: Context) -> Survey:
+    async def _survey(self, cloud: str, context: ProviderContext) -> Survey:
         provider = provider_for(cloud, context)
-        if not isinstance(provider, Tagging):
+        if not isinstance(provider, ListsResources):
             return Survey()
         limit = _limit(context)
         try:
             async with asyncio.timeout(limit):
-                if not isinstance(provider, Hosted):
-                    await self._bench.accounts.check(cloud, None, context, fresh=True)
+                if not isinstance(provider, HasHosts):
+                    await self._engine.accounts.check(cloud, None, context, fresh=True)
                 return await provider.survey()
         except NotSetUp:
             return Survey()
@@ -92,42 +92,47 @@ class OrphanSearch:
 
     def _given_up(self) -> set[str]:
         """Return the orders and volumes that are known to have ended. Others may be newer than a restored database."""
-        bench = self._bench
-        ended = {placement.order.name for placement in bench.store.ended_placements(Placement) if placement.order}
-        purged = {name for name, trace in bench.clusters.traces.lost.items() if trace.purged}
-        return ended | purged | bench.sweeper.open.keys() | {volume.id for volume in bench.store.ended_volumes()}
+        engine = self._engine
+        ended = {placement.order.name for placement in engine.store.ended_placements(Placement) if placement.order}
+        purged = {name for name, trace in engine.clusters.machine_files.lost.items() if trace.purged}
+        return (
+            ended
+            | purged
+            | engine.unsettled_orders.open.keys()
+            | {volume.id for volume in engine.store.ended_volumes()}
+        )
 
     def _recorded(self) -> set[str]:
-        orders = {placement.order.name for placement in self._bench.clusters.placements.values() if placement.order}
-        return orders | self._bench.volumes.live.keys()
+        orders = {placement.order.name for placement in self._engine.clusters.placements.values() if placement.order}
+        return orders | self._engine.volumes.live.keys()
 
 
-def _limit(context: Context) -> float:
+def _limit(context: ProviderContext) -> float:
     return _CALLS_IN_A_SURVEY * context.settings.provision.api_timeout
 
 
-def _inert(belonging: Belonging) -> Belonging:
+def _inert(belonging: CloudResource) -> CloudResource:
     """Anyone in the account can write tags."""
     fields = ("name", "detail", "owner", "cluster", "home_id")
     return replace(belonging, **{field: one_line(getattr(belonging, field)) for field in fields})
 
 
-async def look(bench: Workbench, trace: Trace, caller: Caller, limit: float) -> Survey:
+async def look(engine: EngineContext, trace: MachineFile, caller: Caller, limit: float) -> Survey:
     """The whole cluster as one belonging. Once its provider says that it is gone, it is forgotten."""
     order = trace.order
     try:
-        async with asyncio.timeout(limit), _provider(bench, trace, caller) as provider:
-            sightings = await provider.list(trace.machines)
+        async with asyncio.timeout(limit), _provider(engine, trace, caller) as provider:
+            machine_statuses = await provider.list(trace.machines)
     except (SkytuiError, TimeoutError) as error:
-        return _unknown(bench, trace, str(error) or f"No answer in {limit:g} s.")
-    left = [each for each in sightings if each.state is not MachineState.GONE]
+        return _unknown(engine, trace, str(error) or f"No answer in {limit:g} s.")
+    left = [each for each in machine_statuses if each.state is not MachineState.GONE]
     if not left:
-        bench.clusters.traces.forget(order.name)
+        engine.clusters.machine_files.forget(order.name)
         return Survey()
     if all(each.state is MachineState.UNKNOWN for each in left):
-        return _unknown(bench, trace, left[0].reason)
+        return _unknown(engine, trace, left[0].reason)
     states = ", ".join(sorted({each.state for each in left}))
-    belonging = Belonging(
+    belonging = CloudResource(
         cloud=order.offer.cloud,
         region=order.offer.region or "",
         zone=trace.machines[0].zone,
@@ -145,27 +150,27 @@ async def look(bench: Workbench, trace: Trace, caller: Caller, limit: float) -> 
     return Survey(belongings=(belonging,))
 
 
-async def end(bench: Workbench, trace: Trace, caller: Caller) -> None:
-    async with _provider(bench, trace, caller) as provider:
+async def end(engine: EngineContext, trace: MachineFile, caller: Caller) -> None:
+    async with _provider(engine, trace, caller) as provider:
         try:
             await provider.terminate(trace.order, trace.machines, LogReporter())
         except Lingering:
             placement = Placement(caller=caller, access=trace.access, order=trace.order)
-            bench.sweeper.add(placement, settle_time=0)
-    bench.clusters.traces.forget(trace.order.name)
+            engine.unsettled_orders.add(placement, settle_time=0)
+    engine.clusters.machine_files.forget(trace.order.name)
 
 
-def _unknown(bench: Workbench, trace: Trace, why: str) -> Survey:
+def _unknown(engine: EngineContext, trace: MachineFile, why: str) -> Survey:
     order = trace.order
-    way_out = f"If it is gone, delete {bench.clusters.traces.path(order.name)} and run `skytui engine stop`."
+    way_out = f"If it is gone, delete {engine.clusters.machine_files.path(order.name)} and run `skytui engine stop`."
     fate = "purged" if trace.purged else "lost"
     return Survey(problems=(f"{order.offer.infra}, for the {fate} cluster {order.cluster}: {why} {way_out}",))
 
 
 @contextlib.asynccontextmanager
-async def _provider(bench: Workbench, trace: Trace, caller: Caller) -> AsyncIterator[Provider]:
+async def _provider(engine: EngineContext, trace: MachineFile, caller: Caller) -> AsyncIterator[Provider]:
     if trace.access:
-        async with bench.account(trace.access, caller, fresh=True) as provider:
+        async with engine.account(trace.access, caller, fresh=True) as provider:
             yield provider
     else:
-        yield provider_for(trace.order.offer.cloud, bench.context(caller))
+        yield provider_for(trace.order.offer.cloud, engine.context(caller))

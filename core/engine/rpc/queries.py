@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from core.agent.lifecycle.hook_logs import LAST_LINE
-from core.engine.context import Workbench
-from core.engine.monitor.cluster_poller import Patrol
+from core.engine.context import EngineContext
+from core.engine.monitor.cluster_poller import ClusterPoller
 from core.engine.operations.runner import Runner
 from core.engine.operations.submit import check_name
 from core.engine.planning import planner
@@ -30,80 +30,82 @@ _OPERATIONS_SEARCHED = 5000
 class Queries:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, runner: Runner, patrol: Patrol) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext, runner: Runner, patrol: ClusterPoller) -> None:
+        self._engine = engine
         self._runner = runner
-        self._patrol = patrol
+        self._poller = patrol
 
     async def plan(self, caller: Caller, request: LaunchRequest, first: int | None = None) -> Plan:
         check_name(request.cluster)
-        return await planner.preview(self._bench, request, caller, first)
+        return await planner.preview(self._engine, request, caller, first)
 
     async def upload_size(self, caller: Caller, task: Task) -> UploadSize:
-        return await asyncio.to_thread(uploads.measure, uploads.anchored(task, caller), self._bench.home)
+        return await asyncio.to_thread(uploads.measure, uploads.anchored(task, caller), self._engine.home)
 
     async def clusters(self, caller: Caller, refresh: bool, ended: bool) -> list[Cluster]:
         self._runner.watchers.offer_agent(caller)
         if refresh:
             for cluster_id in self._runner.watchers.by_cluster:
-                self._bench.clusters.place(cluster_id, caller=caller)
-            self._bench.accounts.forget()
-            self._bench.logins.allow_retries()
-            await self._patrol.look_at_all()
-        live = list(self._bench.clusters.live.values())
+                self._engine.clusters.place(cluster_id, caller=caller)
+            self._engine.accounts.forget()
+            self._engine.logins.allow_retries()
+            await self._poller.look_at_all()
+        live = list(self._engine.clusters.live.values())
         return (
-            sorted(live + self._bench.store.ended_clusters(), key=lambda cluster: cluster.created_at) if ended else live
+            sorted(live + self._engine.store.ended_clusters(), key=lambda cluster: cluster.created_at)
+            if ended
+            else live
         )
 
     def jobs(self, caller: Caller, cluster: str) -> list[Job]:
-        return self._bench.jobs.current(self._bench.store.jobs(self._id(cluster)))
+        return self._engine.jobs.current(self._engine.store.jobs(self._id(cluster)))
 
     async def jobs_of(self, caller: Caller, clusters: list[str], ended: bool) -> AsyncIterator[list[Job]]:
         """A few clusters at a time, so that the engine neither holds all jobs nor stalls."""
-        jobs, ids = self._bench.jobs, list(dict.fromkeys(map(self._id, clusters)))
+        jobs, ids = self._engine.jobs, list(dict.fromkeys(map(self._id, clusters)))
         for start in range(0, len(ids), _CLUSTERS_AT_ONCE):
             some = ids[start : start + _CLUSTERS_AT_ONCE]
             if ended:
-                yield jobs.current(self._bench.store.jobs_of(some))
+                yield jobs.current(self._engine.store.jobs_of(some))
             else:
                 yield [job for cluster_id in some for _, job in sorted(jobs.open.get(cluster_id, {}).items())]
 
     def job(self, caller: Caller, cluster: str, job_id: int | None) -> Job:
-        return self._bench.jobs.find(self._bench.clusters.find(cluster, ended=True), job_id)
+        return self._engine.jobs.find(self._engine.clusters.find(cluster, ended=True), job_id)
 
     def operations(self, caller: Caller, cluster: str | None, limit: int) -> list[Operation]:
-        stored = self._bench.store.operations(cluster and self._id(cluster), limit)
+        stored = self._engine.store.operations(cluster and self._id(cluster), limit)
         return [self._runner.open[each.id].operation if each.id in self._runner.open else each for each in stored]
 
     def request(self, caller: Caller, operation_id: str) -> LaunchRequest:
-        arguments = self._bench.store.arguments(operation_id, Arguments)
+        arguments = self._engine.store.arguments(operation_id, Arguments)
         if arguments is None or arguments.request is None:
             raise BadInput("That operation is not a launch or an exec.")
         return arguments.request
 
     def last_workdir(self, caller: Caller, cluster: str) -> str:
-        for operation in self._bench.store.operations(self._id(cluster), _OPERATIONS_SEARCHED):
-            if operation.kind not in ("launch", "exec") or not self._bench.guests.is_by(operation.owner, caller):
+        for operation in self._engine.store.operations(self._id(cluster), _OPERATIONS_SEARCHED):
+            if operation.kind not in ("launch", "exec") or not self._engine.guests.is_by(operation.owner, caller):
                 continue
             if workdir := self.request(caller, operation.id).task.workdir:
                 return workdir if isinstance(workdir, str) else ""
         return ""
 
     def events(self, caller: Caller, cluster: str) -> list[Event]:
-        return self._bench.store.events(self._id(cluster))
+        return self._engine.store.events(self._id(cluster))
 
     def metrics(self, caller: Caller, cluster: str, since: float) -> list[list[Sample]]:
         watcher = self._runner.watchers.by_cluster.get(self._id(cluster))
         return watcher.readings.samples.since(since) if watcher else []
 
     def ssh_command(self, caller: Caller, cluster: str, rank: int) -> list[str]:
-        found, rank = self._bench.clusters.find_node(cluster, rank)
-        if not self._bench.home.ssh_config.exists():
-            self._bench.clusters.write_ssh_config()
-        return ["ssh", "-F", str(self._bench.home.ssh_config), found.nodes[rank].id]
+        found, rank = self._engine.clusters.find_node(cluster, rank)
+        if not self._engine.home.ssh_config.exists():
+            self._engine.clusters.write_ssh_config()
+        return ["ssh", "-F", str(self._engine.home.ssh_config), found.nodes[rank].id]
 
     def _id(self, cluster: str) -> str:
-        return self._bench.clusters.find(cluster, ended=True).id
+        return self._engine.clusters.find(cluster, ended=True).id
 
 
 _MAY_BE_RUNNING = (ClusterStatus.UP, ClusterStatus.STOPPING, ClusterStatus.TERMINATING)
@@ -113,15 +115,15 @@ _LOOK_INTERVAL = 0.25
 class HookCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
 
     async def hook_log(
         self, caller: Caller, cluster: str, event: HookEvent | None, rank: int | None, tail: int, follow: bool
     ) -> AsyncIterator[LogChunk]:
-        clusters = self._bench.clusters
+        clusters = self._engine.clusters
         found = clusters.find(cluster, ended=True)
-        path = _latest(self._bench.home.hook_logs(found.id), event, rank)
+        path = _latest(self._engine.home.hook_logs(found.id), event, rank)
         if path is None:
             stopped = found.status is ClusterStatus.STOPPED and clusters.placements[found.id].hook_time
             raise SkytuiError(

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed.records import Records
 from core.engine.operations.runner import Runner
-from core.engine.rpc.workspaces import viewpoint
+from core.engine.rpc.workspaces import user_context
 from core.remote import forwarding
 from core.remote.connection import Connection
 from core.remote.ssh_logins.master import Master
@@ -26,21 +26,21 @@ _COALESCE = 0.03
 class Streams:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, runner: Runner, managed: Records) -> None:
+    def __init__(self, engine: EngineContext, runner: Runner, managed: Records) -> None:
         self._managed = managed
-        self._bench = bench
+        self._engine = engine
         self._runner = runner
 
     async def follow(self, caller: Caller, operation_id: str, offset: int) -> AsyncIterator[Progress]:
         run = self._runner.open.get(operation_id)
-        stored = run.operation if run else self._bench.store.operation(operation_id)
+        stored = run.operation if run else self._engine.store.operation(operation_id)
         if stored is None:
             raise BadInput("There is no such operation.")
-        with self._bench.feed.listen(operation_id) as changed:
+        with self._engine.feed.listen(operation_id) as changed:
             while True:
                 changed.clear()
                 operation = run.operation if run else stored
-                data = self._bench.store.spool.read(self._bench.home.operation_log(operation_id), offset, size=-1)
+                data = self._engine.store.spool.read(self._engine.home.operation_log(operation_id), offset, size=-1)
                 offset += len(data)
                 yield Progress(
                     operation=operation, lines=tuple(data.decode(errors="replace").splitlines()), offset=offset
@@ -59,21 +59,21 @@ class Streams:
         offset: int | None,
         follow: bool,
     ) -> AsyncIterator[LogChunk]:
-        found = self._bench.clusters.find(cluster, ended=True)
-        job = self._bench.jobs.find(found, job_id)
+        found = self._engine.clusters.find(cluster, ended=True)
+        job = self._engine.jobs.find(found, job_id)
         if rank is not None and not 0 <= rank < job.num_nodes:
             raise BadInput(f"Job {job.id} has no rank {rank}: it has {job.num_nodes}, from 0.")
-        path = self._bench.home.job_log(found.id, job.id, rank if job.num_nodes > 1 else None)
+        path = self._engine.home.job_log(found.id, job.id, rank if job.num_nodes > 1 else None)
         if offset is None:
             offset = await asyncio.to_thread(log_files.tail_offset, path, tail) if tail else 0
-        spool = self._bench.store.spool
+        spool = self._engine.store.spool
         end = None if follow else spool.size(path)
         told = None
-        with self._bench.feed.listen((found.id, job.id)) as changed:
+        with self._engine.feed.listen((found.id, job.id)) as changed:
             while True:
                 changed.clear()
                 # The record first: once it has ended, the log is whole.
-                job = job if job.status.ended else self._bench.jobs.find(found, job.id)
+                job = job if job.status.ended else self._engine.jobs.find(found, job.id)
                 data = spool.read(path, offset) if end is None or offset < end else b""
                 last = not data and (job.status.ended or not follow)
                 news = (job.status, job.reason) != told and (told is None or not job.status.ended)
@@ -88,11 +88,11 @@ class Streams:
 
     async def follow_outputs(self, caller: Caller, cluster: str, job_id: int) -> AsyncIterator[tuple[Job, str]]:
         """Send the job with the progress of its download, until its outputs have arrived or failed to."""
-        found, sent = self._bench.clusters.find(cluster, ended=True), None
-        with self._bench.feed.listen(("of", found.id)) as changed:
+        found, sent = self._engine.clusters.find(cluster, ended=True), None
+        with self._engine.feed.listen(("of", found.id)) as changed:
             while True:
                 changed.clear()
-                job = self._bench.jobs.find(found, job_id)
+                job = self._engine.jobs.find(found, job_id)
                 runs = [run for run in self._runner.runs_on(found.id) if run.arguments.job_ids in ((), (job_id,))]
                 step = next(filter(None, (run.operation.current_step for run in runs)), None)
                 if (state := (job, step.detail if step else "")) != sent:
@@ -102,51 +102,51 @@ class Streams:
                 await changed.wait()
 
     async def watch(self, caller: Caller) -> AsyncIterator[Changes]:
-        bench = self._bench
+        engine = self._engine
         self._runner.watchers.offer_agent(caller)
-        with bench.feed.subscribe() as subscription:
+        with engine.feed.subscribe() as subscription:
             operations = tuple(run.operation for run in self._runner.open.values())
-            live, volumes = tuple(bench.clusters.live.values()), tuple(bench.volumes.live.values())
-            seen_from = viewpoint(bench, self._managed, caller)
+            live, volumes = tuple(engine.clusters.live.values()), tuple(engine.volumes.live.values())
+            seen_from = user_context(engine, self._managed, caller)
             yield Changes(
-                viewpoint=seen_from,
+                user_context=seen_from,
                 clusters=live,
                 operations=operations,
                 volumes=volumes,
                 pools=tuple(self._managed.pools.values()),
-                banners=bench.banners.current,
+                banners=engine.banners.current,
                 backlog=True,
             )
             oldest = None
-            while page := bench.store.jobs_before(oldest, _BACKLOG_PAGE):
+            while page := engine.store.jobs_before(oldest, _BACKLOG_PAGE):
                 oldest = page[-1]
-                yield Changes(jobs=tuple(bench.jobs.current(page)), backlog=True)
+                yield Changes(jobs=tuple(engine.jobs.current(page)), backlog=True)
             first = None
             while managed := self._managed.page(first, _BACKLOG_PAGE):
                 first = managed[-1].id
                 yield Changes(managed=tuple(managed), backlog=True)
-            deleted = tuple(bench.store.ended_volumes())
-            yield Changes(clusters=tuple(bench.store.ended_clusters()), volumes=deleted, backlog=True)
+            deleted = tuple(engine.store.ended_volumes())
+            yield Changes(clusters=tuple(engine.store.ended_clusters()), volumes=deleted, backlog=True)
             while True:
                 changes = await subscription.next()
-                if seen_from.guests != bench.guests.names:
-                    seen_from = viewpoint(bench, self._managed, caller)
-                    changes = replace(changes, viewpoint=seen_from)
+                if seen_from.guests != engine.guests.names:
+                    seen_from = user_context(engine, self._managed, caller)
+                    changes = replace(changes, user_context=seen_from)
                 yield changes
                 await asyncio.sleep(_COALESCE)
 
     async def forward(
         self, caller: Caller, cluster: str, remote_port: int, local_port: int | None
     ) -> AsyncIterator[Forward]:
-        clusters = self._bench.clusters
+        clusters = self._engine.clusters
         found, rank = clusters.find_node(cluster, 0)
-        context = self._bench.context(caller)
+        context = self._engine.context(caller)
 
         async def connection() -> Connection | Master:
             return (await context.link(clusters.placements[clusters.find(found.id).id].machines[rank].ssh)).connection
 
         # On a local node the service wants that very port, and may not have started yet.
-        same_machine = self._bench.provider(found.id, context).traits.one_machine
+        same_machine = self._engine.provider(found.id, context).traits.one_machine
         async with forwarding.forward(connection, remote_port, local_port, same_machine=same_machine) as port:
             yield Forward(cluster=found.name, local_port=port, remote_port=remote_port)
             await clusters.raise_once_not_up(found.id)

@@ -50,7 +50,7 @@ def _closes_region(error: SkytuiError) -> bool:
     return isinstance(error, BadRequest | BadCredentials) and error.scope is Scope.REGION
 
 
-class Attempts:
+class FailoverState:
     """Of one walk over the offers."""
 
     def __init__(self) -> None:
@@ -104,7 +104,7 @@ class _Memory(NamedTuple):
     until: float
 
 
-class DeadEnds:
+class OfferBlocklist:
     """Later launches try these last: stock comes back, and a user who asks again may have had their quota raised."""
 
     def __init__(self) -> None:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from msgspec.structs import replace
 
 from core.engine.state.feed import Feed
-from core.engine.state.machine_files import Traces
+from core.engine.state.machine_files import MachineFiles
 from core.engine.state.records import Placement
 from core.remote.generated_config import node_alias, write_ssh_config
 from core.remote.target import SshTarget
@@ -33,7 +33,7 @@ class Clusters:
         self.live = {cluster.id: _with_addresses(cluster, placement) for cluster, placement in stored}
         self.placements = {cluster.id: placement for cluster, placement in stored}
         self._ids = {cluster.name: cluster.id for cluster in self.live.values()}
-        self.traces = Traces(home, store.spool, self.placements.values())
+        self.machine_files = MachineFiles(home, store.spool, self.placements.values())
 
     def named(self, name_or_id: str) -> Cluster | None:
         return self.live.get(name_or_id) or self.live.get(self._ids.get(name_or_id, ""))
@@ -102,7 +102,7 @@ class Clusters:
         placement = replace(placement, caller=self.acting_on(cluster_id, placement.caller))
         if placement != before:
             self._save(self.live[cluster_id], placement)
-            self.traces.follow(before, placement)
+            self.machine_files.follow(before, placement)
             if _reachable(placement) != _reachable(before):
                 self.write_ssh_config()
 
@@ -137,7 +137,7 @@ class Clusters:
         if status is ClusterStatus.TERMINATED:
             del self.live[cluster_id]
             self._ids.pop(cluster.name, None)
-            self.traces.follow(self.placements[cluster_id], None)
+            self.machine_files.follow(self.placements[cluster_id], None)
             if _reachable(self.placements.pop(cluster_id)):
                 self.write_ssh_config()
 

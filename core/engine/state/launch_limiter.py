@@ -19,7 +19,7 @@ class _Ticket(NamedTuple):
     use: Callable[[], bool]  # False if it no longer wants its turn.
 
 
-class Turns:
+class LaunchLimiter:
     def __init__(self) -> None:
         self.limits = JobSettings()
         self._launching: set[int] = set()

@@ -15,14 +15,14 @@ from core.store.spool import Spool
 from skytui.home import Home
 
 
-class Trace(Struct, frozen=True):
+class MachineFile(Struct, frozen=True):
     order: Order
     machines: tuple[Machine, ...]
     access: Access | None
     purged: bool = False  # The user has given the cluster up, and its machines could not be reached then.
 
 
-class Traces:
+class MachineFiles:
     def __init__(self, home: Home, spool: Spool, placements: Iterable[Placement]) -> None:
         self._folder = home.traces
         self._spool = spool
@@ -30,10 +30,10 @@ class Traces:
         recorded = {trace.order.name: trace for trace in map(_trace_of, placements) if trace}
         for name in recorded.keys() - filed:
             self._write(recorded[name])
-        self.lost: dict[str, Trace] = {}  # Those that the database does not have, by their order's name.
+        self.lost: dict[str, MachineFile] = {}  # Those that the database does not have, by their order's name.
         for name in filed - recorded.keys():
             with contextlib.suppress(OSError, msgspec.DecodeError):
-                self.lost[name] = msgspec.json.decode(self.path(name).read_bytes(), type=Trace)
+                self.lost[name] = msgspec.json.decode(self.path(name).read_bytes(), type=MachineFile)
 
     @property
     def is_whole(self) -> bool:
@@ -65,7 +65,7 @@ class Traces:
         self.lost.pop(name, None)
         self._spool.rewrite(self.path(name), lambda: self.path(name).unlink(missing_ok=True))
 
-    def _write(self, trace: Trace) -> None:
+    def _write(self, trace: MachineFile) -> None:
         def write() -> None:
             self._folder.mkdir(exist_ok=True)
             write_file(os.fspath(self.path(trace.order.name)), msgspec.json.encode(trace))
@@ -73,7 +73,7 @@ class Traces:
         self._spool.rewrite(self.path(trace.order.name), write)
 
 
-def _trace_of(placement: Placement | None) -> Trace | None:
+def _trace_of(placement: Placement | None) -> MachineFile | None:
     if placement and placement.order and placement.machines:
-        return Trace(placement.order, placement.machines, placement.access)
+        return MachineFile(placement.order, placement.machines, placement.access)
     return None

@@ -33,7 +33,7 @@ class _Open(NamedTuple):
     asked_at: float
 
 
-class Enquiries:
+class OfferRequests:
     def __init__(self) -> None:
         self._open: dict[bytes, _Open] = {}
 

@@ -81,7 +81,7 @@ class Placement(Struct, frozen=True, kw_only=True):
         return self.guards_results or bool(self.output_jobs) or self.has_writable_buckets
 
 
-class Steering(Struct, frozen=True, kw_only=True):
+class ManagedLaunchOptions(Struct, frozen=True, kw_only=True):
     """What a managed job adds to its launch."""
 
     job_id: int
@@ -106,7 +106,7 @@ class Arguments(Struct, frozen=True, kw_only=True):
     retry_until_up: bool = False
     patience: float | None = None  # Seconds of retrying, for work that nobody is watching.
     give_up_at: float | None = None  # Older records have this instead: the operation's start plus its patience.
-    steering: Steering | None = None
+    steering: ManagedLaunchOptions | None = None
     variables: dict[str, str] = {}  # Further ones for its job.
     force: bool = False
     purge: bool = False

@@ -12,7 +12,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.remote import git_workdir
 from skytui.files import scan, uploads
 from skytui.home import Home
@@ -34,7 +34,10 @@ _COLLECT_AFTER = 1
 
 class Snapshots:
     def __init__(
-        self, home: Home, context: Callable[[Caller, Mapping[str, Any]], Context], may_delete: Callable[[], bool]
+        self,
+        home: Home,
+        context: Callable[[Caller, Mapping[str, Any]], ProviderContext],
+        may_delete: Callable[[], bool],
     ) -> None:
         self._context = context
         self._home = home

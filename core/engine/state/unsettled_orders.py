@@ -42,7 +42,7 @@ class LogReporter:
         pass
 
 
-class Sweeper:
+class UnsettledOrders:
     def __init__(self, store: Store, account: Callable[..., AbstractAsyncContextManager[Provider]]) -> None:
         self._store = store
         self._account = account

@@ -8,7 +8,7 @@ from secrets import token_hex
 
 import msgspec
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.faults import surviving
 from core.engine.operations.runner import Runner
 from core.engine.trial import cleanup
@@ -25,8 +25,8 @@ _ENDINGS = ("teardown", "leftovers")
 
 
 class Trials:
-    def __init__(self, bench: Workbench, runner: Runner) -> None:
-        self._bench, self._runner = bench, runner
+    def __init__(self, engine: EngineContext, runner: Runner) -> None:
+        self._engine, self._runner = engine, runner
         self.sheets: dict[str, Sheet] = {}  # Those that this engine has run.
         self._checking: dict[str, asyncio.Task[None]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -36,18 +36,18 @@ class Trials:
         return bool(self._tasks)
 
     def resume(self) -> None:
-        for stored in msgspec.json.decode(self._bench.store.fact(_FACT) or "[]", type=list[Stored]):
-            sheet = self.sheets[stored.trial.cluster] = Sheet(self._bench, self._runner, stored, self._save)
+        for stored in msgspec.json.decode(self._engine.store.fact(_FACT) or "[]", type=list[Stored]):
+            sheet = self.sheets[stored.trial.cluster] = Sheet(self._engine, self._runner, stored, self._save)
             self._begin(sheet)
 
     def start(self, caller: Caller, request: LaunchRequest) -> Trial:
-        self._bench.store.require_saved()
+        self._engine.store.require_saved()
         wanted, name = request.task.resources[0], f"trial-{token_hex(3)}"
         if wanted.cloud not in PROVIDERS:
             raise BadInput(f"skytui does not launch on {wanted.cloud}.")
         software = f"skytui {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
         trial = Trial(cluster=name, infra=wanted.cloud, software=software, started_at=time.time())
-        sheet = self.sheets[name] = Sheet(self._bench, self._runner, Stored(trial, caller), self._save)
+        sheet = self.sheets[name] = Sheet(self._engine, self._runner, Stored(trial, caller), self._save)
         sheet.locate(wanted.cloud, wanted.region)
         self._save()
         self._checking[name] = asyncio.create_task(Checks(sheet).run(request))
@@ -77,15 +77,15 @@ class Trials:
             await cleanup.tear_down(sheet)
         with sheet.check("leftovers"):
             await cleanup.find_leftovers(sheet)
-        now, clusters = time.time(), self._bench.clusters
-        cluster = clusters.named(sheet.name) or self._bench.store.latest_cluster(sheet.name)
+        now, clusters = time.time(), self._engine.clusters
+        cluster = clusters.named(sheet.name) or self._engine.store.latest_cluster(sheet.name)
         sheet.update(ended_at=now, cost=cluster.cost(0, now) if cluster else 0.0)
         self._save()
 
     def _save(self) -> None:
         unfinished = [sheet.stored for sheet in self.sheets.values() if not sheet.trial.ended_at]
         with surviving("Storing the trials"):  # A failing disk must not keep a machine from being torn down.
-            self._bench.store.set_fact(_FACT, msgspec.json.encode(unfinished).decode())
+            self._engine.store.set_fact(_FACT, msgspec.json.encode(unfinished).decode())
 
 
 def _close_checks(sheet: Sheet, error: object) -> None:
@@ -102,8 +102,8 @@ def _close_checks(sheet: Sheet, error: object) -> None:
 class TrialCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, trials: Trials) -> None:
-        self._bench, self._trials = bench, trials
+    def __init__(self, engine: EngineContext, trials: Trials) -> None:
+        self._engine, self._trials = engine, trials
 
     def start_trial(self, caller: Caller, request: LaunchRequest) -> Trial:
         return self._trials.start(caller, request)
@@ -114,7 +114,7 @@ class TrialCalls:
     async def follow_trial(self, caller: Caller, name: str) -> AsyncIterator[Trial]:
         if not (sheet := self._trials.sheets.get(name)):
             raise BadInput(f"The trial {name} has ended, and its report went with the engine that ran it.")
-        with self._bench.feed.listen(("trial", name)) as changed:
+        with self._engine.feed.listen(("trial", name)) as changed:
             while True:
                 changed.clear()
                 yield (trial := sheet.trial)

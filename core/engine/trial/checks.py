@@ -13,7 +13,7 @@ from secrets import token_hex
 import asyncssh
 from msgspec.structs import replace
 
-from core.engine.rpc.clusters import Admission
+from core.engine.rpc.clusters import ClusterCalls
 from core.engine.trial.progress import Sheet
 from core.provision.capabilities import SelfEnding
 from core.provision.contract import MachineState
@@ -53,13 +53,13 @@ while True:
 
 class Checks:
     def __init__(self, sheet: Sheet) -> None:
-        self._sheet, self._bench, self._caller = sheet, sheet.bench, sheet.caller
-        self._admission = Admission(sheet.bench, sheet.runner)
+        self._sheet, self._engine, self._caller = sheet, sheet.engine, sheet.caller
+        self._admission = ClusterCalls(sheet.engine, sheet.runner)
         self._token = token_hex(16)
 
     @property
     def _settings(self) -> ProvisionSettings:
-        return self._bench.context(self._caller).settings.provision
+        return self._engine.context(self._caller).settings.provision
 
     @property
     def _limit(self) -> float:
@@ -91,7 +91,7 @@ class Checks:
         sheet.mark("create", "running")
         try:
             with contextlib.suppress(SkytuiError):  # The launch reports it, and may quote the account in an error.
-                account = await self._bench.accounts.check(wanted.cloud or "", wanted.region, sheet.context)
+                account = await self._engine.accounts.check(wanted.cloud or "", wanted.region, sheet.context)
                 sheet.anonymiser.learn_account(account)
             launch = await self._admission.launch(self._caller, replace(request, cluster=sheet.name), {})
             await sheet.finish(launch, self._show_launch)
@@ -121,7 +121,7 @@ class Checks:
             found = [line.removeprefix(_CHECKED) for line in self._sheet.log_of(launch) if line.startswith(_CHECKED)]
             return ("passed", f"It has {found[-1]}.") if found else ("warning", "The notes say what was found.")
         if name == "timers":
-            enforcer = self._bench.clusters.find(self._sheet.name, ended=True).autostop_enforcer
+            enforcer = self._engine.clusters.find(self._sheet.name, ended=True).autostop_enforcer
             return ("warning", "Only an engine holds them.") if enforcer == "engine" else ("passed", "")
         return "passed", ""
 
@@ -136,14 +136,14 @@ class Checks:
 
     async def _port(self) -> None:
         sheet, port, limit = self._sheet, random.choice(_PORTS), self._limit
-        host = "127.0.0.1" if self._bench.provider(sheet.cluster.id, sheet.context).traits.one_machine else ""
+        host = "127.0.0.1" if self._engine.provider(sheet.cluster.id, sheet.context).traits.one_machine else ""
         server = _SERVER.format(host=host, port=port, token=self._token, limit=int(limit) + 1)
         resources = (Resources(ports=(str(port),)),)
         job = await self._submit(Task(run=f"python3 -c {shlex.quote(server)}", resources=resources, allow_from=()))
         endpoint = sheet.cluster.endpoints.get(str(port))
 
         async def attempt() -> None:
-            if self._bench.jobs.find(sheet.cluster, job.id).status.ended:
+            if self._engine.jobs.find(sheet.cluster, job.id).status.ended:
                 await self._output(job)
             await self._greet(endpoint, port)
 
@@ -200,7 +200,7 @@ class Checks:
         ticket = self._admission.ticket(self._caller, cluster.id)
         await sheet.finish(self._admission.set_autostop(self._caller, ticket, timer))
         enforcer = sheet.cluster.autostop_enforcer
-        self._bench.links.drop(sheet.placement.machines[0].ssh)
+        self._engine.links.drop(sheet.placement.machines[0].ssh)
         state, waited = await self._await_end(may_stop=enforcer == "node, then engine")
         if state is MachineState.GONE:
             sheet.mark("autodown", "passed", "The machine ended itself, with no help from the engine.")
@@ -214,7 +214,7 @@ class Checks:
     async def _node_would_try(self) -> bool:
         """Some nodes try to end themselves, though their provider does not promise that they may."""
         sheet, placement = self._sheet, self._sheet.placement
-        provider = self._bench.provider(sheet.cluster.id, sheet.context)
+        provider = self._engine.provider(sheet.cluster.id, sheet.context)
         if not (isinstance(provider, SelfEnding) and placement.order):
             return False
         return bool(await provider.ending_script(placement.order, placement.machines, down=True))
@@ -241,7 +241,7 @@ class Checks:
     async def _submit(self, task: Task) -> Job:
         request = LaunchRequest(task=replace(task, name="trial"), cluster=self._sheet.name)
         operation = await self._sheet.finish(await self._admission.exec(self._caller, request, {}))
-        return self._bench.jobs.find(self._sheet.cluster, operation.job_id)
+        return self._engine.jobs.find(self._sheet.cluster, operation.job_id)
 
     async def _require_token(self, job: Job) -> None:
         if self._token not in await self._output(job):
@@ -251,13 +251,13 @@ class Checks:
         """Wait for the job to succeed, and return its log."""
         sheet, limit = self._sheet, self._limit
         sheet.waiting("Waiting for a job.", limit)
-        with self._bench.feed.listen((job.cluster_id, job.id)) as changed, contextlib.suppress(TimeoutError):
+        with self._engine.feed.listen((job.cluster_id, job.id)) as changed, contextlib.suppress(TimeoutError):
             async with asyncio.timeout(limit):
-                while not (job := self._bench.jobs.find(sheet.cluster, job.id)).status.ended:
+                while not (job := self._engine.jobs.find(sheet.cluster, job.id)).status.ended:
                     await changed.wait()
                     changed.clear()
-        path = self._bench.home.job_log(job.cluster_id, job.id, None)
-        output = self._bench.store.spool.read(path, 0).decode(errors="replace")
+        path = self._engine.home.job_log(job.cluster_id, job.id, None)
+        output = self._engine.store.spool.read(path, 0).decode(errors="replace")
         if job.status is not JobStatus.SUCCEEDED:
             why = job.reason if job.status.ended else f"after {limit:g} s; provision.check_timeout raises that"
             raise NodeError(" ".join([f"Its job is {job.status} ({why}).", *output.splitlines()[-1:]]))

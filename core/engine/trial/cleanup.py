@@ -5,7 +5,7 @@ import time
 
 from core.engine.state.records import Arguments, Placement
 from core.engine.trial.progress import Sheet
-from core.provision.capabilities import Firewalled, Remains, Tagging
+from core.provision.capabilities import Firewalled, ListsResources, Remains
 from core.provision.contract import MachineState
 from core.provision.registry import provider_for
 from core.remote.concurrency import each
@@ -16,7 +16,7 @@ _CALLS_IN_A_LOOK = 6
 
 async def tear_down(sheet: Sheet) -> None:
     """If this fails, the runner keeps trying, and the cluster stays listed."""
-    if not sheet.bench.clusters.named(sheet.name):
+    if not sheet.engine.clusters.named(sheet.name):
         sheet.mark("teardown", "skipped", "The cluster had already ended.")
         return
     arguments = Arguments(caller=sheet.caller, reason="its trial has ended", keeps="nothing")
@@ -31,7 +31,7 @@ async def find_leftovers(sheet: Sheet) -> None:
     settings, began = sheet.context.settings.provision, time.time()
     while True:
         # Listings lag, and the sweeper removes a firewall only once its machine has shut down.
-        is_sweeping = sheet.placements.keys() & sheet.bench.sweeper.open.keys()
+        is_sweeping = sheet.placements.keys() & sheet.engine.unsettled_orders.open.keys()
         limit = settings.provider_timeout if is_sweeping else settings.settle_time
         overdue, found = time.time() - began > limit, []
         try:
@@ -64,10 +64,12 @@ async def _remains(sheet: Sheet, placement: Placement) -> Remains:
     order = placement.order
     assert order
     if placement.access is None:
-        sightings = await provider_for(order.offer.cloud, sheet.context).list(placement.machines)
-        return Remains([f"a node that is {seen.state}" for seen in sightings if seen.state is not MachineState.GONE])
-    async with sheet.bench.account(placement.access, sheet.caller, fresh=True) as provider:
-        assert isinstance(provider, Tagging)
+        machine_statuses = await provider_for(order.offer.cloud, sheet.context).list(placement.machines)
+        return Remains(
+            [f"a node that is {seen.state}" for seen in machine_statuses if seen.state is not MachineState.GONE]
+        )
+    async with sheet.engine.account(placement.access, sheet.caller, fresh=True) as provider:
+        assert isinstance(provider, ListsResources)
         survey = await provider.survey()
         if problem := next((text for text in survey.problems if f"/{order.offer.region}" in text), None):
             raise ProviderError(problem)

@@ -9,11 +9,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.operations.runner import Runner
 from core.engine.state.records import Placement
 from core.engine.trial.redaction import Anonymiser
-from core.provision.capabilities import Hosted
+from core.provision.capabilities import HasHosts
 from core.provision.registry import provider_for
 from skytui import display
 from skytui.model.cluster import Cluster
@@ -33,11 +33,11 @@ class Stored(Struct, frozen=True):
 
 
 class Sheet:
-    def __init__(self, bench: Workbench, runner: Runner, stored: Stored, save: Callable[[], None]) -> None:
-        self.bench, self.runner, self._save = bench, runner, save
+    def __init__(self, engine: EngineContext, runner: Runner, stored: Stored, save: Callable[[], None]) -> None:
+        self.engine, self.runner, self._save = engine, runner, save
         self.trial, self.caller, self.placements = stored.trial, stored.caller, dict(stored.placements)
         self.name = self.trial.cluster
-        self.context = bench.context(self.caller)
+        self.context = engine.context(self.caller)
         self.anonymiser = Anonymiser()
         self.anonymiser.learn_caller(self.context)
         for placement in self.placements.values():
@@ -49,15 +49,15 @@ class Sheet:
 
     @property
     def cluster(self) -> Cluster:
-        return self.bench.clusters.find(self.name)
+        return self.engine.clusters.find(self.name)
 
     @property
     def placement(self) -> Placement:
-        return self.bench.clusters.placements[self.cluster.id]
+        return self.engine.clusters.placements[self.cluster.id]
 
     def update(self, **changes: Any) -> None:
         self.trial = replace(self.trial, **changes)
-        self.bench.feed.touch(("trial", self.name))
+        self.engine.feed.touch(("trial", self.name))
 
     def save(self) -> None:
         self._save()
@@ -100,8 +100,8 @@ class Sheet:
         self.mark(name, "failed", str(error))
 
     def note_placement(self) -> None:
-        cluster = self.bench.clusters.named(self.name)
-        placement = self.bench.clusters.placements[cluster.id] if cluster else None
+        cluster = self.engine.clusters.named(self.name)
+        placement = self.engine.clusters.placements[cluster.id] if cluster else None
         if not (placement and placement.order) or self.placements.get(placement.order.name) == placement:
             return
         self.placements[placement.order.name] = placement
@@ -113,14 +113,14 @@ class Sheet:
 
     def locate(self, cloud: str, region: str | None) -> None:
         """The names of pools and contexts are the user's own, and that of an EKS context holds the account's id."""
-        if isinstance(provider_for(cloud, self.context), Hosted):
+        if isinstance(provider_for(cloud, self.context), HasHosts):
             self.anonymiser.learn("<place>", region)
             region = None
         self.update(infra="/".join(filter(None, (cloud, region))))
 
     async def finish(self, operation: Operation, show: Callable[[Operation], None] | None = None) -> Operation:
         """Return the operation once it has succeeded, or raise its error."""
-        with self.bench.feed.listen(("of", operation.cluster_id)) as changed:
+        with self.engine.feed.listen(("of", operation.cluster_id)) as changed:
             while True:
                 changed.clear()
                 operation = self.runner.find(operation.id)
@@ -137,7 +137,7 @@ class Sheet:
         return operation
 
     def log_of(self, operation: Operation) -> list[str]:
-        logged = self.bench.store.spool.read(self.bench.home.operation_log(operation.id), 0, size=-1)
+        logged = self.engine.store.spool.read(self.engine.home.operation_log(operation.id), 0, size=-1)
         return [line.partition("  ")[2] for line in logged.decode(errors="replace").splitlines()]
 
     def _take_notes(self, operation: Operation) -> None:

@@ -6,7 +6,7 @@ import socket
 
 from core.engine.state.records import Placement
 from core.provision.base.tags import slug
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import BadInput
 from skytui.sanitise import one_line
@@ -35,7 +35,7 @@ class Anonymiser:
             if not re.fullmatch(r"\d{1,5}|true|false", word, re.IGNORECASE):  # Hiding these would garble sentences.
                 self._words.setdefault(word, label)
 
-    def learn_caller(self, context: Context) -> None:
+    def learn_caller(self, context: ProviderContext) -> None:
         caller = context.caller
         self.learn("~/.skytui", str(context.home.root))
         self.learn("~", caller.home.rstrip("/"))

@@ -5,27 +5,29 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
-from core.provision.capabilities import Storing
+from core.engine.context import EngineContext
+from core.provision.capabilities import SupportsVolumes
 from skytui.model.requests import Caller
 from skytui.model.volume import Volume
 
 
 @contextlib.asynccontextmanager
-async def provider_of(bench: Workbench, volume: Volume, caller: Caller | None = None) -> AsyncIterator[Storing]:
+async def provider_of(
+    engine: EngineContext, volume: Volume, caller: Caller | None = None
+) -> AsyncIterator[SupportsVolumes]:
     """To another account it would look as if the volume were gone."""
-    async with bench.account(bench.volumes.custody[volume.id].access, caller, fresh=True) as provider:
-        assert isinstance(provider, Storing)
+    async with engine.account(engine.volumes.custody[volume.id].access, caller, fresh=True) as provider:
+        assert isinstance(provider, SupportsVolumes)
         yield provider
 
 
-async def look(bench: Workbench, volume_id: str, caller: Caller) -> Volume:
+async def look(engine: EngineContext, volume_id: str, caller: Caller) -> Volume:
     """Record the provider's word on a volume, unless it is being created or deleted."""
-    volume = bench.volumes.find(volume_id)
+    volume = engine.volumes.find(volume_id)
     if volume.is_changing:
         return volume
-    async with provider_of(bench, volume, caller) as provider:
+    async with provider_of(engine, volume, caller) as provider:
         seen = await provider.look_at_volume(replace(volume, reason=""))
-    volume = bench.volumes.find(volume_id)
+    volume = engine.volumes.find(volume_id)
     news = {field: getattr(seen, field) for field in ("status", "reason", "size_gb", "hourly", "shared", "zone")}
-    return volume if volume.is_changing else bench.volumes.update(volume_id, **news)
+    return volume if volume.is_changing else engine.volumes.update(volume_id, **news)

@@ -6,14 +6,14 @@ from secrets import token_hex
 
 from msgspec.structs import asdict, replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import feature_support, workspaces
 from core.engine.state.records import Access
 from core.engine.volumes import access
-from core.engine.volumes.controller import VolumeKeeper
-from core.engine.volumes.records import Custody
+from core.engine.volumes.controller import VolumeController
+from core.engine.volumes.records import VolumeState
 from core.provision.base.tags import legal_name
-from core.provision.capabilities import Storing
+from core.provision.capabilities import SupportsVolumes
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config.load import load_config
@@ -26,20 +26,20 @@ from skytui.volume.wording import why_undeletable
 class VolumeCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, keeper: VolumeKeeper) -> None:
-        self._bench = bench
-        self._volumes = bench.volumes
+    def __init__(self, engine: EngineContext, keeper: VolumeController) -> None:
+        self._engine = engine
+        self._volumes = engine.volumes
         self._keeper = keeper
 
     async def volumes(self, caller: Caller, refresh: bool, ended: bool) -> list[Volume]:
         if refresh:
             await each(self._refresh(volume_id, caller) for volume_id in list(self._volumes.live))
-        found = [*self._volumes.live.values(), *(self._bench.store.ended_volumes() if ended else ())]
+        found = [*self._volumes.live.values(), *(self._engine.store.ended_volumes() if ended else ())]
         return sorted(found, key=lambda volume: volume.created_at)
 
     async def apply_volume(self, caller: Caller, spec: VolumeSpec) -> Volume:
-        self._bench.store.require_saved()
-        caller = workspaces.pinned(self._bench, caller)
+        self._engine.store.require_saved()
+        caller = workspaces.pinned(self._engine, caller)
         if existing := self._applied(spec, caller):
             return existing
         account = await self._admit(spec, caller)
@@ -50,7 +50,9 @@ class VolumeCalls:
         volume = Volume(
             id=volume_id, owner=caller.user, workspace=caller.workspace_name, created_at=time.time(), **asdict(spec)
         )
-        volume = self._volumes.add(volume, Custody(access=Access(spec.cloud, spec.region, account, caller), spec=spec))
+        volume = self._volumes.add(
+            volume, VolumeState(access=Access(spec.cloud, spec.region, account, caller), spec=spec)
+        )
         self._keeper.begin(volume.id)
         return volume
 
@@ -58,7 +60,7 @@ class VolumeCalls:
         found = self._unused(volume)
         if not (purge or found.use_existing):
             try:
-                found = await access.look(self._bench, found.id, caller)
+                found = await access.look(self._engine, found.id, caller)
             except SkytuiError as error:
                 error.fix = f"{error.fix} `skytui volumes delete --purge {found.name}` forgets it instead.".strip()
                 raise
@@ -71,10 +73,10 @@ class VolumeCalls:
         return found
 
     async def follow_volume(self, caller: Caller, volume_id: str) -> AsyncIterator[Volume]:
-        with self._bench.feed.listen(volume_id) as changed:
+        with self._engine.feed.listen(volume_id) as changed:
             while True:
                 changed.clear()
-                volume = self._volumes.live.get(volume_id) or self._bench.store.volume(volume_id)
+                volume = self._volumes.live.get(volume_id) or self._engine.store.volume(volume_id)
                 if volume is None:
                     raise VolumeNotFound("There is no such volume.")
                 yield volume
@@ -107,18 +109,18 @@ class VolumeCalls:
 
     async def _admit(self, spec: VolumeSpec, caller: Caller) -> str:
         """The account that it would be in."""
-        config = load_config(self._bench.home, caller)
-        context = self._bench.context_with(caller, config.settings)
+        config = load_config(self._engine.home, caller)
+        context = self._engine.context_with(caller, config.settings)
         provider = provider_for(spec.cloud, context) if spec.cloud in PROVIDERS else None
-        if provider is None or not isinstance(provider, Storing):
+        if provider is None or not isinstance(provider, SupportsVolumes):
             raise BadInput(f"skytui has no volumes on {spec.cloud}.")
         if reason := feature_support.config_objection(spec.cloud, provider, config):
             raise BadInput(f"The config rules out {spec.cloud}: {reason.removesuffix('.')}.")
-        return await self._bench.accounts.check(spec.cloud, spec.region, context, fresh=True)
+        return await self._engine.accounts.check(spec.cloud, spec.region, context, fresh=True)
 
     async def _refresh(self, volume_id: str, caller: Caller) -> None:
         try:
-            await access.look(self._bench, volume_id, caller)
+            await access.look(self._engine, volume_id, caller)
         except SkytuiError as error:
             if volume_id in self._volumes.live:
                 self._volumes.update(volume_id, reason=f"could not be checked: {error}")

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.faults import surviving
 from core.engine.volumes.access import provider_of
 from core.provision.contract import Machine
@@ -20,13 +20,13 @@ log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 60
 
 
-class VolumeKeeper:
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+class VolumeController:
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
         self.tasks: dict[str, asyncio.Task[None]] = {}
 
     def resume(self) -> None:
-        for volume in self._bench.volumes.live.values():
+        for volume in self._engine.volumes.live.values():
             if volume.is_changing:
                 self.begin(volume.id)
 
@@ -46,8 +46,8 @@ class VolumeKeeper:
         try:
             if earlier:
                 await asyncio.wait([earlier])
-            work, pause = _Work(self._bench, volume_id), 1
-            while (volume := self._bench.volumes.live.get(volume_id)) and volume.is_changing:
+            work, pause = _Work(self._engine, volume_id), 1
+            while (volume := self._engine.volumes.live.get(volume_id)) and volume.is_changing:
                 # After an EngineError its record cannot be stored, so it is tried again.
                 with surviving(f"Work on volume {volume.name}"), contextlib.suppress(EngineError):
                     if await (work.create() if volume.status is VolumeStatus.CREATING else work.delete()):
@@ -62,9 +62,9 @@ class VolumeKeeper:
 class _Work:
     """One volume's attempts, each of which says whether it got anywhere. It is the provider's Reporter too."""
 
-    def __init__(self, bench: Workbench, volume_id: str) -> None:
-        self._bench = bench
-        self._volumes = bench.volumes
+    def __init__(self, engine: EngineContext, volume_id: str) -> None:
+        self._engine = engine
+        self._volumes = engine.volumes
         self._id = volume_id
         self._began = time.time()
 
@@ -74,7 +74,7 @@ class _Work:
 
     @property
     def _settings(self) -> ProvisionSettings:
-        return self._bench.context(self._volumes.custody[self._id].access.caller).settings.provision
+        return self._engine.context(self._volumes.custody[self._id].access.caller).settings.provision
 
     async def create(self) -> bool:
         custody, asked = self._volumes.custody[self._id], False
@@ -82,10 +82,10 @@ class _Work:
             with _as_our_error():
                 if not VOLUME_TYPES[self._volume.type].has_token:
                     await self._settle()
-                async with provider_of(self._bench, self._volume) as provider:
+                async with provider_of(self._engine, self._volume) as provider:
                     if not custody.spec.use_existing:
                         self._volumes.save(self._volume, unanswered_since=time.time())
-                        self._bench.store.require_saved()
+                        self._engine.store.require_saved()
                         asked = True
                     made = await provider.create_volume(replace(self._volume, reason=""), self)
                 self._refuse_a_second_name(made)
@@ -135,7 +135,7 @@ class _Work:
 
     async def _delete_at_provider(self) -> None:
         with _as_our_error():
-            async with provider_of(self._bench, self._volume) as provider:
+            async with provider_of(self._engine, self._volume) as provider:
                 await provider.delete_volume(self._volume)
 
     async def _settle(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.volumes import access
 from core.provision.contract import Attachment
 from skytui.model.cluster import Cluster
@@ -18,23 +18,23 @@ from skytui.model.volume import SHARED_ACCESS_MODES, VOLUME_TYPES, Volume, Volum
 from skytui.task.infra import LOCATION, format_infra
 
 
-def check(bench: Workbench, request: LaunchRequest) -> list[Volume]:
+def check(engine: EngineContext, request: LaunchRequest) -> list[Volume]:
     """The volumes that the launch would have. Raises unless it may mount them."""
-    task, cluster = request.task, bench.clusters.named(request.cluster or "")
+    task, cluster = request.task, engine.clusters.named(request.cluster or "")
     if cluster:
         _require_mounted(cluster, task)
-        return _named(bench, cluster.volumes)
-    volumes = _named(bench, task.volumes)
+        return _named(engine, cluster.volumes)
+    volumes = _named(engine, task.volumes)
     for path, mount in task.volumes.items():
-        _check_mount(bench, path, mount, task.num_nodes)
+        _check_mount(engine, path, mount, task.num_nodes)
     for volume in volumes:
         _require_available(volume, task.num_nodes)
     return volumes
 
 
-def pin(bench: Workbench, request: LaunchRequest) -> tuple[dict[int, Resources], list[RuledOut]]:
+def pin(engine: EngineContext, request: LaunchRequest) -> tuple[dict[int, Resources], list[RuledOut]]:
     """Return the task's alternatives by index, each confined to where its volumes are, and those that lie elsewhere."""
-    volumes, pinned, ruled_out = check(bench, request), {}, []
+    volumes, pinned, ruled_out = check(engine, request), {}, []
     for index, asked in enumerate(request.task.resources):
         wanted = asked
         for volume in volumes:
@@ -51,11 +51,11 @@ def pin(bench: Workbench, request: LaunchRequest) -> tuple[dict[int, Resources],
     return pinned, ruled_out
 
 
-async def attachments(bench: Workbench, cluster: Cluster, account: str, caller: Caller) -> tuple[Attachment, ...]:
+async def attachments(engine: EngineContext, cluster: Cluster, account: str, caller: Caller) -> tuple[Attachment, ...]:
     """For an order. Each volume is looked at first, so that no machine is rented for one that is gone."""
-    volumes = {volume.name: await access.look(bench, volume.id, caller) for volume in _named(bench, cluster.volumes)}
+    volumes = {volume.name: await access.look(engine, volume.id, caller) for volume in _named(engine, cluster.volumes)}
     for volume in volumes.values():
-        if (its := bench.volumes.custody[volume.id].access.account) != account:
+        if (its := engine.volumes.custody[volume.id].access.account) != account:
             message = f"Volume {volume.name} is in {its}, and your {volume.cloud} credentials are those of {account}."
             raise WrongState(message, fix="Switch to the volume's account.")
         if volume.status is VolumeStatus.NOT_READY:
@@ -66,8 +66,8 @@ async def attachments(bench: Workbench, cluster: Cluster, account: str, caller: 
     )
 
 
-def _named(bench: Workbench, mounts: Mapping[str, VolumeMount]) -> list[Volume]:
-    return [bench.volumes.find(name) for name in dict.fromkeys(mount.name for mount in mounts.values()) if name]
+def _named(engine: EngineContext, mounts: Mapping[str, VolumeMount]) -> list[Volume]:
+    return [engine.volumes.find(name) for name in dict.fromkeys(mount.name for mount in mounts.values()) if name]
 
 
 def _require_mounted(cluster: Cluster, task: Task) -> None:
@@ -81,13 +81,13 @@ def _require_mounted(cluster: Cluster, task: Task) -> None:
             )
 
 
-def _check_mount(bench: Workbench, path: str, mount: VolumeMount, num_nodes: int) -> None:
+def _check_mount(engine: EngineContext, path: str, mount: VolumeMount, num_nodes: int) -> None:
     if posixpath.normpath(path) in ("/", "//", "~", ".") or ".." in path.split("/"):
         raise BadInput(f"A volume cannot be mounted at {path}.", fix="Give it a folder of its own, without '..'.")
     if mount.sub_path and (mount.sub_path.startswith("/") or ".." in mount.sub_path.split("/")):
         raise BadInput(f"The sub_path at {path} leads out of its volume.", fix="Give a relative path, without '..'.")
     if mount.name:
-        volume = bench.volumes.find(mount.name)
+        volume = engine.volumes.find(mount.name)
         if volume.name != mount.name:
             raise BadInput(f"{mount.name} is a volume's id.", fix=f"Use its name, {volume.name}.")
         if mount.mode == "ro" and not VOLUME_TYPES[volume.type].mounts_read_only:

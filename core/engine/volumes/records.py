@@ -21,7 +21,7 @@ from skytui.reader.report import nearest
 from skytui.sanitise import one_line
 
 
-class Custody(Struct, frozen=True, kw_only=True):
+class VolumeState(Struct, frozen=True, kw_only=True):
     """What the engine alone knows of a volume."""
 
     access: Access
@@ -36,7 +36,7 @@ class Volumes:
         self._store = store
         self._feed = feed
         self._clusters = clusters
-        stored = store.live_volumes(Custody)
+        stored = store.live_volumes(VolumeState)
         self.live = {volume.id: self._with_users(volume) for volume, _ in stored}
         self.custody = {volume.id: custody for volume, custody in stored}
         # The jobs and pools that will mount a volume of this name again, though they may have no cluster just now.
@@ -59,7 +59,7 @@ class Volumes:
     def update(self, volume_id: str, **changes: Any) -> Volume:
         return self.save(replace(self.live[volume_id], **changes))
 
-    def add(self, volume: Volume, custody: Custody) -> Volume:
+    def add(self, volume: Volume, custody: VolumeState) -> Volume:
         volume = self._with_users(replace(volume, reason=one_line(volume.reason), periods=_periods(volume)))
         if (volume, custody) != (self.live.get(volume.id), self.custody.get(volume.id)):
             self._store.save_volume(volume, custody)

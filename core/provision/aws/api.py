@@ -8,7 +8,7 @@ from core.provision.aws.refusals import THROTTLED, code_of, refusal
 from core.provision.base import threads
 from core.provision.base.backoff import Backoff
 from core.provision.base.rest import may_have_left
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderError, Scope, Transient
 
 Record = dict[str, Any]  # Anything that AWS describes, as boto3 gives it.
@@ -17,7 +17,7 @@ _RETRIES = 2
 
 
 class Api:
-    def __init__(self, context: Context, region: str | None = None, *, in_passing: bool = False) -> None:
+    def __init__(self, context: ProviderContext, region: str | None = None, *, in_passing: bool = False) -> None:
         """`in_passing`: the region may never be used again, so nothing is kept for it."""
         self._in_passing = in_passing
         self.context = context

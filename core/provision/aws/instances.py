@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from core.provision.aws.api import Api, Record, tags_of
 from core.provision.base import tags
 from core.provision.base.rented import ssh_at, unlisted
-from core.provision.contract import Machine, MachineState, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus
 
 LIVE = ("pending", "running", "stopping", "stopped")
 _MOST_FILTER_VALUES = 200
@@ -41,9 +41,9 @@ async def find(api: Api, machines: Sequence[Machine]) -> list[Record | None]:
     return [found.get(machine.provider_id or machine.id) for machine in machines]
 
 
-async def sight(api: Api, machines: Sequence[Machine]) -> list[Sighting]:
+async def sight(api: Api, machines: Sequence[Machine]) -> list[MachineStatus]:
     pairs = zip(machines, await find(api, machines), strict=True)
-    return [_sighting(machine, found) if found else unlisted(api.context, machine) for machine, found in pairs]
+    return [_machine_status(machine, found) if found else unlisted(api.context, machine) for machine, found in pairs]
 
 
 def node_id(instance: Record) -> str:
@@ -79,21 +79,21 @@ def located(machine: Machine, instance: Record) -> Machine:
     )
 
 
-def _sighting(machine: Machine, instance: Record) -> Sighting:
+def _machine_status(machine: Machine, instance: Record) -> MachineStatus:
     state = _STATES.get(state_of(instance), MachineState.UNKNOWN)
     machine = located(machine, instance)
     if state is MachineState.RUNNING and not address_of(machine, instance):  # Its last one may be a stranger's by now.
-        return Sighting(machine=machine, state=MachineState.UNKNOWN, reason="the instance has no address yet")
+        return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="the instance has no address yet")
     if state is MachineState.RUNNING:
         started = instance.get("LaunchTime")  # AWS moves this at each start.
-        return Sighting(machine=machine, state=state, started_at=started and started.timestamp())
+        return MachineStatus(machine=machine, state=state, started_at=started and started.timestamp())
     code = reason_code(instance)
     reason = ""
     if code in _PREEMPTED:
         reason = "preempted"
     elif code not in ("", _POWERED_OFF, "Client.UserInitiatedShutdown"):
         reason = instance["StateReason"].get("Message", code)
-    return Sighting(
+    return MachineStatus(
         machine=machine,
         state=state,
         reason=reason,

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from core.provision.aws import disks, images, zones
 from core.provision.aws.zones import Zones
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from skytui import display
 from skytui.model.offer import Offer, Quote, RuledOut
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
@@ -17,7 +17,7 @@ _TOO_OLD = ("V100", "V100-32GB", "K80", "M60")  # For NVIDIA's open driver.
 _NEED_GRID = ("g6f.", "gr6f.")  # These parts of an L4 work only with NVIDIA's GRID driver.
 
 
-async def quote(context: Context, wanted: Resources) -> Quote:
+async def quote(context: ProviderContext, wanted: Resources) -> Quote:
     prices, account = await context.prices("aws"), await zones.known(context)
     asked, unmapped, name = wanted, None, (wanted.zone or "").lower()
     if region := zones.region_of(name):
@@ -56,7 +56,7 @@ def _reworded(ruled_out: RuledOut, account: Zones | None) -> RuledOut:
     return RuledOut(infra=infra, reason=reason)
 
 
-def _objection(context: Context, wanted: Resources, region: str | None, account: Zones | None) -> str | None:
+def _objection(context: ProviderContext, wanted: Resources, region: str | None, account: Zones | None) -> str | None:
     proxy = context.settings.aws.ssh_proxy_command
     if account and region not in account.regions:
         return "your account has not enabled this region"
@@ -94,7 +94,7 @@ def _moved_to(zone: str, offers: Sequence[Offer]) -> list[Offer]:
     return [replace(offer, zone=zone) for offer in offers if cheapest[offer.instance_type] is offer]
 
 
-def _warnings(context: Context, wanted: Resources, first: Offer) -> Iterator[str]:
+def _warnings(context: ProviderContext, wanted: Resources, first: Offer) -> Iterator[str]:
     chosen = images_in(wanted, first.region)
     if chosen.tag:
         yield f"SkyPilot's image {chosen.tag} is replaced by the nearest of AWS's and Canonical's own."

@@ -36,9 +36,9 @@ async def start(api: Api, order: Order, machines: Sequence[Machine], reporter: R
     async for _ in polls(api.context, "the instances to finish stopping", reporter):
         if not await api.attempt("ec2:StartInstances", unless=_TOO_EARLY, InstanceIds=ids):
             break
-        for sighting in await instances.sight(api, machines):
-            if sighting.state is MachineState.GONE:
-                raise ProviderError(f"The instance {sighting.machine.provider_id} has been terminated.")
+        for machine_status in await instances.sight(api, machines):
+            if machine_status.state is MachineState.GONE:
+                raise ProviderError(f"The instance {machine_status.machine.provider_id} has been terminated.")
     return await addressed(api, machines, reporter)
 
 

@@ -22,12 +22,12 @@ from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import is_forbidden
 from core.provision.base.rented import POWER_OFF, identity, proxy_command
 from core.provision.capabilities import CannotSwitch, Remains
-from core.provision.contract import Context, Machine, Order, RegistryLogin, Reporter, Sighting, Traits
+from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, RegistryLogin, Reporter, Traits
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.aws import by_pattern, for_cluster
 from skytui.model.errors import ProviderError
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -44,7 +44,7 @@ class AwsProvider:
         ),
     )
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self._context = context
 
     async def check(self, region: str | None) -> str:
@@ -62,7 +62,7 @@ class AwsProvider:
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         return await creation.create(self._api(order.offer.region), order, recorded, reporter)
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
         return await instances.sight(self._api(machines[0].region), machines) if machines else []
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
@@ -119,7 +119,7 @@ class AwsProvider:
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
         return await survey.remains(self._api(order.offer.region), order)
 
-    async def discard(self, belonging: Belonging) -> None:
+    async def discard(self, belonging: CloudResource) -> None:
         await survey.discard(self._api(belonging.region), belonging)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:

@@ -4,11 +4,11 @@ from core.provision.aws import images, marks
 from core.provision.aws.api import Record, tagging
 from core.provision.base import cloud_init
 from core.provision.base.rented import identity, public_key
-from core.provision.contract import Context, Order
+from core.provision.contract import Order, ProviderContext
 from skytui.model.cloud_settings.aws import for_cluster
 
 
-def for_order(context: Context, order: Order, *, default_image: bool) -> Record:
+def for_order(context: ProviderContext, order: Order, *, default_image: bool) -> Record:
     """All but its image, disk and network. One call for all nodes, so that it gets all of them or none."""
     request: Record = {
         "ClientToken": order.name,
@@ -33,7 +33,7 @@ def for_order(context: Context, order: Order, *, default_image: bool) -> Record:
     return request
 
 
-def user_data(context: Context, order: Order, user: str, *, default_image: bool) -> str:
+def user_data(context: ProviderContext, order: Order, user: str, *, default_image: bool) -> str:
     at_boot = {"bootcmd": [images.HIDE_SYSTEM_CUDA]} if default_image else {}
     return cloud_init.user_data(order, users=["default", cloud_init.sudoer(user, public_key(context))], **at_boot)
 

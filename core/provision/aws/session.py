@@ -12,7 +12,7 @@ from botocore.loaders import create_loader
 
 from core.provision.aws import chain
 from core.provision.aws.profile import Profile
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 
 logging.getLogger("botocore").setLevel(logging.CRITICAL)  # It logs a traceback for each expired login.
 
@@ -72,7 +72,7 @@ class Session:
             return client
 
 
-def session_for(context: Context) -> Session:
+def session_for(context: ProviderContext) -> Session:
     """The same one until the caller's files or variables change."""
     profile = Profile(context.caller)
     profile.require()

@@ -10,16 +10,16 @@ from core.provision.aws.api import Api, Record, tags_of
 from core.provision.base import tags
 from core.provision.base.rented import polls
 from core.provision.capabilities import Remains
-from core.provision.contract import Context, Order
+from core.provision.contract import Order, ProviderContext
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 
 Kind = Literal["machine", "disk", "address", "volume"]
 _MARKED = {"tag-key": [tags.HOME]}
 
 
-async def survey(context: Context) -> Survey:
+async def survey(context: ProviderContext) -> Survey:
     regions = await Api(context).enabled_regions()
     prices = None
     with contextlib.suppress(ProviderError):  # Then machines' costs are unknown, but they are still found.
@@ -54,7 +54,7 @@ def _goes_with(disk: Record) -> str | None:
 
 def _machine(
     api: Api, instance: Record, volumes: list[Record], addresses: list[Record], prices: PriceList | None
-) -> Belonging:
+) -> CloudResource:
     kind, state, spot = instance["InstanceType"], instances.state_of(instance), "InstanceLifecycle" in instance
     extras = sum(disks.hourly(disk) for disk in volumes if _goes_with(disk) == instance["InstanceId"])
     if instance.get("PublicIpAddress") not in (None, *(address["PublicIp"] for address in addresses)):
@@ -66,15 +66,15 @@ def _machine(
     return _belonging(api, instance, "machine", instance["InstanceId"], f"{kind}{' spot' * spot}, {state}", hourly)
 
 
-def _disk(api: Api, disk: Record) -> Belonging:
+def _disk(api: Api, disk: Record) -> CloudResource:
     kind: Kind = "disk" if tags.CLUSTER_ID in tags_of(disk) else "volume"
     detail = f"{disk['Size']} GB {disk['VolumeType']}, {disk['State']}"
     return _belonging(api, disk, kind, disk["VolumeId"], detail, disks.hourly(disk))
 
 
-def _belonging(api: Api, record: Record, kind: Kind, id: str, detail: str, hourly: float | None) -> Belonging:
+def _belonging(api: Api, record: Record, kind: Kind, id: str, detail: str, hourly: float | None) -> CloudResource:
     marked, made = tags_of(record), record.get("LaunchTime") or record.get("CreateTime")
-    return Belonging(
+    return CloudResource(
         cloud="aws",
         region=api.region,
         zone=record.get("Placement", record).get("AvailabilityZone", ""),
@@ -92,7 +92,7 @@ async def remains(api: Api, order: Order) -> Remains:
     return Remains(left=["a security group" for _ in await firewall.own_groups(api, order.name, order.home_id)])
 
 
-async def discard(api: Api, belonging: Belonging) -> None:
+async def discard(api: Api, belonging: CloudResource) -> None:
     if belonging.kind == "machine":
         await teardown.end_instances(api, {belonging.id}, (), None)
         siblings = await instances.describe(api, marks.made_for(belonging.made_for, belonging.home_id))

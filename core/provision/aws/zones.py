@@ -14,7 +14,7 @@ from core.agent.base.folder import write_file
 from core.provision.aws.api import Api
 from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import is_closed
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
 
@@ -47,7 +47,7 @@ def region_of(zone: str | None) -> str | None:
     return named[1] if named else None
 
 
-async def account_id(context: Context) -> str:
+async def account_id(context: ProviderContext) -> str:
     reply = await Api(context).call("sts:GetCallerIdentity")
     if "Account" not in reply:
         raise ProviderError("AWS did not say whose the credentials are.", fix="Check aws.endpoint, and your proxy.")
@@ -59,7 +59,7 @@ async def names_in(api: Api) -> dict[str, str]:
     return {zone["ZoneId"]: zone["ZoneName"] for zone in zones if zone["State"] == "available"}
 
 
-async def known(context: Context) -> Zones | None:
+async def known(context: ProviderContext) -> Zones | None:
     """Only the first call waits for AWS. None without credentials that work."""
     memory = _memories.setdefault(_key(context), _Memory())
     if time.time() >= memory.ask_at and (memory.asking is None or memory.asking.done()):
@@ -70,18 +70,18 @@ async def known(context: Context) -> Zones | None:
     return memory.zones
 
 
-def forget_failure(context: Context) -> None:
+def forget_failure(context: ProviderContext) -> None:
     """The credentials work now, so the next plan is worth the wait."""
     memory = _memories.get(_key(context))
     if memory and memory.zones is None and memory.asking and memory.asking.done():
         del _memories[_key(context)]
 
 
-def _key(context: Context) -> Hashable:
+def _key(context: ProviderContext) -> Hashable:
     return (context.home.root, Profile(context.caller).fingerprint, context.settings.aws.endpoint)
 
 
-async def _learn(context: Context, memory: _Memory) -> None:
+async def _learn(context: ProviderContext, memory: _Memory) -> None:
     with contextlib.suppress(ProviderError):
         Profile(context.caller).require()
         file = context.home.cache / f"aws-zones-{await account_id(context)}.json"
@@ -101,7 +101,7 @@ async def _learn(context: Context, memory: _Memory) -> None:
     memory.ask_at = time.time() + _BAD_FOR
 
 
-async def _ask(context: Context, region: str, room: asyncio.Semaphore) -> dict[str, str] | None:
+async def _ask(context: ProviderContext, region: str, room: asyncio.Semaphore) -> dict[str, str] | None:
     try:
         async with room:
             return await names_in(Api(context, region, in_passing=True))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from core.agent.base.folder import write_file
 from core.provision.base.errors import Throttled
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from skytui.model.errors import BadCredentials, InvalidFile, NotSetUp, Scope
 from skytui.model.requests import Caller
 from skytui.reader.report import Report
@@ -79,7 +79,7 @@ class KeySource:
 class KnownAccounts:
     """These APIs never name the account. A new key is of a known one if it sees something that we made there."""
 
-    def __init__(self, context: Context, cloud: str) -> None:
+    def __init__(self, context: ProviderContext, cloud: str) -> None:
         self._path: Path = context.home.root / "accounts" / f"{cloud}.json"
 
     async def identify(self, key: ApiKey, visible_ids: Callable[[], Awaitable[Iterable[str]]]) -> str:

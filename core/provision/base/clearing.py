@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from typing import Any, NamedTuple
 
 from core.provision.base.rented import polls
-from core.provision.contract import Context, Machine, Reporter
+from core.provision.contract import Machine, ProviderContext, Reporter
 from core.remote.concurrency import each
 
 
@@ -16,7 +16,9 @@ class Calls(NamedTuple):
     release: Callable[[], Awaitable[bool]]  # Removes what is free of charge, and returns False while that is in use.
 
 
-async def clear(context: Context, machines: Sequence[Machine], reporter: Reporter, calls: Calls, held: str) -> None:
+async def clear(
+    context: ProviderContext, machines: Sequence[Machine], reporter: Reporter, calls: Calls, held: str
+) -> None:
     """Each round lists again, since what keeps `held` in use may be a machine that was too new to be listed."""
     asked = {machine.provider_id for machine in machines if machine.provider_id}
     await each(map(calls.end, asked), finish_all=True)  # These end even while listings fail.

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from core.provision.base import rented
 from core.provision.base.errors import Throttled
 from core.provision.base.tags import Provenance
-from core.provision.contract import Context, Machine, Reporter, Sighting
+from core.provision.contract import Machine, MachineStatus, ProviderContext, Reporter
 from skytui.model.errors import ProviderError, Transient
 from skytui.model.volume import Volume
 
@@ -31,7 +31,7 @@ N = TypeVar("N", bound=_Named)
 class Intents:
     """The machines of one order, as they are recorded."""
 
-    def __init__(self, context: Context, recorded: Sequence[Machine], reporter: Reporter, find: Find) -> None:
+    def __init__(self, context: ProviderContext, recorded: Sequence[Machine], reporter: Reporter, find: Find) -> None:
         self.machines = list(recorded)
         self._context = context
         self._reporter = reporter
@@ -80,9 +80,12 @@ class Intents:
         self._reporter.record(tuple(self.machines))
 
 
-def sightings(
-    context: Context, machines: Sequence[Machine], listed: Sequence[N], read: Callable[[Machine, N], Sighting]
-) -> list[Sighting]:
+def machine_statuses(
+    context: ProviderContext,
+    machines: Sequence[Machine],
+    listed: Sequence[N],
+    read: Callable[[Machine, N], MachineStatus],
+) -> list[MachineStatus]:
     """From a whole listing. A machine whose creation has had no answer goes by its name."""
     by_id, by_name = {each.id: each for each in listed}, {each.name: each for each in reversed(listed)}
     found = (by_id.get(machine.provider_id) if machine.provider_id else by_name.get(machine.id) for machine in machines)

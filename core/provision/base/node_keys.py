@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from core.provision.base import node_scripts
 from core.provision.base.api_keys import ApiKey, KeySource
-from core.provision.contract import Context, Machine, Traits
+from core.provision.contract import Machine, ProviderContext, Traits
 from skytui.model.errors import BadCredentials
 
 # The key comes on stdin, and `printf` is built into the shell, so no process has it as an argument.
@@ -20,7 +20,7 @@ def traits(usual: Traits, file: str | None) -> Traits:
     return replace(usual, autodown_by="node") if file else usual
 
 
-def read(context: Context, source: KeySource, file: str | None, own: ApiKey) -> ApiKey:
+def read(context: ProviderContext, source: KeySource, file: str | None, own: ApiKey) -> ApiKey:
     """The file holds the key alone, or has the form of the cloud's usual one."""
     path = os.path.join(context.caller.home, context.caller.expand_home(file or ""))
     if not (file and os.path.exists(path)):
@@ -31,7 +31,7 @@ def read(context: Context, source: KeySource, file: str | None, own: ApiKey) -> 
     return key
 
 
-async def give(context: Context, machine: Machine, file: str, text: str, trial: str) -> str:
+async def give(context: ProviderContext, machine: Machine, file: str, text: str, trial: str) -> str:
     """Store `text` in a file of root's, and run the script `trial`. Return its complaint, if it fails."""
     variables = {"file": file, "text": text}
     done = await node_scripts.run(context, machine, _STORE + trial, variables, as_root=machine.ssh.user != "root")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import asyncssh
 
 from core import installation
-from core.provision.contract import Context, Machine
+from core.provision.contract import Machine, ProviderContext
 from skytui.model.errors import Unreachable
 
 
@@ -20,7 +20,7 @@ class Result(NamedTuple):
 
 
 async def run(
-    context: Context, machine: Machine, script: str, variables: Mapping[str, str], *, as_root: bool = False
+    context: ProviderContext, machine: Machine, script: str, variables: Mapping[str, str], *, as_root: bool = False
 ) -> Result:
     values = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     connection, _channel = await context.link(machine.ssh)
@@ -35,7 +35,7 @@ async def run(
     return Result(process.returncode, output, " ".join(errors.split())[-300:].rstrip("."))
 
 
-async def mount(context: Context, machine: Machine, script: Path, variables: Mapping[str, str]) -> Result:
+async def mount(context: ProviderContext, machine: Machine, script: Path, variables: Mapping[str, str]) -> Result:
     """As root, after lasting_mounts.sh."""
     text = b"".join(map(installation.read, (Path(__file__).with_name("lasting_mounts.sh"), script))).decode()
     return await run(context, machine, text, {"user": machine.ssh.user, **variables}, as_root=True)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from core.catalog.fit import shortfall
-from core.provision.contract import Machine, MachineState, Reporter, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus, Reporter
 from core.remote.channel import Channel
 from skytui.model.offer import Shape
 from skytui.model.resources import Resources
@@ -31,17 +31,17 @@ def misfit(hardware: dict[str, Any], wanted: Resources, gpu_sharers: int = 1) ->
     return f"{reason} ({missing})" if reason and wanted.accelerator and missing else reason
 
 
-def sighting(machine: Machine, condition: dict[str, Any]) -> Sighting:
+def machine_status(machine: Machine, condition: dict[str, Any]) -> MachineStatus:
     halted = condition["halted"]
     if not condition["exists"]:
-        return Sighting(machine=machine, state=MachineState.GONE)
+        return MachineStatus(machine=machine, state=MachineState.GONE)
     if not halted:
-        return Sighting(machine=machine, state=MachineState.RUNNING)
+        return MachineStatus(machine=machine, state=MachineState.RUNNING)
     if condition["daemon"] and not halted["done"]:
-        return Sighting(machine=machine, state=MachineState.STOPPING, reason=halted["reason"], by_itself=True)
+        return MachineStatus(machine=machine, state=MachineState.STOPPING, reason=halted["reason"], by_itself=True)
     state = MachineState.GONE if halted["down"] else MachineState.STOPPED
     since = time.time() - halted["ago"]  # The host's clock may be hours from ours.
-    return Sighting(machine=machine, state=state, reason=halted["reason"], since=since, by_itself=True)
+    return MachineStatus(machine=machine, state=state, reason=halted["reason"], since=since, by_itself=True)
 
 
 async def remove(channel: Channel, node_id: str, label: str, reporter: Reporter, *, whole_home: bool = False) -> None:

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Callable
 from msgspec.structs import replace
 
 from core.provision.base.errors import TooExpensive
-from core.provision.contract import Context, Machine, MachineState, Order, Reporter, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter
 from core.remote import keys
 from core.remote.target import SshTarget
 from skytui import display
@@ -20,12 +20,12 @@ HOURS_PER_MONTH = 730
 POWER_OFF = "sudo -n poweroff"  # After `halt` a machine runs on, and is billed.
 
 
-def public_key(context: Context) -> str:
+def public_key(context: ProviderContext) -> str:
     """Of the home's own key, which is the only one that rented machines let in."""
     return keys.own_key(context.home.cloud_key)
 
 
-def intended(context: Context, order: Order, rank: int, user: str, price: float | None = None) -> Machine:
+def intended(context: ProviderContext, order: Order, rank: int, user: str, price: float | None = None) -> Machine:
     """A machine to record before asking for it. It has no address and no provider_id yet.
 
     `price` is its whole hourly price, where the provider knows more by now than the offer did.
@@ -68,15 +68,15 @@ def ssh_at(machine: Machine, host: str) -> SshTarget:
     return replace(machine.ssh, host=host, proxy_command=command or None)
 
 
-def unlisted(context: Context, machine: Machine) -> Sighting:
+def unlisted(context: ProviderContext, machine: Machine) -> MachineStatus:
     """Of a machine that a whole listing lacks. Listings lag, so for a new one that means nothing yet."""
     if time.time() - machine.created_at < context.settings.provision.settle_time:
-        return Sighting(machine=machine, state=MachineState.UNKNOWN, reason="the provider does not list it yet")
-    return Sighting(machine=machine, state=MachineState.GONE)
+        return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="the provider does not list it yet")
+    return MachineStatus(machine=machine, state=MachineState.GONE)
 
 
 async def polls(
-    context: Context,
+    context: ProviderContext,
     what: str,
     reporter: Reporter | None = None,
     longest: float = 5,

@@ -3,7 +3,7 @@
 import posixpath
 
 from core.provision.base import node_scripts, rented
-from core.provision.contract import Attachment, Context, Machine, Reporter
+from core.provision.contract import Attachment, Machine, ProviderContext, Reporter
 from skytui.model.errors import BadRequest, Scope
 
 _NOT_YET = 75
@@ -20,7 +20,9 @@ attempt ln -sfn -- "$source" "$target"
 """
 
 
-async def link(context: Context, machine: Machine, root: str, attachment: Attachment, reporter: Reporter) -> None:
+async def link(
+    context: ProviderContext, machine: Machine, root: str, attachment: Attachment, reporter: Reporter
+) -> None:
     values = {
         "root": root,
         "source": posixpath.normpath(posixpath.join(root, attachment.mount.sub_path or "")),

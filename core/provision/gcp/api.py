@@ -7,14 +7,14 @@ from core.provision.base import rented
 from core.provision.base.backoff import Backoff
 from core.provision.base.errors import Busy
 from core.provision.base.rest import Rest
-from core.provision.contract import Context, Reporter
+from core.provision.contract import ProviderContext, Reporter
 from core.provision.gcp import credentials, errors, tokens
 from core.provision.gcp.errors import Json
 from skytui.model.errors import ProviderError, Transient
 
 
 class Google:
-    def __init__(self, context: Context, base_url: str, quota_project: str | None = None) -> None:
+    def __init__(self, context: ProviderContext, base_url: str, quota_project: str | None = None) -> None:
         self.context = context
         self._base_url = base_url
         self._quota_project = quota_project
@@ -52,7 +52,7 @@ class Google:
 class Compute(Google):
     """Paths start at a project, as `path` makes them."""
 
-    def __init__(self, context: Context, project: str | None = None) -> None:
+    def __init__(self, context: ProviderContext, project: str | None = None) -> None:
         super().__init__(context, f"{context.settings.gcp.endpoint.rstrip('/')}/compute/v1")
         self.project = project or credentials.project_id(context)
 

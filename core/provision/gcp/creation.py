@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from core.provision.base import rented
 from core.provision.base.errors import Denied, Exists, Missing
-from core.provision.contract import Context, Machine, Order, Reporter
+from core.provision.contract import Machine, Order, ProviderContext, Reporter
 from core.provision.gcp import hardware, instances, logins, network, power, template
 from core.provision.gcp.api import Compute
 from core.provision.gcp.errors import Json
@@ -21,7 +21,9 @@ def request_id(order: Order) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"skytui:{order.home_id}/{order.name}"))
 
 
-async def create(context: Context, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
+async def create(
+    context: ProviderContext, order: Order, recorded: Sequence[Machine], reporter: Reporter
+) -> Sequence[Machine]:
     api, machines = instances.api_for(context, recorded), recorded
     if not recorded or not all(machine.provider_id for machine in recorded):
         machines = await _ask(api, order, recorded, reporter)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from core.provision.base.key_files import located, read, unusable
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.requests import Caller
 
@@ -46,7 +46,7 @@ def key_file(caller: Caller) -> KeyFile:
     return KeyFile(path, fix, info)
 
 
-def project_id(context: Context) -> str:
+def project_id(context: ProviderContext) -> str:
     """In the order of Google's own libraries, after our setting."""
     variables, info = context.caller.variables, key_file(context.caller).info
     project = (

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from core.provision.base import rented, tags
 from core.provision.base.errors import Missing
-from core.provision.contract import Context, Machine
+from core.provision.contract import Machine, ProviderContext
 from core.provision.gcp.api import Compute
 from core.provision.gcp.errors import Json
 from core.remote.concurrency import each
@@ -17,7 +17,7 @@ STOPPED = ("TERMINATED", "STOPPED", "SUSPENDED")  # TERMINATED is GCP's word for
 STOPPING = ("PENDING_STOP", "STOPPING", "SUSPENDING", "DEPROVISIONING")
 
 
-def api_for(context: Context, machines: Sequence[Machine]) -> Compute:
+def api_for(context: ProviderContext, machines: Sequence[Machine]) -> Compute:
     """Machines stay in the project that they were made in, whichever is chosen now."""
     return Compute(context, machines[0].details.get("project") if machines else None)
 
@@ -26,7 +26,7 @@ def path_of(machine: Machine) -> str:
     return f"projects/{machine.details['project']}/zones/{machine.zone}/instances/{machine.id}"
 
 
-async def find(context: Context, machines: Sequence[Machine]) -> list[Json | None]:
+async def find(context: ProviderContext, machines: Sequence[Machine]) -> list[Json | None]:
     """For each machine its instance, if there is one. It takes one listing of each zone."""
     listed: dict[str, Json] = {}
     api = api_for(context, machines)

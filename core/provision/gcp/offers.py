@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.gcp import hardware, template
 from skytui.model.offer import Quote
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
 
 
-async def quote(context: Context, wanted: Resources) -> Quote:
+async def quote(context: ProviderContext, wanted: Resources) -> Quote:
     if wanted.accelerator and (wanted.accelerator.name or "").lower().startswith("tpu"):
         return Quote.refusal(
             "gcp", "its TPUs are made by another API, which skytui does not speak; on GKE, use `infra: k8s`"
@@ -38,13 +38,13 @@ async def quote(context: Context, wanted: Resources) -> Quote:
     return replace(listed, offers=offers, warnings=(*listed.warnings, *warnings))
 
 
-def _extras(context: Context, wanted: Resources, instance_type: str) -> float:
+def _extras(context: ProviderContext, wanted: Resources, instance_type: str) -> float:
     disk = hardware.Disk.for_tier(instance_type, wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB)
     public = not context.settings.gcp.use_internal_ips
     return (disk.hourly or 0) + hardware.running_extras(instance_type, spot=wanted.use_spot, public=public)
 
 
-def _warnings(context: Context, wanted: Resources, regions: set[str | None]) -> list[str]:
+def _warnings(context: ProviderContext, wanted: Resources, regions: set[str | None]) -> list[str]:
     labels = context.settings.gcp.labels | wanted.labels
     found = [
         f"The label `{key}` is left out on gcp, which takes only up to 63 lower-case letters, digits, `-` and `_`."

@@ -1,6 +1,6 @@
 """Asks Google which of the permissions that skytui uses the caller lacks in the project."""
 
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.gcp import credentials, network
 from core.provision.gcp.api import Google
 
@@ -15,7 +15,7 @@ _FOR_THE_NETWORK = """
 """
 
 
-async def missing(context: Context) -> list[str]:
+async def missing(context: ProviderContext) -> list[str]:
     """Those for images and for a Shared VPC are left out, since they are granted in other projects."""
     project = credentials.project_id(context)
     owns_network = network.host_project(context.settings, project) == project

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from core.provision.base import cloud_init, rented
 from core.provision.base.errors import Denied, Missing
-from core.provision.contract import Context, Machine, Order, Reporter
+from core.provision.contract import Machine, Order, ProviderContext, Reporter
 from core.provision.gcp import instances, template
 from core.provision.gcp.api import Compute
 from core.provision.gcp.errors import Json
@@ -13,7 +13,7 @@ from core.remote.concurrency import each
 from skytui.model.errors import NoCapacity, ProviderError, WrongState
 
 
-async def stop(context: Context, machines: Sequence[Machine]) -> None:
+async def stop(context: ProviderContext, machines: Sequence[Machine]) -> None:
     api = instances.api_for(context, machines)
 
     async def one(machine: Machine, instance: Json | None) -> None:
@@ -25,7 +25,9 @@ async def stop(context: Context, machines: Sequence[Machine]) -> None:
     await each((one(*pair) for pair in zip(machines, await _at_rest(context, machines), strict=True)), finish_all=True)
 
 
-async def start(context: Context, order: Order, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:
+async def start(
+    context: ProviderContext, order: Order, machines: Sequence[Machine], reporter: Reporter
+) -> list[Machine]:
     api, found = instances.api_for(context, machines), await _at_rest(context, machines, reporter)
     for machine, instance in zip(machines, found, strict=True):
         if instance is None:
@@ -57,7 +59,7 @@ async def _give_timers(api: Compute, order: Order, path: str, instance: Json) ->
         )
 
 
-async def until_running(context: Context, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:
+async def until_running(context: ProviderContext, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:
     """After their operation has succeeded. Returns them with their addresses."""
     ready: list[Machine] = []
     async for _ in rented.polls(context, "the machines to run", reporter):
@@ -75,7 +77,7 @@ async def until_running(context: Context, machines: Sequence[Machine], reporter:
 
 
 async def _at_rest(
-    context: Context, machines: Sequence[Machine], reporter: Reporter | None = None
+    context: ProviderContext, machines: Sequence[Machine], reporter: Reporter | None = None
 ) -> list[Json | None]:
     found: list[Json | None] = []
     async for _ in rented.polls(context, "the machines to stop", reporter):

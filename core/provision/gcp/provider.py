@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from core.provision.base.errors import Denied, Missing
 from core.provision.base.rented import proxy_command
 from core.provision.capabilities import Remains
-from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
+from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.gcp import (
     creation,
     instances,
+    machine_statuses,
     offers,
     permissions,
     power,
     self_ending,
-    sightings,
     survey,
     teardown,
     template,
@@ -21,7 +21,7 @@ from core.provision.gcp import (
 from core.provision.gcp.api import Compute
 from core.provision.port_policy import PortPolicy, PortRules
 from skytui.model.errors import BadCredentials, Scope
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 
@@ -38,7 +38,7 @@ class GcpProvider:
         honours=frozenset(_HONOURED),
     )
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self._context = context
 
     async def check(self, region: str | None) -> str:
@@ -60,8 +60,8 @@ class GcpProvider:
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         return await creation.create(self._context, order, recorded, reporter)
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
-        return await sightings.look(self._context, machines)
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
+        return await machine_statuses.look(self._context, machines)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
         await teardown.terminate(self._context, order, machines, reporter)
@@ -91,7 +91,7 @@ class GcpProvider:
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
         return await survey.remains(self._context, order, machines)
 
-    async def discard(self, belonging: Belonging) -> None:
+    async def discard(self, belonging: CloudResource) -> None:
         await survey.discard(self._context, belonging)
 
     def identity_reaches(self, store: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from core.provision.base.errors import Denied
 from core.provision.base.rented import POWER_OFF
 from core.provision.capabilities import CannotSwitch
-from core.provision.contract import Context, Machine
+from core.provision.contract import Machine, ProviderContext
 from core.provision.gcp import instances
 from core.provision.gcp.errors import Json
 from core.remote.concurrency import each
@@ -31,7 +31,7 @@ if zone and os.environ.get("SKYTUI_DELETE"):
 """
 
 
-async def script(context: Context, machines: Sequence[Machine], *, down: bool) -> str:
+async def script(context: ProviderContext, machines: Sequence[Machine], *, down: bool) -> str:
     if not (down and machines[0].details.get("identity")):
         return _script(context, None)
     try:
@@ -43,7 +43,7 @@ async def script(context: Context, machines: Sequence[Machine], *, down: bool) -
     return _script(context, instances.path_of(machines[0]).rpartition("/")[0])
 
 
-async def has_fired(context: Context, machine: Machine, instance: Json) -> bool:
+async def has_fired(context: ProviderContext, machine: Machine, instance: Json) -> bool:
     """Return whether its timer made its latest stop. Unlike GCP's operations, this note does not expire."""
     started, stopped = (instances.moment(instance, f"last{each}Timestamp") or 0 for each in ("Start", "Stop"))
     try:
@@ -58,7 +58,7 @@ async def has_fired(context: Context, machine: Machine, instance: Json) -> bool:
     return False
 
 
-def _script(context: Context, zone_path: str | None) -> str:
+def _script(context: ProviderContext, zone_path: str | None) -> str:
     settings = context.settings.gcp
     values = {
         "metadata": f"{settings.metadata_endpoint.rstrip('/')}/computeMetadata/v1/instance",
@@ -69,7 +69,7 @@ def _script(context: Context, zone_path: str | None) -> str:
     return f"timeout 60 python3 -I -c {shlex.quote(program)}; {POWER_OFF}"
 
 
-async def _let_delete_itself(context: Context, machine: Machine) -> None:
+async def _let_delete_itself(context: ProviderContext, machine: Machine) -> None:
     """The grant is on this one instance, and goes with it."""
     api, path = instances.api_for(context, [machine]), instances.path_of(machine)
     grant = {"role": _ROLE, "members": [f"serviceAccount:{machine.details['identity']}"]}

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from core.provision.base import rented
 from core.provision.base.errors import Denied
-from core.provision.contract import Context, Machine, MachineState, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus, ProviderContext
 from core.provision.gcp import instances, self_ending
 from core.provision.gcp.errors import Json
 from core.remote.concurrency import each
@@ -30,30 +30,32 @@ _REASONS = {
 _causes: dict[tuple[str, float | None], str] = {}  # By instance and time of its stop: each stop is asked about once.
 
 
-async def look(context: Context, machines: Sequence[Machine]) -> list[Sighting]:
+async def look(context: ProviderContext, machines: Sequence[Machine]) -> list[MachineStatus]:
     found = await instances.find(context, machines)
-    return await each(_sighting(context, *pair) for pair in zip(machines, found, strict=True))
+    return await each(_machine_status(context, *pair) for pair in zip(machines, found, strict=True))
 
 
-async def _sighting(context: Context, machine: Machine, instance: Json | None) -> Sighting:
+async def _machine_status(context: ProviderContext, machine: Machine, instance: Json | None) -> MachineStatus:
     if instance is None:
         return await _missing(context, machine)
     machine, status = instances.located(machine, instance), instance["status"]
     if status == "RUNNING" and not instances.address_of(machine, instance):  # Its last one may be a stranger's by now.
-        return Sighting(machine=machine, state=MachineState.UNKNOWN, reason="it has no address")
+        return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="it has no address")
     if status == "RUNNING":
-        return Sighting(
+        return MachineStatus(
             machine=machine, state=MachineState.RUNNING, started_at=instances.moment(instance, "lastStartTimestamp")
         )
     if status in instances.STOPPING:
-        return Sighting(machine=machine, state=MachineState.STOPPING)
+        return MachineStatus(machine=machine, state=MachineState.STOPPING)
     if status not in instances.STOPPED:
-        return Sighting(machine=machine, state=MachineState.UNKNOWN, reason=f"GCP says that it is {status.lower()}")
+        return MachineStatus(
+            machine=machine, state=MachineState.UNKNOWN, reason=f"GCP says that it is {status.lower()}"
+        )
     since = instances.moment(instance, "lastSuspendedTimestamp" if status == "SUSPENDED" else "lastStopTimestamp")
     cause = await _cause(context, machine, instance, since)
     is_new = time.time() - (since or 0) < context.settings.provision.settle_time
     reason = "" if is_new and not cause else _REASONS[cause]
-    return Sighting(
+    return MachineStatus(
         machine=machine,
         state=MachineState.STOPPED,
         reason=reason,
@@ -65,17 +67,17 @@ async def _sighting(context: Context, machine: Machine, instance: Json | None) -
     )
 
 
-async def _missing(context: Context, machine: Machine) -> Sighting:
+async def _missing(context: ProviderContext, machine: Machine) -> MachineStatus:
     """Its bill ended when it was deleted, if GCP still says when that was."""
-    sighting = rented.unlisted(context, machine)
-    if sighting.state is MachineState.GONE and machine.provider_id:
+    machine_status = rented.unlisted(context, machine)
+    if machine_status.state is MachineState.GONE and machine.provider_id:
         for operation in await _operations(context, machine):
             if operation["operationType"] == "delete" and "error" not in operation:
-                return replace(sighting, since=instances.moment(operation, "endTime"))
-    return sighting
+                return replace(machine_status, since=instances.moment(operation, "endTime"))
+    return machine_status
 
 
-async def _operations(context: Context, machine: Machine) -> list[Json]:
+async def _operations(context: ProviderContext, machine: Machine) -> list[Json]:
     api = instances.api_for(context, [machine])
     with contextlib.suppress(Denied):
         return await api.items(
@@ -84,7 +86,7 @@ async def _operations(context: Context, machine: Machine) -> list[Json]:
     return []
 
 
-async def _cause(context: Context, machine: Machine, instance: Json, since: float | None) -> str:
+async def _cause(context: ProviderContext, machine: Machine, instance: Json, since: float | None) -> str:
     """The type of the first operation since its last start that could have stopped it."""
     stop = (machine.provider_id, since)
     if stop in _causes:

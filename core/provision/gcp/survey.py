@@ -6,17 +6,17 @@ from collections.abc import Sequence
 from core.catalog.price_list import PriceList
 from core.provision.base import tags
 from core.provision.capabilities import Remains
-from core.provision.contract import Context, Machine, Order
+from core.provision.contract import Machine, Order, ProviderContext
 from core.provision.gcp import creation, instances, logins, teardown
 from core.provision.gcp.api import Compute, last_part, relative
 from core.provision.gcp.errors import Json
 from core.provision.gcp.hardware import Disk, running_extras
 from skytui.model.errors import ProviderError
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 from skytui.model.resources import Accelerator
 
 
-async def survey(context: Context) -> Survey:
+async def survey(context: ProviderContext) -> Survey:
     api = Compute(context)
     machines, problems = await _everywhere(api, "instances")
     disks, more_problems = await _everywhere(api, "disks")
@@ -28,17 +28,17 @@ async def survey(context: Context) -> Survey:
     for disk in disks:
         if not disk.get("users"):
             detail = f"{disk['sizeGb']} GB {last_part(disk['type'])}"
-            found.append(Belonging(kind="disk", detail=detail, hourly=_disk(disk).hourly, **_identity(disk)))
+            found.append(CloudResource(kind="disk", detail=detail, hourly=_disk(disk).hourly, **_identity(disk)))
     return Survey(belongings=tuple(found), problems=tuple(dict.fromkeys(problems + more_problems)))
 
 
-async def remains(context: Context, order: Order, machines: Sequence[Machine]) -> Remains:
+async def remains(context: ProviderContext, order: Order, machines: Sequence[Machine]) -> Remains:
     rules = await creation.firewall(instances.api_for(context, machines), order.name, machines).rules()
     imported = any(machine.ssh.user != logins.USER for machine in machines)
     return Remains(["a firewall rule"] * len(rules), ["skytui's public SSH key in your OS Login profile"] * imported)
 
 
-async def discard(context: Context, belonging: Belonging) -> None:
+async def discard(context: ProviderContext, belonging: CloudResource) -> None:
     api = Compute(context, belonging.id.split("/")[1])
     await teardown.delete(api, belonging.id)
     if not await teardown.made_for(api, belonging.zone, "instances", belonging.home_id, belonging.made_for):
@@ -55,10 +55,10 @@ async def _everywhere(api: Compute, collection: str) -> tuple[list[Json], list[s
     return items, [f"gcp/{last_part(name)} did not answer." for name in silent]
 
 
-def _machine(instance: Json, prices: PriceList | None, disk_price: float) -> Belonging:
+def _machine(instance: Json, prices: PriceList | None, disk_price: float) -> CloudResource:
     identity, machine_type = _identity(instance), last_part(instance["machineType"])
     if instance["status"] in instances.STOPPED:
-        return Belonging(kind="machine", detail=f"{machine_type}, stopped", hourly=disk_price, **identity)
+        return CloudResource(kind="machine", detail=f"{machine_type}, stopped", hourly=disk_price, **identity)
     cards = None
     for card in instance.get("guestAccelerators", ()) if machine_type.startswith("n1-") else ():
         cards = Accelerator(name=card["acceleratorType"].rpartition("-")[2].upper(), count=card["acceleratorCount"])
@@ -67,7 +67,7 @@ def _machine(instance: Json, prices: PriceList | None, disk_price: float) -> Bel
     detail = ", ".join(map(str, filter(None, (machine_type, cards, instance["status"].lower()))))
     public = any(card.get("accessConfigs") for card in instance.get("networkInterfaces", ()))
     extras = disk_price + running_extras(machine_type, spot=spot, public=public)
-    return Belonging(kind="machine", detail=detail, hourly=offer.price + extras if offer else None, **identity)
+    return CloudResource(kind="machine", detail=detail, hourly=offer.price + extras if offer else None, **identity)
 
 
 def _disk(disk: Json) -> Disk:

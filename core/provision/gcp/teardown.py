@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from core.provision.base import tags
 from core.provision.base.errors import Denied, Missing
-from core.provision.contract import Context, Machine, Order, Reporter
+from core.provision.contract import Machine, Order, ProviderContext, Reporter
 from core.provision.gcp import creation, instances
 from core.provision.gcp.api import Compute, relative
 from core.provision.gcp.errors import Closed, Json
 from core.remote.concurrency import each
 
 
-async def terminate(context: Context, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
+async def terminate(context: ProviderContext, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
     api, zone = instances.api_for(context, machines), order.offer.zone or ""
     if not machines or not all(machine.provider_id for machine in machines):
         try:

@@ -7,7 +7,7 @@ import threading
 from typing import Any, NamedTuple
 
 from core.provision.base import threads
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.gcp.credentials import KeyFile, key_file
 from skytui.model.errors import Offline, Scope
 
@@ -41,7 +41,7 @@ class _Kept:
 _kept: dict[str, _Kept] = {}
 
 
-async def access_token(context: Context, *, rejected: Token | None = None) -> Token:
+async def access_token(context: ProviderContext, *, rejected: Token | None = None) -> Token:
     """Good for all of Google Cloud, and for a few minutes at least. Never the one that was `rejected`."""
     file = key_file(context.caller)
     endpoint = context.settings.gcp.token_endpoint or _GOOGLES_ENDPOINT

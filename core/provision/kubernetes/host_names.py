@@ -6,7 +6,7 @@ Cluster DNS does not know bare pods. Lines in /etc/hosts need neither a Service 
 from collections.abc import Sequence
 
 from core.provision.base import node_scripts
-from core.provision.contract import Context, Machine, Reporter
+from core.provision.contract import Machine, ProviderContext, Reporter
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 
@@ -17,7 +17,7 @@ printf '\\n%s\\n%s\\n' "$mark" "$lines" | $sudo tee -a /etc/hosts >/dev/null
 """
 
 
-async def share(context: Context, machines: Sequence[Machine], reporter: Reporter) -> None:
+async def share(context: ProviderContext, machines: Sequence[Machine], reporter: Reporter) -> None:
     if len(machines) == 1:
         return
     lines = "\n".join(f"{machine.internal_address} {machine.id}" for machine in machines)

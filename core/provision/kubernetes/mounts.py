@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from core.provision.base import node_scripts
-from core.provision.contract import Attachment, Context, Machine, Order
+from core.provision.contract import Attachment, Machine, Order, ProviderContext
 from core.provision.kubernetes.claims import ephemeral_names
 from core.provision.kubernetes.place import Place
 from core.remote.concurrency import each
@@ -43,7 +43,7 @@ def in_pod(order: Order) -> tuple[list[Json], list[Json]]:
     return [{"name": name, "persistentVolumeClaim": {"claimName": claim}} for claim, name in names.items()], mounts
 
 
-async def link_into_homes(context: Context, order: Order, machines: Sequence[Machine]) -> None:
+async def link_into_homes(context: ProviderContext, order: Order, machines: Sequence[Machine]) -> None:
     links = [
         {"target": _mount_point(index, attachment), "path": attachment.path.removeprefix("~/").rstrip("/")}
         for index, attachment in enumerate(order.volumes)

@@ -1,6 +1,6 @@
 """What each context could run. They are asked side by side, and one that is silent is waited for only once."""
 
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.kubernetes.nodes import Stock
 from core.provision.kubernetes.place import CLOUD, Place, contexts
 from core.provision.kubernetes.tolerations import admitted_sizings
@@ -13,7 +13,7 @@ from skytui.task.images import image_regions, images_in
 _PATIENCE = 3
 
 
-async def quote(context: Context, wanted: Resources, num_nodes: int) -> Quote:
+async def quote(context: ProviderContext, wanted: Resources, num_nodes: int) -> Quote:
     names = [wanted.region] if wanted.region else contexts(context)
     ranked: list[tuple[bool, Offer]] = []
     ruled_out = []
@@ -28,7 +28,9 @@ async def quote(context: Context, wanted: Resources, num_nodes: int) -> Quote:
     return Quote(offers=offers, ruled_out=tuple(ruled_out), warnings=warnings)
 
 
-async def _ask(context: Context, name: str, wanted: Resources, num_nodes: int) -> list[tuple[bool, Offer]] | RuledOut:
+async def _ask(
+    context: ProviderContext, name: str, wanted: Resources, num_nodes: int
+) -> list[tuple[bool, Offer]] | RuledOut:
     """Each offer with whether it has to wait for room, or the reason why there is none."""
     try:
         place = Place(context, name)

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import msgspec
 
 from core.provision.base import tags, threads
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.kubernetes.mirror import Mirror, mirror_of
 from core.remote.concurrency import each
 from core.remote.kube.api import Json, Query, Refused, api_for
@@ -34,7 +34,7 @@ _OPTIONAL = (
 )
 
 
-def contexts(context: Context) -> list[str]:
+def contexts(context: ProviderContext) -> list[str]:
     """Those that launches use unless the task names one."""
     kubeconfig, allowed = Kubeconfig(files_of(context.caller)), context.settings.kubernetes.allowed_contexts
     if allowed == ("all",):
@@ -47,7 +47,7 @@ def contexts(context: Context) -> list[str]:
 
 
 class Place:
-    def __init__(self, context: Context, name: str | None, namespace: str | None = None) -> None:
+    def __init__(self, context: ProviderContext, name: str | None, namespace: str | None = None) -> None:
         self.context = context
         self.name = name or contexts(context)[0]
         self.settings = settings_of(context.settings.kubernetes, self.name)

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec.structs import replace
 
 from core.provision.base import container_start
-from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
-from core.provision.kubernetes import claims, creation, mounts, offers, services, sightings, survey, teardown
+from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
+from core.provision.kubernetes import claims, creation, machine_statuses, mounts, offers, services, survey, teardown
 from core.provision.kubernetes.nodes import Stock
 from core.provision.kubernetes.place import Place, contexts, settings_of
 from core.provision.port_policy import PortPolicy, PortRules
 from skytui.model.errors import ProviderError
-from skytui.model.infra import Belonging, Host, Survey
+from skytui.model.infra import CloudResource, Host, Survey
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -28,7 +28,7 @@ class KubernetesProvider:
         ),
     )
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self._context = context
 
     async def check(self, region: str | None) -> str:
@@ -51,13 +51,15 @@ class KubernetesProvider:
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         return await creation.create(self._place(order, recorded), order, recorded, reporter)
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
         groups: dict[tuple[str, str], list[Machine]] = {}
         for machine in machines:
             groups.setdefault((machine.region, machine.details[creation.NAMESPACE]), []).append(machine)
-        seen: dict[str, Sighting] = {}
+        seen: dict[str, MachineStatus] = {}
         for where, group in groups.items():
-            seen |= {each.machine.id: each for each in await sightings.sight(Place(self._context, *where), group)}
+            seen |= {
+                each.machine.id: each for each in await machine_statuses.sight(Place(self._context, *where), group)
+            }
         return [seen[machine.id] for machine in machines]
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
@@ -83,7 +85,7 @@ class KubernetesProvider:
     async def survey(self) -> Survey:
         return await survey.survey(self._context)
 
-    async def discard(self, belonging: Belonging) -> None:
+    async def discard(self, belonging: CloudResource) -> None:
         await survey.discard(self._context, belonging)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:

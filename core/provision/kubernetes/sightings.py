@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from core.provision.base import rented, tags
-from core.provision.contract import Machine, MachineState, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus
 from core.provision.kubernetes import pod_status, services
 from core.provision.kubernetes.place import Place
 from core.remote.kube.api import Json
@@ -16,7 +16,7 @@ _OURS = {"labelSelector": tags.MADE_FOR}
 _REMOVALS = {"Preempted": "preempted", "Evicted": "evicted", "TaintManagerEviction": "evicted"}
 
 
-async def sight(place: Place, machines: Sequence[Machine]) -> list[Sighting]:
+async def sight(place: Place, machines: Sequence[Machine]) -> list[MachineStatus]:
     """The listing decides, since a watch may lag. The watch remembers how a pod that has vanished ended."""
     pods = {pod["metadata"]["name"]: pod for pod in await place.all("pods", _OURS)}
     fronts: dict[str, Json] = {}
@@ -30,21 +30,21 @@ async def sight(place: Place, machines: Sequence[Machine]) -> list[Sighting]:
     ]
 
 
-def _present(machine: Machine, pod: Json, fronts: dict[str, Json]) -> Sighting:
+def _present(machine: Machine, pod: Json, fronts: dict[str, Json]) -> MachineStatus:
     if pod_status.has_ended(pod):
         return _ended(machine, pod)
     if pod["metadata"].get("deletionTimestamp"):
-        return Sighting(machine=machine, state=MachineState.UNKNOWN, reason=pod_status.why_ended(pod))
+        return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason=pod_status.why_ended(pod))
     if "running" not in pod_status.state(pod):
-        return Sighting(machine=machine, state=MachineState.UNKNOWN, reason="its pod is not running")
+        return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="its pod is not running")
     if machine.endpoints and (service := fronts.get(pod["metadata"]["labels"][tags.MADE_FOR])):
         machine = replace(machine, endpoints=services.endpoints(service, pod))
-    return Sighting(machine=machine, state=MachineState.RUNNING)
+    return MachineStatus(machine=machine, state=MachineState.RUNNING)
 
 
-def _ended(machine: Machine, pod: Json) -> Sighting:
+def _ended(machine: Machine, pod: Json) -> MachineStatus:
     by_itself = pod_status.ended_itself(pod)
-    return Sighting(
+    return MachineStatus(
         machine=machine,
         state=MachineState.GONE,
         reason="" if by_itself else pod_status.why_ended(pod).removesuffix("."),
@@ -54,7 +54,7 @@ def _ended(machine: Machine, pod: Json) -> Sighting:
     )
 
 
-async def _absent(place: Place, machine: Machine) -> Sighting:
+async def _absent(place: Place, machine: Machine) -> MachineStatus:
     if not machine.provider_id:
         return rented.unlisted(place.context, machine)
     if last := place.pods.last_seen(machine.provider_id):
@@ -67,4 +67,4 @@ async def _absent(place: Place, machine: Machine) -> Sighting:
                 preempted = event["reason"] != "Evicted"
     guess = "its pod was deleted outside skytui"
     gone = MachineState.GONE
-    return Sighting(machine=machine, state=gone, reason=reason or guess, doubtful=not reason, preempted=preempted)
+    return MachineStatus(machine=machine, state=gone, reason=reason or guess, doubtful=not reason, preempted=preempted)

@@ -4,20 +4,20 @@ import contextlib
 from typing import Literal
 
 from core.provision.base import tags
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.kubernetes import claims, pod_status
 from core.provision.kubernetes.accelerators import RESOURCES
 from core.provision.kubernetes.place import CLOUD, Place, contexts
 from core.remote.concurrency import each
 from core.remote.kube.api import Json, Refused
 from skytui.model.errors import ProviderError
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 
 _MARKED = {"labelSelector": tags.HOME}
 _KINDS = {"machine": "pods", "address": "services", "disk": claims.KIND, "volume": claims.KIND}
 
 
-async def survey(context: Context) -> Survey:
+async def survey(context: ProviderContext) -> Survey:
     found = await each(_survey(context, name) for name in contexts(context))
     # Two contexts may lead to one namespace.
     by_place = {place_id: belongings for place_id, belongings in found if not isinstance(belongings, str)}
@@ -27,7 +27,7 @@ async def survey(context: Context) -> Survey:
     )
 
 
-async def discard(context: Context, belonging: Belonging) -> None:
+async def discard(context: ProviderContext, belonging: CloudResource) -> None:
     namespace, _, name = belonging.id.partition("/")
     place = Place(context, belonging.region, namespace)
     await place.delete(_KINDS[belonging.kind], name)
@@ -35,7 +35,7 @@ async def discard(context: Context, belonging: Belonging) -> None:
         await place.delete_if_made("secrets", belonging.made_for)
 
 
-async def _survey(context: Context, name: str) -> tuple[str, list[Belonging] | str]:
+async def _survey(context: ProviderContext, name: str) -> tuple[str, list[CloudResource] | str]:
     try:
         place = Place(context, name)
         found = [_pod(place, pod) for pod in await place.all("pods", _MARKED)]
@@ -49,13 +49,13 @@ async def _survey(context: Context, name: str) -> tuple[str, list[Belonging] | s
     return place.id, found
 
 
-def _pod(place: Place, pod: Json) -> Belonging:
+def _pod(place: Place, pod: Json) -> CloudResource:
     requests = pod_status.sizes(pod, "requests")
     sizes = [f"{name} {requests[name]}" for name in ("cpu", *RESOURCES) if name in requests]
     return _belonging(place, pod, kind="machine", detail=", ".join(["pod", *sizes, pod["status"]["phase"].lower()]))
 
 
-def _claim(place: Place, claim: Json) -> Belonging:
+def _claim(place: Place, claim: Json) -> CloudResource:
     detail = f"claim, {claim['spec']['resources']['requests']['storage']}"
     ephemeral = tags.CLUSTER_ID in claim["metadata"]["labels"]
     return _belonging(place, claim, kind="disk" if ephemeral else "volume", detail=detail)
@@ -63,9 +63,9 @@ def _claim(place: Place, claim: Json) -> Belonging:
 
 def _belonging(
     place: Place, body: Json, kind: Literal["machine", "disk", "address", "volume"], detail: str
-) -> Belonging:
+) -> CloudResource:
     metadata = body["metadata"]
-    return Belonging(
+    return CloudResource(
         cloud=CLOUD,
         region=place.name,
         kind=kind,

@@ -13,7 +13,7 @@ from core.provision.base import node_keys
 from core.provision.base.api_keys import ApiKey, KnownAccounts
 from core.provision.base.errors import Missing
 from core.provision.base.rest import Rest
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.lambda_cloud.credentials import SOURCE
 from core.provision.lambda_cloud.replies import Error, Failure, Success
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
@@ -52,7 +52,7 @@ _GATES: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, str
 
 
 class Api:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self.context = context
         self.settings = context.settings.lambda_cloud
         self.accounts = KnownAccounts(context, "lambda")

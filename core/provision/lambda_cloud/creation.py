@@ -59,9 +59,9 @@ async def _booted(api: Api, machine: Machine, reporter: Reporter) -> Machine:
 
     async for _ in rented.polls(api.context, f"{machine.id} to boot", reporter, under_way=is_booting):
         found = await instances.look_up(api, machine.provider_id)
-        sighting = instances.sighting(machine, found) if found else rented.unlisted(api.context, machine)
-        if sighting.state in (MachineState.STOPPING, MachineState.GONE):
+        machine_status = instances.machine_status(machine, found) if found else rented.unlisted(api.context, machine)
+        if machine_status.state in (MachineState.STOPPING, MachineState.GONE):
             raise ProviderError(f"{machine.id} was {found.status if found else 'terminated'} while it booted.")
         if found and found.status == "active" and found.ip:
             break
-    return sighting.machine
+    return machine_status.machine

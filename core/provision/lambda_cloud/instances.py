@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from core.provision.base import rented, tags
 from core.provision.base.errors import Missing
-from core.provision.contract import Machine, MachineState, Order, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus, Order
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import Image, Instance, Launched, SshKey
 from skytui.model.errors import BadRequest, Scope, Transient
@@ -68,7 +68,7 @@ async def look_up(api: Api, instance_id: str) -> Instance | None:
     return None
 
 
-def sighting(machine: Machine, instance: Instance) -> Sighting:
+def machine_status(machine: Machine, instance: Instance) -> MachineStatus:
     state, reason = _STATES.get(instance.status, (MachineState.UNKNOWN, f"Lambda calls it {instance.status}"))
     present = replace(
         machine,
@@ -78,7 +78,7 @@ def sighting(machine: Machine, instance: Instance) -> Sighting:
         price=instance.instance_type.price,
     )
     doubtful, preempted = instance.status == "unhealthy", instance.status == "preempted"
-    return Sighting(machine=present, state=state, reason=reason, doubtful=doubtful, preempted=preempted)
+    return MachineStatus(machine=present, state=state, reason=reason, doubtful=doubtful, preempted=preempted)
 
 
 async def terminate(api: Api, instance_id: str) -> None:

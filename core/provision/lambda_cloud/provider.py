@@ -5,13 +5,13 @@ from functools import partial
 
 from core.provision.base import clearing, create_once, node_keys, tags, volume_links
 from core.provision.capabilities import Remains
-from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
+from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.lambda_cloud import creation, filesystems, firewall, instances, offers, self_ending, survey
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import SshKey
 from core.provision.port_policy import PortPolicy, PortRules
 from core.remote.concurrency import each
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -28,7 +28,7 @@ class LambdaProvider:
         honours=frozenset({"instance_type", "image_id", "labels", "ports", "volumes", "use_spot"}),
     )
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self._context = context
         self._api = Api(context)
         self.traits = node_keys.traits(self.traits, context.settings.lambda_cloud.node_key_file)
@@ -47,8 +47,10 @@ class LambdaProvider:
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         return await creation.create(self._api, order, recorded, reporter)
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
-        return create_once.sightings(self._context, machines, await instances.listing(self._api), instances.sighting)
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
+        return create_once.machine_statuses(
+            self._context, machines, await instances.listing(self._api), instances.machine_status
+        )
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
         async def find() -> Sequence[str]:
@@ -88,7 +90,7 @@ class LambdaProvider:
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
         return await survey.remains(self._api, order)
 
-    async def discard(self, belonging: Belonging) -> None:
+    async def discard(self, belonging: CloudResource) -> None:
         await survey.discard(self._api, belonging)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:

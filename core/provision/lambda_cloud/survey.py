@@ -6,12 +6,12 @@ from core.provision.contract import Order
 from core.provision.lambda_cloud import filesystems, firewall, instances
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import SshKey
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 
 
 async def survey(api: Api) -> Survey:
     machines = [
-        Belonging(
+        CloudResource(
             cloud="lambda",
             region=found.region.name,
             kind="machine",
@@ -25,7 +25,7 @@ async def survey(api: Api) -> Survey:
         if tags.HOME in found.marks and found.status not in ("terminated", "preempted")
     ]
     volumes = [
-        Belonging(
+        CloudResource(
             cloud="lambda",
             region=found.region.name,
             kind="volume",
@@ -47,7 +47,7 @@ async def remains(api: Api, order: Order) -> Remains:
     return Remains(["a firewall ruleset"] * len(rulesets), ["skytui's public SSH key"] * has_key)
 
 
-async def discard(api: Api, belonging: Belonging) -> None:
+async def discard(api: Api, belonging: CloudResource) -> None:
     if belonging.kind == "volume":
         await filesystems.delete_by_id(api, belonging.id)
         return

@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from core.agent.base.deletion import delete_tree
-from core.provision.contract import Context, Machine, Order, Reporter
+from core.provision.contract import Machine, Order, ProviderContext, Reporter
 from skytui.model.errors import BadRequest, ProviderError, Scope
 from skytui.model.volume import Volume, VolumeStatus
 
 
 class Folders:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self._home = context.home
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from core.agent.lifecycle import shutdown
 from core.provision.base import own_hardware
-from core.provision.contract import Context, Machine, MachineState, Order, Reporter, Sighting, Traits
+from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.local.folders import Folders
 from core.provision.local.node import LocalNode
 from core.remote import bundle, keys
@@ -39,7 +39,7 @@ class LocalProvider(Folders):
         honours=frozenset({"volumes"}),
     )
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         super().__init__(context)
         self._context = context
         self._client_key = context.home.ssh / "local_key"
@@ -72,7 +72,7 @@ class LocalProvider(Folders):
                 machines.append(Machine(id=node.id, ssh=target, label="this machine", shape=order.offer.shape))
         return machines
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
         with _reporting_errors():
             return [self._look(machine) for machine in machines]
 
@@ -113,13 +113,13 @@ class LocalProvider(Folders):
     def _served(self, machine: Machine) -> Machine:
         return replace(machine, ssh=replace(machine.ssh, port=self._node(machine.id).serve()))
 
-    def _look(self, machine: Machine) -> Sighting:
+    def _look(self, machine: Machine) -> MachineStatus:
         try:
             node = self._node(machine.id)
         except Unreachable as error:
-            return Sighting(machine=machine, state=MachineState.UNKNOWN, reason=str(error))
+            return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason=str(error))
         condition = shutdown.condition(node.folder)
-        seen = own_hardware.sighting(machine, condition)
+        seen = own_hardware.machine_status(machine, condition)
         if seen.state is not MachineState.RUNNING or node.is_served():
             return seen
         if not os.path.exists(node.folder.settings):  # An autodown is deleting the last of it.

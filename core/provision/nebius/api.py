@@ -18,7 +18,7 @@ from nebius.api.nebius.vpc import v1 as vpc
 
 from core.provision.base import rented
 from core.provision.base.errors import Exists, Missing
-from core.provision.contract import Context, Reporter
+from core.provision.contract import ProviderContext, Reporter
 from core.provision.nebius import errors
 from core.provision.nebius.credentials import Login
 from core.provision.nebius.session import Session
@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 
 class Api:
-    def __init__(self, context: Context, login: Login) -> None:
+    def __init__(self, context: ProviderContext, login: Login) -> None:
         self.context, self.login = context, login
         self.settings = context.settings.nebius
         self._session = Session(context, login)

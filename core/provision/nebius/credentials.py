@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from core.provision.base.key_files import located, read, unusable
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.requests import Caller
 
@@ -63,7 +63,7 @@ def find(caller: Caller, key_file: str | None = None) -> Login:
     raise NotSetUp("No Nebius credentials were found.", fix=fix, scope=Scope.PROVIDER)
 
 
-def named_tenant(context: Context, login: Login) -> str | None:
+def named_tenant(context: ProviderContext, login: Login) -> str | None:
     if tenant := context.settings.nebius.tenant_id or login.tenant:
         return tenant
     path = Path(context.caller.home, ".nebius", "NEBIUS_TENANT_ID.txt")

@@ -8,7 +8,7 @@ from nebius.api.nebius.compute import v1 as compute
 
 from core.provision.base import rented
 from core.provision.base.errors import Missing
-from core.provision.contract import Machine, MachineState, Reporter, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus, Reporter
 from core.provision.nebius import stops
 from core.provision.nebius.api import Api
 from core.remote.concurrency import each
@@ -21,19 +21,19 @@ async def in_project(api: Api, project: str) -> list[compute.Instance]:
     return await api.all(api.instances.list, compute.ListInstancesRequest(parent_id=project))
 
 
-async def look(api: Api, machines: Sequence[Machine]) -> list[Sighting]:
+async def look(api: Api, machines: Sequence[Machine]) -> list[MachineStatus]:
     listed: dict[str, compute.Instance] = {}
     for project in dict.fromkeys(machine.details["project"] for machine in machines):
         for instance in await in_project(api, project):
             listed[instance.metadata.id] = listed[instance.metadata.name] = instance
 
-    async def one(machine: Machine) -> Sighting:
+    async def one(machine: Machine) -> MachineStatus:
         # Pages shift when something is deleted between two of them, so a listing's silence is not trusted.
         instance = listed.get(machine.provider_id or machine.id) or await _get(api, machine)
         if instance is None:
             return rented.unlisted(api.context, machine)
-        sighting = _sighting(machine, instance)
-        return await stops.explained(api, sighting, instance)
+        machine_status = _machine_status(machine, instance)
+        return await stops.explained(api, machine_status, instance)
 
     return await each(map(one, machines))
 
@@ -77,12 +77,12 @@ async def until_running(api: Api, machines: Sequence[Machine], reporter: Reporte
                 raise ProviderError(
                     f"The machine {machine.id} {'failed' if instance else 'was deleted'} before it ran."
                 )
-            sighting = _sighting(machine, instance)
-            if sighting.state is MachineState.STOPPED:
+            machine_status = _machine_status(machine, instance)
+            if machine_status.state is MachineState.STOPPED:
                 raise NoCapacity(f"Nebius stopped the machine {machine.id} as soon as it had started.")
-            if sighting.state is MachineState.RUNNING:
+            if machine_status.state is MachineState.RUNNING:
                 break
-        return sighting.machine
+        return machine_status.machine
 
     return await each(map(one, machines))
 
@@ -103,7 +103,7 @@ async def _at_rest(api: Api, machine: Machine, reporter: Reporter | None = None)
     return instance
 
 
-def _sighting(machine: Machine, instance: compute.Instance) -> Sighting:
+def _machine_status(machine: Machine, instance: compute.Instance) -> MachineStatus:
     status, host = instance.status, ""
     for spec, interface in zip(instance.spec.network_interfaces[:1], status.network_interfaces, strict=False):
         inside = interface.ip_address.address.partition("/")[0]
@@ -113,9 +113,9 @@ def _sighting(machine: Machine, instance: compute.Instance) -> Sighting:
     machine = replace(machine, provider_id=instance.metadata.id)
     state = _STATES.get(status.state.name, MachineState.UNKNOWN)
     if state is MachineState.STOPPED and status.reconciling:  # As one is that has yet to start.
-        return Sighting(machine=machine, state=MachineState.UNKNOWN, reason="Nebius is working on it")
+        return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="Nebius is working on it")
     if state is MachineState.RUNNING and not host:  # Its last one may be a stranger's by now.
-        return Sighting(machine=machine, state=MachineState.UNKNOWN, reason="it has no address")
+        return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="it has no address")
     if state is MachineState.UNKNOWN:
-        return Sighting(machine=machine, state=state, reason=f"Nebius gives its state as {status.state.name}")
-    return Sighting(machine=machine, state=state)
+        return MachineStatus(machine=machine, state=state, reason=f"Nebius gives its state as {status.state.name}")
+    return MachineStatus(machine=machine, state=state)

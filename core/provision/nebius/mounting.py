@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nebius.api.nebius.compute import v1 as compute
 
 from core.provision.base import node_scripts
-from core.provision.contract import Context, Machine, Order
+from core.provision.contract import Machine, Order, ProviderContext
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.nebius import NebiusSettings
 from skytui.model.errors import NodeError
@@ -46,7 +46,7 @@ def attachments(mounts: Sequence[Mount]) -> list[compute.AttachedFilesystemSpec]
     ]
 
 
-async def mount_all(context: Context, machines: Sequence[Machine]) -> None:
+async def mount_all(context: ProviderContext, machines: Sequence[Machine]) -> None:
     """Those that each was made with, whatever the config says now."""
 
     async def on(machine: Machine) -> None:
@@ -56,7 +56,7 @@ async def mount_all(context: Context, machines: Sequence[Machine]) -> None:
     await each(map(on, machines))
 
 
-async def _mount(context: Context, machine: Machine, mount: Mount) -> None:
+async def _mount(context: ProviderContext, machine: Machine, mount: Mount) -> None:
     variables = {"tag": _tag(mount.filesystem), "target": mount.target, "sub_path": mount.sub_path}
     variables["mode"] = "ro" if mount.read_only else "rw"
     done = await node_scripts.mount(context, machine, Path(__file__).with_name("mount.sh"), variables)

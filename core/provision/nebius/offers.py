@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.nebius import hardware
 from skytui import port_ranges
 from skytui.model.cloud_settings.nebius import NebiusSettings
@@ -13,7 +13,7 @@ from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
 
 
-async def quote(context: Context, wanted: Resources, num_nodes: int, rooms: Sequence[hardware.Room]) -> Quote:
+async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, rooms: Sequence[hardware.Room]) -> Quote:
     settings = context.settings.nebius
     if not settings.security_group_name and len(port_ranges.numbers(wanted.ports)) > hardware.MOST_PORTS:
         return Quote.refusal(

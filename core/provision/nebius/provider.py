@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING
 from core.provision.base import threads
 from core.provision.base.rented import proxy_command
 from core.provision.capabilities import Remains
-from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
+from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.nebius import credentials, offers, self_ending
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -37,7 +37,7 @@ class NebiusProvider:
         honours=frozenset(_HONOURED.split()),
     )
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self._context = context
 
     async def check(self, region: str | None) -> str:
@@ -64,7 +64,7 @@ class NebiusProvider:
 
         return await creation.create(api, order, recorded, reporter)
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
         api = await self._api()
         from core.provision.nebius import instances
 
@@ -123,7 +123,7 @@ class NebiusProvider:
 
         return await survey.remains(api, order, machines)
 
-    async def discard(self, belonging: Belonging) -> None:
+    async def discard(self, belonging: CloudResource) -> None:
         api = await self._api()
         from core.provision.nebius import survey
 

@@ -27,7 +27,7 @@ from core.provision.base import threads
 from core.provision.base.backoff import Backoff
 from core.provision.base.errors import Busy, Exists, Missing
 from core.provision.base.rest import Rest
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.nebius import errors
 from core.provision.nebius.credentials import Key, Login, TokenEndpoint
 from skytui.model.errors import Offline, ProviderError, Transient
@@ -78,7 +78,7 @@ def _sdk(domain: str | None, endpoint: str | None) -> SDK:
 class Session:
     """Making the first one blocks for a while."""
 
-    def __init__(self, context: Context, login: Login) -> None:
+    def __init__(self, context: ProviderContext, login: Login) -> None:
         self._context, self._login = context, login
         with _MAKING:
             self.sdk = _sdk(context.settings.nebius.domain or login.domain, context.settings.nebius.endpoint)

@@ -14,7 +14,7 @@ from core.provision.nebius import hardware, instances, network, projects, teardo
 from core.provision.nebius.api import Api
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 
 
 async def survey(api: Api) -> Survey:
@@ -33,7 +33,7 @@ async def remains(api: Api, order: Order, machines: Sequence[Machine]) -> Remain
     return Remains(left=["a security group"] if await network.own_group(api, project, order.name) else [])
 
 
-async def discard(api: Api, belonging: Belonging) -> None:
+async def discard(api: Api, belonging: CloudResource) -> None:
     if belonging.kind == "volume":
         await api.delete(api.filesystems, compute.DeleteFilesystemRequest(id=belonging.id))
     elif belonging.kind == "disk":
@@ -48,7 +48,7 @@ async def discard(api: Api, belonging: Belonging) -> None:
                 await teardown.remove_fittings(api, project, belonging.made_for)
 
 
-async def _in_project(api: Api, project: str, region: str) -> list[Belonging]:
+async def _in_project(api: Api, project: str, region: str) -> list[CloudResource]:
     machines = _tagged(await instances.in_project(api, project))
     disks = _tagged(await api.all(api.disks.list, compute.ListDisksRequest(parent_id=project)))
     filesystems = _tagged(await api.all(api.filesystems.list, compute.ListFilesystemsRequest(parent_id=project)))
@@ -56,15 +56,15 @@ async def _in_project(api: Api, project: str, region: str) -> list[Belonging]:
     found = [await _machine(api, machine, region, disk_prices.get(machine.metadata.id, 0)) for machine in machines]
     for disk in filter(teardown.is_loose, disks):
         detail = f"{_disk(disk).size_gb:g} GB {disk.spec.type.name.lower()}"
-        found.append(Belonging(kind="disk", detail=detail, hourly=_disk(disk).hourly, **_identity(disk, region)))
+        found.append(CloudResource(kind="disk", detail=detail, hourly=_disk(disk).hourly, **_identity(disk, region)))
     for filesystem in filesystems:
         size = filesystem.status.size_bytes / 2**30
         detail, hourly = f"{size:g} GB filesystem", hardware.filesystem_price(size)
-        found.append(Belonging(kind="volume", detail=detail, hourly=hourly, **_identity(filesystem, region)))
+        found.append(CloudResource(kind="volume", detail=detail, hourly=hourly, **_identity(filesystem, region)))
     return found
 
 
-async def _machine(api: Api, instance: compute.Instance, region: str, disk_price: float) -> Belonging:
+async def _machine(api: Api, instance: compute.Instance, region: str, disk_price: float) -> CloudResource:
     name = f"{instance.spec.resources.platform}_{instance.spec.resources.preset}"
     state, hourly = instance.status.state.name.lower(), None
     if state == "stopped":
@@ -75,7 +75,7 @@ async def _machine(api: Api, instance: compute.Instance, region: str, disk_price
                 name, region, spot=instance.spec.HasField("preemptible")
             )
             hourly = offer.price + disk_price if offer else None
-    return Belonging(kind="machine", detail=f"{name}, {state}", hourly=hourly, **_identity(instance, region))
+    return CloudResource(kind="machine", detail=f"{name}, {state}", hourly=hourly, **_identity(instance, region))
 
 
 def _tagged(resources: list[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from core.provision.base import rest, tags, threads
 from core.provision.base.key_files import unusable
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.object_stores.azure_logins import FIX, Login, login_for
 from core.provision.object_stores.contract import Remote, Sight, Stored, Way
 from core.provision.object_stores.locations import Location
@@ -30,7 +30,7 @@ class _Refused(BadRequest):
 
 
 class AzureHandle:
-    def __init__(self, location: Location, context: Context, *, anonymous: bool) -> None:
+    def __init__(self, location: Location, context: ProviderContext, *, anonymous: bool) -> None:
         self._location, self._context = location, context
         pattern = context.settings.buckets.endpoints.get("azure", "https://{account}.blob.core.windows.net")
         self.endpoint = pattern.replace("{account}", location.account).rstrip("/")

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from core.provision.base import threads
 from core.provision.base.key_files import unusable
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.remote.programs import caller_environment
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 
@@ -27,7 +27,7 @@ class CliToken:
     """azure-identity's would run `az` with the engine's PATH and variables, and not with the caller's."""
 
     account: str
-    context: Context
+    context: ProviderContext
 
     def get_token(self, *_scopes: str, **_options: Any) -> "AccessToken":
         from azure.core.credentials import AccessToken
@@ -53,13 +53,13 @@ class Login:
         return {"account_name": self.account, "account_key": self.key} if self.key else self.sas or self.token
 
 
-def default_account(context: Context) -> str | None:
+def default_account(context: ProviderContext) -> str | None:
     variables = context.caller.variables
     written = context.settings.azure.storage_account or variables.get("AZURE_STORAGE_ACCOUNT")
     return written or _connection(context).get("AccountName")
 
 
-async def login_for(account: str, context: Context) -> Login:
+async def login_for(account: str, context: ProviderContext) -> Login:
     variables, connection = context.caller.variables, _connection(context)
     key, sas, token = "", "", None
     if connection.get("AccountName") == account:
@@ -81,7 +81,7 @@ async def login_for(account: str, context: Context) -> Login:
     return Login(account, key=key, token=token)
 
 
-def _connection(context: Context) -> dict[str, str]:
+def _connection(context: ProviderContext) -> dict[str, str]:
     parts = context.caller.variables.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";")
     given = {name.strip(): value.strip() for name, _, value in (part.partition("=") for part in parts)}
     # One with a SAS names the account only in its endpoint: in the host, or for an emulator in the path.
@@ -89,7 +89,7 @@ def _connection(context: Context) -> dict[str, str]:
     return {"AccountName": named[1] or named[2]} | given if named else given
 
 
-def _ask_az(account: str, context: Context, *arguments: str) -> str:
+def _ask_az(account: str, context: ProviderContext, *arguments: str) -> str:
     caller = context.caller
     program = shutil.which("az", path=caller.path)
     if not program:

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from core.provision.base import tags
 from core.provision.base.rest import Rest
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.gcp.credentials import key_file, project_id
 from core.provision.gcp.tokens import access_token
 from core.provision.object_stores.batches import FilePart, in_parallel
@@ -25,7 +25,7 @@ _GOOGLES = "https://storage.googleapis.com"
 
 
 class GcsHandle:
-    def __init__(self, location: Location, context: Context, *, anonymous: bool) -> None:
+    def __init__(self, location: Location, context: ProviderContext, *, anonymous: bool) -> None:
         self._location, self._context, self._anonymous = location, context, anonymous
         self.endpoint = context.settings.buckets.endpoints.get("gcs", _GOOGLES).rstrip("/")
         timeout = context.settings.provision.api_timeout

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.object_stores.azure import AzureHandle
 from core.provision.object_stores.contract import Handle, Sight
 from core.provision.object_stores.gcs import GcsHandle
@@ -15,7 +15,7 @@ _HANDLES: dict[str, Callable[..., Handle]] = {"gcs": GcsHandle, "azure": AzureHa
 _KEPT_FOR = 10
 
 
-def handle_on(location: Location, context: Context, *, anonymous: bool = False) -> Handle:
+def handle_on(location: Location, context: ProviderContext, *, anonymous: bool = False) -> Handle:
     return _HANDLES.get(location.store, S3Handle)(location, context, anonymous=anonymous)
 
 
@@ -23,7 +23,7 @@ class PublicLooks:
     def __init__(self) -> None:
         self._looks: dict[tuple[str, Location], tuple[float, asyncio.Task[Sight]]] = {}
 
-    async def look(self, location: Location, context: Context) -> Sight:
+    async def look(self, location: Location, context: ProviderContext) -> Sight:
         """What someone without credentials sees."""
         handle, now = handle_on(location, context, anonymous=True), time.monotonic()
         self._looks = {key: look for key, look in self._looks.items() if now < look[0] or not look[1].done()}

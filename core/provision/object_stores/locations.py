@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.object_stores.azure_logins import default_account
 from skytui.model.errors import BadInput
 from skytui.model.task import Bucket
@@ -78,7 +78,7 @@ def existing(bucket: Bucket) -> Location | None:
     return Location(store, name, path.strip("/"), account)
 
 
-def named(name: str, store: str, context: Context) -> Location:
+def named(name: str, store: str, context: ProviderContext) -> Location:
     if not _NEW_NAMES.get(store, _NEW_NAME).fullmatch(name) or ".." in name:
         raise BadInput(f"'{name}' cannot be a bucket's name in {store}; use 3 to 63 small letters, digits and hyphens")
     if store != "azure":

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 from core.provision.base import tags, threads
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.object_stores.batches import in_parallel
 from core.provision.object_stores.contract import Remote, Sight, Stored, Way
 from core.provision.object_stores.locations import Location
@@ -26,7 +26,7 @@ class _Refused(BadRequest):
 
 
 class S3Handle:
-    def __init__(self, location: Location, context: Context, *, anonymous: bool) -> None:
+    def __init__(self, location: Location, context: ProviderContext, *, anonymous: bool) -> None:
         self._location, self._context, self._anonymous = location, context, anonymous
         self._login = Login(location.store, context)
         self._bucket = {"Bucket": location.bucket}
@@ -64,7 +64,7 @@ class S3Handle:
     async def mark(self, tags: Mapping[str, str]) -> None:
         try:
             listed = [{"Key": key, "Value": value} for key, value in tags.items()]
-            await self._call("put_bucket_tagging", Tagging={"TagSet": listed})
+            await self._call("put_bucket_tagging", ListsResources={"TagSet": listed})
         except _Refused as error:
             if error.status == 404:  # Otherwise the store has no tags, as R2, or the user may not set them.
                 raise

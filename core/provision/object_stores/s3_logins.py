@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from core.provision.aws.profile import Profile
 from core.provision.base.key_files import located, read, unusable
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 
 
@@ -30,7 +30,7 @@ _FILES = {
 
 
 class Login:
-    def __init__(self, store: str, context: Context) -> None:
+    def __init__(self, store: str, context: ProviderContext) -> None:
         self._store, self._context, self._files = store, context, _FILES.get(store)
         files = self._files
         self.profile = self._from(files.credentials, files.config, files.profile) if files else Profile(context.caller)

@@ -12,7 +12,7 @@ from core.provision.base import node_keys, threads
 from core.provision.base.api_keys import ApiKey, KnownAccounts
 from core.provision.base.errors import Missing, Unplaced
 from core.provision.base.rest import Rest
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.runpod.credentials import SOURCE
 from core.provision.runpod.replies import LogLine, Page, Problem
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
@@ -31,7 +31,7 @@ _NO_CAPACITY = re.compile(
 
 
 class Api:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self.context = context
         self.accounts = KnownAccounts(context, "runpod")
         self._timeout = context.settings.provision.api_timeout

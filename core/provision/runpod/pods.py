@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from core.provision.base import rented
 from core.provision.base.errors import Missing
-from core.provision.contract import Machine, MachineState, Reporter, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus, Reporter
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import disk_price
 from core.provision.runpod.replies import Address, Pod
@@ -39,7 +39,7 @@ def hourly(pod: Pod) -> float:
     return pod.cost + disk_price(pod.disk or 0) if pod.cost and pod.status != "EXITED" else 0.0
 
 
-def sighting(machine: Machine, pod: Pod) -> Sighting:
+def machine_status(machine: Machine, pod: Pod) -> MachineStatus:
     """A listing may leave out the ports of a pod that has them, so those that we know stay."""
     state, reason = _STATES.get(pod.status, (MachineState.UNKNOWN, f"RunPod calls it {pod.status}"))
     addresses = pod.addresses
@@ -57,7 +57,7 @@ def sighting(machine: Machine, pod: Pod) -> Sighting:
         endpoints=machine.endpoints | {str(port): f"{at.host}:{at.port}" for port, at in addresses.items()},
     )
     # A pod whose key may not terminate it stops itself instead.
-    return Sighting(machine=present, state=state, reason=reason, doubtful=state is MachineState.STOPPED)
+    return MachineStatus(machine=present, state=state, reason=reason, doubtful=state is MachineState.STOPPED)
 
 
 async def started(api: Api, machine: Machine, ports: Sequence[int], reporter: Reporter) -> Machine:
@@ -72,7 +72,7 @@ async def started(api: Api, machine: Machine, ports: Sequence[int], reporter: Re
             await log.read()
             raise ProviderError(f"The pod went to {pod.status} while it started. {log.last_line}".strip())
         elif pod.addresses.keys() >= {SSH_PORT, *ports} and await _serves_ssh(api, pod.addresses[SSH_PORT]):
-            machine, serving_since = sighting(machine, pod).machine, serving_since or time.time()
+            machine, serving_since = machine_status(machine, pod).machine, serving_since or time.time()
             await log.read()
             # The log lags. Without it the user is taken to be root, and the host key is pinned at first contact.
             if log.login or time.time() - serving_since > api.context.settings.provision.ssh_timeout:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from core.provision.base import clearing, create_once, node_keys, volume_links
-from core.provision.contract import Context, Machine, Order, Reporter, Sighting, Traits
+from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.port_policy import PortPolicy, PortRules
 from core.provision.runpod import (
     creation,
@@ -18,7 +18,7 @@ from core.provision.runpod import (
     survey,
 )
 from core.provision.runpod.api import Api
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -37,7 +37,7 @@ class RunPodProvider:
         honours=frozenset({"instance_type", "image_id", "disk_size", "ports", "volumes", "use_spot"}),
     )
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self._context = context
         self._api = Api(context)
         self.traits = node_keys.traits(self.traits, context.settings.runpod.node_key_file)
@@ -60,8 +60,8 @@ class RunPodProvider:
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         return await creation.create(self._api, order, recorded, reporter)
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
-        return create_once.sightings(self._context, machines, await pods.listing(self._api), pods.sighting)
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
+        return create_once.machine_statuses(self._context, machines, await pods.listing(self._api), pods.machine_status)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
         calls = clearing.Calls(
@@ -93,7 +93,7 @@ class RunPodProvider:
     async def survey(self) -> Survey:
         return await survey.survey(self._api)
 
-    async def discard(self, belonging: Belonging) -> None:
+    async def discard(self, belonging: CloudResource) -> None:
         await survey.discard(self._api, belonging)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:

@@ -8,7 +8,7 @@ from typing import Any
 
 from core.agent.containers.docker_pull import full_name
 from core.provision.base import backstop, container_start, rented, tags
-from core.provision.contract import Context, Order
+from core.provision.contract import Order, ProviderContext
 from core.provision.runpod import self_ending
 from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Pod
@@ -24,7 +24,9 @@ _MARK = "SKYTUI_TAG_"
 _CUDA = re.compile(r"\bcuda[:-]?(1\d)\.(\d+)|\bcu(?:da)?(1\d)(\d)")  # As in cuda:12.8.1, cuda12.8 and cu1281.
 
 
-def pod_for(context: Context, order: Order, kind: PodType, hardware_id: str, zones: list[str]) -> dict[str, Any]:
+def pod_for(
+    context: ProviderContext, order: Order, kind: PodType, hardware_id: str, zones: list[str]
+) -> dict[str, Any]:
     marks = {_MARK + key.upper().replace("-", "_"): value for key, value in tags.of_order(order).items()}
     # The script travels in a variable, since RunPod keeps commands short. Jobs get none of these.
     hidden = ("RUNPOD_API_KEY", self_ending.KEY_VARIABLE, _USER, _SCRIPT, *marks)
@@ -70,7 +72,7 @@ def mount_point(order: Order) -> str:
     return next(whole, "/skytui-volume")
 
 
-def least_cuda(context: Context, wanted: Resources, region: str | None, kind: PodType) -> str | None:
+def least_cuda(context: ProviderContext, wanted: Resources, region: str | None, kind: PodType) -> str | None:
     """Return the CUDA version that the host's driver must run. On an older one the pod is billed all the same."""
     if not kind.has_gpu or kind.name.startswith("MI"):  # Those are AMD's.
         return None
@@ -80,14 +82,14 @@ def least_cuda(context: Context, wanted: Resources, region: str | None, kind: Po
     return f"{least:.1f}" if least else None
 
 
-def _image(context: Context, wanted: Resources, region: str | None) -> str:
+def _image(context: ProviderContext, wanted: Resources, region: str | None) -> str:
     image = images_in(wanted, region, only_containers=True).container
     if not image:
         return context.settings.runpod.image
     return full_name(image, {"server": context.registry.server} if context.registry else None)
 
 
-def _compute(context: Context, order: Order, kind: PodType, hardware_id: str) -> dict[str, Any]:
+def _compute(context: ProviderContext, order: Order, kind: PodType, hardware_id: str) -> dict[str, Any]:
     if not kind.has_gpu:
         return {"cpu": {"id": hardware_id, "vcpuCount": kind.count}}
     # Hosts with the same GPU differ, so what the task asks for is passed on.

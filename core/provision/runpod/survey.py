@@ -8,7 +8,7 @@ from core.provision.runpod import network_volumes, pods, registries, specificati
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import country_of
 from core.provision.runpod.replies import NetworkVolume, Pod
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 
 
 async def survey(api: Api) -> Survey:
@@ -17,7 +17,7 @@ async def survey(api: Api) -> Survey:
     return Survey(belongings=tuple(filter(None, (*machines, *volumes))))
 
 
-async def discard(api: Api, belonging: Belonging) -> None:
+async def discard(api: Api, belonging: CloudResource) -> None:
     if belonging.kind == "volume":
         await api.delete(f"/network-volumes/{belonging.id}")
         return
@@ -25,14 +25,14 @@ async def discard(api: Api, belonging: Belonging) -> None:
     await registries.remove(api, belonging.made_for)
 
 
-def _pod_belonging(pod: Pod) -> Belonging | None:
+def _pod_belonging(pod: Pod) -> CloudResource | None:
     marks, created_at = specification.marks_of(pod), None
     if tags.HOME not in marks:
         return None
     with contextlib.suppress(ValueError):
         created_at = datetime.fromisoformat(pod.created_at).timestamp()
     hardware = f"{pod.gpu.count}x {pod.gpu.id}" if pod.gpu else f"{pod.cpu.vcpu_count:g} vCPUs" if pod.cpu else "pod"
-    return Belonging(
+    return CloudResource(
         cloud="runpod",
         region=country_of(pod.data_center_id or ""),
         zone=pod.data_center_id or "",
@@ -46,11 +46,11 @@ def _pod_belonging(pod: Pod) -> Belonging | None:
     )
 
 
-def _volume_belonging(volume: NetworkVolume) -> Belonging | None:
+def _volume_belonging(volume: NetworkVolume) -> CloudResource | None:
     provenance = create_once.volume_provenance(volume.name)
     if not provenance:
         return None
-    return Belonging(
+    return CloudResource(
         cloud="runpod",
         region=country_of(volume.data_center),
         zone=volume.data_center,

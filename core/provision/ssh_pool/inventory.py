@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from core.provision.base import own_hardware
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.ssh_pool import probes
 from skytui.model.errors import NodeError, Unreachable
 from skytui.model.infra import GpuStock, Host
@@ -15,7 +15,7 @@ from skytui.model.settings import PoolHost
 _COALESCE = 0.1
 
 
-async def follow(pool: Sequence[PoolHost], context: Context) -> AsyncIterator[Sequence[Host]]:
+async def follow(pool: Sequence[PoolHost], context: ProviderContext) -> AsyncIterator[Sequence[Host]]:
     """Each host is asked by itself, so one that is down delays no other."""
     hosts = [Host(name=host.address, ready=None) for host in pool]
     news: asyncio.Queue[tuple[int, Host] | Exception] = asyncio.Queue()

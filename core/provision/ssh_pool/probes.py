@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from core.agent.host import lease
 from core.provision.base import own_hardware
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.remote.aliases import resolve_pool_host
 from core.remote.channel import Channel
 from core.remote.target import SshTarget
@@ -38,7 +38,7 @@ class Probe:
     busy: bool = False  # It would do, but for its lease or for others' use of its GPUs.
 
 
-async def look_at(host: PoolHost, context: Context, *, needs_gpus: bool) -> Look:
+async def look_at(host: PoolHost, context: ProviderContext, *, needs_gpus: bool) -> Look:
     """Raises Unreachable or NodeError."""
     connection, channel = await context.link(await resolve_pool_host(host, context.caller))
     hardware = channel.hardware
@@ -49,7 +49,9 @@ async def look_at(host: PoolHost, context: Context, *, needs_gpus: bool) -> Look
     return Look(connection.target, channel, hardware, await channel.call("", "lease_holder"))
 
 
-async def probe_all(hosts: Sequence[PoolHost], wanted: Resources, enough: int, context: Context) -> Sequence[Probe]:
+async def probe_all(
+    hosts: Sequence[PoolHost], wanted: Resources, enough: int, context: ProviderContext
+) -> Sequence[Probe]:
     """In the file's order. A host that is down delays nothing while others will do."""
     tasks = [asyncio.create_task(_probe(host, wanted, context, several=enough > 1)) for host in hosts]
     try:
@@ -64,7 +66,7 @@ async def probe_all(hosts: Sequence[PoolHost], wanted: Resources, enough: int, c
             task.cancel()
 
 
-async def _probe(host: PoolHost, wanted: Resources, context: Context, *, several: bool) -> Probe:
+async def _probe(host: PoolHost, wanted: Resources, context: ProviderContext, *, several: bool) -> Probe:
     if wanted.max_hourly_cost and host.price_per_hour > wanted.max_hourly_cost:
         return Probe(host, objection=f"{host.address}: it costs more than max_hourly_cost")
     try:
@@ -83,7 +85,9 @@ async def _probe(host: PoolHost, wanted: Resources, context: Context, *, several
     )
 
 
-async def _lack(host: PoolHost, channel: Channel, wanted: Resources, context: Context, *, several: bool) -> str | None:
+async def _lack(
+    host: PoolHost, channel: Channel, wanted: Resources, context: ProviderContext, *, several: bool
+) -> str | None:
     lack: str | None = await channel.call("", "logout_objection")
     if wanted.image_id and not lack:  # Only a container's gets this far.
         gpus, network = bool(wanted.accelerator), several or bool(wanted.ports)

@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
 from core.provision.base import own_hardware
-from core.provision.contract import Context, Machine, MachineState, Order, Reporter, Sighting, Traits
+from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.ssh_pool import inventory, survey
 from core.provision.ssh_pool.probes import Probe, best_first, describe_lease, objections, probe_all
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import BadCredentials, BadInput, NoCapacity, NodeError, NotSetUp, Scope, Unreachable
-from skytui.model.infra import Belonging, Host, Survey
+from skytui.model.infra import CloudResource, Host, Survey
 from skytui.model.offer import Offer, Quote, RuledOut
 from skytui.model.resources import Resources
 from skytui.model.settings import PoolHost
@@ -22,7 +22,7 @@ from skytui.model.settings import PoolHost
 class SshPoolProvider:
     traits = Traits(user_sets_prices=True)
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: ProviderContext) -> None:
         self._context = context
 
     async def check(self, region: str | None) -> str:
@@ -89,12 +89,12 @@ class SshPoolProvider:
         await self._wait_for(lease_hosts, reporter)
         return held
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[Sighting]:
-        async def look(machine: Machine) -> Sighting:
+    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
+        async def look(machine: Machine) -> MachineStatus:
             try:
-                return own_hardware.sighting(machine, await self._call(machine, "inspect"))
+                return own_hardware.machine_status(machine, await self._call(machine, "inspect"))
             except (Unreachable, NodeError) as error:
-                return Sighting(machine=machine, state=MachineState.UNKNOWN, reason=str(error))
+                return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason=str(error))
 
         return await each(map(look, machines))
 
@@ -126,7 +126,7 @@ class SshPoolProvider:
             return Survey()
         return await survey.survey(self._context, pools)
 
-    async def discard(self, belonging: Belonging) -> None:
+    async def discard(self, belonging: CloudResource) -> None:
         await survey.discard(self._context, self._pools(), belonging)
 
     async def _wait_for(self, attempt: Callable[[], Awaitable[None]], reporter: Reporter) -> None:

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from core.provision.base import own_hardware
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.remote.aliases import resolve_pool_host
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import BadInput, NodeError, SkytuiError
-from skytui.model.infra import Belonging, Survey
+from skytui.model.infra import CloudResource, Survey
 from skytui.model.settings import PoolHost
 
 Pools = Mapping[str, Sequence[PoolHost]]
@@ -19,13 +19,13 @@ Pools = Mapping[str, Sequence[PoolHost]]
 _NODE_ID = re.compile(r"([a-z0-9][a-z0-9-]*)-\d+")
 
 
-async def survey(context: Context, pools: Pools) -> Survey:
+async def survey(context: ProviderContext, pools: Pools) -> Survey:
     """A host that cannot be reached is left out. If a cluster of this home had it, that cluster's trace reports it."""
     found = await each(_leased(context, pool, host) for pool, hosts in pools.items() for host in hosts)
     return Survey(belongings=tuple({one.id: one for one in found if one}.values()))
 
 
-async def discard(context: Context, pools: Pools, belonging: Belonging) -> None:
+async def discard(context: ProviderContext, pools: Pools, belonging: CloudResource) -> None:
     host = next((host for host in pools.get(belonging.region, ()) if host.address == belonging.name), None)
     if host is None or not _NODE_ID.fullmatch(belonging.id):
         raise BadInput(f"Pool {belonging.region} no longer has the host {belonging.name}.", fix="Search again.")
@@ -34,7 +34,7 @@ async def discard(context: Context, pools: Pools, belonging: Belonging) -> None:
         raise NodeError(f"The host is free again, but {left} could not be deleted there.")
 
 
-async def _leased(context: Context, pool: str, host: PoolHost) -> Belonging | None:
+async def _leased(context: ProviderContext, pool: str, host: PoolHost) -> CloudResource | None:
     try:
         async with asyncio.timeout(3 * context.settings.provision.ssh_timeout):
             holder: dict[str, Any] = await (await _channel(context, host)).call("", "lease_holder") or {}
@@ -43,7 +43,7 @@ async def _leased(context: Context, pool: str, host: PoolHost) -> Belonging | No
     node, since = _NODE_ID.fullmatch(str(holder.get("node", ""))), holder.get("since")
     if node is None:
         return None
-    return Belonging(
+    return CloudResource(
         cloud="ssh",
         region=pool,
         kind="machine",
@@ -59,5 +59,5 @@ async def _leased(context: Context, pool: str, host: PoolHost) -> Belonging | No
     )
 
 
-async def _channel(context: Context, host: PoolHost) -> Channel:
+async def _channel(context: ProviderContext, host: PoolHost) -> Channel:
     return (await context.link(await resolve_pool_host(host, context.caller))).channel

@@ -59,7 +59,7 @@ def test_the_time_goes_on_over_a_correction_and_a_reboot(folder, set_clock, monk
     set_clock(600)
     clock.keep(folder)
     assert clock.now(folder) - read_json(folder.halted)["at"] == pytest.approx(600, abs=30)
-    seen = own_hardware.sighting(Machine(id="n", ssh=SshTarget(host="", user="")), shutdown.condition(folder))
+    seen = own_hardware.machine_status(Machine(id="n", ssh=SshTarget(host="", user="")), shutdown.condition(folder))
     assert time.time() - seen.since == pytest.approx(600, abs=30)
 
 

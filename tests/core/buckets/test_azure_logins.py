@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl
 import pytest
 from msgspec.structs import replace
 
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.object_stores.azure_logins import Login, default_account, login_for
 from core.provision.object_stores.contract import Sight
 from core.provision.object_stores.handles import handle_on
@@ -25,14 +25,14 @@ SAS = "sv=2021-08-06&sr=c&sig=dummy%3D"
 )
 async def test_a_connection_string_with_a_sas_names_its_account_only_in_the_endpoint(sandbox, endpoint):
     variables = {"AZURE_STORAGE_CONNECTION_STRING": f"BlobEndpoint={endpoint};\nSharedAccessSignature={SAS}"}
-    context = Context(sandbox.home, replace(sandbox.caller, variables=variables), Settings(), LinkPool())
+    context = ProviderContext(sandbox.home, replace(sandbox.caller, variables=variables), Settings(), LinkPool())
     assert default_account(context) == "lab"
     assert await login_for("lab", context) == Login("lab", sas=SAS)
 
 
 def container(box, **variables):
     settings = load_config(box.home, box.caller).settings
-    context = Context(box.home, replace(box.caller, variables=variables), settings, LinkPool())
+    context = ProviderContext(box.home, replace(box.caller, variables=variables), settings, LinkPool())
     return handle_on(Location("azure", "runs", "", ACCOUNT), context)
 
 

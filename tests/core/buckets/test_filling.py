@@ -3,7 +3,7 @@ from unittest.mock import AsyncMock, Mock
 
 from core.engine.buckets.filling import fill
 from core.engine.buckets.records import Custody
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.state.records import Arguments
 from core.provision.object_stores.locations import Location
 from core.store.records import Store
@@ -17,7 +17,7 @@ async def test_the_jobs_of_a_batch_fill_a_bucket_once_and_a_later_job_does_again
     home, location, seed = Home(tmp_path / "home"), Location("s3", "shared"), tmp_path / "seed"
     home.create()
     seed.write_text("fresh")
-    bench, store = Workbench(home, Store(home.database)), AsyncMock(**{"objects.return_value": {}})
+    bench, store = EngineContext(home, Store(home.database)), AsyncMock(**{"objects.return_value": {}})
     made = ManagedBucket(id=location.root, name="shared", store="s3", owner="u", created_at=0, used_at=0)
     caller = Caller(user="u", home="/", cwd="/")
     bench.buckets.save(made, Custody(location=location, endpoint="", caller=caller))

@@ -6,7 +6,7 @@ import pytest
 
 from core.engine.buckets import grants
 from core.engine.buckets.planning import BucketAccess
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import feature_support
 from core.provision.contract import Traits
 from core.provision.object_stores.locations import Location
@@ -72,7 +72,7 @@ async def test_ways_of_access(tmp_path):
     box = Sandbox(tmp_path)
     with ObjectStore() as store, contextlib.closing(Store(box.home.database)) as records:
         store.admit(box)
-        bench, private, public = Workbench(box.home, records), store.bucket(), store.bucket(public=True)
+        bench, private, public = EngineContext(box.home, records), store.bucket(), store.bucket(public=True)
 
         def access(cloud, of_task=None, **config):
             box.configure(**config)

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from core.provision.base import tags
-from core.provision.contract import Context
+from core.provision.contract import ProviderContext
 from core.provision.object_stores import azure
 from core.provision.object_stores.contract import Sight
 from core.provision.object_stores.handles import handle_on
@@ -31,7 +31,7 @@ OBJECTS = {"empty": "", "a/é #?+.txt": "odd", "a/b": "longer than one block", "
 
 
 def context_of(box):
-    return Context(box.home, box.caller, load_config(box.home, box.caller).settings, LinkPool())
+    return ProviderContext(box.home, box.caller, load_config(box.home, box.caller).settings, LinkPool())
 
 
 def write_login(box, store, endpoint, key=KEY):

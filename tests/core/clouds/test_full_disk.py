@@ -44,7 +44,7 @@ def fill(filler):
 def make_room(box, filler):
     """And start a new engine, which knows only what has reached the disk."""
     filler.unlink()
-    until(lambda: not box.client.viewpoint().warnings)
+    until(lambda: not box.client.user_context().warnings)
     box.kill_engine()
 
 

@@ -56,7 +56,7 @@ def test_machines_of_any_account_or_host_are_found_without_the_database(aws):
     assert aws.machines() and of_node(node)
     for name in ("elsewhere", "here"):
         box.run("orphans", "-y", name)
-    assert not (aws.leftovers() or of_node(node) or box.client.viewpoint().warnings)
+    assert not (aws.leftovers() or of_node(node) or box.client.user_context().warnings)
 
 
 def test_after_an_older_database_is_restored_only_what_was_given_up_goes_unnamed(aws):
@@ -64,7 +64,7 @@ def test_after_an_older_database_is_restored_only_what_was_given_up_goes_unnamed
     box.launch("purged", "aws")
     with aws.offline():
         box.finish(box.client.down("purged", purge=True))
-    assert not box.client.viewpoint().warnings
+    assert not box.client.user_context().warnings
     box.client.stop_engine()
     backup = database.read_bytes()
     box.launch("busy", "aws", num_nodes=2, run="sleep 600")

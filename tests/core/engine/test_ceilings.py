@@ -41,7 +41,7 @@ async def test_each_dearer_alternative_and_a_fallback_to_on_demand_has_its_own_c
 async def test_a_shortage_does_not_raise_the_next_launchs_ceiling(desk):
     first = await desk.plan("")
     for offer in first.offers[:3]:
-        desk.bench.dead_ends.remember(offer, 1, NoCapacity("Sold out."), 60)
+        desk.engine.blocklist.remember(offer, 1, NoCapacity("Sold out."), 60)
     second = await desk.plan("")
     assert (second.hourly, second.limits) == (0.4, first.limits)
 
@@ -63,7 +63,7 @@ async def test_what_is_sold_out_has_a_ceiling_before_the_wait_begins(desk):
     assert price_wording.failover(plan) == "Hourly ceiling on failover: $4.00."
     quoting(desk, "lambda", Quote(offers=(Offer(cloud="lambda", price=4.5),)))
     later = await planner.rank(
-        desk.bench, LaunchRequest(task=task_with("infra: lambda")), desk.caller, confirmed=plan.limits
+        desk.engine, LaunchRequest(task=task_with("infra: lambda")), desk.caller, confirmed=plan.limits
     )
     assert not later.choices
     assert "$4.50 an hour is above this launch's ceiling of $4.00" in str(later.refusal())

@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.rpc.infra import InfraCalls
 from core.provision import registry
 from core.provision.contract import Traits
@@ -76,7 +76,7 @@ def infra(monkeypatch):
 
         def stream(config, clouds=(), live=False):
             home.config.write_text(json.dumps(config))
-            return InfraCalls(Workbench(home, store)).infra(current_caller(), clouds, live)
+            return InfraCalls(EngineContext(home, store)).infra(current_caller(), clouds, live)
 
         yield stream
 

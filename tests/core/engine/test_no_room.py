@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from core.engine.accounts import config_secrets
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed import supervisor
 from core.engine.managed.controller import Scheduler
 from core.engine.operations import restart
@@ -30,25 +30,25 @@ from skytui.model.task import Task
 
 
 @pytest.fixture
-def bench(tmp_path):
+def engine(tmp_path):
     home = Home(tmp_path / "home")
     home.create()
     with contextlib.closing(Store(home.database)) as store:
-        yield Workbench(home, store)
+        yield EngineContext(home, store)
 
 
 def no_room():
     return Mock(side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
 
 
-async def test_a_queued_job_waits_for_room(bench, monkeypatch):
+async def test_a_queued_job_waits_for_room(engine, monkeypatch):
     monkeypatch.setattr(launch_limiter, "_PAUSE_FOR_REPAIR", 0)
-    scheduler, start, begun = Scheduler(bench, Mock()), Mock(), asyncio.Event()
+    scheduler, start, begun = Scheduler(engine, Mock()), Mock(), asyncio.Event()
     scheduler._shepherd = lambda job_id: begun.set()
     scheduler.records.jobs[1] = ManagedJob(id=1, submitted_at=0)
-    bench.store.spool.rewrite("any", write := no_room())
-    bench.turns.queue(1, 0, partial(scheduler._begin, 1, start))
-    bench.turns.grant()
+    engine.store.spool.rewrite("any", write := no_room())
+    engine.turns.queue(1, 0, partial(scheduler._begin, 1, start))
+    engine.turns.grant()
     job = scheduler.records.jobs[1]
     assert (job.status, start.called) == (JobStatus.PENDING, False)
     assert job.reason.startswith("waiting for room")
@@ -90,11 +90,11 @@ async def test_no_machine_is_started_before_the_intent_is_saved():
     run.at_provider.assert_not_called()
 
 
-def test_a_secret_in_settings_waits_in_memory_and_then_lasts_as_long_as_its_call(bench, monkeypatch):
-    home, store, flags = bench.home, bench.store, ("docker.run_options=[-e, HF_TOKEN=abc]",)
+def test_a_secret_in_settings_waits_in_memory_and_then_lasts_as_long_as_its_call(engine, monkeypatch):
+    home, store, flags = engine.home, engine.store, ("docker.run_options=[-e, HF_TOKEN=abc]",)
     with monkeypatch.context() as full:
         full.setattr(config_secrets, "write_file", no_room())
-        caller = bench.admit(Caller(user="u", home="/", cwd="/", config_overrides=flags))
+        caller = engine.admit(Caller(user="u", home="/", cwd="/", config_overrides=flags))
         assert not store.save()
     assert caller.config_overrides != flags
     assert secret_texts.restored(home, caller).config_overrides == flags

@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from core.engine.monitor import off_times
-from core.engine.monitor.reconcile import Evidence, on_rented
+from core.engine.monitor.reconcile import Observation, on_rented
 from core.engine.state.records import Placement
-from core.provision.contract import Machine, MachineState, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus
 from core.remote.target import SshTarget
 from skytui.model.cluster import Allowance, Cluster, Period
 from skytui.model.resources import Autostop
@@ -38,19 +38,19 @@ def test_the_first_timer_that_was_due_ends_the_period(counting, wait_for, budget
     cluster = replace(cluster, autostop=timer, autostop_enforcer=enforcer, budget=budget, periods=periods)
     placement = Placement(caller=None, awake_until=began + 2 * HOUR, counting_down=counting)
     machine = Machine(id="a-0", ssh=SshTarget(host="", user=""))
-    sighting = Sighting(machine=machine, state=MachineState.STOPPED, by_itself=True)
-    sighting = off_times.estimated(sighting, cluster, placement, heard_at=0)
-    verdict = on_rented(Evidence(cluster, [sighting], "", placement.awake_until), None, stoppable=True)
-    assert 0 <= verdict.since - (began + booked * HOUR) < 600
-    assert verdict.reason.startswith(reason)
+    machine_status = MachineStatus(machine=machine, state=MachineState.STOPPED, by_itself=True)
+    machine_status = off_times.estimated(machine_status, cluster, placement, heard_at=0)
+    transition = on_rented(Observation(cluster, [machine_status], "", placement.awake_until), None, stoppable=True)
+    assert 0 <= transition.since - (began + booked * HOUR) < 600
+    assert transition.reason.startswith(reason)
 
 
 def test_a_worker_that_outlived_its_head_is_booked_until_now():
     cluster = Cluster(id="a", name="a", owner="me", status=ClusterStatus.UP, created_at=0, status_at=0)
     machine, now = Machine(id="a-0", ssh=SshTarget(host="", user="")), time.time()
-    head = Sighting(machine=machine, state=MachineState.STOPPED, reason="preempted", since=now - 9 * HOUR)
-    worker = Sighting(machine=machine, state=MachineState.RUNNING)
-    assert on_rented(Evidence(cluster, [head, worker], "", 0), None, stoppable=True).since >= now
+    head = MachineStatus(machine=machine, state=MachineState.STOPPED, reason="preempted", since=now - 9 * HOUR)
+    worker = MachineStatus(machine=machine, state=MachineState.RUNNING)
+    assert on_rented(Observation(cluster, [head, worker], "", 0), None, stoppable=True).since >= now
 
 
 def test_a_nodes_own_time_moves_only_the_stop_that_it_belongs_to():

@@ -127,8 +127,8 @@ def test_a_job_gets_the_gpus_that_its_cluster_was_rented_for(desk):
         cluster, task = cluster_of(instance_type), task_with(resources)
         names = dict.fromkeys(("name", "cluster_id", "cluster", "home_id", "owner"), "c")
         order = Order(offer=cluster.offer, resources=task.resources[-1], num_nodes=1, **names)
-        desk.bench.clusters.placements[cluster.id] = Placement(caller=desk.caller, order=order)
-        return reuse.fit(desk.bench, cluster, LaunchRequest(task=task), desk.caller, mounts=True).demand["gpus"]
+        desk.engine.clusters.placements[cluster.id] = Placement(caller=desk.caller, order=order)
+        return reuse.fit(desk.engine, cluster, LaunchRequest(task=task), desk.caller, mounts=True).demand["gpus"]
 
     assert gpus("g6.48xlarge", "accelerators: ['L4:4', 'L4:8']") == 8
     assert gpus("g6.48xlarge", "instance_type: g6.48xlarge") == 8

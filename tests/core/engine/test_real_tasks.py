@@ -8,7 +8,7 @@ import json
 import re
 from collections import Counter
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.planning import planner
 from core.provision.object_stores.locations import KINDS
 from core.store.records import Store
@@ -33,11 +33,11 @@ async def test_most_real_tasks_can_be_planned_and_the_rest_say_why(shared_data, 
     home.create()
     home.config.write_text(json.dumps({"buckets": {"send_credentials": list(KINDS)}}))  # So that no store is asked.
     with contextlib.closing(Store(home.database)) as store:
-        bench = Workbench(home, store)
-        monkeypatch.setattr(bench.accounts, "check", enabled)
+        engine = EngineContext(home, store)
+        monkeypatch.setattr(engine.accounts, "check", enabled)
         for file in files:
             for task in load_filled(folder / file).tasks:
-                refused |= await _refusal(bench, file, LaunchRequest(task=task), caller)
+                refused |= await _refusal(engine, file, LaunchRequest(task=task), caller)
     print(f"\n{len(files) - len(refused)} of {len(files)} files can be planned. The rest:")
     for reasons, count in Counter(refused.values()).most_common():
         print(f"{count:3} {reasons}  ({next(file for file in refused if refused[file] == reasons)})")
@@ -45,9 +45,9 @@ async def test_most_real_tasks_can_be_planned_and_the_rest_say_why(shared_data, 
     assert len(files) - len(refused) >= AT_LEAST
 
 
-async def _refusal(bench, file, request, caller):
+async def _refusal(engine, file, request, caller):
     try:
-        plan = await planner.preview(bench, request, caller)
+        plan = await planner.preview(engine, request, caller)
     except BadInput as error:  # Such as a volume that has yet to be made.
         return {file: error.message}
     telling = [each for each in plan.ruled_out if each.infra != "local" and "not set up" not in each.reason]

@@ -10,7 +10,7 @@ import pytest
 from core.engine.monitor.watcher import Watcher
 from core.engine.rpc.queries import Queries
 from core.engine.state.records import Placement
-from core.provision.contract import Machine, MachineState, Sighting
+from core.provision.contract import Machine, MachineState, MachineStatus
 from core.remote.target import SshTarget
 from skytui.model.cluster import Cluster
 from skytui.model.errors import ClusterNotFound, Unreachable
@@ -21,11 +21,11 @@ from tests.support.waiting import eventually
 
 def add_cluster(desk, key, name, machines=()):
     cluster = Cluster(id=key, name=name, owner="me", status=ClusterStatus.UP, created_at=1, status_at=1)
-    desk.bench.clusters.add(cluster, Placement(caller=desk.caller, machines=machines), "launch")
+    desk.engine.clusters.add(cluster, Placement(caller=desk.caller, machines=machines), "launch")
 
 
 def test_a_name_finds_the_cluster_that_has_it_now(desk):
-    clusters = desk.bench.clusters
+    clusters = desk.engine.clusters
     add_cluster(desk, "old", "dev")
     clusters.set_status("old", ClusterStatus.TERMINATING, "down", None)
     clusters.set_status("old", ClusterStatus.TERMINATED, "down", None)
@@ -36,17 +36,17 @@ def test_a_name_finds_the_cluster_that_has_it_now(desk):
 
 
 async def test_the_jobs_of_many_clusters_take_few_queries(desk, monkeypatch):
-    bench, names = desk.bench, [f"c{number}" for number in reversed(range(100))]
-    with bench.store.transaction():
+    engine, names = desk.engine, [f"c{number}" for number in reversed(range(100))]
+    with engine.store.transaction():
         for name in names:
             add_cluster(desk, f"id-{name}", name)
             for job_id, status in ((1, JobStatus.SUCCEEDED), (2, JobStatus.RUNNING)):
-                bench.jobs.save(Job(cluster_id=f"id-{name}", cluster=name, id=job_id, status=status, submitted_at=1))
-    queries, records = [], bench.store.records
-    monkeypatch.setattr(bench.store, "records", lambda query, kind: queries.append(query) or records(query, kind))
+                engine.jobs.save(Job(cluster_id=f"id-{name}", cluster=name, id=job_id, status=status, submitted_at=1))
+    queries, records = [], engine.store.records
+    monkeypatch.setattr(engine.store, "records", lambda query, kind: queries.append(query) or records(query, kind))
 
     async def listed(ended):
-        pages = Queries(bench, None, None).jobs_of(desk.caller, [*names, "id-c7"], ended)
+        pages = Queries(engine, None, None).jobs_of(desk.caller, [*names, "id-c7"], ended)
         return [(job.cluster, job.id) async for page in pages for job in page]
 
     assert await listed(ended=False) == [(name, 2) for name in names]
@@ -70,10 +70,10 @@ async def test_nodes_that_fall_silent_together_share_their_listings(desk, monkey
         async def look(self, cluster_id):
             listings.append(cluster_id)
             await asyncio.sleep(0)
-            return [Sighting(machine=machine, state=MachineState.RUNNING) for machine in machines]
+            return [MachineStatus(machine=machine, state=MachineState.RUNNING) for machine in machines]
 
-    monkeypatch.setattr(desk.bench.links, "get", refuse_once)
-    watcher = Watcher(desk.bench, Provider(), "c", conclude=None)
+    monkeypatch.setattr(desk.engine.links, "get", refuse_once)
+    watcher = Watcher(desk.engine, Provider(), "c", conclude=None)
     await eventually(lambda: len(tries) == 2 * len(machines))
     watcher.task.cancel()
     await asyncio.wait([watcher.task])

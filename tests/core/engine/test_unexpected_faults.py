@@ -5,10 +5,10 @@ import contextlib
 from functools import partial
 from types import SimpleNamespace
 
-from core.engine.budgets.controller import Warden
-from core.engine.monitor.cluster_poller import Patrol
+from core.engine.budgets.controller import BudgetController
+from core.engine.monitor.cluster_poller import ClusterPoller
 from core.engine.state.records import Access, Placement
-from core.engine.state.unsettled_orders import Sweeper
+from core.engine.state.unsettled_orders import UnsettledOrders
 from core.provision.contract import Order
 from core.store.records import Store
 from skytui.model.offer import Offer
@@ -22,7 +22,7 @@ def break_the_patrol(tally):
         with tally.open("a") as file:
             file.write(".")
 
-    Patrol.tick, Warden.tick = lambda _: 1 / 0, count
+    ClusterPoller.tick, BudgetController.tick = lambda _: 1 / 0, count
 
 
 def test_a_chore_that_keeps_failing_ends_neither_the_engine_nor_the_other_chores(sandbox):
@@ -47,11 +47,11 @@ async def test_an_order_is_swept_again_after_an_unexpected_exception(tmp_path, c
     order = Order(**names, offer=Offer(cloud="aws", price=1), resources=Resources(), num_nodes=1)
     with contextlib.closing(Store(tmp_path / "state.db")) as store:
         account = lambda *_, **__: contextlib.nullcontext(SimpleNamespace(terminate=terminate))  # noqa: E731
-        sweeper = Sweeper(store, account)
+        sweeper = UnsettledOrders(store, account)
         sweeper.add(Placement(caller=caller, order=order, access=Access("aws", None, "1", caller)), settle_time=0)
         async with asyncio.timeout(LIMIT):
             while sweeper.open:
                 await asyncio.sleep(0.05)
         assert swept == ["o", "o"]
-        assert not Sweeper(store, account).open
+        assert not UnsettledOrders(store, account).open
     assert "a reply of a new shape" in caplog.text

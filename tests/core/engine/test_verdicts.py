@@ -4,8 +4,8 @@ import time
 
 import pytest
 
-from core.engine.monitor.reconcile import Evidence, on_rented
-from core.provision.contract import Machine, MachineState, Sighting
+from core.engine.monitor.reconcile import Observation, on_rented
+from core.provision.contract import Machine, MachineState, MachineStatus
 from core.remote.target import SshTarget
 from skytui.model.cluster import Cluster
 from skytui.model.resources import Autostop
@@ -31,21 +31,23 @@ AUTODOWN = Cluster(
     ],
 )
 def test_a_timer_is_blamed_only_if_it_could_have_fired(lately_busy, state, seen, kind, cause):
-    sighting = Sighting(machine=MACHINE, state=MachineState(state), **seen)
-    evidence = Evidence(AUTODOWN, [sighting], "", time.time() + (600 if lately_busy else -600))
-    verdict = on_rented(evidence, None, stoppable=True)
-    assert (verdict.kind, verdict.cause, bool(evidence.loss)) == (kind, cause, cause == "provider")
+    machine_status = MachineStatus(machine=MACHINE, state=MachineState(state), **seen)
+    observation = Observation(AUTODOWN, [machine_status], "", time.time() + (600 if lately_busy else -600))
+    transition = on_rented(observation, None, stoppable=True)
+    assert (transition.kind, transition.cause, bool(observation.loss)) == (kind, cause, cause == "provider")
 
 
 @pytest.mark.parametrize(("awake_for", "reason"), [(600, "a guess"), (-600, "autodown, or removed outside skytui")])
 def test_a_guess_gives_way_to_an_autodown_that_may_have_fired(awake_for, reason):
-    sighting = Sighting(machine=MACHINE, state=MachineState.GONE, reason="a guess", doubtful=True)
-    evidence = Evidence(AUTODOWN, [sighting], "", time.time() + awake_for)
-    assert on_rented(evidence, None, stoppable=False).reason == reason
+    machine_status = MachineStatus(machine=MACHINE, state=MachineState.GONE, reason="a guess", doubtful=True)
+    observation = Observation(AUTODOWN, [machine_status], "", time.time() + awake_for)
+    assert on_rented(observation, None, stoppable=False).reason == reason
 
 
 @pytest.mark.parametrize(("off_ago", "asks_disk"), [(900, False), (598, True)])
 def test_a_poweroff_from_before_the_timer_was_due_keeps_the_disk_however_late_it_is_seen(off_ago, asks_disk):
-    sighting = Sighting(machine=MACHINE, state=MachineState.STOPPED, by_itself=True, since=time.time() - off_ago)
-    verdict = on_rented(Evidence(AUTODOWN, [sighting], "", time.time() - 600), None, stoppable=True)
-    assert (verdict.kind, bool(verdict.unproven)) == ("stop", asks_disk)
+    machine_status = MachineStatus(
+        machine=MACHINE, state=MachineState.STOPPED, by_itself=True, since=time.time() - off_ago
+    )
+    transition = on_rented(Observation(AUTODOWN, [machine_status], "", time.time() - 600), None, stoppable=True)
+    assert (transition.kind, bool(transition.unproven)) == ("stop", asks_disk)

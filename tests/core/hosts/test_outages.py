@@ -91,7 +91,7 @@ def test_a_failed_start_keeps_the_cluster_and_purge_forgets_it(lab, hosts):
     assert "may remain" in lab.cluster("c").reason
     lab.client.stop_engine()
     assert "for the purged cluster c" in lab.run("orphans", "-y", expect=1).stderr
-    assert not lab.client.viewpoint().warnings
+    assert not lab.client.user_context().warnings
 
     lab.configure()
     hosts.boot(1)

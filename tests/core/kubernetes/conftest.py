@@ -3,7 +3,7 @@ import uuid
 
 import pytest
 
-from core.provision.contract import Context, Order
+from core.provision.contract import Order, ProviderContext
 from core.provision.kubernetes.provider import KubernetesProvider
 from core.remote.pool import LinkPool
 from skytui.config.load import load_config
@@ -33,7 +33,7 @@ class Launch:
     async def terminate(self):
         await self.provider.terminate(self.order, self.machines, self)
 
-    async def sighting(self):
+    async def machine_status(self):
         return (await self.provider.list(self.machines))[0]
 
     async def run(self, command, **options):
@@ -49,7 +49,7 @@ class User:
 
     def context(self, registry=None, **settings):
         config = load_config(self.box.home, self.box.caller, {"kubernetes": settings})
-        return Context(self.box.home, self.box.caller, config.settings, self.links, "home", registry)
+        return ProviderContext(self.box.home, self.box.caller, config.settings, self.links, "home", registry)
 
     def provider(self, **settings):
         return KubernetesProvider(self.context(**settings))

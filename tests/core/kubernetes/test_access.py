@@ -76,7 +76,7 @@ async def test_a_user_of_one_namespace_launches_with_the_least_rights_through_a_
     launch = await user.launch()
     assert launch.order.offer.note == "free capacity unknown"
     assert await launch.run("echo hi") == "hi\n"
-    assert (await launch.sighting()).state is MachineState.RUNNING
+    assert (await launch.machine_status()).state is MachineState.RUNNING
     assert [each.made_for for each in (await launch.provider.survey()).belongings] == [launch.order.name]
     with pytest.raises(BadCredentials, match="may not list its nodes"):
         await anext(launch.provider.hosts(CONTEXT))
@@ -166,7 +166,7 @@ async def test_what_was_left_behind_is_found_and_discarded(user, namespace):
     assert await open_to(EVERYONE) is None
     balancer = json.dumps({"status": {"loadBalancer": {"ingress": [{"hostname": "front.invalid"}]}}})
     namespace.kubectl("patch", "service", launch.order.name, "--subresource=status", "-p", balancer)
-    assert (await launch.sighting()).machine.endpoints == {"80": "front.invalid:80"}
+    assert (await launch.machine_status()).machine.endpoints == {"80": "front.invalid:80"}
     found = (await launch.provider.survey()).belongings
     assert {(each.kind, each.home_id) for each in found} == {("machine", "home"), ("disk", "home"), ("address", "home")}
     await asyncio.gather(*map(launch.provider.discard, found))

@@ -72,7 +72,7 @@ async def test_pods_wait_for_scale_up_take_gpus_and_give_them_back_by_themselves
         with contextlib.suppress(Exception):  # The container may end before the command's status is sent.
             await first.run(await provider.ending_script(first.order, first.machines, down=True))
         await shown(hosts, GpuStock(name="H100", total=8, free=8))
-        assert (await first.sighting()).by_itself
+        assert (await first.machine_status()).by_itself
 
 
 async def test_a_user_who_cannot_see_runtime_classes_gets_nvidias_if_there_is_one(user, namespace):

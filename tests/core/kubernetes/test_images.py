@@ -97,8 +97,8 @@ async def test_a_quota_gets_its_limits_and_an_eviction_is_the_reason(user, names
         "create", f"--raw=/api/v1/namespaces/{namespace.name}/pods/{name}/eviction", "-f-", input=eviction
     )
     await eventually(lambda: not namespace.get("pods"))
-    sighting = await launch.sighting()
-    assert (sighting.state, sighting.reason) == (MachineState.GONE, "evicted: Eviction API: evicting")
+    machine_status = await launch.machine_status()
+    assert (machine_status.state, machine_status.reason) == (MachineState.GONE, "evicted: Eviction API: evicting")
 
 
 def test_a_short_name_is_sent_with_its_registry():

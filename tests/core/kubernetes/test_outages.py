@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from core.provision.contract import Context, Machine
+from core.provision.contract import Machine, ProviderContext
 from core.provision.kubernetes.provider import KubernetesProvider
 from core.remote.target import SshTarget
 from skytui.model.errors import ProviderError, Scope
@@ -40,7 +40,7 @@ async def test_a_listing_that_is_not_whole_is_an_error_of_that_context(sandbox, 
             "clusters": [{"name": "c", "cluster": {"server": f"http://127.0.0.1:{server.server_port}"}}],
         }
         sandbox.env["KUBECONFIG"] = str(sandbox.write("config", json.dumps(config)))
-        provider = KubernetesProvider(Context(sandbox.home, sandbox.caller, Settings(), None))
+        provider = KubernetesProvider(ProviderContext(sandbox.home, sandbox.caller, Settings(), None))
         ssh = SshTarget(host="", user="root")
         machine = Machine(id="a-0", ssh=ssh, region="lab", provider_id="uid", details={"namespace": "team"})
         try:

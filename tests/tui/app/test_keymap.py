@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tui import keymap
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.actions import ACTIONS, SECTIONS
 from tui.dialogs.choice import Choice
 from tui.dialogs.confirm import Confirm
@@ -88,16 +88,16 @@ def test_a_mistake_is_named_and_leaves_the_defaults(keys, problem):
 
 def test_keys_can_be_swapped_added_and_removed():
     remapped = Keymap({"shell": "x", "stop": "s, Ctrl+X", "cancel": "z", "down": "", "theme": "comma"})
-    found = {key: remapped.find(key, Situation("clusters", "list")) for key in ("x", "s", "ctrl+x", "ctrl+d", ",")}
+    found = {key: remapped.find(key, ActionContext("clusters", "list")) for key in ("x", "s", "ctrl+x", "ctrl+d", ",")}
     assert [action and action.id for action in found.values()] == ["shell", "stop", "stop", None, "theme"]
 
 
 def test_n_is_the_next_match_only_during_a_search():
-    assert Keymap().find("n", Situation("jobs", "detail", searching=True)).id == "next_match"
-    assert Keymap().find("n", Situation("jobs", "detail")).id == "launch"
+    assert Keymap().find("n", ActionContext("jobs", "detail", searching=True)).id == "next_match"
+    assert Keymap().find("n", ActionContext("jobs", "detail")).id == "launch"
 
 
 def test_a_key_that_an_older_config_uses_keeps_its_meaning():
     remapped = Keymap({"shell": "i", "quit": "ctrl+z"})
     assert not remapped.problems
-    assert [remapped.find(key, Situation("clusters", "list")).id for key in ("i", "ctrl+z")] == ["shell", "quit"]
+    assert [remapped.find(key, ActionContext("clusters", "list")).id for key in ("i", "ctrl+z")] == ["shell", "quit"]

@@ -7,12 +7,12 @@ from skytui.client.calls import Client
 from skytui.model.feed import Changes
 from skytui.model.requests import LaunchRequest
 from skytui.model.states import JobStatus
-from skytui.model.workspace import Viewpoint
+from skytui.model.workspace import UserContext
 from tests.support.app_pilot import open_app
 from tests.support.app_records import IDLE, JOBS, STOPPED, TRAINING
 from tests.support.managed import task_on
 
-TEAM = Viewpoint(user="ada", guests=frozenset({"ada", "bob"}), workspaces=("default", "research"))
+TEAM = UserContext(user="ada", guests=frozenset({"ada", "bob"}), workspaces=("default", "research"))
 
 
 @pytest.fixture
@@ -20,7 +20,7 @@ def team(fixed):
     """Bob has llama-ft and llama-old, and llama-dev is in another workspace."""
     bobs = [replace(each, owner="bob") for each in (TRAINING, STOPPED)]
     clusters, jobs = (*bobs, replace(IDLE, workspace="research")), (replace(JOBS[0], owner="bob"),)
-    fixed.changes.put(Changes(viewpoint=TEAM, clusters=clusters, jobs=jobs, backlog=True))
+    fixed.changes.put(Changes(user_context=TEAM, clusters=clusters, jobs=jobs, backlog=True))
     return fixed
 
 

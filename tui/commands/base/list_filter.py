@@ -28,25 +28,25 @@ def all_users() -> bool:
     return bool(flags.given("all_users"))
 
 
-class Outlook:
+class ListFilter:
     def __init__(self, client: Client) -> None:
-        self.viewpoint = viewpoint = client.viewpoint()
-        self.scope = scope.Scope(viewpoint, all_users(), bool(flags.given("all_workspaces")))
-        if flags.given("workspace") and viewpoint.workspace not in viewpoint.workspaces:
-            raise BadInput(viewpoint.problem)
-        for warning in viewpoint.warnings:
+        self.user_context = user_context = client.user_context()
+        self.scope = scope.Scope(user_context, all_users(), bool(flags.given("all_workspaces")))
+        if flags.given("workspace") and user_context.workspace not in user_context.workspaces:
+            raise BadInput(user_context.problem)
+        for warning in user_context.warnings:
             console.warn(warning)
 
     def shows(self, record: Owned) -> bool:
         return self.scope.shows(record)
 
-    def of_everyone(self) -> "Outlook":
+    def of_everyone(self) -> "ListFilter":
         return self._widened(everyone=True)
 
-    def in_any_workspace(self) -> "Outlook":
+    def in_any_workspace(self) -> "ListFilter":
         return self._widened(everywhere=True)
 
-    def _widened(self, **changes: bool) -> "Outlook":
+    def _widened(self, **changes: bool) -> "ListFilter":
         wider = copy.copy(self)
         wider.scope = replace(self.scope, **changes)
         return wider
@@ -70,7 +70,7 @@ class Outlook:
     ) -> None:
         """With each row's owner and workspace before the column `at`, unless those go without saying."""
         owners = "USER" not in headings and (all_users() or self.scope.has_others(records))
-        places = any(each.workspace != (self.viewpoint.workspace or DEFAULT) for each in records)
+        places = any(each.workspace != (self.user_context.workspace or DEFAULT) for each in records)
         added = ([*[each.owner] * owners, *[each.workspace] * places] for each in records)
         print_table(
             [*headings[:at], *["USER"] * owners, *["WORKSPACE"] * places, *headings[at:]],

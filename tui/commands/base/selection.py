@@ -8,7 +8,7 @@ from skytui.model.bucket import ManagedBucket
 from skytui.model.cluster import Cluster
 from skytui.model.volume import Volume
 from tui.commands.base import console
-from tui.commands.base.list_filter import Outlook
+from tui.commands.base.list_filter import ListFilter
 
 Named = TypeVar("Named", Cluster, Volume, ManagedBucket)
 
@@ -18,7 +18,7 @@ def is_glob(name: str) -> bool:
 
 
 def select(
-    outlook: Outlook, records: Sequence[Named], names: Sequence[str], noun: str = "cluster"
+    list_filter: ListFilter, records: Sequence[Named], names: Sequence[str], noun: str = "cluster"
 ) -> tuple[list[Named], list[str]]:
     """The records that match, each once, and the plain names that do not. It says what it could not find.
 
@@ -31,7 +31,7 @@ def select(
         by_name.setdefault(record.name, []).append(record)
     for name in names:
         if is_glob(name):
-            matches = outlook.narrow([each for each in records if fnmatchcase(each.name, name)], noun, "matched")
+            matches = list_filter.narrow([each for each in records if fnmatchcase(each.name, name)], noun, "matched")
         else:
             matches = by_name.get(name, [])
         chosen |= {record.id: record for record in matches}
@@ -44,12 +44,12 @@ def select(
 
 
 def to_delete(
-    outlook: Outlook, records: Sequence[Named], names: Sequence[str], everything: bool, noun: str
+    list_filter: ListFilter, records: Sequence[Named], names: Sequence[str], everything: bool, noun: str
 ) -> list[Named]:
     """Those that are named, or all with --all. One that is already gone is no error."""
     if not everything:
-        return select(outlook, records, names, noun)[0]
-    chosen = outlook.narrow(records, noun, "included")
+        return select(list_filter, records, names, noun)[0]
+    chosen = list_filter.narrow(records, noun, "included")
     if not chosen:
         console.say(f"No {noun}s.")
     return chosen

@@ -63,7 +63,7 @@ def buckets(client: Client) -> dict[str, str]:
 
 @_suggesting
 def workspaces(client: Client) -> dict[str, str]:
-    return dict.fromkeys(client.viewpoint().workspaces, "")
+    return dict.fromkeys(client.user_context().workspaces, "")
 
 
 @_suggesting

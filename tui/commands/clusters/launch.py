@@ -26,7 +26,7 @@ from tui.commands.base.conflicts import conflict_flags, offer_choices, on_confli
 from tui.commands.base.detaching import detaching
 from tui.commands.base.downloads import await_outputs, download_flags, with_downloads
 from tui.commands.base.job_output import say_outcome, show_output
-from tui.commands.base.list_filter import Outlook
+from tui.commands.base.list_filter import ListFilter
 from tui.commands.base.operations import finish
 from tui.commands.base.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
 
@@ -160,10 +160,10 @@ def exec(
     if plans.caution(client, [request.task], [], overrides, mounts=False) and not yes:
         client.trust.require("exec", request)  # A refusal comes before any question.
         questions.confirm(f"Run this on {request.cluster}?", default=False)
-    if not yes and (outlook := Outlook(client)).viewpoint.guests:
+    if not yes and (list_filter := ListFilter(client)).user_context.guests:
         named = [each for each in client.clusters() if request.cluster in (each.name, each.id)]
-        if outlook.scope.has_others(named):
-            outlook.confirm(named, "Run this there?")
+        if list_filter.scope.has_others(named):
+            list_filter.confirm(named, "Run this there?")
     return _see_through(client, client.exec(request), detach=detach, no_wait=no_wait, yes=yes)
 
 
@@ -196,9 +196,9 @@ def _confirm(client: Client, plan: Plan, cluster: str | None, careful: bool) -> 
         questions.confirm(f"Launch {cluster or 'a new cluster'}{terms}?", default=not careful)
     elif existing.status is not ClusterStatus.UP:
         question = f"{existing.name} is {existing.status}. Bring it up{terms}?"
-        Outlook(client).confirm([existing], question, default=not careful)
-    elif (outlook := Outlook(client)).scope.has_others([existing]):
-        outlook.confirm([existing], "Launch on it? The task's files, setup and timer replace those that it has.")
+        ListFilter(client).confirm([existing], question, default=not careful)
+    elif (list_filter := ListFilter(client)).scope.has_others([existing]):
+        list_filter.confirm([existing], "Launch on it? The task's files, setup and timer replace those that it has.")
     elif careful:
         questions.confirm(f"Launch on {existing.name}?", default=False)
 

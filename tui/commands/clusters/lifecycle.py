@@ -15,7 +15,7 @@ from skytui.model.states import ClusterStatus
 from skytui.volume import wording
 from tui.commands.base import consent, console, flags
 from tui.commands.base.budget_flags import budget_flags, no_budget
-from tui.commands.base.list_filter import Outlook, all_users, scope_flags
+from tui.commands.base.list_filter import ListFilter, all_users, scope_flags
 from tui.commands.base.operations import run_on_each
 from tui.commands.base.selection import select
 from tui.text import managed_wording
@@ -41,11 +41,11 @@ def stop(
 ) -> int:
     """Stop the clusters that match the names and globs. Their jobs end and their files stay."""
     client = flags.connect(config)
-    outlook = Outlook(client)
-    clusters, code = _targets(client, outlook, names, everything)
+    list_filter = ListFilter(client)
+    clusters, code = _targets(client, list_filter, names, everything)
     clusters = _without(clusters, ClusterStatus.STOPPED)
     if clusters and not yes:
-        outlook.confirm(clusters, f"Stop {_listed(clusters)}? Running jobs will end.{_upshot(client, clusters)}")
+        list_filter.confirm(clusters, f"Stop {_listed(clusters)}? Running jobs will end.{_upshot(client, clusters)}")
     if graceful:
         _cancel_jobs(client, clusters)
     return run_on_each(client, clusters, lambda each: client.stop(each.id), outcome="stopped", no_wait=no_wait) or code
@@ -74,12 +74,14 @@ def down(
 ) -> int:
     """Tear down the clusters that match the names and globs. Their files are deleted; their logs are kept here."""
     client = flags.connect(config)
-    outlook = Outlook(client)
-    clusters, _ = _targets(client, outlook, names, everything)  # Already gone is success.
+    list_filter = ListFilter(client)
+    clusters, _ = _targets(client, list_filter, names, everything)  # Already gone is success.
     if clusters and not yes:
         loss = f"Jobs will end, and files there will be lost.{wording.what_stays(clusters)}"
         loss += "" if discard or purge else display.what_down_loses(clusters)
-        outlook.confirm(clusters, f"Tear down {_listed(clusters)}? {loss}{_upshot(client, clusters)}", default=False)
+        list_filter.confirm(
+            clusters, f"Tear down {_listed(clusters)}? {loss}{_upshot(client, clusters)}", default=False
+        )
     if graceful:
         _cancel_jobs(client, clusters)
 
@@ -125,14 +127,14 @@ def start(
     if idle_minutes is not None and idle_minutes < 0:
         raise click.UsageError("-i cannot be negative here. Use 'skytui autostop --cancel' to remove a timer.")
     client = flags.connect(config)
-    outlook = Outlook(client)
-    clusters, code = _targets(client, outlook, names, everything)
+    list_filter = ListFilter(client)
+    clusters, code = _targets(client, list_filter, names, everything)
     if not force and budget is None:
         hint = " Its timer is unchanged; 'skytui autostop' sets one." if idle_minutes is not None else ""
         clusters = _without(clusters, ClusterStatus.UP, hint)
     if clusters and not yes:
         hourly = spend.hourly_when_up(clusters)
-        outlook.confirm(
+        list_filter.confirm(
             clusters, f"Start {_listed(clusters)}{f', at {display.money(hourly)} an hour' if hourly else ''}?"
         )
 
@@ -172,14 +174,14 @@ def autostop(
         raise click.UsageError("--cancel cannot go with -i or --wait-for.")
     minutes = -1 if cancel else Autostop().idle_minutes if idle_minutes is None else idle_minutes
     client = flags.connect(config)
-    outlook = Outlook(client)
-    clusters, code = _targets(client, outlook, names, everything)
+    list_filter = ListFilter(client)
+    clusters, code = _targets(client, list_filter, names, everything)
     action = "tear down" if down else "stop"
     when = f"after {display.minutes(minutes)}{'' if wait_for == 'none' else ' idle'}"
     possible = [cluster for cluster in clusters if cluster.can_stop or down or minutes < 0]  # The rest are refused.
     if possible and not yes:
         removal = f"Remove the timer of {_listed(possible)}?"
-        outlook.confirm(possible, removal if minutes < 0 else f"{action.capitalize()} {_listed(possible)} {when}?")
+        list_filter.confirm(possible, removal if minutes < 0 else f"{action.capitalize()} {_listed(possible)} {when}?")
 
     def begin(cluster: Cluster) -> Operation:
         timer = None if minutes < 0 else adjusted_timer(cluster.autostop, minutes, down, wait_for)
@@ -189,15 +191,17 @@ def autostop(
     return run_on_each(client, clusters, begin, outcome=outcome, no_wait=no_wait) or code
 
 
-def _targets(client: Client, outlook: Outlook, names: Sequence[str], everything: bool) -> tuple[list[Cluster], int]:
+def _targets(
+    client: Client, list_filter: ListFilter, names: Sequence[str], everything: bool
+) -> tuple[list[Cluster], int]:
     """The clusters that were meant, and the exit code that a name of no cluster deserves."""
     if names and everything:
         raise click.UsageError("Name clusters or pass -a, not both.")
     clusters = client.clusters()
     if names:
-        chosen, unknown = select(outlook, clusters, names)
+        chosen, unknown = select(list_filter, clusters, names)
         return chosen, BadInput.exit_code if unknown else 0
-    clusters = outlook.narrow(clusters, "cluster", "included")
+    clusters = list_filter.narrow(clusters, "cluster", "included")
     if len(clusters) > 1 and not (everything or all_users()):
         raise click.UsageError(f"There are {len(clusters)} clusters. Name one or more, or pass -a for all.")
     if not clusters:

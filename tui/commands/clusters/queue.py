@@ -13,7 +13,7 @@ from skytui.model.errors import BadInput
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from tui.commands.base import console, flags
-from tui.commands.base.list_filter import Outlook, all_users, scope_flags
+from tui.commands.base.list_filter import ListFilter, all_users, scope_flags
 from tui.commands.base.operations import run_on_each
 from tui.commands.base.selection import is_glob, select
 
@@ -27,22 +27,22 @@ from tui.commands.base.selection import is_glob, select
 def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tuple[str, ...]) -> None:
     """List the jobs of the clusters that match the names and globs, or of all. A name works after `down` too."""
     client = flags.connect(config)
-    outlook, clusters = Outlook(client), []
+    list_filter, clusters = ListFilter(client), []
     for name in names:
-        clusters += [each.name for each in _matching(client, outlook, name)] if is_glob(name) else [name]
+        clusters += [each.name for each in _matching(client, list_filter, name)] if is_glob(name) else [name]
     if not names:
         clusters = [cluster.name for cluster in client.clusters()]
     jobs = client.jobs_of(clusters, ended=not skip_finished)
-    outlook = outlook.in_any_workspace() if names else outlook
-    found, jobs = jobs, list(filter(outlook.shows, jobs))
+    list_filter = list_filter.in_any_workspace() if names else list_filter
+    found, jobs = jobs, list(filter(list_filter.shows, jobs))
     doubts = doubts_about(client, jobs)
     if as_json:
         console.print_json([_as_json(job) | {"reachable": not doubt} for job, doubt in zip(jobs, doubts, strict=True)])
     elif jobs:
-        _print_jobs(outlook, jobs, doubts, several=len(names) != 1 or is_glob(names[0]))
+        _print_jobs(list_filter, jobs, doubts, several=len(names) != 1 or is_glob(names[0]))
     else:
         console.say("No unfinished jobs." if skip_finished else "No jobs.")
-    outlook.mention_hidden(found, "job")
+    list_filter.mention_hidden(found, "job")
     if client.host and any(job.outputs and job.outputs.place and not os.path.isdir(job.outputs.place) for job in jobs):
         console.note(f"Outputs that are not here yet wait on {client.host}: `skytui engine fetch` gets yours.")
 
@@ -53,9 +53,9 @@ def doubts_about(client: Client, jobs: Sequence[Job | ManagedJob]) -> list[str]:
     return [contact.doubt_about(job, clusters) for job in jobs]
 
 
-def _matching(client: Client, outlook: Outlook, name: str) -> list[Cluster]:
+def _matching(client: Client, list_filter: ListFilter, name: str) -> list[Cluster]:
     """Anyone's, since one's own jobs may be on them."""
-    return select(outlook.of_everyone(), client.clusters(), [name])[0]
+    return select(list_filter.of_everyone(), client.clusters(), [name])[0]
 
 
 def _as_json(job: Job) -> dict[str, object]:
@@ -77,7 +77,7 @@ def _as_json(job: Job) -> dict[str, object]:
     }
 
 
-def _print_jobs(outlook: Outlook, jobs: list[Job], doubts: list[str], *, several: bool) -> None:
+def _print_jobs(list_filter: ListFilter, jobs: list[Job], doubts: list[str], *, several: bool) -> None:
     now = time.time()
     headings = ["CLUSTER"] * several + ["ID", "NAME"]
     headings += ["STATUS", "EXIT", "SUBMITTED", "DURATION", "RESOURCES", "COST", "REASON"]
@@ -97,7 +97,7 @@ def _print_jobs(outlook: Outlook, jobs: list[Job], doubts: list[str], *, several
                 *[job.outputs] * downloads,
             ]
         )
-    outlook.print_table(headings, rows, jobs, headings.index("STATUS"))
+    list_filter.print_table(headings, rows, jobs, headings.index("STATUS"))
 
 
 @click.command()
@@ -118,8 +118,8 @@ def cancel(
     if job_ids and everything:
         raise click.UsageError("Give job IDs or pass -a, not both.")
     client = flags.connect(config)
-    outlook, everything = Outlook(client), everything or (all_users() and not job_ids)
-    clusters = _matching(client, outlook, cluster)
+    list_filter, everything = ListFilter(client), everything or (all_users() and not job_ids)
+    clusters = _matching(client, list_filter, cluster)
     names = ", ".join(each.name for each in clusters)
     if not clusters:
         return BadInput.exit_code
@@ -127,18 +127,18 @@ def cancel(
         raise click.UsageError(f"Job IDs need one cluster, and '{cluster}' matches {names}.")
     listed = f"job{'s' * (len(job_ids) > 1)} {', '.join(map(str, job_ids))}"
     mine, meant = not (job_ids or all_users()), []
-    if outlook.viewpoint.guests:
+    if list_filter.user_context.guests:
         unfinished = client.jobs_of([each.id for each in clusters], ended=False)
         meant = [job for job in unfinished if job.id in job_ids or (everything and not mine)]
-        outlook.in_any_workspace().mention_hidden(unfinished if mine else [], "job", "included")
+        list_filter.in_any_workspace().mention_hidden(unfinished if mine else [], "job", "included")
     if not yes:
         every, latest = (
             ("all your jobs", "your latest job")
-            if mine and outlook.viewpoint.guests
+            if mine and list_filter.user_context.guests
             else ("all jobs", "the latest job")
         )
         question = f"Cancel {every if everything else listed if job_ids else latest} on {names}?"
-        outlook.confirm(meant, question)
+        list_filter.confirm(meant, question)
     return run_on_each(
         client,
         clusters,

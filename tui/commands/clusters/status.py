@@ -13,7 +13,7 @@ from skytui.model.cluster import Cluster
 from skytui.model.errors import WrongState
 from skytui.model.states import ClusterStatus
 from tui.commands.base import console, flags
-from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.list_filter import ListFilter, scope_flags
 from tui.commands.base.selection import select
 
 
@@ -46,8 +46,8 @@ def status(
     if addresses_asked > 1:
         raise click.UsageError("Pass only one of --ip, --endpoints and --endpoint.")
     client = flags.connect(config)
-    outlook, everything = Outlook(client), client.clusters(refresh=refresh)
-    clusters = select(outlook, everything, names)[0] if names else list(filter(outlook.shows, everything))
+    list_filter, everything = ListFilter(client), client.clusters(refresh=refresh)
+    clusters = select(list_filter, everything, names)[0] if names else list(filter(list_filter.shows, everything))
     if addresses_asked:
         if len(clusters) != 1:
             raise click.UsageError(f"An address needs exactly one cluster, and {len(clusters)} match. Name one.")
@@ -55,11 +55,11 @@ def status(
     elif as_json:
         console.print_json([_as_json(client, cluster) for cluster in clusters])
     elif clusters:
-        _print_clusters(client, outlook, clusters, verbose)
+        _print_clusters(client, list_filter, clusters, verbose)
     elif not names:
         console.say("No clusters. Start one with 'skytui launch', or open the app with 'skytui'.")
     if not names:
-        outlook.mention_hidden(everything, "cluster")
+        list_filter.mention_hidden(everything, "cluster")
 
 
 def _as_json(client: Client, cluster: Cluster) -> dict[str, object]:
@@ -103,7 +103,7 @@ def _budget_as_json(cluster: Cluster) -> dict[str, object] | None:
     }
 
 
-def _print_clusters(client: Client, outlook: Outlook, clusters: list[Cluster], verbose: bool) -> None:
+def _print_clusters(client: Client, list_filter: ListFilter, clusters: list[Cluster], verbose: bool) -> None:
     now = time.time()
     typed = any(cluster.offer and cluster.offer.instance_type for cluster in clusters)
     budgeted = any(cluster.budget for cluster in clusters)
@@ -133,7 +133,7 @@ def _print_clusters(client: Client, outlook: Outlook, clusters: list[Cluster], v
             row += [cluster.nodes[0].address if cluster.nodes else "", ",".join(endpoints_of(client, cluster).values())]
             row += [display.money(cluster.cost(0, now))]
         rows.append([*row, cluster.reason])
-    outlook.print_table(headings, rows, clusters, headings.index("AGE") + 1)
+    list_filter.print_table(headings, rows, clusters, headings.index("AGE") + 1)
     if burn := spend.hourly_burn(clusters):
         disks = spend.hourly_burn(each for each in clusters if each.status is ClusterStatus.STOPPED)
         share = "for" if disks == burn else f"of which {display.money(disks)} is for"

@@ -12,7 +12,7 @@ from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
 from tui.commands.base import console, flags, suggestions
 from tui.commands.base.detaching import detaching
-from tui.commands.base.list_filter import Outlook, all_users, scope_flags
+from tui.commands.base.list_filter import ListFilter, all_users, scope_flags
 from tui.commands.base.status_line import StatusLine
 from tui.text import managed_wording
 
@@ -40,14 +40,14 @@ def cancel(
     if sum(map(bool, (job_ids, name, pool, everything))) != 1:
         raise click.UsageError("Give job IDs, --name, --pool or --all, and only one of them.")
     client = flags.connect(config)
-    outlook = Outlook(client)
-    meant = _unfinished(client, job_ids) if job_ids else _matching(client, outlook, name, pool)
+    list_filter = ListFilter(client)
+    meant = _unfinished(client, job_ids) if job_ids else _matching(client, list_filter, name, pool)
     ids = sorted(job.id for job in meant)
     if not ids:
         console.say("Nothing to cancel.")
         return
     if not yes:
-        outlook.confirm(meant, f"Cancel managed {managed_wording.jobs(ids)}?")
+        list_filter.confirm(meant, f"Cancel managed {managed_wording.jobs(ids)}?")
     jobs = client.managed.cancel(ids)
     if no_wait:
         console.say(f"Cancelling {managed_wording.jobs(ids)}.")
@@ -68,14 +68,14 @@ def _unfinished(client: Client, job_ids: tuple[int, ...]) -> list[ManagedJob]:
     return [unfinished[job_id] for job_id in sorted(unfinished.keys() & {*job_ids})]
 
 
-def _matching(client: Client, outlook: Outlook, name: str | None, pool: str | None) -> list[ManagedJob]:
+def _matching(client: Client, list_filter: ListFilter, name: str | None, pool: str | None) -> list[ManagedJob]:
     if pool:
         client.managed.pool_task(pool)  # Refuses an unknown pool.
     jobs = [job for job in client.managed.jobs(ended=False) if job.name == (name or job.name)]
     jobs = [job for job in jobs if job.pool == (pool or job.pool)]
     if name and not jobs and all(job.name != name for job in client.managed.jobs()):
         raise BadInput(f"There is no managed job named {one_line(name)}.", fix="'skytui jobs queue' lists them.")
-    jobs = (outlook.in_any_workspace() if pool else outlook).narrow(jobs, "job", "included")
+    jobs = (list_filter.in_any_workspace() if pool else list_filter).narrow(jobs, "job", "included")
     if name and len({job.id - job.rank for job in jobs}) > 1:
         ids = sorted(job.id for job in jobs)
         raise BadInput(f"The name {one_line(name)} is that of {managed_wording.jobs(ids)}.", fix="Give their IDs.")

@@ -21,7 +21,7 @@ from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
 from tui.commands.base import consent, console, flags, plans, suggestions
 from tui.commands.base.detaching import detaching
-from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.list_filter import ListFilter, scope_flags
 from tui.commands.base.status_line import StatusLine
 from tui.commands.base.task_flags import check, task_flags
 from tui.commands.managed.pool_reports import logs, select_pools, status
@@ -68,7 +68,7 @@ def apply(
     careful = plans.caution(client, [task] if task else [], [plan] if task else [], overrides)
     if not yes:
         existing = [each for each in client.managed.pools() if each.name == request.name]
-        Outlook(client).confirm(existing, question, default=not careful)
+        ListFilter(client).confirm(existing, question, default=not careful)
     applied = client.managed.apply_pool(structs.replace(request, ceilings=plan.limits))
     sizes = managed_wording.workers(applied.min_workers, applied.max_workers)
     console.say(f"Pool {applied.name} keeps {sizes}, at version {applied.version}.")
@@ -124,8 +124,8 @@ def down(
     if bool(names) == everything:
         raise click.UsageError("Give the names of pools, or --all.")
     client = flags.connect(config)
-    outlook = Outlook(client)
-    pools, unknown = select_pools(client, outlook, names, "included")
+    list_filter = ListFilter(client)
+    pools, unknown = select_pools(client, list_filter, names, "included")
     if not pools:
         console.say("Nothing to tear down.")
     elif not yes:
@@ -133,7 +133,7 @@ def down(
         listed = ", ".join(each.name for each in pools)
         unfinished = client.managed.jobs(ended=False) if cancel_jobs else []
         affected: list[Owned] = [*pools, *(job for job in unfinished if job.pool in {each.name for each in pools})]
-        outlook.confirm(affected, f"Tear down pool{'s' * (len(pools) > 1)} {listed}? {loss}", default=False)
+        list_filter.confirm(affected, f"Tear down pool{'s' * (len(pools) > 1)} {listed}? {loss}", default=False)
     code, begun = BadInput.exit_code if unknown else 0, []
     for each in pools:
         try:

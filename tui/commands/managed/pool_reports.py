@@ -16,7 +16,7 @@ from skytui.sanitise import one_line
 from tui.commands.base import console, flags, suggestions
 from tui.commands.base.detaching import detaching
 from tui.commands.base.job_output import show_output
-from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.list_filter import ListFilter, scope_flags
 from tui.commands.base.operations import print_log
 from tui.commands.base.selection import is_glob
 from tui.commands.base.table import print_table
@@ -24,7 +24,7 @@ from tui.text import managed_wording
 
 
 def select_pools(
-    client: Client, outlook: Outlook, names: Sequence[str], verb: str
+    client: Client, list_filter: ListFilter, names: Sequence[str], verb: str
 ) -> tuple[list[WorkerPool], list[str]]:
     """Those that are named, or that match and are in view; and the plain names that match none, which it says."""
     pools = client.managed.pools()
@@ -32,8 +32,8 @@ def select_pools(
     for name in unknown:
         console.say(f"Pool '{one_line(name)}' not found.")
     matches = [pool for pool in pools if not names or any(fnmatchcase(pool.name, name) for name in names)]
-    outlook.mention_hidden([pool for pool in matches if pool.name not in names], "pool", verb)
-    return [pool for pool in matches if pool.name in names or outlook.shows(pool)], unknown
+    list_filter.mention_hidden([pool for pool in matches if pool.name not in names], "pool", verb)
+    return [pool for pool in matches if pool.name in names or list_filter.shows(pool)], unknown
 
 
 @click.command()
@@ -45,13 +45,13 @@ def select_pools(
 def status(names: tuple[str, ...], as_json: bool, config: tuple[str, ...]) -> int:
     """List pools and their workers."""
     client = flags.connect(config)
-    outlook = Outlook(client)
-    pools, unknown = select_pools(client, outlook, names, "listed")
+    list_filter = ListFilter(client)
+    pools, unknown = select_pools(client, list_filter, names, "listed")
     clusters = {cluster.id: cluster for cluster in client.clusters()}
     if as_json:
         console.print_json([_as_json(pool, clusters) for pool in pools])
     elif pools:
-        _print_pools(outlook, pools, clusters)
+        _print_pools(list_filter, pools, clusters)
     elif not unknown:
         console.say("No pools.")
     return BadInput.exit_code if unknown else 0
@@ -71,7 +71,7 @@ def _as_json(pool: WorkerPool, clusters: dict[str, Cluster]) -> dict[str, object
     return found | {"cost_per_hour": _hourly(pool.workers, clusters), "workers": workers}
 
 
-def _print_pools(outlook: Outlook, pools: list[WorkerPool], clusters: dict[str, Cluster]) -> None:
+def _print_pools(list_filter: ListFilter, pools: list[WorkerPool], clusters: dict[str, Cluster]) -> None:
     now = time.time()
     rows: list[list[object]] = []
     workers: list[list[object]] = []
@@ -85,7 +85,7 @@ def _print_pools(outlook: Outlook, pools: list[WorkerPool], clusters: dict[str, 
             jobs = ",".join(map(str, each.jobs))
             workers.append([pool.name, each.number, each.version, each.status, each.cluster, *place, jobs])
     headings = ["NAME", "VERSION", "STATUS", "WORKERS", "QUEUED", "RESOURCES", "$/H", "AGE", "REASON"]
-    outlook.print_table(headings, rows, pools)
+    list_filter.print_table(headings, rows, pools)
     if workers:
         print()
         print_table(["POOL", "ID", "VERSION", "STATUS", "CLUSTER", "INFRA", "RESOURCES", "JOBS"], workers)

@@ -9,7 +9,7 @@ from skytui import contact, display
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 from tui.commands.base import console, flags
-from tui.commands.base.list_filter import Outlook, scope_flags
+from tui.commands.base.list_filter import ListFilter, scope_flags
 from tui.commands.clusters.queue import doubts_about
 from tui.text import managed_wording
 
@@ -64,26 +64,26 @@ def queue(
     limit = None if everything else limit or (None if as_json else _SHOWN)
     states = {name for names in status for name in names}
     client = flags.connect(config)
-    outlook, enough = Outlook(client), limit + 1 if limit and not states else None
+    list_filter, enough = ListFilter(client), limit + 1 if limit and not states else None
     known = client.managed.jobs(ended=not skip_finished, limit=enough)
-    if len(known) == enough and not all(map(outlook.shows, known)):
+    if len(known) == enough and not all(map(list_filter.shows, known)):
         known = client.managed.jobs(ended=not skip_finished)
     unfinished = (
         client.managed.jobs(ended=False) if len(known) == enough else [job for job in known if not job.status.ended]
     )
-    found = list(filter(outlook.shows, known))
+    found = list(filter(list_filter.shows, known))
     found = [job for job in found if (job.status in states or not states) and job.submitted_at >= (since or 0)]
     now, doubts = time.time(), doubts_about(client, found[:limit])
     if as_json:
         pairs = zip(found[:limit], doubts, strict=True)
         console.print_json([_as_json(job, now) | {"reachable": not doubt} for job, doubt in pairs])
     elif found:
-        _print_jobs(outlook, found[:limit], doubts, now, verbose=verbose)
+        _print_jobs(list_filter, found[:limit], doubts, now, verbose=verbose)
         if limit and len(found) > limit:
             console.note(f"These are the latest {limit:,}. -a lists all.")
     else:
         console.say("No managed jobs match." if skip_finished or states or since else "No managed jobs.")
-    outlook.mention_hidden(unfinished, "unfinished job")
+    list_filter.mention_hidden(unfinished, "unfinished job")
 
 
 def _as_json(job: ManagedJob, now: float) -> dict[str, object]:
@@ -99,7 +99,9 @@ def _as_json(job: ManagedJob, now: float) -> dict[str, object]:
     }
 
 
-def _print_jobs(outlook: Outlook, jobs: list[ManagedJob], doubts: list[str], now: float, *, verbose: bool) -> None:
+def _print_jobs(
+    list_filter: ListFilter, jobs: list[ManagedJob], doubts: list[str], now: float, *, verbose: bool
+) -> None:
     pools, pipelines = any(job.pool for job in jobs), any(len(job.stages) > 1 for job in jobs)
     headings = ["ID", "NAME", *["TASK"] * pipelines, "STATUS", "SUBMITTED", "DURATION"]
     headings += ["RECOVERIES", "RESOURCES", *["POOL"] * pools, "CLUSTER", "COST"]
@@ -113,4 +115,4 @@ def _print_jobs(outlook: Outlook, jobs: list[ManagedJob], doubts: list[str], now
         row += [job.priority, job.attempts[-1].infra if job.attempts else None, job.output_folder] * verbose
         rows.append([*row, doubt or managed_wording.reason(job)])
     headings += [*["PRIORITY", "INFRA", "OUTPUTS"] * verbose, "REASON"]
-    outlook.print_table(headings, rows, jobs, headings.index("STATUS"))
+    list_filter.print_table(headings, rows, jobs, headings.index("STATUS"))

@@ -40,7 +40,7 @@ class Header(Lines):
         if self._counted_at is None or not 0 <= now - self._counted_at < _RECOUNT:
             self._totals, self._counted_at = self._count(now), now
         flags = [
-            (1, ink.line(f"[{app.outlook.workspace}]" if app.outlook.workspace else "", ink.ACCENT + ink.BOLD)),
+            (1, ink.line(f"[{app.list_filter.workspace}]" if app.list_filter.workspace else "", ink.ACCENT + ink.BOLD)),
             (1, ink.line("read-only" if app.keymap.read_only else "", ink.MARK)),
             (0, ink.line(app.client.host or "", ink.ACCENT)),
             (0, ink.line(app.engine.outage.label if app.engine.outage else "", ink.BAD + ink.BOLD)),
@@ -65,7 +65,7 @@ class Header(Lines):
         self._spots = [(ink.width_of(parts), "")]
         shown = self.app.main.page.place
         for place in NUMBERED:
-            if place == "users" and place != shown and squeeze and len(self.app.outlook.viewpoint.guests) < 2:
+            if place == "users" and place != shown and squeeze and len(self.app.list_filter.user_context.guests) < 2:
                 continue  # Someone who works alone needs the room more.
             action = ACTIONS[f"show_{place}"]
             key = self.app.keymap.key(action.id)

@@ -11,7 +11,7 @@ from textual.widget import Widget
 from skytui import display
 from skytui.model.feed import Changes
 from skytui.model.workspace import Owned
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.screens.base.detail import Detail, TabSpec
 from tui.screens.base.list_actions import ListActions
 from tui.screens.base.moving import Moving
@@ -52,8 +52,11 @@ class ListPane(Pane):
         if rows.count == len(rows.all):
             return []
         if self._priced or self._out_of_scope[0] is not rows.left_out:  # There may be thousands of jobs.
-            outlook, hidden = self.app.outlook, [cast(Owned, rows.all[key]) for key in rows.left_out]
-            self._out_of_scope = (rows.left_out, outlook.note_on(*outlook.scope.hidden(hidden), priced=self._priced))
+            list_filter, hidden = self.app.list_filter, [cast(Owned, rows.all[key]) for key in rows.left_out]
+            self._out_of_scope = (
+                rows.left_out,
+                list_filter.note_on(*list_filter.scope.hidden(hidden), priced=self._priced),
+            )
         return self._out_of_scope[1]
 
 
@@ -114,9 +117,9 @@ class Page(Widget, Moving, Generic[Row]):
     def list_labels(self) -> Labels:
         return Labels(self.place.title())
 
-    def targets(self, situation: Situation) -> Situation:
+    def targets(self, action_context: ActionContext) -> ActionContext:
         """`situation` with the clusters and jobs that keys would act on."""
-        return situation
+        return action_context
 
     @property
     def has_detail(self) -> bool:
@@ -126,19 +129,19 @@ class Page(Widget, Moving, Generic[Row]):
         """The workspace has changed, or whose records are shown."""
         if self.is_scoped:
             self.restrict(self.table)
-            self.table.offer_column(USER, self.app.outlook.names_owners)
+            self.table.offer_column(USER, self.app.list_filter.names_owners)
 
     def restrict(self, table: Table[Any]) -> None:
-        outlook = self.app.outlook
-        table.rows.restrict(outlook.shows, lambda row: row.owner if outlook.names_owners else "")
+        list_filter = self.app.list_filter
+        table.rows.restrict(list_filter.shows, lambda row: row.owner if list_filter.names_owners else "")
 
     # Drawing.
 
-    def situation(self) -> Situation:
+    def action_context(self) -> ActionContext:
         rows = self.table.rows
         tab = self.detail.tab if self.has_detail else None
         searching = self.in_detail and bool(tab and tab.search)
-        situation = Situation(
+        action_context = ActionContext(
             self.place,
             "detail" if self.in_detail else "list",
             has_row=self.has_detail,
@@ -146,7 +149,7 @@ class Page(Widget, Moving, Generic[Row]):
             can_zoom=self.has_detail and (not self.zoomed or bool(tab and tab.opens_rows)),
             can_go_back=self.in_detail or bool(rows.marks or rows.filter),
         )
-        return self.targets(tab.describe(situation) if tab else situation)
+        return self.targets(tab.describe(action_context) if tab else action_context)
 
     def redraw(self) -> None:
         self.table.reread()
@@ -242,7 +245,7 @@ class Page(Widget, Moving, Generic[Row]):
 
     def reveal(self, key: Hashable) -> None:
         if self.is_scoped and key in self.table.rows.all:
-            self.app.outlook.bring_into_view(cast(Owned, self.table.rows.all[key]))
+            self.app.list_filter.bring_into_view(cast(Owned, self.table.rows.all[key]))
         self.table.rows.select(key)
         self.show_details_now()
 

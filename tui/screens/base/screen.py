@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from textual.screen import Screen
 
-from tui.action_context import Situation
+from tui.action_context import ActionContext
 from tui.actions import Action
 from tui.screens.base.status_bar import StatusBar
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tui.window import Window
 
 
-class Front(Screen[None], inherit_bindings=False):
+class BaseScreen(Screen[None], inherit_bindings=False):
     app: "Window"
 
     def __init__(self, *, classes: str | None = None) -> None:
@@ -26,7 +26,7 @@ class Front(Screen[None], inherit_bindings=False):
     def ready(self) -> bool:
         return self.status_bar.is_mounted and self.is_attached
 
-    def situation(self) -> Situation:
+    def action_context(self) -> ActionContext:
         raise NotImplementedError
 
     def actors(self) -> Iterable[object]:

@@ -10,14 +10,14 @@ from tui.text.ink import Line, span
 from tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
-    from tui.screens.base.screen import Front
+    from tui.screens.base.screen import BaseScreen
 
 NOTICE_LOOKS = {"info": ("·", ink.TEXT), "good": ("✓", ink.GOOD), "warning": ("!", ink.WARN), "error": ("✗", ink.BAD)}
 _LONGEST_NOTICE = 2  # Lines.
 
 
 class StatusBar(Lines):
-    def __init__(self, front: "Front") -> None:
+    def __init__(self, front: "BaseScreen") -> None:
         super().__init__(lambda width: [*self._notice(width), self._keys(width)])
         self._front = front
         self._spots: list[tuple[int, Action]] = []
@@ -34,9 +34,9 @@ class StatusBar(Lines):
         return ink.abridge(lines, _LONGEST_NOTICE, width, app.keymap.key("notices"))
 
     def _keys(self, width: int) -> Line:
-        keymap, situation = self._front.app.keymap, self._front.situation()
-        actions = keymap.for_footer(situation)
-        reading = situation.focus == "detail" and situation.has_log  # Then the log's keys matter more.
+        keymap, action_context = self._front.app.keymap, self._front.action_context()
+        actions = keymap.for_footer(action_context)
+        reading = action_context.focus == "detail" and action_context.has_log  # Then the log's keys matter more.
         words = [(keymap.key(action.id), self._front.label_of(action)) for action in actions]
         if self._footer[0] != (words, width):
             hints = {

@@ -124,20 +124,20 @@ async def flush(run: Run, *, reachable: bool) -> None:
     unseen = not reachable or len(refusals) < len(errors)
     unflushed = one_line(run.clean(refusals[0])) if refusals else run.placement.unflushed * unseen
     run.place(unflushed=unflushed, flush_unseen=unseen)
-    records.summarise(run.bench, run.cluster_id)
+    records.summarise(run.engine, run.cluster_id)
 
 
 async def delete_unkept(run: Run) -> None:
     """Those that go with the cluster, whose machines have ended."""
-    for uri, custody in list(run.bench.buckets.custody.items()):
+    for uri, custody in list(run.engine.buckets.custody.items()):
         if (
             run.cluster_id in custody.clusters
-            and uri in run.bench.buckets.made
-            and deletion.is_due(run.bench, uri, run.cluster_id)
+            and uri in run.engine.buckets.made
+            and deletion.is_due(run.engine, uri, run.cluster_id)
         ):
             run.progress(f"deleting {uri}")
             try:
-                run.note(f"{uri} is {await deletion.delete(run.bench, uri, ending=run.cluster_id)}")
+                run.note(f"{uri} is {await deletion.delete(run.engine, uri, ending=run.cluster_id)}")
             except SkytuiError as error:
                 run.note(f"warning: {uri} could not be deleted, which is tried again. {error}")
 
@@ -150,12 +150,12 @@ async def _forget_unmounted(run: Run) -> None:
 
 
 def _access(run: Run, offer: Offer) -> BucketAccess:
-    return BucketAccess(run.bench, run.context, provider_for(offer.cloud, run.context), offer.cloud, run.cluster.name)
+    return BucketAccess(run.engine, run.context, provider_for(offer.cloud, run.context), offer.cloud, run.cluster.name)
 
 
 async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> None:
     settings = run.context.settings
-    in_use = bool(run.bench.jobs.open[run.cluster_id]) and not (run.arguments.request and run.request.on_conflict)
+    in_use = bool(run.engine.jobs.open[run.cluster_id]) and not (run.arguments.request and run.request.on_conflict)
     wanted = [grants.for_agent(target, *pair, settings.buckets) | {"in_use": in_use} for target, pair in given.items()]
     source = {"url": settings.buckets.rclone_url, "sha256": settings.buckets.rclone_sha256}
     try:

@@ -32,7 +32,7 @@ def adopt(run: Run, budget: Budget | None) -> None:
     cluster = run.cluster
     if budget is not None:
         allowance = Allowance(**asdict(budget), since=run.operation.created_at) if budget.limits else None
-        run.bench.clusters.update(cluster.id, budget=allowance)
+        run.engine.clusters.update(cluster.id, budget=allowance)
         if cluster.budget and not allowance:
             run.note("the budget is lifted")
     elif _only_collects(run):
@@ -44,7 +44,7 @@ def adopt(run: Run, budget: Budget | None) -> None:
 def reprieve(run: Run, up_by: float) -> None:
     if run.cluster.budget and _only_collects(run):
         reprieved = replace(run.cluster.budget, reprieved_until=up_by + _TIME_TO_COLLECT)
-        run.bench.clusters.update(run.cluster_id, budget=reprieved)
+        run.engine.clusters.update(run.cluster_id, budget=reprieved)
 
 
 def warn(run: Run, budget: Budget | None) -> None:
@@ -61,8 +61,8 @@ async def wait_for_room(run: Run) -> None:
         return
     caller, config = run.arguments.caller, run.request.task.config if run.arguments.request else {}
     for round_number in itertools.count():
-        limit = load_config(run.bench.home, caller, config).settings.budget.max_hourly_cost
-        if not (ruled_out := cap.against_starting(run.bench, run.cluster, limit)):
+        limit = load_config(run.engine.home, caller, config).settings.budget.max_hourly_cost
+        if not (ruled_out := cap.against_starting(run.engine, run.cluster, limit)):
             return
         error = cap.refusal(run.cluster, ruled_out)
         if not retrying.may_retry(run, error):
@@ -75,7 +75,7 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, 
     """Also without one: the node may hold one that has since been lifted. Returns whether it lasts over a reboot."""
     if (allowance := run.cluster.budget) and rank == 0:
         safe_until = spot_prices.safe_until(run.cluster, run.placement.order, run.provider, time.time())
-        run.bench.clusters.update(run.cluster_id, budget=replace(allowance, safe_until=safe_until))
+        run.engine.clusters.update(run.cluster_id, budget=replace(allowance, safe_until=safe_until))
     cluster = replace(run.cluster, autostop=autostop)
     end, disks = budgets.deadline(cluster, time.time()), sum(each.stopped_price for each in run.placement.machines)
 
@@ -105,7 +105,7 @@ def _time_for_hooks(cluster: Cluster, budget: Budget, left: float) -> float:
 def mark_armed(run: Run) -> None:
     if allowance := run.cluster.budget:
         enforcer = unsaved_results.enforcer(run, down=budgets.tears_down(run.cluster))
-        run.bench.clusters.update(run.cluster_id, budget=replace(allowance, enforcer=enforcer))
+        run.engine.clusters.update(run.cluster_id, budget=replace(allowance, enforcer=enforcer))
         if not _only_collects(run):
             run.note(f"budget: {budgets.in_full(run.cluster, time.time())}")
 

@@ -41,8 +41,8 @@ async def ensure(run: Run, wanted: Resources | None = None) -> None:
             raise NodeError(late, fix=f"Raise docker.pull_timeout. {run.still_up}") from None
         except NodeError as error:
             raise NodeError(error.message, fix=run.still_up) from error
-        run.bench.clusters.update(run.cluster_id, container=image)
-        run.bench.clusters.write_ssh_config()
+        run.engine.clusters.update(run.cluster_id, container=image)
+        run.engine.clusters.write_ssh_config()
         run.note(f"container of {image} is running")
 
 
@@ -56,7 +56,7 @@ async def _login(run: Run) -> RegistryLogin | None:
     login = run.context.registry
     if not login or login.password or not isinstance(run.provider, Registering):
         return login
-    if run.bench.store.last_job_id(run.cluster_id):
+    if run.engine.store.last_job_id(run.cluster_id):
         return login
 
     async def complete(provider: Provider) -> RegistryLogin:

@@ -44,7 +44,7 @@ async def sync_task(run: Run) -> JobFiles:
         wanted.insert(0, uploads.Upload("workdir", GIT_WORKDIR, REMOTE_WORKDIR))
     snapshots, before = run.arguments.snapshots, run.placement.uploads
     trees = {upload.target: snapshots[upload.source].tree for upload in wanted}
-    open_jobs = list(run.bench.jobs.open[run.cluster_id].values())
+    open_jobs = list(run.engine.jobs.open[run.cluster_id].values())
     keep = [*trees.values(), *(tree for job in open_jobs for tree in _trees_of(job))]
     # A job that has yet to place its mounts will change them before this one starts.
     mounts_wait = any(job.mounts and job.run_started_at is None for job in open_jobs)
@@ -78,15 +78,15 @@ def _trees_of(job: Job) -> list[str]:
 async def take_snapshots(run: Run) -> None:
     """Work that 0.2.0 accepted has none yet."""
     arguments, credentials = run.arguments, run.secrets.git_credentials if run.secrets else {}
-    async with run.bench.snapshots.holding():
-        taken = await run.bench.snapshots.of_task(
+    async with run.engine.snapshots.holding():
+        taken = await run.engine.snapshots.of_task(
             run.request.task, arguments.caller, arguments.snapshots, credentials, mounts=not arguments.skip_mounts
         )
         run.arguments = replace(run.arguments, snapshots=taken)
 
 
 async def _send(run: Run, upload: uploads.Upload, keep: list[str], whole: bool) -> _Sent:
-    snapshots, snapshot = run.bench.snapshots, run.arguments.snapshots[upload.source]
+    snapshots, snapshot = run.engine.snapshots, run.arguments.snapshots[upload.source]
     target = None if upload.target == REMOTE_WORKDIR and run.request.task.workdir else upload.target
     items = functools.cache(lambda: snapshots.items(snapshot))
     amounts: dict[int, tuple[int, int]] = {}

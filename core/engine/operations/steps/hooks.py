@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from core.engine.monitor.job_sync import Mirror, clock_skew
+from core.engine.monitor.job_sync import JobSync, clock_skew
 from core.engine.operations.run import Run
 from core.engine.operations.steps.budget import winding_up_time
-from core.provision.capabilities import Forewarning
+from core.provision.capabilities import GivesPreemptionNotice
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import SkytuiError
@@ -31,7 +31,7 @@ async def arm(run: Run) -> None:
     shared = {
         "variables": {**task.envs, **task.secrets},
         "masked": masked_values(task),
-        "notice": provider.notice_script(order) if isinstance(provider, Forewarning) else "",
+        "notice": provider.notice_script(order) if isinstance(provider, GivesPreemptionNotice) else "",
     }
     of_workers = [msgspec.structs.replace(h, events=("preemption",)) for h in task.hooks if "preemption" in h.events]
 
@@ -47,16 +47,16 @@ async def arm(run: Run) -> None:
 
 async def copy_output(run: Run, channel: Channel) -> None:
     head = run.placement.machines[0].id
-    mirror = Mirror(run.bench, run.cluster_id, await clock_skew(channel, head))
-    await channel.call(head, "follow", on_item=mirror.take, once=True, **mirror.position())
+    job_sync = JobSync(run.engine, run.cluster_id, await clock_skew(channel, head))
+    await channel.call(head, "follow", on_item=job_sync.take, once=True, **job_sync.position())
 
 
 async def fire(run: Run, event: HookEvent) -> None:
     """Workers hear of it too, or they would take the shutdown that follows for a preemption."""
-    mirror, limit = Mirror(run.bench, run.cluster_id), winding_up_time(run.cluster, run.placement)
+    job_sync, limit = JobSync(run.engine, run.cluster_id), winding_up_time(run.cluster, run.placement)
 
     def take(item: dict[str, Any], data: bytes) -> None:
-        mirror.take(item, data)
+        job_sync.take(item, data)
         if "failure" in item:
             run.note(f"warning: {item['failure']}; see `skytui logs --hook {run.cluster.name}`")
 

@@ -13,7 +13,7 @@ from skytui.model.errors import ProviderError
 
 
 async def open_ports(run: Run, wanted: Sequence[str] = ()) -> None:
-    firewalls.adopt(run.bench, run.cluster_id)
+    firewalls.adopt(run.engine, run.cluster_id)
     if named := _to_set(run, wanted):
         _ask_for(run, named)
     state = run.placement.ports
@@ -28,9 +28,9 @@ async def open_ports(run: Run, wanted: Sequence[str] = ()) -> None:
 
 
 async def _apply(run: Run, state: PortState, named: Sequence[str]) -> None:
-    await run.on_node(0, lambda channel, _: firewalls.notice_address(run.bench, run.cluster_id, channel))
+    await run.on_node(0, lambda channel, _: firewalls.notice_address(run.engine, run.cluster_id, channel))
     try:
-        await firewalls.apply(run.bench, run.cluster_id, run, run.arguments.caller)
+        await firewalls.apply(run.engine, run.cluster_id, run, run.arguments.caller)
     except ProviderError as error:
         # The job would be open to more than the plan said, or closed to those who were promised access.
         if named and state.shared != run.cluster.shared:
@@ -69,6 +69,6 @@ def _ask_for(run: Run, named: Sequence[str]) -> None:
         state = replace(state, address=before.address)
         if replace(before, applied=False) == state and access.ports == cluster.ports:
             return
-    with run.bench.store.transaction():
+    with run.engine.store.transaction():
         run.place(ports=state)
-        run.bench.clusters.update(run.cluster_id, ports=access.ports)
+        run.engine.clusters.update(run.cluster_id, ports=access.ports)

@@ -12,7 +12,7 @@ from core.engine.operations.steps import self_ending
 from core.engine.operations.steps.checks import check_nodes
 from core.engine.operations.steps.routes import Peer
 from core.provision.base.own_hardware import shape_of
-from core.provision.capabilities import Storing
+from core.provision.capabilities import SupportsVolumes
 from core.provision.contract import Machine, Provider
 from core.remote import keys
 from core.remote.bundle import bundle
@@ -40,7 +40,7 @@ async def _mount_volumes(run: Run) -> None:
     order = run.placement.order
 
     async def mount(provider: Provider) -> None:
-        assert order and isinstance(provider, Storing)
+        assert order and isinstance(provider, SupportsVolumes)
         await provider.mount_volumes(order, run.placement.machines, run)
 
     if order and (order.volumes or run.placement.machines[0].mounts):
@@ -96,7 +96,7 @@ async def _install(run: Run, peers: Sequence[Peer]) -> None:
         "rented": traits.rented,
         "has_container": bool(_image(run)),
         "tool_sources": _tool_sources(run) if traits.rented else None,
-        "gpu_claims": str(run.bench.home.local_nodes / ".gpu-claims") if traits.one_machine else None,
+        "gpu_claims": str(run.engine.home.local_nodes / ".gpu-claims") if traits.one_machine else None,
     }
     owners = [rank for rank, peer in enumerate(peers) if peer["home"] == peer["id"]]
 
@@ -125,8 +125,8 @@ def _record(run: Run, peers: Sequence[Peer], shapes: Sequence[Shape]) -> None:
     assert offer
     labels = ", ".join(dict.fromkeys(machine.label for machine in machines))
     offer = replace(offer, shape=machines[0].shape, note=labels)
-    with run.bench.store.transaction():
-        run.bench.clusters.update(run.cluster_id, nodes=nodes, offer=offer)
+    with run.engine.store.transaction():
+        run.engine.clusters.update(run.cluster_id, nodes=nodes, offer=offer)
         run.place(held_data=True, stopped=False)
 
 

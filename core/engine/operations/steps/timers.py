@@ -56,8 +56,8 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
         run.note(f"{'autodown' if autostop.down else 'autostop'} after {display.minutes(autostop.idle_minutes)} idle")
     elif run.cluster.autostop:
         run.note("autostop is off")
-    with run.bench.store.transaction():
-        run.bench.clusters.update(run.cluster_id, autostop=stored, autostop_enforcer=enforcer, kept_until=None)
+    with run.engine.store.transaction():
+        run.engine.clusters.update(run.cluster_id, autostop=stored, autostop_enforcer=enforcer, kept_until=None)
         run.place(awake_until=time.time() + autostop.idle_minutes * 60 if autostop else 0, counting_down=False)
         budget.mark_armed(run)
 

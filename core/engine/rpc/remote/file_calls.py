@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.managed.records import Records
 from core.engine.operations.runner import Runner
 from core.engine.outputs import records
@@ -20,9 +20,9 @@ _LOG_POLL = 0.1
 class FileCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench, runner: Runner, managed: Records) -> None:
-        self._bench = bench
-        self._home = bench.home
+    def __init__(self, engine: EngineContext, runner: Runner, managed: Records) -> None:
+        self._engine = engine
+        self._home = engine.home
         self._runner = runner
         self._managed = managed
 
@@ -31,10 +31,10 @@ class FileCalls:
         return Config(entries=load_config(self._home, caller).entries)
 
     async def offer_tree(self, caller: Caller, origin: str, tree: str, manifest: bytes) -> dict[str, int] | None:
-        return await self._bench.snapshots.offer(origin, tree, manifest)
+        return await self._engine.snapshots.offer(origin, tree, manifest)
 
     async def receive_contents(self, caller: Caller, batch: bytes) -> None:
-        await self._bench.snapshots.receive(batch)
+        await self._engine.snapshots.receive(batch)
 
     def outbox_state(self, caller: Caller, token: str, target: str) -> Waiting:
         copies = (run.arguments.copy for run in self._runner.open.values())
@@ -43,9 +43,9 @@ class FileCalls:
         # Until a launch has its job, the name of that job's folder is not known.
         requests = (run.arguments.request for run in self._runner.open.values() if not run.operation.job_id)
         paths += [request.output_dir for request in requests if request and request.output_dir]
-        for cluster_id in self._bench.clusters.live:
+        for cluster_id in self._engine.clusters.live:
             paths += [
-                outputs.folder for _, outputs in records.unreleased(self._bench, cluster_id, *records.COLLECTABLE)
+                outputs.folder for _, outputs in records.unreleased(self._engine, cluster_id, *records.COLLECTABLE)
             ]
         return Outbox(self._home, token, target).state(paths)
 

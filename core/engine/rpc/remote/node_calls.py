@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 import asyncssh
 
-from core.engine.context import Workbench
+from core.engine.context import EngineContext
 from core.engine.rpc.server import Tunnel
 from core.remote import forwarding, ssh_proxy_server
 from core.remote.generated_config import shared_socket
@@ -19,11 +19,11 @@ from skytui.model.requests import Caller
 class NodeCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, bench: Workbench) -> None:
-        self._bench = bench
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine
 
     def find_node(self, caller: Caller, cluster: str, rank: int) -> tuple[Cluster, int]:
-        return self._bench.clusters.find_node(cluster, rank)
+        return self._engine.clusters.find_node(cluster, rank)
 
     async def hold_forward(
         self, caller: Caller, cluster: str, remote_port: int, local_port: int
@@ -31,11 +31,11 @@ class NodeCalls:
         """The client listens for as long as this lasts."""
         found, _ = self.find_node(caller, cluster, 0)
         yield Forward(cluster=found.name, local_port=local_port, remote_port=remote_port)
-        await self._bench.clusters.raise_once_not_up(found.id)
+        await self._engine.clusters.raise_once_not_up(found.id)
 
     async def open_port(self, caller: Caller, cluster: str, port: int) -> Tunnel:
         found, rank = self.find_node(caller, cluster, 0)
-        link = await self._bench.context(caller).link(self._bench.clusters.placements[found.id].machines[rank].ssh)
+        link = await self._engine.context(caller).link(self._engine.clusters.placements[found.id].machines[rank].ssh)
         try:
             far = await link.connection.open_port("localhost", port)
         except (OSError, asyncssh.Error) as error:
@@ -45,12 +45,12 @@ class NodeCalls:
     async def open_shell(self, caller: Caller, cluster: str, rank: int) -> Tunnel:
         """It has a connection of its own, so that it cannot hold up the agent's, unless that would need an answer."""
         found, rank = self.find_node(caller, cluster, rank)
-        machine, context = self._bench.clusters.placements[found.id].machines[rank], self._bench.context(caller)
-        home, caller, timeout = self._bench.home, context.caller, context.settings.provision.ssh_timeout
+        machine, context = self._engine.clusters.placements[found.id].machines[rank], self._engine.context(caller)
+        home, caller, timeout = self._engine.home, context.caller, context.settings.provision.ssh_timeout
         path = shared_socket(home, machine.ssh)
         shared = None if found.container else await Master.attach(path, machine.ssh, caller, is_shared=True)
         if not home.ssh_config.exists():
-            self._bench.clusters.write_ssh_config()
+            self._engine.clusters.write_ssh_config()
         node = shared or await start_master(
             home, machine.ssh, caller, timeout, ["-F", str(home.ssh_config), machine.id]
         )

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from core.catalog.lists import Catalog
 from core.provision.aws.provider import AwsProvider
-from core.provision.contract import Context, Order
+from core.provision.contract import Order, ProviderContext
 from core.remote.pool import LinkPool
 from skytui.config.load import load_config
 from skytui.model.resources import Resources
@@ -27,7 +27,7 @@ class User:
     def provider(self):
         box = self.box
         settings = load_config(box.home, box.caller).settings
-        return AwsProvider(Context(box.home, box.caller, settings, LinkPool(), "home", catalog=self._catalog))
+        return AwsProvider(ProviderContext(box.home, box.caller, settings, LinkPool(), "home", catalog=self._catalog))
 
     async def quote(self, **wanted):
         return await self.provider.offers(Resources(cloud="aws", **wanted), 1)

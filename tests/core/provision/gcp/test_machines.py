@@ -68,10 +68,10 @@ async def test_it_tells_a_preemption_from_a_poweroff_and_from_a_stop(gcp, user):
     order, machines, journal = await subject.launch("a", accelerator=Accelerator(name="B200", count=8), use_spot=True)
 
     async def seen():
-        (sighting,) = await subject.provider.list(machines)
-        assert sighting.state is MachineState.STOPPED
-        assert sighting.since
-        return sighting.reason, sighting.by_itself
+        (machine_status,) = await subject.provider.list(machines)
+        assert machine_status.state is MachineState.STOPPED
+        assert machine_status.since
+        return machine_status.reason, machine_status.by_itself
 
     gcp.stop_outside(machines[0].provider_id, "compute.instances.preempted")
     assert await seen() == ("preempted", False)

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from core.provision.contract import Context, Order
+from core.provision.contract import Order, ProviderContext
 from core.provision.registry import provider_for
 from core.remote.pool import LinkPool
 from skytui.config.load import load_config
@@ -34,7 +34,7 @@ class Direct:
         box = self.bed.box
         settings = load_config(box.home, box.caller).settings
         return provider_for(
-            self.bed.cloud, Context(box.home, box.caller, settings, LinkPool(), "0123456789ab", registry)
+            self.bed.cloud, ProviderContext(box.home, box.caller, settings, LinkPool(), "0123456789ab", registry)
         )
 
     async def quote(self, nodes=1, **wanted):
