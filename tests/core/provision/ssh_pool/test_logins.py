@@ -13,7 +13,7 @@ from skytui.client.calls import Client
 from skytui.model.errors import NothingFits
 from skytui.model.settings import PoolHost
 from skytui.model.states import ClusterStatus
-from tests.core.hosts.test_reaching import user_ssh_file
+from tests.core.provision.ssh_pool.test_reaching import user_ssh_file
 from tests.support.app_terminal import ESCAPE, Terminal
 from tests.support.hosts import address
 from tests.support.logins import CODE, configure_sshd, questions_asked, require_second_factor, ssh_agent, sshd_log

@@ -10,8 +10,8 @@ import pytest
 from skytui.model.errors import NoCapacity
 from skytui.model.infra import GpuStock
 from skytui.model.resources import Accelerator, Resources
-from tests.core.kubernetes.test_access import account
-from tests.core.kubernetes.test_admission import admitted
+from tests.core.provision.kubernetes.test_access import account
+from tests.core.provision.kubernetes.test_admission import admitted
 from tests.support.kube import CONTEXT, SMALL_PODS
 from tests.support.nvidia_smi import cards, install_nvidia_smi
 from tests.support.waiting import LIMIT, eventually, until

@@ -15,7 +15,7 @@ from core.store.records import Store
 from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.requests import Caller, LaunchRequest
-from tests.task.test_real_files import load_filled
+from tests.skytui.task.test_real_files import load_filled
 
 AT_LEAST = 78
 

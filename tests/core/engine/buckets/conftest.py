@@ -25,6 +25,6 @@ def recent_rclone():
     """The files of a release, for `store.downloads`. Its scope makes it run before a test enters the hosts' network."""
     if not shutil.which("micromamba"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("fetching a recent rclone needs micromamba")
-    script = Path(__file__).parents[2] / "testbed" / "rclone.sh"
+    script = Path(__file__).parents[3] / "testbed" / "rclone.sh"
     archive = Path(subprocess.check_output([script], text=True).strip()).read_bytes()
     return {"rclone-linux.zip": archive, "SHA256SUMS": f"{hashlib.sha256(archive).hexdigest()}  rclone-linux.zip\n"}

@@ -9,9 +9,9 @@ from skytui.client.trust import vouched
 from skytui.config.load import load_config
 from skytui.model.errors import InvalidFile
 from skytui.model.workspace import Workspace
+from tests.skytui.task.test_real_files import load_filled
 from tests.support.task_files import refusal
 from tests.support.trees import make
-from tests.task.test_real_files import load_filled
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""What no reader takes. tests/reader/test_yaml.py has more ways to exceed the limits of YAML."""
+"""What no reader takes. tests/skytui/reader/test_yaml.py has more ways to exceed the limits of YAML."""
 
 import os
 import threading

@@ -7,7 +7,7 @@ import pytest
 
 from skytui.model.errors import NothingFits
 from skytui.model.resources import Accelerator, Autostop, Resources
-from tests.core.hosts.test_pool import FILES, LEASE, processes_of_the_user
+from tests.core.provision.ssh_pool.test_pool import FILES, LEASE, processes_of_the_user
 from tests.support.hosts import address
 from tests.support.nvidia_smi import install_nvidia_smi
 from tests.support.waiting import until
