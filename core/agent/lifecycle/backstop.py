@@ -1,4 +1,4 @@
-"""The agent's side of core/provision/base/backstop.sh, which leaves the timers to an agent for as long as it hears one."""
+"""Tells core/provision/base/backstop.sh that the agent is alive, so that it leaves the timers to the agent."""
 
 from __future__ import annotations
 
@@ -37,7 +37,8 @@ def pulse(folder: NodeFolder, *, busy: bool = False, winding_up: bool = False) -
     if not serial:
         return ""
     process = os.getpid() if winding_up else 0  # It sends nothing more while it runs hooks and flushes buckets.
-    return f"{serial} {time.monotonic():.0f} {process} {unsaved_results.time_to_stay_up(folder):.0f} {folder.root * busy}\n"
+    stay_up = unsaved_results.time_to_stay_up(folder)
+    return f"{serial} {time.monotonic():.0f} {process} {stay_up:.0f} {folder.root * busy}\n"
 
 
 def send(line: str) -> None:

@@ -78,7 +78,7 @@ class Observation(NamedTuple):
         """Return the provider's word that it has taken a node away."""
         for rank, machine_status in enumerate(self.machine_statuses):
             if _went_off(machine_status) and self.cause(machine_status) == "provider":
-                return f"node {rank}: {sighting.reason or f'it is {machine_status.state}'}"
+                return f"node {rank}: {machine_status.reason or f'it is {machine_status.state}'}"
         return ""
 
     @property

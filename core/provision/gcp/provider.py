@@ -9,11 +9,11 @@ from core.provision.contract import Machine, MachineStatus, Order, ProviderConte
 from core.provision.gcp import (
     creation,
     instances,
-    machine_statuses,
     offers,
     permissions,
     power,
     self_ending,
+    sightings,
     survey,
     teardown,
     template,
@@ -61,7 +61,7 @@ class GcpProvider:
         return await creation.create(self._context, order, recorded, reporter)
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
-        return await machine_statuses.look(self._context, machines)
+        return await sightings.look(self._context, machines)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
         await teardown.terminate(self._context, order, machines, reporter)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from core.provision.base import container_start
 from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
-from core.provision.kubernetes import claims, creation, machine_statuses, mounts, offers, services, survey, teardown
+from core.provision.kubernetes import claims, creation, mounts, offers, services, sightings, survey, teardown
 from core.provision.kubernetes.nodes import Stock
 from core.provision.kubernetes.place import Place, contexts, settings_of
 from core.provision.port_policy import PortPolicy, PortRules
@@ -57,9 +57,7 @@ class KubernetesProvider:
             groups.setdefault((machine.region, machine.details[creation.NAMESPACE]), []).append(machine)
         seen: dict[str, MachineStatus] = {}
         for where, group in groups.items():
-            seen |= {
-                each.machine.id: each for each in await machine_statuses.sight(Place(self._context, *where), group)
-            }
+            seen |= {each.machine.id: each for each in await sightings.sight(Place(self._context, *where), group)}
         return [seen[machine.id] for machine in machines]
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:

@@ -17,7 +17,7 @@ from core.agent.base import frames
 from core.agent.base.folder import NodeFolder
 from core.agent.jobs.job_log import JobLog
 from core.agent.jobs.journal import Journal
-from core.engine.monitor.job_sync import Mirror
+from core.engine.monitor.job_sync import JobSync
 from core.store.spool import Spool
 from skytui.home import Home
 from tests.support.properties import examples
@@ -56,12 +56,12 @@ class Journey:
         self.log, self.journal = JobLog(self.folder, 1, ranks), Journal(self.folder)
         self.journal.update(1, status="RUNNING", allotment=[{}] * ranks)
         self.ranks, self.copies, self.end_seen = ranks, home.job_logs("c", 1), False
-        bench = MagicMock(home=home)
-        bench.jobs.open = {"c": {1: SimpleNamespace(id=1, cluster_id="c")}}
-        bench.store.last_job_id.return_value = 1
-        bench.store.spool = Spool(on_overflow=lambda: None)
-        self.mirror = Mirror(bench, "c")
-        self.position = json.dumps(self.mirror.position())
+        engine = MagicMock(home=home)
+        engine.jobs.open = {"c": {1: SimpleNamespace(id=1, cluster_id="c")}}
+        engine.store.last_job_id.return_value = 1
+        engine.store.spool = Spool(on_overflow=lambda: None)
+        self.job_sync = JobSync(engine, "c")
+        self.position = json.dumps(self.job_sync.position())
         self.connect(b"")
 
     def close(self):
@@ -80,7 +80,7 @@ class Journey:
 
     def connect(self, banner, stale=False):
         """What was on its way is lost. A `stale` position is one taken while an older link still delivered."""
-        self.position = self.position if stale else json.dumps(self.mirror.position())
+        self.position = self.position if stale else json.dumps(self.job_sync.position())
         self.follower, self.items = follow.Follower(self.folder, **json.loads(self.position)), iter(())
         self.decoder, self.on_the_way = frames.Decoder(), banner + frames.GREETING
 
@@ -95,7 +95,7 @@ class Journey:
         arrived, self.on_the_way = self.on_the_way[:size], self.on_the_way[size:]
         for item, data in self.decoder.feed(arrived):
             if "log" in item:
-                self.mirror.take(item, data)
+                self.job_sync.take(item, data)
             elif item.get("job", {}).get("status") == "SUCCEEDED":
                 self.end_seen = True
                 assert contents(self.copies) == contents(self.folder.job(1))

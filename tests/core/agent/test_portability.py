@@ -19,7 +19,7 @@ from tests.support.waiting import until
 
 
 def test_the_agent_is_python_3_8_and_imports_only_the_standard_library():
-    for path in (each for package in (core.agent, skytui.trees) for each in Path(package.__path__[0]).glob("*.py")):
+    for path in (each for package in (core.agent, skytui.trees) for each in Path(package.__path__[0]).rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text(), feature_version=(3, 8))):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             names += [node.module] if isinstance(node, ast.ImportFrom) and not node.level else []

@@ -127,7 +127,8 @@ def test_a_hung_run_is_ended(tmp_path, monkeypatch):
 
 def test_an_unkillable_run_is_the_only_one_even_across_processes(tmp_path):
     smi = install_nvidia_smi(tmp_path, hang=True)
-    code = "import os; from core.agent import gpus; gpus.LIMIT = 1; os.killpg = lambda *_: 0; print(gpus.read().gpus)"
+    code = "import os; from core.agent.metrics import gpus; gpus.LIMIT = 1; os.killpg = lambda *_: 0"
+    code += "; print(gpus.read().gpus)"
     try:
         for _ in range(3):
             assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

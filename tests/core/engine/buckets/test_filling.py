@@ -2,7 +2,7 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 from core.engine.buckets.filling import fill
-from core.engine.buckets.records import Custody
+from core.engine.buckets.records import BucketState
 from core.engine.context import EngineContext
 from core.engine.state.records import Arguments
 from core.provision.object_stores.locations import Location
@@ -17,20 +17,20 @@ async def test_the_jobs_of_a_batch_fill_a_bucket_once_and_a_later_job_does_again
     home, location, seed = Home(tmp_path / "home"), Location("s3", "shared"), tmp_path / "seed"
     home.create()
     seed.write_text("fresh")
-    bench, store = EngineContext(home, Store(home.database)), AsyncMock(**{"objects.return_value": {}})
+    engine, store = EngineContext(home, Store(home.database)), AsyncMock(**{"objects.return_value": {}})
     made = ManagedBucket(id=location.root, name="shared", store="s3", owner="u", created_at=0, used_at=0)
     caller = Caller(user="u", home="/", cwd="/")
-    bench.buckets.save(made, Custody(location=location, endpoint="", caller=caller))
-    jobs = bench.buckets.open_jobs = {
+    engine.buckets.save(made, BucketState(location=location, endpoint="", caller=caller))
+    jobs = engine.buckets.open_jobs = {
         id: SimpleNamespace(id=id, rank=rank) for id, rank in {4: 0, 5: 1, 6: 2, 7: 0}.items()
     }
 
     async def uploads_after(job_id):
         bucket, arguments = Bucket(name="shared", source=str(seed)), Arguments(caller=caller)
         known = {"cluster.managed_job": job_id, "request.task": Task(buckets={"/b": bucket})}
-        await fill(Mock(bench=bench, arguments=arguments, secrets=None, **known), bucket, location, store)
+        await fill(Mock(engine=engine, arguments=arguments, secrets=None, **known), bucket, location, store)
         del jobs[job_id]
         return store.upload.await_count
 
     assert [await uploads_after(job_id) for job_id in (5, 4, 7, 6)] == [1, 1, 2, 2]
-    bench.store.close()
+    engine.store.close()

@@ -72,12 +72,12 @@ async def test_ways_of_access(tmp_path):
     box = Sandbox(tmp_path)
     with ObjectStore() as store, contextlib.closing(Store(box.home.database)) as records:
         store.admit(box)
-        bench, private, public = EngineContext(box.home, records), store.bucket(), store.bucket(public=True)
+        engine, private, public = EngineContext(box.home, records), store.bucket(), store.bucket(public=True)
 
         def access(cloud, of_task=None, **config):
             box.configure(**config)
-            context = bench.context(box.caller, of_task)
-            return BucketAccess(bench, context, provider_for(cloud, context), cloud, "c")
+            context = engine.context(box.caller, of_task)
+            return BucketAccess(engine, context, provider_for(cloud, context), cloud, "c")
 
         async def objection(name):
             return await access("aws").objection(Task(file_mounts={"/a": f"s3://{name}"}))

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from core.engine.accounts import config_secrets
 from core.engine.context import EngineContext
 from core.engine.managed import supervisor
-from core.engine.managed.controller import Scheduler
+from core.engine.managed.controller import ManagedJobController
 from core.engine.operations import restart
 from core.engine.rpc import server
 from core.engine.state import launch_limiter
@@ -43,12 +43,12 @@ def no_room():
 
 async def test_a_queued_job_waits_for_room(engine, monkeypatch):
     monkeypatch.setattr(launch_limiter, "_PAUSE_FOR_REPAIR", 0)
-    scheduler, start, begun = Scheduler(engine, Mock()), Mock(), asyncio.Event()
-    scheduler._shepherd = lambda job_id: begun.set()
+    scheduler, start, begun = ManagedJobController(engine, Mock()), Mock(), asyncio.Event()
+    scheduler._supervise = lambda job_id: begun.set()
     scheduler.records.jobs[1] = ManagedJob(id=1, submitted_at=0)
     engine.store.spool.rewrite("any", write := no_room())
-    engine.turns.queue(1, 0, partial(scheduler._begin, 1, start))
-    engine.turns.grant()
+    engine.launch_limiter.queue(1, 0, partial(scheduler._begin, 1, start))
+    engine.launch_limiter.grant()
     job = scheduler.records.jobs[1]
     assert (job.status, start.called) == (JobStatus.PENDING, False)
     assert job.reason.startswith("waiting for room")
