@@ -8,7 +8,7 @@ from core.provision.contract import Machine, Order, Provider, RegistryLogin, Rep
 from core.provision.port_policy import PortPolicy, PortRules
 from core.remote.channel import Channel
 from skytui.model.errors import ProviderError
-from skytui.model.infra import CloudResource, Host, Survey
+from skytui.model.infra import CloudResource, Host, ResourceListing
 from skytui.model.volume import Volume
 
 
@@ -85,10 +85,10 @@ class OpensPorts(Protocol):
 class ListsResources(Protocol):
     """What it makes is marked as `core.provision.base.tags` says, and so can be found without a record."""
 
-    async def survey(self) -> Survey:
+    async def list_resources(self) -> ResourceListing:
         """Everything that any skytui home has made in this account and that costs money, in every region."""
 
-    async def discard(self, belonging: CloudResource) -> None: ...
+    async def delete_resource(self, resource: CloudResource) -> None: ...
 
 
 @runtime_checkable

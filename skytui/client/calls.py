@@ -126,9 +126,9 @@ class Client:
         """By name or id. With `purge`, forget it even if its provider cannot delete it."""
         return self._call("delete_volume", Volume, volume=volume, purge=purge)
 
-    def remove_orphan(self, belonging: CloudResource) -> None:
+    def remove_orphan(self, resource: CloudResource) -> None:
         """Returns once it is gone. Refused if one of this home's records has it."""
-        self._call("remove_orphan", type(None), belonging=belonging)
+        self._call("remove_orphan", type(None), resource=resource)
 
     def start_trial(self, request: LaunchRequest) -> Trial:
         """The request is one from `skytui.trial`. The engine sees the trial through, and `follow_trial` shows it."""

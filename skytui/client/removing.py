@@ -9,21 +9,21 @@ from skytui.model.infra import CloudResource
 
 
 def remove_orphans(
-    client: Client, belongings: Sequence[CloudResource]
+    client: Client, resources: Sequence[CloudResource]
 ) -> Iterator[tuple[CloudResource, Exception | None]]:
     """Each as it goes, or fails to. Machines go first, since they hold on to their disks and addresses."""
     outcomes: queue.SimpleQueue[tuple[CloudResource, Exception | None]] = queue.SimpleQueue()
 
-    def attempt(belonging: CloudResource) -> None:
+    def attempt(resource: CloudResource) -> None:
         try:
-            client.remove_orphan(belonging)
-            outcomes.put((belonging, None))
+            client.remove_orphan(resource)
+            outcomes.put((resource, None))
         except Exception as error:
-            outcomes.put((belonging, error))
+            outcomes.put((resource, error))
 
     for machines in (True, False):
-        group = [each for each in belongings if (each.kind == "machine") is machines]
-        for belonging in group:
-            threading.Thread(target=attempt, args=(belonging,), daemon=True).start()
+        group = [each for each in resources if (each.kind == "machine") is machines]
+        for resource in group:
+            threading.Thread(target=attempt, args=(resource,), daemon=True).start()
         for _ in group:
             yield outcomes.get()

@@ -59,12 +59,12 @@ class CloudResource(Struct, frozen=True, kw_only=True):
     may_be_in_use: bool = False  # It is this home's, and no record says that it was given up. It has to be named.
 
 
-class Survey(Struct, frozen=True, kw_only=True):
-    belongings: tuple[CloudResource, ...] = ()
+class ResourceListing(Struct, frozen=True, kw_only=True):
+    resources: tuple[CloudResource, ...] = ()
     problems: tuple[str, ...] = ()  # A line for each place that could not be searched.
 
-    def __add__(self, other: "Survey") -> "Survey":
-        return Survey(belongings=self.belongings + other.belongings, problems=self.problems + other.problems)
+    def __add__(self, other: "ResourceListing") -> "ResourceListing":
+        return ResourceListing(resources=self.resources + other.resources, problems=self.problems + other.problems)
 
 
 class Orphans(Struct, frozen=True, kw_only=True):

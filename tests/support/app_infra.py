@@ -18,7 +18,7 @@ def price(gpu, count, infra, kind, usd, spot=None):
     return GpuPrice(gpu=gpu, count=count, price=usd, spot_price=spot, **where, **sizes)
 
 
-def belonging(name, kind, number, hourly, detail, owner="ada"):
+def resource(name, kind, number, hourly, detail, owner="ada"):
     return CloudResource(
         cloud="aws", region="us-east-2", zone="us-east-2a", kind=kind, id=f"{kind[0]}-0{number}", name=name,
         detail=detail, hourly=hourly, created_at=NOW - 3 * DAY, home_id=owner, owner=owner,
@@ -58,10 +58,10 @@ PRICES = [
 ]
 ORPHANS = Orphans(
     ours=(
-        belonging("sweep-4f2a", "disk", 1, 0.028, "256 GB gp3"),
-        belonging("sweep-4f2a-0", "machine", 2, 1.21, "g5.2xlarge, running"),
+        resource("sweep-4f2a", "disk", 1, 0.028, "256 GB gp3"),
+        resource("sweep-4f2a-0", "machine", 2, 1.21, "g5.2xlarge, running"),
     ),
-    others=(belonging("train-77c1-0", "machine", 3, 32.77, "p4d.24xlarge, running", owner="grace"),),
+    others=(resource("train-77c1-0", "machine", 3, 32.77, "p4d.24xlarge, running", owner="grace"),),
 )
 
 
@@ -92,7 +92,7 @@ class InfraClient(FixedClient):
         self.asked.append("orphans")
         return self.found
 
-    def remove_orphan(self, belonging):
-        self.asked.append(f"remove {belonging.id}")
-        if belonging.id in self.refusals:
-            raise self.refusals[belonging.id]
+    def remove_orphan(self, resource):
+        self.asked.append(f"remove {resource.id}")
+        if resource.id in self.refusals:
+            raise self.refusals[resource.id]

@@ -88,8 +88,8 @@ def _only(found: Orphans, name: str) -> Orphans:
 
 
 def _print_json(found: Orphans) -> None:
-    def listed(belongings: Sequence[CloudResource]) -> list[dict[str, object]]:
-        return [{key: getattr(each, key) for key in _JSON_KEYS} | {"cost_per_hour": each.hourly} for each in belongings]
+    def listed(resources: Sequence[CloudResource]) -> list[dict[str, object]]:
+        return [{key: getattr(each, key) for key in _JSON_KEYS} | {"cost_per_hour": each.hourly} for each in resources]
 
     console.print_json({"ours": listed(found.ours), "others": listed(found.others), "problems": found.problems})
 
@@ -106,10 +106,10 @@ def _print_tables(found: Orphans) -> None:
         _print_table(found.others, owners=True)
 
 
-def _print_table(belongings: Sequence[CloudResource], *, owners: bool) -> None:
+def _print_table(resources: Sequence[CloudResource], *, owners: bool) -> None:
     now = time.time()
     rows = []
-    for each in sorted(belongings, key=wording.dearest_first):
+    for each in sorted(resources, key=wording.dearest_first):
         row = [each.name, each.kind, wording.place(each), *[each.owner] * owners, each.cluster, wording.price(each)]
         detail = "; ".join(filter(None, (each.detail, "may be in use" * each.may_be_in_use)))
         rows.append([*row, display.age(now - each.created_at) if each.created_at else "", each.id, detail])
@@ -141,10 +141,10 @@ def _remove(client: Client, targets: Sequence[CloudResource]) -> bool:
     left, began, all_gone = list(targets), time.time(), True
     with StatusLine() as line:
         line.waiting("removing", ", ".join(each.name for each in left), began)
-        for belonging, error in remove_orphans(client, targets):
-            left.remove(belonging)
+        for resource, error in remove_orphans(client, targets):
+            left.remove(resource)
             line.waiting("removing", ", ".join(each.name for each in left), began)
-            subject = f"{belonging.kind} {belonging.name}"
+            subject = f"{resource.kind} {resource.name}"
             line.say(*((f"Could not remove {subject}. {error}", "red") if error else (f"Removed {subject}.", "")))
             all_gone &= error is None
     return all_gone

@@ -42,30 +42,30 @@ class Search:
             found = await in_thread(self._app.client.orphans)
             self.problems = found.problems
             self.doubt = f"{found.unreadable} {orphans.IN_USE}" if found.unreadable else ""
-            for listing, belongings in ((self.ours, found.ours), (self.others, found.others)):
-                listing.rows.replace([each for each in belongings if _identity(each) not in self._removed])
+            for listing, resources in ((self.ours, found.ours), (self.others, found.others)):
+                listing.rows.replace([each for each in resources if _identity(each) not in self._removed])
         except SkytuiError as error:
             self.problems = (str(error),)
         finally:
             self.busy, self.ended_at = False, self._app.clock()
 
-    def remove(self, belongings: Sequence[CloudResource]) -> None:
-        self.removing.update(belongings)
+    def remove(self, resources: Sequence[CloudResource]) -> None:
+        self.removing.update(resources)
         self.ours.rows.marks.clear()
-        self._app.spawn(self._remove(belongings))
+        self._app.spawn(self._remove(resources))
 
-    async def _remove(self, belongings: Sequence[CloudResource]) -> None:
-        outcomes = remove_orphans(self._app.client, belongings)
+    async def _remove(self, resources: Sequence[CloudResource]) -> None:
+        outcomes = remove_orphans(self._app.client, resources)
         while outcome := await in_thread(lambda: next(outcomes, None)):
-            belonging, error = outcome
-            self.removing.discard(belonging)
+            resource, error = outcome
+            self.removing.discard(resource)
             if error:
-                self._app.say(f"Could not remove {belonging.kind} {belonging.name}. {error}", "error")
+                self._app.say(f"Could not remove {resource.kind} {resource.name}. {error}", "error")
             else:
-                self._removed.add(_identity(belonging))
+                self._removed.add(_identity(resource))
                 for listing in (self.ours, self.others):
-                    listing.rows.drop([_identity(belonging)])
-                self._app.say(f"Removed {belonging.kind} {belonging.name}.", "good")
+                    listing.rows.drop([_identity(resource)])
+                self._app.say(f"Removed {resource.kind} {resource.name}.", "good")
             self._app.redraw()
         self.begin()  # A machine may have taken its disk along, or left it behind.
 
@@ -166,20 +166,20 @@ class Belongings(Listing[CloudResource]):
     def _searched(self) -> str:
         return f"{display.age(self.app.clock() - self._search.ended_at)} ago"
 
-    def _kind(self, belonging: CloudResource) -> Line:
-        if belonging in self._search.removing:
+    def _kind(self, resource: CloudResource) -> Line:
+        if resource in self._search.removing:
             return ink.line("◐ removing", ink.WARN)
-        return ink.line(belonging.kind) + (ink.line(" in use?", ink.WARN) if belonging.may_be_in_use else [])
+        return ink.line(resource.kind) + (ink.line(" in use?", ink.WARN) if resource.may_be_in_use else [])
 
-    def _age(self, belonging: CloudResource) -> Line:
-        made = belonging.created_at
+    def _age(self, resource: CloudResource) -> Line:
+        made = resource.created_at
         return ink.line(display.age(self.app.clock() - made), ink.MUTED) if made else []
 
 
-def _identity(belonging: CloudResource) -> tuple[str, ...]:
-    return belonging.cloud, belonging.region, belonging.zone, belonging.kind, belonging.id
+def _identity(resource: CloudResource) -> tuple[str, ...]:
+    return resource.cloud, resource.region, resource.zone, resource.kind, resource.id
 
 
-def _words(belonging: CloudResource) -> str:
-    each = belonging
+def _words(resource: CloudResource) -> str:
+    each = resource
     return f"{each.name} {each.kind} {each.owner} {orphans.place(each)} {each.cluster} {each.detail} {each.id}"

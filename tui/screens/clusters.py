@@ -16,7 +16,7 @@ from tui.screens.base.page import Page
 from tui.state.records import Record
 from tui.text import ink, states
 from tui.text.ink import Line, span
-from tui.text.managed_wording import belonging
+from tui.text.managed_wording import resource
 from tui.widgets.plots import sparkline
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
@@ -48,7 +48,7 @@ class ClustersPage(Page[Cluster]):
         columns: list[Column[Cluster]] = [
             name_column(least=11),
             Column("STATUS", self._status, lambda each: _STATUS_ORDER[each.status], "status", least=19, most=36),
-            Column("FOR", lambda each: ink.line(belonging(each)), belonging, least=8, gives_way=1, optional=True),
+            Column("FOR", lambda each: ink.line(resource(each)), resource, least=8, gives_way=1, optional=True),
             infra_column(gives_way=4),
             Column("RESOURCES", lambda each: ink.line(display.resources(each)), least=9, most=28, gives_way=2),
             Column("TYPE", _instance_type, gives_way=9, extra=True, optional=True),
@@ -85,7 +85,7 @@ class ClustersPage(Page[Cluster]):
         for cluster in map(records.clusters.__getitem__, ended):
             latest = records.latest_operation(cluster.id)
             failed = records.never_started(cluster) or (latest and latest.kind == "launch" and not latest.status.ended)
-            if failed and not belonging(cluster):  # Otherwise its job or pool has the reason.
+            if failed and not resource(cluster):  # Otherwise its job or pool has the reason.
                 rows.put([cluster])
             else:
                 rows.drop([cluster.id])
@@ -170,7 +170,7 @@ class ClustersPage(Page[Cluster]):
 
 def _words(cluster: Cluster) -> str:
     where = f"{cluster.infra} {display.infra(cluster.infra)} {ink.text_of(_instance_type(cluster))}"
-    return f"{cluster.name} {cluster.status} {where} {display.resources(cluster)} {belonging(cluster)}"
+    return f"{cluster.name} {cluster.status} {where} {display.resources(cluster)} {resource(cluster)}"
 
 
 def _instance_type(cluster: Cluster) -> Line:

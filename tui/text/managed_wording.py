@@ -103,7 +103,7 @@ def readiness(pool: WorkerPool) -> str:
     return f"{ready}/{pool.target}" + (f" ({pool.min_workers}-{pool.max_workers})" if scales else "")
 
 
-def belonging(cluster: Cluster) -> str:
+def resource(cluster: Cluster) -> str:
     """Whose attempt or worker it is."""
     return f"pool {cluster.pool}" if cluster.pool else f"job M{cluster.managed_job}" if cluster.managed_job else ""
 

@@ -11,37 +11,37 @@ IN_USE = "Without its records, machines that are in use are listed too."
 MAY_BE_IN_USE = "No record says that it was given up, as after a restored database, so it may be running jobs."
 
 
-def whole_name(belonging: CloudResource) -> str:
+def whole_name(resource: CloudResource) -> str:
     """Return the name that stands for everything of the same cluster or volume."""
-    return (belonging.kind != "volume" and one_line(belonging.cluster).strip()) or typed_name(belonging)
+    return (resource.kind != "volume" and one_line(resource.cluster).strip()) or typed_name(resource)
 
 
-def place(belonging: CloudResource) -> str:
-    return f"{belonging.cloud}/{belonging.zone or belonging.region}".rstrip("/")
+def place(resource: CloudResource) -> str:
+    return f"{resource.cloud}/{resource.zone or resource.region}".rstrip("/")
 
 
-def price(belonging: CloudResource) -> str:
-    return "?" if belonging.hourly is None else display.rate(belonging.hourly)
+def price(resource: CloudResource) -> str:
+    return "?" if resource.hourly is None else display.rate(resource.hourly)
 
 
-def cost(belongings: Iterable[CloudResource]) -> str:
-    prices = [each.hourly for each in belongings]
+def cost(resources: Iterable[CloudResource]) -> str:
+    prices = [each.hourly for each in resources]
     known = sum(filter(None, prices))
     if None in prices and not known:
         return "an unknown price"
     return f"{'at least ' * (None in prices)}{display.money(known)}/h ({display.money(known * 24 * 30)} a month)"
 
 
-def dearest_first(belonging: CloudResource) -> tuple[float, str]:
-    return -(belonging.hourly or 0), belonging.name
+def dearest_first(resource: CloudResource) -> tuple[float, str]:
+    return -(resource.hourly or 0), resource.name
 
 
-def typed_name(belonging: CloudResource) -> str:
+def typed_name(resource: CloudResource) -> str:
     """What has to be typed to remove one of another home. It is never empty."""
-    return one_line(belonging.name).strip() or one_line(belonging.id)
+    return one_line(resource.name).strip() or one_line(resource.id)
 
 
-def warning(belonging: CloudResource) -> str:
+def warning(resource: CloudResource) -> str:
     """For one of another home."""
-    whose = f"another skytui home{f', of {belonging.owner}' if belonging.owner else ''}"
-    return f"This {belonging.kind} belongs to {whose}, which may well be using it. Its data is deleted for good."
+    whose = f"another skytui home{f', of {resource.owner}' if resource.owner else ''}"
+    return f"This {resource.kind} belongs to {whose}, which may well be using it. Its data is deleted for good."

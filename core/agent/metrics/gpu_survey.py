@@ -18,7 +18,7 @@ _FRESH = 5  # Seconds. A job that waits for someone's GPU has the nodes asked th
 _WORKER_LIMIT = 3 * gpus.LIMIT
 
 
-class Survey:
+class ResourceListing:
     """The latest answer. It counts only for the jobs that were already waiting when the nodes were asked."""
 
     def __init__(self, folder: NodeFolder, settings: dict[str, Any]) -> None:

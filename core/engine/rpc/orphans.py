@@ -17,7 +17,7 @@ from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config.load import load_config
 from skytui.model.errors import BadInput, NotSetUp, SkytuiError, WrongState
-from skytui.model.infra import CloudResource, Orphans, Survey
+from skytui.model.infra import CloudResource, Orphans, ResourceListing
 from skytui.model.requests import Caller
 from skytui.sanitise import one_line
 
@@ -40,7 +40,7 @@ class OrphanSearch:
         surveys += await self._search_for_lost(caller, context, surveys)
         recorded |= self._recorded()  # Launches and teardowns have gone on meanwhile.
         found = sorted(
-            (_inert(belonging) for survey in surveys for belonging in survey.belongings),
+            (_inert(resource) for survey in surveys for resource in survey.resources),
             key=lambda each: (_REMOVAL_ORDER.index(each.kind), each.cloud, each.region, each.name),
         )
         ours = [each for each in found if each.home_id == context.home_id and each.made_for not in recorded]
@@ -52,43 +52,45 @@ class OrphanSearch:
             unreadable=self._unreadable,
         )
 
-    async def remove_orphan(self, caller: Caller, belonging: CloudResource) -> None:
+    async def remove_orphan(self, caller: Caller, resource: CloudResource) -> None:
         context = self._engine.context(caller)
-        if belonging.home_id == context.home_id and belonging.made_for in self._recorded():
-            raise WrongState(f"{belonging.name} is no orphan.", fix="`skytui status` and `skytui volumes ls` list it.")
-        lost = self._engine.clusters.machine_files.lost.get(belonging.made_for)
-        if lost and belonging.id == lost.order.name:
+        if resource.home_id == context.home_id and resource.made_for in self._recorded():
+            raise WrongState(f"{resource.name} is no orphan.", fix="`skytui status` and `skytui volumes ls` list it.")
+        lost = self._engine.clusters.machine_files.lost.get(resource.made_for)
+        if lost and resource.id == lost.order.name:
             await end(self._engine, lost, caller)
             return
-        provider = provider_for(belonging.cloud, context) if belonging.cloud in PROVIDERS else None
+        provider = provider_for(resource.cloud, context) if resource.cloud in PROVIDERS else None
         if not isinstance(provider, ListsResources):
-            raise BadInput(f"Nothing can be removed on {one_line(belonging.cloud)}.")
-        await provider.discard(belonging)
+            raise BadInput(f"Nothing can be removed on {one_line(resource.cloud)}.")
+        await provider.delete_resource(resource)
         if lost:
             await look(self._engine, lost, caller, _limit(context))
 
-    async def _search_for_lost(self, caller: Caller, context: ProviderContext, surveys: list[Survey]) -> list[Survey]:
+    async def _search_for_lost(
+        self, caller: Caller, context: ProviderContext, surveys: list[ResourceListing]
+    ) -> list[ResourceListing]:
         """Those in other accounts than the caller's, those on `local`, and those on hosts that are off."""
-        found = {belonging.made_for for survey in surveys for belonging in survey.belongings}
+        found = {resource.made_for for survey in surveys for resource in survey.resources}
         unseen = [trace for name, trace in self._engine.clusters.machine_files.lost.items() if name not in found]
         return await each(look(self._engine, trace, caller, _limit(context)) for trace in unseen)
 
-    async def _survey(self, cloud: str, context: ProviderContext) -> Survey:
+    async def _survey(self, cloud: str, context: ProviderContext) -> ResourceListing:
         provider = provider_for(cloud, context)
         if not isinstance(provider, ListsResources):
-            return Survey()
+            return ResourceListing()
         limit = _limit(context)
         try:
             async with asyncio.timeout(limit):
                 if not isinstance(provider, HasHosts):
                     await self._engine.accounts.check(cloud, None, context, fresh=True)
-                return await provider.survey()
+                return await provider.list_resources()
         except NotSetUp:
-            return Survey()
+            return ResourceListing()
         except SkytuiError as error:
-            return Survey(problems=(f"{cloud}: {error}",))
+            return ResourceListing(problems=(f"{cloud}: {error}",))
         except TimeoutError:
-            return Survey(problems=(f"{cloud}: no whole answer in {limit:g} s. Raise provision.api_timeout.",))
+            return ResourceListing(problems=(f"{cloud}: no whole answer in {limit:g} s. Raise provision.api_timeout.",))
 
     def _given_up(self) -> set[str]:
         """Return the orders and volumes that are known to have ended. Others may be newer than a restored database."""
@@ -111,13 +113,13 @@ def _limit(context: ProviderContext) -> float:
     return _CALLS_IN_A_SURVEY * context.settings.provision.api_timeout
 
 
-def _inert(belonging: CloudResource) -> CloudResource:
+def _inert(resource: CloudResource) -> CloudResource:
     """Anyone in the account can write tags."""
     fields = ("name", "detail", "owner", "cluster", "home_id")
-    return replace(belonging, **{field: one_line(getattr(belonging, field)) for field in fields})
+    return replace(resource, **{field: one_line(getattr(resource, field)) for field in fields})
 
 
-async def look(engine: EngineContext, trace: MachineFile, caller: Caller, limit: float) -> Survey:
+async def look(engine: EngineContext, trace: MachineFile, caller: Caller, limit: float) -> ResourceListing:
     """The whole cluster as one belonging. Once its provider says that it is gone, it is forgotten."""
     order = trace.order
     try:
@@ -128,11 +130,11 @@ async def look(engine: EngineContext, trace: MachineFile, caller: Caller, limit:
     left = [each for each in machine_statuses if each.state is not MachineState.GONE]
     if not left:
         engine.clusters.machine_files.forget(order.name)
-        return Survey()
+        return ResourceListing()
     if all(each.state is MachineState.UNKNOWN for each in left):
         return _unknown(engine, trace, left[0].reason)
     states = ", ".join(sorted({each.state for each in left}))
-    belonging = CloudResource(
+    resource = CloudResource(
         cloud=order.offer.cloud,
         region=order.offer.region or "",
         zone=trace.machines[0].zone,
@@ -147,7 +149,7 @@ async def look(engine: EngineContext, trace: MachineFile, caller: Caller, limit:
         cluster=order.cluster,
         made_for=order.name,
     )
-    return Survey(belongings=(belonging,))
+    return ResourceListing(resources=(resource,))
 
 
 async def end(engine: EngineContext, trace: MachineFile, caller: Caller) -> None:
@@ -160,11 +162,11 @@ async def end(engine: EngineContext, trace: MachineFile, caller: Caller) -> None
     engine.clusters.machine_files.forget(trace.order.name)
 
 
-def _unknown(engine: EngineContext, trace: MachineFile, why: str) -> Survey:
+def _unknown(engine: EngineContext, trace: MachineFile, why: str) -> ResourceListing:
     order = trace.order
     way_out = f"If it is gone, delete {engine.clusters.machine_files.path(order.name)} and run `skytui engine stop`."
     fate = "purged" if trace.purged else "lost"
-    return Survey(problems=(f"{order.offer.infra}, for the {fate} cluster {order.cluster}: {why} {way_out}",))
+    return ResourceListing(problems=(f"{order.offer.infra}, for the {fate} cluster {order.cluster}: {why} {way_out}",))
 
 
 @contextlib.asynccontextmanager

@@ -70,9 +70,9 @@ async def _remains(sheet: Sheet, placement: Placement) -> Remains:
         )
     async with sheet.engine.account(placement.access, sheet.caller, fresh=True) as provider:
         assert isinstance(provider, ListsResources)
-        survey = await provider.survey()
+        survey = await provider.list_resources()
         if problem := next((text for text in survey.problems if f"/{order.offer.region}" in text), None):
             raise ProviderError(problem)
-        billed = [f"{each.kind} ({each.detail})" for each in survey.belongings if each.made_for == order.name]
+        billed = [f"{each.kind} ({each.detail})" for each in survey.resources if each.made_for == order.name]
         free = await provider.remains(order, placement.machines) if isinstance(provider, Firewalled) else Remains()
     return Remains([*billed, *free.left], free.kept)

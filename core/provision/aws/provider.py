@@ -27,7 +27,7 @@ from core.provision.port_policy import PortPolicy, PortRules, of_own_group
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.aws import by_pattern, for_cluster
 from skytui.model.errors import ProviderError
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -113,14 +113,14 @@ class AwsProvider:
         await firewall.open_ports(self._api(order.offer.region), order, rules)
         return machines
 
-    async def survey(self) -> Survey:
-        return await survey.survey(self._context)
+    async def list_resources(self) -> ResourceListing:
+        return await survey.list_resources(self._context)
 
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
         return await survey.remains(self._api(order.offer.region), order)
 
-    async def discard(self, belonging: CloudResource) -> None:
-        await survey.discard(self._api(belonging.region), belonging)
+    async def delete_resource(self, resource: CloudResource) -> None:
+        await survey.delete_resource(self._api(resource.region), resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         return await volumes.create(self._api(volume.region), volume, reporter)

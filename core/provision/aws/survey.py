@@ -13,21 +13,21 @@ from core.provision.capabilities import Remains
 from core.provision.contract import Order, ProviderContext
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 
 Kind = Literal["machine", "disk", "address", "volume"]
 _MARKED = {"tag-key": [tags.HOME]}
 
 
-async def survey(context: ProviderContext) -> Survey:
+async def list_resources(context: ProviderContext) -> ResourceListing:
     regions = await Api(context).enabled_regions()
     prices = None
     with contextlib.suppress(ProviderError):  # Then machines' costs are unknown, but they are still found.
         prices = await context.prices("aws")
-    return sum(await each(_search(Api(context, region), prices) for region in regions), Survey())
+    return sum(await each(_search(Api(context, region), prices) for region in regions), ResourceListing())
 
 
-async def _search(api: Api, prices: PriceList | None) -> Survey:
+async def _search(api: Api, prices: PriceList | None) -> ResourceListing:
     try:
         machines, volumes, addresses = await each(
             [
@@ -37,14 +37,14 @@ async def _search(api: Api, prices: PriceList | None) -> Survey:
             ]
         )
     except ProviderError as error:
-        return Survey(problems=(f"aws/{api.region}: {error.message}",))
+        return ResourceListing(problems=(f"aws/{api.region}: {error.message}",))
     found = [_machine(api, instance, volumes, addresses, prices) for instance in machines]
     found += [_disk(api, disk) for disk in volumes if not _goes_with(disk) and disk["State"] != "deleting"]
     found += [
-        _belonging(api, address, "address", address["AllocationId"], address["PublicIp"], disks.ADDRESS_HOURLY)
+        _resource(api, address, "address", address["AllocationId"], address["PublicIp"], disks.ADDRESS_HOURLY)
         for address in addresses
     ]
-    return Survey(belongings=tuple(found))
+    return ResourceListing(resources=tuple(found))
 
 
 def _goes_with(disk: Record) -> str | None:
@@ -63,16 +63,16 @@ def _machine(
     if state in ("pending", "running"):
         offer = prices and prices.lookup(kind, api.region, instance["Placement"].get("AvailabilityZoneId"), spot=spot)
         hourly = extras + offer.price if offer else None
-    return _belonging(api, instance, "machine", instance["InstanceId"], f"{kind}{' spot' * spot}, {state}", hourly)
+    return _resource(api, instance, "machine", instance["InstanceId"], f"{kind}{' spot' * spot}, {state}", hourly)
 
 
 def _disk(api: Api, disk: Record) -> CloudResource:
     kind: Kind = "disk" if tags.CLUSTER_ID in tags_of(disk) else "volume"
     detail = f"{disk['Size']} GB {disk['VolumeType']}, {disk['State']}"
-    return _belonging(api, disk, kind, disk["VolumeId"], detail, disks.hourly(disk))
+    return _resource(api, disk, kind, disk["VolumeId"], detail, disks.hourly(disk))
 
 
-def _belonging(api: Api, record: Record, kind: Kind, id: str, detail: str, hourly: float | None) -> CloudResource:
+def _resource(api: Api, record: Record, kind: Kind, id: str, detail: str, hourly: float | None) -> CloudResource:
     marked, made = tags_of(record), record.get("LaunchTime") or record.get("CreateTime")
     return CloudResource(
         cloud="aws",
@@ -92,20 +92,20 @@ async def remains(api: Api, order: Order) -> Remains:
     return Remains(left=["a security group" for _ in await firewall.own_groups(api, order.name, order.home_id)])
 
 
-async def discard(api: Api, belonging: CloudResource) -> None:
-    if belonging.kind == "machine":
-        await teardown.end_instances(api, {belonging.id}, (), None)
-        siblings = await instances.describe(api, marks.made_for(belonging.made_for, belonging.home_id))
+async def delete_resource(api: Api, resource: CloudResource) -> None:
+    if resource.kind == "machine":
+        await teardown.end_instances(api, {resource.id}, (), None)
+        siblings = await instances.describe(api, marks.made_for(resource.made_for, resource.home_id))
         if not any(instances.state_of(instance) in instances.LIVE for instance in siblings):
             settled_at = time.time() + api.context.settings.provision.settle_time  # Then it is in other use.
             async for _ in polls(api.context, "the instance's network to be free"):
-                if await teardown.remove_groups(api, belonging.made_for, belonging.home_id) or time.time() > settled_at:
+                if await teardown.remove_groups(api, resource.made_for, resource.home_id) or time.time() > settled_at:
                     break
-    elif belonging.kind == "address":
-        for address in await api.listing("ec2:DescribeAddresses", "Addresses", {"allocation-id": [belonging.id]}):
+    elif resource.kind == "address":
+        for address in await api.listing("ec2:DescribeAddresses", "Addresses", {"allocation-id": [resource.id]}):
             if association := address.get("AssociationId"):
                 gone = ["InvalidAssociationID.NotFound"]
                 await api.attempt("ec2:DisassociateAddress", unless=gone, AssociationId=association)
-        await teardown.remove(api, "ec2:ReleaseAddress", AllocationId=belonging.id)
+        await teardown.remove(api, "ec2:ReleaseAddress", AllocationId=resource.id)
     else:
-        await teardown.remove(api, "ec2:DeleteVolume", VolumeId=belonging.id)
+        await teardown.remove(api, "ec2:DeleteVolume", VolumeId=resource.id)

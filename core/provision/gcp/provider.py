@@ -21,7 +21,7 @@ from core.provision.gcp import (
 from core.provision.gcp.api import Compute
 from core.provision.port_policy import PortPolicy, PortRules
 from skytui.model.errors import BadCredentials, Scope
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 
@@ -85,14 +85,14 @@ class GcpProvider:
         await firewall.open_ports(machines[0].details["network"], rules.openings)
         return machines
 
-    async def survey(self) -> Survey:
-        return await survey.survey(self._context)
+    async def list_resources(self) -> ResourceListing:
+        return await survey.list_resources(self._context)
 
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
         return await survey.remains(self._context, order, machines)
 
-    async def discard(self, belonging: CloudResource) -> None:
-        await survey.discard(self._context, belonging)
+    async def delete_resource(self, resource: CloudResource) -> None:
+        await survey.delete_resource(self._context, resource)
 
     def identity_reaches(self, store: str) -> bool:
         return store == "gcs" and template.service_account(self._context.settings.gcp, "") is not None

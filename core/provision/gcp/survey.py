@@ -12,11 +12,11 @@ from core.provision.gcp.api import Compute, last_part, relative
 from core.provision.gcp.errors import Json
 from core.provision.gcp.hardware import Disk, running_extras
 from skytui.model.errors import ProviderError
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 from skytui.model.resources import Accelerator
 
 
-async def survey(context: ProviderContext) -> Survey:
+async def list_resources(context: ProviderContext) -> ResourceListing:
     api = Compute(context)
     machines, problems = await _everywhere(api, "instances")
     disks, more_problems = await _everywhere(api, "disks")
@@ -29,7 +29,7 @@ async def survey(context: ProviderContext) -> Survey:
         if not disk.get("users"):
             detail = f"{disk['sizeGb']} GB {last_part(disk['type'])}"
             found.append(CloudResource(kind="disk", detail=detail, hourly=_disk(disk).hourly, **_identity(disk)))
-    return Survey(belongings=tuple(found), problems=tuple(dict.fromkeys(problems + more_problems)))
+    return ResourceListing(resources=tuple(found), problems=tuple(dict.fromkeys(problems + more_problems)))
 
 
 async def remains(context: ProviderContext, order: Order, machines: Sequence[Machine]) -> Remains:
@@ -38,11 +38,11 @@ async def remains(context: ProviderContext, order: Order, machines: Sequence[Mac
     return Remains(["a firewall rule"] * len(rules), ["skytui's public SSH key in your OS Login profile"] * imported)
 
 
-async def discard(context: ProviderContext, belonging: CloudResource) -> None:
-    api = Compute(context, belonging.id.split("/")[1])
-    await teardown.delete(api, belonging.id)
-    if not await teardown.made_for(api, belonging.zone, "instances", belonging.home_id, belonging.made_for):
-        await creation.firewall(api, belonging.made_for, ()).remove()
+async def delete_resource(context: ProviderContext, resource: CloudResource) -> None:
+    api = Compute(context, resource.id.split("/")[1])
+    await teardown.delete(api, resource.id)
+    if not await teardown.made_for(api, resource.zone, "instances", resource.home_id, resource.made_for):
+        await creation.firewall(api, resource.made_for, ()).remove()
 
 
 async def _everywhere(api: Compute, collection: str) -> tuple[list[Json], list[str]]:

@@ -11,7 +11,7 @@ from core.provision.kubernetes.nodes import Stock
 from core.provision.kubernetes.place import Place, contexts, settings_of
 from core.provision.port_policy import PortPolicy, PortRules
 from skytui.model.errors import ProviderError
-from skytui.model.infra import CloudResource, Host, Survey
+from skytui.model.infra import CloudResource, Host, ResourceListing
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -80,11 +80,11 @@ class KubernetesProvider:
         endpoints = await services.open_ports(place, order, head, rules)
         return [replace(machines[0], endpoints=endpoints), *machines[1:]]
 
-    async def survey(self) -> Survey:
-        return await survey.survey(self._context)
+    async def list_resources(self) -> ResourceListing:
+        return await survey.list_resources(self._context)
 
-    async def discard(self, belonging: CloudResource) -> None:
-        await survey.discard(self._context, belonging)
+    async def delete_resource(self, resource: CloudResource) -> None:
+        await survey.delete_resource(self._context, resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         return await claims.create(self._place_of(volume), volume)

@@ -11,28 +11,28 @@ from core.provision.kubernetes.place import CLOUD, Place, contexts
 from core.remote.concurrency import each
 from core.remote.kube.api import Json, Refused
 from skytui.model.errors import ProviderError
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 
 _MARKED = {"labelSelector": tags.HOME}
 _KINDS = {"machine": "pods", "address": "services", "disk": claims.KIND, "volume": claims.KIND}
 
 
-async def survey(context: ProviderContext) -> Survey:
+async def list_resources(context: ProviderContext) -> ResourceListing:
     found = await each(_survey(context, name) for name in contexts(context))
     # Two contexts may lead to one namespace.
-    by_place = {place_id: belongings for place_id, belongings in found if not isinstance(belongings, str)}
-    return Survey(
-        belongings=tuple(belonging for belongings in by_place.values() for belonging in belongings),
+    by_place = {place_id: resources for place_id, resources in found if not isinstance(resources, str)}
+    return ResourceListing(
+        resources=tuple(resource for resources in by_place.values() for resource in resources),
         problems=tuple(problem for _, problem in found if isinstance(problem, str)),
     )
 
 
-async def discard(context: ProviderContext, belonging: CloudResource) -> None:
-    namespace, _, name = belonging.id.partition("/")
-    place = Place(context, belonging.region, namespace)
-    await place.delete(_KINDS[belonging.kind], name)
-    if belonging.kind == "machine":
-        await place.delete_if_made("secrets", belonging.made_for)
+async def delete_resource(context: ProviderContext, resource: CloudResource) -> None:
+    namespace, _, name = resource.id.partition("/")
+    place = Place(context, resource.region, namespace)
+    await place.delete(_KINDS[resource.kind], name)
+    if resource.kind == "machine":
+        await place.delete_if_made("secrets", resource.made_for)
 
 
 async def _survey(context: ProviderContext, name: str) -> tuple[str, list[CloudResource] | str]:
@@ -43,7 +43,7 @@ async def _survey(context: ProviderContext, name: str) -> tuple[str, list[CloudR
             found += [_claim(place, claim) for claim in await place.all(claims.KIND, _MARKED)]
         with contextlib.suppress(Refused):
             services = await place.all("services", _MARKED)
-            found += [_belonging(place, each, kind="address", detail=each["spec"]["type"]) for each in services]
+            found += [_resource(place, each, kind="address", detail=each["spec"]["type"]) for each in services]
     except ProviderError as error:
         return name, f"{CLOUD}/{name}: {error}"
     return place.id, found
@@ -52,16 +52,16 @@ async def _survey(context: ProviderContext, name: str) -> tuple[str, list[CloudR
 def _pod(place: Place, pod: Json) -> CloudResource:
     requests = pod_status.sizes(pod, "requests")
     sizes = [f"{name} {requests[name]}" for name in ("cpu", *RESOURCES) if name in requests]
-    return _belonging(place, pod, kind="machine", detail=", ".join(["pod", *sizes, pod["status"]["phase"].lower()]))
+    return _resource(place, pod, kind="machine", detail=", ".join(["pod", *sizes, pod["status"]["phase"].lower()]))
 
 
 def _claim(place: Place, claim: Json) -> CloudResource:
     detail = f"claim, {claim['spec']['resources']['requests']['storage']}"
     ephemeral = tags.CLUSTER_ID in claim["metadata"]["labels"]
-    return _belonging(place, claim, kind="disk" if ephemeral else "volume", detail=detail)
+    return _resource(place, claim, kind="disk" if ephemeral else "volume", detail=detail)
 
 
-def _belonging(
+def _resource(
     place: Place, body: Json, kind: Literal["machine", "disk", "address", "volume"], detail: str
 ) -> CloudResource:
     metadata = body["metadata"]

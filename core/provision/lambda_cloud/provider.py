@@ -11,7 +11,7 @@ from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import SshKey
 from core.provision.port_policy import PortPolicy, PortRules
 from core.remote.concurrency import each
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -84,14 +84,14 @@ class LambdaProvider:
         await firewall.open_ports(self._api, order, rules, reporter)
         return machines
 
-    async def survey(self) -> Survey:
-        return await survey.survey(self._api)
+    async def list_resources(self) -> ResourceListing:
+        return await survey.list_resources(self._api)
 
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
         return await survey.remains(self._api, order)
 
-    async def discard(self, belonging: CloudResource) -> None:
-        await survey.discard(self._api, belonging)
+    async def delete_resource(self, resource: CloudResource) -> None:
+        await survey.delete_resource(self._api, resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         return await filesystems.create(self._api, volume)

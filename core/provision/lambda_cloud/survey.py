@@ -6,10 +6,10 @@ from core.provision.contract import Order
 from core.provision.lambda_cloud import filesystems, firewall, instances
 from core.provision.lambda_cloud.api import Api
 from core.provision.lambda_cloud.replies import SshKey
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 
 
-async def survey(api: Api) -> Survey:
+async def list_resources(api: Api) -> ResourceListing:
     machines = [
         CloudResource(
             cloud="lambda",
@@ -38,7 +38,7 @@ async def survey(api: Api) -> Survey:
         for found in await filesystems.listing(api)
         if (provenance := create_once.volume_provenance(found.name))
     ]
-    return Survey(belongings=(*machines, *volumes))
+    return ResourceListing(resources=(*machines, *volumes))
 
 
 async def remains(api: Api, order: Order) -> Remains:
@@ -47,10 +47,10 @@ async def remains(api: Api, order: Order) -> Remains:
     return Remains(["a firewall ruleset"] * len(rulesets), ["skytui's public SSH key"] * has_key)
 
 
-async def discard(api: Api, belonging: CloudResource) -> None:
-    if belonging.kind == "volume":
-        await filesystems.delete_by_id(api, belonging.id)
+async def delete_resource(api: Api, resource: CloudResource) -> None:
+    if resource.kind == "volume":
+        await filesystems.delete_by_id(api, resource.id)
         return
-    await instances.terminate(api, belonging.id)
-    await instances.await_end(api, belonging.id)
-    await firewall.remove_if_unused(api, belonging.made_for)
+    await instances.terminate(api, resource.id)
+    await instances.await_end(api, resource.id)
+    await firewall.remove_if_unused(api, resource.made_for)

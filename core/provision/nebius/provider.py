@@ -15,7 +15,7 @@ from core.provision.nebius import credentials, offers, self_ending
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -111,11 +111,11 @@ class NebiusProvider:
         await network.open_ports(api, order, machines[0].details["project"], rules)
         return machines
 
-    async def survey(self) -> Survey:
+    async def list_resources(self) -> ResourceListing:
         api = await self._api()
         from core.provision.nebius import survey
 
-        return await survey.survey(api)
+        return await survey.list_resources(api)
 
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
         api = await self._api()
@@ -123,11 +123,11 @@ class NebiusProvider:
 
         return await survey.remains(api, order, machines)
 
-    async def discard(self, belonging: CloudResource) -> None:
+    async def delete_resource(self, resource: CloudResource) -> None:
         api = await self._api()
         from core.provision.nebius import survey
 
-        await survey.discard(api, belonging)
+        await survey.delete_resource(api, resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         api = await self._api()

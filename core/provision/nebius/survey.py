@@ -14,18 +14,18 @@ from core.provision.nebius import hardware, instances, network, projects, teardo
 from core.provision.nebius.api import Api
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 
 
-async def survey(api: Api) -> Survey:
-    async def one(project: str, region: str) -> Survey:
+async def list_resources(api: Api) -> ResourceListing:
+    async def one(project: str, region: str) -> ResourceListing:
         try:
-            return Survey(belongings=tuple(await _in_project(api, project, region)))
+            return ResourceListing(resources=tuple(await _in_project(api, project, region)))
         except ProviderError as error:
-            return Survey(problems=(f"nebius/{region}, {project}: {error.message}",))
+            return ResourceListing(problems=(f"nebius/{region}, {project}: {error.message}",))
 
     regions = await projects.regions_of_all(api, await projects.tenant(api))
-    return sum(await each(one(*pair) for pair in regions.items()), Survey())
+    return sum(await each(one(*pair) for pair in regions.items()), ResourceListing())
 
 
 async def remains(api: Api, order: Order, machines: Sequence[Machine]) -> Remains:
@@ -33,19 +33,19 @@ async def remains(api: Api, order: Order, machines: Sequence[Machine]) -> Remain
     return Remains(left=["a security group"] if await network.own_group(api, project, order.name) else [])
 
 
-async def discard(api: Api, belonging: CloudResource) -> None:
-    if belonging.kind == "volume":
-        await api.delete(api.filesystems, compute.DeleteFilesystemRequest(id=belonging.id))
-    elif belonging.kind == "disk":
-        await api.delete(api.disks, compute.DeleteDiskRequest(id=belonging.id))
+async def delete_resource(api: Api, resource: CloudResource) -> None:
+    if resource.kind == "volume":
+        await api.delete(api.filesystems, compute.DeleteFilesystemRequest(id=resource.id))
+    elif resource.kind == "disk":
+        await api.delete(api.disks, compute.DeleteDiskRequest(id=resource.id))
     else:
         with contextlib.suppress(Missing):
-            doomed = await api.read(api.instances.get, compute.GetInstanceRequest(id=belonging.id))
+            doomed = await api.read(api.instances.get, compute.GetInstanceRequest(id=resource.id))
             project = doomed.metadata.parent_id
-            await api.delete(api.instances, compute.DeleteInstanceRequest(id=belonging.id))
+            await api.delete(api.instances, compute.DeleteInstanceRequest(id=resource.id))
             left = await instances.in_project(api, project)
-            if not any(instance.metadata.labels.get(tags.MADE_FOR) == belonging.made_for for instance in left):
-                await teardown.remove_fittings(api, project, belonging.made_for)
+            if not any(instance.metadata.labels.get(tags.MADE_FOR) == resource.made_for for instance in left):
+                await teardown.remove_fittings(api, project, resource.made_for)
 
 
 async def _in_project(api: Api, project: str, region: str) -> list[CloudResource]:

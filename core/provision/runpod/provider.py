@@ -18,7 +18,7 @@ from core.provision.runpod import (
     survey,
 )
 from core.provision.runpod.api import Api
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
@@ -90,11 +90,11 @@ class RunPodProvider:
         """Changing a pod's ports would restart it, which wipes its disk."""
         return machines
 
-    async def survey(self) -> Survey:
-        return await survey.survey(self._api)
+    async def list_resources(self) -> ResourceListing:
+        return await survey.list_resources(self._api)
 
-    async def discard(self, belonging: CloudResource) -> None:
-        await survey.discard(self._api, belonging)
+    async def delete_resource(self, resource: CloudResource) -> None:
+        await survey.delete_resource(self._api, resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         return await network_volumes.create(self._api, volume)

@@ -8,24 +8,24 @@ from core.provision.runpod import network_volumes, pods, registries, specificati
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import country_of
 from core.provision.runpod.replies import NetworkVolume, Pod
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 
 
-async def survey(api: Api) -> Survey:
-    machines = map(_pod_belonging, await pods.listing(api))
-    volumes = map(_volume_belonging, await network_volumes.listing(api))
-    return Survey(belongings=tuple(filter(None, (*machines, *volumes))))
+async def list_resources(api: Api) -> ResourceListing:
+    machines = map(_pod_resource, await pods.listing(api))
+    volumes = map(_volume_resource, await network_volumes.listing(api))
+    return ResourceListing(resources=tuple(filter(None, (*machines, *volumes))))
 
 
-async def discard(api: Api, belonging: CloudResource) -> None:
-    if belonging.kind == "volume":
-        await api.delete(f"/network-volumes/{belonging.id}")
+async def delete_resource(api: Api, resource: CloudResource) -> None:
+    if resource.kind == "volume":
+        await api.delete(f"/network-volumes/{resource.id}")
         return
-    await pods.terminate(api, belonging.id)
-    await registries.remove(api, belonging.made_for)
+    await pods.terminate(api, resource.id)
+    await registries.remove(api, resource.made_for)
 
 
-def _pod_belonging(pod: Pod) -> CloudResource | None:
+def _pod_resource(pod: Pod) -> CloudResource | None:
     marks, created_at = specification.marks_of(pod), None
     if tags.HOME not in marks:
         return None
@@ -46,7 +46,7 @@ def _pod_belonging(pod: Pod) -> CloudResource | None:
     )
 
 
-def _volume_belonging(volume: NetworkVolume) -> CloudResource | None:
+def _volume_resource(volume: NetworkVolume) -> CloudResource | None:
     provenance = create_once.volume_provenance(volume.name)
     if not provenance:
         return None

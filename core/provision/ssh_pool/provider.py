@@ -13,7 +13,7 @@ from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import BadCredentials, BadInput, NoCapacity, NodeError, NotSetUp, Scope, Unreachable
-from skytui.model.infra import CloudResource, Host, Survey
+from skytui.model.infra import CloudResource, Host, ResourceListing
 from skytui.model.offer import Offer, Quote, RuledOut
 from skytui.model.resources import Resources
 from skytui.model.settings import PoolHost
@@ -119,15 +119,15 @@ class SshPoolProvider:
 
         await each(map(remove, machines), finish_all=True)
 
-    async def survey(self) -> Survey:
+    async def list_resources(self) -> ResourceListing:
         try:
             pools = self._pools()
         except (BadCredentials, BadInput):  # No pool can be used. Traces still lead to this home's own hosts.
-            return Survey()
-        return await survey.survey(self._context, pools)
+            return ResourceListing()
+        return await survey.list_resources(self._context, pools)
 
-    async def discard(self, belonging: CloudResource) -> None:
-        await survey.discard(self._context, self._pools(), belonging)
+    async def delete_resource(self, resource: CloudResource) -> None:
+        await survey.delete_resource(self._context, self._pools(), resource)
 
     async def _wait_for(self, attempt: Callable[[], Awaitable[None]], reporter: Reporter) -> None:
         limit = self._context.settings.provision.ssh_wait_timeout

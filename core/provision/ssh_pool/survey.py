@@ -11,7 +11,7 @@ from core.remote.aliases import resolve_pool_host
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui.model.errors import BadInput, NodeError, SkytuiError
-from skytui.model.infra import CloudResource, Survey
+from skytui.model.infra import CloudResource, ResourceListing
 from skytui.model.settings import PoolHost
 
 Pools = Mapping[str, Sequence[PoolHost]]
@@ -19,18 +19,18 @@ Pools = Mapping[str, Sequence[PoolHost]]
 _NODE_ID = re.compile(r"([a-z0-9][a-z0-9-]*)-\d+")
 
 
-async def survey(context: ProviderContext, pools: Pools) -> Survey:
+async def list_resources(context: ProviderContext, pools: Pools) -> ResourceListing:
     """A host that cannot be reached is left out. If a cluster of this home had it, that cluster's trace reports it."""
     found = await each(_leased(context, pool, host) for pool, hosts in pools.items() for host in hosts)
-    return Survey(belongings=tuple({one.id: one for one in found if one}.values()))
+    return ResourceListing(resources=tuple({one.id: one for one in found if one}.values()))
 
 
-async def discard(context: ProviderContext, pools: Pools, belonging: CloudResource) -> None:
-    host = next((host for host in pools.get(belonging.region, ()) if host.address == belonging.name), None)
-    if host is None or not _NODE_ID.fullmatch(belonging.id):
-        raise BadInput(f"Pool {belonging.region} no longer has the host {belonging.name}.", fix="Search again.")
+async def delete_resource(context: ProviderContext, pools: Pools, resource: CloudResource) -> None:
+    host = next((host for host in pools.get(resource.region, ()) if host.address == resource.name), None)
+    if host is None or not _NODE_ID.fullmatch(resource.id):
+        raise BadInput(f"Pool {resource.region} no longer has the host {resource.name}.", fix="Search again.")
     channel = await _channel(context, host)
-    if left := await own_hardware.delete_node(channel, belonging.id):
+    if left := await own_hardware.delete_node(channel, resource.id):
         raise NodeError(f"The host is free again, but {left} could not be deleted there.")
 
 

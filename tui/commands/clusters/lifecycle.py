@@ -222,7 +222,7 @@ def _listed(clusters: list[Cluster]) -> str:
 
 
 def _upshot(client: Client, clusters: Sequence[Cluster]) -> str:
-    unfinished = client.managed.jobs(ended=False) if any(map(managed_wording.belonging, clusters)) else []
+    unfinished = client.managed.jobs(ended=False) if any(map(managed_wording.resource, clusters)) else []
     return managed_wording.what_ending_does(clusters, unfinished)
 
 

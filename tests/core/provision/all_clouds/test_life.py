@@ -64,7 +64,7 @@ def test_machines_without_a_record_are_orphans_and_can_be_removed(each_cloud):
     machine = found.ours[0]
     assert (machine.kind, machine.cloud, machine.cluster, machine.owner) == ("machine", bed.cloud, "lost", "first-last")
     assert machine.hourly > 0
-    for belonging in found.ours:
-        box.client.remove_orphan(belonging)
+    for resource in found.ours:
+        box.client.remove_orphan(resource)
     assert not bed.machines()
     until(lambda: not box.client.orphans().ours)

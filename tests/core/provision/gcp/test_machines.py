@@ -122,7 +122,7 @@ async def test_what_was_changed_in_the_console_is_still_found_and_priced(gcp, us
     gcp.stop_outside(stopped["id"])
     stopped["disks"][0]["autoDelete"] = deleted["disks"][0]["autoDelete"] = False
     gcp.delete_outside(deleted["id"])
-    found = [(each.kind, each.name, each.hourly) for each in (await subject.provider.survey()).belongings]
+    found = [(each.kind, each.name, each.hourly) for each in (await subject.provider.list_resources()).resources]
     prices = [pytest.approx(price) for price in (0.705, 0.1, 0.1)]
     assert found == list(zip(("machine", "machine", "disk"), ("a-0", "a-1", "a-2"), prices, strict=True))
 

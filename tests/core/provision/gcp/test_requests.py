@@ -90,7 +90,7 @@ async def test_a_disk_quota_names_disk_size(gcp, user):
 
 async def test_a_zone_that_does_not_answer_does_not_fail_the_survey(gcp, user):
     gcp.compute.silent_zones = ["asia-east1-b"]
-    assert (await user().provider.survey()).problems == ("gcp/asia-east1-b did not answer.",)
+    assert (await user().provider.list_resources()).problems == ("gcp/asia-east1-b did not answer.",)
 
 
 async def test_a_price_of_another_way_to_buy_is_not_taken_for_the_on_demand_one(gcp, user):

@@ -77,7 +77,7 @@ async def test_a_user_of_one_namespace_launches_with_the_least_rights_through_a_
     assert launch.order.offer.note == "free capacity unknown"
     assert await launch.run("echo hi") == "hi\n"
     assert (await launch.machine_status()).state is MachineState.RUNNING
-    assert [each.made_for for each in (await launch.provider.survey()).belongings] == [launch.order.name]
+    assert [each.made_for for each in (await launch.provider.list_resources()).resources] == [launch.order.name]
     with pytest.raises(BadCredentials, match="may not list its nodes"):
         await anext(launch.provider.hosts(CONTEXT))
     await launch.terminate()
@@ -167,7 +167,7 @@ async def test_what_was_left_behind_is_found_and_discarded(user, namespace):
     balancer = json.dumps({"status": {"loadBalancer": {"ingress": [{"hostname": "front.invalid"}]}}})
     namespace.kubectl("patch", "service", launch.order.name, "--subresource=status", "-p", balancer)
     assert (await launch.machine_status()).machine.endpoints == {"80": "front.invalid:80"}
-    found = (await launch.provider.survey()).belongings
+    found = (await launch.provider.list_resources()).resources
     assert {(each.kind, each.home_id) for each in found} == {("machine", "home"), ("disk", "home"), ("address", "home")}
-    await asyncio.gather(*map(launch.provider.discard, found))
+    await asyncio.gather(*map(launch.provider.delete_resource, found))
     await eventually(lambda: not namespace.get("pods,pvc,services"))

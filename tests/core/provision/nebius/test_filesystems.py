@@ -41,7 +41,7 @@ async def test_it_is_made_once_found_by_name_and_deleted_without_an_id(nebius, u
     made = await provider.create_volume(wanted, Journal())
     assert await provider.create_volume(wanted, Journal()) == made
     assert (made.status, made.shared, made.hourly) == ("READY", True, pytest.approx(0.08))
-    (found,) = (await provider.survey()).belongings
+    (found,) = (await provider.list_resources()).resources
     assert (found.kind, found.id, found.made_for, found.hourly) == ("volume", made.provider_id, "v-1", made.hourly)
 
     existing = replace(wanted, id="other", use_existing=True, size_gb=None)

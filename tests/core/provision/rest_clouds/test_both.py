@@ -181,7 +181,7 @@ async def test_volumes_are_made_once_found_without_a_record_and_told_from_the_us
         theirs = account.add_volume(name="data", size=20, dataCenter="CA-MTL-1")
     made = await provider.create_volume(volume(cloud), dry)
     assert await provider.create_volume(volume(cloud), dry) == made
-    (found,) = (await provider.survey()).belongings
+    (found,) = (await provider.list_resources()).resources
     assert (found.kind, found.id, found.home_id, found.made_for) == (
         "volume",
         made.provider_id,

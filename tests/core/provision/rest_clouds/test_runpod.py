@@ -147,9 +147,9 @@ async def test_a_pod_has_the_size_that_runpod_gave_it_and_costs_nothing_once_sto
     _, pod = await unpulled_pod(dry)
     shape = (await dry.provider().list(dry.recorded))[0].machine.shape
     assert (shape.cpus, shape.memory_gb, len(shape.gpus)) == (12, 100, 2)
-    assert (await dry.provider().survey()).belongings[0].hourly > 1
+    assert (await dry.provider().list_resources()).resources[0].hourly > 1
     pod.stop()
-    assert (await dry.provider().survey()).belongings[0].hourly == 0
+    assert (await dry.provider().list_resources()).resources[0].hourly == 0
 
 
 async def test_a_registry_login_that_has_just_gone_is_not_waited_for(dry, monkeypatch):
