@@ -50,7 +50,8 @@ def test_the_readme_links_to_every_page():
 @pytest.mark.parametrize("provider", PROVIDERS)
 def test_each_provider_has_a_page_with_the_same_sections(provider):
     sections = re.findall(r"(?m)^## (.*)", prose(ROOT / f"docs/providers/{provider}.md"))
-    assert sections[:4] == ["Set-up", "Permissions", "What it supports", "How it was tested"]
+    assert sections[:3] == ["Set-up", "Permissions", "What it supports"]
+    assert f"](providers/{provider}.md) |" in (ROOT / "docs/testing.md").read_text()
 
 
 def test_the_documented_defaults_that_are_numbers_are_the_real_ones():
