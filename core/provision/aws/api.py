@@ -6,9 +6,9 @@ from typing import Any
 from core.provision.aws.profile import Profile
 from core.provision.aws.refusals import THROTTLED, code_of, refusal
 from core.provision.base import threads
-from core.provision.base.backoff import Backoff
 from core.provision.base.rest import may_have_left
 from core.provision.contract import ProviderContext
+from skytui.backoff import Backoff
 from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderError, Scope, Transient
 
 Record = dict[str, Any]  # Anything that AWS describes, as boto3 gives it.

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from core.provision.base import threads
-from core.provision.base.backoff import Backoff
+from skytui.backoff import Backoff
 from skytui.model.errors import Offline, Scope, Transient
 
 if TYPE_CHECKING:

@@ -4,12 +4,12 @@ import uuid
 from typing import Any
 
 from core.provision.base import rented
-from core.provision.base.backoff import Backoff
 from core.provision.base.errors import Busy
 from core.provision.base.rest import Rest
 from core.provision.contract import ProviderContext, Reporter
 from core.provision.gcp import credentials, errors, tokens
 from core.provision.gcp.errors import Json
+from skytui.backoff import Backoff
 from skytui.model.errors import ProviderError, Transient
 
 

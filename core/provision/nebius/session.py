@@ -24,12 +24,12 @@ from nebius.sdk import SDK
 
 import skytui
 from core.provision.base import threads
-from core.provision.base.backoff import Backoff
 from core.provision.base.errors import Busy, Exists, Missing
 from core.provision.base.rest import Rest
 from core.provision.contract import ProviderContext
 from core.provision.nebius import errors
 from core.provision.nebius.credentials import Key, Login, TokenEndpoint
+from skytui.backoff import Backoff
 from skytui.model.errors import Offline, ProviderError, Transient
 
 T = TypeVar("T")
