@@ -1,5 +1,6 @@
 """Calls AWS in one region, again when it throttles or stumbles, and turns its failures into ours."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ class Api:
     async def call(self, action: str, *, repeatable: bool = True, **parameters: Any) -> Record:
         """`action` is as IAM names it. Transient: it may have been carried out. Any other error: it was not."""
         send = threads.reading if action.partition(":")[2].startswith(("Describe", "Get")) else threads.writing
-        backoff, unanswered = Backoff(0.2, 4 * self.context.settings.provision.api_timeout), 0
+        backoff, unanswered = Backoff(0.2, patience=4 * self.context.settings.provision.api_timeout), 0
         while True:
             try:
                 return await send(self._send, action, parameters)
@@ -41,7 +42,7 @@ class Api:
                 if code_of(error) == "AuthFailure":
                     await self._require_region()
                 raise
-            await backoff.pause()
+            await asyncio.sleep(backoff.next())
 
     async def attempt(self, action: str, *, unless: Sequence[str], **parameters: Any) -> str:
         """Returns the error's code if it is among those expected, and nothing after success."""

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import msgspec
 
 from core.provision.base import threads
+from core.provision.base.errors import Throttled
+from core.provision.base.retry import retrying
 from skytui.backoff import Backoff
 from skytui.model.errors import Offline, Scope, Transient
 
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     import requests
 
 T = TypeVar("T")
-_RETRIES = 3
 _LONGEST_PAUSE = 60
 
 
@@ -29,28 +30,31 @@ class Rest:
         self._patience = patience
 
     async def call(self, method: str, path: str, *, repeatable: bool = True, **options: Any) -> "requests.Response":
-        """Offline: the request never left. Transient: it may have been carried out. `options` are those of requests."""
-        send = threads.reading if method == "GET" else threads.writing
-        backoff, failures = Backoff(0.5, self._patience, _LONGEST_PAUSE), 0
-        while True:
-            try:
-                reply = await send(self._send, method, path, options)
-            except (Offline, Transient) as error:
-                if failures and isinstance(error, Offline):
-                    raise Transient(error.message) from error  # An earlier try did leave.
-                if isinstance(error, Offline) or not repeatable or failures >= _RETRIES:
-                    raise
-                failures += 1
-            else:
-                if reply.status_code == 429:
-                    backoff.seconds = _retry_after(reply) or backoff.seconds
-                    if backoff.is_over:
-                        return reply
-                elif reply.status_code >= 500 and repeatable and failures < _RETRIES:
-                    failures += 1
-                else:
-                    return reply
-            await backoff.pause()
+        """Return the reply, whatever its status. `options` are those of `requests`.
+
+        Raises Offline if the request never left, and Transient if it may have been carried out.
+        """
+        in_thread = threads.reading if method == "GET" else threads.writing
+        backoff = Backoff(0.5, _LONGEST_PAUSE, patience=self._patience)
+        reply: requests.Response | None = None
+
+        async def send() -> "requests.Response":
+            nonlocal reply
+            reply = None
+            reply = await in_thread(self._send, method, path, options)
+            if reply.status_code == 429:
+                backoff.seconds = _retry_after(reply) or backoff.seconds
+                raise Throttled(reply.reason)
+            if reply.status_code >= 500:
+                raise Transient(reply.reason)
+            return reply
+
+        try:
+            return await retrying(send, repeatable, backoff)
+        except Transient:
+            if reply is None:
+                raise
+            return reply
 
     def body(self, reply: "requests.Response") -> dict[str, Any]:
         """Raises Transient for anything but a JSON object: a proxy's page, say."""

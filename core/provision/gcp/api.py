@@ -1,5 +1,6 @@
 """Calls Google's APIs as the caller: tokens, pages, rate limits and operations."""
 
+import asyncio
 import uuid
 from typing import Any
 
@@ -24,14 +25,14 @@ class Google:
         limits = self.context.settings.provision
         patience = limits.api_timeout if method == "GET" else limits.provider_timeout
         rest = Rest("GCP", self._base_url, limits.api_timeout, patience)
-        backoff = Backoff(0.5, patience)
+        backoff = Backoff(0.5, patience=patience)
         while True:
             try:
                 return await self._authorised(rest, method, path, repeatable, options)
             except Busy:
                 if backoff.is_over:
                     raise
-            await backoff.pause()
+            await asyncio.sleep(backoff.next())
 
     async def _authorised(self, rest: Rest, method: str, path: str, repeatable: bool, options: dict[str, Any]) -> Json:
         token = None

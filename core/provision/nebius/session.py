@@ -92,7 +92,7 @@ class Session:
         *,
         writing: bool = False,
     ) -> T:
-        backoff, failures = Backoff(0.25, patience), 0
+        backoff, failures = Backoff(0.25, patience=patience), 0
         while True:
             try:
                 return await self._authorised(method, request, headers, writing)
@@ -110,7 +110,7 @@ class Session:
                     raise Transient(error.message) from error  # An earlier try may have been carried out.
                 else:
                     raise
-            await backoff.pause()
+            await asyncio.sleep(backoff.next())
 
     async def _authorised(
         self, method: Callable[..., Request[Any, T]], request: object, headers: list[tuple[str, str]], writing: bool
