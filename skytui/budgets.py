@@ -63,7 +63,7 @@ def deadline(cluster: Cluster, now: float) -> End | None:
     if end and cluster.budget.safe_until and cluster.budget.safe_until < end.at - 1:
         doubt = f"its budget of {limits(cluster.budget)[0]} may be used up, as the spot price can have risen"
         end = End(cluster.budget.safe_until, doubt)
-    return end and End(max(end.at, cluster.budget.reprieved_until), end.reason)
+    return end and End(max(end.at, cluster.budget.extended_until), end.reason)
 
 
 def tears_down(cluster: Cluster) -> bool:

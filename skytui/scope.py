@@ -30,7 +30,7 @@ class Scope(Struct, frozen=True):
         return [each for each in unseen if not self.reaches(each)], [each for each in unseen if self.reaches(each)]
 
     def has_others(self, records: Iterable[Owned]) -> bool:
-        return bool(self.user_context.guests) and not all(map(self.user_context.owns, records))
+        return bool(self.user_context.named_users) and not all(map(self.user_context.owns, records))
 
     def whose(self, records: Iterable[Owned]) -> str:
         """Like "dev belongs to ada." Empty if they are all the user's own."""

@@ -30,7 +30,7 @@ class Usage(Struct, frozen=True, kw_only=True):
 def of_everyone(user_context: UserContext, billed: Iterable[Cluster | Volume], now: float) -> list[Usage]:
     """The dearest first. Pass those that have ended too."""
     me = user_context.person(user_context.user)
-    by_person: dict[str, list[Cluster | Volume]] = {person: [] for person in (me, *user_context.guests)}
+    by_person: dict[str, list[Cluster | Volume]] = {person: [] for person in (me, *user_context.named_users)}
     for each in billed:
         by_person.setdefault(user_context.person(each.owner), []).append(each)
     found = []

@@ -45,7 +45,7 @@ class EngineContext:
         self.logins = Logins(home)
         self.links = LinkPool(self.logins)
         self.credentials = Credentials()
-        self.guests = Users(store)
+        self.users = Users(store)
         self.accounts = Accounts()
         self.banners = Banners(self.feed)
         self.launch_limiter = LaunchLimiter()
@@ -65,7 +65,7 @@ class EngineContext:
         self.volumes = Volumes(store, self.feed, self.clusters)
 
     def admit(self, caller: Caller) -> Caller:
-        return self.credentials.admit(config_secrets.withhold(self.home, self.store.spool, self.guests.admit(caller)))
+        return self.credentials.admit(config_secrets.withhold(self.home, self.store.spool, self.users.admit(caller)))
 
     def warnings(self) -> tuple[str, ...]:
         full = f"{DiskFull.at(self.home.root)} New logs and records wait in the engine's memory: do not stop it."

@@ -194,7 +194,7 @@ class Engine:
     def _accounts_in_use(self) -> set[tuple[str, str]]:
         accesses = [placement.access for placement in self._engine.clusters.placements.values()]
         accesses += [unsettled.access for unsettled in self._engine.unsettled_orders.open.values()]
-        accesses += [custody.access for custody in self._engine.volumes.custody.values()]
+        accesses += [state.access for state in self._engine.volumes.states.values()]
         return {(access.cloud, access.account) for access in accesses if access}
 
     def _is_needed(self) -> bool:

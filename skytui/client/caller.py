@@ -18,7 +18,7 @@ def current_caller(config_overrides: Sequence[str] = ()) -> Caller:
     except KeyError:
         login = str(os.getuid())
     return Caller(
-        guest=bool(os.environ.get("SKYTUI_USER")),
+        is_named_user=bool(os.environ.get("SKYTUI_USER")),
         user=os.environ.get("SKYTUI_USER") or os.environ.get("LOGNAME") or os.environ.get("USER") or login,
         home=os.path.expanduser("~"),
         cwd=current_folder(),

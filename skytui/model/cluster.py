@@ -59,7 +59,7 @@ class Allowance(Budget, frozen=True, kw_only=True):
 
     since: float  # What it used before does not count.
     enforcer: Enforcer | None = None  # None until the nodes have it.
-    reprieved_until: float = 0.0  # While a managed job collects its result.
+    extended_until: float = 0.0  # While a managed job collects its result.
     safe_until: float | None = None  # Where the price moves, `max_cost` lasts until then even at the ceiling.
 
 

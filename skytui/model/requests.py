@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from skytui.model.resources import Autostop, Budget
@@ -31,7 +31,9 @@ class Caller(Struct, frozen=True, kw_only=True):
     config_files: dict[str, str] = {}  # From another machine: the text of the project file and of --config files.
     variables: dict[str, str] = {}  # Those that choose or hold cloud credentials.
     withheld: str = ""  # Stands for the secret ones, which the engine keeps only in memory.
-    guest: bool = False  # `user` is a person of their own, and not just what this shell calls the engine's account.
+    # Whether `user` is a separate person, and not just what this shell calls the engine's account. The files in
+    # traces/ are never migrated, so the stored key is the one that 0.2.0 wrote.
+    is_named_user: bool = field(default=False, name="guest")
     remote: bool = False  # The caller is on another machine than the engine.
     trusted: tuple[str, ...] | None = None  # The digests of the project's and the task's settings that the user trusts.
     shown_workspace: str | None = None  # The app's. It wins over the files, and not over a task or a flag.
@@ -39,7 +41,7 @@ class Caller(Struct, frozen=True, kw_only=True):
 
     @property
     def person(self) -> str:
-        return self.user if self.guest else ""
+        return self.user if self.is_named_user else ""
 
     @property
     def local_gpus(self) -> str | None:

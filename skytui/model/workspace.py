@@ -25,7 +25,7 @@ class Owned(Protocol):
 
 class UserContext(Struct, frozen=True, kw_only=True):
     user: str = ""
-    guests: frozenset[str] = frozenset()  # Every other name is that of the engine's own account.
+    named_users: frozenset[str] = frozenset()  # Every other name is that of the engine's own account.
     workspace: str | None = DEFAULT  # None while the config cannot be read.
     source: str = ""  # What made it the active one.
     problem: str = ""  # Why nothing can be made in it.
@@ -34,7 +34,7 @@ class UserContext(Struct, frozen=True, kw_only=True):
 
     def person(self, name: str) -> str:
         """The same for all the names of one person."""
-        return name if name in self.guests else ""
+        return name if name in self.named_users else ""
 
     def owns(self, record: Owned) -> bool:
         return self.person(record.owner) == self.person(self.user)

@@ -37,7 +37,7 @@ class ListFilter:
 
     @property
     def names_owners(self) -> bool:
-        return self.scope.everyone and bool(self.user_context.guests)
+        return self.scope.everyone and bool(self.user_context.named_users)
 
     def shows(self, record: Owned) -> bool:
         return self.scope.reaches(record) and self.concerns(record)
@@ -45,7 +45,7 @@ class ListFilter:
     def concerns(self, record: Owned) -> bool:
         """In any workspace. What is done to a cluster concerns its owner too."""
         seen = self.user_context
-        if self.scope.everyone or not seen.guests:
+        if self.scope.everyone or not seen.named_users:
             return True
         if isinstance(record, Operation) and (cluster := self._app.records.clusters.get(record.cluster_id)):
             return seen.owns(cluster) or record.owner == seen.user

@@ -26,7 +26,7 @@ class EventsTab(TextTab):
             lead = [span(f"{states.clock_time(event.time)}  ", ink.MUTED)]
             lead += ink.fit(states.status(event.status), 15)
             lines += ink.wrap(event.reason, width, lead=lead)
-            by = f" by {event.owner}" if event.owner and app.list_filter.user_context.guests else ""
+            by = f" by {event.owner}" if event.owner and app.list_filter.user_context.named_users else ""
             cause = ink.line(f"  {event.operation_id or 'noticed'}{by}", ink.MUTED)
             if ink.width_of(lines[-1] + cause) <= width:
                 lines[-1] += cause

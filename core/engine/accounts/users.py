@@ -18,11 +18,11 @@ class Users:
         self.names = msgspec.json.decode(store.fact(_FACT) or "[]", type=frozenset[str])
 
     def admit(self, caller: Caller) -> Caller:
-        if caller.guest and caller.user not in self.names:
+        if caller.is_named_user and caller.user not in self.names:
             self.names |= {caller.user}
             with contextlib.suppress(EngineError):  # On a full disk, calls still have to be answered.
                 self._store.set_fact(_FACT, msgspec.json.encode(self.names).decode())
-        return replace(caller, guest=caller.user in self.names)
+        return replace(caller, is_named_user=caller.user in self.names)
 
     def is_by(self, owner: str, caller: Caller) -> bool:
         return (owner if owner in self.names else "") == caller.person

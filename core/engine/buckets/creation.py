@@ -21,23 +21,23 @@ from skytui.model.task import Bucket
 async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, region: str | None) -> None:
     """With its lock held."""
     records, uri = run.engine.buckets, location.root
-    custody = records.custody.get(uri)
-    if custody:
+    state = records.states.get(uri)
+    if state:
         fix = f"Use that endpoint's credentials, another name, or `skytui storage delete --purge {location.bucket}`."
-        custody.require_endpoint(handle.endpoint, fix)
+        state.require_endpoint(handle.endpoint, fix)
     sight = await handle.look()
     if sight is Sight.DENIED:
         fix = "All users of a store share its names: choose another, or use the account that has it."
         raise BadInput(f"{uri} exists, and your credentials do not open it.", fix=fix)
     if sight is Sight.MISSING:
         await _create(run, bucket, location, handle, region)
-    elif custody and not await is_ours(custody, handle, sight, run.engine.store.home_id):
+    elif state and not await is_ours(state, handle, sight, run.engine.store.home_id):
         records.forget(uri)
     if uri not in records.made:
         unkept = "" if bucket.persistent else ", in spite of `persistent: false`"
         run.note(f"{'warning: ' if unkept else ''}{uri} was not made by this skytui, which never deletes it{unkept}")
         return
-    if records.custody[uri].origin is None:
+    if records.states[uri].origin is None:
         await handle.mark({tags.HOME: run.engine.store.home_id, tags.OWNER: slug(run.operation.owner)})
         records.update(uri, {"origin": await handle.origin()})
     if records.made[uri].persistent and not bucket.persistent:
@@ -54,19 +54,19 @@ async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, r
     hold(run, uri)
 
 
-async def is_ours(custody: BucketState, handle: Handle, sight: Sight, home_id: str) -> bool:
+async def is_ours(state: BucketState, handle: Handle, sight: Sight, home_id: str) -> bool:
     """And not a later one of the same name. One whose creation was cut short has never been filled."""
     origin = await handle.origin()
-    if custody.origin is None:
+    if state.origin is None:
         return origin == home_id or sight is Sight.EMPTY
-    return bool(origin) and origin == custody.origin
+    return bool(origin) and origin == state.origin
 
 
 def hold(run: Run, uri: str) -> None:
     records, job = run.engine.buckets, run.cluster.managed_job
-    if custody := records.custody.get(uri):
-        clusters = {each for each in custody.clusters if each in run.engine.clusters.live} | {run.cluster_id}
-        jobs = {each for each in (*custody.jobs, job) if each is not None and each in records.open_jobs}
+    if state := records.states.get(uri):
+        clusters = {each for each in state.clusters if each in run.engine.clusters.live} | {run.cluster_id}
+        jobs = {each for each in (*state.jobs, job) if each is not None and each in records.open_jobs}
         pools = records.pools_using(uri)
         if pool := records.pools.get(run.cluster.pool or ""):  # It outlives each of its workers.
             pools[pool.name] = pool.created_at

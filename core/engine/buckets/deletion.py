@@ -47,16 +47,16 @@ def require_unused(engine: EngineContext, uri: str) -> None:
 
 
 async def _delete_at_store(engine: EngineContext, uri: str) -> str:
-    custody = engine.buckets.custody[uri]
-    handle = handle_on(custody.location, engine.context(custody.caller))
+    state = engine.buckets.states[uri]
+    handle = handle_on(state.location, engine.context(state.caller))
     fix = "Use the credentials that made it, or pass --purge to forget it."
-    custody.require_endpoint(handle.endpoint, fix)
+    state.require_endpoint(handle.endpoint, fix)
     sight = await handle.look()
     if sight is Sight.MISSING:
         return "already gone"
     if sight is Sight.DENIED:
         raise WrongState(f"Your credentials do not open {uri}.", fix=fix)
-    if not await creation.is_ours(custody, handle, sight, engine.store.home_id):
+    if not await creation.is_ours(state, handle, sight, engine.store.home_id):
         return "forgotten and left as it is, since it lacks the mark of the one that skytui made"
     await handle.delete()
     return "deleted"

@@ -72,9 +72,9 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
     if not uploads.local_sources(bucket):
         return
     records, uri = run.engine.buckets, location.root
-    custody, job = records.custody.get(uri), records.open_jobs.get(run.cluster.managed_job or 0)
+    state, job = records.states.get(uri), records.open_jobs.get(run.cluster.managed_job or 0)
     filling = job and f"{_first_of_batch(job)} {hashlib.sha256(repr(bucket.source).encode()).hexdigest()[:12]}"
-    if custody and filling in custody.fillings:  # The jobs may have changed these objects since.
+    if state and filling in state.uploads_done:  # The jobs may have changed these objects since.
         return
     run.progress(f"{uri}: listing files")
     await take_snapshots(run)
@@ -89,10 +89,10 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
     if left_out:
         run.note(f"warning: {uri}: {uploads.left_out_note(left_out)}")
-    if custody and filling:
+    if state and filling:
         batches = set(map(_first_of_batch, records.open_jobs.values()))
-        still_open = (each for each in custody.fillings if int(each.split()[0]) in batches)
-        records.update(uri, {"fillings": (*still_open, filling)})
+        still_open = (each for each in state.uploads_done if int(each.split()[0]) in batches)
+        records.update(uri, {"uploads_done": (*still_open, filling)})
 
 
 def _first_of_batch(job: ManagedJob) -> int:

@@ -102,7 +102,7 @@ class BucketAccess:
     def locate(self, bucket: Bucket) -> Location:
         if location := locations.existing(bucket):
             return location
-        name, made = bucket.name or "", self._engine.buckets.custody.values()
+        name, made = bucket.name or "", self._engine.buckets.states.values()
         ours = (each.location for each in made if each.location.bucket == name)
         if location := next((each for each in ours if bucket.store in (None, each.store)), None):
             return location

@@ -29,7 +29,7 @@ class BucketState(Struct, frozen=True, kw_only=True):
     clusters: tuple[str, ...] = ()
     jobs: tuple[int, ...] = ()
     pools: dict[str, float] = {}  # Each with when it was made, since a later one may have its name.
-    fillings: tuple[str, ...] = ()  # Those made for managed jobs: one serves a whole batch, and its recoveries.
+    uploads_done: tuple[str, ...] = ()  # Those made for managed jobs: one serves a whole batch, and its recoveries.
 
     def require_endpoint(self, endpoint: str, fix: str) -> None:
         if endpoint != self.endpoint:
@@ -43,31 +43,31 @@ class Buckets:
         self._clusters = clusters
         stored = self._store.all(BucketState)
         self.made = {bucket.id: bucket for bucket, _ in stored}
-        self.custody = {bucket.id: custody for bucket, custody in stored}
+        self.states = {bucket.id: state for bucket, state in stored}
         self.open_jobs: Mapping[int, ManagedJob] = {}
         self.pools: Mapping[str, WorkerPool] = {}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By id.
         self.public = PublicLooks()
 
-    def save(self, bucket: ManagedBucket, custody: BucketState) -> None:
-        self._store.save(bucket, custody)
-        self.made[bucket.id], self.custody[bucket.id] = bucket, custody
+    def save(self, bucket: ManagedBucket, state: BucketState) -> None:
+        self._store.save(bucket, state)
+        self.made[bucket.id], self.states[bucket.id] = bucket, state
 
-    def update(self, bucket_id: str, of_custody: dict[str, Any] | None = None, **changes: Any) -> None:
-        self.save(replace(self.made[bucket_id], **changes), replace(self.custody[bucket_id], **of_custody or {}))
+    def update(self, bucket_id: str, state_changes: dict[str, Any] | None = None, **changes: Any) -> None:
+        self.save(replace(self.made[bucket_id], **changes), replace(self.states[bucket_id], **state_changes or {}))
 
     def forget(self, bucket_id: str) -> None:
         self._store.delete(bucket_id)
-        del self.made[bucket_id], self.custody[bucket_id]
+        del self.made[bucket_id], self.states[bucket_id]
 
     def users(self, bucket_id: str, but: str = "") -> tuple[str, ...]:
-        custody, live = self.custody[bucket_id], self._clusters.live
-        clusters = (live[each].name for each in custody.clusters if each in live and each != but)
-        jobs = (f"managed job {job}" for job in custody.jobs if job in self.open_jobs)
+        state, live = self.states[bucket_id], self._clusters.live
+        clusters = (live[each].name for each in state.clusters if each in live and each != but)
+        jobs = (f"managed job {job}" for job in state.jobs if job in self.open_jobs)
         return (*clusters, *jobs, *(f"pool {name}" for name in self.pools_using(bucket_id)))
 
     def pools_using(self, bucket_id: str) -> dict[str, float]:
-        held = self.custody[bucket_id].pools.items()
+        held = self.states[bucket_id].pools.items()
         return {name: made for name, made in held if name in self.pools and self.pools[name].created_at == made}
 
     def shown(self, bucket_id: str) -> ManagedBucket:

@@ -29,7 +29,7 @@ class BudgetController:
         overdue = {
             cluster.id: reason
             for cluster in self._engine.clusters.live.values()
-            if cluster.budget and cluster.status in _RUNNING and now > cluster.budget.reprieved_until
+            if cluster.budget and cluster.status in _RUNNING and now > cluster.budget.extended_until
             if (reason := budgets.exhausted(cluster, now))
         }
         self._overdue_since = {key: self._overdue_since.get(key, time.monotonic()) for key in overdue}

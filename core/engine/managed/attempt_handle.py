@@ -97,8 +97,8 @@ class AttemptHandle:
         is_first = "start" not in kinds[kinds.index("stop") if "stop" in kinds else 0 :]
         if is_first:
             self.say("starting its machines to collect its result")
-            patience = self.settings.jobs.capacity_timeout if waits_for_capacity else 0
-            self.submit("start", retry_until_up=True, patience=patience)
+            retry_timeout = self.settings.jobs.capacity_timeout if waits_for_capacity else 0
+            self.submit("start", retry_until_up=True, retry_timeout=retry_timeout)
         is_starting = bool(self.runner.runs_on(cluster_id, ["start"]))
         await self.until(
             lambda: not self.runner.runs_on(cluster_id, ["start"]) or self.job.cancelled_by != cancelled_by

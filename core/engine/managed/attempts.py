@@ -31,7 +31,7 @@ class Starter:
         settings = self._engine.context(submission.caller, task.config).settings.jobs
         timer = next((each.autostop for each in task.resources if each.autostop), None)
         lost = job.attempts[-1] if job.attempts and job.attempts[-1].outcome == "lost" else None
-        steering = ManagedLaunchOptions(
+        options = ManagedLaunchOptions(
             job_id=job.id,
             priority=job.priority,
             timer=timer or Autostop(idle_minutes=settings.idle_minutes),
@@ -47,8 +47,10 @@ class Starter:
             task_file=submission.request.task_file,
         )
         cluster = replace(submit.new_cluster(self._engine, submission.caller, request), managed_job=job.id)
-        patience = settings.capacity_timeout
-        arguments = Arguments(caller=submission.caller, steering=steering, retry_until_up=True, patience=patience)
+        retry_timeout = settings.capacity_timeout
+        arguments = Arguments(
+            caller=submission.caller, managed_options=options, retry_until_up=True, retry_timeout=retry_timeout
+        )
         has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
         self._begin(
             job,

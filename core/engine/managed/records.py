@@ -37,7 +37,7 @@ class Records:
         self._open_jobs = Counter(self._submission_of.values())
         pools = self.store.pools(PoolState)
         self.pools = {pool.name: pool for pool, _ in pools}
-        self.charters = {pool.name: charter for pool, charter in pools}
+        self.pool_states = {pool.name: state for pool, state in pools}
         engine.volumes.awaited_by = self._users_of
 
     def find(self, job_id: int) -> ManagedJob:
@@ -90,20 +90,20 @@ class Records:
         *earlier, latest = self.jobs[job_id].attempts
         return self.update(job_id, attempts=(*earlier, replace(latest, **of_attempt)), **of_job)
 
-    def save_pool(self, pool: WorkerPool, charter: PoolState | None = None) -> None:
-        before = self.charters.get(pool.name)
-        charter = charter or self.charters[pool.name]
-        if (pool, charter) == (self.pools.get(pool.name), before):
+    def save_pool(self, pool: WorkerPool, state: PoolState | None = None) -> None:
+        before = self.pool_states.get(pool.name)
+        state = state or self.pool_states[pool.name]
+        if (pool, state) == (self.pools.get(pool.name), before):
             return
         if pool.status is PoolStatus.ENDED:
             self.store.delete_pool(pool.name)
-            del self.pools[pool.name], self.charters[pool.name]
+            del self.pools[pool.name], self.pool_states[pool.name]
         else:
-            if charter != before or _lasting(pool) != _lasting(self.pools[pool.name]):
-                self.store.save_pool(pool, charter)
-            self.pools[pool.name], self.charters[pool.name] = pool, charter
+            if state != before or _lasting(pool) != _lasting(self.pools[pool.name]):
+                self.store.save_pool(pool, state)
+            self.pools[pool.name], self.pool_states[pool.name] = pool, state
         self._engine.feed.publish(pool)
-        if pool.status is PoolStatus.ENDED or (before and charter.submissions != before.submissions):
+        if pool.status is PoolStatus.ENDED or (before and state.submissions != before.submissions):
             self.submissions.collect()
 
     def _users_of(self, volume: str) -> list[str]:
@@ -114,7 +114,9 @@ class Records:
             if any(mount.name == volume for mount in task.volumes.values())
         }
         jobs = [f"managed job {job_id}" for job_id, its in self._submission_of.items() if its in mounting]
-        return jobs + [f"pool {name}" for name, its in self.charters.items() if mounting & {*its.submissions.values()}]
+        return jobs + [
+            f"pool {name}" for name, its in self.pool_states.items() if mounting & {*its.submissions.values()}
+        ]
 
     def _forget(self, job_id: int) -> None:
         del self.jobs[job_id]
@@ -126,8 +128,8 @@ class Records:
 
     def _submissions_in_use(self) -> Iterator[str]:
         yield from self._open_jobs
-        for charter in self.charters.values():
-            yield from charter.submissions.values()
+        for state in self.pool_states.values():
+            yield from state.submissions.values()
 
 
 def _lasting(pool: WorkerPool) -> WorkerPool:

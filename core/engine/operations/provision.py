@@ -68,8 +68,8 @@ async def provision(run: Run) -> None:
 
 
 def _turn(run: Run) -> contextlib.AbstractAsyncContextManager[None]:
-    steering = run.arguments.steering
-    return run.engine.launch_limiter.held(steering.job_id, steering.priority) if steering else contextlib.nullcontext()
+    options = run.arguments.managed_options
+    return run.engine.launch_limiter.held(options.job_id, options.priority) if options else contextlib.nullcontext()
 
 
 async def _walk_offers(run: Run) -> None:
@@ -108,7 +108,7 @@ async def _choose(run: Run, attempts: FailoverState) -> planner.Choice | None:
     if ranking.plan.limits != run.placement.ceilings:
         run.place(ceilings=ranking.plan.limits)
     attempts.too_dear = ranking.plan.too_dear
-    choices = _steered(ranking.choices, run.arguments.steering)
+    choices = _ordered_for_recovery(ranking.choices, run.arguments.managed_options)
     choice = next((choice for choice in choices if attempts.allow(choice.offer)), None)
     if choice is None and not attempts.count:
         raise ranking.refusal()
@@ -117,13 +117,13 @@ async def _choose(run: Run, attempts: FailoverState) -> planner.Choice | None:
     return choice
 
 
-def _steered(choices: list[planner.Choice], steering: ManagedLaunchOptions | None) -> list[planner.Choice]:
-    if not (steering and steering.lost_in):
+def _ordered_for_recovery(choices: list[planner.Choice], options: ManagedLaunchOptions | None) -> list[planner.Choice]:
+    if not (options and options.lost_in):
         return choices
 
     def is_later(choice: planner.Choice) -> bool:
-        same_region = f"{steering.lost_in}/".startswith(f"{choice.offer.cloud}/{choice.offer.region}/")
-        return same_region != steering.returns_there
+        same_region = f"{options.lost_in}/".startswith(f"{choice.offer.cloud}/{choice.offer.region}/")
+        return same_region != options.returns_there
 
     return sorted(choices, key=is_later)
 

@@ -39,11 +39,11 @@ def may_retry(run: Run, error: SkytuiError) -> bool:
         rented = f"the machines that it rented in {_MOST_DUD_ROUNDS} rounds"
         error.fix = f"skytui has given up, since {rented} never came up fit for use."
         return False
-    patience = run.arguments.patience
-    if patience is None:
+    retry_timeout = run.arguments.retry_timeout
+    if retry_timeout is None:
         return run.arguments.retry_until_up
     # Only time in which it could try counts: not a laptop's sleep, nor a night with no engine.
-    return time.monotonic() - run.began < patience and not isinstance(error, BadRequest)
+    return time.monotonic() - run.began < retry_timeout and not isinstance(error, BadRequest)
 
 
 def _keeps_renting_duds(run: Run) -> bool:

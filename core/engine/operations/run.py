@@ -54,7 +54,7 @@ class Run:
         self.operation = operation
         self.arguments = arguments
         if arguments.give_up_at is not None:
-            self.arguments = replace(arguments, patience=arguments.give_up_at - operation.created_at)
+            self.arguments = replace(arguments, retry_timeout=arguments.give_up_at - operation.created_at)
         self.secrets = secrets
         self.cluster_id = operation.cluster_id
         hidden = [*secret_values(secrets.request.task), secrets.git_credentials.get("GIT_TOKEN", "")] if secrets else []
@@ -167,7 +167,7 @@ class Run:
     def step(self, name: str) -> Iterator[None]:
         """A step is stored with the next change that is. Losing its timing to a crash is no harm: it runs again."""
         if any(step.name == name and step.awaits for step in self.operation.steps):
-            self._set_step(name, status=WorkStatus.RUNNING, ended_at=None, limit=self.arguments.patience)
+            self._set_step(name, status=WorkStatus.RUNNING, ended_at=None, limit=self.arguments.retry_timeout)
         else:
             self._set_step(
                 name, status=WorkStatus.RUNNING, started_at=time.time(), ended_at=None, detail="", limit=None
@@ -209,7 +209,7 @@ class Run:
         """Mark the present step as one long wait, which began with the operation."""
         if step := self.operation.current_step:
             self._set_step(step.name, awaits=awaited, started_at=self.operation.created_at)
-            self.progress(detail, self.arguments.patience)
+            self.progress(detail, self.arguments.retry_timeout)
 
     def waiting(self, detail: str, limit: float | None = None) -> None:
         self.progress(detail, limit)

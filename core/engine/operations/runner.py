@@ -263,4 +263,4 @@ class Runner:
 
 def _collects(run: Run) -> bool:
     """Return whether the operation fetches results, or starts or ends machines for that, which may take hours."""
-    return run.operation.kind == "download" or run.arguments.after_start or run.arguments.patience is not None
+    return run.operation.kind == "download" or run.arguments.after_start or run.arguments.retry_timeout is not None

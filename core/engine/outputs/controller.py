@@ -111,7 +111,7 @@ class OutputController:
         with engine.store.transaction():
             engine.clusters.place(cluster.id, timed_out=False)
             if placement.timed_out and (cluster.awaited or (down and (placement.flush_unseen or placement.unproven))):
-                self._submit("start", cluster, patience=0)
+                self._submit("start", cluster, retry_timeout=0)
                 kind: Kind = "down" if down else "stop"
                 reason = placement.unproven or cluster.reason
                 self._submit(kind, cluster, reason=reason, keeps="everything", after_start=True)

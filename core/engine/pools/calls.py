@@ -49,7 +49,9 @@ class PoolCalls:
             workspaces.require_same(f"Pool {before.name}", before.workspace, caller)
             caller = replace(caller, workspace=self._submission(before.name).caller.workspace or caller.workspace)
         if request.task is None:
-            self._save(validation.open_pool(self._records, request.name), self._records.charters[request.name], sizes)
+            self._save(
+                validation.open_pool(self._records, request.name), self._records.pool_states[request.name], sizes
+            )
             return self._records.pools[request.name]
         task = with_rooted_targets(uploads.anchored(request.task, caller))
         plan = await self._vet(task, caller)
@@ -59,7 +61,7 @@ class PoolCalls:
             is_known = request.name in self._records.pools
             is_same = is_known and await self._basis(new) == await self._basis(self._submission(request.name))
             if request.name in self._records.pools:
-                pool, charter = validation.open_pool(self._records, request.name), self._records.charters[request.name]
+                pool, state = validation.open_pool(self._records, request.name), self._records.pool_states[request.name]
                 if not is_same:
                     pool = replace(pool, version=pool.version + 1)
             else:
@@ -72,10 +74,10 @@ class PoolCalls:
                     max_workers=1,
                     target=0,
                 )
-                charter = PoolState(submissions={})
-            charter = replace(charter, submissions=charter.submissions | {pool.version: new.id})
+                state = PoolState(submissions={})
+            state = replace(state, submissions=state.submissions | {pool.version: new.id})
             pool = replace(pool, resources=validation.describe(task), ceilings=request.ceilings or plan.limits)
-            self._save(pool, charter, sizes)
+            self._save(pool, state, sizes)
         return self._records.pools[request.name]
 
     def down_pool(self, caller: Caller, name: str, cancel_jobs: bool) -> WorkerPool:
@@ -110,7 +112,7 @@ class PoolCalls:
 
     def _submission(self, name: str) -> Submission:
         version = validation.find_pool(self._records, name).version
-        return self._records.submissions.get(self._records.charters[name].submissions[version])
+        return self._records.submissions.get(self._records.pool_states[name].submissions[version])
 
     async def _vet(self, task: Task, caller: Caller) -> Plan:
         if any(wanted.autostop for wanted in task.resources):
@@ -126,12 +128,12 @@ class PoolCalls:
         task = self._records.submissions.as_given(submission, 0)
         return replace(task, pool=None, run=None), await self._records.submissions.trees(submission, 0)
 
-    def _save(self, pool: WorkerPool, charter: PoolState, sizes: tuple[int, int] | None) -> None:
+    def _save(self, pool: WorkerPool, state: PoolState, sizes: tuple[int, int] | None) -> None:
         least, most = sizes or (pool.min_workers, pool.max_workers)
         status = PoolStatus.STARTING if pool.status is PoolStatus.FAILED else pool.status
         target = max(least, min(most, pool.target))
         pool = replace(pool, min_workers=least, max_workers=most, target=target, status=status, reason="")
-        self._records.save_pool(pool, replace(charter, failures=0))
+        self._records.save_pool(pool, replace(state, failures=0))
         self._scheduler.pools.wake(pool.name)
 
 

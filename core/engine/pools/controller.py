@@ -145,7 +145,7 @@ class Pools:
         files = submission.files_of(job.stage)
         if not task.workdir:
             assert job.pool
-            pools_own = submissions.get(self._records.charters[job.pool].submissions[worker.version])
+            pools_own = submissions.get(self._records.pool_states[job.pool].submissions[worker.version])
             task, files = replace(task, workdir=submissions.task(pools_own, 0).workdir), pools_own.files_of(0)
         if self._begin(job.id, lambda job: self._starter.on_worker(job, task, files, cluster)):
             shares[job.id] = share

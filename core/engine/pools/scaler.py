@@ -37,7 +37,7 @@ class WorkerScaler:
 
     def tend(self, queued: int, jobs: Mapping[str, tuple[int, ...]]) -> None:
         """`jobs` are those on each worker, by its cluster's id."""
-        self._pool, self._charter = self._records.pools[self._name], self._records.charters[self._name]
+        self._pool, self._state = self._records.pools[self._name], self._records.pool_states[self._name]
         workers = (self._look_at(replace(each, jobs=jobs.get(each.cluster_id, ()))) for each in self._pool.workers)
         present = tuple(filter(None, workers))
         self._pool = replace(self._pool, workers=present, queued=queued)
@@ -57,7 +57,7 @@ class WorkerScaler:
 
     @property
     def _submission(self) -> Submission:
-        return self._records.submissions.get(self._charter.submissions[self._pool.version])
+        return self._records.submissions.get(self._state.submissions[self._pool.version])
 
     def _look_at(self, worker: Worker) -> Worker | None:
         cluster = self._engine.clusters.find(worker.cluster_id, ended=True)
@@ -78,8 +78,8 @@ class WorkerScaler:
                 self._note_loss(worker, cluster, loss or cluster.reason)
             worker = self._retire(worker, loss or cluster.reason, "provider")
             return worker if worker.jobs or cluster.status is not ClusterStatus.TERMINATED else None
-        if worker.number == self._charter.next_worker - 1 and cluster.uptime(0, time.time()) > policy.BRIEF:
-            self._charter = replace(self._charter, early_losses=0)
+        if worker.number == self._state.next_worker - 1 and cluster.uptime(0, time.time()) > policy.BRIEF:
+            self._state = replace(self._state, early_losses=0)
         if worker.status in (WorkerStatus.READY, WorkerStatus.UNREACHABLE):
             is_up = cluster.status is ClusterStatus.UP
             return replace(worker, status=WorkerStatus.READY if is_up else WorkerStatus.UNREACHABLE)
@@ -99,14 +99,14 @@ class WorkerScaler:
         if setup and not setup.status.ended:
             return replace(worker, status=WorkerStatus.SETTING_UP)
         if worker.version == self._pool.version:
-            self._charter = replace(self._charter, failures=0, served=worker.version)
+            self._state = replace(self._state, failures=0, served=worker.version)
             if self._pool.status is not PoolStatus.FAILED:
                 self._pool = replace(self._pool, reason="")
         return replace(worker, status=WorkerStatus.READY)
 
     def _note_failure(self, reason: str, worker: Worker | None) -> None:
-        self._charter = replace(self._charter, failures=self._charter.failures + 1)
-        self._report(reason, worker, gives_up=self._charter.failures >= _MOST_FAILURES)
+        self._state = replace(self._state, failures=self._state.failures + 1)
+        self._report(reason, worker, gives_up=self._state.failures >= _MOST_FAILURES)
 
     def _note_loss(self, worker: Worker, cluster: Cluster, reason: str) -> None:
         """A worker that has had a job is not counted, since that job's own recoveries have an end."""
@@ -114,13 +114,13 @@ class WorkerScaler:
             job.operation_id != cluster.launch_id for job in self._engine.store.jobs(cluster.id)
         )
         if had_jobs or cluster.uptime(0, time.time()) > policy.BRIEF:
-            self._charter = replace(self._charter, early_losses=0)
+            self._state = replace(self._state, early_losses=0)
             return
-        count = self._charter.early_losses + 1
+        count = self._state.early_losses + 1
         preempted = cluster.shutdown is not None and cluster.shutdown.by == "preemption"
         # One outage may take all the workers at once.
         limit = (policy.MOST_PREEMPTIONS if preempted else _MOST_FAILURES) * max(1, self._pool.target)
-        self._charter = replace(self._charter, early_losses=count if count < limit else 0)
+        self._state = replace(self._state, early_losses=count if count < limit else 0)
         if count >= limit:
             self._report(f"{count} workers in a row were lost soon after their launch: {reason}", worker, gives_up=True)
 
@@ -180,7 +180,7 @@ class WorkerScaler:
         return replace(worker, status=WorkerStatus.ENDING)
 
     def _launch_worker(self) -> bool:
-        submission, number = self._submission, self._charter.next_worker
+        submission, number = self._submission, self._state.next_worker
         while self._engine.clusters.named(name := f"{self._name}-{number}"):
             number += 1
         try:
@@ -190,13 +190,13 @@ class WorkerScaler:
             cluster = replace(
                 submit.new_cluster(self._engine, submission.caller, request), pool=self._name, owner=self._pool.owner
             )
-            patience = self._engine.context(submission.caller).settings.jobs.capacity_timeout
+            retry_timeout = self._engine.context(submission.caller).settings.jobs.capacity_timeout
             arguments = Arguments(
                 caller=submission.caller,
                 snapshots=submission.files_of(0),
                 retry_until_up=True,
-                patience=patience,
-                keep_objects=self._charter.served == self._pool.version,
+                retry_timeout=retry_timeout,
+                keep_objects=self._state.served == self._pool.version,
             )
             submit.submit_task(self._engine, self._runner, "launch", cluster, request, arguments)
         except DiskFull as error:
@@ -209,7 +209,7 @@ class WorkerScaler:
             self._note_failure(str(error), None)
             return False
         worker = Worker(number=number, cluster_id=cluster.id, cluster=name, version=self._pool.version)
-        self._charter = replace(self._charter, next_worker=number + 1)
+        self._state = replace(self._state, next_worker=number + 1)
         self._pool = replace(self._pool, workers=(*self._pool.workers, worker))
         return True
 
@@ -221,5 +221,5 @@ class WorkerScaler:
             ready = not pool.target or any(worker.status is WorkerStatus.READY for worker in pool.workers)
             status = PoolStatus.READY if ready else PoolStatus.STARTING
         versions = {pool.version, *(worker.version for worker in pool.workers)}
-        submissions = {version: each for version, each in self._charter.submissions.items() if version in versions}
-        self._records.save_pool(replace(pool, status=status), replace(self._charter, submissions=submissions))
+        submissions = {version: each for version, each in self._state.submissions.items() if version in versions}
+        self._records.save_pool(replace(pool, status=status), replace(self._state, submissions=submissions))

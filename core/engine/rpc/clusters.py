@@ -134,7 +134,7 @@ class ClusterCalls:
         is_starting = bool(self._runner.runs_on(found.id, ["start"])) and found.status is ClusterStatus.LAUNCHING
         after_start = bool(has_results and (is_off or is_starting) and not insists)
         if after_start and is_off:
-            self._runner.submit("start", found, Arguments(caller=caller, patience=0))
+            self._runner.submit("start", found, Arguments(caller=caller, retry_timeout=0))
         arguments = Arguments(
             caller=caller,
             purge=purge,
@@ -161,7 +161,7 @@ class ClusterCalls:
         self, caller: Caller, ticket: Ticket, job_ids: list[int], everything: bool, mine: bool = False
     ) -> Operation:
         def is_meant(owner: str) -> bool:
-            return not mine or self._engine.guests.is_by(owner, caller)
+            return not mine or self._engine.users.is_by(owner, caller)
 
         if job_ids and everything:
             raise BadInput("Cancel either the jobs that are named or all of them, not both.")

@@ -85,7 +85,7 @@ class Queries:
 
     def last_workdir(self, caller: Caller, cluster: str) -> str:
         for operation in self._engine.store.operations(self._id(cluster), _OPERATIONS_SEARCHED):
-            if operation.kind not in ("launch", "exec") or not self._engine.guests.is_by(operation.owner, caller):
+            if operation.kind not in ("launch", "exec") or not self._engine.users.is_by(operation.owner, caller):
                 continue
             if workdir := self.request(caller, operation.id).task.workdir:
                 return workdir if isinstance(workdir, str) else ""

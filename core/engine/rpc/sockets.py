@@ -59,4 +59,4 @@ class Sockets:
         """With this account's files and credentials."""
         own = self._starter
         login = {"path": own.path, "agent_socket": own.agent_socket, "variables": own.variables}
-        return self._admit(replace(visitor, home=own.home, cwd=own.home, guest=True, remote=True, **login))
+        return self._admit(replace(visitor, home=own.home, cwd=own.home, is_named_user=True, remote=True, **login))

@@ -129,7 +129,7 @@ class Streams:
             yield Changes(clusters=tuple(engine.store.ended_clusters()), volumes=deleted, backlog=True)
             while True:
                 changes = await subscription.next()
-                if seen_from.guests != engine.guests.names:
+                if seen_from.named_users != engine.users.names:
                     seen_from = user_context(engine, self._managed, caller)
                     changes = replace(changes, user_context=seen_from)
                 yield changes

@@ -24,7 +24,7 @@ def user_context(engine: EngineContext, managed: Records, caller: Caller) -> Use
     except BadInput as error:  # Nothing is hidden for that, and whatever bills can still be ended.
         return UserContext(
             user=caller.user,
-            guests=engine.guests.names,
+            named_users=engine.users.names,
             workspace=None,
             problem=str(error),
             workspaces=tuple(in_use),
@@ -34,7 +34,7 @@ def user_context(engine: EngineContext, managed: Records, caller: Caller) -> Use
     untrusted = [f"{PROJECT_FILE} sets {ignored}, which has no effect until `skytui trust`."] if ignored else []
     return UserContext(
         user=caller.user,
-        guests=engine.guests.names,
+        named_users=engine.users.names,
         workspace=active.name,
         source=active.source,
         problem=str(active.refusal or ""),

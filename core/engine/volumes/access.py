@@ -16,7 +16,7 @@ async def provider_of(
     engine: EngineContext, volume: Volume, caller: Caller | None = None
 ) -> AsyncIterator[SupportsVolumes]:
     """To another account it would look as if the volume were gone."""
-    async with engine.account(engine.volumes.custody[volume.id].access, caller, fresh=True) as provider:
+    async with engine.account(engine.volumes.states[volume.id].access, caller, fresh=True) as provider:
         assert isinstance(provider, SupportsVolumes)
         yield provider
 

@@ -100,7 +100,7 @@ class VolumeCalls:
         workspaces.require_same(f"Volume {volume.name}", volume.workspace, caller)
         if volume.status is VolumeStatus.DELETING:
             raise WrongState(f"Volume {volume.name} is being deleted.", fix="Wait for that, or use another name.")
-        if differing := _differences(spec, self._volumes.custody[volume.id].spec, volume):
+        if differing := _differences(spec, self._volumes.states[volume.id].spec, volume):
             raise WrongState(
                 f"Volume {volume.name} exists with another {' and '.join(differing)}, and cannot be changed.",
                 fix="Use another name, or delete it first.",

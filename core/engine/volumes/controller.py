@@ -74,16 +74,16 @@ class _Work:
 
     @property
     def _settings(self) -> ProvisionSettings:
-        return self._engine.context(self._volumes.custody[self._id].access.caller).settings.provision
+        return self._engine.context(self._volumes.states[self._id].access.caller).settings.provision
 
     async def create(self) -> bool:
-        custody, asked = self._volumes.custody[self._id], False
+        state, asked = self._volumes.states[self._id], False
         try:
             with _as_our_error():
                 if not VOLUME_TYPES[self._volume.type].has_token:
                     await self._settle()
                 async with provider_of(self._engine, self._volume) as provider:
-                    if not custody.spec.use_existing:
+                    if not state.spec.use_existing:
                         self._volumes.save(self._volume, unanswered_since=time.time())
                         self._engine.store.require_saved()
                         asked = True
@@ -91,7 +91,7 @@ class _Work:
                 self._refuse_a_second_name(made)
         except SkytuiError as error:
             unknown = asked and isinstance(error, Transient | EngineError)
-            cut_off = isinstance(error, Offline | BadCredentials) and custody.unanswered_since
+            cut_off = isinstance(error, Offline | BadCredentials) and state.unanswered_since
             in_time = time.time() - self._began < self._settings.provider_timeout
             if in_time and (isinstance(error, Transient) or cut_off):
                 self.note(f"trying again: {error}")
@@ -99,11 +99,11 @@ class _Work:
             self._volumes.save(
                 replace(self._volume, status=VolumeStatus.DELETING, reason=f"clearing up: {error.message}"),
                 creation_failure=error.to_failure(),
-                unanswered_since=time.time() if unknown else custody.unanswered_since,
+                unanswered_since=time.time() if unknown else state.unanswered_since,
             )
             return True
         made = replace(made, status=VolumeStatus.READY, reason="") if made.is_changing else made
-        self._volumes.save(made, access=replace(custody.access, region=made.region), unanswered_since=None)
+        self._volumes.save(made, access=replace(state.access, region=made.region), unanswered_since=None)
         return True
 
     def _refuse_a_second_name(self, found: Volume) -> None:
@@ -113,24 +113,24 @@ class _Work:
                 raise BadInput(f"{found.provider_id} is registered already, as {other.name}.", fix="Use that name.")
 
     async def delete(self) -> bool:
-        custody = self._volumes.custody[self._id]
+        state = self._volumes.states[self._id]
         reason = "forgotten" if self._volume.use_existing else "deleted"
         try:
             if not self._volume.use_existing:
                 await self._delete_at_provider()
-                if custody.unanswered_since and not custody.purge:
-                    self._volumes.update(self._id, failure=custody.creation_failure)
+                if state.unanswered_since and not state.purge:
+                    self._volumes.update(self._id, failure=state.creation_failure)
                     await self._settle()
                     await self._delete_at_provider()
         except SkytuiError as error:
-            if not custody.purge:
-                failure = custody.creation_failure or error.to_failure()
+            if not state.purge:
+                failure = state.creation_failure or error.to_failure()
                 fix = f"Deleting it is retried; `skytui volumes delete --purge {self._volume.name}` forgets it."
                 failure = replace(failure, fix=f"{failure.fix} {fix}".strip())
                 self._volumes.update(self._id, failure=failure, reason=f"failed, and is retried: {error.message}")
                 return False
             reason = f"forgotten, and may remain: {error.message}"
-        self._volumes.update(self._id, status=VolumeStatus.DELETED, reason=reason, failure=custody.creation_failure)
+        self._volumes.update(self._id, status=VolumeStatus.DELETED, reason=reason, failure=state.creation_failure)
         return True
 
     async def _delete_at_provider(self) -> None:
@@ -140,7 +140,7 @@ class _Work:
 
     async def _settle(self) -> None:
         """Until a volume whose creation had no answer would be listed."""
-        deadline = (self._volumes.custody[self._id].unanswered_since or 0) + self._settings.settle_time
+        deadline = (self._volumes.states[self._id].unanswered_since or 0) + self._settings.settle_time
         if time.time() < deadline:
             self.note(f"its creation had no answer; looking again at {time.strftime('%X', time.localtime(deadline))}")
         while time.time() < deadline:

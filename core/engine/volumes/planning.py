@@ -55,7 +55,7 @@ async def attachments(engine: EngineContext, cluster: Cluster, account: str, cal
     """For an order. Each volume is looked at first, so that no machine is rented for one that is gone."""
     volumes = {volume.name: await access.look(engine, volume.id, caller) for volume in _named(engine, cluster.volumes)}
     for volume in volumes.values():
-        if (its := engine.volumes.custody[volume.id].access.account) != account:
+        if (its := engine.volumes.states[volume.id].access.account) != account:
             message = f"Volume {volume.name} is in {its}, and your {volume.cloud} credentials are those of {account}."
             raise WrongState(message, fix="Switch to the volume's account.")
         if volume.status is VolumeStatus.NOT_READY:

@@ -38,7 +38,7 @@ class Volumes:
         self._clusters = clusters
         stored = store.live_volumes(VolumeState)
         self.live = {volume.id: self._with_users(volume) for volume, _ in stored}
-        self.custody = {volume.id: custody for volume, custody in stored}
+        self.states = {volume.id: state for volume, state in stored}
         # The jobs and pools that will mount a volume of this name again, though they may have no cluster just now.
         self.awaited_by: Callable[[str], list[str]] = lambda name: []
         feed.cluster_observers.append(self._count_users)
@@ -53,19 +53,19 @@ class Volumes:
         fix = f"Did you mean {near}?" if near else "`skytui volumes apply` makes one, or registers one that exists."
         raise VolumeNotFound(f"There is no volume named {one_line(name_or_id)}.", fix=fix)
 
-    def save(self, volume: Volume, **custody_changes: Any) -> Volume:
-        return self.add(volume, replace(self.custody[volume.id], **custody_changes))
+    def save(self, volume: Volume, **state_changes: Any) -> Volume:
+        return self.add(volume, replace(self.states[volume.id], **state_changes))
 
     def update(self, volume_id: str, **changes: Any) -> Volume:
         return self.save(replace(self.live[volume_id], **changes))
 
-    def add(self, volume: Volume, custody: VolumeState) -> Volume:
+    def add(self, volume: Volume, state: VolumeState) -> Volume:
         volume = self._with_users(replace(volume, reason=one_line(volume.reason), periods=_periods(volume)))
-        if (volume, custody) != (self.live.get(volume.id), self.custody.get(volume.id)):
-            self._store.save_volume(volume, custody)
-            self.live[volume.id], self.custody[volume.id] = volume, custody
+        if (volume, state) != (self.live.get(volume.id), self.states.get(volume.id)):
+            self._store.save_volume(volume, state)
+            self.live[volume.id], self.states[volume.id] = volume, state
             if volume.status is VolumeStatus.DELETED:
-                del self.live[volume.id], self.custody[volume.id]
+                del self.live[volume.id], self.states[volume.id]
             self._feed.publish(volume)
         return volume
 
@@ -93,7 +93,7 @@ class Volumes:
 
     def _remember_use(self, volume_id: str) -> None:
         with contextlib.suppress(EngineError, KeyError):
-            self._store.save_volume(self.live[volume_id], self.custody[volume_id])
+            self._store.save_volume(self.live[volume_id], self.states[volume_id])
 
 
 def _periods(volume: Volume) -> tuple[Period, ...]:

@@ -34,7 +34,7 @@ def home(tmp_path):
 
 @pytest.fixture
 def bob(tmp_path):
-    return Caller(user="bob", guest=True, home=str(tmp_path), cwd=str(tmp_path))
+    return Caller(user="bob", is_named_user=True, home=str(tmp_path), cwd=str(tmp_path))
 
 
 def test_a_workspace_is_a_layer_over_all_the_others(home, bob):

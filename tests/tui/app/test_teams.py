@@ -12,7 +12,7 @@ from tests.support.app_pilot import open_app
 from tests.support.app_records import IDLE, JOBS, STOPPED, TRAINING
 from tests.support.managed import task_on
 
-TEAM = UserContext(user="ada", guests=frozenset({"ada", "bob"}), workspaces=("default", "research"))
+TEAM = UserContext(user="ada", named_users=frozenset({"ada", "bob"}), workspaces=("default", "research"))
 
 
 @pytest.fixture
@@ -61,7 +61,7 @@ async def test_acting_on_someone_elses_asks_first(team, open_fixed):
 
 async def test_a_launch_goes_where_the_header_says_and_a_newcomers_cluster_is_not_taken_for_ones_own(sandbox):
     sandbox.configure(workspaces={"research": {}})
-    bob = Client(sandbox.client.home, replace(sandbox.caller, user="bob", guest=True).choosing("research"))
+    bob = Client(sandbox.client.home, replace(sandbox.caller, user="bob", is_named_user=True).choosing("research"))
     async with open_app(sandbox.client) as user:
         await user.sees("[default]")
         await user.press(":", *"research", "enter")

@@ -16,7 +16,7 @@ from tests.support.managed import task_on
 
 @pytest.fixture
 def ada(sandbox):
-    return Client(sandbox.client.home, replace(sandbox.caller, user="ada", guest=True))
+    return Client(sandbox.client.home, replace(sandbox.caller, user="ada", is_named_user=True))
 
 
 @pytest.fixture

@@ -160,7 +160,7 @@ def exec(
     if plans.caution(client, [request.task], [], overrides, mounts=False) and not yes:
         client.trust.require("exec", request)  # A refusal comes before any question.
         questions.confirm(f"Run this on {request.cluster}?", default=False)
-    if not yes and (list_filter := ListFilter(client)).user_context.guests:
+    if not yes and (list_filter := ListFilter(client)).user_context.named_users:
         named = [each for each in client.clusters() if request.cluster in (each.name, each.id)]
         if list_filter.scope.has_others(named):
             list_filter.confirm(named, "Run this there?")

@@ -127,14 +127,14 @@ def cancel(
         raise click.UsageError(f"Job IDs need one cluster, and '{cluster}' matches {names}.")
     listed = f"job{'s' * (len(job_ids) > 1)} {', '.join(map(str, job_ids))}"
     mine, meant = not (job_ids or all_users()), []
-    if list_filter.user_context.guests:
+    if list_filter.user_context.named_users:
         unfinished = client.jobs_of([each.id for each in clusters], ended=False)
         meant = [job for job in unfinished if job.id in job_ids or (everything and not mine)]
         list_filter.in_any_workspace().mention_hidden(unfinished if mine else [], "job", "included")
     if not yes:
         every, latest = (
             ("all your jobs", "your latest job")
-            if mine and list_filter.user_context.guests
+            if mine and list_filter.user_context.named_users
             else ("all jobs", "the latest job")
         )
         question = f"Cancel {every if everything else listed if job_ids else latest} on {names}?"

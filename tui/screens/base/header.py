@@ -65,7 +65,12 @@ class Header(Lines):
         self._spots = [(ink.width_of(parts), "")]
         shown = self.app.main.page.place
         for place in NUMBERED:
-            if place == "users" and place != shown and squeeze and len(self.app.list_filter.user_context.guests) < 2:
+            if (
+                place == "users"
+                and place != shown
+                and squeeze
+                and len(self.app.list_filter.user_context.named_users) < 2
+            ):
                 continue  # Someone who works alone needs the room more.
             action = ACTIONS[f"show_{place}"]
             key = self.app.keymap.key(action.id)

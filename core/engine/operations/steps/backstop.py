@@ -19,7 +19,7 @@ def from_boot(run: Run, autostop: Autostop | None, hourly: float) -> Timers | No
     """Return those of machines that are about to be created or started, and to cost this much together."""
     cluster, now = run.cluster, time.time()
     end = cluster.budget and budgets.first_end(cluster.budget, now, hourly, *budgets.usage(cluster, now))
-    left = max(end.at, cluster.budget.reprieved_until) - now if end and cluster.budget else None
+    left = max(end.at, cluster.budget.extended_until) - now if end and cluster.budget else None
     return _timers(run, autostop, left) if autostop or end else None
 
 

@@ -129,9 +129,9 @@ async def flush(run: Run, *, reachable: bool) -> None:
 
 async def delete_unkept(run: Run) -> None:
     """Those that go with the cluster, whose machines have ended."""
-    for uri, custody in list(run.engine.buckets.custody.items()):
+    for uri, state in list(run.engine.buckets.states.items()):
         if (
-            run.cluster_id in custody.clusters
+            run.cluster_id in state.clusters
             and uri in run.engine.buckets.made
             and deletion.is_due(run.engine, uri, run.cluster_id)
         ):

@@ -36,14 +36,14 @@ def adopt(run: Run, budget: Budget | None) -> None:
         if cluster.budget and not allowance:
             run.note("the budget is lifted")
     elif _only_collects(run):
-        reprieve(run, run.operation.created_at + (run.arguments.patience or 0))
+        reprieve(run, run.operation.created_at + (run.arguments.retry_timeout or 0))
     elif cluster.status is not ClusterStatus.LAUNCHING and not run.arguments.reason:
         budget_planning.require_some_left(cluster)
 
 
 def reprieve(run: Run, up_by: float) -> None:
     if run.cluster.budget and _only_collects(run):
-        reprieved = replace(run.cluster.budget, reprieved_until=up_by + _TIME_TO_COLLECT)
+        reprieved = replace(run.cluster.budget, extended_until=up_by + _TIME_TO_COLLECT)
         run.engine.clusters.update(run.cluster_id, budget=reprieved)
 
 
@@ -129,4 +129,4 @@ def of_job(run: Run, job: Job) -> dict[str, Any] | None:
 
 def _only_collects(run: Run) -> bool:
     """A managed job fetches its result or its outputs."""
-    return run.operation.kind == "start" and run.arguments.patience is not None
+    return run.operation.kind == "start" and run.arguments.retry_timeout is not None

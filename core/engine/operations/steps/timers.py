@@ -24,8 +24,8 @@ from skytui.task.secrets import redact
 
 def of_launch(run: Run, wanted: Resources, provider: Provider, *, can_stop: bool) -> Autostop | None:
     """Return the idle timer that the cluster has once this launch is through."""
-    if steering := run.arguments.steering:
-        return msgspec.structs.replace(steering.timer, down=not can_stop)
+    if options := run.arguments.managed_options:
+        return msgspec.structs.replace(options.timer, down=not can_stop)
     if run.cluster.pool and is_cloud(provider):  # An engine holds this timer while it is connected.
         return Autostop(idle_minutes=run.context.settings.jobs.worker_idle_minutes, down=not can_stop)
     return reuse.timer_after(run.cluster, run.request, wanted)
