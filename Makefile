@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 MOVES ?= 200
 
-.PHONY: run test test-vm soak lint format bench screenshot clean
+.PHONY: run test test-vm soak lint format bench docs screenshot clean
 
 run: $(VENV)/.app
 	@$(BIN)/skytui
@@ -31,6 +31,9 @@ format: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: $(VENV)/.dev
+	$(BIN)/python -m tests.support.settings_tables
 
 screenshot: $(VENV)/.dev
 	$(BIN)/python -m tests.support.screenshot

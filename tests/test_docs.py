@@ -1,13 +1,13 @@
-"""The manual keeps up with the code: its links and paths, a page for each provider, and the defaults."""
+"""The manual keeps up with the code: its links and paths, a page for each provider, and the settings."""
 
 import re
 from pathlib import Path
 
-import msgspec
 import pytest
 
 from core.provision.registry import PROVIDERS
-from skytui.model.settings import Settings
+from skytui.config.field_docs import setting_docs
+from tests.support import settings_tables
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
@@ -54,15 +54,12 @@ def test_each_provider_has_a_page_with_the_same_sections(provider):
     assert f"](providers/{provider}.md) |" in (ROOT / "docs/testing.md").read_text()
 
 
-def test_the_documented_defaults_that_are_numbers_are_the_real_ones():
-    defaults = {
-        f"{section}.{name}": value
-        for section, values in msgspec.to_builtins(Settings()).items()
-        if isinstance(values, dict)
-        for name, value in values.items()
-        if type(value) in (int, float)
-    }
-    assert defaults
-    rows = [row for page in PAGES for row in page.read_text().splitlines()]
-    for key, value in defaults.items():
-        assert any(row.startswith(f"| `{key}` |") and f"| {value:g} |" in row for row in rows), key
+def test_the_tables_of_settings_are_current():
+    stale = [page.name for page, text in settings_tables.rewritten().items() if text != page.read_text()]
+    assert stale == [], "Run `make docs`."
+
+
+def test_every_setting_has_a_meaning_and_one_row_in_the_docs():
+    assert [key for key, meaning in setting_docs().items() if not meaning] == []
+    tables = [match[0] for page in PAGES for match in settings_tables.TABLE.finditer(page.read_text())]
+    assert sorted(re.findall(r"(?m)^\| `(.*?)`", "".join(tables))) == sorted(setting_docs())

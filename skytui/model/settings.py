@@ -1,6 +1,8 @@
 """The effective configuration, and the user's own SSH hosts.
 
 config.yaml is validated against `Settings`, so a new field here is a new setting. Numbers are never negative.
+The string under a field is what the app and the docs show; `make docs` rewrites the docs' tables. It may end with
+"Default: ...", where the field's own value does not tell what happens.
 """
 
 from typing import Annotated, Literal
@@ -20,78 +22,123 @@ Timeout = Annotated[float, Meta(gt=0)]
 
 
 class ProvisionSettings(Struct, frozen=True, kw_only=True):
-    ssh_timeout: Timeout = 10  # Seconds for one attempt to connect.
-    ssh_wait_timeout: Timeout = 600  # Seconds for all attempts, while a cluster is launched or started.
-    api_timeout: Timeout = 30  # Seconds for one call to a provider.
-    plan_timeout: Timeout = 10  # Seconds that a plan waits for a provider while others have offers.
-    provider_timeout: Timeout = 900  # Seconds for a provider to create, stop, start or end machines.
-    settle_time: float = 120  # Seconds for which a provider's listing may lack a new machine.
-    watch_interval: Timeout = 15  # Seconds between listings of a region that has clusters.
-    dead_end_time: float = 600  # Seconds for which later launches try last what had no capacity or quota.
-    agent_timeout: Timeout = 1800  # Seconds for which a rented machine's idle timer waits for an agent.
-    git_timeout: Timeout = 600  # Seconds for fetching a git workdir.
-    reconnect_timeout: Timeout = 60  # Seconds that other operations wait for a node that has stopped answering.
-    check_timeout: Timeout = 60  # Seconds that a rented machine's GPUs and peers get to answer its check.
+    ssh_timeout: Timeout = 10
+    """Seconds for one attempt to connect."""
+    ssh_wait_timeout: Timeout = 600
+    """Seconds for all attempts, while a cluster is launched or started."""
+    api_timeout: Timeout = 30
+    """Seconds for one call to a provider."""
+    plan_timeout: Timeout = 10
+    """Seconds that a plan waits for a provider while others have offers."""
+    provider_timeout: Timeout = 900
+    """Seconds for a provider to create, stop, start or end machines."""
+    settle_time: float = 120
+    """Seconds for which a provider's listing may lack a new machine."""
+    watch_interval: Timeout = 15
+    """Seconds between listings of a region that has clusters."""
+    dead_end_time: float = 600
+    """Seconds for which offers that had no capacity or quota are tried last."""
+    agent_timeout: Timeout = 1800
+    """Seconds for which a rented machine's idle timer waits for an agent that is missing."""
+    git_timeout: Timeout = 600
+    """Seconds for fetching a git workdir."""
+    reconnect_timeout: Timeout = 60
+    """Seconds that other operations wait for a node that has stopped answering."""
+    check_timeout: Timeout = 60
+    """Seconds that a rented machine's GPUs and peers get to answer its check."""
     bad_nodes: Literal["fail", "warn"] = "fail"
+    """`fail` gives up a node that fails its check, and `warn` uses it all the same."""
     pip_url: str = "https://bootstrap.pypa.io/pip/pip.pyz"
+    """Where a rented VM without pip gets it, as a zip application. Default: PyPA's `pip.pyz`."""
     uv_url: str = "https://github.com/astral-sh/uv/releases/latest/download/uv-{arch}-unknown-linux-gnu.tar.gz"
+    """Where a rented VM without uv gets a release archive of it. Default: its latest release on GitHub."""
     conda_url: str = "https://github.com/conda-forge/miniforge/releases/latest/download/Miniforge3-Linux-{arch}.sh"
+    """Where a rented VM without conda gets an installer for it. Default: Miniforge's latest release on GitHub."""
 
 
 class SshSettings(Struct, frozen=True, kw_only=True):
     allowed_node_pools: tuple[str, ...] | None = None
+    """The pools that launches may use. Default: all."""
 
 
 class PortSettings(Struct, frozen=True, kw_only=True):
-    allow_from: tuple[str, ...] = ()  # CIDR blocks.
+    allow_from: tuple[str, ...] = ()
+    """The networks that may reach a task's `ports` besides you, as CIDR blocks. `--allow-from` replaces it."""
 
 
 class DockerSettings(Struct, frozen=True, kw_only=True):
     run_options: tuple[str, ...] = ()
-    pull_timeout: Timeout = 3600  # Seconds for pulling an image and starting its container.
+    """More options for `docker run`, when a VM or SSH host gets its container."""
+    pull_timeout: Timeout = 3600
+    """Seconds for pulling an image and starting its container."""
 
 
 class EngineSettings(Struct, frozen=True, kw_only=True):
-    idle_timeout: Timeout = 600  # Seconds after the last client, operation, job or timer.
+    idle_timeout: Timeout = 600
+    """Seconds that the engine stays after the last client, operation, job or timer."""
     may_enforce: bool = False
+    """Rent machines whose timer or budget holds only while the engine runs."""
     always_on: bool = False
+    """The engine's machine is never off or asleep, so timers may be left to it."""
 
 
 class RemoteSettings(Struct, frozen=True, kw_only=True):
     host: str | None = None
+    """The machine whose engine is used, as you would name it to `ssh`."""
     command: str | None = None
+    """What runs skytui on that machine, if it is not on the PATH there. Default: `skytui`, also in `~/.local/bin`."""
     timeout: Timeout = 15
+    """Seconds without an answer after which the link to that machine counts as dropped."""
 
 
 class JobSettings(Struct, frozen=True, kw_only=True):
-    cancel_grace: float = 10  # Seconds between SIGTERM and SIGKILL.
+    cancel_grace: float = 10
+    """Seconds between SIGTERM and SIGKILL when a job is cancelled."""
     max_launching: Annotated[int, Meta(ge=1)] = 8
+    """Managed jobs that may be launching at once."""
     max_running: Annotated[int, Meta(ge=1)] = 100
+    """Managed jobs outside pools that may have machines, or be waiting for capacity, at once."""
     capacity_timeout: Timeout = 86400
+    """Seconds for which a managed job or a pool's worker waits for capacity."""
     unreachable_timeout: Timeout = 7200
+    """Seconds after which a job's or pool's machine that runs but does not answer is replaced."""
     watch_interval: Timeout = 2
+    """Seconds between listings of a region that has managed jobs or pools."""
     idle_minutes: float = 10
+    """Minutes after its job's end at which a managed job's machine stops itself, if no engine is connected."""
     worker_idle_minutes: float = 30
+    """Minutes after which a pool's idle worker ends itself, if no engine is connected."""
     callback_timeout: Timeout = 60
-    download_grace: float = 60  # Seconds that a stop, or a budget's end, waits for outputs that are being downloaded.
-    keep_hours: float = 12  # How long machines that cannot stop stay up for results that are only on them.
+    """Seconds for one run of a task's `event_callback`."""
+    download_grace: float = 60
+    """Seconds that a stop, or the end of a budget, waits for outputs that are being downloaded."""
+    keep_hours: float = 12
+    """Hours for which machines that cannot stop stay up for results that are only on them."""
 
 
 class BudgetSettings(Struct, frozen=True, kw_only=True):
-    max_hourly_cost: float | None = None  # USD.
+    max_hourly_cost: float | None = None
+    """USD an hour that all clusters and volumes together may cost. A launch or start beyond it is refused."""
 
 
 class AppSettings(Struct, frozen=True, kw_only=True):
     theme: str = "dark"
-    keys: dict[str, str] = {}  # Action id: keys, separated by commas.
+    """`dark`, `light`, or `terminal` for the terminal's own colours."""
+    keys: dict[str, str] = {}
+    """A map of action id to keys, separated by commas."""
     read_only: bool = False
+    """Disable every action in the app that changes something."""
     bell: bool = True
+    """Ring the terminal's bell when a launch or job ends."""
     idle_gpu_minutes: float = 15
+    """Minutes after which an idle paid GPU is flagged."""
 
 
 class Settings(Struct, frozen=True, kw_only=True):
     active_workspace: str = DEFAULT
+    """The workspace that launches and lists use."""
     allowed_clouds: tuple[str, ...] | None = None
+    """The clouds that launches may use. `local`, when named, is always allowed. Default: all."""
     provision: ProvisionSettings = ProvisionSettings()
     ssh: SshSettings = SshSettings()
     ports: PortSettings = PortSettings()

@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from skytui.config.meanings import MEANINGS
+from skytui.config.field_docs import setting_docs
 from tui import task_files
 from tui.screens.config import ConfigPage, value_of
 from tui.tabs.tab import TextTab
@@ -29,7 +29,7 @@ class SettingTab(TextTab):
         if self.row and not preferences.problems:
             file = task_files.short_name(self.app.client.home.config, self.app.client.caller.cwd)
             facts = [("Value", value_of(self.row)), ("Source", page.source_of(self.row)), ("Effect", self.row.effect)]
-            meaning = MEANINGS.get(self.row.key, "").replace("`", "")
+            meaning = setting_docs().get(self.row.key, "").replace("`", "")
             lines += ink.facts([("Meaning", meaning), *facts, ("Your file", file)], width)
         for warning in config.warnings:
             lines += ink.warning(str(warning), width)
