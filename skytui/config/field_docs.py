@@ -14,7 +14,8 @@ from skytui.model.settings import Settings
 @cache
 def setting_docs(section: type[Struct] = Settings) -> dict[str, str]:
     """Return the meaning of each setting, by its dotted key."""
-    own, docs = _field_docs(section), {}
+    own = _field_docs(section)
+    docs: dict[str, str] = {}
     for field in structs.fields(section):
         if isinstance(field.default, Struct):
             docs |= {f"{field.encode_name}.{key}": doc for key, doc in setting_docs(type(field.default)).items()}
