@@ -7,7 +7,7 @@ import os
 import pwd
 import socket
 import threading
-from typing import Any, Iterator
+from typing import Any, Iterator, Sequence
 
 from . import install
 from .base import clock
@@ -22,6 +22,7 @@ from .jobs.journal import Journal
 from .lifecycle import autostop, backstop, budget, expiry, hooks, logins, sentinel, shutdown, unsaved_results
 from .metrics import checkup, gauges, gpus, shared_gpus
 from .outputs import outputs
+from .protocol import in_order, slow, stream
 from .rclone import fuse
 
 _BRIEF_GPU_WAIT = 2  # GPUs that answer later are learnt of from the metrics.
@@ -38,7 +39,8 @@ class Methods:
 
     # Of the machine, whether or not it is a node yet.
 
-    def hardware(self, needs_gpus: bool = True, shared: bool = False, visible: str | None = None) -> dict[str, Any]:
+    @slow
+    def hardware(self, *, needs_gpus: bool = True, shared: bool = False, visible: str | None = None) -> dict[str, Any]:
         cpus, memory_gb = gauges.machine_size()
         reading = gpus.read(None if needs_gpus else _BRIEF_GPU_WAIT)
         found = {"cpus": cpus, "memory_gb": memory_gb, "gpus": gpus.describe(reading), "gpu_error": reading.error}
@@ -63,25 +65,26 @@ class Methods:
     def clock(self) -> float:
         return clock.now(self._folder)
 
-    def boot_goes_on(self, earlier: str) -> bool:
+    def is_same_boot(self, *, earlier: str) -> bool:
         return boot.goes_on(earlier)
 
     def lease_holder(self) -> dict[str, Any] | None:
         return lease.holder()
 
-    def take_lease(self, details: dict[str, Any]) -> dict[str, Any] | None:
+    @in_order
+    def take_lease(self, *, details: dict[str, Any]) -> dict[str, Any] | None:
         return lease.take(self._folder, details)
 
-    def docker_objection(self, needs_gpus: bool, needs_network: bool) -> str | None:
+    def docker_problem(self, *, needs_gpus: bool, needs_network: bool) -> str | None:
         return docker.objection(needs_gpus) or docker.rootless_objection(needs_network)
 
-    def logout_objection(self) -> str | None:
+    def logout_problem(self) -> str | None:
         return logouts.objection()
 
-    def fuse_objection(self, for_container: bool) -> str | None:
+    def fuse_problem(self, *, for_container: bool) -> str | None:
         return fuse.objection(for_container)
 
-    def mount_objection(self, targets: list[str], may_sudo: bool) -> str | None:
+    def mount_problem(self, *, targets: Sequence[str], may_sudo: bool) -> str | None:
         return host_links.objection(self._folder, targets, may_sudo)
 
     # The node's life.
@@ -89,10 +92,11 @@ class Methods:
     def inspect(self) -> dict[str, Any]:
         return shutdown.condition(self._folder)
 
-    def first_in_home(self, nodes: list[str]) -> str:
+    def first_in_home(self, *, nodes: list[str]) -> str:
         return homes.first_in_home(self._folder, nodes)
 
-    def configure(self, settings: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
+    @in_order
+    def configure(self, *, settings: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
         workdir = install.configure(self._folder, settings, keys)
         return {
             "workdir": workdir,
@@ -100,51 +104,55 @@ class Methods:
             "on_local_disk": workdir == f"{local_disk.own(self._folder)}/{mounts.WORKDIR}",
         }
 
-    def reclaim(self, rented: bool) -> None:
+    def reclaim(self, *, rented: bool) -> None:
         install.reclaim(self._folder, rented=rented)
         with self._journal_lock:
             self._journal = Journal(self._folder)
 
-    def run_agent(self, version: str) -> None:
+    @in_order
+    def run_agent(self, *, version: str) -> None:
         install.run_agent(self._folder, version, self._archive)
 
-    def checkup(self, with_gpus: bool, probes: list[dict[str, Any]]) -> dict[str, Any]:
+    def check_health(self, *, with_gpus: bool, probes: list[dict[str, Any]]) -> dict[str, Any]:
         return checkup.report(self._folder, with_gpus, probes)
 
     def own_addresses(self) -> list[str]:
         return checkup.own_addresses()
 
-    def ensure_container(self, stop: threading.Event, wanted: dict[str, Any]) -> Iterator[tuple[Any, bytes]]:
+    @stream
+    def ensure_container(self, stop: threading.Event, *, wanted: dict[str, Any]) -> Iterator[tuple[Any, bytes]]:
         yield from ((item, b"") for item in container_setup.ensure(self._folder, wanted, stop))
         container_shell.admit(self._folder, wanted["key"], wanted["peer_key"])
 
     def expired_ago(self) -> float | None:
         return expiry.expired_ago(self._folder)
 
-    def halt(self, reason: str) -> None:
+    @slow
+    def halt(self, *, reason: str) -> None:
         shutdown.halt(self._folder, reason)
 
-    def remove(self, reason: str, whole_home: bool = False) -> list[str]:
+    @slow
+    def remove(self, *, reason: str, whole_home: bool = False) -> list[str]:
         return shutdown.remove(self._folder, reason, whole_home=whole_home)
 
     # Timers.
 
-    def arm(self, setting: dict[str, Any] | None) -> bool:
+    def arm_autostop(self, *, setting: dict[str, Any] | None) -> bool:
         return autostop.arm(self._folder, setting)
 
-    def arm_budget(self, setting: dict[str, Any] | None) -> bool:
+    def arm_budget(self, *, setting: dict[str, Any] | None) -> bool:
         return budget.arm(self._folder, setting)
 
-    def arm_backstop(self, script: str, needed: bool) -> str:
+    def arm_backstop(self, *, script: str, needed: bool) -> str:
         return backstop.arm(self._folder, script, needed=needed)
 
-    def put_off_budget(self, since: float, deadline: float) -> None:
+    def postpone_budget(self, *, since: float, deadline: float) -> None:
         budget.put_off(self._folder, since, deadline)
 
-    def expire(self, reason: str, down: bool, script: str) -> None:
+    def expire(self, *, reason: str, down: bool, script: str) -> None:
         expiry.expire(self._folder, reason, down, script)
 
-    def hold(self, name: str, held: bool) -> None:
+    def hold(self, *, name: str, held: bool) -> None:
         with self._journal_lock, self._journal.editing():  # The timer decides under this lock.
             autostop.hold(self._folder, name, held)
 
@@ -153,42 +161,45 @@ class Methods:
 
     # Hooks.
 
-    def arm_hooks(self, setting: dict[str, Any] | None) -> None:
+    def arm_hooks(self, *, setting: dict[str, Any] | None) -> None:
         write_or_remove(self._folder.hooks, setting)
         sentinel.start(self._folder)
 
-    def run_hooks(self, stop: threading.Event, event: str) -> Iterator[tuple[Any, bytes]]:
+    @stream
+    def run_hooks(self, stop: threading.Event, *, event: str) -> Iterator[tuple[Any, bytes]]:
         yield from hooks.run_and_report(self._folder, event)
 
     # Jobs.
 
-    def submit(self, spec: dict[str, Any]) -> dict[str, Any]:
+    @slow
+    def submit(self, *, spec: dict[str, Any]) -> dict[str, Any]:
         with self._journal_lock:
-            list_filter = scheduler.submit(self._folder, self._journal, spec)
+            submitted = scheduler.submit(self._folder, self._journal, spec)
         self._nudge.set()
-        return list_filter
+        return submitted
 
-    def resolve_conflict(self, job_id: int, choice: str) -> None:
+    def resolve_conflict(self, *, job_id: int, choice: str) -> None:
         with self._journal_lock:
             scheduler.resolve_conflict(self._folder, self._journal, job_id, choice)
         self._nudge.set()
 
-    def cancel(self, job_ids: list[int] | None, reason: str) -> None:
+    def cancel(self, *, job_ids: list[int] | None, reason: str) -> None:
         with self._journal_lock:
             scheduler.cancel(self._folder, self._journal, job_ids, reason)
         self._nudge.set()
 
+    @stream
     def follow(
-        self, stop: threading.Event, copied: dict[str, dict[str, int]], last_job: int, once: bool
+        self, stop: threading.Event, *, copied: dict[str, dict[str, int]], last_job: int, once: bool
     ) -> Iterator[tuple[Any, bytes]]:
         yield from Follower(self._folder, copied, last_job).follow(stop, self._nudge, once=once)
 
-    def collected(self, last_job: int) -> None:
+    def collected(self, *, last_job: int) -> None:
         write_json(self._folder.collected, last_job)
 
     # Outputs.
 
-    def job_outcome(self, job_id: int, adopted: list[str] | None) -> dict[str, Any] | None:
+    def job_outcome(self, *, job_id: int, adopted: list[str] | None) -> dict[str, Any] | None:
         """Return how a job ended, and its nodes by rank. None while it runs, or once this node has halted."""
         with self._journal_lock:
             self._journal.refresh()
@@ -201,82 +212,97 @@ class Methods:
         nodes = [0] if adopted else [share["node"] for share in job.get("allotment", ())]
         return {"status": job.get("status"), "nodes": nodes}
 
-    def list_outputs(self, job_id: int) -> dict[str, Any] | None:
+    @slow
+    def list_outputs(self, *, job_id: int) -> dict[str, Any] | None:
         return outputs.listing(self._folder, job_id)
 
-    def get_outputs(self, stop: threading.Event, root: str, files: dict[str, str]) -> Iterator[tuple[Any, bytes]]:
+    @stream
+    def get_outputs(self, stop: threading.Event, *, root: str, files: dict[str, str]) -> Iterator[tuple[Any, bytes]]:
         return outputs.download(self._folder, root, files, stop)
 
-    def outputs_intact(self, job_id: int, listed: dict[str, Any]) -> bool:
+    @slow
+    def outputs_intact(self, *, job_id: int, listed: dict[str, Any]) -> bool:
         return outputs.is_intact(self._folder, job_id, listed)
 
-    def release_outputs(self, job_id: int) -> None:
+    @slow
+    def release_outputs(self, *, job_id: int) -> None:
         outputs.release(self._folder, job_id)
 
-    def arm_keeping(self, setting: dict[str, Any]) -> None:
+    def protect_results(self, *, setting: dict[str, Any]) -> None:
         unsaved_results.arm(self._folder, setting)
 
-    def holds(self, kinds: list[str], failed: list[int]) -> bool:
+    def has_unsaved_results(self, *, kinds: list[str], failed: list[int]) -> bool:
         return unsaved_results.on_node(self._folder, kinds, failed)
 
-    def logs_copied(self, job_id: int, sizes: dict[str, int]) -> None:
+    def logs_copied(self, *, job_id: int, sizes: dict[str, int]) -> None:
         space.note_copied(self._folder, job_id, sizes)
 
     # Buckets.
 
+    @stream
     def attach_buckets(
-        self, stop: threading.Event, wanted: list[dict[str, Any]], source: dict[str, Any]
+        self, stop: threading.Event, *, wanted: list[dict[str, Any]], source: dict[str, Any]
     ) -> Iterator[tuple[Any, bytes]]:
         return ((item, b"") for item in buckets.attach(self._folder, wanted, source, stop))
 
-    def detach_buckets(self, stop: threading.Event, targets: list[str]) -> Iterator[tuple[Any, bytes]]:
+    @stream
+    def detach_buckets(self, stop: threading.Event, *, targets: list[str]) -> Iterator[tuple[Any, bytes]]:
         return ((item, b"") for item in buckets.detach(self._folder, targets))
 
-    def flush_buckets(self, stop: threading.Event, limit: float | None = None) -> Iterator[tuple[Any, bytes]]:
+    @stream
+    def flush_buckets(self, stop: threading.Event, *, limit: float | None = None) -> Iterator[tuple[Any, bytes]]:
         return ((item, b"") for item in bucket_flush.wait(bucket_flush.writable(self._folder), last=True, limit=limit))
 
-    def mounted_buckets(self, targets: list[str]) -> list[str]:
+    def mounted_buckets(self, *, targets: list[str]) -> list[str]:
         return buckets.mounted(self._folder, targets)
 
-    def renew_bucket(self, target: str, files: dict[str, str]) -> None:
+    def renew_bucket(self, *, target: str, files: dict[str, str]) -> None:
         buckets.renew(self._folder, target, files)
 
     # Files.
 
-    def link_mounts(self, targets: list[str], may_sudo: bool, version: str) -> list[str]:
+    def link_mounts(self, *, targets: Sequence[str], may_sudo: bool, version: str) -> list[str]:
         install.run_agent(self._folder, version, self._archive)  # An older agent's autodown would leave the links.
         return host_links.make(self._folder, targets, may_sudo)
 
+    @slow
     def offer_files(
-        self, target: str | None, tree: str, keep: list[str], whole: bool, version: str, data: bytes = b""
+        self, *, target: str | None, tree: str, keep: list[str], whole: bool, version: str, data: bytes = b""
     ) -> dict[str, Any] | None:
         install.run_agent(self._folder, version, self._archive)  # An older agent would start the job without them.
         return job_files.offer(self._folder, target, tree, data, keep, whole)
 
-    def receive_files(self, target: str | None, data: bytes) -> None:
+    @in_order
+    @slow
+    def receive_files(self, *, target: str | None, data: bytes) -> None:
         job_files.receive(self._folder, target, data)
 
-    def place_files(self, workdir: str | None, mounts: list[list[str]], in_place: bool) -> dict[str, Any]:
+    @slow
+    def place_files(self, *, workdir: str | None, mounts: Sequence[Sequence[str]], in_place: bool) -> dict[str, Any]:
         placement = job_files.Placement(self._folder, None, in_place=in_place)
         placement.mounts(mounts)
         if workdir:
             placement.workdir(workdir)
         return {"notes": placement.notes, "removed": placement.removed}
 
-    def locate(self, path: str) -> dict[str, Any]:
+    def locate(self, *, path: str) -> dict[str, Any]:
         return copies.locate(self._folder, path)
 
-    def begin_put(self, token: str, root: str) -> None:
+    def begin_put(self, *, token: str, root: str) -> None:
         self._uploads[token] = copies.Upload(self._folder, root)
 
-    def put(self, token: str, data: bytes) -> None:
+    @in_order
+    @slow
+    def put(self, *, token: str, data: bytes) -> None:
         if token in self._uploads:
             self._uploads[token].take(data)
 
-    def end_put(self, token: str, whole: bool) -> None:
+    @slow
+    def end_put(self, *, token: str, whole: bool) -> None:
         with contextlib.closing(self._uploads.pop(token)) as upload:
             if whole:
                 upload.finish()
 
-    def get(self, stop: threading.Event, root: str, settle: float) -> Iterator[tuple[Any, bytes]]:
+    @stream
+    def get(self, stop: threading.Event, *, root: str, settle: float) -> Iterator[tuple[Any, bytes]]:
         return copies.download(self._folder, root, stop, settle)

@@ -8,17 +8,11 @@ import threading
 import traceback
 from typing import Any
 
+from . import protocol
 from .base import frames
 from .base.folder import Refusal
 from .host import space
 from .methods import Methods
-
-STREAMS = (
-    *("follow", "get", "get_outputs", "run_hooks", "ensure_container"),
-    *("attach_buckets", "detach_buckets", "flush_buckets"),
-)
-# These write files, so each must be done before the next, and before a `remove` that follows.
-_IN_ORDER = ("take_lease", "configure", "run_agent", "receive_files", "put")
 
 
 class Session:
@@ -47,9 +41,9 @@ class Session:
             self._nodes[request["node"]] = Methods(request["node"], self._archive)
         if data:
             request["arguments"]["data"] = data
-        if request["method"] in STREAMS:
+        if request["method"] in protocol.stream.names:
             request["arguments"]["stop"] = self._stops[request["id"]] = threading.Event()
-        if request["method"] in _IN_ORDER:
+        if request["method"] in protocol.in_order.names:
             self._answer(request)
         else:
             threading.Thread(target=self._answer, args=(request,)).start()
@@ -58,7 +52,7 @@ class Session:
         reply: dict[str, Any] = {"id": request["id"]}
         try:
             result = getattr(self._nodes[request["node"]], request["method"])(**request["arguments"])
-            if request["method"] in STREAMS:
+            if request["method"] in protocol.stream.names:
                 for item, data in result:
                     self._send({**reply, "item": item}, data)
                 result = None

@@ -4,23 +4,25 @@ import asyncio
 import contextlib
 import itertools
 import logging
+import threading
 import time
-from collections.abc import Callable
-from typing import Any, Protocol
+from collections.abc import Callable, Iterator
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import asyncssh
 
+from core.agent import protocol
 from core.agent.base import frames
+from core.agent.methods import Methods
 from core.remote.bundle import bundle
 from skytui.model.errors import NodeError, Unreachable
 
 log = logging.getLogger(__name__)
-OnItem = Callable[[Any, bytes], None]
-# These go through whole trees, wait for processes to end, or cross a slow link.
-_SLOW_METHODS = (
-    *("hardware", "halt", "remove", "submit", "offer_files", "receive_files", "place_files", "put", "end_put"),
-    *("list_outputs", "outputs_intact", "release_outputs"),
-)
+P = ParamSpec("P")
+T = TypeVar("T")
+Method = Callable[Concatenate[Methods, P], T]
+StreamMethod = Callable[Concatenate[Methods, threading.Event, P], Iterator[tuple[T, bytes]]]
+OnItem = Callable[[T, bytes], None]
 _SLOW_FACTOR = 20
 
 
@@ -43,7 +45,7 @@ class Channel:
         self._writer = writer
         self._ids = itertools.count(1)
         self._greeting = asyncio.get_running_loop().create_future()
-        self._pending: dict[int, tuple[asyncio.Future[Any], OnItem | None]] = {0: (self._greeting, None)}
+        self._pending: dict[int, tuple[asyncio.Future[Any], OnItem[Any] | None]] = {0: (self._greeting, None)}
         self._reading = asyncio.create_task(self._read(reader))
 
     @property
@@ -61,19 +63,28 @@ class Channel:
         finally:
             del self._pending[0]
 
-    async def call(
-        self, node: str, method: str, /, *, data: bytes = b"", on_item: OnItem | None = None, **arguments: Any
+    async def call(self, node: str, method: Method[P, T], /, *_: P.args, **arguments: P.kwargs) -> T:
+        """Call a method of the agent. An argument named `data` travels as raw bytes, and the others as JSON."""
+        return cast(T, await self._request(node, method.__name__, arguments))
+
+    async def stream(
+        self, node: str, method: StreamMethod[P, T], on_item: OnItem[T], /, *_: P.args, **arguments: P.kwargs
+    ) -> None:
+        """Call a method that yields items. Each is handled as it is read, which paces the agent."""
+        await self._request(node, method.__name__, arguments, on_item)
+
+    async def _request(
+        self, node: str, method: str, arguments: dict[str, Any], on_item: OnItem[Any] | None = None
     ) -> Any:
-        """Call a method of core.agent.methods. Items are handled as they are read, which paces the sender."""
         if self.closed:
             raise self._lost()
         request_id = next(self._ids)
         answer = asyncio.get_running_loop().create_future()
         self._pending[request_id] = (answer, on_item)
         try:
-            self._write(frames.encode({"id": request_id, "node": node, "method": method, "arguments": arguments}, data))
+            self._send(request_id, node, method, arguments)
             if not on_item:
-                await self._wait(answer, self._patience * (_SLOW_FACTOR if method in _SLOW_METHODS else 1))
+                await self._wait(answer, self._patience * (_SLOW_FACTOR if method in protocol.slow.names else 1))
             return await answer
         finally:
             answer.cancel()
@@ -82,16 +93,16 @@ class Channel:
             if on_item:
                 self._write(frames.encode({"id": request_id, "method": "stop"}))
 
-    def tell(self, node: str, method: str, /, **arguments: Any) -> None:
+    def tell(self, node: str, method: Method[P, Any], /, *_: P.args, **arguments: P.kwargs) -> None:
         """Call a method without waiting for its answer, as when the caller is being cancelled."""
-        self._write(frames.encode({"id": next(self._ids), "node": node, "method": method, "arguments": arguments}))
+        self._send(next(self._ids), node, method.__name__, arguments)
 
     async def keep_alive(self, interval: float) -> None:
         """Close after three questions in a row with no word back, where the connection itself would not notice."""
         missed = 0
         while missed < 3 and not self.closed:
             heard_at = self._heard_at
-            self.tell("", "clock")
+            self.tell("", Methods.clock)
             await asyncio.wait([self._reading], timeout=interval)
             missed = missed + 1 if heard_at == self._heard_at else 0
         self._reading.cancel()
@@ -103,6 +114,10 @@ class Channel:
                 raise NodeError(
                     f"{self.label}: the agent has not answered for {limit:g} s.", fix="Check the host's disks."
                 )
+
+    def _send(self, request_id: int, node: str, method: str, arguments: dict[str, Any]) -> None:
+        data = arguments.pop("data", b"")
+        self._write(frames.encode({"id": request_id, "node": node, "method": method, "arguments": arguments}, data))
 
     def _write(self, data: bytes) -> None:
         with contextlib.suppress(OSError, asyncssh.Error):  # The reader fails every pending call.

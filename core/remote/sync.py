@@ -2,11 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from secrets import token_hex
 from typing import Any, NamedTuple
 
-from core.remote.channel import Channel
+from core.agent.methods import Methods
+from core.remote.channel import Channel, OnItem
 from skytui.model.errors import BadInput, NodeError
 from skytui.trees import sending
 from skytui.trees.receiving import Damaged, Drafts, Receiver
@@ -21,15 +22,15 @@ class Copied(NamedTuple):
 
 
 async def send(
-    channel: Channel, node: str, method: str, pieces: Iterator[sending.Piece], on_sent: Callable[[int], None], **to: Any
+    pieces: Iterator[sending.Piece], send_batch: Callable[[bytes], Awaitable[None]], on_sent: Callable[[int], None]
 ) -> None:
-    """Call `method` with each batch. `on_sent` is given the bytes that have arrived so far."""
+    """Call `send_batch` with each batch. `on_sent` is given the bytes that have arrived so far."""
     done, batches = 0, sending.pack(pieces)
     in_flight: list[asyncio.Task[None]] = []
 
     async def deliver(batch: sending.Batch) -> None:
         nonlocal done
-        await channel.call(node, method, data=batch.encoded, **to)
+        await send_batch(batch.encoded)
         done += batch.size
         on_sent(done)
 
@@ -56,13 +57,13 @@ async def put(
     channel: Channel, node: str, pieces: Iterator[sending.Piece], target: str, on_sent: Callable[[int], None]
 ) -> None:
     token = token_hex(8)
-    await channel.call(node, "begin_put", token=token, root=target)
+    await channel.call(node, Methods.begin_put, token=token, root=target)
     try:
-        await send(channel, node, "put", pieces, on_sent, token=token)
+        await send(pieces, lambda data: channel.call(node, Methods.put, token=token, data=data), on_sent)
     except BaseException:
-        channel.tell(node, "end_put", token=token, whole=False)
+        channel.tell(node, Methods.end_put, token=token, whole=False)
         raise
-    await channel.call(node, "end_put", token=token, whole=True)
+    await channel.call(node, Methods.end_put, token=token, whole=True)
 
 
 async def fetch(
@@ -76,14 +77,23 @@ async def fetch(
     settle: float = 0,
 ) -> Copied:
     """An attempt with the same `token` removes what a killed one left. A file must be `settle` seconds old."""
-    asked = {"root": source, "settle": settle}
-    return await receive(channel, node, "get", asked, target, on_progress, token)
+    return await receive(
+        channel,
+        lambda take: channel.stream(node, Methods.get, take, root=source, settle=settle),
+        target,
+        on_progress,
+        token,
+    )
 
 
 async def receive(
-    channel: Channel, node: str, method: str, asked: dict[str, Any], target: str, on_progress: OnProgress, token: str
+    channel: Channel,
+    request: Callable[[OnItem[Any]], Awaitable[None]],
+    target: str,
+    on_progress: OnProgress,
+    token: str,
 ) -> Copied:
-    """Call a method that sends a tree, and write that tree at `target`."""
+    """Make a `request` that streams a tree, and write that tree at `target`."""
     done = 0
 
     def store(item: dict[str, Any], data: bytes) -> None:
@@ -94,7 +104,7 @@ async def receive(
 
     try:
         with contextlib.closing(Receiver(target, Drafts(token or token_hex(6)))) as receiver:
-            await channel.call(node, method, on_item=store, **asked)
+            await request(store)
             await asyncio.to_thread(receiver.finish)
     except OSError as error:
         message = f"Cannot write {error.filename or target}: {error.strerror}."

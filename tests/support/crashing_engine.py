@@ -20,9 +20,9 @@ def _doom(when, fatal_method):
             os.kill(os.getpid(), signal.SIGKILL)
 
     async def call(self, node, method, /, **arguments):
-        die_if("before", method)
+        die_if("before", method.__name__)
         result = await real_call(self, node, method, **arguments)
-        die_if("after", method)
+        die_if("after", method.__name__)
         return result
 
     Channel.call = call

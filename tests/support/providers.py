@@ -2,6 +2,7 @@
 
 import asyncio
 
+from core.agent.methods import Methods
 from core.provision.contract import MachineState, Order, ProviderContext
 from core.provision.port_policy import PortRules
 from core.provision.registry import provider_for
@@ -74,7 +75,7 @@ class Subject:
         """As a launch does after `create`."""
         for machine in machines:
             settings = {"nodes": [], "home_is_ours": self.provider.traits.home_is_ours, "gpu_claims": None}
-            await (await self.link(machine)).channel.call(machine.id, "configure", settings=settings, keys={})
+            await (await self.link(machine)).channel.call(machine.id, Methods.configure, settings=settings, keys={})
 
     async def shows(self, machines, *states):
         """Listings may lag, so until they are right they may only say that they do not know."""

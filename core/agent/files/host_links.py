@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import pwd
+from typing import Sequence
 
 from ..base.commands import SUDO, attempt, succeeds
 from ..base.folder import NodeFolder, Refusal, is_within, locked, read_json, write_json
@@ -23,7 +24,7 @@ _SUDO_LIMIT = 20
 _ELSEWHERE = "mount under ~/"
 
 
-def objection(folder: NodeFolder, targets: list[str], may_sudo: bool) -> str | None:
+def objection(folder: NodeFolder, targets: Sequence[str], may_sudo: bool) -> str | None:
     """Return why one of the targets cannot be mounted. This only looks, so the host need not be a node yet."""
     paths = _unwritable(folder, targets)
     if not folder.id and lease.holder() is not None:  # What is there may go with the cluster that has the host.
@@ -31,7 +32,7 @@ def objection(folder: NodeFolder, targets: list[str], may_sudo: bool) -> str | N
     return next(filter(None, (_objection_to(folder, path, may_sudo) for path in paths)), None)
 
 
-def make(folder: NodeFolder, targets: list[str], may_sudo: bool) -> list[str]:
+def make(folder: NodeFolder, targets: Sequence[str], may_sudo: bool) -> list[str]:
     """Link the targets that need it, before their files arrive. Return the new links."""
     made: list[str] = []
     with locked(f"{_record(folder)}.lock"):
@@ -58,7 +59,7 @@ def remove(folder: NodeFolder, top: str = "") -> list[str]:
     return left
 
 
-def _unwritable(folder: NodeFolder, targets: list[str]) -> list[str]:
+def _unwritable(folder: NodeFolder, targets: Sequence[str]) -> list[str]:
     """Outer ones come first. A target that already has our link, bucket or upload needs nothing more."""
     if Container.of(folder):
         return []

@@ -10,7 +10,7 @@ import contextlib
 import os
 import re
 import time
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Sequence
 
 from skytui.trees.entries import child, locate
 from skytui.trees.receiving import Damaged
@@ -90,7 +90,7 @@ class Placement:
         elif job["tree"]:
             self.workdir(job["tree"])
 
-    def mounts(self, wanted: list[list[str]]) -> None:
+    def mounts(self, wanted: Sequence[Sequence[str]]) -> None:
         """Each is a target with its tree."""
         if not wanted:
             return

@@ -138,7 +138,7 @@ class _Link:
         if code == _SSH_FAILED and self.complaint:
             return False
         time.sleep(OUTLIVE)
-        return bool(peers.ask_all(self._folder, [self._node], "boot_goes_on", _ASK_LIMIT, earlier=self._boot)[0])
+        return bool(peers.ask_all(self._folder, [self._node], "is_same_boot", _ASK_LIMIT, earlier=self._boot)[0])
 
     def close(self) -> None:
         if self.ssh:

@@ -53,7 +53,7 @@ def on_cluster(folder: NodeFolder, workers: list[dict[str, Any]], kinds: list[st
     failed = [job["id"] for job in journal.jobs.values() if job["status"] not in (*OPEN_STATES, "SUCCEEDED")]
     if on_node(folder, kinds, failed):
         return True
-    answers = peers.ask_all(folder, workers, "holds", kinds=kinds, failed=failed)
+    answers = peers.ask_all(folder, workers, "has_unsaved_results", kinds=kinds, failed=failed)
     return any(if_silent if answer is None else answer for answer in answers)
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from core.agent.methods import Methods
 from core.engine.buckets import deletion
 from core.engine.buckets.grants import Grant
 from core.engine.buckets.planning import BucketAccess
@@ -66,7 +67,7 @@ class BucketController:
         for target, files in keys.items():
             if files:
                 for link, machine in zip(links, placement.machines, strict=True):
-                    await link.channel.call(machine.id, "renew_bucket", target=target, files=files)
+                    await link.channel.call(machine.id, Methods.renew_bucket, target=target, files=files)
 
     async def _keys(self, placement: Placement, grant: Grant) -> dict[str, str]:
         """Those of the launch, or else the latest caller's, who may be in another account: they have to open it."""

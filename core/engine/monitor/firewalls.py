@@ -7,6 +7,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.context import EngineContext
 from core.engine.planning import port_plan
 from core.engine.state.records import PortState
@@ -50,7 +51,7 @@ async def notice_address(engine: EngineContext, cluster_id: str, channel: Channe
     placement = engine.clusters.placements[cluster_id]
     if placement.ports:
         head = placement.machines[0]
-        seen = (await channel.call(head.id, "identity"))["client"]
+        seen = (await channel.call(head.id, Methods.identity))["client"]
         state = engine.clusters.placements[cluster_id].ports
         assert state
         address = _users_address(state, head, seen)

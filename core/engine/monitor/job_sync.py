@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.context import EngineContext
 from core.remote.channel import Channel
 from skytui.model.errors import DiskFull, EngineError, NodeError
@@ -72,7 +73,7 @@ class JobSync:
             del self._unreported[job_id]
             with contextlib.suppress(NodeError, OSError):
                 sizes = await asyncio.to_thread(_sizes_on_disk, self._engine.home.job_logs(self._cluster_id, job_id))
-                await channel.call(node, "logs_copied", job_id=job_id, sizes=sizes)
+                await channel.call(node, Methods.logs_copied, job_id=job_id, sizes=sizes)
 
     def _append(self, job_id: int, name: str, offset: int, data: bytes) -> None:
         folder = self._engine.home.job_logs(self._cluster_id, job_id)
@@ -145,7 +146,7 @@ def _sizes_on_disk(folder: Path) -> dict[str, int]:
 
 async def clock_skew(channel: Channel, node: str) -> float:
     asked_at = time.time()
-    theirs: float = await channel.call(node, "clock")
+    theirs: float = await channel.call(node, Methods.clock)
     answered_at = time.time()
     if asked_at - _CLOCK_TOLERANCE < theirs < answered_at + _CLOCK_TOLERANCE:
         return 0

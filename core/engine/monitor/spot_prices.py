@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.context import EngineContext
 from core.engine.monitor.job_sync import clock_skew
 from core.provision.capabilities import Repriced
@@ -77,12 +78,14 @@ async def put_off_deadline(engine: EngineContext, cluster_id: str) -> None:
     # It is recorded first, since an earlier time than the nodes' would make a preemption look like the budget's end.
     engine.clusters.update(cluster_id, budget=replace(budget, safe_until=later))
     end = budgets.deadline(engine.clusters.live[cluster_id], time.time())
+    if not end:
+        return
 
     async def tell(rank: int) -> None:
         machine = placement.machines[rank]
         with contextlib.suppress(SkytuiError):
             _, channel = await context.link(machine.ssh)
-            at = end and end.at + await clock_skew(channel, machine.id)
-            await channel.call(machine.id, "put_off_budget", since=budget.since, deadline=at)
+            at = end.at + await clock_skew(channel, machine.id)
+            await channel.call(machine.id, Methods.postpone_budget, since=budget.since, deadline=at)
 
     await each(map(tell, range(cluster.num_nodes) if end else ()))

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.agent.lifecycle.autostop import HOLD_LIFE, POOL_HOLD
+from core.agent.methods import Methods
 from core.engine.context import EngineContext
 from core.engine.monitor import firewalls, off_times, reconcile
 from core.engine.monitor.job_sync import JobSync, clock_skew
@@ -225,9 +226,9 @@ class Watcher:
             clusters.place(self._id, machines=tuple(machines))
         self._wiped.discard(rank)
         try:
-            await channel.call(machine.id, "run_agent", version=bundle().version)
+            await channel.call(machine.id, Methods.run_agent, version=bundle().version)
         except NodeError:
-            condition = await channel.call(machine.id, "inspect")
+            condition = await channel.call(machine.id, Methods.inspect)
             if not (condition["configured"] or condition["halted"]):
                 self._wiped.add(rank)
             raise
@@ -243,7 +244,7 @@ class Watcher:
             news.set()
 
         position = job_sync.position() if rank == 0 else {"copied": {}, "last_job": 0}
-        following = channel.call(machine.id, "follow", on_item=take, once=False, **position)
+        following = channel.stream(machine.id, Methods.follow, take, once=False, **position)
         if rank:
             await following
         else:
@@ -264,7 +265,7 @@ class Watcher:
             and self._engine.clusters.placements[self._id].access
         ):
             with contextlib.suppress(NodeError):  # Its disk is full, or its timer has fired.
-                await channel.call(node, "hold", name=POOL_HOLD, held=True)
+                await channel.call(node, Methods.hold, name=POOL_HOLD, held=True)
             await asyncio.sleep(HOLD_LIFE / 3)
 
     async def _tidy_up(self, channel: Channel, node: str, job_sync: JobSync, news: asyncio.Event) -> None:
@@ -280,7 +281,7 @@ class Watcher:
                 if last != acknowledged:
                     acknowledged = last
                     with contextlib.suppress(NodeError):
-                        await channel.call(node, "collected", last_job=last)
+                        await channel.call(node, Methods.collected, last_job=last)
             await asyncio.sleep(0.1)
 
     def _take(self, rank: int, item: dict[str, Any], skew: float) -> None:

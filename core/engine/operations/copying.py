@@ -7,6 +7,7 @@ import os
 import posixpath
 from collections.abc import AsyncIterator, Iterator
 
+from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.engine.operations.steps import timers
 from core.engine.operations.steps.files import counted, show_progress
@@ -61,7 +62,7 @@ async def _in_turn(run: Run, request: CopyRequest) -> AsyncIterator[None]:
 async def _upload(
     run: Run, request: CopyRequest, source: str, made: dict[str, bool], channel: Channel, node: str
 ) -> None:
-    place = await channel.call(node, "locate", path=request.target)
+    place = await channel.call(node, Methods.locate, path=request.target)
     snapshot = run.arguments.snapshots.get(source)
     root = os.path.realpath(uploads.local_path(source, run.arguments.caller))
     listed, pieces = await asyncio.to_thread(lambda: _from_snapshot(run, snapshot) if snapshot else _from_disk(root))
@@ -103,7 +104,7 @@ def _from_snapshot(run: Run, snapshot: Snapshot) -> tuple[list[entries.Entry], I
 async def _download(
     run: Run, request: CopyRequest, source: str, made: dict[str, bool], channel: Channel, node: str
 ) -> None:
-    place = await channel.call(node, "locate", path=source)
+    place = await channel.call(node, Methods.locate, path=source)
     if not place["exists"]:
         raise BadInput(
             f"{place['path']} does not exist on {run.cluster.name}.",

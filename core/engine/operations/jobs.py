@@ -9,6 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.agent.jobs.driver import PLACEMENT_VARIABLES
+from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.engine.operations.steps import budget
 from core.engine.operations.steps.files import JobFiles
@@ -62,25 +63,25 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
         known["SKYPILOT_INTERNAL_JOB_ID"] = str(job.id)
         spec |= {"outputs": output_planning.expand(job.outputs.paths, task, known), "outputs_since": job.outputs.since}
     try:
-        list_filter = await run.ask(0, "submit", spec=spec)
+        submitted = await run.ask(0, Methods.submit, spec=spec)
     except (NodeError, Unreachable) as error:
         status = JobStatus.FAILED if isinstance(error, NodeError) else JobStatus.LOST
         if job.id in run.engine.jobs.open[run.cluster_id]:
             run.engine.jobs.end(job, status, run.clean(f"could not be submitted: {error.message}"))
         raise
     run.note(f"job {job.id} submitted")
-    if behind := list_filter.get("behind"):
+    if behind := submitted.get("behind"):
         run.note(f"warning: it has no workdir of its own, and sees the files of job {behind[0]}, not the last upload")
     job = run.engine.jobs.open[run.cluster_id].get(job.id, job)
     if (
-        list_filter.get("blocked_by")
+        submitted.get("blocked_by")
         and job.status is JobStatus.PENDING
         and job.id in run.engine.jobs.open[run.cluster_id]
     ):
         run.engine.jobs.save(
-            replace(job, blocked_by=tuple(list_filter["blocked_by"]), reason=one_line(list_filter["reason"]))
+            replace(job, blocked_by=tuple(submitted["blocked_by"]), reason=one_line(submitted["reason"]))
         )
-        run.note(f"warning: job {job.id} is {list_filter['reason']}")
+        run.note(f"warning: job {job.id} is {submitted['reason']}")
 
 
 def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
@@ -162,7 +163,7 @@ async def cancel(run: Run) -> None:
     jobs, settings = run.engine.jobs, run.context.settings
     with run.step("cancel"):
         if running := [job_id for job_id in run.arguments.job_ids if job_id in jobs.open[run.cluster_id]]:
-            await run.ask(0, "cancel", job_ids=running, reason=f"cancelled by {run.operation.owner}")
+            await run.ask(0, Methods.cancel, job_ids=running, reason=f"cancelled by {run.operation.owner}")
         if watcher := run.watchers.by_cluster.get(run.cluster_id):
             watcher.try_now()
         limit = settings.jobs.cancel_grace + settings.provision.reconnect_timeout

@@ -2,6 +2,7 @@
 
 import time
 
+from core.agent.methods import Methods
 from core.engine.operations import jobs, unsaved_results
 from core.engine.operations.provision import provision
 from core.engine.operations.restart import restart
@@ -100,7 +101,7 @@ async def _reuse_or_restart(run: Run, autostop: Autostop | None) -> None:
 async def _still_up(run: Run) -> bool:
     """Its timer may have fired a moment ago. Once held, it cannot."""
     try:
-        await run.ask_once(0, "hold", name=run.operation.id, held=True)
+        await run.ask_once(0, Methods.hold, name=run.operation.id, held=True)
     except SkytuiError:
         return False
     return True

@@ -7,6 +7,7 @@ import functools
 import os
 from typing import Any
 
+from core.agent.methods import Methods
 from core.agent.outputs import output_files
 from core.engine.operations.run import Run
 from core.engine.operations.steps import timers
@@ -84,14 +85,14 @@ async def collect(run: Run, job: Job) -> None:
 async def _collect(run: Run, job: Job) -> None:
     outputs = _outputs(run, job)
     adopted = list(outputs.paths) if outputs.unrecorded and outputs.status in records.COLLECTABLE else None
-    seen = await run.ask(0, "job_outcome", job_id=job.id, adopted=adopted)
+    seen = await run.ask(0, Methods.job_outcome, job_id=job.id, adopted=adopted)
     if seen is None:
         raise _NotNow(f"The outputs of job {job.id} cannot be read yet.")
     if outputs.status in records.COLLECTABLE:
         listings = await _fetch_from(run, job, seen["nodes"])
         _conclude(run, job, listings, succeeded=seen["status"] == JobStatus.SUCCEEDED)
     if _outputs(run, job).status is not OutputStatus.MISSING and not run.engine.store.is_in_memory:
-        await each(run.ask(node, "release_outputs", job_id=job.id) for node in seen["nodes"])
+        await each(run.ask(node, Methods.release_outputs, job_id=job.id) for node in seen["nodes"])
         records.released(run.engine, job)
 
 
@@ -111,14 +112,16 @@ async def _fetch_from(run: Run, job: Job, nodes: list[int]) -> dict[int, dict[st
     """Download again if a later job has started meanwhile and changed the files: they have been set aside by then."""
 
     async def changed(listings: dict[int, dict[str, Any]]) -> bool:
-        asked = (run.ask(nodes[rank], "outputs_intact", job_id=job.id, listed=each) for rank, each in listings.items())
+        asked = (
+            run.ask(nodes[rank], Methods.outputs_intact, job_id=job.id, listed=each) for rank, each in listings.items()
+        )
         return not all(await each(asked))
 
     while True:
         listings, failures = {}, []
         for rank, node in enumerate(nodes):
             try:
-                if listing := await run.ask(node, "list_outputs", job_id=job.id):
+                if listing := await run.ask(node, Methods.list_outputs, job_id=job.id):
                     listings[rank] = listing
             except (NodeError, Unreachable) as error:
                 failures.append(error)
@@ -149,8 +152,13 @@ async def _fetch(run: Run, job: Job, nodes: list[int], parts: list[Part]) -> Non
         target = os.path.normpath(os.path.join(folder, part.into))
         lacking = await asyncio.to_thread(_not_yet_in, target, part.files)
         done = before + _size(part.files) - _size(lacking)
-        asked = {"root": part.root, "files": lacking}
-        await sync.receive(channel, node, "get_outputs", asked, target, show, f"{job.cluster_id}-{job.id}")
+        await sync.receive(
+            channel,
+            lambda take: channel.stream(node, Methods.get_outputs, take, root=part.root, files=lacking),
+            target,
+            show,
+            f"{job.cluster_id}-{job.id}",
+        )
 
     failures, before = [], 0
     for part in parts:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.monitor import off_times
 from core.engine.monitor.watcher import WIPED
 from core.engine.operations import retrying, unsaved_results
@@ -78,11 +79,11 @@ async def _start(run: Run, autostop: Autostop | None) -> None:
 
 async def _ask_how_it_went_off(run: Run) -> None:
     """Each node knows how long ago its timer powered it off, if that was what happened."""
-    agos = await each(run.ask(rank, "expired_ago") for rank in range(run.cluster.num_nodes))
+    agos = await each(run.ask(rank, Methods.expired_ago) for rank in range(run.cluster.num_nodes))
     if agos[0] or run.arguments.cause != "timer":  # A user who starts it has called the teardown off.
         run.place(unproven="")
     if all(agos) and run.placement.off_time_guessed:
-        periods = off_times.corrected(run.cluster.periods, time.time() - min(agos))
+        periods = off_times.corrected(run.cluster.periods, time.time() - min(filter(None, agos)))
         run.engine.clusters.update(run.cluster_id, periods=periods)
 
 
@@ -143,12 +144,12 @@ async def clear_nodes(run: Run) -> None:
     if run.placement.stopped or not run.placement.wiped:
         return
     # The watcher reports the first such node that it finds, but a job runs on all of its nodes.
-    conditions = await each(run.ask(rank, "inspect") for rank in range(run.cluster.num_nodes))
+    conditions = await each(run.ask(rank, Methods.inspect) for rank in range(run.cluster.num_nodes))
     wiped = {*run.placement.wiped, *(rank for rank, seen in enumerate(conditions) if not seen["configured"])}
     run.place(wiped=tuple(sorted(wiped)))
     if 0 in wiped:
         run.engine.jobs.lose_open(run.cluster_id, WIPED)
-    await each(run.ask(rank, "reclaim", rented=run.provider.traits.rented) for rank in wiped)
+    await each(run.ask(rank, Methods.reclaim, rented=run.provider.traits.rented) for rank in wiped)
 
 
 async def guard_results(run: Run) -> None:
@@ -158,7 +159,7 @@ async def guard_results(run: Run) -> None:
     for job, outputs in records.unreleased(run.engine, run.cluster_id, *records.COLLECTABLE, OutputStatus.MISSING):
         reason = f"{WIPED}, with the record of its outputs; `skytui cp` fetches what it wrote"
         records.update(run.engine, job, status=OutputStatus.MISSING, reason=reason, deferred=False)
-        await each(run.ask(rank, "job_outcome", job_id=job.id, adopted=list(outputs.paths)) for rank in wiped)
+        await each(run.ask(rank, Methods.job_outcome, job_id=job.id, adopted=list(outputs.paths)) for rank in wiped)
     if run.placement.may_hold_results:
         await unsaved_results.tell_timers(run)
     if run.placement.hook_time:

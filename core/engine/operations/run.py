@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ from core.engine.state.clusters import require_up
 from core.engine.state.records import Arguments, Placement, Secrets
 from core.provision.capabilities import Inspectable
 from core.provision.contract import Machine, Provider, ProviderContext, RegistryLogin
-from core.remote.channel import Channel
+from core.remote.channel import Channel, Method, OnItem, StreamMethod
 from core.remote.readiness import keep_trying
 from skytui.model.cluster import Cluster
 from skytui.model.errors import DiskFull, Failure, ProviderError, Unreachable
@@ -32,6 +32,7 @@ from skytui.model.task import Task
 from skytui.sanitise import plain
 from skytui.task.secrets import HIDDEN, replacer, secret_values
 
+P = ParamSpec("P")
 T = TypeVar("T")
 _REPEAT_INTERVAL = 30  # For a wait whose error stays the same.
 _GOT_GOING = 60
@@ -145,13 +146,18 @@ class Run:
                 if quick_losses >= _MOST_QUICK_LOSSES:
                     raise
 
-    async def ask(self, rank: int, method: str, **arguments: Any) -> Any:
-        return await self.on_node(rank, lambda channel, node: channel.call(node, method, **arguments))
+    async def ask(self, rank: int, method: Method[P, T], /, *args: P.args, **arguments: P.kwargs) -> T:
+        return await self.on_node(rank, lambda channel, node: channel.call(node, method, *args, **arguments))
 
-    async def ask_once(self, rank: int, method: str, **arguments: Any) -> Any:
+    async def stream(
+        self, rank: int, method: StreamMethod[P, T], on_item: OnItem[T], /, *args: P.args, **arguments: P.kwargs
+    ) -> None:
+        await self.on_node(rank, lambda channel, node: channel.stream(node, method, on_item, *args, **arguments))
+
+    async def ask_once(self, rank: int, method: Method[P, T], /, *args: P.args, **arguments: P.kwargs) -> T:
         """For what is not worth waiting for a node that does not answer."""
         machine = self.placement.machines[rank]
-        return await (await self.context.link(machine.ssh)).channel.call(machine.id, method, **arguments)
+        return await (await self.context.link(machine.ssh)).channel.call(machine.id, method, *args, **arguments)
 
     @contextlib.asynccontextmanager
     async def inspect(self, rank: int) -> AsyncIterator[Channel]:

@@ -6,6 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from typing import get_args
 
+from core.agent.methods import Methods
 from core.engine.monitor.job_sync import JobSync, clock_skew
 from core.engine.operations import outputs, unsaved_results
 from core.engine.operations.run import Run
@@ -247,7 +248,7 @@ async def _halt_rented_nodes(run: Run) -> None:
 
     async def halt(rank: int) -> None:
         with contextlib.suppress(SkytuiError):
-            await run.ask_once(rank, "halt", reason=run.placement.ending_reason)
+            await run.ask_once(rank, Methods.halt, reason=run.placement.ending_reason)
 
     if run.placement.access and not _went_off(run) and not run.operation.status.ended:
         await each(map(halt, range(len(run.placement.machines))))
@@ -261,10 +262,10 @@ async def _end_and_copy_jobs(run: Run, channel: Channel) -> None:
     run.progress("ending jobs and copying their logs", limit)
     while True:
         with contextlib.suppress(NodeError):  # On a full disk, say. What there is can still be copied.
-            await channel.call(head, "cancel", job_ids=list(open_jobs), reason=run.placement.ending_reason)
+            await channel.call(head, Methods.cancel, job_ids=list(open_jobs), reason=run.placement.ending_reason)
         overdue = time.time() > deadline
-        await channel.call(head, "follow", on_item=job_sync.take, once=True, **job_sync.position())
-        if not open_jobs or overdue or not (await channel.call(head, "inspect"))["exists"]:
+        await channel.stream(head, Methods.follow, job_sync.take, once=True, **job_sync.position())
+        if not open_jobs or overdue or not (await channel.call(head, Methods.inspect))["exists"]:
             return
         await asyncio.sleep(0.1)
 

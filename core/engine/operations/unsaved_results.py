@@ -4,6 +4,7 @@ import time
 
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.engine.outputs import records
 from core.provision.capabilities import SelfEnding
@@ -25,7 +26,7 @@ async def guard(run: Run) -> None:
 async def tell_timers(run: Run) -> None:
     cluster, placement, settings = run.cluster, run.placement, run.context.settings.jobs
     setting = {"can_stop": cluster.can_stop, "limit": settings.keep_hours * 3600, "grace": settings.download_grace}
-    await each(run.ask(rank, "arm_keeping", setting=setting) for rank in range(cluster.num_nodes))
+    await each(run.ask(rank, Methods.protect_results, setting=setting) for rank in range(cluster.num_nodes))
     if placement.guards_results:
         return
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from core.agent.methods import Methods
 from core.provision.capabilities import Borrowed
 from core.provision.contract import Machine, Order, Provider, ProviderContext
 from core.remote.concurrency import each
@@ -30,7 +31,7 @@ async def objection(
         may_sudo = provider.may_sudo(order, machine)
         try:
             channel = (await context.link(machine.ssh)).channel
-            reason = await channel.call(machine.id, "mount_objection", targets=targets_of(task), may_sudo=may_sudo)
+            reason = await channel.call(machine.id, Methods.mount_problem, targets=targets_of(task), may_sudo=may_sudo)
         except (Unreachable, NodeError):
             return None
         return f"{machine.label}: {reason}" if reason else None

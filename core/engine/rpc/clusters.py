@@ -5,6 +5,7 @@ import time
 
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.context import EngineContext
 from core.engine.operations.runner import Runner, new_operation_id
 from core.engine.operations.submit import check_name, check_values, new_cluster, submit_task
@@ -86,7 +87,7 @@ class ClusterCalls:
         self._engine.jobs.find(found, job_id)
         head = self._engine.clusters.placements[found.id].machines[0]
         link = await self._engine.context(caller).link(head.ssh)
-        await link.channel.call(head.id, "resolve_conflict", job_id=job_id, choice=choice)
+        await link.channel.call(head.id, Methods.resolve_conflict, job_id=job_id, choice=choice)
 
     def start(
         self,
@@ -191,7 +192,7 @@ class ClusterCalls:
         if request.upload:
             machine = self._engine.clusters.placements[cluster.id].machines[rank]
             link = await self._engine.context(caller).link(machine.ssh)
-            into_folder = (await link.channel.call(machine.id, "locate", path=request.target))["is_folder"]
+            into_folder = (await link.channel.call(machine.id, Methods.locate, path=request.target))["is_folder"]
         else:
             target = uploads.local_path(request.target, caller)
             if f"{target}/".startswith(("/dev/stdout/", "/dev/stderr/", "/dev/fd/", "/proc/self/")):

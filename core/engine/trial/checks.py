@@ -13,6 +13,7 @@ from secrets import token_hex
 import asyncssh
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.rpc.clusters import ClusterCalls
 from core.engine.trial.progress import Sheet
 from core.provision.capabilities import SelfEnding
@@ -184,7 +185,7 @@ class Checks:
         start = await sheet.finish(self._admission.start(self._caller, sheet.name, None, False, False))
         # A start holds the timer for a minute, which would delay the autodown.
         head = sheet.placement.machines[0]
-        await (await sheet.context.link(head.ssh)).channel.call(head.id, "hold", name=start.id, held=False)
+        await (await sheet.context.link(head.ssh)).channel.call(head.id, Methods.hold, name=start.id, held=False)
         if has_file := sheet.result_of("upload") == "passed":
             await self._require_token(await self._submit(Task(run=_PRINT_TOKEN)))
         sheet.mark("start", "passed", "A job found the uploaded file again." * has_file)

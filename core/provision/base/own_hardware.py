@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from core.agent.methods import Methods
 from core.catalog.fit import shortfall
 from core.provision.contract import Machine, MachineState, MachineStatus, Reporter
 from core.remote.channel import Channel
@@ -51,5 +52,5 @@ async def remove(channel: Channel, node_id: str, label: str, reporter: Reporter,
 
 async def delete_node(channel: Channel, node_id: str, *, whole_home: bool = False) -> str:
     """Return, in words, the files that could not be deleted."""
-    left = await channel.call(node_id, "remove", reason="the cluster was torn down", whole_home=whole_home)
+    left = await channel.call(node_id, Methods.remove, reason="the cluster was torn down", whole_home=whole_home)
     return f"{left[0]} and {len(left) - 1} more" if len(left) > 1 else "".join(left)

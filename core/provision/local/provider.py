@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from core.agent.lifecycle import shutdown
+from core.agent.methods import Methods
 from core.provision.base import own_hardware
 from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.local.folders import Folders
@@ -79,7 +80,7 @@ class LocalProvider(Folders):
     async def stop(self, machines: Sequence[Machine], reason: str) -> None:
         async def halt(machine: Machine) -> None:
             async with self.inspect(machine) as channel:
-                await channel.call(machine.id, "halt", reason=reason)
+                await channel.call(machine.id, Methods.halt, reason=reason)
             await self._node(machine.id).stop_serving()
 
         await each(map(halt, machines), finish_all=True)
@@ -134,7 +135,7 @@ class LocalProvider(Folders):
         read_at, found = _hardware.get(key, (0, None))
         if found is None or time.time() - read_at > _HARDWARE_LIFE:
             async with _session(LocalNode(Path(caller.home), caller)) as channel:
-                found = await channel.call("", "hardware", needs_gpus=needs_gpus, visible=caller.local_gpus)
+                found = await channel.call("", Methods.hardware, needs_gpus=needs_gpus, visible=caller.local_gpus)
             if not found["gpu_error"]:
                 _hardware[key] = (time.time(), found)
         return found

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from core.agent.host import lease
+from core.agent.methods import Methods
 from core.provision.base import own_hardware
 from core.provision.contract import ProviderContext
 from core.remote.aliases import resolve_pool_host
@@ -43,10 +44,10 @@ async def look_at(host: PoolHost, context: ProviderContext, *, needs_gpus: bool)
     connection, channel = await context.link(await resolve_pool_host(host, context.caller))
     hardware = channel.hardware
     if not hardware or time.monotonic() - hardware["read_at"] > _HARDWARE_LIFE:
-        hardware = await channel.call("", "hardware", needs_gpus=needs_gpus, shared=True)
+        hardware = await channel.call("", Methods.hardware, needs_gpus=needs_gpus, shared=True)
         hardware["read_at"] = time.monotonic()
     channel.hardware = None if hardware["gpu_error"] or hardware["taken"] else hardware
-    return Look(connection.target, channel, hardware, await channel.call("", "lease_holder"))
+    return Look(connection.target, channel, hardware, await channel.call("", Methods.lease_holder))
 
 
 async def probe_all(
@@ -88,14 +89,14 @@ async def _probe(host: PoolHost, wanted: Resources, context: ProviderContext, *,
 async def _lack(
     host: PoolHost, channel: Channel, wanted: Resources, context: ProviderContext, *, several: bool
 ) -> str | None:
-    lack: str | None = await channel.call("", "logout_objection")
+    lack: str | None = await channel.call("", Methods.logout_problem)
     if wanted.image_id and not lack:  # Only a container's gets this far.
         gpus, network = bool(wanted.accelerator), several or bool(wanted.ports)
-        lack = await channel.call("", "docker_objection", needs_gpus=gpus, needs_network=network)
+        lack = await channel.call("", Methods.docker_problem, needs_gpus=gpus, needs_network=network)
     if context.needs_fuse and not lack:
-        lack = await channel.call("", "fuse_objection", for_container=bool(wanted.image_id))
+        lack = await channel.call("", Methods.fuse_problem, for_container=bool(wanted.image_id))
     if context.mount_targets and not (lack or wanted.image_id):
-        lack = await channel.call("", "mount_objection", targets=context.mount_targets, may_sudo=host.sudo)
+        lack = await channel.call("", Methods.mount_problem, targets=context.mount_targets, may_sudo=host.sudo)
     return lack
 
 

@@ -3,12 +3,13 @@
 import difflib
 import functools
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import Any
 
+from core.agent.methods import Methods
 from core.provision.base import own_hardware
 from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.ssh_pool import inventory, survey
 from core.provision.ssh_pool.probes import Probe, best_first, describe_lease, objections, probe_all
+from core.remote.channel import Method, P, T
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.config.node_pools import load_node_pools
@@ -92,21 +93,21 @@ class SshPoolProvider:
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
         async def look(machine: Machine) -> MachineStatus:
             try:
-                return own_hardware.machine_status(machine, await self._call(machine, "inspect"))
+                return own_hardware.machine_status(machine, await self._call(machine, Methods.inspect))
             except (Unreachable, NodeError) as error:
                 return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason=str(error))
 
         return await each(map(look, machines))
 
     async def stop(self, machines: Sequence[Machine], reason: str) -> None:
-        await each((self._call(machine, "halt", reason=reason) for machine in machines), finish_all=True)
+        await each((self._call(machine, Methods.halt, reason=reason) for machine in machines), finish_all=True)
 
     async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
         """They were never off. But nothing refreshes a stopped node's lease, and someone may have removed it."""
 
         async def keep_lease(machine: Machine) -> None:
             if not await self._lease(order, machine):
-                holder = await self._call(machine, "lease_holder")
+                holder = await self._call(machine, Methods.lease_holder)
                 raise NoCapacity(f"{machine.label}: {describe_lease(holder or {})}.", fix="Start it when that is gone.")
 
         await each(self._wait_for(functools.partial(keep_lease, machine), reporter) for machine in machines)
@@ -177,8 +178,8 @@ class SshPoolProvider:
 
     async def _lease(self, order: Order, machine: Machine) -> bool:
         details = {"cluster": order.cluster, "cluster_id": order.cluster_id, "owner": order.owner}
-        holder = await self._call(machine, "take_lease", details=details | {"home_id": order.home_id})
+        holder = await self._call(machine, Methods.take_lease, details=details | {"home_id": order.home_id})
         return bool(holder and holder.get("node") == machine.id)
 
-    async def _call(self, machine: Machine, method: str, **arguments: Any) -> Any:
-        return await (await self._context.link(machine.ssh)).channel.call(machine.id, method, **arguments)
+    async def _call(self, machine: Machine, method: Method[P, T], /, *args: P.args, **arguments: P.kwargs) -> T:
+        return await (await self._context.link(machine.ssh)).channel.call(machine.id, method, *args, **arguments)

@@ -3,8 +3,8 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
+from core.agent.methods import Methods
 from core.provision.base import own_hardware
 from core.provision.contract import ProviderContext
 from core.remote.aliases import resolve_pool_host
@@ -37,9 +37,10 @@ async def delete_resource(context: ProviderContext, pools: Pools, resource: Clou
 async def _leased(context: ProviderContext, pool: str, host: PoolHost) -> CloudResource | None:
     try:
         async with asyncio.timeout(3 * context.settings.provision.ssh_timeout):
-            holder: dict[str, Any] = await (await _channel(context, host)).call("", "lease_holder") or {}
+            holder = await (await _channel(context, host)).call("", Methods.lease_holder)
     except (SkytuiError, TimeoutError):
         return None
+    holder = holder or {}
     node, since = _NODE_ID.fullmatch(str(holder.get("node", ""))), holder.get("since")
     if node is None:
         return None

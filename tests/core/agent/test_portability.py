@@ -13,6 +13,7 @@ import pytest
 import core.agent
 import skytui.trees
 from core.agent.base import processes
+from core.agent.methods import Methods
 from core.remote import bundle
 from core.remote.channel import Channel
 from tests.support.waiting import until
@@ -51,16 +52,20 @@ async def test_a_job_runs_under_python_3_8(tmp_path):
     settings = {"nodes": [node], "home_is_ours": False, "gpu_claims": None}
     items = asyncio.Queue()
     try:
-        await channel.call(node["id"], "configure", settings=settings, keys={})
-        await channel.call(node["id"], "run_agent", version="1")
+        await channel.call(node["id"], Methods.configure, settings=settings, keys={})
+        await channel.call(node["id"], Methods.run_agent, version="1")
         assert python in (tmp_path / ".skytui-node" / node["id"] / "skytui-agent").read_text()
         (archive,) = (tmp_path / ".skytui-node" / node["id"]).glob("*.pyz")
         for interpreter, ending in ((python, ".pyc"), (sys.executable, ".py")):
-            which = f"import sys; sys.path[0] = {str(archive)!r}; import skytui_agent.rank as it; print(it.__file__)"
+            which = (
+                f"import sys; sys.path[0] = {str(archive)!r}; import skytui_agent.jobs.rank as it; print(it.__file__)"
+            )
             assert subprocess.check_output([interpreter, "-c", which], text=True).strip().endswith(ending)
-        await channel.call(node["id"], "submit", spec={**spec, "demand": demand})
-        arguments = {"on_item": lambda *item: items.put_nowait(item), "copied": {}, "last_job": 0, "once": False}
-        following = asyncio.create_task(channel.call(node["id"], "follow", **arguments))
+        await channel.call(node["id"], Methods.submit, spec={**spec, "demand": demand})
+        arguments = {"copied": {}, "last_job": 0, "once": False}
+        following = asyncio.create_task(
+            channel.stream(node["id"], Methods.follow, lambda *item: items.put_nowait(item), **arguments)
+        )
         log, item = b"", {}
         while "ended_at" not in item.get("job", {}):
             item, data = await items.get()
@@ -68,7 +73,7 @@ async def test_a_job_runs_under_python_3_8(tmp_path):
         following.cancel()
         assert (item["job"]["status"], log) == ("SUCCEEDED", b"a\nb\n")
     finally:
-        await channel.call(node["id"], "remove", reason="test")
+        await channel.call(node["id"], Methods.remove, reason="test")
         session.stdin.close()
         await session.wait()
     assert not list(tmp_path.iterdir())

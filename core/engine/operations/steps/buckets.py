@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.buckets import deletion, grants
 from core.engine.buckets.creation import open_bucket
 from core.engine.buckets.grants import Grant
@@ -14,6 +15,7 @@ from core.engine.outputs import records
 from core.provision.object_stores.contract import Remote, Sight
 from core.provision.object_stores.handles import handle_on
 from core.provision.registry import provider_for
+from core.remote.channel import P, StreamMethod
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, NothingFits, ProviderError, SkytuiError
 from skytui.model.offer import Offer
@@ -41,7 +43,7 @@ async def prepare_reuse(run: Run) -> None:
     """For a cluster that exists. Rented machines are given FUSE if they lack it."""
     asks = run.cluster.status is ClusterStatus.UP and not run.provider.traits.rented and not run.arguments.skip_mounts
     for rank in range(run.cluster.num_nodes) if asks and needs_fuse(run.request.task) else ():
-        if lack := await run.ask(rank, "fuse_objection", for_container=bool(run.cluster.container)):
+        if lack := await run.ask(rank, Methods.fuse_problem, for_container=bool(run.cluster.container)):
             raise NothingFits(f"The task does not fit node {rank} of cluster {run.cluster.name}: {lack}.")
     assert run.cluster.offer
     await prepare(run, run.cluster.offer)
@@ -52,7 +54,7 @@ async def make_way(run: Run) -> None:
     task = run.request.task
     copied = [*task.file_mounts, *(target for target, bucket in task.buckets.items() if bucket.mode == "COPY")]
     if run.placement.buckets and copied and not run.arguments.skip_mounts:
-        await _on_all(run, "detach_buckets", targets=copied)
+        await _on_all(run, Methods.detach_buckets, targets=copied)
         await _forget_unmounted(run)
 
 
@@ -108,11 +110,13 @@ async def flush(run: Run, *, reachable: bool) -> None:
         node = run.placement.machines[rank].id
         try:
             async with run.inspect(rank) as channel:
-                await channel.call(node, "flush_buckets", on_item=show, limit=limit)
-                if not run.arguments.purge and await channel.call(node, "holds", kinds=["any files"], failed=[]):
+                await channel.stream(node, Methods.flush_buckets, show, limit=limit)
+                if not run.arguments.purge and await channel.call(
+                    node, Methods.has_unsaved_results, kinds=["any files"], failed=[]
+                ):
                     # A program still has a file open. Ending it closes the file, which is uploaded only then.
-                    await channel.call(node, "halt", reason=run.placement.ending_reason)
-                    await channel.call(node, "flush_buckets", on_item=show, limit=limit)
+                    await channel.call(node, Methods.halt, reason=run.placement.ending_reason)
+                    await channel.stream(node, Methods.flush_buckets, show, limit=limit)
         except SkytuiError as error:
             run.note(f"warning: buckets may lack what was written last. {error.message}")
             return error
@@ -145,7 +149,9 @@ async def delete_unkept(run: Run) -> None:
 async def _forget_unmounted(run: Run) -> None:
     """A mount is recorded before it is made, and may have failed."""
     mounts = run.placement.buckets
-    answers = await each(run.ask(rank, "mounted_buckets", targets=[*mounts]) for rank in range(run.cluster.num_nodes))
+    answers = await each(
+        run.ask(rank, Methods.mounted_buckets, targets=[*mounts]) for rank in range(run.cluster.num_nodes)
+    )
     run.place(buckets={target: grant for target, grant in mounts.items() if any(target in on for on in answers)})
 
 
@@ -159,7 +165,9 @@ async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> Non
     wanted = [grants.for_agent(target, *pair, settings.buckets) | {"in_use": in_use} for target, pair in given.items()]
     source = {"url": settings.buckets.rclone_url, "sha256": settings.buckets.rclone_sha256}
     try:
-        await _on_all(run, "attach_buckets", wanted=wanted, source=source | {"timeout": settings.provision.api_timeout})
+        await _on_all(
+            run, Methods.attach_buckets, wanted=wanted, source=source | {"timeout": settings.provision.api_timeout}
+        )
     except NodeError as error:
         raise NodeError(error.message, fix=run.still_up) from error
     for target, (grant, remote) in given.items():
@@ -172,7 +180,7 @@ async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> Non
             run.note(f"warning: access to {target} lasts for a week. A launch while no job runs, or a start, renews it")
 
 
-async def _on_all(run: Run, method: str, **arguments: Any) -> None:
+async def _on_all(run: Run, method: StreamMethod[P, Any], /, *args: P.args, **arguments: P.kwargs) -> None:
     def show(prefix: str, item: dict[str, str], _: bytes) -> None:
         if "note" in item:
             run.note(prefix + item["note"])
@@ -180,4 +188,4 @@ async def _on_all(run: Run, method: str, **arguments: Any) -> None:
             run.progress(prefix + item["progress"])
 
     ranks = range(run.cluster.num_nodes)
-    await each(run.ask(rank, method, on_item=partial(show, run.prefix(rank)), **arguments) for rank in ranks)
+    await each(run.stream(rank, method, partial(show, run.prefix(rank)), *args, **arguments) for rank in ranks)

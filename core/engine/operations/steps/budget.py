@@ -6,6 +6,7 @@ from typing import Any
 
 from msgspec.structs import asdict, replace
 
+from core.agent.methods import Methods
 from core.engine.budgets import cap
 from core.engine.budgets import planning as budget_planning
 from core.engine.monitor import spot_prices
@@ -91,7 +92,7 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, 
                 "for_hooks": _time_for_hooks(cluster, cluster.budget, end.at - time.time()),
                 "winding_up": winding_up_time(cluster, run.placement),
             }
-        return await channel.call(node, "arm_budget", setting=setting)
+        return await channel.call(node, Methods.arm_budget, setting=setting)
 
     return bool(await run.on_node(rank, tell))
 

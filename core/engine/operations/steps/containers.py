@@ -6,6 +6,7 @@ from typing import Any
 
 import asyncssh
 
+from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.provision.capabilities import Registering
 from core.provision.contract import Provider, RegistryLogin
@@ -95,7 +96,7 @@ async def _ensure_on(
     }
     report = _Report(run, run.prefix(rank))
 
-    await run.ask(rank, "ensure_container", on_item=report.show, wanted=wanted)
+    await run.stream(rank, Methods.ensure_container, report.show, wanted=wanted)
 
 
 class _Report:

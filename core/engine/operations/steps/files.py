@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.remote import sync
 from core.remote.bundle import bundle
@@ -95,8 +96,16 @@ async def _send(run: Run, upload: uploads.Upload, keep: list[str], whole: bool) 
 
     async def offer(channel: Channel, node: str, *, with_manifest: bool) -> Any:
         manifest = await asyncio.to_thread(lambda: store.encode(items())) if with_manifest else b""
-        asked: dict[str, Any] = {"target": target, "tree": snapshot.tree, "keep": keep, "whole": whole}
-        return await channel.call(node, "offer_files", data=manifest, version=bundle().version, **asked)
+        return await channel.call(
+            node,
+            Methods.offer_files,
+            data=manifest,
+            version=bundle().version,
+            target=target,
+            tree=snapshot.tree,
+            keep=keep,
+            whole=whole,
+        )
 
     async def to_node(rank: int, channel: Channel, node: str) -> _Sent:
         is_known = run.placement.uploads.get(upload.target) == snapshot.tree
@@ -113,7 +122,9 @@ async def _send(run: Run, upload: uploads.Upload, keep: list[str], whole: bool) 
 
         if wanted:
             pieces = store.read_missing(wanted, missing, functools.partial(snapshots.path_of, snapshot))
-            await sync.send(channel, node, "receive_files", pieces, on_sent, target=target)
+            await sync.send(
+                pieces, lambda data: channel.call(node, Methods.receive_files, target=target, data=data), on_sent
+            )
         return _Sent(len(wanted), total, answer["disturbs"])
 
     run.progress(f"{upload.label}: comparing files")
@@ -131,10 +142,14 @@ async def _place(run: Run, workdir: Snapshot | None, mounts: tuple[tuple[str, st
     if not (workdir or mounts):
         return {}
     run.progress("putting files in place")
-    asked = {"workdir": workdir and workdir.tree, "mounts": mounts, "in_place": run.request.on_conflict == "in_place"}
+    tree, in_place = workdir.tree if workdir else None, run.request.on_conflict == "in_place"
+
+    async def place(rank: int) -> dict[str, Any]:
+        return await run.ask(rank, Methods.place_files, workdir=tree, mounts=mounts, in_place=in_place)
+
     # Where hosts share a home, the head puts the files there for all.
-    results = [] if run.provider.traits.home_is_ours else [await run.ask(0, "place_files", **asked)]
-    results += await each(run.ask(rank, "place_files", **asked) for rank in range(len(results), run.cluster.num_nodes))
+    results = [] if run.provider.traits.home_is_ours else [await place(0)]
+    results += await each(map(place, range(len(results), run.cluster.num_nodes)))
     for note in dict.fromkeys(note for result in results for note in result["notes"]):
         run.note(f"warning: {note}")
     return {target or REMOTE_WORKDIR: count for target, count in results[0]["removed"].items()}

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from core.agent.methods import Methods
 from core.engine.monitor.job_sync import JobSync, clock_skew
 from core.engine.operations.run import Run
 from core.engine.operations.steps.budget import winding_up_time
@@ -38,7 +39,9 @@ async def arm(run: Run) -> None:
     async def tell(rank: int) -> None:
         hooks = of_workers if rank else task.hooks
         wanted = hooks or (rank == 0 and timer_has_one)
-        await run.ask(rank, "arm_hooks", setting=shared | {"hooks": msgspec.to_builtins(hooks)} if wanted else None)
+        await run.ask(
+            rank, Methods.arm_hooks, setting=shared | {"hooks": msgspec.to_builtins(hooks)} if wanted else None
+        )
 
     run.place(hook_time=max(longest(task.hooks), run.placement.hook_time))
     await each(map(tell, range(run.cluster.num_nodes)))
@@ -48,7 +51,7 @@ async def arm(run: Run) -> None:
 async def copy_output(run: Run, channel: Channel) -> None:
     head = run.placement.machines[0].id
     job_sync = JobSync(run.engine, run.cluster_id, await clock_skew(channel, head))
-    await channel.call(head, "follow", on_item=job_sync.take, once=True, **job_sync.position())
+    await channel.stream(head, Methods.follow, job_sync.take, once=True, **job_sync.position())
 
 
 async def fire(run: Run, event: HookEvent) -> None:
@@ -64,9 +67,11 @@ async def fire(run: Run, event: HookEvent) -> None:
         try:
             async with asyncio.timeout(limit):
                 if run.arguments.purge:
-                    await run.ask_once(rank, "arm_hooks", setting=None)
+                    await run.ask_once(rank, Methods.arm_hooks, setting=None)
                 else:
-                    await run.ask_once(rank, "run_hooks", on_item=take, event=event)
+                    machine = run.placement.machines[rank]
+                    link = await run.context.link(machine.ssh)
+                    await link.channel.stream(machine.id, Methods.run_hooks, take, event=event)
         except (SkytuiError, TimeoutError) as error:
             if rank == 0:
                 why = str(error) or "the head did not report their end"

@@ -1,5 +1,6 @@
 """A launch's part in mounting at targets that the SSH user cannot write on their own hosts."""
 
+from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.engine.planning import mount_targets
 from core.provision.capabilities import Borrowed
@@ -23,7 +24,7 @@ async def make(run: Run) -> None:
         return
     targets, version = mount_targets.targets_of(run.request.task), bundle().version
     made = await each(
-        run.ask(rank, "link_mounts", targets=targets, may_sudo=provider.may_sudo(order, machine), version=version)
+        run.ask(rank, Methods.link_mounts, targets=targets, may_sudo=provider.may_sudo(order, machine), version=version)
         for rank, machine in enumerate(run.placement.machines)
     )
     for path in dict.fromkeys(path for paths in made for path in paths):

@@ -7,6 +7,7 @@ from typing import Any
 import asyncssh
 from msgspec.structs import replace
 
+from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.engine.operations.steps import self_ending
 from core.engine.operations.steps.checks import check_nodes
@@ -57,14 +58,14 @@ async def _reach(run: Run, rank: int, machine: Machine) -> Machine:
         lambda error: run.waiting(f"ssh node {rank}: {error}", limit),
         booting=run.provider.traits.rented,
     )
-    shape = machine.shape or shape_of(await channel.call("", "hardware"))
+    shape = machine.shape or shape_of(await channel.call("", Methods.hardware))
     pinned = replace(machine.ssh, host_key=connection.target.host_key, jump=connection.target.jump)
     return replace(machine, ssh=pinned, shape=shape)
 
 
 async def _identify(run: Run) -> list[Peer]:
     machines, traits = run.placement.machines, run.provider.traits
-    identities = await each(run.ask(rank, "identity") for rank in range(len(machines)))
+    identities = await each(run.ask(rank, Methods.identity) for rank in range(len(machines)))
     peers = [_peer(*pair, one_machine=traits.one_machine) for pair in zip(machines, identities, strict=True)]
     for peer, home in zip(peers, await _homes(run), strict=True):
         peer["home"] = home
@@ -77,7 +78,7 @@ async def _homes(run: Run) -> Sequence[str]:
     if len(nodes) == 1 or run.provider.traits.home_is_ours or _image(run):
         return nodes
     for _ in range(2):  # The second time, every node has made its folder.
-        firsts = await each(run.ask(rank, "first_in_home", nodes=nodes) for rank in range(len(nodes)))
+        firsts = await each(run.ask(rank, Methods.first_in_home, nodes=nodes) for rank in range(len(nodes)))
     if sharing := [str(rank) for rank, first in enumerate(firsts) if firsts.count(first) > 1]:
         run.note(f"nodes {', '.join(sharing)} share a home, so they have one workdir and run setup in turn")
     return firsts
@@ -102,8 +103,8 @@ async def _install(run: Run, peers: Sequence[Peer]) -> None:
 
     async def install(rank: int, node_keys: dict[str, str]) -> None:
         own = settings | {"local_dir": run.placement.machines[rank].details.get("local_dir")}
-        installed = await run.ask(rank, "configure", settings=own, keys=node_keys)
-        await run.ask(rank, "run_agent", version=bundle().version)
+        installed = await run.ask(rank, Methods.configure, settings=own, keys=node_keys)
+        await run.ask(rank, Methods.run_agent, version=bundle().version)
         if installed["on_local_disk"]:
             run.note(f"node {rank} has its home on the network, so the container's workdir is {installed['workdir']}")
         elif not installed["usual_workdir"] and rank in owners:
@@ -159,7 +160,7 @@ async def _with_host_keys(run: Run) -> tuple[Machine, ...]:
     machines = run.placement.machines
 
     async def complete(rank: int, machine: Machine) -> Machine:
-        key = machine.ssh.host_key or await run.ask(rank, "host_key")
+        key = machine.ssh.host_key or await run.ask(rank, Methods.host_key)
         return replace(machine, ssh=replace(machine.ssh, host_key=key))
 
     return tuple(await each(complete(*pair) for pair in enumerate(machines))) if len(machines) > 1 else machines

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from core.agent.base.peers import is_rejection
+from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.engine.operations.steps.node_faults import Fault
 from core.remote.concurrency import each
@@ -55,7 +56,7 @@ async def examine(
 
     async def ask(rank: int) -> Any:
         sent = [peers[each.target] | each._asdict() for each in by_source[rank]]
-        return await run.ask(rank, "checkup", with_gpus=with_gpus[rank], probes=sent)
+        return await run.ask(rank, Methods.check_health, with_gpus=with_gpus[rank], probes=sent)
 
     reports = dict(zip(by_source, await each(map(ask, by_source)), strict=True))
     pairs = (zip(by_source[rank], report["complaints"], strict=True) for rank, report in reports.items())
@@ -69,7 +70,7 @@ async def other_addresses(run: Run, peers: Sequence[Peer], results: Results) -> 
     if not (lost := {rank for rank in lost if not machines[rank].internal_address}):
         return {}
     run.progress("trying the nodes' other addresses")
-    owned = await each(run.ask(rank, "own_addresses") for rank in range(len(peers)))
+    owned = await each(run.ask(rank, Methods.own_addresses) for rank in range(len(peers)))
     holders = Counter(address for addresses in owned for address in addresses)  # Docker's is the same on every host.
     others = {
         rank: [each for each in owned[rank] if holders[each] == 1 and each != peers[rank]["address"]][:_MOST_ADDRESSES]

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from core.agent.lifecycle.autostop import HOLD_LIFE
+from core.agent.methods import Methods
 from core.engine.operations import unsaved_results
 from core.engine.operations.run import Run
 from core.engine.operations.steps import backstop, budget, self_ending
@@ -46,7 +47,7 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
         await _arm_rented(run, autostop, setting)
     else:
         await each(budget.arm(run, rank, autostop, {}) for rank in range(run.cluster.num_nodes))
-        await run.ask(0, "arm", setting=setting)
+        await run.ask(0, Methods.arm_autostop, setting=setting)
     enforcer = unsaved_results.enforcer(run, down=bool(autostop and autostop.down))
     stored = autostop
     if autostop and autostop.hook and run.secrets:  # A secret becomes ${NAME}, which still works after a `start`.
@@ -94,7 +95,7 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, An
     async def arm_node(rank: int) -> bool:
         # The budget first: `arm` ends the patience that a node has after a boot, and its old deadline may have passed.
         lasts = await budget.arm(run, rank, autostop, ending)
-        lasts = await run.ask(rank, "arm", setting=setting and setting | ending) or lasts
+        lasts = await run.ask(rank, Methods.arm_autostop, setting=setting and setting | ending) or lasts
         await backstop.arm(run, rank, autostop, script)
         return lasts
 
@@ -106,7 +107,7 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, An
 
 async def hold(run: Run) -> None:
     """For HOLD_LIFE seconds. Raises NodeError if the timer has fired already."""
-    await run.ask(0, "hold", name=_name_of_hold(run), held=True)
+    await run.ask(0, Methods.hold, name=_name_of_hold(run), held=True)
 
 
 def _name_of_hold(run: Run) -> str:
@@ -118,7 +119,7 @@ async def holding(run: Run) -> AsyncIterator[None]:
     async def tell(held: bool) -> None:
         # One try: a hold that is not released runs out, and one that is not renewed has a dead link to blame.
         with contextlib.suppress(SkytuiError):
-            await run.ask_once(0, "hold", name=_name_of_hold(run), held=held)
+            await run.ask_once(0, Methods.hold, name=_name_of_hold(run), held=held)
 
     async def renew() -> None:
         while True:
