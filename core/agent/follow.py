@@ -10,30 +10,30 @@ from typing import Any, Iterator
 from . import daemon
 from .base import clock
 from .base.folder import NodeFolder, is_locked, read_json
+from .base.tail import Tail
 from .host import space
-from .jobs.job_log import MERGED
+from .jobs import job_log
 from .jobs.journal import OPEN_STATES, Journal
-from .lifecycle.hook_logs import HookLogReader
+from .lifecycle import hook_logs
 from .metrics import metrics
 
-_CHUNK = 512 << 10
 _BUSY_INTERVAL = 0.02
 _IDLE_INTERVAL = 0.25
 _DAEMON_CHECK_INTERVAL = 5
 
 
 class Follower:
-    """`copied` has, for each job whose end the engine has not seen, how many bytes of each log it holds."""
+    """`copied` holds the sizes of the engine's copies: of the hooks' logs, and of each job that it takes for open."""
 
     def __init__(self, folder: NodeFolder, copied: dict[str, dict[str, int]], last_job: int) -> None:
         self._folder = folder
         self._journal = Journal(folder)
-        self._copied = {int(job_id): sizes for job_id, sizes in copied.items()}
+        self._copied = copied
         self._last_job = last_job
         self._unreported: dict[int, dict[str, Any]] = {}
-        self._running: set[int] = set()
+        self._tails: dict[int, Tail] = {}  # Of the jobs that have started, until their end is reported.
         self._samples = metrics.Reader(folder.metrics, lambda: clock.now(folder))
-        self._hook_logs = HookLogReader(folder)
+        self._hook_logs = hook_logs.tail(folder, copied.get(hook_logs.LABEL, {}))
         self._state: dict[str, Any] = {}
         self._behind = False
 
@@ -59,23 +59,14 @@ class Follower:
 
     def _jobs(self) -> Iterator[tuple[Any, bytes]]:
         for record in self._journal.refresh():
-            if record["id"] > self._last_job or record["id"] in self._copied:
-                self._unreported[record["id"]] = record
-                if "allotment" in record:
-                    self._running.add(record["id"])
-        behind = set()
-        for job_id in sorted(self._running):
-            ranks = len(self._journal.jobs[job_id]["allotment"])
-            sizes = self._copied.setdefault(job_id, {})
-            for name in [MERGED, *(f"rank-{rank}.log" for rank in range(ranks) if ranks > 1)]:
-                data = _read_from(self._folder.job(job_id, name), sizes.get(name, 0))
-                if data.startswith(b"\0") and sizes.get(name, 0) < space.copied(self._folder, job_id).get(name, 0):
-                    data = _without_hole(data)
-                if data:
-                    yield {"log": [job_id, name, sizes.get(name, 0)]}, data
-                    sizes[name] = sizes.get(name, 0) + len(data)
-                if len(data) == _CHUNK:
-                    behind.add(job_id)
+            job_id, label = record["id"], str(record["id"])
+            if job_id > self._last_job or label in self._copied:
+                self._unreported[job_id] = record
+                if "allotment" in record and job_id not in self._tails:
+                    self._tails[job_id] = Tail(self._folder.job(job_id), label, self._copied.get(label, {}))
+        for job_id in sorted(self._tails):
+            yield from self._job_files(job_id)
+        behind = {job_id for job_id, tail in self._tails.items() if tail.is_behind}
         self._behind = bool(behind)
         for job_id, record in list(self._unreported.items()):
             ended = record["status"] not in OPEN_STATES
@@ -83,8 +74,15 @@ class Follower:
             if not (ended and job_id in behind):
                 del self._unreported[job_id]
                 if ended:
-                    self._running.discard(job_id)
+                    self._tails.pop(job_id, None)
                 yield {"job": record}, b""
+
+    def _job_files(self, job_id: int) -> Iterator[tuple[Any, bytes]]:
+        ranks = len(self._journal.jobs[job_id]["allotment"])
+        for item, data in self._tails[job_id].read(job_log.mirrored_files(ranks)):
+            _, name, offset = item["log"]
+            has_hole = data.startswith(b"\0") and offset < space.copied(self._folder, job_id).get(name, 0)
+            yield item, _without_hole(data) if has_hole else data
 
     def _node(self) -> Iterator[tuple[Any, bytes]]:
         folder = self._folder
@@ -92,7 +90,7 @@ class Follower:
         over = not os.path.exists(folder.settings) or (halted and (halted["done"] or not is_locked(folder.daemon_lock)))
         state = {"countdown": read_json(folder.countdown), "halting": halted and halted["reason"], "over": bool(over)}
         state["down"] = bool(halted and halted["down"])
-        yield from self._hook_logs.news()  # Before the news that it is over.
+        yield from hook_logs.read_all(self._hook_logs)  # They must arrive before the news that it is over.
         if state != self._state:
             self._state = state
             yield state, b""
@@ -102,18 +100,7 @@ class Follower:
 
 
 def _without_hole(data: bytes) -> bytes:
-    """Fill in a part that made way on a full disk. It is asked for again only if the engine has lost its copy."""
+    """Replace a part that was deleted to free the disk with a notice. Only an engine that lost its copy asks."""
     rest = data.lstrip(b"\0")
     size = len(data) - len(rest)
     return b"skytui: this part of the log was deleted to free the node's disk".ljust(size)[: size - 1] + b"\n" + rest
-
-
-def _read_from(path: str, offset: int) -> bytes:
-    try:
-        if os.stat(path).st_size <= offset:
-            return b""
-        with open(path, "rb") as file:
-            file.seek(offset)
-            return file.read(_CHUNK)
-    except FileNotFoundError:
-        return b""

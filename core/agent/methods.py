@@ -166,8 +166,8 @@ class Methods:
         sentinel.start(self._folder)
 
     @stream
-    def run_hooks(self, stop: threading.Event, *, event: str) -> Iterator[tuple[Any, bytes]]:
-        yield from hooks.run_and_report(self._folder, event)
+    def run_hooks(self, stop: threading.Event, *, event: str, copied: dict[str, int]) -> Iterator[tuple[Any, bytes]]:
+        yield from hooks.run_and_report(self._folder, event, copied)
 
     # Jobs.
 

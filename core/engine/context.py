@@ -17,6 +17,7 @@ from core.engine.state.clusters import Clusters
 from core.engine.state.feed import Feed
 from core.engine.state.jobs import Jobs
 from core.engine.state.launch_limiter import LaunchLimiter
+from core.engine.state.logs import Logs
 from core.engine.state.offer_requests import OfferRequests
 from core.engine.state.snapshots import Snapshots
 from core.engine.state.unsettled_orders import UnsettledOrders
@@ -42,6 +43,7 @@ class EngineContext:
         self.home = home
         self.store = store
         self.feed = Feed()
+        self.logs = Logs(store.spool, self.feed)
         self.logins = Logins(home)
         self.links = LinkPool(self.logins)
         self.credentials = Credentials()

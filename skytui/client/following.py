@@ -65,5 +65,5 @@ def output_of(
 
     for chunk in resuming(open_stream):
         job = chunk.job or job or client.job(cluster, job_id)
-        cluster, job_id, at.offset = job.cluster_id, job.id, chunk.offset + len(chunk.data)
+        cluster, job_id, at.offset = job.cluster_id, job.id, chunk.end
         yield job, chunk

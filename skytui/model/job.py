@@ -95,5 +95,14 @@ class Job(Struct, frozen=True, kw_only=True):
 
 class LogChunk(Struct, frozen=True, kw_only=True):
     offset: int  # Of `data` in the log.
-    data: bytes = b""
+    data: bytes
+    size: int  # Of the whole log, when the chunk was read.
     job: Job | None = None  # In the first and the last chunk, and whenever its status or reason changes.
+
+    @property
+    def end(self) -> int:
+        return self.offset + len(self.data)
+
+    @property
+    def is_latest(self) -> bool:
+        return self.end >= self.size

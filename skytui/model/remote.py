@@ -15,9 +15,3 @@ class Waiting(Struct, frozen=True, kw_only=True):
 
     is_known: bool  # It is False if the request has not reached the engine, or has ended with nothing to fetch.
     unfinished: tuple[str, ...]  # These names in it are still being written. An empty one stands for all of it.
-
-
-class LogPart(Struct, frozen=True, kw_only=True):
-    offset: int
-    data: bytes
-    size: int  # Of the whole log, by now.

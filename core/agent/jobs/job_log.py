@@ -16,6 +16,11 @@ _PATIENCE = 10  # Seconds for which a job is held up, while the engine's copy of
 _REDRAW = re.compile(rb"\r(?=[^\r\n])")
 
 
+def mirrored_files(ranks: int) -> list[str]:
+    """Return the append-only files in a job's folder that the engine keeps a copy of."""
+    return [MERGED, *(f"rank-{rank}.log" for rank in range(ranks) if ranks > 1)]
+
+
 class JobLog:
     def __init__(self, folder: NodeFolder, job_id: int, ranks: int) -> None:
         def create(name: str) -> int:

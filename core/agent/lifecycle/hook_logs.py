@@ -1,4 +1,4 @@
-"""The output of hooks: a file for each event, named TIME-EVENT-RANK.log."""
+"""Writes and reads the output of hooks: a file for each event, named TIME-EVENT-RANK.log."""
 
 from __future__ import annotations
 
@@ -9,15 +9,16 @@ from typing import Any, Iterator
 
 from ..base.folder import NodeFolder, read_json, remove_file
 from ..base.masking import Masker
+from ..base.tail import Tail
 
+LABEL = "hooks"  # The engine knows their folder by this, and a job's folder by the job's id.
 LAST_LINE = b"skytui: the hooks have ended\n"
 _LIMIT = 8 << 20
-_CHUNK = 512 << 10
-_KEPT = 3  # On the node. An engine has copied older ones, when it started the cluster again.
+_KEPT = 3  # An engine copied the older ones when it started the cluster again.
 
 
 class HookLog:
-    """On a full disk it stays empty, and the hooks run all the same."""
+    """On a full disk the log stays empty, and the hooks run all the same."""
 
     def __init__(self, folder: NodeFolder, event: str, masked: list[str]) -> None:
         rank = [node["id"] for node in read_json(folder.settings)["nodes"]].index(folder.id)
@@ -54,16 +55,14 @@ class HookLog:
                 file.write(data)
 
 
-class HookLogReader:
-    def __init__(self, folder: NodeFolder) -> None:
-        self._folder = folder.hook_logs
-        self._sent: dict[str, int] = {}
+def tail(folder: NodeFolder, copied: dict[str, int]) -> Tail:
+    return Tail(folder.hook_logs, LABEL, copied)
 
-    def news(self) -> Iterator[tuple[Any, bytes]]:
-        with contextlib.suppress(FileNotFoundError):
-            for name in sorted(os.listdir(self._folder)):
-                with open(f"{self._folder}/{name}", "rb") as file:
-                    file.seek(self._sent.setdefault(name, 0))
-                    for data in iter(lambda: file.read(_CHUNK), b""):
-                        yield {"hook_log": [name, self._sent[name]]}, data
-                        self._sent[name] += len(data)
+
+def read_all(logs: Tail) -> Iterator[tuple[Any, bytes]]:
+    """Yield all that the engine lacks, since the node may be about to end."""
+    with contextlib.suppress(FileNotFoundError):
+        names = sorted(os.listdir(logs.folder))
+        yield from logs.read(names)
+        while logs.is_behind:
+            yield from logs.read(names)

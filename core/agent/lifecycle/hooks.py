@@ -17,7 +17,8 @@ from ..containers.container_scripts import ContainerScript, new_script
 from ..environment.scripts import Script
 from ..host import space
 from ..jobs import leftovers
-from .hook_logs import HookLog, HookLogReader
+from . import hook_logs
+from .hook_logs import HookLog
 
 _GRACE = 5
 _LEAST_GRACE = 1
@@ -64,16 +65,16 @@ def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> 
     return failures
 
 
-def run_and_report(folder: NodeFolder, event: str) -> Iterator[tuple[Any, bytes]]:
+def run_and_report(folder: NodeFolder, event: str, copied: dict[str, int]) -> Iterator[tuple[Any, bytes]]:
     """They go on if the engine leaves."""
     failures: list[str] = []
     running = threading.Thread(target=lambda: failures.extend(run(folder, event)))
     running.start()
-    logs = HookLogReader(folder)
+    logs = hook_logs.tail(folder, copied)
     while running.is_alive():
         running.join(0.1)
-        yield from logs.news()
-    yield from logs.news()
+        yield from hook_logs.read_all(logs)
+    yield from hook_logs.read_all(logs)
     yield from (({"failure": failure}, b"") for failure in failures)
 
 

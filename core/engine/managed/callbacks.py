@@ -105,11 +105,9 @@ class Callbacks:
         self._log(job, report)
 
     def _log(self, job: ManagedJob, report: str) -> None:
-        path = self._engine.home.callback_log(job.id)
+        entry = f"{time.strftime('%H:%M:%S')}  {job.status}: {report}"
         with contextlib.suppress(OSError):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "a", encoding="utf-8") as log:
-                log.write(f"{time.strftime('%H:%M:%S')}  {job.status}: {report}")
+            self._engine.logs.append(self._engine.home.callback_log(job.id), entry.encode())
 
     async def _run(self, job: ManagedJob, task: Task, caller: Caller) -> str:
         limit = self._engine.context(caller).settings.jobs.callback_timeout

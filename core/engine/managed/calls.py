@@ -13,7 +13,6 @@ from core.engine.managed.controller import ManagedJobController
 from core.engine.operations.jobs import first_command
 from core.engine.outputs import layout
 from core.engine.planning import workspaces
-from core.store import log_files
 from skytui.files import uploads
 from skytui.model.errors import BadInput
 from skytui.model.job import Snapshot
@@ -89,7 +88,7 @@ class ManagedCalls:
         job = self._records.find(job_id)
         if job.status.ended and (last := self._scheduler.callbacks.latest.get(job_id)):
             await asyncio.wait([last])
-        return log_files.read(self._engine.home.callback_log(job_id), 0, size=-1).decode(errors="replace")
+        return self._engine.logs.text(self._engine.home.callback_log(job_id))
 
     def _last_with_files(self) -> int:
         """After a database was lost, new jobs must not write over the old ones' outputs."""

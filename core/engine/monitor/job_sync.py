@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from core.agent.lifecycle import hook_logs
 from core.agent.methods import Methods
 from core.engine.context import EngineContext
 from core.remote.channel import Channel
@@ -35,25 +36,28 @@ class JobSync:
         self._shown_at = 0.0
         self._unreported: Counter[int] = Counter()  # By job: the bytes copied since the node was last told.
 
-    def position(self) -> dict[str, Any]:
-        """The arguments of the agent's `follow`. A job that we took for lost may turn out to have ended well."""
-        store = self._engine.store
-        unsettled = [
-            *self._engine.jobs.open[self._cluster_id].values(),
-            *store.jobs(self._cluster_id, [JobStatus.LOST]),
-        ]
-        copied = {job.id: store.spool.sizes(self._engine.home.job_logs(job.cluster_id, job.id)) for job in unsettled}
+    def position(self, rank: int = 0) -> dict[str, Any]:
+        """Return the arguments with which a node's `follow` goes on from what is here. Only the head has jobs."""
+        store, copied = self._engine.store, {hook_logs.LABEL: self.hook_log_sizes()}
+        if rank:
+            return {"copied": copied, "last_job": 0}
+        lost = store.jobs(self._cluster_id, [JobStatus.LOST])  # They may turn out to have ended well.
+        for job in [*self._engine.jobs.open[self._cluster_id].values(), *lost]:
+            copied[str(job.id)] = store.spool.sizes(self._engine.home.job_logs(self._cluster_id, job.id))
         return {"copied": copied, "last_job": store.last_job_id(self._cluster_id)}
+
+    def hook_log_sizes(self) -> dict[str, int]:
+        return self._engine.store.spool.sizes(self._engine.home.hook_logs(self._cluster_id))
 
     def take(self, item: dict[str, Any], data: bytes) -> None:
         if "log" in item:
-            job_id, name, offset = item["log"]
-            self._append(int(job_id), os.path.basename(name), offset, data)
+            label, name, offset = item["log"]
+            if label == hook_logs.LABEL:
+                self._copy_hook_log(os.path.basename(name), offset, data)
+            else:
+                self._copy_job_file(int(label), os.path.basename(name), offset, data)
         elif "job" in item:
             self._update(item["job"])
-        elif "hook_log" in item:
-            name, offset = item["hook_log"]
-            self._add_hook_output(os.path.basename(name), offset, data)
 
     def show_last_lines(self) -> bool:
         """At a bounded rate. Returns whether some still wait."""
@@ -75,16 +79,12 @@ class JobSync:
                 sizes = await asyncio.to_thread(_sizes_on_disk, self._engine.home.job_logs(self._cluster_id, job_id))
                 await channel.call(node, Methods.logs_copied, job_id=job_id, sizes=sizes)
 
-    def _append(self, job_id: int, name: str, offset: int, data: bytes) -> None:
+    def _copy_job_file(self, job_id: int, name: str, offset: int, data: bytes) -> None:
         folder = self._engine.home.job_logs(self._cluster_id, job_id)
-        spool = self._engine.store.spool
-        if spool.is_full:
+        if self._engine.store.spool.is_full:
             raise DiskFull(f"The disk of {folder} is full.", fix="Logs wait on the node until it has room.")
         try:
-            overlap = spool.size(folder / name) - offset
-            if overlap < 0:
-                raise NodeError(f"The copy of job {job_id}'s log has shrunk, and is fetched again.")
-            spool.append(folder / name, data[overlap:])
+            self._engine.logs.mirror(folder / name, offset, data)
         except OSError as error:
             raise EngineError(
                 f"Cannot copy logs to {folder}: {error.strerror}.", fix="They stay on the node."
@@ -93,16 +93,10 @@ class JobSync:
         if name == self._engine.home.job_log(self._cluster_id, job_id).name:
             self._tails[job_id] = (self._tails.get(job_id, b"") + data[-_TAIL:])[-_TAIL:]
             self._stale.add(job_id)
-        self._engine.feed.touch((self._cluster_id, job_id))
 
-    def _add_hook_output(self, name: str, offset: int, data: bytes) -> None:
-        """Each connection sends it from its start."""
-        folder = self._engine.home.hook_logs(self._cluster_id)
-        with contextlib.suppress(OSError):  # A full disk must not keep a machine from being torn down.
-            folder.mkdir(parents=True, exist_ok=True)
-            with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as log:
-                log.seek(offset)
-                log.write(data)
+    def _copy_hook_log(self, name: str, offset: int, data: bytes) -> None:
+        with contextlib.suppress(OSError, NodeError):  # A failing disk must not cut the hooks of a teardown short.
+            self._engine.logs.mirror(self._engine.home.hook_logs(self._cluster_id) / name, offset, data)
 
     def _update(self, record: dict[str, Any]) -> None:
         known = self._engine.jobs.get(self._cluster_id, record["id"])

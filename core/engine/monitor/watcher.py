@@ -243,8 +243,7 @@ class Watcher:
             self._take(rank, item, skew)
             news.set()
 
-        position = job_sync.position() if rank == 0 else {"copied": {}, "last_job": 0}
-        following = channel.stream(machine.id, Methods.follow, take, once=False, **position)
+        following = channel.stream(machine.id, Methods.follow, take, once=False, **job_sync.position(rank))
         if rank:
             await following
         else:

@@ -247,8 +247,7 @@ class Run:
         path, stamp = self.engine.home.operation_log(self.operation.id), time.strftime("%H:%M:%S")
         lines = "".join(f"{stamp}  {line}\n" for line in self.clean(text).splitlines())
         with contextlib.suppress(OSError):  # A failing disk must not keep a machine from being torn down.
-            self.engine.store.spool.append(path, lines.encode())
-        self.engine.feed.touch(self.operation.id)
+            self.engine.logs.append(path, lines.encode())
 
     def clean(self, text: str) -> str:
         return plain(self.hide(text).encode(errors="replace").decode())

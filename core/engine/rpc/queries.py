@@ -1,8 +1,8 @@
 """The calls that only read."""
 
 import asyncio
+import fnmatch
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 from core.agent.lifecycle.hook_logs import LAST_LINE
 from core.engine.context import EngineContext
@@ -11,7 +11,6 @@ from core.engine.operations.runner import Runner
 from core.engine.operations.submit import check_name
 from core.engine.planning import planner
 from core.engine.state.records import Arguments
-from core.store import log_files
 from skytui.files import uploads
 from skytui.model.cluster import Cluster, Event
 from skytui.model.errors import BadInput, SkytuiError
@@ -109,7 +108,6 @@ class Queries:
 
 
 _MAY_BE_RUNNING = (ClusterStatus.UP, ClusterStatus.STOPPING, ClusterStatus.TERMINATING)
-_LOOK_INTERVAL = 0.25
 
 
 class HookCalls:
@@ -123,24 +121,19 @@ class HookCalls:
     ) -> AsyncIterator[LogChunk]:
         clusters = self._engine.clusters
         found = clusters.find(cluster, ended=True)
-        path = _latest(self._engine.home.hook_logs(found.id), event, rank)
-        if path is None:
+        folder, spool = self._engine.home.hook_logs(found.id), self._engine.store.spool
+        names = fnmatch.filter(spool.sizes(folder), f"*-{event or '*'}-{'*' if rank is None else rank}.log")
+        if not names:
             stopped = found.status is ClusterStatus.STOPPED and clusters.placements[found.id].hook_time
             raise SkytuiError(
                 f"Cluster {found.name} has no output of a {f'{event} ' if event else ''}hook.",
                 fix="If it stopped itself while no engine ran, that comes home with the next start." if stopped else "",
             )
-        offset, ending = log_files.tail_offset(path, tail) if tail else 0, b""
-        while True:
+        path, logs = folder / max(names), self._engine.logs
+        async for chunk in logs.tail(path, await logs.start_of_last(tail, path), found.id):
             goes_on = follow and clusters.find(found.id, ended=True).status in _MAY_BE_RUNNING
-            if data := log_files.read(path, offset):
-                yield LogChunk(offset=offset, data=data)
-                offset, ending = offset + len(data), (ending + data)[-len(LAST_LINE) :]
-            elif ending == LAST_LINE or not goes_on:
+            is_complete = spool.read(path, max(0, chunk.end - len(LAST_LINE)), len(LAST_LINE)) == LAST_LINE
+            if chunk.data:
+                yield chunk
+            if chunk.is_latest and (is_complete or not goes_on):
                 return
-            else:
-                await asyncio.sleep(_LOOK_INTERVAL)
-
-
-def _latest(folder: Path, event: HookEvent | None, rank: int | None) -> Path | None:
-    return max(folder.glob(f"*-{event or '*'}-{'*' if rank is None else rank}.log"), default=None)

@@ -12,7 +12,6 @@ from core.engine.rpc.workspaces import user_context
 from core.remote import forwarding
 from core.remote.connection import Connection
 from core.remote.ssh_logins.master import Master
-from core.store import log_files
 from skytui.model.errors import BadInput
 from skytui.model.feed import Changes, Forward
 from skytui.model.job import Job, LogChunk, OutputStatus
@@ -36,18 +35,13 @@ class Streams:
         stored = run.operation if run else self._engine.store.operation(operation_id)
         if stored is None:
             raise BadInput("There is no such operation.")
-        with self._engine.feed.listen(operation_id) as changed:
-            while True:
-                changed.clear()
-                operation = run.operation if run else stored
-                data = self._engine.store.spool.read(self._engine.home.operation_log(operation_id), offset, size=-1)
-                offset += len(data)
-                yield Progress(
-                    operation=operation, lines=tuple(data.decode(errors="replace").splitlines()), offset=offset
-                )
-                if operation.status.ended:
-                    return
-                await changed.wait()
+        path = self._engine.home.operation_log(operation_id)
+        async for chunk in self._engine.logs.tail(path, offset, operation_id, limit=-1):
+            operation = run.operation if run else stored
+            lines = tuple(chunk.data.decode(errors="replace").splitlines())
+            yield Progress(operation=operation, lines=lines, offset=chunk.end)
+            if operation.status.ended:
+                return
 
     async def logs(
         self,
@@ -65,26 +59,18 @@ class Streams:
             raise BadInput(f"Job {job.id} has no rank {rank}: it has {job.num_nodes}, from 0.")
         path = self._engine.home.job_log(found.id, job.id, rank if job.num_nodes > 1 else None)
         if offset is None:
-            offset = await asyncio.to_thread(log_files.tail_offset, path, tail) if tail else 0
-        spool = self._engine.store.spool
-        end = None if follow else spool.size(path)
-        told = None
-        with self._engine.feed.listen((found.id, job.id)) as changed:
-            while True:
-                changed.clear()
-                # The record first: once it has ended, the log is whole.
-                job = job if job.status.ended else self._engine.jobs.find(found, job.id)
-                data = spool.read(path, offset) if end is None or offset < end else b""
-                last = not data and (job.status.ended or not follow)
-                news = (job.status, job.reason) != told and (told is None or not job.status.ended)
-                if data or news or last:
-                    yield LogChunk(offset=offset, data=data, job=job if news or last else None)
-                told = (job.status, job.reason)
-                offset += len(data)
-                if last:
-                    return
-                if not data:
-                    await changed.wait()
+            offset = await self._engine.logs.start_of_last(tail, path)
+        size_when_asked, told = self._engine.store.spool.size(path), None
+        async for chunk in self._engine.logs.tail(path, offset, (found.id, job.id)):
+            job = job if job.status.ended else self._engine.jobs.find(found, job.id)
+            # A job's end is recorded only after its last byte.
+            last = chunk.is_latest and job.status.ended if follow else chunk.is_latest or chunk.end >= size_when_asked
+            news = (job.status, job.reason) != told and (told is None or not job.status.ended)
+            if chunk.data or news or last:
+                yield replace(chunk, job=job if news or last else None)
+            if last:
+                return
+            told = (job.status, job.reason)
 
     async def follow_outputs(self, caller: Caller, cluster: str, job_id: int) -> AsyncIterator[tuple[Job, str]]:
         """Send the job with the progress of its download, until its outputs have arrived or failed to."""

@@ -257,8 +257,7 @@ class Checks:
                 while not (job := self._engine.jobs.find(sheet.cluster, job.id)).status.ended:
                     await changed.wait()
                     changed.clear()
-        path = self._engine.home.job_log(job.cluster_id, job.id, None)
-        output = self._engine.store.spool.read(path, 0).decode(errors="replace")
+        output = self._engine.logs.text(self._engine.home.job_log(job.cluster_id, job.id))
         if job.status is not JobStatus.SUCCEEDED:
             why = job.reason if job.status.ended else f"after {limit:g} s; provision.check_timeout raises that"
             raise NodeError(" ".join([f"Its job is {job.status} ({why}).", *output.splitlines()[-1:]]))

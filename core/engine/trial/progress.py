@@ -137,8 +137,8 @@ class Sheet:
         return operation
 
     def log_of(self, operation: Operation) -> list[str]:
-        logged = self.engine.store.spool.read(self.engine.home.operation_log(operation.id), 0, size=-1)
-        return [line.partition("  ")[2] for line in logged.decode(errors="replace").splitlines()]
+        logged = self.engine.logs.text(self.engine.home.operation_log(operation.id))
+        return [line.partition("  ")[2] for line in logged.splitlines()]
 
     def _take_notes(self, operation: Operation) -> None:
         own_failure = f"✗ {operation.failure}".splitlines()[0]

@@ -19,11 +19,10 @@ from skytui.home import Home
 from skytui.model.cluster import Cluster
 from skytui.model.errors import EngineError, EngineFrozen, SkytuiError
 from skytui.model.feed import Changes, EngineStatus
-from skytui.model.job import Job, OutputStatus
+from skytui.model.job import Job, LogChunk, OutputStatus
 from skytui.model.managed import ManagedJob
 from skytui.model.offer import UploadSize
 from skytui.model.operation import Operation, Progress
-from skytui.model.remote import LogPart
 from skytui.model.requests import Caller
 from skytui.model.settings import RemoteSettings
 from skytui.model.states import ClusterStatus
@@ -135,12 +134,12 @@ class RemoteEngine:
         """All that it holds by now."""
         name, offset = str(path.relative_to(self.home.logs)), 0
 
-        def open_stream() -> Stream[LogPart]:
-            return self._calls.open("read_log", LogPart, name=name, offset=offset, tail=0)
+        def open_stream() -> Stream[LogChunk]:
+            return self._calls.open("read_log", LogChunk, name=name, offset=offset, tail=0)
 
-        for part in resuming(open_stream):
-            offset += target.write(part.data)
-            if offset >= part.size:
+        for chunk in resuming(open_stream):
+            offset += target.write(chunk.data)
+            if chunk.is_latest:
                 return
 
     def _ask_if_running(self, method: str) -> EngineStatus:

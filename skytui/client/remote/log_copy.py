@@ -11,7 +11,7 @@ from pathlib import Path
 from skytui.client.remote.calls import Calls
 from skytui.client.stream import Stream
 from skytui.model.errors import EngineLost, SkytuiError
-from skytui.model.remote import LogPart
+from skytui.model.job import LogChunk
 
 TAIL = 1 << 20
 _PAUSE = 1
@@ -27,7 +27,7 @@ class LogCopy:
         self.error = ""
         self._calls, self._name, self._on_change = calls, name, on_change
         self._offset = 0 if whole else None
-        self._stream: Stream[LogPart] | None = None
+        self._stream: Stream[LogChunk] | None = None
         self._closed = threading.Event()
         descriptor, path = tempfile.mkstemp(prefix="skytui-", suffix=".log")
         self.path = Path(path)
@@ -53,14 +53,14 @@ class LogCopy:
             os.close(descriptor)
 
     def _copy(self, descriptor: int) -> None:
-        with self._calls.open("read_log", LogPart, name=self._name, offset=self._offset, tail=TAIL) as self._stream:
+        with self._calls.open("read_log", LogChunk, name=self._name, offset=self._offset, tail=TAIL) as self._stream:
             if self._closed.is_set():
                 return
-            for part in self._stream:
+            for chunk in self._stream:
                 if self._offset is None:
-                    self.skipped = part.offset
+                    self.skipped = chunk.offset
                 with open(descriptor, "wb", closefd=False) as file:
-                    file.write(part.data)
-                self._offset = part.offset + len(part.data)
-                self.behind = max(0, part.size - self._offset)
+                    file.write(chunk.data)
+                self._offset = chunk.end
+                self.behind = max(0, chunk.size - self._offset)
                 self._on_change()

@@ -13,11 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from core.agent import follow
-from core.agent.base import frames
+from core.agent.base import frames, tail
 from core.agent.base.folder import NodeFolder
 from core.agent.jobs.job_log import JobLog
 from core.agent.jobs.journal import Journal
 from core.engine.monitor.job_sync import JobSync
+from core.engine.state.feed import Feed
+from core.engine.state.logs import Logs
 from core.store.spool import Spool
 from skytui.home import Home
 from tests.support.properties import examples
@@ -47,8 +49,8 @@ def test_frames_arrive_whole_however_the_stream_is_split(banner, messages, sizes
         assert received == messages
 
 
-class Journey:
-    """Of one job's logs."""
+class Link:
+    """Carries one job's logs from a node to a home."""
 
     def __init__(self, root, ranks):
         self.folder, home = NodeFolder("node", root), Home(Path(root, "home"))
@@ -60,6 +62,7 @@ class Journey:
         engine.jobs.open = {"c": {1: SimpleNamespace(id=1, cluster_id="c")}}
         engine.store.last_job_id.return_value = 1
         engine.store.spool = Spool(on_overflow=lambda: None)
+        engine.logs = Logs(engine.store.spool, Feed())
         self.job_sync = JobSync(engine, "c")
         self.position = json.dumps(self.job_sync.position())
         self.connect(b"")
@@ -122,20 +125,35 @@ STEPS = st.lists(
 @examples(60)
 @given(st.integers(1, 2), st.integers(4, 40), STEPS, st.integers(1, 8))
 def test_no_byte_is_lost_or_repeated_wherever_the_link_drops(monkeypatch, ranks, chunk, steps, last_step):
-    monkeypatch.setattr(follow, "_CHUNK", chunk)
-    with tempfile.TemporaryDirectory() as root, closing(Journey(root, ranks)) as journey:
+    monkeypatch.setattr(tail, "_CHUNK", chunk)
+    with tempfile.TemporaryDirectory() as root, closing(Link(root, ranks)) as link:
         for number, (writes, sent, delivered, reconnection) in enumerate(steps):
             for write in writes:
-                journey.write(*write)
+                link.write(*write)
             if number == last_step:
-                journey.end()
-            journey.send(sent)
-            journey.deliver(delivered)
+                link.end()
+            link.send(sent)
+            link.deliver(delivered)
             if reconnection:
-                journey.connect(*reconnection)
-        journey.end()
+                link.connect(*reconnection)
+        link.end()
         for _ in range(100):
-            if not journey.end_seen:
-                journey.send(20)
-                journey.deliver(len(journey.on_the_way))
-        assert journey.end_seen
+            if not link.end_seen:
+                link.send(20)
+                link.deliver(len(link.on_the_way))
+        assert link.end_seen
+
+
+def test_a_new_link_sends_only_the_rest_of_a_hook_log(tmp_path):
+    with closing(Link(tmp_path, 1)) as link:
+        log = Path(link.folder.hook_logs, "1-stop-0.log")
+        log.parent.mkdir()
+        for text in (b"saving\n", b"saved\n"):
+            with log.open("ab") as file:
+                file.write(text)
+            link.connect(b"")
+            items = list(link.follower.follow(threading.Event(), threading.Event(), once=True))
+            ((item, data),) = [(item, data) for item, data in items if "log" in item]
+            assert data == text
+            link.job_sync.take(item, data)
+        assert contents(Home(tmp_path / "home").hook_logs("c")) == {log.name: b"saving\nsaved\n"}

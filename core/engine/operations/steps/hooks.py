@@ -69,9 +69,9 @@ async def fire(run: Run, event: HookEvent) -> None:
                 if run.arguments.purge:
                     await run.ask_once(rank, Methods.arm_hooks, setting=None)
                 else:
-                    machine = run.placement.machines[rank]
+                    machine, copied = run.placement.machines[rank], job_sync.hook_log_sizes()
                     link = await run.context.link(machine.ssh)
-                    await link.channel.stream(machine.id, Methods.run_hooks, take, event=event)
+                    await link.channel.stream(machine.id, Methods.run_hooks, take, event=event, copied=copied)
         except (SkytuiError, TimeoutError) as error:
             if rank == 0:
                 why = str(error) or "the head did not report their end"

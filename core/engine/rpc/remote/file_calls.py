@@ -8,13 +8,11 @@ from core.engine.managed.records import Records
 from core.engine.operations.runner import Runner
 from core.engine.outputs import records
 from core.engine.rpc.remote.outbox import Outbox
-from core.store import log_files
 from skytui.config.load import Config, load_config
 from skytui.model.errors import BadInput
-from skytui.model.remote import LogPart, Waiting
+from skytui.model.job import LogChunk
+from skytui.model.remote import Waiting
 from skytui.model.requests import Caller
-
-_LOG_POLL = 0.1
 
 
 class FileCalls:
@@ -59,17 +57,14 @@ class FileCalls:
     async def empty_outbox(self, caller: Caller, token: str, target: str, leave: list[str]) -> None:
         await asyncio.to_thread(Outbox(self._home, token, target).empty, leave)
 
-    async def read_log(self, caller: Caller, name: str, offset: int | None, tail: int) -> AsyncIterator[LogPart]:
-        """Any file in `logs`, for as long as the client listens. Without an offset, the lines of its last bytes."""
+    async def read_log(self, caller: Caller, name: str, offset: int | None, tail: int) -> AsyncIterator[LogChunk]:
+        """Follow a job's or an operation's log. With no offset, start at a line within its last `tail` bytes."""
         path = self._home.logs / name
         if not path.resolve().is_relative_to(self._home.logs.resolve()):
             raise BadInput(f"{name} is not a log.")
         if offset is None:
-            offset = max(0, log_files.size(path) - tail)
-            offset += log_files.read(path, offset).find(b"\n") + 1 if offset else 0
-        while True:
-            data = log_files.read(path, offset)
-            yield LogPart(offset=offset, data=data, size=log_files.size(path))
-            offset += len(data)
-            while log_files.size(path) <= offset:
-                await asyncio.sleep(_LOG_POLL)
+            spool = self._engine.store.spool
+            offset = max(0, spool.size(path) - tail)
+            offset += spool.read(path, offset).find(b"\n") + 1 if offset else 0
+        async for chunk in self._engine.logs.tail(path, offset):
+            yield chunk
