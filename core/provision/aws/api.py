@@ -1,20 +1,26 @@
-"""Calls AWS in one region, again when it throttles or stumbles, and turns its failures into ours."""
+"""Calls AWS in one region, with retries and pagination, and builds and reads tags."""
 
 import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from core.provision.aws.profile import Profile
-from core.provision.aws.refusals import THROTTLED, code_of, refusal
-from core.provision.base import threads
+from core.provision.aws.credentials import Profile
+from core.provision.aws.errors import THROTTLED, code_of, from_code
+from core.provision.base import tags, threads
+from core.provision.base.rented import polls
 from core.provision.base.rest import may_have_left
-from core.provision.contract import ProviderContext
+from core.provision.contract import Order, ProviderContext
 from skytui.backoff import Backoff
 from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderError, Scope, Transient
 
 Record = dict[str, Any]  # Anything that AWS describes, as boto3 gives it.
 
 _RETRIES = 2
+_GONE = (
+    *("InvalidGroup.NotFound", "InvalidPlacementGroup.Unknown"),
+    *("InvalidAllocationID.NotFound", "InvalidVolume.NotFound"),
+)
+_STILL_USED = ("DependencyViolation", "InvalidPlacementGroup.InUse", "InvalidIPAddress.InUse")
 
 
 class Api:
@@ -113,7 +119,7 @@ class Api:
                     return Transient(f"AWS answered {action} in {self.region} with HTTP {status}.")
                 if error.operation_name == action.partition(":")[2]:  # Others fetch credentials.
                     words = details.get("Message") or ""
-                    return refusal(details["Code"], words, action=action, region=self.region, profile=self.profile)
+                    return from_code(details["Code"], words, action=action, region=self.region, profile=self.profile)
             case exceptions.SSLError() if may_have_left(error):
                 return Transient(f"The connection for {action} in {self.region} broke: {said}.")
             case exceptions.ConnectionError():
@@ -138,7 +144,26 @@ def tags_of(record: Record) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in record.get("Tags", ())}
 
 
-def tagging(tags: Mapping[str, str], *kinds: str) -> list[Record]:
+def tag_specifications(tags: Mapping[str, str], *kinds: str) -> list[Record]:
     """TagSpecifications, which mark things in the very call that makes them."""
     listed = [{"Key": key, "Value": value} for key, value in tags.items()]
     return [{"ResourceType": kind, "Tags": listed} for kind in kinds]
+
+
+def order_tags(order: Order, context: ProviderContext) -> dict[str, str]:
+    """The user's labels may replace the name, but none of our own marks."""
+    return {"Name": order.name} | context.settings.aws.labels | order.resources.labels | tags.of_order(order)
+
+
+def made_for_filter(name: str, home_id: str) -> dict[str, list[str]]:
+    return {f"tag:{tags.MADE_FOR}": [name], f"tag:{tags.HOME}": [home_id]}
+
+
+async def delete_when_free(api: Api, action: str, **which: str) -> None:
+    async for _ in polls(api.context, f"{', '.join(which.values())} to be free"):
+        if await try_delete(api, action, **which):
+            return
+
+
+async def try_delete(api: Api, action: str, **which: str) -> bool:
+    return await api.attempt(action, unless=(*_GONE, *_STILL_USED), **which) not in _STILL_USED

@@ -1,26 +1,136 @@
-"""The price list's offers, in the regions that the account may use and under its own names for the zones."""
+"""Quotes the price list's offers in the account's regions, under the account's own names for zones."""
 
+import asyncio
+import contextlib
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 
+import msgspec
 from msgspec.structs import replace
 
-from core.provision.aws import disks, images, zones
-from core.provision.aws.zones import Zones
+from core.agent.base.folder import write_file
+from core.provision.aws import creation, network, volumes
+from core.provision.aws.api import Api
+from core.provision.aws.credentials import Profile
+from core.provision.aws.errors import is_region_closed
+from core.provision.aws.network import zone_names
 from core.provision.contract import ProviderContext
+from core.remote.concurrency import each
 from skytui import display
+from skytui.model.errors import ProviderError
 from skytui.model.offer import Offer, Quote, RuledOut
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
+
+_CACHE_SECONDS = 600
+_RETRY_SECONDS = 10
+_PARALLEL_REGIONS = 6  # Regions. The engine would keep the memory that clients for all of them took.
+_ZONES_TIMEOUT = 5  # Then a plan makes do with zone ids, which a launch accepts too.
 
 _TOO_OLD = ("V100", "V100-32GB", "K80", "M60")  # For NVIDIA's open driver.
 _NEED_GRID = ("g6f.", "gr6f.")  # These parts of an L4 work only with NVIDIA's GRID driver.
 
 
+class Zones(msgspec.Struct, frozen=True):
+    # Region: zone id: the account's name for it. None for a region that did not answer.
+    regions: dict[str, dict[str, str] | None]
+    asked_at: float
+
+
+@dataclass
+class _CacheEntry:
+    zones: Zones | None = None
+    asking: asyncio.Task[None] | None = None
+    ask_at: float = 0.0
+    waited: bool = False
+
+
+_zone_cache: dict[Hashable, _CacheEntry] = {}
+
+
+def _region_of(zone: str | None) -> str | None:
+    """None unless `zone` is a name, such as us-east-1a."""
+    named = re.fullmatch(r"([a-z]{2}(-gov)?-[a-z]+-\d+)[a-z]", zone or "")
+    return named[1] if named else None
+
+
+async def account_id(context: ProviderContext) -> str:
+    reply = await Api(context).call("sts:GetCallerIdentity")
+    if "Account" not in reply:
+        raise ProviderError("AWS did not say whose the credentials are.", fix="Check aws.endpoint, and your proxy.")
+    return str(reply["Account"])
+
+
+async def _cached_zones(context: ProviderContext) -> Zones | None:
+    """Only the first call waits for AWS. None without credentials that work."""
+    memory = _zone_cache.setdefault(_cache_key(context), _CacheEntry())
+    if time.time() >= memory.ask_at and (memory.asking is None or memory.asking.done()):
+        memory.asking = asyncio.create_task(_refresh_zones(context, memory))
+    if memory.asking and not memory.waited:
+        await asyncio.wait([memory.asking], timeout=_ZONES_TIMEOUT)
+        memory.waited = True
+    return memory.zones
+
+
+def forget_failed_lookup(context: ProviderContext) -> None:
+    """The credentials work now, so the next plan is worth the wait."""
+    memory = _zone_cache.get(_cache_key(context))
+    if memory and memory.zones is None and memory.asking and memory.asking.done():
+        del _zone_cache[_cache_key(context)]
+
+
+def _cache_key(context: ProviderContext) -> Hashable:
+    return (context.home.root, Profile(context.caller).fingerprint, context.settings.aws.endpoint)
+
+
+async def _refresh_zones(context: ProviderContext, memory: _CacheEntry) -> None:
+    with contextlib.suppress(ProviderError):
+        Profile(context.caller).require()
+        file = context.home.cache / f"aws-zones-{await account_id(context)}.json"
+        if memory.zones is None and (stored := _load_zones(file)):
+            memory.zones, memory.ask_at = stored, stored.asked_at + _CACHE_SECONDS
+            return
+        regions = await Api(context).enabled_regions()
+        room = asyncio.Semaphore(_PARALLEL_REGIONS)
+        answers = dict(zip(regions, await each(_zones_in(context, region, room) for region in regions), strict=True))
+        earlier = memory.zones.regions if memory.zones else {}
+        merged = {region: earlier.get(region) if names is None else names for region, names in answers.items()}
+        memory.zones = Zones(merged, time.time())
+        if None not in merged.values():
+            memory.ask_at = time.time() + _CACHE_SECONDS
+            _store_zones(file, memory.zones)
+            return
+    memory.ask_at = time.time() + _RETRY_SECONDS
+
+
+async def _zones_in(context: ProviderContext, region: str, room: asyncio.Semaphore) -> dict[str, str] | None:
+    try:
+        async with room:
+            return await zone_names(Api(context, region, in_passing=True))
+    except ProviderError as error:
+        return {} if is_region_closed(error) else None
+
+
+def _load_zones(file: Path) -> Zones | None:
+    try:
+        return msgspec.json.decode(file.read_bytes(), type=Zones)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def _store_zones(file: Path, zones: Zones) -> None:
+    with contextlib.suppress(OSError):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        write_file(str(file), msgspec.json.encode(zones))
+
+
 async def quote(context: ProviderContext, wanted: Resources) -> Quote:
-    prices, account = await context.prices("aws"), await zones.known(context)
+    prices, account = await context.prices("aws"), await _cached_zones(context)
     asked, unmapped, name = wanted, None, (wanted.zone or "").lower()
-    if region := zones.region_of(name):
+    if region := _region_of(name):
         ids = {name: zone_id for zone_id, name in ((account and account.regions.get(region)) or {}).items()}
         if (wanted.region or region).lower() != region:
             return Quote.refusal(f"aws/{wanted.region}", f"it has no zone {name}")
@@ -28,25 +138,27 @@ async def quote(context: ProviderContext, wanted: Resources) -> Quote:
             return Quote.refusal(f"aws/{region}", f"it has no zone {name}; it has {', '.join(sorted(ids))}")
         asked, unmapped = replace(wanted, region=region, zone=ids.get(name)), None if ids else name
     regions = [region for region in prices.regions if (asked.region or region).lower() == region]
-    if all(images.is_default(images_in(wanted, region)) for region in regions):
+    if all(creation.is_default_image(images_in(wanted, region)) for region in regions):
         if (wanted.instance_type or "").lower().startswith(_NEED_GRID):
             reason = f"{wanted.instance_type} needs NVIDIA's GRID driver: name an AMI that has it in `image_id`"
             return Quote.refusal("aws", reason)
         prices = prices.without(_NEED_GRID)
-    disk = disks.hourly(disks.of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
-    address = 0 if context.settings.aws.use_internal_ips else disks.ADDRESS_HOURLY
+    disk = volumes.disk_price(volumes.disk_of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
+    address = 0 if context.settings.aws.use_internal_ips else network.ADDRESS_HOURLY
     listed = prices.quote(asked, lambda _: disk + address)
-    objections = {region: _objection(context, wanted, region, account) for region in {o.region for o in listed.offers}}
+    objections = {
+        region: _region_objection(context, wanted, region, account) for region in {o.region for o in listed.offers}
+    }
     offers = [offer for offer in listed.offers if not objections[offer.region]]
-    offers = _moved_to(unmapped, offers) if unmapped else list(_named(offers, account))
-    ruled_out = tuple(_reworded(each, account) for each in listed.ruled_out)
+    offers = _cheapest_in_zone(unmapped, offers) if unmapped else list(_in_named_zones(offers, account))
+    ruled_out = tuple(_with_zone_names(each, account) for each in listed.ruled_out)
     if listed.offers and not offers:
-        ruled_out = _explained(objections)
+        ruled_out = _ruled_out_regions(objections)
     warnings = (*listed.warnings, *_warnings(context, wanted, offers[0])) if offers else listed.warnings
     return Quote(offers=tuple(offers), ruled_out=ruled_out, warnings=warnings)
 
 
-def _reworded(ruled_out: RuledOut, account: Zones | None) -> RuledOut:
+def _with_zone_names(ruled_out: RuledOut, account: Zones | None) -> RuledOut:
     """The price list speaks of zones by id."""
     names = {key: name for found in account.regions.values() for key, name in (found or {}).items()} if account else {}
     infra, reason = (
@@ -56,7 +168,9 @@ def _reworded(ruled_out: RuledOut, account: Zones | None) -> RuledOut:
     return RuledOut(infra=infra, reason=reason)
 
 
-def _objection(context: ProviderContext, wanted: Resources, region: str | None, account: Zones | None) -> str | None:
+def _region_objection(
+    context: ProviderContext, wanted: Resources, region: str | None, account: Zones | None
+) -> str | None:
     proxy = context.settings.aws.ssh_proxy_command
     if account and region not in account.regions:
         return "your account has not enabled this region"
@@ -64,10 +178,10 @@ def _objection(context: ProviderContext, wanted: Resources, region: str | None, 
         return "a policy of your account forbids ec2:DescribeAvailabilityZones here"
     if isinstance(proxy, dict) and region not in proxy:
         return "aws.ssh_proxy_command has no command for this region"
-    return images.objection(images_in(wanted, region))
+    return creation.image_objection(images_in(wanted, region))
 
 
-def _explained(objections: dict[str | None, str | None]) -> tuple[RuledOut, ...]:
+def _ruled_out_regions(objections: dict[str | None, str | None]) -> tuple[RuledOut, ...]:
     regions: dict[str, list[str]] = {}
     for region, reason in objections.items():
         regions.setdefault(reason or "your account has none of the zones where it is offered", []).append(region or "")
@@ -77,7 +191,7 @@ def _explained(objections: dict[str | None, str | None]) -> tuple[RuledOut, ...]
     )
 
 
-def _named(offers: Sequence[Offer], account: Zones | None) -> Iterator[Offer]:
+def _in_named_zones(offers: Sequence[Offer], account: Zones | None) -> Iterator[Offer]:
     """Zones keep their ids where the account's names are unknown."""
     regions = account.regions if account else {}
     for offer in offers:
@@ -88,7 +202,7 @@ def _named(offers: Sequence[Offer], account: Zones | None) -> Iterator[Offer]:
             yield replace(offer, zone=name)
 
 
-def _moved_to(zone: str, offers: Sequence[Offer]) -> list[Offer]:
+def _cheapest_in_zone(zone: str, offers: Sequence[Offer]) -> list[Offer]:
     """The name could be any zone's of the region, so each type is quoted at its least price there."""
     cheapest = {offer.instance_type: offer for offer in reversed(offers)}
     return [replace(offer, zone=zone) for offer in offers if cheapest[offer.instance_type] is offer]
@@ -103,5 +217,5 @@ def _warnings(context: ProviderContext, wanted: Resources, first: Offer) -> Iter
         if gpu.name in _TOO_OLD or (first.instance_type or "").startswith(("g4ad.", "dl")):
             yield f"The default image has no driver for {gpu.name}: name an AMI that has one in `image_id`."
     if wanted.disk_tier in ("ultra", "best"):
-        cost = disks.hourly(disks.of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
+        cost = volumes.disk_price(volumes.disk_of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
         yield f"`disk_tier: {wanted.disk_tier}` costs about {display.money(cost)}/h a node on aws, also while stopped."

@@ -1,25 +1,17 @@
-"""Amazon EC2."""
+"""Amazon EC2 as a provider."""
 
+import base64
+import contextlib
+import re
 from collections.abc import Sequence
+from typing import Any
 
-from core.provision.aws import (
-    creation,
-    firewall,
-    instances,
-    mounting,
-    notice,
-    offers,
-    permissions,
-    power,
-    registry,
-    survey,
-    teardown,
-    volumes,
-    zones,
-)
-from core.provision.aws.api import Api
-from core.provision.aws.profile import Profile
-from core.provision.aws.refusals import is_forbidden
+from core.provision.aws import creation, network, offers, resources, volumes
+from core.provision.aws.api import Api, tag_specifications
+from core.provision.aws.credentials import Profile
+from core.provision.aws.errors import is_forbidden
+from core.provision.aws.machines import list_machines, start_machines, stop_machines, terminate_machines
+from core.provision.base import tags
 from core.provision.base.rented import POWER_OFF, identity, proxy_command
 from core.provision.capabilities import CannotSwitch, Remains
 from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, RegistryLogin, Reporter, Traits
@@ -31,6 +23,27 @@ from skytui.model.infra import CloudResource, ResourceListing
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
+from skytui.task.images import Images
+
+_ECR_SERVER = re.compile(
+    r"(https://)?\d{12}\.dkr\.ecr(-fips)?\.(?P<region>[a-z0-9-]+)\.amazonaws\.com(\.cn)?(/[\w./-]*)?"
+)
+
+# Until then its metadata has no such item, and the request fails.
+_ASK_FOR_NOTICE = """\
+from urllib.request import ProxyHandler, Request, build_opener
+fetch = build_opener(ProxyHandler({})).open
+lifetime = {"X-aws-ec2-metadata-token-ttl-seconds": "60"}
+token = fetch(Request(latest + "/api/token", method="PUT", headers=lifetime), timeout=2).read().decode()
+fetch(Request(latest + "/meta-data/spot/instance-action", headers={"X-aws-ec2-metadata-token": token}), timeout=2)
+"""
+
+_LISTINGS = (
+    *("ec2:DescribeAvailabilityZones", "ec2:DescribeInstanceTypes", "ec2:DescribeImages", "ec2:DescribeVpcs"),
+    *("ec2:DescribeSubnets", "ec2:DescribeRouteTables", "ec2:DescribeSecurityGroups", "ec2:DescribeInstances"),
+    *("ec2:DescribeAddresses", "ec2:DescribePlacementGroups"),
+)
+_DRY_RUN_HARDWARE = {"InstanceType": "m6i.large", "ProcessorInfo": {"SupportedArchitectures": ["x86_64"]}}
 
 
 class AwsProvider:
@@ -49,12 +62,12 @@ class AwsProvider:
 
     async def check(self, region: str | None) -> str:
         Profile(self._context.caller).require()
-        account = await zones.account_id(self._context)
-        zones.forget_failure(self._context)
+        account = await offers.account_id(self._context)
+        offers.forget_failed_lookup(self._context)
         return account
 
     async def missing_permissions(self, region: str | None) -> Sequence[str]:
-        return await permissions.missing(self._api(None))
+        return await _missing_permissions(self._api(None))
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
         return await offers.quote(self._context, wanted)
@@ -63,17 +76,17 @@ class AwsProvider:
         return await creation.create(self._api(order.offer.region), order, recorded, reporter)
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
-        return await instances.sight(self._api(machines[0].region), machines) if machines else []
+        return await list_machines(self._api(machines[0].region), machines) if machines else []
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        await teardown.terminate(self._api(order.offer.region), order, machines, reporter)
+        await terminate_machines(self._api(order.offer.region), order, machines, reporter)
 
     async def stop(self, machines: Sequence[Machine], reason: str) -> None:
         if machines:
-            await power.stop(self._api(machines[0].region), machines)
+            await stop_machines(self._api(machines[0].region), machines)
 
     async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        return await power.start(self._api(order.offer.region), order, machines, reporter)
+        return await start_machines(self._api(order.offer.region), order, machines, reporter)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         api, behaviour = self._api(order.offer.region), {"Value": "terminate" if down else "stop"}
@@ -97,10 +110,10 @@ class AwsProvider:
         return POWER_OFF
 
     async def registry_login(self, machine: Machine, login: RegistryLogin) -> RegistryLogin:
-        return await registry.login_for(self._context, machine, login)
+        return await _ecr_login(self._context, machine, login)
 
     def notice_script(self, order: Order) -> str:
-        return notice.script(self._context.settings.aws.metadata_endpoint) if order.offer.spot else ""
+        return _notice_script(self._context.settings.aws.metadata_endpoint) if order.offer.spot else ""
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         settings = self._context.settings.aws
@@ -110,29 +123,29 @@ class AwsProvider:
     async def open_ports(
         self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
     ) -> Sequence[Machine]:
-        await firewall.open_ports(self._api(order.offer.region), order, rules)
+        await network.open_ports(self._api(order.offer.region), order, rules)
         return machines
 
     async def list_resources(self) -> ResourceListing:
-        return await survey.list_resources(self._context)
+        return await resources.list_resources(self._context)
 
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
-        return await survey.remains(self._api(order.offer.region), order)
+        return await resources.remains(self._api(order.offer.region), order)
 
     async def delete_resource(self, resource: CloudResource) -> None:
-        await survey.delete_resource(self._api(resource.region), resource)
+        await resources.delete_resource(self._api(resource.region), resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         return await volumes.create(self._api(volume.region), volume, reporter)
 
     async def look_at_volume(self, volume: Volume) -> Volume:
-        return await volumes.look_at(self._api(volume.region), volume)
+        return await volumes.refresh(self._api(volume.region), volume)
 
     async def delete_volume(self, volume: Volume) -> None:
         await volumes.delete(self._api(volume.region), volume)
 
     async def mount_volumes(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        await mounting.mount_all(self._api(order.offer.region), order, machines[0], reporter)
+        await volumes.mount_all(self._api(order.offer.region), order, machines[0], reporter)
 
     def identity_reaches(self, store: str) -> bool:
         rules = by_pattern(self._context.settings.aws.remote_identity)
@@ -140,3 +153,52 @@ class AwsProvider:
 
     def _api(self, region: str | None) -> Api:
         return Api(self._context, region)
+
+
+async def _ecr_login(context: ProviderContext, machine: Machine, login: RegistryLogin) -> RegistryLogin:
+    """The token has all of the caller's rights in ECR, so an AMI that a task file chose does not get it."""
+    server = _ECR_SERVER.fullmatch(login.server)
+    if not server or not machine.details.get("default_image"):
+        return login
+    reply = await Api(context, server["region"]).call("ecr:GetAuthorizationToken")
+    username, _, password = (
+        base64.b64decode(reply["authorizationData"][0]["authorizationToken"]).decode().partition(":")
+    )
+    return RegistryLogin(login.server, username, password)
+
+
+def _notice_script(metadata_endpoint: str) -> str:
+    return f"latest = {metadata_endpoint.rstrip('/') + '/latest'!r}\n{_ASK_FOR_NOTICE}"
+
+
+async def _missing_permissions(api: Api) -> list[str]:
+    """Calls that change an instance are left out, since a dry run of them needs one that exists."""
+    trials = [_forbidden(api, action) for action in _LISTINGS]
+    if not api.context.settings.aws.security_group_name:
+        trials.append(_forbidden(api, "ec2:CreateSecurityGroup", GroupName="skytui-check", Description="A dry run"))
+    return sorted(filter(None, await each([*trials, _forbidden_in_launch(api)])))
+
+
+async def _forbidden_in_launch(api: Api) -> str:
+    with contextlib.suppress(ProviderError):
+        image = await creation.choose_image(api, Images(None, None), _DRY_RUN_HARDWARE, efa=False)
+        request = {
+            "ImageId": image,
+            "InstanceType": _DRY_RUN_HARDWARE["InstanceType"],
+            "MinCount": 1,
+            "MaxCount": 1,
+            "MetadataOptions": {"HttpTokens": "required"},  # Many policies insist on it.
+        }
+        marked = tag_specifications(api.context.settings.aws.labels | {tags.HOME: api.context.home_id}, "instance")
+        if await _forbidden(api, "ec2:RunInstances", **request, TagSpecifications=marked):
+            return await _forbidden(api, "ec2:RunInstances", **request) or "ec2:CreateTags"
+    return ""
+
+
+async def _forbidden(api: Api, action: str, **parameters: Any) -> str:
+    """Return the action if it is forbidden. A dry run that is allowed ends in an error too."""
+    try:
+        await api.call(action, repeatable=False, DryRun=True, **parameters)
+    except ProviderError as error:
+        return action if is_forbidden(error) else ""
+    return ""

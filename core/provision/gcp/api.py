@@ -1,4 +1,4 @@
-"""Calls Google's APIs as the caller: tokens, pages, rate limits and operations."""
+"""Calls Google's APIs as the caller, and handles pages, rate limits and operations."""
 
 import asyncio
 import uuid
@@ -8,7 +8,7 @@ from core.provision.base import rented
 from core.provision.base.errors import Busy
 from core.provision.base.rest import Rest
 from core.provision.contract import ProviderContext, Reporter
-from core.provision.gcp import credentials, errors, tokens
+from core.provision.gcp import credentials, errors
 from core.provision.gcp.errors import Json
 from skytui.backoff import Backoff
 from skytui.model.errors import ProviderError, Transient
@@ -37,7 +37,7 @@ class Google:
     async def _authorised(self, rest: Rest, method: str, path: str, repeatable: bool, options: dict[str, Any]) -> Json:
         token = None
         for _ in range(2):  # A token that we hold may have been revoked since.
-            token = await tokens.access_token(self.context, rejected=token)
+            token = await credentials.access_token(self.context, rejected=token)
             headers = {"Authorization": f"Bearer {token.value}"}
             if payer := token.quota_project or self._quota_project:
                 headers["X-Goog-User-Project"] = payer
@@ -46,7 +46,7 @@ class Google:
                 body = rest.body(reply)
                 if reply.ok:
                     return body
-                raise errors.of_reply(reply.status_code, body)
+                raise errors.from_reply(reply.status_code, body)
         raise credentials.key_file(self.context.caller).unusable("were refused")
 
 
@@ -91,7 +91,7 @@ class Compute(Google):
             if operation.get("status") == "DONE":
                 break
             first = False
-        return errors.of_operation(operation)
+        return errors.from_operation(operation)
 
 
 def relative(link: str) -> str:

@@ -1,56 +1,95 @@
-"""Makes all the machines of an order with one request, which GCP carries out whole or not at all."""
+"""Creates all machines of an order with one request, which GCP carries out whole or not at all."""
 
 import contextlib
-import uuid
 from collections.abc import Sequence
+from typing import NamedTuple
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from core.provision.base import rented
+from core.provision.base import cloud_init, rented, tags
 from core.provision.base.errors import Denied, Exists, Missing
 from core.provision.contract import Machine, Order, ProviderContext, Reporter
-from core.provision.gcp import hardware, instances, logins, network, power, template
-from core.provision.gcp.api import Compute
+from core.provision.gcp import credentials, network, offers
+from core.provision.gcp.api import Compute, Google
+from core.provision.gcp.credentials import SCOPE
 from core.provision.gcp.errors import Json
-from skytui.model.errors import BadRequest, ProviderError, Scope, Transient
+from core.provision.gcp.machines import api_for, request_id, scheduling, wait_until_running
+from core.provision.gcp.network import Subnet, firewall_for
+from core.provision.gcp.offers import legal_labels
+from skytui.model.cloud_settings.gcp import GcpSettings
+from skytui.model.errors import BadCredentials, BadRequest, ProviderError, Scope, Transient
 from skytui.model.resources import DEFAULT_DISK_GB
 
+DEFAULT_USER = "gcpuser"
 
-def request_id(order: Order) -> str:
-    """The same for each replay of the order, to which GCP then answers with the first one's operation."""
-    return str(uuid.uuid5(uuid.NAMESPACE_URL, f"skytui:{order.home_id}/{order.name}"))
+
+class _Login(NamedTuple):
+    user: str
+    metadata: dict[str, str]
+
+
+async def _prepare_login(api: Compute) -> _Login:
+    key = rented.public_key(api.context)
+    project = await api.get(api.path(), fields="commonInstanceMetadata")
+    items = project.get("commonInstanceMetadata", {}).get("items", ())
+    switches = {item["key"]: item.get("value", "").lower() in ("true", "1", "y", "yes") for item in items}
+    if not switches.get("enable-oslogin"):
+        return _Login(DEFAULT_USER, {"ssh-keys": f"{DEFAULT_USER}:{key}", "block-project-ssh-keys": "true"})
+    return _Login(await _import_key(api, key, two_step=switches.get("enable-oslogin-2fa", False)), {})
+
+
+async def _import_key(api: Compute, key: str, *, two_step: bool) -> str:
+    """Importing a key again changes nothing. Returns the caller's user name on the project's machines."""
+    context = api.context
+    email = (await credentials.access_token(context)).email or credentials.gcloud_property(context.caller, "account")
+    if not email:
+        raise _os_login_error("it is not known whose the credentials are", "Run `gcloud config set account EMAIL`.")
+    is_person = not email.endswith(".gserviceaccount.com")
+    if two_step and is_person:
+        raise _os_login_error(
+            "it asks for a second factor at each SSH login", "Use a service account, which it does not ask."
+        )
+    # A person's call has to name a project that it counts against.
+    oslogin = Google(context, context.settings.gcp.oslogin_endpoint, api.project if is_person else None)
+    path = f"/v1/users/{quote(email, safe='@')}:importSshPublicKey"
+    reply = await oslogin.call("POST", path, params={"projectId": api.project}, json={"key": key})
+    accounts = reply.get("loginProfile", {}).get("posixAccounts", ())
+    if not accounts:
+        raise _os_login_error(f"{email} has no POSIX account", "Grant it roles/compute.osAdminLogin.")
+    return str(max(accounts, key=lambda account: bool(account.get("primary")))["username"])
+
+
+def _os_login_error(why: str, fix: str) -> BadCredentials:
+    return BadCredentials(f"The GCP project uses OS Login, and {why}.", fix=fix, scope=Scope.PROVIDER)
 
 
 async def create(
     context: ProviderContext, order: Order, recorded: Sequence[Machine], reporter: Reporter
 ) -> Sequence[Machine]:
-    api, machines = instances.api_for(context, recorded), recorded
+    api, machines = api_for(context, recorded), recorded
     if not recorded or not all(machine.provider_id for machine in recorded):
-        machines = await _ask(api, order, recorded, reporter)
-    machines = await power.until_running(context, machines, reporter)
+        machines = await _request_machines(api, order, recorded, reporter)
+    machines = await wait_until_running(context, machines, reporter)
     reporter.record(machines)
     # Only now, so that the many zones that have no capacity cost no firewall rules. The machines boot meanwhile.
     await _open_firewall(api, order, machines, reporter)
     return machines
 
 
-def firewall(api: Compute, order_name: str, machines: Sequence[Machine]) -> network.Firewall:
-    if machines:
-        return network.Firewall(api, machines[0].details["network"].split("/")[1], order_name)
-    return network.Firewall(api, network.host_project(api.context.settings, api.project), order_name)
-
-
-async def _ask(api: Compute, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
+async def _request_machines(
+    api: Compute, order: Order, recorded: Sequence[Machine], reporter: Reporter
+) -> Sequence[Machine]:
     subnet = await network.choose_subnet(api, order.offer.region or "")
     image, disk = await _boot_disk(api, order, reporter)
-    login = await logins.arrange(api)
+    login = await _prepare_login(api)
     machines = recorded or [_intended(api, order, rank, login.user, subnet, disk) for rank in range(order.num_nodes)]
-    boot = template.boot_disk(disk, image)
+    boot = _boot_disk_spec(disk, image)
     body = {
         "count": str(order.num_nodes),
         "minCount": str(order.num_nodes),
         "perInstanceProperties": {machine.id: {} for machine in machines},
-        "instanceProperties": template.properties(order, api.context.settings.gcp, api.project, subnet, login, boot),
+        "instanceProperties": _instance_properties(order, api.context.settings.gcp, api.project, subnet, login, boot),
     }
     reporter.record(machines)
     try:
@@ -75,9 +114,9 @@ async def _send(api: Compute, order: Order, body: Json, recorded: Sequence[Machi
         raise
 
 
-async def _boot_disk(api: Compute, order: Order, reporter: Reporter) -> tuple[str, hardware.Disk]:
+async def _boot_disk(api: Compute, order: Order, reporter: Reporter) -> tuple[str, offers.Disk]:
     wanted = order.resources
-    images = hardware.images(order.offer, wanted, api.project)
+    images = offers.image_candidates(order.offer, wanted, api.project)
     for image in images:
         with contextlib.suppress(Missing, Denied):
             least = int((await api.get(image)).get("diskSizeGb", 0))
@@ -91,12 +130,12 @@ async def _boot_disk(api: Compute, order: Order, reporter: Reporter) -> tuple[st
     size = wanted.disk_size or DEFAULT_DISK_GB
     if size < least:
         reporter.note(f"warning: the disk gets {least} GB, not {size}, since the image needs that much.")
-    return image, hardware.Disk.for_tier(order.offer.instance_type or "", wanted.disk_tier, max(size, least))
+    return image, offers.Disk.for_tier(order.offer.instance_type or "", wanted.disk_tier, max(size, least))
 
 
-def _intended(api: Compute, order: Order, rank: int, user: str, subnet: network.Subnet, disk: hardware.Disk) -> Machine:
+def _intended(api: Compute, order: Order, rank: int, user: str, subnet: network.Subnet, disk: offers.Disk) -> Machine:
     offer, settings = order.offer, api.context.settings.gcp
-    extras = hardware.running_extras(offer.instance_type or "", spot=offer.spot, public=not settings.use_internal_ips)
+    extras = offers.running_extras(offer.instance_type or "", spot=offer.spot, public=not settings.use_internal_ips)
     machine = rented.intended(api.context, order, rank, user, offer.price + (disk.hourly or 0) + extras)
     address = "internal" if settings.use_internal_ips else "public"
     command = rented.proxy_command(settings.ssh_proxy_command, machine.region)
@@ -104,13 +143,13 @@ def _intended(api: Compute, order: Order, rank: int, user: str, subnet: network.
         machine,
         stopped_price=disk.hourly or 0,
         details={"project": api.project, "network": subnet.network, "address": address, "proxy_command": command}
-        | ({"identity": account} if (account := template.service_account(settings, api.project)) else {}),
+        | ({"identity": account} if (account := service_account(settings, api.project)) else {}),
     )
 
 
 async def _open_firewall(api: Compute, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
     reporter.waiting("waiting for GCP to add firewall rules")
-    rules, details = firewall(api, order.name, machines), machines[0].details
+    rules, details = firewall_for(api, order.name, machines), machines[0].details
     try:
         await rules.let_in_ssh(details["network"], public=details["address"] == "public")
         if len(machines) > 1:
@@ -120,3 +159,47 @@ async def _open_firewall(api: Compute, order: Order, machines: Sequence[Machine]
         if order.resources.ports and order.allow_from:
             raise BadRequest(f"Cannot open `ports`: {error.message}", fix=error.fix, scope=Scope.PROVIDER) from None
         reporter.note(f"warning: no firewall rule was made, so the VPC's own have to let SSH in. {error.message}")
+
+
+def _instance_properties(
+    order: Order, settings: GcpSettings, project: str, subnet: Subnet, login: _Login, boot: Json
+) -> Json:
+    offer = order.offer
+    # cloud-init joins these into one script, which the driver's may leave early.
+    scripts = [cloud_init.PYTHON_HEADERS] + [offers.CLOSED_DRIVER] * offers.is_before_turing(offer)
+    at_boot = {"bootcmd": scripts} if boot["sourceImage"] in offers.GPU_IMAGES else {}
+    metadata = login.metadata | {"user-data": cloud_init.user_data(order, **at_boot), "enable-guest-attributes": "TRUE"}
+    if offers.gpu_name(offer):
+        metadata["install-nvidia-driver"] = "True"  # Older Deep Learning images come without one, and look for this.
+    labels = legal_labels(settings.labels | order.resources.labels) | tags.of_order(order)
+    account = service_account(settings, project)
+    return {
+        "machineType": offer.instance_type,
+        "guestAccelerators": offers.attached_gpus(offer),
+        "disks": [{"boot": True, "autoDelete": True, "initializeParams": boot | {"labels": labels}}],
+        "networkInterfaces": [_interface(order, settings, subnet)],
+        "scheduling": scheduling(order, settings),
+        "serviceAccounts": [{"email": account, "scopes": [SCOPE]}] if account else [],
+        "metadata": {"items": [{"key": key, "value": value} for key, value in metadata.items()]},
+        "labels": labels,
+        "tags": {"items": [order.name]},
+    }
+
+
+def _boot_disk_spec(disk: offers.Disk, image: str) -> Json:
+    speed = {"provisionedIops": str(disk.iops), "provisionedThroughput": str(disk.throughput)} if disk.iops else {}
+    return {"sourceImage": image, "diskType": disk.type, "diskSizeGb": str(disk.size_gb), **speed}
+
+
+def service_account(settings: GcpSettings, project: str) -> str | None:
+    name = rented.identity(settings.remote_identity)
+    return name if not name or "@" in name else f"{name}@{project}.iam.gserviceaccount.com"
+
+
+def _interface(order: Order, settings: GcpSettings, subnet: Subnet) -> Json:
+    interface: Json = {"subnetwork": subnet.path}
+    if settings.force_enable_external_ips or not settings.use_internal_ips:
+        interface["accessConfigs"] = [{"type": "ONE_TO_ONE_NAT", "name": "External NAT"}]
+    if settings.enable_gvnic or order.resources.network_tier == "best" or offers.needs_gvnic(order.offer):
+        interface["nicType"] = "GVNIC"
+    return interface

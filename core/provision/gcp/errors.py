@@ -1,4 +1,4 @@
-"""What Google's errors mean, whether they answer a request or end an operation."""
+"""Translates the errors of Google's requests and operations into skytui's."""
 
 import re
 from collections.abc import Sequence
@@ -8,10 +8,6 @@ from core.provision.base.errors import Busy, Denied, Exists, Missing
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
 
 Json = dict[str, Any]
-
-
-class Closed(BadRequest):
-    """The project may not use this region, or there is no such zone."""
 
 
 _GRANT = "Grant the account the roles that docs/providers/gcp.md lists."
@@ -45,11 +41,15 @@ _MEANINGS: dict[str, tuple[type[ProviderError], Scope, str]] = {
 _WRAPPER = "VM_MIN_COUNT_NOT_REACHED"  # Bulk creation says this besides the cause.
 
 
-def of_reply(status: int, body: Json) -> ProviderError:
+class RegionClosed(BadRequest):
+    """The project may not use this region, or there is no such zone."""
+
+
+def from_reply(status: int, body: Json) -> ProviderError:
     error = body["error"] if isinstance(body.get("error"), dict) else {}
     message = error.get("message") or f"GCP answered {status}."
     if status in (400, 403) and re.search(r"on 'locations/|field '(zone|region)'|[Aa]ccess to the region", message):
-        return Closed(_sentence(message), scope=Scope.ZONE if "'zone'" in message else Scope.REGION)
+        return RegionClosed(_sentence(message), scope=Scope.ZONE if "'zone'" in message else Scope.REGION)
     reasons = [part.get("reason") for part in (*error.get("errors", ()), *error.get("details", ()))]
     found = _translate(
         [(code, message) for code in (*reasons, error.get("status")) if code] or [(str(status), message)]
@@ -59,7 +59,7 @@ def of_reply(status: int, body: Json) -> ProviderError:
     return found
 
 
-def of_operation(operation: Json) -> ProviderError | None:
+def from_operation(operation: Json) -> ProviderError | None:
     """Never one that leaves the outcome open, unless nothing was done."""
     errors = sorted(operation.get("error", {}).get("errors", ()), key=lambda error: error.get("code") == _WRAPPER)
     return _translate([(error.get("code", ""), error.get("message", "")) for error in errors]) if errors else None

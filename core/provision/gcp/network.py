@@ -1,4 +1,4 @@
-"""The subnet that a cluster's machines join, and the firewall rules that are theirs alone."""
+"""Chooses a cluster's subnet, and manages its own firewall rules."""
 
 import contextlib
 import itertools
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from core.provision.base.errors import Denied, Exists, Missing
+from core.provision.contract import Machine
 from core.provision.gcp.api import Compute, last_part, relative
 from core.provision.gcp.errors import Json
 from core.remote.concurrency import each
@@ -13,11 +14,11 @@ from skytui.model.errors import BadRequest, Scope
 from skytui.model.resources import Opening
 from skytui.model.settings import Settings
 
-_USUAL = ("default", "skypilot-vpc")
+_DEFAULT_VPCS = ("default", "skypilot-vpc")
 _SSH = [{"IPProtocol": "tcp", "ports": ["22"]}]
 _ANYWHERE = ("0.0.0.0/0",)
 # The private ranges, and the one that Identity-Aware Proxy tunnels from.
-_INSIDE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "35.235.240.0/20")
+_PRIVATE_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "35.235.240.0/20")
 
 
 class Subnet(NamedTuple):
@@ -41,7 +42,7 @@ async def choose_subnet(api: Compute, region: str) -> Subnet:
     if names:
         usable = [subnet for name in names for subnet in usable if subnet["name"] == name]
     elif not vpc:
-        usable = [subnet for usual in _USUAL for subnet in usable if last_part(subnet["network"]) == usual]
+        usable = [subnet for usual in _DEFAULT_VPCS for subnet in usable if last_part(subnet["network"]) == usual]
     if not usable:
         owner = f"The VPC {vpc or 'default'}" if vpc or not names else "The project"
         named = f" named {' or '.join(names)}" if names else ""
@@ -59,7 +60,7 @@ class Firewall:
         self._rules = f"projects/{network_project}/global/firewalls"
 
     async def let_in_ssh(self, network: str, *, public: bool) -> None:
-        await self._put("in", network, _rule_for(Opening(("22",), _ANYWHERE if public else _INSIDE)))
+        await self._put("in", network, _rule_for(Opening(("22",), _ANYWHERE if public else _PRIVATE_RANGES)))
 
     async def open_ports(self, network: str, openings: Sequence[Opening]) -> None:
         """The rules are numbered with no gap, so that they are found without the right to list rules."""
@@ -125,3 +126,9 @@ class Firewall:
 
 def _rule_for(opening: Opening) -> Json:
     return {"allowed": [{"IPProtocol": "tcp", "ports": list(opening.ports)}], "sourceRanges": list(opening.sources)}
+
+
+def firewall_for(api: Compute, order_name: str, machines: Sequence[Machine]) -> Firewall:
+    if machines:
+        return Firewall(api, machines[0].details["network"].split("/")[1], order_name)
+    return Firewall(api, host_project(api.context.settings, api.project), order_name)

@@ -1,4 +1,4 @@
-"""GCP as a provider."""
+"""Google Compute Engine as a provider."""
 
 from collections.abc import Sequence
 
@@ -6,19 +6,16 @@ from core.provision.base.errors import Denied, Missing
 from core.provision.base.rented import proxy_command
 from core.provision.capabilities import Remains
 from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
-from core.provision.gcp import (
-    creation,
-    instances,
-    offers,
-    permissions,
-    power,
-    self_ending,
-    sightings,
-    survey,
-    teardown,
-    template,
+from core.provision.gcp import creation, credentials, network, offers, resources
+from core.provision.gcp.api import Compute, Google
+from core.provision.gcp.machines import (
+    api_for,
+    list_machines,
+    prepare_shutdown,
+    start_machines,
+    stop_machines,
+    terminate_machines,
 )
-from core.provision.gcp.api import Compute
 from core.provision.port_policy import PortPolicy, PortRules
 from skytui.model.errors import BadCredentials, Scope
 from skytui.model.infra import CloudResource, ResourceListing
@@ -26,6 +23,16 @@ from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 
 _HONOURED = ("instance_type", "use_spot", "image_id", "disk_size", "disk_tier", "network_tier", "labels", "ports")
+
+_MACHINE_PERMISSIONS = """
+    projects.get instances.get instances.list disks.list zoneOperations.get zoneOperations.list
+    instances.create instances.setLabels instances.setMetadata instances.setTags disks.create disks.setLabels
+    instances.stop instances.start instances.resume instances.delete disks.delete instances.getGuestAttributes
+"""
+_NETWORK_PERMISSIONS = """
+    subnetworks.list subnetworks.use subnetworks.useExternalIp
+    firewalls.get firewalls.create firewalls.update firewalls.delete networks.updatePolicy globalOperations.get
+"""
 
 
 class GcpProvider:
@@ -52,7 +59,7 @@ class GcpProvider:
         return api.project
 
     async def missing_permissions(self, region: str | None) -> Sequence[str]:
-        return await permissions.missing(self._context)
+        return await _missing_permissions(self._context)
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
         return await offers.quote(self._context, wanted)
@@ -61,19 +68,19 @@ class GcpProvider:
         return await creation.create(self._context, order, recorded, reporter)
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
-        return await sightings.look(self._context, machines)
+        return await list_machines(self._context, machines)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        await teardown.terminate(self._context, order, machines, reporter)
+        await terminate_machines(self._context, order, machines, reporter)
 
     async def stop(self, machines: Sequence[Machine], reason: str) -> None:
-        await power.stop(self._context, machines)
+        await stop_machines(self._context, machines)
 
     async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        return await power.start(self._context, order, machines, reporter)
+        return await start_machines(self._context, order, machines, reporter)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
-        return await self_ending.script(self._context, machines, down=down)
+        return await prepare_shutdown(self._context, machines, down=down)
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         return PortPolicy(forwarded=bool(proxy_command(self._context.settings.gcp.ssh_proxy_command, region or "")))
@@ -81,18 +88,30 @@ class GcpProvider:
     async def open_ports(
         self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
     ) -> Sequence[Machine]:
-        firewall = creation.firewall(instances.api_for(self._context, machines), order.name, machines)
+        firewall = network.firewall_for(api_for(self._context, machines), order.name, machines)
         await firewall.open_ports(machines[0].details["network"], rules.openings)
         return machines
 
     async def list_resources(self) -> ResourceListing:
-        return await survey.list_resources(self._context)
+        return await resources.list_resources(self._context)
 
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
-        return await survey.remains(self._context, order, machines)
+        return await resources.remains(self._context, order, machines)
 
     async def delete_resource(self, resource: CloudResource) -> None:
-        await survey.delete_resource(self._context, resource)
+        await resources.delete_resource(self._context, resource)
 
     def identity_reaches(self, store: str) -> bool:
-        return store == "gcs" and template.service_account(self._context.settings.gcp, "") is not None
+        return store == "gcs" and creation.service_account(self._context.settings.gcp, "") is not None
+
+
+async def _missing_permissions(context: ProviderContext) -> list[str]:
+    """Those for images and for a Shared VPC are left out, since they are granted in other projects."""
+    project = credentials.project_id(context)
+    owns_network = network.host_project(context.settings, project) == project
+    wanted = {f"compute.{name}" for name in (_MACHINE_PERMISSIONS + _NETWORK_PERMISSIONS * owns_network).split()}
+    # Private endpoints name their service in the same place as Google's public ones.
+    endpoint = context.settings.gcp.endpoint.rstrip("/").replace("//compute", "//cloudresourcemanager", 1)
+    path = f"/v1/projects/{project}:testIamPermissions"
+    reply = await Google(context, endpoint).call("POST", path, json={"permissions": sorted(wanted)})
+    return sorted(wanted.difference(reply.get("permissions", ())))

@@ -1,18 +1,23 @@
-"""The pod of one node: ours, with the user's `pod_config` merged in."""
+"""Builds a node's pod from ours and the user's `pod_config`, and adapts it to the cluster's admission rules."""
 
+import contextlib
 import copy
 import dataclasses
+import math
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
 
 from core.provision.base import container_start, rented, tags
 from core.provision.contract import Order
-from core.provision.kubernetes import mounts
-from core.provision.kubernetes.accelerators import NVIDIA, RESOURCES, Kind
-from core.provision.kubernetes.nodes import DISK
-from core.provision.kubernetes.place import Place
+from core.provision.kubernetes import pod_status
+from core.provision.kubernetes.api import KubeClient
+from core.provision.kubernetes.nodes import ACCELERATOR_RESOURCES, DISK, GB, NVIDIA, AcceleratorKind, Amounts, quantity
 from core.provision.kubernetes.pod_status import CONTAINER
-from core.provision.kubernetes.sizing import Sizing
-from core.remote.kube.api import Json
+from core.provision.kubernetes.volumes import pod_volumes
+from core.remote.kube.api import Json, Refused
 from skytui.config.pod_config import merge_pods
+from skytui.model.offer import Shape
 from skytui.task.images import images_in
 
 SSH_PORT = 10022
@@ -35,9 +40,40 @@ echo "$name:x:$uid:$(id -g)::$home:/bin/sh" >>{container_start.STATE}/passwd
 cat /etc/hosts >{container_start.STATE}/hosts
 """
 
+_USABLE_GB = 10  # This is the most that GKE Autopilot grants to every kind of pod.
+_NEEDS_RESTRICTED = ('PodSecurity "restricted', "capabilit")  # The second for OpenShift and policy engines.
+_NEEDS_LIMITS = (
+    "must specify limits.",
+    "must be less than or equal to cpu limit",
+    "or equal to memory limit",
+    "or equal to ephemeral-storage limit",
+)
+_NO_RUNTIME_CLASS = 'RuntimeClass "nvidia" not found'
+
+
+class Sizing(Struct, frozen=True):
+    shape: Shape
+    kind: AcceleratorKind | None
+    units: int  # Of the kind's resource.
+    note: str = ""
+    must_wait: bool = False
+    disk_gb: int | None = None
+
+    @property
+    def name(self) -> str:
+        """As SkyPilot writes it."""
+        size = f"{self.shape.cpus:g}CPU--{round(self.shape.memory_gb, 2):g}GB"
+        return f"{size}--{self.shape}" if self.kind else size
+
+    @property
+    def needs(self) -> Amounts:
+        amounts = {"cpu": self.shape.cpus, "memory": self.shape.memory_gb * GB}
+        amounts |= {DISK: self.disk_gb * GB} if self.disk_gb else {}
+        return amounts | ({self.kind.resource: self.units} if self.kind else {})
+
 
 @dataclasses.dataclass(frozen=True)
-class Rules:
+class AdmissionRules:
     """What a namespace demands of pods, which a user can find out only by being refused."""
 
     restricted: bool = False  # The Pod Security level.
@@ -47,13 +83,13 @@ class Rules:
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    place: Place
+    place: KubeClient
     order: Order
     sizing: Sizing
     runtime_class: str | None
     pull_secret: str | None
 
-    def pod(self, rank: int, rules: Rules) -> Json:
+    def pod(self, rank: int, rules: AdmissionRules) -> Json:
         place, order = self.place, self.order
         pod: Json = {"metadata": place.metadata("", order.resources.labels), "spec": self._spec(rules)}
         pod["metadata"]["annotations"] = _NO_EVICTION | _NO_MESH | pod["metadata"]["annotations"]
@@ -74,9 +110,9 @@ class Manifest:
             self._prepare_for_non_root(spec, main)
         return {**pod, "apiVersion": "v1", "kind": "Pod"}
 
-    def _spec(self, rules: Rules) -> Json:
+    def _spec(self, rules: AdmissionRules) -> Json:
         kind = self.sizing.kind
-        volumes, claimed = mounts.in_pod(self.order)
+        volumes, claimed = pod_volumes(self.order)
         variables = {container_start.PUBLIC_KEY: rented.public_key(self.place.context)}
         if kind is None or kind.resource != NVIDIA:
             variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", which would be other people's.
@@ -105,7 +141,7 @@ class Manifest:
             spec["imagePullSecrets"] = [{"name": self.pull_secret}]
         return spec | (_placement(kind) if kind else {})
 
-    def _resources(self, configured: Json, rules: Rules) -> Json:
+    def _resources(self, configured: Json, rules: AdmissionRules) -> Json:
         """The task's sizes win over those of `pod_config`. `4` is also a limit, and `4+` is not."""
         shape, wanted = self.sizing.shape, self.order.resources
         requests, limits = (dict(configured.get(key, {})) for key in ("requests", "limits"))
@@ -128,7 +164,9 @@ class Manifest:
             "name": "account",
             "image": main["image"],
             "command": _literal(["sh", "-c", _ADD_ACCOUNT]),
-            "resources": {key: {n: size for n, size in sizes[key].items() if n not in RESOURCES} for key in sizes},
+            "resources": {
+                key: {n: size for n, size in sizes[key].items() if n not in ACCELERATOR_RESOURCES} for key in sizes
+            },
             "volumeMounts": [_STATE_MOUNT],
         }
         shared = ("securityContext", "imagePullPolicy", "terminationMessagePolicy")
@@ -152,7 +190,7 @@ def with_registry(image: str) -> str:
     return f"docker.io/{image}" if slash else f"docker.io/library/{image}"
 
 
-def _placement(kind: Kind) -> Json:
+def _placement(kind: AcceleratorKind) -> Json:
     spec: Json = {"tolerations": [{"key": kind.resource, "operator": "Exists", "effect": "NoSchedule"}]}
     if len(kind.selectors) == 1:  # GKE's TPU and Autopilot webhooks read only a nodeSelector.
         return spec | {"nodeSelector": dict(kind.selectors[0])}
@@ -167,3 +205,69 @@ def _placement(kind: Kind) -> Json:
 def _literal(command: list[str]) -> list[str]:
     """Kubernetes expands $(NAME) and $$ in a command."""
     return [word.replace("$", "$$") for word in command]
+
+
+async def runtime_class(place: KubeClient, sizing: Sizing) -> str | None:
+    """Where there is one, as on k3s, pods without it see no GPU."""
+    if not sizing.kind or sizing.kind.resource != NVIDIA:
+        return None
+    try:
+        await place.cluster_wide("/apis/node.k8s.io/v1/runtimeclasses/nvidia")
+    except Refused as error:
+        if error.status != 403:  # A user of one namespace may not look, so the pod's admission has to tell.
+            return None
+    return "nvidia"
+
+
+async def retry_until_admitted(make: Callable[[AdmissionRules], Awaitable[Json]]) -> tuple[Json, AdmissionRules]:
+    rules = AdmissionRules()
+    while True:
+        try:
+            return await make(rules), rules
+        except Refused as error:
+            if not rules.restricted and any(words in error.message for words in _NEEDS_RESTRICTED):
+                rules = dataclasses.replace(rules, restricted=True)
+            elif not rules.limits and any(words in error.message for words in _NEEDS_LIMITS):
+                rules = dataclasses.replace(rules, limits=True)
+            elif not rules.no_runtime_class and _NO_RUNTIME_CLASS in error.message:
+                rules = dataclasses.replace(rules, no_runtime_class=True)
+            else:
+                raise
+
+
+async def with_usable_disk(place: KubeClient, pod: Json) -> Json:
+    """Autopilot limits a pod that asks for no disk to 1 GB, and evicts it when PyTorch is installed."""
+    if DISK in pod_status.sizes(pod, "requests") | pod_status.sizes(pod, "limits"):
+        return pod
+    with contextlib.suppress(Refused):
+        if _disk_limit_gb(await place.dry_run("pods", pod)) < _USABLE_GB:
+            larger = copy.deepcopy(pod)
+            for key in ("requests", "limits"):
+                larger["spec"]["containers"][0]["resources"][key][DISK] = f"{_USABLE_GB}Gi"
+            await place.dry_run("pods", larger)
+            return larger
+    return pod
+
+
+def admission_warnings(admitted: Json, order: Order) -> list[str]:
+    found = []
+    if not order.resources.disk_size and (limit := _disk_limit_gb(admitted)) <= _USABLE_GB:
+        found.append(f"a pod here is evicted once it has written {limit:g} GB. Ask for more with `disk_size`.")
+    if cause := sidecar_warning(admitted):
+        found.append(cause)
+    return found
+
+
+def sidecar_warning(admitted: Json) -> str:
+    others = [each["name"] for each in admitted["spec"]["containers"] if each["name"] != CONTAINER]
+    if not others:
+        return ""
+    return (
+        f"Kubernetes has added {', '.join(others)} to the pod, which therefore keeps its GPUs after an autodown "
+        "(kubernetes.custom_metadata may turn that injection off)."
+    )
+
+
+def _disk_limit_gb(pod: Json) -> float:
+    limit = pod_status.sizes(pod, "limits").get(DISK)
+    return quantity(limit) / GB if limit else math.inf

@@ -11,12 +11,12 @@ CONTAINER = "node"
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull", "ImageInspectError")
 _CANNOT_START = ("CreateContainerConfigError", "CreateContainerError", "RunContainerError")
-_PASSING = re.compile(r"(?i)timeout|timed out|deadline|QPS|too ?many ?requests|reset by peer|EOF|\b50[0234] ")
+_TEMPORARY = re.compile(r"(?i)timeout|timed out|deadline|QPS|too ?many ?requests|reset by peer|EOF|\b50[0234] ")
 _AS_USER = "Use an image with a numeric USER, or set spec.securityContext.runAsUser in kubernetes.pod_config."
-_SETTLED = ("Succeeded", "Failed")
+_FINAL_PHASES = ("Succeeded", "Failed")
 
 
-def seconds(timestamp: str | None) -> float | None:
+def timestamp(timestamp: str | None) -> float | None:
     return datetime.fromisoformat(timestamp).timestamp() if timestamp else None
 
 
@@ -37,7 +37,7 @@ def state(pod: Json) -> Json:
 
 
 def has_ended(pod: Json) -> bool:
-    return pod["status"].get("phase") in _SETTLED or "terminated" in state(pod)
+    return pod["status"].get("phase") in _FINAL_PHASES or "terminated" in state(pod)
 
 
 def ended_itself(pod: Json) -> bool:
@@ -66,11 +66,11 @@ def why_ended(pod: Json) -> str:
         return "its pod was deleted outside skytui"
     for each in status.get("initContainerStatuses", ()) if not ended else ():
         if each.get("state", {}).get("terminated", {}).get("exitCode"):
-            return f"its init container {each['name']} {_exit(each['state']['terminated'])}"
-    return container_start.failure_in(ended.get("message", "")) or f"its container {_exit(ended)}"
+            return f"its init container {each['name']} {_describe_exit(each['state']['terminated'])}"
+    return container_start.failure_in(ended.get("message", "")) or f"its container {_describe_exit(ended)}"
 
 
-def obstacle(pod: Json) -> ProviderError | None:
+def startup_error(pod: Json) -> ProviderError | None:
     """Why a new pod will never be a node."""
     if has_ended(pod) or pod["metadata"].get("deletionTimestamp"):
         why = why_ended(pod).removesuffix(".")
@@ -82,11 +82,11 @@ def obstacle(pod: Json) -> ProviderError | None:
         waiting = container.get("state", {}).get("waiting", {})
         reason, detail = waiting.get("reason"), waiting.get("message", "").removesuffix(".")
         bare_back_off = reason == "ImagePullBackOff" and "ErrImagePull" not in detail
-        if reason in _PULL_FAILURES and not bare_back_off and not _PASSING.search(detail):
+        if reason in _PULL_FAILURES and not bare_back_off and not _TEMPORARY.search(detail):
             fix = "Check image_id. A private registry needs SKYPILOT_DOCKER_SERVER, _USERNAME and _PASSWORD."
             cause = detail.rpartition('": ')[2]
             return BadRequest(f"Cannot pull the image {container['image']}: {cause}.", fix=fix, scope=Scope.REGION)
-        if reason in _CANNOT_START and not _PASSING.search(detail):
+        if reason in _CANNOT_START and not _TEMPORARY.search(detail):
             message = f"The container cannot start: {detail.partition(' (pod: ')[0]}."
             return BadRequest(message, fix=_fix_for(detail), scope=Scope.REGION)
     return None
@@ -100,7 +100,7 @@ def _fix_for(problem: str) -> str:
     return "Use an image that has a shell." if "executable file not found" in problem else ""
 
 
-def _exit(ended: Json) -> str:
+def _describe_exit(ended: Json) -> str:
     said = ended.get("message", "").strip().rpartition("\n")[2][-300:]
     killed = ", as when it runs out of memory" if ended.get("exitCode") == 137 else ""
     return f"exited with status {ended.get('exitCode', 'unknown')}{killed or (f': {said}' if said else '')}"

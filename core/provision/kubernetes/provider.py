@@ -6,9 +6,10 @@ from msgspec.structs import replace
 
 from core.provision.base import container_start
 from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
-from core.provision.kubernetes import claims, creation, mounts, offers, services, sightings, survey, teardown
-from core.provision.kubernetes.nodes import Stock
-from core.provision.kubernetes.place import Place, contexts, settings_of
+from core.provision.kubernetes import creation, network, offers, resources, volumes
+from core.provision.kubernetes.api import KubeClient, contexts, settings_of
+from core.provision.kubernetes.machines import list_machines, terminate_machines
+from core.provision.kubernetes.nodes import NodeInventory
 from core.provision.port_policy import PortPolicy, PortRules
 from skytui.model.errors import ProviderError
 from skytui.model.infra import CloudResource, Host, ResourceListing
@@ -32,18 +33,18 @@ class KubernetesProvider:
         self._context = context
 
     async def check(self, region: str | None) -> str:
-        place = Place(self._context, region)
+        place = KubeClient(self._context, region)
         await place.require_rights()
         return place.id
 
     async def missing_permissions(self, region: str | None) -> Sequence[str]:
-        return await Place(self._context, region).missing_rights()
+        return await KubeClient(self._context, region).missing_rights()
 
     async def places(self) -> Sequence[str]:
         return contexts(self._context)
 
     def hosts(self, place: str) -> AsyncIterator[Sequence[Host]]:
-        return Stock(Place(self._context, place)).hosts()
+        return NodeInventory(KubeClient(self._context, place)).hosts()
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
         return await offers.quote(self._context, wanted, num_nodes)
@@ -57,18 +58,18 @@ class KubernetesProvider:
             groups.setdefault((machine.region, machine.details[creation.NAMESPACE]), []).append(machine)
         seen: dict[str, MachineStatus] = {}
         for where, group in groups.items():
-            seen |= {each.machine.id: each for each in await sightings.sight(Place(self._context, *where), group)}
+            seen |= {each.machine.id: each for each in await list_machines(KubeClient(self._context, *where), group)}
         return [seen[machine.id] for machine in machines]
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        await teardown.terminate(self._place(order, machines), order, reporter)
+        await terminate_machines(self._place(order, machines), order, reporter)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         """A pod whose container has exited holds no GPU, so it needs no right to delete itself."""
         return container_start.END_SCRIPT
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
-        return services.policy(settings_of(self._context.settings.kubernetes, region or "").ports)
+        return network.port_policy(settings_of(self._context.settings.kubernetes, region or "").ports)
 
     async def open_ports(
         self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
@@ -77,29 +78,31 @@ class KubernetesProvider:
         head = await place.get("pods", machines[0].id)
         if head is None:
             raise ProviderError(f"Pod {machines[0].id} is gone.")
-        endpoints = await services.open_ports(place, order, head, rules)
+        endpoints = await network.open_ports(place, order, head, rules)
         return [replace(machines[0], endpoints=endpoints), *machines[1:]]
 
     async def list_resources(self) -> ResourceListing:
-        return await survey.list_resources(self._context)
+        return await resources.list_resources(self._context)
 
     async def delete_resource(self, resource: CloudResource) -> None:
-        await survey.delete_resource(self._context, resource)
+        await resources.delete_resource(self._context, resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
-        return await claims.create(self._place_of(volume), volume)
+        return await volumes.create(self._place_of(volume), volume)
 
     async def look_at_volume(self, volume: Volume) -> Volume:
-        return await claims.look_at(self._place_of(volume), volume)
+        return await volumes.refresh(self._place_of(volume), volume)
 
     async def delete_volume(self, volume: Volume) -> None:
-        await claims.delete(self._place_of(volume), volume)
+        await volumes.delete(self._place_of(volume), volume)
 
     async def mount_volumes(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        await mounts.link_into_homes(self._context, order, machines)
+        await volumes.link_into_homes(self._context, order, machines)
 
-    def _place(self, order: Order, machines: Sequence[Machine]) -> Place:
-        return Place(self._context, order.offer.region, machines[0].details[creation.NAMESPACE] if machines else None)
+    def _place(self, order: Order, machines: Sequence[Machine]) -> KubeClient:
+        return KubeClient(
+            self._context, order.offer.region, machines[0].details[creation.NAMESPACE] if machines else None
+        )
 
-    def _place_of(self, volume: Volume) -> Place:
-        return Place(self._context, volume.region, volume.config.get("namespace"))
+    def _place_of(self, volume: Volume) -> KubeClient:
+        return KubeClient(self._context, volume.region, volume.config.get("namespace"))

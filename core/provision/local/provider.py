@@ -15,8 +15,8 @@ from core.agent.lifecycle import shutdown
 from core.agent.methods import Methods
 from core.provision.base import own_hardware
 from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter, Traits
-from core.provision.local.folders import Folders
 from core.provision.local.node import LocalNode
+from core.provision.local.volumes import FolderVolumes
 from core.remote import bundle, keys
 from core.remote.channel import Channel
 from core.remote.concurrency import each
@@ -31,7 +31,7 @@ _HARDWARE_LIFE = 60
 _hardware: dict[tuple[str, str | None], tuple[float, dict[str, Any]]] = {}
 
 
-class LocalProvider(Folders):
+class LocalProvider(FolderVolumes):
     traits = Traits(
         only_when_named=True,
         home_is_ours=True,

@@ -1,1 +1,1 @@
-"""Nebius, through its SDK. Only `provider`, `credentials`, `hardware` and `quoting` load without it."""
+"""Nebius, through its SDK. Only `provider`, `credentials` and `offers` load without it."""

@@ -1,12 +1,23 @@
-"""Nebius's services, with their pages and operations."""
+"""Calls Nebius as the caller, with retries, pages and operations, and finds the caller's projects."""
 
+import asyncio
 import contextlib
+import functools
+import logging
+import threading
+import time
 import uuid
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, TypeVar
 
+import msgspec
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.rsa import RSAPrivateKey
+from cryptography.hazmat.primitives.serialization import load_pem_private_key
+from nebius.aio.channel import NoCredentials
 from nebius.aio.request import Request
-from nebius.aio.service_error import RequestStatusExtended
+from nebius.aio.service_error import RequestError, RequestStatusExtended
 from nebius.api.nebius.billing import v1 as billing
 from nebius.api.nebius.billing import v1alpha1 as market
 from nebius.api.nebius.capacity import v1 as capacity
@@ -14,23 +25,178 @@ from nebius.api.nebius.common import v1 as common
 from nebius.api.nebius.compute import v1 as compute
 from nebius.api.nebius.iam import v1 as iam
 from nebius.api.nebius.iam import v2 as iam2
+from nebius.api.nebius.iam.v1 import GetProfileRequest
 from nebius.api.nebius.vpc import v1 as vpc
+from nebius.base.options import INSECURE
+from nebius.base.resolver import Constant
+from nebius.base.service_account.service_account import ServiceAccount
+from nebius.sdk import SDK
 
-from core.provision.base import rented
-from core.provision.base.errors import Exists, Missing
+import skytui
+from core.provision.base import rented, threads
+from core.provision.base.errors import Busy, Denied, Exists, Missing
+from core.provision.base.key_files import unusable
+from core.provision.base.rest import Rest
 from core.provision.contract import ProviderContext, Reporter
-from core.provision.nebius import errors
-from core.provision.nebius.credentials import Login
-from core.provision.nebius.session import Session
+from core.provision.nebius import credentials, errors
+from core.provision.nebius.credentials import Key, Login, TokenEndpoint
+from skytui.backoff import Backoff
+from skytui.model.errors import BadRequest, Offline, ProviderError, Scope, Transient
 
 T = TypeVar("T")
+_RETRIES = 2
+_RECONNECT = 0.5
+_SDK_LOCK = threading.Lock()
+_tokens: dict[tuple[SDK, Key | TokenEndpoint], tuple[str, float]] = {}  # Each with the time until which it is used.
+
+_CHOOSE_TENANT = "Set nebius.tenant_id, or put the id in ~/.nebius/NEBIUS_TENANT_ID.txt."
+
+# It would log a traceback for each reply that it cannot parse, which `_send` reports.
+logging.getLogger("grpc._common").setLevel(logging.CRITICAL)
+
+
+class _IssuedToken(msgspec.Struct):
+    access_token: str
+    expires_at: datetime
+
+
+@functools.cache
+def _loop() -> asyncio.AbstractEventLoop:
+    """One for every SDK, since gRPC serves only one loop well."""
+    loop, running = asyncio.new_event_loop(), threading.Event()
+    loop.call_soon(running.set)
+    threading.Thread(target=loop.run_forever, name="nebius", daemon=True).start()
+    running.wait()
+    return loop
+
+
+@functools.cache
+def _sdk(domain: str | None, endpoint: str | None) -> SDK:
+    """It has no credentials, since it serves every caller: each call brings its own token."""
+    # Left to itself, gRPC would go on failing for up to two minutes after the network is back.
+    options: list[tuple[str, Any]] = [
+        ("grpc.initial_reconnect_backoff_ms", 200),
+        ("grpc.max_reconnect_backoff_ms", int(_RECONNECT * 1000)),
+    ]
+    scheme, _, address = (endpoint or "").rstrip("/").rpartition("://")
+    return SDK(
+        credentials=NoCredentials(),
+        domain=domain,
+        event_loop=_loop(),
+        resolver=Constant(address) if address else None,
+        options=[*options, (INSECURE, scheme == "http")],
+        user_agent_prefix=f"skytui/{skytui.__version__}",
+    )
+
+
+class _Session:
+    """Making the first one blocks for a while."""
+
+    def __init__(self, context: ProviderContext, login: Login) -> None:
+        self._context, self._login = context, login
+        with _SDK_LOCK:
+            self.sdk = _sdk(context.settings.nebius.domain or login.domain, context.settings.nebius.endpoint)
+
+    async def call(
+        self,
+        method: Callable[..., Request[Any, T]],
+        request: object,
+        headers: list[tuple[str, str]],
+        patience: float,
+        *,
+        writing: bool = False,
+    ) -> T:
+        backoff, failures = Backoff(0.25, patience=patience), 0
+        while True:
+            try:
+                return await self._authorised(method, request, headers, writing)
+            except Busy:
+                if backoff.is_over:
+                    raise
+            except Transient:
+                failures += 1
+                if failures > _RETRIES:
+                    raise
+            except ProviderError as error:
+                if isinstance(error, Offline) and backoff.seconds <= _RECONNECT:
+                    pass  # gRPC repeats its last verdict until it tries again.
+                elif writing and failures and not isinstance(error, Exists | Missing):
+                    raise Transient(error.message) from error  # An earlier try may have been carried out.
+                else:
+                    raise
+            await asyncio.sleep(backoff.next())
+
+    async def _authorised(
+        self, method: Callable[..., Request[Any, T]], request: object, headers: list[tuple[str, str]], writing: bool
+    ) -> T:
+        secret = self._login.secret
+        for _ in range(2):  # A token that we hold may have been revoked since.
+            token = secret if isinstance(secret, str) else await self._token(secret)
+            try:
+                return await self._send(method, request, [*headers, ("authorization", f"Bearer {token}")], writing)
+            except errors.TokenRejected:
+                if isinstance(secret, str):
+                    break
+                _tokens.pop((self.sdk, secret), None)
+        raise self._login.unusable("were refused, and may have expired")
+
+    async def _token(self, source: Key | TokenEndpoint) -> str:
+        token, until = _tokens.get((self.sdk, source), ("", 0))
+        if time.time() >= until:
+            token, life = await (self._exchange(source) if isinstance(source, Key) else self._fetch(source))
+            _tokens[self.sdk, source] = (token, time.time() + life / 2)
+        return token
+
+    async def _fetch(self, endpoint: TokenEndpoint) -> tuple[str, float]:
+        limit = self._context.settings.provision.api_timeout
+        rest = Rest("Nebius's token endpoint", endpoint.url, limit, limit)
+        # A proxy would answer for its own machine, and see the token.
+        reply = await rest.call("GET", "", headers={"Metadata": "true"}, proxies={"http": "", "https": "", "all": ""})
+        if reply.status_code == 429 or reply.status_code >= 500:
+            raise Transient(f"Nebius's token endpoint answered {reply.status_code}.")
+        if not reply.ok:
+            raise self._login.unusable(f"name a token endpoint that answered {reply.status_code}")
+        issued = rest.parse(reply, _IssuedToken)
+        return issued.access_token, issued.expires_at.timestamp() - time.time()
+
+    async def _exchange(self, key: Key) -> tuple[str, float]:
+        try:
+            private = await threads.reading(load_pem_private_key, key.private.encode(), None)
+        except (ValueError, TypeError, UnsupportedAlgorithm):
+            private = None
+        if not isinstance(private, RSAPrivateKey):
+            raise self._login.unusable("have a damaged private key")
+        request = ServiceAccount(private, key.id, key.service_account).get_exchange_token_request()
+        try:
+            reply = await self._send(iam.TokenExchangeServiceClient(self.sdk).exchange, request, [], False)
+        except (Offline, Transient):
+            raise
+        except ProviderError as error:
+            raise self._login.unusable(f"were refused ({error.message.rstrip('.')})") from None
+        return reply.access_token, reply.expires_in
+
+    async def _send(
+        self, method: Callable[..., Request[Any, T]], request: object, headers: list[tuple[str, str]], writing: bool
+    ) -> T:
+        limit = self._context.settings.provision.api_timeout
+        call = method(request, metadata=headers, timeout=limit, per_retry_timeout=limit, retries=0)
+        call.wait_for_ready = False  # Or no network would look like no answer, and take as long.
+        try:
+            reply = await (threads.writing if writing else threads.reading)(call.wait)
+        except RequestError as error:
+            raise errors.from_call(error.status) from None
+        except TimeoutError:
+            raise Transient(f"Nebius did not answer in {limit:g} s.") from None
+        if reply is None:  # As gRPC reports one that it cannot parse.
+            raise Transient("Nebius answered with something that cannot be read.")
+        return reply
 
 
 class Api:
     def __init__(self, context: ProviderContext, login: Login) -> None:
         self.context, self.login = context, login
         self.settings = context.settings.nebius
-        self._session = Session(context, login)
+        self._session = _Session(context, login)
         sdk = self._session.sdk
         self.profiles, self.projects = iam.ProfileServiceClient(sdk), iam2.ProjectServiceClient(sdk)
         self.instances, self.disks = compute.InstanceServiceClient(sdk), compute.DiskServiceClient(sdk)
@@ -71,7 +237,7 @@ class Api:
                 operation = await self.read(service.operation_service().get, asking)
                 operation = operation.raw() if hasattr(operation, "raw") else operation
             if isinstance(operation.status, RequestStatusExtended):
-                if error := errors.of_operation(operation.status):
+                if error := errors.from_operation(operation.status):
                     raise error
                 break
         return operation.resource_id
@@ -105,3 +271,57 @@ class Api:
     async def await_latest(self, service: Any, resource_id: str, what: str, reporter: Reporter | None = None) -> None:
         for operation in (await self.operations(service, resource_id))[-1:]:
             await self.finish(service, operation, what, reporter)
+
+
+class NoProject(BadRequest):
+    pass
+
+
+async def find_tenant(api: Api) -> str:
+    if named := credentials.named_tenant(api.context, api.login):
+        return named
+    profile = await api.read(api.profiles.get, GetProfileRequest())
+    tenants = [each.tenant_id for each in profile.user_profile.tenants] if profile.user_profile else []
+    if profile.service_account_profile:
+        home = iam2.GetProjectRequest(id=profile.service_account_profile.info.metadata.parent_id)
+        with contextlib.suppress(Denied):
+            tenants = [(await api.read(api.projects.get, home)).metadata.parent_id]
+    if len(tenants) != 1:
+        raise unusable(f"The Nebius credentials lead to {' and '.join(tenants) or 'no tenant'}.", _CHOOSE_TENANT)
+    return tenants[0]
+
+
+async def project_regions(api: Api, tenant_id: str) -> dict[str, str]:
+    """By project, with those that we would sooner use first."""
+    configs = api.settings.region_configs.items()
+    regions = {config.project_id: region for region, config in configs if config.project_id}
+    try:
+        listed: list[iam2.Project] = await api.all(api.projects.list, iam2.ListProjectsRequest(parent_id=tenant_id))
+    except (Denied, BadRequest) as error:
+        if not regions:
+            fix = f"{_CHOOSE_TENANT} If you have rights in single projects only, name them in nebius.region_configs."
+            raise unusable(f"The Nebius tenant {tenant_id} cannot be used: {error.message}", fix) from None
+        return regions
+
+    def preference(project: iam2.Project) -> tuple[bool, bool, str]:
+        metadata = project.metadata
+        return (metadata.id != api.login.project, not metadata.name.startswith("default"), str(metadata.created_at))
+
+    return regions | {project.metadata.id: project.spec.region for project in sorted(listed, key=preference)}
+
+
+async def check_tenant(api: Api) -> str:
+    """Return the tenant's id, once its projects prove to be usable."""
+    found = await find_tenant(api)
+    await project_regions(api, found)
+    return found
+
+
+async def project_in(api: Api, region: str) -> str:
+    if configured := api.settings.region(region).project_id:
+        return configured
+    for project, its_region in (await project_regions(api, await find_tenant(api))).items():
+        if its_region == region:
+            return project
+    fix = f"Create one, or set nebius.region_configs.{region}.project_id."
+    raise NoProject(f"The Nebius tenant has no project in {region}.", fix=fix, scope=Scope.REGION)

@@ -1,4 +1,4 @@
-"""Makes an order's machines, each with a key that makes a replay harmless."""
+"""Creates an order's machines, each with an idempotency key that makes a replay harmless."""
 
 import contextlib
 import json
@@ -12,9 +12,11 @@ from nebius.api.nebius.compute import v1 as compute
 from core.provision.base import cloud_init, rented, tags
 from core.provision.base.errors import Denied, Exists, Missing
 from core.provision.contract import Machine, Order, Reporter
-from core.provision.nebius import instances, mounting, network, projects, self_ending, spot_price
-from core.provision.nebius.api import Api
-from core.provision.nebius.hardware import Disk
+from core.provision.nebius import credentials, market, network
+from core.provision.nebius.api import Api, project_in
+from core.provision.nebius.machines import wait_until_running
+from core.provision.nebius.offers import Disk
+from core.provision.nebius.volumes import attachments, mounts_of
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, Transient
 from skytui.model.resources import DEFAULT_DISK_GB
@@ -29,16 +31,16 @@ async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: 
     machines = list(recorded)
     if sum(bool(machine.provider_id) for machine in machines) < order.num_nodes:
         region = order.offer.region or ""
-        project = machines[0].details["project"] if machines else await projects.project_in(api, region)
-        disk = await _disk(api, order, project, reporter)
-        spec = await _spec(api, order, project, reporter)
+        project = machines[0].details["project"] if machines else await project_in(api, region)
+        disk = await _choose_disk(api, order, project, reporter)
+        spec = await _instance_spec(api, order, project, reporter)
         for rank in range(order.num_nodes):
             if rank == len(machines):
                 machines.append(_intended(api, order, rank, project, disk))
                 reporter.record(machines)
             if not machines[rank].provider_id:
                 try:
-                    provider_id = await _ask(api, order, machines[rank], spec, disk)
+                    provider_id = await _request_machine(api, order, machines[rank], spec, disk)
                 except ProviderError as error:
                     if rank >= len(recorded) and not isinstance(error, Transient):
                         reporter.record(machines[:rank])
@@ -48,10 +50,10 @@ async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: 
     # Nebius accepts a machine first, and looks for room afterwards. One that finds none is left stopped.
     what = "Nebius to find machines"
     await each(api.await_latest(api.instances, machine.provider_id, what, reporter) for machine in machines)
-    return await instances.until_running(api, machines, reporter)
+    return await wait_until_running(api, machines, reporter)
 
 
-async def _ask(api: Api, order: Order, machine: Machine, spec: compute.InstanceSpec, disk: Disk) -> str:
+async def _request_machine(api: Api, order: Order, machine: Machine, spec: compute.InstanceSpec, disk: Disk) -> str:
     project, labels = machine.details["project"], order.resources.labels | tags.of_order(order)
     request = compute.CreateInstanceRequest(
         metadata=ResourceMetadata(parent_id=project, name=machine.id, labels=labels)
@@ -71,18 +73,18 @@ async def _ask(api: Api, order: Order, machine: Machine, spec: compute.InstanceS
 def _intended(api: Api, order: Order, rank: int, project: str, disk: Disk) -> Machine:
     disk_price = disk.hourly or 0
     machine = rented.intended(api.context, order, rank, _USER, order.offer.price + disk_price)
-    mounts, volumes = mounting.mounts_of(order, api.settings), [each.path for each in order.volumes]
+    mounts, volumes = mounts_of(order, api.settings), [each.path for each in order.volumes]
     command = rented.proxy_command(api.settings.ssh_proxy_command, machine.region)
     return replace(
         machine,
         stopped_price=disk_price,
         mounts=tuple(mount.target for mount in mounts if mount.target not in volumes),
         details={"project": project, "mounts": json.dumps(mounts), "proxy_command": command}
-        | ({"identity": account} if (account := self_ending.account(api.settings)) else {}),
+        | ({"identity": account} if (account := credentials.node_service_account(api.settings)) else {}),
     )
 
 
-async def _spec(api: Api, order: Order, project: str, reporter: Reporter) -> compute.InstanceSpec:
+async def _instance_spec(api: Api, order: Order, project: str, reporter: Reporter) -> compute.InstanceSpec:
     """All but the disk. Makes the security group and the GPU cluster that it names."""
     settings, (platform, _, preset) = api.settings, (order.offer.instance_type or "").partition("_")
     subnet = await network.choose_subnet(api, project, order.offer.region or "")
@@ -99,18 +101,18 @@ async def _spec(api: Api, order: Order, project: str, reporter: Reporter) -> com
     spec = compute.InstanceSpec(
         resources=compute.ResourcesSpec(platform=platform, preset=preset),
         network_interfaces=[interface],
-        filesystems=mounting.attachments(mounting.mounts_of(order, settings)),
+        filesystems=attachments(mounts_of(order, settings)),
         cloud_init_user_data=cloud_init.user_data(order, users=[user], **at_boot),
         # By default a machine that powers itself off counts as broken, and is started and billed again.
         recovery_policy=compute.InstanceRecoveryPolicy.FAIL,
     )
-    if account := self_ending.account(settings):
+    if account := credentials.node_service_account(settings):
         spec.service_account_id = account
     elif rented.identity(settings.remote_identity):
         reporter.note("warning: nodes get no service account, as nebius.remote_identity takes an id: serviceaccount-…")
     if order.offer.spot:
         spec.preemptible = compute.PreemptibleSpec(on_preemption=compute.PreemptibleSpec.PreemptionPolicy.STOP)
-        if policy := await spot_price.create_policy(api, order, project, platform, reporter):
+        if policy := await market.create_policy(api, order, project, platform, reporter):
             spec.spot_pricing_policy = compute.SpotPricingPolicySpec(id=policy)
         else:
             spec.follows_spot_price = compute.FollowsSpotPriceSpec()
@@ -132,7 +134,7 @@ def _image(order: Order) -> str:
     return _GPU_IMAGE if order.offer.shape and order.offer.shape.gpus else _CPU_IMAGE
 
 
-async def _disk(api: Api, order: Order, project: str, reporter: Reporter) -> Disk:
+async def _choose_disk(api: Api, order: Order, project: str, reporter: Reporter) -> Disk:
     name, size, least = _image(order), order.resources.disk_size or DEFAULT_DISK_GB, 0
     with contextlib.suppress(Missing, Denied):  # Creating the machine will say what is wrong, if anything is.
         if name.startswith(_IMAGE_ID):

@@ -1,4 +1,4 @@
-"""Finds the caller's Nebius credentials: in the files that SkyPilot's users have, or in a profile of the Nebius CLI."""
+"""Finds the caller's Nebius credentials, in the files that SkyPilot uses or in a profile of the Nebius CLI."""
 
 import json
 from dataclasses import dataclass, field
@@ -9,6 +9,7 @@ import yaml
 
 from core.provision.base.key_files import located, read, unusable
 from core.provision.contract import ProviderContext
+from skytui.model.cloud_settings.nebius import NebiusSettings
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
 from skytui.model.requests import Caller
 
@@ -142,3 +143,8 @@ def _yaml(path: Path) -> dict[str, Any]:
 
 def _map(value: object) -> dict[str, Any]:
     return {str(key): item for key, item in value.items()} if isinstance(value, dict) else {}
+
+
+def node_service_account(settings: NebiusSettings) -> str:
+    name = settings.remote_identity or ""
+    return name if name.startswith("serviceaccount-") else ""

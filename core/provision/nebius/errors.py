@@ -1,4 +1,4 @@
-"""What the status of a call or an operation means."""
+"""Translates the status of a call or an operation into skytui's errors."""
 
 import re
 
@@ -16,8 +16,12 @@ from skytui.model.errors import (
     Transient,
 )
 
+_RAISE_QUOTA = "Ask for more on the Limits page of the Nebius console."
+_GRANT = "Give the account the role `editor` in the project."
+_NEVER_CONNECTED = r"failed to connect to all addresses|DNS resolution failed|errors resolving|name resolution"
 
-class Refused(BadCredentials):
+
+class TokenRejected(BadCredentials):
     """The token is not accepted."""
 
 
@@ -25,8 +29,6 @@ class OutOfRange(BadRequest):
     """A number in the request is outside what Nebius allows."""
 
 
-_RAISE_QUOTA = "Ask for more on the Limits page of the Nebius console."
-_GRANT = "Give the account the role `editor` in the project."
 # By a status's detail, or else by its code.
 _MEANINGS: dict[str, tuple[type[ProviderError], Scope, str]] = {
     "not_enough_resources": (NoCapacity, Scope.OFFER, ""),
@@ -34,7 +36,7 @@ _MEANINGS: dict[str, tuple[type[ProviderError], Scope, str]] = {
     "too_many_requests": (Busy, Scope.OFFER, ""),
     "operation_conflict": (Busy, Scope.OFFER, ""),
     "RESOURCE_EXHAUSTED": (NoCapacity, Scope.OFFER, ""),
-    "UNAUTHENTICATED": (Refused, Scope.PROVIDER, ""),
+    "UNAUTHENTICATED": (TokenRejected, Scope.PROVIDER, ""),
     "PERMISSION_DENIED": (Denied, Scope.REGION, _GRANT),  # Each region has its own project.
     "NOT_FOUND": (Missing, Scope.OFFER, ""),
     "ALREADY_EXISTS": (Exists, Scope.OFFER, ""),
@@ -44,10 +46,9 @@ _MEANINGS: dict[str, tuple[type[ProviderError], Scope, str]] = {
         ("UNAVAILABLE", "DEADLINE_EXCEEDED", "CANCELLED", "INTERNAL", "UNKNOWN"), (Transient, Scope.OFFER, "")
     ),
 }
-_NEVER_CONNECTED = r"failed to connect to all addresses|DNS resolution failed|errors resolving|name resolution"
 
 
-def of_call(status: RequestStatusExtended) -> ProviderError:
+def from_call(status: RequestStatusExtended) -> ProviderError:
     if status.code.name == "UNAVAILABLE" and re.search(_NEVER_CONNECTED, status.message or ""):
         return Offline("Cannot reach Nebius.", fix="Check your network.", scope=Scope.PROVIDER)
     details = [error.details for error in status.service_errors if error.details]
@@ -64,11 +65,11 @@ def of_call(status: RequestStatusExtended) -> ProviderError:
     return ProviderError(f"{status.code.name}: {message}")
 
 
-def of_operation(status: RequestStatusExtended) -> ProviderError | None:
+def from_operation(status: RequestStatusExtended) -> ProviderError | None:
     """An operation's end is final: asking again would bring the same one."""
     if status.code.name == "OK":
         return None
-    error = of_call(status)
+    error = from_call(status)
     if isinstance(error, Transient | Offline | BadCredentials):
         return ProviderError(f"{status.code.name}: {status.message}", fix=error.fix)
     return error

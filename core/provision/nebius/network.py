@@ -1,4 +1,4 @@
-"""The subnet that a cluster's machines join, and the security group that is theirs alone."""
+"""Chooses a cluster's subnet, and manages its own security group."""
 
 import contextlib
 import zlib
@@ -11,7 +11,7 @@ from nebius.api.nebius.vpc import v1 as vpc
 from core.provision.base import tags
 from core.provision.base.errors import Missing
 from core.provision.contract import Order, Reporter
-from core.provision.nebius import hardware
+from core.provision.nebius import offers
 from core.provision.nebius.api import Api
 from core.provision.port_policy import PortRules
 from skytui import port_ranges
@@ -57,14 +57,14 @@ async def security_group(api: Api, order: Order, project: str, subnet: vpc.Subne
 
 async def open_ports(api: Api, order: Order, project: str, rules: PortRules) -> None:
     if group := await own_group(api, project, order.name):
-        if len(port_ranges.numbers(rules.declared)) > hardware.MOST_PORTS:
-            raise BadRequest(f"A cluster on Nebius can have at most {hardware.MOST_PORTS} ports.", fix="Ask for fewer.")
+        if len(port_ranges.numbers(rules.declared)) > offers.MAX_PORTS:
+            raise BadRequest(f"A cluster on Nebius can have at most {offers.MAX_PORTS} ports.", fix="Ask for fewer.")
         await _set_rules(api, group, rules.openings)
     elif not for_cluster(api.settings.security_group_name, order.cluster):
         raise BadRequest(f"Cluster {order.cluster} is in a security group that skytui did not make.")
 
 
-async def remove_group(api: Api, project: str, order_name: str) -> None:
+async def delete_group(api: Api, project: str, order_name: str) -> None:
     if group := await own_group(api, project, order_name):
         for rule in await api.all(api.rules.list, vpc.ListSecurityRulesRequest(parent_id=group)):
             await api.delete(api.rules, vpc.DeleteSecurityRuleRequest(id=rule.metadata.id))
@@ -107,7 +107,7 @@ async def _set_rules(api: Api, group: str, openings: Sequence[Opening]) -> None:
 
 def _port_rules(openings: Sequence[Opening]) -> Iterator[tuple[str, vpc.SecurityRuleSpec]]:
     for opening in openings:
-        for ports in _batches(port_ranges.numbers(opening.ports), hardware.PORTS_PER_RULE):
+        for ports in _batches(port_ranges.numbers(opening.ports), offers.PORTS_PER_RULE):
             for sources in _batches(opening.sources, _SOURCES_PER_RULE):
                 yield f"tcp-{ports[0]}-{zlib.crc32(repr((ports, sources)).encode()):08x}", _tcp_rule(ports, sources)
 

@@ -1,31 +1,94 @@
-"""The price list's offers. Nebius has no zones, so an InfiniBand fabric stands for one, and a launch tries each."""
+"""Quotes the price list's offers. Nebius has no zones, so each InfiniBand fabric is treated as one."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from core.provision.base.rented import HOURS_PER_MONTH
 from core.provision.contract import ProviderContext
-from core.provision.nebius import hardware
 from skytui import port_ranges
 from skytui.model.cloud_settings.nebius import NebiusSettings
 from skytui.model.offer import Offer, Quote
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
 
+PORTS_PER_RULE = 8  # And a rule knows no ranges.
+MAX_PORTS = 32 * PORTS_PER_RULE
+# USD for a GiB and a month.
+_DISK_PRICES = {"NETWORK_SSD": 0.071, "NETWORK_SSD_NON_REPLICATED": 0.053, "NETWORK_SSD_IO_M3": 0.118}
+_FILESYSTEM_PRICE = 0.08
+_SIZE_STEP = 93
+_FABRICS = {
+    ("gpu-h100-sxm", "eu-north1"): ("fabric-2", "fabric-3", "fabric-4", "fabric-6"),
+    ("gpu-h200-sxm", "eu-north1"): ("fabric-7",),
+    ("gpu-h200-sxm", "eu-west1"): ("fabric-5",),
+    ("gpu-h200-sxm", "us-central1"): ("us-central1-a",),
+    ("gpu-b200-sxm", "us-central1"): ("us-central1-b",),
+    ("gpu-b200-sxm-a", "me-west1"): ("me-west1-a",),
+    ("gpu-b300-sxm", "uk-south1"): ("uk-south1-a",),
+}
 
-async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, rooms: Sequence[hardware.Room]) -> Quote:
+
+class Disk(NamedTuple):
+    type: str
+    size_gb: float
+
+    @classmethod
+    def for_tier(cls, tier: str | None, size_gb: int) -> "Disk":
+        if tier in (None, "medium"):
+            return cls("NETWORK_SSD", size_gb)
+        kind = "NETWORK_SSD_NON_REPLICATED" if tier == "low" else "NETWORK_SSD_IO_M3"
+        return cls(kind, math.ceil(size_gb / _SIZE_STEP) * _SIZE_STEP)
+
+    @property
+    def hourly(self) -> float | None:
+        return self.size_gb * _DISK_PRICES[self.type] / HOURS_PER_MONTH if self.type in _DISK_PRICES else None
+
+
+class Capacity(NamedTuple):
+    """How many machines of one type a fabric has free, within the tenant's quota. None is unknown."""
+
+    instance_type: str
+    region: str
+    fabric: str
+    on_demand: int | None
+    spot: int | None
+
+    def is_for(self, offer: Offer) -> bool:
+        return (self.instance_type, self.region) == (offer.instance_type, offer.region)
+
+
+def filesystem_price(size_gb: float) -> float:
+    return size_gb * _FILESYSTEM_PRICE / HOURS_PER_MONTH
+
+
+def _fabrics(offer: Offer, settings: NebiusSettings, rooms: Sequence[Capacity], *, asked: bool) -> tuple[str, ...]:
+    """Those that the offer's machines are to join: the region's configured one or, if `asked`, any that we know."""
+    platform, _, preset = (offer.instance_type or "").partition("_")
+    if not ("-sxm" in platform and preset.startswith("8gpu-")):
+        return ()
+    advised = (room.fabric for room in rooms if room.fabric and room.is_for(offer))
+    known = tuple(dict.fromkeys((*_FABRICS.get((platform, offer.region or ""), ()), *advised)))
+    chosen = settings.region(offer.region).fabric
+    is_for_other_gpus = chosen not in known and any(chosen in names for names in _FABRICS.values())
+    return (chosen,) if chosen and not is_for_other_gpus else known if asked else ()
+
+
+async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, rooms: Sequence[Capacity]) -> Quote:
     settings = context.settings.nebius
-    if not settings.security_group_name and len(port_ranges.numbers(wanted.ports)) > hardware.MOST_PORTS:
+    if not settings.security_group_name and len(port_ranges.numbers(wanted.ports)) > MAX_PORTS:
         return Quote.refusal(
-            "nebius", f"its firewall knows no ranges, so a cluster can have at most {hardware.MOST_PORTS} `ports`"
+            "nebius", f"its firewall knows no ranges, so a cluster can have at most {MAX_PORTS} `ports`"
         )
-    disk = hardware.Disk.for_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB)
+    disk = Disk.for_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB)
     listed = (await context.prices("nebius")).quote(replace(wanted, zone=None), lambda _: disk.hourly or 0)
     asked = wanted.network_tier == "best" or bool(wanted.zone)
     offers = [
         replace(offer, zone=fabric, note="InfiniBand") if fabric else offer
         for offer in listed.offers
-        for fabric in hardware.fabrics(offer, settings, rooms, asked=asked) or (None,)
+        for fabric in _fabrics(offer, settings, rooms, asked=asked) or (None,)
         if wanted.zone in (None, fabric)
     ]
     if listed.offers and not offers:
@@ -39,12 +102,12 @@ async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, roo
                 "nebius", f"nebius.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits"
             )
     # The advice is only an estimate, so it rules nothing out.
-    offers.sort(key=lambda offer: (offer.total_price, _doubt(offer, num_nodes, rooms)))
+    offers.sort(key=lambda offer: (offer.total_price, _capacity_rank(offer, num_nodes, rooms)))
     fitting = replace(listed, offers=tuple(offers))
     return replace(fitting, warnings=(*listed.warnings, *_warnings(settings, wanted, fitting))) if offers else fitting
 
 
-def _doubt(offer: Offer, num_nodes: int, rooms: Sequence[hardware.Room]) -> int:
+def _capacity_rank(offer: Offer, num_nodes: int, rooms: Sequence[Capacity]) -> int:
     """Return 0 if there is room for the cluster, 1 if that is unknown, and 2 if there is none."""
     there = [room for room in rooms if room.is_for(offer) and offer.zone in (None, room.fabric)]
     free = [room.spot if offer.spot else room.on_demand for room in there]

@@ -1,4 +1,4 @@
-"""Nebius as a provider. The modules that need its SDK are imported only once `_api` has loaded that."""
+"""Nebius as a provider. Only `_client` loads the SDK."""
 
 import contextlib
 import importlib.util
@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from core.provision.base import threads
-from core.provision.base.rented import proxy_command
+from core.provision.base.rented import POWER_OFF, proxy_command
 from core.provision.capabilities import Remains
 from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
-from core.provision.nebius import credentials, offers, self_ending
+from core.provision.nebius import credentials, offers
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
 from skytui.model.cloud_settings.aws import for_cluster
 from skytui.model.errors import BadCredentials, NotSetUp, Scope
@@ -20,11 +20,15 @@ from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
 
-if TYPE_CHECKING:
-    from core.provision.nebius.api import Api
-
 _HONOURED = "instance_type use_spot image_id disk_size disk_tier network_tier labels ports volumes"
 _INSTALL = f"Install skytui with its extra `[nebius]`, or run `{shlex.quote(sys.executable)} -m pip install -U nebius`."
+
+# Nebius's images have its CLI, which takes the VM's own token.
+_DELETE_SELF = 'PATH="$PATH:/usr/local/bin:$HOME/.nebius/bin" timeout 60 nebius compute instance delete --async --id'
+
+
+if TYPE_CHECKING:
+    from core.provision.nebius.client import Client
 
 
 class NebiusProvider:
@@ -41,61 +45,35 @@ class NebiusProvider:
         self._context = context
 
     async def check(self, region: str | None) -> str:
-        api = await self._api()
-        from core.provision.nebius import projects
-
-        tenant = await projects.tenant(api)
-        await projects.regions_of_all(api, tenant)
-        return tenant
+        return await (await self._client()).check_tenant()
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
-        rooms = []
+        capacities = []
         if wanted.accelerator or wanted.instance_type:
             with contextlib.suppress(BadCredentials):  # Prices need neither credentials nor the SDK.
-                api = await self._api()
-                from core.provision.nebius import advisor
-
-                rooms = await advisor.glance(api)
-        return await offers.quote(self._context, wanted, num_nodes, rooms)
+                capacities = await (await self._client()).cached_capacity()
+        return await offers.quote(self._context, wanted, num_nodes, capacities)
 
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        api = await self._api()
-        from core.provision.nebius import creation
-
-        return await creation.create(api, order, recorded, reporter)
+        return await (await self._client()).create_machines(order, recorded, reporter)
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
-        api = await self._api()
-        from core.provision.nebius import instances
-
-        return await instances.look(api, machines)
+        return await (await self._client()).list_machines(machines)
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        api = await self._api()
-        from core.provision.nebius import teardown
-
-        await teardown.terminate(api, order, machines, reporter)
+        await (await self._client()).terminate_machines(order, machines, reporter)
 
     async def stop(self, machines: Sequence[Machine], reason: str) -> None:
-        api = await self._api()
-        from core.provision.nebius import instances
-
-        await instances.stop(api, machines)
+        await (await self._client()).stop_machines(machines)
 
     async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        api = await self._api()
-        from core.provision.nebius import instances
-
-        return await instances.start(api, machines, reporter)
+        return await (await self._client()).start_machines(machines, reporter)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
-        return self_ending.script(machines, down=down)
+        return _shutdown_script(machines, down=down)
 
     async def spot_prices(self, order: Order, since: float) -> Sequence[tuple[float, float]]:
-        api = await self._api()
-        from core.provision.nebius import spot_price
-
-        return await spot_price.steps(api, order, since)
+        return await (await self._client()).spot_price_steps(order, since)
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         settings = self._context.settings.nebius
@@ -105,55 +83,32 @@ class NebiusProvider:
     async def open_ports(
         self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
     ) -> Sequence[Machine]:
-        api = await self._api()
-        from core.provision.nebius import network
-
-        await network.open_ports(api, order, machines[0].details["project"], rules)
+        await (await self._client()).open_ports(order, machines[0].details["project"], rules)
         return machines
 
     async def list_resources(self) -> ResourceListing:
-        api = await self._api()
-        from core.provision.nebius import survey
-
-        return await survey.list_resources(api)
+        return await (await self._client()).list_resources()
 
     async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
-        api = await self._api()
-        from core.provision.nebius import survey
-
-        return await survey.remains(api, order, machines)
+        return await (await self._client()).remains(order, machines)
 
     async def delete_resource(self, resource: CloudResource) -> None:
-        api = await self._api()
-        from core.provision.nebius import survey
-
-        await survey.delete_resource(api, resource)
+        await (await self._client()).delete_resource(resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
-        api = await self._api()
-        from core.provision.nebius import filesystems
-
-        return await filesystems.create(api, volume, reporter)
+        return await (await self._client()).create_volume(volume, reporter)
 
     async def look_at_volume(self, volume: Volume) -> Volume:
-        api = await self._api()
-        from core.provision.nebius import filesystems
-
-        return await filesystems.look(api, volume)
+        return await (await self._client()).refresh_volume(volume)
 
     async def delete_volume(self, volume: Volume) -> None:
-        api = await self._api()
-        from core.provision.nebius import filesystems
-
-        await filesystems.delete(api, volume)
+        await (await self._client()).delete_volume(volume)
 
     async def mount_volumes(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        await self._api()
-        from core.provision.nebius import mounting
+        await (await self._client()).mount_volumes(machines)
 
-        await mounting.mount_all(self._context, machines)
-
-    async def _api(self) -> "Api":
+    async def _client(self) -> "Client":
+        """Load the SDK in a thread, since that is slow. Without credentials it is never loaded."""
         has_sdk = importlib.util.find_spec("nebius")
         try:
             login = credentials.find(self._context.caller, self._context.settings.nebius.credentials_file_path)
@@ -162,12 +117,19 @@ class NebiusProvider:
                 error.message, fix=error.fix if has_sdk else f"{_INSTALL} {error.fix}", scope=error.scope
             ) from None
 
-        def load() -> "Api":
+        def load() -> "Client":
             try:
-                from core.provision.nebius.api import Api
+                from core.provision.nebius.client import Client
             except ImportError as error:
                 said = f"cannot be loaded ({error})" if has_sdk else "is not installed"
                 raise BadCredentials(f"The Nebius SDK {said}.", fix=_INSTALL, scope=Scope.PROVIDER) from None
-            return Api(self._context, login)
+            return Client(self._context, login)
 
         return await threads.reading(load)
+
+
+def _shutdown_script(machines: Sequence[Machine], *, down: bool) -> str:
+    if not (down and machines[0].details.get("identity")):
+        return POWER_OFF
+    cases = "".join(f"{machine.id}) {_DELETE_SELF} {shlex.quote(machine.provider_id)};; " for machine in machines)
+    return f'case "$SKYTUI_DELETE" in {cases}esac; {POWER_OFF}'

@@ -11,8 +11,7 @@ from urllib.parse import quote
 from core.provision.base import tags
 from core.provision.base.rest import Rest
 from core.provision.contract import ProviderContext
-from core.provision.gcp.credentials import key_file, project_id
-from core.provision.gcp.tokens import access_token
+from core.provision.gcp.credentials import access_token, key_file, project_id
 from core.provision.object_stores.batches import FilePart, in_parallel
 from core.provision.object_stores.contract import Remote, Sight, Stored, Way
 from core.provision.object_stores.locations import Location

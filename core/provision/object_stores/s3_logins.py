@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from core.provision.aws.profile import Profile
+from core.provision.aws.credentials import Profile
 from core.provision.base.key_files import located, read, unusable
 from core.provision.contract import ProviderContext
 from skytui.model.errors import BadCredentials, NotSetUp, Scope

@@ -1,4 +1,4 @@
-"""The provider: it leases hosts, and never powers one off."""
+"""SSH pools as a provider. It leases hosts, and never powers one off."""
 
 import difflib
 import functools
@@ -7,8 +7,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from core.agent.methods import Methods
 from core.provision.base import own_hardware
 from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter, Traits
-from core.provision.ssh_pool import inventory, survey
-from core.provision.ssh_pool.probes import Probe, best_first, describe_lease, objections, probe_all
+from core.provision.ssh_pool import resources
+from core.provision.ssh_pool.hosts import Probe, best_first, describe_lease, follow_hosts, objections, probe_all
 from core.remote.channel import Method, P, T
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
@@ -34,7 +34,7 @@ class SshPoolProvider:
         return tuple(self._pools())
 
     def hosts(self, place: str) -> AsyncIterator[Sequence[Host]]:
-        return inventory.follow(self._pools().get(place, ()), self._context)
+        return follow_hosts(self._pools().get(place, ()), self._context)
 
     def may_sudo(self, order: Order, machine: Machine) -> bool:
         try:
@@ -125,10 +125,10 @@ class SshPoolProvider:
             pools = self._pools()
         except (BadCredentials, BadInput):  # No pool can be used. Traces still lead to this home's own hosts.
             return ResourceListing()
-        return await survey.list_resources(self._context, pools)
+        return await resources.list_resources(self._context, pools)
 
     async def delete_resource(self, resource: CloudResource) -> None:
-        await survey.delete_resource(self._context, self._pools(), resource)
+        await resources.delete_resource(self._context, self._pools(), resource)
 
     async def _wait_for(self, attempt: Callable[[], Awaitable[None]], reporter: Reporter) -> None:
         limit = self._context.settings.provision.ssh_wait_timeout

@@ -1,6 +1,6 @@
 import pytest
 
-from core.provision.aws.efa import interface_kinds
+from core.provision.aws.network import efa_interface_kinds
 from skytui.model.errors import NoQuota, Transient
 from tests.fakes.cloud import Dropped
 
@@ -42,7 +42,7 @@ async def test_one_card_or_internal_addresses_need_no_elastic_ip_and_no_efa_is_a
     await user.launch(**P4D)
     assert not user.bed.sent("AllocateAddress")
     first_has_none = {"EfaSupported": True, "MaximumNetworkCards": 3, "EfaInfo": {"MaximumEfaInterfaces": 2}}
-    assert interface_kinds({"NetworkInfo": first_has_none}) == ["interface", "efa-only", "efa-only"]
+    assert efa_interface_kinds({"NetworkInfo": first_has_none}) == ["interface", "efa-only", "efa-only"]
 
 
 async def test_addresses_run_out_before_anything_is_rented_and_none_is_left_over(user):

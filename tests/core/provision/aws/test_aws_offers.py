@@ -1,6 +1,6 @@
 import pytest
 
-from core.provision.aws import zones
+from core.provision.aws import offers
 from skytui.model.errors import BadCredentials, Scope
 from skytui.model.resources import Accelerator
 from tests.fakes.cloud import Fault
@@ -9,7 +9,7 @@ from tests.fakes.cloud import Fault
 @pytest.fixture(autouse=True)
 def patient_plans(monkeypatch):
     """On a busy machine a plan would go on without the account's zones."""
-    monkeypatch.setattr(zones, "_PATIENCE", 120)
+    monkeypatch.setattr(offers, "_ZONES_TIMEOUT", 120)
 
 
 async def places(user, **wanted):
@@ -32,7 +32,7 @@ async def test_zones_get_the_accounts_names_and_regions_that_it_has_not_enabled_
     assert "us-east-1c; nearest: us-east-1a, us-east-1b" in await why_not(user, zone="us-east-1c")
     assert len(user.bed.calls) == calls, "only the first plan asks"
 
-    zones._memories.clear()  # As for the next engine.
+    offers._zone_cache.clear()  # As for the next engine.
     assert len(await places(user)) == 3
     assert user.bed.calls[calls:] == ["GetCallerIdentity"]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.provision.aws import images
+from core.provision.aws import creation
 from core.provision.aws.api import Api
 from core.provision.capabilities import CannotSwitch
 from skytui.task.images import Images
@@ -39,7 +39,7 @@ async def test_without_ssm_the_same_images_are_found_by_owner_and_name(user):
 
     async def chosen():
         return [
-            await images.choose(api, Images(f"skypilot:{kind}-ubuntu-{release}", None), hardware, efa=False)
+            await creation.choose_image(api, Images(f"skypilot:{kind}-ubuntu-{release}", None), hardware, efa=False)
             for kind in ("cpu", "gpu", "neuron")
             for release in ("2204", "2404")
             for arch in ("x86_64", "arm64")

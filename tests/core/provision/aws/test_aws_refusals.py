@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from core.provision.aws import teardown
+from core.provision.aws import machines
 from core.provision.aws.session import Session
 from core.provision.contract import Lingering, MachineState
 from skytui.model.errors import (
@@ -133,7 +133,7 @@ async def test_a_start_waits_for_a_stop_and_does_not_wait_for_what_was_terminate
 
 
 async def test_down_does_not_wait_for_an_instance_that_is_slow_to_shut_down(user, monkeypatch):
-    monkeypatch.setattr(teardown, "_PATIENCE", 0)
+    monkeypatch.setattr(machines, "_SHUTDOWN_WAIT", 0)
     user.box.configure(provision={"provider_timeout": 5})
     order, [machine] = await user.launch()
     user.bed.lag = 600

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from core.provision.base import cloud_init
-from core.provision.gcp import hardware
+from core.provision.gcp import offers
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope
 from skytui.model.resources import Accelerator, Resources
 from tests.fakes.cloud import Fault
@@ -49,7 +49,7 @@ async def test_each_gpu_gets_its_host_price_disk_and_network_card(gcp, user):
         [user_data] = (
             yaml.safe_load(item["value"]) for item in sent["metadata"]["items"] if item["key"] == "user-data"
         )
-        assert user_data["bootcmd"] == [cloud_init.PYTHON_HEADERS] + [hardware.CLOSED_DRIVER] * (gpu == "V100")
+        assert user_data["bootcmd"] == [cloud_init.PYTHON_HEADERS] + [offers.CLOSED_DRIVER] * (gpu == "V100")
         assert "[Login]\nRemoveIPC=no\n" in [file["content"] for file in user_data["write_files"]]
 
 

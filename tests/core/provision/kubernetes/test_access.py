@@ -9,8 +9,7 @@ import subprocess
 import pytest
 
 from core.provision.contract import Attachment, MachineState
-from core.provision.kubernetes.mirror import mirror_of
-from core.provision.kubernetes.place import Place
+from core.provision.kubernetes.api import KubeClient, watch_cache
 from core.provision.port_policy import PortRules
 from skytui.model.errors import BadCredentials, Offline, Scope
 from skytui.model.resources import EVERYONE, Opening, Resources
@@ -128,7 +127,7 @@ def notes(namespace):
 
 
 async def test_a_watch_goes_on_after_a_410(user, notes, monkeypatch):
-    api, path, events = Place(user.context(), None).api, f"/apis/{notes}/v1/notes", []
+    api, path, events = KubeClient(user.context(), None).api, f"/apis/{notes}/v1/notes", []
     real = api.lines
 
     def outdated(path, query, silence):
@@ -138,7 +137,7 @@ async def test_a_watch_goes_on_after_a_410(user, notes, monkeypatch):
 
     monkeypatch.setattr(api, "lines", outdated)
     api.call("POST", path, body={"apiVersion": f"{notes}/v1", "kind": "Note", "metadata": {"name": "first"}})
-    mirror = mirror_of(api, path, {}, lambda body: body["metadata"]["name"])
+    mirror = watch_cache(api, path, {}, lambda body: body["metadata"]["name"])
     await eventually(lambda: mirror.now() and events)
     assert events[0]["object"]["code"] == 410
     api.call("POST", path, body={"apiVersion": f"{notes}/v1", "kind": "Note", "metadata": {"name": "later"}})

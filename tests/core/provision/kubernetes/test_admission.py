@@ -5,8 +5,8 @@ import json
 import pytest
 from msgspec.structs import replace
 
-from core.provision.kubernetes import admission
-from core.provision.kubernetes.nodes import DISK, Stock
+from core.provision.kubernetes import manifest
+from core.provision.kubernetes.nodes import DISK, NodeInventory
 from skytui.model.errors import NoCapacity
 from skytui.model.resources import Resources
 
@@ -40,7 +40,7 @@ async def test_a_small_default_disk_is_raised_and_disk_size_is_requested(user, n
     pod, launch = await admitted(user, namespace)
     assert "evicted once it has written 1 GB" in "\n".join(launch.log)
     pod["spec"]["containers"].insert(0, {"name": "vault-agent"})
-    assert "has added vault-agent to the pod" in admission.warnings(pod, launch.order)[1]
+    assert "has added vault-agent to the pod" in manifest.admission_warnings(pod, launch.order)[1]
 
 
 async def test_a_taint_rules_a_context_out_only_if_admission_adds_no_toleration(user, namespace, monkeypatch):
@@ -49,8 +49,8 @@ async def test_a_taint_rules_a_context_out_only_if_admission_adds_no_toleration(
         taint = {"key": "team", "value": "vision", "effect": "NoSchedule"}
         return [replace(node, taints=[taint]) for node in await real_nodes(stock)]
 
-    real_nodes = Stock.nodes
-    monkeypatch.setattr(Stock, "nodes", tainted)
+    real_nodes = NodeInventory.nodes
+    monkeypatch.setattr(NodeInventory, "nodes", tainted)
     (ruled_out,) = (await user.provider().offers(Resources(), 1)).ruled_out
     assert ruled_out.reason.startswith("taints (team) or")
     assert not namespace.get("pods")

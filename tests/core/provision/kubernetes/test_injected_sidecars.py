@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.provision.kubernetes.place import Place
+from core.provision.kubernetes.api import KubeClient
 from skytui.model.errors import BadRequest, NeedsConsent
 from skytui.model.resources import Autostop, Resources
 from tests.support.clouds import launch_log
@@ -12,7 +12,7 @@ DOWN = Autostop(idle_minutes=60, down=True)
 
 def inject():
     """The test cluster has no webhook, so the container is added on the way to it."""
-    ensure = Place.ensure
+    ensure = KubeClient.ensure
 
     async def with_sidecar(place, kind, body):
         if kind == "pods":
@@ -21,7 +21,7 @@ def inject():
             spec |= {"containers": [sidecar, *spec["containers"]], "terminationGracePeriodSeconds": 0}
         return await ensure(place, kind, body)
 
-    Place.ensure = with_sidecar
+    KubeClient.ensure = with_sidecar
 
 
 def test_its_autodown_needs_consent_and_is_shown_as_the_engines(kube, namespace):

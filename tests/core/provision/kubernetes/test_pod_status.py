@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.provision.kubernetes.pod_status import ended_itself, has_ended, obstacle, why_ended
+from core.provision.kubernetes.pod_status import ended_itself, has_ended, startup_error, why_ended
 from skytui.model.errors import BadRequest, NoCapacity
 
 
@@ -26,12 +26,12 @@ PREEMPTED = {"type": "DisruptionTarget", "status": "True", "reason": "Preemption
 )
 def test_an_ending_has_its_reason_and_fails_a_launch_over(ended, reason):
     assert why_ended(ended) == reason
-    assert isinstance(obstacle(ended), NoCapacity)
+    assert isinstance(startup_error(ended), NoCapacity)
 
 
 def test_a_pull_that_may_yet_succeed_is_waited_for():
     def pulling(message):
-        return obstacle(pod({"waiting": {"reason": "ErrImagePull", "message": message}}))
+        return startup_error(pod({"waiting": {"reason": "ErrImagePull", "message": message}}))
 
     assert pulling("unexpected status code: 429 Too Many Requests") is None
     assert pulling("dial tcp: i/o timeout") is None
@@ -40,7 +40,7 @@ def test_a_pull_that_may_yet_succeed_is_waited_for():
 
 def test_an_image_that_cri_o_refuses_to_look_up_is_final():
     said = 'Failed to inspect image "": rpc error: short name mode is enforcing, but image name big:1 is ambiguous'
-    error = obstacle(pod({"waiting": {"reason": "ImageInspectError", "message": said}}))
+    error = startup_error(pod({"waiting": {"reason": "ImageInspectError", "message": said}}))
     assert "Cannot pull the image big:1: rpc error: short name mode" in str(error)
 
 

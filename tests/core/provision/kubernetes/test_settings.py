@@ -1,5 +1,5 @@
 from core.provision.contract import ProviderContext
-from core.provision.kubernetes.place import Place
+from core.provision.kubernetes.api import KubeClient
 from skytui.config.load import load_config
 from skytui.config.pod_config import merge_pods
 
@@ -27,7 +27,7 @@ def test_pod_configs_add_up_from_the_config_the_context_and_the_task(sandbox):
     sandbox.env["KUBECONFIG"] = str(sandbox.write("kubeconfig", KUBECONFIG))
     spec = {"tolerations": [{"key": "task"}], "containers": [{"env": [{"name": "A", "value": "2"}]}]}
     config = load_config(sandbox.home, sandbox.caller, {"kubernetes": {"pod_config": {"spec": spec}}})
-    place = Place(ProviderContext(sandbox.home, sandbox.caller, config.settings, None), "a.b/c")
+    place = KubeClient(ProviderContext(sandbox.home, sandbox.caller, config.settings, None), "a.b/c")
     assert (place.namespace, place.settings.provision_timeout) == ("team", -1)
     spec = place.settings.pod_config["spec"]
     assert [each["key"] for each in spec["tolerations"]] == ["everywhere", "task", "here"]

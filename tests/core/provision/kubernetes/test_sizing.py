@@ -4,9 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from core.provision.kubernetes.accelerators import AMD, NVIDIA, TPU, kind_named, kind_on
-from core.provision.kubernetes.nodes import GB, Node
-from core.provision.kubernetes.sizing import sizings
+from core.provision.kubernetes.nodes import AMD, GB, NVIDIA, TPU, Node, kind_named, kind_on
+from core.provision.kubernetes.offers import sizings
 from skytui.model.cloud_settings.kubernetes import ContextSettings
 from skytui.model.errors import BadRequest, NoCapacity
 from skytui.model.resources import Amount, Resources

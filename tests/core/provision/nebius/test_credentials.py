@@ -39,7 +39,7 @@ async def test_without_files_check_gives_the_fix_and_loads_no_sdk(sandbox):
 
 async def test_without_the_sdk_check_says_how_to_install_it(sandbox, put, monkeypatch):
     for name in list(sys.modules):
-        if name.startswith(("nebius.", "core.provision.nebius.api")):
+        if name.startswith(("nebius.", "core.provision.nebius.api", "core.provision.nebius.client")):
             monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "nebius", None)
     sandbox.configure(nebius={"endpoint": "http://127.0.0.1:9"})

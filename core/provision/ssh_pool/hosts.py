@@ -1,0 +1,178 @@
+"""Inspects a pool's hosts: whether they answer, what they have, who leases them, and whether they suit a task."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from core.agent.host import lease
+from core.agent.methods import Methods
+from core.provision.base import own_hardware
+from core.provision.contract import ProviderContext
+from core.remote.aliases import resolve_pool_host
+from core.remote.channel import Channel
+from core.remote.target import SshTarget
+from skytui.model.errors import AccessDenied, HostRefused, NodeError, Unreachable
+from skytui.model.infra import GpuStock, Host
+from skytui.model.offer import Shape
+from skytui.model.resources import Resources
+from skytui.model.settings import PoolHost
+
+_HARDWARE_TTL = 30  # Someone may begin to use a GPU.
+_STRAGGLER_WAIT = 0.5  # Once enough hosts have answered, for a better one that is slower.
+
+_COALESCE = 0.1
+
+
+class _HostInfo(NamedTuple):
+    target: SshTarget
+    channel: Channel
+    hardware: dict[str, Any]
+    holder: dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Probe:
+    host: PoolHost
+    target: SshTarget | None = None
+    shape: Shape | None = None
+    objection: str = ""
+    silent: bool = False  # It did not answer, and may yet.
+    busy: bool = False  # It would do, but for its lease or for others' use of its GPUs.
+
+
+async def _inspect_host(host: PoolHost, context: ProviderContext, *, needs_gpus: bool) -> _HostInfo:
+    """Raises Unreachable or NodeError."""
+    connection, channel = await context.link(await resolve_pool_host(host, context.caller))
+    hardware = channel.hardware
+    if not hardware or time.monotonic() - hardware["read_at"] > _HARDWARE_TTL:
+        hardware = await channel.call("", Methods.hardware, needs_gpus=needs_gpus, shared=True)
+        hardware["read_at"] = time.monotonic()
+    channel.hardware = None if hardware["gpu_error"] or hardware["taken"] else hardware
+    return _HostInfo(connection.target, channel, hardware, await channel.call("", Methods.lease_holder))
+
+
+async def probe_all(
+    hosts: Sequence[PoolHost], wanted: Resources, enough: int, context: ProviderContext
+) -> Sequence[Probe]:
+    """In the file's order. A host that is down delays nothing while others will do."""
+    tasks = [asyncio.create_task(_probe(host, wanted, context, several=enough > 1)) for host in hosts]
+    try:
+        for next_answer in asyncio.as_completed(tasks):
+            enough -= not (await next_answer).objection
+            if enough <= 0:
+                await asyncio.wait(tasks, timeout=_STRAGGLER_WAIT)
+                break
+        return [task.result() for task in tasks if task.done()]
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _probe(host: PoolHost, wanted: Resources, context: ProviderContext, *, several: bool) -> Probe:
+    if wanted.max_hourly_cost and host.price_per_hour > wanted.max_hourly_cost:
+        return Probe(host, objection=f"{host.address}: it costs more than max_hourly_cost")
+    try:
+        target, channel, hardware, holder = await _inspect_host(host, context, needs_gpus=bool(wanted.accelerator))
+        lack = await _missing_feature(host, channel, wanted, context, several=several)
+    except (Unreachable, NodeError) as error:
+        final = isinstance(error, HostRefused | AccessDenied | NodeError)
+        said = str(error if final else error.message).removesuffix(".")
+        named = host.address in said
+        return Probe(host, objection=said if named else f"{host.address}: {said}", silent=not final)
+    misfit = own_hardware.misfit(hardware | {"taken": []}, wanted) or lack
+    objection = misfit or (holder is not None and describe_lease(holder)) or own_hardware.misfit(hardware, wanted)
+    shape = own_hardware.shape_of(hardware)
+    return Probe(
+        host, target, shape, f"{host.address}: {objection}" if objection else "", busy=bool(objection and not misfit)
+    )
+
+
+async def _missing_feature(
+    host: PoolHost, channel: Channel, wanted: Resources, context: ProviderContext, *, several: bool
+) -> str | None:
+    lack: str | None = await channel.call("", Methods.logout_problem)
+    if wanted.image_id and not lack:  # Only a container's gets this far.
+        gpus, network = bool(wanted.accelerator), several or bool(wanted.ports)
+        lack = await channel.call("", Methods.docker_problem, needs_gpus=gpus, needs_network=network)
+    if context.needs_fuse and not lack:
+        lack = await channel.call("", Methods.fuse_problem, for_container=bool(wanted.image_id))
+    if context.mount_targets and not (lack or wanted.image_id):
+        lack = await channel.call("", Methods.mount_problem, targets=context.mount_targets, may_sudo=host.sudo)
+    return lack
+
+
+def best_first(probes: Sequence[Probe]) -> list[Probe]:
+    """The cheapest, and of those the ones with the fewest GPUs, so that a small job leaves the big hosts free."""
+    fitting = [probe for probe in probes if not probe.objection]
+    return sorted(fitting, key=lambda probe: (probe.host.price_per_hour, len(probe.shape.gpus) if probe.shape else 0))
+
+
+def objections(probes: Sequence[Probe]) -> str:
+    return "; ".join(probe.objection for probe in probes if probe.objection) or "it has too few hosts"
+
+
+def _lessee(holder: dict[str, Any]) -> str:
+    return f"cluster {holder.get('cluster', '?')} of {holder.get('owner', '?')}"
+
+
+def describe_lease(holder: dict[str, Any]) -> str:
+    return f"it is leased to {_lessee(holder)} (in {lease.PATH} there)"
+
+
+async def follow_hosts(pool: Sequence[PoolHost], context: ProviderContext) -> AsyncIterator[Sequence[Host]]:
+    """Each host is asked by itself, so one that is down delays no other."""
+    hosts = [Host(name=host.address, ready=None) for host in pool]
+    news: asyncio.Queue[tuple[int, Host] | Exception] = asyncio.Queue()
+
+    async def keep_asking(index: int) -> None:
+        while True:
+            try:
+                look = await _inspect_host(pool[index], context, needs_gpus=True)
+                news.put_nowait((index, _reachable_host(pool[index], look)))
+            except (Unreachable, NodeError) as error:
+                news.put_nowait((index, _unreachable_host(pool[index], error)))
+            except Exception as error:
+                news.put_nowait(error)
+                return
+            await asyncio.sleep(context.settings.provision.watch_interval)
+
+    tasks = [asyncio.create_task(keep_asking(index)) for index in range(len(pool))]
+    try:
+        told = None
+        while True:
+            if told != hosts:
+                told = list(hosts)
+                yield told
+            items = [await news.get()]
+            await asyncio.sleep(_COALESCE)
+            for item in items + [news.get_nowait() for _ in range(news.qsize())]:
+                if isinstance(item, Exception):
+                    raise item
+                hosts[item[0]] = item[1]
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+def _unreachable_host(host: PoolHost, error: Unreachable | NodeError) -> Host:
+    subject, _, rest = str(error).partition(": ")
+    return Host(name=host.address, ready=False, note=rest if rest and subject.endswith(host.address) else str(error))
+
+
+def _reachable_host(host: PoolHost, look: _HostInfo) -> Host:
+    shape, leased = own_hardware.shape_of(look.hardware), look.holder is not None
+    unused: dict[str, Any] = look.hardware | {"taken": []}
+    counts = Counter(gpu.name for gpu in own_hardware.shape_of(unused).gpus)
+    free = Counter(() if leased else (gpu.name for gpu in shape.gpus))
+    missing = own_hardware.missing_gpus(unused if leased else look.hardware)
+    notes = [f"leased to {_lessee(look.holder or {})}" if leased else "", missing]
+    return Host(
+        name=host.address,
+        note="; ".join(filter(None, notes)),
+        cpus=shape.cpus,
+        memory_gb=shape.memory_gb,
+        gpus=tuple(GpuStock(name=name, total=count, free=free[name]) for name, count in counts.items()),
+    )
