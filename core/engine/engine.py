@@ -13,7 +13,7 @@ from core.engine.buckets.calls import BucketCalls
 from core.engine.buckets.controller import BucketController
 from core.engine.budgets.controller import BudgetController
 from core.engine.context import EngineContext
-from core.engine.faults import surviving
+from core.engine.controller import surviving
 from core.engine.managed.calls import ManagedCalls
 from core.engine.managed.controller import ManagedJobController
 from core.engine.monitor.cluster_poller import ClusterPoller

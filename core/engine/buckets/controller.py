@@ -12,7 +12,7 @@ from core.engine.buckets import deletion
 from core.engine.buckets.grants import Grant
 from core.engine.buckets.planning import BucketAccess
 from core.engine.context import EngineContext
-from core.engine.faults import surviving
+from core.engine.controller import surviving
 from core.engine.state.records import Placement
 from core.provision.object_stores.contract import Sight
 from core.provision.object_stores.handles import handle_on

@@ -4,7 +4,7 @@ import logging
 import time
 
 from core.engine.context import EngineContext
-from core.engine.faults import surviving
+from core.engine.controller import surviving
 from core.engine.monitor.reconcile import Transition
 from core.engine.operations.runner import Runner
 from core.engine.operations.steps.budget import winding_up_time

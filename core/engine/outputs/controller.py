@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from core.engine.context import EngineContext
-from core.engine.faults import surviving
+from core.engine.controller import surviving
 from core.engine.managed.records import Records
 from core.engine.monitor.watcher import WATCHED
 from core.engine.operations.runner import ITSELF, Runner

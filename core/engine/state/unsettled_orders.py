@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager
 import msgspec
 from msgspec import Struct
 
-from core.engine.faults import surviving
+from core.engine.controller import surviving
 from core.engine.state.records import Access, Placement
 from core.provision.contract import Machine, Order, Provider
 from core.store.records import Store

@@ -9,7 +9,7 @@ from secrets import token_hex
 import msgspec
 
 from core.engine.context import EngineContext
-from core.engine.faults import surviving
+from core.engine.controller import surviving
 from core.engine.operations.runner import Runner
 from core.engine.trial import cleanup
 from core.engine.trial.checks import Checks

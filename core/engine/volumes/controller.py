@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.engine.faults import surviving
+from core.engine.controller import surviving
 from core.engine.volumes.access import provider_of
 from core.provision.contract import Machine
 from skytui.model.errors import BadCredentials, BadInput, EngineError, Offline, SkytuiError, Transient
