@@ -1,10 +1,9 @@
 """Work on buckets that nobody waits for: deleting those whose time is up, and renewing nodes' short-lived keys."""
 
-import asyncio
 import contextlib
-import logging
 import time
 from collections.abc import Callable, Coroutine
+from functools import partial
 from typing import Any
 
 from core.agent.methods import Methods
@@ -12,31 +11,34 @@ from core.engine.buckets import deletion
 from core.engine.buckets.grants import Grant
 from core.engine.buckets.planning import BucketAccess
 from core.engine.context import EngineContext
-from core.engine.controller import surviving
+from core.engine.controller import Controller, KeyedTasks
 from core.engine.state.records import Placement
 from core.provision.object_stores.contract import Sight
 from core.provision.object_stores.handles import handle_on
 from core.provision.registry import provider_for
 from core.remote.concurrency import each
-from skytui.model.errors import BadCredentials, SkytuiError
+from skytui.model.errors import BadCredentials
 from skytui.model.states import ClusterStatus
 
-log = logging.getLogger(__name__)
 _PAUSE = 120
 
 
-class BucketController:
+class BucketController(Controller):
     def __init__(self, engine: EngineContext) -> None:
         self._engine = engine
-        self._chores: dict[str, tuple[float, asyncio.Task[None]]] = {}
+        self._tasks = KeyedTasks[str]("Work on {}", longest_pause=None)  # Retries must not keep the engine running.
+        self._not_before: dict[str, float] = {}
 
     @property
     def busy(self) -> bool:
-        return any(not task.done() for _, task in self._chores.values())
+        return bool(self._tasks)
+
+    async def close(self) -> None:
+        await self._tasks.close()
 
     def tick(self) -> None:
         engine, now = self._engine, time.time()
-        self._chores = {key: chore for key, chore in self._chores.items() if now < chore[0] or not chore[1].done()}
+        self._not_before = {name: at for name, at in self._not_before.items() if now < at}
         for uri, bucket in engine.buckets.made.items():
             if deletion.is_due(engine, uri) and not engine.buckets.locks[uri].locked():
                 self._begin(f"{uri} of {bucket.used_at}", deletion.delete, engine, uri)
@@ -45,16 +47,10 @@ class BucketController:
             if expires and engine.clusters.live[cluster_id].status is ClusterStatus.UP:
                 self._begin(f"the keys of cluster {cluster_id}", self._renew, cluster_id)
 
-    def _begin(self, name: str, work: Callable[..., Coroutine[Any, Any, object]], *arguments: object) -> None:
-        async def attempt() -> None:
-            with surviving(f"Work on {name}"):
-                try:
-                    await work(*arguments)
-                except SkytuiError as error:
-                    log.info("Work on %s failed, and is tried again: %s", name, error)
-
-        if name not in self._chores:
-            self._chores[name] = (time.time() + _PAUSE, asyncio.create_task(attempt()))
+    def _begin(self, name: str, work: Callable[..., Coroutine[Any, Any, Any]], *arguments: object) -> None:
+        if name not in self._not_before:
+            self._not_before[name] = time.time() + _PAUSE
+            self._tasks.start(name, partial(work, *arguments))
 
     async def _renew(self, cluster_id: str) -> None:
         placement = self._engine.clusters.placements.get(cluster_id)

@@ -1,24 +1,21 @@
 """Ends a cluster whose budget has run out, where its nodes do not: during a launch, or when they do not answer."""
 
-import logging
 import time
 
 from core.engine.context import EngineContext
-from core.engine.controller import surviving
+from core.engine.controller import Controller, guarded
 from core.engine.monitor.reconcile import Transition
 from core.engine.operations.runner import Runner
 from core.engine.operations.steps.budget import winding_up_time
 from skytui import budgets
 from skytui.model.cluster import Cluster
-from skytui.model.errors import SkytuiError
 from skytui.model.states import ClusterStatus
 
-log = logging.getLogger(__name__)
 _RUNNING = (ClusterStatus.LAUNCHING, ClusterStatus.UP, ClusterStatus.UNREACHABLE, ClusterStatus.FAILED)
 _TIME_TO_HEAR = 10  # For the news that the nodes are at it, or were while no engine ran.
 
 
-class BudgetController:
+class BudgetController(Controller):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
         self._engine = engine
         self._runner = runner
@@ -34,11 +31,8 @@ class BudgetController:
         }
         self._overdue_since = {key: self._overdue_since.get(key, time.monotonic()) for key in overdue}
         for cluster_id, reason in overdue.items():
-            with surviving(f"Ending cluster {cluster_id} for its budget"):
-                try:
-                    self._enforce(self._engine.clusters.live[cluster_id], reason)
-                except SkytuiError as error:  # A full disk, say. The next tick tries again.
-                    log.warning("Cannot end cluster %s for its budget: %s", cluster_id, error)
+            with guarded(f"Ending cluster {cluster_id} for its budget"):
+                self._enforce(self._engine.clusters.live[cluster_id], reason)
 
     def _enforce(self, cluster: Cluster, reason: str) -> None:
         for run in self._runner.runs_on(cluster.id, ["launch", "start", "exec"]):

@@ -5,13 +5,16 @@ import contextlib
 import os
 import signal
 import time
+from functools import partial
 from typing import cast
 
 from core.agent.base.masking import Masker
 from core.engine.context import EngineContext
+from core.engine.controller import KeyedTasks
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.operations.jobs import not_overridden
+from core.remote.concurrency import in_background
 from skytui import display
 from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedJob
@@ -78,30 +81,22 @@ class Callbacks:
     def __init__(self, engine: EngineContext, records: Records) -> None:
         self._engine = engine
         self._records = records
-        self.latest: dict[int, asyncio.Task[None]] = {}  # By job. Each waits for the one before it.
+        self.tasks = KeyedTasks[int]("The callback of managed job {}", longest_pause=None)
         self._room = asyncio.Semaphore(_MOST_AT_ONCE)
-        self._children: set[asyncio.Task[None]] = set()
 
     def announce(self, job: ManagedJob) -> None:
         submission = self._records.submission(job.id)
         if submission.request.tasks[job.stage].event_callback:
             with contextlib.suppress(SkytuiError):  # Its secrets are gone, which fails the job.
                 task = self._records.submissions.task(submission, job.stage)
-                self.latest[job.id] = asyncio.create_task(
-                    self._in_turn(job, task, submission.caller, self.latest.get(job.id))
-                )
+                self.tasks.enqueue(job.id, partial(self._run_and_log, job, task, submission.caller))
 
-    async def _in_turn(self, job: ManagedJob, task: Task, caller: Caller, before: asyncio.Task[None] | None) -> None:
-        if before:
-            await asyncio.wait([before])
+    async def _run_and_log(self, job: ManagedJob, task: Task, caller: Caller) -> None:
         try:
             async with self._room:
                 report = await self._run(job, task, caller)
         except OSError as error:
             report = f"could not be run: {error}\n"
-        finally:
-            if self.latest[job.id] is asyncio.current_task():
-                del self.latest[job.id]
         self._log(job, report)
 
     def _log(self, job: ManagedJob, report: str) -> None:
@@ -146,7 +141,5 @@ class Callbacks:
                     self._log(job, f"a process that it left running printed\n{output}")
 
         await _happens(script.silent, time.monotonic() + _LINGER)
-        children = asyncio.create_task(see_children_out())
-        self._children.add(children)
-        children.add_done_callback(self._children.discard)
+        in_background(see_children_out())
         return f"{f'exited with code {process.get_returncode()}' if in_time else late}\n{script.take_output(task)}"

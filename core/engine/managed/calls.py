@@ -1,6 +1,5 @@
 """The engine's calls for managed jobs."""
 
-import asyncio
 import re
 import time
 from collections.abc import AsyncIterator
@@ -86,8 +85,8 @@ class ManagedCalls:
 
     async def callback_log(self, caller: Caller, job_id: int) -> str:
         job = self._records.find(job_id)
-        if job.status.ended and (last := self._scheduler.callbacks.latest.get(job_id)):
-            await asyncio.wait([last])
+        if job.status.ended:
+            await self._scheduler.callbacks.tasks.wait(job_id)
         return self._engine.logs.text(self._engine.home.callback_log(job_id))
 
     def _last_with_files(self) -> int:

@@ -1,28 +1,27 @@
 """Takes managed jobs from attempt to attempt: into a queue, out of it, and to a shepherd."""
 
-import asyncio
-import functools
 import logging
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from core.engine.context import EngineContext
+from core.engine.controller import Controller, KeyedTasks, Postponed, guarded, postponing
 from core.engine.managed import outputs, supervisor
 from core.engine.managed.attempt_handle import AttemptHandle
 from core.engine.managed.attempts import Starter
 from core.engine.managed.callbacks import Callbacks
 from core.engine.managed.records import Records
 from core.engine.operations.runner import Runner
-from core.engine.pools.controller import Pools
-from skytui.model.errors import DiskFull, EngineError, InvalidFile, SkytuiError
+from core.engine.pools.controller import PoolController
+from skytui.model.errors import EngineError, SkytuiError
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 
 log = logging.getLogger(__name__)
-_PAUSE_AFTER_FAULT = 10
 
 
-class ManagedJobController:
+class ManagedJobController(Controller):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
         self._engine = engine
         self._runner = runner
@@ -30,27 +29,24 @@ class ManagedJobController:
         self._starter = Starter(engine, runner, self.records)
         self.callbacks = Callbacks(engine, self.records)
         self.records.on_status = self.callbacks.announce
-        self.pools = Pools(engine, runner, self.records, self._starter, self._begin)
-        self._supervisors: dict[int, asyncio.Task[None]] = {}
+        self.pools = PoolController(engine, runner, self.records, self._starter, self._begin)
+        self._supervisors = KeyedTasks[int]("Supervising managed job {}", longest_pause=10)
 
     @property
     def busy(self) -> bool:
-        return bool(self.records.jobs or self.records.pools or self.callbacks.latest)
+        return bool(self.records.jobs or self.callbacks.tasks)
 
     def resume(self) -> None:
-        self.pools.resume()
         jobs = list(self.records.jobs.values())
         for job in filter(_has_attempt, jobs):
             if not job.pool:
                 self._engine.launch_limiter.resume(job.id)
-            self._supervise(job.id)
+            self._supervisors.start(job.id, partial(self._supervise, job.id))
         self.queue([job for job in jobs if not _has_attempt(job)])
         self.records.submissions.collect()
 
-    def close(self) -> None:
-        self.pools.close()
-        for task in self._supervisors.values():
-            task.cancel()
+    async def close(self) -> None:
+        await self._supervisors.close()
 
     def queue(self, jobs: Iterable[ManagedJob]) -> None:
         latest = None
@@ -59,7 +55,7 @@ class ManagedJobController:
                 self.pools.queue(job)
             else:
                 latest = job
-                begin = functools.partial(self._begin, job.id, self._starter.on_new_cluster)
+                begin = partial(self._begin, job.id, self._starter.on_new_cluster)
                 self._engine.launch_limiter.queue(job.id, job.priority, begin)
         if latest:
             self._engine.launch_limiter.limits = self._engine.context(
@@ -81,13 +77,10 @@ class ManagedJobController:
         if job is None:  # Cancelled while it waited.
             return False
         try:
-            self._engine.store.require_saved()
-            start(job)
-        except DiskFull as error:
-            self.records.update(job_id, reason=f"waiting for room: {error.message}")
-            raise
-        except InvalidFile as error:
-            self.records.update(job_id, reason=f"waiting for the config to be mended: {error}")
+            with postponing(lambda reason: self.records.update(job_id, reason=reason)):
+                self._engine.store.require_saved()
+                start(job)
+        except Postponed:
             raise
         except SkytuiError as error:
             self._end(job_id, JobStatus.FAILED, str(error))
@@ -96,7 +89,7 @@ class ManagedJobController:
             log.exception("Managed job %d could not begin", job_id)
             self._end(job_id, JobStatus.FAILED, str(EngineError.unexpected(error)))
             return False
-        self._supervise(job_id)
+        self._supervisors.enqueue(job_id, partial(self._supervise, job_id))
         return True
 
     def _end(self, job_id: int, status: JobStatus, reason: str, cancelled_by: str = "") -> ManagedJob:
@@ -105,23 +98,12 @@ class ManagedJobController:
             job_id, status=status, reason=reason, cancelled_by=cancelled_by, ended_at=time.time(), output_folder=folder
         )
 
-    def _supervise(self, job_id: int) -> None:
-        self._supervisors[job_id] = asyncio.create_task(self._see_through(job_id))
-
-    async def _see_through(self, job_id: int) -> None:
-        while True:
-            try:
-                job = await supervisor.supervise_attempt(
-                    AttemptHandle(self._engine, self._runner, self.records, job_id)
-                )
-                break
-            except Exception as error:  # A full disk, say. Its machines must not be left to themselves.
-                log.error("Managed job %d is held up: %s", job_id, error, exc_info=not isinstance(error, EngineError))
-                await asyncio.sleep(_PAUSE_AFTER_FAULT)
-        del self._supervisors[job_id]
-        self._engine.launch_limiter.leave(job_id)
-        self.pools.release(job)
-        self.queue([] if job.status.ended else [job])
+    async def _supervise(self, job_id: int) -> None:
+        job = await supervisor.supervise_attempt(AttemptHandle(self._engine, self._runner, self.records, job_id))
+        with guarded(f"Queueing managed job {job_id}"):  # A retry would conclude the same attempt twice.
+            self._engine.launch_limiter.leave(job_id)
+            self.pools.release(job)
+            self.queue([] if job.status.ended else [job])
 
 
 def _has_attempt(job: ManagedJob) -> bool:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from core.provision.base.tags import slug
 from skytui import budgets
 from skytui.model.cluster import Culprit
+from skytui.model.errors import DiskFull, Failure
 from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.resources import Budget, JobRecovery
 from skytui.model.states import JobStatus
@@ -90,14 +91,14 @@ def recovery_of(task: Task) -> JobRecovery:
     return next((each.job_recovery for each in task.resources if each.job_recovery), JobRecovery())
 
 
-def decide(job: ManagedJob, recovery: JobRecovery, *, lacked_room: bool = False) -> Next:
-    """Its latest attempt has an outcome. It `lacked_room` if its launch failed for our own full disk."""
+def decide(job: ManagedJob, recovery: JobRecovery, failure: Failure | None = None) -> Next:
+    """Return what follows the job's latest attempt. `failure` is that of the attempt's launch."""
     attempt = job.attempts[-1]
     assert attempt.outcome
     goes_on = Next(JobStatus.RECOVERING, attempt.reason, job.stage)
     if attempt.outcome == "succeeded" and job.stage + 1 < len(job.stages):
         goes_on = Next(JobStatus.PENDING, "", job.stage + 1)
-    elif not _deserves_another(job, recovery, lacked_room):
+    elif not _deserves_another(job, recovery, failure):
         # An attempt knows only what was left for it, and the user only the whole.
         reason = (attempt.outcome == "timer" and _used_up(job)) or attempt.reason
         return Next(_ENDINGS[attempt.outcome], reason, job.stage)
@@ -111,10 +112,10 @@ def decide(job: ManagedJob, recovery: JobRecovery, *, lacked_room: bool = False)
     return goes_on
 
 
-def _deserves_another(job: ManagedJob, recovery: JobRecovery, lacked_room: bool) -> bool:
+def _deserves_another(job: ManagedJob, recovery: JobRecovery, failure: Failure | None) -> bool:
     attempts = [each for each in job.attempts if each.stage == job.stage]
     if attempts[-1].outcome == "not launched":
-        return lacked_room
+        return failure is not None and isinstance(failure.to_error(), DiskFull)
     if attempts[-1].outcome == "lost":
         return recovery.strategy != "none"
     failures = [each for each in attempts if each.outcome in ("failed", "failed setup")]

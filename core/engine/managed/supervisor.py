@@ -8,7 +8,6 @@ from core.engine.managed.attempt_handle import AttemptHandle
 from core.engine.managed.cleanup import wind_up
 from core.engine.managed.diagnosis import AttemptResult, AttemptState
 from core.remote.concurrency import is_set_within
-from skytui.model.errors import DiskFull
 from skytui.model.managed import ManagedJob
 from skytui.model.states import ClusterStatus, JobStatus
 
@@ -40,8 +39,8 @@ async def supervise_attempt(handle: AttemptHandle) -> ManagedJob:
 
 
 def _decide(handle: AttemptHandle) -> policy.Next:
-    recovery, failure = policy.recovery_of(handle.submission.request.tasks[handle.job.stage]), handle.operation.failure
-    return policy.decide(handle.job, recovery, lacked_room=isinstance(failure and failure.to_error(), DiskFull))
+    recovery = policy.recovery_of(handle.submission.request.tasks[handle.job.stage])
+    return policy.decide(handle.job, recovery, handle.operation.failure)
 
 
 async def _watch(handle: AttemptHandle) -> AttemptResult:

@@ -1,13 +1,15 @@
 """Keeps listing rented machines, to notice what was done to them elsewhere: also to those that we take for stopped."""
 
-import asyncio
-import logging
+import contextlib
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from core.engine.context import EngineContext
+from core.engine.controller import Controller, KeyedTasks, guarded
 from core.engine.monitor import firewalls, spot_prices
 from core.engine.monitor.reconcile import REMOVED, Transition
+from core.engine.monitor.watcher import WATCHED
 from core.engine.operations.runner import Runner
 from core.provision.contract import MachineState, MachineStatus
 from core.remote.concurrency import each
@@ -15,21 +17,19 @@ from skytui.model.errors import SkytuiError
 from skytui.model.states import ClusterStatus
 from skytui.sanitise import one_line
 
-log = logging.getLogger(__name__)
 _RESTING = (ClusterStatus.STOPPED, ClusterStatus.FAILED)
 
 
-class ClusterPoller:
+class ClusterPoller(Controller):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
         self._engine = engine
         self._runner = runner
-        self._looking: dict[str, asyncio.Task[None]] = {}
+        self._tasks = KeyedTasks[str]("Listing cluster {}", longest_pause=None)
         self._due = {False: 0.0, True: 0.0}  # Sooner for what waits to be recovered.
 
     def tick(self) -> None:
         """A provider that does not answer delays no other."""
         clusters, now = self._engine.clusters, time.time()
-        self._looking = {key: task for key, task in self._looking.items() if not task.done()}
         for managed in (False, True):
             if now < self._due[managed]:
                 continue
@@ -38,18 +38,34 @@ class ClusterPoller:
                 for cluster in clusters.live.values()
                 if clusters.placements[cluster.id].access and bool(cluster.managed_job or cluster.pool) == managed
             ]
-            for cluster_id in set(rented) - self._looking.keys():
-                self._looking[cluster_id] = asyncio.create_task(self._look(cluster_id))
+            for cluster_id in rented:
+                self._tasks.start(cluster_id, partial(self._look, cluster_id))
             if rented:
                 settings = self._engine.context(clusters.placements[rented[-1]].caller).settings
                 self._due[managed] = now + (settings.jobs if managed else settings.provision).watch_interval
+
+    @property
+    def busy(self) -> bool:
+        for cluster in self._engine.clusters.live.values():
+            placement = self._engine.clusters.placements[cluster.id]
+            # Timers fire with no engine, but only an engine restarts a daemon after a reboot, and copies the last logs.
+            has_work = cluster.autostop or cluster.budget or self._engine.jobs.open.get(cluster.id)
+            # A firewall rule for the user's address has to go when that address changes.
+            has_rule = placement.access and placement.ports and (placement.ports.address or not placement.ports.applied)
+            if cluster.status in WATCHED and (has_work or has_rule):
+                return True
+        return False
+
+    async def close(self) -> None:
+        await self._tasks.close()
 
     async def look_at_all(self) -> None:
         await each(map(self._look, list(self._engine.clusters.live)))
         await self._runner.conclusions()
 
     async def _look(self, cluster_id: str) -> None:
-        try:
+        # If a listing fails, the cluster keeps its status, and a banner says that the provider is out of reach.
+        with guarded(f"Listing cluster {cluster_id}"), contextlib.suppress(SkytuiError):
             if watcher := self._runner.watchers.by_cluster.get(cluster_id):
                 await watcher.refresh()
                 await firewalls.keep_right(self._engine, cluster_id)
@@ -60,10 +76,6 @@ class ClusterPoller:
                 machine_statuses = await self._runner.watchers.listings.look(cluster_id)
                 if self._rests(cluster_id) and self._engine.clusters.live[cluster_id] == before:
                     self._judge(cluster_id, machine_statuses)
-        except SkytuiError:
-            pass  # What we take for stopped stays so, and a banner says if the provider is out of reach.
-        except Exception:
-            log.exception("Listing cluster %s failed", cluster_id)
 
     def _rests(self, cluster_id: str) -> bool:
         cluster, placement = (

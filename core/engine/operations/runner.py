@@ -4,11 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import Collection, Iterator
+from functools import partial
 from secrets import token_hex
 
 import msgspec
 
 from core.engine.context import EngineContext
+from core.engine.controller import Controller, KeyedTasks, cancel_all
 from core.engine.monitor.reconcile import Transition
 from core.engine.monitor.watcher import WATCHED, Watchers
 from core.engine.operations import teardown
@@ -24,7 +26,6 @@ from skytui.model.operation import Kind, Operation, Step
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 
 log = logging.getLogger(__name__)
-_LONGEST_RETRY_PAUSE = 60
 ITSELF = "(skytui)"  # The owner of operations that nobody asked for.
 
 
@@ -35,7 +36,7 @@ def new_operation_id() -> str:
     return token_hex(6)
 
 
-class Runner:
+class Runner(Controller):
     def __init__(self, engine: EngineContext) -> None:
         self._engine = engine
         self._secrets = SecretFiles(engine.home.secrets, Secrets, "Run it again.")
@@ -43,7 +44,7 @@ class Runner:
         self.open: dict[str, Run] = {}  # By operation id, oldest first.
         # By cluster id, oldest first. An interrupted operation's task takes a moment to end.
         self._tasks: dict[str, dict[asyncio.Task[None], Run]] = {}
-        self.retries: dict[str, asyncio.Task[None]] = {}
+        self._retries = KeyedTasks[str]("Ending cluster {}")
         engine.snapshots.users.append(self._files_in_use)
 
     def resume(self) -> None:
@@ -116,13 +117,13 @@ class Runner:
         if tasks := [task for task, run in own.items() if not _collects(run)]:
             await asyncio.wait(tasks)
 
+    @property
+    def busy(self) -> bool:
+        return bool(self.open or self._retries)
+
     async def close(self) -> None:
-        """Operations stay open in the journal, for the next engine."""
-        tasks = [*self._all_tasks(), *self.retries.values(), *(w.task for w in self.watchers.by_cluster.values())]
-        for task in tasks:
-            task.cancel()
-        if tasks:
-            await asyncio.wait(tasks, timeout=5)
+        await cancel_all([*self._all_tasks(), *(watcher.task for watcher in self.watchers.by_cluster.values())])
+        await self._retries.close()
 
     def _journal(self, operation: Operation, cluster: Cluster, arguments: Arguments) -> None:
         clusters = self._engine.clusters
@@ -149,9 +150,8 @@ class Runner:
                 teardown.begin_ending(run, ClusterStatus.TERMINATING)
         tasks = self._tasks.setdefault(cluster_id, {})
         earlier = [task for task, other in tasks.items() if kind == "down" or RECIPES[other.operation.kind].in_order]
-        if kind in ("stop", "down") and cluster_id in self.retries:
-            earlier.append(self.retries.pop(cluster_id))
-            earlier[-1].cancel()
+        if kind in ("stop", "down") and (retry := self._retries.cancel(cluster_id)):
+            earlier.append(retry)
         self.open[run.operation.id] = run
         task = asyncio.create_task(self._execute(run, earlier if RECIPES[kind].in_order else []))
         tasks[task] = run
@@ -218,7 +218,7 @@ class Runner:
     def _look_after(self, cluster_id: str, last: Run | None = None) -> None:
         """No cluster is left half way with nobody working on it."""
         cluster = self._engine.clusters.live.get(cluster_id)
-        if cluster is None or self.runs_on(cluster_id) or cluster_id in self.retries:
+        if cluster is None or self.runs_on(cluster_id) or cluster_id in self._retries:
             return
         if cluster.status is ClusterStatus.LAUNCHING:
             self._engine.clusters.set_status(cluster_id, ClusterStatus.FAILED, "its launch did not finish", None)
@@ -227,17 +227,7 @@ class Runner:
                 operation = self._engine.store.operations(cluster_id, limit=1)[0]
                 arguments = Arguments(caller=self._engine.clusters.placements[cluster_id].caller)
                 last = Run(self._engine, self.watchers, operation, arguments, None)
-            self.retries[cluster_id] = asyncio.create_task(self._retry(last, _RETRIED[cluster.status]))
-
-    async def _retry(self, run: Run, kind: Kind) -> None:
-        """Under the id and in the log of the operation that failed, so that an outage does not flood the history."""
-        pause = 1
-        while True:
-            await asyncio.sleep(pause)
-            if not await attempt(run, kind):
-                del self.retries[run.cluster_id]
-                return
-            pause = min(2 * pause, _LONGEST_RETRY_PAUSE)
+            self._retries.start(cluster_id, partial(_retry, last, _RETRIED[cluster.status]))
 
     def conclude(self, cluster_id: str, transition: Transition) -> None:
         """Start the operation that catches up with what has happened to a cluster's machines."""
@@ -259,6 +249,12 @@ class Runner:
             keeps="nothing",
         )
         self.submit(kind, cluster, arguments, owner=ITSELF)
+
+
+async def _retry(run: Run, kind: Kind) -> bool:
+    """Repeat a failed stop or teardown under its own id, so that an outage does not flood the history."""
+    await asyncio.sleep(1)
+    return not await attempt(run, kind)
 
 
 def _collects(run: Run) -> bool:

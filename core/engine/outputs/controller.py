@@ -1,34 +1,31 @@
 """Starts the downloads of jobs that have ended, and goes on with clusters that a timer stopped for their results."""
 
 import asyncio
-import logging
 import time
 from typing import Any
 
 from core.engine.context import EngineContext
-from core.engine.controller import surviving
+from core.engine.controller import Controller, guarded
 from core.engine.managed.records import Records
 from core.engine.monitor.watcher import WATCHED
 from core.engine.operations.runner import ITSELF, Runner
 from core.engine.outputs import records
 from core.engine.state.records import Arguments
 from skytui import budgets
+from skytui.backoff import Backoff
 from skytui.model.cluster import Cluster
-from skytui.model.errors import SkytuiError
 from skytui.model.job import Job, OutputStatus
 from skytui.model.operation import Kind
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus
 
-log = logging.getLogger(__name__)
 _MOST_AT_ONCE = 4
 _TIMER = 0  # The tries to set a kept cluster's timer are counted under this id, which no job has.
-_FIRST_PAUSE = 5
-_LONGEST_PAUSE = 600
+_BACKOFF = Backoff(5, 600)
 _MOST_RETRIES = 8  # Each try holds the idle timer, so they have to end. A start, a teardown or a new engine tries anew.
 
 
-class OutputController:
+class OutputController(Controller):
     def __init__(self, engine: EngineContext, runner: Runner, managed: Records) -> None:
         self._engine = engine
         self._runner = runner
@@ -49,8 +46,7 @@ class OutputController:
     def tick(self) -> None:
         self._tries = {key: tries for key, tries in self._tries.items() if key in self._engine.clusters.live}
         for cluster_id in list(self._engine.clusters.live):
-            with surviving(f"Collecting the results on cluster {cluster_id}"):
-                self._look_at(cluster_id)
+            self._look_at(cluster_id)
 
     def _hear_of(self, job: Job) -> None:
         """Look at once, since an autodown fires seconds after the last job, but not inside the caller's transaction."""
@@ -67,15 +63,13 @@ class OutputController:
         )
         if not (cluster and placement and (placement.output_jobs or placement.timed_out or cluster.kept_until)):
             return
-        try:
+        with guarded(f"Collecting the results on cluster {cluster_id}"):
             if self._runner.runs_on(cluster_id, ["launch", "start", "stop", "down"]) and cluster.status not in WATCHED:
                 self._tries.pop(cluster_id, None)
             elif cluster.status in WATCHED:
                 self._while_up(cluster)
             elif cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED):
                 self._while_stopped(cluster)
-        except SkytuiError as error:  # The disk may be full. The next tick tries again.
-            log.warning("Cannot collect the results on cluster %s: %s", cluster_id, error)
 
     def _while_up(self, cluster: Cluster) -> None:
         if self._runner.runs_on(cluster.id, ["start", "stop", "down"]):
@@ -99,7 +93,7 @@ class OutputController:
         count, due_at = tries.get(job_id, (0, 0))
         if time.time() < due_at or (count > _MOST_RETRIES and not insist):
             return False
-        tries[job_id] = (count + 1, time.time() + min(_LONGEST_PAUSE, _FIRST_PAUSE * 2 ** min(count, _MOST_RETRIES)))
+        tries[job_id] = (count + 1, time.time() + _BACKOFF.after(count))
         return True
 
     def _while_stopped(self, cluster: Cluster) -> None:

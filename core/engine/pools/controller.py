@@ -1,14 +1,14 @@
 """Runs each pool: keeps its workers, and hands them its queued jobs."""
 
 import asyncio
-import functools
 import heapq
-import logging
 from collections.abc import Callable
+from functools import partial
 
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
+from core.engine.controller import Controller, KeyedTasks, Postponed, guarded, postponing
 from core.engine.managed import policy
 from core.engine.managed.attempts import Starter
 from core.engine.managed.records import Records
@@ -18,12 +18,11 @@ from core.engine.planning import reuse
 from core.engine.pools.scaler import WorkerScaler
 from core.remote.concurrency import is_set_within
 from skytui.model.cluster import Cluster
-from skytui.model.errors import DiskFull, EngineError, InvalidFile, NothingFits, SkytuiError
+from skytui.model.errors import NothingFits, SkytuiError
 from skytui.model.managed import ManagedJob, PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
 from skytui.model.task import Task
 
-log = logging.getLogger(__name__)
 Begin = Callable[[int, Callable[[ManagedJob], None]], bool]
 _TICK = 0.5
 
@@ -41,10 +40,9 @@ class _PoolQueue:
         self.queued: set[int] = set()
         self.shares: dict[str, dict[int, float]] = {}  # By cluster id and job.
         self.news = asyncio.Event()
-        self.task: asyncio.Task[None] | None = None
 
 
-class Pools:
+class PoolController(Controller):
     def __init__(self, engine: EngineContext, runner: Runner, records: Records, starter: Starter, begin: Begin) -> None:
         self._engine = engine
         self._runner = runner
@@ -52,6 +50,7 @@ class Pools:
         self._starter = starter
         self._begin = begin
         self._queues: dict[str, _PoolQueue] = {}
+        self._tasks = KeyedTasks[str]("Running pool {}")
 
     def resume(self) -> None:
         for name in self._records.pools:
@@ -60,15 +59,17 @@ class Pools:
             if job.pool in self._queues and job.attempts and not job.attempts[-1].ended_at:
                 self._queues[job.pool].shares.setdefault(job.attempts[-1].cluster_id, {})[job.id] = 1
 
-    def close(self) -> None:
-        for queue in self._queues.values():
-            assert queue.task
-            queue.task.cancel()
+    @property
+    def busy(self) -> bool:
+        return bool(self._records.pools)
+
+    async def close(self) -> None:
+        await self._tasks.close()
 
     def wake(self, name: str) -> _PoolQueue:
         if name not in self._queues:
             self._queues[name] = _PoolQueue()
-            self._queues[name].task = asyncio.create_task(self._run(name))
+            self._tasks.start(name, partial(self._run, name))
         self._queues[name].news.set()
         return self._queues[name]
 
@@ -91,11 +92,9 @@ class Pools:
         queue, crew = self._queues[name], WorkerScaler(self._engine, self._runner, self._records, name)
         while name in self._records.pools:
             queue.news.clear()
-            try:
+            with guarded(f"Running pool {name}"):
                 self._hand_out(name, queue)
                 crew.tend(len(queue.queued), {worker: tuple(jobs) for worker, jobs in queue.shares.items()})
-            except Exception as error:
-                log.error("Pool %s is held up: %s", name, error, exc_info=not isinstance(error, EngineError))
             await is_set_within(queue.news, _TICK if name in self._records.pools else 0)
         del self._queues[name]
 
@@ -118,17 +117,15 @@ class Pools:
         refusals: list[SkytuiError] = []
         for worker in sorted(ready, key=lambda worker: len(queue.shares.get(worker.cluster_id, ()))):
             try:
-                if self._try_worker(job, worker, live[worker.cluster_id], queue):
-                    return True
-            except DiskFull:
-                return False
-            except InvalidFile as error:
-                self._records.update(job.id, reason=f"waiting for the config to be mended: {error}")
+                with postponing(lambda reason: self._records.update(job.id, reason=reason)):
+                    if self._try_worker(job, worker, live[worker.cluster_id], queue):
+                        return True
+            except Postponed:
                 return False
             except SkytuiError as error:
                 refusals.append(error)
         if ready and len(refusals) == len(ready) and ready[0].version == pool.version:
-            self._begin(job.id, functools.partial(_refuse, refusals[0]))
+            self._begin(job.id, partial(_refuse, refusals[0]))
             return True
         return False
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
+from core.engine.controller import Postponed, postponing
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.managed.submissions import Submission
@@ -14,7 +15,7 @@ from core.engine.operations.runner import Runner
 from core.engine.outputs.records import has_results
 from core.engine.state.records import Arguments, Keeps
 from skytui.model.cluster import Cause, Cluster
-from skytui.model.errors import DiskFull, InvalidFile, SkytuiError
+from skytui.model.errors import SkytuiError
 from skytui.model.managed import PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
 from skytui.model.states import ClusterStatus, JobStatus
@@ -180,30 +181,14 @@ class WorkerScaler:
         return replace(worker, status=WorkerStatus.ENDING)
 
     def _launch_worker(self) -> bool:
-        submission, number = self._submission, self._state.next_worker
+        number = self._state.next_worker
         while self._engine.clusters.named(name := f"{self._name}-{number}"):
             number += 1
         try:
-            self._engine.store.require_saved()
-            task = replace(policy.as_plain(self._records.submissions.task(submission, 0)), run=None)
-            request = LaunchRequest(task=task, cluster=name, ceilings=self._pool.ceilings, managed=True)
-            cluster = replace(
-                submit.new_cluster(self._engine, submission.caller, request), pool=self._name, owner=self._pool.owner
-            )
-            retry_timeout = self._engine.context(submission.caller).settings.jobs.capacity_timeout
-            arguments = Arguments(
-                caller=submission.caller,
-                snapshots=submission.files_of(0),
-                retry_until_up=True,
-                retry_timeout=retry_timeout,
-                keep_objects=self._state.served == self._pool.version,
-            )
-            submit.submit_task(self._engine, self._runner, "launch", cluster, request, arguments)
-        except DiskFull as error:
-            self._pool = replace(self._pool, reason=one_line(f"waiting for room: {error.message}"))
-            return False
-        except InvalidFile as error:
-            self._pool = replace(self._pool, reason=one_line(f"waiting for the config to be mended: {error}"))
+            with postponing(self._show_reason):
+                self._engine.store.require_saved()
+                cluster = self._submit_launch(name)
+        except Postponed:
             return False
         except SkytuiError as error:
             self._note_failure(str(error), None)
@@ -212,6 +197,27 @@ class WorkerScaler:
         self._state = replace(self._state, next_worker=number + 1)
         self._pool = replace(self._pool, workers=(*self._pool.workers, worker))
         return True
+
+    def _submit_launch(self, name: str) -> Cluster:
+        submission = self._submission
+        task = replace(policy.as_plain(self._records.submissions.task(submission, 0)), run=None)
+        request = LaunchRequest(task=task, cluster=name, ceilings=self._pool.ceilings, managed=True)
+        cluster = replace(
+            submit.new_cluster(self._engine, submission.caller, request), pool=self._name, owner=self._pool.owner
+        )
+        retry_timeout = self._engine.context(submission.caller).settings.jobs.capacity_timeout
+        arguments = Arguments(
+            caller=submission.caller,
+            snapshots=submission.files_of(0),
+            retry_until_up=True,
+            retry_timeout=retry_timeout,
+            keep_objects=self._state.served == self._pool.version,
+        )
+        submit.submit_task(self._engine, self._runner, "launch", cluster, request, arguments)
+        return cluster
+
+    def _show_reason(self, reason: str) -> None:
+        self._pool = replace(self._pool, reason=one_line(reason))
 
     def _save(self) -> None:
         pool, status = self._pool, self._pool.status

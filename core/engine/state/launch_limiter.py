@@ -7,7 +7,7 @@ import itertools
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
 
-from skytui.model.errors import DiskFull, InvalidFile
+from core.engine.controller import Postponed
 from skytui.model.settings import JobSettings
 
 _PAUSE_FOR_REPAIR = 2
@@ -69,7 +69,7 @@ class LaunchLimiter:
             ticket = heapq.heappop(min(queues, key=lambda queue: queue[0].rank))
             try:
                 used = ticket.use()
-            except (DiskFull, InvalidFile):  # Either would fail every job in the queue, so they all wait.
+            except Postponed:
                 heapq.heappush(self._newcomers, ticket)
                 if self._retry:
                     self._retry.cancel()

@@ -1,15 +1,15 @@
 """Starts, follows and cancels trials. One goes on without its client, and a new engine removes its machine."""
 
-import asyncio
 import platform
 import time
 from collections.abc import AsyncIterator
+from functools import partial
 from secrets import token_hex
 
 import msgspec
 
 from core.engine.context import EngineContext
-from core.engine.controller import surviving
+from core.engine.controller import Controller, KeyedTasks, guarded
 from core.engine.operations.runner import Runner
 from core.engine.trial import cleanup
 from core.engine.trial.checks import Checks
@@ -24,21 +24,28 @@ _FACT = "trials"
 _ENDINGS = ("teardown", "leftovers")
 
 
-class Trials:
+class TrialController(Controller):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
         self._engine, self._runner = engine, runner
         self.sheets: dict[str, Sheet] = {}  # Those that this engine has run.
-        self._checking: dict[str, asyncio.Task[None]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._checks = KeyedTasks[str]("Checking {}", longest_pause=None)
+        self._cleanups = KeyedTasks[str]("Cleaning up after {}", longest_pause=None)
 
     @property
     def busy(self) -> bool:
-        return bool(self._tasks)
+        return bool(self._cleanups)
 
     def resume(self) -> None:
         for stored in msgspec.json.decode(self._engine.store.fact(_FACT) or "[]", type=list[Stored]):
             sheet = self.sheets[stored.trial.cluster] = Sheet(self._engine, self._runner, stored, self._save)
-            self._begin(sheet)
+            restarted = EngineError("The engine was restarted.", fix="Run the trial again.")
+            self._cleanups.start(
+                sheet.name, partial(self._clean_up, sheet, None if stored.trial.cancelled else restarted)
+            )
+
+    async def close(self) -> None:
+        await self._cleanups.close()  # These go first, or they would take the end of the checks for their cue.
+        await self._checks.close()
 
     def start(self, caller: Caller, request: LaunchRequest) -> Trial:
         self._engine.store.require_saved()
@@ -50,28 +57,17 @@ class Trials:
         sheet = self.sheets[name] = Sheet(self._engine, self._runner, Stored(trial, caller), self._save)
         sheet.locate(wanted.cloud, wanted.region)
         self._save()
-        self._checking[name] = asyncio.create_task(Checks(sheet).run(request))
-        self._begin(sheet)
+        self._checks.start(name, partial(_run_checks, sheet, request))
+        self._cleanups.start(name, partial(self._clean_up, sheet))
         return sheet.trial
 
     def cancel(self, name: str) -> None:
-        if (checking := self._checking.get(name)) and checking.cancel():
+        if self._checks.cancel(name):
             self.sheets[name].update(cancelled=True)
 
-    def _begin(self, sheet: Sheet) -> None:
-        task = asyncio.create_task(self._see_through(sheet))
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-
-    async def _see_through(self, sheet: Sheet) -> None:
-        error: object = None
-        if checking := self._checking.get(sheet.name):
-            await asyncio.wait([checking])
-            error = None if checking.cancelled() else checking.exception()
-            del self._checking[sheet.name]
-        elif not sheet.trial.cancelled:
-            error = EngineError("The engine was restarted.", fix="Run the trial again.")
-        with surviving("Closing a trial's checks"):
+    async def _clean_up(self, sheet: Sheet, error: Exception | None = None) -> None:
+        await self._checks.wait(sheet.name)
+        with guarded("Closing a trial's checks"):
             _close_checks(sheet, error)
         with sheet.check("teardown"):
             await cleanup.tear_down(sheet)
@@ -84,15 +80,22 @@ class Trials:
 
     def _save(self) -> None:
         unfinished = [sheet.stored for sheet in self.sheets.values() if not sheet.trial.ended_at]
-        with surviving("Storing the trials"):  # A failing disk must not keep a machine from being torn down.
+        with guarded("Storing the trials"):  # A failing disk must not keep a machine from being torn down.
             self._engine.store.set_fact(_FACT, msgspec.json.encode(unfinished).decode())
 
 
-def _close_checks(sheet: Sheet, error: object) -> None:
+async def _run_checks(sheet: Sheet, request: LaunchRequest) -> None:
+    try:
+        await Checks(sheet).run(request)
+    except Exception as error:
+        _close_checks(sheet, error)
+
+
+def _close_checks(sheet: Sheet, error: Exception | None) -> None:
     """The error goes to the first check that is open."""
     for check in sheet.trial.checks:
         if check.name not in _ENDINGS and check.result in ("waiting", "running"):
-            if isinstance(error, Exception):
+            if error:
                 sheet.fail(check.name, error)
                 error = None
             else:
@@ -102,7 +105,7 @@ def _close_checks(sheet: Sheet, error: object) -> None:
 class TrialCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, engine: EngineContext, trials: Trials) -> None:
+    def __init__(self, engine: EngineContext, trials: TrialController) -> None:
         self._engine, self._trials = engine, trials
 
     def start_trial(self, caller: Caller, request: LaunchRequest) -> Trial:

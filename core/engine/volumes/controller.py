@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.engine.controller import surviving
+from core.engine.controller import Controller, KeyedTasks
 from core.engine.volumes.access import provider_of
 from core.provision.contract import Machine
 from skytui.model.errors import BadCredentials, BadInput, EngineError, Offline, SkytuiError, Transient
@@ -17,13 +17,12 @@ from skytui.model.settings import ProvisionSettings
 from skytui.model.volume import VOLUME_TYPES, Volume, VolumeStatus
 
 log = logging.getLogger(__name__)
-_LONGEST_PAUSE = 60
 
 
-class VolumeController:
+class VolumeController(Controller):
     def __init__(self, engine: EngineContext) -> None:
         self._engine = engine
-        self.tasks: dict[str, asyncio.Task[None]] = {}
+        self._tasks = KeyedTasks[str]("Work on volume {}")
 
     def resume(self) -> None:
         for volume in self._engine.volumes.live.values():
@@ -32,31 +31,15 @@ class VolumeController:
 
     def begin(self, volume_id: str) -> None:
         """Carry out what its status says, instead of whatever was under way."""
-        if earlier := self.tasks.get(volume_id):
-            earlier.cancel()
-        self.tasks[volume_id] = asyncio.create_task(self._keep(volume_id, earlier))
+        self._tasks.cancel(volume_id)
+        self._tasks.enqueue(volume_id, _Work(self._engine, volume_id).run)
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._tasks)
 
     async def close(self) -> None:
-        for task in self.tasks.values():
-            task.cancel()
-        if self.tasks:
-            await asyncio.wait(list(self.tasks.values()), timeout=5)
-
-    async def _keep(self, volume_id: str, earlier: asyncio.Task[None] | None) -> None:
-        try:
-            if earlier:
-                await asyncio.wait([earlier])
-            work, pause = _Work(self._engine, volume_id), 1
-            while (volume := self._engine.volumes.live.get(volume_id)) and volume.is_changing:
-                # After an EngineError its record cannot be stored, so it is tried again.
-                with surviving(f"Work on volume {volume.name}"), contextlib.suppress(EngineError):
-                    if await (work.create() if volume.status is VolumeStatus.CREATING else work.delete()):
-                        continue
-                await asyncio.sleep(pause)
-                pause = min(2 * pause, _LONGEST_PAUSE)
-        finally:
-            if self.tasks[volume_id] is asyncio.current_task():
-                del self.tasks[volume_id]
+        await self._tasks.close()
 
 
 class _Work:
@@ -75,6 +58,12 @@ class _Work:
     @property
     def _settings(self) -> ProvisionSettings:
         return self._engine.context(self._volumes.states[self._id].access.caller).settings.provision
+
+    async def run(self) -> bool:
+        while (volume := self._volumes.live.get(self._id)) and volume.is_changing:
+            if not await (self.create() if volume.status is VolumeStatus.CREATING else self.delete()):
+                return False
+        return True
 
     async def create(self) -> bool:
         state, asked = self._volumes.states[self._id], False

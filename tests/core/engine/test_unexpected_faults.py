@@ -17,7 +17,7 @@ from skytui.model.resources import Resources
 from tests.support.waiting import LIMIT, until
 
 
-def break_the_patrol(tally):
+def break_the_poller(tally):
     def count(_):
         with tally.open("a") as file:
             file.write(".")
@@ -25,9 +25,9 @@ def break_the_patrol(tally):
     ClusterPoller.tick, BudgetController.tick = lambda _: 1 / 0, count
 
 
-def test_a_chore_that_keeps_failing_ends_neither_the_engine_nor_the_other_chores(sandbox):
+def test_a_controller_that_keeps_failing_ends_neither_the_engine_nor_the_others(sandbox):
     tally = sandbox.write("tally", "")
-    assert sandbox.fork_engine(partial(break_the_patrol, tally))
+    assert sandbox.fork_engine(partial(break_the_poller, tally))
     pid = sandbox.client.engine_status().pid
     until(lambda: len(tally.read_text()) >= 3)
     assert sandbox.client.stop_engine().pid == pid
@@ -47,10 +47,10 @@ async def test_an_order_is_swept_again_after_an_unexpected_exception(tmp_path, c
     order = Order(**names, offer=Offer(cloud="aws", price=1), resources=Resources(), num_nodes=1)
     with contextlib.closing(Store(tmp_path / "state.db")) as store:
         account = lambda *_, **__: contextlib.nullcontext(SimpleNamespace(terminate=terminate))  # noqa: E731
-        sweeper = UnsettledOrders(store, account)
-        sweeper.add(Placement(caller=caller, order=order, access=Access("aws", None, "1", caller)), settle_time=0)
+        orders = UnsettledOrders(store, account)
+        orders.add(Placement(caller=caller, order=order, access=Access("aws", None, "1", caller)), settle_time=0)
         async with asyncio.timeout(LIMIT):
-            while sweeper.open:
+            while orders.open:
                 await asyncio.sleep(0.05)
         assert swept == ["o", "o"]
         assert not UnsettledOrders(store, account).open

@@ -1,10 +1,9 @@
-"""The engine's parts while its records are in memory. clouds/test_full_disk.py has a disk that is really full."""
+"""The engine's parts while its records are in memory. all_clouds/test_full_disk.py has a disk that is really full."""
 
 import asyncio
 import contextlib
 import errno
 import os
-from functools import partial
 from unittest.mock import AsyncMock, MagicMock, Mock
 
 import pytest
@@ -12,21 +11,25 @@ from msgspec.structs import replace
 
 from core.engine.accounts import config_secrets
 from core.engine.context import EngineContext
-from core.engine.managed import supervisor
+from core.engine.managed import policy
 from core.engine.managed.controller import ManagedJobController
 from core.engine.operations import restart
+from core.engine.operations.runner import Runner
 from core.engine.rpc import server
-from core.engine.state import launch_limiter
 from core.store import secret_files
 from core.store.records import Store
 from skytui.client import wire
 from skytui.config import secret_texts
 from skytui.home import Home
 from skytui.model.errors import BadInput, DiskFull, EngineOutdated
-from skytui.model.managed import Attempt, ManagedJob
+from skytui.model.managed import Attempt, ManagedJob, ManagedRequest
 from skytui.model.requests import Caller
+from skytui.model.resources import JobRecovery, Resources
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
+from tests.support.waiting import LIMIT
+
+CALLER = Caller(user="u", home="/", cwd="/")
 
 
 @pytest.fixture
@@ -37,28 +40,30 @@ def engine(tmp_path):
         yield EngineContext(home, store)
 
 
-def no_room():
+def no_space():
     return Mock(side_effect=OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)))
 
 
-async def test_a_queued_job_waits_for_room(engine, monkeypatch):
-    monkeypatch.setattr(launch_limiter, "_PAUSE_FOR_REPAIR", 0)
-    scheduler, start, begun = ManagedJobController(engine, Mock()), Mock(), asyncio.Event()
-    scheduler._supervise = lambda job_id: begun.set()
-    scheduler.records.jobs[1] = ManagedJob(id=1, submitted_at=0)
-    engine.store.spool.rewrite("any", write := no_room())
-    engine.launch_limiter.queue(1, 0, partial(scheduler._begin, 1, start))
-    engine.launch_limiter.grant()
-    job = scheduler.records.jobs[1]
-    assert (job.status, start.called) == (JobStatus.PENDING, False)
-    assert job.reason.startswith("waiting for room")
+async def test_a_queued_job_waits_for_disk_space(engine):
+    runner, job = Runner(engine), ManagedJob(id=1, submitted_at=0)
+    controller, task = ManagedJobController(engine, runner), Task(run="true", resources=(Resources(cloud="nowhere"),))
+    records = controller.records
+    async with records.submissions.adding(ManagedRequest(tasks=(task,)), CALLER, {}, {}) as submission:
+        records.add([job], submission.id)
+    engine.store.spool.rewrite("any", write := no_space())
+    controller.queue([job])
+    assert (records.find(1).status, records.find(1).attempts) == (JobStatus.PENDING, ())
+    assert records.find(1).reason.startswith("waiting for disk space")
     write.side_effect = None
-    await begun.wait()
-    start.assert_called_once()
+    with engine.feed.listen(("managed", 1)) as changed:
+        await asyncio.wait_for(changed.wait(), LIMIT)
+    assert len(records.find(1).attempts) == 1
+    await controller.close()
+    await runner.close()
 
 
-def test_secrets_without_room_are_a_full_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr(secret_files, "write_file", no_room())
+def test_secrets_without_disk_space_are_a_full_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(secret_files, "write_file", no_space())
     with pytest.raises(DiskFull):
         secret_files.SecretFiles(tmp_path, str, "").keep("name", "secret")
 
@@ -67,11 +72,10 @@ def test_secrets_without_room_are_a_full_disk(tmp_path, monkeypatch):
     ("error", "attempts", "status"),
     [(DiskFull, 1, JobStatus.RECOVERING), (DiskFull, 5, JobStatus.FAILED), (BadInput, 1, JobStatus.FAILED)],
 )
-def test_a_launch_that_lacked_room_is_tried_again_but_not_for_ever(error, attempts, status):
+def test_a_launch_that_met_a_full_disk_is_tried_again_but_not_for_ever(error, attempts, status):
     attempt = Attempt(stage=0, cluster_id="i", cluster="c", operation_id="o", started_at=0, outcome="not launched")
-    grip = Mock(job=ManagedJob(id=1, submitted_at=0, attempts=(attempt,) * attempts))
-    grip.submission.request.tasks, grip.operation.failure = (Task(),), error("No.").to_failure()
-    assert supervisor._decide(grip).status is status
+    job = ManagedJob(id=1, submitted_at=0, attempts=(attempt,) * attempts)
+    assert policy.decide(job, JobRecovery(), error("No.").to_failure()).status is status
 
 
 def test_a_newer_client_replaces_only_an_engine_that_has_saved():
@@ -93,7 +97,7 @@ async def test_no_machine_is_started_before_the_intent_is_saved():
 def test_a_secret_in_settings_waits_in_memory_and_then_lasts_as_long_as_its_call(engine, monkeypatch):
     home, store, flags = engine.home, engine.store, ("docker.run_options=[-e, HF_TOKEN=abc]",)
     with monkeypatch.context() as full:
-        full.setattr(config_secrets, "write_file", no_room())
+        full.setattr(config_secrets, "write_file", no_space())
         caller = engine.admit(Caller(user="u", home="/", cwd="/", config_overrides=flags))
         assert not store.save()
     assert caller.config_overrides != flags
