@@ -22,7 +22,7 @@ from benchmarks.driving import shared_megabytes
 from benchmarks.figures import Cost, Figure, Lead, Skipped
 from benchmarks.homes import CLUSTER_PREFIX, CLUSTERS, scratch_home
 from benchmarks.planning import REAL_LISTS
-from benchmarks.rivals import SkyPilot, Skytui
+from benchmarks.tools import SkyPilot, Skytui
 from tests.support import price_lists
 
 SETTLING = 5

@@ -13,8 +13,8 @@ from skytui.model.errors import BadInput, EngineError, EngineLost, NothingFits, 
 from skytui.model.managed import ManagedRequest, PoolRequest
 from skytui.model.requests import LaunchRequest
 from tests.soak import deadlines, secret_scan, volumes
+from tests.soak.faults import Weather
 from tests.soak.schedule import LOCAL
-from tests.soak.weather import Weather
 from tests.soak.workload import HOST_MARKS, marks_in
 from tests.support.managed import task_on
 from tests.support.waiting import until

@@ -8,11 +8,11 @@ import pytest
 
 from tests.fakes.cloud import CLOUDS
 from tests.soak.audit import Audit
-from tests.soak.ending import wind_down
-from tests.soak.ledger import Ledger
+from tests.soak.cleanup import wind_down
+from tests.soak.faults import API_TIMEOUT
+from tests.soak.machines import Ledger
 from tests.soak.player import POOL_HOSTS, Player
 from tests.soak.schedule import TRAPS, schedule
-from tests.soak.weather import API_TIMEOUT
 
 SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "9507") or random.randrange(10**6))
 MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "15"))
