@@ -26,29 +26,29 @@ class Figure:
         return self.value / (self.baseline or 1) > self.limit
 
     def cells(self) -> list[str]:
-        """Measure, result, baseline, ratio, target and verdict."""
-        value, verdict = f"{self.value:.1f} {self.unit}", "MISS" if self.missed else "met"
+        """Return the measure, result, baseline, ratio, target and outcome."""
+        value, outcome = f"{self.value:.1f} {self.unit}", "MISS" if self.missed else "met"
         if self.baseline is None:
-            return [self.measure, value, "", "", f"under {self.limit:g} {self.unit}" if self.limit else "none", verdict]
+            return [self.measure, value, "", "", f"under {self.limit:g} {self.unit}" if self.limit else "none", outcome]
         baseline = f"{self.baseline:.1f} {self.unit} {self.baseline_name}"
         target = f"at most {self.limit:g}x"
-        return [self.measure, value, baseline, f"{self.value / self.baseline:.3g}x", target, verdict]
+        return [self.measure, value, baseline, f"{self.value / self.baseline:.3g}x", target, outcome]
 
 
 @dataclass(frozen=True)
-class Lead(Figure):
-    """How many times less than its baseline it is. Without a baseline it is only shown."""
+class Comparison(Figure):
+    """Says how many times less than its baseline a value is. Without a baseline it is only shown."""
 
     @property
     def missed(self) -> bool:
         return self.baseline is not None and self.baseline / self.value < self.limit
 
     def cells(self) -> list[str]:
-        measure, value, baseline, *_, verdict = super().cells()
+        measure, value, baseline, *_, outcome = super().cells()
         target = f"at least {self.limit:g}x less"
         if self.baseline is None:
             return [measure, value, "", "", target, "not compared"]
-        return [measure, value, baseline, f"{self.baseline / self.value:.3g}x less", target, verdict]
+        return [measure, value, baseline, f"{self.baseline / self.value:.3g}x less", target, outcome]
 
 
 class Cost(NamedTuple):
@@ -70,7 +70,7 @@ def growth(costs_at: Callable[[int], Iterable[Cost]], small: int, full: int) -> 
 
 
 def medians(*measurements: Callable[[], float], runs: int = RUNS) -> list[float]:
-    """Take them in turn, so that a busy spell slows all alike. The first round only warms caches."""
+    """Take them in turn, so that a busy moment slows all alike. The first round only warms caches."""
     rounds = [[measure() for measure in measurements] for _ in range(runs + 1)]
     return [statistics.median(times) for times in zip(*rounds[1:], strict=True)]
 

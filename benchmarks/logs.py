@@ -52,7 +52,7 @@ def flood() -> Iterator[Figure]:
         with Driver(box) as app:
             show_jobs(app)
             app.wait_for("all-quiet")
-            for state in ["off", "on"] * ROUNDS:  # In turns, so that a busy spell slows both alike.
+            for state in ["off", "on"] * ROUNDS:  # In turns, so that a busy moment slows both alike.
                 switch.write_text(state)
                 app.rest(1)
                 scrolling[state] += scroll(app, PRESSES)

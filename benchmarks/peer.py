@@ -19,7 +19,7 @@ from pathlib import Path
 
 from benchmarks.commands import to_exit
 from benchmarks.driving import shared_megabytes
-from benchmarks.figures import Cost, Figure, Lead, Skipped
+from benchmarks.figures import Comparison, Cost, Figure, Skipped
 from benchmarks.homes import CLUSTER_PREFIX, CLUSTERS, scratch_home
 from benchmarks.planning import REAL_LISTS
 from benchmarks.tools import SkyPilot, Skytui
@@ -38,11 +38,11 @@ def beside_skypilot() -> Iterator[Figure]:
         sky, wheels = _installed()
     except Skipped:
         with _aws() as endpoint:
-            yield from (Lead(*cost[:3], limit=target) for cost, target in _own_costs(endpoint))
+            yield from (Comparison(*cost[:3], limit=target) for cost, target in _own_costs(endpoint))
         raise
     command = [*_SEALED, sys.executable, "-m", __name__, str(sky), str(wheels)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=Path(__file__).parents[1]) as sealed:
-        yield from (Lead(**json.loads(line)) for line in sealed.stdout)
+        yield from (Comparison(**json.loads(line)) for line in sealed.stdout)
     assert sealed.returncode == 0, "the comparison failed; its own traceback is above"
 
 
@@ -59,7 +59,7 @@ def _installed() -> tuple[Path, Path]:
     return sky, wheels
 
 
-def _compare(sky: Path, wheels: Path) -> Iterator[Lead]:
+def _compare(sky: Path, wheels: Path) -> Iterator[Comparison]:
     """One after the other, so that neither shares the machine or its memory pages with the other."""
     routes = Path("/proc/net/route").read_text().splitlines()[1:]
     assert os.getppid() == 1 and os.getpid() < 10 and not routes, "this runs only in the namespaces that it makes"
@@ -68,7 +68,7 @@ def _compare(sky: Path, wheels: Path) -> Iterator[Lead]:
         peer = SkyPilot(sky, wheels, Path(home), endpoint, _prices())
         try:
             for (own, target), (theirs, _) in zip(ours, _costs(peer), strict=True):
-                yield Lead(*own[:3], theirs.value, "SkyPilot", target)
+                yield Comparison(*own[:3], theirs.value, "SkyPilot", target)
         finally:
             peer.stop()
 
@@ -83,22 +83,22 @@ def _own_costs(endpoint: str) -> list[tuple[Cost, int]]:
             box.home.database.unlink()  # Or the sandbox would tear down the stored clusters.
 
 
-def _costs(rival: Skytui | SkyPilot) -> Iterator[tuple[Cost, int]]:
+def _costs(tool: Skytui | SkyPilot) -> Iterator[tuple[Cost, int]]:
     """Each with how many times less skytui is to take."""
 
     def run(arguments: tuple[str, ...], is_right: Callable[[str], object]) -> float:
-        return to_exit(rival, rival.command(*arguments), is_right)
+        return to_exit(tool, tool.command(*arguments), is_right)
 
     def timed(arguments: tuple[str, ...], is_right: Callable[[str], object]) -> float:
-        return rival.typical(run(arguments, is_right) for _ in range(rival.runs))
+        return tool.typical(run(arguments, is_right) for _ in range(tool.runs))
 
     def first_status() -> float:
-        rival.stop()
+        tool.stop()
         return run(("status",), lambda output: re.search("No (existing )?clusters", output))
 
     def idle_memory() -> float:
         time.sleep(SETTLING)
-        return sum(map(shared_megabytes, rival.processes()))
+        return sum(map(shared_megabytes, tool.processes()))
 
     def has_plan(output: str) -> bool:
         return _CHEAPEST in output
@@ -108,14 +108,14 @@ def _costs(rival: Skytui | SkyPilot) -> Iterator[tuple[Cost, int]]:
 
     yield Cost("`--help`", timed(("--help",), lambda output: "launch" in output)), 20
     run(("check", "aws"), lambda output: re.search(r"(?i)aws\W+enabled", output))  # It also makes the home.
-    took = rival.typical(first_status() for _ in range(rival.first_runs))
+    took = tool.typical(first_status() for _ in range(tool.first_runs))
     yield Cost("First `status`, with nothing running", took), 20
     yield Cost("Idle memory after that", idle_memory(), "MB"), 15
     run(_DRY_RUN, has_plan)
-    rival.wait_until_warm()
+    tool.wait_until_warm()
     yield Cost(f"A warm GPU dry run, {_prices().count(chr(10)) - 1:,} prices", timed(_DRY_RUN, has_plan)), 15
     yield Cost("Idle memory after those too", idle_memory(), "MB"), 15
-    rival.store_clusters(CLUSTERS)
+    tool.store_clusters(CLUSTERS)
     yield Cost(f"`status`, {CLUSTERS:,} clusters", timed(("status",), lists_all)), 50
 
 

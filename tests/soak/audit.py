@@ -1,4 +1,4 @@
-"""Holds what skytui has recorded against the ledger of machines, the jobs' marks and the disks."""
+"""Compares what skytui has recorded with the simulated machines, the jobs' marks and the disks."""
 
 import collections
 import itertools
@@ -7,7 +7,7 @@ from tests.soak import secret_scan
 from tests.soak.workload import KILL, POWER_OFF
 
 # TCP backs off, so a connection that outlives a cut stays silent for a while after it.
-_AFTERMATH = 5
+_SILENCE_AFTER_CUT = 5
 
 
 class Audit:
@@ -27,10 +27,10 @@ class Audit:
 
     def _duplicates(self):
         """The machine of an order that was given up may arrive late, beside the next order's. It is never used."""
-        for one, other in itertools.combinations(self._player.sky.rack.entries, 2):
+        for one, other in itertools.combinations(self._player.sky.rack.created, 2):
             together = max(one.born, other.born) < min(one.ended, other.ended)
-            rivals = one.cluster == other.cluster and one.order != other.order and one.was_used and other.was_used
-            if one.name == other.name or (together and rivals):
+            competing = one.cluster == other.cluster and one.order != other.order and one.was_used and other.was_used
+            if one.name == other.name or (together and competing):
                 yield f"duplicated machine: {one} and {other}"
 
     def _reruns(self):
@@ -85,9 +85,9 @@ class Audit:
 
     def _secrets(self):
         player = self._player
-        seen = [*player.secrets, *(stray for entry in player.sky.rack.entries for stray in entry.secrets)]
+        seen = [*player.secrets, *(stray for vm in player.sky.rack.created for stray in vm.secrets)]
         seen += [f"{disk}/{path}" for disk in player.disks() for path, *_ in secret_scan.holders(disk)]
-        yield from (f"secret in {place}" for place in seen)
+        yield from (f"secret in {spec}" for spec in seen)
 
     def _printed(self, job, rank):
         marks = [mark for mark in self.marks if (mark.job, mark.rank, mark.cluster) == (job.name, rank, job.cluster)]
@@ -102,9 +102,11 @@ class Audit:
         work = self._player.works[job.name]
         if job.cluster in self._taken or work.harm == KILL or work.timer:
             return job.status != "SUCCEEDED"
-        cuts = [cut for cut in self._player.weather.cuts if cut.cluster == job.cluster]
+        cuts = [cut for cut in self._player.faults.cuts if cut.cluster == job.cluster]
         meetings = itertools.product(cuts, self._operations_on(job, "stop", "down"))
-        met = any(cut.began < end.ended_at and end.created_at < cut.healed + _AFTERMATH for cut, end in meetings)
+        met = any(
+            cut.began < end.ended_at and end.created_at < cut.healed + _SILENCE_AFTER_CUT for cut, end in meetings
+        )
         return met and job.status == "LOST" and rank > 0
 
 

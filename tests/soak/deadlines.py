@@ -9,7 +9,7 @@ from skytui.model.resources import Autostop, Budget
 AGENT_TIMEOUT = 6  # `provision.agent_timeout`, for these launches alone.
 _IDLE = 3
 _BUDGET = 10
-_SLACK = 30  # For booting, winding up and a busy test machine. A machine without a timer bills for ever.
+_SLACK = 30  # For booting, shutting down and a busy test machine. A machine without a timer bills for ever.
 _BILLS_WHEN_OFF = ("lambda", "runpod")
 
 

@@ -1,4 +1,4 @@
-"""Inflicts the faults, and records those that have really struck."""
+"""Injects the faults, and counts those that really happened."""
 
 import collections
 import contextlib
@@ -26,18 +26,18 @@ class Cut:
     healed: float = math.inf
 
 
-class Weather:
+class FaultInjector:
     def __init__(self, sky, note):
         self._sky, self._note = sky, note
-        self.struck = collections.Counter()
+        self.injected = collections.Counter()
         self.cuts = []
-        self._traps = []
+        self._armed = []
         self._lasting = {}  # The threads of faults that end by themselves, by what they have taken.
         self._held_until = 0
-        self._calm = threading.Event()
+        self._stopped = threading.Event()
         self._lock = threading.Lock()
         for bed in sky.beds.values():
-            bed.on_call = functools.partial(self._spring_traps, bed)
+            bed.on_call = functools.partial(self._inject_armed, bed)
 
     def kill_engine(self):
         home = self._sky.box.home
@@ -47,46 +47,47 @@ class Weather:
                 self.record("kill")
                 os.kill(engine, signal.SIGKILL)
 
-    def trap(self, cloud, effect, moment, call):
+    def arm(self, cloud, effect, moment, call):
+        """Make the cloud's next call of this kind meet the effect."""
         with self._lock:
-            self._traps.append((cloud, effect, moment, call))
+            self._armed.append((cloud, effect, moment, call))
 
-    def unsprung(self):
-        """The clouds with a trap of a kind that has yet to strike."""
+    def clouds_still_armed(self):
+        """Return the clouds on which a kind of call fault that has never happened is still armed."""
         with self._lock:
-            return {cloud for cloud, effect, *_ in self._traps if not self.struck[f"{effect} in a call"]}
+            return {cloud for cloud, effect, *_ in self._armed if not self.injected[f"{effect} in a call"]}
 
-    def spell(self, cloud, name, seconds):
+    def outage(self, cloud, name, seconds):
         bed = self._sky.beds[cloud]
         self._for(seconds, (cloud, name), bed.offline() if name == "offline" else _flagged(bed, Fault[name]))
-        self.record("spell", f"{name} on {cloud}")
+        self.record("outage", f"{name} on {cloud}")
 
     def cut(self, cluster, host, seconds):
         self._for(seconds, host, self._cut_off(cluster, host))
 
-    def calm(self):
-        """From here on nothing strikes, and no request that was held back is still to arrive."""
+    def stop(self):
+        """End all faults, and wait until no request that was held back is still to arrive."""
         with self._lock:
-            self._traps.clear()
-        self._calm.set()
+            self._armed.clear()
+        self._stopped.set()
         until(lambda: not any(thread.is_alive() for thread in list(self._lasting.values())))
         until(lambda: time.time() > self._held_until)
 
     @contextlib.contextmanager
-    def lull(self, cloud):
-        """The cloud's API works meanwhile, since no timer that has to call it can be on time otherwise."""
+    def paused(self, cloud):
+        """Let the cloud's API work meanwhile, since a timer that has to call it cannot be on time otherwise."""
         with self._lock:
-            traps, self._traps = self._traps, []
+            armed, self._armed = self._armed, []
         lasting = [thread for key, thread in list(self._lasting.items()) if isinstance(key, tuple) and key[0] == cloud]
         until(lambda: not any(thread.is_alive() for thread in lasting))
         try:
             yield
         finally:
             with self._lock:
-                self._traps += traps
+                self._armed += armed
 
     def record(self, fault, details=""):
-        self.struck[fault] += 1
+        self.injected[fault] += 1
         self._note(f"! {fault} {details}")
 
     def _for(self, seconds, key, fault):
@@ -95,11 +96,11 @@ class Weather:
         undo = contextlib.ExitStack()
         undo.enter_context(fault)
 
-        def wear_off():
+        def end_later():
             with undo:
-                self._calm.wait(seconds)
+                self._stopped.wait(seconds)
 
-        thread = threading.Thread(target=wear_off)
+        thread = threading.Thread(target=end_later)
         thread.start()
         self._lasting[key] = thread
 
@@ -116,16 +117,16 @@ class Weather:
         cut.healed = time.time()
         self._note(f"! healed host {host}")
 
-    def _spring_traps(self, bed, moment, name):
+    def _inject_armed(self, bed, moment, name):
         kind = {bed.create_call: "create", bed.terminate_call: "terminate"}.get(name)
         with self._lock:
-            trap = next(
-                (each for each in self._traps if each[::2] == (bed.cloud, moment) and each[3] in (kind, "any")), None
+            fault = next(
+                (each for each in self._armed if each[::2] == (bed.cloud, moment) and each[3] in (kind, "any")), None
             )
-            if not trap or (trap[1] == "throttle" and name == "look-up"):  # That is no call's own name.
+            if not fault or (fault[1] == "throttle" and name == "look-up"):  # That is no call's own name.
                 return
-            self._traps.remove(trap)
-            effect = trap[1]
+            self._armed.remove(fault)
+            effect = fault[1]
             self.record(f"{effect} in a call", f"{moment} {name} on {bed.cloud}")
             if effect == "kill":
                 self.kill_engine()  # A request that has arrived is carried out all the same.

@@ -1,4 +1,4 @@
-"""Every machine that the simulated clouds have made, and what was on its disk when it ended."""
+"""Records every machine that the simulated clouds have made, and what was on its disk when it ended."""
 
 import math
 import threading
@@ -9,7 +9,7 @@ from tests.soak import secret_scan
 from tests.soak.workload import HOST_MARKS, OWN_DISK, marks_in
 
 
-class Entry(Vm):
+class RecordedVm(Vm):
     def __init__(self, rack, name, user, public_key):
         self.born, self.ended = time.time(), math.inf
         self.order = name.rpartition("-")[0]
@@ -44,19 +44,19 @@ class Entry(Vm):
         super().destroy()
 
 
-class Ledger(Rack):
+class RecordingRack(Rack):
     def __init__(self, hosts):
         super().__init__(hosts)
-        self.entries = []
+        self.created = []
         self.ordered = []  # The machines' names, from before they boot.
 
     def create(self, name, user, public_key, gpus=()):
         self.ordered.append(name)
-        entry = Entry(self, name, user, public_key)
+        vm = RecordedVm(self, name, user, public_key)
         if gpus:
-            entry.show_gpus(gpus)
-        self.entries.append(entry)
-        return entry
+            vm.show_gpus(gpus)
+        self.created.append(vm)
+        return vm
 
-    def standing(self):
-        return [entry for entry in self.entries if entry.ended == math.inf]
+    def alive(self):
+        return [vm for vm in self.created if vm.ended == math.inf]

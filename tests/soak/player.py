@@ -13,7 +13,7 @@ from skytui.model.errors import BadInput, EngineError, EngineLost, NothingFits, 
 from skytui.model.managed import ManagedRequest, PoolRequest
 from skytui.model.requests import LaunchRequest
 from tests.soak import deadlines, secret_scan, volumes
-from tests.soak.faults import Weather
+from tests.soak.faults import FaultInjector
 from tests.soak.schedule import LOCAL
 from tests.soak.workload import HOST_MARKS, marks_in
 from tests.support.managed import task_on
@@ -21,19 +21,19 @@ from tests.support.waiting import until
 
 POOL_HOSTS = (1, 2, 3)
 _LONGEST_CUE = 60
-_FAULTS = ("trap", "spell")
+_FAULTS = ("arm", "outage")
 
 
 class Player:
     def __init__(self, sky):
         self.sky, self.box = sky, sky.box
         self.client = Client(self.box.home, self.box.caller)
-        self.diary = []
-        self.weather = Weather(sky, self.note)
+        self.log_lines = []
+        self.faults = FaultInjector(sky, self.note)
         self.local_marks = self.box.root / "marks"
         self.local_marks.mkdir()
         self.works = {}  # By name: all that were asked for, also if the answer was a refusal or never came.
-        self.places = {}
+        self.specs = {}
         self.cancelled = set()  # Managed jobs.
         self.preempted = set()  # Clusters.
         self.timed = set()  # The clusters that were ever given an idle timer after their launch.
@@ -48,80 +48,82 @@ class Player:
         self.note(str(step))
         self.played[step.action] += 1
         try:
-            self._call(getattr(self.weather if step.action in _FAULTS else self, step.action), *step.arguments)
+            self._call(getattr(self.faults if step.action in _FAULTS else self, step.action), *step.arguments)
         except (BadInput, WrongState, NothingFits, ProviderError, EngineLost) as error:
             self.note(f"  refused: {error}")
         self.secrets.update(secret_scan.in_arguments())
 
     def note(self, text):
-        self.diary.append(f"{time.strftime('%H:%M:%S')} {time.time() - self._began:6.1f}  {text}")
+        self.log_lines.append(f"{time.strftime('%H:%M:%S')} {time.time() - self._began:6.1f}  {text}")
 
     def ask(self, question, *arguments):
         return repeating(lambda: self._call(question, *arguments))
 
     def marks(self):
         folders = [self.local_marks, *(self.sky.hosts.disk(host) / HOST_MARKS for host in POOL_HOSTS)]
-        rented = [mark for entry in list(self.sky.rack.entries) for mark in entry.marks()]
+        rented = [mark for vm in list(self.sky.rack.created) for mark in vm.marks()]
         return [*rented, *(mark for folder in folders for mark in marks_in(folder))]
 
     def disks(self):
-        hosts = [*POOL_HOSTS, *(entry.number for entry in self.sky.rack.standing())]
+        hosts = [*POOL_HOSTS, *(vm.number for vm in self.sky.rack.alive())]
         return [self.box.home.root, self.box.user_home, *map(self.sky.hosts.disk, hosts)]
 
     # Moves.
 
-    def launch(self, place, work, autostop=None):
-        self._latest[place.name], self.places[place.name] = work.name, place
-        self.client.launch(LaunchRequest(task=self._task(place.infra, work), cluster=place.name, autostop=autostop))
+    def launch(self, spec, work, autostop=None):
+        self._latest[spec.name], self.specs[spec.name] = work.name, spec
+        self.client.launch(LaunchRequest(task=self._task(spec.infra, work), cluster=spec.name, autostop=autostop))
 
-    def exec(self, place, work):
-        self._latest[place.name] = work.name
-        self.client.exec(LaunchRequest(task=self._task(place.infra, work), cluster=place.name))
+    def exec(self, spec, work):
+        self._latest[spec.name] = work.name
+        self.client.exec(LaunchRequest(task=self._task(spec.infra, work), cluster=spec.name))
 
-    def cancel(self, place, which):
-        self.client.cancel(place.name, everything=which == "all")
+    def cancel(self, spec, which):
+        self.client.cancel(spec.name, everything=which == "all")
 
-    def stop(self, place):
-        self.client.stop(place.name)
+    def stop(self, spec):
+        self.client.stop(spec.name)
 
-    def start(self, place):
-        self.client.start(place.name)
+    def start(self, spec):
+        self.client.start(spec.name)
 
-    def down(self, place):
-        self.client.down(place.name)
+    def down(self, spec):
+        self.client.down(spec.name)
 
-    def set_timer(self, place, timer):
-        if cluster := self._cluster(place.name):
+    def set_timer(self, spec, timer):
+        if cluster := self._cluster(spec.name):
             self.timed.add(cluster.id)
             self.client.set_autostop(cluster.id, deadlines.idle_timer(timer))
 
-    def apply_volume(self, place):
-        self.client.apply_volume(volumes.SPECS[place.infra])
+    def apply_volume(self, spec):
+        self.client.apply_volume(volumes.SPECS[spec.infra])
 
-    def delete_volume(self, place):
-        self.client.delete_volume(place.volume)
-        self.await_volume(place)
+    def delete_volume(self, spec):
+        self.client.delete_volume(spec.volume)
+        self.await_volume(spec)
 
-    def leave(self, place, work, moment, pause):
+    def leave(self, spec, work, moment, pause):
         def machines():
-            return [each for each in self.sky.rack.entries if is_its(each.name)]
+            return [each for each in self.sky.rack.created if is_its(each.name)]
 
         def is_its(name):
-            return name.startswith(f"{place.name}-")
+            return name.startswith(f"{spec.name}-")
 
         has_come = {
             "ordered": lambda: any(map(is_its, self.sky.rack.ordered)),
             "booted": machines,
             "printing": lambda: any(mark.printed for each in machines() for mark in each.marks()),
         }[moment]
-        with self.weather.lull(place.infra):
-            self._launch_with_timer(place, work)
-            self._linger(lambda: has_come() or (machines() and not any(each.is_on for each in machines())), every=0.02)
+        with self.faults.paused(spec.infra):
+            self._launch_with_timer(spec, work)
+            self._wait_at_most(
+                lambda: has_come() or (machines() and not any(each.is_on for each in machines())), every=0.02
+            )
             time.sleep(pause)
-            self.weather.kill_engine()
+            self.faults.kill_engine()
             until(lambda: not lock_is_held(self.box.home))
             until(lambda: len(machines()) == sum(map(is_its, self.sky.rack.ordered)))
-            self.overdue += deadlines.overdue(self.sky.beds[place.infra], work, machines)
+            self.overdue += deadlines.overdue(self.sky.beds[spec.infra], work, machines)
             self.left_alone += len(machines())
             self.note(f"  {len(machines())} machine(s) were left alone; overdue so far: {self.overdue}")
 
@@ -130,7 +132,7 @@ class Player:
         self.client.managed.launch(ManagedRequest(tasks=(self._task(infra, work),)))
 
     def manage_on_worker(self, cloud, work):
-        self._latest[work.name], pool = work.name, f"crew-{cloud}"
+        self._latest[work.name], pool = work.name, f"workers-{cloud}"
         if pool not in [each.name for each in self.ask(self.client.managed.pools)]:
             self.client.managed.apply_pool(PoolRequest(name=pool, task=task_on(cloud)))
         self.client.managed.launch(ManagedRequest(tasks=(self._task("", work),), pool=pool))
@@ -139,11 +141,11 @@ class Player:
         self.cancelled.add(name)
         self.client.managed.cancel([job.id for job in self._managed(name)])
 
-    # Faults, besides the weather's own.
+    # Faults that need the client.
 
     def kill_engine(self, seconds):
         self.ask(self.client.clusters)
-        self.weather.kill_engine()
+        self.faults.kill_engine()
         self._scan_disks()
         time.sleep(seconds)
 
@@ -152,9 +154,9 @@ class Player:
             cluster = self._cluster(name)
             return cluster and self._hosts(cluster.name)
 
-        self._linger(lambda: hosts() or not self._is_busy(name))
+        self._wait_at_most(lambda: hosts() or not self._is_busy(name))
         if (cluster := self._cluster(name)) and (found := self._hosts(cluster.name)):
-            self.weather.cut(cluster.name, found[rank % len(found)], seconds)
+            self.faults.cut(cluster.name, found[rank % len(found)], seconds)
 
     def preempt(self, name):
         cluster = self._cluster(name)
@@ -164,7 +166,7 @@ class Player:
                 self.preempted.add(cluster.name)
                 with contextlib.suppress(KeyError, StopIteration):  # It has just been terminated.
                     getattr(bed, "preempt", bed.delete_outside)(doomed[-1])
-                    self.weather.record("preemption", cluster.name)
+                    self.faults.record("preemption", cluster.name)
 
     # Cues, which only make it likelier that a step meets something.
 
@@ -172,19 +174,23 @@ class Player:
         time.sleep(seconds)
 
     def await_operations(self, name):
-        self._linger(lambda: not self._is_busy(name))
+        self._wait_at_most(lambda: not self._is_busy(name))
 
     def await_create(self, cloud, name):
         bed = self.sky.beds[cloud]
         earlier = len(bed.calls)
-        self._linger(lambda: bed.create_call in bed.calls[earlier:] or not self._is_busy(name))
+        self._wait_at_most(lambda: bed.create_call in bed.calls[earlier:] or not self._is_busy(name))
 
-    def await_volume(self, place):
-        self._linger(lambda: not any(v.is_changing for v in self.ask(self.client.volumes) if v.name == place.volume))
+    def await_volume(self, spec):
+        self._wait_at_most(
+            lambda: not any(v.is_changing for v in self.ask(self.client.volumes) if v.name == spec.volume)
+        )
 
-    def await_harm(self, place, work):
-        self.await_output(place.name)
-        self._linger(lambda: not any(0 < mark.printed < work.blocks for mark in self.marks() if mark.job == work.name))
+    def await_harm(self, spec, work):
+        self.await_output(spec.name)
+        self._wait_at_most(
+            lambda: not any(0 < mark.printed < work.blocks for mark in self.marks() if mark.job == work.name)
+        )
         time.sleep(1)
 
     def await_output(self, name):
@@ -196,29 +202,29 @@ class Player:
 
         latest = self._latest.get(name)
         self.await_operations(name)
-        self._linger(has_printed_or_will_not)
+        self._wait_at_most(has_printed_or_will_not)
         if self.played["await_output"] % 4 == 0:
             self._scan_disks()
 
     def _call(self, function, *arguments):
-        """A trap may kill an engine before it has said that it is ready."""
-        kills = self.weather.struck["kill"]
+        """An armed fault may kill an engine before it has said that it is ready."""
+        kills = self.faults.injected["kill"]
         try:
             return function(*arguments)
         except EngineError as error:
-            if self.weather.struck["kill"] == kills:
+            if self.faults.injected["kill"] == kills:
                 raise
             raise EngineLost(error.message) from error
 
-    def _launch_with_timer(self, place, work):
+    def _launch_with_timer(self, spec, work):
         self.ask(self.client.clusters)
         overrides = (f"provision.agent_timeout={deadlines.AGENT_TIMEOUT}",)
         client = Client(self.box.home, replace(self.box.caller, config_overrides=overrides))
-        task = self._task(place.infra, work)
-        if place.name == work.name:
+        task = self._task(spec.infra, work)
+        if spec.name == work.name:
             client.managed.launch(ManagedRequest(tasks=(task,)))
         else:
-            client.launch(LaunchRequest(task=task, cluster=place.name, budget=deadlines.budget(work.timer)))
+            client.launch(LaunchRequest(task=task, cluster=spec.name, budget=deadlines.budget(work.timer)))
 
     def _scan_disks(self):
         self.secrets.update(stray for disk in self.disks() for stray in secret_scan.strays(disk))
@@ -232,7 +238,7 @@ class Player:
         return [job for job in self.ask(self.client.managed.jobs) if job.name == name]
 
     def _cluster(self, name):
-        """By its own name, or by its managed job's."""
+        """Find a cluster by its own name, or by its managed job's."""
         names = [name, *(job.cluster for job in self._managed(name))]
         return next((cluster for cluster in self.ask(self.client.clusters) if cluster.name in names), None)
 
@@ -245,10 +251,10 @@ class Player:
             with contextlib.suppress(FileNotFoundError):
                 return f'"cluster": "{cluster}"' in (self.sky.hosts.disk(host) / "var/tmp/skytui-lease").read_text()
 
-        rented = [entry.number for entry in self.sky.rack.standing() if entry.cluster == cluster and entry.is_on]
+        rented = [vm.number for vm in self.sky.rack.alive() if vm.cluster == cluster and vm.is_on]
         return rented or list(filter(is_leased, POOL_HOSTS))
 
-    def _linger(self, condition, every=0.2):
+    def _wait_at_most(self, condition, every=0.2):
         deadline = time.monotonic() + _LONGEST_CUE
         while not condition() and time.monotonic() < deadline:
             time.sleep(every)

@@ -8,21 +8,21 @@ import pytest
 
 from tests.fakes.cloud import CLOUDS
 from tests.soak.audit import Audit
-from tests.soak.cleanup import wind_down
+from tests.soak.cleanup import settle_and_tear_down
 from tests.soak.faults import API_TIMEOUT
-from tests.soak.machines import Ledger
+from tests.soak.machines import RecordingRack
 from tests.soak.player import POOL_HOSTS, Player
-from tests.soak.schedule import TRAPS, schedule
+from tests.soak.schedule import CALL_FAULTS, schedule
 
 SEED = int(os.environ.get("SKYTUI_SOAK_SEED", "9507") or random.randrange(10**6))
 MOVES = int(os.environ.get("SKYTUI_SOAK_MOVES", "15"))
 NAMES = (os.environ.get("SKYTUI_SOAK_CLOUDS", "aws,lambda") or ",".join(CLOUDS)).split(",")
-FAULTS = ("kill", "cut", *(f"{trap} in a call" for trap in TRAPS))
+FAULTS = ("kill", "cut", *(f"{effect} in a call" for effect in CALL_FAULTS))
 
 
 @pytest.fixture
 def player(sky, monkeypatch):
-    sky.rack = Ledger(sky.hosts)
+    sky.rack = RecordingRack(sky.hosts)
     for cloud in NAMES:
         bed = sky.open(cloud)
         if cloud in ("lambda", "runpod"):
@@ -36,7 +36,7 @@ def player(sky, monkeypatch):
         monkeypatch.setenv(name, value)
     player = Player(sky)
     yield player
-    player.weather.calm()
+    player.faults.stop()
 
 
 @pytest.mark.timeout(900 + 20 * MOVES)
@@ -47,9 +47,9 @@ def test_nothing_is_leaked_duplicated_lost_or_exposed(player):
     try:
         for step in steps:
             player.play(step)
-        wind_down(player)
+        settle_and_tear_down(player)
     finally:
-        print(f"What happened, with the logs in {player.box.home.root}:", *player.diary, sep="\n  ")
+        print(f"What happened, with the logs in {player.box.home.root}:", *player.log_lines, sep="\n  ")
     audit = Audit(player)
     findings = audit.findings()
     assert not findings, "\n".join(findings)
@@ -57,26 +57,26 @@ def test_nothing_is_leaked_duplicated_lost_or_exposed(player):
     logs = [player.box.home.operation_log(each.id) for each in audit.operations]
     resumed = sum("resumed by a new engine" in log.read_text() for log in logs if log.exists())
     ran = {mark.job for mark in audit.marks if mark.printed and not mark.job.startswith("j0")}
-    print(f"Seed {SEED}: {len(player.sky.rack.entries)} machines, {len(ran)} jobs ran, {resumed} operations resumed")
+    print(f"Seed {SEED}: {len(player.sky.rack.created)} machines, {len(ran)} jobs ran, {resumed} operations resumed")
     print(f"  {player.left_alone} machines stopped billing with no engine")
-    for counts in (player.played, player.weather.struck, collections.Counter(str(job.status) for job in audit.jobs)):
+    for counts in (player.played, player.faults.injected, collections.Counter(str(job.status) for job in audit.jobs)):
         print(" ", dict(counts))
-    assert all(player.weather.struck[fault] for fault in FAULTS), "a kind of fault never struck: play more moves"
+    assert all(player.faults.injected[fault] for fault in FAULTS), "a kind of fault never happened: play more moves"
     assert resumed
     assert player.left_alone, "no machine was left alone with its timer: play more moves"
     assert len(ran) >= MOVES // 4
 
 
-def test_every_launch_in_a_schedule_has_the_size_of_its_place_and_some_of_two_nodes_are_abandoned():
+def test_every_launch_in_a_schedule_has_the_size_of_its_cluster_and_some_of_two_nodes_are_abandoned():
     abandoned = set()
     for seed in (77, 1231, *range(200)):
         for step in schedule(seed, 200, CLOUDS):
             if step.action in ("launch", "exec"):
-                place, work = step.arguments
-                assert work.nodes == place.nodes or (step.action == "exec" and work.nodes < place.nodes), (seed, step)
+                spec, work = step.arguments
+                assert work.nodes == spec.nodes or (step.action == "exec" and work.nodes < spec.nodes), (seed, step)
                 assert not (work.exit_code and work.nodes > 1), (seed, step)
-                if place.name.startswith("brief-"):
-                    abandoned.add((place.infra, work.nodes))
+                if spec.name.startswith("brief-"):
+                    abandoned.add((spec.infra, work.nodes))
     assert abandoned == {(cloud, nodes) for cloud in CLOUDS for nodes in (1, 2)} - {("runpod", 2)}
 
 

@@ -17,7 +17,7 @@ OWN_DISK = "full-"  # The machines of clusters whose names begin like this have 
 _HARMS = {
     POWER_OFF: "sudo poweroff; sleep 600",
     KILL: "pkill -9 -f 'pytho[n]|skytui-agen[t]'",
-    # The disk shrinks only now, since a node that starts with so little room is refused.
+    # The disk shrinks only now, since a node that starts with so little disk space is refused.
     FILL: "[ $(stat -fc %T ~) = tmpfs ] && sudo mount -o remount,size=16m ~ || exit 9; "
     "head -c 64M /dev/zero >~/ckpt && exit 9",
 }
@@ -93,7 +93,7 @@ def marks_in(folder):
     for path in folder.glob("mark.*"):
         _, job, rank, _ = path.name.split(".")
         first, *times = path.read_text().splitlines() or ["0 {}"]  # It was ended before its first line.
-        began, place = first.split(" ", 1)
-        cluster = json.loads(place).get("cluster_name", "")
+        began, spec = first.split(" ", 1)
+        cluster = json.loads(spec).get("cluster_name", "")
         marks.append(Mark(job, int(rank), cluster, float(began), float([began, *times][-1]), len(times)))
     return marks

@@ -1,4 +1,4 @@
-"""A stand-in for nvidia-smi that answers `--query-gpu` as the real one does. Installing again changes its answers."""
+"""A fake nvidia-smi that answers `--query-gpu` as the real one does. Installing again changes its answers."""
 
 import json
 import os

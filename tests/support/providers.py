@@ -16,7 +16,7 @@ from tests.support.waiting import LIMIT
 MOST_NODES = {"runpod": 1}
 
 
-class Journal:
+class RecordingReporter:
     machines = ()
     notes = ()
 
@@ -45,22 +45,22 @@ class Subject:
         offer = (await self.provider.offers(wanted, nodes)).offers[0]
         names = {"name": name, "cluster_id": name, "cluster": name, "home_id": "home", "owner": "me"}
         order = Order(**names, offer=offer, resources=wanted, num_nodes=nodes, volumes=volumes, allow_from=allow_from)
-        self.orders.append((order, Journal()))
+        self.orders.append((order, RecordingReporter()))
         return self.orders[-1]
 
-    async def create(self, order, journal):
-        journal.record(await self.provider.create(order, journal.machines, journal))
-        return journal.machines
+    async def create(self, order, reporter):
+        reporter.record(await self.provider.create(order, reporter.machines, reporter))
+        return reporter.machines
 
     async def launch(self, name, nodes=1, **asked):
-        order, journal = await self.order(name, nodes, **asked)
-        return order, await self.create(order, journal), journal
+        order, reporter = await self.order(name, nodes, **asked)
+        return order, await self.create(order, reporter), reporter
 
     async def open_ports(self, order, machines, sources_by_port, closed=()):
         openings = tuple(Opening((port,), tuple(sources)) for port, sources in sources_by_port.items())
-        rules, journal = PortRules(declared=(*sources_by_port, *closed), openings=openings), Journal()
-        await self.provider.open_ports(order, machines, rules, journal)
-        return journal
+        rules, reporter = PortRules(declared=(*sources_by_port, *closed), openings=openings), RecordingReporter()
+        await self.provider.open_ports(order, machines, rules, reporter)
+        return reporter
 
     async def run(self, machine, command):
         process = await (await self.link(machine)).connection.start(command)

@@ -4,7 +4,7 @@
 #   localhost/node:test         root, with sshd and Python, and a PATH and variables of its own
 #   localhost/nonroot:test      the same as user 1500, who has a home
 #   localhost/bare:test         no sshd, no Python and no package manager
-#   localhost/installable:test  the same, with a stand-in for apt-get that has both
+#   localhost/installable:test  the same, with a fake apt-get that has both
 . "$(dirname "$0")/common.sh"
 
 ARCHIVE=$CACHE/images-$(cat "$SELF" - <<<"$ROOTFS" | cksum | cut -d" " -f1).tar

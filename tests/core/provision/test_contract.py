@@ -41,8 +41,8 @@ def user(request, cloud):
 async def subject(cloud, user):
     subject = Subject(cloud, user)
     yield subject
-    for order, journal in subject.orders:
-        await subject.provider.terminate(order, journal.machines, journal)
+    for order, reporter in subject.orders:
+        await subject.provider.terminate(order, reporter.machines, reporter)
     subject.context.links.drop_all()
     await asyncio.sleep(0)
     await asyncio.gather(*concurrency.RUNNING)
@@ -56,53 +56,53 @@ async def test_it_names_its_account_and_explains_what_it_cannot_offer(subject):
 
 
 async def test_its_machines_answer_ssh_and_a_replayed_create_makes_no_more(subject):
-    order, journal = await subject.order("a")
-    machines = await subject.create(order, journal)
+    order, reporter = await subject.order("a")
+    machines = await subject.create(order, reporter)
     assert [machine.id for machine in machines] == ["a-0", "a-1"][: order.num_nodes]
     for machine in machines:
         assert machine.price == pytest.approx(order.offer.total_price), "it is billed what its offer said"
         assert await subject.run(machine, "echo hi") == "hi\n"
-    assert await subject.create(order, journal) == machines
+    assert await subject.create(order, reporter) == machines
     assert await subject.shows(machines, *[RUNNING] * order.num_nodes)
 
 
 async def test_terminate_is_confirmed_can_be_repeated_and_touches_no_other_cluster(subject):
-    order, journal = await subject.order("a", nodes=1)
-    doomed = await subject.create(order, journal)
+    order, reporter = await subject.order("a", nodes=1)
+    doomed = await subject.create(order, reporter)
     other = await subject.create(*await subject.order("b", nodes=1))
     for _ in range(2):
-        await subject.provider.terminate(order, doomed, journal)
+        await subject.provider.terminate(order, doomed, reporter)
         assert await subject.shows([*doomed, *other], GONE, RUNNING)
 
 
 async def test_terminate_finds_rented_machines_that_were_never_recorded(subject):
     if not subject.provider.traits.rented:
         pytest.skip("its machines exist anyway")
-    order, journal = await subject.order("a", nodes=1)
-    machines = await subject.create(order, journal)
+    order, reporter = await subject.order("a", nodes=1)
+    machines = await subject.create(order, reporter)
     assert await subject.shows(machines, RUNNING)
-    await subject.provider.terminate(order, (), journal)
+    await subject.provider.terminate(order, (), reporter)
     assert await subject.shows(machines, GONE)
 
 
 async def test_terminate_before_anything_was_created_succeeds(subject):
-    order, journal = await subject.order("a")
-    await subject.provider.terminate(order, (), journal)
-    assert len(await subject.create(order, journal)) == order.num_nodes
+    order, reporter = await subject.order("a")
+    await subject.provider.terminate(order, (), reporter)
+    assert len(await subject.create(order, reporter)) == order.num_nodes
 
 
 async def test_stop_and_start_keep_the_disk(subject):
     if not isinstance(subject.provider, Stoppable):
         pytest.skip("its machines cannot be stopped")
-    order, journal = await subject.order("a", nodes=1)
-    machines = await subject.create(order, journal)
+    order, reporter = await subject.order("a", nodes=1)
+    machines = await subject.create(order, reporter)
     await subject.install(machines)
     await subject.run(machines[0], "echo kept >note")
     for _ in range(2):
         await subject.provider.stop(machines, "a test")
         assert await subject.shows(machines, STOPPED)
     subject.context.links.drop_all()
-    machines = await subject.provider.start(order, machines, journal)
+    machines = await subject.provider.start(order, machines, reporter)
     await subject.install(machines)
     assert await subject.shows(machines, RUNNING)
     assert await subject.run(machines[0], "cat note") == "kept\n"

@@ -20,7 +20,7 @@ class Server:
         self.elastic = None
         self.user_data = user_data
         self.fails_with = None  # The reason for which it never gets to run.
-        self._chores = ThreadPoolExecutor(1)
+        self._executor = ThreadPoolExecutor(1)
         self._interface = instance.nics[0]
         self._interface.private_ip_address = bed.lasting_address()
         order = {tag["key"]: tag["value"] for tag in instance.get_tags()}.get("Name")
@@ -48,7 +48,7 @@ class Server:
         self._add_address(address)
 
     def settle(self):
-        self._chore.result()
+        self._transition.result()
 
     def finish(self):
         """Complete the change of state that has begun."""
@@ -57,13 +57,13 @@ class Server:
         self.tick()
 
     def close(self):
-        self._chores.shutdown()
+        self._executor.shutdown()
 
     def tick(self):
         if self.state == "running" and self.vm and not self.vm.is_on:
             ends = self.instance.lifecycle == "spot" or self.instance.instance_initiated_shutdown_behavior != "stop"
             (self.terminate if ends else self.stop)(FROM_INSIDE)
-        if not self._chore.done() or time.time() < self._due:
+        if not self._transition.done() or time.time() < self._due:
             return
         self.settle()
         if self.state == "pending" and self.fails_with:
@@ -78,11 +78,11 @@ class Server:
         elif self.state == "shutting-down":
             self._end()
 
-    def _begin(self, state, chore, reason=""):
+    def _begin(self, state, work, reason=""):
         self._become(state)
         self._reason = reason
         self._explain()
-        self._chore, self._due = self._chores.submit(chore), time.time() + self.bed.lag
+        self._transition, self._due = self._executor.submit(work), time.time() + self.bed.lag
 
     def _become(self, state):
         self.instance._state.name, self.instance._state.code = state, _CODES[state]

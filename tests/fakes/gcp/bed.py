@@ -127,7 +127,7 @@ class Bed(CloudBed):
             reply = _json(refusal.body, refusal.status)
         except ClientDisconnected:  # It was killed between its headers and its body.
             raise Dropped from None
-        except Exception as error:  # A Breach, or a fault of the simulator: either way the test fails.
+        except Exception as error:  # A ContractViolation, or a fault of the simulator: either way the test fails.
             self._breaches.append(repr(error))
             reply = _json(Refusal(400, "invalid", str(error)).body, 400)
         return reply(environ, start_response)
@@ -162,7 +162,7 @@ class Bed(CloudBed):
         api = discovery.api("compute" if request.path.startswith("/compute/") else "oslogin")
         name, places = api.route(request.method, request.path, _METHODS)
         if not name:
-            raise discovery.Breach(f"no method is {request.method} {request.path}")
+            raise discovery.ContractViolation(f"no method is {request.method} {request.path}")
         query, body = request.args.to_dict(), request.json if request.data else None
         api.check_request(name, places | query, body)
         with self.call("look-up" if request.method == "GET" and name not in _AFTER_A_CHANGE else name), self.lock:

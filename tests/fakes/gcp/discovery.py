@@ -9,7 +9,7 @@ from pathlib import Path
 _TYPES = {"string": str, "boolean": bool, "integer": int, "number": (int, float), "object": dict, "array": list}
 
 
-class Breach(Exception):
+class ContractViolation(Exception):
     pass
 
 
@@ -42,12 +42,12 @@ class Api:
             parameters["returnPartialSuccess"] = {"type": "boolean"}
         for key, value in values.items():
             if key not in parameters:
-                raise Breach(f"{name} has no parameter {key}")
+                raise ContractViolation(f"{name} has no parameter {key}")
             pattern = "true|false" if parameters[key]["type"] == "boolean" else parameters[key].get("pattern", ".*")
             if not re.fullmatch(pattern, value):
-                raise Breach(f"{name}: {key} cannot be {value!r}")
+                raise ContractViolation(f"{name}: {key} cannot be {value!r}")
         if (body is None) != ("request" not in method):
-            raise Breach(f"{name} {'needs a' if body is None else 'takes no'} body")
+            raise ContractViolation(f"{name} {'needs a' if body is None else 'takes no'} body")
         if body is not None:
             self._check(body, method["request"], name, sent=True)
 
@@ -56,7 +56,7 @@ class Api:
 
     def _check(self, value, schema, where, sent):
         if sent and schema.get("readOnly"):
-            raise Breach(f"{where} is only for output")
+            raise ContractViolation(f"{where} is only for output")
         schema = self._document["schemas"].get(schema.get("$ref"), schema)
         fits = isinstance(value, _TYPES.get(schema["type"], object)) and value in schema.get("enum", [value])
         if fits and isinstance(value, str):
@@ -64,14 +64,14 @@ class Api:
                 r"-?\d+" if "int64" in schema.get("format", "") else schema.get("pattern", "(?s).*"), value
             )
         if not fits:
-            raise Breach(f"{where} cannot be {value!r}")
+            raise ContractViolation(f"{where} cannot be {value!r}")
         if schema["type"] == "array":
             for item in value:
                 self._check(item, schema["items"], f"{where}[]", sent)
         elif schema["type"] == "object":
             for key, item in value.items():
                 if not (inner := schema.get("properties", {}).get(key, schema.get("additionalProperties"))):
-                    raise Breach(f"{where} has no field {key}")
+                    raise ContractViolation(f"{where} has no field {key}")
                 self._check(item, inner, f"{where}.{key}", sent)
 
 

@@ -24,7 +24,7 @@ class Compute:
     def __init__(self, bed, store):
         self._bed, self._store = bed, store
         self.vms = {}
-        self.room = None  # How many more instances will find any.
+        self.capacity = None  # How many more instances it has capacity for.
         self.full_fabrics = set()
 
     def notice_poweroffs(self):
@@ -147,9 +147,9 @@ class Compute:
         key, cluster = instance.metadata.id, instance.spec.gpu_cluster.id
         instance.status.reconciling = False
         is_full = cluster and self._store.get(cluster).spec.infiniband_fabric in self.full_fabrics
-        if Fault.SOLD_OUT in self._bed.faults or self.room == 0 or is_full:
+        if Fault.SOLD_OUT in self._bed.faults or self.capacity == 0 or is_full:
             raise sold_out()
-        self.room = self.room and self.room - 1
+        self.capacity = self.capacity and self.capacity - 1
         interface = instance.spec.network_interfaces[0]
         if key in self.vms:
             self.vms[key].power_on(new_address=not interface.public_ip_address.static)

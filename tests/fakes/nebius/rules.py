@@ -21,7 +21,7 @@ class Refusal(Exception):
         self.status = Status(code=self.code.value[0], message=message, details=details)
 
 
-class Breach(Exception):
+class ContractViolation(Exception):
     pass
 
 
@@ -40,12 +40,12 @@ def validate(message):
     descriptor = message.get_descriptor()
     for oneof in descriptor.oneofs:
         if _rules_of(oneof, OneofDescriptorProto()).get(_ONEOF_REQUIRED) and not message.WhichOneof(oneof.name):
-            raise Breach(f"{descriptor.name} needs its {oneof.name}")
+            raise ContractViolation(f"{descriptor.name} needs its {oneof.name}")
     for field in descriptor.fields:
         value = getattr(message, field.name)
         present = message.HasField(field.name) if field.has_presence else bool(value)
         if not _obeys(_rules_of(field, FieldDescriptorProto()), value, present):
-            raise Breach(f"{descriptor.name}.{field.name} cannot be {value!r}")
+            raise ContractViolation(f"{descriptor.name}.{field.name} cannot be {value!r}")
         for inner in (value if field.is_repeated else [value]) if present else ():
             if hasattr(inner, "WhichOneof"):
                 validate(inner)

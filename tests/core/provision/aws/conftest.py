@@ -11,7 +11,7 @@ from core.remote.pool import LinkPool
 from skytui.config.load import load_config
 from skytui.model.resources import Resources
 from tests.fakes.aws.bed import Bed
-from tests.support.providers import Journal
+from tests.support.providers import RecordingReporter
 from tests.support.sandbox import Sandbox
 
 
@@ -20,7 +20,7 @@ class User:
 
     def __init__(self, bed):
         self.bed, self.box = bed, bed.box
-        self.journal = Journal()
+        self.reporter = RecordingReporter()
         self._catalog, self._numbers = Catalog(), itertools.count()
 
     @property
@@ -36,20 +36,20 @@ class User:
         offer = replace((await self.quote(**wanted)).offers[0], **place or {})
         name = f"{cluster}-{next(self._numbers)}"
         names = {"name": name, "cluster_id": name, "cluster": cluster, "home_id": home_id, "owner": "First.Last"}
-        self.journal = Journal()
+        self.reporter = RecordingReporter()
         return Order(**names, offer=offer, resources=Resources(**wanted), num_nodes=nodes)
 
     async def create(self, order):
         """Again with the same order, it is a replay."""
-        self.journal.record(await self.provider.create(order, self.journal.machines, self.journal))
-        return self.journal.machines
+        self.reporter.record(await self.provider.create(order, self.reporter.machines, self.reporter))
+        return self.reporter.machines
 
     async def launch(self, **options):
         order = await self.order(**options)
         return order, await self.create(order)
 
     async def down(self, order, machines=()):
-        await self.provider.terminate(order, machines, self.journal)
+        await self.provider.terminate(order, machines, self.reporter)
 
     @property
     def request(self):

@@ -27,7 +27,7 @@ async def test_several_cards_get_a_placement_group_rules_and_elastic_ips_that_la
     assert {machine.ssh.host for machine in machines} == addresses
     assert await user.create(order) == machines
     await user.provider.stop(machines, "a test")
-    assert await user.provider.start(order, machines, user.journal) == list(machines)
+    assert await user.provider.start(order, machines, user.reporter) == list(machines)
     await user.down(order, machines)
     assert not user.bed.leftovers()
 
@@ -37,7 +37,7 @@ async def test_one_card_or_internal_addresses_need_no_elastic_ip_and_no_efa_is_a
     assert cards(user.request) == ["0 0 efa"]
     await user.launch(network_tier="best")
     assert cards(user.request) == ["- 0 -"]
-    assert "has no EFA" in user.journal.notes[0]
+    assert "has no EFA" in user.reporter.notes[0]
     user.box.configure(aws={"use_internal_ips": True})
     await user.launch(**P4D)
     assert not user.bed.sent("AllocateAddress")

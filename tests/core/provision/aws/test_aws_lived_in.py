@@ -25,12 +25,12 @@ async def test_down_spares_a_copy_of_a_node_and_does_not_wait_for_the_group_that
     )["Instances"]
     await user.down(order, machines)
     assert list(user.bed.machines()) == [copy["InstanceId"]]
-    assert f"skytui-{order.name} in us-east-1 is in other use" in user.journal.notes[-1]
+    assert f"skytui-{order.name} in us-east-1 is in other use" in user.reporter.notes[-1]
 
 
 async def test_deleting_a_volume_spares_one_that_was_restored_from_its_backup(user):
     wanted = Volume(id="data-1", name="data", type="aws-ebs", cloud="aws", region="us-east-1", size_gb=1)
-    volume, ec2 = await user.provider.create_volume(wanted, user.journal), user.bed.client()
+    volume, ec2 = await user.provider.create_volume(wanted, user.reporter), user.bed.client()
     marked = [{"ResourceType": "volume", "Tags": ec2.describe_volumes()["Volumes"][0]["Tags"]}]
     backup = ec2.create_snapshot(VolumeId=volume.provider_id)["SnapshotId"]
     made = ec2.create_volume(AvailabilityZone=volume.zone, SnapshotId=backup, TagSpecifications=marked)
@@ -63,12 +63,12 @@ async def test_a_route_to_the_gateway_for_ipv6_alone_is_no_way_in(user):
 async def test_a_refused_request_that_is_replayed_with_another_config_is_given_up(user):
     user.box.configure(provision={"settle_time": 0.2, "provider_timeout": 5})
     order, records = await user.order(), []
-    user.bed.faults, user.journal.record = {Fault.SOLD_OUT}, records.append
+    user.bed.faults, user.reporter.record = {Fault.SOLD_OUT}, records.append
     with pytest.raises(NoCapacity):
         await user.create(order)
     user.box.configure(provision={"settle_time": 0.2, "provider_timeout": 5}, aws={"labels": {"added": "since"}})
     with pytest.raises(ProviderError, match="has no instances from it"):
-        await user.provider.create(order, records[0], user.journal)
+        await user.provider.create(order, records[0], user.reporter)
 
 
 async def test_the_first_refusals_of_a_new_account_name_their_fix(user):

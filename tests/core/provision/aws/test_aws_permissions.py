@@ -23,7 +23,7 @@ async def test_skypilots_minimal_policy_is_enough_from_launch_to_down(user):
     assert user.request["InstanceInitiatedShutdownBehavior"] == "stop"
     await user.down(order, machines)
     assert not user.bed.machines()
-    assert "ec2:DeleteSecurityGroup" in user.journal.notes[-1]
+    assert "ec2:DeleteSecurityGroup" in user.reporter.notes[-1]
 
 
 async def test_a_group_that_could_not_be_tagged_is_removed_too(user):

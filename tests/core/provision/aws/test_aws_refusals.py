@@ -34,7 +34,7 @@ async def test_each_refusal_has_its_class_and_scope_is_asked_once_and_leaves_not
         order = await user.order()
         with pytest.raises(ProviderError, match=code) as refused:
             await user.create(order)
-        assert (type(refused.value), refused.value.scope, user.journal.machines) == (kind, scope, ())
+        assert (type(refused.value), refused.value.scope, user.reporter.machines) == (kind, scope, ())
         assert fix in refused.value.fix
         await user.down(order)
     assert len(user.bed.sent("RunInstances")) == 8
@@ -84,13 +84,13 @@ async def test_a_create_that_is_never_answered_stays_recorded_and_a_replay_finds
     with pytest.raises(Transient):
         await user.create(order)
     user.bed.on_call = lambda moment, name: None
-    intended = user.journal.machines
+    intended = user.reporter.machines
     assert [machine.provider_id for machine in intended] == ["", ""]
     assert {each.machine.provider_id for each in await user.provider.list(intended)} == set(user.bed.machines())
     user.bed.faults = {Fault.EXPIRED}
     with pytest.raises(BadCredentials):
         await user.create(order)
-    assert user.journal.machines == intended
+    assert user.reporter.machines == intended
     user.bed.faults = set()
     user.box.configure(aws={"labels": {"added": "since"}})
     assert [machine.provider_id for machine in await user.create(order)] == list(user.bed.machines())
@@ -101,7 +101,7 @@ async def test_a_launch_that_dies_after_it_was_accepted_fails_over(user):
     order = await user.order()
     with pytest.raises(NoCapacity):
         await user.create(order)
-    await user.down(order, user.journal.machines)
+    await user.down(order, user.reporter.machines)
     assert not user.bed.leftovers()
 
 
@@ -120,14 +120,14 @@ async def test_a_start_waits_for_a_stop_and_does_not_wait_for_what_was_terminate
     order, machines = await user.launch(nodes=2)
     user.bed.lag = 0.3
     user.bed.client().stop_instances(InstanceIds=[machine.provider_id for machine in machines])
-    started = await user.provider.start(order, machines, user.journal)
+    started = await user.provider.start(order, machines, user.reporter)
     assert not {machine.ssh.host for machine in started} & {machine.ssh.host for machine in machines}
     assert [machine.internal_address for machine in started] == [machine.internal_address for machine in machines]
     user.bed.delete_outside(machines[0].provider_id)
     await user.provider.stop(started, "a test")
     assert [each.state for each in await user.provider.list(started)] == [MachineState.GONE, MachineState.STOPPED]
     with pytest.raises(ProviderError, match=f"{machines[0].provider_id} has been terminated"):
-        await user.provider.start(order, started, user.journal)
+        await user.provider.start(order, started, user.reporter)
     await user.down(order, started)
     assert [call["InstanceId.1"] for call in user.bed.sent("TerminateInstances")] == [machines[1].provider_id]
 

@@ -14,7 +14,7 @@ from core.provision.port_policy import PortRules
 from skytui.model.errors import BadRequest, Scope
 from skytui.model.resources import EVERYONE, Opening
 from tests.fakes.aws.images import PARAMETERS
-from tests.support.providers import Journal
+from tests.support.providers import RecordingReporter
 
 ROOT = Path(__file__).parents[4]
 
@@ -60,7 +60,7 @@ async def test_by_default_a_machine_is_locked_down_encrypted_tagged_and_priced_w
 
     await user.launch(nodes=2)
     rules = PortRules(declared=("8080", "90-99"), openings=(Opening(("8080", "90-99"), ("192.0.2.7/32",)),))
-    await user.provider.open_ports(order, [machine], rules, Journal())
+    await user.provider.open_ports(order, [machine], rules, RecordingReporter())
     assert open_ports(user)[0] == ["22-22 0.0.0.0/0", "8080-8080 192.0.2.7/32", "90-99 192.0.2.7/32"]
     assert open_ports(user)[1] == ["-1 itself", "22-22 0.0.0.0/0"]
     assert (user.request["MinCount"], user.request["MaxCount"]) == ("2", "2")
@@ -82,7 +82,7 @@ async def test_the_image_suits_the_hardware_and_the_disk_suits_the_image_and_tie
         await user.launch(**wanted)
         assert re.search(image, names[user.request["ImageId"]]), wanted
         assert "{VolumeType} {VolumeSize} {Iops}".format(**disk_of(user.request)) == disk
-        assert bool(user.journal.notes) == (" 75 " in disk)
+        assert bool(user.reporter.notes) == (" 75 " in disk)
     with pytest.raises(BadRequest, match=r"is for x86_64, which m7g\.xlarge cannot run"):
         await user.launch(image_id=own, instance_type="m7g.xlarge")
     with pytest.raises(BadRequest, match=own) as elsewhere:
@@ -100,7 +100,7 @@ async def test_a_named_network_group_and_identity_are_used_and_left_as_they_are(
         user.box.configure(aws=settings)
         with pytest.raises(BadRequest, match=words) as refusal:
             await user.launch(zone="us-east-1a")
-        assert (refusal.value.scope, user.journal.machines) == (scope, ())
+        assert (refusal.value.scope, user.reporter.machines) == (scope, ())
 
     vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16", **named("vpc", "lab"))["Vpc"]["VpcId"]
     subnets = {
@@ -133,7 +133,7 @@ async def test_a_named_network_group_and_identity_are_used_and_left_as_they_are(
     assert user.request["IamInstanceProfile.Name"] == "trainer"
     assert "Encrypted" not in disk_of(user.request)
     rules = PortRules(declared=("443",), openings=(Opening(("443",), (EVERYONE,)),))
-    await user.provider.open_ports(order, machines, rules, Journal())
+    await user.provider.open_ports(order, machines, rules, RecordingReporter())
     assert user.provider.port_policy("us-east-1", order.cluster).audience == "whoever your security group ours lets in"
     await user.down(order, machines)
     assert {call for call in user.bed.calls[changes:] if "SecurityGroup" in call} == {"DescribeSecurityGroups"}

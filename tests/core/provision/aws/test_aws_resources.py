@@ -12,7 +12,7 @@ async def test_it_finds_and_prices_what_homes_made_in_every_region_and_removes_o
     _, [idle] = await user.launch(cluster="idle")
     await provider.stop([idle], "a test")
     volume = Volume(id="data-1", name="data", type="aws-ebs", cloud="aws", region="us-west-2", size_gb=730)
-    await provider.create_volume(volume, user.journal)
+    await provider.create_volume(volume, user.reporter)
     marks = [{"Key": key, "Value": "loose"} for key in ("skytui-home", "skytui-cluster", "skytui-cluster-id")]
     user.bed.lag = 0
     tagged = [{"ResourceType": "volume", "Tags": marks}]

@@ -21,8 +21,8 @@ def make_by_hand(bed, name, zone="us-east-1a"):
 
 async def test_a_volume_is_made_once_serves_one_machine_and_outlives_it(user):
     provider, wanted = user.provider, replace(DATA, zone="use1-az1", config={"volume_type": "io2", "iops": 100})
-    volume = await provider.create_volume(wanted, user.journal)
-    assert await provider.create_volume(wanted, user.journal) == volume
+    volume = await provider.create_volume(wanted, user.reporter)
+    assert await provider.create_volume(wanted, user.reporter) == volume
     assert (volume.zone, volume.size_gb, volume.status) == ("us-east-1b", 10, VolumeStatus.READY)
     assert volume.hourly == pytest.approx((10 * 0.125 + 100 * 0.065) / 730)
     assert user.bed.sent("CreateVolume")[0]["Encrypted"] == "true"
@@ -47,7 +47,7 @@ async def test_an_existing_volume_is_found_by_name_or_id_and_mistakes_are_named(
     ids = [make_by_hand(user.bed, "data", zone) for zone in ("us-east-1a", "us-east-1b")]
 
     async def find(**changes):
-        return await user.provider.create_volume(replace(DATA, use_existing=True, **changes), user.journal)
+        return await user.provider.create_volume(replace(DATA, use_existing=True, **changes), user.reporter)
 
     assert (await find(zone="us-east-1b")).provider_id == (await find(name=ids[1])).provider_id == ids[1]
     for changes, words in [({}, ids[0]), ({"name": "dta"}, "no EBS volume dta"), ({"zone": "nope"}, "us-east-1a, ")]:

@@ -29,7 +29,7 @@ async def test_a_private_cluster_in_a_shared_vpc_has_its_own_rules_and_leaves_ot
         await subject.launch("far", region="europe-west4")
     assert raised.value.scope is Scope.REGION
 
-    order, machines, journal = await subject.launch("a", nodes=2, ports=("8080",))
+    order, machines, reporter = await subject.launch("a", nodes=2, ports=("8080",))
     (interface,) = gcp.sent(gcp.create_call)[-1]["instanceProperties"]["networkInterfaces"]
     assert interface == {"subnetwork": "projects/host/regions/us-central1/subnetworks/second"}
     assert machines[1].ssh.proxy_command == relay.replace("%h/%p", f"{machines[1].internal_address}/22")
@@ -43,7 +43,7 @@ async def test_a_private_cluster_in_a_shared_vpc_has_its_own_rules_and_leaves_ot
     assert rules["a-in"]["targetTags"] == rules["a-peers"]["sourceTags"] == rules["a-peers"]["targetTags"] == ["a"]
     assert "sourceRanges" not in rules["a-peers"]
 
-    await user().provider.terminate(order, machines, journal)  # The config no longer names the VPC.
+    await user().provider.terminate(order, machines, reporter)  # The config no longer names the VPC.
     assert gcp.leftovers() == ["firewall theirs"]
 
 
@@ -54,9 +54,9 @@ async def test_os_login_and_an_account_that_may_not_touch_the_firewall(gcp, user
         await subject.launch("a")
     del gcp.compute.project_metadata["enable-oslogin-2fa"]
     gcp.refusals["compute.firewalls.insert"] = [Refusal(403, "forbidden", "Required 'compute.firewalls.create'")] * 2
-    _, (machine,), journal = await subject.launch("b")
+    _, (machine,), reporter = await subject.launch("b")
     assert await subject.run(machine, "whoami") == "ada_example_com\n"
-    assert "compute.firewalls.create" in journal.notes[0]
+    assert "compute.firewalls.create" in reporter.notes[0]
     (headers,) = (headers for name, _, _, headers in gcp.requests if name.startswith("oslogin"))
     assert headers["X-Goog-User-Project"] == PROJECT
     with pytest.raises(BadRequest, match=r"compute\.firewalls\.create"):
@@ -65,7 +65,7 @@ async def test_os_login_and_an_account_that_may_not_touch_the_firewall(gcp, user
 
 async def test_it_tells_a_preemption_from_a_poweroff_and_from_a_stop(gcp, user):
     subject = user()
-    order, machines, journal = await subject.launch("a", accelerator=Accelerator(name="B200", count=8), use_spot=True)
+    order, machines, reporter = await subject.launch("a", accelerator=Accelerator(name="B200", count=8), use_spot=True)
 
     async def seen():
         (machine_status,) = await subject.provider.list(machines)
@@ -79,11 +79,11 @@ async def test_it_tells_a_preemption_from_a_poweroff_and_from_a_stop(gcp, user):
     assert await seen() == ("preempted", False)
     assert len(gcp.sent("compute.zoneOperations.list")) == asked
 
-    (started,) = await subject.provider.start(order, machines, journal)
+    (started,) = await subject.provider.start(order, machines, reporter)
     assert started.ssh.host != machines[0].ssh.host
     gcp.machines()[started.provider_id].power_off()
     assert await seen() == ("powered off from inside", True)
-    await subject.provider.start(order, machines, journal)
+    await subject.provider.start(order, machines, reporter)
     await subject.provider.stop(machines, "a test")  # It has local SSDs.
     assert await seen() == ("stopped outside skytui", False)
 
@@ -91,11 +91,11 @@ async def test_it_tells_a_preemption_from_a_poweroff_and_from_a_stop(gcp, user):
 async def test_a_replay_makes_no_more_when_gcp_has_forgotten_the_request_id(gcp, user):
     subject = user()
     gcp.faults = {Fault.CREATE_UNANSWERED}
-    order, journal = await subject.order("a", nodes=1)
+    order, reporter = await subject.order("a", nodes=1)
     with pytest.raises(Transient):
-        await subject.create(order, journal)
+        await subject.create(order, reporter)
     gcp.compute.operations.clear()
-    (machine,) = await subject.create(order, journal)
+    (machine,) = await subject.create(order, reporter)
     assert list(gcp.machines()) == [machine.provider_id]
     first, second = (query["requestId"] for name, query, _, _ in gcp.requests if name == gcp.create_call)
     assert first == second
@@ -104,19 +104,19 @@ async def test_a_replay_makes_no_more_when_gcp_has_forgotten_the_request_id(gcp,
 async def test_terminate_waits_for_a_creation_that_no_listing_shows_yet(gcp, user):
     subject = user()
     gcp.holding, gcp.faults = True, {Fault.CREATE_UNANSWERED}
-    order, journal = await subject.order("a", nodes=1)
+    order, reporter = await subject.order("a", nodes=1)
     with pytest.raises(Transient):
-        await subject.create(order, journal)
+        await subject.create(order, reporter)
     assert not gcp.machines()
     gcp.on_call = lambda moment, name: name == "compute.zoneOperations.get" and setattr(gcp, "holding", False)
-    await asyncio.wait_for(subject.provider.terminate(order, journal.machines, journal), LIMIT)
+    await asyncio.wait_for(subject.provider.terminate(order, reporter.machines, reporter), LIMIT)
     assert gcp.terminate_call in gcp.calls
     assert not gcp.leftovers()
 
 
 async def test_what_was_changed_in_the_console_is_still_found_and_priced(gcp, user):
     subject = user()
-    order, machines, journal = await subject.launch("a", nodes=3, accelerator=Accelerator(name="T4"), disk_size=730)
+    order, machines, reporter = await subject.launch("a", nodes=3, accelerator=Accelerator(name="T4"), disk_size=730)
     assert (machines[0].price, machines[0].stopped_price) == (pytest.approx(0.705), pytest.approx(0.1))
     running, stopped, deleted = (gcp.instance(machine.provider_id) for machine in machines)
     gcp.stop_outside(stopped["id"])
@@ -128,5 +128,5 @@ async def test_what_was_changed_in_the_console_is_still_found_and_priced(gcp, us
 
     running["labels"] = {}
     assert await subject.shows(machines[:1], MachineState.RUNNING)
-    await subject.provider.terminate(order, machines, journal)
+    await subject.provider.terminate(order, machines, reporter)
     assert not gcp.leftovers()

@@ -19,10 +19,10 @@ from tests.support.providers import Subject
 async def asked_for(gcp, subject, **resources):
     """The offer, and the properties that pass all of the simulator's checks. No machine is made."""
     gcp.faults = {Fault.SOLD_OUT}
-    order, journal = await subject.order(f"c{len(gcp.requests)}", 1, **resources)
+    order, reporter = await subject.order(f"c{len(gcp.requests)}", 1, **resources)
     with pytest.raises(NoCapacity):
-        await subject.create(order, journal)
-    assert not journal.machines
+        await subject.create(order, reporter)
+    assert not reporter.machines
     return order.offer, gcp.sent(gcp.create_call)[-1]["instanceProperties"]
 
 
@@ -176,11 +176,11 @@ async def test_a_region_that_the_project_may_not_use_holds_up_no_launch(gcp, use
     closed = Refusal(403, "forbidden", "Permission denied on 'locations/us-central1' (or it may not exist).")
     gcp.refusals = {f"compute.{name}.list": [closed] for name in ("subnetworks", "zoneOperations", "instances")}
     subject = user()
-    order, journal = await subject.order("a")
+    order, reporter = await subject.order("a")
     with pytest.raises(BadRequest) as raised:
-        await subject.create(order, journal)
+        await subject.create(order, reporter)
     assert raised.value.scope is Scope.REGION
-    await subject.provider.terminate(order, journal.machines, journal)
+    await subject.provider.terminate(order, reporter.machines, reporter)
 
 
 async def test_real_prices_are_a_hosts_plus_its_cards(sandbox, shared_data):
@@ -206,5 +206,5 @@ async def test_real_prices_are_a_hosts_plus_its_cards(sandbox, shared_data):
     ],
 )
 def test_the_simulator_does_not_simply_agree(body):
-    with pytest.raises(discovery.Breach):
+    with pytest.raises(discovery.ContractViolation):
         discovery.api("compute").check_request("compute.instances.bulkInsert", {}, body)

@@ -114,19 +114,19 @@ async def test_a_key_is_exchanged_once_and_again_when_its_token_is_refused(nebiu
 
 async def test_each_region_uses_its_own_project_and_one_without_is_passed_over(nebius, user):
     team = nebius.add_project("team", "eu-west1")
-    nebius.compute.room = 0
+    nebius.compute.capacity = 0
     for settings, project in (({}, nebius.projects["eu-west1"]), ({"eu-west1": {"project_id": team}}, team)):
         subject = user(region_configs=settings)
-        order, journal = await subject.order(project, 1, region="eu-west1")
+        order, reporter = await subject.order(project, 1, region="eu-west1")
         with pytest.raises(NoCapacity, match="Not enough resources"):
-            await subject.create(order, journal)
-        assert nebius.store.get(journal.machines[0].provider_id).metadata.parent_id == project
+            await subject.create(order, reporter)
+        assert nebius.store.get(reporter.machines[0].provider_id).metadata.parent_id == project
 
-    order, journal = await subject.order("b", 1, accelerator=Accelerator(name="B200", count=8))
+    order, reporter = await subject.order("b", 1, accelerator=Accelerator(name="B200", count=8))
     with pytest.raises(BadRequest, match="no project in us-central1") as raised:
-        await subject.create(order, journal)
+        await subject.create(order, reporter)
     assert raised.value.scope is Scope.REGION
-    await subject.provider.terminate(order, (), journal)
+    await subject.provider.terminate(order, (), reporter)
 
     nebius.refusals["Project.List"] = [Refusal("PERMISSION_DENIED", "Permission denied")] * 2
     assert await subject.provider.check(None) == TENANT

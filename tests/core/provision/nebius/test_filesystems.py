@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from skytui.model.errors import BadRequest
 from skytui.model.task import VolumeMount
 from skytui.model.volume import Volume
-from tests.support.providers import Journal
+from tests.support.providers import RecordingReporter
 
 
 def test_a_file_outlives_its_cluster_and_a_restart(nebius):
@@ -38,16 +38,16 @@ def test_a_file_outlives_its_cluster_and_a_restart(nebius):
 async def test_it_is_made_once_found_by_name_and_deleted_without_an_id(nebius, user):
     provider = user().provider
     wanted = Volume(id="v-1", name="v", type="nebius-filesystem", cloud="nebius", region="eu-north1", size_gb=730)
-    made = await provider.create_volume(wanted, Journal())
-    assert await provider.create_volume(wanted, Journal()) == made
+    made = await provider.create_volume(wanted, RecordingReporter())
+    assert await provider.create_volume(wanted, RecordingReporter()) == made
     assert (made.status, made.shared, made.hourly) == ("READY", True, pytest.approx(0.08))
     (found,) = (await provider.list_resources()).resources
     assert (found.kind, found.id, found.made_for, found.hourly) == ("volume", made.provider_id, "v-1", made.hourly)
 
     existing = replace(wanted, id="other", use_existing=True, size_gb=None)
     with pytest.raises(BadRequest, match=r"no filesystem v\."):
-        await provider.create_volume(existing, Journal())
-    adopted = await provider.create_volume(replace(existing, name="v-1"), Journal())
+        await provider.create_volume(existing, RecordingReporter())
+    adopted = await provider.create_volume(replace(existing, name="v-1"), RecordingReporter())
     assert (adopted.provider_id, adopted.size_gb) == (made.provider_id, 730)
     for _ in range(2):
         await provider.delete_volume(wanted)

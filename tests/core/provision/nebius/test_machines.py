@@ -67,88 +67,88 @@ def test_a_launch_moves_on_from_a_fabric_that_is_found_full_after_the_create(neb
 
 async def test_a_launch_that_gets_only_some_machines_leaves_no_disk(nebius, user):
     subject = user()
-    nebius.compute.room = 1
-    order, journal = await subject.order("a", nodes=3)
+    nebius.compute.capacity = 1
+    order, reporter = await subject.order("a", nodes=3)
     with pytest.raises(NoCapacity, match="VM schedule timeout"):
-        await subject.create(order, journal)
+        await subject.create(order, reporter)
     nebius.replies.clear()  # As when the keys have expired.
     with pytest.raises(NoCapacity):
-        await subject.provider.create(order, (), journal)
+        await subject.provider.create(order, (), reporter)
     assert len(nebius.machines()) == 3
     nebius.store.of("computedisk")[0].status.managed_by = ""  # Someone has had it outlive its machine.
-    await subject.provider.terminate(order, (), journal)
+    await subject.provider.terminate(order, (), reporter)
     assert not nebius.leftovers()
 
     quota = common.QuotaFailure(violations=[common.QuotaFailure.Violation(quota="compute.gpu.h100", message="over")])
     nebius.refusals[nebius.create_call] = [Refusal("RESOURCE_EXHAUSTED", "Quota exceeded", quota_failure=quota)]
-    order, journal = await subject.order("b")
+    order, reporter = await subject.order("b")
     with pytest.raises(NoQuota, match=r"compute\.gpu\.h100") as raised:
-        await subject.create(order, journal)
-    assert (raised.value.scope, journal.machines) == (Scope.FAMILY, ())
+        await subject.create(order, reporter)
+    assert (raised.value.scope, reporter.machines) == (Scope.FAMILY, ())
 
 
 async def test_a_disk_grows_to_what_its_image_needs(nebius, user):
     subject = user()
-    nebius.compute.room = 0
-    order, journal = await subject.order("a", nodes=1, accelerator=Accelerator(name="H100"), disk_size=20)
+    nebius.compute.capacity = 0
+    order, reporter = await subject.order("a", nodes=1, accelerator=Accelerator(name="H100"), disk_size=20)
     with pytest.raises(NoCapacity):
-        await subject.create(order, journal)
+        await subject.create(order, reporter)
     (instance,) = nebius.store.of("computeinstance")
     assert instance.spec.boot_disk.managed_disk.spec.size_gibibytes == 40
-    assert journal.machines[0].stopped_price == pytest.approx(40 * 0.071 / 730)
-    assert "40 GB, not 20" in journal.notes[0]
+    assert reporter.machines[0].stopped_price == pytest.approx(40 * 0.071 / 730)
+    assert "40 GB, not 20" in reporter.notes[0]
     assert "python3-dev" in instance.spec.cloud_init_user_data
 
 
 @pytest.mark.parametrize("code", ["FAILED_PRECONDITION", "INVALID_ARGUMENT"])
 async def test_a_security_group_that_will_not_go_yet_fails_no_teardown(nebius, user, code):
     subject = user()
-    nebius.compute.room = 0
-    order, journal = await subject.order("a", nodes=1)
+    nebius.compute.capacity = 0
+    order, reporter = await subject.order("a", nodes=1)
     with pytest.raises(NoCapacity):
-        await subject.create(order, journal)
+        await subject.create(order, reporter)
     nebius.refusals["SecurityGroup.Delete"] = [Refusal(code, "The group still has rules")]
-    await subject.provider.terminate(order, journal.machines, journal)
+    await subject.provider.terminate(order, reporter.machines, reporter)
     assert not nebius.leftovers()
 
 
 async def test_terminate_waits_its_turn_behind_a_creation(nebius, user):
     subject = user()
-    order, journal = await subject.order("a", nodes=1)
+    order, reporter = await subject.order("a", nodes=1)
 
     def hold_the_creation_until_a_deletion_is_repeated(moment, name):
         nebius.holding = nebius.create_call in nebius.calls and nebius.calls.count(nebius.terminate_call) < 2
 
     nebius.on_call = hold_the_creation_until_a_deletion_is_repeated
-    creating = asyncio.create_task(subject.create(order, journal))
-    await asyncio.to_thread(until, lambda: journal.machines and journal.machines[0].provider_id)
-    assert (await subject.provider.list(journal.machines))[0].state is MachineState.UNKNOWN, (
+    creating = asyncio.create_task(subject.create(order, reporter))
+    await asyncio.to_thread(until, lambda: reporter.machines and reporter.machines[0].provider_id)
+    assert (await subject.provider.list(reporter.machines))[0].state is MachineState.UNKNOWN, (
         "not stopped, but unstarted"
     )
     creating.cancel()
-    await subject.provider.terminate(order, journal.machines, journal)
+    await subject.provider.terminate(order, reporter.machines, reporter)
     assert nebius.calls.count(nebius.terminate_call) == 2
     assert not nebius.leftovers()
 
 
 async def test_a_spot_machine_gets_its_ceiling_as_a_pricing_policy_unless_nebius_cannot_ask_that_much(nebius, user):
     subject = user()
-    order, journal = await subject.order("a", nodes=1, accelerator=Accelerator(name="H100", count=8), use_spot=True)
-    machines = await subject.create(replace(order, max_price=20 + order.offer.extras), journal)
+    order, reporter = await subject.order("a", nodes=1, accelerator=Accelerator(name="H100", count=8), use_spot=True)
+    machines = await subject.create(replace(order, max_price=20 + order.offer.extras), reporter)
     (policy,), (instance,) = nebius.store.of("billingpricingpolicy"), nebius.store.of("computeinstance")
     assert policy.spec.pricing.max_price_v1.max_price == "2.500"
     assert instance.spec.spot_pricing_policy.id == policy.metadata.id
-    await subject.provider.terminate(order, machines, journal)
+    await subject.provider.terminate(order, machines, reporter)
     assert not nebius.leftovers()
 
-    order, journal = await subject.order("b", nodes=1, accelerator=Accelerator(name="H100"), use_spot=True)
-    await subject.create(replace(order, max_price=50), journal)
+    order, reporter = await subject.order("b", nodes=1, accelerator=Accelerator(name="H100"), use_spot=True)
+    await subject.create(replace(order, max_price=50), reporter)
     assert nebius.store.of("computeinstance")[0].spec.HasField("follows_spot_price")
 
 
 async def test_only_a_regular_machine_that_nobody_stopped_has_stopped_by_itself(nebius, user):
     subject = user(use_static_ip_address=True, disk_encrypted=True)
-    order, regular, journal = await subject.launch("a", labels={"team": "x"})
+    order, regular, reporter = await subject.launch("a", labels={"team": "x"})
     _, spot, _ = await subject.launch("b", accelerator=Accelerator(name="H100"), use_spot=True, disk_tier="best")
     assert (spot[0].price, spot[0].stopped_price) == pytest.approx((1.25 + 279 * 0.118 / 730, 279 * 0.118 / 730))
     first, second = nebius.store.of("computeinstance")
@@ -165,7 +165,7 @@ async def test_only_a_regular_machine_that_nobody_stopped_has_stopped_by_itself(
         (MachineState.STOPPED, False),
     ]
     assert "preempted" in seen[1].reason
-    assert await subject.provider.start(order, regular, journal) == [*regular], "its address is static"
+    assert await subject.provider.start(order, regular, reporter) == [*regular], "its address is static"
     nebius.stop_outside(regular[0].provider_id)
     assert not (await subject.provider.list(regular))[0].by_itself
 
@@ -177,7 +177,7 @@ async def test_ports_are_opened_in_its_own_group_and_a_group_of_the_users_is_lef
         return sorted(port for each in ingresses for port in each.destination_ports)
 
     subject = user()
-    order, machines, journal = await subject.launch("a", ports=("9000-9010",))
+    order, machines, reporter = await subject.launch("a", ports=("9000-9010",))
     (group,) = (
         each.id for each in nebius.store.get(machines[0].provider_id).spec.network_interfaces[0].security_groups
     )
@@ -186,17 +186,17 @@ async def test_ports_are_opened_in_its_own_group_and_a_group_of_the_users_is_lef
     await subject.open_ports(order, machines, {"80": nine, "9000-9011": nine[:1]})
     assert opened() == [22, 80, 80, *range(9000, 9012)]
     assert "at most 256" in (await subject.provider.offers(Resources(ports=("1000-2000",)), 1)).ruled_out[0].reason
-    await subject.provider.terminate(order, machines, journal)
+    await subject.provider.terminate(order, machines, reporter)
 
     subject = user(security_group_name=[{"b*": "corp"}], use_internal_ips=True)
     with pytest.raises(BadRequest, match="no security group corp"):
         await subject.launch("b")
     metadata = common.ResourceMetadata(parent_id=nebius.projects["eu-north1"], name="corp")
     nebius.store.add("vpcsecuritygroup", vpc.SecurityGroup(metadata=metadata))
-    order, machines, journal = await subject.launch("b", ports=("80",))
+    order, machines, reporter = await subject.launch("b", ports=("80",))
     assert not nebius.store.get(machines[0].provider_id).spec.network_interfaces[0].HasField("public_ip_address")
     assert await subject.run(machines[0], "whoami") == "ubuntu\n"
-    await subject.provider.terminate(order, machines, journal)
+    await subject.provider.terminate(order, machines, reporter)
     assert nebius.leftovers() == ["vpcsecuritygroup corp"]
 
 
@@ -209,5 +209,5 @@ async def test_ports_are_opened_in_its_own_group_and_a_group_of_the_users_is_lef
     ],
 )
 def test_the_simulator_does_not_simply_agree(message):
-    with pytest.raises(rules.Breach):
+    with pytest.raises(rules.ContractViolation):
         rules.validate(message)
