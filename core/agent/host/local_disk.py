@@ -8,15 +8,19 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import shlex
+import shutil
 import stat
+import subprocess
 
+from ..base import processes
 from ..base.deletion import delete_tree
 from ..base.folder import NodeFolder, Refusal, read_json
-from . import disks
+from . import crontab, disks
 
 _DEFAULT = "/var/tmp"
 _FIX = "Name a folder on a local disk as `local_dir` in ssh_node_pools.yaml, and make the cluster anew."
-_held: dict[str, int] = {}
+_HOLD = 'exec 9<"$0" && flock -w 1 9 && while [ -d "$0" ]; do sleep 600; done'
 
 
 def is_needed(folder: NodeFolder) -> bool:
@@ -43,16 +47,20 @@ def make(folder: NodeFolder) -> str:
         os.makedirs(own(folder), 0o700, exist_ok=True)
     except OSError as error:
         raise Refusal(f"The home is on the network, and {path} cannot be made: {error.strerror}. {_FIX}") from None
+    keep_from_cleaners(folder)
     return own(folder)
 
 
 def keep_from_cleaners(folder: NodeFolder) -> None:
-    """systemd-tmpfiles deletes old files in /var/tmp, but not below a folder on which a process holds a lock."""
-    path = own(folder)
-    with contextlib.suppress(OSError):
-        if path not in _held:
-            _held[path] = os.open(path, os.O_RDONLY)
-        fcntl.flock(_held[path], fcntl.LOCK_SH | fcntl.LOCK_NB)
+    """systemd-tmpfiles deletes old files in /var/tmp, but not below a folder on which a process holds a lock.
+
+    That process outlasts a stop. After a boot cron starts it again, before the first cleaning at 15 minutes.
+    """
+    if not (_is_unlocked(own(folder)) and _is_ours(top(folder)) and shutil.which("flock")):
+        return
+    command = f"{_mark(folder)} sh -c {shlex.quote(_HOLD)} {shlex.quote(own(folder))} </dev/null >/dev/null 2>&1 &"
+    subprocess.run(["sh", "-c", command], env={"PATH": os.defpath}, cwd="/", start_new_session=True)
+    crontab.replace_lines(_mark(folder), ["*/5 * * * * " + command.replace("%", r"\%")])
 
 
 def remove(folder: NodeFolder) -> list[str]:
@@ -60,9 +68,24 @@ def remove(folder: NodeFolder) -> list[str]:
     if not _is_ours(top(folder)):
         return []
     left = delete_tree(own(folder), set())
+    crontab.replace_lines(_mark(folder), [])
+    processes.end(lambda: processes.family(processes.table(), f"{_mark(folder)} "), 1)
     with contextlib.suppress(OSError):
         os.rmdir(top(folder))
     return left
+
+
+def _mark(folder: NodeFolder) -> str:
+    return f"SKYTUI_LOCK={folder.id}.disk"
+
+
+def _is_unlocked(path: str) -> bool:
+    with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+        descriptor = os.open(path, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        return True
+    return False
 
 
 def _is_ours(path: str) -> bool:

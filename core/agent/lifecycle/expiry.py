@@ -11,6 +11,7 @@ from typing import Any
 
 from ..base import clock
 from ..base.folder import LAUNCHER, NodeFolder, read_json, remove_file, write_json
+from ..host import crontab
 from . import backstop, shutdown, unsaved_results
 from .logins import someone_is_logged_in
 
@@ -47,12 +48,7 @@ def start_at_boot(folder: NodeFolder) -> bool:
     """
     launch = f"sh {shlex.quote(folder.launcher)}"
     lines = [f"@reboot {launch} boot", f"* * * * * {launch} revive >/dev/null 2>&1"]
-    try:
-        listed = subprocess.run(["crontab", "-l"], capture_output=True, text=True).stdout.splitlines()
-        table = "".join(f"{each}\n" for each in [*(each for each in listed if LAUNCHER not in each), *lines])
-        if subprocess.run(["crontab", "-"], input=table, capture_output=True, text=True).returncode:
-            return False
-    except OSError:
+    if not crontab.replace_lines(LAUNCHER, lines):
         return False
     # Cron gives the daemon few variables, and jobs inherit the daemon's.
     with contextlib.suppress(OSError):

@@ -105,7 +105,7 @@ def test_a_job_on_one_node_spares_the_code_and_the_outputs_of_a_job_on_another(l
 def test_a_container_gets_folders_on_a_local_disk_where_root_cannot_enter_the_home(lab, hosts, home):
     docker_hosts(hosts, 1)
     build_image(hosts, 1, "small")
-    hosts.root(1, "install -d -m 1777 /scratch")
+    hosts.root(1, "install -d -m 1777 /scratch; echo @yearly true | crontab -u ubuntu -")
     hosts.pool(lab, 1, boot=False, local_dir="/scratch")
     before = contents(home)
     lab.write("w/code", "code")
@@ -113,5 +113,15 @@ def test_a_container_gets_folders_on_a_local_disk_where_root_cannot_enter_the_ho
     lab.launch("c", "ssh/lab", image, workdir="w", file_mounts={"/data": "w"}, run="cat code /data/code >made")
     assert lab.ended_job("c").status is JobStatus.SUCCEEDED
     assert hosts.root(1, "cat /scratch/*/*/sky_workdir/made; stat -c %a /scratch/*") == "codecode700\n"
+
+    lab.finish(lab.client.stop("c"))
+    may_be_cleaned = "flock -n /scratch/*/* echo yes || true"  # This is the test that systemd-tmpfiles makes.
+    assert hosts.root(1, may_be_cleaned) == ""
+    hosts.root(1, "kill $(grep -ls SKYTUI_LOCK /proc/[0-9]*/environ | cut -d/ -f3)")  # A reboot would end these.
+    until(lambda: hosts.root(1, may_be_cleaned))
+    hosts.root(1, "crontab -lu ubuntu | tail -1 | cut -d' ' -f6- | su ubuntu -c sh")
+    until(lambda: not hosts.root(1, may_be_cleaned))
+
     assert "could not delete" not in lab.run("down", "-y", "c").stderr
+    assert hosts.root(1, "crontab -lu ubuntu; pgrep -x sleep || true") == "@yearly true\n"
     assert (contents(home), hosts.root(1, OURS)) == (before, "")
