@@ -94,6 +94,8 @@ class RemoteSettings(Struct, frozen=True, kw_only=True):
 class JobSettings(Struct, frozen=True, kw_only=True):
     cancel_grace: float = 10
     """Seconds between SIGTERM and SIGKILL when a job is cancelled."""
+    setup_turn_timeout: Annotated[float, Meta(ge=0)] = 3600
+    """Seconds that a node waits for another's `setup` in a shared home. With 0 they run at once."""
     max_launching: Annotated[int, Meta(ge=1)] = 8
     """Managed jobs that may be launching at once."""
     max_running: Annotated[int, Meta(ge=1)] = 100

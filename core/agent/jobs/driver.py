@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import select
 import socket
@@ -54,6 +55,10 @@ _SET_ASIDE_PAUSE = 2
 _SSH_FAILED = 255
 _ASK_LIMIT = 10
 _TURN_INTERVAL = 0.5
+_NO_TURN = (
+    "setup on {} kept another in the same home waiting for {:g} s. "
+    "Raise jobs.setup_turn_timeout, or set it to 0 if setups wait for each other"
+)
 AGENT_KILLED = "the job's agent was killed, perhaps by the job itself or for lack of memory"
 
 
@@ -291,13 +296,18 @@ class Driver:
             self._set_up()
 
     def _set_up(self) -> None:
-        """Setups that ran at once would install into the same home."""
-        groups, named = self._in_turn(), {""}
+        """Run setup in turn where nodes share a home, since setups that ran at once would install into one folder."""
+        limit = self._spec.get("setup_turn_timeout", math.inf)
+        if not limit:
+            self._run_on(self._links, "setup")
+            return
+        groups, deadlines = self._in_turn(), {"": math.inf}
 
         def wait_for_turn(node: str) -> None:
-            if node not in named:
-                named.add(node)
+            if node not in deadlines:
+                deadlines[node] = time.monotonic() + limit
                 self._log.write(0, f"skytui: setup waits, since {node} runs the same one in this home.\n".encode())
+            self._check_turn(deadlines[node], node)
             until = time.monotonic() + _TURN_INTERVAL
             self._wait_for(lambda _: time.monotonic() > until, self._check_links)
 
@@ -305,9 +315,13 @@ class Driver:
             self._log.write(link.rank, b"skytui: setup waits for its turn, since this node shares its home.\n")
         with homes.setting_up(self._folder, self._spec["setup"], wait_for_turn):
             for links in groups:
-                self._run_on(links, "setup")
+                self._run_on(links, "setup", math.inf if links is groups[-1] else time.monotonic() + limit)
 
-    def _run_on(self, links: list[_Link], phase: str) -> None:
+    def _check_turn(self, deadline: float, running_on: str) -> None:
+        if time.monotonic() > deadline:
+            raise _Over("FAILED_SETUP", _NO_TURN.format(running_on, self._spec["setup_turn_timeout"]))
+
+    def _run_on(self, links: list[_Link], phase: str, deadline: float = math.inf) -> None:
         for link in links:
             link.exit_code = None
             link.send("start", phase=phase)
@@ -319,6 +333,8 @@ class Driver:
                     reason = f"{phase} exited with code {link.exit_code}{where}"
                     reason += f"; {space.DISK_FULL}" if link.disk_full else ""
                     raise _Over("FAILED" if phase == "run" else "FAILED_SETUP", reason, link.exit_code)
+                if link in links and link.exit_code is None:
+                    self._check_turn(deadline, f"rank {link.rank}")
             self._check_links()
 
         self._wait_for(lambda link: link not in links or link.exit_code is not None, check)

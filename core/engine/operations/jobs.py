@@ -49,6 +49,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
         "grace": run.context.settings.jobs.cancel_grace,
         "budget": budget.of_job(run, job),
         "output_wait": run.context.settings.provision.provider_timeout,
+        "setup_turn_timeout": run.context.settings.jobs.setup_turn_timeout,
         "outputs": [],
         "files": {
             "workdir": job.files_digest or job.inherited_digest,

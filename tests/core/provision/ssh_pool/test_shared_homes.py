@@ -41,7 +41,15 @@ def test_a_clusters_nodes_have_one_workdir_take_turns_at_setup_and_leave_nothing
     for rank in (0, 1):
         assert lab.output("c", rank=rank).decode().endswith(f"{HOME}/sky_workdir coderowsrows host-1 host-2\n")
 
-    until(lambda: [path.read_text() for path in home.glob(".skytui-node/*/collected.json")] == ["1"])
+    barrier = f"touch up$SKYPILOT_SETUP_NODE_RANK; {wait_for('sky_workdir/up1')}"
+    lab.configure(jobs={"setup_turn_timeout": 0.2})
+    lab.launch("c", "ssh/lab", setup=barrier, **task)
+    assert "setup on rank 0 kept another in the same home waiting for 0.2 s" in lab.ended_job("c").reason
+    lab.configure(jobs={"setup_turn_timeout": 0})
+    lab.launch("c", "ssh/lab", setup=barrier, **task)
+    assert lab.ended_job("c").status is JobStatus.SUCCEEDED
+
+    until(lambda: [path.read_text() for path in home.glob(".skytui-node/*/collected.json")] == ["3"])
     lab.run("autostop", "-y", "c", "-i", "1s", "--down")
     lab.kill_engine()
     until(lambda: not (home / ".skytui-node").exists())
@@ -54,6 +62,10 @@ def test_two_clusters_take_turns_at_one_setup_and_a_link_to_local_disks_gets_eac
     setup = f"set -e; mkdir ~/busy; echo began; {wait_for('go')}; rmdir ~/busy"
     lab.launch("a", "ssh/lab", setup=setup)
     lab.wait_for_output("a", "began")
+    lab.configure(jobs={"setup_turn_timeout": 0.2})
+    lab.launch("b", "ssh/lab", setup=setup)
+    assert "kept another in the same home waiting" in lab.ended_job("b").reason
+    lab.configure()
     lab.launch("b", "ssh/lab", setup=setup)
     lab.wait_for_output("b", "setup waits")
     (home / "go").touch()
