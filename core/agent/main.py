@@ -45,7 +45,7 @@ def main() -> None:
     elif role == sentinel.ROLE:
         sentinel.serve(NodeFolder(node_id))
     elif role == container_shell.ROLE:
-        sys.exit(container_shell.serve(NodeFolder(node_id)))
+        sys.exit(container_shell.serve(NodeFolder(node_id), *arguments))
     elif role == stock_tools.ROLE:
         from .environment.tool_downloads import Tools
 

@@ -10,13 +10,15 @@ from collections.abc import Awaitable, Callable
 
 import asyncssh
 
+from core.agent.containers import container_shell
 from core.remote import sessions
 from core.remote.forwarding import Streams, join
 from core.remote.generated_config import quoted
 from core.remote.ssh_logins.master import Master
 
 
-async def serve(client: Streams, node: Master) -> None:
+async def serve(client: Streams, node: Master, container_of: str | None) -> None:
+    """With `container_of`, a node's id, the login is the host's but sessions run in that node's container."""
     ours, theirs = socket.socketpair()
     with contextlib.ExitStack() as ending, contextlib.suppress(OSError, asyncssh.Error):
         ending.callback(node.close)
@@ -25,7 +27,7 @@ async def serve(client: Streams, node: Master) -> None:
         server = await asyncssh.run_server(
             ours,
             config=None,
-            server_factory=lambda: _Server(node, ending),
+            server_factory=lambda: _Server(node, container_of, ending),
             server_host_keys=[asyncssh.generate_private_key("ssh-ed25519")],
             gss_host=None,
             encoding=None,
@@ -39,8 +41,8 @@ async def serve(client: Streams, node: Master) -> None:
 
 
 class _Server(asyncssh.SSHServer):
-    def __init__(self, node: Master, ending: contextlib.ExitStack) -> None:
-        self._node, self._ending = node, ending
+    def __init__(self, node: Master, container_of: str | None, ending: contextlib.ExitStack) -> None:
+        self._node, self._container_of, self._ending = node, container_of, ending
 
     def connection_made(self, conn: asyncssh.SSHServerConnection) -> None:
         self._client = conn
@@ -52,10 +54,15 @@ class _Server(asyncssh.SSHServer):
         return _Session(self._run, None, 0, False)
 
     async def _run(self, session: sessions.Session) -> None:
-        flags = ["-qenone", "-T" if session.term_type is None else "-tt", *(["-s"] if session.subsystem else [])]
+        flags = ["-qenone", "-T" if session.term_type is None else "-tt"]
+        wanted = session.subsystem or session.command or ""
+        if self._container_of:
+            wanted = container_shell.command_line(self._container_of, "internal-sftp" if session.subsystem else wanted)
+        elif session.subsystem:
+            flags.append("-s")
         if session.env:
             flags.append("-oSetEnv=" + " ".join(quoted(f"{name}={value}") for name, value in session.env.items()))
-        command = self._node.command(*flags) + list(filter(None, [session.subsystem or session.command]))
+        command = self._node.command(*flags) + ([wanted] if wanted else [])
         await sessions.run(session, command, self._node.environment, hangs_up=True)
 
     def connection_requested(

@@ -26,9 +26,14 @@ exit 127
 """
 
 
+def command_line(node_id: str, command: str = "") -> str:
+    """Return what the host runs for a shell or a command inside. As hex, the command passes any login shell whole."""
+    return f"sh ~/{PARENT}/{node_id}/{LAUNCHER} {ROLE} {os.fsencode(command).hex()}".rstrip()
+
+
 def admit(folder: NodeFolder, public_key: str, peer_key: dict[str, str] | None) -> None:
     """`peer_key` is the pair with which the cluster's containers reach each other."""
-    command, container = f"sh ~/{PARENT}/{folder.id}/{LAUNCHER} {ROLE}", Container.of(folder)
+    command, container = command_line(folder.id), Container.of(folder)
     access.grant(folder, public_key, command)
     if peer_key and container and os.path.exists(folder.known_hosts):  # The workers of 0.2.0 have no such file.
         access.grant(folder, peer_key["public"], command, for_peers=True)
@@ -36,7 +41,7 @@ def admit(folder: NodeFolder, public_key: str, peer_key: dict[str, str] | None) 
             job_ssh.provide_inside(container, read_json(folder.settings)["nodes"], file.read(), peer_key["private"])
 
 
-def serve(folder: NodeFolder) -> int:
+def serve(folder: NodeFolder, encoded: str = "") -> int:
     container = Container.of(folder)
     try:
         if container is None or read_json(folder.halted):
@@ -45,7 +50,7 @@ def serve(folder: NodeFolder) -> int:
     except Refusal as refusal:
         print(f"skytui: {refusal}", file=sys.stderr)
         return _SSH_FAILED
-    command = os.environ.get("SSH_ORIGINAL_COMMAND", "")
+    command = os.fsdecode(bytes.fromhex(encoded)) or os.environ.get("SSH_ORIGINAL_COMMAND", "")
     if command.partition(" ")[0].endswith(("/sftp-server", "internal-sftp")):
         command = _SFTP
     pid_file = f"/shell-{os.getpid()}"

@@ -11,6 +11,8 @@ from core.engine.operations.runner import Runner
 from core.engine.operations.submit import check_name
 from core.engine.planning import planner
 from core.engine.state.records import Arguments
+from core.remote.generated_config import shared_socket
+from skytui.client.remote import shell
 from skytui.files import uploads
 from skytui.model.cluster import Cluster, Event
 from skytui.model.errors import BadInput, SkytuiError
@@ -99,6 +101,9 @@ class Queries:
 
     def ssh_command(self, caller: Caller, cluster: str, rank: int) -> list[str]:
         found, rank = self._engine.clusters.find_node(cluster, rank)
+        login = shared_socket(self._engine.home, self._engine.clusters.placements[found.id].machines[rank].ssh)
+        if found.container and login.exists():  # The container's own key would need the second factor again.
+            return shell.command(None, self._engine.home, found.id, rank, found.name)
         if not self._engine.home.ssh_config.exists():
             self._engine.clusters.write_ssh_config()
         return ["ssh", "-F", str(self._engine.home.ssh_config), found.nodes[rank].id]

@@ -13,8 +13,10 @@ from pathlib import Path
 import msgspec
 
 from skytui import programs
+from skytui.client import engine_process, trust, wire
 from skytui.client.remote.calls import Calls
-from skytui.client.remote.link import Link
+from skytui.client.remote.link import Link, read_line
+from skytui.client.stream import read_reply
 from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import SkytuiError
@@ -32,7 +34,8 @@ _OPTIONS = {
 }
 
 
-def command(link: Link, home: Home, cluster_id: str, rank: int, name: str) -> list[str]:
+def command(link: Link | None, home: Home, cluster_id: str, rank: int, name: str) -> list[str]:
+    """Without a link, the engine on this machine answers."""
     options = _OPTIONS | {"ProxyCommand": f"{_proxy(link, home)} {cluster_id} {rank}"}
     return ["ssh", "-F", os.devnull, *(f"-o{key}={value}" for key, value in options.items()), name]
 
@@ -60,8 +63,8 @@ def _hosts(config: Path) -> set[str]:
     return set()
 
 
-def _proxy(link: Link, home: Home) -> str:
-    settings = msgspec.json.encode(link.settings).decode()
+def _proxy(link: Link | None, home: Home) -> str:
+    settings = msgspec.json.encode(link and link.settings).decode()
     return shlex.join(programs.command_line(__name__, str(home.root), settings)).replace("%", "%%")
 
 
@@ -70,9 +73,15 @@ def main() -> None:
     from skytui.client.caller import current_caller
 
     root, settings, cluster, rank = sys.argv[1:]
-    link = Link(Home(root), msgspec.json.decode(settings, type=RemoteSettings), current_caller())
+    home, arguments = Home(root), {"cluster": cluster, "rank": int(rank)}
+    remote = msgspec.json.decode(settings, type=RemoteSettings | None)
     try:
-        connection = Calls(link, current_caller).tunnel("open_shell", cluster=cluster, rank=int(rank))
+        if remote:
+            connection = Calls(Link(home, remote, current_caller()), current_caller).tunnel("open_shell", **arguments)
+        else:
+            connection = engine_process.connect_or_start(home)
+            connection.sendall(wire.call_line("open_shell", trust.vouched(home, current_caller()), arguments))
+            read_reply(read_line(connection, lambda: None))
     except SkytuiError as error:
         sys.exit(f"skytui: {error}")
     threading.Thread(target=_send, args=(connection,), daemon=True).start()

@@ -48,10 +48,12 @@ class NodeCalls:
         machine, context = self._engine.clusters.placements[found.id].machines[rank], self._engine.context(caller)
         home, caller, timeout = self._engine.home, context.caller, context.settings.provision.ssh_timeout
         path = shared_socket(home, machine.ssh)
-        shared = None if found.container else await Master.attach(path, machine.ssh, caller, is_shared=True)
+        shared = await Master.attach(path, machine.ssh, caller, is_shared=True)
         if not home.ssh_config.exists():
             self._engine.clusters.write_ssh_config()
         node = shared or await start_master(
             home, machine.ssh, caller, timeout, ["-F", str(home.ssh_config), machine.id]
         )
-        return Tunnel(lambda *near: ssh_proxy_server.serve(near, node))
+        return Tunnel(
+            lambda *near: ssh_proxy_server.serve(near, node, machine.id if shared and found.container else None)
+        )

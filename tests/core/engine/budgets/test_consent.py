@@ -11,6 +11,7 @@ from skytui.model.errors import NeedsConsent
 from skytui.model.managed import PoolRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop, Budget
+from skytui.model.workspace import Workspace
 from tests.support.managed import submit, task_on
 from tests.support.planning import open_desk
 from tests.support.pseudo_terminal import PseudoTerminal
@@ -39,7 +40,12 @@ async def test_such_offers_come_last_and_set_no_ceiling_until_the_user_has_a_way
         assert not (await desk.plan(task, autostop=DOWN)).consent.worth_asking
         alone = await desk.plan(f"{task}, infra: {usual.offers[0].cloud}", autostop=DOWN)
         assert alone.offers and alone.consent.required and alone.consent.worth_asking
-        desk.caller = replace(desk.caller, remote=True)
+        # Work that 0.2.0 stored has a caller with a workspace and no list of what is trusted.
+        today, desk.caller = desk.caller, replace(desk.caller, workspace=Workspace())
+        assert (await desk.plan(task, autostop=DOWN)).consent
+        desk.caller = replace(desk.caller, trusted=None)
+        assert (await desk.plan(task, autostop=DOWN)).consent is None
+        desk.caller = replace(today, remote=True)
         assert (await desk.plan(task, autostop=DOWN)).consent is None
 
 

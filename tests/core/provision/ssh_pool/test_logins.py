@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from functools import partial
 
 import pytest
 
@@ -11,12 +12,16 @@ from core.remote.ssh_logins.logins import Logins
 from core.remote.ssh_logins.refusals import LoginNeeded
 from skytui.client.calls import Client
 from skytui.model.errors import NothingFits
+from skytui.model.resources import Resources
 from skytui.model.settings import PoolHost
 from skytui.model.states import ClusterStatus
 from tests.core.provision.ssh_pool.test_reaching import user_ssh_file
 from tests.support.app_terminal import ESCAPE, Terminal
+from tests.support.containers import build_image, docker_hosts
 from tests.support.hosts import address
 from tests.support.logins import CODE, configure_sshd, questions_asked, require_second_factor, ssh_agent, sshd_log
+from tests.support.remote import run_as_if_remote
+from tests.support.security_key import security_key_agent
 from tests.support.waiting import until
 
 
@@ -141,6 +146,25 @@ def test_a_remote_client_answers_for_the_engine_and_shares_the_login_for_its_she
     assert questions_asked(hosts, 1) == 1
 
 
+def test_a_shell_in_a_container_shares_the_login_of_its_host(lab, hosts):
+    docker_hosts(hosts, 1)
+    hosts.pool(lab, 1)
+    build_image(hosts, 1, "small")
+    require_second_factor(hosts, 1)
+    lab.client.logins.ask = lambda prompt: CODE
+    lab.client.logins.log_in(["lab"])
+    lab.launch("c", "ssh/lab", Resources(image_id="docker:small"))
+    command = ("ssh", "c", "--", 'echo "it\'s" $(tool)')
+    assert [run(*command).stdout for run in (lab.run, partial(run_as_if_remote, lab))] == [
+        "it's tool of the image\n"
+    ] * 2
+    with in_terminal(lab, "ssh", "c", "-t") as shell:
+        shell.sees("#")
+        shell.send("tool; exit 5\r")
+        assert (shell.exit_code(), b"tool of the image" in shell.output) == (5, True)
+    assert questions_asked(hosts, 1) == 1
+
+
 def ssh_processes(lab):
     return subprocess.run(["pgrep", "-f", f"^ssh .*{lab.home.socket().stem}"], capture_output=True).stdout
 
@@ -161,6 +185,17 @@ def test_a_certificate_goes_with_a_key_that_only_the_agent_can_use(lab, hosts, t
         subprocess.run(["ssh-keygen", "-qp", "-N", "passphrase", "-f", key], check=True, capture_output=True)
         subprocess.run(["ssh-keygen", "-qs", hosts.key, "-I", "me", "-n", "ubuntu", f"{key}.pub"], check=True)
         assert is_ready(lab, "", **variables) is True
+
+
+def test_a_security_key_signs_through_the_agent_although_its_file_is_there(lab, hosts, tmp_path_factory):
+    hosts.pool(lab, 1, identity_file=None)
+    key = user_ssh_file(lab, "config", "").with_name("id_ed25519_sk")
+    with security_key_agent(tmp_path_factory.mktemp("a") / "s", key) as variables:
+        hosts.path(1, "/home/ubuntu/.ssh/authorized_keys").write_text(key.with_suffix(".pub").read_text())
+        assert is_ready(lab, "", **variables) is True
+        lab.run("launch", "-y", "-c", "c", "--infra", "ssh/lab", env=variables)
+        shell = lab.run("ssh", "c", "--", "hostname", env=variables)
+    assert (shell.stdout, shell.stderr) == ("host-1\n", "")  # ssh complains of each named key file that is missing.
 
 
 def test_a_host_certificate_that_does_not_fit_leaves_the_plain_key(lab, hosts):
