@@ -29,6 +29,10 @@ def reason(limit: str) -> str:
     return f"its budget of {limit} is used up"
 
 
+def perhaps_used_up(budget: Budget) -> str:
+    return f"its budget of {limits(budget)[0]} may be used up, as the spot price can have risen"
+
+
 def first_end(budget: Budget, start: float, hourly: float, spent: float = 0, uptime: float = 0) -> End | None:
     """For machines that run from `start` on. None if nothing that it limits is being used."""
     ends = []
@@ -61,8 +65,7 @@ def deadline(cluster: Cluster, now: float) -> End | None:
         return None
     end = first_end(cluster.budget, now, cluster.cost_per_hour, *usage(cluster, now))
     if end and cluster.budget.safe_until and cluster.budget.safe_until < end.at - 1:
-        doubt = f"its budget of {limits(cluster.budget)[0]} may be used up, as the spot price can have risen"
-        end = End(cluster.budget.safe_until, doubt)
+        end = End(cluster.budget.safe_until, perhaps_used_up(cluster.budget))
     return end and End(max(end.at, cluster.budget.extended_until), end.reason)
 
 

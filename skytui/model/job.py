@@ -3,7 +3,9 @@
 from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from skytui.model.cluster import Cluster
 from skytui.model.states import JobStatus
 from skytui.model.workspace import DEFAULT
 
@@ -73,6 +75,7 @@ class Job(Struct, frozen=True, kw_only=True):
     run_started_at: float | None = None
     ended_at: float | None = None
     hourly: float = 0.0  # Its share of the cluster's price.
+    spot_share: float = 0.0  # Where the price moves, this is the fraction of it that the job is charged.
     last_line: str = ""
     operation_id: str = ""  # The launch or exec, which has the task.
     outputs: Outputs | None = None
@@ -91,6 +94,13 @@ class Job(Struct, frozen=True, kw_only=True):
 
     def cost(self, now: float) -> float:
         return self.hourly * (self.duration(now) or 0) / 3600
+
+    def repriced(self, cluster: Cluster, now: float) -> "Job":
+        """Return the job with `hourly` at its average so far, if the cluster's price moves."""
+        if not (self.spot_share and self.started_at and (seconds := self.duration(now))):
+            return self
+        cost = self.spot_share * cluster.cost(self.started_at, self.started_at + seconds)
+        return replace(self, hourly=cost / seconds * 3600)
 
 
 class LogChunk(Struct, frozen=True, kw_only=True):

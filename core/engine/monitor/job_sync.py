@@ -108,7 +108,7 @@ class JobSync:
             if self._engine.store.spool.size(self._engine.home.job_log(job.cluster_id, job.id)) >= _WORTH_REPORTING:
                 self._unreported[job.id] = _WORTH_REPORTING
         if job != known:
-            self._engine.jobs.save(job)
+            self._engine.jobs.save(job.repriced(self._engine.clusters.find(self._cluster_id, ended=True), time.time()))
 
     def _merged(self, job: Job, record: dict[str, Any]) -> Job:
         status = JobStatus(record["status"])

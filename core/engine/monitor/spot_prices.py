@@ -40,6 +40,9 @@ async def refresh(engine: EngineContext, cluster_id: str) -> None:
             with engine.store.transaction():
                 clusters.update(cluster_id, periods=repriced(clusters.live[cluster_id].periods, hourly))
                 clusters.place(cluster_id, priced_until=now)
+                for job in engine.jobs.current(engine.store.jobs(cluster_id)):
+                    if job.spot_share and (job.ended_at or now) > placement.priced_until:
+                        engine.jobs.save(job.repriced(clusters.live[cluster_id], now))
 
 
 def repriced(periods: Sequence[Period], steps: Sequence[tuple[float, float]]) -> tuple[Period, ...]:
@@ -57,12 +60,17 @@ def repriced(periods: Sequence[Period], steps: Sequence[tuple[float, float]]) ->
     return tuple(found)
 
 
+def ceiling(order: Order | None, provider: Provider) -> float | None:
+    """Return the most that the machines together can cost an hour, or None if their price does not move."""
+    if order and order.max_price and order.offer.spot and isinstance(provider, Repriced):
+        return order.max_price * order.num_nodes
+    return None
+
+
 def safe_until(cluster: Cluster, order: Order | None, provider: Provider, now: float) -> float | None:
     """Return when the budget would be used up if the price rose to its ceiling now, and stayed there."""
-    if not (order and order.max_price and order.offer.spot and isinstance(provider, Repriced)):
-        return None
-    cost_left = budgets.left(cluster, now)[0]
-    return None if cost_left is None else now + cost_left / (order.max_price * order.num_nodes) * 3600
+    most, cost_left = ceiling(order, provider), budgets.left(cluster, now)[0]
+    return now + cost_left / most * 3600 if most and cost_left is not None else None
 
 
 async def put_off_deadline(engine: EngineContext, cluster_id: str) -> None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from core.agent.lifecycle.autostop import HOLD_LIFE, POOL_HOLD
 from core.agent.methods import Methods
 from core.engine.context import EngineContext
-from core.engine.monitor import firewalls, off_times, reconcile
+from core.engine.monitor import firewalls, off_times, reconcile, spot_prices
 from core.engine.monitor.job_sync import JobSync, clock_skew
 from core.engine.monitor.machine_lister import MachineLister
 from core.engine.monitor.node_metrics import Readings
@@ -234,6 +234,7 @@ class Watcher:
             raise
         if rank == 0:
             await firewalls.notice_address(self._engine, self._id, channel)
+            await spot_prices.refresh(self._engine, self._id)  # Jobs that ended unseen are charged as they arrive.
         skew = await clock_skew(channel, machine.id)
         job_sync = JobSync(self._engine, self._id, skew)
         news = asyncio.Event()

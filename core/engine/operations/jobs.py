@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from core.agent.jobs.driver import PLACEMENT_VARIABLES
 from core.agent.methods import Methods
+from core.engine.monitor import spot_prices
 from core.engine.operations.run import Run
 from core.engine.operations.steps import budget
 from core.engine.operations.steps.files import JobFiles
@@ -87,6 +88,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
 
 def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
     cluster, task, wanted = run.cluster, run.request.task, fit.resources
+    share = share_of(cluster, fit.demand)
     job = Job(
         cluster_id=cluster.id,
         cluster=cluster.name,
@@ -98,7 +100,8 @@ def _add_job(run: Run, fit: Fit, files: JobFiles, script: str) -> Job:
         num_nodes=task.num_nodes,
         resources=", ".join(map(str, filter(None, (wanted.accelerator, wanted.cpus and f"{wanted.cpus.value:g} CPU")))),
         submitted_at=time.time(),
-        hourly=cluster.cost_per_hour * share_of(cluster, fit.demand),
+        hourly=cluster.cost_per_hour * share,
+        spot_share=share if spot_prices.ceiling(run.placement.order, run.provider) else 0,
         operation_id=run.operation.id,
         inherited_digest=files.inherited,
         mounts=files.mounts,

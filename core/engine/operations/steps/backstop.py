@@ -6,6 +6,7 @@ from secrets import token_hex
 from msgspec.structs import replace
 
 from core.agent.methods import Methods
+from core.engine.monitor import spot_prices
 from core.engine.operations.run import Run
 from core.provision.base import backstop
 from core.provision.capabilities import is_cloud
@@ -28,7 +29,8 @@ def for_start(run: Run, autostop: Autostop | None) -> None:
     """Put the present timers into the order, from which stopped machines get their user data."""
     order = run.placement.order
     assert order
-    timers = from_boot(run, autostop, sum(machine.price for machine in run.placement.machines))
+    hourly = spot_prices.ceiling(order, run.provider) or sum(machine.price for machine in run.placement.machines)
+    timers = from_boot(run, autostop, hourly)
     if timers or order.timers:
         run.place(order=replace(order, timers=timers or _timers(run, None, None)))
 

@@ -125,6 +125,9 @@ def of_job(run: Run, job: Job) -> dict[str, Any] | None:
     for warning in budget_planning.warnings(budget, run.cluster.offer, run.provider.traits):
         run.note(f"warning: {warning}")
     end = budgets.first_end(budget, 0, job.hourly)
+    if budget.max_cost and (most := spot_prices.ceiling(run.placement.order, run.provider)) and job.spot_share:
+        safe = budgets.End(budget.max_cost / (most * job.spot_share) * 3600, budgets.perhaps_used_up(budget))
+        end = min(end or safe, safe)
     return {"seconds": end.at, "reason": end.reason} if end else None
 
 

@@ -10,6 +10,7 @@ from core.engine.state.records import Placement
 from core.store.records import Store
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Accelerator, Budget, Resources
+from skytui.model.task import Task
 from tests.support.budgets import let_pass
 from tests.support.managed import task_on
 from tests.support.waiting import until
@@ -47,5 +48,18 @@ def test_costs_follow_the_price_and_the_nodes_hold_a_deadline_that_no_rise_can_o
     assert billed - 0.05 <= spent < billed + 1
     until(lambda: hours_left() == pytest.approx((100 - spent) / plan.most_hourly, abs=0.05))
 
+    # A job's budget lasts as long as it would at the ceiling, and its cost follows a rise after its submission.
+    budget = Budget(max_cost=4 * plan.most_hourly / HOUR)
+    box.finish(box.client.exec(LaunchRequest(task=Task(run="sleep 600"), cluster="a", budget=budget)))
     nebius.market.changes.append((time.time(), 2.0))
     until(lambda: box.cluster("a").cost_per_hour == pytest.approx(2 + disk))
+    assert "may be used up" in box.ended_job("a").reason
+    assert box.client.job("a").hourly == pytest.approx(2 + disk, abs=0.2)
+
+    box.finish(box.client.stop("a"))
+    box.finish(box.client.start("a", budget=Budget(max_cost=100)))
+    box.client.stop_engine()
+    store = Store(box.home.database)
+    ((_, placement),) = store.live_clusters(Placement)
+    store.close()
+    assert placement.order.timers.budget / HOUR == pytest.approx(100 / plan.most_hourly, abs=0.05)
