@@ -29,6 +29,7 @@ run: |
           time.sleep(0.05)
       peer.sendall(b"rank 1, CUDA " + os.environb[b"CUDA_VERSION"] + b"@" + socket.getfqdn().encode())
   END
+  [ $SKYPILOT_NODE_RANK = 1 ] || for peer in $SKYPILOT_NODE_IPS; do ssh $peer 'echo launched on $(hostname)'; done
   type -P uv && toolkit
 """
 
@@ -40,6 +41,7 @@ def test_two_pods_talk_and_take_shells_files_and_ports_without_kubectl(kube, nam
     assert output.count("from the toolkit") == 2
     assert kube.json("status")[0]["infra"] == f"kubernetes/{CONTEXT}"
     for pod in namespace.get("pods").values():
+        assert f"launched on {pod['metadata']['name']}" in output
         wanted = {"cost-centre": "7", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
         wanted |= {"sidecar.istio.io/inject": "false", "linkerd.io/inject": "disabled"}
         assert wanted.items() <= pod["metadata"]["annotations"].items()
