@@ -64,7 +64,7 @@ class S3Handle:
     async def mark(self, tags: Mapping[str, str]) -> None:
         try:
             listed = [{"Key": key, "Value": value} for key, value in tags.items()]
-            await self._call("put_bucket_tagging", ListsResources={"TagSet": listed})
+            await self._call("put_bucket_tagging", Tagging={"TagSet": listed})
         except _Refused as error:
             if error.status == 404:  # Otherwise the store has no tags, as R2, or the user may not set them.
                 raise
