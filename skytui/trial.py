@@ -4,10 +4,10 @@ from msgspec.structs import replace
 
 from skytui import display
 from skytui.model.errors import BadInput
+from skytui.model.infra import Check, Result, Trial
 from skytui.model.prices import PRICED_CLOUDS
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Amount, Autostop, Budget
-from skytui.model.trial import Check, Result, Trial
 from skytui.task.load import load_command
 from skytui.task.overrides import Overrides
 

@@ -13,18 +13,16 @@ from skytui.client.remote.choice import remote_settings
 from skytui.client.stream import Stream
 from skytui.client.trust import Trust
 from skytui.home import Home
-from skytui.model.cluster import Cluster, Event
+from skytui.model.cluster import Cluster, Event, Sample
 from skytui.model.feed import Changes, EngineStatus, Forward
-from skytui.model.infra import CloudResource, Infra, Orphans
+from skytui.model.infra import CloudResource, Infra, Orphans, Trial
 from skytui.model.job import Job, LogChunk
-from skytui.model.metrics import Sample
 from skytui.model.offer import Plan, UploadSize
 from skytui.model.operation import Operation, Progress
 from skytui.model.prices import Prices
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest, OnConflict
 from skytui.model.resources import Autostop, Budget
 from skytui.model.task import HookEvent, Task
-from skytui.model.trial import Trial
 from skytui.model.volume import Volume, VolumeSpec
 from skytui.model.workspace import UserContext
 

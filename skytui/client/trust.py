@@ -20,9 +20,8 @@ from skytui.client.stream import Opener
 from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import EngineError
-from skytui.model.requests import PROJECT_FILE, Caller, LaunchRequest
+from skytui.model.requests import EVERYTHING, PROJECT_FILE, TASK, Caller, Concern, LaunchRequest, NeedsTrust
 from skytui.model.task import Task
-from skytui.model.trust import EVERYTHING, TASK, Concern, NeedsTrust
 
 VARIABLE = "SKYTUI_TRUST"
 # Other calls go on without the untrusted settings, so that whatever bills can still be listed and ended.

@@ -10,15 +10,14 @@ import msgspec
 from msgspec import Struct
 
 from skytui.config import consent, secret_texts, sources, trust, workspaces
-from skytui.config.hiding import without_secrets
 from skytui.config.layer import Given, read_layer, setting_types
 from skytui.config.pod_config import merge_pods
+from skytui.config.redaction import without_secrets
 from skytui.config.skypilot_keys import Effect, Key, cloud_of, effect_of
 from skytui.home import Home
 from skytui.model.errors import InvalidFile, Problem
-from skytui.model.requests import PROJECT_FILE, Caller
+from skytui.model.requests import PROJECT_FILE, TASK, Caller, Concern
 from skytui.model.settings import Settings
-from skytui.model.trust import TASK, Concern
 from skytui.reader.nodes import Node, Place, from_data
 from skytui.reader.report import Report, problem
 

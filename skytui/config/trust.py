@@ -13,8 +13,7 @@ from skytui.config import guards
 from skytui.config.layer import Given
 from skytui.config.skypilot_keys import Effect, Key
 from skytui.config.workspaces import ACTIVE
-from skytui.model.requests import Caller
-from skytui.model.trust import EVERYTHING, Concern
+from skytui.model.requests import EVERYTHING, Caller, Concern
 from skytui.model.workspace import DEFAULT
 from skytui.reader.report import Report
 

@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from skytui.config.hiding import without_secrets
 from skytui.config.layer import Given
+from skytui.config.redaction import without_secrets
 from skytui.config.skypilot_keys import Effect, Key
 from skytui.home import Home
 from skytui.model.errors import Problem

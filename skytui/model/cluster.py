@@ -1,15 +1,50 @@
-"""A cluster as clients see it. Times are seconds since the epoch."""
+"""A cluster as clients see it, and the metrics of its nodes. Times are seconds since the epoch."""
 
 from typing import Literal
 
 from msgspec import Struct
 
-from skytui.model.metrics import Load
 from skytui.model.offer import Offer, Shape
 from skytui.model.resources import Autostop, Budget, Opening
 from skytui.model.states import ClusterStatus
 from skytui.model.task import VolumeMount
 from skytui.model.workspace import DEFAULT
+
+
+class GpuSample(Struct, frozen=True, kw_only=True):
+    index: int
+    name: str = ""
+    utilisation: float | None = None  # Percent.
+    memory_used: int | None = None  # Bytes.
+    memory_total: int | None = None
+    temperature: float | None = None  # Celsius.
+    power: float | None = None  # Watts.
+    power_limit: float | None = None
+    mig: bool = False
+
+
+class Sample(Struct, frozen=True, kw_only=True):
+    """One measurement of a node. None is a figure that the node could not read."""
+
+    time: float
+    cpu: float | None = None  # Percent of all CPUs.
+    memory_used: int | None = None  # Bytes.
+    memory_total: int | None = None
+    disk_used: int | None = None
+    disk_total: int | None = None
+    gpus: tuple[GpuSample, ...] = ()
+    gpu_error: str = ""  # Why `gpus` is empty on a node that has some.
+    gpus_idle_since: float | None = None  # When any of the node's GPUs last worked, if none does now.
+
+
+class Load(Struct, frozen=True, kw_only=True):
+    """The last few samples of a whole cluster, oldest first, as mean percentages."""
+
+    sampled_at: float
+    cpu: tuple[float | None, ...] = ()
+    gpu: tuple[float | None, ...] = ()  # Empty without GPUs.
+    gpus_idle_since: float | None = None
+
 
 # Who ends the bill when a timer fires. With "node, then engine" the node stops itself and an engine terminates it.
 Enforcer = Literal["node", "provider", "node, then engine", "engine"]

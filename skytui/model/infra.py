@@ -1,4 +1,4 @@
-"""The providers as the user has set them up, and what skytui has made there."""
+"""The providers as the user has set them up, the resources that skytui has made there, and trial launches."""
 
 from typing import Literal
 
@@ -72,3 +72,44 @@ class Orphans(Struct, frozen=True, kw_only=True):
     others: tuple[CloudResource, ...] = ()  # Of other homes, which may well be using them.
     problems: tuple[str, ...] = ()
     unreadable: str = ""  # Why there are no records to compare with. `ours` then has those that are in use too.
+
+
+# "warning": it works as far as the provider allows, or could not be seen. "skipped" also means that it does not apply.
+Result = Literal["waiting", "running", "passed", "warning", "failed", "skipped"]
+CHECKS = ("create", "ssh", "node", "timers", "upload", "port", "stop", "start", "autodown", "teardown", "leftovers")
+
+
+class Check(Struct, frozen=True, kw_only=True):
+    name: str
+    result: Result = "waiting"
+    detail: str = ""  # What it found, or what it is waiting for.
+    started_at: float | None = None
+    ended_at: float | None = None
+    limit: float | None = None  # Seconds after which the present wait gives up.
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    """A trial launch. Its texts name no secret, account, address or user, so that they can go into a bug report."""
+
+    cluster: str  # The name of its cluster, which also identifies the trial.
+    infra: str
+    machine: str = ""
+    software: str  # The engine's version and platform.
+    checks: tuple[Check, ...] = tuple(Check(name=name) for name in CHECKS)
+    notes: tuple[str, ...] = ()  # The warnings and failed attempts of its operations.
+    cost: float = 0.0  # USD, estimated from list prices.
+    started_at: float
+    ended_at: float | None = None
+    cancelled: bool = False
+
+    @property
+    def failed(self) -> list[str]:
+        return [check.name for check in self.checks if check.result == "failed"]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.ended_at) and not (self.failed or self.cancelled)
+
+    @property
+    def current(self) -> Check | None:
+        return next((check for check in self.checks if check.result == "running"), None)

@@ -1,13 +1,16 @@
-"""What clients ask of the engine."""
+"""What clients ask of the engine, who asks, and what needs their trust."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from skytui.model.errors import BadInput
 from skytui.model.resources import Autostop, Budget
 from skytui.model.task import Task
 from skytui.model.workspace import DEFAULT, Workspace
+from skytui.sanitise import one_line
 
 # What a job does whose files would change those of a running one. By default it gets a tree of its own, or else waits.
 OnConflict = Literal["in_place", "replace"]
@@ -101,3 +104,26 @@ class CopyRequest(Struct, frozen=True, kw_only=True):
     sources: tuple[str, ...]  # Relative paths start at the caller's folder, or at the node's home.
     target: str
     rank: int = 0
+
+
+EVERYTHING = "*"  # Among a caller's trusted digests, this stands for all.
+TASK = "task"  # This is the place of a setting in a task that has no file.
+
+
+class Concern(Struct, frozen=True, kw_only=True):
+    """One setting or link that needs trust."""
+
+    place: str  # This is the path of the file that has the setting, or of the link.
+    line: int | None = None
+    key: str = ""  # This is the setting's dotted name.
+    text: str
+    digest: str  # It covers the setting and its value, or the link and its target.
+    content: str = ""  # For a project's file, this is the digest of all of it.
+
+    def describe(self, cwd: str) -> str:
+        place = self.place.removeprefix(f"{cwd}/")
+        return one_line(f"{place}:{self.line}: {self.text}" if self.line else f"{place}: {self.text}")
+
+
+class NeedsTrust(BadInput):
+    concerns: Sequence[Concern] = ()

@@ -10,8 +10,7 @@ from skytui.reader.records import expand, read_record, respell
 from skytui.reader.report import Report
 from skytui.task import mounts
 from skytui.task.resources import RESOURCE_KEYS, read_resources, respell_resources
-from skytui.task.secrets import CONFIG_PREFIX
-from skytui.task.strings import rewrite
+from skytui.task.secrets import CONFIG_PREFIX, rewrite
 from skytui.task.substitution import ALREADY_EXPANDED, Substitution
 from skytui.task.variables import Variables, read_managed_secrets
 

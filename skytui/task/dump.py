@@ -1,16 +1,18 @@
-"""A task as the YAML that loads back to it. It hides nothing: `redact` the task first to show it."""
+"""Writes a task as YAML that loads back to it. It hides nothing: `redact` the task first to show it."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from msgspec import NODEFAULT, Struct, structs
 
 from skytui.model.resources import Accelerator, Amount, Resources
 from skytui.model.task import Task, TaskGroup
+from skytui.reader.nodes import bare_value
 from skytui.task.infra import LOCATION, format_infra
 from skytui.task.quantities import exact
 from skytui.task.substitution import ALREADY_EXPANDED, names_in
-from skytui.task.yaml_writer import write_yaml
 
 _ORDER = (
     *("name", "num_nodes", "resources", "workdir", "file_mounts", "volumes", "envs", "secrets", "managed_secrets"),
@@ -103,3 +105,39 @@ def _accelerator(accelerator: Accelerator) -> str:
 def _amount(amount: Amount) -> object:
     suffix = "x" if amount.per_cpu else "+" if amount.at_least else ""
     return exact(amount.value) + suffix if suffix else _data(amount.value)
+
+
+_INDENT = "  "
+_NEEDS_ESCAPE = "[\0-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]"
+# Text that starts like a number is bare only where no YAML reader could take it for one, or for a date.
+_BARE = r"(?:[A-Za-z_/~$]|\.(?:$|\.?/)|[0-9.]+(?:\+|x$|[GTM][Bi]))[\w ./~$=+*@:(){}-]*"
+
+
+def write_yaml(data: dict[str, object]) -> str:
+    """PyYAML's writer is not used, since it turns a script with a tab or a trailing space into one line of escapes."""
+    return "".join(f"{line}\n" for line in _block(data))
+
+
+def _block(data: dict[str, object] | list[object]) -> Iterator[str]:
+    labelled = [(f"{_scalar(k)}:", v) for k, v in data.items()] if isinstance(data, dict) else [("-", v) for v in data]
+    for label, value in labelled:
+        if value and isinstance(value, dict | list):
+            lines = _block(value)
+            yield f"- {next(lines)}" if label == "-" else label
+            yield from (line and _INDENT + line for line in lines)
+        elif isinstance(value, str) and "\n" in value and value.strip() and not re.search(_NEEDS_ESCAPE, value):
+            keep = "-" if not value.endswith("\n") else "+" if value.endswith("\n\n") else ""
+            yield f"{label} |{len(_INDENT) if value[0].isspace() else ''}{keep}"
+            yield from (line and _INDENT + line for line in value.removesuffix("\n").split("\n"))
+        else:
+            yield label if value is None else f"{label} {_scalar(value)}"
+
+
+def _scalar(value: object) -> str:
+    if isinstance(value, float):
+        return re.sub(r"^(-?[0-9]+)e", r"\1.0e", repr(value))
+    if not isinstance(value, str):
+        return json.dumps(value)
+    if re.fullmatch(_BARE, value) and not re.search(r": |[: ]$", value) and bare_value(value) == value:
+        return value
+    return re.sub(_NEEDS_ESCAPE, lambda found: f"\\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))

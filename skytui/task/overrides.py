@@ -15,12 +15,11 @@ from skytui.reader.paths import current_folder
 from skytui.reader.report import Report
 from skytui.task import mounts, resources
 from skytui.task.document import parse_name, parse_num_nodes
-from skytui.task.env_file import read_env_file
 from skytui.task.infra import LOCATION
 from skytui.task.quantities import parse_accelerator, parse_networks
 from skytui.task.secrets import HIDDEN, hide_url_secrets, is_secret, replacer, secret_variables
 from skytui.task.substitution import Substitution
-from skytui.task.variables import Variables, is_name, read_assignments
+from skytui.task.variables import Variables, is_name, read_assignments, read_env_file
 
 _VARIABLE_FLAGS = ("env", "env_file", "secret", "secret_file")
 _LISTS = ("ports", "allow_from")

@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Literal, TypeVar, cast, get_args, get_origin
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from skytui.model.task import GitWorkdir, Task
-from skytui.task.strings import rewrite
 
 _VARIABLE = re.compile(r"""(?<![\w.-])([\w.-]+)['"]?(?:: +|=)(?='([^'\n]*)'|"([^"\n]*)"|([^\s#${|>][^\s,}]*))""")
 _BLOCK = re.compile(r"(?m)^( +)([\w.-]+): +[|>].*((?:\n\1 .*)+)")
@@ -186,3 +186,28 @@ def redact(task: Task) -> Task:
         for redacted, original in zip(rest.resources, task.resources, strict=True)
     )
     return structs.replace(rest, envs=envs, secrets=secrets, config=task.config, workdir=workdir, resources=resources)
+
+
+T = TypeVar("T")
+
+
+def rewrite(value: T, change: Callable[[str], str]) -> T:
+    """Keys of maps change too. Fields that hold one of a few fixed words do not."""
+    return cast(T, _rewrite(value, change))
+
+
+def _rewrite(value: object, change: Callable[[str], str]) -> object:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list | tuple):
+        return type(value)(_rewrite(item, change) for item in value)
+    if isinstance(value, dict):
+        return {_rewrite(key, change): _rewrite(item, change) for key, item in value.items()}
+    if isinstance(value, Struct):
+        free = [field.name for field in structs.fields(value) if not _is_choice(field.type)]
+        return structs.replace(value, **{name: _rewrite(getattr(value, name), change) for name in free})
+    return value
+
+
+def _is_choice(annotation: Any) -> bool:
+    return get_origin(annotation) is Literal or any(map(_is_choice, get_args(annotation)))

@@ -1,4 +1,4 @@
-"""`envs` and `secrets`, from a file and from flags."""
+"""Reads `envs` and `secrets` from a task file, from flags and from files of NAME=value lines."""
 
 import os
 import re
@@ -9,12 +9,15 @@ from msgspec import Struct
 from skytui.model.errors import Problem
 from skytui.model.task import ManagedSecret
 from skytui.reader import fields
+from skytui.reader.fields import read_string
 from skytui.reader.nodes import Items, Node, Place, Scalar, Table, to_data
+from skytui.reader.pasted import point_out_pasted
 from skytui.reader.report import Report
+from skytui.reader.text import MAX_FILE_BYTES, MAX_VALUES, read_text, too_large, within_limits
 
 Values = dict[str, str | None]
 
-_REFERENCE = "secrets:"
+_MANAGED_PREFIX = "secrets:"
 _DOCKER = tuple(f"SKYPILOT_DOCKER_{part}" for part in ("USERNAME", "PASSWORD", "SERVER"))
 # Linux starts no program with a variable over 128 KiB, and macOS none with over 1 MiB of them.
 MAX_VARIABLE_BYTES = 128_000
@@ -82,7 +85,7 @@ def read_variables(task: Table, report: Report) -> Variables:
     envs = _read_block(task.get("envs"), "envs", places, report)
     node = task.get("secrets")
     if isinstance(node, Table):
-        node = node.without(*(key for key in node.entries if key.startswith(_REFERENCE)))
+        node = node.without(*(key for key in node.entries if key.startswith(_MANAGED_PREFIX)))
     secrets = {} if isinstance(node, Items) else _read_block(node, "secrets", places, report)
     for name in envs.keys() & secrets.keys():
         report.note(places[name], f"{name} is in both envs and secrets, and is treated as a secret.")
@@ -156,11 +159,13 @@ def read_managed_secrets(task: Table, report: Report) -> tuple[ManagedSecret, ..
     node = task.get("secrets")
     if isinstance(node, Table):
         found += [
-            ManagedSecret(name=key.removeprefix(_REFERENCE)) for key in node.entries if key.startswith(_REFERENCE)
+            ManagedSecret(name=key.removeprefix(_MANAGED_PREFIX))
+            for key in node.entries
+            if key.startswith(_MANAGED_PREFIX)
         ]
     for item in node.items if isinstance(node, Items) else ():
-        if isinstance(item, Scalar) and item.text.startswith(_REFERENCE):
-            found.append(ManagedSecret(name=item.text.removeprefix(_REFERENCE)))
+        if isinstance(item, Scalar) and item.text.startswith(_MANAGED_PREFIX):
+            found.append(ManagedSecret(name=item.text.removeprefix(_MANAGED_PREFIX)))
         else:
             fix = "To declare a secret, write 'NAME:' without a dash, and pass --secret NAME."
             report.error(item.place, "A list under secrets holds only 'secrets:NAME' references.", fix)
@@ -179,3 +184,66 @@ def _read_managed(node: Node, report: Report) -> list[ManagedSecret]:
         path = fields.read_string(options.get("mount_path"), "mount_path", report)
         found.append(ManagedSecret(name=name, mount_path=path))
     return found
+
+
+# The grammar of --env-file and --secret-file. No message quotes a line of those files.
+_ASSIGNMENT = r"[^\S\n]*+(?:export[^\S\n]++)?([A-Za-z_][A-Za-z0-9_]*+)[^\S\n]*+(?:(=)|(?=#|\n))"
+_VALUE = (
+    r"""[^\S\n]*+(?:"((?:[^"\\]++|\\[\s\S])*+)"|'((?:[^'\\]++|\\[\s\S])*+)')[^\S\n]*+(?:#.*)?\n"""
+    r"""|(?![^\S\n]*+["'])(.*)\n"""
+)
+_REFERENCE = r"\$\{([A-Za-z_][A-Za-z0-9_]*+)(?::-([^}$]*+))?\}"
+_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\", "$": "$"}
+
+
+def read_env_file(path: str, report: Report) -> dict[str, str | None]:
+    """A name with no `=` takes the caller's value."""
+    text = within_limits(read_text(os.path.expanduser(path), report, path), path, report, MAX_VALUES) + "\n"
+    point_out_pasted(text, path, report)
+    assignment, value_pattern = re.compile(_ASSIGNMENT), re.compile(_VALUE)
+    values: dict[str, str | None] = {}
+    lines: dict[str, int] = {}
+    start, line, size = 0, 1, 0
+    while start < len(text):
+        place, end = Place(path, line, 1), text.index("\n", start) + 1
+        if named := assignment.match(text, start):
+            name, value = named[1], os.environ.get(named[1])
+            if named[2] and (written := value_pattern.match(text, named.end())):
+                value, end = _value(written, values, place, report), written.end()
+            elif named[2]:
+                report.error(place, f"The value of {name} does not end at a closing quote.", "Quote the whole value.")
+            elif value is None:
+                report.error(place, "This line has no '=', and names nothing in your environment.", "Write NAME=value.")
+            if name in lines:
+                report.note(place, f"{name} is also set on line {lines[name]}; the later value is used.")
+            values[name] = value and read_string(Scalar(place, value), f"The value of {name}", report)
+            lines[name] = line
+            if (size := size + len(value or "")) > MAX_FILE_BYTES:
+                raise too_large(place, report)
+        elif text[start:end].strip()[:1] not in ("", "#"):
+            report.error(place, "This line is not NAME=value.", "A name has only letters, digits and '_'.")
+        line += text.count("\n", start, end)
+        start = end
+    return values
+
+
+def _value(written: re.Match[str], earlier: dict[str, str | None], place: Place, report: Report) -> str:
+    double, single, bare = written.groups()
+    size = 0
+
+    def expand(found: re.Match[str]) -> str:
+        nonlocal size
+        if found[1] is None:
+            return _ESCAPES.get(found[0][1], found[0])
+        value = earlier.get(found[1], os.environ.get(found[1]))
+        if value is None and found[2] is None:
+            report.note(place, "A ${...} here names no variable, so it is empty.", "Single quotes keep it as text.")
+        if (size := size + len(value or "")) > MAX_FILE_BYTES:
+            raise too_large(place, report)
+        return value or found[2] or ""
+
+    if single is not None:
+        return single.replace("\\'", "'")
+    if double is not None:
+        return re.sub(rf"{_REFERENCE}|\\.", expand, double)
+    return re.sub(_REFERENCE, expand, re.split(r"\s#", bare, maxsplit=1)[0].strip())

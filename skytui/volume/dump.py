@@ -1,8 +1,8 @@
 """Writes a volume as the YAML that would make it again."""
 
 from skytui.model.volume import VolumeSpec
+from skytui.task.dump import write_yaml
 from skytui.task.quantities import exact
-from skytui.task.yaml_writer import write_yaml
 
 
 def volume_yaml(volume: VolumeSpec) -> str:

@@ -6,11 +6,10 @@ import queue
 from skytui.client.logins import Logins
 from skytui.client.trust import Trust
 from skytui.home import Home
-from skytui.model.cluster import Cluster, Event, Node, Period, Timer
+from skytui.model.cluster import Cluster, Event, GpuSample, Load, Node, Period, Sample, Timer
 from skytui.model.errors import Failure
 from skytui.model.feed import Changes
 from skytui.model.job import Job
-from skytui.model.metrics import GpuSample, Load, Sample
 from skytui.model.offer import Gpu, Offer, Plan, RuledOut, Shape, UploadSize
 from skytui.model.operation import Operation, Step
 from skytui.model.requests import Caller, LaunchRequest

@@ -8,8 +8,7 @@ from skytui import display
 from skytui.model.bucket import ManagedBucket
 from skytui.model.errors import SkytuiError
 from tui.commands.base import console, flags, suggestions
-from tui.commands.base.list_filter import ListFilter, scope_flags
-from tui.commands.base.selection import to_delete
+from tui.commands.base.list_filter import ListFilter, scope_flags, to_delete
 
 
 @click.group()

@@ -6,10 +6,9 @@ from skytui import trial as trials
 from skytui.client.calls import Client
 from skytui.client.resuming import repeating, resuming
 from skytui.model.errors import BadInput, EngineError
-from skytui.model.trial import Trial
+from skytui.model.infra import Trial
 from tui.commands.base import consent, console, flags, plans, questions
-from tui.commands.base.detaching import detaching
-from tui.commands.base.status_line import StatusLine
+from tui.commands.base.status_line import StatusLine, detaching
 
 _STYLES = {"passed": "green", "warning": "yellow", "failed": "red"}
 

@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from skytui import display
 from skytui.client.calls import Client
 from skytui.model.errors import BadInput
-from skytui.model.requests import PROJECT_FILE
-from skytui.model.trust import Concern
+from skytui.model.requests import PROJECT_FILE, Concern
 from skytui.sanitise import one_line
 from skytui.task.load import load_tasks
 from tui import task_files

@@ -11,9 +11,8 @@ from skytui.model.errors import SkytuiError
 from skytui.model.volume import VOLUME_TYPES, Volume
 from skytui.volume import wording
 from tui.commands.base import console, flags, questions, suggestions
-from tui.commands.base.detaching import detaching
-from tui.commands.base.list_filter import ListFilter, scope_flags
-from tui.commands.base.selection import to_delete
+from tui.commands.base.list_filter import ListFilter, scope_flags, to_delete
+from tui.commands.base.status_line import detaching
 
 
 @click.group()

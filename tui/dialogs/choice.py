@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from textual.widget import Widget
 
 from tui.dialogs.dialog import Dialog
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.field import Field
 from tui.widgets.pane import Pane
 from tui.widgets.rows import Column, Rows
@@ -39,7 +39,7 @@ class Choice(Dialog):
         self._listed_for: str | None = None
         columns: list[Column[int]] = [
             Column("", self._text, least=20, most=90),
-            Column("", lambda index: ink.line(self._listed[index].note, ink.MUTED), least=8, most=70),
+            Column("", lambda index: fmt.line(self._listed[index].note, fmt.MUTED), least=8, most=70),
         ]
         self.table = Table(columns, Rows[int](int, str, int), self._empty, header=False)
 
@@ -54,10 +54,10 @@ class Choice(Dialog):
         self.relist()
 
     def _text(self, index: int) -> Line:
-        return ink.line(self._listed[index].text, ink.MUTED if self._listed[index].faint else ink.TEXT)
+        return fmt.line(self._listed[index].text, fmt.MUTED if self._listed[index].faint else fmt.TEXT)
 
     def _empty(self, width: int) -> list[Line]:
-        return [ink.centre(ink.line("Nothing matches.", ink.MUTED), width)]
+        return [fmt.centre(fmt.line("Nothing matches.", fmt.MUTED), width)]
 
     def matching(self, typed: str) -> list[Option]:
         """Those that have every word typed, and first those in which it is a whole name or starts one."""

@@ -7,8 +7,8 @@ from textual.widget import Widget
 
 from tui.actions import Action
 from tui.dialogs.dialog import Dialog
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane
@@ -58,20 +58,20 @@ class Confirm(Dialog):
     def _draw(self, width: int) -> list[Line]:
         room = max(2, self.app.size.height - 16 - 2 * bool(self._warning))
         listed = self._targets if len(self._targets) <= room else self._targets[: room - 1]
-        lines = [ink.clip([span("• ", ink.MUTED), span(target, ink.BOLD)], width) for target in listed]
+        lines = [fmt.clip([span("• ", fmt.MUTED), span(target, fmt.BOLD)], width) for target in listed]
         if rest := len(self._targets) - len(listed):
-            lines.append(ink.line(f"  and {rest:,} more", ink.MUTED))
-        lines += [[]] * bool(lines) + ink.wrap(self._consequence, width, ink.TEXT if self._harmless else ink.WARN)
-        lines += ink.warning(self._warning, width, ink.WARN + ink.BOLD)
-        return [*lines, [], *ink.wrap(f"Type {self._word} to go ahead.", width)] if self._word else lines
+            lines.append(fmt.line(f"  and {rest:,} more", fmt.MUTED))
+        lines += [[]] * bool(lines) + fmt.wrap(self._consequence, width, fmt.TEXT if self._harmless else fmt.WARN)
+        lines += fmt.warning(self._warning, width, fmt.WARN + fmt.BOLD)
+        return [*lines, [], *fmt.wrap(f"Type {self._word} to go ahead.", width)] if self._word else lines
 
     def _draw_buttons(self, width: int) -> list[Line]:
-        danger = ink.CHOSEN if self._harmless else ink.CHOSEN + ink.BAD
+        danger = fmt.CHOSEN if self._harmless else fmt.CHOSEN + fmt.BAD
         buttons = [
-            ink.line(f"[ {text} ]", (ink.CHOSEN, danger)[index]) if index == self._chosen else ink.line(f"  {text}  ")
+            fmt.line(f"[ {text} ]", (fmt.CHOSEN, danger)[index]) if index == self._chosen else fmt.line(f"  {text}  ")
             for index, text in enumerate(self._buttons)
         ]
-        return [ink.fit(ink.join(buttons, "  "), width, right=True)]
+        return [fmt.fit(fmt.join(buttons, "  "), width, right=True)]
 
     def on_click(self, event: events.Click) -> None:
         from_right = self._button_row.region.right - event.screen_x

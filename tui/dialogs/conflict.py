@@ -12,7 +12,7 @@ from skytui.scope import listed
 from tui.dialogs.choice import Choice, Option
 from tui.dialogs.confirm import Confirm
 from tui.screens.base.job_table import job_title
-from tui.text import ink
+from tui.text import fmt
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane
 
@@ -35,7 +35,7 @@ class ConflictChoice(Choice):
         self._job, self._window = job, self.app
 
     def body(self) -> Widget:
-        why = Lines(lambda width: ink.wrap(f"It is {self._job.reason}.", width, ink.WARN), classes="fitted")
+        why = Lines(lambda width: fmt.wrap(f"It is {self._job.reason}.", width, fmt.WARN), classes="fitted")
         self.table.styles.height = len(self.options)
         inside = Widget(why, self.field.add_class("gap"), self.table.add_class("gap"), classes="padded")
         return Pane(inside, title=self.heading)

@@ -1,12 +1,13 @@
-"""Asks for trust, or before a task touches this machine. Enter means no."""
+"""Asks for trust, for consent to a risky task, and whether the engine may enforce timers. Enter means no."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from skytui.model.trust import Concern
+from skytui.config import consent
+from skytui.model.requests import Concern
 from tui.dialogs.confirm import Confirm
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -16,11 +17,11 @@ class Consent(Confirm):
     """Its items are wrapped and not clipped, since the end of a command matters as much as its start."""
 
     def _draw(self, width: int) -> list[Line]:
-        lines = [row for item in self._targets for row in ink.wrap(item, width, ink.BOLD, ink.line("• ", ink.MUTED))]
+        lines = [row for item in self._targets for row in fmt.wrap(item, width, fmt.BOLD, fmt.line("• ", fmt.MUTED))]
         if len(lines) > (room := max(2, self.app.size.height - 14)):
             rest = f"{len(lines) - room + 1:,} more lines do not fit. Read them before you agree."
-            lines = [*lines[: room - 1], ink.line(rest, ink.BAD)]
-        return [*lines, [], *ink.wrap(self._consequence, width, ink.WARN)]
+            lines = [*lines[: room - 1], fmt.line(rest, fmt.BAD)]
+        return [*lines, [], *fmt.wrap(self._consequence, width, fmt.WARN)]
 
 
 def ask_for_trust(app: "Window", concerns: Sequence[Concern], then: Callable[[], object]) -> None:
@@ -37,3 +38,36 @@ def ask_for_trust(app: "Window", concerns: Sequence[Concern], then: Callable[[],
     items = [concern.describe(client.caller.cwd) for concern in concerns]
     consequence = "Agree only if you trust whoever wrote this. It is remembered until the content changes."
     app.call_later(app.push_screen, Consent("Trust this?", items, consequence, "Trust", grant))
+
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+
+class EngineConsent(Confirm):
+    """`answered` is told the answer. Closing the dialog gives none."""
+
+    def __init__(self, risk: str, ways_out: str, answered: Callable[[bool], object]) -> None:
+        ways_out = ways_out.replace("Accept that with --engine-may-enforce", "Accept that from now on")
+        super().__init__("Rely on this computer?", (), f"{risk} {ways_out}", "Accept", lambda: answered(True), no="No")
+        self._answered = answered
+
+    async def do_accept(self) -> None:
+        await (self.do_yes() if self._chosen else self.do_no())
+
+    async def do_no(self) -> None:
+        if self.is_active:
+            await self.do_close()
+            self._answered(False)
+
+
+def ask_for_consent(app: "Window", risk: str, ways_out: str, then: Callable[[bool], object]) -> None:
+    def answered(agrees: bool) -> None:
+        def remembered(_: None) -> None:
+            if agrees:
+                app.client.caller = app.client.caller.relying_on_engine()
+            then(agrees)
+
+        app.call(lambda: consent.remember(app.client.home, agrees), remembered)
+
+    app.call_later(app.push_screen, EngineConsent(risk, ways_out, answered))

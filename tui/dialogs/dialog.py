@@ -8,10 +8,10 @@ from textual.widget import Widget
 
 from tui.action_context import ActionContext
 from tui.actions import Action
-from tui.screens.base.moving import Moving
+from tui.screens.base.navigation import Moving
 from tui.screens.base.screen import BaseScreen
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.lines import Canvas, Lines, Movable
 from tui.widgets.pane import Labels, Pane
 
@@ -65,7 +65,7 @@ class Reader(Dialog, Moving):
 
     def redraw(self) -> None:
         super().redraw()
-        self.pane.label(Labels(self._heading, footnote=ink.line(self.lines.position, ink.MUTED)))
+        self.pane.label(Labels(self._heading, footnote=fmt.line(self.lines.position, fmt.MUTED)))
 
     def label_of(self, action: Action) -> str:
         return "done" if action.id == "accept" else action.label

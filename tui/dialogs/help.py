@@ -2,8 +2,8 @@
 
 from tui.actions import SECTIONS
 from tui.dialogs.dialog import Reader
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 
 _KEYS_WIDTH = 16
 _IDS_WIDTH = 15
@@ -18,14 +18,14 @@ class Help(Reader):
         keymap = self.app.keymap
         lines: list[Line] = []
         for title in sorted(SECTIONS, key=lambda title: title != self._first):
-            lines.append(ink.line(title, ink.BOLD))
+            lines.append(fmt.line(title, fmt.BOLD))
             for action in SECTIONS[title]:
                 disabled = keymap.disables(action)
-                keys = ink.line(keymap.all_keys(action.id), ink.HEADING) or ink.line("palette", ink.MUTED)
-                text = ink.line(f"{action.help} (disabled)", ink.MUTED) if disabled else ink.line(action.help)
+                keys = fmt.line(keymap.all_keys(action.id), fmt.HEADING) or fmt.line("palette", fmt.MUTED)
+                text = fmt.line(f"{action.help} (disabled)", fmt.MUTED) if disabled else fmt.line(action.help)
                 roomy = width > 85
-                line = [span("  "), *ink.fit(keys, _KEYS_WIDTH)]
-                line += ink.fit(text, width - _KEYS_WIDTH - 2 - _IDS_WIDTH * roomy)
-                lines.append(line + ink.line(action.id * roomy, ink.MUTED))
+                line = [span("  "), *fmt.fit(keys, _KEYS_WIDTH)]
+                line += fmt.fit(text, width - _KEYS_WIDTH - 2 - _IDS_WIDTH * roomy)
+                lines.append(line + fmt.line(action.id * roomy, fmt.MUTED))
             lines.append([])
-        return [*lines, ink.line("^ is Ctrl. Change keys with app.keys in the config.", ink.MUTED)]
+        return [*lines, fmt.line("^ is Ctrl. Change keys with app.keys in the config.", fmt.MUTED)]

@@ -8,8 +8,8 @@ from skytui.model.errors import Interrupted
 from skytui.model.remote import Prompt
 from skytui.sanitise import one_line, plain
 from tui.dialogs.dialog import Dialog
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane
@@ -36,7 +36,7 @@ class LoginQuestion(Dialog):
             self._answer.set_exception(Interrupted(f"The login to {self._prompt.host} was cancelled."))
 
     def _draw(self, width: int) -> list[Line]:
-        return [*(line for text in plain(self._prompt.text).splitlines() for line in ink.wrap(text, width) or [[]]), []]
+        return [*(line for text in plain(self._prompt.text).splitlines() for line in fmt.wrap(text, width) or [[]]), []]
 
     async def do_accept(self) -> None:
         if not self._answer.done():

@@ -2,8 +2,8 @@
 
 from tui.dialogs.dialog import Reader
 from tui.screens.base.status_bar import NOTICE_LOOKS
-from tui.text import ink, states
-from tui.text.ink import Line, span
+from tui.text import fmt, states
+from tui.text.fmt import Line, span
 
 
 class PastNotices(Reader):
@@ -14,6 +14,6 @@ class PastNotices(Reader):
         lines: list[Line] = []
         for moment, notice in reversed(self.app.notices.past):
             symbol, style = NOTICE_LOOKS[notice.tone]
-            lead = [span(f"{states.clock_time(moment)[11:]}  ", ink.MUTED), span(f"{symbol} ", style)]
-            lines += ink.wrap(notice.text, width, style, lead)
-        return lines or [ink.line("None yet.", ink.MUTED)]
+            lead = [span(f"{states.clock_time(moment)[11:]}  ", fmt.MUTED), span(f"{symbol} ", style)]
+            lines += fmt.wrap(notice.text, width, style, lead)
+        return lines or [fmt.line("None yet.", fmt.MUTED)]

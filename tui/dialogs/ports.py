@@ -10,8 +10,8 @@ from skytui.model.feed import Forward
 from tui.action_context import ActionContext
 from tui.dialogs.dialog import Dialog
 from tui.state import forwards
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane
@@ -30,9 +30,9 @@ class Ports(Dialog):
         declared = next((port for port in cluster.ports if port.isdigit()), "") if cluster else ""
         self._field = Field("Port", declared, "8888, or 9000:8888 for another port here")
         columns: list[Column[Forward]] = [
-            Column("OPEN HERE", lambda each: ink.line(forwards.address(each), ink.BUSY)),
-            Column("CLUSTER", lambda each: ink.line(each.cluster), least=10),
-            Column("PORT", lambda each: ink.line(str(each.remote_port)), right=True),
+            Column("OPEN HERE", lambda each: fmt.line(forwards.address(each), fmt.BUSY)),
+            Column("CLUSTER", lambda each: fmt.line(each.cluster), least=10),
+            Column("PORT", lambda each: fmt.line(str(each.remote_port)), right=True),
         ]
         rows = Rows[Forward](lambda each: each, str, lambda each: each.local_port)
         self._table = Table(columns, rows, self._empty).add_class("ports")
@@ -60,11 +60,11 @@ class Ports(Dialog):
         self.redraw()
 
     def _draw_error(self, width: int) -> list[Line]:
-        return ink.error(self._error, width) or [[]]
+        return fmt.error(self._error, width) or [[]]
 
     def _empty(self, width: int) -> list[Line]:
         hint = "" if self._cluster else f" {self.app.keymap.press('forward')} on a cluster."
-        return [ink.centre(ink.line(f"No port is forwarded.{hint}", ink.MUTED), width)]
+        return [fmt.centre(fmt.line(f"No port is forwarded.{hint}", fmt.MUTED), width)]
 
     def do_accept(self) -> None:
         if self._cluster and self._field.value:

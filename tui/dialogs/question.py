@@ -8,8 +8,8 @@ from textual.widget import Widget
 
 from skytui.model.errors import BadInput
 from tui.dialogs.dialog import Dialog
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane
@@ -48,8 +48,8 @@ class Question(Dialog):
             self._field.input.action_end()
 
     def _draw(self, width: int) -> list[Line]:
-        lines = ink.error(self._error, width)
-        return [*lines, [], *ink.wrap(self._advice, width, ink.MUTED)] if self._advice else lines
+        lines = fmt.error(self._error, width)
+        return [*lines, [], *fmt.wrap(self._advice, width, fmt.MUTED)] if self._advice else lines
 
     async def do_accept(self) -> None:
         try:

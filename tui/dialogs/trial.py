@@ -8,22 +8,22 @@ from msgspec.structs import replace
 from skytui import display
 from skytui import trial as trials
 from skytui.model.errors import NothingFits
+from skytui.model.infra import Check, Trial
 from skytui.model.offer import Plan
 from skytui.model.requests import LaunchRequest
-from skytui.model.trial import Check, Trial
 from tui.action_context import ActionContext
 from tui.dialogs.confirm import Confirm
+from tui.dialogs.consent import ask_for_consent
 from tui.dialogs.dialog import Reader
-from tui.dialogs.engine_consent import ask_for_consent
 from tui.state.notices import Notice
 from tui.state.subscription import Subscription
-from tui.text import ink, price_wording
-from tui.text.ink import Line, span
+from tui.text import fmt, price_wording
+from tui.text.fmt import Line, span
 
 if TYPE_CHECKING:
     from tui.window import Window
 
-_STYLES = {"running": ink.BUSY, "passed": ink.GOOD, "warning": ink.WARN, "failed": ink.BAD}
+_STYLES = {"running": fmt.BUSY, "passed": fmt.GOOD, "warning": fmt.WARN, "failed": fmt.BAD}
 
 
 class TrialRun:
@@ -120,25 +120,25 @@ class TrialReport(Reader):
     def draw(self, width: int) -> list[Line]:
         trial = self._trial
         title, software = trials.heading(trial)
-        lines = [*ink.wrap(title, width, ink.BOLD), *ink.wrap(software, width, ink.MUTED), []]
+        lines = [*fmt.wrap(title, width, fmt.BOLD), *fmt.wrap(software, width, fmt.MUTED), []]
         lines += [line for check in trial.checks for line in self._draw_check(check, width)]
-        lines += [line for note in trial.notes for line in ink.wrap(f"Note: {note}", width, ink.MUTED)]
+        lines += [line for note in trial.notes for line in fmt.wrap(f"Note: {note}", width, fmt.MUTED)]
         if trial.ended_at:
-            ending, style = trials.verdict(trial), ink.BOLD + (ink.BAD if trial.failed else ink.GOOD)
+            ending, style = trials.verdict(trial), fmt.BOLD + (fmt.BAD if trial.failed else fmt.GOOD)
         elif self._run.error:
-            ending, style = self._run.error, ink.BAD
+            ending, style = self._run.error, fmt.BAD
         else:
-            ending, style = f"Its cluster is {trial.cluster}. If you close this or quit, the trial goes on.", ink.MUTED
-        return [*lines, [], *ink.wrap(ending, width, style)]
+            ending, style = f"Its cluster is {trial.cluster}. If you close this or quit, the trial goes on.", fmt.MUTED
+        return [*lines, [], *fmt.wrap(ending, width, style)]
 
     def _draw_check(self, check: Check, width: int) -> list[Line]:
-        style = _STYLES.get(check.result, ink.MUTED)
+        style = _STYLES.get(check.result, fmt.MUTED)
         lead = [
             span(f"{trials.MARKS[check.result]} {check.name:<{trials.NAME_WIDTH}} ", style),
-            span(f"{trials.took(check, self.app.clock()):>6}  ", ink.MUTED),
+            span(f"{trials.took(check, self.app.clock()):>6}  ", fmt.MUTED),
         ]
         detail = check.detail + (f" (at most {display.duration(check.limit)})" if check.limit else "")
-        return ink.wrap(detail, width, ink.TEXT if check.result == "passed" else style, lead) if detail else [lead]
+        return fmt.wrap(detail, width, fmt.TEXT if check.result == "passed" else style, lead) if detail else [lead]
 
     def do_copy_report(self) -> None:
         self.app.copy(trials.report(self._trial), "the report")

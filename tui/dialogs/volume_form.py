@@ -12,8 +12,8 @@ from skytui.volume.answers import KEYS, config_keys, read_answers
 from skytui.volume.load import load_volume
 from tui.background import in_thread
 from tui.dialogs.dialog import Dialog
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane
@@ -100,23 +100,23 @@ class VolumeForm(Dialog):
         field = self._fields[key]
         due = self._tried or (field.value and self.focused is not field.input)
         lines: list[Line] = []
-        for problems, mark, style in ((self._mistakes if due else (), "✗", ink.BAD), (self._notes, "!", ink.WARN)):
+        for problems, mark, style in ((self._mistakes if due else (), "✗", fmt.BAD), (self._notes, "!", fmt.WARN)):
             for problem in problems:
                 if key == "name" if self._file else problem.source == key:
                     text = str(problem) if self._file else f"{problem.message} {problem.suggestion}"
-                    lines += ink.wrap(text, width, style, ink.line(f"   {mark} ", style))
+                    lines += fmt.wrap(text, width, style, fmt.line(f"   {mark} ", style))
         return lines
 
     def _draw_outcome(self, width: int) -> list[Line]:
         if self._refusal:
-            return ink.wrap(self._refusal, width, ink.BAD, ink.line(" ✗ ", ink.BAD))
+            return fmt.wrap(self._refusal, width, fmt.BAD, fmt.line(" ✗ ", fmt.BAD))
         if self._sending:
             text = "Checking your credentials…"
         elif self._spec:
             text = f"Enter {'registers' if self._spec.use_existing else 'creates'} {wording.summary(self._spec)}."
         else:
             text = "" if self._file or self._type() in VOLUME_TYPES else f"Types: {', '.join(VOLUME_TYPES)}."
-        return ink.wrap(text, width, ink.TEXT if self._spec else ink.MUTED, ink.line(" "))
+        return fmt.wrap(text, width, fmt.TEXT if self._spec else fmt.MUTED, fmt.line(" "))
 
     def _move(self, step: int) -> None:
         self._check()

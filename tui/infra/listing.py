@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from skytui.client.stream import Stream
 from tui.state.subscription import Subscription
-from tui.text.ink import Line
+from tui.text.fmt import Line
 from tui.widgets.rows import Column, Row, Rows
 from tui.widgets.table import Table
 

@@ -7,14 +7,14 @@ from skytui import display
 from skytui.model.infra import Host, Infra
 from tui.infra.listing import Listing
 from tui.infra.providers import gpu_facts
-from tui.text import ink, stock
-from tui.text.ink import Line
+from tui.text import fmt, stock
+from tui.text.fmt import Line
 from tui.widgets.rows import Column, Rows
 
 if TYPE_CHECKING:
     from tui.screens.infra import InfraPage
 
-_LOOKS = {True: ("●", ink.GOOD), False: ("✗", ink.BAD), None: ("◐", ink.BUSY)}
+_LOOKS = {True: ("●", fmt.GOOD), False: ("✗", fmt.BAD), None: ("◐", fmt.BUSY)}
 
 
 class Located(NamedTuple):
@@ -27,11 +27,11 @@ class Nodes(Listing[Located]):
 
     def __init__(self, page: "InfraPage") -> None:
         columns: list[Column[Located]] = [
-            Column("NODE", lambda each: ink.line(each.host.name, ink.BOLD), _name, "name", least=12, most=48),
-            Column("INFRA", lambda each: ink.line(display.infra(each.infra)), _place, least=12),
+            Column("NODE", lambda each: fmt.line(each.host.name, fmt.BOLD), _name, "name", least=12, most=48),
+            Column("INFRA", lambda each: fmt.line(display.infra(each.infra)), _place, least=12),
             Column("STATUS", _status, lambda each: bool(each.host.ready), "status"),
             Column("FREE GPUS", _gpus, lambda each: -_free(each), least=12, falls=True, optional=True),
-            Column("SIZE", lambda each: ink.line(stock.size(each.host)), gives_way=2, optional=True),
+            Column("SIZE", lambda each: fmt.line(stock.size(each.host)), gives_way=2, optional=True),
             Column("NOTE", _note, least=16, most=200, gives_way=1, optional=True),
         ]
         super().__init__(page, columns, Rows[Located](lambda each: (each.infra, each.host.name), _words, _place))
@@ -55,10 +55,10 @@ class Nodes(Listing[Located]):
         if self._totals[0] is not shown:
             self._totals = (shown, gpu_facts(self.rows.all[key].host for key in shown))
         about = ", ".join(filter(None, (row.infra, stock.state(row.host), stock.size(row.host))))
-        lines = ink.wrap(about, width) + (ink.wrap(row.host.note, width) if row.host.note else [])
+        lines = fmt.wrap(about, width) + (fmt.wrap(row.host.note, width) if row.host.note else [])
         if totals := self._totals[1]:
             which = "that match the filter" if self.rows.filter else "in all"
-            lines += [ink.line(f"{display.counted(len(shown), 'node')} {which}", ink.BOLD), *ink.facts(totals, width)]
+            lines += [fmt.line(f"{display.counted(len(shown), 'node')} {which}", fmt.BOLD), *fmt.facts(totals, width)]
         return lines
 
     def launch_values(self, row: Located) -> dict[str, str]:
@@ -75,7 +75,7 @@ def _place(node: Located) -> tuple[str, str]:
 
 def _status(node: Located) -> Line:
     symbol, style = _LOOKS[node.host.ready]
-    return ink.line(f"{symbol} {stock.state(node.host)}", style)
+    return fmt.line(f"{symbol} {stock.state(node.host)}", style)
 
 
 def _free(node: Located) -> int:
@@ -83,11 +83,11 @@ def _free(node: Located) -> int:
 
 
 def _gpus(node: Located) -> Line:
-    return ink.line(stock.free_gpus([node.host]), ink.GOOD if _free(node) else ink.TEXT)
+    return fmt.line(stock.free_gpus([node.host]), fmt.GOOD if _free(node) else fmt.TEXT)
 
 
 def _note(node: Located) -> Line:
-    return ink.line(node.host.note, ink.MUTED)
+    return fmt.line(node.host.note, fmt.MUTED)
 
 
 def _words(node: Located) -> str:

@@ -11,8 +11,8 @@ from skytui.model.infra import CloudResource
 from tui.background import in_thread
 from tui.dialogs.confirm import Confirm
 from tui.infra.listing import Listing
-from tui.text import ink, orphans, states
-from tui.text.ink import Line
+from tui.text import fmt, orphans, states
+from tui.text.fmt import Line
 from tui.widgets.rows import Column, Rows
 
 if TYPE_CHECKING:
@@ -77,17 +77,17 @@ class Belongings(Listing[CloudResource]):
         self.title = "Orphans" if ours else "Other homes"
         self._search, self._ours = search, ours
         owner: Column[CloudResource] = Column(
-            "OWNER", lambda each: ink.line(each.owner), lambda each: each.owner, least=8
+            "OWNER", lambda each: fmt.line(each.owner), lambda each: each.owner, least=8
         )
         columns: list[Column[CloudResource]] = [
-            Column("NAME", lambda each: ink.line(each.name, ink.BOLD), lambda each: each.name, "name", least=16),
+            Column("NAME", lambda each: fmt.line(each.name, fmt.BOLD), lambda each: each.name, "name", least=16),
             Column("KIND", self._kind, lambda each: each.kind, "status"),
             *([] if ours else [owner]),
-            Column("INFRA", lambda each: ink.line(orphans.place(each)), orphans.place, least=12, gives_way=1),
-            Column("CLUSTER", lambda each: ink.line(each.cluster), gives_way=3, extra=True, optional=True),
+            Column("INFRA", lambda each: fmt.line(orphans.place(each)), orphans.place, least=12, gives_way=1),
+            Column("CLUSTER", lambda each: fmt.line(each.cluster), gives_way=3, extra=True, optional=True),
             Column(
                 "DETAIL",
-                lambda each: ink.line(each.detail, ink.MUTED),
+                lambda each: fmt.line(each.detail, fmt.MUTED),
                 least=12,
                 gives_way=2,
                 extra=True,
@@ -95,7 +95,7 @@ class Belongings(Listing[CloudResource]):
             ),
             Column("AGE", self._age, lambda each: -(each.created_at or 0), "age", right=True),
             Column(
-                "$/H", lambda each: ink.line(orphans.price(each)), orphans.dearest_first, "cost", right=True, falls=True
+                "$/H", lambda each: fmt.line(orphans.price(each)), orphans.dearest_first, "cost", right=True, falls=True
             ),
         ]
         super().__init__(page, columns, Rows[CloudResource](_identity, _words, orphans.dearest_first))
@@ -126,11 +126,11 @@ class Belongings(Listing[CloudResource]):
         return row.name
 
     def details(self, row: CloudResource, width: int) -> list[Line]:
-        lines: list[Line] = ink.warning(self._search.doubt, width) if self._search.doubt else []
+        lines: list[Line] = fmt.warning(self._search.doubt, width) if self._search.doubt else []
         if row.may_be_in_use and not self._search.doubt:
-            lines += ink.warning(orphans.MAY_BE_IN_USE, width)
+            lines += fmt.warning(orphans.MAY_BE_IN_USE, width)
         for problem in self._search.problems:
-            lines += ink.warning(f"Not searched: {problem}", width)
+            lines += fmt.warning(f"Not searched: {problem}", width)
         home = "this home, which has no record of it" if self._ours else "another home, which may be using it"
         everything = self.rows.all.values()
         facts: list[tuple[str, str | Line]] = [
@@ -142,7 +142,7 @@ class Belongings(Listing[CloudResource]):
             (f"All {len(everything):,}", orphans.cost(everything) if len(everything) > 1 else ""),
             ("Searched", self._searched()),
         ]
-        return lines + ink.facts(facts, width)
+        return lines + fmt.facts(facts, width)
 
     async def ask_to_remove(self) -> None:
         targets = [each for each in self.rows.targets if each not in self._search.removing]
@@ -168,12 +168,12 @@ class Belongings(Listing[CloudResource]):
 
     def _kind(self, resource: CloudResource) -> Line:
         if resource in self._search.removing:
-            return ink.line("◐ removing", ink.WARN)
-        return ink.line(resource.kind) + (ink.line(" in use?", ink.WARN) if resource.may_be_in_use else [])
+            return fmt.line("◐ removing", fmt.WARN)
+        return fmt.line(resource.kind) + (fmt.line(" in use?", fmt.WARN) if resource.may_be_in_use else [])
 
     def _age(self, resource: CloudResource) -> Line:
         made = resource.created_at
-        return ink.line(display.age(self.app.clock() - made), ink.MUTED) if made else []
+        return fmt.line(display.age(self.app.clock() - made), fmt.MUTED) if made else []
 
 
 def _identity(resource: CloudResource) -> tuple[str, ...]:

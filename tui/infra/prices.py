@@ -10,8 +10,8 @@ from skytui import display
 from skytui.model.prices import GpuPrice, Prices, cheapest
 from tui.infra.listing import Listing
 from tui.screens.base.columns import rate_cell
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 from tui.widgets.rows import Column, Rows
 
 if TYPE_CHECKING:
@@ -24,12 +24,12 @@ class PriceBrowser(Listing[GpuPrice]):
 
     def __init__(self, page: "InfraPage") -> None:
         columns: list[Column[GpuPrice]] = [
-            Column("GPU", lambda each: ink.line(_gpus(each), ink.BOLD), _by_gpu, "name", least=12, most=28),
+            Column("GPU", lambda each: fmt.line(_gpus(each), fmt.BOLD), _by_gpu, "name", least=12, most=28),
             Column(
                 "VRAM", _vram, lambda each: -(each.gpu_memory_gb or 0), gives_way=2, extra=True, right=True, falls=True
             ),
             Column("INFRA", self._infra, lambda each: (each.cloud, each.region), least=22),
-            Column("TYPE", lambda each: ink.line(each.instance_type), least=12, most=32, gives_way=1),
+            Column("TYPE", lambda each: fmt.line(each.instance_type), least=12, most=32, gives_way=1),
             Column("CPU", _cpus, lambda each: -each.cpus, gives_way=3, extra=True, right=True, falls=True),
             Column("RAM", _memory, lambda each: -each.memory_gb, gives_way=4, extra=True, right=True, falls=True),
             Column("$/GPU/H", lambda each: rate_cell(_each_gpu(each)), _cheapest_gpu, "cost", right=True),
@@ -79,8 +79,8 @@ class PriceBrowser(Listing[GpuPrice]):
     def empty(self, width: int) -> list[Line]:
         if self.rows.all and not self.by_region:
             hint = f"{self.app.keymap.press('regions')} to list each region, and filter by those."
-            return [*self.page.empty_message(width, ""), ink.centre(ink.line(hint), width)]
-        states = [ink.text_of(self._state(each)) for each in self._lists.values()]
+            return [*self.page.empty_message(width, ""), fmt.centre(fmt.line(hint), width)]
+        states = [fmt.text_of(self._state(each)) for each in self._lists.values()]
         if not self.refusal and (not states or any(each.loading for each in self._lists.values())):
             return self.page.empty_message(width, "Loading the price lists…", *states)
         again = f"{self.app.keymap.press('refresh')} to try again."
@@ -100,13 +100,13 @@ class PriceBrowser(Listing[GpuPrice]):
             same = regions[0].price == regions[-1].price
             where = f"in {len(regions)} regions" + ("" if same else f", cheapest {where}")
             where += f"; the spot price is that of {best.spot_region or best.region}" if best.spot_price else ""
-        lines = ink.wrap(f"{gpus}, {row.cpus:g} CPU, {row.memory_gb:,.0f} GB, {where}", width)
+        lines = fmt.wrap(f"{gpus}, {row.cpus:g} CPU, {row.memory_gb:,.0f} GB, {where}", width)
         if self._is_disabled(row.cloud):
-            lines += ink.wrap(f"! {row.cloud} is not enabled. Providers has the fix.", width, ink.WARN)
-        lines += ink.flow(
-            [ink.line("List prices, not stock:", ink.MUTED), *map(self._state, self._lists.values())], width
+            lines += fmt.wrap(f"! {row.cloud} is not enabled. Providers has the fix.", width, fmt.WARN)
+        lines += fmt.flow(
+            [fmt.line("List prices, not stock:", fmt.MUTED), *map(self._state, self._lists.values())], width
         )
-        return lines + [line for text in self._failures() for line in ink.wrap(text, width, ink.MUTED)]
+        return lines + [line for text in self._failures() for line in fmt.wrap(text, width, fmt.MUTED)]
 
     def launch_values(self, row: GpuPrice) -> dict[str, str]:
         only_spot = row.price is None and row.spot_price is not None
@@ -121,9 +121,9 @@ class PriceBrowser(Listing[GpuPrice]):
         age = "" if prices.as_of is None else f" {display.age(self.app.clock() - prices.as_of)} old"
         if prices.loading:
             done = prices.progress if prices.received else "loading"
-            return [span(prices.cloud + age), span(f" ◐ {done}", ink.BUSY)]
+            return [span(prices.cloud + age), span(f" ◐ {done}", fmt.BUSY)]
         if prices.error:
-            return [span(prices.cloud + age), span(" ✗ not updated" if age else " ✗ no list", ink.WARN)]
+            return [span(prices.cloud + age), span(" ✗ not updated" if age else " ✗ no list", fmt.WARN)]
         return [span(prices.cloud + age)]
 
     def _is_disabled(self, cloud: str) -> bool:
@@ -131,7 +131,7 @@ class PriceBrowser(Listing[GpuPrice]):
         return infra is not None and infra.enabled is False
 
     def _infra(self, price: GpuPrice) -> Line:
-        return ink.line(_place(price), ink.MUTED if self._is_disabled(price.cloud) else ink.TEXT)
+        return fmt.line(_place(price), fmt.MUTED if self._is_disabled(price.cloud) else fmt.TEXT)
 
 
 def _anywhere(regions: list[GpuPrice]) -> GpuPrice:
@@ -167,12 +167,12 @@ def _words(price: GpuPrice) -> str:
 
 
 def _vram(price: GpuPrice) -> Line:
-    return ink.line(f"{price.gpu_memory_gb:.0f} GB" if price.gpu_memory_gb else "")
+    return fmt.line(f"{price.gpu_memory_gb:.0f} GB" if price.gpu_memory_gb else "")
 
 
 def _cpus(price: GpuPrice) -> Line:
-    return ink.line(f"{price.cpus:g}")
+    return fmt.line(f"{price.cpus:g}")
 
 
 def _memory(price: GpuPrice) -> Line:
-    return ink.line(f"{price.memory_gb:,.0f} GB")
+    return fmt.line(f"{price.memory_gb:,.0f} GB")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from skytui import display
 from skytui.model.infra import Host, Infra
 from tui.infra.listing import Listing
-from tui.text import ink, stock
-from tui.text.ink import Line, span
+from tui.text import fmt, stock
+from tui.text.fmt import Line, span
 from tui.widgets.plots import meter
 from tui.widgets.rows import Column, Rows
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tui.screens.infra import InfraPage
 
 _METER = 20
-_LOOKS = {True: ("✓ enabled", ink.GOOD), False: ("○ disabled", ink.MUTED), None: ("◐ checking", ink.BUSY)}
+_LOOKS = {True: ("✓ enabled", fmt.GOOD), False: ("○ disabled", fmt.MUTED), None: ("◐ checking", fmt.BUSY)}
 
 
 class Providers(Listing[Infra]):
@@ -23,7 +23,7 @@ class Providers(Listing[Infra]):
 
     def __init__(self, page: "InfraPage") -> None:
         columns: list[Column[Infra]] = [
-            Column("NAME", lambda each: ink.line(display.infra(each.name), ink.BOLD), _name, "name"),
+            Column("NAME", lambda each: fmt.line(display.infra(each.name), fmt.BOLD), _name, "name"),
             Column("STATUS", _status, stock.enabled_first, "status"),
             Column("NODES", _nodes, gives_way=2, right=True, optional=True),
             Column("CLUSTERS", self._clusters, gives_way=3, extra=True, right=True, optional=True),
@@ -69,7 +69,7 @@ class Providers(Listing[Infra]):
             ("Not ready", "\n".join(f"{host.name}: {host.note}" for host in hosts if host.ready is False)),
             ("Clusters", ", ".join(self._cluster_names(row))),
         ]
-        return ink.facts(facts, width)
+        return fmt.facts(facts, width)
 
     def _cluster_names(self, infra: Infra) -> list[str]:
         return [
@@ -79,7 +79,7 @@ class Providers(Listing[Infra]):
         ]
 
     def _clusters(self, infra: Infra) -> Line:
-        return ink.line(str(len(self._cluster_names(infra)) or ""))
+        return fmt.line(str(len(self._cluster_names(infra)) or ""))
 
 
 def gpu_facts(hosts: Iterable[Host]) -> list[tuple[str, str | Line]]:
@@ -89,7 +89,7 @@ def gpu_facts(hosts: Iterable[Host]) -> list[tuple[str, str | Line]]:
         if gpus.free is None:
             facts.append((gpus.name, f"{gpus.total:,} in all; you may not see how many are free"))
         else:
-            bar = meter(gpus.free / max(1, gpus.total), _METER, ink.GOOD)
+            bar = meter(gpus.free / max(1, gpus.total), _METER, fmt.GOOD)
             facts.append((gpus.name, [*bar, span(f"  {gpus.free:,} of {gpus.total:,} free")]))
     return facts
 
@@ -101,21 +101,21 @@ def _name(infra: Infra) -> str:
 def _status(infra: Infra) -> Line:
     text, style = _LOOKS[infra.enabled]
     is_limited = infra.enabled and (infra.reason or infra.missing_permissions)
-    return ink.line("! enabled", ink.WARN) if is_limited else ink.line(text, style)
+    return fmt.line("! enabled", fmt.WARN) if is_limited else fmt.line(text, style)
 
 
 def _nodes(infra: Infra) -> Line:
     if infra.hosts is None:
         return []
-    return ink.line(stock.ready(infra.hosts), ink.WARN if any(h.ready is False for h in infra.hosts) else ink.TEXT)
+    return fmt.line(stock.ready(infra.hosts), fmt.WARN if any(h.ready is False for h in infra.hosts) else fmt.TEXT)
 
 
 def _summary(infra: Infra) -> Line:
     if gpus := stock.free_gpus(infra.hosts or ()):
-        return ink.line(gpus)
+        return fmt.line(gpus)
     missing = f"Missing permissions: {', '.join(infra.missing_permissions)}" if infra.missing_permissions else ""
-    return ink.line(infra.reason or missing or infra.note, ink.MUTED)
+    return fmt.line(infra.reason or missing or infra.note, fmt.MUTED)
 
 
 def _words(infra: Infra) -> str:
-    return f"{infra.name} {display.infra(infra.name)} {ink.text_of(_status(infra))} {ink.text_of(_summary(infra))}"
+    return f"{infra.name} {display.infra(infra.name)} {fmt.text_of(_status(infra))} {fmt.text_of(_summary(infra))}"

@@ -8,19 +8,18 @@ from skytui.files import uploads
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan, UploadSize
-from skytui.model.requests import LaunchRequest
-from skytui.model.trust import Concern, NeedsTrust
+from skytui.model.requests import Concern, LaunchRequest, NeedsTrust
 from skytui.task.dump import to_yaml
 from skytui.task.secrets import redact
 from tui import task_files
 from tui.background import in_thread
 from tui.launch.draft import Answers, Draft, Source
-from tui.launch.drafting import prepare
 from tui.launch.fields import FormFields
 from tui.launch.plan_text import OFFERS_SHOWN
+from tui.launch.prepare import prepare
 from tui.launch.workdirs import LastWorkdirs
-from tui.text import cautions
-from tui.text.ink import Line
+from tui.text import risks
+from tui.text.fmt import Line
 from tui.widgets.yaml_text import highlight
 
 _ASK_AGAIN = 0.1  # Seconds.
@@ -135,7 +134,7 @@ class Checker:
         chose_infra = bool(answers.fields.get("infra") or is_known or (source.other and not source.note))
         kind = {"managed": bool(managed), "mounts": not (self._on or (managed and managed.pool))}
         self.cautions = await in_thread(
-            lambda: cautions.of_launch(tasks, plans, client.caller, client.host, chose_infra=chose_infra, **kind)
+            lambda: risks.of_launch(tasks, plans, client.caller, client.host, chose_infra=chose_infra, **kind)
         )
 
     async def _measure_upload(self, request: LaunchRequest) -> None:

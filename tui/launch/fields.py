@@ -12,8 +12,8 @@ from skytui.task.secrets import is_secret_name
 from skytui.task.variables import Missing
 from tui.launch.draft import Answers, Draft
 from tui.launch.managed_draft import ONLY_MANAGED, ONLY_PLAIN
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.yaml_text import complaint
@@ -97,7 +97,7 @@ class FormFields(Widget):
         self._reveal(managed=draft.is_managed)
         for name, default in draft.defaults.items():
             if name in self.named:
-                self.named[name].input.placeholder = ink.span(default).text
+                self.named[name].input.placeholder = fmt.span(default).text
         if "pool" in self.named and (pools := ", ".join(self.app.records.pools)):
             self.named["pool"].input.placeholder = f"none (or: {pools})"
         new = [each for each in draft.missing if each.name not in {asked.name for asked in self._asked}]

@@ -14,22 +14,20 @@ from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedRequest, Submitted
 from skytui.model.offer import Plan
 from skytui.model.operation import Operation
-from skytui.model.requests import LaunchRequest
-from skytui.model.trust import NeedsTrust
+from skytui.model.requests import LaunchRequest, NeedsTrust
 from tui import task_files, terminal
 from tui.action_context import ActionContext
 from tui.actions import Action
 from tui.background import in_thread
 from tui.dialogs.conflict import confirm_conflict
-from tui.dialogs.consent import Consent, ask_for_trust
+from tui.dialogs.consent import Consent, ask_for_consent, ask_for_trust
 from tui.dialogs.dialog import Dialog
-from tui.dialogs.engine_consent import ask_for_consent
 from tui.launch.checker import Checker, task_text
 from tui.launch.draft import Source
 from tui.launch.fields import FormFields
 from tui.launch.plan_text import draw_managed_plans, draw_plan
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Labels, Pane
 from tui.widgets.yaml_text import annotate
@@ -101,8 +99,8 @@ class LaunchForm(Dialog):
         busy = "starting…" if self._sending else "" if self.is_checked else "checking…"
         title = "Mistakes" if self.checker.draft.file_problems else "Plan" if self._on else "Offers"
         position = self._plan_lines.position
-        more = ink.line(position and f"{position} · {self.app.keymap.key('more_offers')}", ink.MUTED)
-        self._plan_pane.label(Labels(title, note=ink.line(busy, ink.BUSY), footnote=more, active=False))
+        more = fmt.line(position and f"{position} · {self.app.keymap.key('more_offers')}", fmt.MUTED)
+        self._plan_pane.label(Labels(title, note=fmt.line(busy, fmt.BUSY), footnote=more, active=False))
 
     def _draw_task(self, width: int) -> list[Line]:
         problems = [each for each in self.checker.draft.file_problems if each.line]
@@ -112,19 +110,19 @@ class LaunchForm(Dialog):
         checker, draft = self.checker, self.checker.draft
         if draft.file_problems:
             return annotate(checker.text, draft.file_problems, width, only_faults=True)
-        lines = ink.error(checker.refusal, width)
+        lines = fmt.error(checker.refusal, width)
         if checker.source.note:
-            lines += ink.warning(checker.source.note, width)
+            lines += fmt.warning(checker.source.note, width)
         if draft.request and not checker.untrusted:
-            lines += [row for caution in checker.cautions for row in ink.warning(caution, width)]
+            lines += [row for caution in checker.cautions for row in fmt.warning(caution, width)]
         if draft.field_problems:
-            lines.append(ink.line("Correct the marked field.", ink.MUTED))
+            lines.append(fmt.line("Correct the marked field.", fmt.MUTED))
         elif checker.untrusted:
-            lines += ink.wrap(
-                f"This needs your trust first. {self.app.keymap.press('accept')} to decide.", width, ink.BOLD
+            lines += fmt.wrap(
+                f"This needs your trust first. {self.app.keymap.press('accept')} to decide.", width, fmt.BOLD
             )
             for concern in checker.untrusted:
-                lines += ink.warning(concern.describe(self.app.client.caller.cwd), width)
+                lines += fmt.warning(concern.describe(self.app.client.caller.cwd), width)
         elif checker.plans and draft.managed:
             lines += draw_managed_plans(draft.managed, checker.plans, checker.upload, width)
         elif checker.plans:
@@ -132,14 +130,14 @@ class LaunchForm(Dialog):
         elif self._on:
             folder = "this folder" if draft.workdir == "." else draft.workdir
             files = f"It uploads {folder} as it is now." if folder else "It uploads nothing."
-            lines += ink.wrap(f"It joins the queue of {self._on.name}. {files} Setup and mounts are skipped.", width)
+            lines += fmt.wrap(f"It joins the queue of {self._on.name}. {files} Setup and mounts are skipped.", width)
         for note in draft.notes:
             where = f"Line {note.line}: " if note.line else ""
-            lines += ink.wrap(f"{where}{note.message} {note.suggestion}", width, ink.MUTED, ink.line("· ", ink.MUTED))
+            lines += fmt.wrap(f"{where}{note.message} {note.suggestion}", width, fmt.MUTED, fmt.line("· ", fmt.MUTED))
         return lines
 
     def _draw_command(self, width: int) -> list[Line]:
-        return ink.wrap(self.checker.draft.command, width - 1, ink.MUTED, ink.line(" $ ", ink.ACCENT))[:3]
+        return fmt.wrap(self.checker.draft.command, width - 1, fmt.MUTED, fmt.line(" $ ", fmt.ACCENT))[:3]
 
     # Keys.
 

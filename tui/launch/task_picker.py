@@ -12,8 +12,8 @@ from tui import task_files
 from tui.dialogs.choice import Choice, Option
 from tui.launch.draft import Source
 from tui.launch.form import LaunchForm
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Labels, Pane
 from tui.widgets.yaml_text import highlight
@@ -99,13 +99,13 @@ class TaskPicker(Choice):
     def _draw_preview(self, width: int) -> list[Line]:
         path = self._selected_path()
         if path is None:
-            return [] if self.selected else ink.wrap("Type a command, such as nvidia-smi.", width, ink.MUTED)
+            return [] if self.selected else fmt.wrap("Type a command, such as nvidia-smi.", width, fmt.MUTED)
         if (version := (path, task_files.stamp(path))) not in self._previews:
             self._previews[version] = highlight(task_files.preview(path))
         return self._previews[version]
 
     def _empty(self, width: int) -> list[Line]:
-        return [ink.centre(ink.line("There is no task file under this folder.", ink.MUTED), width)]
+        return [fmt.centre(fmt.line("There is no task file under this folder.", fmt.MUTED), width)]
 
     def redraw(self) -> None:
         super().redraw()

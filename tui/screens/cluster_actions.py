@@ -90,7 +90,7 @@ class ClusterActions:
         await self._confirm("Start", "start", clusters, f"This adds about {display.money(max(0, hourly))}/h.", start)
 
     def _set_timers(self, clusters: Sequence[Cluster], timers: dict[str, Autostop | None]) -> None:
-        from tui.dialogs.engine_consent import ask_for_consent
+        from tui.dialogs.consent import ask_for_consent
 
         app = self._app
         refused: list[tuple[Cluster, NeedsConsent]] = []
@@ -194,7 +194,7 @@ class ClusterActions:
         await self._app.push_screen(TaskPicker(self._cluster))
 
     def do_launch_again(self) -> None:
-        from tui.launch.again import open_again
+        from tui.launch.relaunch import open_again
 
         open_again(self._app, self._cluster.id, self._cluster.launch_id)
 

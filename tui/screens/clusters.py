@@ -11,17 +11,17 @@ from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
 from tui.action_context import ActionContext
 from tui.screens.base.columns import age_column, infra_column, name_column, rate_cell
-from tui.screens.base.detail import TabSpec
+from tui.screens.base.detail import EVENTS, LOG, OVERVIEW, YAML, TabSpec
 from tui.screens.base.page import Page
 from tui.state.records import Record
-from tui.text import ink, states
-from tui.text.ink import Line, span
+from tui.text import fmt, states
+from tui.text.fmt import Line, span
 from tui.text.managed_wording import resource
 from tui.widgets.plots import sparkline
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 
-TABS = [TabSpec(title, title.lower()) for title in ("Log", "Overview", "Nodes", "Jobs", "Events", "YAML")]
+TABS = [LOG, OVERVIEW, TabSpec("Nodes", "nodes.NodesTab"), TabSpec("Jobs", "jobs.JobsTab"), EVENTS, YAML]
 _STEP_WORDS = {
     "plan": "planning",
     "create": "creating",
@@ -48,9 +48,9 @@ class ClustersPage(Page[Cluster]):
         columns: list[Column[Cluster]] = [
             name_column(least=11),
             Column("STATUS", self._status, lambda each: _STATUS_ORDER[each.status], "status", least=19, most=36),
-            Column("FOR", lambda each: ink.line(resource(each)), resource, least=8, gives_way=1, optional=True),
+            Column("FOR", lambda each: fmt.line(resource(each)), resource, least=8, gives_way=1, optional=True),
             infra_column(gives_way=4),
-            Column("RESOURCES", lambda each: ink.line(display.resources(each)), least=9, most=28, gives_way=2),
+            Column("RESOURCES", lambda each: fmt.line(display.resources(each)), least=9, most=28, gives_way=2),
             Column("TYPE", _instance_type, gives_way=9, extra=True, optional=True),
             Column("CPU", lambda each: self._load(each, "cpu"), gives_way=6, optional=True),
             Column("GPU", lambda each: self._load(each, "gpu"), _gpu_load, gives_way=1, falls=True, optional=True),
@@ -112,22 +112,22 @@ class ClustersPage(Page[Cluster]):
         step = operation.current_step if operation else None
         if step and step.started_at and step.awaits:
             waited = f"{display.age(now - step.started_at)} for {step.awaits}"
-            return [span("◐ waiting ", ink.BUSY), span(waited, ink.MUTED)]
+            return [span("◐ waiting ", fmt.BUSY), span(waited, fmt.MUTED)]
         if step and step.started_at and cluster.status is ClusterStatus.LAUNCHING:
-            doing = span(f"◐ {_STEP_WORDS.get(step.name, step.name)} ", ink.BUSY)
-            return [doing, span(display.age(now - step.started_at), ink.MUTED)]
+            doing = span(f"◐ {_STEP_WORDS.get(step.name, step.name)} ", fmt.BUSY)
+            return [doing, span(display.age(now - step.started_at), fmt.MUTED)]
         status = states.status(cluster.status)
         if display.unsaved(cluster):
-            return [*status, span("  kept for results", ink.WARN + ink.BOLD)]
+            return [*status, span("  kept for results", fmt.WARN + fmt.BOLD)]
         if cluster.status is not ClusterStatus.UP:
             reason = cluster.reason.removeprefix(f"{cluster.status.lower()} ")  # "stopped by ada"
-            return [*status, span(f"  {reason}" if reason else "", ink.MUTED)]
+            return [*status, span(f"  {reason}" if reason else "", fmt.MUTED)]
         idle = states.idle_gpu_time(cluster, now, app.preferences.settings.idle_gpu_minutes)
         if step:
-            return [*status, span(f"  {_STEP_WORDS.get(step.name, step.name)}", ink.BUSY)]
+            return [*status, span(f"  {_STEP_WORDS.get(step.name, step.name)}", fmt.BUSY)]
         if idle is not None:
-            return [*status, span(f"  idle GPU {display.age(idle)}", ink.WARN + ink.BOLD)]
-        return [*status, span("  job failed", ink.BAD)] if app.records.last_job_failed(cluster.id) else status
+            return [*status, span(f"  idle GPU {display.age(idle)}", fmt.WARN + fmt.BOLD)]
+        return [*status, span("  job failed", fmt.BAD)] if app.records.last_job_failed(cluster.id) else status
 
     def _load(self, cluster: Cluster, part: str) -> Line:
         values = getattr(cluster.load, part, ())
@@ -135,17 +135,17 @@ class ClustersPage(Page[Cluster]):
             return []
         age = self.app.clock() - cluster.load.sampled_at
         if cluster.silent_nodes:
-            return ink.line("? unknown", ink.WARN)
+            return fmt.line("? unknown", fmt.WARN)
         if age > _STALE:
-            return ink.line(f"? {display.age(age)} ago", ink.MUTED)
+            return fmt.line(f"? {display.age(age)} ago", fmt.MUTED)
         figure = "?" if values[-1] is None else f"{values[-1]:.0f}%"
-        return [span(sparkline(values, _SPARKS), ink.GOOD if part == "gpu" else ink.BUSY), span(f"{figure:>5}")]
+        return [span(sparkline(values, _SPARKS), fmt.GOOD if part == "gpu" else fmt.BUSY), span(f"{figure:>5}")]
 
     def _jobs(self, cluster: Cluster) -> Line:
         if cluster.status is not ClusterStatus.UP:
             return []
         count = len(self.app.records.open_jobs(cluster.id))
-        return ink.line(str(count), ink.TEXT if count else ink.MUTED)
+        return fmt.line(str(count), fmt.TEXT if count else fmt.MUTED)
 
     def _autostop(self, cluster: Cluster) -> Line:
         if cluster.status in (ClusterStatus.STOPPED, _ENDED):
@@ -153,28 +153,28 @@ class ClustersPage(Page[Cluster]):
         counting = cluster.timer and cluster.timer.fires_at is not None
         text = display.autostop(cluster, self.app.clock())
         if text and cluster.autostop_enforcer == "engine":
-            return ink.line(f"! {text}", ink.WARN + ink.BOLD)
-        return ink.line(text, ink.WARN if counting else ink.TEXT)
+            return fmt.line(f"! {text}", fmt.WARN + fmt.BOLD)
+        return fmt.line(text, fmt.WARN if counting else fmt.TEXT)
 
     def _budget(self, cluster: Cluster) -> Line:
         if not cluster.budget or cluster.status is _ENDED:
             return []
         text = budgets.brief(cluster, self.app.clock())
         if cluster.budget.enforcer == "engine":
-            return ink.line(f"! {text}", ink.WARN + ink.BOLD)
-        return ink.line(text, ink.WARN if budgets.exhausted(cluster, self.app.clock()) else ink.TEXT)
+            return fmt.line(f"! {text}", fmt.WARN + fmt.BOLD)
+        return fmt.line(text, fmt.WARN if budgets.exhausted(cluster, self.app.clock()) else fmt.TEXT)
 
     def _cost(self, cluster: Cluster) -> Line:
         return states.cost(cluster.cost(0, self.app.clock()))
 
 
 def _words(cluster: Cluster) -> str:
-    where = f"{cluster.infra} {display.infra(cluster.infra)} {ink.text_of(_instance_type(cluster))}"
+    where = f"{cluster.infra} {display.infra(cluster.infra)} {fmt.text_of(_instance_type(cluster))}"
     return f"{cluster.name} {cluster.status} {where} {display.resources(cluster)} {resource(cluster)}"
 
 
 def _instance_type(cluster: Cluster) -> Line:
-    return ink.line((cluster.offer and cluster.offer.instance_type) or "")
+    return fmt.line((cluster.offer and cluster.offer.instance_type) or "")
 
 
 def _gpu_load(cluster: Cluster) -> float:

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from skytui.config.load import Config, ConfigEntry
 from skytui.config.skypilot_keys import Effect
 from skytui.model.errors import Problem
-from skytui.model.requests import PROJECT_FILE
-from skytui.model.trust import Concern
+from skytui.model.requests import PROJECT_FILE, Concern
 from tui import task_files, terminal
 from tui.action_context import ActionContext
 from tui.config_edit import ConfigEdit
@@ -17,8 +16,8 @@ from tui.dialogs.confirm import Confirm
 from tui.dialogs.consent import ask_for_trust
 from tui.screens.base.detail import TabSpec
 from tui.screens.base.page import Page
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 
@@ -30,13 +29,13 @@ class ConfigPage(Page[ConfigEntry]):
     def __init__(self) -> None:
         columns: list[Column[ConfigEntry]] = [
             Column("SETTING", _key, lambda entry: entry.key, "name", least=24, most=50),
-            Column("VALUE", lambda entry: ink.line(value_of(entry)), least=14, most=50),
+            Column("VALUE", lambda entry: fmt.line(value_of(entry)), least=14, most=50),
             Column("SOURCE", self._source, lambda entry: entry.source, least=14, most=70),
             Column("EFFECT", _effect, optional=True),
         ]
         rows = Rows[ConfigEntry](lambda entry: entry.key, self._words, _own_first)
         table = Table(columns, rows, lambda width: self.empty_message(width, "No settings"))
-        super().__init__(table, [TabSpec("Setting", "setting")])
+        super().__init__(table, [TabSpec("Setting", "setting.SettingTab")])
         self.edit = ConfigEdit(self.app.client)
         self._with_engines: tuple[ConfigEntry, ...] = ()  # With a remote one, only its word counts for most keys.
         self._listed: tuple[ConfigEntry, ...] = ()
@@ -81,14 +80,14 @@ class ConfigPage(Page[ConfigEntry]):
     def empty_message(self, width: int, headline: str, *hints: str) -> list[Line]:
         if self.table.rows.filter:
             return super().empty_message(width, headline)
-        return [ink.centre(ink.line("The config cannot be read, so the app is read-only.", ink.WARN), width)]
+        return [fmt.centre(fmt.line("The config cannot be read, so the app is read-only.", fmt.WARN), width)]
 
     def source_of(self, entry: ConfigEntry) -> str:
         place = task_files.short_name(Path(entry.source), self.app.client.caller.cwd)
         return f"{place}:{entry.line}" if entry.line else place
 
     def _source(self, entry: ConfigEntry) -> Line:
-        return ink.line(self.source_of(entry), ink.MUTED if entry.source == "default" else ink.GOOD)
+        return fmt.line(self.source_of(entry), fmt.MUTED if entry.source == "default" else fmt.GOOD)
 
     def _words(self, entry: ConfigEntry) -> str:
         return f"{entry.key} {value_of(entry)} {self.source_of(entry)} {entry.effect}"
@@ -164,10 +163,10 @@ def _own_first(entry: ConfigEntry) -> tuple[bool, str]:
 
 
 def _key(entry: ConfigEntry) -> Line:
-    return ink.line(entry.key, ink.TEXT if entry.source == "default" else ink.BOLD)
+    return fmt.line(entry.key, fmt.TEXT if entry.source == "default" else fmt.BOLD)
 
 
 def _effect(entry: ConfigEntry) -> Line:
     if entry.effect is Effect.APPLIED:
         return []
-    return ink.line(entry.effect, ink.BAD if entry.effect is Effect.BLOCKS else ink.WARN)
+    return fmt.line(entry.effect, fmt.BAD if entry.effect is Effect.BLOCKS else fmt.WARN)

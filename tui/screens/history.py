@@ -11,17 +11,17 @@ from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
 from tui.action_context import ActionContext
 from tui.screens.base.columns import infra_column, name_column
-from tui.screens.base.detail import TabSpec
+from tui.screens.base.detail import EVENTS, LOG, OVERVIEW, SPEND, YAML
 from tui.screens.base.page import Page
 from tui.state.list_filter import USER
 from tui.state.records import Record
-from tui.text import ink, states
-from tui.text.ink import Line
+from tui.text import fmt, states
+from tui.text.fmt import Line
 from tui.widgets.pane import Labels
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 
-TABS = [TabSpec(title, title.lower()) for title in ("Spend", "Overview", "Log", "Events", "YAML")]
+TABS = [SPEND, OVERVIEW, LOG, EVENTS, YAML]
 _LISTS = ("Ended clusters", "Operations")
 
 
@@ -40,18 +40,18 @@ class HistoryPage(Page[Cluster | Operation]):
             return cluster.cost(0, cluster.status_at)
 
         def uptime(cluster: Cluster) -> Line:
-            return ink.line(display.duration(cluster.uptime(0, cluster.status_at)) if cluster.periods else "")
+            return fmt.line(display.duration(cluster.uptime(0, cluster.status_at)) if cluster.periods else "")
 
         columns: list[Column[Cluster]] = [
             name_column(least=14),
             infra_column(gives_way=2),
-            Column("RESOURCES", lambda each: ink.line(display.resources(each)), most=28, gives_way=3),
+            Column("RESOURCES", lambda each: fmt.line(display.resources(each)), most=28, gives_way=3),
             Column("ENDED", lambda each: self._ago(each.status_at), _last_ended, "age", right=True),
             Column("UPTIME", uptime, _longest_up, gives_way=1, right=True, falls=True),
             Column(
                 "COST", lambda each: states.cost(cost(each)), lambda each: -cost(each), "cost", right=True, falls=True
             ),
-            Column("WHY", lambda each: ink.line(each.reason), lambda each: each.reason, "status", least=16, most=200),
+            Column("WHY", lambda each: fmt.line(each.reason), lambda each: each.reason, "status", least=16, most=200),
         ]
         rows = Rows[Cluster](lambda each: each.id, _cluster_words, _last_ended)
         return Table(columns, rows, lambda width: self.empty_message(width, "No cluster has ended", self._hint()))
@@ -61,15 +61,15 @@ class HistoryPage(Page[Cluster | Operation]):
             return (operation.ended_at or self.app.clock()) - operation.created_at
 
         def took_cell(operation: Operation) -> Line:
-            return ink.line(display.duration(took(operation)))
+            return fmt.line(display.duration(took(operation)))
 
         columns: list[Column[Operation]] = [
-            Column("CLUSTER", lambda each: ink.line(each.cluster, ink.BOLD), _cluster_name, "name", 14, 32),
-            Column("ACTION", lambda each: ink.line(each.kind), lambda each: each.kind),
+            Column("CLUSTER", lambda each: fmt.line(each.cluster, fmt.BOLD), _cluster_name, "name", 14, 32),
+            Column("ACTION", lambda each: fmt.line(each.kind), lambda each: each.kind),
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("STARTED", lambda each: self._ago(each.created_at), _last_started, "age", right=True),
             Column("TOOK", took_cell, lambda each: -took(each), "cost", falls=True),
-            Column("BY", lambda each: ink.line(each.owner, ink.MUTED), gives_way=2),
+            Column("BY", lambda each: fmt.line(each.owner, fmt.MUTED), gives_way=2),
             Column("ERROR", _error, least=12, most=200, gives_way=1, optional=True),
         ]
         rows = Rows[Operation](lambda each: each.id, _operation_words, _last_started)
@@ -80,7 +80,7 @@ class HistoryPage(Page[Cluster | Operation]):
         return f"{self.app.keymap.press('switch_list')} for {other}."
 
     def _ago(self, moment: float) -> Line:
-        return ink.line(f"{display.age(self.app.clock() - moment)} ago", ink.MUTED)
+        return fmt.line(f"{display.age(self.app.clock() - moment)} ago", fmt.MUTED)
 
     @property
     def has_detail(self) -> bool:
@@ -104,7 +104,7 @@ class HistoryPage(Page[Cluster | Operation]):
         return row.name if isinstance(row, Cluster) else row.cluster
 
     def title_of(self, row: Cluster | Operation | None) -> str:
-        if row is None or TABS[self.detail.index].title == "Spend":
+        if row is None or TABS[self.detail.index] is SPEND:
             return "All clusters"
         return row.name if isinstance(row, Cluster) else f"{row.kind} {row.cluster}"
 
@@ -121,7 +121,7 @@ class HistoryPage(Page[Cluster | Operation]):
         self.redraw()
 
     async def do_zoom(self) -> None:
-        if not self.in_detail and self.table.rows.selected and TABS[self.detail.index].title == "Spend":
+        if not self.in_detail and self.table.rows.selected and TABS[self.detail.index] is SPEND:
             self.detail.choose_titled("Overview")  # Enter on a row asks about that row.
         await super().do_zoom()
 
@@ -129,7 +129,7 @@ class HistoryPage(Page[Cluster | Operation]):
         self.choose_list(int(self.table is self.ended))
 
     def do_launch_again(self) -> None:
-        from tui.launch.again import open_again
+        from tui.launch.relaunch import open_again
 
         row, cluster = self.table.rows.selected, self.action_context().cluster
         if cluster:
@@ -158,8 +158,8 @@ def _cluster_name(operation: Operation) -> str:
 
 
 def _error(operation: Operation) -> Line:
-    return ink.line(operation.failure.message, ink.BAD) if operation.failure else []
+    return fmt.line(operation.failure.message, fmt.BAD) if operation.failure else []
 
 
 def _operation_words(operation: Operation) -> str:
-    return f"{operation.cluster} {operation.kind} {operation.status} {operation.owner} {ink.text_of(_error(operation))}"
+    return f"{operation.cluster} {operation.kind} {operation.status} {operation.owner} {fmt.text_of(_error(operation))}"

@@ -38,7 +38,7 @@ class InfraPage(Page[Any]):
         self.listing = self.listings[0]
         self.list_share = self.listing.share
         super().__init__(
-            self.listing.table, [TabSpec("Details", "listing")], [each.table for each in self.listings[1:]]
+            self.listing.table, [TabSpec("Details", "listing.ListingTab")], [each.table for each in self.listings[1:]]
         )
 
     def on_mount(self) -> None:

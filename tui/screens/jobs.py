@@ -12,15 +12,15 @@ from skytui.model.job import Job
 from skytui.model.managed import Attempt, ManagedJob
 from tui import task_files
 from tui.action_context import ActionContext
-from tui.dialogs.cancelling import ask_to_cancel
-from tui.screens.base.detail import TabSpec
+from tui.dialogs.cancel import ask_to_cancel
+from tui.screens.base.detail import OVERVIEW, YAML, TabSpec
 from tui.screens.base.job_table import job_number, job_table, job_title
 from tui.screens.base.page import Page
 from tui.state.records import AnyJob, Record
-from tui.text.ink import Line
+from tui.text.fmt import Line
 from tui.widgets.pane import Labels
 
-TABS = [TabSpec("Log", "job_log"), *(TabSpec(title, title.lower()) for title in ("Overview", "Attempts", "YAML"))]
+TABS = [TabSpec("Log", "series_log.JobLogTab"), OVERVIEW, TabSpec("Attempts", "attempts.AttemptsTab"), YAML]
 
 
 def list_tabs(pools: int, chosen: int) -> Labels:
@@ -82,7 +82,7 @@ class JobsPage(Page[AnyJob]):
         await ask_to_cancel(self.app, self.table.rows.targets, lambda: self.table.rows.marks.clear())
 
     def do_run_again(self) -> None:
-        from tui.launch.again import open_again, open_managed_again
+        from tui.launch.relaunch import open_again, open_managed_again
 
         job = self.table.rows.selected
         if isinstance(job, ManagedJob):

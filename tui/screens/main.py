@@ -198,7 +198,7 @@ class MainScreen(BaseScreen):
         self.app.list_filter.switch_people()
 
     async def do_quit(self) -> None:
-        from tui.dialogs.farewell import leave
+        from tui.dialogs.quit import leave
 
         await leave(self.app)
 

@@ -14,17 +14,17 @@ from tui.action_context import ActionContext
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.question import Question
 from tui.screens.base.columns import age_column, by_name, name_column, rate_cell
-from tui.screens.base.detail import TabSpec
+from tui.screens.base.detail import YAML, TabSpec
 from tui.screens.base.page import Page
 from tui.screens.jobs import list_tabs
 from tui.state.records import Record
-from tui.text import ink, managed_wording, states
-from tui.text.ink import Line
+from tui.text import fmt, managed_wording, states
+from tui.text.fmt import Line
 from tui.widgets.pane import Labels
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 
-TABS = [TabSpec("Workers", "workers"), TabSpec("Log", "worker_log"), TabSpec("YAML", "yaml")]
+TABS = [TabSpec("Workers", "workers.WorkersTab"), TabSpec("Log", "series_log.WorkerLogTab"), YAML]
 
 
 class PoolsPage(Page[WorkerPool]):
@@ -35,16 +35,16 @@ class PoolsPage(Page[WorkerPool]):
         columns: list[Column[WorkerPool]] = [
             name_column(least=10),
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
-            Column("WORKERS", lambda each: ink.line(managed_wording.readiness(each))),
-            Column("RUNNING", lambda each: ink.line(f"{_running(each):,}"), gives_way=2, right=True),
+            Column("WORKERS", lambda each: fmt.line(managed_wording.readiness(each))),
+            Column("RUNNING", lambda each: fmt.line(f"{_running(each):,}"), gives_way=2, right=True),
             Column(
-                "QUEUED", lambda each: ink.line(f"{each.queued:,}"), lambda each: -each.queued, right=True, falls=True
+                "QUEUED", lambda each: fmt.line(f"{each.queued:,}"), lambda each: -each.queued, right=True, falls=True
             ),
-            Column("RESOURCES", lambda each: ink.line(each.resources), most=24, gives_way=3, optional=True),
+            Column("RESOURCES", lambda each: fmt.line(each.resources), most=24, gives_way=3, optional=True),
             age_column(self.app.clock, gives_way=4),
             Column("$/H", self._price, lambda each: -self._hourly(each), "cost", right=True, falls=True),
             Column(
-                "WHY", lambda each: ink.line(each.reason, ink.MUTED), least=12, most=200, gives_way=1, optional=True
+                "WHY", lambda each: fmt.line(each.reason, fmt.MUTED), least=12, most=200, gives_way=1, optional=True
             ),
         ]
         rows = Rows[WorkerPool](lambda each: each.name, _words, by_name)

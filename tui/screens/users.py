@@ -6,16 +6,16 @@ from skytui import usage
 from skytui.model.feed import Changes
 from skytui.usage import Usage
 from tui.screens.base.columns import by_name, rate_cell
-from tui.screens.base.detail import TabSpec
+from tui.screens.base.detail import SPEND, TabSpec
 from tui.screens.base.page import Page
 from tui.state.records import Record
-from tui.text import ink, states
-from tui.text.ink import Line, span
+from tui.text import fmt, states
+from tui.text.fmt import Line, span
 from tui.widgets.pane import Labels
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 
-TABS = [TabSpec("Billing now", "usage"), TabSpec("Spend", "spend")]
+TABS = [TabSpec("Billing now", "spend.UsageTab"), SPEND]
 _RECOUNT = 10  # Seconds between totals, unless a cluster changes state: they go over every stored cluster.
 
 
@@ -50,19 +50,19 @@ class UsersPage(Page[Usage]):
         return row.name
 
     def list_labels(self) -> Labels:
-        return Labels("Users", note=ink.line("in all workspaces" if self.app.list_filter.workspace else "", ink.MUTED))
+        return Labels("Users", note=fmt.line("in all workspaces" if self.app.list_filter.workspace else "", fmt.MUTED))
 
 
 def _name(one: Usage) -> Line:
-    return [*ink.line(one.name, ink.BOLD), span(" (you)" if one.is_me else "", ink.MUTED)]
+    return [*fmt.line(one.name, fmt.BOLD), span(" (you)" if one.is_me else "", fmt.MUTED)]
 
 
 def _clusters(one: Usage) -> Line:
-    return ink.line(f"{len(one.clusters):,}", ink.TEXT if one.clusters else ink.MUTED)
+    return fmt.line(f"{len(one.clusters):,}", fmt.TEXT if one.clusters else fmt.MUTED)
 
 
 def _gpus(one: Usage) -> Line:
-    return ink.line(usage.describe_gpus(one.gpus)) if one.gpus else ink.line("–", ink.MUTED)
+    return fmt.line(usage.describe_gpus(one.gpus)) if one.gpus else fmt.line("–", fmt.MUTED)
 
 
 def _recently(one: Usage) -> Line:

@@ -16,12 +16,12 @@ from tui.screens.base.columns import age_column, by_name, name_column
 from tui.screens.base.detail import TabSpec
 from tui.screens.base.page import Page
 from tui.state.records import Record
-from tui.text import ink, states
-from tui.text.ink import Line
+from tui.text import fmt, states
+from tui.text.fmt import Line
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 
-TABS = [TabSpec("Details", "volume"), TabSpec("YAML", "spec")]
+TABS = [TabSpec("Details", "volume.VolumeTab"), TabSpec("YAML", "yaml.VolumeYamlTab")]
 _FRESH_FOR = 60  # Seconds for which opening the screen does not ask the providers again.
 
 
@@ -32,11 +32,11 @@ class VolumesPage(Page[Volume]):
     def __init__(self) -> None:
         columns: list[Column[Volume]] = [
             name_column(least=12),
-            Column("TYPE", lambda each: ink.line(each.type), lambda each: each.type, least=10, gives_way=2),
-            Column("INFRA", lambda each: ink.line(each.infra), lambda each: each.infra, least=13, gives_way=1),
-            Column("SIZE", lambda each: ink.line(wording.size(each)), _largest, right=True, falls=True),
+            Column("TYPE", lambda each: fmt.line(each.type), lambda each: each.type, least=10, gives_way=2),
+            Column("INFRA", lambda each: fmt.line(each.infra), lambda each: each.infra, least=13, gives_way=1),
+            Column("SIZE", lambda each: fmt.line(wording.size(each)), _largest, right=True, falls=True),
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
-            Column("USED BY", lambda each: ink.line(", ".join(each.used_by)), lambda each: each.used_by, least=10),
+            Column("USED BY", lambda each: fmt.line(", ".join(each.used_by)), lambda each: each.used_by, least=10),
             Column("$/MONTH", _monthly, lambda each: -each.cost_per_hour, "cost", gives_way=3, right=True, falls=True),
             age_column(self.app.clock, gives_way=4),
         ]

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from skytui.model.feed import Changes
 from tui.background import from_thread
+from tui.state import notifications
 from tui.state.feed import Feed, Outage
 from tui.state.notices import Notice
-from tui.text import news
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -41,7 +41,7 @@ class EngineState:
         app.main.changed(changes, moved)
         if changes.banners is not None:
             self._take_banners(changes.banners)
-        for notice in news.about(list(filter(app.list_filter.concerns, moved)), app.records, app.clock()):
+        for notice in notifications.about(list(filter(app.list_filter.concerns, moved)), app.records, app.clock()):
             app.announce(notice)
         if not changes.backlog:
             app.conflicts.hear(changes.jobs)

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from skytui import display, scope
 from skytui.model.operation import Operation
 from skytui.model.workspace import DEFAULT, Owned, UserContext
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.rows import Column
 
 if TYPE_CHECKING:
     from tui.window import Window
 
-USER: Column[Owned] = Column("USER", lambda each: ink.line(each.owner), lambda each: each.owner, least=6, most=20)
+USER: Column[Owned] = Column("USER", lambda each: fmt.line(each.owner), lambda each: each.owner, least=6, most=20)
 
 
 class ListFilter:
@@ -98,8 +98,8 @@ class ListFilter:
                 hourly = scope.hourly(records) if priced else 0
                 cost = f", {display.money(hourly)}/h" if hourly else ""
                 text = f"{self._app.keymap.key(action)}: {len(records):,} {which}{cost}".removeprefix(": ")
-                notes.append(ink.line(text, ink.WARN if hourly else ink.MUTED))
-        return ink.join(notes, " · ")
+                notes.append(fmt.line(text, fmt.WARN if hourly else fmt.MUTED))
+        return fmt.join(notes, " · ")
 
     def _take(self, user_context: UserContext) -> None:
         before = self.user_context.workspace

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 
-from skytui import contact
+from skytui import reachability
 from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
 from skytui.model.job import Job, OutputStatus
@@ -73,7 +73,7 @@ class Records:
         return self.jobs[attempt.cluster_id].get(attempt.job_id or 0)
 
     def doubt_about(self, job: AnyJob | None) -> str:
-        return contact.doubt_about(job, self.clusters) if job else ""
+        return reachability.doubt_about(job, self.clusters) if job else ""
 
     def is_blocked(self, job: Job) -> bool:
         """Return whether it waits because of its files, and is the user's to decide on."""

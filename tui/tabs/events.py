@@ -1,10 +1,9 @@
 """Each change of a cluster's state, newest first."""
 
 from skytui.model.cluster import Event
-from tui.tabs.fetched import Fetched
-from tui.tabs.tab import TextTab
-from tui.text import ink, states
-from tui.text.ink import Line, span
+from tui.tabs.tab import Fetched, TextTab
+from tui.text import fmt, states
+from tui.text.fmt import Line, span
 
 
 class EventsTab(TextTab):
@@ -23,11 +22,11 @@ class EventsTab(TextTab):
             return self._events.waiting(width)
         lines: list[Line] = []
         for event in reversed(events):
-            lead = [span(f"{states.clock_time(event.time)}  ", ink.MUTED)]
-            lead += ink.fit(states.status(event.status), 15)
-            lines += ink.wrap(event.reason, width, lead=lead)
+            lead = [span(f"{states.clock_time(event.time)}  ", fmt.MUTED)]
+            lead += fmt.fit(states.status(event.status), 15)
+            lines += fmt.wrap(event.reason, width, lead=lead)
             by = f" by {event.owner}" if event.owner and app.list_filter.user_context.named_users else ""
-            cause = ink.line(f"  {event.operation_id or 'noticed'}{by}", ink.MUTED)
-            if ink.width_of(lines[-1] + cause) <= width:
+            cause = fmt.line(f"  {event.operation_id or 'noticed'}{by}", fmt.MUTED)
+            if fmt.width_of(lines[-1] + cause) <= width:
                 lines[-1] += cause
         return lines

@@ -5,12 +5,12 @@ from textual.app import ComposeResult
 
 from skytui.model.job import Job
 from tui.action_context import ActionContext
-from tui.dialogs.cancelling import ask_to_cancel
+from tui.dialogs.cancel import ask_to_cancel
 from tui.screens.base.job_table import job_table
 from tui.state.list_filter import USER
 from tui.tabs.tab import Tab
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 
 
 class JobsTab(Tab):
@@ -22,7 +22,7 @@ class JobsTab(Tab):
         yield self.table
 
     def _empty(self, width: int) -> list[Line]:
-        return [ink.centre(ink.line(f"{self.row.name} has had no jobs.", ink.MUTED), width)]
+        return [fmt.centre(fmt.line(f"{self.row.name} has had no jobs.", fmt.MUTED), width)]
 
     def update(self) -> None:
         jobs = list(self.app.records.jobs[self.row.id].values())
@@ -34,7 +34,7 @@ class JobsTab(Tab):
 
     def summary(self) -> Line:
         key = self.app.keymap.key("zoom")
-        return ink.line(f"{key} opens the job" if self.active and self.opens_rows else "", ink.MUTED)
+        return fmt.line(f"{key} opens the job" if self.active and self.opens_rows else "", fmt.MUTED)
 
     def describe(self, action_context: ActionContext) -> ActionContext:
         job = self.table.rows.selected

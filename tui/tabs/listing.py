@@ -4,7 +4,7 @@ from typing import cast
 
 from tui.screens.infra import InfraPage
 from tui.tabs.tab import TextTab
-from tui.text.ink import Line
+from tui.text.fmt import Line
 
 
 class ListingTab(TextTab):

@@ -15,8 +15,8 @@ from skytui.model.states import ClusterStatus, JobStatus
 from tui.action_context import ActionContext
 from tui.logview.pane import LogPane
 from tui.tabs.tab import Tab
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.lines import Lines
 from tui.widgets.steps import draw_steps
 
@@ -94,7 +94,7 @@ class LogTab(Tab):
     def _draw_steps(self, width: int) -> list[Line]:
         doubt = self.app.records.doubt_about(self._own_job)
         lines = draw_steps(self.operation, self._own_job, self.app.clock(), width, doubt=doubt)
-        return [*lines, ink.line("╌" * width, ink.MUTED)] if lines and self.size.height > 12 else lines
+        return [*lines, fmt.line("╌" * width, fmt.MUTED)] if lines and self.size.height > 12 else lines
 
     def _log_name(self) -> str:
         if not (self.job and self.showing_output):
@@ -107,7 +107,7 @@ class LogTab(Tab):
         self.detail.relabel()
 
     def summary(self) -> Line:
-        return ink.join([ink.line(self._log_name()), ink.line(self._state, ink.MUTED)], " · ")
+        return fmt.join([fmt.line(self._log_name()), fmt.line(self._state, fmt.MUTED)], " · ")
 
     def describe(self, action_context: ActionContext) -> ActionContext:
         ranks = self.job.num_nodes if self.job and self.showing_output else 1

@@ -3,13 +3,11 @@
 from itertools import zip_longest
 
 from skytui import display
-from skytui.model.cluster import Cluster
-from skytui.model.metrics import GpuSample, Sample
+from skytui.model.cluster import Cluster, GpuSample, Sample
 from skytui.model.states import ClusterStatus
-from tui.tabs.fetched import Fetched
-from tui.tabs.tab import TextTab
-from tui.text import ink
-from tui.text.ink import Line
+from tui.tabs.tab import Fetched, TextTab
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.node_plots import LONGEST_SPAN, draw_node, span_of
 
 _POLL = 3  # Seconds.
@@ -25,7 +23,7 @@ class NodesTab(TextTab):
     def draw(self, width: int) -> list[Line]:
         cluster: Cluster = self.row
         if cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
-            return [ink.line(f"{cluster.name} is {cluster.status}, so there is nothing to measure.", ink.MUTED)]
+            return [fmt.line(f"{cluster.name} is {cluster.status}, so there is nothing to measure.", fmt.MUTED)]
         now, client = self.app.clock(), self.app.client
 
         def read(so_far: list[list[Sample]] | None) -> list[list[Sample]]:
@@ -38,7 +36,7 @@ class NodesTab(TextTab):
             return self._samples.waiting(width)
         lines: list[Line] = []
         for rank, samples in enumerate(nodes + [[]] * (cluster.num_nodes - len(nodes))):
-            heading = ink.clip(_heading(cluster, rank, samples, now), width)
+            heading = fmt.clip(_heading(cluster, rank, samples, now), width)
             is_past = samples and (rank in cluster.silent_nodes or now - samples[-1].time > _STALE)
             lines += [
                 heading,
@@ -49,7 +47,7 @@ class NodesTab(TextTab):
 
     def _plotted(self, rank: int, samples: list[Sample], width: int) -> list[Line]:
         if not samples:
-            return [ink.line("No measurements yet.", ink.MUTED)]
+            return [fmt.line("No measurements yet.", fmt.MUTED)]
         height = (self.size.height + 1) // self.row.num_nodes - 2  # Its share, less its heading and a blank line.
         key = (self.row.id, samples[-1].time, width, height)
         if self._plots.get(rank, (None,))[0] != key:
@@ -70,13 +68,13 @@ def _unread(last: Sample) -> Sample:
 
 def _heading(cluster: Cluster, rank: int, samples: list[Sample], now: float) -> Line:
     node = next((node for node in cluster.nodes if node.rank == rank), None)
-    pieces = [ink.line(f"worker{rank}" if rank else "head", ink.HEADING)]
+    pieces = [fmt.line(f"worker{rank}" if rank else "head", fmt.HEADING)]
     if node:
-        pieces += [ink.line(node.address), ink.line(str(node.shape or ""))]
+        pieces += [fmt.line(node.address), fmt.line(str(node.shape or ""))]
     if rank in cluster.silent_nodes:
-        pieces.append(ink.line("! does not answer", ink.BAD))
+        pieces.append(fmt.line("! does not answer", fmt.BAD))
     if samples:
         age = now - samples[-1].time
-        pieces.append(ink.line(f"last {span_of(samples) // 60} min", ink.MUTED))
-        pieces.append(ink.line(f"! measured {display.age(age)} ago" if age > _STALE else "", ink.WARN))
-    return ink.join(pieces, " · ")
+        pieces.append(fmt.line(f"last {span_of(samples) // 60} min", fmt.MUTED))
+        pieces.append(fmt.line(f"! measured {display.age(age)} ago" if age > _STALE else "", fmt.WARN))
+    return fmt.join(pieces, " · ")

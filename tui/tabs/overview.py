@@ -1,6 +1,6 @@
 """The facts of a cluster, a job or an operation."""
 
-from skytui import budgets, contact, display, port_ranges
+from skytui import budgets, display, port_ranges, reachability
 from skytui.client import endpoints
 from skytui.model.cluster import Cluster
 from skytui.model.job import Job
@@ -10,11 +10,10 @@ from skytui.model.states import ClusterStatus, JobStatus
 from tui import action_context
 from tui.launch.budget_field import write_budget
 from tui.state import forwards
-from tui.tabs.fetched import Fetched
-from tui.tabs.tab import TextTab
-from tui.text import ink, managed_wording, states
+from tui.tabs.tab import Fetched, TextTab
+from tui.text import fmt, managed_wording, states
+from tui.text.fmt import Line, span
 from tui.text.hints import aimed
-from tui.text.ink import Line, span
 from tui.widgets.steps import draw_steps
 
 
@@ -52,7 +51,7 @@ def file_facts(job: Job | None) -> list[tuple[str, str | Line]]:
         ("Folder", job.folder or ""),
         ("Commit", f"{job.git_commit}{state}" if job.git_commit else ""),
         ("Digest", job.files_digest or ""),
-        ("Files", ink.line(changed, ink.WARN)),
+        ("Files", fmt.line(changed, fmt.WARN)),
     ]
 
 
@@ -80,16 +79,16 @@ class OverviewTab(TextTab):
             if doubt := records.doubt_about(row):
                 unknown: dict[str, str | Line] = {"Status": states.UNKNOWN, "Why": doubt, "Duration": ""}
                 facts = [(label, unknown.get(label, value)) for label, value in facts]
-            return ink.facts(facts, width)
+            return fmt.facts(facts, width)
         if isinstance(row, Operation):
             steps = self._steps(row, now, width)
-            return [*ink.facts(_operation_facts(row, now), width), [], *steps]
+            return [*fmt.facts(_operation_facts(row, now), width), [], *steps]
         self.app.engine.read_operations(row.id)
         launch = records.launch_of(row)
         steps = self._steps(launch, now, width) if launch else []
         caveat = " ".join(filter(None, (display.unsaved(row), display.engine_timers([row]))))
-        warning = ink.warning(caveat, width, ink.WARN + ink.BOLD)
-        return [*warning, *ink.facts(self._cluster_facts(row, launch, now), width), [], *steps]
+        warning = fmt.warning(caveat, width, fmt.WARN + fmt.BOLD)
+        return [*warning, *fmt.facts(self._cluster_facts(row, launch, now), width), [], *steps]
 
     def _steps(self, operation: Operation, now: float, width: int) -> list[Line]:
         job = self.app.records.job_of(operation)
@@ -99,7 +98,7 @@ class OverviewTab(TextTab):
         ended = cluster.status is ClusterStatus.TERMINATED
         idle = states.idle_gpu_time(cluster, now, self.app.preferences.settings.idle_gpu_minutes)
         lasted = display.age(now - cluster.status_at)
-        since = span(f"  {lasted} ago" if ended else f"  for {lasted}", ink.MUTED)
+        since = span(f"  {lasted} ago" if ended else f"  for {lasted}", fmt.MUTED)
         rate = f", at {display.money(cluster.cost_per_hour)}/h" if cluster.cost_per_hour else ""
         rate += " for its disks" if rate and cluster.status is ClusterStatus.STOPPED else ""
         failure = launch.failure if launch else None
@@ -111,7 +110,7 @@ class OverviewTab(TextTab):
             ("Attempt of", f"managed job {cluster.managed_job}" if cluster.managed_job else ""),
             ("Worker of", f"pool {cluster.pool}" if cluster.pool else ""),
             ("Error", str(failure) if failure and failure.message not in cluster.reason else ""),
-            ("Idle GPUs", [] if idle is None else ink.line(f"! paid for and idle for {display.age(idle)}", ink.WARN)),
+            ("Idle GPUs", [] if idle is None else fmt.line(f"! paid for and idle for {display.age(idle)}", fmt.WARN)),
             ("Infra", f"{cluster.infra}, {kind}" if kind else cluster.infra),
             ("Resources", display.resources(cluster)),
             ("Stopping", "" if ended or cluster.can_stop else f"Not possible: {action_context.why_no_stop(cluster)}."),
@@ -123,7 +122,7 @@ class OverviewTab(TextTab):
             ("Access", cluster.reach if cluster.status is ClusterStatus.UP else ""),
             (
                 "Firewall",
-                ink.line(f"! {cluster.ports_problem}", ink.WARN) if cluster.ports_problem and not ended else "",
+                fmt.line(f"! {cluster.ports_problem}", fmt.WARN) if cluster.ports_problem and not ended else "",
             ),
             ("Volumes", "\n".join(f"{each.name or each.size} at {path}" for path, each in cluster.volumes.items())),
             ("Forwarded", "\n".join(map(forwards.describe, open_ports))),
@@ -145,10 +144,11 @@ class OverviewTab(TextTab):
     def _job_counts(self, cluster: Cluster) -> str:
         records = self.app.records
         found = [
-            contact.UNKNOWN if records.doubt_about(job) else job.status for job in records.jobs[cluster.id].values()
+            reachability.UNKNOWN if records.doubt_about(job) else job.status
+            for job in records.jobs[cluster.id].values()
         ]
         return ", ".join(
-            f"{found.count(status)} {status}" for status in (*JobStatus, contact.UNKNOWN) if status in found
+            f"{found.count(status)} {status}" for status in (*JobStatus, reachability.UNKNOWN) if status in found
         )
 
 

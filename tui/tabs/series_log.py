@@ -1,4 +1,4 @@
-"""A log tab for a row that has several logs. It shows the latest, unless the user has gone back."""
+"""Log tabs for rows that have several logs: a managed job's attempts, and a pool's workers."""
 
 import re
 from collections.abc import Hashable, Sequence
@@ -7,9 +7,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from skytui.model.job import Job
+from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.operation import Operation
 from tui.action_context import ActionContext
 from tui.tabs.log import LogTab
+from tui.text import fmt, managed_wording, states
+from tui.text.fmt import Line
 
 
 class Entry(NamedTuple):
@@ -65,3 +68,40 @@ class SeriesLogTab(LogTab):
         """Back at the latest, it moves on with the row again."""
         following = self._entries[self.position + 1]
         self._chosen = None if following is self._entries[-1] else following.operation_id
+
+
+class JobLogTab(SeriesLogTab):
+    def series(self) -> tuple[Hashable, Sequence[Entry]]:
+        job = self.row
+        if not isinstance(job, ManagedJob):
+            return None, ()
+        return job.id, [
+            Entry(f"attempt {number} of {len(job.attempts)}", each.cluster_id, each.operation_id, each.job_id)
+            for number, each in enumerate(job.attempts, 1)
+        ]
+
+    def _draw_steps(self, width: int) -> list[Line]:
+        job, steps = self.row, super()._draw_steps(width)
+        if not isinstance(job, ManagedJob):
+            return steps
+        if 0 <= self.position < len(job.attempts) - 1:
+            ending = managed_wording.attempt_ending(self.position, job.attempts[self.position])
+            return [*fmt.wrap(ending, width, fmt.WARN)[:2], *steps]
+        reason = managed_wording.reason(job)
+        # While an attempt is under way, its steps say what it waits for.
+        if not reason or (job.attempts and not job.attempts[-1].outcome):
+            return steps
+        if self.job and reason == self.job.reason:
+            return steps
+        return [*fmt.wrap(reason, width, lead=[*states.status(job.status), fmt.span("  ")])[:2], *steps]
+
+
+class WorkerLogTab(SeriesLogTab):
+    def series(self) -> tuple[Hashable, Sequence[Entry]]:
+        pool: WorkerPool = self.row
+        workers = {each.number: each for each in (*pool.workers, pool.last_failed) if each}
+        clusters = (self.app.records.clusters.get(workers[number].cluster_id) for number in sorted(workers))
+        return pool.name, [Entry(each.name, each.id, each.launch_id) for each in clusters if each]
+
+    def _draw_steps(self, width: int) -> list[Line]:
+        return super()._draw_steps(width) if self.position >= 0 else [fmt.line("It has no workers.", fmt.MUTED)]

@@ -6,8 +6,8 @@ from skytui.config.field_docs import setting_docs
 from tui import task_files
 from tui.screens.config import ConfigPage, value_of
 from tui.tabs.tab import TextTab
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.yaml_text import annotate, highlight
 
 
@@ -20,17 +20,17 @@ class SettingTab(TextTab):
         if page.draft_problems is not None:
             text = highlight(task_files.preview(page.edit.path))
             advice = f"{keymap.press('edit_config')} to go on with it. {keymap.press('discard_edit')} to discard it."
-            return [*annotate(text, page.draft_problems, width, only_faults=True), *ink.wrap(advice, width, ink.MUTED)]
+            return [*annotate(text, page.draft_problems, width, only_faults=True), *fmt.wrap(advice, width, fmt.MUTED)]
         lines: list[Line] = []
         for problem in (*preferences.problems, *(problem for _, problem in config.blockers)):
-            lines += ink.error(str(problem), width)
+            lines += fmt.error(str(problem), width)
         for concern in config.untrusted:
-            lines += ink.warning(f"Not in effect without trust: {concern.describe(self.app.client.caller.cwd)}", width)
+            lines += fmt.warning(f"Not in effect without trust: {concern.describe(self.app.client.caller.cwd)}", width)
         if self.row and not preferences.problems:
             file = task_files.short_name(self.app.client.home.config, self.app.client.caller.cwd)
             facts = [("Value", value_of(self.row)), ("Source", page.source_of(self.row)), ("Effect", self.row.effect)]
             meaning = setting_docs().get(self.row.key, "").replace("`", "")
-            lines += ink.facts([("Meaning", meaning), *facts, ("Your file", file)], width)
+            lines += fmt.facts([("Meaning", meaning), *facts, ("Your file", file)], width)
         for warning in config.warnings:
-            lines += ink.warning(str(warning), width)
+            lines += fmt.warning(str(warning), width)
         return lines

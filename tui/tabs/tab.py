@@ -1,13 +1,16 @@
-"""What every tab of the detail pane can do."""
+"""The base classes of the detail pane's tabs, and their cache of the engine's answers."""
 
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from textual.app import ComposeResult
 from textual.widget import Widget
 
+from skytui.model.errors import SkytuiError
 from tui.action_context import ActionContext
-from tui.text import ink
-from tui.text.ink import Line
+from tui.background import in_thread
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.lines import Lines, Movable
 
 if TYPE_CHECKING:
@@ -75,13 +78,54 @@ class TextTab(Tab):
         raise NotImplementedError
 
     def _draw_row(self, width: int) -> list[Line]:
-        return self.draw(width) if self.row or not self.needs_row else [ink.line("Nothing is selected.", ink.MUTED)]
+        return self.draw(width) if self.row or not self.needs_row else [fmt.line("Nothing is selected.", fmt.MUTED)]
 
     def update(self) -> None:
         self.lines.redraw()
 
     def summary(self) -> Line:
-        return ink.line(self.lines.position, ink.MUTED)
+        return fmt.line(self.lines.position, fmt.MUTED)
 
     def copyable(self) -> tuple[str, str]:
-        return "\n".join(ink.text_of(parts).rstrip() for parts in self._draw_row(self.size.width)), "the text"
+        return "\n".join(fmt.text_of(parts).rstrip() for parts in self._draw_row(self.size.width)), "the text"
+
+
+T = TypeVar("T")
+
+
+class Fetched(Generic[T]):
+    """An answer from the engine about the selected row. Calls never overlap, and the last answer stays meanwhile."""
+
+    def __init__(self, tab: Tab) -> None:
+        self.value: T | None = None
+        self.error = ""
+        self._tab = tab
+        self._subject: Hashable = None
+        self._version: Hashable = None
+        self._busy = False
+
+    def want(self, subject: Hashable, version: Hashable, call: Callable[[T | None], T]) -> T | None:
+        """Call again, with the answer so far, if the subject or its version has changed."""
+        app = self._tab.app
+        version = (version, app.engine.connected)
+        if subject != self._subject:
+            self.value, self.error, self._subject, self._version = None, "", subject, None
+        if version != self._version and not self._busy and app.engine.connected:
+            self._version, self._busy = version, True
+            app.spawn(self._fetch(subject, call, self.value))
+        return self.value
+
+    async def _fetch(self, subject: Hashable, call: Callable[[T | None], T], so_far: T | None) -> None:
+        value: T | None
+        try:
+            value, error = await in_thread(lambda: call(so_far)), ""
+        except SkytuiError as failure:
+            value, error = so_far, str(failure)
+        finally:
+            self._busy = False
+        if subject == self._subject:
+            self.value, self.error = value, error
+
+    def waiting(self, width: int) -> list[Line]:
+        """What to show while there is no answer."""
+        return fmt.wrap(self.error, width, fmt.BAD) if self.error else [fmt.line("Loading…", fmt.MUTED)]

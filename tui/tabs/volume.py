@@ -4,8 +4,8 @@ from skytui import display
 from skytui.model.volume import Volume
 from skytui.volume import wording
 from tui.tabs.tab import TextTab
-from tui.text import ink, states
-from tui.text.ink import Line
+from tui.text import fmt, states
+from tui.text.fmt import Line
 
 
 class VolumeTab(TextTab):
@@ -30,7 +30,7 @@ class VolumeTab(TextTab):
             ("Deleting", "only forgets it, since skytui did not create it" if volume.use_existing else ""),
             ("In a task", f"volumes: {{~/{volume.name}: {volume.name}}}"),
         ]
-        return ink.facts(facts, width)
+        return fmt.facts(facts, width)
 
     def _uses(self, volume: Volume) -> list[str]:
         return [

@@ -6,8 +6,8 @@ from skytui import display
 from skytui.model.managed import ManagedJob, Worker, WorkerPool
 from tui.screens.base.job_table import job_title
 from tui.tabs.tab import TextTab
-from tui.text import ink, managed_wording, states
-from tui.text.ink import Line
+from tui.text import fmt, managed_wording, states
+from tui.text.fmt import Line
 
 _QUEUE_SHOWN = 20
 
@@ -16,25 +16,25 @@ class WorkersTab(TextTab):
     def draw(self, width: int) -> list[Line]:
         pool: WorkerPool = self.row
         sizes = managed_wording.workers(pool.min_workers, pool.max_workers)
-        lines = ink.wrap(f"It keeps {sizes}, at version {pool.version} of its task.", width, ink.MUTED)
-        lines += ink.warning(pool.reason, width)
-        lines += ink.columns([self._worker(worker, pool) for worker in pool.workers], width)
-        lines += [[], ink.line(f"{display.counted(pool.queued, 'job')} queued", ink.BOLD)]
-        lines += ink.columns([self._queued(job) for job in self._next(pool)], width)
+        lines = fmt.wrap(f"It keeps {sizes}, at version {pool.version} of its task.", width, fmt.MUTED)
+        lines += fmt.warning(pool.reason, width)
+        lines += fmt.columns([self._worker(worker, pool) for worker in pool.workers], width)
+        lines += [[], fmt.line(f"{display.counted(pool.queued, 'job')} queued", fmt.BOLD)]
+        lines += fmt.columns([self._queued(job) for job in self._next(pool)], width)
         more = pool.queued - _QUEUE_SHOWN
-        return [*lines, ink.line(f"and {more:,} more", ink.MUTED)] if more > 0 else lines
+        return [*lines, fmt.line(f"and {more:,} more", fmt.MUTED)] if more > 0 else lines
 
     def _worker(self, worker: Worker, pool: WorkerPool) -> list[Line]:
         records = self.app.records
         cluster = records.clusters.get(worker.cluster_id)
         jobs = ", ".join(job_title(records.managed[job_id]) for job_id in worker.jobs if job_id in records.managed)
         return [
-            ink.line(worker.cluster, ink.BOLD),
+            fmt.line(worker.cluster, fmt.BOLD),
             states.status(worker.status),
-            ink.line("" if worker.version == pool.version else f"version {worker.version}", ink.WARN),
-            ink.line(display.infra(cluster.infra) if cluster else ""),
-            ink.line(f"{display.money(cluster.cost_per_hour)}/h" if cluster and cluster.cost_per_hour else ""),
-            ink.line(jobs) or ink.line("no job", ink.MUTED),
+            fmt.line("" if worker.version == pool.version else f"version {worker.version}", fmt.WARN),
+            fmt.line(display.infra(cluster.infra) if cluster else ""),
+            fmt.line(f"{display.money(cluster.cost_per_hour)}/h" if cluster and cluster.cost_per_hour else ""),
+            fmt.line(jobs) or fmt.line("no job", fmt.MUTED),
         ]
 
     def _next(self, pool: WorkerPool) -> list[ManagedJob]:
@@ -44,9 +44,9 @@ class WorkersTab(TextTab):
 
     def _queued(self, job: ManagedJob) -> list[Line]:
         return [
-            ink.line(f"M{job.id}"),
+            fmt.line(f"M{job.id}"),
             states.status(job.status),
-            ink.line(display.age(self.app.clock() - job.submitted_at), ink.MUTED),
-            ink.line(f"priority {job.priority}" if job.priority else ""),
-            ink.line(job.name or job.command),
+            fmt.line(display.age(self.app.clock() - job.submitted_at), fmt.MUTED),
+            fmt.line(f"priority {job.priority}" if job.priority else ""),
+            fmt.line(job.name or job.command),
         ]

@@ -1,4 +1,4 @@
-"""The task as it was launched, without its secrets."""
+"""The YAML of a task as it was launched, without its secrets, and of a volume."""
 
 from collections.abc import Callable, Hashable
 
@@ -6,10 +6,10 @@ from skytui.model.cluster import Cluster
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.task.dump import pipeline_yaml, to_yaml
-from tui.tabs.fetched import Fetched
-from tui.tabs.tab import TextTab
-from tui.text import ink
-from tui.text.ink import Line
+from skytui.volume.dump import volume_yaml
+from tui.tabs.tab import Fetched, TextTab
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.yaml_text import highlight
 
 
@@ -37,15 +37,23 @@ class YamlTab(TextTab):
     def draw(self, width: int) -> list[Line]:
         source = self._source()
         if source is None:
-            return [ink.line("This has no task.", ink.MUTED)]
+            return [fmt.line("This has no task.", fmt.MUTED)]
         subject, read = source
         answer = self._task_text.want(subject, None, lambda _: (text := read(), highlight(text)))
         if answer is None:
             return self._task_text.waiting(width)
         if self._folded[0] != (subject, width):  # A script may have 100,000 lines.
-            self._folded = (subject, width), [row for parts in answer[1] for row in ink.fold(parts, width)]
+            self._folded = (subject, width), [row for parts in answer[1] for row in fmt.fold(parts, width)]
         return self._folded[1]
 
     def copyable(self) -> tuple[str, str]:
         answer = self._task_text.value if self._source() else None
         return answer[0] if answer else "", "the task"
+
+
+class VolumeYamlTab(TextTab):
+    def draw(self, width: int) -> list[Line]:
+        return [row for parts in highlight(volume_yaml(self.row)) for row in fmt.fold(parts, width)]
+
+    def copyable(self) -> tuple[str, str]:
+        return volume_yaml(self.row), "the volume's YAML"

@@ -7,60 +7,60 @@ from typing import Any
 
 from rich.style import Style
 
-from skytui import contact, display
+from skytui import display, reachability
 from skytui.model.cluster import Cluster
 from skytui.model.managed import PoolStatus, WorkerStatus
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 from skytui.model.volume import VolumeStatus
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 
 _CLUSTER_LOOKS = {
-    ClusterStatus.LAUNCHING: ("◐", ink.BUSY),
-    ClusterStatus.UP: ("●", ink.GOOD),
-    ClusterStatus.STOPPING: ("◐", ink.WARN),
-    ClusterStatus.STOPPED: ("○", ink.MUTED),
-    ClusterStatus.TERMINATING: ("◐", ink.WARN),
-    ClusterStatus.UNREACHABLE: ("?", ink.WARN),
-    ClusterStatus.FAILED: ("✗", ink.BAD),
-    ClusterStatus.TERMINATED: ("□", ink.MUTED),
+    ClusterStatus.LAUNCHING: ("◐", fmt.BUSY),
+    ClusterStatus.UP: ("●", fmt.GOOD),
+    ClusterStatus.STOPPING: ("◐", fmt.WARN),
+    ClusterStatus.STOPPED: ("○", fmt.MUTED),
+    ClusterStatus.TERMINATING: ("◐", fmt.WARN),
+    ClusterStatus.UNREACHABLE: ("?", fmt.WARN),
+    ClusterStatus.FAILED: ("✗", fmt.BAD),
+    ClusterStatus.TERMINATED: ("□", fmt.MUTED),
 }
 _JOB_LOOKS = {
-    JobStatus.PENDING: ("○", ink.WARN),
-    JobStatus.STARTING: ("◐", ink.BUSY),
-    JobStatus.RECOVERING: ("↻", ink.WARN),
-    JobStatus.SETTING_UP: ("◐", ink.BUSY),
-    JobStatus.RUNNING: ("●", ink.BUSY),
-    JobStatus.SUCCEEDED: ("✓", ink.GOOD),
-    JobStatus.FAILED: ("✗", ink.BAD),
-    JobStatus.FAILED_SETUP: ("✗", ink.BAD),
-    JobStatus.FAILED_NO_RESOURCE: ("✗", ink.BAD),
-    JobStatus.CANCELLED: ("□", ink.MUTED),
-    JobStatus.LOST: ("?", ink.WARN),
+    JobStatus.PENDING: ("○", fmt.WARN),
+    JobStatus.STARTING: ("◐", fmt.BUSY),
+    JobStatus.RECOVERING: ("↻", fmt.WARN),
+    JobStatus.SETTING_UP: ("◐", fmt.BUSY),
+    JobStatus.RUNNING: ("●", fmt.BUSY),
+    JobStatus.SUCCEEDED: ("✓", fmt.GOOD),
+    JobStatus.FAILED: ("✗", fmt.BAD),
+    JobStatus.FAILED_SETUP: ("✗", fmt.BAD),
+    JobStatus.FAILED_NO_RESOURCE: ("✗", fmt.BAD),
+    JobStatus.CANCELLED: ("□", fmt.MUTED),
+    JobStatus.LOST: ("?", fmt.WARN),
 }
 WORK_LOOKS = {
-    WorkStatus.WAITING: ("·", ink.MUTED),
-    WorkStatus.RUNNING: ("◐", ink.BUSY),
-    WorkStatus.SUCCEEDED: ("✓", ink.GOOD),
-    WorkStatus.FAILED: ("✗", ink.BAD),
-    WorkStatus.INTERRUPTED: ("□", ink.WARN),
+    WorkStatus.WAITING: ("·", fmt.MUTED),
+    WorkStatus.RUNNING: ("◐", fmt.BUSY),
+    WorkStatus.SUCCEEDED: ("✓", fmt.GOOD),
+    WorkStatus.FAILED: ("✗", fmt.BAD),
+    WorkStatus.INTERRUPTED: ("□", fmt.WARN),
 }
 _VOLUME_LOOKS = {
-    VolumeStatus.CREATING: ("◐", ink.BUSY),
-    VolumeStatus.READY: ("○", ink.GOOD),
-    VolumeStatus.IN_USE: ("●", ink.GOOD),
-    VolumeStatus.NOT_READY: ("✗", ink.BAD),
-    VolumeStatus.DELETING: ("◐", ink.WARN),
-    VolumeStatus.DELETED: ("□", ink.MUTED),
+    VolumeStatus.CREATING: ("◐", fmt.BUSY),
+    VolumeStatus.READY: ("○", fmt.GOOD),
+    VolumeStatus.IN_USE: ("●", fmt.GOOD),
+    VolumeStatus.NOT_READY: ("✗", fmt.BAD),
+    VolumeStatus.DELETING: ("◐", fmt.WARN),
+    VolumeStatus.DELETED: ("□", fmt.MUTED),
 }
 _POOL_LOOKS = {
-    "STARTING": ("◐", ink.BUSY),
-    "SETTING_UP": ("◐", ink.BUSY),
-    "READY": ("●", ink.GOOD),
-    "UNREACHABLE": ("?", ink.WARN),
-    "FAILED": ("✗", ink.BAD),
-    "ENDING": ("◐", ink.WARN),
-    "ENDED": ("□", ink.MUTED),
+    "STARTING": ("◐", fmt.BUSY),
+    "SETTING_UP": ("◐", fmt.BUSY),
+    "READY": ("●", fmt.GOOD),
+    "UNREACHABLE": ("?", fmt.WARN),
+    "FAILED": ("✗", fmt.BAD),
+    "ENDING": ("◐", fmt.WARN),
+    "ENDED": ("□", fmt.MUTED),
 }
 _LOOKS: dict[type[StrEnum], Mapping[Any, tuple[str, Style]]] = {  # By kind: each has its own RUNNING, READY or FAILED.
     ClusterStatus: _CLUSTER_LOOKS,
@@ -70,8 +70,8 @@ _LOOKS: dict[type[StrEnum], Mapping[Any, tuple[str, Style]]] = {  # By kind: eac
     PoolStatus: _POOL_LOOKS,
     WorkerStatus: _POOL_LOOKS,
 }
-LAUNCH_FAILED = [span("✗ launch failed", ink.BAD)]
-UNKNOWN = [span(f"? {contact.UNKNOWN}", ink.WARN)]
+LAUNCH_FAILED = [span("✗ launch failed", fmt.BAD)]
+UNKNOWN = [span(f"? {reachability.UNKNOWN}", fmt.WARN)]
 
 
 def status(state: StrEnum) -> Line:
@@ -88,7 +88,7 @@ def idle_gpu_time(cluster: Cluster, now: float, limit_minutes: float) -> float |
 
 
 def cost(usd: float) -> Line:
-    return ink.line(display.money(usd)) if usd else ink.line("–", ink.MUTED)
+    return fmt.line(display.money(usd)) if usd else fmt.line("–", fmt.MUTED)
 
 
 def clock_time(moment: float) -> str:

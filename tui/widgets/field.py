@@ -9,8 +9,8 @@ from textual.widgets import Input
 
 from skytui.sanitise import one_line
 from skytui.task.secrets import is_secret
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.lines import Lines
 
 _VARIABLE = re.compile(r"""\b(\w+)=((?:'[^']*'?|"[^"]*"?|[^\s'"])+)""")
@@ -43,8 +43,8 @@ class Field(Widget):
 
     def _draw(self, width: int) -> list[Line]:
         if self.screen.focused is self.input:
-            return [ink.clip(ink.line(f"▌{self.title}", ink.HEADING), width - 1)]
-        return [ink.clip(ink.line(f" {self.title}"), width - 1)]
+            return [fmt.clip(fmt.line(f"▌{self.title}", fmt.HEADING), width - 1)]
+        return [fmt.clip(fmt.line(f" {self.title}"), width - 1)]
 
     def on_descendant_focus(self) -> None:
         self.caption.redraw()

@@ -11,7 +11,7 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from tui.text.ink import TEXT, Line
+from tui.text.fmt import TEXT, Line
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -7,9 +7,9 @@ from typing import NamedTuple
 from rich.style import Style
 
 from skytui import display
-from skytui.model.metrics import GpuSample, Sample
-from tui.text import ink
-from tui.text.ink import Line, span
+from skytui.model.cluster import GpuSample, Sample
+from tui.text import fmt
+from tui.text.fmt import Line, span
 from tui.widgets import plots
 
 LONGEST_SPAN = 3600  # Seconds.
@@ -38,7 +38,7 @@ def draw_node(samples: list[Sample], width: int, height: int) -> list[Line]:
     """Each GPU has a row of cards, or else, if those would not fit in `height`, one line."""
     plotter, last = _Plotter(samples), samples[-1]
     gpus = [_gpu_measures(samples, gpu) for gpu in last.gpus]
-    complaint = ink.wrap(f"! GPUs: {last.gpu_error}", width, ink.WARN) if last.gpu_error else []
+    complaint = fmt.wrap(f"! GPUs: {last.gpu_error}", width, fmt.WARN) if last.gpu_error else []
     height -= len(complaint)
     tall = min(_TALLEST, (height + 1) // (len(gpus) + 1) - _CARD_HEAD - 1)
     if tall >= 2 or not gpus:
@@ -54,9 +54,9 @@ def _node_measures(samples: list[Sample]) -> list[_Measure]:
     memory = [_share(each.memory_used, each.memory_total) for each in samples]
     disk = [_share(each.disk_used, each.disk_total) for each in samples]
     return [
-        _Measure("CPU", _figure(last.cpu, "%"), (), [each.cpu for each in samples], ink.BUSY),
+        _Measure("CPU", _figure(last.cpu, "%"), (), [each.cpu for each in samples], fmt.BUSY),
         _Measure("Memory", _figure(memory[-1], "%"), _of(last.memory_used, last.memory_total), memory, _VIOLET),
-        _Measure("Disk", _figure(disk[-1], "%"), _of(last.disk_used, last.disk_total), disk, ink.ACCENT),
+        _Measure("Disk", _figure(disk[-1], "%"), _of(last.disk_used, last.disk_total), disk, fmt.ACCENT),
     ]
 
 
@@ -72,10 +72,10 @@ def _gpu_measures(samples: list[Sample], gpu: GpuSample) -> list[_Measure]:
     watts, limit = _figure(gpu.power, " W"), f"of {gpu.power_limit:.0f} W" if gpu.power_limit else ""
     names = (f"{gpu.name} MIG", "MIG") if gpu.mig else (gpu.name, gpu.name.partition("-")[0])
     return [
-        _Measure(f"GPU {gpu.index}", use, names, [each.utilisation for each in past], ink.GOOD, use),
+        _Measure(f"GPU {gpu.index}", use, names, [each.utilisation for each in past], fmt.GOOD, use),
         _Measure("Memory", _figure(memory[-1], "%"), used, memory, _VIOLET, used[0].replace(" of ", "/") or "? GB"),
-        _Measure("Temp", heat, (), [each.temperature for each in past], ink.WARN, heat),
-        _Measure("Power", watts, (limit,), power, ink.ACCENT, watts),
+        _Measure("Temp", heat, (), [each.temperature for each in past], fmt.WARN, heat),
+        _Measure("Power", watts, (limit,), power, fmt.ACCENT, watts),
     ]
 
 
@@ -88,34 +88,34 @@ class _Plotter:
         """Side by side: for each its figure, a meter and a plot."""
         each = max(1, (width + _GAP) // len(measures) - _GAP)
         cards = [self._card(measure, each, plot_height) for measure in measures]
-        return [ink.join(row, " " * _GAP) for row in zip(*cards, strict=True)]
+        return [fmt.join(row, " " * _GAP) for row in zip(*cards, strict=True)]
 
     def _card(self, measure: _Measure, width: int, plot_height: int) -> list[Line]:
-        left = [span(measure.title, ink.BOLD), span(f" {measure.figure} ", measure.style)]
-        room = width - ink.width_of(left)
+        left = [span(measure.title, fmt.BOLD), span(f" {measure.figure} ", measure.style)]
+        room = width - fmt.width_of(left)
         note = next((note for note in measure.notes if len(note) <= room), "")
         return [
-            ink.fit([*left, *ink.fit(ink.line(note, ink.MUTED), room, right=True)], width),
+            fmt.fit([*left, *fmt.fit(fmt.line(note, fmt.MUTED), room, right=True)], width),
             plots.meter((measure.percentages[-1] or 0) / 100, width, measure.style),
-            *(ink.line(row, measure.style) for row in plots.plot(self._values(measure, width), plot_height)),
+            *(fmt.line(row, measure.style) for row in plots.plot(self._values(measure, width), plot_height)),
         ]
 
     def lines(self, gpus: list[list[_Measure]], width: int) -> list[Line]:
         """A line for each GPU. Where it is narrow, only utilisation and memory keep their sparklines."""
-        labels = [[span(use.title, ink.BOLD), span(f" {use.notes[0]}", ink.MUTED)] for use, *_ in gpus]
-        label_width = min(width // 4, max(map(ink.width_of, labels)))
+        labels = [[span(use.title, fmt.BOLD), span(f" {use.notes[0]}", fmt.MUTED)] for use, *_ in gpus]
+        label_width = min(width // 4, max(map(fmt.width_of, labels)))
         figures = [max(4, *(len(measure.brief) for measure in column)) for column in zip(*gpus, strict=True)]
         spare = width - label_width - sum(figures) - _GAP * len(figures)
         plotted = len(figures) if spare >= 3 * _SHORTEST_SPARKLINE * len(figures) else 2
         length = spare // plotted
         lines = []
         for label, measures in zip(labels, gpus, strict=True):
-            line = ink.fit(label, label_width)
+            line = fmt.fit(label, label_width)
             for index, (measure, figure) in enumerate(zip(measures, figures, strict=True)):
                 fits = index < plotted and length >= _SHORTEST_SPARKLINE
                 sparkline = plots.sparkline(self._values(measure, length), length) if fits else ""
                 line = [*line, span(f"  {sparkline} {measure.brief:>{figure}}", measure.style)]
-            lines.append(ink.clip(line, width))
+            lines.append(fmt.clip(line, width))
         return lines
 
     def _values(self, measure: _Measure, width: int) -> list[float | None]:

@@ -12,11 +12,11 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 from tui.widgets.lines import Painter
 
-_CHOSEN_TAB = ink.HEADING + Style(underline=True)
+_CHOSEN_TAB = fmt.HEADING + Style(underline=True)
 
 
 class Labels(Struct, frozen=True):
@@ -55,7 +55,7 @@ class Pane(Painter):
     def render_lines(self, crop: Region) -> list[Strip]:
         (width, height), labels = self.size, self._labels
         if self._drawn[:2] != (width, labels.active):
-            self._frame = ink.ACCENT if labels.active else ink.MUTED
+            self._frame = fmt.ACCENT if labels.active else fmt.MUTED
             side = span("│", self._frame)
             self._drawn = (width, labels.active, [side, span(" " * (width - 2)), side])
         lines = [self._drawn[2]] * max(2, height)
@@ -67,26 +67,26 @@ class Pane(Painter):
 
     def _edge(self, first: str, left: Line, right: Line, last: str) -> Line:
         room = self.size.width - 4
-        left = _spaced(ink.clip(left, room - 2))
-        right = _spaced(ink.clip(right, room - ink.width_of(left) - 3))
-        rule = span("─" * (room - ink.width_of(left + right)), self._frame)
+        left = _spaced(fmt.clip(left, room - 2))
+        right = _spaced(fmt.clip(right, room - fmt.width_of(left) - 3))
+        rule = span("─" * (room - fmt.width_of(left + right)), self._frame)
         return [span(f"{first}─", self._frame), *left, rule, *right, span(f"─{last}", self._frame)]
 
     def _heading(self) -> Line:
         labels = self._labels
         tabs_width = sum(len(tab) + 3 for tab in labels.tabs)
-        title = ink.line(labels.title, ink.HEADING if labels.active else ink.BOLD)
-        heading = ink.clip(title, max(8, self.size.width - tabs_width - 8))
+        title = fmt.line(labels.title, fmt.HEADING if labels.active else fmt.BOLD)
+        heading = fmt.clip(title, max(8, self.size.width - tabs_width - 8))
         self._tab_columns = []
         for index, tab in enumerate(labels.tabs):
             if heading:
-                heading = [*heading, span("│", ink.MUTED) if index else span(" ─", self._frame)]
-            start = 3 + ink.width_of(heading) - (not heading)
+                heading = [*heading, span("│", fmt.MUTED) if index else span(" ─", self._frame)]
+            start = 3 + fmt.width_of(heading) - (not heading)
             self._tab_columns.append(range(start, start + len(tab) + 2))
             heading = [
                 *heading,
-                *ink.line(" " * bool(heading)),
-                span(tab, _CHOSEN_TAB if index == labels.tab else ink.MUTED),
+                *fmt.line(" " * bool(heading)),
+                span(tab, _CHOSEN_TAB if index == labels.tab else fmt.MUTED),
                 span(" "),
             ]
         return heading[:-1] if labels.tabs else heading

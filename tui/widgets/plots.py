@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from rich.style import Style
 
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 
 _BLOCKS = " ▁▂▃▄▅▆▇█"
 _LONGEST_HOLD = 30  # Seconds for which a sample stands for the time after it. A longer silence is a gap.
@@ -24,7 +24,7 @@ def sparkline(percentages: Sequence[float | None], width: int) -> str:
 
 def meter(fraction: float, width: int, style: Style) -> Line:
     filled = round(max(0.0, min(1.0, fraction)) * width)
-    return [span("━" * filled, style), span("─" * (width - filled), ink.MUTED)]
+    return [span("━" * filled, style), span("─" * (width - filled), fmt.MUTED)]
 
 
 def resample(points: Sequence[tuple[float, float | None]], start: float, end: float, width: int) -> list[float | None]:

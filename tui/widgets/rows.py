@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from msgspec import Struct
 
-from tui.text.ink import Line
+from tui.text.fmt import Line
 
 Row = TypeVar("Row")
 # A few changes to a long list move only their own rows. Any more, and it is quicker to sort it again.

@@ -4,8 +4,8 @@ from skytui import display
 from skytui.model.job import Job
 from skytui.model.operation import Operation, Step
 from skytui.model.states import JobStatus, WorkStatus
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 from tui.text.states import WORK_LOOKS
 
 _JOB_ENDINGS = {JobStatus.SUCCEEDED: WorkStatus.SUCCEEDED, JobStatus.CANCELLED: WorkStatus.INTERRUPTED}
@@ -39,32 +39,32 @@ def draw_steps(
 
     `doubt` is why the job's state is unknown.
     """
-    lines = ink.flow((_draw(step, now, is_unknown=bool(doubt)) for step in steps_of(operation, job)), width)
+    lines = fmt.flow((_draw(step, now, is_unknown=bool(doubt)) for step in steps_of(operation, job)), width)
     if not reasons:
         return lines
     step = operation.current_step if operation else None
     if doubt:
-        lines += ink.wrap(doubt, width, ink.WARN)[:2]
+        lines += fmt.wrap(doubt, width, fmt.WARN)[:2]
     elif operation and operation.failure:
-        lines += ink.wrap(str(operation.failure), width, ink.BAD)[:_LONGEST_REASON]
+        lines += fmt.wrap(str(operation.failure), width, fmt.BAD)[:_LONGEST_REASON]
     elif step and step.detail:
         detail = f"Waiting for {step.awaits}: {step.detail}" if step.awaits else step.detail
-        lines += ink.wrap(detail, width, ink.BUSY)[:2]
+        lines += fmt.wrap(detail, width, fmt.BUSY)[:2]
     elif job and job.reason and job.status is not JobStatus.SUCCEEDED:
-        lines += ink.wrap(job.reason, width, ink.BAD if job.status.ended else ink.BUSY)[:_LONGEST_REASON]
+        lines += fmt.wrap(job.reason, width, fmt.BAD if job.status.ended else fmt.BUSY)[:_LONGEST_REASON]
     return lines
 
 
 def _draw(step: Step, now: float, *, is_unknown: bool) -> Line:
     if is_unknown and step.status is WorkStatus.RUNNING:
-        return [span(f"? {step.name}", ink.WARN)]
+        return [span(f"? {step.name}", fmt.WARN)]
     symbol, style = WORK_LOOKS[step.status]
-    name_style = ink.TEXT if step.status is WorkStatus.SUCCEEDED else style
+    name_style = fmt.TEXT if step.status is WorkStatus.SUCCEEDED else style
     parts = [span(f"{symbol} ", style), span(step.name, name_style)]
     if step.started_at is None:
         return parts
     took = (step.ended_at or now) - step.started_at
     if step.status is not WorkStatus.RUNNING:
-        return [*parts, span(f" {display.duration(took)}", ink.MUTED)]
+        return [*parts, span(f" {display.duration(took)}", fmt.MUTED)]
     limit = f"/{display.age(step.limit) if step.awaits else f'{step.limit:g}s'}" if step.limit else ""
-    return [*parts, span(f" {display.age(took) if took < 60 else display.duration(took)}{limit}", ink.MUTED)]
+    return [*parts, span(f" {display.age(took) if took < 60 else display.duration(took)}{limit}", fmt.MUTED)]

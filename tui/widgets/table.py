@@ -9,15 +9,15 @@ from rich.style import Style
 from textual import events
 from textual.message import Message
 
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 from tui.widgets.lines import WHEEL_LINES, Canvas
 from tui.widgets.rows import Column, Row, Rows
 
 _GUTTER = 2
 _GAP, _WIDEST_GAP = 2, 4
 _HOLD = 20  # Seconds for which a column keeps room that no row needs any more.
-_TITLE = ink.MUTED + ink.BOLD
+_TITLE = fmt.MUTED + fmt.BOLD
 
 
 class Table(Canvas, Generic[Row]):
@@ -121,7 +121,7 @@ class Table(Canvas, Generic[Row]):
         for key in keys:
             if key not in self._cells:
                 cells = self._cells[key] = [column.cell(self.rows.all[key]) for column in self.columns]
-                self._widths[key] = [ink.width_of(cell) for cell in cells]
+                self._widths[key] = [fmt.width_of(cell) for cell in cells]
         in_view = [max(widths) for widths in zip(*map(self._widths.__getitem__, keys), strict=True)]
         self._needed = list(map(max, self._needed, in_view))
         self._lately = list(map(max, self._lately, in_view))
@@ -156,13 +156,13 @@ class Table(Canvas, Generic[Row]):
             self._lines.clear()
 
     def _lay_out(self, cells: list[Line]) -> Line:
-        fitted = (ink.fit(cells[index], width, right=self.columns[index].right) for index, width in self._placed)
-        return ink.join(fitted, " " * self._gap, ink.TEXT)
+        fitted = (fmt.fit(cells[index], width, right=self.columns[index].right) for index, width in self._placed)
+        return fmt.join(fitted, " " * self._gap, fmt.TEXT)
 
     def _header(self) -> Line:
         arrow = "↓" if self._sorted_by and self._sorted_by.falls != self._reversed else "↑"
         titles = [
-            ink.line(column.title + arrow, ink.HEADING) if column is self._sorted_by else ink.line(column.title, _TITLE)
+            fmt.line(column.title + arrow, fmt.HEADING) if column is self._sorted_by else fmt.line(column.title, _TITLE)
             for column in self.columns
         ]
         return [span(" " * _GUTTER), *self._lay_out(titles)]
@@ -174,16 +174,16 @@ class Table(Canvas, Generic[Row]):
         return self._lines[state]
 
     def _draw_row(self, key: Hashable, selected: bool, width: int) -> Line:
-        mark = span("✓", ink.MARK) if key in self.rows.marks else span(" ")
+        mark = span("✓", fmt.MARK) if key in self.rows.marks else span(" ")
         rest = [mark, *self._lay_out(self._cells[key])]
         if not selected:
             return [span(" "), *rest]
-        bar = span("▌", ink.ACCENT if self.active else ink.MUTED)
-        rest = ink.fit(rest, width - 1)
+        bar = span("▌", fmt.ACCENT if self.active else fmt.MUTED)
+        rest = fmt.fit(rest, width - 1)
         if not self.active:
             return [bar, *rest]
         if self.app.native_ansi_color:  # The terminal's colours have none that is sure to suit a background.
-            return [bar, span(ink.text_of(rest), Style(reverse=True))]
+            return [bar, span(fmt.text_of(rest), Style(reverse=True))]
         background = Style(bgcolor=self.get_component_rich_style("table--cursor").bgcolor)
         return list(Segment.apply_style([bar, *rest], background))
 

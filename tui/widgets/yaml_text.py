@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from skytui.model.errors import Problem
 from skytui.sanitise import plain
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 
 _ENTRY = re.compile(r"( *(?:- )?)([^\s#'\"][^:#]*|'[^']*'|\"[^\"]*\")(:)( .*|)")
 _STARTS_BLOCK = re.compile(r" +[|>][-+\d]* *(#.*)?")
@@ -18,14 +18,14 @@ def highlight(text: str) -> list[Line]:
     for row in plain(text).rstrip("\n").split("\n"):
         indent = len(row) - len(row.lstrip())
         if block_indent is not None and (indent > block_indent or not row.strip()):
-            lines.append(ink.line(row, ink.GOOD))
+            lines.append(fmt.line(row, fmt.GOOD))
             continue
         entry = _ENTRY.fullmatch(row)
         block_indent = indent if entry and _STARTS_BLOCK.fullmatch(entry[4]) else None
         if entry:
-            lines.append([span(entry[1]), span(entry[2], ink.ACCENT), span(":", ink.MUTED), span(entry[4])])
+            lines.append([span(entry[1]), span(entry[2], fmt.ACCENT), span(":", fmt.MUTED), span(entry[4])])
         else:
-            lines.append(ink.line(row, ink.MUTED if row.lstrip().startswith("#") else ink.TEXT))
+            lines.append(fmt.line(row, fmt.MUTED if row.lstrip().startswith("#") else fmt.TEXT))
     return lines
 
 
@@ -39,11 +39,11 @@ def annotate(lines: Sequence[Line], problems: Sequence[Problem], width: int, *, 
     for number, parts in enumerate(lines, 1):
         here = [problem for problem in problems if problem.line == number]
         if here or not only_faults:
-            drawn.append(ink.clip([span(f"{number:>{digits}} ", ink.BAD if here else ink.MUTED), *parts], width))
+            drawn.append(fmt.clip([span(f"{number:>{digits}} ", fmt.BAD if here else fmt.MUTED), *parts], width))
         for problem in here:
             drawn += complaint(problem, width, digits + 1)
     return drawn
 
 
 def complaint(problem: Problem, width: int, indent: int = 0) -> list[Line]:
-    return ink.wrap(f"{problem.message} {problem.suggestion}", width, ink.BAD, ink.line(f"{' ' * indent}✗ ", ink.BAD))
+    return fmt.wrap(f"{problem.message} {problem.suggestion}", width, fmt.BAD, fmt.line(f"{' ' * indent}✗ ", fmt.BAD))

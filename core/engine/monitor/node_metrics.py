@@ -12,8 +12,7 @@ from msgspec.structs import replace
 from core.agent.metrics.gpus import Reading, describe
 from core.agent.metrics.shared_gpus import IN_USE_BYTES
 from core.engine.state.clusters import Clusters
-from skytui.model.cluster import Timer
-from skytui.model.metrics import Load, Sample
+from skytui.model.cluster import Load, Sample, Timer
 from skytui.model.offer import Gpu
 
 _HOUR = 3600

@@ -14,10 +14,9 @@ from core.engine.state.records import Arguments
 from core.remote.generated_config import shared_socket
 from skytui.client.remote import shell
 from skytui.files import uploads
-from skytui.model.cluster import Cluster, Event
+from skytui.model.cluster import Cluster, Event, Sample
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.job import Job, LogChunk
-from skytui.model.metrics import Sample
 from skytui.model.offer import Plan, UploadSize
 from skytui.model.operation import Operation
 from skytui.model.requests import Caller, LaunchRequest

@@ -9,8 +9,7 @@ from core.engine.planning import workspaces
 from skytui.config.load import load_config
 from skytui.config.workspaces import preferred_by_users
 from skytui.model.errors import BadInput, EngineError
-from skytui.model.requests import PROJECT_FILE, Caller, LaunchRequest
-from skytui.model.trust import Concern
+from skytui.model.requests import PROJECT_FILE, Caller, Concern, LaunchRequest
 from skytui.model.workspace import Owned, UserContext
 from skytui.sanitise import one_line
 

@@ -17,8 +17,8 @@ from core.engine.trial.progress import Sheet, Stored
 from core.provision.registry import PROVIDERS
 from skytui import __version__
 from skytui.model.errors import BadInput, EngineError
+from skytui.model.infra import Trial
 from skytui.model.requests import Caller, LaunchRequest
-from skytui.model.trial import Trial
 
 _FACT = "trials"
 _ENDINGS = ("teardown", "leftovers")

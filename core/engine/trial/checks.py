@@ -21,6 +21,7 @@ from core.provision.contract import MachineState
 from core.remote.readiness import keep_trying
 from skytui import display
 from skytui.model.errors import NodeError, SkytuiError, Unreachable
+from skytui.model.infra import Result
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.requests import LaunchRequest
@@ -28,7 +29,6 @@ from skytui.model.resources import Autostop, Resources
 from skytui.model.settings import ProvisionSettings
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 from skytui.model.task import Task
-from skytui.model.trial import Result
 
 # The other steps of a launch prepare and check the node.
 _CHECK_OF_STEP = {"plan": "create", "create": "create", "ssh": "ssh", "timers": "timers", "sync": "", "submit": ""}

@@ -18,9 +18,9 @@ from core.provision.registry import provider_for
 from skytui import display
 from skytui.model.cluster import Cluster
 from skytui.model.errors import EngineError, SkytuiError
+from skytui.model.infra import Check, Result, Trial
 from skytui.model.operation import Operation
 from skytui.model.requests import Caller
-from skytui.model.trial import Check, Result, Trial
 
 log = logging.getLogger(__name__)
 _MOST_NOTES = 8

@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from skytui.model.metrics import GpuSample, Sample
+from skytui.model.cluster import GpuSample, Sample
 from tests.support.app_pilot import open_app
 from tests.support.nvidia_smi import install_nvidia_smi
-from tui.text import ink
+from tui.text import fmt
 from tui.widgets.node_plots import draw_node
 
 GB = 1 << 30
@@ -21,14 +21,14 @@ def samples(count, **figures):
 @pytest.mark.parametrize(("width", "height"), [(76, 12), (76, 18), (156, 44)])
 def test_every_figure_of_every_gpu_is_in_view(count, width, height):
     lines = draw_node(samples(count), width, height)
-    assert len(lines) <= height and max(map(ink.width_of, lines)) <= width
-    rows = [text for text in map(ink.text_of, lines) if text.startswith("GPU")]
+    assert len(lines) <= height and max(map(fmt.width_of, lines)) <= width
+    rows = [text for text in map(fmt.text_of, lines) if text.startswith("GPU")]
     assert len(rows) == count
     assert all(figure in row for row in rows for figure in ("97%", "40 GB", "72°C", "662 W"))
 
 
 def test_what_cannot_be_read_has_no_plot_and_the_rest_has():
-    *_, figures, _, _, bottom = map(ink.text_of, draw_node(samples(1, utilisation=None, mig=True), 157, 9))
+    *_, figures, _, _, bottom = map(fmt.text_of, draw_node(samples(1, utilisation=None, mig=True), 157, 9))
     assert "GPU 0 ?" in figures and "MIG" in figures
     assert [set(bottom[start : start + 37]) for start in (0, 40, 80, 120)] == [{" "}, {"█"}, {"█"}, {"█"}]
 

@@ -10,9 +10,8 @@ from skytui.client.following import downloads_of
 from skytui.model.job import Job, OutputStatus
 from skytui.model.requests import LaunchRequest
 from tui.commands.base import console, flags
-from tui.commands.base.detaching import detaching
 from tui.commands.base.flags import F
-from tui.commands.base.status_line import StatusLine
+from tui.commands.base.status_line import StatusLine, detaching
 
 
 def download_flags(command: F) -> F:

@@ -12,8 +12,7 @@ from skytui.model.operation import Operation, Step
 from skytui.model.states import WorkStatus
 from skytui.sanitise import plain
 from tui.commands.base import console
-from tui.commands.base.detaching import detaching
-from tui.commands.base.status_line import StatusLine
+from tui.commands.base.status_line import StatusLine, detaching
 
 _TROUBLE = ("warning", "✗")
 _SUBMITTED = re.compile(r"job \d+ submitted")  # The command says so in SkyPilot's words, which scripts look for.

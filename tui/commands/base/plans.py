@@ -14,7 +14,7 @@ from skytui.model.task import Task
 from tui.commands.base import console
 from tui.commands.base.status_line import StatusLine
 from tui.commands.base.table import print_table
-from tui.text import cautions, price_wording
+from tui.text import price_wording, risks
 
 _OFFERS_BEFORE_LAUNCH = 5
 _OFFERS_IN_A_DRY_RUN = 12
@@ -92,7 +92,7 @@ def caution(
 ) -> bool:
     """Say what the tasks do to this machine and its credentials, and return whether there is any of that."""
     chose_infra = bool(flags.get("infra") or flags.get("cloud"))
-    said = cautions.of_launch(tasks, found, client.caller, client.host, chose_infra=chose_infra, **kind)
+    said = risks.of_launch(tasks, found, client.caller, client.host, chose_infra=chose_infra, **kind)
     for each in said:
         console.say(each, "yellow")
     return bool(said)

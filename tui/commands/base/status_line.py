@@ -1,4 +1,7 @@
-"""Shows what a command is waiting for: as one line that ticks on a terminal, and as a line per change elsewhere."""
+"""Shows what a command is waiting for, and detaches from the wait on Ctrl-C.
+
+On a terminal the status is one line that is redrawn. Elsewhere each change gets a line.
+"""
 
 import contextlib
 import os
@@ -6,8 +9,10 @@ import re
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Self
+
+import click
 
 from skytui import display
 from skytui.sanitise import one_line
@@ -91,3 +96,12 @@ def _columns() -> int:
         return os.get_terminal_size(sys.stderr.fileno()).columns or 80
     except OSError:
         return 80
+
+
+@contextlib.contextmanager
+def detaching(how_to_resume: Callable[[], str]) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        console.say(f"\nDetached. {how_to_resume()}")
+        raise click.exceptions.Exit(console.INTERRUPTED) from None

@@ -6,8 +6,8 @@ import click
 
 from skytui.model.requests import CopyRequest
 from tui.commands.base import flags
-from tui.commands.base.detaching import detaching
 from tui.commands.base.operations import finish
+from tui.commands.base.status_line import detaching
 
 _REMOTE = re.compile(r"([A-Za-z][\w.-]*):(?!//)(.*)", re.DOTALL)
 

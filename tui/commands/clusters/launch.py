@@ -23,11 +23,11 @@ from skytui.task.overrides import Overrides
 from tui.commands.base import consent, console, flags, plans, questions, suggestions
 from tui.commands.base.budget_flags import budget_flags, no_budget
 from tui.commands.base.conflicts import conflict_flags, offer_choices, on_conflict
-from tui.commands.base.detaching import detaching
 from tui.commands.base.downloads import await_outputs, download_flags, with_downloads
 from tui.commands.base.job_output import say_outcome, show_output
 from tui.commands.base.list_filter import ListFilter
 from tui.commands.base.operations import finish
+from tui.commands.base.status_line import detaching
 from tui.commands.base.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
 
 _detach = click.option("--detach-run", "-d", "detach", is_flag=True, help="Return once the job is in the queue.")

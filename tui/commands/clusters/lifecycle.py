@@ -15,9 +15,8 @@ from skytui.model.states import ClusterStatus
 from skytui.volume import wording
 from tui.commands.base import consent, console, flags
 from tui.commands.base.budget_flags import budget_flags, no_budget
-from tui.commands.base.list_filter import ListFilter, all_users, scope_flags
+from tui.commands.base.list_filter import ListFilter, all_users, scope_flags, select
 from tui.commands.base.operations import run_on_each
-from tui.commands.base.selection import select
 from tui.text import managed_wording
 
 _all = click.option("--all", "-a", "everything", is_flag=True, help="Every cluster of yours in the workspace.")

@@ -11,11 +11,11 @@ from skytui.client.calls import Client
 from skytui.model.errors import SkytuiError
 from skytui.model.job import Job
 from skytui.model.task import HookEvent
-from tui.commands.base import console, flags, saved_logs
-from tui.commands.base.detaching import detaching
+from tui.commands.base import console, flags, job_output
 from tui.commands.base.downloads import await_outputs
 from tui.commands.base.job_output import Stdout, say_outcome, show_output
 from tui.commands.base.operations import print_log
+from tui.commands.base.status_line import detaching
 
 # For each flag that does something other than show a job's output: the parameters that make no sense beside it.
 _EXCLUDED = {
@@ -103,9 +103,9 @@ def _jobs(client: Client, cluster: str, job_ids: tuple[str, ...]) -> list[Job]:
 
 
 def _download(client: Client, job: Job) -> Path:
-    folder = saved_logs.folder_for(client, job)
+    folder = job_output.log_folder(client, job)
     for rank in [None, *range(job.num_nodes if job.num_nodes > 1 else 0)]:
-        saved_logs.save(
+        job_output.save_logs(
             client, [(job.cluster_id, job.id)], folder / ("run.log" if rank is None else f"rank-{rank}.log"), rank
         )
     return folder

@@ -6,16 +6,15 @@ from collections.abc import Sequence
 
 import click
 
-from skytui import contact, display
+from skytui import display, reachability
 from skytui.client.calls import Client
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from tui.commands.base import console, flags
-from tui.commands.base.list_filter import ListFilter, all_users, scope_flags
+from tui.commands.base.list_filter import ListFilter, all_users, is_glob, scope_flags, select
 from tui.commands.base.operations import run_on_each
-from tui.commands.base.selection import is_glob, select
 
 
 @click.command()
@@ -50,7 +49,7 @@ def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tu
 def doubts_about(client: Client, jobs: Sequence[Job | ManagedJob]) -> list[str]:
     """Return for each job why its state is unknown, or an empty string."""
     clusters = {} if all(job.status.ended for job in jobs) else {each.id: each for each in client.clusters()}
-    return [contact.doubt_about(job, clusters) for job in jobs]
+    return [reachability.doubt_about(job, clusters) for job in jobs]
 
 
 def _matching(client: Client, list_filter: ListFilter, name: str) -> list[Cluster]:
@@ -87,7 +86,11 @@ def _print_jobs(list_filter: ListFilter, jobs: list[Job], doubts: list[str], *, 
     for job, doubt in zip(jobs, doubts, strict=True):
         took = None if doubt else job.duration(now)
         row: list[object] = [*[job.cluster] * several, job.id, job.name or job.command[:40]]
-        row += [contact.UNKNOWN if doubt else job.status, job.exit_code, f"{display.age(now - job.submitted_at)} ago"]
+        row += [
+            reachability.UNKNOWN if doubt else job.status,
+            job.exit_code,
+            f"{display.age(now - job.submitted_at)} ago",
+        ]
         row += [None if took is None else display.duration(took), display.per_node(job.num_nodes, job.resources)]
         rows.append(
             [

@@ -13,8 +13,7 @@ from skytui.model.cluster import Cluster
 from skytui.model.errors import WrongState
 from skytui.model.states import ClusterStatus
 from tui.commands.base import console, flags
-from tui.commands.base.list_filter import ListFilter, scope_flags
-from tui.commands.base.selection import select
+from tui.commands.base.list_filter import ListFilter, scope_flags, select
 
 
 @click.command()

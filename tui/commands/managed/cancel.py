@@ -11,9 +11,8 @@ from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 from skytui.sanitise import one_line
 from tui.commands.base import console, flags, suggestions
-from tui.commands.base.detaching import detaching
 from tui.commands.base.list_filter import ListFilter, all_users, scope_flags
-from tui.commands.base.status_line import StatusLine
+from tui.commands.base.status_line import StatusLine, detaching
 from tui.text import managed_wording
 
 

@@ -12,10 +12,9 @@ from skytui.model.errors import SkytuiError
 from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.states import JobStatus
 from tui.commands.base import console
-from tui.commands.base.detaching import detaching
 from tui.commands.base.job_output import outcome_style, show_output
 from tui.commands.base.operations import finish
-from tui.commands.base.status_line import StatusLine
+from tui.commands.base.status_line import StatusLine, detaching
 from tui.text import managed_wording
 
 

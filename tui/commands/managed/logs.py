@@ -12,8 +12,8 @@ from skytui.files.private import open_private
 from skytui.model.errors import BadInput, JobNotFound
 from skytui.model.managed import ManagedJob
 from skytui.sanitise import one_line, plain
-from tui.commands.base import console, flags, saved_logs
-from tui.commands.base.detaching import detaching
+from tui.commands.base import console, flags, job_output
+from tui.commands.base.status_line import detaching
 from tui.commands.managed.follower import Follower, say_outcome
 from tui.text import managed_wording
 
@@ -130,9 +130,9 @@ def _clock(moment: float) -> str:
 
 
 def _download(client: Client, job: ManagedJob, stage: int | None) -> Path:
-    folder = saved_logs.folder_for(client, job)
+    folder = job_output.log_folder(client, job)
     parts = [(each.cluster_id, each.job_id) for each in job.attempts if each.job_id and stage in (None, each.stage)]
-    saved_logs.save(client, parts, folder / ("run.log" if stage is None else f"run-{stage}.log"))
+    job_output.save_logs(client, parts, folder / ("run.log" if stage is None else f"run-{stage}.log"))
     history = "".join(f"{line}\n" for line in _history(client, job.id, None, follow=False))
     with open_private(folder / "controller.log") as file:
         file.write(history.encode())

@@ -20,9 +20,8 @@ from skytui.model.workspace import Owned
 from skytui.task.load import load_tasks
 from skytui.task.overrides import Overrides
 from tui.commands.base import consent, console, flags, plans, suggestions
-from tui.commands.base.detaching import detaching
 from tui.commands.base.list_filter import ListFilter, scope_flags
-from tui.commands.base.status_line import StatusLine
+from tui.commands.base.status_line import StatusLine, detaching
 from tui.commands.base.task_flags import check, task_flags
 from tui.commands.managed.pool_reports import logs, select_pools, status
 from tui.text import managed_wording, price_wording

@@ -14,11 +14,10 @@ from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.managed import PoolStatus, Worker, WorkerPool
 from skytui.sanitise import one_line
 from tui.commands.base import console, flags, suggestions
-from tui.commands.base.detaching import detaching
 from tui.commands.base.job_output import show_output
-from tui.commands.base.list_filter import ListFilter, scope_flags
+from tui.commands.base.list_filter import ListFilter, is_glob, scope_flags
 from tui.commands.base.operations import print_log
-from tui.commands.base.selection import is_glob
+from tui.commands.base.status_line import detaching
 from tui.commands.base.table import print_table
 from tui.text import managed_wording
 

@@ -5,7 +5,7 @@ from datetime import datetime
 
 import click
 
-from skytui import contact, display
+from skytui import display, reachability
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 from tui.commands.base import console, flags
@@ -109,7 +109,7 @@ def _print_jobs(
     for job, doubt in zip(jobs, doubts, strict=True):
         took, cost = None if doubt else job.duration(now), job.cost(now)
         row: list[object] = [job.id, job.name or job.command[:40], *[f"{job.stage + 1}/{len(job.stages)}"] * pipelines]
-        row += [contact.UNKNOWN if doubt else job.status, f"{display.age(now - job.submitted_at)} ago"]
+        row += [reachability.UNKNOWN if doubt else job.status, f"{display.age(now - job.submitted_at)} ago"]
         row += [None if took is None else display.duration(took), job.recoveries, job.resources, *[job.pool] * pools]
         row += [job.cluster, display.money(cost) if cost else None]
         row += [job.priority, job.attempts[-1].infra if job.attempts else None, job.output_folder] * verbose

@@ -3,15 +3,15 @@
 from typing import TYPE_CHECKING
 
 from tui.state.logins import with_key
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
     from tui.window import Window
 
 _LONGEST = 3  # Lines.
-_STYLE = ink.WARN + ink.BOLD
+_STYLE = fmt.WARN + fmt.BOLD
 
 
 class Banner(Lines):
@@ -21,11 +21,11 @@ class Banner(Lines):
         super().__init__(self._draw, classes="fitted")
 
     def _draw(self, width: int) -> list[Line]:
-        lead = ink.line(" ! ", _STYLE)
+        lead = fmt.line(" ! ", _STYLE)
         press = self.app.keymap.press("login")
         lines = [
             line
             for text in self.app.engine.banners
-            for line in ink.wrap(with_key(" ".join(text.split()), press), width - 1, _STYLE, lead)
+            for line in fmt.wrap(with_key(" ".join(text.split()), press), width - 1, _STYLE, lead)
         ]
-        return ink.abridge(lines, _LONGEST, width, self.app.keymap.key("notices"))
+        return fmt.abridge(lines, _LONGEST, width, self.app.keymap.key("notices"))

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from skytui import display
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.rows import Column
 
 
@@ -14,12 +14,12 @@ def by_name(record: Any) -> str:
 
 
 def name_column(least: int) -> Column[Any]:
-    return Column("NAME", lambda each: ink.line(each.name, ink.BOLD), by_name, "name", least=least, most=32)
+    return Column("NAME", lambda each: fmt.line(each.name, fmt.BOLD), by_name, "name", least=least, most=32)
 
 
 def age_column(clock: Callable[[], float], *, gives_way: int, extra: bool = False) -> Column[Any]:
     def age(record: Any) -> Line:
-        return ink.line(display.age(clock() - record.created_at), ink.MUTED)
+        return fmt.line(display.age(clock() - record.created_at), fmt.MUTED)
 
     return Column("AGE", age, lambda each: -each.created_at, "age", gives_way=gives_way, extra=extra, right=True)
 
@@ -27,7 +27,7 @@ def age_column(clock: Callable[[], float], *, gives_way: int, extra: bool = Fals
 def infra_column(*, gives_way: int) -> Column[Any]:
     return Column(
         "INFRA",
-        lambda each: ink.line(display.infra(each.infra)),
+        lambda each: fmt.line(display.infra(each.infra)),
         lambda each: each.infra,
         least=12,
         gives_way=gives_way,
@@ -35,4 +35,4 @@ def infra_column(*, gives_way: int) -> Column[Any]:
 
 
 def rate_cell(usd: float | None) -> Line:
-    return ink.line(display.rate(usd)) if usd else ink.line("–", ink.MUTED)
+    return fmt.line(display.rate(usd)) if usd else fmt.line("–", fmt.MUTED)

@@ -12,7 +12,12 @@ if TYPE_CHECKING:
 
 class TabSpec(NamedTuple):
     title: str
-    module: str  # Under tui.tabs. Its class is named after it: `job_log` has JobLogTab.
+    path: str  # The module under tui.tabs and the class, such as "log.LogTab".
+
+
+LOG, OVERVIEW = TabSpec("Log", "log.LogTab"), TabSpec("Overview", "overview.OverviewTab")
+EVENTS, YAML = TabSpec("Events", "events.EventsTab"), TabSpec("YAML", "yaml.YamlTab")
+SPEND = TabSpec("Spend", "spend.SpendTab")
 
 
 class Detail(Pane):
@@ -40,9 +45,8 @@ class Detail(Pane):
     def show(self, row: object, title: str, *, active: bool) -> None:
         self.row, self._title, self._active = row, title, active
         if self.index not in self._tabs:
-            name = self._specs[self.index].module
-            kind = getattr(import_module(f"tui.tabs.{name}"), f"{name.title().replace('_', '')}Tab")
-            self._tabs[self.index] = kind()
+            module, _, name = self._specs[self.index].path.partition(".")
+            self._tabs[self.index] = getattr(import_module(f"tui.tabs.{module}"), name)()
             self.mounting = self.mount(self._tabs[self.index])
         for index, tab in self._tabs.items():
             if tab.display != (index == self.index):

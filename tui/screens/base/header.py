@@ -8,8 +8,8 @@ from textual import events
 from skytui import display, spend, usage
 from skytui.model.states import ClusterStatus
 from tui.actions import ACTIONS, NUMBERED
-from tui.text import ink, states
-from tui.text.ink import Line, span
+from tui.text import fmt, states
+from tui.text.fmt import Line, span
 from tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
@@ -40,29 +40,29 @@ class Header(Lines):
         if self._counted_at is None or not 0 <= now - self._counted_at < _RECOUNT:
             self._totals, self._counted_at = self._count(now), now
         flags = [
-            (1, ink.line(f"[{app.list_filter.workspace}]" if app.list_filter.workspace else "", ink.ACCENT + ink.BOLD)),
-            (1, ink.line("read-only" if app.keymap.read_only else "", ink.MARK)),
-            (0, ink.line(app.client.host or "", ink.ACCENT)),
-            (0, ink.line(app.engine.outage.label if app.engine.outage else "", ink.BAD + ink.BOLD)),
+            (1, fmt.line(f"[{app.list_filter.workspace}]" if app.list_filter.workspace else "", fmt.ACCENT + fmt.BOLD)),
+            (1, fmt.line("read-only" if app.keymap.read_only else "", fmt.MARK)),
+            (0, fmt.line(app.client.host or "", fmt.ACCENT)),
+            (0, fmt.line(app.engine.outage.label if app.engine.outage else "", fmt.BAD + fmt.BOLD)),
             (
                 4,
-                ink.line(f"⇄ {display.counted(len(app.forwards.open), 'port')}" if app.forwards.open else "", ink.BUSY),
+                fmt.line(f"⇄ {display.counted(len(app.forwards.open), 'port')}" if app.forwards.open else "", fmt.BUSY),
             ),
         ]
         alerts = filter(None, (page.alert() for page in app.main.pages.values()))
-        flags += [(2, ink.line(f"! {alert}", ink.WARN + ink.BOLD)) for alert in alerts]
+        flags += [(2, fmt.line(f"! {alert}", fmt.WARN + fmt.BOLD)) for alert in alerts]
         facts = flags + (self._totals if app.engine.connected or app.records.clusters else [])
         # Where room is short, the least needed facts go first, and the app's name among them.
         for keep, squeeze in _FITS:
             left = self._screens(named=keep >= 6, squeeze=squeeze)
-            right = ink.join((parts for rank, parts in facts if rank <= keep), " · ")
-            if ink.width_of(left + right) + 2 <= width:
+            right = fmt.join((parts for rank, parts in facts if rank <= keep), " · ")
+            if fmt.width_of(left + right) + 2 <= width:
                 break
-        return [[*left, *ink.fit(right, width - ink.width_of(left) - 1, right=True)]]
+        return [[*left, *fmt.fit(right, width - fmt.width_of(left) - 1, right=True)]]
 
     def _screens(self, *, named: bool, squeeze: int) -> Line:
-        parts = ink.line(" skytui  " if named else "", ink.BOLD)
-        self._spots = [(ink.width_of(parts), "")]
+        parts = fmt.line(" skytui  " if named else "", fmt.BOLD)
+        self._spots = [(fmt.width_of(parts), "")]
         shown = self.app.main.page.place
         for place in NUMBERED:
             if (
@@ -75,12 +75,12 @@ class Header(Lines):
             action = ACTIONS[f"show_{place}"]
             key = self.app.keymap.key(action.id)
             if place == _PART_OF.get(shown, shown):
-                parts.append(span(f" {key} {action.label} ", ink.CHOSEN))
+                parts.append(span(f" {key} {action.label} ", fmt.CHOSEN))
             else:
                 label = (f"{action.label} ", f"{action.label} ", f"{_SHORT.get(place, action.label)} ", "")[squeeze]
-                gap = "" if squeeze and ink.text_of(parts).endswith(" ") else " "
-                parts += [span(f"{gap}{key} ", ink.ACCENT), span(label)]
-            self._spots.append((ink.width_of(parts), action.id))
+                gap = "" if squeeze and fmt.text_of(parts).endswith(" ") else " "
+                parts += [span(f"{gap}{key} ", fmt.ACCENT), span(label)]
+            self._spots.append((fmt.width_of(parts), action.id))
         return parts
 
     def _count(self, now: float) -> list[tuple[int, Line]]:
@@ -92,12 +92,12 @@ class Header(Lines):
         statuses = Counter(cluster.status for cluster in clusters)
         alarms = [f"! {statuses[each]:,} {each.lower()}" for each in _ALARMING if statuses[each]]
         return [
-            *((1, ink.line(alarm, ink.BAD + ink.BOLD)) for alarm in alarms),
-            (2, ink.line(f"! {idle} idle" if idle else "", ink.WARN + ink.BOLD)),
-            (5, ink.line(f"{len(up):,} up")),
-            (6, ink.line(display.counted(gpus, "GPU") if gpus else "")),
-            (1, ink.line(f"{display.money(spend.hourly_burn(billed))}/h", ink.BOLD)),
-            (3, ink.line(f"{display.money(spend.spent_today(billed, now))} today")),
+            *((1, fmt.line(alarm, fmt.BAD + fmt.BOLD)) for alarm in alarms),
+            (2, fmt.line(f"! {idle} idle" if idle else "", fmt.WARN + fmt.BOLD)),
+            (5, fmt.line(f"{len(up):,} up")),
+            (6, fmt.line(display.counted(gpus, "GPU") if gpus else "")),
+            (1, fmt.line(f"{display.money(spend.hourly_burn(billed))}/h", fmt.BOLD)),
+            (3, fmt.line(f"{display.money(spend.spent_today(billed, now))} today")),
         ]
 
     def on_click(self, event: events.Click) -> None:

@@ -8,8 +8,8 @@ from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 from tui.state.records import AnyJob
-from tui.text import ink, managed_wording, states
-from tui.text.ink import Line
+from tui.text import fmt, managed_wording, states
+from tui.text.fmt import Line
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
 
@@ -25,21 +25,21 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
 
     def duration(job: AnyJob) -> Line:
         if app.records.doubt_about(job):
-            return ink.line("?", ink.MUTED)
+            return fmt.line("?", fmt.MUTED)
         took = job.duration(app.clock())
-        return [] if took is None else ink.line(display.duration(took))
+        return [] if took is None else fmt.line(display.duration(took))
 
     def cost(job: AnyJob) -> Line:
         return states.cost(job.cost(app.clock()))
 
     def age(job: AnyJob) -> Line:
-        return ink.line(display.age(app.clock() - job.submitted_at), ink.MUTED)
+        return fmt.line(display.age(app.clock() - job.submitted_at), fmt.MUTED)
 
     def last_word(job: AnyJob) -> Line:
         if doubt := app.records.doubt_about(job):
             return _last_word(None, doubt)
         if isinstance(job, Job) and job.outputs and job.outputs.status.is_failure:
-            return ink.line(job.outputs.reason[:400], ink.BAD)
+            return fmt.line(job.outputs.reason[:400], fmt.BAD)
         if isinstance(job, Job):
             return _last_word(job, job.reason)
         run = app.records.job_of_attempt(job.attempts[-1]) if job.attempts else None
@@ -48,7 +48,7 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
 
     columns: list[Column[AnyJob]] = [
         Column("CLUSTER", _cluster_cell, lambda job: (job.cluster or "").lower(), least=12, most=28),
-        Column("ID", lambda job: ink.line(job_number(job)), lambda job: job.id, right=True),
+        Column("ID", lambda job: fmt.line(job_number(job)), lambda job: job.id, right=True),
         Column("NAME", _name_cell, _name, "name", least=10, most=28),
         Column("STATUS", status, lambda job: _STATUS_ORDER[job.status], "status"),
         Column("RESOURCES", _resources_cell, gives_way=5, most=24, optional=True),
@@ -85,18 +85,18 @@ def _order(job: AnyJob) -> tuple[int, float, int]:
 
 def _cluster_cell(job: AnyJob) -> Line:
     if isinstance(job, ManagedJob) and not job.cluster:
-        return ink.line(job.pool or "–", ink.MUTED)
-    return ink.line(job.cluster or "")
+        return fmt.line(job.pool or "–", fmt.MUTED)
+    return fmt.line(job.cluster or "")
 
 
 def _resources_cell(job: AnyJob) -> Line:
-    return ink.line(display.per_node(job.num_nodes, job.resources) if isinstance(job, Job) else job.resources)
+    return fmt.line(display.per_node(job.num_nodes, job.resources) if isinstance(job, Job) else job.resources)
 
 
 def _name_cell(job: AnyJob) -> Line:
-    name = ink.line(job.name, ink.BOLD) if job.name else ink.line(job.command)
+    name = fmt.line(job.name, fmt.BOLD) if job.name else fmt.line(job.command)
     if isinstance(job, ManagedJob) and len(job.stages) > 1:
-        name += ink.line(f" {job.stage + 1}/{len(job.stages)}", ink.MUTED)
+        name += fmt.line(f" {job.stage + 1}/{len(job.stages)}", fmt.MUTED)
     return name
 
 
@@ -109,7 +109,7 @@ def _newest_first(job: AnyJob) -> float:
 
 
 def _recoveries_cell(job: AnyJob) -> Line:
-    return [] if isinstance(job, Job) else ink.line(str(job.recoveries), ink.WARN if job.recoveries else ink.MUTED)
+    return [] if isinstance(job, Job) else fmt.line(str(job.recoveries), fmt.WARN if job.recoveries else fmt.MUTED)
 
 
 def _most_recoveries(job: AnyJob) -> int:
@@ -123,4 +123,4 @@ def _words(job: AnyJob) -> str:
 
 def _last_word(job: Job | None, reason: str) -> Line:
     said = job.last_line if job and job.status is not JobStatus.PENDING else ""
-    return ink.line((said or reason)[:400], ink.MUTED)
+    return fmt.line((said or reason)[:400], fmt.MUTED)

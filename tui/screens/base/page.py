@@ -14,11 +14,11 @@ from skytui.model.workspace import Owned
 from tui.action_context import ActionContext
 from tui.screens.base.detail import Detail, TabSpec
 from tui.screens.base.list_actions import ListActions
-from tui.screens.base.moving import Moving
+from tui.screens.base.navigation import Moving
 from tui.state.list_filter import USER
 from tui.state.records import Record
-from tui.text import ink
-from tui.text.ink import Line
+from tui.text import fmt
+from tui.text.fmt import Line
 from tui.widgets.lines import Movable
 from tui.widgets.pane import Labels, Pane
 from tui.widgets.rows import Row, Rows
@@ -41,12 +41,12 @@ class ListPane(Pane):
         notes = [
             labels.note,
             self._note_on_scope(rows),
-            ink.line(f"{len(rows.marks)} marked" if rows.marks else "", ink.MARK),
-            ink.line(f"/{rows.filter}" if rows.filter else "", ink.WARN),
+            fmt.line(f"{len(rows.marks)} marked" if rows.marks else "", fmt.MARK),
+            fmt.line(f"/{rows.filter}" if rows.filter else "", fmt.WARN),
         ]
         filtered = f" (of {rows.count:,})" if len(rows.shown) < rows.count else ""
         position = f"{rows.index + 1:,} of {len(rows.shown):,}{filtered}" if rows.shown else ""
-        self.label(replace(labels, note=ink.join(notes, " · "), footnote=ink.line(position, ink.MUTED), active=active))
+        self.label(replace(labels, note=fmt.join(notes, " · "), footnote=fmt.line(position, fmt.MUTED), active=active))
 
     def _note_on_scope(self, rows: Rows[Any]) -> Line:
         if rows.count == len(rows.all):
@@ -224,9 +224,9 @@ class Page(Widget, Moving, Generic[Row]):
             hints = (app.engine.outage.reason, "skytui keeps trying.")
         elif not app.engine.connected:
             headline, hints = "Starting the engine…", ()
-        lines = [ink.line(headline, ink.BOLD), []]
-        lines += [parts for hint in hints for parts in ink.wrap(hint, width - 6)]
-        return [ink.centre(parts, width) for parts in lines]
+        lines = [fmt.line(headline, fmt.BOLD), []]
+        lines += [parts for hint in hints for parts in fmt.wrap(hint, width - 6)]
+        return [fmt.centre(parts, width) for parts in lines]
 
     def switch_table(self, table: Table[Any]) -> None:
         self.table.display = False

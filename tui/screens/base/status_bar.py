@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 from textual import events
 
 from tui.actions import Action
-from tui.text import ink
-from tui.text.ink import Line, span
+from tui.text import fmt
+from tui.text.fmt import Line, span
 from tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
     from tui.screens.base.screen import BaseScreen
 
-NOTICE_LOOKS = {"info": ("·", ink.TEXT), "good": ("✓", ink.GOOD), "warning": ("!", ink.WARN), "error": ("✗", ink.BAD)}
+NOTICE_LOOKS = {"info": ("·", fmt.TEXT), "good": ("✓", fmt.GOOD), "warning": ("!", fmt.WARN), "error": ("✗", fmt.BAD)}
 _LONGEST_NOTICE = 2  # Lines.
 
 
@@ -30,8 +30,8 @@ class StatusBar(Lines):
             return [[]]
         symbol, style = NOTICE_LOOKS[notice.tone]
         others = f" (+{app.notices.hidden}: {app.keymap.key('notices')})" if app.notices.hidden else ""
-        lines = ink.wrap(" ".join(notice.text.split("\n")) + others, width - 1, style, ink.line(f" {symbol} ", style))
-        return ink.abridge(lines, _LONGEST_NOTICE, width, app.keymap.key("notices"))
+        lines = fmt.wrap(" ".join(notice.text.split("\n")) + others, width - 1, style, fmt.line(f" {symbol} ", style))
+        return fmt.abridge(lines, _LONGEST_NOTICE, width, app.keymap.key("notices"))
 
     def _keys(self, width: int) -> Line:
         keymap, action_context = self._front.app.keymap, self._front.action_context()
@@ -40,15 +40,15 @@ class StatusBar(Lines):
         words = [(keymap.key(action.id), self._front.label_of(action)) for action in actions]
         if self._footer[0] != (words, width):
             hints = {
-                action.id: [span(key, ink.HEADING), span(f" {label}")]
+                action.id: [span(key, fmt.HEADING), span(f" {label}")]
                 for action, (key, label) in zip(actions, words, strict=True)
             }
             for action in sorted(actions, key=lambda action: (not (reading and action.changes), -action.footer)):
-                if sum(ink.width_of(hint) + 2 for hint in hints.values()) > width:
+                if sum(fmt.width_of(hint) + 2 for hint in hints.values()) > width:
                     del hints[action.id]
                     actions.remove(action)
-            self._spots = [(ink.width_of(hints[action.id]) + 2, action) for action in actions]
-            self._footer = ((words, width), [span(" "), *ink.join(hints.values(), "  ")])
+            self._spots = [(fmt.width_of(hints[action.id]) + 2, action) for action in actions]
+            self._footer = ((words, width), [span(" "), *fmt.join(hints.values(), "  ")])
         return self._footer[1]
 
     def on_click(self, event: events.Click) -> None:

@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from core.agent.metrics import gauges, gpus, metrics
-from skytui.model.metrics import Sample
+from skytui.model.cluster import Sample
 from tests.support.nvidia_smi import install_nvidia_smi, runs_of
 from tests.support.waiting import until
 
