@@ -1,8 +1,9 @@
 """Widgets that draw lines of text, and repaint only those that changed."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from itertools import zip_longest
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol, cast
 
 from rich.style import Style
 from textual import events
@@ -13,12 +14,17 @@ from textual.widget import Widget
 
 from tui.text.fmt import TEXT, Line
 
-if TYPE_CHECKING:
-    from tui.window import Window
-
 WHEEL_LINES = 3
 _KEPT_STRIPS = 200
 _BLANK: Line = []
+
+
+class Host(Protocol):
+    """What widgets need of the app."""
+
+    clock: Callable[[], float]
+
+    def surviving(self) -> AbstractContextManager[None]: ...
 
 
 class Movable(Protocol):
@@ -67,18 +73,20 @@ class Painter(Widget):
 class Canvas(Painter):
     """Subclasses say in `visible_lines` what to show, and call `redraw` whenever that may have changed."""
 
-    app: "Window"
-
     def __init__(self, *, classes: str | None = None) -> None:
         super().__init__(classes=classes)
         self._painted: list[Line] | None = None
+
+    @property
+    def host(self) -> Host:
+        return cast(Host, self.app)
 
     def visible_lines(self) -> list[Line]:
         raise NotImplementedError
 
     def _guarded(self, draw: Callable[[], list[Line]]) -> list[Line]:
         """Textual ends the app over an error in painting. Here it leaves one widget blank, and a notice."""
-        with self.app.surviving():
+        with self.host.surviving():
             return draw()
         return []
 

@@ -125,7 +125,7 @@ class Table(Canvas, Generic[Row]):
         in_view = [max(widths) for widths in zip(*map(self._widths.__getitem__, keys), strict=True)]
         self._needed = list(map(max, self._needed, in_view))
         self._lately = list(map(max, self._lately, in_view))
-        now = self.app.clock()
+        now = self.host.clock()
         if len(keys) == self.rows.count and now - self._shrunk_at > _HOLD:  # Rows out of view may need the room.
             self._needed, self._lately, self._shrunk_at = self._lately, in_view, now
         return in_view

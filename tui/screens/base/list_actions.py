@@ -1,17 +1,20 @@
 """What keys do to the rows of whichever list is in view."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tui.widgets.table import Table
 
+if TYPE_CHECKING:
+    from tui.window import Window
+
 
 class ListActions:
-    def __init__(self, table: Table[Any]) -> None:
-        self._table, self._rows = table, table.rows
+    def __init__(self, app: "Window", table: Table[Any]) -> None:
+        self._app, self._table, self._rows = app, table, table.rows
 
     async def do_filter(self) -> None:
         hint = "words that rows must have; !word leaves out"
-        await self._table.app.main.ask(self._rows.filter, hint, self._rows.set_filter, as_typed=True)
+        await self._app.main.ask(self._rows.filter, hint, self._rows.set_filter, as_typed=True)
 
     def do_mark(self) -> None:
         rows = self._rows
@@ -41,4 +44,4 @@ class ListActions:
         if column := next((column for column in self._table.columns if column.sorts == meaning), None):
             self._table.sort_by(column)
         else:
-            self._table.app.say(f"This list has no {meaning} to sort by.", "warning")
+            self._app.say(f"This list has no {meaning} to sort by.", "warning")

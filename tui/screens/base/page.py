@@ -60,9 +60,6 @@ class ListPane(Pane):
         return self._out_of_scope[1]
 
 
-if TYPE_CHECKING:
-    from tui.window import Window
-
 _SETTLE = 0.08  # Seconds for which the cursor rests before the details follow it.
 _FRAME_AND_HEADER = 3
 
@@ -314,5 +311,5 @@ class Page(Widget, Moving, Generic[Row]):
 
     def actors(self) -> Iterator[object]:
         yield self
-        yield ListActions(self.table)
+        yield ListActions(self.app, self.table)
         yield self.detail.tab
