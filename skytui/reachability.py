@@ -11,7 +11,7 @@ UNKNOWN = "UNKNOWN"
 _ON_A_NODE = (JobStatus.SETTING_UP, JobStatus.RUNNING)
 
 
-def doubt_about(job: Job | ManagedJob, clusters: Mapping[str, Cluster]) -> str:
+def why_unknown(job: Job | ManagedJob, clusters: Mapping[str, Cluster]) -> str:
     """Return why the job's state is unknown, or an empty string. `clusters` are by id."""
     if isinstance(job, Job):
         cluster = None if job.status.ended else clusters.get(job.cluster_id)

@@ -54,14 +54,14 @@ def line(check: Check) -> str:
     return f"{MARKS[check.result]} {check.name:<{NAME_WIDTH}} {took(check, 0):>6}  {check.detail}".rstrip()
 
 
-def verdict(trial: Trial) -> str:
+def outcome(trial: Trial) -> str:
     warnings = sum(check.result == "warning" for check in trial.checks)
-    outcome = f"Failed ({', '.join(trial.failed)})" if trial.failed else "Cancelled" if trial.cancelled else "Passed"
-    outcome += f" with {display.counted(warnings, 'warning')}" * bool(warnings and trial.passed)
+    result = f"Failed ({', '.join(trial.failed)})" if trial.failed else "Cancelled" if trial.cancelled else "Passed"
+    result += f" with {display.counted(warnings, 'warning')}" * bool(warnings and trial.passed)
     cost = f", at an estimated cost of {display.money(trial.cost)}" if trial.cost else ""
-    return f"{outcome} after {display.duration((trial.ended_at or 0) - trial.started_at)}{cost}."
+    return f"{result} after {display.duration((trial.ended_at or 0) - trial.started_at)}{cost}."
 
 
 def report(trial: Trial) -> str:
     notes = [f"Note: {note}" for note in trial.notes]
-    return "\n".join([*heading(trial), *map(line, trial.checks), *notes, verdict(trial)])
+    return "\n".join([*heading(trial), *map(line, trial.checks), *notes, outcome(trial)])

@@ -54,24 +54,24 @@ def always(_: ActionContext) -> str:
 
 
 def when(holds: Callable[[ActionContext], object], otherwise: str) -> Rule:
-    return lambda action_context: "" if holds(action_context) else otherwise
+    return lambda context: "" if holds(context) else otherwise
 
 
 def for_any_cluster(why_not: Callable[[Cluster], str]) -> Rule:
     """A bulk action applies if it does to one of its targets, and leaves out the rest."""
 
-    def rule(action_context: ActionContext) -> str:
-        reasons = [why_not(cluster) for cluster in action_context.clusters]
+    def rule(context: ActionContext) -> str:
+        reasons = [why_not(cluster) for cluster in context.clusters]
         return (reasons[0] if all(reasons) else "") if reasons else _NO_CLUSTER
 
     return rule
 
 
 def for_the_cluster(why_not: Callable[[Cluster], str]) -> Rule:
-    def rule(action_context: ActionContext) -> str:
-        if action_context.cluster:
-            return why_not(action_context.cluster)
-        return f"Job M{action_context.managed.id} has no machines." if action_context.managed else _NO_CLUSTER
+    def rule(context: ActionContext) -> str:
+        if context.cluster:
+            return why_not(context.cluster)
+        return f"Job M{context.managed.id} has no machines." if context.managed else _NO_CLUSTER
 
     return rule
 
@@ -133,47 +133,39 @@ def has_no_task(cluster: Cluster) -> str:
     return "" if cluster.launch_id else f"The task of {cluster.name} is not known."
 
 
-def cannot_mark(action_context: ActionContext) -> str:
-    if not action_context.has_row:
+def cannot_mark(context: ActionContext) -> str:
+    if not context.has_row:
         return "Nothing is selected."
-    return "" if action_context.can_mark else "On this screen, only this home's orphans can be marked."
+    return "" if context.can_mark else "On this screen, only this home's orphans can be marked."
 
 
-def cannot_delete_volume(action_context: ActionContext) -> str:
-    reasons = [why_undeletable(volume) for volume in action_context.volumes]
+def cannot_delete_volume(context: ActionContext) -> str:
+    reasons = [why_undeletable(volume) for volume in context.volumes]
     return (reasons[0] if all(reasons) else "") if reasons else "No volume is selected."
 
 
-def has_no_outputs(action_context: ActionContext) -> str:
+def has_no_outputs(context: ActionContext) -> str:
     """While its cluster is up, files are downloaded from there instead."""
-    job = action_context.managed
-    if not job and len(action_context.jobs) == 1 and isinstance(plain := action_context.jobs[0], Job) and plain.outputs:
+    job = context.managed
+    if not job and len(context.jobs) == 1 and isinstance(plain := context.jobs[0], Job) and plain.outputs:
         return "" if plain.outputs.place and plain.status.ended else f"No output of job {plain.id} has arrived."
     if not (job and job.output_folder):
         return "Only a job that names outputs, and has written them, has any."
     if not job.status.ended:
         return f"The outputs of job M{job.id} are downloaded when it ends."
-    kept = action_context.cluster and action_context.cluster.status is ClusterStatus.UP and not job.pool
+    kept = context.cluster and context.cluster.status is ClusterStatus.UP and not job.pool
     return f"The cluster of job M{job.id} is still up; its Overview says where the outputs are." if kept else ""
 
 
-def pool_is_closed(action_context: ActionContext) -> str:
-    if action_context.pool is None:
+def pool_is_closed(context: ActionContext) -> str:
+    if context.pool is None:
         return "No pool is selected."
-    return (
-        f"Pool {action_context.pool.name} is being torn down."
-        if action_context.pool.status is PoolStatus.ENDING
-        else ""
-    )
+    return f"Pool {context.pool.name} is being torn down." if context.pool.status is PoolStatus.ENDING else ""
 
 
-def cannot_cancel(action_context: ActionContext) -> str:
-    if not action_context.jobs:
+def cannot_cancel(context: ActionContext) -> str:
+    if not context.jobs:
         return "No job is selected."
-    if any(not job.status.ended for job in action_context.jobs):
+    if any(not job.status.ended for job in context.jobs):
         return ""
-    return (
-        f"Job {action_context.jobs[0].id} has ended."
-        if len(action_context.jobs) == 1
-        else "The marked jobs have ended."
-    )
+    return f"Job {context.jobs[0].id} has ended." if len(context.jobs) == 1 else "The marked jobs have ended."

@@ -21,9 +21,9 @@ class Conflicts:
         """Ask about this operation's job at once if it has to wait, unless the user has moved on by then."""
         self._submitted = (operation.id, self._app.keyboard.presses)
         self._told.discard(operation.id)
-        self.hear(job for job in self._app.records.open_jobs(operation.cluster_id) if job.operation_id == operation.id)
+        self.check(job for job in self._app.records.open_jobs(operation.cluster_id) if job.operation_id == operation.id)
 
-    def hear(self, jobs: Iterable[Job]) -> None:
+    def check(self, jobs: Iterable[Job]) -> None:
         app = self._app
         for job in jobs:
             if not app.records.is_blocked(job) or job.operation_id in self._told or not app.list_filter.concerns(job):

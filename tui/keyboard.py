@@ -42,17 +42,17 @@ class Keyboard:
             await app.run_action(editing.binding.action, editing.node)
         elif hint := app.keymap.elsewhere(key, app.action_context()):
             app.say(hint, "warning")
-            app.front.acted()
+            app.front_screen.acted()
         return True
 
     async def perform(self, action: Action) -> None:
         app = self._app
-        with app.surviving():
+        with app.reporting_errors():
             if app.screen is app.main and (action.in_palette or app.main.page.in_detail):
                 await app.main.page.catch_up()
             if reason := app.keymap.why_not(action, app.action_context()):
                 app.say(reason, "warning")
-            elif inspect.isawaitable(result := app.front.handler(action.id)()):
+            elif inspect.isawaitable(result := app.front_screen.handler(action.id)()):
                 await result
-            if app.is_running and app.front.ready:
-                app.front.acted()
+            if app.is_running and app.front_screen.ready:
+                app.front_screen.acted()

@@ -12,22 +12,22 @@ _NAMED = "enter|escape|tab|space|backspace|delete|insert|home|end|pageup|pagedow
 _KEY = re.compile(rf"\S|(?:(?:ctrl|alt|shift)\+)*(?:{_NAMED})|(?:ctrl|alt)\+[a-z]")
 _SHORT = {"escape": "esc", "up": "↑", "down": "↓", "left": "←", "right": "→", "pageup": "pgup", "pagedown": "pgdn"}
 _SENT_AS = {"ctrl+h": "backspace", "ctrl+i": "tab", "ctrl+m": "enter"}
-_WAYS_OUT = ("quit", "close")
+_EXITS = ("quit", "close")
 _IN_FIELDS = {action.id for action in ACTIONS.values() if {*FORM, *PORTS} & {*action.places}}
-_MENDING = ("edit_config", "discard_edit")
+_CONFIG_EDITS = ("edit_config", "discard_edit")
 READ_ONLY = "The app is read-only."
 
 
 class Keymap:
     def __init__(
-        self, remapped: Mapping[str, str] | None = None, *, read_only: bool = False, until_mended: bool = False
+        self, remapped: Mapping[str, str] | None = None, *, read_only: bool = False, config_unreadable: bool = False
     ) -> None:
         """With any problem in `remapped`, all keys keep their defaults.
 
         `until_mended` is read-only too, but for editing the config.
         """
-        self.read_only = read_only or until_mended
-        self._may_mend = until_mended and not read_only
+        self.read_only = read_only or config_unreadable
+        self._may_edit_config = config_unreadable and not read_only
         self.keys = {action.id: _split(action.keys) for action in ACTIONS.values()}
         wanted = {name: _split(keys) for name, keys in (remapped or {}).items()}
         taken = {key for keys in wanted.values() for key in keys}
@@ -37,46 +37,44 @@ class Keymap:
             self.keys |= wanted
         self._by_key = _by_key(self.keys)
 
-    def find(self, key: str, action_context: ActionContext) -> Action | None:
+    def find(self, key: str, context: ActionContext) -> Action | None:
         """The action that a key means here, whether or not it applies."""
-        here = [action for action in self._by_key.get(key, ()) if _belongs(action, action_context)]
-        return min(
-            here, key=lambda action: not action.borrows or 2 * bool(action.why_not(action_context)), default=None
-        )
+        here = [action for action in self._by_key.get(key, ()) if _belongs(action, context)]
+        return min(here, key=lambda action: not action.borrows or 2 * bool(action.why_not(context)), default=None)
 
-    def elsewhere(self, key: str, action_context: ActionContext) -> str:
+    def elsewhere(self, key: str, context: ActionContext) -> str:
         """Where a key that means nothing on this screen does mean something."""
         actions = [action for action in self._by_key.get(key, ()) if action.in_palette and action.places[0] in SCREENS]
-        if not actions or action_context.place not in SCREENS:
+        if not actions or context.place not in SCREENS:
             return ""
-        action = min(actions, key=lambda action: action_context.place not in action.places)
-        if action_context.place in action.places:
+        action = min(actions, key=lambda action: context.place not in action.places)
+        if context.place in action.places:
             where = f"in the {action.focus} pane. {self.press('switch_pane')} to go there"
         else:
             where = "on " + " and ".join(place.title() for place in action.places[:2])
         return f"{_short(key)} ({action.label}) works {where}."
 
-    def why_not(self, action: Action, action_context: ActionContext) -> str:
+    def why_not(self, action: Action, context: ActionContext) -> str:
         if not self.disables(action):
-            return action.why_not(action_context)
-        if self._may_mend:
-            return f"The app is read-only until the config is mended. {self.press('show_config')}."
+            return action.why_not(context)
+        if self._may_edit_config:
+            return f"The app is read-only until the config is fixed. {self.press('show_config')}."
         return READ_ONLY
 
     def disables(self, action: Action) -> bool:
-        return self.read_only and action.changes and not (self._may_mend and action.id in _MENDING)
+        return self.read_only and action.changes and not (self._may_edit_config and action.id in _CONFIG_EDITS)
 
-    def available(self, action_context: ActionContext) -> list[Action]:
-        return [action for action in ACTIONS.values() if _belongs(action, action_context)]
+    def available(self, context: ActionContext) -> list[Action]:
+        return [action for action in ACTIONS.values() if _belongs(action, context)]
 
-    def for_footer(self, action_context: ActionContext) -> list[Action]:
+    def for_footer(self, context: ActionContext) -> list[Action]:
         return [
             action
-            for action in self.available(action_context)
+            for action in self.available(context)
             if action.footer
             and self.keys[action.id]
-            and self.find(self.keys[action.id][0], action_context) is action
-            and not self.why_not(action, action_context)
+            and self.find(self.keys[action.id][0], context) is action
+            and not self.why_not(action, context)
         ]
 
     def key(self, action_id: str) -> str:
@@ -92,8 +90,8 @@ class Keymap:
         return f"Press {key}" if key else f'Choose "{ACTIONS[action_id].help}" in the palette'
 
 
-def _belongs(action: Action, action_context: ActionContext) -> bool:
-    return action_context.place in action.places and action.focus in ("", action_context.focus)
+def _belongs(action: Action, context: ActionContext) -> bool:
+    return context.place in action.places and action.focus in ("", context.focus)
 
 
 def _short(key: str) -> str:
@@ -122,7 +120,7 @@ def _misspellings(wanted: Mapping[str, tuple[str, ...]]) -> list[str]:
             near = get_close_matches(name, ACTIONS, n=1)
             fix = f"Did you mean '{near[0]}'?" if near else "docs/keys.md lists the ids."
             problems.append(f"app.keys: there is no action '{name}'. {fix}")
-        elif name in _WAYS_OUT and not keys:
+        elif name in _EXITS and not keys:
             problems.append(f"app.keys.{name}: this action needs a key.")
         for key in keys:
             if name in _IN_FIELDS and (len(key) == 1 or key == "space"):

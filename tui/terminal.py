@@ -27,7 +27,7 @@ async def shell(app: "Window", ssh: Sequence[str], name: str) -> None:
     # OpenSSH's complaints go to a file, since the app covers the screen as soon as it ends.
     with tempfile.NamedTemporaryFile("r", errors="replace", prefix="skytui-ssh-") as complaints:
         greeting = f"Opening a shell on {one_line(name)}. Leave it with exit or Ctrl-D to return to skytui."
-        status = await hand_over(app, [ssh[0], "-E", complaints.name, *ssh[1:]], greeting)
+        status = await run_in_foreground(app, [ssh[0], "-E", complaints.name, *ssh[1:]], greeting)
         said = complaints.read().strip().splitlines()
     if status == _SSH_FAILED and said:
         raise SkytuiError(f"The shell on {name} ended: {' '.join(said[-2:])}")
@@ -40,11 +40,11 @@ async def edit(app: "Window", path: Path) -> None:
         words = shlex.split(editor)
     except ValueError as error:
         raise SkytuiError(f"Cannot read the editor's command, {editor}: {error}.", fix="Correct $EDITOR.") from error
-    if status := await hand_over(app, [*words, str(path)], fix="Set $EDITOR to an editor that is installed."):
+    if status := await run_in_foreground(app, [*words, str(path)], fix="Set $EDITOR to an editor that is installed."):
         raise SkytuiError(f"The editor exited with status {status}.", fix=f"What it saved is in {path}.")
 
 
-async def hand_over(app: "Window", command: Sequence[str], greeting: str = "", fix: str = "Install it.") -> int:
+async def run_in_foreground(app: "Window", command: Sequence[str], greeting: str = "", fix: str = "Install it.") -> int:
     """Run it in the foreground, and return its exit status. The app goes on taking in changes meanwhile."""
     if app.suspended:
         return 0

@@ -76,21 +76,21 @@ class Window(ThemedApp, inherit_bindings=False):
 
     def _load_preferences(self) -> None:
         self.preferences = load_preferences(self.client, read_only=self._asked_read_only)
-        self.notices.lift("config")
+        self.notices.clear("config")
         if self.preferences.problems:
             effect = ", so the app is read-only" if self.preferences.unreadable else ""
             text = f"The config has mistakes{effect}. {self.keymap.press('show_config')} to see them."
-            self.notices.standing["config"] = Notice(text, "warning")
+            self.notices.persistent["config"] = Notice(text, "warning")
         elif self.preferences.config.untrusted:
             text = f".sky.yaml needs your trust. {self.keymap.press('show_config')} to see why."
-            self.notices.standing["config"] = Notice(text, "warning")
+            self.notices.persistent["config"] = Notice(text, "warning")
 
     @property
     def keymap(self) -> Keymap:
         return self.preferences.keymap
 
     @property
-    def front(self) -> BaseScreen:
+    def front_screen(self) -> BaseScreen:
         return cast(BaseScreen, self.screen)
 
     def get_default_screen(self) -> Screen[None]:
@@ -107,7 +107,7 @@ class Window(ThemedApp, inherit_bindings=False):
         self.client.logins.ask = Logins(self).ask
         if self.client.remote:
             self.client.remote.link.notify = lambda text: self.call_later(self.say, text)
-        with self.surviving():
+        with self.reporting_errors():
             self.engine.take_first()
             self.redraw()
         self.call_after_refresh(self._listen)
@@ -119,7 +119,7 @@ class Window(ThemedApp, inherit_bindings=False):
 
     def _tick(self) -> None:
         if self.preferences.unreadable and not self.suspended:  # It may have been mended in another terminal.
-            with self.surviving():
+            with self.reporting_errors():
                 self.read_preferences()
         self.redraw()
 
@@ -130,13 +130,13 @@ class Window(ThemedApp, inherit_bindings=False):
     def redraw(self) -> None:
         """Bring what is in view up to date. Only lines that differ are painted."""
         if not self.suspended and self.is_running:
-            with self.surviving():
+            with self.reporting_errors():
                 for screen in self.screen_stack:
                     if cast(BaseScreen, screen).ready:
                         cast(BaseScreen, screen).redraw()
 
     def action_context(self) -> ActionContext:
-        return self.front.action_context()
+        return self.front_screen.action_context()
 
     async def on_event(self, event: events.Event) -> None:
         # Here, not in bindings, so that each key finds the screen as the key before it left it.
@@ -147,7 +147,7 @@ class Window(ThemedApp, inherit_bindings=False):
 
     def spawn(self, work: Coroutine[Any, Any, object]) -> None:
         async def guarded() -> None:
-            with self.surviving():
+            with self.reporting_errors():
                 await work
             self.redraw()
 
@@ -162,7 +162,7 @@ class Window(ThemedApp, inherit_bindings=False):
         self.spawn(work())
 
     @contextlib.contextmanager
-    def surviving(self) -> Iterator[None]:
+    def reporting_errors(self) -> Iterator[None]:
         """An error becomes a notice."""
         try:
             yield

@@ -130,7 +130,7 @@ class Trust:
             return
         from skytui.files import uploads
 
-        for upload in uploads.with_fillings(uploads.anchored(task, self._caller()), mounts=mounts):
+        for upload in uploads.with_bucket_sources(uploads.anchored(task, self._caller()), mounts=mounts):
             uploads.refuse_own_secrets(upload.source, self._home)
             yield from self.pending_link(upload.source)
 

@@ -124,7 +124,7 @@ class _Layer:
         def parse(text: str) -> str:
             try:
                 return fields.parse_choice("kubernetes" if text.lower() == "k8s" else text, CLOUDS + STORAGE_CLOUDS)
-            except fields.Unfit as error:
+            except fields.InvalidValue as error:
                 if self.strict:
                     raise
                 self.report.note(node.place, f"allowed_clouds: {self.report.quote(text)} is not known.", error.fix)

@@ -44,7 +44,10 @@ def load_config(home: Home, caller: Caller, task_config: Mapping[str, Any] | Non
     given: dict[Key, Given] = {}
     for layer in _own_files(home, caller, report):
         _lay_over(given, layer)
-    project, task = _project(caller, report), _foreign(from_data(task_config or {}, Place(TASK)), report, is_task=True)
+    project, task = (
+        _project(caller, report),
+        _untrusted_layer(from_data(task_config or {}, Place(TASK)), report, is_task=True),
+    )
     flags = [
         read_layer(sources.read_flag(each, caller, report), report, strict=True) for each in caller.config_overrides
     ]
@@ -52,7 +55,7 @@ def load_config(home: Home, caller: Caller, task_config: Mapping[str, Any] | Non
     withheld = {key: msgspec.structs.replace(project.pop(key), effect=Effect.UNTRUSTED) for key in of_project}
     _lay_over(given, project)
     of_task = _review(task, given, flags, home, caller, is_task=True)
-    given |= _standing_in(caller, report)
+    given |= _remembered_layer(caller, report)
     for layer in ({key: each for key, each in task.items() if key not in of_task}, *flags):
         _lay_over(given, layer)
     notes = report.finish()
@@ -83,7 +86,7 @@ def load_config(home: Home, caller: Caller, task_config: Mapping[str, Any] | Non
 
 def settings_without_files(caller: Caller) -> Settings:
     """For when they cannot be read: the defaults, in the accounts of the caller's workspace."""
-    given = {key: each for key, each in _standing_in(caller, Report()).items() if each.value is not None}
+    given = {key: each for key, each in _remembered_layer(caller, Report()).items() if each.value is not None}
     if caller.workspace:
         _lay_over(given, workspaces.settings_of(given, caller.workspace.name))
     return _settings(given)
@@ -111,13 +114,13 @@ def _own_files(home: Home, caller: Caller, report: Report) -> Iterator[dict[Key,
 
 def _project(caller: Caller, report: Report) -> dict[Key, Given]:
     if PROJECT_FILE in caller.config_files:
-        return _foreign(sources.read_flag(PROJECT_FILE, caller, report), report, is_task=False)
+        return _untrusted_layer(sources.read_flag(PROJECT_FILE, caller, report), report, is_task=False)
     if os.path.exists(path := os.path.join(caller.cwd, PROJECT_FILE)):
-        return _foreign(sources.read_file(path, report), report, is_task=False)
+        return _untrusted_layer(sources.read_file(path, report), report, is_task=False)
     return {}
 
 
-def _foreign(node: Node, report: Report, *, is_task: bool) -> dict[Key, Given]:
+def _untrusted_layer(node: Node, report: Report, *, is_task: bool) -> dict[Key, Given]:
     layer = read_layer(node, report, strict=False)
     trust.refuse_untrusted(layer, report, is_task=is_task)
     return layer
@@ -145,7 +148,7 @@ def _review(
     return dict(trust.review(in_effect, own, caller, is_task=is_task))
 
 
-def _standing_in(caller: Caller, report: Report) -> dict[Key, Given]:
+def _remembered_layer(caller: Caller, report: Report) -> dict[Key, Given]:
     """What the files said earlier, and still holds for this caller."""
     if caller.workspace:
         return read_layer(from_data(caller.workspace.layer, Place(workspaces.AT_LAUNCH)), report, strict=False)

@@ -124,19 +124,19 @@ def _is_user(text: str) -> bool:
 
 def _parse_user(text: str) -> str | None:
     if text and not _is_user(text):
-        raise fields.Unfit("is not a user name")
+        raise fields.InvalidValue("is not a user name")
     return text or None
 
 
 def _parse_folder(text: str) -> str:
     if not text.startswith("/") or not text.isprintable() or ":" in text or "$" in text:
-        raise fields.Unfit("is not an absolute path without ':' or variables, such as /scratch")
+        raise fields.InvalidValue("is not an absolute path without ':' or variables, such as /scratch")
     return os.path.normpath(text)
 
 
 def _parse_address(text: str) -> str:
     if not _ADDRESS.fullmatch(text.strip()):
-        raise fields.Unfit("is not one address or host name")
+        raise fields.InvalidValue("is not one address or host name")
     return text.strip()
 
 

@@ -28,8 +28,18 @@ _STORES = tuple(
 _NODES = "/.skytui-node"  # It holds a cluster's key, but also workdirs, from which a job may launch.
 _PUBLIC = (".pub", "/known_hosts", "/authorized_keys", "/.ssh/config")
 # Files whose names suggest a secret are read to tell. Of the others only a few are, so a large dataset costs no more.
-_TELLING = ("kubeconfig", "secret", "secrets", "credential", "credentials", "creds", "token", "api_key", "api_keys")
-_ENDINGS = (*_TELLING, "key", "ed25519", ".pem", ".ppk", "env", "rc", "sa", "account")
+_SECRET_WORDS = (
+    "kubeconfig",
+    "secret",
+    "secrets",
+    "credential",
+    "credentials",
+    "creds",
+    "token",
+    "api_key",
+    "api_keys",
+)
+_ENDINGS = (*_SECRET_WORDS, "key", "ed25519", ".pem", ".ppk", "env", "rc", "sa", "account")
 _SSH_KEYS = ("id_rsa", "id_ed", "id_ec")
 _TEXT_FORMATS = frozenset({"json", "yaml", "yml", "toml", "txt", "ini", "cfg", "conf"})
 _GOOGLE_KEY = re.compile(r"(?<!-[0-9a-f]{4})-[0-9a-f]{12}\.json\Z")  # PROJECT-0123456789ab.json, and not a UUID.
@@ -89,8 +99,8 @@ def find(root: str, entries: Sequence[Entry]) -> list[str]:
         if lookup.is_asked_for(entry) or (status is GitStatus.TRACKED and entry.path not in own):
             continue
         # A .skyignore replaces git's rules, but what the user keeps out of git under such a name is a secret.
-        is_telling = _stem(name).endswith(_TELLING) or _VARIABLES.fullmatch(name)
-        if is_store or (is_telling and status is GitStatus.IGNORED) or _holds_a_secret(locate(root, entry.path)):
+        has_secret_name = _stem(name).endswith(_SECRET_WORDS) or _VARIABLES.fullmatch(name)
+        if is_store or (has_secret_name and status is GitStatus.IGNORED) or _holds_a_secret(locate(root, entry.path)):
             found.append(entry.path)
             inside = f"{entry.path}/"
     return found

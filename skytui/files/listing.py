@@ -33,9 +33,9 @@ class _Scope(NamedTuple):
         if self.excluded and not by_name_only:
             return True
         for start, rules in self.rules:
-            verdict = (rules.by_name if by_name_only else rules).ignores(path[start:], name, is_folder)
-            if verdict is not None:
-                return verdict
+            ignored = (rules.by_name if by_name_only else rules).ignores(path[start:], name, is_folder)
+            if ignored is not None:
+                return ignored
         return False
 
     def tracks(self, name: bytes) -> bool:

@@ -86,7 +86,7 @@ def uploads(task: Task, *, mounts: bool = True) -> Iterator[Upload]:
             yield Upload(target, source, target)
 
 
-def with_fillings(task: Task, *, mounts: bool) -> Iterator[Upload]:
+def with_bucket_sources(task: Task, *, mounts: bool) -> Iterator[Upload]:
     """Also what goes into buckets."""
     yield from uploads(task, mounts=mounts)
     for target, bucket in task.buckets.items() if mounts else ():
@@ -100,7 +100,7 @@ def local_sources(bucket: Bucket) -> tuple[str, ...]:
 
 def check_exist(task: Task, *, mounts: bool) -> None:
     problems = []
-    for upload in with_fillings(task, mounts=mounts):
+    for upload in with_bucket_sources(task, mounts=mounts):
         if upload.label == "workdir" and not os.path.isdir(upload.source):
             problem = f"The workdir {upload.source} is not a folder."
         elif not os.path.isdir(upload.source) and not os.path.isfile(upload.source):
@@ -162,13 +162,13 @@ def _without(entries: list[Entry], paths: list[str]) -> list[Entry]:
 
 def named_credentials(task: Task, *, mounts: bool = True) -> list[Upload]:
     """Return the uploads of an anchored task whose source is itself a credential, or leads to one."""
-    sent = with_fillings(task, mounts=mounts)
+    sent = with_bucket_sources(task, mounts=mounts)
     return [each for each in sent if any(map(credentials.is_credential, {each.source, os.path.realpath(each.source)}))]
 
 
 def measure(task: Task, home: Home) -> UploadSize:
     check_exist(task, mounts=True)
-    listings = [listing(upload.source, home) for upload in with_fillings(task, mounts=True)]
+    listings = [listing(upload.source, home) for upload in with_bucket_sources(task, mounts=True)]
     files = [entry for each in listings for entry in each.entries if entry.kind != "dir"]
     left_out = tuple(path for each in listings for path in each.left_out)
     return UploadSize(files=len(files), bytes=sum(entry.size for entry in files), left_out=left_out)

@@ -51,13 +51,13 @@ Enforcer = Literal["node", "provider", "node, then engine", "engine"]
 # What stopped or ended a cluster. "unknown": a timer may have, and the provider no longer says.
 Cause = Literal["user", "timer", "provider", "unknown"]
 # Who turned a rented node off, as far as its provider can tell. The guest is the node's own operating system.
-Culprit = Literal["preemption", "other", "guest or preemption", "guest or host", "guest"]
+ShutdownCause = Literal["preemption", "other", "guest or preemption", "guest or host", "guest"]
 
 
 class Shutdown(Struct, frozen=True, kw_only=True):
     """Describes how a node went off without skytui asking for it."""
 
-    by: Culprit
+    by: ShutdownCause
     reason: str
     ask_disk: bool  # The head has stopped, and its disk may hold the result of a job.
 
@@ -89,7 +89,7 @@ class Timer(Struct, frozen=True, kw_only=True):
     held_by: str = ""  # "job", "ssh", "launch", "download", "hook" or "results".
 
 
-class Allowance(Budget, frozen=True, kw_only=True):
+class ClusterBudget(Budget, frozen=True, kw_only=True):
     """The budget that a cluster has been given."""
 
     since: float  # What it used before does not count.
@@ -120,7 +120,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
     can_stop: bool = True
     autostop: Autostop | None = None
     autostop_enforcer: Enforcer = "node"
-    budget: Allowance | None = None
+    budget: ClusterBudget | None = None
     periods: tuple[Period, ...] = ()
     cause: Cause | None = None  # From the moment that it begins to stop or end.
     managed_job: int | None = None  # The one whose attempt it is.

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from skytui.model.cluster import Culprit
+from skytui.model.cluster import ShutdownCause
 from skytui.model.requests import Origin
 from skytui.model.resources import Budget
 from skytui.model.states import JobStatus
@@ -59,7 +59,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     reason: str = ""
     exit_code: int | None = None
     unexplained: bool = False  # It was lost, though its provider says that its machines ran.
-    lost_to: Culprit | None = None
+    lost_to: ShutdownCause | None = None
     spent: float = 0.0  # USD, and seconds with machines, until `counted_at`.
     uptime: float = 0.0
     counted_at: float = 0.0

@@ -126,7 +126,7 @@ class Plan(Struct, frozen=True, kw_only=True):
         return max([self.hourly, *(each.hourly for each in self.ceilings if each.in_use)])
 
     @property
-    def has_hope(self) -> bool:
+    def can_run_or_wait(self) -> bool:
         """For a managed job, which can wait for a pool's worker or for machines that are taken."""
         return bool(self.offers or self.reuses or any(each.busy for each in self.ruled_out))
 

@@ -16,7 +16,7 @@ LARGEST = 1e15
 LONGEST_PARSED = 10_000
 
 
-class Unfit(BadInput):
+class InvalidValue(BadInput):
     """Text that a parser cannot use. The message completes "'text' ...", and the fix is a sentence."""
 
 
@@ -24,7 +24,7 @@ def parse_typed(text: str, parse: Callable[[str], T]) -> T:
     """For a flag or a field, which has no report. The error quotes the text."""
     try:
         return parse(text)
-    except Unfit as error:
+    except InvalidValue as error:
         raise BadInput(f"{text!r} {error.message}.", fix=error.fix) from None
 
 
@@ -74,9 +74,9 @@ def read_parsed(node: Node | None, name: str, parse: Callable[[str], T], report:
         return None
     try:
         if len(text) > LONGEST_PARSED:
-            raise Unfit("is too long", fix=f"It may have {LONGEST_PARSED:,} characters.")
+            raise InvalidValue("is too long", fix=f"It may have {LONGEST_PARSED:,} characters.")
         return parse(text.strip())
-    except Unfit as error:
+    except InvalidValue as error:
         if not node.unresolved:
             label = "" if node.place.source.startswith("--") and node.place.source != "--config" else f"{name}: "
             report.error(node.place, f"{label}{report.quote(node.shown or text)} {error.message}.", error.fix)
@@ -105,7 +105,7 @@ def describe_unknown(
 
 def parse_bool(text: str) -> bool:
     if text.lower() not in BOOLEANS:
-        raise Unfit("is neither true nor false")
+        raise InvalidValue("is neither true nor false")
     return BOOLEANS[text.lower()]
 
 
@@ -113,19 +113,19 @@ def parse_number(text: str, low: float = 0, high: float = LARGEST, *, above: boo
     """Always decimal, so `010` is ten. With `above`, `low` itself is refused."""
     digits = re.sub(r"(?<=[0-9])_(?=[0-9])", "", text)
     if not re.fullmatch(f"[-+]?{NUMBER}", digits):
-        raise Unfit("is not a number", fix="Write digits, with a point for decimals.")
+        raise InvalidValue("is not a number", fix="Write digits, with a point for decimals.")
     value = float(digits)
     if value < low or (above and value == low):
-        raise Unfit("is too small", fix=f"It must be {'above' if above else 'at least'} {low:g}.")
+        raise InvalidValue("is too small", fix=f"It must be {'above' if above else 'at least'} {low:g}.")
     if value > high or math.isinf(value):
-        raise Unfit("is too large", fix=f"It must be at most {high:g}.")
+        raise InvalidValue("is too large", fix=f"It must be at most {high:g}.")
     return value
 
 
 def parse_whole(text: str, low: float = 0, high: float = LARGEST) -> int:
     value = parse_number(text, low, high)
     if not value.is_integer():
-        raise Unfit("is not a whole number")
+        raise InvalidValue("is not a whole number")
     return int(value)
 
 
@@ -134,10 +134,10 @@ def parse_choice(text: str, choices: Collection[str]) -> str:
     for choice in choices:
         if choice.lower() == text.lower():
             return choice
-    raise Unfit("is not one of the choices", fix=suggest(text, choices))
+    raise InvalidValue("is not one of the choices", fix=suggest(text, choices))
 
 
 def parse_word(text: str) -> str:
     if not text:
-        raise Unfit("is empty", fix="Give it a value, or leave it out.")
+        raise InvalidValue("is empty", fix="Give it a value, or leave it out.")
     return text

@@ -14,7 +14,7 @@ MAX_LINES = 1_000_000
 MAX_VALUES = 100_000  # With aliases expanded.
 WRITER_WAIT = 2.0  # Seconds for which a named pipe may have nothing at its other end.
 
-_TELLING_BYTES = 8192
+_SNIFFED_BYTES = 8192
 _LINE_ENDS = ("\r\r\n", "\r\n", "\r")
 _RARE_LINE_ENDS = ("\x85", "\u2028", "\u2029")  # In a file that has usual ones, these are part of a value.
 
@@ -60,7 +60,7 @@ def read_bytes(path: str, place: Place, report: Report) -> bytes:
 
 
 def refuse_binary(data: bytes, place: Place, report: Report) -> None:
-    if "\0" in decode(data[:_TELLING_BYTES]):
+    if "\0" in decode(data[:_SNIFFED_BYTES]):
         raise report.fatal(place, "This is a binary file, not text.", "Check its name, or save it as UTF-8.")
 
 

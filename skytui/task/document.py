@@ -59,7 +59,7 @@ _HINTS = {
 
 def parse_name(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9]+(?:[._-]{1,2}[A-Za-z0-9]+)*", text):
-        raise fields.Unfit("is not a task's name", fix="Use letters and digits, joined by '-', '_' or '.'.")
+        raise fields.InvalidValue("is not a task's name", fix="Use letters and digits, joined by '-', '_' or '.'.")
     return text
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from skytui.model.errors import BadInput
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop, WaitFor, adjusted_timer
-from skytui.reader.fields import NUMBER, Unfit, parse_typed
+from skytui.reader.fields import NUMBER, InvalidValue, parse_typed
 from skytui.reader.nodes import BOOLEANS
 
 
@@ -56,9 +56,9 @@ def parse_duration(text: str, unit: str) -> float:
         value = sum(float(number) * _SECONDS[suffix[0]] for number, suffix in parts) / _SECONDS[unit]
     else:
         bare = "minutes" if unit == "m" else "seconds"
-        raise Unfit("is not a duration", fix=f"Give {bare}, or a number with a unit: 30s, 10m, 2h, 1d, 1w.")
+        raise InvalidValue("is not a duration", fix=f"Give {bare}, or a number with a unit: 30s, 10m, 2h, 1d, 1w.")
     if value * _SECONDS[unit] > LONGEST_SECONDS:
-        raise Unfit("is too long", fix="It must be under 100 years.")
+        raise InvalidValue("is too long", fix="It must be under 100 years.")
     return value
 
 

@@ -68,7 +68,7 @@ def _is_task_file(word: str, *, alone: bool) -> bool:
     if "\n" in word or "\0" in word or (not alone and "=" in word):
         return False
     if re.search(_YAML_ENDING, word[-20:]):
-        return os.path.lexists(path) or not re.search(r"[\s|;&<>]", word) or _is_slip_with_spaces(path)
+        return os.path.lexists(path) or not re.search(r"[\s|;&<>]", word) or _is_typo_with_spaces(path)
     if not alone or not word:
         return False
     if os.path.isfile(path):
@@ -80,7 +80,7 @@ def _is_task_file(word: str, *, alone: bool) -> bool:
     return any(os.path.isfile(path + ending) for ending in (".yaml", ".yml")) and not _is_program(word)
 
 
-def _is_slip_with_spaces(path: str) -> bool:
+def _is_typo_with_spaces(path: str) -> bool:
     """`my tsak.yaml` beside `my task.yaml`, as opposed to `cat task.yaml`."""
     folder = os.path.dirname(path)
     if " " in folder and os.path.isdir(folder):

@@ -1,7 +1,7 @@
 """Where a task may run: `infra`, and the older `cloud`, `region` and `zone`."""
 
 from skytui.model.resources import CLOUDS, Resources
-from skytui.reader.fields import Unfit, parse_word
+from skytui.reader.fields import InvalidValue, parse_word
 from skytui.reader.report import nearest
 
 LOCATION = ("cloud", "region", "zone")
@@ -14,7 +14,7 @@ def parse_infra(text: str) -> dict[str, str | None]:
     cloud = parse_cloud(name.strip())
     parts = [] if not rest else [rest] if cloud == "kubernetes" else rest.split("/")
     if len(parts) > 2 or not all(map(str.strip, parts)):
-        raise Unfit("is not cloud/region/zone", fix="Write aws, aws/us-east-1, k8s/CONTEXT, ssh/POOL or local.")
+        raise InvalidValue("is not cloud/region/zone", fix="Write aws, aws/us-east-1, k8s/CONTEXT, ssh/POOL or local.")
     region, zone, *_ = [*(parse_part(part.strip()) for part in parts), None, None]
     return {"cloud": cloud, "region": region, "zone": zone}
 
@@ -24,10 +24,10 @@ def parse_cloud(text: str) -> str | None:
     if name in CLOUDS or name == "*":
         return parse_part(name)
     if "/" in name:
-        raise Unfit("is more than a cloud", fix="Give it as infra.")
+        raise InvalidValue("is more than a cloud", fix="Give it as infra.")
     near = _LIKELY_MEANT.get(name) or nearest(name, (*CLOUDS, *_OTHER_NAMES))
     fix = f"Did you mean '{near}'?" if near else f"A pool of your own is ssh/POOL. The clouds: {', '.join(CLOUDS)}."
-    raise Unfit("names no known cloud", fix=fix)
+    raise InvalidValue("names no known cloud", fix=fix)
 
 
 def parse_part(text: str) -> str | None:

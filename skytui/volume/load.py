@@ -10,7 +10,7 @@ import msgspec
 from skytui.model.errors import Problem
 from skytui.model.volume import VOLUME_TYPES, FolderConfig, VolumeSpec, VolumeType
 from skytui.reader import fields
-from skytui.reader.fields import Unfit
+from skytui.reader.fields import InvalidValue
 from skytui.reader.nodes import Entry, Place, Scalar, Table
 from skytui.reader.paths import as_on_disk
 from skytui.reader.records import read_record
@@ -96,14 +96,14 @@ def read_volume(table: Table, report: Report) -> LoadedVolume:
 def _parse_name(text: str) -> str:
     if not _NAME.fullmatch(text):
         fix = "Use up to 253 letters, digits and - _ . that start and end with a letter or digit."
-        raise Unfit("cannot be a volume's name", fix=fix)
+        raise InvalidValue("cannot be a volume's name", fix=fix)
     return text
 
 
 def _parse_type(text: str) -> str:
     if text.lower() == "k8s-hostpath":
         fix = "Use k8s-pvc, or add a hostPath volume to the pods with 'kubernetes.pod_config'."
-        raise Unfit("is not supported, since its files would stay on whichever node a pod ran on", fix=fix)
+        raise InvalidValue("is not supported, since its files would stay on whichever node a pod ran on", fix=fix)
     return fields.parse_choice(text, VOLUME_TYPES)
 
 

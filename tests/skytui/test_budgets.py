@@ -7,7 +7,7 @@ from core.engine.monitor.reconcile import Observation, on_rented
 from core.provision.contract import Machine, MachineState, MachineStatus
 from core.remote.target import SshTarget
 from skytui import budgets
-from skytui.model.cluster import Allowance, Cluster, Period
+from skytui.model.cluster import Cluster, ClusterBudget, Period
 from skytui.model.states import ClusterStatus
 from tui.commands.clusters.launch import _say_what_is_left
 
@@ -23,7 +23,7 @@ PERIODS = (
 
 def cluster_with(since=0, **limits):
     known = {"id": "1", "name": "c", "owner": "me", "status": ClusterStatus.UP, "created_at": 0, "status_at": 0}
-    return Cluster(**known, periods=PERIODS, budget=Allowance(since=since, enforcer="node", **limits))
+    return Cluster(**known, periods=PERIODS, budget=ClusterBudget(since=since, enforcer="node", **limits))
 
 
 @pytest.mark.parametrize(

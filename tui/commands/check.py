@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from skytui.model.infra import Infra
-from skytui.reader.fields import Unfit
+from skytui.reader.fields import InvalidValue
 from skytui.sanitise import one_line, plain
 from skytui.task.infra import parse_cloud
 from tui.commands.base import consent, console, flags, suggestions
@@ -64,7 +64,7 @@ def check(
     with StatusLine() as line, flags.connect(config).infra(names) as stream:
         for infra in stream:
             found[infra.name] = infra
-            line.waiting("checking", ", ".join(name for name in found if stock.is_awaited(found[name])), began)
+            line.waiting("checking", ", ".join(name for name in found if stock.is_being_checked(found[name])), began)
     checked = sorted(found.values(), key=stock.enabled_first)
     if as_json:
         console.print_json([_as_json(infra) for infra in checked])
@@ -77,7 +77,7 @@ def check(
 def _cloud(name: str) -> str | None:
     try:
         return parse_cloud(name.partition("/")[0])
-    except Unfit as error:
+    except InvalidValue as error:
         raise click.UsageError(f"'{name}' {error.message}. {error.fix}") from None
 
 
@@ -88,13 +88,13 @@ def _as_json(infra: Infra) -> dict[str, object]:
 
 def _print(infra: Infra, verbose: bool) -> None:
     hosts = infra.hosts or ()
-    verdict, style = ("✓ {}: enabled", "green") if infra.enabled else ("✗ {}: disabled", "red")
+    heading, style = ("✓ {}: enabled", "green") if infra.enabled else ("✗ {}: disabled", "red")
     facts = [
         f"{stock.ready(hosts)} nodes ready" if infra.hosts is not None else "",
         f"free GPUs: {stock.free_gpus(hosts)}" if stock.by_type(hosts) else "",
     ]
     said = "".join(f"; {fact}" for fact in facts if fact)
-    print(console.styled(verdict.format(one_line(infra.name)), style, sys.stdout) + one_line(said))
+    print(console.styled(heading.format(one_line(infra.name)), style, sys.stdout) + one_line(said))
     lines = [f"Account: {infra.account}" if verbose and infra.account else "", infra.note]
     lines += [f"Its nodes are unknown. {infra.reason}" if infra.enabled and infra.reason else infra.reason]
     lines += [f"Missing permissions: {', '.join(infra.missing_permissions)}" if infra.missing_permissions else ""]

@@ -98,7 +98,7 @@ def skytui(ctx: click.Context, read_only: bool, remote: str | None) -> None:
     """Run SkyPilot task files on the GPUs you own or rent. With no command, open the app."""
     gc.freeze()
     gc.enable()
-    hints.aim_at(remote)
+    hints.set_remote(remote)
     if ctx.invoked_subcommand is None:
         # With a terminal, `main` has opened the app without coming here.
         raise click.UsageError("The app needs a terminal. In a script, use a command such as 'skytui status'.")

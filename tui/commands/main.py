@@ -27,7 +27,7 @@ def _run(arguments: list[str]) -> int | None:
         from tui.app import run
 
         gc.enable()
-        hints.aim_at(remote)
+        hints.set_remote(remote)
         run(read_only=bool(others), remote=remote)
         return 0
     from tui.commands.group import dispatch

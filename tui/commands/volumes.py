@@ -135,10 +135,10 @@ def _delete(client: Client, volume: Volume, purge: bool, no_wait: bool) -> bool:
 def _outcome(client: Client, begun: Volume) -> Volume:
     volume = begun
     with detaching(lambda: "The work goes on; 'skytui volumes ls' shows it."):
-        for news in states_of_volume(client, begun.id):
-            if news.is_changing and not news.failure and news.reason not in ("", volume.reason):
-                console.note(f"{news.name}: {news.reason}")
-            volume = news
+        for latest in states_of_volume(client, begun.id):
+            if latest.is_changing and not latest.failure and latest.reason not in ("", volume.reason):
+                console.note(f"{latest.name}: {latest.reason}")
+            volume = latest
     if volume.failure:
         raise volume.failure.to_error()
     return volume

@@ -56,8 +56,8 @@ class Confirm(Dialog):
         return self._buttons[1].lower() if action.id == "yes" else action.label
 
     def _draw(self, width: int) -> list[Line]:
-        room = max(2, self.app.size.height - 16 - 2 * bool(self._warning))
-        listed = self._targets if len(self._targets) <= room else self._targets[: room - 1]
+        space = max(2, self.app.size.height - 16 - 2 * bool(self._warning))
+        listed = self._targets if len(self._targets) <= space else self._targets[: space - 1]
         lines = [fmt.clip([span("• ", fmt.MUTED), span(target, fmt.BOLD)], width) for target in listed]
         if rest := len(self._targets) - len(listed):
             lines.append(fmt.line(f"  and {rest:,} more", fmt.MUTED))

@@ -18,9 +18,9 @@ class Consent(Confirm):
 
     def _draw(self, width: int) -> list[Line]:
         lines = [row for item in self._targets for row in fmt.wrap(item, width, fmt.BOLD, fmt.line("• ", fmt.MUTED))]
-        if len(lines) > (room := max(2, self.app.size.height - 14)):
-            rest = f"{len(lines) - room + 1:,} more lines do not fit. Read them before you agree."
-            lines = [*lines[: room - 1], fmt.line(rest, fmt.BAD)]
+        if len(lines) > (space := max(2, self.app.size.height - 14)):
+            rest = f"{len(lines) - space + 1:,} more lines do not fit. Read them before you agree."
+            lines = [*lines[: space - 1], fmt.line(rest, fmt.BAD)]
         return [*lines, [], *fmt.wrap(self._consequence, width, fmt.WARN)]
 
 

@@ -8,7 +8,7 @@ from textual.widget import Widget
 
 from tui.action_context import ActionContext
 from tui.actions import Action
-from tui.screens.base.navigation import Moving
+from tui.screens.base.navigation import NavigationActions
 from tui.screens.base.screen import BaseScreen
 from tui.text import fmt
 from tui.text.fmt import Line
@@ -43,7 +43,7 @@ class Dialog(BaseScreen, ModalScreen[None], inherit_bindings=False):
             await self.app.pop_screen()
 
 
-class Reader(Dialog, Moving):
+class Reader(Dialog, NavigationActions):
     """Text to scroll through."""
 
     place = "reader"

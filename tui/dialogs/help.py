@@ -23,9 +23,9 @@ class Help(Reader):
                 disabled = keymap.disables(action)
                 keys = fmt.line(keymap.all_keys(action.id), fmt.HEADING) or fmt.line("palette", fmt.MUTED)
                 text = fmt.line(f"{action.help} (disabled)", fmt.MUTED) if disabled else fmt.line(action.help)
-                roomy = width > 85
+                is_wide = width > 85
                 line = [span("  "), *fmt.fit(keys, _KEYS_WIDTH)]
-                line += fmt.fit(text, width - _KEYS_WIDTH - 2 - _IDS_WIDTH * roomy)
-                lines.append(line + fmt.line(action.id * roomy, fmt.MUTED))
+                line += fmt.fit(text, width - _KEYS_WIDTH - 2 - _IDS_WIDTH * is_wide)
+                lines.append(line + fmt.line(action.id * is_wide, fmt.MUTED))
             lines.append([])
         return [*lines, fmt.line("^ is Ctrl. Change keys with app.keys in the config.", fmt.MUTED)]

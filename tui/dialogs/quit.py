@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LISTED = 20
 
 
-async def leave(app: "Window") -> None:
+async def ask_to_quit(app: "Window") -> None:
     """It asks first if machines cost money, a timer or a managed job needs this machine, or a port would close.
 
     Either way the terminal keeps the list.
@@ -32,29 +32,29 @@ async def leave(app: "Window") -> None:
     listed += [f"volume {each.name}, {display.money(each.cost_per_month)} a month" for each in volumes]
     summary, caveat = _summary(running, stopped, volumes), display.engine_timers(running)
     more = [f"and {len(listed) - _LISTED:,} more"] * (len(listed) > _LISTED)
-    parting = "\n  ".join([f"{summary}:", *listed[:_LISTED], *more]) + (caveat and f"\n{caveat}") if listed else ""
-    if duties := _engine_duties(app.records, owns):
-        parting, caveat = f"{parting}\n{duties}".lstrip(), f"{caveat}\n{duties}".lstrip()
+    exit_message = "\n  ".join([f"{summary}:", *listed[:_LISTED], *more]) + (caveat and f"\n{caveat}") if listed else ""
+    if engine_work := _engine_work(app.records, owns):
+        exit_message, caveat = f"{exit_message}\n{engine_work}".lstrip(), f"{caveat}\n{engine_work}".lstrip()
     ports = len(app.forwards.open)
     if not (spend.hourly_burn(running) or caveat or ports):
-        app.exit(parting)
+        app.exit(exit_message)
         return
     consequence = f"{summary}. Jobs and launches go on."
     if ports:
         consequence += f"\n{display.counted(ports, 'forwarded port')} will close."
     await app.push_screen(
-        Confirm("Quit?", listed, consequence, "Quit", lambda: app.exit(parting), harmless=True, warning=caveat)
+        Confirm("Quit?", listed, consequence, "Quit", lambda: app.exit(exit_message), harmless=True, warning=caveat)
     )
 
 
-def _engine_duties(records: Records, owns: Callable[[Owned], bool]) -> str:
+def _engine_work(records: Records, owns: Callable[[Owned], bool]) -> str:
     counts = {
         "managed job": sum(map(owns, records.unfinished.values())),
         "pool": sum(map(owns, records.pools.values())),
     }
-    duties = " and ".join(display.counted(number, noun) for noun, number in counts.items() if number)
-    return duties and (
-        f"The engine goes on with {duties}, and starts machines as needed. "
+    engine_work = " and ".join(display.counted(number, noun) for noun, number in counts.items() if number)
+    return engine_work and (
+        f"The engine goes on with {engine_work}, and starts machines as needed. "
         "While its machine is off or asleep, nothing is started or recovered."
     )
 

@@ -44,7 +44,7 @@ class TrialRun:
         return bool(self.trial and not self.trial.ended_at and not self.error)
 
     @property
-    def has_news(self) -> bool:
+    def has_report(self) -> bool:
         return self.is_running or self._has_unread_report
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class TrialRun:
         self.trial = trial
         if trial.ended_at and not isinstance(self._app.screen, TrialReport):
             self._has_unread_report = True
-            text = f"Trial on {trial.infra}: {trials.verdict(trial)} {self._app.keymap.press('trial')} on Infra to see."
+            text = f"Trial on {trial.infra}: {trials.outcome(trial)} {self._app.keymap.press('trial')} on Infra to see."
             self._app.announce(Notice(text, "error" if trial.failed else "good", bell=True))
 
 
@@ -124,7 +124,7 @@ class TrialReport(Reader):
         lines += [line for check in trial.checks for line in self._draw_check(check, width)]
         lines += [line for note in trial.notes for line in fmt.wrap(f"Note: {note}", width, fmt.MUTED)]
         if trial.ended_at:
-            ending, style = trials.verdict(trial), fmt.BOLD + (fmt.BAD if trial.failed else fmt.GOOD)
+            ending, style = trials.outcome(trial), fmt.BOLD + (fmt.BAD if trial.failed else fmt.GOOD)
         elif self._run.error:
             ending, style = self._run.error, fmt.BAD
         else:

@@ -30,9 +30,9 @@ class Nodes(Listing[Located]):
             Column("NODE", lambda each: fmt.line(each.host.name, fmt.BOLD), _name, "name", least=12, most=48),
             Column("INFRA", lambda each: fmt.line(display.infra(each.infra)), _place, least=12),
             Column("STATUS", _status, lambda each: bool(each.host.ready), "status"),
-            Column("FREE GPUS", _gpus, lambda each: -_free(each), least=12, falls=True, optional=True),
-            Column("SIZE", lambda each: fmt.line(stock.size(each.host)), gives_way=2, optional=True),
-            Column("NOTE", _note, least=16, most=200, gives_way=1, optional=True),
+            Column("FREE GPUS", _gpus, lambda each: -_free(each), least=12, descending=True, optional=True),
+            Column("SIZE", lambda each: fmt.line(stock.size(each.host)), drop_order=2, optional=True),
+            Column("NOTE", _note, least=16, most=200, drop_order=1, optional=True),
         ]
         super().__init__(page, columns, Rows[Located](lambda each: (each.infra, each.host.name), _words, _place))
         self._totals: tuple[object, list[tuple[str, str | Line]]] = (None, [])
@@ -42,7 +42,7 @@ class Nodes(Listing[Located]):
         self._totals = (None, [])
 
     def empty(self, width: int) -> list[Line]:
-        if any(map(stock.is_awaited, self.page.providers.rows.all.values())):
+        if any(map(stock.is_being_checked, self.page.providers.rows.all.values())):
             return self.page.empty_message(width, "Asking the providers…")
         hints = ("The nodes of Kubernetes contexts and SSH pools are listed here.", "Providers says how to add them.")
         return self.page.empty_message(width, "No nodes", *hints)

@@ -23,7 +23,7 @@ class Search:
     """One search fills both lists."""
 
     def __init__(self, page: "InfraPage") -> None:
-        self.ours, self.others = Belongings(page, self, ours=True), Belongings(page, self, ours=False)
+        self.ours, self.others = OrphanListing(page, self, ours=True), OrphanListing(page, self, ours=False)
         self.busy = False
         self.problems: Sequence[str] = ()
         self.doubt = ""  # Why even this home's may be in use.
@@ -70,7 +70,7 @@ class Search:
         self.begin()  # A machine may have taken its disk along, or left it behind.
 
 
-class Belongings(Listing[CloudResource]):
+class OrphanListing(Listing[CloudResource]):
     share = 0.5
 
     def __init__(self, page: "InfraPage", search: Search, *, ours: bool) -> None:
@@ -83,19 +83,24 @@ class Belongings(Listing[CloudResource]):
             Column("NAME", lambda each: fmt.line(each.name, fmt.BOLD), lambda each: each.name, "name", least=16),
             Column("KIND", self._kind, lambda each: each.kind, "status"),
             *([] if ours else [owner]),
-            Column("INFRA", lambda each: fmt.line(orphans.place(each)), orphans.place, least=12, gives_way=1),
-            Column("CLUSTER", lambda each: fmt.line(each.cluster), gives_way=3, extra=True, optional=True),
+            Column("INFRA", lambda each: fmt.line(orphans.place(each)), orphans.place, least=12, drop_order=1),
+            Column("CLUSTER", lambda each: fmt.line(each.cluster), drop_order=3, extra=True, optional=True),
             Column(
                 "DETAIL",
                 lambda each: fmt.line(each.detail, fmt.MUTED),
                 least=12,
-                gives_way=2,
+                drop_order=2,
                 extra=True,
                 optional=True,
             ),
             Column("AGE", self._age, lambda each: -(each.created_at or 0), "age", right=True),
             Column(
-                "$/H", lambda each: fmt.line(orphans.price(each)), orphans.dearest_first, "cost", right=True, falls=True
+                "$/H",
+                lambda each: fmt.line(orphans.price(each)),
+                orphans.dearest_first,
+                "cost",
+                right=True,
+                descending=True,
             ),
         ]
         super().__init__(page, columns, Rows[CloudResource](_identity, _words, orphans.dearest_first))

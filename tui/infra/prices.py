@@ -26,12 +26,18 @@ class PriceBrowser(Listing[GpuPrice]):
         columns: list[Column[GpuPrice]] = [
             Column("GPU", lambda each: fmt.line(_gpus(each), fmt.BOLD), _by_gpu, "name", least=12, most=28),
             Column(
-                "VRAM", _vram, lambda each: -(each.gpu_memory_gb or 0), gives_way=2, extra=True, right=True, falls=True
+                "VRAM",
+                _vram,
+                lambda each: -(each.gpu_memory_gb or 0),
+                drop_order=2,
+                extra=True,
+                right=True,
+                descending=True,
             ),
             Column("INFRA", self._infra, lambda each: (each.cloud, each.region), least=22),
-            Column("TYPE", lambda each: fmt.line(each.instance_type), least=12, most=32, gives_way=1),
-            Column("CPU", _cpus, lambda each: -each.cpus, gives_way=3, extra=True, right=True, falls=True),
-            Column("RAM", _memory, lambda each: -each.memory_gb, gives_way=4, extra=True, right=True, falls=True),
+            Column("TYPE", lambda each: fmt.line(each.instance_type), least=12, most=32, drop_order=1),
+            Column("CPU", _cpus, lambda each: -each.cpus, drop_order=3, extra=True, right=True, descending=True),
+            Column("RAM", _memory, lambda each: -each.memory_gb, drop_order=4, extra=True, right=True, descending=True),
             Column("$/GPU/H", lambda each: rate_cell(_each_gpu(each)), _cheapest_gpu, "cost", right=True),
             Column("$/H", lambda each: rate_cell(each.price), lambda each: each.price or math.inf, right=True),
             Column(

@@ -25,21 +25,21 @@ class Providers(Listing[Infra]):
         columns: list[Column[Infra]] = [
             Column("NAME", lambda each: fmt.line(display.infra(each.name), fmt.BOLD), _name, "name"),
             Column("STATUS", _status, stock.enabled_first, "status"),
-            Column("NODES", _nodes, gives_way=2, right=True, optional=True),
-            Column("CLUSTERS", self._clusters, gives_way=3, extra=True, right=True, optional=True),
+            Column("NODES", _nodes, drop_order=2, right=True, optional=True),
+            Column("CLUSTERS", self._clusters, drop_order=3, extra=True, right=True, optional=True),
             Column("FREE GPUS OR WHY NOT", _summary, least=20, most=200),
         ]
         super().__init__(page, columns, Rows[Infra](lambda each: each.name, _words, _name))
-        self._heard_of: set[str] = set()  # The clouds, since the last check began.
+        self._checked_clouds: set[str] = set()  # The clouds, since the last check began.
 
     def check(self) -> None:
-        self._heard_of.clear()
+        self._checked_clouds.clear()
         self.subscribe(lambda: self.app.client.infra(live=True), self._take)
 
     def _take(self, infra: Infra) -> None:
         # A cloud's places may have changed since the last check, and an engine that restarts checks again.
-        if infra.cloud not in self._heard_of or not infra.place:
-            self._heard_of.add(infra.cloud)
+        if infra.cloud not in self._checked_clouds or not infra.place:
+            self._checked_clouds.add(infra.cloud)
             self.rows.drop([key for key, old in self.rows.all.items() if old.cloud == infra.cloud])
         self.rows.drop([infra.cloud] if infra.place else [])
         self.rows.put([infra])

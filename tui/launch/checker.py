@@ -37,7 +37,7 @@ class Checker:
         self.upload: UploadSize | str | None = None  # Or why it cannot be measured.
         self.refusal = ""  # The engine's.
         self.untrusted: Sequence[Concern] = ()
-        self.cautions: list[str] = []  # With any of these, the form asks before it sends.
+        self.risks: list[str] = []  # With any of these, the form asks before it sends.
         self._fields, self._on, self._changed, self._done = fields, on, changed, done
         self._checked: Answers | None = None  # What the draft and plans belong to.
         self._measured: set[str] | None = None  # The local paths that `upload` belongs to.
@@ -95,18 +95,18 @@ class Checker:
             try:
                 if self._on:
                     await in_thread(lambda: app.client.trust.require("exec", request))
-                    await self._note_cautions([], answers)
+                    await self._find_risks([], answers)
                 else:
                     plans = await self._rank(request, draft.managed, answers)
             except NeedsTrust as error:
                 self.untrusted = error.concerns
             except SkytuiError as error:
                 if isinstance(error, BadInput) and error.message.startswith(f"'{answers.fields.get('cluster')}' "):
-                    draft.blame("cluster", str(error))
+                    draft.add_problem("cluster", str(error))
                     draft.request = None
                 else:
                     self.refusal = str(error)
-                    await self._note_cautions([Plan()], answers)  # Enter tries the launch even so.
+                    await self._find_risks([Plan()], answers)  # Enter tries the launch even so.
         self.plans, self._checked = plans, None if any(plan.pending for plan in plans) else answers
 
     async def _rank(self, request: LaunchRequest, managed: ManagedRequest | None, answers: Answers) -> list[Plan]:
@@ -118,14 +118,14 @@ class Checker:
 
         while True:
             plans = await in_thread(ask)
-            await self._note_cautions(plans, answers)
+            await self._find_risks(plans, answers)
             if not any(plan.pending for plan in plans) or not fields.is_attached or answers != self._answers():
                 return plans
             self.plans, self._checked = plans, answers if all(plan.offers for plan in plans) else None
             self._changed()
             await asyncio.sleep(_ASK_AGAIN)
 
-    async def _note_cautions(self, plans: list[Plan], answers: Answers) -> None:
+    async def _find_risks(self, plans: list[Plan], answers: Answers) -> None:
         client, source, draft = self._fields.app.client, self.source, self.draft
         assert draft.request
         tasks, managed = draft.managed.tasks if draft.managed else [draft.request.task], draft.managed
@@ -133,7 +133,7 @@ class Checker:
         is_known = draft.path and (draft.path in task_files.examples() or task_files.is_draft(client.home, draft.path))
         chose_infra = bool(answers.fields.get("infra") or is_known or (source.other and not source.note))
         kind = {"managed": bool(managed), "mounts": not (self._on or (managed and managed.pool))}
-        self.cautions = await in_thread(
+        self.risks = await in_thread(
             lambda: risks.of_launch(tasks, plans, client.caller, client.host, chose_infra=chose_infra, **kind)
         )
 

@@ -52,5 +52,5 @@ class Draft:
     missing: tuple[Missing, ...] = ()
     defaults: dict[str, str] = field(default_factory=dict)  # What each field means when left empty.
 
-    def blame(self, name: str, message: str) -> None:
+    def add_problem(self, name: str, message: str) -> None:
         self.field_problems.setdefault(name, []).append(Problem(message=message))

@@ -16,7 +16,7 @@ from tui.text import fmt
 from tui.text.fmt import Line
 from tui.widgets.field import Field
 from tui.widgets.lines import Lines
-from tui.widgets.yaml_text import complaint
+from tui.widgets.yaml_text import draw_problem
 
 if TYPE_CHECKING:
     from tui.window import Window
@@ -128,7 +128,7 @@ class FormFields(Widget):
 
     def _draw_problems(self, name: str, width: int) -> list[Line]:
         problems = self._draft.field_problems.get(name, ())
-        return [parts for problem in problems for parts in complaint(problem, width, self._label_width)]
+        return [parts for problem in problems for parts in draw_problem(problem, width, self._label_width)]
 
     async def forget_asked(self) -> None:
         """Those not yet answered, which an edit may have filled in or removed."""

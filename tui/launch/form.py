@@ -114,7 +114,7 @@ class LaunchForm(Dialog):
         if checker.source.note:
             lines += fmt.warning(checker.source.note, width)
         if draft.request and not checker.untrusted:
-            lines += [row for caution in checker.cautions for row in fmt.warning(caution, width)]
+            lines += [row for risk in checker.risks for row in fmt.warning(risk, width)]
         if draft.field_problems:
             lines.append(fmt.line("Correct the marked field.", fmt.MUTED))
         elif checker.untrusted:
@@ -197,7 +197,7 @@ class LaunchForm(Dialog):
             ask_for_trust(self.app, self.checker.untrusted, self.checker.check_afresh)
         elif draft.missing:
             self.fields.point_at_variable(draft.missing[0].name)
-        elif not all(plan.offers or (draft.managed and plan.has_hope) for plan in self.checker.plans):
+        elif not all(plan.offers or (draft.managed and plan.can_run_or_wait) for plan in self.checker.plans):
             self.app.say("No offer fits. Change Infra, GPUs or Nodes.", "warning")
         elif asking := next((each for each in lacking if each and each.worth_asking), None):
             ask_for_consent(self.app, asking.risk, asking.ways_out, lambda _: self.checker.check_afresh())
@@ -210,9 +210,9 @@ class LaunchForm(Dialog):
             if others and draft.request.on_conflict == "replace":
                 send = partial(confirm_conflict, self.app, "replace", others, send)
             go_on = partial(self.app.list_filter.ask_first, onto, f"Run this on {name}?", "Run it", send)
-            if cautions := self.checker.cautions:
+            if risks := self.checker.risks:
                 verb, consequence = "Run" if self._on else "Launch", "Go ahead only if you trust the task."
-                self.app.call_later(self.app.push_screen, Consent(f"{verb} it?", cautions, consequence, verb, go_on))
+                self.app.call_later(self.app.push_screen, Consent(f"{verb} it?", risks, consequence, verb, go_on))
             else:
                 go_on()
 
@@ -241,9 +241,9 @@ class LaunchForm(Dialog):
         path = self.checker.draft.path
         if path and (path in self._edited or not task_files.is_draft(client.home, path)):
             task_files.remember(client.home, path)
-        app.call_later(self._make_way_for, begun)  # In turn with keys, which also change screens.
+        app.call_later(self._close_and_show, begun)  # In turn with keys, which also change screens.
 
-    async def _make_way_for(self, begun: Operation | Submitted) -> None:
+    async def _close_and_show(self, begun: Operation | Submitted) -> None:
         app = self.app
         if self in app.screen_stack:
             with app.batch_update():

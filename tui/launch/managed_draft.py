@@ -27,13 +27,13 @@ def prepare_managed(
     name = answers.fields.get("cluster")
     outputs, output_dir = read_outputs(answers.fields, draft)
     request = structs.replace(
-        _read(answers.fields, source.earlier, draft.blame), outputs=outputs, output_dir=output_dir
+        _read(answers.fields, source.earlier, draft.add_problem), outputs=outputs, output_dir=output_dir
     )
     if name:
         try:
             parse_typed(name, parse_name)
         except BadInput as error:
-            draft.blame("cluster", str(error))
+            draft.add_problem("cluster", str(error))
     if loaded:
         task = loaded.tasks[0]
         try:
@@ -58,7 +58,7 @@ def prepare_managed(
 
 
 def _read(
-    fields: Mapping[str, str], earlier: ManagedRequest | None, blame: Callable[[str, str], None]
+    fields: Mapping[str, str], earlier: ManagedRequest | None, add_problem: Callable[[str, str], None]
 ) -> ManagedRequest:
     """A request without its tasks. What has no field is kept from the job that is being run again."""
     request = structs.replace(earlier or ManagedRequest(tasks=()), tasks=(), pool=fields.get("pool") or None)
@@ -66,11 +66,11 @@ def _read(
     if count.isdecimal() and len(count) < 9 and int(count):
         request = structs.replace(request, num_jobs=int(count))
     else:
-        blame("count", "Give a whole number above zero.")
+        add_problem("count", "Give a whole number above zero.")
     try:
         request = structs.replace(request, priority=read_priority(fields.get("priority")))
     except BadInput as error:
-        blame("priority", str(error))
+        add_problem("priority", str(error))
     return request
 
 

@@ -13,7 +13,7 @@ def read_outputs(fields: Mapping[str, str], draft: Draft) -> tuple[tuple[str, ..
     try:
         paths = tuple(shlex.split(fields.get("outputs", "")))
     except ValueError:
-        draft.blame("outputs", "A quote is not closed.")
+        draft.add_problem("outputs", "A quote is not closed.")
         return (), None
     return paths, fields.get("output_dir") or None if paths else None
 

@@ -28,7 +28,7 @@ def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[L
     rows = [_cells(offer, plan.num_nodes) for offer in plan.offers]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for number, cells in enumerate(rows, 1):
-        text = "  ".join(cell.ljust(room) for cell, room in zip(cells, widths, strict=True) if room)
+        text = "  ".join(cell.ljust(space) for cell, space in zip(cells, widths, strict=True) if space)
         lines.append(fmt.clip([span(f"{number} ", fmt.MUTED), span(text.rstrip())], width))
     if plan.more:
         lines.append(fmt.line(f"  and {plan.more:,} more, tried in turn", fmt.MUTED))
@@ -55,7 +55,7 @@ def draw_managed_plans(
             lines += _warnings(plan, width)
         else:
             own = draw_plan(plan, None if index else upload, width)
-            waits = plan.has_hope and not (plan.offers or plan.pending)
+            waits = plan.can_run_or_wait and not (plan.offers or plan.pending)
             lines += [fmt.line("Nothing is free now. It will wait.", fmt.WARN), *own[1:]] if waits else own
     return lines
 

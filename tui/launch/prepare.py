@@ -82,7 +82,7 @@ def prepare(
         draft.defaults["managed"] = why_managed or "no (yes: recover it, then tear it down)"
     entry = _quote_path(task_files.short_name(draft.path, cwd)) if draft.path else shlex.quote(source.entry)
     words += [*flags, *budget_words(budget)]
-    command = hints.aimed(f"skytui {shlex.join(start)} {entry} {shlex.join(words)}".rstrip())
+    command = hints.with_remote(f"skytui {shlex.join(start)} {entry} {shlex.join(words)}".rstrip())
     if cwd != caller.cwd:
         command = f"cd {_quote_path(task_files.short_name(Path(cwd), caller.cwd))} && {command}"
     secrets = [value for task in (loaded.tasks if loaded else ()) for value in secret_values(task)]
@@ -96,7 +96,7 @@ def _inherited_workdir(
     fields, has_own = answers.fields, all(task.workdir for task in loaded.tasks)
     if fields.get("workdir") == _NO_WORKDIR:
         if has_own:
-            draft.blame("workdir", "The task names a workdir. Edit the task to remove it.")
+            draft.add_problem("workdir", "The task names a workdir. Edit the task to remove it.")
         return ""
     targets = [posixpath.normpath(each) for task in loaded.tasks for each in (*task.file_mounts, *task.buckets)]
     if has_own or REMOTE_WORKDIR in targets:
@@ -106,7 +106,7 @@ def _inherited_workdir(
             last.of_pool(fields.get("pool", "")) if draft.is_managed else last.of_cluster(on or fields["cluster"])
         )
     except SkytuiError as error:
-        draft.blame("workdir", str(error))
+        draft.add_problem("workdir", str(error))
         return ""
     if folder and not os.path.isdir(folder):
         draft.notes = (Problem(message=f"The last workdir, {folder}, is not on this machine, so nothing is uploaded."),)
@@ -171,14 +171,14 @@ def _prepare_plain(
 def _on_conflict(answers: Answers, draft: Draft) -> OnConflict | None:
     text = " ".join(answers.fields.get("conflict", "").lower().replace("-", " ").split())
     if text not in _CONFLICT_ANSWERS:
-        draft.blame("conflict", "Answer wait, in place or replace.")
+        draft.add_problem("conflict", "Answer wait, in place or replace.")
     return _CONFLICT_ANSWERS.get(text)
 
 
 def _yes_or_no(name: str, answers: Answers, draft: Draft) -> bool | None:
     text = answers.fields.get(name, "").lower()
     if text not in _ANSWERS:
-        draft.blame(name, "Answer yes or no.")
+        draft.add_problem(name, "Answer yes or no.")
     return _ANSWERS.get(text)
 
 
@@ -186,7 +186,7 @@ def _budget(answers: Answers, draft: Draft) -> Budget | None:
     try:
         return read_budget(split_hourly(answers.fields.get("budget", ""))[1])
     except BadInput as error:
-        draft.blame("budget", str(error))
+        draft.add_problem("budget", str(error))
         return None
 
 
@@ -197,7 +197,7 @@ def _overrides(flags: Overrides, answers: Answers, draft: Draft) -> Overrides:
         try:
             words += shlex.split(fields.get(name, ""))
         except ValueError:
-            draft.blame(name, "A quote is not closed.")
+            draft.add_problem(name, "A quote is not closed.")
     for missing, value in answers.asked.items():
         if value:
             variables["secret" if missing.secret else "env"].append(f"{missing.name}={value}")
@@ -235,7 +235,7 @@ def _timer(text: str, own: Autostop | None, draft: Draft) -> Autostop | None:
     try:
         return read_timer(text, own) if text else None
     except BadInput as error:
-        draft.blame("autostop", str(error))
+        draft.add_problem("autostop", str(error))
         return None
 
 

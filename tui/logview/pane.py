@@ -16,7 +16,7 @@ from textual.widget import Widget
 
 from skytui.sanitise import one_line
 from tui.logview.lines import LogFile
-from tui.logview.search_runner import Seeker
+from tui.logview.search_runner import SearchRunner
 from tui.logview.viewport import Row, Viewport
 from tui.logview.watch import QUIET_POLL, FileWatch
 
@@ -53,7 +53,7 @@ class LogPane(Widget):
         self._thumb = range(0)
         self._strips: dict[int, tuple[Text, Strip]] = {}  # By the id of the text, which the entry keeps alive.
         self._watch = FileWatch(self._live_file, self._grew)
-        self._seeker = Seeker(self, lambda: self._update(everything=True))
+        self._searcher = SearchRunner(self, lambda: self._update(everything=True))
 
     @property
     def path(self) -> Path | None:
@@ -133,12 +133,12 @@ class LogPane(Widget):
     def search(self, text: str) -> None:
         """Highlight `text`, and go to a match. "" clears."""
         if self._view:
-            self._seeker.begin(self._view, self._rows, one_line(text))
+            self._searcher.begin(self._view, self._rows, one_line(text))
             self._update(everything=True)
 
     def next_match(self, *, backwards: bool = False) -> None:
         if self._view:
-            self._seeker.step(self._view, self._rows, backwards=backwards)
+            self._searcher.step(self._view, self._rows, backwards=backwards)
             self._announce()
 
     def previous_match(self) -> None:
@@ -192,7 +192,7 @@ class LogPane(Widget):
                 parts.append(percent)
             parts += ["wrap" if self.wrapping else "", f"column {view.column + 1}" if view.column else ""]
             if view.needle:
-                parts.append(f"/{view.needle.text} {self._seeker.note}".rstrip())
+                parts.append(f"/{view.needle.text} {self._searcher.note}".rstrip())
         if (summary := " · ".join(filter(None, parts + self._remarks()))) != self.summary:
             self.summary = summary
             self.post_message(self.StateChanged(summary))
@@ -260,7 +260,7 @@ class LogPane(Widget):
             self.move(direction * _WHEEL_ROWS)
 
     def _close(self) -> None:
-        self._seeker.forget()
+        self._searcher.forget()
         self._watch.stop()
         if self._view:
             self._view.file.close()

@@ -10,7 +10,7 @@ from tui.logview.search import Hit, Needle, find
 from tui.logview.viewport import Row, Viewport
 
 
-class Seeker:
+class SearchRunner:
     def __init__(self, owner: Widget, moved: Callable[[], None]) -> None:
         self.note = ""  # How the latest search is going.
         self._owner, self._moved = owner, moved

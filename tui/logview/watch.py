@@ -13,7 +13,7 @@ from tui.logview.lines import LogFile
 _IN_MODIFY, _IN_ONESHOT = 0x2, 0x8000_0000
 
 
-class WriteAlarm:
+class WriteNotifier:
     """Uses inotify. It may also ring for nothing."""
 
     def __init__(self, ring: Callable[[], None]) -> None:
@@ -65,7 +65,7 @@ class FileWatch:
         self.sleeping = False  # Until the alarm rings.
         self._watched, self._changed = watched, changed
         self._next_look: asyncio.TimerHandle | None = None
-        self._alarm = WriteAlarm(self._wake)
+        self._alarm = WriteNotifier(self._wake)
 
     def look_in(self, seconds: float) -> None:
         if self._next_look is None:

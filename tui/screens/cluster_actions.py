@@ -57,7 +57,7 @@ class ClusterActions:
         client, clusters = self._app.client, self._targets(rules.cannot_stop)
         stop = partial(self._begin, clusters, lambda each: client.stop(each.id), "Stopping")
         loss = "Running jobs and shells are ended, and what is only in memory is lost. Files stay on the disks."
-        await self._confirm("Stop", "stop", clusters, loss + self._upshot(clusters), stop)
+        await self._confirm("Stop", "stop", clusters, loss + self._managed_effects(clusters), stop)
 
     async def do_down(self) -> None:
         client, clusters = self._app.client, self._targets(rules.cannot_tear_down)
@@ -65,10 +65,10 @@ class ClusterActions:
             self._begin, clusters, lambda each: client.down(each.id, discard=bool(each.unsaved)), "Tearing down"
         )
         loss = "Running jobs are ended, and the cluster's files are deleted for good. Logs stay in History."
-        loss += wording.what_stays(clusters) + display.what_down_loses(clusters) + self._upshot(clusters)
+        loss += wording.what_stays(clusters) + display.what_down_loses(clusters) + self._managed_effects(clusters)
         await self._confirm("Tear down", "down", clusters, loss, down)
 
-    def _upshot(self, clusters: Sequence[Cluster]) -> str:
+    def _managed_effects(self, clusters: Sequence[Cluster]) -> str:
         return managed_wording.what_ending_does(clusters, self._app.records.unfinished.values())
 
     async def do_purge(self) -> None:
@@ -96,7 +96,7 @@ class ClusterActions:
         refused: list[tuple[Cluster, NeedsConsent]] = []
 
         async def set_one(cluster: Cluster) -> None:
-            with app.surviving():
+            with app.reporting_errors():
                 try:
                     await in_thread(partial(app.client.set_autostop, cluster.id, timers[cluster.id]))
                 except NeedsConsent as refusal:

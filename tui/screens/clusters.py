@@ -16,7 +16,7 @@ from tui.screens.base.page import Page
 from tui.state.records import Record
 from tui.text import fmt, states
 from tui.text.fmt import Line, span
-from tui.text.managed_wording import resource
+from tui.text.managed_wording import used_for
 from tui.widgets.plots import sparkline
 from tui.widgets.rows import Column, Rows
 from tui.widgets.table import Table
@@ -48,18 +48,20 @@ class ClustersPage(Page[Cluster]):
         columns: list[Column[Cluster]] = [
             name_column(least=11),
             Column("STATUS", self._status, lambda each: _STATUS_ORDER[each.status], "status", least=19, most=36),
-            Column("FOR", lambda each: fmt.line(resource(each)), resource, least=8, gives_way=1, optional=True),
-            infra_column(gives_way=4),
-            Column("RESOURCES", lambda each: fmt.line(display.resources(each)), least=9, most=28, gives_way=2),
-            Column("TYPE", _instance_type, gives_way=9, extra=True, optional=True),
-            Column("CPU", lambda each: self._load(each, "cpu"), gives_way=6, optional=True),
-            Column("GPU", lambda each: self._load(each, "gpu"), _gpu_load, gives_way=1, falls=True, optional=True),
-            Column("JOBS", self._jobs, gives_way=5, right=True),
-            Column("AUTOSTOP", self._autostop, least=11, gives_way=3, optional=True),
-            Column("BUDGET", self._budget, gives_way=3, optional=True),
-            age_column(self.app.clock, gives_way=8, extra=True),
-            Column("COST", self._cost, gives_way=7, extra=True, right=True),
-            Column("$/H", _price, lambda each: -each.cost_per_hour, "cost", right=True, falls=True),
+            Column("FOR", lambda each: fmt.line(used_for(each)), used_for, least=8, drop_order=1, optional=True),
+            infra_column(drop_order=4),
+            Column("RESOURCES", lambda each: fmt.line(display.resources(each)), least=9, most=28, drop_order=2),
+            Column("TYPE", _instance_type, drop_order=9, extra=True, optional=True),
+            Column("CPU", lambda each: self._load(each, "cpu"), drop_order=6, optional=True),
+            Column(
+                "GPU", lambda each: self._load(each, "gpu"), _gpu_load, drop_order=1, descending=True, optional=True
+            ),
+            Column("JOBS", self._jobs, drop_order=5, right=True),
+            Column("AUTOSTOP", self._autostop, least=11, drop_order=3, optional=True),
+            Column("BUDGET", self._budget, drop_order=3, optional=True),
+            age_column(self.app.clock, drop_order=8, extra=True),
+            Column("COST", self._cost, drop_order=7, extra=True, right=True),
+            Column("$/H", _price, lambda each: -each.cost_per_hour, "cost", right=True, descending=True),
         ]
         rows = Rows[Cluster](lambda each: each.id, _words, lambda each: -each.created_at)
         super().__init__(Table(columns, rows, self._empty), TABS)
@@ -70,7 +72,7 @@ class ClustersPage(Page[Cluster]):
     def targets(self, action_context: ActionContext) -> ActionContext:
         return replace(action_context, cluster=self.table.rows.selected, clusters=tuple(self.table.rows.targets))
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
         rows, records = self.table.rows, self.app.records
         live = [cluster for cluster in changes.clusters if cluster.status is not ClusterStatus.TERMINATED]
         # A failed launch stays listed, with its reason and log, until it is dismissed or its name is used again.
@@ -78,14 +80,14 @@ class ClustersPage(Page[Cluster]):
             rows.drop([key for key, old in rows.all.items() if old.name in names and old.status is _ENDED])
         rows.put(live)
         ended = {cluster.id for cluster in changes.clusters if cluster.status is _ENDED and cluster.id in rows.all}
-        for record in (each for each in news if isinstance(each, Cluster | Operation)):
+        for record in (each for each in updated if isinstance(each, Cluster | Operation)):
             cluster = records.clusters.get(record.cluster_id if isinstance(record, Operation) else record.id)
             if cluster and cluster.status is _ENDED:
                 ended.add(cluster.id)
         for cluster in map(records.clusters.__getitem__, ended):
             latest = records.latest_operation(cluster.id)
             failed = records.never_started(cluster) or (latest and latest.kind == "launch" and not latest.status.ended)
-            if failed and not resource(cluster):  # Otherwise its job or pool has the reason.
+            if failed and not used_for(cluster):  # Otherwise its job or pool has the reason.
                 rows.put([cluster])
             else:
                 rows.drop([cluster.id])
@@ -170,7 +172,7 @@ class ClustersPage(Page[Cluster]):
 
 def _words(cluster: Cluster) -> str:
     where = f"{cluster.infra} {display.infra(cluster.infra)} {fmt.text_of(_instance_type(cluster))}"
-    return f"{cluster.name} {cluster.status} {where} {display.resources(cluster)} {resource(cluster)}"
+    return f"{cluster.name} {cluster.status} {where} {display.resources(cluster)} {used_for(cluster)}"
 
 
 def _instance_type(cluster: Cluster) -> Line:

@@ -49,10 +49,10 @@ class ConfigPage(Page[ConfigEntry]):
         self.app.read_preferences()
         if remote := self.app.client.remote:
             self._with_engines = self._with_engines or tuple(filter(_is_clients, self.app.preferences.config.entries))
-            self.app.call(remote.config, self._heard_from_engine)
+            self.app.call(remote.config, self._take_engine_config)
         self.draft_problems = self.edit.problems() if self.edit.path.exists() else None
 
-    def _heard_from_engine(self, config: Config) -> None:
+    def _take_engine_config(self, config: Config) -> None:
         """Its own files are named with their machine."""
         host, own = self.app.client.host, self.app.preferences.config.entries
         theirs = (replace(e, source=f"{host}:{e.source}") if e.source[:1] == "/" else e for e in config.entries)

@@ -44,12 +44,17 @@ class HistoryPage(Page[Cluster | Operation]):
 
         columns: list[Column[Cluster]] = [
             name_column(least=14),
-            infra_column(gives_way=2),
-            Column("RESOURCES", lambda each: fmt.line(display.resources(each)), most=28, gives_way=3),
+            infra_column(drop_order=2),
+            Column("RESOURCES", lambda each: fmt.line(display.resources(each)), most=28, drop_order=3),
             Column("ENDED", lambda each: self._ago(each.status_at), _last_ended, "age", right=True),
-            Column("UPTIME", uptime, _longest_up, gives_way=1, right=True, falls=True),
+            Column("UPTIME", uptime, _longest_up, drop_order=1, right=True, descending=True),
             Column(
-                "COST", lambda each: states.cost(cost(each)), lambda each: -cost(each), "cost", right=True, falls=True
+                "COST",
+                lambda each: states.cost(cost(each)),
+                lambda each: -cost(each),
+                "cost",
+                right=True,
+                descending=True,
             ),
             Column("WHY", lambda each: fmt.line(each.reason), lambda each: each.reason, "status", least=16, most=200),
         ]
@@ -68,9 +73,9 @@ class HistoryPage(Page[Cluster | Operation]):
             Column("ACTION", lambda each: fmt.line(each.kind), lambda each: each.kind),
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("STARTED", lambda each: self._ago(each.created_at), _last_started, "age", right=True),
-            Column("TOOK", took_cell, lambda each: -took(each), "cost", falls=True),
-            Column("BY", lambda each: fmt.line(each.owner, fmt.MUTED), gives_way=2),
-            Column("ERROR", _error, least=12, most=200, gives_way=1, optional=True),
+            Column("TOOK", took_cell, lambda each: -took(each), "cost", descending=True),
+            Column("BY", lambda each: fmt.line(each.owner, fmt.MUTED), drop_order=2),
+            Column("ERROR", _error, least=12, most=200, drop_order=1, optional=True),
         ]
         rows = Rows[Operation](lambda each: each.id, _operation_words, _last_started)
         return Table(columns, rows, lambda width: self.empty_message(width, "No operations", self._hint()))
@@ -86,7 +91,7 @@ class HistoryPage(Page[Cluster | Operation]):
     def has_detail(self) -> bool:
         return True  # Spend is there to see with no row at all.
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
         self.ended.rows.put(each for each in changes.clusters if each.status is ClusterStatus.TERMINATED)
         self.operations.rows.put(changes.operations)
 

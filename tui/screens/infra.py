@@ -12,7 +12,7 @@ from tui.action_context import ActionContext
 from tui.dialogs.trial import TrialRun
 from tui.infra.listing import Listing
 from tui.infra.nodes import Nodes
-from tui.infra.orphans import Belongings, Search
+from tui.infra.orphans import OrphanListing, Search
 from tui.infra.prices import PriceBrowser
 from tui.infra.providers import Providers
 from tui.screens.base.detail import TabSpec
@@ -49,7 +49,7 @@ class InfraPage(Page[Any]):
             listing.close()
         self.trial.close()
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
         if changes.banners not in (None, self.app.engine.banners):  # Credentials have ended, or are back.
             self.providers.check()
 
@@ -71,9 +71,9 @@ class InfraPage(Page[Any]):
             can_mark=self.listing is self.search.ours,
             has_offer=bool(self._launch_values()),
             has_infra=bool(self._trial_values()),
-            has_trial=self.trial.has_news,
+            has_trial=self.trial.has_report,
             has_prices=self.listing is self.prices,
-            has_orphan=action_context.has_row and isinstance(self.listing, Belongings),
+            has_orphan=action_context.has_row and isinstance(self.listing, OrphanListing),
         )
 
     def choose_list(self, index: int) -> None:
@@ -110,7 +110,7 @@ class InfraPage(Page[Any]):
         return {"infra": row.name} if isinstance(row, Infra) and row.enabled else self._launch_values()
 
     async def do_trial(self) -> None:
-        if self.trial.has_news:
+        if self.trial.has_report:
             await self.trial.show()
         else:
             values = self._trial_values()
@@ -123,5 +123,5 @@ class InfraPage(Page[Any]):
         )
 
     async def do_remove_orphan(self) -> None:
-        assert isinstance(self.listing, Belongings), "the action table checks it"
+        assert isinstance(self.listing, OrphanListing), "the action table checks it"
         await self.listing.ask_to_remove()

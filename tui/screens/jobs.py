@@ -35,7 +35,7 @@ class JobsPage(Page[AnyJob]):
         super().__init__(job_table(self.app, self._empty, with_cluster=True), TABS)
         self._take(self.app.records.all_jobs(), self.app.records.managed.values())
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
         rows = self.table.rows
         rows.drop((each.cluster_id, each.job_id) for job in changes.managed for each in job.attempts)
         self._take(changes.jobs, changes.managed)

@@ -55,11 +55,11 @@ class MainScreen(BaseScreen):
         jobs = [now.job] if now.job else records.open_jobs(now.cluster.id) if now.cluster else []
         return replace(now, blocked=next(filter(records.is_blocked, reversed(jobs)), None))
 
-    def actors(self) -> Iterable[object]:
+    def action_handlers(self) -> Iterable[object]:
         if self.prompt:
             yield self.prompt
         yield self
-        yield from self.page.actors()
+        yield from self.page.action_handlers()
         from tui.screens.cluster_actions import ClusterActions
 
         yield ClusterActions(self.app)
@@ -69,11 +69,11 @@ class MainScreen(BaseScreen):
             return {"jobs": "pools", "pools": "jobs"}.get(self.page.place, action.label)
         return {"accept": "keep", "close": "clear"}.get(action.id, action.label)
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
-        if (changes.clusters and (changes.backlog or news)) or changes.volumes or not self.app.engine.connected:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
+        if (changes.clusters and (changes.backlog or updated)) or changes.volumes or not self.app.engine.connected:
             self.header.recount()
         for page in self.pages.values():
-            page.changed(changes, news)
+            page.changed(changes, updated)
 
     def redraw(self) -> None:
         self.header.redraw()
@@ -198,9 +198,9 @@ class MainScreen(BaseScreen):
         self.app.list_filter.switch_people()
 
     async def do_quit(self) -> None:
-        from tui.dialogs.quit import leave
+        from tui.dialogs.quit import ask_to_quit
 
-        await leave(self.app)
+        await ask_to_quit(self.app)
 
     def do_theme(self) -> None:
         if self.app.no_color:

@@ -36,22 +36,26 @@ class PoolsPage(Page[WorkerPool]):
             name_column(least=10),
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("WORKERS", lambda each: fmt.line(managed_wording.readiness(each))),
-            Column("RUNNING", lambda each: fmt.line(f"{_running(each):,}"), gives_way=2, right=True),
+            Column("RUNNING", lambda each: fmt.line(f"{_running(each):,}"), drop_order=2, right=True),
             Column(
-                "QUEUED", lambda each: fmt.line(f"{each.queued:,}"), lambda each: -each.queued, right=True, falls=True
+                "QUEUED",
+                lambda each: fmt.line(f"{each.queued:,}"),
+                lambda each: -each.queued,
+                right=True,
+                descending=True,
             ),
-            Column("RESOURCES", lambda each: fmt.line(each.resources), most=24, gives_way=3, optional=True),
-            age_column(self.app.clock, gives_way=4),
-            Column("$/H", self._price, lambda each: -self._hourly(each), "cost", right=True, falls=True),
+            Column("RESOURCES", lambda each: fmt.line(each.resources), most=24, drop_order=3, optional=True),
+            age_column(self.app.clock, drop_order=4),
+            Column("$/H", self._price, lambda each: -self._hourly(each), "cost", right=True, descending=True),
             Column(
-                "WHY", lambda each: fmt.line(each.reason, fmt.MUTED), least=12, most=200, gives_way=1, optional=True
+                "WHY", lambda each: fmt.line(each.reason, fmt.MUTED), least=12, most=200, drop_order=1, optional=True
             ),
         ]
         rows = Rows[WorkerPool](lambda each: each.name, _words, by_name)
         super().__init__(Table(columns, rows, self._empty), TABS)
         rows.put(self.app.records.pools.values())
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
         self.table.rows.replace(list(self.app.records.pools.values()))
 
     def name_of(self, row: WorkerPool) -> str:

@@ -25,18 +25,20 @@ class UsersPage(Page[Usage]):
     def __init__(self) -> None:
         columns: list[Column[Usage]] = [
             Column("USER", _name, by_name, "name", least=12, most=32),
-            Column("CLUSTERS", _clusters, lambda each: -len(each.clusters), right=True, falls=True),
-            Column("GPUS", _gpus, lambda each: -sum(each.gpus.values()), least=10, falls=True),
-            Column("$/H", lambda each: rate_cell(each.cost_per_hour), _dearest, "cost", right=True, falls=True),
-            Column("TODAY", lambda each: states.cost(each.today), lambda each: -each.today, right=True, falls=True),
-            Column(f"{usage.DAYS} DAYS", _recently, lambda each: -each.recently, right=True, falls=True),
+            Column("CLUSTERS", _clusters, lambda each: -len(each.clusters), right=True, descending=True),
+            Column("GPUS", _gpus, lambda each: -sum(each.gpus.values()), least=10, descending=True),
+            Column("$/H", lambda each: rate_cell(each.cost_per_hour), _dearest, "cost", right=True, descending=True),
+            Column(
+                "TODAY", lambda each: states.cost(each.today), lambda each: -each.today, right=True, descending=True
+            ),
+            Column(f"{usage.DAYS} DAYS", _recently, lambda each: -each.recently, right=True, descending=True),
         ]
         rows = Rows[Usage](lambda each: each.person, _words, _dearest)
         super().__init__(Table(columns, rows, lambda width: self.empty_message(width, "No users")), TABS)
         self._counted_at: float | None = None
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
-        if changes.backlog or changes.volumes or changes.user_context or news:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
+        if changes.backlog or changes.volumes or changes.user_context or updated:
             self._counted_at = None
 
     def redraw(self) -> None:

@@ -32,19 +32,21 @@ class VolumesPage(Page[Volume]):
     def __init__(self) -> None:
         columns: list[Column[Volume]] = [
             name_column(least=12),
-            Column("TYPE", lambda each: fmt.line(each.type), lambda each: each.type, least=10, gives_way=2),
-            Column("INFRA", lambda each: fmt.line(each.infra), lambda each: each.infra, least=13, gives_way=1),
-            Column("SIZE", lambda each: fmt.line(wording.size(each)), _largest, right=True, falls=True),
+            Column("TYPE", lambda each: fmt.line(each.type), lambda each: each.type, least=10, drop_order=2),
+            Column("INFRA", lambda each: fmt.line(each.infra), lambda each: each.infra, least=13, drop_order=1),
+            Column("SIZE", lambda each: fmt.line(wording.size(each)), _largest, right=True, descending=True),
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("USED BY", lambda each: fmt.line(", ".join(each.used_by)), lambda each: each.used_by, least=10),
-            Column("$/MONTH", _monthly, lambda each: -each.cost_per_hour, "cost", gives_way=3, right=True, falls=True),
-            age_column(self.app.clock, gives_way=4),
+            Column(
+                "$/MONTH", _monthly, lambda each: -each.cost_per_hour, "cost", drop_order=3, right=True, descending=True
+            ),
+            age_column(self.app.clock, drop_order=4),
         ]
         super().__init__(Table(columns, Rows[Volume](lambda each: each.id, _words, by_name), self._empty), TABS)
         self._asked_at = 0.0
         self.changed(Changes(volumes=tuple(self.app.records.volumes.values())), ())
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
         self.table.rows.put(changes.volumes)
         self.table.rows.drop(each.id for each in changes.volumes if each.status is VolumeStatus.DELETED)
 

@@ -35,16 +35,16 @@ class EngineState:
 
     def apply(self, changes: Changes) -> None:
         app = self._app
-        moved = app.records.apply(changes)
+        updated = app.records.apply(changes)
         if changes.user_context:
-            app.list_filter.hear(changes.user_context)
-        app.main.changed(changes, moved)
+            app.list_filter.update(changes.user_context)
+        app.main.changed(changes, updated)
         if changes.banners is not None:
             self._take_banners(changes.banners)
-        for notice in notifications.about(list(filter(app.list_filter.concerns, moved)), app.records, app.clock()):
+        for notice in notifications.about(list(filter(app.list_filter.concerns, updated)), app.records, app.clock()):
             app.announce(notice)
         if not changes.backlog:
-            app.conflicts.hear(changes.jobs)
+            app.conflicts.check(changes.jobs)
 
     def read_operations(self, cluster_id: str | None) -> None:
         """Fetch, once, the past operations of a cluster or of all: the feed leaves them out."""
@@ -59,33 +59,33 @@ class EngineState:
     def _take_waiting(self) -> None:
         if waiting := len(self._feed.waiting):
             for _ in range(waiting):
-                with self._app.surviving():
+                with self._app.reporting_errors():
                     self._take(self._feed.waiting.popleft())
             self._app.redraw()
 
     def _take(self, item: Changes | Outage) -> None:
         if isinstance(item, Outage):
-            self._lose_contact(item)
+            self._disconnected(item)
             return
         if self.outage:
             self._app.records.pools.clear()  # The backlog has those that are left, and no word of the others.
         self.apply(item)
         self.connected = True
         if self.outage:
-            self._regain_contact(self.outage)
+            self._reconnected(self.outage)
 
-    def _lose_contact(self, outage: Outage) -> None:
+    def _disconnected(self, outage: Outage) -> None:
         notices = self._app.notices
         if outage != self.outage:
-            notices.lift("engine")
-            notices.standing["engine"] = notice = Notice(outage.reason, "error", bell=self.connected)
+            notices.clear("engine")
+            notices.persistent["engine"] = notice = Notice(outage.reason, "error", bell=self.connected)
             self._app.announce(notice)
         self.connected, self.outage, self.banners = False, outage, ()
 
-    def _regain_contact(self, outage: Outage) -> None:
+    def _reconnected(self, outage: Outage) -> None:
         app, self.outage = self._app, None
         back = "The link is back" if outage.link else "The engine was down, and is running again"
-        app.notices.lift("engine")
+        app.notices.clear("engine")
         app.announce(Notice(f"{back}. Clusters and jobs went on.", "good", bell=True))
         self._operations_read.clear()
         for operation in app.records.all_operations():

@@ -31,7 +31,7 @@ class Feed:
     def __init__(self, client: Client) -> None:
         self.waiting: deque[Changes | Outage] = deque()
         self._wake: Callable[[], object] = lambda: None
-        self._heard = threading.Event()
+        self._listening = threading.Event()
         self._client = client
         self._stream: Stream[Changes] | None = None
         self._closed = threading.Event()
@@ -40,12 +40,12 @@ class Feed:
     def listen(self, wake: Callable[[], object]) -> None:
         """`wake` is called now, and in the feed's thread after each addition."""
         self._wake = wake
-        self._heard.set()
+        self._listening.set()
         wake()
 
     def close(self) -> None:
         self._closed.set()
-        self._heard.set()
+        self._listening.set()
         if self._stream:
             self._stream.close()
 
@@ -79,5 +79,5 @@ class Feed:
 
     def _add(self, item: Changes | Outage) -> None:
         self.waiting.append(item)
-        self._heard.wait()  # The first frame needs only the first item. Reading the backlog would delay it.
+        self._listening.wait()  # The first frame needs only the first item. Reading the backlog would delay it.
         self._wake()

@@ -23,7 +23,7 @@ class ListFilter:
         self._app = app
         self.scope = scope.Scope(UserContext(user=app.client.caller.user))
         self._chosen: str | None = None  # In this app, as opposed to by the config.
-        self._heard = False
+        self._has_context = False
 
     @property
     def user_context(self) -> UserContext:
@@ -51,14 +51,14 @@ class ListFilter:
             return seen.owns(cluster) or record.owner == seen.user
         return seen.owns(record)
 
-    def hear(self, user_context: UserContext) -> None:
+    def update(self, user_context: UserContext) -> None:
         """From the feed, which may have begun in another workspace."""
-        self._take(replace(user_context, workspace=self.user_context.workspace) if self._heard else user_context)
-        self._heard = True
+        self._take(replace(user_context, workspace=self.user_context.workspace) if self._has_context else user_context)
+        self._has_context = True
 
     def reread(self) -> None:
         """The config may have changed."""
-        if self._heard:
+        if self._has_context:
             self._tell_engine(self._chosen)
             self._app.call(self._app.client.user_context, self._take)
 
@@ -108,7 +108,7 @@ class ListFilter:
         )
         # Launches go where the header says, whatever is chosen in another terminal meanwhile.
         self._tell_engine(self.workspace or self._chosen)
-        if self._heard and self.user_context.workspace != before:
+        if self._has_context and self.user_context.workspace != before:
             self._app.call_later(self._app.main.rebuild, "infra")
 
     def _tell_engine(self, workspace: str | None) -> None:

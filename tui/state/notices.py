@@ -23,7 +23,7 @@ class Notice(Struct, frozen=True):
 class Notices:
     def __init__(self) -> None:
         self.past: deque[tuple[float, Notice]] = deque(maxlen=500)
-        self.standing: dict[str, Notice] = {}  # Conditions, shown for as long as they hold.
+        self.persistent: dict[str, Notice] = {}  # Conditions, shown for as long as they hold.
         self.hidden = 0  # How many others came while a failure was on show.
         self._latest: Notice | None = None
         self._since = 0.0
@@ -37,8 +37,8 @@ class Notices:
         if notice.tone == "error" or not behind_failure:
             self._latest, self._since, self._seen = notice, now, False
 
-    def lift(self, condition: str) -> None:
-        if self.standing.pop(condition, None) == self._latest:
+    def clear(self, condition: str) -> None:
+        if self.persistent.pop(condition, None) == self._latest:
             self._latest = None
 
     def key_pressed(self) -> None:
@@ -50,4 +50,4 @@ class Notices:
         latest = self._latest
         if latest and (now - self._since < _SHOWN_FOR or (latest.waits and not self._seen)):
             return latest
-        return next(reversed(self.standing.values()), None)
+        return next(reversed(self.persistent.values()), None)

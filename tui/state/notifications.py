@@ -15,9 +15,9 @@ from tui.state.records import Record, Records
 from tui.text import managed_wording
 
 
-def about(news: Sequence[Record], records: Records, now: float) -> Iterator[Notice]:
-    yield from filter(None, (_about_one(record, records, now) for record in news))
-    yield from about_batches([each for each in news if isinstance(each, ManagedJob)], records)
+def about(updated: Sequence[Record], records: Records, now: float) -> Iterator[Notice]:
+    yield from filter(None, (_about_one(record, records, now) for record in updated))
+    yield from about_batches([each for each in updated if isinstance(each, ManagedJob)], records)
 
 
 def _about_one(record: Record, records: Records, now: float) -> Notice | None:
@@ -115,12 +115,12 @@ _ENDINGS = {
     JobStatus.FAILED_NO_RESOURCE: "found no machines",
     JobStatus.CANCELLED: "was cancelled",
 }
-_UNREMARKABLE = (JobStatus.SUCCEEDED, JobStatus.CANCELLED)
+_EXPECTED_ENDINGS = (JobStatus.SUCCEEDED, JobStatus.CANCELLED)
 
 
 def about_job(job: ManagedJob, now: float) -> Notice | None:
     timed_out = job.attempts and job.attempts[-1].outcome == "timer"
-    if job.batch > 1 and job.status in _UNREMARKABLE and not timed_out:
+    if job.batch > 1 and job.status in _EXPECTED_ENDINGS and not timed_out:
         return None  # The notice of its batch tells.
     subject = f"Managed job {job.id}{f' ({job.name})' if job.name else ''}"
     if job.status is JobStatus.RECOVERING:
@@ -149,7 +149,7 @@ def _about_batch(ids: range, records: Records) -> Notice | None:
     counts = Counter(records.managed[job_id].status for job_id in ids)
     tally = ", ".join(f"{count:,} {status}" for status, count in counts.most_common())
     text = f"Managed jobs {ids[0]} to {ids[-1]} have ended: {tally}."
-    if counts.keys() - _UNREMARKABLE:
+    if counts.keys() - _EXPECTED_ENDINGS:
         return Notice(text, "error", bell=True)
     return Notice(text, "info" if JobStatus.CANCELLED in counts else "good", bell=True)
 

@@ -31,7 +31,7 @@ def load_preferences(client: Client, *, read_only: bool) -> Preferences:
         config = load_config(client.home, vouched(client.home, client.caller))
     except SkytuiError as error:
         problems = error.problems if isinstance(error, InvalidFile) else ()
-        keymap = Keymap(read_only=read_only, until_mended=True)  # What cannot be read may say `read_only: true`.
+        keymap = Keymap(read_only=read_only, config_unreadable=True)  # What cannot be read may say `read_only: true`.
         return Preferences(Config(), keymap, problems or (Problem(message=str(error)),), unreadable=True)
     settings = config.settings.app
     keymap = Keymap(settings.keys, read_only=read_only or settings.read_only)

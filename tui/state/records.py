@@ -29,12 +29,12 @@ class Records:
 
     def apply(self, changes: Changes) -> list[Record]:
         """Take them in, and return the records whose status is news."""
-        news: list[Record] = []
+        updated: list[Record] = []
 
         def note(old: Record | None, new: Record) -> None:
             # A backlog is not news, unless it tells how something went on that was on screen before an outage.
             if old.status is not new.status if old else not changes.backlog:
-                news.append(new)
+                updated.append(new)
 
         for cluster in changes.clusters:
             note(self.clusters.get(cluster.id), cluster)
@@ -44,13 +44,13 @@ class Records:
             self.operations[operation.cluster_id][operation.id] = operation
         for job in changes.jobs:
             note(before := self.jobs[job.cluster_id].get(job.id), job)
-            news += [job] * _has_downloaded(before, job)
+            updated += [job] * _has_downloaded(before, job)
             self.jobs[job.cluster_id][job.id] = job
         for volume in changes.volumes:
             known, self.volumes[volume.id] = self.volumes.get(volume.id), volume
             outcome = known and known.is_changing and (known.status, known.failure) != (volume.status, volume.failure)
             if outcome or not (known or changes.backlog):
-                news.append(volume)
+                updated.append(volume)
         for managed in changes.managed:
             if managed.status.ended or managed.status is JobStatus.RECOVERING:
                 note(self.managed.get(managed.id), managed)
@@ -60,7 +60,7 @@ class Records:
             self.pools[pool.name] = pool
             if pool.status is PoolStatus.ENDED:
                 del self.pools[pool.name]
-        return news
+        return updated
 
     def _keep(self, job: ManagedJob) -> None:
         self.managed[job.id] = self.unfinished[job.id] = job
@@ -72,8 +72,8 @@ class Records:
     def job_of_attempt(self, attempt: Attempt) -> Job | None:
         return self.jobs[attempt.cluster_id].get(attempt.job_id or 0)
 
-    def doubt_about(self, job: AnyJob | None) -> str:
-        return reachability.doubt_about(job, self.clusters) if job else ""
+    def why_unknown(self, job: AnyJob | None) -> str:
+        return reachability.why_unknown(job, self.clusters) if job else ""
 
     def is_blocked(self, job: Job) -> bool:
         """Return whether it waits because of its files, and is the user's to decide on."""
@@ -114,8 +114,8 @@ class Records:
 
     def latest_operation(self, cluster_id: str) -> Operation | None:
         """The one that says most about the cluster's state: not a copy, a cancel or a change of timer."""
-        telling = (each for each in self.operations[cluster_id].values() if each.kind not in _SIDE_OPERATIONS)
-        return max(telling, key=lambda each: (each.status is WorkStatus.RUNNING, each.created_at), default=None)
+        relevant = (each for each in self.operations[cluster_id].values() if each.kind not in _SIDE_OPERATIONS)
+        return max(relevant, key=lambda each: (each.status is WorkStatus.RUNNING, each.created_at), default=None)
 
     def launch_of(self, cluster: Cluster) -> Operation | None:
         return self.operations[cluster.id].get(cluster.launch_id)

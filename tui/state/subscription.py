@@ -35,7 +35,7 @@ class Subscription(Generic[T]):
             self._stream.close()
 
     async def _follow(self) -> None:
-        with self._app.surviving():
+        with self._app.reporting_errors():
             while True:
                 try:
                     if self._app.engine.connected:
@@ -53,11 +53,11 @@ class Subscription(Generic[T]):
                 return
             for item in self._stream:
                 self._waiting.append(item)
-                from_thread(self._loop, self._loop.call_later, _BATCH, self._hand_over)
+                from_thread(self._loop, self._loop.call_later, _BATCH, self._deliver)
 
-    def _hand_over(self) -> None:
+    def _deliver(self) -> None:
         if self._waiting and not self._closed.is_set():
-            with self._app.surviving():
+            with self._app.reporting_errors():
                 while self._waiting:
                     self._take(self._waiting.popleft())
             self._app.call_later(self._app.redraw)

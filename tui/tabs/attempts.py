@@ -28,17 +28,17 @@ class AttemptsTab(TextTab):
             return fmt.wrap("A plain job runs once. A managed job has an attempt for each recovery.", width, fmt.MUTED)
         if not job.attempts:
             return fmt.wrap(f"It has had no attempt: {managed_wording.reason(job)}.", width, fmt.MUTED)
-        is_unknown = bool(self.app.records.doubt_about(job))
+        is_unknown = bool(self.app.records.why_unknown(job))
         rows = fmt.columns(
             [_cells(number, each, now, is_unknown) for number, each in enumerate(job.attempts, 1)], width
         )
         used = max(map(fmt.width_of, rows)) + 2
-        room, begin, end = min(_WIDEST_BAR, width - used), job.attempts[0].started_at, job.ended_at or now
+        space, begin, end = min(_WIDEST_BAR, width - used), job.attempts[0].started_at, job.ended_at or now
         lines = [fmt.clip(_total(job, now, is_unknown), width)]
         for index, (attempt, row) in enumerate(zip(job.attempts, rows, strict=True)):
             if len(job.stages) > 1 and (not index or job.attempts[index - 1].stage != attempt.stage):
                 lines.append(fmt.line(managed_wording.stage(job.stages, attempt.stage), fmt.HEADING))
-            lines.append([*fmt.fit(row, used), *_bar(attempt, begin, end, room)] if room >= _NARROWEST_BAR else row)
+            lines.append([*fmt.fit(row, used), *_bar(attempt, begin, end, space)] if space >= _NARROWEST_BAR else row)
             reason = attempt.reason if attempt.outcome else job.reason
             lines += fmt.wrap(reason, width, fmt.MUTED, fmt.line("   ")) if reason else []
         return lines
@@ -69,9 +69,9 @@ def _cells(number: int, attempt: Attempt, now: float, is_unknown: bool) -> list[
     ]
 
 
-def _bar(attempt: Attempt, begin: float, end: float, room: int) -> Line:
-    scale = room / max(end - begin, 0.001)
-    first = max(0, min(room - 1, round((attempt.started_at - begin) * scale)))
-    last = min(room, max(first + 1, round(((attempt.ended_at or end) - begin) * scale)))
+def _bar(attempt: Attempt, begin: float, end: float, space: int) -> Line:
+    scale = space / max(end - begin, 0.001)
+    first = max(0, min(space - 1, round((attempt.started_at - begin) * scale)))
+    last = min(space, max(first + 1, round(((attempt.ended_at or end) - begin) * scale)))
     style = _LOOKS.get(attempt.outcome, _FAILED)[1]
-    return [span("·" * first, fmt.MUTED), span("━" * (last - first), style), span("·" * (room - last), fmt.MUTED)]
+    return [span("·" * first, fmt.MUTED), span("━" * (last - first), style), span("·" * (space - last), fmt.MUTED)]

@@ -92,7 +92,7 @@ class LogTab(Tab):
             self.pane.show(path, live=live, placeholder=placeholder)
 
     def _draw_steps(self, width: int) -> list[Line]:
-        doubt = self.app.records.doubt_about(self._own_job)
+        doubt = self.app.records.why_unknown(self._own_job)
         lines = draw_steps(self.operation, self._own_job, self.app.clock(), width, doubt=doubt)
         return [*lines, fmt.line("╌" * width, fmt.MUTED)] if lines and self.size.height > 12 else lines
 

@@ -13,7 +13,7 @@ from tui.state import forwards
 from tui.tabs.tab import Fetched, TextTab
 from tui.text import fmt, managed_wording, states
 from tui.text.fmt import Line, span
-from tui.text.hints import aimed
+from tui.text.hints import with_remote
 from tui.widgets.steps import draw_steps
 
 
@@ -38,7 +38,7 @@ def managed_facts(job: ManagedJob, now: float) -> list[tuple[str, str | Line]]:
         ("Submitted", states.when(job.submitted_at, now) + (f", by {job.owner}" if job.owner else "")),
         ("Ended", states.when(job.ended_at, now)),
         ("Script", job.command),
-        ("Logs", aimed(f"skytui jobs logs {job.id}")),
+        ("Logs", with_remote(f"skytui jobs logs {job.id}")),
     ]
 
 
@@ -76,7 +76,7 @@ class OverviewTab(TextTab):
             facts = _job_facts(row, now) if isinstance(row, Job) else managed_facts(row, now)
             run = row if isinstance(row, Job) else records.job_of_attempt(row.attempts[-1]) if row.attempts else None
             facts[-1:-1] = file_facts(run)
-            if doubt := records.doubt_about(row):
+            if doubt := records.why_unknown(row):
                 unknown: dict[str, str | Line] = {"Status": states.UNKNOWN, "Why": doubt, "Duration": ""}
                 facts = [(label, unknown.get(label, value)) for label, value in facts]
             return fmt.facts(facts, width)
@@ -92,7 +92,7 @@ class OverviewTab(TextTab):
 
     def _steps(self, operation: Operation, now: float, width: int) -> list[Line]:
         job = self.app.records.job_of(operation)
-        return draw_steps(operation, job, now, width, reasons=False, doubt=self.app.records.doubt_about(job))
+        return draw_steps(operation, job, now, width, reasons=False, doubt=self.app.records.why_unknown(job))
 
     def _cluster_facts(self, cluster: Cluster, launch: Operation | None, now: float) -> Facts:
         ended = cluster.status is ClusterStatus.TERMINATED
@@ -126,7 +126,7 @@ class OverviewTab(TextTab):
             ),
             ("Volumes", "\n".join(f"{each.name or each.size} at {path}" for path, each in cluster.volumes.items())),
             ("Forwarded", "\n".join(map(forwards.describe, open_ports))),
-            ("Shell", aimed(f"skytui ssh {cluster.name}") if cluster.status is ClusterStatus.UP else ""),
+            ("Shell", with_remote(f"skytui ssh {cluster.name}") if cluster.status is ClusterStatus.UP else ""),
             ("Jobs", self._job_counts(cluster)),
             ("Created", f"{states.when(cluster.created_at, now)}, by {cluster.owner}"),
         ]
@@ -144,7 +144,7 @@ class OverviewTab(TextTab):
     def _job_counts(self, cluster: Cluster) -> str:
         records = self.app.records
         found = [
-            reachability.UNKNOWN if records.doubt_about(job) else job.status
+            reachability.UNKNOWN if records.why_unknown(job) else job.status
             for job in records.jobs[cluster.id].values()
         ]
         return ", ".join(
@@ -175,7 +175,7 @@ def _job_facts(job: Job, now: float) -> Facts:
         ("Started", states.when(job.started_at, now)),
         ("Ended", states.when(job.ended_at, now)),
         ("Script", job.command),
-        ("Logs", aimed(f"skytui logs {job.cluster} {job.id}")),
+        ("Logs", with_remote(f"skytui logs {job.cluster} {job.id}")),
     ]
 
 

@@ -94,17 +94,17 @@ def wrap(text: str, width: int, style: Style = TEXT, lead: Line | None = None) -
     """Text of any length, broken between words. `lead` starts the first line, and the others hang under it."""
     lead = lead or []
     indent = width_of(lead)
-    room = max(8, width - indent)
+    space = max(8, width - indent)
     rows: list[str] = []
     for paragraph in plain(text).split("\n"):
         rows.append("")
         for word in _WORD.findall(paragraph):
-            if cell_len(rows[-1] + word.rstrip()) <= room:
+            if cell_len(rows[-1] + word.rstrip()) <= space:
                 rows[-1] += word
-            elif cell_len(word.rstrip()) <= room:
+            elif cell_len(word.rstrip()) <= space:
                 rows.append(word)
             else:
-                rows[-1:] = chop_cells(rows[-1] + word, room)
+                rows[-1:] = chop_cells(rows[-1] + word, space)
     hanging = line(" " * indent)
     return [[*(hanging if index else lead), span(row.rstrip(), style)] for index, row in enumerate(rows)]
 
@@ -145,5 +145,5 @@ def facts(pairs: Sequence[tuple[str, str | Line]], width: int) -> list[Line]:
 def columns(rows: Sequence[Sequence[Line]], width: int) -> list[Line]:
     """Cells lined up, without the columns that are empty."""
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
-    fitted = ((fit(cell, room) for cell, room in zip(row, widths, strict=True) if room) for row in rows)
+    fitted = ((fit(cell, space) for cell, space in zip(row, widths, strict=True) if space) for row in rows)
     return [clip(join(cells, "  ", TEXT), width) for cells in fitted]

@@ -13,10 +13,10 @@ _SUGGESTION = (
 _remote: str | None = None
 
 
-def aim_at(remote: str | None) -> None:
+def set_remote(remote: str | None) -> None:
     global _remote
     _remote = remote
 
 
-def aimed(text: str) -> str:
+def with_remote(text: str) -> str:
     return re.sub(_SUGGESTION, lambda _: f"skytui --remote {_remote} ", text) if _remote else text

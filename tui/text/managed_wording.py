@@ -68,12 +68,12 @@ def submission(request: ManagedRequest, plans: Sequence[Plan]) -> str:
     kind = "pipeline" if len(request.tasks) > 1 else "managed job"
     what = f"{count:,} {kind}s" if count > 1 else f"the {kind} {name}" if name else f"a {kind}"
     where = f" on pool {request.pool}" if request.pool else ""
-    cost = _exposure(request, plans)
+    cost = _cost_clause(request, plans)
     access = "; ".join(dict.fromkeys(plan.ports[0] for plan in plans if plan.ports))
     return ", ".join(filter(None, (f"Launch {what}{where}", cost, access and f"with {access}")))
 
 
-def _exposure(request: ManagedRequest, plans: Sequence[Plan]) -> str:
+def _cost_clause(request: ManagedRequest, plans: Sequence[Plan]) -> str:
     """A pipeline is priced at its dearest task."""
     count, budget = request.num_jobs, request.budget
     dearest = max(plans, key=lambda plan: plan.most_hourly, default=Plan())
@@ -103,7 +103,7 @@ def readiness(pool: WorkerPool) -> str:
     return f"{ready}/{pool.target}" + (f" ({pool.min_workers}-{pool.max_workers})" if scales else "")
 
 
-def resource(cluster: Cluster) -> str:
+def used_for(cluster: Cluster) -> str:
     """Whose attempt or worker it is."""
     return f"pool {cluster.pool}" if cluster.pool else f"job M{cluster.managed_job}" if cluster.managed_job else ""
 

@@ -44,7 +44,7 @@ def size(host: Host) -> str:
     return f"{host.cpus:g} CPU, {host.memory_gb:.0f} GB" if host.cpus and host.memory_gb else ""
 
 
-def is_awaited(infra: Infra) -> bool:
+def is_being_checked(infra: Infra) -> bool:
     """Whether its verdict, or a first word from one of its hosts, has yet to come."""
     if infra.enabled and infra.place and not infra.reason:
         return infra.hosts is None or any(host.ready is None for host in infra.hosts)

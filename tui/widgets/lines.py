@@ -24,7 +24,7 @@ class Host(Protocol):
 
     clock: Callable[[], float]
 
-    def surviving(self) -> AbstractContextManager[None]: ...
+    def reporting_errors(self) -> AbstractContextManager[None]: ...
 
 
 class Movable(Protocol):
@@ -86,7 +86,7 @@ class Canvas(Painter):
 
     def _guarded(self, draw: Callable[[], list[Line]]) -> list[Line]:
         """Textual ends the app over an error in painting. Here it leaves one widget blank, and a notice."""
-        with self.host.surviving():
+        with self.host.reporting_errors():
             return draw()
         return []
 

@@ -38,15 +38,15 @@ def draw_node(samples: list[Sample], width: int, height: int) -> list[Line]:
     """Each GPU has a row of cards, or else, if those would not fit in `height`, one line."""
     plotter, last = _Plotter(samples), samples[-1]
     gpus = [_gpu_measures(samples, gpu) for gpu in last.gpus]
-    complaint = fmt.wrap(f"! GPUs: {last.gpu_error}", width, fmt.WARN) if last.gpu_error else []
-    height -= len(complaint)
+    error_lines = fmt.wrap(f"! GPUs: {last.gpu_error}", width, fmt.WARN) if last.gpu_error else []
+    height -= len(error_lines)
     tall = min(_TALLEST, (height + 1) // (len(gpus) + 1) - _CARD_HEAD - 1)
     if tall >= 2 or not gpus:
         below = [line for measures in gpus for line in ([], *plotter.cards(measures, width, tall))]
     else:
         below = [[], *plotter.lines(gpus, width)]
         tall = min(_TALLEST, height - len(below) - _CARD_HEAD)
-    return [*plotter.cards(_node_measures(samples), width, max(1, tall)), *below, *complaint]
+    return [*plotter.cards(_node_measures(samples), width, max(1, tall)), *below, *error_lines]
 
 
 def _node_measures(samples: list[Sample]) -> list[_Measure]:
@@ -92,10 +92,10 @@ class _Plotter:
 
     def _card(self, measure: _Measure, width: int, plot_height: int) -> list[Line]:
         left = [span(measure.title, fmt.BOLD), span(f" {measure.figure} ", measure.style)]
-        room = width - fmt.width_of(left)
-        note = next((note for note in measure.notes if len(note) <= room), "")
+        space = width - fmt.width_of(left)
+        note = next((note for note in measure.notes if len(note) <= space), "")
         return [
-            fmt.fit([*left, *fmt.fit(fmt.line(note, fmt.MUTED), room, right=True)], width),
+            fmt.fit([*left, *fmt.fit(fmt.line(note, fmt.MUTED), space, right=True)], width),
             plots.meter((measure.percentages[-1] or 0) / 100, width, measure.style),
             *(fmt.line(row, measure.style) for row in plots.plot(self._values(measure, width), plot_height)),
         ]

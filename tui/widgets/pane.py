@@ -66,10 +66,10 @@ class Pane(Painter):
         return self.paint(lines, crop, width)
 
     def _edge(self, first: str, left: Line, right: Line, last: str) -> Line:
-        room = self.size.width - 4
-        left = _spaced(fmt.clip(left, room - 2))
-        right = _spaced(fmt.clip(right, room - fmt.width_of(left) - 3))
-        rule = span("─" * (room - fmt.width_of(left + right)), self._frame)
+        space = self.size.width - 4
+        left = _spaced(fmt.clip(left, space - 2))
+        right = _spaced(fmt.clip(right, space - fmt.width_of(left) - 3))
+        rule = span("─" * (space - fmt.width_of(left + right)), self._frame)
         return [span(f"{first}─", self._frame), *left, rule, *right, span(f"─{last}", self._frame)]
 
     def _heading(self) -> Line:

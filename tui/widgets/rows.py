@@ -21,10 +21,10 @@ class Column(Struct, Generic[Row], frozen=True):
     sorts: str = ""  # The sort key that means this column: name, status, age or cost.
     least: int = 0  # The width to which it may be cut. 0: it is shown whole or not at all.
     most: int = 40
-    gives_way: int = 0  # Where there is too little room, the highest number goes first. 0 stays.
+    drop_order: int = 0  # Where there is too little room, the highest number goes first. 0 stays.
     extra: bool = False  # Shown only if no other column has to be cut for it.
     right: bool = False
-    falls: bool = False  # Its largest come first: `order` gives the figure's negative.
+    descending: bool = False  # Its largest come first: `order` gives the figure's negative.
     optional: bool = False  # Left out while no row has had anything in it.
 
 

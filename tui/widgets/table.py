@@ -142,9 +142,9 @@ class Table(Canvas, Generic[Row]):
         def spare() -> int:
             return width - _GUTTER - 1 - sum(widths.values()) - _GAP * (len(widths) - 1)
 
-        for index in sorted(widths, key=lambda index: -columns[index].gives_way):
+        for index in sorted(widths, key=lambda index: -columns[index].drop_order):
             cut = sum(wanted[other] - widths[other] for other in widths) if columns[index].extra else 0
-            if spare() < cut and columns[index].gives_way:
+            if spare() < cut and columns[index].drop_order:
                 del widths[index]
         # Spare room goes first to what is cut now, the nearest to whole first.
         for goal in ({index: min(wanted[index], in_view[index]) for index in widths}, wanted):
@@ -160,7 +160,7 @@ class Table(Canvas, Generic[Row]):
         return fmt.join(fitted, " " * self._gap, fmt.TEXT)
 
     def _header(self) -> Line:
-        arrow = "↓" if self._sorted_by and self._sorted_by.falls != self._reversed else "↑"
+        arrow = "↓" if self._sorted_by and self._sorted_by.descending != self._reversed else "↑"
         titles = [
             fmt.line(column.title + arrow, fmt.HEADING) if column is self._sorted_by else fmt.line(column.title, _TITLE)
             for column in self.columns

@@ -35,15 +35,15 @@ def annotate(lines: Sequence[Line], problems: Sequence[Problem], width: int, *, 
     drawn: list[Line] = []
     for problem in problems:
         if not problem.line or problem.line > len(lines):
-            drawn += complaint(problem, width)
+            drawn += draw_problem(problem, width)
     for number, parts in enumerate(lines, 1):
         here = [problem for problem in problems if problem.line == number]
         if here or not only_faults:
             drawn.append(fmt.clip([span(f"{number:>{digits}} ", fmt.BAD if here else fmt.MUTED), *parts], width))
         for problem in here:
-            drawn += complaint(problem, width, digits + 1)
+            drawn += draw_problem(problem, width, digits + 1)
     return drawn
 
 
-def complaint(problem: Problem, width: int, indent: int = 0) -> list[Line]:
+def draw_problem(problem: Problem, width: int, indent: int = 0) -> list[Line]:
     return fmt.wrap(f"{problem.message} {problem.suggestion}", width, fmt.BAD, fmt.line(f"{' ' * indent}✗ ", fmt.BAD))

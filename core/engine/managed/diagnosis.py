@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from skytui.model.cluster import Cluster, Culprit
+from skytui.model.cluster import Cluster, ShutdownCause
 from skytui.model.errors import NothingFits, ProviderError, Unreachable
 from skytui.model.job import Job
 from skytui.model.managed import Outcome
@@ -48,7 +48,7 @@ class AttemptResult(NamedTuple):
     reason: str
     exit_code: int | None = None
     unexplained: bool = False
-    lost_to: Culprit | None = None
+    lost_to: ShutdownCause | None = None
 
 
 def diagnose(state: AttemptState) -> AttemptResult | None:

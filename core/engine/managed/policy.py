@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from core.provision.base.tags import slug
 from skytui import budgets
-from skytui.model.cluster import Culprit
+from skytui.model.cluster import ShutdownCause
 from skytui.model.errors import DiskFull, Failure
 from skytui.model.managed import Attempt, ManagedJob
 from skytui.model.resources import Budget, JobRecovery
@@ -29,7 +29,7 @@ class _Limit(NamedTuple):
     in_all: float  # Attempts in a row, however long they lasted.
 
 
-_LIMITS: dict[Culprit, _Limit] = {
+_LIMITS: dict[ShutdownCause, _Limit] = {
     "guest": _Limit(2, 5),
     "guest or host": _Limit(2, 5),
     "other": _Limit(5, 20),

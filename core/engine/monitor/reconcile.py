@@ -7,7 +7,7 @@ from typing import NamedTuple, get_args
 from core.agent.lifecycle.autostop import idle_reason
 from core.provision.contract import MachineState, MachineStatus
 from skytui import budgets
-from skytui.model.cluster import Cause, Cluster, Culprit, Shutdown
+from skytui.model.cluster import Cause, Cluster, Shutdown, ShutdownCause
 from skytui.model.operation import Kind
 
 REMOVED = "its nodes were removed outside skytui"
@@ -87,7 +87,7 @@ class Observation(NamedTuple):
         blamed = [(by, rank) for rank, each in enumerate(self.machine_statuses) if (by := self._culprit(each))]
         if not blamed:
             return None
-        by, rank = min(blamed, key=lambda pair: get_args(Culprit).index(pair[0]))
+        by, rank = min(blamed, key=lambda pair: get_args(ShutdownCause).index(pair[0]))
         head, machine_status = self.machine_statuses[0], self.machine_statuses[rank]
         unwatched = (head.since or time.time()) - self.heard_at > WATCHED_UNTIL
         has_disk = head.state in (MachineState.STOPPING, MachineState.STOPPED)
@@ -97,7 +97,7 @@ class Observation(NamedTuple):
         ask_disk = has_disk and (unwatched or by not in ("preemption", "other"))
         return Shutdown(by=by, reason=f"node {rank}: {reason}", ask_disk=ask_disk)
 
-    def _culprit(self, machine_status: MachineStatus) -> Culprit | None:
+    def _culprit(self, machine_status: MachineStatus) -> ShutdownCause | None:
         if not _went_off(machine_status) or self.halting or self.overdue(machine_status):
             return None
         if machine_status.by_itself and not machine_status.doubtful:

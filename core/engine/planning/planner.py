@@ -143,7 +143,7 @@ def _without_consent(
 ) -> tuple[Consent | None, list[tuple[_Candidate, Answer]], list[Choice]]:
     """Return the consent that is lacking, the answers from which to make the plan, and the choices that need it."""
 
-    def has_hope(answer: Answer) -> bool:
+    def can_run_or_wait(answer: Answer) -> bool:
         waits = request.managed or request.retry_until_up
         return bool(answer.quote.offers or (waits and any(each.busy for each in answer.quote.ruled_out)))
 
@@ -155,12 +155,12 @@ def _without_consent(
     held: list[tuple[_Candidate, Answer]] = []
     free: list[tuple[_Candidate, Answer]] = []
     for candidate, answer in answered:
-        is_held = has_hope(answer) and is_lacking(candidate.wanted, candidate.cloud)
+        is_held = can_run_or_wait(answer) and is_lacking(candidate.wanted, candidate.cloud)
         (held if is_held else free).append((candidate, answer))
     if not held:
         return None, answered, []
     lacking = consent.about({candidate.cloud: provider_for(candidate.cloud, context) for candidate, _ in held})
-    if not any(has_hope(answer) and not answer.unusable for _, answer in free):
+    if not any(can_run_or_wait(answer) and not answer.unusable for _, answer in free):
         return replace(lacking, required=True, worth_asking=True), answered, []
     held_back = _in_order(held, context)
     has_the_best = bool(held_back) and held_back[0] == _in_order(answered, context)[0]

@@ -91,7 +91,7 @@ async def test_a_broken_config_leaves_the_app_read_only_until_it_is_mended(fixed
     async with open_fixed() as user:
         await user.sees("llama-ft", "so the app is read-only")
         await user.press("ctrl+d")
-        await user.sees("read-only until the config is mended")
+        await user.sees("read-only until the config is fixed")
         assert user.app.screen is user.app.main and "n launch" not in user.footer
         await user.press("7")
         fixed.write(fixed.home.config, "app: {bell: false}\n")

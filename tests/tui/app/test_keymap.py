@@ -31,7 +31,7 @@ from tui.tabs.log import LogTab
 from tui.tabs.series_log import SeriesLogTab
 
 SHARED = [MainScreen, ListActions, LogTab, ClusterActions]
-ACTORS = {
+HANDLERS = {
     "clusters": [ClustersPage, JobsTab, *SHARED],
     "jobs": [JobsPage, SeriesLogTab, *SHARED],
     "pools": [PoolsPage, SeriesLogTab, *SHARED],
@@ -61,7 +61,7 @@ def test_every_action_has_a_handler_wherever_it_is_offered():
     assert len(ACTIONS) == sum(map(len, SECTIONS.values()))
     for action in ACTIONS.values():
         for place in action.places:
-            assert any(hasattr(actor, f"do_{action.id}") for actor in ACTORS[place]), (action.id, place)
+            assert any(hasattr(actor, f"do_{action.id}") for actor in HANDLERS[place]), (action.id, place)
 
 
 def test_the_default_keys_pass_the_checks_on_users_keys():

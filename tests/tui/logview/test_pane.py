@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 from tui.logview import watch
 from tui.logview.lines import LogFile
 from tui.logview.pane import LogPane
-from tui.logview.watch import WriteAlarm
+from tui.logview.watch import WriteNotifier
 
 
 class Host(App):
@@ -81,7 +81,7 @@ async def test_it_waits_for_the_file_then_follows_it(log):
 async def test_a_quiet_log_wakes_up(log, monkeypatch, has_inotify):
     monkeypatch.setattr(watch, "ALARM_POLL", 3600)
     if not has_inotify:
-        monkeypatch.setattr(WriteAlarm, "_open", lambda _: None)
+        monkeypatch.setattr(WriteNotifier, "_open", lambda _: None)
     async with showing(log, b"0\n") as (pane, _):
         for text in "123":
             await eventually(lambda: pane._watch.sleeping is has_inotify)

@@ -36,7 +36,7 @@ def styled(text: str, style: str, stream: TextIO) -> str:
 def say(text: str, style: str = "") -> None:
     from skytui.sanitise import plain  # --help does without it.
 
-    write(styled(plain(hints.aimed(text)), style, sys.stderr) + "\n")
+    write(styled(plain(hints.with_remote(text)), style, sys.stderr) + "\n")
 
 
 def write(text: str) -> None:

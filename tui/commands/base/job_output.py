@@ -30,7 +30,7 @@ class OutageWatch:
         self._client = client
         self._say = say
         self._job: Job | None = None
-        self._heard_at = 0.0
+        self._output_at = 0.0
         self._closed = threading.Event()
 
     def __enter__(self) -> Self:
@@ -40,14 +40,14 @@ class OutageWatch:
     def __exit__(self, *_: object) -> None:
         self._closed.set()
 
-    def heard_from(self, job: Job) -> None:
-        self._job, self._heard_at = job, time.monotonic()
+    def saw_output(self, job: Job) -> None:
+        self._job, self._output_at = job, time.monotonic()
 
     def _watch(self) -> None:
         was_out = False
         while not self._closed.wait(_SILENCE):
             job = self._job
-            if job is None or job.status.ended or (time.monotonic() - self._heard_at < _SILENCE and not was_out):
+            if job is None or job.status.ended or (time.monotonic() - self._output_at < _SILENCE and not was_out):
                 continue
             with contextlib.suppress(SkytuiError):
                 latest = max(self._client.events(job.cluster_id), key=lambda event: event.time)
@@ -111,7 +111,7 @@ def show_output(
             for job, chunk in chunks:
                 cluster, job_id = job.cluster, job.id
                 line.clear()
-                outages.heard_from(job)
+                outages.saw_output(job)
                 if chunk.data:
                     stdout.write(chunk.data)
                 if job.status is JobStatus.PENDING and not stdout.mid_line:

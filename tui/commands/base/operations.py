@@ -26,7 +26,7 @@ def finish(client: Client, operation: Operation, *, warned: Sequence[str] = ()) 
             operation = progress.operation
             for entry in progress.lines:
                 text = entry.partition("  ")[2]
-                if _is_news(text, operation, warned):
+                if _is_worth_showing(text, operation, warned):
                     style = "yellow" if text.startswith(_TROUBLE) else "dim" if provisions else ""
                     line.say(entry if provisions else f"{operation.cluster}: {text}", style)
             if running := operation.current_step:
@@ -53,7 +53,7 @@ def print_log(client: Client, operation_id: str, *, tail: int, follow: bool) -> 
     return progress.operation
 
 
-def _is_news(text: str, operation: Operation, warned: Sequence[str]) -> bool:
+def _is_worth_showing(text: str, operation: Operation, warned: Sequence[str]) -> bool:
     """False for a line of the log that the command says in its own words."""
     if operation.failure and text in f"✗ {operation.failure}".splitlines():
         return False

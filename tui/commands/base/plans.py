@@ -87,7 +87,7 @@ def ports_clause(plan: Plan) -> str:
     return f", with {plan.ports[0]}" if plan.ports else ""
 
 
-def caution(
+def warn_of_risks(
     client: Client, tasks: Sequence[Task], found: Sequence[Plan], flags: Mapping[str, object], **kind: bool
 ) -> bool:
     """Say what the tasks do to this machine and its credentials, and return whether there is any of that."""

@@ -108,15 +108,15 @@ def launch(
         if as_json:
             console.print_json({"offers": plans.offers_as_json(plan)})
         plans.show_dry_run(plan, with_table=not as_json)
-        plans.caution(client, [request.task], [plan], overrides)
+        plans.warn_of_risks(client, [request.task], [plan], overrides)
         return 0
     plans.show_before_launch(plan, will_retry=retry_until_up)
-    careful = plans.caution(client, [request.task], [plan], overrides)
+    is_risky = plans.warn_of_risks(client, [request.task], [plan], overrides)
     if not yes:
-        _confirm(client, plan, cluster, careful)
+        _confirm(client, plan, cluster, is_risky)
     operation = client.launch(structs.replace(request, ceilings=plan.limits))
     console.say(f"Launching {operation.cluster}.", "bold")
-    return _see_through(client, operation, detach=detach, no_wait=no_wait, yes=yes, warned=plan.warnings)
+    return _follow_job(client, operation, detach=detach, no_wait=no_wait, yes=yes, warned=plan.warnings)
 
 
 @click.command(cls=TakesCommand)
@@ -157,14 +157,14 @@ def exec(
     request = structs.replace(_load(words[1:], overrides, words[0], needs_secrets=True), budget=budget)
     client = flags.connect(config)
     warn_of_files_left_behind(words[1:], request.task)
-    if plans.caution(client, [request.task], [], overrides, mounts=False) and not yes:
+    if plans.warn_of_risks(client, [request.task], [], overrides, mounts=False) and not yes:
         client.trust.require("exec", request)  # A refusal comes before any question.
         questions.confirm(f"Run this on {request.cluster}?", default=False)
     if not yes and (list_filter := ListFilter(client)).user_context.named_users:
         named = [each for each in client.clusters() if request.cluster in (each.name, each.id)]
         if list_filter.scope.has_others(named):
             list_filter.confirm(named, "Run this there?")
-    return _see_through(client, client.exec(request), detach=detach, no_wait=no_wait, yes=yes)
+    return _follow_job(client, client.exec(request), detach=detach, no_wait=no_wait, yes=yes)
 
 
 def _load(words: Sequence[str], overrides: dict[str, Any], cluster: str | None, needs_secrets: bool) -> LaunchRequest:
@@ -189,21 +189,21 @@ def _with_timer(
     return with_timer(request, minutes, down, wait_for)
 
 
-def _confirm(client: Client, plan: Plan, cluster: str | None, careful: bool) -> None:
+def _confirm(client: Client, plan: Plan, cluster: str | None, is_risky: bool) -> None:
     existing = next((each for each in client.clusters() if each.name == plan.reuses), None) if plan.reuses else None
     terms = plans.price_clause(plan) + plans.ports_clause(plan)
     if existing is None:
-        questions.confirm(f"Launch {cluster or 'a new cluster'}{terms}?", default=not careful)
+        questions.confirm(f"Launch {cluster or 'a new cluster'}{terms}?", default=not is_risky)
     elif existing.status is not ClusterStatus.UP:
         question = f"{existing.name} is {existing.status}. Bring it up{terms}?"
-        ListFilter(client).confirm([existing], question, default=not careful)
+        ListFilter(client).confirm([existing], question, default=not is_risky)
     elif (list_filter := ListFilter(client)).scope.has_others([existing]):
         list_filter.confirm([existing], "Launch on it? The task's files, setup and timer replace those that it has.")
-    elif careful:
+    elif is_risky:
         questions.confirm(f"Launch on {existing.name}?", default=False)
 
 
-def _see_through(
+def _follow_job(
     client: Client, operation: Operation, *, detach: bool, no_wait: bool, yes: bool, warned: Sequence[str] = ()
 ) -> int:
     name, launching = operation.cluster, operation.kind == "launch"

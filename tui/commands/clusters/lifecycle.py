@@ -44,7 +44,9 @@ def stop(
     clusters, code = _targets(client, list_filter, names, everything)
     clusters = _without(clusters, ClusterStatus.STOPPED)
     if clusters and not yes:
-        list_filter.confirm(clusters, f"Stop {_listed(clusters)}? Running jobs will end.{_upshot(client, clusters)}")
+        list_filter.confirm(
+            clusters, f"Stop {_listed(clusters)}? Running jobs will end.{_managed_effects(client, clusters)}"
+        )
     if graceful:
         _cancel_jobs(client, clusters)
     return run_on_each(client, clusters, lambda each: client.stop(each.id), outcome="stopped", no_wait=no_wait) or code
@@ -79,7 +81,7 @@ def down(
         loss = f"Jobs will end, and files there will be lost.{wording.what_stays(clusters)}"
         loss += "" if discard or purge else display.what_down_loses(clusters)
         list_filter.confirm(
-            clusters, f"Tear down {_listed(clusters)}? {loss}{_upshot(client, clusters)}", default=False
+            clusters, f"Tear down {_listed(clusters)}? {loss}{_managed_effects(client, clusters)}", default=False
         )
     if graceful:
         _cancel_jobs(client, clusters)
@@ -220,8 +222,8 @@ def _listed(clusters: list[Cluster]) -> str:
     return names if len(clusters) == 1 else f"{len(clusters)} clusters ({names})"
 
 
-def _upshot(client: Client, clusters: Sequence[Cluster]) -> str:
-    unfinished = client.managed.jobs(ended=False) if any(map(managed_wording.resource, clusters)) else []
+def _managed_effects(client: Client, clusters: Sequence[Cluster]) -> str:
+    unfinished = client.managed.jobs(ended=False) if any(map(managed_wording.used_for, clusters)) else []
     return managed_wording.what_ending_does(clusters, unfinished)
 
 

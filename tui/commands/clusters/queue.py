@@ -34,7 +34,7 @@ def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tu
     jobs = client.jobs_of(clusters, ended=not skip_finished)
     list_filter = list_filter.in_any_workspace() if names else list_filter
     found, jobs = jobs, list(filter(list_filter.shows, jobs))
-    doubts = doubts_about(client, jobs)
+    doubts = why_each_unknown(client, jobs)
     if as_json:
         console.print_json([_as_json(job) | {"reachable": not doubt} for job, doubt in zip(jobs, doubts, strict=True)])
     elif jobs:
@@ -46,10 +46,10 @@ def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tu
         console.note(f"Outputs that are not here yet wait on {client.host}: `skytui engine fetch` gets yours.")
 
 
-def doubts_about(client: Client, jobs: Sequence[Job | ManagedJob]) -> list[str]:
+def why_each_unknown(client: Client, jobs: Sequence[Job | ManagedJob]) -> list[str]:
     """Return for each job why its state is unknown, or an empty string."""
     clusters = {} if all(job.status.ended for job in jobs) else {each.id: each for each in client.clusters()}
-    return [reachability.doubt_about(job, clusters) for job in jobs]
+    return [reachability.why_unknown(job, clusters) for job in jobs]
 
 
 def _matching(client: Client, list_filter: ListFilter, name: str) -> list[Cluster]:

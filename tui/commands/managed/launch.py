@@ -109,12 +109,12 @@ def launch(
         warn_of_files_left_behind(entrypoint, request.tasks[0])
     if dryrun:
         _show_dry_run(request, found, as_json=form == "json")
-        plans.caution(client, request.tasks, found, overrides, managed=True, mounts=not pool)
+        plans.warn_of_risks(client, request.tasks, found, overrides, managed=True, mounts=not pool)
         return 0
     warned = _show_plans(request, found)
-    careful = plans.caution(client, request.tasks, found, overrides, managed=True, mounts=not pool)
+    is_risky = plans.warn_of_risks(client, request.tasks, found, overrides, managed=True, mounts=not pool)
     if not yes:
-        questions.confirm(f"{managed_wording.submission(request, found)}?", default=not careful)
+        questions.confirm(f"{managed_wording.submission(request, found)}?", default=not is_risky)
     request = structs.replace(request, ceilings=tuple(plan.limits for plan in found))
     return _submit(client, request, warned, follow=not (detach or no_wait))
 

@@ -64,10 +64,10 @@ def apply(
     )
     client = flags.connect(config)
     plan, question = _review(client, request, may_ask=not yes)
-    careful = plans.caution(client, [task] if task else [], [plan] if task else [], overrides)
+    is_risky = plans.warn_of_risks(client, [task] if task else [], [plan] if task else [], overrides)
     if not yes:
         existing = [each for each in client.managed.pools() if each.name == request.name]
-        ListFilter(client).confirm(existing, question, default=not careful)
+        ListFilter(client).confirm(existing, question, default=not is_risky)
     applied = client.managed.apply_pool(structs.replace(request, ceilings=plan.limits))
     sizes = managed_wording.workers(applied.min_workers, applied.max_workers)
     console.say(f"Pool {applied.name} keeps {sizes}, at version {applied.version}.")

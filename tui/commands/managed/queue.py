@@ -10,7 +10,7 @@ from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
 from tui.commands.base import console, flags
 from tui.commands.base.list_filter import ListFilter, scope_flags
-from tui.commands.clusters.queue import doubts_about
+from tui.commands.clusters.queue import why_each_unknown
 from tui.text import managed_wording
 
 _SHOWN = 50
@@ -27,12 +27,12 @@ def _statuses(text: str) -> list[str]:
 
 
 def _moment(text: str) -> float:
-    from skytui.reader.fields import Unfit
+    from skytui.reader.fields import InvalidValue
     from skytui.task.durations import parse_duration
 
     try:
         return time.time() - parse_duration(text, "s")
-    except Unfit:
+    except InvalidValue:
         try:
             return datetime.fromisoformat(text).timestamp()
         except (ValueError, OverflowError):
@@ -73,7 +73,7 @@ def queue(
     )
     found = list(filter(list_filter.shows, known))
     found = [job for job in found if (job.status in states or not states) and job.submitted_at >= (since or 0)]
-    now, doubts = time.time(), doubts_about(client, found[:limit])
+    now, doubts = time.time(), why_each_unknown(client, found[:limit])
     if as_json:
         pairs = zip(found[:limit], doubts, strict=True)
         console.print_json([_as_json(job, now) | {"reachable": not doubt} for job, doubt in pairs])

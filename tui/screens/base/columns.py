@@ -17,20 +17,20 @@ def name_column(least: int) -> Column[Any]:
     return Column("NAME", lambda each: fmt.line(each.name, fmt.BOLD), by_name, "name", least=least, most=32)
 
 
-def age_column(clock: Callable[[], float], *, gives_way: int, extra: bool = False) -> Column[Any]:
+def age_column(clock: Callable[[], float], *, drop_order: int, extra: bool = False) -> Column[Any]:
     def age(record: Any) -> Line:
         return fmt.line(display.age(clock() - record.created_at), fmt.MUTED)
 
-    return Column("AGE", age, lambda each: -each.created_at, "age", gives_way=gives_way, extra=extra, right=True)
+    return Column("AGE", age, lambda each: -each.created_at, "age", drop_order=drop_order, extra=extra, right=True)
 
 
-def infra_column(*, gives_way: int) -> Column[Any]:
+def infra_column(*, drop_order: int) -> Column[Any]:
     return Column(
         "INFRA",
         lambda each: fmt.line(display.infra(each.infra)),
         lambda each: each.infra,
         least=12,
-        gives_way=gives_way,
+        drop_order=drop_order,
     )
 
 

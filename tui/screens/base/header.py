@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _RECOUNT = 10  # Seconds between totals, unless a cluster changes state: they go over every stored cluster.
 # In the order they are tried: the least needed rank of fact that is kept, and how tightly the screens are written.
 _FITS = ((6, 0), (5, 0), (5, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 3), (1, 3), (0, 3))
-_ALARMING = (ClusterStatus.UNREACHABLE, ClusterStatus.FAILED)
+_FLAGGED_STATES = (ClusterStatus.UNREACHABLE, ClusterStatus.FAILED)
 _PART_OF = {"pools": "jobs"}
 _SHORT = {"volumes": "Vols", "history": "Hist", "config": "Conf"}
 
@@ -90,7 +90,7 @@ class Header(Lines):
         idle = sum(states.idle_gpu_time(cluster, now, limit) is not None for cluster in up)
         gpus, billed = sum(usage.gpu_counts(up).values()), self.app.records.billed()
         statuses = Counter(cluster.status for cluster in clusters)
-        alarms = [f"! {statuses[each]:,} {each.lower()}" for each in _ALARMING if statuses[each]]
+        alarms = [f"! {statuses[each]:,} {each.lower()}" for each in _FLAGGED_STATES if statuses[each]]
         return [
             *((1, fmt.line(alarm, fmt.BAD + fmt.BOLD)) for alarm in alarms),
             (2, fmt.line(f"! {idle} idle" if idle else "", fmt.WARN + fmt.BOLD)),

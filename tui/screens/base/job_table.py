@@ -21,10 +21,10 @@ _STATUS_ORDER = {status: index for index, status in enumerate(JobStatus)}
 
 def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster: bool) -> Table[AnyJob]:
     def status(job: AnyJob) -> Line:
-        return states.UNKNOWN if app.records.doubt_about(job) else states.status(job.status)
+        return states.UNKNOWN if app.records.why_unknown(job) else states.status(job.status)
 
     def duration(job: AnyJob) -> Line:
-        if app.records.doubt_about(job):
+        if app.records.why_unknown(job):
             return fmt.line("?", fmt.MUTED)
         took = job.duration(app.clock())
         return [] if took is None else fmt.line(display.duration(took))
@@ -35,28 +35,28 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
     def age(job: AnyJob) -> Line:
         return fmt.line(display.age(app.clock() - job.submitted_at), fmt.MUTED)
 
-    def last_word(job: AnyJob) -> Line:
-        if doubt := app.records.doubt_about(job):
-            return _last_word(None, doubt)
+    def last_line(job: AnyJob) -> Line:
+        if doubt := app.records.why_unknown(job):
+            return _last_line(None, doubt)
         if isinstance(job, Job) and job.outputs and job.outputs.status.is_failure:
             return fmt.line(job.outputs.reason[:400], fmt.BAD)
         if isinstance(job, Job):
-            return _last_word(job, job.reason)
+            return _last_line(job, job.reason)
         run = app.records.job_of_attempt(job.attempts[-1]) if job.attempts else None
         reason = managed_wording.reason(job)
-        return _last_word(None if reason and not job.status.ended else run, reason)
+        return _last_line(None if reason and not job.status.ended else run, reason)
 
     columns: list[Column[AnyJob]] = [
         Column("CLUSTER", _cluster_cell, lambda job: (job.cluster or "").lower(), least=12, most=28),
         Column("ID", lambda job: fmt.line(job_number(job)), lambda job: job.id, right=True),
         Column("NAME", _name_cell, _name, "name", least=10, most=28),
         Column("STATUS", status, lambda job: _STATUS_ORDER[job.status], "status"),
-        Column("RESOURCES", _resources_cell, gives_way=5, most=24, optional=True),
-        Column("AGE", age, _newest_first, "age", gives_way=4, right=True),
-        Column("TIME", duration, lambda job: -(job.duration(app.clock()) or 0), right=True, falls=True),
-        Column("COST", cost, lambda job: -job.cost(app.clock()), "cost", right=True, falls=True),
-        Column("↻", _recoveries_cell, _most_recoveries, gives_way=1, right=True, falls=True, optional=True),
-        Column("LAST LINE", last_word, least=12, most=200, gives_way=2),
+        Column("RESOURCES", _resources_cell, drop_order=5, most=24, optional=True),
+        Column("AGE", age, _newest_first, "age", drop_order=4, right=True),
+        Column("TIME", duration, lambda job: -(job.duration(app.clock()) or 0), right=True, descending=True),
+        Column("COST", cost, lambda job: -job.cost(app.clock()), "cost", right=True, descending=True),
+        Column("↻", _recoveries_cell, _most_recoveries, drop_order=1, right=True, descending=True, optional=True),
+        Column("LAST LINE", last_line, least=12, most=200, drop_order=2),
     ]
     return Table(columns if with_cluster else columns[1:], Rows[AnyJob](job_key, _words, _order), empty)
 
@@ -121,6 +121,6 @@ def _words(job: AnyJob) -> str:
     return f"{job.cluster or ''} {job_number(job)} {job.name or job.command} {job.status} {job.resources}{kind}"
 
 
-def _last_word(job: Job | None, reason: str) -> Line:
+def _last_line(job: Job | None, reason: str) -> Line:
     said = job.last_line if job and job.status is not JobStatus.PENDING else ""
     return fmt.line((said or reason)[:400], fmt.MUTED)

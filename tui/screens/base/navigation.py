@@ -3,7 +3,7 @@
 from tui.widgets.lines import Movable
 
 
-class Moving:
+class NavigationActions:
     def movable(self) -> Movable:
         raise NotImplementedError
 

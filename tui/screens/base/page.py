@@ -14,7 +14,7 @@ from skytui.model.workspace import Owned
 from tui.action_context import ActionContext
 from tui.screens.base.detail import Detail, TabSpec
 from tui.screens.base.list_actions import ListActions
-from tui.screens.base.navigation import Moving
+from tui.screens.base.navigation import NavigationActions
 from tui.state.list_filter import USER
 from tui.state.records import Record
 from tui.text import fmt
@@ -64,7 +64,7 @@ _SETTLE = 0.08  # Seconds for which the cursor rests before the details follow i
 _FRAME_AND_HEADER = 3
 
 
-class Page(Widget, Moving, Generic[Row]):
+class Page(Widget, NavigationActions, Generic[Row]):
     app: "Window"
     place = ""
     list_share = 0.45  # Of the height, at most.
@@ -92,7 +92,7 @@ class Page(Widget, Moving, Generic[Row]):
 
     # What each screen says for itself.
 
-    def changed(self, changes: Changes, news: Sequence[Record]) -> None:
+    def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
         """The records have changed. It is called on hidden screens too."""
 
     def opened(self) -> None:
@@ -178,7 +178,7 @@ class Page(Widget, Moving, Generic[Row]):
         self._settling = self.set_timer(_SETTLE, self._settled)
 
     def _settled(self) -> None:
-        with self.app.surviving():
+        with self.app.reporting_errors():
             self._draw_detail()
             self.app.main.status_bar.redraw()
 
@@ -309,7 +309,7 @@ class Page(Widget, Moving, Generic[Row]):
         elif names := [self.name_of(row) for row in self.table.rows.targets]:
             self.app.copy(" ".join(names), names[0] if len(names) == 1 else display.counted(len(names), "name"))
 
-    def actors(self) -> Iterator[object]:
+    def action_handlers(self) -> Iterator[object]:
         yield self
         yield ListActions(self.app, self.table)
         yield self.detail.tab

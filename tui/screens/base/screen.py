@@ -29,13 +29,15 @@ class BaseScreen(Screen[None], inherit_bindings=False):
     def action_context(self) -> ActionContext:
         raise NotImplementedError
 
-    def actors(self) -> Iterable[object]:
+    def action_handlers(self) -> Iterable[object]:
         """Those whose `do_` methods carry out actions."""
         return (self,)
 
     def handler(self, action_id: str) -> Callable[[], object]:
         name = f"do_{action_id}"
-        method: Callable[[], object] = next(getattr(actor, name) for actor in self.actors() if hasattr(actor, name))
+        method: Callable[[], object] = next(
+            getattr(actor, name) for actor in self.action_handlers() if hasattr(actor, name)
+        )
         return method
 
     def label_of(self, action: Action) -> str:

@@ -17,14 +17,14 @@ _LONGEST_NOTICE = 2  # Lines.
 
 
 class StatusBar(Lines):
-    def __init__(self, front: "BaseScreen") -> None:
+    def __init__(self, screen: "BaseScreen") -> None:
         super().__init__(lambda width: [*self._notice(width), self._keys(width)])
-        self._front = front
+        self._screen = screen
         self._spots: list[tuple[int, Action]] = []
         self._footer: tuple[object, Line] = (None, [])
 
     def _notice(self, width: int) -> list[Line]:
-        app = self._front.app
+        app = self._screen.app
         notice = app.notices.current(app.clock())
         if notice is None:
             return [[]]
@@ -34,10 +34,10 @@ class StatusBar(Lines):
         return fmt.abridge(lines, _LONGEST_NOTICE, width, app.keymap.key("notices"))
 
     def _keys(self, width: int) -> Line:
-        keymap, action_context = self._front.app.keymap, self._front.action_context()
+        keymap, action_context = self._screen.app.keymap, self._screen.action_context()
         actions = keymap.for_footer(action_context)
         reading = action_context.focus == "detail" and action_context.has_log  # Then the log's keys matter more.
-        words = [(keymap.key(action.id), self._front.label_of(action)) for action in actions]
+        words = [(keymap.key(action.id), self._screen.label_of(action)) for action in actions]
         if self._footer[0] != (words, width):
             hints = {
                 action.id: [span(key, fmt.HEADING), span(f" {label}")]
@@ -56,5 +56,5 @@ class StatusBar(Lines):
         for width, action in self._spots if event.y == self.size.height - 1 else ():
             edge += width
             if event.x < edge:
-                self.app.call_later(self._front.app.keyboard.perform, action)
+                self.app.call_later(self._screen.app.keyboard.perform, action)
                 return

@@ -17,7 +17,7 @@ from core.engine.state.records import Placement
 from core.remote.channel import Channel
 from skytui import budgets
 from skytui.config.load import load_config
-from skytui.model.cluster import Allowance, Cluster
+from skytui.model.cluster import Cluster, ClusterBudget
 from skytui.model.job import Job
 from skytui.model.resources import Autostop, Budget
 from skytui.model.states import ClusterStatus
@@ -32,7 +32,7 @@ def adopt(run: Run, budget: Budget | None) -> None:
     """None keeps the one that the cluster has, and one without limits lifts it."""
     cluster = run.cluster
     if budget is not None:
-        allowance = Allowance(**asdict(budget), since=run.operation.created_at) if budget.limits else None
+        allowance = ClusterBudget(**asdict(budget), since=run.operation.created_at) if budget.limits else None
         run.engine.clusters.update(cluster.id, budget=allowance)
         if cluster.budget and not allowance:
             run.note("the budget is lifted")

@@ -10,7 +10,7 @@ from core.engine.monitor.reconcile import Observation, on_rented
 from core.engine.state.records import Placement
 from core.provision.contract import Machine, MachineState, MachineStatus
 from core.remote.target import SshTarget
-from skytui.model.cluster import Allowance, Cluster, Period
+from skytui.model.cluster import Cluster, ClusterBudget, Period
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus
 
@@ -31,7 +31,7 @@ HOUR = 3600
 )
 def test_the_first_timer_that_was_due_ends_the_period(counting, wait_for, budget_hours, enforcer, booked, reason):
     began = time.time() - 16 * HOUR
-    budget = budget_hours and Allowance(max_duration=budget_hours * HOUR, since=began, enforcer=enforcer)
+    budget = budget_hours and ClusterBudget(max_duration=budget_hours * HOUR, since=began, enforcer=enforcer)
     cluster = Cluster(id="a", name="a", owner="me", status=ClusterStatus.UP, created_at=began, status_at=began)
     periods = (Period(start=began, hourly=1),)
     timer = Autostop(wait_for=wait_for)
