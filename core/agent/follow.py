@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import threading
 import time
-from typing import Any, Iterator
 
 from . import daemon
 from .base import clock
@@ -16,6 +15,7 @@ from .jobs import job_log
 from .jobs.journal import OPEN_STATES, Journal
 from .lifecycle import hook_logs
 from .metrics import metrics
+from .protocol import Chunks, FollowItem, JobRecord
 
 _BUSY_INTERVAL = 0.02
 _IDLE_INTERVAL = 0.25
@@ -30,14 +30,14 @@ class Follower:
         self._journal = Journal(folder)
         self._copied = copied
         self._last_job = last_job
-        self._unreported: dict[int, dict[str, Any]] = {}
+        self._unreported: dict[int, JobRecord] = {}
         self._tails: dict[int, Tail] = {}  # Of the jobs that have started, until their end is reported.
         self._samples = metrics.Reader(folder.metrics, lambda: clock.now(folder))
         self._hook_logs = hook_logs.tail(folder, copied.get(hook_logs.LABEL, {}))
-        self._state: dict[str, Any] = {}
+        self._state: FollowItem = {}
         self._behind = False
 
-    def follow(self, stop: threading.Event, nudge: threading.Event, *, once: bool) -> Iterator[tuple[Any, bytes]]:
+    def follow(self, stop: threading.Event, nudge: threading.Event, *, once: bool) -> Chunks[FollowItem]:
         announced = False
         looked_at, checked_at = 0.0, time.monotonic()
         while not stop.is_set():
@@ -57,7 +57,7 @@ class Follower:
             if not self._behind:
                 nudge.wait(_BUSY_INTERVAL if self._journal.open else _IDLE_INTERVAL)
 
-    def _jobs(self) -> Iterator[tuple[Any, bytes]]:
+    def _jobs(self) -> Chunks[FollowItem]:
         for record in self._journal.refresh():
             job_id, label = record["id"], str(record["id"])
             if job_id > self._last_job or label in self._copied:
@@ -77,19 +77,19 @@ class Follower:
                     self._tails.pop(job_id, None)
                 yield {"job": record}, b""
 
-    def _job_files(self, job_id: int) -> Iterator[tuple[Any, bytes]]:
+    def _job_files(self, job_id: int) -> Chunks[FollowItem]:
         ranks = len(self._journal.jobs[job_id]["allotment"])
         for item, data in self._tails[job_id].read(job_log.mirrored_files(ranks)):
             _, name, offset = item["log"]
             has_hole = data.startswith(b"\0") and offset < space.copied(self._folder, job_id).get(name, 0)
             yield item, _without_hole(data) if has_hole else data
 
-    def _node(self) -> Iterator[tuple[Any, bytes]]:
+    def _node(self) -> Chunks[FollowItem]:
         folder = self._folder
         halted = read_json(folder.halted)
         over = not os.path.exists(folder.settings) or (halted and (halted["done"] or not is_locked(folder.daemon_lock)))
-        state = {"countdown": read_json(folder.countdown), "halting": halted and halted["reason"], "over": bool(over)}
-        state["down"] = bool(halted and halted["down"])
+        state: FollowItem = {"countdown": read_json(folder.countdown), "halting": halted and halted["reason"]}
+        state["over"], state["down"] = bool(over), bool(halted and halted["down"])
         yield from hook_logs.read_all(self._hook_logs)  # They must arrive before the news that it is over.
         if state != self._state:
             self._state = state

@@ -17,11 +17,12 @@ from .environment import job_ssh, stock_tools
 from .files.mounts import WORKDIR, workdir
 from .host import access, homes, local_disk, logouts
 from .host.container import Container
+from .protocol import NodeSettings
 
 _GRACE = 5
 
 
-def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]) -> str:
+def configure(folder: NodeFolder, settings: NodeSettings, keys: dict[str, str]) -> str:
     """Also undoes a stop. Returns the folder in which jobs run."""
     os.makedirs(folder.root, mode=0o700, exist_ok=True)
     write_json(folder.settings, settings)
@@ -38,8 +39,8 @@ def configure(folder: NodeFolder, settings: dict[str, Any], keys: dict[str, str]
         except OSError:
             if settings["nodes"][0]["id"] != folder.id:  # Only a job's own `ssh` logs in to the head.
                 raise
-    if settings.get("tool_sources"):
-        stock_tools.provide(folder, settings["tool_sources"])
+    if sources := settings.get("tool_sources"):
+        stock_tools.provide(folder, sources)
     if not os.path.exists(folder.workdir_record):
         write_json(folder.workdir_record, _make_workdir(folder, settings))
     if os.path.exists(folder.halted):
@@ -70,7 +71,7 @@ def reclaim(folder: NodeFolder, *, rented: bool) -> None:
         write_json(folder.workdir_record, {"path": f"{folder.home}/{WORKDIR}"})
 
 
-def _make_workdir(folder: NodeFolder, settings: dict[str, Any]) -> dict[str, Any]:
+def _make_workdir(folder: NodeFolder, settings: NodeSettings) -> dict[str, Any]:
     """Return its record. One that is `borrowed` is deleted with another node."""
     owner = homes.owner(folder)
     if owner.id != folder.id:

@@ -6,8 +6,8 @@ import contextlib
 import os
 import pwd
 import socket
-import threading
-from typing import Any, Iterator, Sequence
+from threading import Event, Lock
+from typing import Any, Sequence
 
 from . import install
 from .base import clock
@@ -22,19 +22,36 @@ from .jobs.journal import Journal
 from .lifecycle import autostop, backstop, budget, expiry, hooks, logins, sentinel, shutdown, unsaved_results
 from .metrics import checkup, gauges, gpus, shared_gpus
 from .outputs import outputs
-from .protocol import in_order, slow, stream
+from .protocol import (
+    AutostopSetting,
+    BudgetSetting,
+    Chunks,
+    Condition,
+    FollowItem,
+    Identity,
+    JobSpec,
+    Location,
+    NodeSettings,
+    Progress,
+    Submitted,
+    WorkerMethods,
+    in_order,
+    slow,
+    stream,
+)
 from .rclone import fuse
 
+_NEVER = Event()  # The session passes each stream its own `stop`.
 _BRIEF_GPU_WAIT = 2  # GPUs that answer later are learnt of from the metrics.
 
 
-class Methods:
+class Methods(WorkerMethods):
     def __init__(self, node_id: str, archive: bytes) -> None:
         self._folder = NodeFolder(node_id)
         self._archive = archive
         self._journal = Journal(self._folder)
-        self._journal_lock = threading.Lock()
-        self._nudge = threading.Event()
+        self._journal_lock = Lock()
+        self._nudge = Event()
         self._uploads: dict[str, copies.Upload] = {}
 
     # Of the machine, whether or not it is a node yet.
@@ -52,7 +69,7 @@ class Methods:
     def taken_gpus(self) -> list[int]:
         return shared_gpus.taken(gpus.read(), self._folder.id)
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Identity:
         """The address at which the SSH server was reached is the best guess at how its peers reach it too."""
         client, _, address, port = os.environ.get("SSH_CONNECTION", "127.0.0.1 - 127.0.0.1 22").split()[:4]
         user = pwd.getpwuid(os.getuid()).pw_name
@@ -89,14 +106,14 @@ class Methods:
 
     # The node's life.
 
-    def inspect(self) -> dict[str, Any]:
+    def inspect(self) -> Condition:
         return shutdown.condition(self._folder)
 
     def first_in_home(self, *, nodes: list[str]) -> str:
         return homes.first_in_home(self._folder, nodes)
 
     @in_order
-    def configure(self, *, settings: dict[str, Any], keys: dict[str, str]) -> dict[str, Any]:
+    def configure(self, *, settings: NodeSettings, keys: dict[str, str]) -> dict[str, Any]:
         workdir = install.configure(self._folder, settings, keys)
         return {
             "workdir": workdir,
@@ -120,7 +137,7 @@ class Methods:
         return checkup.own_addresses()
 
     @stream
-    def ensure_container(self, stop: threading.Event, *, wanted: dict[str, Any]) -> Iterator[tuple[Any, bytes]]:
+    def ensure_container(self, *, wanted: dict[str, Any], stop: Event = _NEVER) -> Chunks[Any]:
         yield from ((item, b"") for item in container_setup.ensure(self._folder, wanted, stop))
         container_shell.admit(self._folder, wanted["key"], wanted["peer_key"])
 
@@ -137,10 +154,10 @@ class Methods:
 
     # Timers.
 
-    def arm_autostop(self, *, setting: dict[str, Any] | None) -> bool:
+    def arm_autostop(self, *, setting: AutostopSetting | None) -> bool:
         return autostop.arm(self._folder, setting)
 
-    def arm_budget(self, *, setting: dict[str, Any] | None) -> bool:
+    def arm_budget(self, *, setting: BudgetSetting | None) -> bool:
         return budget.arm(self._folder, setting)
 
     def arm_backstop(self, *, script: str, needed: bool) -> str:
@@ -166,13 +183,13 @@ class Methods:
         sentinel.start(self._folder)
 
     @stream
-    def run_hooks(self, stop: threading.Event, *, event: str, copied: dict[str, int]) -> Iterator[tuple[Any, bytes]]:
+    def run_hooks(self, *, event: str, copied: dict[str, int], stop: Event = _NEVER) -> Chunks[Any]:
         yield from hooks.run_and_report(self._folder, event, copied)
 
     # Jobs.
 
     @slow
-    def submit(self, *, spec: dict[str, Any]) -> dict[str, Any]:
+    def submit(self, *, spec: JobSpec) -> Submitted:
         with self._journal_lock:
             submitted = scheduler.submit(self._folder, self._journal, spec)
         self._nudge.set()
@@ -190,8 +207,8 @@ class Methods:
 
     @stream
     def follow(
-        self, stop: threading.Event, *, copied: dict[str, dict[str, int]], last_job: int, once: bool
-    ) -> Iterator[tuple[Any, bytes]]:
+        self, *, copied: dict[str, dict[str, int]], last_job: int, once: bool, stop: Event = _NEVER
+    ) -> Chunks[FollowItem]:
         yield from Follower(self._folder, copied, last_job).follow(stop, self._nudge, once=once)
 
     def collected(self, *, last_job: int) -> None:
@@ -217,7 +234,7 @@ class Methods:
         return outputs.listing(self._folder, job_id)
 
     @stream
-    def get_outputs(self, stop: threading.Event, *, root: str, files: dict[str, str]) -> Iterator[tuple[Any, bytes]]:
+    def get_outputs(self, *, root: str, files: dict[str, str], stop: Event = _NEVER) -> Chunks[Any]:
         return outputs.download(self._folder, root, files, stop)
 
     @slow
@@ -241,16 +258,16 @@ class Methods:
 
     @stream
     def attach_buckets(
-        self, stop: threading.Event, *, wanted: list[dict[str, Any]], source: dict[str, Any]
-    ) -> Iterator[tuple[Any, bytes]]:
+        self, *, wanted: list[dict[str, Any]], source: dict[str, Any], stop: Event = _NEVER
+    ) -> Chunks[Progress]:
         return ((item, b"") for item in buckets.attach(self._folder, wanted, source, stop))
 
     @stream
-    def detach_buckets(self, stop: threading.Event, *, targets: list[str]) -> Iterator[tuple[Any, bytes]]:
+    def detach_buckets(self, *, targets: list[str], stop: Event = _NEVER) -> Chunks[Progress]:
         return ((item, b"") for item in buckets.detach(self._folder, targets))
 
     @stream
-    def flush_buckets(self, stop: threading.Event, *, limit: float | None = None) -> Iterator[tuple[Any, bytes]]:
+    def flush_buckets(self, *, limit: float | None = None, stop: Event = _NEVER) -> Chunks[Progress]:
         return ((item, b"") for item in bucket_flush.wait(bucket_flush.writable(self._folder), last=True, limit=limit))
 
     def mounted_buckets(self, *, targets: list[str]) -> list[str]:
@@ -285,7 +302,7 @@ class Methods:
             placement.workdir(workdir)
         return {"notes": placement.notes, "removed": placement.removed}
 
-    def locate(self, *, path: str) -> dict[str, Any]:
+    def locate(self, *, path: str) -> Location:
         return copies.locate(self._folder, path)
 
     def begin_put(self, *, token: str, root: str) -> None:
@@ -304,5 +321,5 @@ class Methods:
                 upload.finish()
 
     @stream
-    def get(self, stop: threading.Event, *, root: str, settle: float) -> Iterator[tuple[Any, bytes]]:
+    def get(self, *, root: str, settle: float, stop: Event = _NEVER) -> Chunks[Any]:
         return copies.download(self._folder, root, stop, settle)

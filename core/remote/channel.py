@@ -4,9 +4,8 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast
 
 import asyncssh
@@ -21,7 +20,7 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 T = TypeVar("T")
 Method = Callable[Concatenate[Methods, P], T]
-StreamMethod = Callable[Concatenate[Methods, threading.Event, P], Iterator[tuple[T, bytes]]]
+StreamMethod = Method[P, protocol.Chunks[T]]
 OnItem = Callable[[T, bytes], None]
 _SLOW_FACTOR = 20
 

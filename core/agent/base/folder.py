@@ -97,7 +97,7 @@ def write_json(path: str, value: Any) -> None:
     write_file(path, json.dumps(value).encode())
 
 
-def write_or_remove(path: str, setting: dict[str, Any] | None) -> None:
+def write_or_remove(path: str, setting: object) -> None:
     if setting:
         write_json(path, setting)
     else:

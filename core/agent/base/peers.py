@@ -6,12 +6,18 @@ import contextlib
 import os
 import shutil
 import subprocess
-from typing import Any
+from typing import TYPE_CHECKING, Any, Callable, Sequence
 
+from ..protocol import Peer, T, WorkerMethods
 from . import frames
 from .folder import LAUNCHER, PARENT, NodeFolder
 
-_ANSWER_LIMIT = 120  # A worker that has begun to stop goes on without us.
+if TYPE_CHECKING:
+    from typing import Concatenate, ParamSpec
+
+    P = ParamSpec("P")
+
+TIMEOUT = 120  # A worker that has begun to stop goes on without us.
 _LOGIN_LIMIT = 8  # A job waits longer for a worker that is only slow.
 _OPTIONS = (
     "BatchMode=yes",
@@ -28,7 +34,7 @@ _OPTIONS = (
 )
 
 
-def start(folder: NodeFolder, peer: dict[str, Any], role: str) -> subprocess.Popen[bytes]:
+def start(folder: NodeFolder, peer: Peer, role: str) -> subprocess.Popen[bytes]:
     return _ssh(folder, peer, f"sh ~/{PARENT}/{peer['id']}/{LAUNCHER} {role}")
 
 
@@ -37,7 +43,7 @@ def is_rejection(complaint: str) -> bool:
     return "Permission denied (" in complaint
 
 
-def login_complaint(folder: NodeFolder, peer: dict[str, Any]) -> str:
+def login_complaint(folder: NodeFolder, peer: Peer) -> str:
     """Log in once. Return OpenSSH's words if the cluster's key is rejected, or if another machine has answered."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired), _ssh(folder, peer, "true") as ssh:
         try:
@@ -50,7 +56,7 @@ def login_complaint(folder: NodeFolder, peer: dict[str, Any]) -> str:
     return ""
 
 
-def _ssh(folder: NodeFolder, peer: dict[str, Any], command: str) -> subprocess.Popen[bytes]:
+def _ssh(folder: NodeFolder, peer: Peer, command: str) -> subprocess.Popen[bytes]:
     if not shutil.which("ssh"):
         raise OSError("the head node has no `ssh`, with which it reaches the others. Install OpenSSH's client there.")
     options = [word for option in (*_OPTIONS, f"HostKeyAlias={peer['id']}") for word in ("-o", option)]
@@ -65,19 +71,25 @@ def _ssh(folder: NodeFolder, peer: dict[str, Any], command: str) -> subprocess.P
 
 
 def ask_all(
-    folder: NodeFolder, peers: list[dict[str, Any]], method: str, limit: float | None = _ANSWER_LIMIT, **arguments: Any
-) -> list[Any]:
+    folder: NodeFolder,
+    peers: Sequence[Peer],
+    timeout: float | None,
+    method: Callable[Concatenate[WorkerMethods, P], T],
+    /,
+    *_: P.args,
+    **arguments: P.kwargs,
+) -> list[T | None]:
     """Call a session method on each. None stands for a peer that did not answer."""
     if not peers:
         return []
     from concurrent.futures import ThreadPoolExecutor
 
-    def ask(peer: dict[str, Any]) -> Any:
-        request = frames.encode({"id": 1, "method": method, "node": peer["id"], "arguments": arguments})
+    def ask(peer: Peer) -> Any:
+        request = frames.encode({"id": 1, "method": method.__name__, "node": peer["id"], "arguments": arguments})
         try:
             with start(folder, peer, "session") as ssh:
                 try:
-                    output, _ = ssh.communicate(request, timeout=limit)
+                    output, _ = ssh.communicate(request, timeout=timeout)
                 finally:
                     ssh.kill()
         except (OSError, subprocess.TimeoutExpired):

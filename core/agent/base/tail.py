@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from typing import Any, Iterable, Iterator
+from typing import Iterable
+
+from ..protocol import Chunks, FollowItem
 
 _CHUNK = 512 << 10
 
@@ -17,7 +19,7 @@ class Tail:
         self._label = label
         self._sent = dict(copied)
 
-    def read(self, names: Iterable[str]) -> Iterator[tuple[Any, bytes]]:
+    def read(self, names: Iterable[str]) -> Chunks[FollowItem]:
         """Yield the next chunk of each file that has grown. A file need not exist yet."""
         self.is_behind = False
         for name in names:
@@ -25,7 +27,7 @@ class Tail:
             if data := _read_chunk(f"{self.folder}/{name}", offset):
                 self._sent[name] = offset + len(data)
                 self.is_behind |= len(data) == _CHUNK
-                yield {"log": [self._label, name, offset]}, data
+                yield {"log": (self._label, name, offset)}, data
 
 
 def _read_chunk(path: str, offset: int) -> bytes:

@@ -16,6 +16,7 @@ from ..base.folder import NodeFolder, Refusal, is_within
 from ..files import mounts
 from ..files.job_files import listed
 from ..files.uploaded import Placed, Uploaded, stamp_of
+from ..protocol import Progress
 from ..rclone import rclone
 from ..rclone.bucket import Bucket, refuse_to_write_into
 
@@ -28,7 +29,7 @@ _AMOUNT = re.compile(r"[\d.]+ \w*B / [\d.]+ \w*B")
 
 def copy(
     folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str, Any], stop: threading.Event
-) -> Iterator[dict[str, str]]:
+) -> Iterator[Progress]:
     path = mounts.place(folder, wanted["target"])
     os.makedirs(os.path.dirname(path), exist_ok=True)
     if not os.access(path if os.path.isdir(path) else os.path.dirname(path), os.W_OK):
@@ -63,9 +64,7 @@ def _entries(path: str) -> dict[str, Entry]:
     return {entry.path: entry._replace(ctime_ns=0) for entry in walk(os.path.realpath(path))}
 
 
-def _keep_aside(
-    folder: NodeFolder, uploaded: Uploaded, taken: list[str], wanted: dict[str, Any]
-) -> Iterator[dict[str, str]]:
+def _keep_aside(folder: NodeFolder, uploaded: Uploaded, taken: list[str], wanted: dict[str, Any]) -> Iterator[Progress]:
     """Make way for the bucket's files. One that skytui did not put there is moved only on the cluster's own disk."""
     paths = [locate(uploaded.root, name) for name in taken]
     for name, path in zip(taken, paths):
@@ -94,7 +93,7 @@ def _names(bucket: Bucket, program: str, wanted: dict[str, Any]) -> list[str]:
 
 def _run(
     bucket: Bucket, command: list[str], wanted: dict[str, Any], called_off: Callable[[], bool]
-) -> Iterator[dict[str, str]]:
+) -> Iterator[Progress]:
     said = ""
     with bucket.run(command, wanted["variables"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout

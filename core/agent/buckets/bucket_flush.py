@@ -11,6 +11,7 @@ import time
 from typing import Callable, Iterator
 
 from ..base.folder import NodeFolder, Refusal, read_json, remove_file, write_json
+from ..protocol import Progress
 from ..rclone.bucket import Bucket
 
 _INTERVAL = 0.1
@@ -31,7 +32,7 @@ def is_behind(folder: NodeFolder, *, with_open: bool) -> bool:
     return any(len(each.files) > (0 if with_open else len(each.in_use(each.files))) for each in backlogs)
 
 
-def wait(buckets: list[Bucket], *, last: bool, limit: float | None = None) -> Iterator[dict[str, str]]:
+def wait(buckets: list[Bucket], *, last: bool, limit: float | None = None) -> Iterator[Progress]:
     """Without a `limit`, for as long as the uploads make headway."""
     flushing, shown, began = Flush(buckets, last=last), "", time.monotonic()
     while not flushing.advance():

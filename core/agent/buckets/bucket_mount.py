@@ -12,6 +12,7 @@ from ..base.folder import NodeFolder, Refusal, read_json
 from ..files import mounts
 from ..host import local_disk
 from ..host.container import Container
+from ..protocol import Progress
 from ..rclone import fuse, rclone
 from ..rclone.bucket import Bucket
 from . import bucket_flush, mount_links
@@ -31,7 +32,7 @@ def require_fuse(folder: NodeFolder) -> None:
             os.symlink(str(fuse.helper()), f"{rclone.own_programs(folder)}/{name}")
 
 
-def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str, Any]) -> Iterator[dict[str, str]]:
+def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str, Any]) -> Iterator[Progress]:
     mount = {key: value for key, value in wanted.items() if key != "files"}
     flags = mount["flags"] = list(wanted["flags"])
     if (Container.of(folder) or read_json(folder.settings)["rented"]) and fuse.admits_others():
@@ -93,7 +94,7 @@ def _require_readable(bucket: Bucket) -> None:
         raise Refusal(f"The node cannot read {mount['uri']}: {rclone.complaint(said)}.")
 
 
-def retire(bucket: Bucket) -> Iterator[dict[str, str]]:
+def retire(bucket: Bucket) -> Iterator[Progress]:
     yield from bucket_flush.wait([bucket], last=False)
     _unmount_idle(bucket)
     remove_mount_point(bucket)

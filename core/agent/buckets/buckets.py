@@ -13,6 +13,7 @@ from ..base.folder import NodeFolder, Refusal, is_within, locked, try_lock
 from ..containers import links
 from ..files import mounts
 from ..host.container import Container
+from ..protocol import Progress
 from ..rclone import rclone
 from ..rclone.bucket import Bucket
 from . import bucket_copy, bucket_flush, bucket_mount
@@ -22,7 +23,7 @@ _RETRY_PAUSE = 10
 
 def attach(
     folder: NodeFolder, wanted: list[dict[str, Any]], source: dict[str, Any], stop: threading.Event
-) -> Iterator[dict[str, str]]:
+) -> Iterator[Progress]:
     """Yields a `note` for the log, or `progress`."""
     with locked(_lock_of(folder)):  # A try whose link has dropped may still be at work.
         if os.path.exists(folder.halted):
@@ -37,7 +38,7 @@ def attach(
         bucket_mount.require_seen_in_container(folder)
 
 
-def detach(folder: NodeFolder, targets: list[str]) -> Iterator[dict[str, str]]:
+def detach(folder: NodeFolder, targets: list[str]) -> Iterator[Progress]:
     """Before files are copied there, which would otherwise go into the bucket."""
     with locked(_lock_of(folder)):
         for bucket in Bucket.mounts(folder):
@@ -105,7 +106,7 @@ class Minder:
 
 def _put_in_place(
     folder: NodeFolder, program: str, wanted: dict[str, Any], stop: threading.Event
-) -> Iterator[dict[str, str]]:
+) -> Iterator[Progress]:
     bucket = Bucket.at(folder, _absolute(folder, wanted["target"]))
     try:
         if wanted["flags"] is None:

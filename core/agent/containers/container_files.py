@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Any, Iterator
+from typing import Iterator
 
 from skytui.trees import entries, sending
 
 from ..base.deletion import delete_tree
 from ..base.folder import Refusal
 from ..host.container import GIVE_BACK, SHARED, Container
+from ..protocol import Location
 
 _KIND = 'if [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; fi'
 _COPY_IN = """\
@@ -27,7 +28,7 @@ cp -RPp "$1" "$2"; code=$?; {GIVE_BACK} -R "$2"; chmod -R u+rX "$2"
 exit $code"""
 
 
-def locate(container: Container, path: str) -> dict[str, Any]:
+def locate(container: Container, path: str) -> Location:
     container.start()
     path = container.absolute(path)
     kind = container.as_root(f"Cannot look at {path}", _KIND, path)

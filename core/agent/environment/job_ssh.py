@@ -8,11 +8,12 @@ from __future__ import annotations
 import os
 import shlex
 import shutil
-from typing import Any
+from typing import Sequence
 
 from ..base.folder import NodeFolder, write_file
 from ..base.processes import JOB_MARK, KEEPER, NODE_MARK
 from ..host.container import SHARED, Container
+from ..protocol import Peer
 
 # Open MPI would have workers start each other, from SSH sessions that lack the wrappers.
 VARIABLES = {"OMPI_MCA_plm_rsh_no_tree_spawn": "1", "PRTE_MCA_plm_ssh_no_tree_spawn": "1"}
@@ -62,21 +63,21 @@ def wrappers(top: str) -> str:
     return f"{top}/ssh/bin"
 
 
-def provide(folder: NodeFolder, nodes: list[dict[str, Any]], known_hosts: str) -> None:
+def provide(folder: NodeFolder, nodes: Sequence[Peer], known_hosts: str) -> None:
     """`known_hosts` has a line for each node, under its id."""
     # Naming a key turns the default ones off. They come first, since the cluster's gets no terminal or forwarding.
     keys = [*filter(os.path.exists, (f"{folder.home}/.ssh/{name}" for name in _DEFAULT_KEYS)), folder.cluster_key]
     _write(folder.root, folder.root, nodes, known_hosts, keys, _MARK, list(filter(shutil.which, ("ssh", "scp"))))
 
 
-def provide_inside(container: Container, nodes: list[dict[str, Any]], known_hosts: str, key: str) -> None:
+def provide_inside(container: Container, nodes: Sequence[Peer], known_hosts: str, key: str) -> None:
     """This key leads only into the peers' containers, so an image never gets a way onto the hosts."""
     _write(container.shared, SHARED, nodes, known_hosts, [f"{SHARED}/ssh/key"], _MARK_INSIDE, ["ssh", "scp"])
     write_file(f"{container.shared}/ssh/key", key.encode())
 
 
 def _write(
-    top: str, seen_as: str, nodes: list[dict[str, Any]], known_hosts: str, keys: list[str], mark: str, names: list[str]
+    top: str, seen_as: str, nodes: Sequence[Peer], known_hosts: str, keys: list[str], mark: str, names: list[str]
 ) -> None:
     os.makedirs(wrappers(top), exist_ok=True)
     host_keys = dict(line.split(" ", 1) for line in known_hosts.splitlines())
@@ -95,7 +96,7 @@ def wrapper(programs: str, text: str) -> bytes:
     return os.fsencode(_PREAMBLE.format(here=shlex.quote(programs)) + text)
 
 
-def _config(nodes: list[dict[str, Any]], keys: list[str], known_hosts: str) -> str:
+def _config(nodes: Sequence[Peer], keys: list[str], known_hosts: str) -> str:
     lines = [f'Host {node["address"]}\n  Port {node["port"]}\n  User "{node["user"]}"' for node in nodes]
     lines += ["Host *", *(f'  IdentityFile "{path.replace("%", "%%")}"' for path in keys)]
     lines += [f'  GlobalKnownHostsFile "{known_hosts}" /etc/ssh/ssh_known_hosts', "  CheckHostIP no"]

@@ -10,12 +10,14 @@ import fcntl
 import socket
 import struct
 import sys
-from typing import Any
+from typing import Sequence
+
+from ..protocol import Peer
 
 _SIOCGIFADDR = 0x8915
 
 
-def defaults(node_id: str, nodes: list[dict[str, Any]], variables: dict[str, str]) -> dict[str, str]:
+def defaults(node_id: str, nodes: Sequence[Peer], variables: dict[str, str]) -> dict[str, str]:
     """torchrun reads each of its options from PET_<OPTION>, unless the command line has it."""
     own = next((node for node in nodes if node["id"] == node_id), None)
     if not own or own["machine"] == "local" or variables.get("SKYPILOT_NUM_NODES", "1") == "1":

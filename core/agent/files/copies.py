@@ -16,10 +16,11 @@ from ..base import drafts
 from ..base.folder import NodeFolder, Refusal, is_within, read_json, write_json
 from ..containers import container_files
 from ..host.container import Container
+from ..protocol import Location
 from . import mounts
 
 
-def locate(folder: NodeFolder, path: str) -> dict[str, Any]:
+def locate(folder: NodeFolder, path: str) -> Location:
     container = Container.of(folder)
     if container:
         return container_files.locate(container, path)

@@ -20,6 +20,7 @@ from ..base.folder import NodeFolder, Refusal, is_within, read_json
 from ..containers import links
 from ..host import disks, homes
 from ..host.container import Container
+from ..protocol import JobRecord
 from ..rclone.bucket import Bucket, refuse_to_write_into
 from . import copies, mounts, uploaded
 from .merge import Merge
@@ -74,10 +75,11 @@ class Placement:
         self.notes: list[str] = []  # The job's log shows these.
         self.removed: dict[str, int] = {}  # By target. The workdir's is empty.
 
-    def for_job(self, files: dict[str, Any], job: dict[str, Any], others: Others) -> None:
-        """Do what `conflicts` has decided."""
+    def for_job(self, job: JobRecord, others: Others, *, is_first: bool) -> None:
+        """Do what `conflicts` has decided. Of the nodes that share a home, the first builds the job's own tree."""
+        files = job["files"]
         self.mounts(files["mounts"])
-        if job.get("own_tree") and job.get("turn") and self._find_own_tree():
+        if job.get("own_tree") and not is_first and self._find_own_tree():
             return
         if job.get("own_tree"):
             own = self._make_own_tree(job["tree"], [*files["outputs"], *job.get("their_outputs", ())], others)

@@ -1,7 +1,6 @@
 """Lets the nodes of a cluster work in one home, as a lab's hosts do over NFS.
 
-Of the nodes that share a home, the one with the lowest rank owns the workdir and the records of uploads there. Each
-entry of the settings' `nodes` has that node's id as its `home`.
+Of the nodes that share a home, the one with the lowest rank owns the workdir and the records of uploads there.
 """
 
 from __future__ import annotations
@@ -10,12 +9,13 @@ import contextlib
 import os
 import threading
 import time
-from typing import Any, Callable, Collection, ContextManager, Iterator
+from typing import Callable, Collection, ContextManager, Iterator, Sequence
 
 from skytui.trees.store import digest_of
 
 from ..base.deletion import mount_points
 from ..base.folder import NodeFolder, is_within, locked, read_json, remove_file
+from ..protocol import Peer
 from . import disks, space
 from .container import Container
 
@@ -33,8 +33,8 @@ def first_in_home(folder: NodeFolder, nodes: list[str]) -> str:
 
 def owner(folder: NodeFolder) -> NodeFolder:
     """Return the node that owns this one's home. Settings from 0.2.0 do not say, so the head does if it is there."""
-    own: dict[str, Any] = next((node for node in _nodes(folder) if node["id"] == folder.id), {})
-    found = NodeFolder(own.get("home", folder.id.rpartition("-")[0] + "-0"), folder.home)
+    named = next((node.get("home") for node in _nodes(folder) if node["id"] == folder.id), None)
+    found = NodeFolder(named or folder.id.rpartition("-")[0] + "-0", folder.home)
     return found if os.path.isdir(found.root) else folder
 
 
@@ -44,7 +44,7 @@ def sharing_with(folder: NodeFolder, ranks: Collection[int]) -> set[int]:
     return {rank for rank, home in enumerate(homes) if any(homes[each] == home for each in ranks)}
 
 
-def turns(nodes: list[dict[str, Any]], ranks: list[int]) -> list[int]:
+def turns(nodes: Sequence[Peer], ranks: list[int]) -> list[int]:
     """Return for each of `ranks` how many of the others come before it in the same home."""
     homes = [node.get("home", node["id"]) for node in nodes]
     return [sum(other < rank and homes[other] == homes[rank] for other in ranks) for rank in ranks]
@@ -135,5 +135,5 @@ def _renew(mark: str, done: threading.Event) -> None:
             os.utime(mark)
 
 
-def _nodes(folder: NodeFolder) -> list[dict[str, Any]]:
+def _nodes(folder: NodeFolder) -> list[Peer]:
     return list(read_json(folder.settings, {}).get("nodes", ()))

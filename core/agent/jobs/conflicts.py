@@ -1,9 +1,4 @@
-"""Decides, on the head, where a job's files go as it starts: into the workdir, into a tree of its own, or not yet.
-
-A job's record has its `files`: the `workdir`'s digest, whether that is only `inherited` from the last upload, the
-`mounts` that wait to be placed, its `outputs`, the `scripts` that it runs, and the user's `on_conflict`. A running job
-has a `tree`.
-"""
+"""Decides, on the head, where a job's files go as it starts: into the workdir, into a tree of its own, or not yet."""
 
 from __future__ import annotations
 
@@ -12,7 +7,7 @@ import os
 import posixpath
 import re
 from itertools import islice
-from typing import Any, Dict, NamedTuple, Tuple
+from typing import Dict, NamedTuple, Tuple
 
 from skytui.trees.store import Store, digest_of
 
@@ -24,8 +19,9 @@ from ..files.merge import matters_to_jobs
 from ..files.own_tree import TREES, Others
 from ..files.uploaded import Uploaded, changing, content_at
 from ..host import homes
+from ..protocol import JobFiles, JobRecord, JobSpec, Share
 from . import fixed_paths
-from .journal import Journal, Record
+from .journal import Journal
 
 _RUNNER = re.compile(r"(.*/)?(python[\d.]*|bash|sh|source|torchrun|accelerate|deepspeed|mpirun|uv|poetry|conda)")
 _PREFIX = re.compile(r"\w+=.*|env|exec|nohup|sudo|time|then|do")
@@ -56,17 +52,17 @@ _Contents = Dict[str, Tuple[str, str]]
 
 
 class Decision(NamedTuple):
-    changes: dict[str, Any]  # These go into the job's record as it starts.
+    changes: JobRecord  # These go into the job's record as it starts.
     wait: str = ""  # If it cannot start, this says why.
     blocked_by: list[int] = []  # The user may choose to go ahead despite these jobs, or to replace them.
     disturbs: list[int] = []  # These running jobs see their files change.
     behind: list[int] = []  # These keep the last upload out of the workdir, where the job runs all the same.
 
 
-def describe(folder: NodeFolder, spec: dict[str, Any]) -> dict[str, Any]:
+def describe(folder: NodeFolder, spec: JobSpec) -> JobFiles:
     """Return the `files` of a job that is being submitted."""
-    given: dict[str, Any] = {"workdir": None, "inherited": False, "mounts": [], "on_conflict": None, "pooled": False}
-    files: dict[str, Any] = {**given, **spec.get("files", {})}
+    given: JobFiles = {"workdir": None, "inherited": False, "mounts": [], "on_conflict": None, "pooled": False}
+    files: JobFiles = {**given, **spec.get("files", {})}
     named = fixed_paths.in_task(folder, spec)
     fixed_paths.refuse_if_elsewhere(folder, named, None if files["inherited"] else files["workdir"])
     fixed = named or fixed_paths.by_position(spec) or ("it only prepares the workdir" if spec["run"] is None else "")
@@ -77,7 +73,7 @@ def describe(folder: NodeFolder, spec: dict[str, Any]) -> dict[str, Any]:
 
 
 def decide(
-    folder: NodeFolder, journal: Journal, job: Record, allotment: list[dict[str, Any]], *, is_starting: bool = True
+    folder: NodeFolder, journal: Journal, job: JobRecord, allotment: list[Share], *, is_starting: bool = True
 ) -> Decision:
     files = job.get("files") or {}
     tree = files.get("workdir")
@@ -104,7 +100,7 @@ def decide(
     return _apart(folder, journal, job, by_files) or in_workdir
 
 
-def _apart(folder: NodeFolder, journal: Journal, job: Record, by_files: list[int]) -> Decision | None:
+def _apart(folder: NodeFolder, journal: Journal, job: JobRecord, by_files: list[int]) -> Decision | None:
     """Return None if the job can share the workdir."""
     files, by_outputs = job["files"], _rivals_for_outputs(folder, journal, job)
     outside = sorted({other for other, path in by_outputs if output_patterns.is_outside(path)})
@@ -120,11 +116,15 @@ def _apart(folder: NodeFolder, journal: Journal, job: Record, by_files: list[int
     theirs = sorted({each for other in beside for each in other.get("files", {}).get("outputs", ())})
     if "." in theirs and others:
         return _blocked(others, "the whole workdir is an output")
-    place = {"own_tree": True, "folder": f"{_WORKDIR}/{TREES}/{job['id']}", "spares": f"the files of {_named(others)}"}
+    place: JobRecord = {
+        "own_tree": True,
+        "folder": f"{_WORKDIR}/{TREES}/{job['id']}",
+        "spares": f"the files of {_named(others)}",
+    }
     return Decision({"tree": tree, "beside": [other["id"] for other in beside], "their_outputs": theirs, **place})
 
 
-def others_of(folder: NodeFolder, journal: Journal, job: Record) -> Others:
+def others_of(folder: NodeFolder, journal: Journal, job: JobRecord) -> Others:
     """Return what a job's own tree needs to know of the jobs that have written to the workdir."""
     now = clock.now(folder)
     began = [
@@ -141,30 +141,32 @@ def others_of(folder: NodeFolder, journal: Journal, job: Record) -> Others:
     return Others(now - min(began) if began else None, same_command)
 
 
-def replaced_by(folder: NodeFolder, journal: Journal, job: Record) -> list[int]:
+def replaced_by(folder: NodeFolder, journal: Journal, job: JobRecord) -> list[int]:
     """Return the jobs that have to end for this one to have the workdir."""
     by_files, by_mounts = _rivals(folder, journal, job, None)
     by_outputs = (other for other, _ in _rivals_for_outputs(folder, journal, job))
     return sorted({*([] if _only_looks(folder, job["files"]) else by_files), *by_mounts, *by_outputs})
 
 
-def _only_looks(folder: NodeFolder, files: dict[str, Any]) -> bool:
+def _only_looks(folder: NodeFolder, files: JobFiles) -> bool:
     """Tell whether it has no workdir and runs no uploaded script. Such a job wants the workdir as others have it."""
     store, endings = Store(folder.workdir_store), tuple(f"/{path}" for path in files.get("scripts", ()))
     items = store.items(files["workdir"]) if endings and files["workdir"] in store.trees() else ()
     return bool(files["inherited"]) and not any(f"/{item.path}".endswith(endings) for item in items)
 
 
-def _has_started(job: Record) -> bool:
+def _has_started(job: JobRecord) -> bool:
     return bool(job["status"] != "PENDING")
 
 
-def _rivals(folder: NodeFolder, journal: Journal, job: Record, nodes: set[int] | None) -> tuple[list[int], list[int]]:
+def _rivals(
+    folder: NodeFolder, journal: Journal, job: JobRecord, nodes: set[int] | None
+) -> tuple[list[int], list[int]]:
     """Return the jobs whose files this one's workdir would change, and those that its mounts have to wait for."""
-    files, by_files = job["files"], []
-    for other in _in_workdir(journal, job) if files["workdir"] else ():
+    files, by_files, tree = job["files"], [], job["files"]["workdir"] or ""
+    for other in _in_workdir(journal, job) if tree else ():
         shares_a_node = nodes is None or any(share["node"] in nodes for share in other.get("allotment", ()))
-        if (shares_a_node or other["status"] == "PENDING") and _disturbs(folder, other.get("tree"), files["workdir"]):
+        if (shares_a_node or other["status"] == "PENDING") and _disturbs(folder, other.get("tree"), tree):
             by_files.append(other["id"])
     # Every job reads the mounts, so those that came first get the old ones, even if they have yet to start.
     by_mounts = [
@@ -184,7 +186,7 @@ def _named(jobs: list[int]) -> str:
     return f"job{'s' * (len(jobs) > 1)} {listed(list(map(str, jobs)))}"
 
 
-def _in_workdir(journal: Journal, job: Record) -> list[Record]:
+def _in_workdir(journal: Journal, job: JobRecord) -> list[JobRecord]:
     """A job that 0.2.0 queued has no files on record: they are those in the workdir, even before it starts."""
     return [
         other
@@ -195,7 +197,7 @@ def _in_workdir(journal: Journal, job: Record) -> list[Record]:
     ]
 
 
-def _rivals_for_outputs(folder: NodeFolder, journal: Journal, job: Record) -> list[tuple[int, str]]:
+def _rivals_for_outputs(folder: NodeFolder, journal: Journal, job: JobRecord) -> list[tuple[int, str]]:
     """Return the running jobs that would write to one of this job's outputs, each with that output."""
     running = [other for other in journal.open.values() if _has_started(other)]
     if not running or not job["files"]["outputs"]:
@@ -203,7 +205,7 @@ def _rivals_for_outputs(folder: NodeFolder, journal: Journal, job: Record) -> li
     workdir = mounts.workdir(folder)
     locate = functools.lru_cache(maxsize=None)(functools.partial(output_patterns.where, workdir))
 
-    def writes_to(other: Record, mine: str) -> bool:
+    def writes_to(other: JobRecord, mine: str) -> bool:
         if other.get("own_tree") and not output_patterns.is_outside(mine):
             return not job["files"]["pooled"] and output_patterns.passes_a_link(
                 f"{workdir}/{TREES}/{other['id']}", mine

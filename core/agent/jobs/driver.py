@@ -9,11 +9,12 @@ import select
 import socket
 import subprocess
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 from ..base import clock, frames, peers, processes
 from ..base.folder import NodeFolder, read_json, remove_file
 from ..host import homes, space
+from ..protocol import JobRecord, JobSpec, Peer, Share, WorkerMethods
 from . import conflicts, leftovers
 from .job_log import JobLog
 from .journal import Journal
@@ -24,9 +25,7 @@ PLACEMENT_VARIABLES = frozenset(
 )
 
 
-def phase_variables(
-    spec: dict[str, Any], phase: str, rank: int, nodes: list[dict[str, Any]], share: dict[str, Any]
-) -> dict[str, str]:
+def phase_variables(spec: JobSpec, phase: str, rank: int, nodes: Sequence[Peer], share: Share) -> dict[str, str]:
     prefix = "SKYPILOT_SETUP_" if phase == "setup" else "SKYPILOT_"
     variables = {"PYTHONUNBUFFERED": "1"}
     if phase == "run" and nodes[rank]["gpus"]:
@@ -69,7 +68,7 @@ def why_not_started(error: OSError) -> str:
 class _Link:
     """The driver's end of one rank."""
 
-    def __init__(self, folder: NodeFolder, rank: int, node: dict[str, Any]) -> None:
+    def __init__(self, folder: NodeFolder, rank: int, node: Peer) -> None:
         self.rank = rank
         self._folder, self._node, self._boot = folder, node, ""
         self.decoder = frames.Decoder()
@@ -143,7 +142,9 @@ class _Link:
         if code == _SSH_FAILED and self.complaint:
             return False
         time.sleep(OUTLIVE)
-        return bool(peers.ask_all(self._folder, [self._node], "is_same_boot", _ASK_LIMIT, earlier=self._boot)[0])
+        return bool(
+            peers.ask_all(self._folder, [self._node], _ASK_LIMIT, WorkerMethods.is_same_boot, earlier=self._boot)[0]
+        )
 
     def close(self) -> None:
         if self.ssh:
@@ -165,14 +166,15 @@ class Driver:
         self._folder = folder
         self._journal = journal
         self._id = job_id
-        self._spec = read_json(folder.job(job_id, "spec.json"))
+        self._spec: JobSpec = read_json(folder.job(job_id, "spec.json"))
         remove_file(folder.job(job_id, "spec.json"))
-        self._nodes = read_json(folder.settings)["nodes"]
+        self._nodes: list[Peer] = read_json(folder.settings)["nodes"]
         allotment = journal.jobs[job_id]["allotment"]
         # Setup prepares the whole cluster, since a later job may land on any node.
         others = sorted(set(range(len(self._nodes))) - {share["node"] for share in allotment})
         shares = {"setup": allotment + [{"node": node, "gpus": []} for node in others], "run": allotment}
-        self._shares = {phase: shares[phase] for phase in shares if self._spec[phase] is not None}
+        self._scripts = {"setup": self._spec["setup"], "run": self._spec["run"]}
+        self._shares = {phase: shares[phase] for phase in shares if self._scripts[phase] is not None}
         self._everyone = next(iter(self._shares.values()))
         self._log = JobLog(folder, job_id, len(self._everyone))
         self._links: list[_Link] = []
@@ -203,11 +205,11 @@ class Driver:
         while len(self._links) > len(nodes):
             self._links[-1].send("release")
             self._links.pop().close()
-        masked = self._spec.get("hidden", self._spec["masked"])  # A job that 0.2.0 queued has the longer list there.
+        masked = self._spec.get("hidden", self._spec["masked"])
         for link, share in zip(self._links, self._everyone):
             phases = {
                 phase: {
-                    "script": self._spec[phase],
+                    "script": self._scripts[phase],
                     "variables": phase_variables(self._spec, phase, link.rank, nodes[: len(shares)], share),
                 }
                 for phase, shares in self._shares.items()
@@ -233,19 +235,19 @@ class Driver:
         if not (job.get("placing") or job.get("own_tree")):
             return
         first, *later = self._in_turn()
-        self._place_on(first, job)
+        self._place_on(first, job, is_first=True)
         if not any(link.not_placed for link in first):
-            self._place_on([link for links in later for link in links], {**job, "turn": 1})
+            self._place_on([link for links in later for link in links], job, is_first=False)
         for note, rank in {note: link.rank for link in reversed(self._links) for note in link.notes}.items():
             self._log.write(rank, f"skytui: {note}.\n".encode(errors="replace"))
         for link in self._links:
             if link.not_placed:
                 raise _Over("FAILED", f"its files could not be put in place: {link.not_placed.rstrip('.')}")
 
-    def _place_on(self, links: list[_Link], job: dict[str, Any]) -> None:
+    def _place_on(self, links: list[_Link], job: JobRecord, *, is_first: bool) -> None:
         others = conflicts.others_of(self._folder, self._journal, job)
         for link in links:
-            link.send("place", files=job["files"], job=job, others=others)
+            link.send("place", job=job, others=others, is_first=is_first)
         self._wait_for(lambda link: link not in links or link.not_placed is not None, self._check_links)
 
     def _outputs_of(self, rank: int) -> dict[str, Any] | None:
@@ -271,7 +273,7 @@ class Driver:
                 self._log.write(min(links[0].rank, len(self._everyone) - 1), f"skytui: waiting, as {said}\n".encode())
             time.sleep(_SET_ASIDE_PAUSE if links else 0)
 
-    def _reach(self, nodes: list[dict[str, Any]]) -> None:
+    def _reach(self, nodes: Sequence[Peer]) -> None:
         """Nothing has run yet, so a worker that is away for a moment can be tried again."""
         deadline = time.monotonic() + _CONNECT_PATIENCE
         while True:
@@ -313,7 +315,7 @@ class Driver:
 
         for link in (link for links in groups[1:] for link in links if self._spec["setup"] != ":"):
             self._log.write(link.rank, b"skytui: setup waits for its turn, since this node shares its home.\n")
-        with homes.setting_up(self._folder, self._spec["setup"], wait_for_turn):
+        with homes.setting_up(self._folder, self._spec["setup"] or "", wait_for_turn):
             for links in groups:
                 self._run_on(links, "setup", math.inf if links is groups[-1] else time.monotonic() + limit)
 

@@ -7,13 +7,13 @@ import functools
 import glob
 import os
 import re
-from typing import Any
 
 from skytui.trees.store import Store
 
 from ..base.folder import NodeFolder, Refusal, is_within, read_json
 from ..files import mounts, output_patterns
 from ..host.container import Container
+from ..protocol import JobSpec
 
 _NAMES_WORKDIR = re.compile(r"(?m)^(?![ \t]*#).*\bsky_workdir\b")
 _NAMES_PARENT = re.compile(r"(?m)^(?![ \t]*#).*(?<![\w./}])\.\./")
@@ -28,7 +28,7 @@ _ENVIRONMENTS = (
 )
 
 
-def in_task(folder: NodeFolder, spec: dict[str, Any]) -> str:
+def in_task(folder: NodeFolder, spec: JobSpec) -> str:
     """Return how the task names the workdir, if it does. Note an editable install, which later jobs inherit."""
     scripts = f"{spec['setup'] or ''}\n{spec['run'] or ''}"
     if _INSTALLS_EDITABLE.search(scripts):
@@ -39,7 +39,7 @@ def in_task(folder: NodeFolder, spec: dict[str, Any]) -> str:
     )
 
 
-def by_position(spec: dict[str, Any]) -> str:
+def by_position(spec: JobSpec) -> str:
     """Return how the task depends on where its folder lies, if it does. From the workdir, `../data` is `~/data`."""
     # After `cd src`, the parent is the job's own folder.
     scripts = (_ENTERS_FOLDER.split(script or "")[0] for script in (spec["setup"], spec["run"]))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from typing import Any, Dict, Iterator
+from typing import Any, Iterator
 
 from ..base import clock
 from ..base.folder import NodeFolder, locked, remove_file
 from ..base.frames import write_all
+from ..protocol import JobRecord
 
-Record = Dict[str, Any]
 OPEN_STATES = ("PENDING", "SETTING_UP", "RUNNING")
 
 
@@ -19,10 +19,10 @@ class Journal:
     def __init__(self, folder: NodeFolder) -> None:
         self._folder = folder
         self._offset = 0
-        self.jobs: dict[int, Record] = {}
-        self.open: dict[int, Record] = {}  # Those that have not ended, in the order of submission.
+        self.jobs: dict[int, JobRecord] = {}
+        self.open: dict[int, JobRecord] = {}  # Those that have not ended, in the order of submission.
 
-    def refresh(self) -> list[Record]:
+    def refresh(self) -> list[JobRecord]:
         """Read what has been appended since the last time."""
         if self._size() <= self._offset:
             return []

@@ -26,6 +26,7 @@ from ..files.own_tree import Others, OwnTree
 from ..host import boot, space
 from ..host.container import Container
 from ..outputs import outputs
+from ..protocol import JobRecord
 from . import leftovers
 
 SILENCE_LIMIT = 180
@@ -111,7 +112,7 @@ class Rank:
                 self._send({"not_set_aside": outputs.set_aside(self._folder, message["running"])})
                 self._heard_at = time.monotonic()
             elif message["do"] == "place":
-                self._place(message["files"], message["job"], Others(*message["others"]))
+                self._place(message["job"], Others(*message["others"]), is_first=message["is_first"])
             elif message["do"] == "start":
                 self._start(message["phase"])
             elif message["do"] == "end":
@@ -130,11 +131,11 @@ class Rank:
         with contextlib.suppress(OSError):  # Writing the script reports a full disk.
             leftovers.guard(self._folder, job["id"])
 
-    def _place(self, files: dict[str, Any], job: dict[str, Any], others: Others) -> None:
-        placement = job_files.Placement(self._folder, job["id"], in_place=files["on_conflict"] == "in_place")
+    def _place(self, job: JobRecord, others: Others, *, is_first: bool) -> None:
+        placement = job_files.Placement(self._folder, job["id"], in_place=job["files"]["on_conflict"] == "in_place")
         failure = ""
         try:
-            placement.for_job(files, job, others)
+            placement.for_job(job, others, is_first=is_first)
         except Refusal as refusal:
             failure = str(refusal)
         except OSError as error:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from typing import Any
+from typing import Sequence
 
 from ..base import clock, processes
 from ..base.folder import NodeFolder, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
 from ..host import boot, space
 from ..metrics.gpu_survey import ResourceListing
+from ..protocol import JobRecord, JobSpec, NodeSettings, Peer, Share, Submitted
 from . import conflicts, leftovers
 from .driver import AGENT_KILLED, Driver, why_not_started
 from .journal import Journal
@@ -20,11 +21,8 @@ _SURVEYING = "asking who uses the GPUs"
 _RESERVE = 65536  # Freed when the job ends, so that its end can be recorded on a disk that it has filled.
 
 
-def submit(folder: NodeFolder, journal: Journal, spec: dict[str, Any]) -> dict[str, Any]:
-    """Return the jobs that this one's files are `blocked_by`, or that keep it `behind` the last upload.
-
-    Submitting the same id again changes nothing.
-    """
+def submit(folder: NodeFolder, journal: Journal, spec: JobSpec) -> Submitted:
+    """Queue a job. Submitting the same id again changes nothing."""
     with journal.editing():
         if spec["id"] in journal.jobs:
             return {}
@@ -37,12 +35,12 @@ def submit(folder: NodeFolder, journal: Journal, spec: dict[str, Any]) -> dict[s
         journal.update(spec["id"], status="PENDING", reason="", demand=spec["demand"], has_setup=has_setup, files=files)
         if files["on_conflict"] == "replace":
             _replace(folder, journal, spec["id"])
-        list_filter = _foresee(folder, journal, spec["id"])
+        submitted = _foresee(folder, journal, spec["id"])
     folder.ring()
-    return list_filter
+    return submitted
 
 
-def _foresee(folder: NodeFolder, journal: Journal, job_id: int) -> dict[str, Any]:
+def _foresee(folder: NodeFolder, journal: Journal, job_id: int) -> Submitted:
     """The daemon decides the same in a moment, but the user who has just submitted the job is to be told now."""
     job = journal.jobs[job_id]
     if len(journal.open) == 1 or job["files"]["pooled"] or not (job["files"]["workdir"] or job["files"]["mounts"]):
@@ -117,7 +115,7 @@ def mark_lost(folder: NodeFolder, journal: Journal) -> None:
             journal.finish(job_id, "LOST", "the node restarted, or the job's agent was killed")
 
 
-def start_jobs(folder: NodeFolder, journal: Journal, settings: dict[str, Any]) -> None:
+def start_jobs(folder: NodeFolder, journal: Journal, settings: NodeSettings) -> None:
     claims = settings["gpu_claims"]
     with journal.editing(), locked(f"{claims}/lock") if claims else contextlib.nullcontext():
         mark_lost(folder, journal)
@@ -129,7 +127,7 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: dict[str, Any]) -
             _occupy_claimed(slots, claims, folder.id)
         decisions: dict[int, conflicts.Decision] = {}
 
-        def obstacle(job: dict[str, Any], allotment: list[dict[str, Any]]) -> str:
+        def obstacle(job: JobRecord, allotment: list[Share]) -> str:
             if survey.is_awaited(job, waiting):
                 return _SURVEYING
             decisions[job["id"]] = conflicts.decide(folder, journal, job, allotment)
@@ -154,7 +152,7 @@ def _start(
     folder: NodeFolder,
     journal: Journal,
     job_id: int,
-    allotment: list[dict[str, Any]],
+    allotment: list[Share],
     locks: list[int],
     decision: conflicts.Decision,
 ) -> None:
@@ -168,7 +166,7 @@ def _start(
         status = "SETTING_UP" if journal.jobs[job_id]["has_setup"] else "RUNNING"
         for other in decision.disturbs:
             journal.update(other, tree=None, files_changed_by=job_id)
-        started = {
+        started: JobRecord = {
             "status": status,
             "reason": "",
             "blocked_by": [],
@@ -176,16 +174,14 @@ def _start(
             "started_at": clock.now(folder),
             "boot": "" if os.path.exists(folder.server) else boot.identity(),  # A `local` node is only some processes.
         }
-        journal.update(job_id, **started, **decision.changes)
+        journal.update(job_id, **{**started, **decision.changes})
         processes.fork(lambda: Driver(folder, journal, job_id).run(), keep=locks)
     finally:
         for lock in locks:
             os.close(lock)
 
 
-def _claim(
-    claims: str, head: str, job: dict[str, Any], allotment: list[dict[str, Any]], nodes: list[dict[str, Any]]
-) -> list[int]:
+def _claim(claims: str, head: str, job: JobRecord, allotment: list[Share], nodes: Sequence[Peer]) -> list[int]:
     """Show the job's GPUs to the other `local` clusters of this machine."""
     gpus = [gpu for share in allotment for gpu in share["gpus"]]
     if not gpus:

@@ -1,20 +1,19 @@
-"""Decides which waiting jobs start, and on which nodes and GPUs.
-
-A demand is {nodes, cpus, gpus, eligible: [{node, gpus}]}. An allotment has a share {node, gpus} for each rank.
-"""
+"""Decides which waiting jobs start, and on which nodes and GPUs."""
 
 from __future__ import annotations
 
 import math
 from collections import Counter
-from typing import Any, Callable, Iterable, Iterator
+from typing import Callable, Iterable, Iterator, Sequence
+
+from ..protocol import Demand, JobRecord, Peer, Share
 
 OTHERS_GPUS = "waiting for GPUs: someone else is using "
 _SLACK = 1e-6
 
 
 class Slots:
-    def __init__(self, nodes: list[dict[str, Any]], taken: dict[str, list[int]] | None = None) -> None:
+    def __init__(self, nodes: Sequence[Peer], taken: dict[str, list[int]] | None = None) -> None:
         """`taken` has, by machine, the GPUs that other people are using."""
         self._nodes = nodes
         self._taken = {(machine, index) for machine, indexes in (taken or {}).items() for index in indexes}
@@ -22,7 +21,7 @@ class Slots:
         self._small_jobs: Counter[int] = Counter()
         self._gpus: dict[tuple[str, int], float] = {}  # By machine, because `local` nodes share one.
 
-    def occupy(self, demand: dict[str, Any], allotment: list[dict[str, Any]]) -> None:
+    def occupy(self, demand: Demand, allotment: list[Share]) -> None:
         for share in allotment:
             self._cpus[share["node"]] += demand["cpus"]
             self._small_jobs[share["node"]] += not _kinds(demand) & {"CPUs", "GPUs"}
@@ -34,9 +33,9 @@ class Slots:
 
     def schedule(
         self,
-        jobs: Iterable[dict[str, Any]],
-        obstacle: Callable[[dict[str, Any], list[dict[str, Any]]], str] = lambda job, allotment: "",
-    ) -> Iterator[tuple[int, list[dict[str, Any]] | None, str]]:
+        jobs: Iterable[JobRecord],
+        obstacle: Callable[[JobRecord, list[Share]], str] = lambda job, allotment: "",
+    ) -> Iterator[tuple[int, list[Share] | None, str]]:
         """For each waiting job: its id, and its allotment or else what it waits for.
 
         First come, first served, but a job may pass those that wait for something that it does not need.
@@ -69,7 +68,7 @@ class Slots:
                 others = self._others_in_the_way(demand) if is_next else ""
                 yield job["id"], None, others or "waiting for " + " and ".join(sorted(_kinds(demand)))
 
-    def _others_in_the_way(self, demand: dict[str, Any]) -> str:
+    def _others_in_the_way(self, demand: Demand) -> str:
         if not (self._taken and self._find(demand, set())):
             return ""
         places = []
@@ -80,8 +79,8 @@ class Slots:
                 places.append(f"GPU {indexes}" + (f" of node {candidate['node']}" if len(self._nodes) > 1 else ""))
         return OTHERS_GPUS + ", ".join(places)
 
-    def _find(self, demand: dict[str, Any], barred: set[tuple[str, int]]) -> list[dict[str, Any]] | None:
-        shares: list[dict[str, Any]] = []
+    def _find(self, demand: Demand, barred: set[tuple[str, int]]) -> list[Share] | None:
+        shares: list[Share] = []
         taken = set(barred)
         for candidate in demand["eligible"]:
             machine = self._nodes[candidate["node"]]["machine"]
@@ -96,7 +95,7 @@ class Slots:
                     return shares
         return None
 
-    def _has_cpus(self, node: int, demand: dict[str, Any]) -> bool:
+    def _has_cpus(self, node: int, demand: Demand) -> bool:
         cpus = self._nodes[node]["cpus"]
         if demand["cpus"] or demand["gpus"]:
             return _fits(self._cpus[node], demand["cpus"], cpus)
@@ -108,5 +107,5 @@ def _fits(used: float, wanted: float, capacity: float = 1) -> bool:
     return used + wanted <= capacity + _SLACK
 
 
-def _kinds(demand: dict[str, Any]) -> set[str]:
-    return {kind for kind, key in (("CPUs", "cpus"), ("GPUs", "gpus")) if demand[key]} or {"a free slot"}
+def _kinds(demand: Demand) -> set[str]:
+    return {kind for kind, count in (("CPUs", demand["cpus"]), ("GPUs", demand["gpus"])) if count} or {"a free slot"}

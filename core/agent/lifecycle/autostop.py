@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Any
 
 from ..base import clock, peers
 from ..base.folder import NodeFolder, read_json, remove_file, write_json, write_or_remove
 from ..host import space
 from ..jobs import scheduler
 from ..jobs.journal import Journal
+from ..protocol import AutostopSetting, Countdown, NodeSettings, WorkerMethods
 from . import expiry, hooks, shutdown, timer_ending, unsaved_results
 from .logins import someone_is_logged_in
 
@@ -23,7 +23,7 @@ _RESULT_RECHECK = 2
 _DOWNLOAD = ".download"  # The name of a hold for a download ends in this.
 
 
-def arm(folder: NodeFolder, autostop: dict[str, Any] | None) -> bool:
+def arm(folder: NodeFolder, autostop: AutostopSetting | None) -> bool:
     """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
     folder.refuse_if_halted()
     write_or_remove(folder.autostop, autostop and {**autostop, "armed_at": clock.now(folder)})
@@ -59,11 +59,11 @@ class IdleTimer:
     def __init__(self, folder: NodeFolder, journal: Journal) -> None:
         self._folder = folder
         self._journal = journal
-        self._countdown: dict[str, Any] | None = read_json(folder.countdown)  # Kept over a reboot.
+        self._countdown: Countdown | None = read_json(folder.countdown)  # Kept over a reboot.
         self._workers_busy_until = 0.0
         self._has_results_until = 0.0
 
-    def tick(self, settings: dict[str, Any]) -> bool:
+    def tick(self, settings: NodeSettings) -> bool:
         """Return whether it fired."""
         autostop = read_json(self._folder.autostop)
         if not autostop:
@@ -72,8 +72,8 @@ class IdleTimer:
         held_by = self._held_by(autostop)
         # A new setting or job starts the count anew, even a job that came and went between two ticks.
         since = [autostop["armed_at"], 0 if autostop["wait_for"] == "none" else len(self._journal.jobs)]
-        earlier = self._countdown if self._countdown and self._countdown["since"] == since else {}
-        fires_at, kept_until = earlier.get("fires_at"), earlier.get("kept_until")
+        earlier = self._countdown if self._countdown and self._countdown["since"] == since else None
+        fires_at, kept_until = (earlier["fires_at"], earlier.get("kept_until")) if earlier else (None, None)
         if held_by:
             fires_at = None
         elif fires_at is None:
@@ -89,7 +89,7 @@ class IdleTimer:
         self._publish({"fires_at": fires_at, "held_by": held_by, "since": since, "kept_until": kept_until})
         return due and self._fire(autostop, settings)
 
-    def _has_results(self, settings: dict[str, Any]) -> bool:
+    def _has_results(self, settings: NodeSettings) -> bool:
         """Return whether the machines, which cannot stop, have the only copy of a result."""
         workers = settings["nodes"][1:]
         if time.monotonic() > self._has_results_until:
@@ -102,7 +102,7 @@ class IdleTimer:
                 scheduler.cancel(self._folder, self._journal, None, reason)
         return True
 
-    def _held_by(self, autostop: dict[str, Any]) -> str:
+    def _held_by(self, autostop: AutostopSetting) -> str:
         if self._journal.open and autostop["wait_for"] != "none":
             return "job"
         with contextlib.suppress(FileNotFoundError):
@@ -118,15 +118,17 @@ class IdleTimer:
             return "ssh"
         return ""
 
-    def _publish(self, countdown: dict[str, Any] | None) -> None:
+    def _publish(self, countdown: Countdown | None) -> None:
         if countdown != self._countdown:
             self._countdown = countdown
             with contextlib.suppress(OSError):  # It has to fire on a full disk too.
                 write_json(self._folder.countdown, countdown)
 
-    def _fire(self, autostop: dict[str, Any], settings: dict[str, Any]) -> bool:
+    def _fire(self, autostop: AutostopSetting, settings: NodeSettings) -> bool:
         folder, workers = self._folder, settings["nodes"][1:]
-        if autostop["wait_for"] == "jobs_and_ssh" and any(peers.ask_all(folder, workers, "logged_in")):
+        if autostop["wait_for"] == "jobs_and_ssh" and any(
+            peers.ask_all(folder, workers, peers.TIMEOUT, WorkerMethods.logged_in)
+        ):
             self._workers_busy_until = clock.now(self._folder) + _WORKER_RECHECK
             return False
         down = autostop["down"]

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
 
 from ..base import clock
 from ..base.folder import NodeFolder, read_json, write_json, write_or_remove
+from ..protocol import BudgetSetting, NodeSettings
 from . import expiry, hooks, shutdown, timer_ending
 
 _LOOK_INTERVAL = 5
 
 
-def arm(folder: NodeFolder, budget: dict[str, Any] | None) -> bool:
+def arm(folder: NodeFolder, budget: BudgetSetting | None) -> bool:
     """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
     write_or_remove(folder.budget, budget)
     return bool(budget and "ending" in budget and expiry.start_at_boot(folder))
@@ -39,7 +39,7 @@ class BudgetTimer:
         self._folder = folder
         self._look_at = 0.0
 
-    def tick(self, settings: dict[str, Any]) -> bool:
+    def tick(self, settings: NodeSettings) -> bool:
         """Return whether it fired."""
         folder, budget, head = self._folder, read_json(self._folder.budget), settings["nodes"][0]
         if not budget or expiry.just_booted(folder, budget):

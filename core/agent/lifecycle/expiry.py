@@ -7,11 +7,11 @@ import os
 import shlex
 import socket
 import subprocess
-from typing import Any
 
 from ..base import clock
 from ..base.folder import LAUNCHER, NodeFolder, read_json, remove_file, write_json
 from ..host import crontab
+from ..protocol import NodeSettings, Peer, RentedTimer
 from . import backstop, shutdown, unsaved_results
 from .logins import someone_is_logged_in
 
@@ -72,7 +72,7 @@ def note_boot(folder: NodeFolder) -> None:
     write_json(folder.booted, clock.now(folder))
 
 
-def just_booted(folder: NodeFolder, timer: dict[str, Any]) -> bool:
+def just_booted(folder: NodeFolder, timer: RentedTimer) -> bool:
     """The engine that has started it needs a moment to get in, however overdue the timer is."""
     return bool(clock.now(folder) < read_json(folder.booted, 0) + timer.get("patience", 0))
 
@@ -85,7 +85,7 @@ class WorkerTimer:
         self._heard_at: float | None = read_json(folder.countdown, {}).get("heard_at")
         self._look_at = 0.0
 
-    def tick(self, settings: dict[str, Any]) -> bool:
+    def tick(self, settings: NodeSettings) -> bool:
         """Return whether it fired."""
         autostop = read_json(self._folder.autostop)
         if not autostop or clock.now(self._folder) < self._look_at:
@@ -109,7 +109,7 @@ class WorkerTimer:
         return True
 
 
-def answers(head: dict[str, Any]) -> bool:
+def answers(head: Peer) -> bool:
     try:
         socket.create_connection((head["address"], head["port"]), timeout=5).close()
     except OSError:

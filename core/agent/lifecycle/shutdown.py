@@ -6,7 +6,6 @@ import contextlib
 import os
 import subprocess
 import time
-from typing import Any
 
 from ..base import clock, drafts, processes
 from ..base.deletion import delete_tree
@@ -17,18 +16,21 @@ from ..host import access, homes, lease, local_disk
 from ..host.container import Container, remove_container
 from ..jobs import scheduler
 from ..jobs.journal import Journal
+from ..protocol import Condition
 
 _GRACE = 5
 _JOB_LIMIT = 60
 _REMOVE_LATER = 'for try in $(seq 60); do sleep 1; [ -d "$1" ] && ! rmdir "$1" || break; done; rmdir "$2"'
 
 
-def condition(folder: NodeFolder) -> dict[str, Any]:
+def condition(folder: NodeFolder) -> Condition:
     halted = read_json(folder.halted)
+    if halted:
+        halted["ago"] = max(0, clock.now(folder) - halted["at"])
     return {
         "exists": any(map(os.path.exists, (folder.halted, folder.settings, folder.server))) or lease.is_held(folder),
         "configured": os.path.exists(folder.settings),
-        "halted": halted and {**halted, "ago": max(0, clock.now(folder) - halted["at"])},
+        "halted": halted,
         "daemon": is_locked(folder.daemon_lock),
     }
 

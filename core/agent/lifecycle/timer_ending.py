@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
 
 from ..base import peers
 from ..base.folder import NodeFolder, Refusal, read_json
 from ..buckets import bucket_flush
+from ..protocol import NodeSettings, WorkerMethods
 from . import backstop, expiry, hooks, shutdown, unsaved_results
 
 _RESULTS = ["outputs", "any files"]
 
 
-def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down: bool, ending: str | None) -> None:
+def end_cluster(folder: NodeFolder, settings: NodeSettings, reason: str, down: bool, ending: str | None) -> None:
     """On the head. Only rented machines have an `ending`."""
     backstop.send(backstop.pulse(folder, winding_up=True))
     autostop, workers = read_json(folder.autostop), settings["nodes"][1:]
@@ -26,16 +26,18 @@ def end_cluster(folder: NodeFolder, settings: dict[str, Any], reason: str, down:
     hooks.run(folder, "down" if down else "stop", first=its_own)
     shutdown.end_jobs(folder, reason)
     if bucket_flush.writable(folder):  # The head's end may be the end of them all.
-        peers.ask_all(folder, workers, "flush_buckets", limit=None)
+        peers.ask_all(folder, workers, None, WorkerMethods.flush_buckets)
     if unsaved_results.is_armed(folder):
         unsaved_results.await_download(folder, workers)
     if may_stop_instead:
         _flush(folder)
         down = not unsaved_results.on_cluster(folder, workers, _RESULTS, if_silent=True)
     if ending is None:
-        peers.ask_all(folder, workers, "remove" if down else "halt", reason=reason)
+        peers.ask_all(
+            folder, workers, peers.TIMEOUT, WorkerMethods.remove if down else WorkerMethods.halt, reason=reason
+        )
     else:
-        peers.ask_all(folder, workers, "expire", reason=reason, down=down, script=ending)
+        peers.ask_all(folder, workers, peers.TIMEOUT, WorkerMethods.expire, reason=reason, down=down, script=ending)
     _end(folder, reason, down, ending)
 
 

@@ -8,13 +8,14 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Any
+from typing import Any, Sequence
 
 from ..base import clock, peers
 from ..base.folder import NodeFolder, read_json, write_or_remove
 from ..buckets import bucket_flush
 from ..jobs.journal import OPEN_STATES, Journal
 from ..outputs import outputs
+from ..protocol import Peer, WorkerMethods
 
 _TIME_TO_ASK = 5  # An engine that is connected asks for a job's outputs as soon as the job ends.
 _STILL_ASKING = 60  # An engine that is downloading says so more often than this.
@@ -46,14 +47,16 @@ def on_node(folder: NodeFolder, kinds: list[str], failed: list[int]) -> bool:
     return (with_open or "closed files" in kinds) and bucket_flush.is_behind(folder, with_open=with_open)
 
 
-def on_cluster(folder: NodeFolder, workers: list[dict[str, Any]], kinds: list[str], *, if_silent: bool) -> bool:
+def on_cluster(folder: NodeFolder, workers: Sequence[Peer], kinds: list[str], *, if_silent: bool) -> bool:
     """Ask every node, from the head."""
     journal = Journal(folder)
     journal.refresh()
     failed = [job["id"] for job in journal.jobs.values() if job["status"] not in (*OPEN_STATES, "SUCCEEDED")]
     if on_node(folder, kinds, failed):
         return True
-    answers = peers.ask_all(folder, workers, "has_unsaved_results", kinds=kinds, failed=failed)
+    answers = peers.ask_all(
+        folder, workers, peers.TIMEOUT, WorkerMethods.has_unsaved_results, kinds=kinds, failed=failed
+    )
     return any(if_silent if answer is None else answer for answer in answers)
 
 
@@ -63,7 +66,7 @@ def note_download(folder: NodeFolder, *, goes_on: bool = True) -> None:
         write_or_remove(_asked(folder), {"at": clock.now(folder)} if goes_on else None)
 
 
-def await_download(folder: NodeFolder, workers: list[dict[str, Any]]) -> None:
+def await_download(folder: NodeFolder, workers: Sequence[Peer]) -> None:
     """Give an engine that is connected a moment to download the outputs, which saves it starting the machines."""
     began, grace = time.monotonic(), read_json(_setting(folder), {}).get("grace", 0)
     is_downloading = False

@@ -42,7 +42,7 @@ def _gpus() -> dict[str, Any]:
     return {"gpus": reading.gpus, "gpu_error": reading.error, "driver": driver}
 
 
-def _complaint(folder: NodeFolder, probe: dict[str, Any]) -> str:
+def _complaint(folder: NodeFolder, probe: Any) -> str:
     try:
         socket.create_connection((probe["address"], probe["port"]), _CONNECT_LIMIT).close()
     except OSError as error:

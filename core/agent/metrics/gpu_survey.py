@@ -8,10 +8,10 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Any
 
 from ..base import peers, processes
 from ..base.folder import NodeFolder, read_json, try_lock, write_json
+from ..protocol import JobRecord, NodeSettings, WorkerMethods
 from . import gpus, shared_gpus
 
 _FRESH = 5  # Seconds. A job that waits for someone's GPU has the nodes asked this often.
@@ -21,14 +21,14 @@ _WORKER_LIMIT = 3 * gpus.LIMIT
 class ResourceListing:
     """The latest answer. It counts only for the jobs that were already waiting when the nodes were asked."""
 
-    def __init__(self, folder: NodeFolder, settings: dict[str, Any]) -> None:
+    def __init__(self, folder: NodeFolder, settings: NodeSettings) -> None:
         self._folder, self._nodes = folder, settings["nodes"]
         self._path = f"{folder.root}/gpu_survey.json"
         self._is_needed = settings.get("rented") is False
         self._last = read_json(self._path, {}) if self._is_needed else {}
         self.taken: dict[str, list[int]] = self._last.get("taken", {})  # By machine.
 
-    def is_awaited(self, job: dict[str, Any], waiting: list[int]) -> bool:
+    def is_awaited(self, job: JobRecord, waiting: list[int]) -> bool:
         """Return whether the job needs a newer answer, and if so have the nodes asked. That rings the daemon."""
         is_fresh = job["id"] in self._last.get("jobs", ()) and abs(time.time() - self._last["at"]) < _FRESH
         if is_fresh or not (self._is_needed and job["demand"]["gpus"]):
@@ -48,7 +48,7 @@ class ResourceListing:
         head, taken = self._nodes[0], {}
         try:
             workers = [node for node in self._nodes if node["machine"] != head["machine"]]
-            answers = peers.ask_all(self._folder, workers, "taken_gpus", _WORKER_LIMIT)
+            answers = peers.ask_all(self._folder, workers, _WORKER_LIMIT, WorkerMethods.taken_gpus)
             taken = {node["machine"]: answer or [] for node, answer in zip(workers, answers)}
             taken[head["machine"]] = shared_gpus.taken(gpus.read(), self._folder.id)
         finally:

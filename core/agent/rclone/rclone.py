@@ -12,6 +12,7 @@ from typing import Any, Generator
 
 from ..base.commands import attempt
 from ..base.folder import NodeFolder, Refusal, write_file
+from ..protocol import Progress
 
 _OLDEST = (1, 60)
 _FOR_MOUNTS = (1, 70)  # Older ones count a listing's life from its start, and before 1.63 write no folder markers.
@@ -23,7 +24,7 @@ def own_programs(folder: NodeFolder) -> str:
     return f"{folder.root}/bucket-tools"
 
 
-def provide(folder: NodeFolder, source: dict[str, Any], *, for_mounts: bool) -> Generator[dict[str, str], None, str]:
+def provide(folder: NodeFolder, source: dict[str, Any], *, for_mounts: bool) -> Generator[Progress, None, str]:
     """Yield notes for the log, and return the program's path."""
     # A snap may neither mount nor read our folder.
     paths = (f"{own_programs(folder)}/rclone", shutil.which("rclone"))

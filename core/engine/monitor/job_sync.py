@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from core.agent.lifecycle import hook_logs
 from core.agent.methods import Methods
+from core.agent.protocol import FollowItem, JobRecord
 from core.engine.context import EngineContext
 from core.remote.channel import Channel
 from skytui.model.errors import DiskFull, EngineError, NodeError
@@ -49,7 +50,7 @@ class JobSync:
     def hook_log_sizes(self) -> dict[str, int]:
         return self._engine.store.spool.sizes(self._engine.home.hook_logs(self._cluster_id))
 
-    def take(self, item: dict[str, Any], data: bytes) -> None:
+    def take(self, item: FollowItem, data: bytes) -> None:
         if "log" in item:
             label, name, offset = item["log"]
             if label == hook_logs.LABEL:
@@ -98,7 +99,7 @@ class JobSync:
         with contextlib.suppress(OSError, NodeError):  # A failing disk must not cut the hooks of a teardown short.
             self._engine.logs.mirror(self._engine.home.hook_logs(self._cluster_id) / name, offset, data)
 
-    def _update(self, record: dict[str, Any]) -> None:
+    def _update(self, record: JobRecord) -> None:
         known = self._engine.jobs.get(self._cluster_id, record["id"])
         if known is None or (known.status.ended and known.status is not JobStatus.LOST):
             return
@@ -110,7 +111,7 @@ class JobSync:
         if job != known:
             self._engine.jobs.save(job.repriced(self._engine.clusters.find(self._cluster_id, ended=True), time.time()))
 
-    def _merged(self, job: Job, record: dict[str, Any]) -> Job:
+    def _merged(self, job: Job, record: JobRecord) -> Job:
         status = JobStatus(record["status"])
         times = {
             key: record.get(key) and record[key] - self._skew for key in ("started_at", "run_started_at", "ended_at")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from core.agent.metrics.gpus import Reading, describe
 from core.agent.metrics.shared_gpus import IN_USE_BYTES
+from core.agent.protocol import Countdown
 from core.engine.state.clusters import Clusters
 from skytui.model.cluster import Load, Sample, Timer
 from skytui.model.offer import Gpu
@@ -79,7 +80,7 @@ class Readings:
         if rank == 0 or not self._clusters.live[self._id].load:
             self._clusters.show(self._id, load=self.samples.load())
 
-    def take_countdown(self, countdown: dict[str, Any] | None, skew: float) -> None:
+    def take_countdown(self, countdown: Countdown | None, skew: float) -> None:
         timer = None
         if countdown:
             fires_at = countdown["kept_until" if countdown["held_by"] == "results" else "fires_at"]

@@ -6,12 +6,12 @@ import logging
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from msgspec.structs import replace
 
 from core.agent.lifecycle.autostop import HOLD_LIFE, POOL_HOLD
 from core.agent.methods import Methods
+from core.agent.protocol import FollowItem
 from core.engine.context import EngineContext
 from core.engine.monitor import firewalls, off_times, reconcile, spot_prices
 from core.engine.monitor.job_sync import JobSync, clock_skew
@@ -239,7 +239,7 @@ class Watcher:
         job_sync = JobSync(self._engine, self._id, skew)
         news = asyncio.Event()
 
-        def take(item: dict[str, Any], data: bytes) -> None:
+        def take(item: FollowItem, data: bytes) -> None:
             job_sync.take(item, data)
             self._take(rank, item, skew)
             news.set()
@@ -284,7 +284,7 @@ class Watcher:
                         await channel.call(node, Methods.collected, last_job=last)
             await asyncio.sleep(0.1)
 
-    def _take(self, rank: int, item: dict[str, Any], skew: float) -> None:
+    def _take(self, rank: int, item: FollowItem, skew: float) -> None:
         if rank == 0:
             self._heard_at, self._saw_silence_begin = time.time(), None
         if "samples" in item:

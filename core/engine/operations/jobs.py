@@ -4,12 +4,12 @@ import asyncio
 import json
 import time
 from datetime import datetime
-from typing import Any
 
 from msgspec.structs import replace
 
 from core.agent.jobs.driver import PLACEMENT_VARIABLES
 from core.agent.methods import Methods
+from core.agent.protocol import Demand, JobSpec
 from core.engine.monitor import spot_prices
 from core.engine.operations.run import Run
 from core.engine.operations.steps import budget
@@ -40,7 +40,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
     if job.status is not JobStatus.PENDING:
         return
     await run.until_saved()
-    spec: dict[str, Any] = {
+    spec: JobSpec = {
         "id": job.id,
         "setup": setup or None,
         "run": task.run or None,
@@ -128,7 +128,7 @@ def first_command(script: str) -> str:
     return next((line for line in map(str.strip, script[:4096].splitlines()) if line[:1] not in "#"), "")
 
 
-def share_of(cluster: Cluster, demand: dict[str, Any]) -> float:
+def share_of(cluster: Cluster, demand: Demand) -> float:
     """By GPUs if it takes any, or else by CPUs. A job that names no size counts as its whole nodes."""
     shape, of_node = cluster.nodes[0].shape, 1.0
     if shape and demand["gpus"] and shape.gpus:
@@ -138,9 +138,9 @@ def share_of(cluster: Cluster, demand: dict[str, Any]) -> float:
     return float(min(1, of_node) * demand["nodes"] / cluster.num_nodes)
 
 
-def _all_variables(run: Run, job: Job) -> dict[str, str | None]:
+def _all_variables(run: Run, job: Job) -> dict[str, str]:
     task = run.request.task
-    own = task.envs | task.secrets
+    own = {name: value for name, value in (task.envs | task.secrets).items() if value is not None}
     for name in sorted(own.keys() & PLACEMENT_VARIABLES):
         run.note(f"warning: {name} says where the job runs, so the value that you gave it is not used")
     return own | not_overridden(_variables(run.cluster, job) | run.arguments.variables, task)

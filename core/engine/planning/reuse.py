@@ -2,10 +2,11 @@
 
 import math
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from core.agent.protocol import Demand
 from core.catalog.fit import matching_gpus, shortfall
 from core.engine.budgets import ceilings
 from core.engine.budgets import planning as budget_planning
@@ -27,7 +28,7 @@ from skytui.task.secrets import redact
 
 class Fit(NamedTuple):
     resources: Resources
-    demand: dict[str, Any]  # As core.agent.jobs.slots reads it.
+    demand: Demand
     plan: Plan
 
 
@@ -161,7 +162,7 @@ def warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str
     return [f"`{field}` cannot be changed on a cluster that exists." for field in changed if field in traits.honours]
 
 
-def _demand(cluster: Cluster, wanted: Resources, num_nodes: int, eligible: list[int], preset: str) -> dict[str, Any]:
+def _demand(cluster: Cluster, wanted: Resources, num_nodes: int, eligible: list[int], preset: str) -> Demand:
     """The job keeps to the GPUs that `preset` names, if they are enough."""
 
     def gpus(rank: int) -> list[int]:

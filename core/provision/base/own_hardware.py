@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from core.agent.methods import Methods
+from core.agent.protocol import Condition
 from core.catalog.fit import shortfall
 from core.provision.contract import Machine, MachineState, MachineStatus, Reporter
 from core.remote.channel import Channel
@@ -32,7 +33,7 @@ def misfit(hardware: dict[str, Any], wanted: Resources, gpu_sharers: int = 1) ->
     return f"{reason} ({missing})" if reason and wanted.accelerator and missing else reason
 
 
-def machine_status(machine: Machine, condition: dict[str, Any]) -> MachineStatus:
+def machine_status(machine: Machine, condition: Condition) -> MachineStatus:
     halted = condition["halted"]
     if not condition["exists"]:
         return MachineStatus(machine=machine, state=MachineState.GONE)

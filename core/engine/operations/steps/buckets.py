@@ -1,11 +1,11 @@
 """A task's buckets: made and filled before any machine is rented, put on the nodes, and flushed before those end."""
 
 from functools import partial
-from typing import Any
 
 from msgspec.structs import replace
 
 from core.agent.methods import Methods
+from core.agent.protocol import Progress
 from core.engine.buckets import deletion, grants
 from core.engine.buckets.creation import open_bucket
 from core.engine.buckets.grants import Grant
@@ -103,7 +103,7 @@ async def flush(run: Run, *, reachable: bool) -> None:
     if not run.placement.has_writable_buckets or run.placement.stopped:
         return
 
-    def show(item: dict[str, str], _: bytes) -> None:
+    def show(item: Progress, _: bytes) -> None:
         run.waiting(item["progress"], limit)
 
     async def flush_node(rank: int) -> SkytuiError | None:
@@ -180,8 +180,8 @@ async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> Non
             run.note(f"warning: access to {target} lasts for a week. A launch while no job runs, or a start, renews it")
 
 
-async def _on_all(run: Run, method: StreamMethod[P, Any], /, *args: P.args, **arguments: P.kwargs) -> None:
-    def show(prefix: str, item: dict[str, str], _: bytes) -> None:
+async def _on_all(run: Run, method: StreamMethod[P, Progress], /, *args: P.args, **arguments: P.kwargs) -> None:
+    def show(prefix: str, item: Progress, _: bytes) -> None:
         if "note" in item:
             run.note(prefix + item["note"])
         if "progress" in item:

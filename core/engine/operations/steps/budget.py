@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import asdict, replace
 
 from core.agent.methods import Methods
+from core.agent.protocol import BudgetSetting, JobBudget, RentedTimer
 from core.engine.budgets import cap
 from core.engine.budgets import planning as budget_planning
 from core.engine.monitor import spot_prices
@@ -72,7 +73,7 @@ async def wait_for_room(run: Run) -> None:
             await retrying.pause(run, error, round_number)
 
 
-async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, Any]) -> bool:
+async def arm(run: Run, rank: int, autostop: Autostop | None, ending: RentedTimer) -> bool:
     """Also without one: the node may hold one that has since been lifted. Returns whether it lasts over a reboot."""
     if (allowance := run.cluster.budget) and rank == 0:
         safe_until = spot_prices.safe_until(run.cluster, run.placement.order, run.provider, time.time())
@@ -81,9 +82,10 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: dict[str, 
     end, disks = budgets.deadline(cluster, time.time()), sum(each.stopped_price for each in run.placement.machines)
 
     async def tell(channel: Channel, node: str) -> Any:
-        setting = None
+        setting: BudgetSetting | None = None
         if end and cluster.budget:
-            setting = ending | {
+            setting = {
+                **ending,
                 "deadline": end.at + await clock_skew(channel, node),
                 "reason": end.reason,
                 "since": cluster.budget.since,
@@ -117,8 +119,8 @@ def winding_up_time(cluster: Cluster, placement: Placement) -> float:
     return own_hook + placement.hook_time + _TIME_TO_END_JOBS
 
 
-def of_job(run: Run, job: Job) -> dict[str, Any] | None:
-    """As core.agent.jobs.driver reads it. A launch's budget is the cluster's."""
+def of_job(run: Run, job: Job) -> JobBudget | None:
+    """A launch's budget is the cluster's."""
     budget = run.request.budget if run.operation.kind == "exec" else None
     if budget is None or run.cluster.offer is None:
         return None

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from core.agent.protocol import Peer
 from core.engine.operations.run import Run
 from core.engine.operations.steps import node_faults, routes
 from core.engine.operations.steps.node_faults import Fault, Report
-from core.engine.operations.steps.routes import Peer
 from core.provision.base.errors import BadMachine
 from core.provision.capabilities import is_cloud
 from skytui import display

@@ -58,7 +58,7 @@ async def fire(run: Run, event: HookEvent) -> None:
     """Workers hear of it too, or they would take the shutdown that follows for a preemption."""
     job_sync, limit = JobSync(run.engine, run.cluster_id), winding_up_time(run.cluster, run.placement)
 
-    def take(item: dict[str, Any], data: bytes) -> None:
+    def take(item: Any, data: bytes) -> None:
         job_sync.take(item, data)
         if "failure" in item:
             run.note(f"warning: {item['failure']}; see `skytui logs --hook {run.cluster.name}`")

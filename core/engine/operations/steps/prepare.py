@@ -8,10 +8,10 @@ import asyncssh
 from msgspec.structs import replace
 
 from core.agent.methods import Methods
+from core.agent.protocol import Identity, NodeSettings, Peer
 from core.engine.operations.run import Run
 from core.engine.operations.steps import self_ending
 from core.engine.operations.steps.checks import check_nodes
-from core.engine.operations.steps.routes import Peer
 from core.provision.base.own_hardware import shape_of
 from core.provision.capabilities import SupportsVolumes
 from core.provision.contract import Machine, Provider
@@ -91,7 +91,7 @@ def _image(run: Run) -> str | None:
 
 async def _install(run: Run, peers: Sequence[Peer]) -> None:
     traits = run.provider.traits
-    settings = {
+    settings: NodeSettings = {
         "nodes": peers,
         "home_is_ours": traits.home_is_ours,
         "rented": traits.rented,
@@ -102,7 +102,7 @@ async def _install(run: Run, peers: Sequence[Peer]) -> None:
     owners = [rank for rank, peer in enumerate(peers) if peer["home"] == peer["id"]]
 
     async def install(rank: int, node_keys: dict[str, str]) -> None:
-        own = settings | {"local_dir": run.placement.machines[rank].details.get("local_dir")}
+        own: NodeSettings = {**settings, "local_dir": run.placement.machines[rank].details.get("local_dir")}
         installed = await run.ask(rank, Methods.configure, settings=own, keys=node_keys)
         await run.ask(rank, Methods.run_agent, version=bundle().version)
         if installed["on_local_disk"]:
@@ -140,7 +140,7 @@ def _tool_sources(run: Run) -> dict[str, Any]:
     return {**urls, "timeout": given.api_timeout, "in_pod": in_pod}
 
 
-def _peer(machine: Machine, identity: dict[str, Any], *, one_machine: bool) -> Peer:
+def _peer(machine: Machine, identity: Identity, *, one_machine: bool) -> Peer:
     assert machine.shape
     # A host that we reach through a tunnel sees us come in on loopback, which means nothing to its peers.
     tunnelled = not one_machine and ipaddress.ip_address(identity["address"].partition("%")[0]).is_loopback

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from core.agent.base.peers import is_rejection
 from core.agent.methods import Methods
+from core.agent.protocol import Peer
 from core.engine.operations.run import Run
 from core.engine.operations.steps.node_faults import Fault
 from core.remote.concurrency import each
-
-Peer = dict[str, Any]  # As in the `nodes` of the agent's settings.
 
 _TORCH_PORT = 29500
 _MOST_ADDRESSES = 8

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
-from typing import Any
 
 import msgspec
 
 from core.agent.lifecycle.autostop import HOLD_LIFE
 from core.agent.methods import Methods
+from core.agent.protocol import AutostopSetting, RentedTimer
 from core.engine.operations import unsaved_results
 from core.engine.operations.run import Run
 from core.engine.operations.steps import backstop, budget, self_ending
@@ -63,7 +63,7 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
         budget.mark_armed(run)
 
 
-async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, Any] | None) -> None:
+async def _arm_rented(run: Run, autostop: Autostop | None, setting: AutostopSetting | None) -> None:
     """Every node gets the timer, and the script with which it ends its own bill."""
     order, cluster = run.placement.order, run.cluster
     assert order
@@ -90,12 +90,12 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: dict[str, An
     # After an autodown is called off, a poweroff must no longer terminate.
     if isinstance(run.provider, SelfEnding) and (timed or (budgets.tears_down(cluster) and cluster.can_stop)):
         script = await run.at_provider(get_ready)
-    ending = {"ending": script, "patience": 2 * run.context.settings.provision.settle_time}
+    ending: RentedTimer = {"ending": script, "patience": 2 * run.context.settings.provision.settle_time}
 
     async def arm_node(rank: int) -> bool:
         # The budget first: `arm` ends the patience that a node has after a boot, and its old deadline may have passed.
         lasts = await budget.arm(run, rank, autostop, ending)
-        lasts = await run.ask(rank, Methods.arm_autostop, setting=setting and setting | ending) or lasts
+        lasts = await run.ask(rank, Methods.arm_autostop, setting=setting and {**setting, **ending}) or lasts
         await backstop.arm(run, rank, autostop, script)
         return lasts
 
