@@ -1,14 +1,14 @@
 """Calls AWS in one region, with retries and pagination, and builds and reads tags."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from core.provision.aws.credentials import Profile
-from core.provision.aws.errors import THROTTLED, code_of, from_code
+from core.provision.aws.errors import code_of, from_code
 from core.provision.base import tags, threads
 from core.provision.base.rented import polls
 from core.provision.base.rest import may_have_left
+from core.provision.base.retry import retrying
 from core.provision.contract import Order, ProviderContext
 from skytui.backoff import Backoff
 from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderError, Scope, Transient
@@ -34,21 +34,13 @@ class Api:
     async def call(self, action: str, *, repeatable: bool = True, **parameters: Any) -> Record:
         """`action` is as IAM names it. Transient: it may have been carried out. Any other error: it was not."""
         send = threads.reading if action.partition(":")[2].startswith(("Describe", "Get")) else threads.writing
-        backoff, unanswered = Backoff(0.2, patience=4 * self.context.settings.provision.api_timeout), 0
-        while True:
-            try:
-                return await send(self._send, action, parameters)
-            except Transient as error:
-                unanswered += code_of(error) not in THROTTLED
-                if unanswered > (_RETRIES if repeatable else 0) or backoff.is_over:
-                    raise
-            except (Offline, BadCredentials) as error:
-                if unanswered:
-                    raise Transient(error.message, fix=error.fix) from error
-                if code_of(error) == "AuthFailure":
-                    await self._require_region()
-                raise
-            await asyncio.sleep(backoff.next())
+        backoff = Backoff(0.2, patience=4 * self.context.settings.provision.api_timeout)
+        try:
+            return await retrying(lambda: send(self._send, action, parameters), repeatable, backoff, retries=_RETRIES)
+        except BadCredentials as error:
+            if code_of(error) == "AuthFailure":
+                await self._require_region()
+            raise
 
     async def attempt(self, action: str, *, unless: Sequence[str], **parameters: Any) -> str:
         """Returns the error's code if it is among those expected, and nothing after success."""

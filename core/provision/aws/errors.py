@@ -3,9 +3,9 @@
 import re
 
 from core.provision.aws.credentials import Profile
+from core.provision.base.errors import Busy
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
 
-THROTTLED = ("RequestLimitExceeded", "Throttling", "ThrottlingException", "TooManyRequestsException")
 FORBIDDEN = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
 _NOT_ACCEPTED = (
     *("AuthFailure", "ExpiredToken", "ExpiredTokenException", "RequestExpired", "InvalidClientTokenId"),
@@ -22,7 +22,7 @@ _TABLE = (
     (BadRequest, Scope.REGION, "OptInRequired InvalidAMIID.NotFound InvalidAMIID.Unavailable ParameterNotFound"),
     (BadRequest, Scope.PROVIDER, "Blocked InvalidAMIID.Malformed RulesPerSecurityGroupLimitExceeded TagLimitExceeded"),
     (Transient, Scope.OFFER, "InternalError InternalFailure InternalServerError ServiceUnavailable Unavailable"),
-    (Transient, Scope.REGION, " ".join(THROTTLED)),
+    (Busy, Scope.REGION, "RequestLimitExceeded Throttling ThrottlingException TooManyRequestsException"),
 )
 _MEANINGS = {code: (kind, scope) for kind, scope, codes in _TABLE for code in codes.split()}
 _BAD_REQUESTS = ("Invalid", "Missing", "Incorrect", "Idempotent", "UnsupportedOperation", "TagPolicyViolation")

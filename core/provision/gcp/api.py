@@ -1,12 +1,12 @@
 """Calls Google's APIs as the caller, and handles pages, rate limits and operations."""
 
-import asyncio
+import functools
 import uuid
 from typing import Any
 
 from core.provision.base import rented
-from core.provision.base.errors import Busy
 from core.provision.base.rest import Rest
+from core.provision.base.retry import retrying
 from core.provision.contract import ProviderContext, Reporter
 from core.provision.gcp import credentials, errors
 from core.provision.gcp.errors import Json
@@ -25,14 +25,9 @@ class Google:
         limits = self.context.settings.provision
         patience = limits.api_timeout if method == "GET" else limits.provider_timeout
         rest = Rest("GCP", self._base_url, limits.api_timeout, patience)
-        backoff = Backoff(0.5, patience=patience)
-        while True:
-            try:
-                return await self._authorised(rest, method, path, repeatable, options)
-            except Busy:
-                if backoff.is_over:
-                    raise
-            await asyncio.sleep(backoff.next())
+        send = functools.partial(self._authorised, rest, method, path, repeatable, options)
+        # Rest has already repeated what may be repeated. This waits out the limits that Google reports in a body.
+        return await retrying(send, False, Backoff(0.5, patience=patience))
 
     async def _authorised(self, rest: Rest, method: str, path: str, repeatable: bool, options: dict[str, Any]) -> Json:
         token = None

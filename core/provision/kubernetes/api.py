@@ -18,6 +18,7 @@ from core.remote.concurrency import each, is_set_within
 from core.remote.kube.api import Api, Json, Query, Refused, api_for
 from core.remote.kube.kubeconfig import Kubeconfig, files_of
 from core.remote.target import Pod
+from skytui.backoff import Backoff
 from skytui.config.pod_config import merge_pods
 from skytui.model.cloud_settings.kubernetes import ContextSettings, KubernetesSettings
 from skytui.model.errors import BadCredentials, NotSetUp, ProviderError, Scope, Transient
@@ -90,17 +91,19 @@ class WatchCache(Generic[T]):
             return items
 
     def _run(self) -> None:
-        error, pause = None, _PAUSE
+        error, backoff = None, Backoff(2 * _PAUSE, _LONGEST_PAUSE)
         try:
             while self._wanted():
                 version = self._list()
                 try:
                     self._watch(version)
-                    pause = _PAUSE
-                except (ProviderError, ValueError) as failure:  # The next listing tells whether it matters.
-                    # A user who may list but not watch would otherwise keep the API server busy.
-                    pause = min(pause * 2, _LONGEST_PAUSE) if isinstance(failure, Refused) else _PAUSE
-                time.sleep(pause)
+                except Refused:  # A user who may list but not watch would otherwise keep the API server busy.
+                    time.sleep(backoff.next())
+                    continue
+                except (ProviderError, ValueError):  # The next listing tells whether it matters.
+                    pass
+                backoff.reset()
+                time.sleep(_PAUSE)
         except ProviderError as failure:
             error = failure
         except Exception as failure:

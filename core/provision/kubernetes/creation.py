@@ -206,8 +206,7 @@ class _Startup:
         mirror, uid, name = self._place.pods, pod["metadata"]["uid"], pod["metadata"]["name"]
         latest = (mirror.now() or {}).get(uid) or mirror.departed.get(uid) or await self._place.get("pods", name)
         if latest is None or uid in mirror.departed:
-            last = latest or pod
-            return last | {"metadata": last["metadata"] | {"deletionTimestamp": "now"}}
+            return pod_status.as_deleted(latest or pod)
         return latest
 
     def _wait_for_room(self, rank: int, pod: Json) -> None:

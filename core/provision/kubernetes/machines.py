@@ -62,7 +62,7 @@ async def _unlisted_status(place: KubeClient, machine: Machine) -> MachineStatus
     if not machine.provider_id:
         return rented.unlisted(place.context, machine)
     if last := place.pods.last_seen(machine.provider_id):
-        return _ended_status(machine, last | {"metadata": last["metadata"] | {"deletionTimestamp": "past"}})
+        return _ended_status(machine, pod_status.as_deleted(last))
     reason, preempted = "", False
     with contextlib.suppress(ProviderError):
         for event in await place.all("events", {"fieldSelector": f"involvedObject.uid={machine.provider_id}"}):

@@ -36,6 +36,11 @@ def state(pod: Json) -> Json:
     return next((each.get("state", {}) for each in statuses if each["name"] == CONTAINER), {})
 
 
+def as_deleted(pod: Json) -> Json:
+    """Return the last known state of a pod that has vanished, marked as deleted."""
+    return pod | {"metadata": pod["metadata"] | {"deletionTimestamp": "past"}}
+
+
 def has_ended(pod: Json) -> bool:
     return pod["status"].get("phase") in _FINAL_PHASES or "terminated" in state(pod)
 

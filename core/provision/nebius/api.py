@@ -33,10 +33,11 @@ from nebius.base.service_account.service_account import ServiceAccount
 from nebius.sdk import SDK
 
 import skytui
-from core.provision.base import rented, threads
+from core.provision.base import rented, tags, threads
 from core.provision.base.errors import Busy, Denied, Exists, Missing
 from core.provision.base.key_files import unusable
 from core.provision.base.rest import Rest
+from core.provision.base.retry import retrying
 from core.provision.contract import ProviderContext, Reporter
 from core.provision.nebius import credentials, errors
 from core.provision.nebius.credentials import Key, Login, TokenEndpoint
@@ -106,25 +107,21 @@ class _Session:
         *,
         writing: bool = False,
     ) -> T:
-        backoff, failures = Backoff(0.25, patience=patience), 0
-        while True:
+        backoff = Backoff(0.25, patience=patience)
+
+        async def send() -> T:
             try:
                 return await self._authorised(method, request, headers, writing)
-            except Busy:
-                if backoff.is_over:
-                    raise
-            except Transient:
-                failures += 1
-                if failures > _RETRIES:
-                    raise
-            except ProviderError as error:
-                if isinstance(error, Offline) and backoff.seconds <= _RECONNECT:
-                    pass  # gRPC repeats its last verdict until it tries again.
-                elif writing and failures and not isinstance(error, Exists | Missing):
-                    raise Transient(error.message) from error  # An earlier try may have been carried out.
-                else:
-                    raise
-            await asyncio.sleep(backoff.next())
+            except Offline as error:
+                # gRPC repeats its last failure to connect until it tries again, so the first ones prove nothing.
+                if backoff.seconds <= _RECONNECT and not backoff.is_over:
+                    raise Busy(error.message, fix=error.fix) from error
+                raise
+
+        def inconclusive(error: ProviderError) -> bool:
+            return writing and not isinstance(error, Exists | Missing)
+
+        return await retrying(send, True, backoff, retries=_RETRIES, inconclusive=inconclusive)
 
     async def _authorised(
         self, method: Callable[..., Request[Any, T]], request: object, headers: list[tuple[str, str]], writing: bool
@@ -261,6 +258,14 @@ class Api:
         kinds = {self.groups: vpc.GetSecurityGroupByNameRequest, self.rules: vpc.GetSecurityRuleByNameRequest}
         request = kinds.get(service, common.GetByNameRequest)(parent_id=parent_id, name=name)
         return await self.read(service.get_by_name, request)
+
+    async def own_id(self, service: Any, project: str, name: str, order_name: str) -> str | None:
+        """Return the id of the resource with this name, if it exists and was made for the order."""
+        with contextlib.suppress(Missing):
+            metadata = (await self.named(service, project, name)).metadata
+            if metadata.labels.get(tags.MADE_FOR) == order_name:
+                return str(metadata.id)
+        return None
 
     async def operations(self, service: Any, resource_id: str) -> list[common.Operation]:
         """Oldest first. Nebius drops them after a while."""

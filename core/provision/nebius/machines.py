@@ -172,10 +172,8 @@ async def terminate_machines(api: Api, order: Order, machines: Sequence[Machine]
 
 async def delete_free_resources(api: Api, project: str, order_name: str, *, may_be_spot: bool = True) -> None:
     """What costs nothing, and can go only after the last machine."""
-    with contextlib.suppress(Missing):
-        cluster = await api.named(api.gpu_clusters, project, order_name)
-        if cluster.metadata.labels.get(tags.MADE_FOR) == order_name:
-            await api.delete(api.gpu_clusters, compute.DeleteGpuClusterRequest(id=cluster.metadata.id))
+    if cluster := await api.own_id(api.gpu_clusters, project, order_name, order_name):
+        await api.delete(api.gpu_clusters, compute.DeleteGpuClusterRequest(id=cluster))
     if may_be_spot:
         await market.delete_policy(api, project, order_name)
     await network.delete_group(api, project, order_name)

@@ -11,7 +11,7 @@ from nebius.api.nebius.capacity import v1 as capacity
 from nebius.api.nebius.common.v1 import ResourceMetadata
 
 from core.provision.base import tags
-from core.provision.base.errors import Denied, Missing
+from core.provision.base.errors import Denied
 from core.provision.base.stock import StockCache
 from core.provision.contract import Order, Reporter
 from core.provision.nebius import credentials
@@ -71,10 +71,9 @@ async def create_policy(api: Api, order: Order, project: str, platform: str, rep
 
 
 async def delete_policy(api: Api, project: str, order_name: str) -> None:
-    with contextlib.suppress(Missing, Denied):  # An account that may not read policies has made none.
-        policy = await api.named(api.pricing_policies, project, order_name)
-        if policy.metadata.labels.get(tags.MADE_FOR) == order_name:
-            await api.delete(api.pricing_policies, billing.DeletePricingPolicyRequest(id=policy.metadata.id))
+    with contextlib.suppress(Denied):  # An account that may not read policies has made none.
+        if policy := await api.own_id(api.pricing_policies, project, order_name, order_name):
+            await api.delete(api.pricing_policies, billing.DeletePricingPolicyRequest(id=policy))
 
 
 async def spot_price_steps(api: Api, order: Order, since: float) -> list[tuple[float, float]]:

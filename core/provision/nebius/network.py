@@ -72,11 +72,7 @@ async def delete_group(api: Api, project: str, order_name: str) -> None:
 
 
 async def own_group(api: Api, project: str, order_name: str) -> str | None:
-    with contextlib.suppress(Missing):
-        metadata = (await api.named(api.groups, project, f"{order_name}-nodes")).metadata
-        if metadata.labels.get(tags.MADE_FOR) == order_name:
-            return str(metadata.id)
-    return None
+    return await api.own_id(api.groups, project, f"{order_name}-nodes", order_name)
 
 
 async def _set_rules(api: Api, group: str, openings: Sequence[Opening]) -> None:

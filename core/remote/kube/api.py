@@ -12,12 +12,13 @@ import msgspec
 from core.remote.kube.kubeconfig import Entry
 from core.remote.kube.session import Session, open_session
 from core.remote.programs import caller_environment
+from skytui.backoff import Backoff
 from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderError, Scope, Transient
 from skytui.model.requests import Caller
 
 Json = dict[str, Any]
 Query = Mapping[str, str | int]
-_TRIES = 3
+_RETRIES = 2
 _PAGE = 500
 _apis: dict[bytes, "Api"] = {}
 
@@ -62,14 +63,15 @@ class Api:
 
     def call(self, method: str, path: str, query: Query | None = None, body: Json | None = None) -> Json:
         """Our objects have names, so any call can be repeated."""
-        for pause in (0.25 * 2**tries for tries in range(_TRIES - 1)):
+        backoff = Backoff(0.25)
+        for _ in range(_RETRIES):
             began = time.monotonic()
             try:
                 return self._call_once(method, path, query, body)
             except Transient:
                 if time.monotonic() - began >= self.timeout:
                     raise
-            time.sleep(pause)
+            time.sleep(backoff.next())
         return self._call_once(method, path, query, body)
 
     def pages(self, path: str, query: Query) -> Generator[Json, None, None]:
