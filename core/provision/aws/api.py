@@ -13,7 +13,7 @@ from core.provision.contract import Order, ProviderContext
 from skytui.backoff import Backoff
 from skytui.model.errors import BadCredentials, BadRequest, Offline, ProviderError, Scope, Transient
 
-Record = dict[str, Any]  # Anything that AWS describes, as boto3 gives it.
+Record = dict[str, Any]  # This is anything that AWS describes, as boto3 returns it.
 
 _RETRIES = 2
 _GONE = (
@@ -24,15 +24,15 @@ _STILL_USED = ("DependencyViolation", "InvalidPlacementGroup.InUse", "InvalidIPA
 
 
 class Api:
-    def __init__(self, context: ProviderContext, region: str | None = None, *, in_passing: bool = False) -> None:
-        """`in_passing`: the region may never be used again, so nothing is kept for it."""
-        self._in_passing = in_passing
+    def __init__(self, context: ProviderContext, region: str | None = None, *, keep_client: bool = True) -> None:
+        """Without `keep_client`, no boto3 client is cached, which saves memory in a region that is used once."""
+        self._keep_client = keep_client
         self.context = context
         self.profile = Profile(context.caller)
         self.region = region or self.profile.region
 
     async def call(self, action: str, *, repeatable: bool = True, **parameters: Any) -> Record:
-        """`action` is as IAM names it. Transient: it may have been carried out. Any other error: it was not."""
+        """Call `action`, as IAM names it. Of its errors, only Transient means that it may have been carried out."""
         send = threads.reading if action.partition(":")[2].startswith(("Describe", "Get")) else threads.writing
         backoff = Backoff(0.2, patience=4 * self.context.settings.provision.api_timeout)
         try:
@@ -43,7 +43,7 @@ class Api:
             raise
 
     async def attempt(self, action: str, *, unless: Sequence[str], **parameters: Any) -> str:
-        """Returns the error's code if it is among those expected, and nothing after success."""
+        """Return the error's code if it is in `unless`, or an empty string after success."""
         try:
             await self.call(action, **parameters)
         except ProviderError as error:
@@ -55,7 +55,7 @@ class Api:
     async def listing(
         self, action: str, key: str, where: Mapping[str, Sequence[str]] | None = None, **parameters: Any
     ) -> list[Record]:
-        """Every page, or an error."""
+        """Return the records of all pages. A partial listing is an error."""
         if where:
             parameters["Filters"] = [{"Name": name, "Values": list(values)} for name, values in where.items()]
         records: list[Record] = []
@@ -72,7 +72,7 @@ class Api:
         return sorted(region["RegionName"] for region in await self.listing("ec2:DescribeRegions", "Regions"))
 
     async def _require_region(self) -> None:
-        """One that is not enabled answers as if the credentials were bad."""
+        """Raise if the region is not enabled, since such a region answers as if the credentials were bad."""
         home = Api(self.context)
         if self.region != home.region and self.region not in await home.enabled_regions():
             fix = f"Run `aws account enable-region --region-name {self.region}`."
@@ -88,7 +88,7 @@ class Api:
         session = None
         try:
             session = sessions.session_for(self.context)
-            client = session.client(service, self.region, keep=not self._in_passing)
+            client = session.client(service, self.region, keep=self._keep_client)
             reply: Record = getattr(client, xform_name(operation))(**parameters)
         except ProviderError:
             raise
@@ -109,7 +109,7 @@ class Api:
                 details, status = error.response.get("Error", {}), error.response["ResponseMetadata"]["HTTPStatusCode"]
                 if not details.get("Code") or details["Code"].isdecimal():
                     return Transient(f"AWS answered {action} in {self.region} with HTTP {status}.")
-                if error.operation_name == action.partition(":")[2]:  # Others fetch credentials.
+                if error.operation_name == action.partition(":")[2]:  # Other operations fetch credentials.
                     words = details.get("Message") or ""
                     return from_code(details["Code"], words, action=action, region=self.region, profile=self.profile)
             case exceptions.SSLError() if may_have_left(error):
@@ -137,13 +137,13 @@ def tags_of(record: Record) -> dict[str, str]:
 
 
 def tag_specifications(tags: Mapping[str, str], *kinds: str) -> list[Record]:
-    """TagSpecifications, which mark things in the very call that makes them."""
+    """Return TagSpecifications, which tag resources in the same call that creates them."""
     listed = [{"Key": key, "Value": value} for key, value in tags.items()]
     return [{"ResourceType": kind, "Tags": listed} for kind in kinds]
 
 
 def order_tags(order: Order, context: ProviderContext) -> dict[str, str]:
-    """The user's labels may replace the name, but none of our own marks."""
+    """Return the tags for an order's resources. The user's labels may replace `Name`, but none of our own tags."""
     return {"Name": order.name} | context.settings.aws.labels | order.resources.labels | tags.of_order(order)
 
 

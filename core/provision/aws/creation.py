@@ -44,7 +44,7 @@ _UBUNTU = _ImageFamily(
     "099720109477",
     "ubuntu/images/hvm-ssd*/ubuntu-*-{release}-{debian_arch}-server-*",
 )
-# It has NVIDIA's driver and container toolkit, Docker, and EFA's driver.
+# This image has NVIDIA's driver and container toolkit, Docker, and EFA's driver.
 _DEEP_LEARNING = _ImageFamily(
     "/aws/service/deeplearning/ami/{arch}/base-oss-nvidia-driver-gpu-ubuntu-{release}/latest/ami-id",
     "amazon",
@@ -68,7 +68,7 @@ def is_default_image(images: Images) -> bool:
 
 
 async def choose_image(api: Api, images: Images, hardware: Record, *, efa: bool) -> str:
-    """`hardware` is the instance type's description."""
+    """Return the task's AMI, or else the latest of AWS's or Canonical's for the instance type in `hardware`."""
     if images.machine and images.tag is None:
         return images.machine
     tag = _IMAGE_TAG.fullmatch(images.tag or "")
@@ -99,7 +99,7 @@ async def choose_image(api: Api, images: Images, hardware: Record, *, efa: bool)
 
 
 async def _image_disks(api: Api, image_id: str, hardware: Record) -> tuple[str, int, dict[str, Record]]:
-    """Its root device, the least size that that can have, and its other EBS disks by device."""
+    """Return the image's root device, the smallest size of that device, and its other EBS disks by device."""
     found = await api.listing("ec2:DescribeImages", "Images", ImageIds=[image_id])
     if not found:
         fix = "An AMI belongs to one region: name that in `infra`, or give `image_id` a map of regions."
@@ -147,7 +147,7 @@ class _Launch:
         try:
             launched = await self._send(await self._request(machines[0].details, efa_kinds), machines)
         except ProviderError as error:
-            # AWS looks for the token first, so a lack of room proves that an earlier call made nothing either.
+            # AWS checks the token first, so a lack of capacity proves that an earlier call made nothing either.
             if isinstance(error, NoCapacity | NoQuota) or not (recorded or isinstance(error, Transient)):
                 self._reporter.record(())
             raise
@@ -180,7 +180,7 @@ class _Launch:
         return kinds
 
     async def _intend(self, hardware: Record, efa_kinds: list[str]) -> list[Machine]:
-        """What was looked up is recorded with them, so that a replay makes the same request."""
+        """Return the machines to record. They keep the chosen subnet and image, so a replay sends the same request."""
         api, order, settings = self._api, self._order, self._settings
         subnet, details = await each([network.subnet_in(api, order.offer.zone), self._image(hardware, efa_kinds)])
         disk = details.pop("disks_hourly")
@@ -246,7 +246,7 @@ class _Launch:
                 launched = (await self._run_instances(parameters)).get("Instances")
                 break
             except BadRequest as error:
-                if code_of(error) in _TOKEN_USED_BEFORE:  # And the config has changed since, or they have ended.
+                if code_of(error) in _TOKEN_USED_BEFORE:  # The config has changed since, or they have ended.
                     return await self._find(machines)
                 if code_of(error) not in _LAGGING or time.time() > deadline:
                     raise
@@ -262,11 +262,11 @@ class _Launch:
                 raise
         # Some policies let only instances be tagged. Their disks and interfaces go with them anyway.
         tags = [each for each in parameters["TagSpecifications"] if each["ResourceType"] == "instance"]
-        plainer: Record = parameters | {"TagSpecifications": tags}
-        return await self._api.call("ec2:RunInstances", **plainer)
+        with_fewer_tags: Record = parameters | {"TagSpecifications": tags}
+        return await self._api.call("ec2:RunInstances", **with_fewer_tags)
 
     async def _find(self, machines: Sequence[Machine]) -> list[Record]:
-        """AWS also remembers the token of a request that it has refused, and of instances that it lists no more."""
+        """Find the instances of a used token. AWS also remembers the tokens of refused requests and ended instances."""
         settled_at = time.time() + self._api.context.settings.provision.settle_time
         async for _ in polls(self._api.context, "AWS to list the instances", self._reporter):
             found = [instance for instance in await find_instances(self._api, machines) if instance]
@@ -278,7 +278,7 @@ class _Launch:
 
 
 def _base_request(context: ProviderContext, order: Order, *, default_image: bool) -> Record:
-    """All but its image, disk and network. One call for all nodes, so that it gets all of them or none."""
+    """Return the request without image, disks and network. One call launches all nodes, or none of them."""
     request: Record = {
         "ClientToken": order.name,
         "InstanceType": order.offer.instance_type,

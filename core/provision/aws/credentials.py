@@ -35,13 +35,13 @@ class Profile:
 
     @property
     def fingerprint(self) -> Hashable:
-        """It changes whenever the credentials may have."""
+        """This value changes whenever the credentials may have changed."""
         files = (_stamp(self.config_file), _stamp(self.credentials_file))
         return (self.caller.home, self.caller.path, frozenset(self.variables.items()), files)
 
     @property
     def region(self) -> str:
-        """For calls that concern the whole account."""
+        """This region gets the calls that concern the whole account."""
         chosen = self.variables.get("AWS_REGION") or self.variables.get("AWS_DEFAULT_REGION")
         return chosen or self.keys(self.name).get("region") or "us-east-1"
 
@@ -61,7 +61,7 @@ class Profile:
         raise NotSetUp("No AWS credentials found.", fix=fix, scope=Scope.PROVIDER)
 
     def renewal(self) -> str:
-        """What to do about credentials that have expired, or that AWS rejects."""
+        """Return the fix for credentials that have expired, or that AWS rejects."""
         if "AWS_ACCESS_KEY_ID" in self.variables:
             return "Export a fresh AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_SESSION_TOKEN, or unset them."
         name, seen = self.name, set()
@@ -98,7 +98,7 @@ def _read(path: Path) -> dict[str, dict[str, str]]:
     parser = configparser.RawConfigParser()
     try:
         parser.read(path, encoding="utf-8")
-    except (configparser.Error, UnicodeDecodeError) as error:  # Its own words would quote the line, and so a key.
+    except (configparser.Error, UnicodeDecodeError) as error:  # Its message might quote a key.
         line = getattr(error, "lineno", None) or getattr(error, "errors", [[None]])[0][0]
         place = f"{path}:{line}" if line else path
         raise BadCredentials(f"Cannot read {place}.", fix="Correct that file.", scope=Scope.PROVIDER) from None

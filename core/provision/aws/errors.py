@@ -29,7 +29,7 @@ _BAD_REQUESTS = ("Invalid", "Missing", "Incorrect", "Idempotent", "UnsupportedOp
 
 
 def from_code(code: str, said: str, *, action: str, region: str, profile: Profile) -> ProviderError:
-    """`action` is as IAM names it."""
+    """Return the error for AWS's `code`. `action` is the call, as IAM names it."""
     said = re.sub(r"\s*Encoded authorization failure message.*", "", said, flags=re.DOTALL).strip().rstrip(".")
     words = f"{said} ({code})." if said else f"{code}."
     if code in _NOT_ACCEPTED:
@@ -38,7 +38,7 @@ def from_code(code: str, said: str, *, action: str, region: str, profile: Profil
     if code in FORBIDDEN:
         fix = f"Ask for the permission {action}; docs/providers/aws.md has the whole policy."
         return BadCredentials(f"AWS forbids this in {region}: {words}", fix=fix, scope=Scope.REGION)
-    if "instance profile" in said.lower():  # Its code is that of any bad value, but no other offer would fare better.
+    if "instance profile" in said.lower():  # It has a generic code, but every offer would fail.
         return BadRequest(words, fix="Check aws.remote_identity.", scope=Scope.PROVIDER)
     if "not eligible for free tier" in said.lower():
         fix = "The account is on AWS's free plan: upgrade it in the Billing console, or name a free `instance_type`."
@@ -52,7 +52,7 @@ def from_code(code: str, said: str, *, action: str, region: str, profile: Profil
 
 
 def is_region_closed(error: ProviderError) -> bool:
-    """Whether the region is not enabled, or a policy denies it, as organisations' often do."""
+    """Return whether the region is not enabled, or an organisation's policy denies it."""
     return isinstance(error, BadCredentials) and error.scope is Scope.REGION
 
 
@@ -61,6 +61,6 @@ def is_forbidden(error: ProviderError) -> bool:
 
 
 def code_of(error: ProviderError) -> str:
-    """Empty unless AWS itself answered."""
+    """Return AWS's error code, or an empty string if AWS itself did not answer."""
     response = getattr(error.__cause__, "response", None) or {}
     return str(response.get("Error", {}).get("Code") or "")

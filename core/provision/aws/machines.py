@@ -24,7 +24,7 @@ _STATES = {
     "running": MachineState.RUNNING,
     "stopping": MachineState.STOPPING,
     "stopped": MachineState.STOPPED,
-    "shutting-down": MachineState.GONE,  # It is billed no more, and there is no way back.
+    "shutting-down": MachineState.GONE,  # It is no longer billed, and cannot come back.
     "terminated": MachineState.GONE,
 }
 _POWERED_OFF = "Client.InstanceInitiatedShutdown"
@@ -33,7 +33,7 @@ _PREEMPTED = ("Server.SpotInstanceTermination", "Server.SpotInstanceShutdown")
 _TOO_EARLY = ("IncorrectInstanceState", "InvalidInstanceID.NotFound")
 _ENDED = ("shutting-down", "terminated")
 
-_SHUTDOWN_WAIT = 20  # Seconds. GPU and metal instances can take many minutes to shut down.
+_SHUTDOWN_WAIT = 20  # This is in seconds. GPU and metal instances can take many minutes to shut down.
 _UNKNOWN_INSTANCE = "InvalidInstanceID.NotFound"
 # Every login to the Deep Learning image reads dlami.sh, which puts the system's cuDNN and cuBLAS before those of
 # PyTorch's wheels. A mix of the two fails at the first convolution.
@@ -46,13 +46,13 @@ _HIDE_SYSTEM_CUDA = ["sh", "-c", _APPEND_ONCE, "/etc/profile.d/dlami.sh", _WITHO
 
 
 async def describe_instances(api: Api, where: Mapping[str, Sequence[str]]) -> list[Record]:
-    """By a filter, since one unknown id would fail a call that names them."""
+    """List instances by a filter, since one unknown id would fail a call that names ids."""
     reservations = await api.listing("ec2:DescribeInstances", "Reservations", where, MaxResults=1000)
     return [instance for reservation in reservations for instance in reservation["Instances"]]
 
 
 async def find_instances(api: Api, machines: Sequence[Machine]) -> list[Record | None]:
-    """An instance for each machine that AWS lists."""
+    """Return each machine's instance, or None if AWS does not list it."""
     ids = [machine.provider_id for machine in machines]
     by_id = all(ids) and len(ids) <= _MOST_FILTER_VALUES
     listed = await describe_instances(api, {"instance-id": ids} if by_id else {}) if machines else []
@@ -70,7 +70,7 @@ def node_id(instance: Record) -> str:
 
 
 def _came_from(instance: Record, order_name: str) -> bool:
-    """A copy that someone has launched of ours has its tags too, but not its token."""
+    """Return whether the order launched the instance. A copy of it has the same tags, but another token."""
     return (instance.get("ClientToken") or order_name) == order_name
 
 
@@ -87,7 +87,7 @@ def _address_of(machine: Machine, instance: Record) -> str:
 
 
 def with_addresses(machine: Machine, instance: Record) -> Machine:
-    """It keeps its last addresses while it has none."""
+    """Return the machine with the instance's id and addresses. It keeps its last addresses while it has none."""
     host = _address_of(machine, instance) or machine.ssh.host
     return replace(
         machine,
@@ -101,10 +101,10 @@ def with_addresses(machine: Machine, instance: Record) -> Machine:
 def _machine_status(machine: Machine, instance: Record) -> MachineStatus:
     state = _STATES.get(state_of(instance), MachineState.UNKNOWN)
     machine = with_addresses(machine, instance)
-    if state is MachineState.RUNNING and not _address_of(machine, instance):  # Its last one may be a stranger's by now.
+    if state is MachineState.RUNNING and not _address_of(machine, instance):  # The last one may be reassigned.
         return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="the instance has no address yet")
     if state is MachineState.RUNNING:
-        started = instance.get("LaunchTime")  # AWS moves this at each start.
+        started = instance.get("LaunchTime")  # AWS updates this at each start.
         return MachineStatus(machine=machine, state=state, started_at=started and started.timestamp())
     code = _reason_code(instance)
     reason = ""
@@ -138,7 +138,7 @@ async def stop_machines(api: Api, machines: Sequence[Machine]) -> None:
         stopped = [instance["InstanceId"] for instance in found if instance and state_of(instance) == "stopped"]
         if not ids or (asked and ids == stopped):
             return
-        if not asked:  # Even if they are listed as stopped, which may be old news.
+        if not asked:  # Ask even if they are listed as stopped, since listings lag.
             asked = not await api.attempt("ec2:StopInstances", unless=_TOO_EARLY, InstanceIds=ids)
 
 
@@ -156,7 +156,7 @@ async def start_machines(api: Api, order: Order, machines: Sequence[Machine], re
 
 
 async def _update_timers(api: Api, order: Order, machine: Machine) -> None:
-    """If this is refused, the instance has its earlier timers until the engine reaches it."""
+    """Put the order's timers into the user data. If AWS forbids that, the old ones apply until the engine connects."""
     text = user_data(api.context, order, machine.ssh.user, default_image="default_image" in machine.details)
     change: Record = {"InstanceId": machine.provider_id, "UserData": {"Value": text.encode()}}
     try:
@@ -169,9 +169,9 @@ async def _update_timers(api: Api, order: Order, machine: Machine) -> None:
 async def wait_until_running(
     api: Api, machines: Sequence[Machine], reporter: Reporter, *, addresses: bool = False
 ) -> list[Record]:
-    """AWS may accept a launch or a start, and then fail it."""
+    """Return the instances once all of them run. AWS may accept a launch or a start, and then fail it."""
     was_pending: set[str] = set()
-    settled_at = time.time() + api.context.settings.provision.settle_time  # Until then "stopped" may be old news.
+    settled_at = time.time() + api.context.settings.provision.settle_time  # Until then "stopped" may be stale.
     async for _ in polls(api.context, "the instances to run", reporter):
         found = await find_instances(api, machines)
         _raise_if_ended(api, found)
@@ -215,17 +215,17 @@ async def terminate_machines(api: Api, order: Order, machines: Sequence[Machine]
     recorded = {machine.provider_id for machine in machines if machine.provider_id}
     settle_time, ended_at = api.context.settings.provision.settle_time, 0.0
     async for _ in polls(api.context, "the instances' network to be free", reporter):
-        # Each time round, since what holds on to it may be an instance that was too new to be listed.
+        # List in every round, since an instance that was too new to be listed may be using the network.
         try:
             listed = await describe_instances(api, made_for_filter(order.name, order.home_id))
         except ProviderError as error:
             if machines or not is_region_closed(error):
                 raise
-            return  # Which is why nothing was made there.
+            return  # Nothing can have been made in a closed region.
         ours = (one for one in listed if _came_from(one, order.name) and state_of(one) != "terminated")
         ids = recorded | {instance["InstanceId"] for instance in ours}
         # A volume is free for the next cluster only once its instance has terminated.
-        if not await terminate_instances(api, ids, machines, reporter, patient=bool(order.volumes)):
+        if not await terminate_instances(api, ids, machines, reporter, wait_for_end=bool(order.volumes)):
             raise Lingering(f"The instances of {order.name} are shutting down, and are billed no more.")
         recorded, ended_at = set(), time.time() if ids or not ended_at else ended_at
         settled = time.time() > ended_at + settle_time
@@ -238,9 +238,12 @@ async def terminate_machines(api: Api, order: Order, machines: Sequence[Machine]
 
 
 async def terminate_instances(
-    api: Api, ids: set[str], machines: Sequence[Machine], reporter: Reporter | None, *, patient: bool = True
+    api: Api, ids: set[str], machines: Sequence[Machine], reporter: Reporter | None, *, wait_for_end: bool = True
 ) -> bool:
-    """Return False if some are still shutting down. `machines` tell one that is too new to list from one long gone."""
+    """Terminate the instances, and return False if some are still shutting down.
+
+    `machines` tell an instance that is too new to be listed from one that is long gone.
+    """
     began = time.time()
     recorded = {machine.provider_id: machine for machine in machines}
     left, asked = set(ids), set[str]()
@@ -249,21 +252,25 @@ async def terminate_instances(
         return one in recorded and unlisted(api.context, recorded[one]).state is not MachineState.GONE
 
     async for _ in polls(api.context, "the instances to terminate", reporter):
-        # A look comes first: a policy that goes by tags may forbid a call about an instance that is no more.
+        # List first, since a policy that goes by tags may forbid a call about an instance that is gone.
         listed = await describe_instances(api, {"instance-id": sorted(left)}) if left else []
         states = {instance["InstanceId"]: state_of(instance) for instance in listed}
         left = {one for one in left if (states[one] != "terminated" if one in states else may_lag(one))}
         if not left:
             return True
         if (
-            not patient
+            not wait_for_end
             and time.time() > began + _SHUTDOWN_WAIT
             and {states.get(one) for one in left} == {"shutting-down"}
         ):
             break
-        asking = sorted(left - asked)  # A call for each, since one unknown id fails a whole call.
-        calls = (api.attempt("ec2:TerminateInstances", unless=[_UNKNOWN_INSTANCE], InstanceIds=[one]) for one in asking)
-        asked |= {one for one, refused in zip(asking, await each(calls, finish_all=True), strict=True) if not refused}
+        pending_ids = sorted(left - asked)  # Each gets its own call, since one unknown id fails a whole call.
+        calls = (
+            api.attempt("ec2:TerminateInstances", unless=[_UNKNOWN_INSTANCE], InstanceIds=[one]) for one in pending_ids
+        )
+        asked |= {
+            one for one, refused in zip(pending_ids, await each(calls, finish_all=True), strict=True) if not refused
+        }
     return False
 
 

@@ -19,11 +19,11 @@ _LAGGING = "InvalidGroup.NotFound"
 _DUPLICATE = "InvalidGroup.Duplicate"
 _PORT_RULE_DESCRIPTION = "skytui: a port of the task"
 
-ADDRESS_HOURLY = 0.005  # USD for any public IPv4 address.
+ADDRESS_HOURLY = 0.005  # This is the price in USD of any public IPv4 address.
 
 
 async def subnet_in(api: Api, zone: str | None) -> Record:
-    """`zone` is a name or an id."""
+    """Return the best subnet in `zone`, which is a name or an id."""
     settings = api.context.settings.aws
     where = {"state": ["available"]}
     if settings.subnet_names:
@@ -52,7 +52,7 @@ async def subnet_in(api: Api, zone: str | None) -> Record:
 
 
 async def _vpc_ids(api: Api) -> list[str]:
-    """In order of preference. Empty where the subnets' names alone decide."""
+    """Return the VPCs in order of preference, or nothing if the subnets' names alone decide."""
     settings = api.context.settings.aws
     names = [*filter(None, [settings.vpc_name]), *(settings.vpc_names or ())]
     if not names and settings.subnet_names:
@@ -71,7 +71,7 @@ async def _vpc_ids(api: Api) -> list[str]:
 
 async def _public_subnets(api: Api, subnets: list[Record]) -> list[Record]:
     where = {"vpc-id": sorted({subnet["VpcId"] for subnet in subnets})}
-    outward: dict[str, bool] = {}  # By subnet, and by VPC for the subnets that follow its main table.
+    outward: dict[str, bool] = {}  # The key is a subnet, or a VPC for the subnets that use its main table.
     for table in await api.listing("ec2:DescribeRouteTables", "RouteTables", where):
         has_gateway = any(map(_reaches_internet, table["Routes"]))
         for association in table.get("Associations", ()):
@@ -80,7 +80,7 @@ async def _public_subnets(api: Api, subnets: list[Record]) -> list[Record]:
 
 
 def _reaches_internet(route: Record) -> bool:
-    """A route outlives its gateway, as a black hole. One for IPv6 alone is of no use to our addresses."""
+    """Return whether the route carries IPv4 to an internet gateway. A deleted gateway leaves a black hole."""
     usable = route.get("State") != "blackhole" and not route.get("DestinationIpv6CidrBlock")
     return usable and str(route.get("GatewayId", "")).startswith("igw-")
 
@@ -99,17 +99,20 @@ _SSH = _Rule(22, 22, EVERYONE)
 
 
 async def security_group(api: Api, order: Order, vpc_id: str, *, efa: bool) -> str:
-    """The user's own group is used as it is."""
+    """Return the id of the cluster's security group. A group that the config names is used unchanged.
+
+    Otherwise each cluster gets its own, so that launches share nothing and ports open for one cluster alone.
+    """
     if name := for_cluster(api.context.settings.aws.security_group_name, order.cluster):
         return await _configured_group(api, name, vpc_id)
     group = {"GroupName": f"skytui-{order.name}", "Description": f"The skytui cluster {order.name}", "VpcId": vpc_id}
-    marked = tag_specifications(order_tags(order, api.context), "security-group")
+    tagged = tag_specifications(order_tags(order, api.context), "security-group")
     refused = await api.attempt(
-        "ec2:CreateSecurityGroup", unless=[_DUPLICATE, *FORBIDDEN], **group, TagSpecifications=marked
+        "ec2:CreateSecurityGroup", unless=[_DUPLICATE, *FORBIDDEN], **group, TagSpecifications=tagged
     )
     if refused in FORBIDDEN:  # Some policies let only instances be tagged.
         await api.attempt("ec2:CreateSecurityGroup", unless=[_DUPLICATE], **group)
-    async for _ in polls(api.context, "AWS to list the security group"):  # Or a teardown might not find it.
+    async for _ in polls(api.context, "AWS to list the security group"):  # Otherwise a teardown might miss it.
         if groups := await own_groups(api, order.name, order.home_id):
             break
     group_id: str = groups[0]["GroupId"]
@@ -117,14 +120,14 @@ async def security_group(api: Api, order: Order, vpc_id: str, *, efa: bool) -> s
     rules = [_allow(api, "ec2:AuthorizeSecurityGroupIngress", group_id, _SSH.permission())]
     if order.num_nodes > 1 or efa:
         rules.append(_allow(api, "ec2:AuthorizeSecurityGroupIngress", group_id, among_nodes))
-    if efa:  # Its traffic has no IP address, so the rule that lets everything out does not cover it.
+    if efa:  # EFA traffic has no IP address, so the default rule that lets everything out does not cover it.
         rules.append(_allow(api, "ec2:AuthorizeSecurityGroupEgress", group_id, among_nodes))
     await each(rules)
     return group_id
 
 
 async def open_ports(api: Api, order: Order, rules: PortRules) -> None:
-    """Each rule has a call of its own, since one that exists already would fail all the others."""
+    """Make the group's rules match `rules`, with one call for each, since a duplicate would fail a whole call."""
     groups = await own_groups(api, order.name, order.home_id)
     if not groups and not for_cluster(api.context.settings.aws.security_group_name, order.cluster):
         raise BadRequest(f"Cluster {order.cluster} is in a security group that skytui did not make.")
@@ -154,8 +157,8 @@ async def open_ports(api: Api, order: Order, rules: PortRules) -> None:
 
 
 def _port_rules(group: Record, rules: PortRules) -> set[_Rule]:
-    """Leave out the rules that the user has added. Those of 0.2.0 have no description, and are open to everyone."""
-    unmarked = {_Rule(*port_ranges.ends(port), EVERYONE) for port in rules.declared}
+    """Return the port rules that skytui made. Those of 0.2.0 have no description, and are open to everyone."""
+    undescribed = {_Rule(*port_ranges.ends(port), EVERYONE) for port in rules.declared}
     found = {
         _Rule(permission["FromPort"], permission["ToPort"], source["CidrIp"]): source.get("Description")
         for permission in group.get("IpPermissions", ())
@@ -163,12 +166,12 @@ def _port_rules(group: Record, rules: PortRules) -> set[_Rule]:
         for source in permission.get("IpRanges", ())
     }
     return {
-        rule for rule, text in found.items() if text == _PORT_RULE_DESCRIPTION or (not text and rule in unmarked)
+        rule for rule, text in found.items() if text == _PORT_RULE_DESCRIPTION or (not text and rule in undescribed)
     } - {_SSH}
 
 
 async def own_groups(api: Api, made_for: str, home_id: str) -> list[Record]:
-    """Look by name, which has the order's random token in it, since a policy may have forbidden the tags."""
+    """Find the order's groups by name, which holds its random token, since a policy may have forbidden tags."""
     named = await api.listing("ec2:DescribeSecurityGroups", "SecurityGroups", {"group-name": [f"skytui-{made_for}"]})
     return [group for group in named if tags_of(group).get(tags.HOME, home_id) == home_id]
 
@@ -189,7 +192,7 @@ async def _allow(api: Api, action: str, group_id: str, rule: Record) -> None:
 
 
 def efa_interface_kinds(hardware: Record) -> list[str]:
-    """One for each network card that is used. Empty if the instance type has no EFA."""
+    """Return the interface type of each network card that is used, or nothing if the instance type has no EFA."""
     network = hardware.get("NetworkInfo", {})
     if not network.get("EfaSupported"):
         return []
@@ -223,17 +226,20 @@ async def _own_addresses(api: Api, made_for: str, home_id: str) -> list[Record]:
 
 
 async def allocate_addresses(api: Api, order: Order) -> None:
-    """AWS gives no public address to a machine with several interfaces. Their quota is small, so they come first."""
-    marked = tag_specifications(order_tags(order, api.context), "elastic-ip")
+    """Allocate Elastic IPs before the launch, since their quota is small.
+
+    AWS gives no public address to a machine with several interfaces.
+    """
+    tagged = tag_specifications(order_tags(order, api.context), "elastic-ip")
     for count in range(len(await _own_addresses(api, order.name, order.home_id)), order.num_nodes):
-        await api.call("ec2:AllocateAddress", repeatable=False, Domain="vpc", TagSpecifications=marked)
-        async for _ in polls(api.context, "AWS to list the Elastic IP"):  # Or a teardown might not find it.
+        await api.call("ec2:AllocateAddress", repeatable=False, Domain="vpc", TagSpecifications=tagged)
+        async for _ in polls(api.context, "AWS to list the Elastic IP"):  # Otherwise a teardown might miss it.
             if len(await _own_addresses(api, order.name, order.home_id)) > count:
                 break
 
 
 async def associate_addresses(api: Api, order: Order, instances: Sequence[Record]) -> None:
-    """Any that are left over come from a call that got no answer."""
+    """Give each instance an Elastic IP, and release the spare ones that an unanswered call allocated."""
     addresses = await _own_addresses(api, order.name, order.home_id)
     taken = {address.get("NetworkInterfaceId") for address in addresses}
     free = sorted(address["AllocationId"] for address in addresses if not address.get("AssociationId"))
@@ -255,7 +261,7 @@ async def zone_names(api: Api) -> dict[str, str]:
 
 
 async def delete_groups(api: Api, made_for: str, home_id: str, reporter: Reporter | None = None) -> bool:
-    """Return whether there is none to wait for. A terminated instance's interfaces hold on to them for a while."""
+    """Delete the order's groups. Return False while one is in use, as it is for a while after a termination."""
     security, placement = await each(
         [own_groups(api, made_for, home_id), _own_placement_groups(api, made_for, home_id)]
     )

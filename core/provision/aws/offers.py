@@ -27,15 +27,15 @@ from skytui.task.images import images_in
 
 _CACHE_SECONDS = 600
 _RETRY_SECONDS = 10
-_PARALLEL_REGIONS = 6  # Regions. The engine would keep the memory that clients for all of them took.
-_ZONES_TIMEOUT = 5  # Then a plan makes do with zone ids, which a launch accepts too.
+_PARALLEL_REGIONS = 6  # The engine would keep the memory that clients for all regions took at once.
+_ZONES_TIMEOUT = 5  # After this a plan uses zone ids, which a launch accepts too.
 
-_TOO_OLD = ("V100", "V100-32GB", "K80", "M60")  # For NVIDIA's open driver.
+_TOO_OLD = ("V100", "V100-32GB", "K80", "M60")  # NVIDIA's open driver does not support these.
 _NEED_GRID = ("g6f.", "gr6f.")  # These parts of an L4 work only with NVIDIA's GRID driver.
 
 
 class Zones(msgspec.Struct, frozen=True):
-    # Region: zone id: the account's name for it. None for a region that did not answer.
+    # This maps region to zone id to the account's name for it. A region that did not answer has None.
     regions: dict[str, dict[str, str] | None]
     asked_at: float
 
@@ -43,8 +43,8 @@ class Zones(msgspec.Struct, frozen=True):
 @dataclass
 class _CacheEntry:
     zones: Zones | None = None
-    asking: asyncio.Task[None] | None = None
-    ask_at: float = 0.0
+    refreshing: asyncio.Task[None] | None = None
+    refresh_at: float = 0.0
     waited: bool = False
 
 
@@ -52,7 +52,7 @@ _zone_cache: dict[Hashable, _CacheEntry] = {}
 
 
 def _region_of(zone: str | None) -> str | None:
-    """None unless `zone` is a name, such as us-east-1a."""
+    """Return the region of a zone name such as us-east-1a, or None for anything else."""
     named = re.fullmatch(r"([a-z]{2}(-gov)?-[a-z]+-\d+)[a-z]", zone or "")
     return named[1] if named else None
 
@@ -65,20 +65,20 @@ async def account_id(context: ProviderContext) -> str:
 
 
 async def _cached_zones(context: ProviderContext) -> Zones | None:
-    """Only the first call waits for AWS. None without credentials that work."""
-    memory = _zone_cache.setdefault(_cache_key(context), _CacheEntry())
-    if time.time() >= memory.ask_at and (memory.asking is None or memory.asking.done()):
-        memory.asking = asyncio.create_task(_refresh_zones(context, memory))
-    if memory.asking and not memory.waited:
-        await asyncio.wait([memory.asking], timeout=_ZONES_TIMEOUT)
-        memory.waited = True
-    return memory.zones
+    """Return the account's zones, or None without working credentials. Only the first call waits for AWS."""
+    entry = _zone_cache.setdefault(_cache_key(context), _CacheEntry())
+    if time.time() >= entry.refresh_at and (entry.refreshing is None or entry.refreshing.done()):
+        entry.refreshing = asyncio.create_task(_refresh_zones(context, entry))
+    if entry.refreshing and not entry.waited:
+        await asyncio.wait([entry.refreshing], timeout=_ZONES_TIMEOUT)
+        entry.waited = True
+    return entry.zones
 
 
 def forget_failed_lookup(context: ProviderContext) -> None:
-    """The credentials work now, so the next plan is worth the wait."""
-    memory = _zone_cache.get(_cache_key(context))
-    if memory and memory.zones is None and memory.asking and memory.asking.done():
+    """Make the next plan wait for the zones again, now that the credentials work."""
+    entry = _zone_cache.get(_cache_key(context))
+    if entry and entry.zones is None and entry.refreshing and entry.refreshing.done():
         del _zone_cache[_cache_key(context)]
 
 
@@ -86,30 +86,30 @@ def _cache_key(context: ProviderContext) -> Hashable:
     return (context.home.root, Profile(context.caller).fingerprint, context.settings.aws.endpoint)
 
 
-async def _refresh_zones(context: ProviderContext, memory: _CacheEntry) -> None:
+async def _refresh_zones(context: ProviderContext, entry: _CacheEntry) -> None:
     with contextlib.suppress(ProviderError):
         Profile(context.caller).require()
         file = context.home.cache / f"aws-zones-{await account_id(context)}.json"
-        if memory.zones is None and (stored := _load_zones(file)):
-            memory.zones, memory.ask_at = stored, stored.asked_at + _CACHE_SECONDS
+        if entry.zones is None and (stored := _load_zones(file)):
+            entry.zones, entry.refresh_at = stored, stored.asked_at + _CACHE_SECONDS
             return
         regions = await Api(context).enabled_regions()
-        room = asyncio.Semaphore(_PARALLEL_REGIONS)
-        answers = dict(zip(regions, await each(_zones_in(context, region, room) for region in regions), strict=True))
-        earlier = memory.zones.regions if memory.zones else {}
+        limiter = asyncio.Semaphore(_PARALLEL_REGIONS)
+        answers = dict(zip(regions, await each(_zones_in(context, region, limiter) for region in regions), strict=True))
+        earlier = entry.zones.regions if entry.zones else {}
         merged = {region: earlier.get(region) if names is None else names for region, names in answers.items()}
-        memory.zones = Zones(merged, time.time())
+        entry.zones = Zones(merged, time.time())
         if None not in merged.values():
-            memory.ask_at = time.time() + _CACHE_SECONDS
-            _store_zones(file, memory.zones)
+            entry.refresh_at = time.time() + _CACHE_SECONDS
+            _store_zones(file, entry.zones)
             return
-    memory.ask_at = time.time() + _RETRY_SECONDS
+    entry.refresh_at = time.time() + _RETRY_SECONDS
 
 
-async def _zones_in(context: ProviderContext, region: str, room: asyncio.Semaphore) -> dict[str, str] | None:
+async def _zones_in(context: ProviderContext, region: str, limiter: asyncio.Semaphore) -> dict[str, str] | None:
     try:
-        async with room:
-            return await zone_names(Api(context, region, in_passing=True))
+        async with limiter:
+            return await zone_names(Api(context, region, keep_client=False))
     except ProviderError as error:
         return {} if is_region_closed(error) else None
 
@@ -146,20 +146,20 @@ async def quote(context: ProviderContext, wanted: Resources) -> Quote:
     disk = volumes.disk_price(volumes.disk_of_tier(wanted.disk_tier, wanted.disk_size or DEFAULT_DISK_GB))
     address = 0 if context.settings.aws.use_internal_ips else network.ADDRESS_HOURLY
     listed = prices.quote(asked, lambda _: disk + address)
-    objections = {
+    reasons = {
         region: _region_objection(context, wanted, region, account) for region in {o.region for o in listed.offers}
     }
-    offers = [offer for offer in listed.offers if not objections[offer.region]]
+    offers = [offer for offer in listed.offers if not reasons[offer.region]]
     offers = _cheapest_in_zone(unmapped, offers) if unmapped else list(_in_named_zones(offers, account))
     ruled_out = tuple(_with_zone_names(each, account) for each in listed.ruled_out)
     if listed.offers and not offers:
-        ruled_out = _ruled_out_regions(objections)
+        ruled_out = _ruled_out_regions(reasons)
     warnings = (*listed.warnings, *_warnings(context, wanted, offers[0])) if offers else listed.warnings
     return Quote(offers=tuple(offers), ruled_out=ruled_out, warnings=warnings)
 
 
 def _with_zone_names(ruled_out: RuledOut, account: Zones | None) -> RuledOut:
-    """The price list speaks of zones by id."""
+    """Replace the price list's zone ids with the account's names for them."""
     names = {key: name for found in account.regions.values() for key, name in (found or {}).items()} if account else {}
     infra, reason = (
         re.sub(r"\w+-az\d+", lambda zone: names.get(zone[0], zone[0]), text)
@@ -181,9 +181,9 @@ def _region_objection(
     return creation.image_objection(images_in(wanted, region))
 
 
-def _ruled_out_regions(objections: dict[str | None, str | None]) -> tuple[RuledOut, ...]:
+def _ruled_out_regions(reasons: dict[str | None, str | None]) -> tuple[RuledOut, ...]:
     regions: dict[str, list[str]] = {}
-    for region, reason in objections.items():
+    for region, reason in reasons.items():
         regions.setdefault(reason or "your account has none of the zones where it is offered", []).append(region or "")
     return tuple(
         RuledOut(infra="aws" if len(regions) == 1 < len(names) else f"aws/{', '.join(sorted(names))}", reason=reason)
@@ -192,7 +192,7 @@ def _ruled_out_regions(objections: dict[str | None, str | None]) -> tuple[RuledO
 
 
 def _in_named_zones(offers: Sequence[Offer], account: Zones | None) -> Iterator[Offer]:
-    """Zones keep their ids where the account's names are unknown."""
+    """Yield the offers under the account's zone names, or under zone ids where the names are unknown."""
     regions = account.regions if account else {}
     for offer in offers:
         names = regions.get(offer.region or "")
@@ -203,7 +203,7 @@ def _in_named_zones(offers: Sequence[Offer], account: Zones | None) -> Iterator[
 
 
 def _cheapest_in_zone(zone: str, offers: Sequence[Offer]) -> list[Offer]:
-    """The name could be any zone's of the region, so each type is quoted at its least price there."""
+    """Quote each type at its lowest price in the region, since it is unknown which zone has this name."""
     cheapest = {offer.instance_type: offer for offer in reversed(offers)}
     return [replace(offer, zone=zone) for offer in offers if cheapest[offer.instance_type] is offer]
 

@@ -1,4 +1,4 @@
-"""Amazon EC2 as a provider."""
+"""Implements the provider contract for Amazon EC2."""
 
 import base64
 import contextlib
@@ -29,7 +29,7 @@ _ECR_SERVER = re.compile(
     r"(https://)?\d{12}\.dkr\.ecr(-fips)?\.(?P<region>[a-z0-9-]+)\.amazonaws\.com(\.cn)?(/[\w./-]*)?"
 )
 
-# Until then its metadata has no such item, and the request fails.
+# The metadata has this item only in the two minutes before AWS takes a spot instance. Until then the request fails.
 _ASK_FOR_NOTICE = """\
 from urllib.request import ProxyHandler, Request, build_opener
 fetch = build_opener(ProxyHandler({})).open
@@ -90,7 +90,7 @@ class AwsProvider:
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         api, behaviour = self._api(order.offer.region), {"Value": "terminate" if down else "stop"}
-        if order.offer.spot:  # Those always terminate.
+        if order.offer.spot:  # Spot instances always terminate.
             return POWER_OFF
         try:
             await each(
@@ -104,9 +104,9 @@ class AwsProvider:
         except ProviderError as error:
             if not is_forbidden(error):
                 raise
-            refusal = CannotSwitch(error.message, fix=error.fix, scope=error.scope)
-            refusal.script = POWER_OFF
-            raise refusal from error
+            failure = CannotSwitch(error.message, fix=error.fix, scope=error.scope)
+            failure.script = POWER_OFF
+            raise failure from error
         return POWER_OFF
 
     async def registry_login(self, machine: Machine, login: RegistryLogin) -> RegistryLogin:
@@ -156,7 +156,7 @@ class AwsProvider:
 
 
 async def _ecr_login(context: ProviderContext, machine: Machine, login: RegistryLogin) -> RegistryLogin:
-    """The token has all of the caller's rights in ECR, so an AMI that a task file chose does not get it."""
+    """Log in to ECR as the caller. The token has all their ECR rights, so an AMI that a task chose never gets it."""
     server = _ECR_SERVER.fullmatch(login.server)
     if not server or not machine.details.get("default_image"):
         return login
@@ -172,7 +172,7 @@ def _notice_script(metadata_endpoint: str) -> str:
 
 
 async def _missing_permissions(api: Api) -> list[str]:
-    """Calls that change an instance are left out, since a dry run of them needs one that exists."""
+    """Find forbidden actions by dry runs. Those that change an instance are left out, since they need one."""
     trials = [_forbidden(api, action) for action in _LISTINGS]
     if not api.context.settings.aws.security_group_name:
         trials.append(_forbidden(api, "ec2:CreateSecurityGroup", GroupName="skytui-check", Description="A dry run"))
@@ -189,8 +189,8 @@ async def _forbidden_in_launch(api: Api) -> str:
             "MaxCount": 1,
             "MetadataOptions": {"HttpTokens": "required"},  # Many policies insist on it.
         }
-        marked = tag_specifications(api.context.settings.aws.labels | {tags.HOME: api.context.home_id}, "instance")
-        if await _forbidden(api, "ec2:RunInstances", **request, TagSpecifications=marked):
+        tagged = tag_specifications(api.context.settings.aws.labels | {tags.HOME: api.context.home_id}, "instance")
+        if await _forbidden(api, "ec2:RunInstances", **request, TagSpecifications=tagged):
             return await _forbidden(api, "ec2:RunInstances", **request) or "ec2:CreateTags"
     return ""
 

@@ -50,7 +50,7 @@ async def _list_region(api: Api, prices: PriceList | None) -> ResourceListing:
 
 
 def _deleted_with(disk: Record) -> str | None:
-    """The instance whose cost it is part of, and that takes it along when it ends."""
+    """Return the instance that the disk is deleted with, and whose cost includes it."""
     return next((held["InstanceId"] for held in disk.get("Attachments", ()) if held.get("DeleteOnTermination")), None)
 
 
@@ -75,18 +75,18 @@ def _disk(api: Api, disk: Record) -> CloudResource:
 
 
 def _resource(api: Api, record: Record, kind: _Kind, id: str, detail: str, hourly: float | None) -> CloudResource:
-    marked, made = tags_of(record), record.get("LaunchTime") or record.get("CreateTime")
+    tagged, made = tags_of(record), record.get("LaunchTime") or record.get("CreateTime")
     return CloudResource(
         cloud="aws",
         region=api.region,
         zone=record.get("Placement", record).get("AvailabilityZone", ""),
         kind=kind,
         id=id,
-        name=node_id(record) if kind == "machine" else marked.get(tags.MADE_FOR, id),
+        name=node_id(record) if kind == "machine" else tagged.get(tags.MADE_FOR, id),
         detail=detail,
         hourly=hourly,
         created_at=made.timestamp() if made else None,
-        **tags.provenance(marked),
+        **tags.provenance(tagged),
     )
 
 
@@ -99,7 +99,7 @@ async def delete_resource(api: Api, resource: CloudResource) -> None:
         await terminate_instances(api, {resource.id}, (), None)
         siblings = await describe_instances(api, made_for_filter(resource.made_for, resource.home_id))
         if not any(state_of(instance) in LIVE_STATES for instance in siblings):
-            settled_at = time.time() + api.context.settings.provision.settle_time  # Then it is in other use.
+            settled_at = time.time() + api.context.settings.provision.settle_time  # After that, it is in other use.
             async for _ in polls(api.context, "the instance's network to be free"):
                 if await network.delete_groups(api, resource.made_for, resource.home_id) or time.time() > settled_at:
                     break

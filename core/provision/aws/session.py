@@ -22,7 +22,7 @@ from core.provision.contract import ProviderContext
 from core.remote.programs import caller_environment
 
 _KEPT = 8
-_LOADER = create_loader()  # Shared, since it keeps the services' models, which are slow to read.
+_LOADER = create_loader()  # It is shared, since it caches the services' models, which are slow to read.
 _LOCK = threading.Lock()
 _sessions: dict[Hashable, "Session"] = {}
 
@@ -34,7 +34,7 @@ logging.getLogger("botocore").setLevel(logging.CRITICAL)  # It logs a traceback 
 
 
 class _Routed(botocore.session.Session):
-    """The clients that fetch credentials follow the configured endpoint too."""
+    """Sends the clients that fetch credentials to the configured endpoint too."""
 
     endpoint: str | None = None
     variables: dict[str, str] = {}
@@ -63,7 +63,7 @@ class Session:
         for name, value in settings.items():
             if value:
                 core.set_config_variable(name, str(value))
-        # botocore would repeat a lack of capacity, which comes as HTTP 500. `api` repeats what deserves it.
+        # botocore would retry a lack of capacity, which comes as HTTP 500, so `Api.call` does the retrying.
         limits = Config(
             connect_timeout=timeout, read_timeout=timeout, retries={"total_max_attempts": 1}, max_pool_connections=32
         )
@@ -74,7 +74,7 @@ class Session:
         self._lock = threading.Lock()
 
     def client(self, service: str, region: str, *, keep: bool = True) -> Any:
-        """Threads may share clients, but not the making of them. One for EC2 takes 2 MB."""
+        """Return a client. Threads may share clients, but may not create them at once. One for EC2 takes 2 MB."""
         with self._lock:
             client = self._clients.get((service, region))
             client = client or self.boto3.client(service, region_name=region)  # type: ignore[call-overload]
@@ -84,7 +84,7 @@ class Session:
 
 
 def session_for(context: ProviderContext) -> Session:
-    """The same one until the caller's files or variables change."""
+    """Return the caller's session, which is cached until their files or variables change."""
     profile = Profile(context.caller)
     profile.require()
     options = (context.settings.aws.endpoint, context.settings.provision.api_timeout)
@@ -98,7 +98,7 @@ def session_for(context: ProviderContext) -> Session:
 
 
 def forget(session: Session) -> None:
-    """After its credentials were refused, so that the next call sees a new login."""
+    """Drop a session whose credentials were rejected, so that the next call sees a new login."""
     with _LOCK:
         for key in [key for key, kept in _sessions.items() if kept is session]:
             del _sessions[key]
@@ -124,7 +124,7 @@ def _credential_resolver(
         profile_provider_builder=in_files,
     )
     chain = [in_variables, role, _web_identity(session, profile), *in_files.providers(profile.name), of_container]
-    if keys.get("credential_source") == of_instance.CANONICAL_NAME:  # Unasked, it would keep every laptop waiting.
+    if keys.get("credential_source") == of_instance.CANONICAL_NAME:  # By default it would delay every laptop.
         chain.append(of_instance)
     return sources.CredentialResolver(chain)
 
@@ -165,7 +165,7 @@ class _ProfileSources:
 
 
 def _web_identity(session: botocore.session.Session, profile: Profile) -> sources.CredentialProvider:
-    """The one source that botocore would read from os.environ whatever it is given."""
+    """Build the web identity source by hand, since botocore would read its settings from os.environ."""
     names = ("web_identity_token_file", "role_arn", "role_session_name")
     keys = {name: profile.variables.get(f"AWS_{name.upper()}") for name in names}
     config = {"profiles": {profile.name: keys}}

@@ -14,19 +14,19 @@ from core.provision.contract import Machine, Order, Reporter
 from skytui.model.errors import BadInput, BadRequest, Scope
 from skytui.model.volume import Volume, VolumeStatus
 
-_FREE_IOPS, _FREE_THROUGHPUT = 3000, 125  # What every gp3 disk has.
+_FREE_IOPS, _FREE_THROUGHPUT = 3000, 125  # Every gp3 disk includes these.
 _TIERS = {"low": ("gp3", 3000), "medium": ("gp3", 3500), "high": ("gp3", 7000), "ultra": ("io2", 20000)}
 _MONTHLY_PER_GB = {"gp3": 0.08, "gp2": 0.10, "io1": 0.125, "io2": 0.125, "st1": 0.045, "sc1": 0.015, "standard": 0.05}
 
 _CONFIG = {"volume_type": "VolumeType", "iops": "Iops", "throughput": "Throughput"}
 _DEVICES = [f"/dev/sd{letter}" for letter in "fghijklmnopqrstuvwxyz"]
 
-# Once it is set, a volume whose file system is damaged is never taken for a new one.
+# A volume with this tag is never formatted again, even if its file system is damaged.
 _FORMATTED = "skytui-formatted"
 
 
 def disk_of_tier(tier: str | None, size_gb: int) -> Record:
-    """As RunInstances takes it. A small disk gets as many IOPS as its size allows."""
+    """Return the disk as RunInstances takes it. A small disk gets as many IOPS as its size allows."""
     kind, iops = _TIERS["ultra" if tier == "best" else tier or "medium"]
     iops = min(iops, max(_FREE_IOPS, 500 * size_gb))
     throughput = {"Throughput": iops // 16 if iops > _FREE_IOPS else _FREE_THROUGHPUT} if kind == "gp3" else {}
@@ -34,7 +34,7 @@ def disk_of_tier(tier: str | None, size_gb: int) -> Record:
 
 
 def disk_price(disk: Record) -> float:
-    """Of one that `of_tier` gives, or that AWS describes."""
+    """Return the hourly price of a requested or described disk, at us-east-1's rates. No price list has disks."""
     kind, iops = disk.get("VolumeType", "gp2"), disk.get("Iops", 0)
     monthly: float = _MONTHLY_PER_GB.get(kind, 0.10) * (disk.get("Size") or disk.get("VolumeSize", 0))
     if kind == "gp3":
@@ -50,7 +50,7 @@ async def create(api: Api, volume: Volume, reporter: Reporter) -> Volume:
     if not volume.size_gb:
         raise BadInput(f"The volume {volume.name} has no size.", fix="Give it one, such as `size: 100Gi`.")
     settings, home_id = api.context.settings.aws, api.context.home_id
-    marked = {"Name": volume.name} | settings.labels | volume.labels | tags.of_volume(volume, home_id)
+    tagged = {"Name": volume.name} | settings.labels | volume.labels | tags.of_volume(volume, home_id)
     options: Record = {"VolumeType": "gp3"}
     options |= {_CONFIG[key]: value for key, value in volume.config.items() if key in _CONFIG}
     if settings.disk_encrypted:
@@ -60,7 +60,7 @@ async def create(api: Api, volume: Volume, reporter: Reporter) -> Volume:
         ClientToken=volume.id,
         AvailabilityZone=await _choose_zone(api, volume.zone),
         Size=math.ceil(volume.size_gb),
-        TagSpecifications=tag_specifications(marked, "volume"),
+        TagSpecifications=tag_specifications(tagged, "volume"),
         **options,
     )
     async for _ in polls(api.context, "the volume", reporter):
@@ -80,8 +80,8 @@ async def delete(api: Api, volume: Volume) -> None:
     if volume.provider_id:
         found = await _describe(api, [volume.provider_id])
     else:
-        marked = await api.listing("ec2:DescribeVolumes", "Volumes", made_for_filter(volume.id, api.context.home_id))
-        found = [disk for disk in marked if not disk.get("SnapshotId")]  # One restored from a backup has its tags too.
+        tagged = await api.listing("ec2:DescribeVolumes", "Volumes", made_for_filter(volume.id, api.context.home_id))
+        found = [disk for disk in tagged if not disk.get("SnapshotId")]  # A restored backup has the tags too.
     for volume_id in {disk["VolumeId"] for disk in found if disk["State"] != "deleting"}:
         await delete_when_free(api, "ec2:DeleteVolume", VolumeId=volume_id)
 
@@ -91,7 +91,7 @@ async def _describe(api: Api, ids: Iterable[str]) -> list[Record]:
 
 
 async def attach(api: Api, order: Order, machine: Machine, reporter: Reporter) -> None:
-    """A volume that is attached after the launch outlives its instance."""
+    """Attach the order's volumes. This follows the launch, so that they outlive the instance."""
     volumes = {each.volume.provider_id: each.volume for each in order.volumes if each.volume}
     for device, volume in zip(_DEVICES, volumes.values(), strict=False):
         async for _ in polls(api.context, f"the volume {volume.name} to be attached", reporter):
@@ -158,8 +158,8 @@ async def mount_all(api: Api, order: Order, machine: Machine, reporter: Reporter
         volume = attachment.volume
         assert volume
         [disk] = await _describe(api, [volume.provider_id])
-        marked = tags_of(disk)
-        new = marked.get(tags.MADE_FOR) == volume.id and _FORMATTED not in marked
+        tagged = tags_of(disk)
+        new = tagged.get(tags.MADE_FOR) == volume.id and _FORMATTED not in tagged
         devices = (held["Device"] for held in disk["Attachments"] if held["InstanceId"] == machine.provider_id)
         variables = {
             "volume": disk["VolumeId"],

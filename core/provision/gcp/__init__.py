@@ -1,1 +1,1 @@
-"""Google Compute Engine, through its REST API."""
+"""Runs clusters on Google Compute Engine, through its REST API."""

@@ -46,7 +46,7 @@ class Google:
 
 
 class Compute(Google):
-    """Paths start at a project, as `path` makes them."""
+    """Calls the Compute Engine API. Its paths start with a project, as `path` builds them."""
 
     def __init__(self, context: ProviderContext, project: str | None = None) -> None:
         super().__init__(context, f"{context.settings.gcp.endpoint.rstrip('/')}/compute/v1")
@@ -70,13 +70,13 @@ class Compute(Google):
         return [item for page in await self.pages(path, **query) for item in page.get("items", ())]
 
     async def change(self, method: str, path: str, body: Json | None = None, **query: str) -> None:
-        """Returns once it is done. Our own repeats carry the same request id, so it is done once."""
+        """Make a change and wait for its operation. Retries carry the same request id, so it is made once."""
         operation = await self.call(method, f"/{path}", json=body, params={"requestId": uuid.uuid4(), **query})
         if error := await self.outcome(operation, f"GCP to {operation.get('operationType')} {last_part(path)}"):
             raise error
 
     async def outcome(self, operation: Json, what: str, reporter: Reporter | None = None) -> ProviderError | None:
-        """Waits for an operation. What it returns is the operation's own failure; what it raises is ours to see it."""
+        """Wait for an operation, and return its failure, if any. An error that is raised leaves its outcome unknown."""
         if "selfLink" not in operation:
             raise Transient("GCP answered with something other than an operation.")
         first = True
@@ -90,7 +90,7 @@ class Compute(Google):
 
 
 def relative(link: str) -> str:
-    """Replies name resources by whole URLs, which requests need not."""
+    """Return a resource's path within the API, given the whole URL that replies name it by."""
     return link[max(link.find("projects/"), 0) :]
 
 

@@ -40,7 +40,7 @@ async def _prepare_login(api: Compute) -> _Login:
 
 
 async def _import_key(api: Compute, key: str, *, two_step: bool) -> str:
-    """Importing a key again changes nothing. Returns the caller's user name on the project's machines."""
+    """Add the key to the caller's OS Login profile, and return their user name. A repeat changes nothing."""
     context = api.context
     email = (await credentials.access_token(context)).email or credentials.gcloud_property(context.caller, "account")
     if not email:
@@ -72,7 +72,7 @@ async def create(
         machines = await _request_machines(api, order, recorded, reporter)
     machines = await wait_until_running(context, machines, reporter)
     reporter.record(machines)
-    # Only now, so that the many zones that have no capacity cost no firewall rules. The machines boot meanwhile.
+    # The rules come last, so that zones without capacity need none. The machines boot meanwhile.
     await _open_firewall(api, order, machines, reporter)
     return machines
 
@@ -106,7 +106,7 @@ async def _request_machines(
 async def _send(api: Compute, order: Order, body: Json, recorded: Sequence[Machine], reporter: Reporter) -> Json:
     path = "/" + api.path("zones", order.offer.zone or "", "instances", "bulkInsert")
     try:
-        # Not repeated here, so that a refusal is known to be of the only request that has left.
+        # It is not retried here, so that a rejection proves that nothing was made.
         return await api.call("POST", path, repeatable=False, params={"requestId": request_id(order)}, json=body)
     except ProviderError as error:
         if not recorded and not isinstance(error, Transient | Exists):
@@ -151,11 +151,11 @@ async def _open_firewall(api: Compute, order: Order, machines: Sequence[Machine]
     reporter.waiting("waiting for GCP to add firewall rules")
     rules, details = firewall_for(api, order.name, machines), machines[0].details
     try:
-        await rules.let_in_ssh(details["network"], public=details["address"] == "public")
+        await rules.allow_ssh(details["network"], public=details["address"] == "public")
         if len(machines) > 1:
-            await rules.join_peers(details["network"])
+            await rules.allow_peers(details["network"])
     except Denied as error:
-        # As bad credentials, it would make the launch wait while its machines are billed.
+        # As BadCredentials, this error would pause the launch while its machines are billed.
         if order.resources.ports and order.allow_from:
             raise BadRequest(f"Cannot open `ports`: {error.message}", fix=error.fix, scope=Scope.PROVIDER) from None
         reporter.note(f"warning: no firewall rule was made, so the VPC's own have to let SSH in. {error.message}")

@@ -23,7 +23,7 @@ _LOG_IN = "Run `gcloud auth application-default login`"
 
 SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _GOOGLES_ENDPOINT = "https://oauth2.googleapis.com/token"
-# A file's type: the module of google-auth that reads it, and its reader.
+# This maps a key file's type to the module and the method of google-auth that read it.
 _READERS = {
     "authorized_user": ("google.oauth2.credentials", "from_authorized_user_info"),
     "service_account": ("google.oauth2.service_account", "from_service_account_info"),
@@ -65,7 +65,7 @@ def key_file(caller: Caller) -> KeyFile:
 
 
 def project_id(context: ProviderContext) -> str:
-    """In the order of Google's own libraries, after our setting."""
+    """Return the project from our setting, or else from where Google's own libraries look, in their order."""
     variables, info = context.caller.variables, key_file(context.caller).info
     project = (
         context.settings.gcp.project_id
@@ -81,7 +81,7 @@ def project_id(context: ProviderContext) -> str:
 
 
 def gcloud_property(caller: Caller, name: str) -> str | None:
-    """One of the `core` section, in gcloud's active configuration."""
+    """Return a property of the `core` section of gcloud's active configuration."""
     if value := caller.variables.get(f"CLOUDSDK_CORE_{name.upper()}"):
         return value
     folder = _gcloud_folder(caller)
@@ -101,7 +101,7 @@ def _gcloud_folder(caller: Caller) -> Path:
 
 class Token(NamedTuple):
     value: str
-    email: str | None  # Whose it is, where Google says.
+    email: str | None  # This is the token's owner, if Google says.
     quota_project: str | None
 
     def __repr__(self) -> str:
@@ -118,17 +118,19 @@ _cache: dict[str, _Cached] = {}
 
 
 async def access_token(context: ProviderContext, *, rejected: Token | None = None) -> Token:
-    """Good for all of Google Cloud, and for a few minutes at least. Never the one that was `rejected`."""
+    """Return a token for all of Google Cloud that lasts a few minutes at least, and is not the `rejected` one."""
     file = key_file(context.caller)
     endpoint = context.settings.gcp.token_endpoint or _GOOGLES_ENDPOINT
     digest = hashlib.sha256(json.dumps((file.info, endpoint)).encode()).hexdigest()
-    kept = _cache.setdefault(digest, _Cached())
-    return await threads.reading(_current_token, kept, file, endpoint, context.settings.provision.api_timeout, rejected)
+    cached = _cache.setdefault(digest, _Cached())
+    return await threads.reading(
+        _current_token, cached, file, endpoint, context.settings.provision.api_timeout, rejected
+    )
 
 
-def _current_token(kept: _Cached, file: KeyFile, endpoint: str, timeout: float, rejected: Token | None) -> Token:
-    with kept.lock:
-        credentials = kept.credentials = kept.credentials or _load_credentials(file)
+def _current_token(cached: _Cached, file: KeyFile, endpoint: str, timeout: float, rejected: Token | None) -> Token:
+    with cached.lock:
+        credentials = cached.credentials = cached.credentials or _load_credentials(file)
         if not credentials.valid or (rejected and rejected.value == credentials.token):
             _refresh(credentials, file, endpoint, timeout)
         return Token(credentials.token, _email(credentials), file.info.get("quota_project_id"))
@@ -146,7 +148,7 @@ def _load_credentials(file: KeyFile) -> Any:
         credentials = getattr(importlib.import_module(module).Credentials, reader)(file.info)
         return with_scopes_if_required(credentials, [SCOPE])  # type: ignore[no-untyped-call]
     except (GoogleAuthError, ValueError, TypeError, KeyError, AttributeError):
-        # The library's own words may quote the key.
+        # The library's message may quote the key.
         raise file.unusable("are incomplete or damaged") from None
 
 

@@ -60,7 +60,7 @@ def from_reply(status: int, body: Json) -> ProviderError:
 
 
 def from_operation(operation: Json) -> ProviderError | None:
-    """Never one that leaves the outcome open, unless nothing was done."""
+    """Return a finished operation's failure, if any. It is Transient only if nothing was done."""
     errors = sorted(operation.get("error", {}).get("errors", ()), key=lambda error: error.get("code") == _WRAPPER)
     return _translate([(error.get("code", ""), error.get("message", "")) for error in errors]) if errors else None
 

@@ -39,9 +39,7 @@ _STOP_REASONS = {
     "stop": "stopped outside skytui",  # The engine has its own reason for a stop that it made.
     "suspend": "suspended",
 }
-_stop_causes: dict[
-    tuple[str, float | None], str
-] = {}  # By instance and time of its stop: each stop is asked about once.
+_stop_causes: dict[tuple[str, float | None], str] = {}  # The key is an instance and the time of its stop.
 
 _TIMER_ATTRIBUTE = "skytui/timer-fired"
 _SELF_DELETE_ROLE = "roles/compute.instanceAdmin.v1"
@@ -65,7 +63,7 @@ _LONGEST_RUN = 120 * 86400  # GCP takes no longer limit.
 
 
 def api_for(context: ProviderContext, machines: Sequence[Machine]) -> Compute:
-    """Machines stay in the project that they were made in, whichever is chosen now."""
+    """Return an API for the project that the machines were made in, whichever project is chosen now."""
     return Compute(context, machines[0].details.get("project") if machines else None)
 
 
@@ -74,7 +72,7 @@ def _path_of(machine: Machine) -> str:
 
 
 async def _find_instances(context: ProviderContext, machines: Sequence[Machine]) -> list[Json | None]:
-    """For each machine its instance, if there is one. It takes one listing of each zone."""
+    """Return each machine's instance, or None if it has none. This takes one listing of each zone."""
     listed: dict[str, Json] = {}
     api = api_for(context, machines)
     for zone in dict.fromkeys(_path_of(machine).rpartition("/")[0] for machine in machines):
@@ -85,14 +83,14 @@ async def _find_instances(context: ProviderContext, machines: Sequence[Machine])
         if instance is None:
             with contextlib.suppress(Missing):  # It may only have lost its labels.
                 instance = await api.get(_path_of(machine))
-        # One with another id has only taken the name of ours.
+        # An instance with another id only has the same name as ours.
         return instance if instance and machine.provider_id in ("", instance["id"]) else None
 
     return await each(map(one, machines))
 
 
 def _address_of(machine: Machine, instance: Json) -> str:
-    """Empty while it has none, as when it is stopped."""
+    """Return the address that we connect to, or an empty string while it has none, as when it is stopped."""
     interface = _first_interface(instance)
     if machine.details["address"] == "internal":
         return str(interface.get("networkIP", ""))
@@ -100,7 +98,7 @@ def _address_of(machine: Machine, instance: Json) -> str:
 
 
 def _with_addresses(machine: Machine, instance: Json) -> Machine:
-    """It keeps its last addresses while it has none."""
+    """Return the machine with the instance's id and addresses. It keeps its last addresses while it has none."""
     ssh = rented.ssh_at(machine, _address_of(machine, instance) or machine.ssh.host)
     inside = _first_interface(instance).get("networkIP") or machine.internal_address
     stops_at = timestamp(instance.get("resourceStatus", {}).get("scheduling", {}), "terminationTimestamp")
@@ -125,7 +123,7 @@ async def _machine_status(context: ProviderContext, machine: Machine, instance: 
     if instance is None:
         return await _unlisted_status(context, machine)
     machine, status = _with_addresses(machine, instance), instance["status"]
-    if status == "RUNNING" and not _address_of(machine, instance):  # Its last one may be a stranger's by now.
+    if status == "RUNNING" and not _address_of(machine, instance):  # The last one may be reassigned.
         return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="it has no address")
     if status == "RUNNING":
         return MachineStatus(
@@ -154,7 +152,7 @@ async def _machine_status(context: ProviderContext, machine: Machine, instance: 
 
 
 async def _unlisted_status(context: ProviderContext, machine: Machine) -> MachineStatus:
-    """Its bill ended when it was deleted, if GCP still says when that was."""
+    """Return the status of a machine that is not listed, with the time of its deletion if GCP still has that."""
     machine_status = rented.unlisted(context, machine)
     if machine_status.state is MachineState.GONE and machine.provider_id:
         for operation in await _operations(context, machine):
@@ -173,7 +171,7 @@ async def _operations(context: ProviderContext, machine: Machine) -> list[Json]:
 
 
 async def _stop_cause(context: ProviderContext, machine: Machine, instance: Json, since: float | None) -> str:
-    """The type of the first operation since its last start that could have stopped it."""
+    """Return the type of the first operation since the machine's last start that could have stopped it."""
     stop = (machine.provider_id, since)
     if stop in _stop_causes:
         return _stop_causes[stop]
@@ -241,7 +239,7 @@ async def _update_timers(api: Compute, order: Order, path: str, instance: Json) 
 async def wait_until_running(
     context: ProviderContext, machines: Sequence[Machine], reporter: Reporter
 ) -> list[Machine]:
-    """After their operation has succeeded. Returns them with their addresses."""
+    """Return the machines with their addresses once all of them run. Their operation must have succeeded."""
     ready: list[Machine] = []
     async for _ in rented.polls(context, "the machines to run", reporter):
         ready = []
@@ -274,14 +272,14 @@ async def prepare_shutdown(context: ProviderContext, machines: Sequence[Machine]
     try:
         await each(_allow_self_deletion(context, machine) for machine in machines)
     except Denied as error:
-        refusal = CannotSwitch(error.message, fix=error.fix, scope=error.scope)
-        refusal.script = _shutdown_script(context, None)
-        raise refusal from error
+        failure = CannotSwitch(error.message, fix=error.fix, scope=error.scope)
+        failure.script = _shutdown_script(context, None)
+        raise failure from error
     return _shutdown_script(context, _path_of(machines[0]).rpartition("/")[0])
 
 
 async def _timer_has_fired(context: ProviderContext, machine: Machine, instance: Json) -> bool:
-    """Return whether its timer made its latest stop. Unlike GCP's operations, this note does not expire."""
+    """Return whether the node's timer caused its latest stop. Unlike operations, the node's note does not expire."""
     started, stopped = (timestamp(instance, f"last{each}Timestamp") or 0 for each in ("Start", "Stop"))
     try:
         path = f"{_path_of(machine)}/getGuestAttributes"
@@ -307,7 +305,7 @@ def _shutdown_script(context: ProviderContext, zone_path: str | None) -> str:
 
 
 async def _allow_self_deletion(context: ProviderContext, machine: Machine) -> None:
-    """The grant is on this one instance, and goes with it."""
+    """Grant the node's service account a role on this one instance. The grant is deleted with it."""
     api, path = api_for(context, [machine]), _path_of(machine)
     grant = {"role": _SELF_DELETE_ROLE, "members": [f"serviceAccount:{machine.details['identity']}"]}
     policy = await api.get(f"{path}/getIamPolicy", optionsRequestedPolicyVersion="3")
@@ -344,7 +342,7 @@ async def terminate_machines(
 async def list_made_for(api: Compute, zone: str, collection: str, home_id: str, order_name: str) -> list[Json]:
     ours = f'(labels.{tags.HOME} = "{home_id}") (labels.{tags.MADE_FOR} = "{order_name}")'
     found = await api.items(api.path("zones", zone, collection), filter=ours)
-    # A copy that someone has made of one has its labels too, but not its name.
+    # A copy that someone has made has the same labels, but another name.
     return [item for item in found if item["name"].rpartition("-")[0] == order_name]
 
 
@@ -354,7 +352,7 @@ async def delete_if_exists(api: Compute, path: str) -> None:
 
 
 async def _wait_for_creation(api: Compute, order: Order, reporter: Reporter) -> None:
-    """It cannot be cancelled, and may yet bring machines that no listing shows."""
+    """Wait for the order's creation, which cannot be cancelled and may still bring machines that no listing shows."""
     path = api.path("zones", order.offer.zone or "", "operations")
     with contextlib.suppress(Denied):
         for operation in await api.items(path, filter=f'clientOperationId = "{request_id(order)}"'):
@@ -362,7 +360,7 @@ async def _wait_for_creation(api: Compute, order: Order, reporter: Reporter) -> 
 
 
 def request_id(order: Order) -> str:
-    """The same for each replay of the order, to which GCP then answers with the first one's operation."""
+    """Return an id that is the same for each replay of the order, so that GCP returns the first operation."""
     return str(uuid.uuid5(uuid.NAMESPACE_URL, f"skytui:{order.home_id}/{order.name}"))
 
 

@@ -17,7 +17,7 @@ from skytui.model.settings import Settings
 _DEFAULT_VPCS = ("default", "skypilot-vpc")
 _SSH = [{"IPProtocol": "tcp", "ports": ["22"]}]
 _ANYWHERE = ("0.0.0.0/0",)
-# The private ranges, and the one that Identity-Aware Proxy tunnels from.
+# These are the private ranges, and the one that Identity-Aware Proxy tunnels from.
 _PRIVATE_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "35.235.240.0/20")
 
 
@@ -27,7 +27,7 @@ class Subnet(NamedTuple):
 
 
 def host_project(settings: Settings, project: str) -> str:
-    """The project that owns the network, and so its firewall rules."""
+    """Return the project that owns the network, and so its firewall rules."""
     return (settings.gcp.vpc_name or "").rpartition("/")[0] or project
 
 
@@ -52,18 +52,18 @@ async def choose_subnet(api: Compute, region: str) -> Subnet:
 
 
 class Firewall:
-    """Its rules are named after the order, and apply to the machines that have the order's name as a network tag."""
+    """Manages an order's rules, which are named after it and apply to the machines with its network tag."""
 
     def __init__(self, api: Compute, network_project: str, order_name: str) -> None:
         self._api = api
         self._tag = order_name
         self._rules = f"projects/{network_project}/global/firewalls"
 
-    async def let_in_ssh(self, network: str, *, public: bool) -> None:
+    async def allow_ssh(self, network: str, *, public: bool) -> None:
         await self._put("in", network, _rule_for(Opening(("22",), _ANYWHERE if public else _PRIVATE_RANGES)))
 
     async def open_ports(self, network: str, openings: Sequence[Opening]) -> None:
-        """The rules are numbered with no gap, so that they are found without the right to list rules."""
+        """Keep one rule for each opening. They are numbered with no gap, so finding them needs no right to list."""
         ssh = await self._get("in")
         if ssh and ssh["allowed"] != _SSH:  # 0.2.0 put the ports into this rule.
             await self._api.change("PATCH", self._path("in"), {"allowed": _SSH})
@@ -76,7 +76,7 @@ class Firewall:
             elif any(present[number].get(key) != value for key, value in rule.items()):
                 await self._api.change("PATCH", self._path(f"p{number}"), rule)
 
-    async def join_peers(self, network: str) -> None:
+    async def allow_peers(self, network: str) -> None:
         await self._put("peers", network, {"allowed": [{"IPProtocol": "all"}], "sourceTags": [self._tag]})
 
     async def rules(self) -> list[Json]:

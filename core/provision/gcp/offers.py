@@ -28,7 +28,7 @@ _ONLY_HYPERDISK = ("a3-ultragpu", "a4", "c4", "g4-", "h4d-", "m4-", "n4", "x4-")
 _NO_STANDARD_DISK = ("a2-ultragpu", "a3-", "c3", "g2-", "h3-", "m1-", "m2-", "m3-", "z3-")
 _ONLY_GVNIC = ("a3-", "a4", "g4-")
 _BEFORE_TURING = ("P4", "P100", "V100")
-# USD a month in us-central1. Other regions cost up to half as much again.
+# These are USD a month in us-central1. Other regions cost up to half as much again.
 _PER_GB = {"pd-standard": 0.04, "pd-balanced": 0.10, "pd-ssd": 0.17, "hyperdisk-balanced": 0.08}
 _FREE_IOPS, _PER_IOPS = 3000, 0.005
 _FREE_THROUGHPUT, _PER_THROUGHPUT = 140, 0.04
@@ -52,7 +52,7 @@ class Disk(NamedTuple):
     type: str
     size_gb: int
     iops: int = 0  # Only a Hyperdisk's speed is ordered, and paid for, apart from its size.
-    throughput: int = 0  # MiB/s
+    throughput: int = 0  # This is in MiB/s.
 
     @classmethod
     def for_tier(cls, instance_type: str, tier: str | None, size_gb: int) -> "Disk":
@@ -75,7 +75,7 @@ class Disk(NamedTuple):
 
 
 def running_extras(instance_type: str, *, spot: bool, public: bool) -> float:
-    """Returns the hourly price of a machine's address and local SSDs, which a stopped one does not pay."""
+    """Return the hourly price of a machine's address and local SSDs, which a stopped one does not pay."""
     family, _, size = instance_type.rpartition("-")
     local_gb = _LOCAL_SSD[family] * int(size.rstrip("g")) if family in _LOCAL_SSD else 0
     address = _SPOT_ADDRESS_HOURLY if spot else _ADDRESS_HOURLY
@@ -87,7 +87,7 @@ def gpu_name(offer: Offer) -> str | None:
 
 
 def attached_gpus(offer: Offer) -> list[Json]:
-    """Only N1 machines are told their GPUs. The other types that have any come with them."""
+    """Return the GPUs to attach. Only N1 machines need that, since other types come with theirs."""
     if not (offer.shape and offer.shape.gpus and str(offer.instance_type).startswith("n1-")):
         return []
     return [{"acceleratorType": f"nvidia-tesla-{gpu_name(offer)}".lower(), "acceleratorCount": len(offer.shape.gpus)}]
@@ -98,7 +98,7 @@ def needs_gvnic(offer: Offer) -> bool:
 
 
 def image_candidates(offer: Offer, resources: Resources, project: str) -> tuple[str, ...]:
-    """The machine gets the first of these that exists."""
+    """Return the images to try, of which the machine gets the first that exists."""
     named = images_in(resources, offer.region)
     if named.machine and not named.tag:
         name = relative(named.machine)

@@ -1,4 +1,4 @@
-"""Google Compute Engine as a provider."""
+"""Implements the provider contract for Google Compute Engine."""
 
 from collections.abc import Sequence
 
@@ -106,7 +106,7 @@ class GcpProvider:
 
 
 async def _missing_permissions(context: ProviderContext) -> list[str]:
-    """Those for images and for a Shared VPC are left out, since they are granted in other projects."""
+    """Ask Google what the caller lacks. Permissions for images and a Shared VPC are in other projects."""
     project = credentials.project_id(context)
     owns_network = network.host_project(context.settings, project) == project
     wanted = {f"compute.{name}" for name in (_MACHINE_PERMISSIONS + _NETWORK_PERMISSIONS * owns_network).split()}

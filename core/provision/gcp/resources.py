@@ -78,7 +78,7 @@ def _disk(disk: Json) -> Disk:
 
 def _common_fields(resource: Json) -> Json:
     zone = last_part(resource["zone"])
-    place = {"cloud": "gcp", "region": zone.rpartition("-")[0], "zone": zone}
+    location = {"cloud": "gcp", "region": zone.rpartition("-")[0], "zone": zone}
     names = {"id": relative(resource["selfLink"]), "name": resource["name"]}
     created_at = timestamp(resource, "creationTimestamp")
-    return {**place, **names, "created_at": created_at, **tags.provenance(resource["labels"])}
+    return {**location, **names, "created_at": created_at, **tags.provenance(resource["labels"])}

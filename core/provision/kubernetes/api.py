@@ -25,7 +25,7 @@ from skytui.model.errors import BadCredentials, NotSetUp, ProviderError, Scope, 
 from skytui.task.secrets import is_secret
 
 T = TypeVar("T")
-_WATCH_SECONDS = 60  # Short, so that a connection that has died in silence is soon noticed.
+_WATCH_SECONDS = 60  # This is short, so that a connection that has died silently is soon noticed.
 _IDLE_LIMIT = 600
 _ERROR_TTL = 2
 _PAUSE, _LONGEST_PAUSE = 0.5, 15
@@ -48,13 +48,13 @@ _OPTIONAL_RIGHTS = (
 
 
 def watch_cache(api: Api, path: str, query: Query, read: Callable[[Json], T]) -> "WatchCache[T]":
-    """Shared by all who ask. `read` keeps what is needed of an object."""
+    """Return the one cache of this list that all callers share. `read` keeps what is needed of an object."""
     return _watch_caches.setdefault((api, path, *query.items()), WatchCache(api, path, query, read))
 
 
 class WatchCache(Generic[T]):
     def __init__(self, api: Api, path: str, query: Query, read: Callable[[Json], T]) -> None:
-        self.departed: dict[str, T] = {}  # By uid, as they were last seen.
+        self.deleted: dict[str, T] = {}  # This holds the last state of deleted objects, by uid.
         self._api, self._path, self._query, self._read = api, path, query, read
         self._lock = threading.Lock()
         self._items: dict[str, T] | None = None
@@ -63,28 +63,28 @@ class WatchCache(Generic[T]):
         self._used_at = self._failed_at = self._asked_at = 0.0
         self._listeners: set[Callable[[], object]] = set()
 
-    def now(self) -> dict[str, T] | None:
-        """By uid. None until the listing has come. Raises if it has just failed; an older failure is tried again."""
+    def snapshot(self) -> dict[str, T] | None:
+        """Return the objects by uid, or None until they are listed. A fresh failure is raised, an older one retried."""
         with self._lock:
             self._used_at = time.monotonic()
             if self._error and self._used_at - self._failed_at < _ERROR_TTL:
                 raise self._error.with_traceback(None)
             if not self._running:
                 if not self._error or self._failed_at - self._asked_at < _ERROR_TTL:
-                    self._asked_at = self._used_at  # Not for a place that has kept us waiting before.
+                    self._asked_at = self._used_at  # A context that has timed out before gets no new wait.
                 self._running, self._error = True, None
                 threading.Thread(target=self._run, name=f"watch {self._path}", daemon=True).start()
             return None if self._items is None else dict(self._items)
 
     def last_seen(self, uid: str) -> T | None:
         with self._lock:
-            return (self._items or {}).get(uid) or self.departed.get(uid)
+            return (self._items or {}).get(uid) or self.deleted.get(uid)
 
-    async def listed(self, patience: float | None = None) -> dict[str, T] | None:
-        """Waits for the listing. `patience` runs from when it was first asked for, so nobody waits twice."""
+    async def listed(self, timeout: float | None = None) -> dict[str, T] | None:
+        """Wait for the listing. `timeout` counts from the first request for it, so nobody waits twice."""
         with changes_of(self) as changed:
-            while (items := self.now()) is None:
-                left = None if patience is None else self._asked_at + patience - time.monotonic()
+            while (items := self.snapshot()) is None:
+                left = None if timeout is None else self._asked_at + timeout - time.monotonic()
                 if left is not None and left <= 0:
                     break
                 await changed.wait(left)
@@ -93,7 +93,7 @@ class WatchCache(Generic[T]):
     def _run(self) -> None:
         error, backoff = None, Backoff(2 * _PAUSE, _LONGEST_PAUSE)
         try:
-            while self._wanted():
+            while self._is_needed():
                 version = self._list()
                 try:
                     self._watch(version)
@@ -110,9 +110,9 @@ class WatchCache(Generic[T]):
             error = Transient(f"Context '{self._api.name}' gave a malformed list: {failure!r}.", scope=Scope.REGION)
         with self._lock:
             self._running, self._items, self._error, self._failed_at = False, None, error, time.monotonic()
-        self._tell()
+        self._notify()
 
-    def _wanted(self) -> bool:
+    def _is_needed(self) -> bool:
         return bool(self._listeners) or time.monotonic() - self._used_at < _IDLE_LIMIT
 
     def _list(self) -> str:
@@ -122,15 +122,15 @@ class WatchCache(Generic[T]):
         with self._lock:
             for uid, item in (self._items or {}).items():
                 if uid not in items:
-                    self._depart(uid, item)
+                    self._remember_deleted(uid, item)
             self._items = items
-        self._tell()
+        self._notify()
         return str(page["metadata"]["resourceVersion"])
 
     def _watch(self, version: str) -> None:
-        """Returns on an error event, which is how a 410 comes."""
+        """Apply the watch's events. Return at an error event, which is how a 410 comes."""
         query = {**self._query, "watch": "true", "allowWatchBookmarks": "true", "timeoutSeconds": _WATCH_SECONDS}
-        while self._wanted():
+        while self._is_needed():
             began = time.monotonic()
             for line in self._api.lines(self._path, query | {"resourceVersion": version}, _WATCH_SECONDS + 10):
                 event = json.loads(line)
@@ -138,28 +138,28 @@ class WatchCache(Generic[T]):
                     return
                 version = event["object"]["metadata"]["resourceVersion"]
                 if event["type"] != "BOOKMARK":
-                    self._take(event["object"], deleted=event["type"] == "DELETED")
+                    self._apply(event["object"], deleted=event["type"] == "DELETED")
             time.sleep(max(0.0, began + 0.5 - time.monotonic()))
 
-    def _take(self, body: Json, *, deleted: bool) -> None:
+    def _apply(self, body: Json, *, deleted: bool) -> None:
         uid, item = body["metadata"]["uid"], self._read(body)
         with self._lock:
             assert self._items is not None
             if deleted:
                 self._items.pop(uid, None)
-                self._depart(uid, item)
+                self._remember_deleted(uid, item)
             elif self._items.get(uid) == item:
                 return
             else:
                 self._items[uid] = item
-        self._tell()
+        self._notify()
 
-    def _depart(self, uid: str, item: T) -> None:
-        self.departed[uid] = item
-        if len(self.departed) > _MAX_DELETED:
-            del self.departed[next(iter(self.departed))]
+    def _remember_deleted(self, uid: str, item: T) -> None:
+        self.deleted[uid] = item
+        if len(self.deleted) > _MAX_DELETED:
+            del self.deleted[next(iter(self.deleted))]
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         for listener in tuple(self._listeners):
             with contextlib.suppress(RuntimeError):  # Its loop has closed.
                 listener()
@@ -170,29 +170,29 @@ class Changes:
         self.event = asyncio.Event()
 
     async def wait(self, limit: float | None = None) -> None:
-        """Until there has been one since the last wait, or for `limit` seconds."""
+        """Wait until something has changed since the last wait, or for `limit` seconds."""
         await is_set_within(self.event, limit)
         self.event.clear()
 
 
 @contextlib.contextmanager
-def changes_of(*mirrors: WatchCache[Any]) -> Iterator[Changes]:
+def changes_of(*caches: WatchCache[Any]) -> Iterator[Changes]:
     changes, loop = Changes(), asyncio.get_running_loop()
 
     def listener() -> None:
         loop.call_soon_threadsafe(changes.event.set)
 
-    for mirror in mirrors:
-        mirror._listeners.add(listener)
+    for cache in caches:
+        cache._listeners.add(listener)
     try:
         yield changes
     finally:
-        for mirror in mirrors:
-            mirror._listeners.discard(listener)
+        for cache in caches:
+            cache._listeners.discard(listener)
 
 
 def contexts(context: ProviderContext) -> list[str]:
-    """Those that launches use unless the task names one."""
+    """Return the contexts that launches use unless the task names one."""
     kubeconfig, allowed = Kubeconfig(files_of(context.caller)), context.settings.kubernetes.allowed_contexts
     if allowed == ("all",):
         return sorted(kubeconfig.names, key=lambda name: name != kubeconfig.current)
@@ -204,28 +204,30 @@ def contexts(context: ProviderContext) -> list[str]:
 
 
 class KubeClient:
-    def __init__(self, context: ProviderContext, name: str | None, namespace: str | None = None) -> None:
+    """Acts in one namespace of one context, with the settings that apply there."""
+
+    def __init__(self, context: ProviderContext, context_name: str | None, namespace: str | None = None) -> None:
         self.context = context
-        self.name = name or contexts(context)[0]
-        self.settings = settings_of(context.settings.kubernetes, self.name)
-        self._entry = Kubeconfig(files_of(context.caller)).entry(self.name)
+        self.context_name = context_name or contexts(context)[0]
+        self.settings = settings_of(context.settings.kubernetes, self.context_name)
+        self._entry = Kubeconfig(files_of(context.caller)).entry(self.context_name)
         self.namespace = namespace or self.settings.namespace or self._entry.namespace
         self.api = api_for(self._entry, context.caller, context.settings.provision.api_timeout)
 
     @property
     def id(self) -> str:
-        """The same for everyone who reaches this namespace at this address, whatever they may read."""
+        """This id is the same for everyone who reaches this namespace at this address, whatever they may read."""
         return f"{self.namespace}@{hashlib.sha256(self.api.server.encode()).hexdigest()[:8]}"
 
     @property
     def pods(self) -> WatchCache[Json]:
-        """This home's."""
+        """This cache holds the pods of this skytui home."""
         return watch_cache(self.api, self.path("pods"), {"labelSelector": f"{tags.HOME}={self.context.home_id}"}, dict)
 
     def route_to(self, pod: str) -> Pod:
         caller = self.context.caller
         return Pod(
-            context=self.name,
+            context=self.context_name,
             namespace=self.namespace,
             name=pod,
             kubeconfigs=self._entry.files,
@@ -245,13 +247,13 @@ class KubeClient:
         allowed = await each(map(self._may, _REQUIRED_RIGHTS))
         if lacking := [right for right, granted in zip(_REQUIRED_RIGHTS, allowed, strict=True) if not granted]:
             raise BadCredentials(
-                f"In namespace {self.namespace} of context '{self.name}' you may not {', '.join(lacking)}.",
+                f"In namespace {self.namespace} of context '{self.context_name}' you may not {', '.join(lacking)}.",
                 fix="Set kubernetes.namespace to one of yours, or ask for the `edit` role in it.",
                 scope=Scope.REGION,
             )
 
     async def missing_rights(self) -> list[str]:
-        """Return those that only some tasks need, each with what it is for."""
+        """Return the missing rights that only some tasks need, each with what it is for."""
 
         async def lacking(kind: str, verbs: str, use: str) -> str:
             allowed = await each(self._may(f"{verb} {kind}") for verb in verbs.split())
@@ -284,11 +286,11 @@ class KubeClient:
         return await threads.reading(listing)
 
     async def ensure(self, kind: str, body: Json) -> Json:
-        """Our names are unique, so an object that has this one is from an earlier try."""
+        """Create the object unless it exists. Our names are unique, so one that exists is from an earlier try."""
         try:
             return await threads.writing(self.api.call, "POST", self.path(kind), {"fieldValidation": "Strict"}, body)
         except Refused as error:
-            # Admission comes first, so a quota that the earlier try has filled answers before the name does.
+            # Admission runs first, so a quota that the earlier try has filled is reported in place of the conflict.
             if error.status == 409 or "exceeded quota" in error.message:
                 existing = await self.get(kind, body["metadata"]["name"])
                 if existing:
@@ -310,7 +312,7 @@ class KubeClient:
                 raise
 
     async def delete_if_made(self, kind: str, name: str) -> None:
-        """A user who may neither delete nor read such a thing has made none."""
+        """Delete the object. A user who may neither delete nor read it cannot have made it, so that is no error."""
         try:
             await self.delete(kind, name)
         except Refused:

@@ -18,30 +18,30 @@ _OURS = {"labelSelector": tags.MADE_FOR}
 _REMOVALS = {"Preempted": "preempted", "Evicted": "evicted", "TaintManagerEviction": "evicted"}
 
 
-async def list_machines(place: KubeClient, machines: Sequence[Machine]) -> list[MachineStatus]:
-    """The listing decides, since a watch may lag. The watch remembers how a pod that has vanished ended."""
-    pods = {pod["metadata"]["name"]: pod for pod in await place.all("pods", _OURS)}
-    fronts: dict[str, Json] = {}
+async def list_machines(client: KubeClient, machines: Sequence[Machine]) -> list[MachineStatus]:
+    """Read the states from a listing, since a watch may lag. The watch remembers how a vanished pod ended."""
+    pods = {pod["metadata"]["name"]: pod for pod in await client.all("pods", _OURS)}
+    services: dict[str, Json] = {}
     with contextlib.suppress(ProviderError):
-        place.pods.now()
+        client.pods.snapshot()
         if any(machine.endpoints for machine in machines):
-            fronts = {each["metadata"]["name"]: each for each in await place.all("services", _OURS)}
+            services = {each["metadata"]["name"]: each for each in await client.all("services", _OURS)}
     return [
-        _listed_status(machine, pods[machine.id], fronts)
+        _listed_status(machine, pods[machine.id], services)
         if machine.id in pods
-        else await _unlisted_status(place, machine)
+        else await _unlisted_status(client, machine)
         for machine in machines
     ]
 
 
-def _listed_status(machine: Machine, pod: Json, fronts: dict[str, Json]) -> MachineStatus:
+def _listed_status(machine: Machine, pod: Json, services: dict[str, Json]) -> MachineStatus:
     if pod_status.has_ended(pod):
         return _ended_status(machine, pod)
     if pod["metadata"].get("deletionTimestamp"):
         return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason=pod_status.why_ended(pod))
     if "running" not in pod_status.state(pod):
         return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="its pod is not running")
-    if machine.endpoints and (service := fronts.get(pod["metadata"]["labels"][tags.MADE_FOR])):
+    if machine.endpoints and (service := services.get(pod["metadata"]["labels"][tags.MADE_FOR])):
         machine = replace(machine, endpoints=network.endpoints(service, pod))
     return MachineStatus(machine=machine, state=MachineState.RUNNING)
 
@@ -58,14 +58,14 @@ def _ended_status(machine: Machine, pod: Json) -> MachineStatus:
     )
 
 
-async def _unlisted_status(place: KubeClient, machine: Machine) -> MachineStatus:
+async def _unlisted_status(client: KubeClient, machine: Machine) -> MachineStatus:
     if not machine.provider_id:
-        return rented.unlisted(place.context, machine)
-    if last := place.pods.last_seen(machine.provider_id):
+        return rented.unlisted(client.context, machine)
+    if last := client.pods.last_seen(machine.provider_id):
         return _ended_status(machine, pod_status.as_deleted(last))
     reason, preempted = "", False
     with contextlib.suppress(ProviderError):
-        for event in await place.all("events", {"fieldSelector": f"involvedObject.uid={machine.provider_id}"}):
+        for event in await client.all("events", {"fieldSelector": f"involvedObject.uid={machine.provider_id}"}):
             if event.get("reason") in _REMOVALS:
                 reason = f"{_REMOVALS[event['reason']]}: {event.get('message', '')}".rstrip(": .")
                 preempted = event["reason"] != "Evicted"
@@ -74,21 +74,21 @@ async def _unlisted_status(place: KubeClient, machine: Machine) -> MachineStatus
     return MachineStatus(machine=machine, state=gone, reason=reason or guess, doubtful=not reason, preempted=preempted)
 
 
-async def terminate_machines(place: KubeClient, order: Order, reporter: Reporter) -> None:
+async def terminate_machines(client: KubeClient, order: Order, reporter: Reporter) -> None:
     ours = {"labelSelector": f"{tags.MADE_FOR}={order.name}"}
-    limit, began = place.context.settings.provision.provider_timeout, time.time()
-    with changes_of(place.pods) as changes:
+    limit, began = client.context.settings.provision.provider_timeout, time.time()
+    with changes_of(client.pods) as changes:
         with contextlib.suppress(ProviderError):
-            place.pods.now()
-        while pods := await place.all("pods", ours):
+            client.pods.snapshot()
+        while pods := await client.all("pods", ours):
             if time.time() - began > limit:
                 name = pods[0]["metadata"]["name"]
-                fix = f"If its node is lost for good, run `kubectl delete pod --force -n {place.namespace} {name}`."
+                fix = f"If its node is lost for good, run `kubectl delete pod --force -n {client.namespace} {name}`."
                 raise Transient(f"Pod {name} is still there after {limit:g} s.", fix=fix, scope=Scope.REGION)
             living = [pod["metadata"]["name"] for pod in pods if not pod["metadata"].get("deletionTimestamp")]
-            await each((place.delete("pods", name) for name in living), finish_all=True)
+            await each((client.delete("pods", name) for name in living), finish_all=True)
             reporter.waiting(f"waiting for {len(pods)} of its pods to go", limit)
             await changes.wait(2)
     made = [("services", order.name), ("secrets", order.name)]
     made += [(volumes.CLAIMS, name) for name in volumes.ephemeral_claims(order).values()]
-    await each((place.delete_if_made(*item) for item in made), finish_all=True)
+    await each((client.delete_if_made(*item) for item in made), finish_all=True)

@@ -41,7 +41,7 @@ cat /etc/hosts >{container_start.STATE}/hosts
 """
 
 _USABLE_GB = 10  # This is the most that GKE Autopilot grants to every kind of pod.
-_NEEDS_RESTRICTED = ('PodSecurity "restricted', "capabilit")  # The second for OpenShift and policy engines.
+_NEEDS_RESTRICTED = ('PodSecurity "restricted', "capabilit")  # OpenShift and policy engines say the latter.
 _NEEDS_LIMITS = (
     "must specify limits.",
     "must be less than or equal to cpu limit",
@@ -54,14 +54,14 @@ _NO_RUNTIME_CLASS = 'RuntimeClass "nvidia" not found'
 class Sizing(Struct, frozen=True):
     shape: Shape
     kind: AcceleratorKind | None
-    units: int  # Of the kind's resource.
+    units: int  # The pod asks for this many of the kind's resource.
     note: str = ""
     must_wait: bool = False
     disk_gb: int | None = None
 
     @property
     def name(self) -> str:
-        """As SkyPilot writes it."""
+        """This is the instance type, as SkyPilot writes it."""
         size = f"{self.shape.cpus:g}CPU--{round(self.shape.memory_gb, 2):g}GB"
         return f"{size}--{self.shape}" if self.kind else size
 
@@ -74,37 +74,37 @@ class Sizing(Struct, frozen=True):
 
 @dataclasses.dataclass(frozen=True)
 class AdmissionRules:
-    """What a namespace demands of pods, which a user can find out only by being refused."""
+    """Holds what a namespace demands of pods, which a user can find out only by being rejected."""
 
-    restricted: bool = False  # The Pod Security level.
-    limits: bool = False  # A quota or a LimitRange needs them stated.
+    restricted: bool = False  # The namespace has the Pod Security level `restricted`.
+    limits: bool = False  # A quota or a LimitRange requires limits.
     no_runtime_class: bool = False  # The class that we could not look up does not exist.
 
 
 @dataclasses.dataclass(frozen=True)
 class Manifest:
-    place: KubeClient
+    client: KubeClient
     order: Order
     sizing: Sizing
     runtime_class: str | None
     pull_secret: str | None
 
     def pod(self, rank: int, rules: AdmissionRules) -> Json:
-        place, order = self.place, self.order
-        pod: Json = {"metadata": place.metadata("", order.resources.labels), "spec": self._spec(rules)}
+        client, order = self.client, self.order
+        pod: Json = {"metadata": client.metadata("", order.resources.labels), "spec": self._spec(rules)}
         pod["metadata"]["annotations"] = _NO_EVICTION | _NO_MESH | pod["metadata"]["annotations"]
-        pod = copy.deepcopy(merge_pods(pod, place.settings.pod_config))
-        pod["metadata"] |= {"name": order.node_id(rank), "namespace": place.namespace}
+        pod = copy.deepcopy(merge_pods(pod, client.settings.pod_config))
+        pod["metadata"] |= {"name": order.node_id(rank), "namespace": client.namespace}
         pod["metadata"]["labels"] |= tags.of_order(order) | {RANK: str(rank)}
         spec = pod["spec"]
         main, *others = spec["containers"]
         main |= {"name": CONTAINER, "command": _literal(container_start.command(SSH_PORT)), "args": []}
-        image = images_in(order.resources, place.name, only_containers=True).container or main["image"]
+        image = images_in(order.resources, client.context_name, only_containers=True).container or main["image"]
         main["image"] = with_registry(image)
         main["resources"] = self._resources(main.get("resources", {}), rules)
         # As sidecars, the others end with ours, and the pod then gives its GPUs back.
-        starters = [*spec.get("initContainers", ()), *(other | {"restartPolicy": "Always"} for other in others)]
-        spec |= {"containers": [main], "initContainers": starters, "restartPolicy": "Never"}
+        init_containers = [*spec.get("initContainers", ()), *(other | {"restartPolicy": "Always"} for other in others)]
+        spec |= {"containers": [main], "initContainers": init_containers, "restartPolicy": "Never"}
         security = spec.get("securityContext", {}) | main.get("securityContext", {})
         if security.get("runAsNonRoot") or security.get("runAsUser"):
             self._prepare_for_non_root(spec, main)
@@ -113,11 +113,11 @@ class Manifest:
     def _spec(self, rules: AdmissionRules) -> Json:
         kind = self.sizing.kind
         volumes, claimed = pod_volumes(self.order)
-        variables = {container_start.PUBLIC_KEY: rented.public_key(self.place.context)}
+        variables = {container_start.PUBLIC_KEY: rented.public_key(self.client.context)}
         if kind is None or kind.resource != NVIDIA:
             variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", which would be other people's.
         container = {
-            "image": self.place.settings.image or DEFAULT_IMAGE,
+            "image": self.client.settings.image or DEFAULT_IMAGE,
             "env": [{"name": name, "value": value} for name, value in variables.items()],
             "volumeMounts": [_STATE_MOUNT, {"name": "shm", "mountPath": "/dev/shm"}, *claimed],
             "securityContext": _RESTRICTED if rules.restricted else {"capabilities": {"add": _SSHD_CAPABILITIES}},
@@ -142,7 +142,7 @@ class Manifest:
         return spec | (_placement(kind) if kind else {})
 
     def _resources(self, configured: Json, rules: AdmissionRules) -> Json:
-        """The task's sizes win over those of `pod_config`. `4` is also a limit, and `4+` is not."""
+        """Return the requests and limits. The task's sizes win over `pod_config`. `4` is also a limit; `4+` is not."""
         shape, wanted = self.sizing.shape, self.order.resources
         requests, limits = (dict(configured.get(key, {})) for key in ("requests", "limits"))
         amounts = {"cpu": f"{round(shape.cpus * 1000)}m", "memory": f"{round(shape.memory_gb * 1024)}Mi"}
@@ -175,7 +175,7 @@ class Manifest:
         for name in ("passwd", "hosts") if self.order.num_nodes > 1 else ("passwd",):
             if not any(mount.get("mountPath") == f"/etc/{name}" for mount in main["volumeMounts"]):
                 main["volumeMounts"].append({"name": "skytui", "mountPath": f"/etc/{name}", "subPath": name})
-        # New disks belong to root. Never with somebody else's claim, whose files this would change.
+        # New disks belong to root. A claim that is not ours gets no fsGroup, which would change its files.
         mounted = self.order.volumes
         if mounted and not any(each.volume and each.volume.use_existing for each in mounted):
             group = {"fsGroup": 1000, "fsGroupChangePolicy": "OnRootMismatch"}
@@ -183,7 +183,7 @@ class Manifest:
 
 
 def with_registry(image: str) -> str:
-    """CRI-O refuses a short name, which other runtimes take to be on Docker Hub."""
+    """Return the image's full name. CRI-O rejects a short one, which other runtimes look for on Docker Hub."""
     first, slash, _ = image.partition("/")
     if slash and ("." in first or ":" in first or first == "localhost"):
         return image
@@ -203,16 +203,16 @@ def _placement(kind: AcceleratorKind) -> Json:
 
 
 def _literal(command: list[str]) -> list[str]:
-    """Kubernetes expands $(NAME) and $$ in a command."""
+    """Escape the command, since Kubernetes expands $(NAME) and $$ in it."""
     return [word.replace("$", "$$") for word in command]
 
 
-async def runtime_class(place: KubeClient, sizing: Sizing) -> str | None:
-    """Where there is one, as on k3s, pods without it see no GPU."""
+async def runtime_class(client: KubeClient, sizing: Sizing) -> str | None:
+    """Return NVIDIA's runtime class where the cluster has one, as k3s does. There, pods without it see no GPU."""
     if not sizing.kind or sizing.kind.resource != NVIDIA:
         return None
     try:
-        await place.cluster_wide("/apis/node.k8s.io/v1/runtimeclasses/nvidia")
+        await client.cluster_wide("/apis/node.k8s.io/v1/runtimeclasses/nvidia")
     except Refused as error:
         if error.status != 403:  # A user of one namespace may not look, so the pod's admission has to tell.
             return None
@@ -235,16 +235,16 @@ async def retry_until_admitted(make: Callable[[AdmissionRules], Awaitable[Json]]
                 raise
 
 
-async def with_usable_disk(place: KubeClient, pod: Json) -> Json:
-    """Autopilot limits a pod that asks for no disk to 1 GB, and evicts it when PyTorch is installed."""
+async def with_usable_disk(client: KubeClient, pod: Json) -> Json:
+    """Ask for more disk if the default is tiny. Autopilot's is 1 GB, and installing PyTorch gets the pod evicted."""
     if DISK in pod_status.sizes(pod, "requests") | pod_status.sizes(pod, "limits"):
         return pod
     with contextlib.suppress(Refused):
-        if _disk_limit_gb(await place.dry_run("pods", pod)) < _USABLE_GB:
+        if _disk_limit_gb(await client.dry_run("pods", pod)) < _USABLE_GB:
             larger = copy.deepcopy(pod)
             for key in ("requests", "limits"):
                 larger["spec"]["containers"][0]["resources"][key][DISK] = f"{_USABLE_GB}Gi"
-            await place.dry_run("pods", larger)
+            await client.dry_run("pods", larger)
             return larger
     return pod
 

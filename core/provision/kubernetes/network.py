@@ -32,18 +32,18 @@ printf '\\n%s\\n%s\\n' "$mark" "$lines" | $sudo tee -a /etc/hosts >/dev/null
 
 
 def port_policy(mode: str | None) -> PortPolicy:
-    """`mode` is kubernetes.ports. To set it is to ask for a Service."""
+    """Return the policy for `mode`, which is kubernetes.ports. A user who sets that asks for a Service."""
     balanced = PortPolicy(
         forwarded=True, ipv6=True, one_audience=True, shared_by_config=bool(mode), mode=mode or "loadbalancer"
     )
     return replace(balanced, control="switch", audience=_AUDIENCES[mode]) if mode in _AUDIENCES else balanced
 
 
-async def open_ports(place: KubeClient, order: Order, head: Json, rules: PortRules) -> dict[str, str]:
-    """Return the endpoints."""
+async def open_ports(client: KubeClient, order: Order, head: Json, rules: PortRules) -> dict[str, str]:
+    """Make the cluster's Service match `rules`, and return the endpoints."""
     ports = [port for opening in rules.openings for port in opening.ports]
     if not ports or rules.mode == "podip":
-        await _close_ports(place, order)
+        await _close_ports(client, order)
         return endpoints(None, head, ports)
     if rules.mode not in _TYPES:
         raise BadRequest("skytui makes no Ingress.", fix="Set kubernetes.ports to another mode.", scope=Scope.REGION)
@@ -55,37 +55,37 @@ async def open_ports(place: KubeClient, order: Order, head: Json, rules: PortRul
         "ports": [{"name": f"port-{number}", "port": number} for number in port_ranges.numbers(ports)],
         "loadBalancerSourceRanges": None if EVERYONE in sources else list(sources),
     }
-    # With an owner it goes even if the pod is deleted outside skytui, and a load balancer costs money.
+    # A load balancer costs money, and an owner makes it go even if the pod is deleted outside skytui.
     owner = {"apiVersion": "v1", "kind": "Pod", "name": head["metadata"]["name"], "uid": head["metadata"]["uid"]}
     body = {
-        "metadata": place.metadata(order.name, tags.of_order(order)) | {"ownerReferences": [owner]},
+        "metadata": client.metadata(order.name, tags.of_order(order)) | {"ownerReferences": [owner]},
         "spec": spec | {"selector": {tags.MADE_FOR: order.name, RANK: "0"}},
     }
-    if await place.get("services", order.name):  # Kubernetes keeps the node port of each port whose name stays.
-        return endpoints(await place.patch("services", order.name, {"spec": spec}), head)
-    return endpoints(await place.ensure("services", body), head)
+    if await client.get("services", order.name):  # Kubernetes keeps the node port of each port whose name stays.
+        return endpoints(await client.patch("services", order.name, {"spec": spec}), head)
+    return endpoints(await client.ensure("services", body), head)
 
 
-async def _close_ports(place: KubeClient, order: Order) -> None:
-    """A load balancer stays, with nobody let in, since its address could not be had again."""
+async def _close_ports(client: KubeClient, order: Order) -> None:
+    """Close all ports. A load balancer stays, with nobody let in, since its address could not be had again."""
     try:
-        service = await place.get("services", order.name)
+        service = await client.get("services", order.name)
     except Refused as error:
         if error.status != 403:
             raise
         return  # A user who may not read Services has made none.
     if service and service["spec"]["type"] == "LoadBalancer":
-        await place.patch("services", order.name, {"spec": {"loadBalancerSourceRanges": _NOBODY}})
+        await client.patch("services", order.name, {"spec": {"loadBalancerSourceRanges": _NOBODY}})
     elif service:
-        await place.delete("services", order.name)
+        await client.delete("services", order.name)
 
 
 def endpoints(service: Json | None, head: Json, ports: Sequence[str] = ()) -> dict[str, str]:
-    """Until a load balancer has an address, which on some clusters is for ever, the node's own port serves."""
+    """Return each port's address. The node port is used until a load balancer has one, which may never happen."""
     if service is None:
         return {str(number): _address(head["status"]["podIP"], number) for number in port_ranges.numbers(ports)}
-    entrances = service.get("status", {}).get("loadBalancer", {}).get("ingress", ())
-    balancer = next((each.get("hostname") or each.get("ip") for each in entrances), None)
+    ingress = service.get("status", {}).get("loadBalancer", {}).get("ingress", ())
+    balancer = next((each.get("hostname") or each.get("ip") for each in ingress), None)
 
     def address(entry: Json) -> str:
         if not balancer and entry.get("nodePort"):

@@ -41,14 +41,14 @@ _KARPENTER_MIB = {
 _TPU_KIND = "cloud.google.com/gke-tpu-accelerator"
 _TPU_TOPOLOGY = "cloud.google.com/gke-tpu-topology"
 
-# Label value: the catalog's name for it, and how many of the units in that name each chip has.
+# This maps a label's value to the catalog's name, and to how many of the units in that name each chip has.
 _TPUS = {
     "tpu-v4-podslice": ("tpu-v4", 2),
     "tpu-v5-lite-podslice": ("tpu-v5litepod", 1),
     "tpu-v5p-slice": ("tpu-v5p", 2),
     "tpu-v6e-slice": ("tpu-v6e", 1),
 }
-# For selecting nodes that we cannot see. A value counts for the name that `_gpu_name` makes of it.
+# These select nodes that we cannot see. A value stands for the name that `_gpu_name` makes of it.
 _KNOWN_VALUES = {
     _GKE: "nvidia-tesla-t4 nvidia-tesla-p4 nvidia-tesla-p100 nvidia-tesla-v100 nvidia-tesla-a100 nvidia-a100-80gb"
     " nvidia-l4 nvidia-h100-80gb nvidia-h100-mega-80gb nvidia-h200-141gb nvidia-b200 nvidia-gb200 nvidia-rtx-pro-6000",
@@ -62,28 +62,28 @@ _KNOWN_VALUES = {
     " H200 B200 RTX_A4000 RTX_A5000 RTX_A6000",
 }
 _KARPENTER_SIZES = {"A100": "40960", "A100-80GB": "81920", "V100": "16384", "V100-32GB": "32768"}
-_KARPENTER_VALUES = {"A100-80GB": "a100", "V100-32GB": "v100", "RTXPRO6000": "rtx-pro-server-6000"}  # EC2's names.
+_KARPENTER_VALUES = {"A100-80GB": "a100", "V100-32GB": "v100", "RTXPRO6000": "rtx-pro-server-6000"}  # EC2 uses these.
 
-Selector = tuple[tuple[str, str], ...]  # Labels that a node has to have, all of them.
+Selector = tuple[tuple[str, str], ...]  # A node must have all of these labels.
 
 T = TypeVar("T")
 GB = 2**30
 DISK = "ephemeral-storage"
 Amounts = Mapping[str, float]
 _REDRAW_INTERVAL = 0.5
-_RETRY_INTERVAL = 30  # For the listing of pods, whose failure only leaves the free GPUs unknown.
+_RETRY_INTERVAL = 30  # A failed listing of pods only leaves the free GPUs unknown, so it is retried slowly.
 
 
 class AcceleratorKind(Struct, frozen=True):
-    """Of accelerator, and the nodes that have it."""
+    """Describes a kind of accelerator, and how to select the nodes that have it."""
 
     name: str
     resource: str
-    selectors: tuple[Selector, ...]  # Any one of them.
+    selectors: tuple[Selector, ...]  # A node must match any one of them.
     memory_gb: float | None = None
-    units: int = 1  # Of the resource, for each that a task counts. A TPU slice is one.
-    alias: str = ""  # SkyPilot's name for a TPU's single chips.
-    hosts: int = 1  # That a TPU slice spans.
+    units: int = 1  # A task's one accelerator takes this many of the resource. A TPU slice counts as one accelerator.
+    alias: str = ""  # This is SkyPilot's name for a TPU's single chips.
+    hosts: int = 1  # A TPU slice spans this many hosts.
 
     def gpu(self, index: int) -> Gpu:
         vendor = "google" if self.resource == TPU else self.resource.partition(".")[0]
@@ -110,7 +110,7 @@ def kind_on(labels: Mapping[str, str], allocatable: Mapping[str, float]) -> Acce
 
 
 def kind_named(wanted: str, count: int, autoscaler: Autoscaler | None) -> AcceleratorKind | None:
-    """For nodes that are not there yet, or that we may not list."""
+    """Return the kind for nodes that do not exist yet, or that we may not list."""
     if wanted.lower().startswith("tpu-"):
         return _tpu_named(wanted.lower(), count)
     name, size = _gpu_name(wanted), _KARPENTER_SIZES.get(wanted.upper())
@@ -161,25 +161,25 @@ class Node(Struct, frozen=True):
     taints: list[Json]
     allocatable: dict[str, float]
     kind: AcceleratorKind | None
-    trouble: str  # Why it takes no new pods just now.
+    problem: str  # This says why the node takes no new pods just now.
     used: Amounts | None = None
 
     def free(self, resource: str) -> float:
-        return 0 if self.trouble else max(0, self.allocatable.get(resource, 0) - (self.used or {}).get(resource, 0))
+        return 0 if self.problem else max(0, self.allocatable.get(resource, 0) - (self.used or {}).get(resource, 0))
 
 
 class NodeInventory:
-    def __init__(self, place: KubeClient) -> None:
-        self._place = place
-        self._nodes = watch_cache(place.api, "/api/v1/nodes", {}, _read_node)
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+        self._nodes = watch_cache(client.api, "/api/v1/nodes", {}, _read_node)
         holding = {"fieldSelector": "spec.nodeName!=,status.phase!=Succeeded,status.phase!=Failed"}
-        self._pods = watch_cache(place.api, "/api/v1/pods", holding, _read_usage)
+        self._pods = watch_cache(client.api, "/api/v1/pods", holding, _read_usage)
 
-    async def nodes(self, patience: float | None = None) -> list[Node] | None:
-        """None if the user may not list them. Raises TimeoutError if they have not come within `patience`."""
+    async def nodes(self, timeout: float | None = None) -> list[Node] | None:
+        """Return the nodes, or None if the user may not list them. Raise TimeoutError after `timeout` seconds."""
         await threads.reading(import_sdk)
         nodes, pods = await asyncio.gather(
-            _unless_forbidden(self._nodes, patience), _unless_forbidden(self._pods, patience), return_exceptions=True
+            _unless_forbidden(self._nodes, timeout), _unless_forbidden(self._pods, timeout), return_exceptions=True
         )
         if isinstance(nodes, BaseException):
             raise nodes
@@ -207,9 +207,9 @@ class NodeInventory:
                 await changes.wait(_RETRY_INTERVAL)
 
 
-async def _unless_forbidden(mirror: WatchCache[T], patience: float | None) -> list[T] | None:
+async def _unless_forbidden(cache: WatchCache[T], timeout: float | None) -> list[T] | None:
     try:
-        items = await mirror.listed(patience)
+        items = await cache.listed(timeout)
     except Refused:
         return None
     if items is None:
@@ -228,12 +228,12 @@ def _read_node(body: Json) -> Node:
     labels, spec, status = body["metadata"].get("labels", {}), body.get("spec", {}), body.get("status", {})
     allocatable = {name: quantity(amount) for name, amount in status.get("allocatable", {}).items()}
     ready = any(each["type"] == "Ready" and each["status"] == "True" for each in status.get("conditions", ()))
-    trouble = "not ready" if not ready else "cordoned" if spec.get("unschedulable") else ""
+    problem = "not ready" if not ready else "cordoned" if spec.get("unschedulable") else ""
     taints = [taint for taint in spec.get("taints", ()) if taint["effect"] != "PreferNoSchedule"]
-    if passing := [taint for taint in taints if taint["key"].startswith("node.kubernetes.io/")]:
-        trouble = trouble or passing[0]["key"].partition("/")[2].replace("-", " ")
-    lasting = [taint for taint in taints if taint not in passing]
-    return Node(body["metadata"]["name"], labels, lasting, allocatable, kind_on(labels, allocatable), trouble)
+    if temporary := [taint for taint in taints if taint["key"].startswith("node.kubernetes.io/")]:
+        problem = problem or temporary[0]["key"].partition("/")[2].replace("-", " ")
+    lasting = [taint for taint in taints if taint not in temporary]
+    return Node(body["metadata"]["name"], labels, lasting, allocatable, kind_on(labels, allocatable), problem)
 
 
 def _read_usage(body: Json) -> tuple[str, Amounts]:
@@ -256,13 +256,13 @@ def _requests(containers: Iterable[Json]) -> Counter[str]:
 def _host(node: Node) -> Host:
     gpus: tuple[GpuStock, ...] = ()
     if kind := node.kind:
-        free = None if node.used is None and not node.trouble else int(node.free(kind.resource)) // kind.units
+        free = None if node.used is None and not node.problem else int(node.free(kind.resource)) // kind.units
         gpus = (GpuStock(name=kind.name, total=int(node.allocatable[kind.resource]) // kind.units, free=free),)
     taints = [taint["key"] for taint in node.taints if not kind or taint["key"] != kind.resource]
     return Host(
         name=node.name,
-        ready=not node.trouble,
-        note=node.trouble or (f"tainted {', '.join(taints)}" if taints else ""),
+        ready=not node.problem,
+        note=node.problem or (f"tainted {', '.join(taints)}" if taints else ""),
         cpus=node.allocatable.get("cpu"),
         memory_gb=round(node.allocatable.get("memory", 0) / GB, 1),
         gpus=gpus,

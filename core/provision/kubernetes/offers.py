@@ -38,7 +38,7 @@ _NODES_TIMEOUT = 3
 _CPUS_PER_GPU = 2
 _GB_PER_CPU = 2
 _GB_PER_GPU = 8
-_FAIR_SHARE = 0.75  # A default takes no more of a node than its GPUs' share, less room for the node's own pods.
+_FAIR_SHARE = 0.75  # A default takes this part of its GPUs' share of a node, which leaves some for the node's own pods.
 
 _Map = dict[str, Any]
 _CPU_TAINT = "is_cpu_compute"  # CoreWeave adds a toleration for it to every pod without GPUs.
@@ -62,12 +62,12 @@ async def quote(context: ProviderContext, wanted: Resources, num_nodes: int) -> 
 async def _quote_context(
     context: ProviderContext, name: str, wanted: Resources, num_nodes: int
 ) -> list[tuple[bool, Offer]] | RuledOut:
-    """Each offer with whether it has to wait for room, or the reason why there is none."""
+    """Return each offer with whether it must wait for capacity, or else the reason why there is no offer."""
     try:
-        place = KubeClient(context, name)
-        if reason := _context_objection(place, wanted):
+        client = KubeClient(context, name)
+        if reason := _context_objection(client, wanted):
             raise BadRequest(reason)
-        found = await admitted_sizings(place, await NodeInventory(place).nodes(_NODES_TIMEOUT), wanted, num_nodes)
+        found = await admitted_sizings(client, await NodeInventory(client).nodes(_NODES_TIMEOUT), wanted, num_nodes)
     except TimeoutError:
         return [(True, Offer(cloud=CLOUD, region=name, note="has not answered"))]
     except ProviderError as error:
@@ -79,42 +79,47 @@ async def _quote_context(
     ]
 
 
-def _context_objection(place: KubeClient, wanted: Resources) -> str | None:
-    allowed = place.context.settings.kubernetes.allowed_contexts
-    if allowed not in (None, ("all",)) and place.name not in (allowed or ()):
+def _context_objection(client: KubeClient, wanted: Resources) -> str | None:
+    allowed = client.context.settings.kubernetes.allowed_contexts
+    if allowed not in (None, ("all",)) and client.context_name not in (allowed or ()):
         return "it is not in kubernetes.allowed_contexts"
-    if place.name not in (image_regions(wanted) or [place.name]):
+    if client.context_name not in (image_regions(wanted) or [client.context_name]):
         return "`image_id` has no image for it"
-    if wanted.ports and place.settings.ports == "ingress":
+    if wanted.ports and client.settings.ports == "ingress":
         return "skytui makes no Ingress; set kubernetes.ports to loadbalancer, nodeport, clusterip or podip"
-    if (images_in(wanted, place.name, only_containers=True).container or "").startswith("skypilot:"):
+    if (images_in(wanted, client.context_name, only_containers=True).container or "").startswith("skypilot:"):
         return "a `skypilot:` image is a machine's; name a container image, or leave image_id out"
     return None
 
 
 async def admitted_sizings(
-    place: KubeClient, nodes: Sequence[Node] | None, wanted: Resources, count: int
+    client: KubeClient, nodes: Sequence[Node] | None, wanted: Resources, count: int
 ) -> list[Sizing]:
-    """The server is asked, with a dry run, only if nothing but taints would rule the context out."""
+    """Return sizings with the tolerations that admission adds, as webhooks and RuntimeClasses do.
+
+    The server is asked, with a dry run, only if nothing but taints would rule the context out.
+    """
     try:
-        return sizings(place, nodes, wanted, count)
-    except NoCapacity as refusal:
+        return sizings(client, nodes, wanted, count)
+    except NoCapacity as error:
         try:
-            hopes = sizings(place, [replace(node, taints=[]) for node in nodes or ()], wanted, count)
+            untainted = sizings(client, [replace(node, taints=[]) for node in nodes or ()], wanted, count)
         except NoCapacity:
-            raise refusal from None
-    kinds = (sizing.kind and sizing.kind.name for sizing in hopes)
-    given = dict(zip(kinds, await each(_admitted_tolerations(place, sizing, wanted) for sizing in hopes), strict=True))
+            raise error from None
+    kinds = (sizing.kind and sizing.kind.name for sizing in untainted)
+    given = dict(
+        zip(kinds, await each(_admitted_tolerations(client, sizing, wanted) for sizing in untainted), strict=True)
+    )
 
     def as_admitted(node: Node) -> Node:
         kind = node.kind.name if node.kind and wanted.accelerator else None
         return replace(node, taints=_untolerated(node.taints, given.get(kind, [])))
 
-    return sizings(place, [as_admitted(node) for node in nodes or ()], wanted, count)
+    return sizings(client, [as_admitted(node) for node in nodes or ()], wanted, count)
 
 
-async def _admitted_tolerations(place: KubeClient, sizing: Sizing, wanted: Resources) -> list[Json]:
-    name, home_id, offer = "skytui-dry-run", place.context.home_id, Offer(cloud=CLOUD)
+async def _admitted_tolerations(client: KubeClient, sizing: Sizing, wanted: Resources) -> list[Json]:
+    name, home_id, offer = "skytui-dry-run", client.context.home_id, Offer(cloud=CLOUD)
     order = Order(
         name=name,
         cluster_id=name,
@@ -125,16 +130,16 @@ async def _admitted_tolerations(place: KubeClient, sizing: Sizing, wanted: Resou
         resources=wanted,
         num_nodes=1,
     )
-    manifest = Manifest(place, order, sizing, await runtime_class(place, sizing), None)
+    manifest = Manifest(client, order, sizing, await runtime_class(client, sizing), None)
     with contextlib.suppress(Refused):
-        pod, _ = await retry_until_admitted(lambda rules: place.dry_run("pods", manifest.pod(0, rules)))
+        pod, _ = await retry_until_admitted(lambda rules: client.dry_run("pods", manifest.pod(0, rules)))
         return list(pod["spec"].get("tolerations", ()))
     return []
 
 
-def sizings(place: KubeClient, nodes: Sequence[Node] | None, wanted: Resources, num_nodes: int) -> list[Sizing]:
-    """One for each kind of accelerator that would do. Raises NoCapacity if none ever could. `nodes` may be unknown."""
-    config, autoscaler = _PodConfig(place), place.settings.autoscaler
+def sizings(client: KubeClient, nodes: Sequence[Node] | None, wanted: Resources, num_nodes: int) -> list[Sizing]:
+    """Return a sizing for each kind of accelerator that fits, or raise NoCapacity. `nodes` is None if unknown."""
+    config, autoscaler = _PodConfig(client), client.settings.autoscaler
     found, reasons = [], []
     for kind, having in _candidates(nodes or (), wanted.accelerator):
         usable = [node for node in having if config.admits(node, kind.resource if kind else None)]
@@ -147,7 +152,7 @@ def sizings(place: KubeClient, nodes: Sequence[Node] | None, wanted: Resources, 
         return found
     if nodes is not None and not autoscaler:
         raise NoCapacity(reasons[0] if reasons else _describe_missing_accelerator(nodes, wanted), scope=Scope.REGION)
-    sizing = _size_pod(wanted, _kind_to_scale_up(place, nodes or (), wanted.accelerator), config.requests, ())
+    sizing = _size_pod(wanted, _kind_to_scale_up(client, nodes or (), wanted.accelerator), config.requests, ())
     return [replace(sizing, note="free capacity unknown" if nodes is None else "needs scale-up", must_wait=True)]
 
 
@@ -172,13 +177,13 @@ def _matches(kind: AcceleratorKind, wanted: Accelerator) -> bool:
     return by_chips or bool(matching_gpus([kind.gpu(0)], wanted))
 
 
-def _kind_to_scale_up(place: KubeClient, nodes: Sequence[Node], wanted: Accelerator | None) -> AcceleratorKind | None:
+def _kind_to_scale_up(client: KubeClient, nodes: Sequence[Node], wanted: Accelerator | None) -> AcceleratorKind | None:
     if wanted is None:
         return None
     if (wanted.name or "").upper() == "GPU":
         return AcceleratorKind("GPU", NVIDIA, ((),))
     present = [kind for kind, _ in _candidates(nodes, wanted) if kind and kind.hosts == 1]
-    named = kind_named(wanted.name, math.ceil(wanted.count), place.settings.autoscaler) if wanted.name else None
+    named = kind_named(wanted.name, math.ceil(wanted.count), client.settings.autoscaler) if wanted.name else None
     if kind := next(iter(present), named):
         return kind
     why = "is not a TPU slice of one host" if wanted.name else "needs a name, since no node is known to have such a GPU"
@@ -219,9 +224,9 @@ def _sizing_objection(
         return (
             f"{barred}the nodeSelector of kubernetes.pod_config keep the pod off all {len(having)} nodes that could do"
         )
-    room = sum(_pods_that_fit(node.allocatable, sizing.needs) for node in usable)
-    if room:
-        return f"its nodes can hold {room} such pods, not {pods}" if room < pods else ""
+    fitting = sum(_pods_that_fit(node.allocatable, sizing.needs) for node in usable)
+    if fitting:
+        return f"its nodes can hold {fitting} such pods, not {pods}" if fitting < pods else ""
     disk_gb = int(max(node.allocatable.get(DISK, 0) for node in usable) / GB)
     if disk_gb < (sizing.disk_gb or 0):
         return f"its nodes have at most {disk_gb} GB of disk for pods, and `disk_size` is {sizing.disk_gb}"
@@ -231,14 +236,14 @@ def _sizing_objection(
 
 
 def _with_availability(sizing: Sizing, nodes: Sequence[Node], pods: int, *, scales: bool) -> Sizing:
-    room = sum(_pods_that_fit({name: node.free(name) for name in sizing.needs}, sizing.needs) for node in nodes)
-    notes = ["needs scale-up" if scales else "full now"] if room < pods else []
+    fitting = sum(_pods_that_fit({name: node.free(name) for name in sizing.needs}, sizing.needs) for node in nodes)
+    notes = ["needs scale-up" if scales else "full now"] if fitting < pods else []
     if any(node.used is None for node in nodes):
         notes.append("free capacity unknown")
     elif kind := sizing.kind:
         free, total = (sum(node.free(kind.resource) for node in nodes), sum(_accelerator_count(node) for node in nodes))
         notes.append(f"{free // kind.units:g} of {total} free")
-    return replace(sizing, note=", ".join(notes), must_wait=room < pods)
+    return replace(sizing, note=", ".join(notes), must_wait=fitting < pods)
 
 
 def _pods_that_fit(amounts: Amounts, needs: Amounts) -> int:
@@ -305,12 +310,12 @@ class _Pod(Struct):
 
 
 class _PodConfig:
-    """Only the parts that we read are checked here. The API server checks the rest."""
+    """Reads where the user's `pod_config` lets a pod run, and its sizes. The API server validates the rest."""
 
-    def __init__(self, place: KubeClient) -> None:
+    def __init__(self, client: KubeClient) -> None:
         try:
             self._spec = msgspec.convert(
-                merge_pods({"spec": {"containers": [{}]}}, place.settings.pod_config), _Pod
+                merge_pods({"spec": {"containers": [{}]}}, client.settings.pod_config), _Pod
             ).spec
             resources = self._spec.containers[0].resources
             self.requests = {name: quantity(size) for name, size in (resources.limits | resources.requests).items()}
@@ -319,7 +324,7 @@ class _PodConfig:
             raise BadRequest(message, fix="Correct it.", scope=Scope.REGION) from None
 
     def admits(self, node: Node, resource: str | None) -> bool:
-        """`resource` is the accelerator that the pod asks for, whose taint it tolerates."""
+        """Return whether the pod may run on the node. It tolerates the taint of its accelerator, `resource`."""
         tolerations = [*self._spec.tolerations, _Toleration(resource or _CPU_TAINT, "Exists")]
         tolerated = all(any(each.covers(taint) for each in tolerations) for taint in node.taints)
         return tolerated and self._spec.node_selector.items() <= node.labels.items()

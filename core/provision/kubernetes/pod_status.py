@@ -31,7 +31,7 @@ def sizes(pod: Json, key: str) -> Json:
 
 
 def state(pod: Json) -> Json:
-    """Of our container: one of the keys `waiting`, `running` and `terminated`, or none yet."""
+    """Return our container's state, which has one of the keys `waiting`, `running` and `terminated`, or none yet."""
     statuses = pod["status"].get("containerStatuses", ())
     return next((each.get("state", {}) for each in statuses if each["name"] == CONTAINER), {})
 
@@ -50,13 +50,13 @@ def ended_itself(pod: Json) -> bool:
 
 
 def was_preempted(pod: Json) -> bool:
-    """The kubelet's evictions do not count, since the pod's own use of memory or disk may cause them each time."""
+    """Return whether the pod was preempted. A kubelet's eviction is not that, since the job may cause it again."""
     disruption = condition(pod, "DisruptionTarget")
     return disruption.get("status") == "True" and pod["status"].get("reason") != "Evicted"
 
 
 def why_ended(pod: Json) -> str:
-    """Also for one that is being deleted."""
+    """Return why the pod has ended, or is being deleted."""
     status, ended = pod["status"], state(pod).get("terminated", {})
     disruption = condition(pod, "DisruptionTarget")
     if status.get("reason"):
@@ -76,7 +76,7 @@ def why_ended(pod: Json) -> str:
 
 
 def startup_error(pod: Json) -> ProviderError | None:
-    """Why a new pod will never be a node."""
+    """Return the error that keeps a new pod from ever becoming a node, if there is one."""
     if has_ended(pod) or pod["metadata"].get("deletionTimestamp"):
         why = why_ended(pod).removesuffix(".")
         message = f"Pod {pod['metadata']['name']} ended: {why}."

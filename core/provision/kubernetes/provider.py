@@ -1,4 +1,4 @@
-"""Kubernetes as a provider. An offer's region is a kubeconfig context."""
+"""Implements the provider contract for Kubernetes. An offer's region is a kubeconfig context."""
 
 from collections.abc import AsyncIterator, Sequence
 
@@ -33,9 +33,9 @@ class KubernetesProvider:
         self._context = context
 
     async def check(self, region: str | None) -> str:
-        place = KubeClient(self._context, region)
-        await place.require_rights()
-        return place.id
+        client = KubeClient(self._context, region)
+        await client.require_rights()
+        return client.id
 
     async def missing_permissions(self, region: str | None) -> Sequence[str]:
         return await KubeClient(self._context, region).missing_rights()
@@ -50,7 +50,7 @@ class KubernetesProvider:
         return await offers.quote(self._context, wanted, num_nodes)
 
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        return await creation.create(self._place(order, recorded), order, recorded, reporter)
+        return await creation.create(self._client(order, recorded), order, recorded, reporter)
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
         groups: dict[tuple[str, str], list[Machine]] = {}
@@ -62,7 +62,7 @@ class KubernetesProvider:
         return [seen[machine.id] for machine in machines]
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        await terminate_machines(self._place(order, machines), order, reporter)
+        await terminate_machines(self._client(order, machines), order, reporter)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         """A pod whose container has exited holds no GPU, so it needs no right to delete itself."""
@@ -74,11 +74,11 @@ class KubernetesProvider:
     async def open_ports(
         self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
     ) -> Sequence[Machine]:
-        place = self._place(order, machines)
-        head = await place.get("pods", machines[0].id)
+        client = self._client(order, machines)
+        head = await client.get("pods", machines[0].id)
         if head is None:
             raise ProviderError(f"Pod {machines[0].id} is gone.")
-        endpoints = await network.open_ports(place, order, head, rules)
+        endpoints = await network.open_ports(client, order, head, rules)
         return [replace(machines[0], endpoints=endpoints), *machines[1:]]
 
     async def list_resources(self) -> ResourceListing:
@@ -88,21 +88,21 @@ class KubernetesProvider:
         await resources.delete_resource(self._context, resource)
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
-        return await volumes.create(self._place_of(volume), volume)
+        return await volumes.create(self._volume_client(volume), volume)
 
     async def look_at_volume(self, volume: Volume) -> Volume:
-        return await volumes.refresh(self._place_of(volume), volume)
+        return await volumes.refresh(self._volume_client(volume), volume)
 
     async def delete_volume(self, volume: Volume) -> None:
-        await volumes.delete(self._place_of(volume), volume)
+        await volumes.delete(self._volume_client(volume), volume)
 
     async def mount_volumes(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
         await volumes.link_into_homes(self._context, order, machines)
 
-    def _place(self, order: Order, machines: Sequence[Machine]) -> KubeClient:
+    def _client(self, order: Order, machines: Sequence[Machine]) -> KubeClient:
         return KubeClient(
             self._context, order.offer.region, machines[0].details[creation.NAMESPACE] if machines else None
         )
 
-    def _place_of(self, volume: Volume) -> KubeClient:
+    def _volume_client(self, volume: Volume) -> KubeClient:
         return KubeClient(self._context, volume.region, volume.config.get("namespace"))

@@ -30,18 +30,18 @@ ln -s -- "$target" "$path"
 """
 
 
-async def create(place: KubeClient, volume: Volume) -> Volume:
+async def create(client: KubeClient, volume: Volume) -> Volume:
     if volume.use_existing:
-        claim = await _find_existing(place, volume.name)
+        claim = await _find_existing(client, volume.name)
     else:
-        labels = volume.labels | tags.of_volume(volume, place.context.home_id)
-        claim = await _ensure(place, volume.id, labels, volume.size_gb or 0, volume.config)
+        labels = volume.labels | tags.of_volume(volume, client.context.home_id)
+        claim = await _ensure(client, volume.id, labels, volume.size_gb or 0, volume.config)
     spec = claim["spec"]
     mode = next((mode for mode in SHARED_ACCESS_MODES if mode in spec["accessModes"]), spec["accessModes"][0])
-    found = {"namespace": place.namespace, "access_mode": mode, "storage_class_name": spec.get("storageClassName")}
+    found = {"namespace": client.namespace, "access_mode": mode, "storage_class_name": spec.get("storageClassName")}
     return replace(
         volume,
-        region=place.name,
+        region=client.context_name,
         provider_id=claim["metadata"]["name"],
         size_gb=_size_gb(claim),
         shared=mode in SHARED_ACCESS_MODES,
@@ -49,33 +49,33 @@ async def create(place: KubeClient, volume: Volume) -> Volume:
     )
 
 
-async def refresh(place: KubeClient, volume: Volume) -> Volume:
-    claim = await place.get(CLAIMS, volume.provider_id)
+async def refresh(client: KubeClient, volume: Volume) -> Volume:
+    claim = await client.get(CLAIMS, volume.provider_id)
     if claim is None:
         return replace(volume, status=VolumeStatus.NOT_READY, reason="its claim was deleted outside skytui")
     volume = replace(volume, size_gb=_size_gb(claim))
-    if trouble := await _claim_problem(place, claim):
-        return replace(volume, status=VolumeStatus.NOT_READY, reason=trouble)
-    users = [pod["metadata"]["name"] for pod in await place.all("pods", {}) if _mounts_claim(pod, volume.provider_id)]
+    if problem := await _claim_problem(client, claim):
+        return replace(volume, status=VolumeStatus.NOT_READY, reason=problem)
+    users = [pod["metadata"]["name"] for pod in await client.all("pods", {}) if _mounts_claim(pod, volume.provider_id)]
     if users:
         return replace(volume, status=VolumeStatus.IN_USE, reason=f"pod {users[0]} mounts it")
     return replace(volume, status=VolumeStatus.READY, reason="")
 
 
-async def delete(place: KubeClient, volume: Volume) -> None:
-    await place.delete_if_made(CLAIMS, volume.id)
+async def delete(client: KubeClient, volume: Volume) -> None:
+    await client.delete_if_made(CLAIMS, volume.id)
 
 
 def ephemeral_claims(order: Order) -> dict[int, str]:
-    """By position in the order's volumes."""
+    """Return the names of the claims that go with the cluster, by position in the order's volumes."""
     return {index: f"{order.name}-v{index}" for index, each in enumerate(order.volumes) if each.volume is None}
 
 
-async def create_ephemeral(place: KubeClient, order: Order) -> None:
+async def create_ephemeral(client: KubeClient, order: Order) -> None:
     mounts = {name: order.volumes[index].mount for index, name in ephemeral_claims(order).items()}
     await each(
         (
-            _ensure(place, name, mount.labels | tags.of_order(order), parse_size(mount.size or ""), mount.config)
+            _ensure(client, name, mount.labels | tags.of_order(order), parse_size(mount.size or ""), mount.config)
             for name, mount in mounts.items()
         ),
         finish_all=True,
@@ -83,50 +83,50 @@ async def create_ephemeral(place: KubeClient, order: Order) -> None:
 
 
 async def _ensure(
-    place: KubeClient, name: str, labels: Mapping[str, str], size_gb: float, config: Mapping[str, Any]
+    client: KubeClient, name: str, labels: Mapping[str, str], size_gb: float, config: Mapping[str, Any]
 ) -> Json:
     spec = {
         "accessModes": [config.get("access_mode") or "ReadWriteOnce"],
         "resources": {"requests": {"storage": f"{math.ceil(size_gb * 1024)}Mi"}},
     }
     if class_name := config.get("storage_class_name"):
-        await _require_class(place, class_name)
+        await _require_class(client, class_name)
         spec["storageClassName"] = class_name
-    return await place.ensure(CLAIMS, {"metadata": place.metadata(name, labels), "spec": spec})
+    return await client.ensure(CLAIMS, {"metadata": client.metadata(name, labels), "spec": spec})
 
 
-async def _require_class(place: KubeClient, name: str) -> None:
-    """Kubernetes would accept the claim, and leave it pending for ever."""
+async def _require_class(client: KubeClient, name: str) -> None:
+    """Raise if there is no such storage class. Kubernetes would accept the claim, and leave it pending for ever."""
     try:
-        classes = await place.cluster_wide("/apis/storage.k8s.io/v1/storageclasses")
+        classes = await client.cluster_wide("/apis/storage.k8s.io/v1/storageclasses")
         names = [each["metadata"]["name"] for each in classes["items"]]
-        # A class can also be just a name that volumes made by hand go by.
+        # A class can also be a mere name on volumes that were made by hand.
         if name not in names:
-            volumes = await place.cluster_wide("/api/v1/persistentvolumes")
+            volumes = await client.cluster_wide("/api/v1/persistentvolumes")
             names += [each["spec"].get("storageClassName") for each in volumes["items"]]
     except Refused:
         return
     if name not in names:
         fix = f"It has {', '.join(sorted(set(filter(None, names)))) or 'none'}."
-        raise BadRequest(f"Context '{place.name}' has no storage class '{name}'.", fix=fix, scope=Scope.REGION)
+        raise BadRequest(f"Context '{client.context_name}' has no storage class '{name}'.", fix=fix, scope=Scope.REGION)
 
 
-async def _find_existing(place: KubeClient, name: str) -> Json:
-    if claim := await place.get(CLAIMS, name):
+async def _find_existing(client: KubeClient, name: str) -> Json:
+    if claim := await client.get(CLAIMS, name):
         return claim
-    claims = await place.all(CLAIMS, {})
+    claims = await client.all(CLAIMS, {})
     for claim in claims:
         if claim["metadata"].get("labels", {}).get(_SKYPILOT_NAME) == name:
             return claim
     names = ", ".join(claim["metadata"]["name"] for claim in claims[:20])
     raise BadRequest(
-        f"Namespace {place.namespace} of context '{place.name}' has no claim '{name}'.",
+        f"Namespace {client.namespace} of context '{client.context_name}' has no claim '{name}'.",
         fix=f"It has {names or 'none'}. `config.namespace` names another namespace.",
     )
 
 
-async def _claim_problem(place: KubeClient, claim: Json) -> str | None:
-    """A claim that only waits for its first pod has none."""
+async def _claim_problem(client: KubeClient, claim: Json) -> str | None:
+    """Return why the claim cannot be used. Waiting for its first pod is no problem."""
     phase = claim["status"].get("phase")
     if claim["metadata"].get("deletionTimestamp"):
         return "its claim is being deleted"
@@ -134,7 +134,7 @@ async def _claim_problem(place: KubeClient, claim: Json) -> str | None:
         return "its claim has lost its disk"
     if phase == "Pending":
         with contextlib.suppress(ProviderError):
-            events = await place.all("events", {"fieldSelector": f"involvedObject.uid={claim['metadata']['uid']}"})
+            events = await client.all("events", {"fieldSelector": f"involvedObject.uid={claim['metadata']['uid']}"})
             events.sort(key=lambda event: event.get("lastTimestamp") or "")
             if events and events[-1].get("reason") in _FAILURE_EVENTS:
                 return str(events[-1].get("message"))
@@ -151,19 +151,19 @@ def _size_gb(claim: Json) -> float:
     return round(quantity(size) / GB, 3)
 
 
-def require_mountable(place: KubeClient, order: Order) -> None:
+def require_mountable(client: KubeClient, order: Order) -> None:
     for attachment in order.volumes:
         config = attachment.volume.config if attachment.volume else attachment.mount.config
-        if (its := config.get("namespace") or place.namespace) != place.namespace:
+        if (its := config.get("namespace") or client.namespace) != client.namespace:
             raise BadRequest(
-                f"The volume at {attachment.path} is in namespace {its}, and the pods would be in {place.namespace}.",
+                f"The volume at {attachment.path} is in namespace {its}, and the pods would be in {client.namespace}.",
                 fix=f"Set kubernetes.namespace to {its}.",
                 scope=Scope.REGION,
             )
 
 
 def pod_volumes(order: Order) -> tuple[list[Json], list[Json]]:
-    """A pod's volumes, and its container's mounts. A claim that is mounted twice is still one volume."""
+    """Return a pod's volumes, and its container's mounts. A claim that is mounted twice is still one volume."""
     ephemeral = ephemeral_claims(order)
     names: dict[str, str] = {}
     mounts = []

@@ -1,1 +1,1 @@
-"""`local`: nodes that are folders of this machine, each behind an SSH server of its own."""
+"""Runs clusters on `local`, where each node is a folder of this machine behind its own SSH server."""

@@ -1,4 +1,4 @@
-"""One local node: the folder that is its HOME, and the process that serves it."""
+"""Manages one local node: the folder that is its HOME, and the process that serves it."""
 
 import asyncio
 import contextlib
@@ -33,7 +33,7 @@ class LocalNode:
         self._host_record = f"{self.folder.root}/host.json"
 
     def prepare(self, client_key: str, name: str) -> str:
-        """Make its folder, and return its host key."""
+        """Make the node's folder, and return its host key."""
         (self.home / ".ssh").mkdir(mode=0o700, parents=True, exist_ok=True)
         write_file(f"{self.home}/.bashrc", _BASHRC.format(name=name).encode())
         host_key = keys.own_key(Path(self.folder.root, "host_key"))
@@ -59,7 +59,7 @@ class LocalNode:
         return is_locked(self._lock)
 
     def serve(self) -> int:
-        """Start its server unless it runs, and return the port. Connections queue until the server is ready."""
+        """Start the node's server unless it runs, and return the port. Connections queue until it is ready."""
         lock = try_lock(self._lock)
         if lock is None:
             return int(read_json(self.folder.server)["port"])
@@ -71,7 +71,7 @@ class LocalNode:
                 command = programs.command_line("core.provision.local.server", str(listener.fileno()))
                 with open(f"{self.folder.root}/server.log", "ab") as log:
                     subprocess.run(
-                        ["/bin/sh", "-c", '"$@" &', "sh", *command],  # An orphan, so that it outlives the engine.
+                        ["/bin/sh", "-c", '"$@" &', "sh", *command],  # As an orphan, it outlives the engine.
                         env=self.environment(),
                         cwd=self.home,
                         stdin=subprocess.DEVNULL,
@@ -86,7 +86,7 @@ class LocalNode:
         return port
 
     async def stop_serving(self) -> None:
-        while self.is_served():  # So the recorded process id is still the server's.
+        while self.is_served():  # While the lock is held, the recorded process id is still the server's.
             if pid := read_json(self.folder.server, {}).get("pid"):
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)

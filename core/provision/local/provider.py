@@ -1,4 +1,4 @@
-"""The provider. It offers this machine's real CPUs and GPUs, and only to a task that names it."""
+"""Offers this machine's real CPUs and GPUs, and only to a task that names `local`."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ from skytui.model.offer import Offer, Quote
 from skytui.model.resources import Resources
 
 _HARDWARE_LIFE = 60
-# By the caller's PATH, which decides which nvidia-smi is asked, and CUDA_VISIBLE_DEVICES.
+# The key is the caller's PATH, which decides which nvidia-smi runs, and their CUDA_VISIBLE_DEVICES.
 _hardware: dict[tuple[str, str | None], tuple[float, dict[str, Any]]] = {}
 
 
@@ -75,7 +75,7 @@ class LocalProvider(FolderVolumes):
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
         with _reporting_errors():
-            return [self._look(machine) for machine in machines]
+            return [self._status_of(machine) for machine in machines]
 
     async def stop(self, machines: Sequence[Machine], reason: str) -> None:
         async def halt(machine: Machine) -> None:
@@ -98,7 +98,7 @@ class LocalProvider(FolderVolumes):
                 async with _session(node) as channel:
                     await own_hardware.remove(channel, node.id, "this machine", reporter, whole_home=True)
 
-        # By the order, since a create that was cut short has recorded nothing.
+        # This goes by the order, since a create that was cut short has recorded nothing.
         await each((remove(self._node(order.node_id(rank))) for rank in range(order.num_nodes)), finish_all=True)
 
     def inspect(self, machine: Machine) -> contextlib.AbstractAsyncContextManager[Channel]:
@@ -114,7 +114,7 @@ class LocalProvider(FolderVolumes):
     def _served(self, machine: Machine) -> Machine:
         return replace(machine, ssh=replace(machine.ssh, port=self._node(machine.id).serve()))
 
-    def _look(self, machine: Machine) -> MachineStatus:
+    def _status_of(self, machine: Machine) -> MachineStatus:
         try:
             node = self._node(machine.id)
         except Unreachable as error:
@@ -143,9 +143,9 @@ class LocalProvider(FolderVolumes):
 
 @contextlib.asynccontextmanager
 async def _session(node: LocalNode) -> AsyncIterator[Channel]:
-    """The agent as a child of ours, which needs no server and is not among the processes that it ends.
+    """Run the agent as our own child, which needs no server and is not among the processes that it ends.
 
-    Its complaints stay out of the engine's log, since most are only that an engine which was killed has hung up.
+    Its stderr stays out of the engine's log, since it mostly says that a killed engine has hung up.
     """
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(

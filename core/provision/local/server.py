@@ -1,4 +1,4 @@
-"""A local node's SSH server: loopback only, keys only. It serves until its node is stopped or removed."""
+"""Serves SSH for a local node, on loopback and with keys only, until the node is stopped or removed."""
 
 import asyncio
 import contextlib
@@ -49,7 +49,7 @@ class _Files(asyncssh.SFTPServer):
 
 
 async def _run_session(session: sessions.Session, environment: dict[str, str]) -> None:
-    # Always bash: the user's own shell would find an empty HOME and offer to set itself up.
+    # It is always bash, since the user's own shell would find an empty HOME and offer to set itself up.
     bash = shutil.which("bash") or "/bin/sh"
     command = [bash, "--norc", "-c", session.command] if session.command else [bash]
     client, server = session.get_extra_info("peername"), session.get_extra_info("sockname")

@@ -1,4 +1,4 @@
-"""Volumes on this machine: folders outside every node's own, which nodes reach by a link."""
+"""Keeps local volumes as folders outside every node's own, which nodes reach by a link."""
 
 import asyncio
 import os

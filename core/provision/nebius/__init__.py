@@ -1,1 +1,1 @@
-"""Nebius, through its SDK. Only `provider`, `credentials` and `offers` load without it."""
+"""Runs clusters on Nebius, through its SDK. Only `provider`, `credentials` and `offers` load without it."""

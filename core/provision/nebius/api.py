@@ -48,11 +48,11 @@ T = TypeVar("T")
 _RETRIES = 2
 _RECONNECT = 0.5
 _SDK_LOCK = threading.Lock()
-_tokens: dict[tuple[SDK, Key | TokenEndpoint], tuple[str, float]] = {}  # Each with the time until which it is used.
+_tokens: dict[tuple[SDK, Key | TokenEndpoint], tuple[str, float]] = {}  # Each token has the time to replace it.
 
 _CHOOSE_TENANT = "Set nebius.tenant_id, or put the id in ~/.nebius/NEBIUS_TENANT_ID.txt."
 
-# It would log a traceback for each reply that it cannot parse, which `_send` reports.
+# gRPC would log a traceback for each reply that it cannot parse, which `_send` reports.
 logging.getLogger("grpc._common").setLevel(logging.CRITICAL)
 
 
@@ -63,7 +63,7 @@ class _IssuedToken(msgspec.Struct):
 
 @functools.cache
 def _loop() -> asyncio.AbstractEventLoop:
-    """One for every SDK, since gRPC serves only one loop well."""
+    """Return the loop that all SDK objects share, since gRPC serves only one loop well."""
     loop, running = asyncio.new_event_loop(), threading.Event()
     loop.call_soon(running.set)
     threading.Thread(target=loop.run_forever, name="nebius", daemon=True).start()
@@ -73,7 +73,7 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 @functools.cache
 def _sdk(domain: str | None, endpoint: str | None) -> SDK:
-    """It has no credentials, since it serves every caller: each call brings its own token."""
+    """Return an SDK object without credentials. It serves every caller, so each call brings its own token."""
     # Left to itself, gRPC would go on failing for up to two minutes after the network is back.
     options: list[tuple[str, Any]] = [
         ("grpc.initial_reconnect_backoff_ms", 200),
@@ -91,7 +91,7 @@ def _sdk(domain: str | None, endpoint: str | None) -> SDK:
 
 
 class _Session:
-    """Making the first one blocks for a while."""
+    """Sends requests as the caller, with a time limit and retries. Creating the first one blocks for a while."""
 
     def __init__(self, context: ProviderContext, login: Login) -> None:
         self._context, self._login = context, login
@@ -177,14 +177,14 @@ class _Session:
     ) -> T:
         limit = self._context.settings.provision.api_timeout
         call = method(request, metadata=headers, timeout=limit, per_retry_timeout=limit, retries=0)
-        call.wait_for_ready = False  # Or no network would look like no answer, and take as long.
+        call.wait_for_ready = False  # Otherwise being offline would look like a timeout, and take as long.
         try:
             reply = await (threads.writing if writing else threads.reading)(call.wait)
         except RequestError as error:
             raise errors.from_call(error.status) from None
         except TimeoutError:
             raise Transient(f"Nebius did not answer in {limit:g} s.") from None
-        if reply is None:  # As gRPC reports one that it cannot parse.
+        if reply is None:  # gRPC returns None for a reply that it cannot parse.
             raise Transient("Nebius answered with something that cannot be read.")
         return reply
 
@@ -217,7 +217,7 @@ class Api:
             request.page_token = page.next_page_token
 
     async def begin(self, method: Callable[..., Request[Any, Any]], request: object, key: str = "") -> common.Operation:
-        """A request with the same `key` is done once. Any error but Transient means that it was not done now."""
+        """Start an operation, once for each `key`. Any error but Transient means that this call did not start it."""
         token = uuid.uuid5(uuid.NAMESPACE_URL, f"skytui:{self.context.home_id}/{key}") if key else uuid.uuid4()
         patience = self.context.settings.provision.provider_timeout
         begun = await self._session.call(method, request, [("x-idempotency-key", str(token))], patience, writing=True)
@@ -227,7 +227,7 @@ class Api:
     async def finish(
         self, service: Any, operation: common.Operation, what: str, reporter: Reporter | None = None
     ) -> str:
-        """Returns the id of its resource."""
+        """Wait for the operation, and return the id of its resource."""
         asking = common.GetOperationRequest(id=operation.id)
         async for _ in rented.polls(self.context, what, reporter):
             if operation.status is None:
@@ -240,7 +240,7 @@ class Api:
         return operation.resource_id
 
     async def create(self, service: Any, request: Any, what: str, reporter: Reporter | None = None) -> str:
-        """Returns the id of what has the request's name, which must be ours alone."""
+        """Create a resource unless its name is taken, and return its id. The name must be ours alone."""
         name, parent = request.metadata.name, request.metadata.parent_id
         try:
             operation = await self.begin(service.create, request)
@@ -268,7 +268,7 @@ class Api:
         return None
 
     async def operations(self, service: Any, resource_id: str) -> list[common.Operation]:
-        """Oldest first. Nebius drops them after a while."""
+        """Return a resource's operations, oldest first. Nebius drops them after a while."""
         request = common.ListOperationsRequest(resource_id=resource_id)
         found: list[common.Operation] = await self.all(service.operation_service().list, request, "operations")
         return sorted(found, key=lambda operation: operation.created_at.timestamp() if operation.created_at else 0)
@@ -297,7 +297,7 @@ async def find_tenant(api: Api) -> str:
 
 
 async def project_regions(api: Api, tenant_id: str) -> dict[str, str]:
-    """By project, with those that we would sooner use first."""
+    """Return the region of each project, with the preferred projects first."""
     configs = api.settings.region_configs.items()
     regions = {config.project_id: region for region, config in configs if config.project_id}
     try:

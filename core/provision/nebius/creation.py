@@ -47,7 +47,7 @@ async def create(api: Api, order: Order, recorded: Sequence[Machine], reporter: 
                     raise
                 machines[rank] = replace(machines[rank], provider_id=provider_id)
                 reporter.record(machines)
-    # Nebius accepts a machine first, and looks for room afterwards. One that finds none is left stopped.
+    # Nebius accepts a machine first, and looks for capacity afterwards. A machine that finds none is left stopped.
     what = "Nebius to find machines"
     await each(api.await_latest(api.instances, machine.provider_id, what, reporter) for machine in machines)
     return await wait_until_running(api, machines, reporter)
@@ -85,7 +85,7 @@ def _intended(api: Api, order: Order, rank: int, project: str, disk: Disk) -> Ma
 
 
 async def _instance_spec(api: Api, order: Order, project: str, reporter: Reporter) -> compute.InstanceSpec:
-    """All but the disk. Makes the security group and the GPU cluster that it names."""
+    """Return the instance's spec without its disk, and create the security group and GPU cluster that it names."""
     settings, (platform, _, preset) = api.settings, (order.offer.instance_type or "").partition("_")
     subnet = await network.choose_subnet(api, project, order.offer.region or "")
     interface = compute.NetworkInterfaceSpec(
@@ -158,7 +158,7 @@ def _disk_spec(api: Api, order: Order, disk: Disk) -> compute.DiskSpec:
         spec.source_image_id = image
     else:
         spec.source_image_family = compute.SourceImageFamily(image_family=image)
-    if api.settings.disk_encrypted and disk.type != "NETWORK_SSD":  # Which always is.
+    if api.settings.disk_encrypted and disk.type != "NETWORK_SSD":  # That type is always encrypted.
         spec.disk_encryption = compute.DiskEncryption(
             type=compute.DiskEncryption.DiskEncryptionType.DISK_ENCRYPTION_MANAGED
         )

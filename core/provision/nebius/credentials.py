@@ -36,9 +36,9 @@ class TokenEndpoint:
 class Login:
     source: str
     fix: str
-    secret: Key | TokenEndpoint | str = field(repr=False)  # Or else an access token.
+    secret: Key | TokenEndpoint | str = field(repr=False)  # A string is an access token.
     tenant: str | None = None
-    project: str | None = None  # The one that the CLI works in.
+    project: str | None = None  # This is the project that the CLI works in.
     domain: str | None = None
 
     def unusable(self, why: str) -> BadCredentials:
@@ -46,7 +46,7 @@ class Login:
 
 
 def find(caller: Caller, key_file: str | None = None) -> Login:
-    """A key comes before a token in a file, since that expires within a day."""
+    """Return the caller's login. A key wins over a token in a file, since the token expires within a day."""
     folder = Path(caller.home, ".nebius")
     if key_file:
         return _key_file(located(caller, key_file))
@@ -74,24 +74,24 @@ def named_tenant(context: ProviderContext, login: Login) -> str | None:
     return words[0] if words else None
 
 
-def _token(source: str, fix: str, text: str, **places: str | None) -> Login:
+def _token(source: str, fix: str, text: str, **defaults: str | None) -> Login:
     words = _words(text)
-    login = Login(source, fix, "".join(words), **places)
+    login = Login(source, fix, "".join(words), **defaults)
     if len(words) != 1 or not (words[0].isascii() and words[0].isprintable()):
         raise login.unusable("are not one access token")
     return login
 
 
 def _words(text: str) -> list[str]:
-    """Without the quotes that jq leaves unless it is given -r."""
+    """Split the text into words, without comments or the quotes that jq leaves unless it is given -r."""
     return [word.strip('"') for line in text.splitlines() if not line.startswith("#") for word in line.split()]
 
 
-def _key_file(path: Path, **places: str | None) -> Login:
+def _key_file(path: Path, **defaults: str | None) -> Login:
     source, fix = str(path), _NEW_KEY.format(path)
     try:
         subject = json.loads(read(path) or "")["subject-credentials"]
-        return Login(source, fix, Key(*(str(subject[name]) for name in ("sub", "kid", "private-key"))), **places)
+        return Login(source, fix, Key(*(str(subject[name]) for name in ("sub", "kid", "private-key"))), **defaults)
     except json.JSONDecodeError as error:
         raise Login(source, fix, "").unusable(f"are not valid JSON (line {error.lineno})") from None
     except (LookupError, TypeError):
@@ -107,7 +107,7 @@ def _profile(caller: Caller, folder: Path, name: str | None) -> Login:
         raise unusable(f"{path} has no profile {name}.", "See `nebius profile list`, or run `nebius profile create`.")
     profile = {key: str(value) for key, value in _map(profiles.get(name)).items() if value}
     source = f"the profile {name} of {path}"
-    places = {
+    defaults = {
         "tenant": profile.get("tenant-id"),
         "project": profile.get("parent-id"),
         "domain": profile.get("endpoint"),
@@ -115,17 +115,17 @@ def _profile(caller: Caller, folder: Path, name: str | None) -> Login:
     if profile.get("auth-type") == "federation":
         cached = f"federation/{profile.get('federation-endpoint')}/{profile.get('federation-id')}/{name}"
         token = _map(_map(_yaml(folder / "credentials.yaml").get("tokens")).get(cached)).get("token")
-        return _token(source, "Log in again with `nebius iam whoami`.", str(token or ""), **places)
+        return _token(source, "Log in again with `nebius iam whoami`.", str(token or ""), **defaults)
     if file := profile.get("token-file"):
-        return _token(file, "Put a new token there.", read(located(caller, file)) or "", **places)
+        return _token(file, "Put a new token there.", read(located(caller, file)) or "", **defaults)
     if url := profile.get("token-endpoint"):
-        return Login(source, "Give this VM a service account.", TokenEndpoint(url), **places)
+        return Login(source, "Give this VM a service account.", TokenEndpoint(url), **defaults)
     if file := profile.get("service-account-credentials-file-path"):
-        return _key_file(located(caller, file), **places)
+        return _key_file(located(caller, file), **defaults)
     file = profile.get("private-key-file-path")
     private = read(located(caller, file)) if file else profile.get("private-key")
     key = Key(profile.get("service-account-id", ""), profile.get("public-key-id", ""), private or "")
-    login = Login(source, "Run `nebius profile create`.", key, **places)
+    login = Login(source, "Run `nebius profile create`.", key, **defaults)
     if not (key.service_account and key.id and key.private):
         raise login.unusable("are missing or incomplete")
     return login
@@ -137,7 +137,7 @@ def _yaml(path: Path) -> dict[str, Any]:
     except yaml.YAMLError as error:
         line = f" (line {mark.line + 1})" if (mark := getattr(error, "problem_mark", None)) else ""
         raise unusable(
-            f"{path} is not valid YAML{line}.", "Mend it, or remove it and run `nebius profile create`."
+            f"{path} is not valid YAML{line}.", "Fix it, or remove it and run `nebius profile create`."
         ) from None
 
 

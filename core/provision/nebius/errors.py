@@ -29,7 +29,7 @@ class OutOfRange(BadRequest):
     """A number in the request is outside what Nebius allows."""
 
 
-# By a status's detail, or else by its code.
+# The key is a status's detail, or else its code.
 _MEANINGS: dict[str, tuple[type[ProviderError], Scope, str]] = {
     "not_enough_resources": (NoCapacity, Scope.OFFER, ""),
     "quota_failure": (NoQuota, Scope.FAMILY, _RAISE_QUOTA),
@@ -66,7 +66,7 @@ def from_call(status: RequestStatusExtended) -> ProviderError:
 
 
 def from_operation(status: RequestStatusExtended) -> ProviderError | None:
-    """An operation's end is final: asking again would bring the same one."""
+    """Return a finished operation's failure, if any. It is never Transient, since a retry would get the same."""
     if status.code.name == "OK":
         return None
     error = from_call(status)

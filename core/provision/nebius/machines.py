@@ -20,7 +20,7 @@ _STATES = {"RUNNING": MachineState.RUNNING, "STOPPING": MachineState.STOPPING, "
 
 _REQUESTS_TO_RUN = (".CreateInstanceRequest", ".StartInstanceRequest")
 _REQUEST_TO_STOP = ".StopInstanceRequest"
-_last_operations: dict[str, common.Operation | None] = {}  # Of stopped instances: each stop is asked about once.
+_last_operations: dict[str, common.Operation | None] = {}  # This caches one for each stopped instance.
 
 
 async def instances_in(api: Api, project: str) -> list[compute.Instance]:
@@ -34,7 +34,7 @@ async def list_machines(api: Api, machines: Sequence[Machine]) -> list[MachineSt
             listed[instance.metadata.id] = listed[instance.metadata.name] = instance
 
     async def one(machine: Machine) -> MachineStatus:
-        # Pages shift when something is deleted between two of them, so a listing's silence is not trusted.
+        # Pages shift when something is deleted between two of them, so an unlisted machine is fetched by its id.
         instance = listed.get(machine.provider_id or machine.id) or await _get_instance(api, machine)
         if instance is None:
             return rented.unlisted(api.context, machine)
@@ -74,7 +74,7 @@ async def start_machines(api: Api, machines: Sequence[Machine], reporter: Report
 
 
 async def wait_until_running(api: Api, machines: Sequence[Machine], reporter: Reporter) -> list[Machine]:
-    """After their operations have succeeded. Returns them with their addresses."""
+    """Return the machines with their addresses once all of them run. Their operations must have succeeded."""
 
     async def one(machine: Machine) -> Machine:
         async for _ in rented.polls(api.context, "the machines to run", reporter):
@@ -101,7 +101,7 @@ async def _get_instance(api: Api, machine: Machine) -> compute.Instance | None:
 
 
 async def _wait_until_idle(api: Api, machine: Machine, reporter: Reporter | None = None) -> compute.Instance | None:
-    """An instance takes one operation at a time."""
+    """Return the instance once no operation is under way, since it takes only one at a time."""
     async for _ in rented.polls(api.context, f"Nebius to finish with {machine.id}", reporter):
         instance = await _get_instance(api, machine)
         if not instance or not (instance.status.reconciling or instance.status.state.name in ("STARTING", "STOPPING")):
@@ -118,9 +118,9 @@ def _machine_status(machine: Machine, instance: compute.Instance) -> MachineStat
         machine = replace(machine, ssh=ssh, internal_address=inside or machine.internal_address)
     machine = replace(machine, provider_id=instance.metadata.id)
     state = _STATES.get(status.state.name, MachineState.UNKNOWN)
-    if state is MachineState.STOPPED and status.reconciling:  # As one is that has yet to start.
+    if state is MachineState.STOPPED and status.reconciling:  # It may be about to start.
         return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="Nebius is working on it")
-    if state is MachineState.RUNNING and not host:  # Its last one may be a stranger's by now.
+    if state is MachineState.RUNNING and not host:  # The last one may be reassigned.
         return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="it has no address")
     if state is MachineState.UNKNOWN:
         return MachineStatus(machine=machine, state=state, reason=f"Nebius gives its state as {status.state.name}")
@@ -151,7 +151,7 @@ async def _with_stop_reason(api: Api, machine_status: MachineStatus, instance: c
 
 
 def _asks_to_run_or_stop(operation: common.Operation) -> bool:
-    """Nebius also lists changes of labels, and what it does by itself after a poweroff or a preemption."""
+    """Leave out changes of labels, and the stops that Nebius makes by itself after a poweroff or a preemption."""
     kind: str = operation.request.type_url
     return kind.endswith(_REQUESTS_TO_RUN) or (kind.endswith(_REQUEST_TO_STOP) and bool(operation.created_by))
 
@@ -171,7 +171,7 @@ async def terminate_machines(api: Api, order: Order, machines: Sequence[Machine]
 
 
 async def delete_free_resources(api: Api, project: str, order_name: str, *, may_be_spot: bool = True) -> None:
-    """What costs nothing, and can go only after the last machine."""
+    """Delete the order's GPU cluster, pricing policy and security group, which outlast its last machine."""
     if cluster := await api.own_id(api.gpu_clusters, project, order_name, order_name):
         await api.delete(api.gpu_clusters, compute.DeleteGpuClusterRequest(id=cluster))
     if may_be_spot:

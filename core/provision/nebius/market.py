@@ -28,7 +28,10 @@ _HISTORY = 7 * 86400 - 2 * _STEP  # Steps that short are given for at most a wee
 
 
 async def cached_capacity(api: Api) -> list[Capacity]:
-    """The list is empty if the advisor is slow, or closed to this account."""
+    """Return what the capacity advisor says of each fabric, or nothing if it is slow or closed to this account.
+
+    Without it, a launch learns that a fabric is full only after minutes of waiting.
+    """
     key = (api.login, api.settings.endpoint, credentials.named_tenant(api.context, api.login))
     return await _CAPACITY.glance(key, lambda: _fetch_capacity(api)) or []
 
@@ -77,7 +80,7 @@ async def delete_policy(api: Api, project: str, order_name: str) -> None:
 
 
 async def spot_price_steps(api: Api, order: Order, since: float) -> list[tuple[float, float]]:
-    """The market prices only GPUs, so the listed price of the whole machine is the least that is booked."""
+    """Return (start, hourly price) pairs. The market prices only GPUs, so the listed price is the lowest booked."""
     offer, platform = order.offer, (order.offer.instance_type or "").partition("_")[0]
     listed = await api.all(api.spot_prices.list, market.ListSpotPricesRequest())
     current = next(

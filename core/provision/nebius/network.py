@@ -38,7 +38,7 @@ async def choose_subnet(api: Api, project: str, region: str) -> vpc.Subnet:
 
 
 async def security_group(api: Api, order: Order, project: str, subnet: vpc.Subnet, reporter: Reporter) -> str:
-    """The network's default group lets everything in, so a cluster gets its own unless the config names one."""
+    """Return the configured group's id, or create one for the cluster. The default group lets everything in."""
     if name := for_cluster(api.settings.security_group_name, order.cluster):
         try:
             return str((await api.named(api.groups, project, name)).metadata.id)
@@ -76,7 +76,7 @@ async def own_group(api: Api, project: str, order_name: str) -> str | None:
 
 
 async def _set_rules(api: Api, group: str, openings: Sequence[Opening]) -> None:
-    """Rules cannot be changed, so each of those for ports is named after its content."""
+    """Make the group's rules match `openings`. Rules cannot be edited, so port rules are named by their content."""
     listed = await api.all(api.rules.list, vpc.ListSecurityRulesRequest(parent_id=group))
     present = {rule.metadata.name: rule.metadata.id for rule in listed}
 

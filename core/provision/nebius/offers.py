@@ -14,9 +14,9 @@ from skytui.model.offer import Offer, Quote
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
 from skytui.task.images import images_in
 
-PORTS_PER_RULE = 8  # And a rule knows no ranges.
+PORTS_PER_RULE = 8  # A rule cannot hold a range.
 MAX_PORTS = 32 * PORTS_PER_RULE
-# USD for a GiB and a month.
+# These are USD a month for each GiB.
 _DISK_PRICES = {"NETWORK_SSD": 0.071, "NETWORK_SSD_NON_REPLICATED": 0.053, "NETWORK_SSD_IO_M3": 0.118}
 _FILESYSTEM_PRICE = 0.08
 _SIZE_STEP = 93
@@ -48,7 +48,7 @@ class Disk(NamedTuple):
 
 
 class Capacity(NamedTuple):
-    """How many machines of one type a fabric has free, within the tenant's quota. None is unknown."""
+    """Says how many machines of one type a fabric has free, within the tenant's quota. None means unknown."""
 
     instance_type: str
     region: str
@@ -64,19 +64,19 @@ def filesystem_price(size_gb: float) -> float:
     return size_gb * _FILESYSTEM_PRICE / HOURS_PER_MONTH
 
 
-def _fabrics(offer: Offer, settings: NebiusSettings, rooms: Sequence[Capacity], *, asked: bool) -> tuple[str, ...]:
-    """Those that the offer's machines are to join: the region's configured one or, if `asked`, any that we know."""
+def _fabrics(offer: Offer, settings: NebiusSettings, capacities: Sequence[Capacity], *, asked: bool) -> tuple[str, ...]:
+    """Return the fabrics for the offer: the region's configured one or, if `asked`, all that we know."""
     platform, _, preset = (offer.instance_type or "").partition("_")
     if not ("-sxm" in platform and preset.startswith("8gpu-")):
         return ()
-    advised = (room.fabric for room in rooms if room.fabric and room.is_for(offer))
+    advised = (capacity.fabric for capacity in capacities if capacity.fabric and capacity.is_for(offer))
     known = tuple(dict.fromkeys((*_FABRICS.get((platform, offer.region or ""), ()), *advised)))
     chosen = settings.region(offer.region).fabric
     is_for_other_gpus = chosen not in known and any(chosen in names for names in _FABRICS.values())
     return (chosen,) if chosen and not is_for_other_gpus else known if asked else ()
 
 
-async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, rooms: Sequence[Capacity]) -> Quote:
+async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, capacities: Sequence[Capacity]) -> Quote:
     settings = context.settings.nebius
     if not settings.security_group_name and len(port_ranges.numbers(wanted.ports)) > MAX_PORTS:
         return Quote.refusal(
@@ -88,7 +88,7 @@ async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, roo
     offers = [
         replace(offer, zone=fabric, note="InfiniBand") if fabric else offer
         for offer in listed.offers
-        for fabric in _fabrics(offer, settings, rooms, asked=asked) or (None,)
+        for fabric in _fabrics(offer, settings, capacities, asked=asked) or (None,)
         if wanted.zone in (None, fabric)
     ]
     if listed.offers and not offers:
@@ -102,15 +102,15 @@ async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, roo
                 "nebius", f"nebius.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits"
             )
     # The advice is only an estimate, so it rules nothing out.
-    offers.sort(key=lambda offer: (offer.total_price, _capacity_rank(offer, num_nodes, rooms)))
+    offers.sort(key=lambda offer: (offer.total_price, _capacity_rank(offer, num_nodes, capacities)))
     fitting = replace(listed, offers=tuple(offers))
     return replace(fitting, warnings=(*listed.warnings, *_warnings(settings, wanted, fitting))) if offers else fitting
 
 
-def _capacity_rank(offer: Offer, num_nodes: int, rooms: Sequence[Capacity]) -> int:
-    """Return 0 if there is room for the cluster, 1 if that is unknown, and 2 if there is none."""
-    there = [room for room in rooms if room.is_for(offer) and offer.zone in (None, room.fabric)]
-    free = [room.spot if offer.spot else room.on_demand for room in there]
+def _capacity_rank(offer: Offer, num_nodes: int, capacities: Sequence[Capacity]) -> int:
+    """Return 0 if there is capacity for the cluster, 1 if that is unknown, and 2 if there is none."""
+    there = [capacity for capacity in capacities if capacity.is_for(offer) and offer.zone in (None, capacity.fabric)]
+    free = [capacity.spot if offer.spot else capacity.on_demand for capacity in there]
     if sum(filter(None, free)) >= num_nodes:
         return 0
     return 1 if not free or None in free else 2

@@ -1,4 +1,4 @@
-"""Nebius as a provider. Only `_client` loads the SDK."""
+"""Implements the provider contract for Nebius. Only `_client` loads the SDK."""
 
 import contextlib
 import importlib.util
@@ -20,15 +20,14 @@ from skytui.model.offer import Quote
 from skytui.model.resources import Resources
 from skytui.model.volume import Volume
 
+if TYPE_CHECKING:
+    from core.provision.nebius.client import Client
+
 _HONOURED = "instance_type use_spot image_id disk_size disk_tier network_tier labels ports volumes"
 _INSTALL = f"Install skytui with its extra `[nebius]`, or run `{shlex.quote(sys.executable)} -m pip install -U nebius`."
 
 # Nebius's images have its CLI, which takes the VM's own token.
 _DELETE_SELF = 'PATH="$PATH:/usr/local/bin:$HOME/.nebius/bin" timeout 60 nebius compute instance delete --async --id'
-
-
-if TYPE_CHECKING:
-    from core.provision.nebius.client import Client
 
 
 class NebiusProvider:

@@ -41,8 +41,8 @@ async def delete_resource(api: Api, resource: CloudResource) -> None:
         await api.delete(api.disks, compute.DeleteDiskRequest(id=resource.id))
     else:
         with contextlib.suppress(Missing):
-            doomed = await api.read(api.instances.get, compute.GetInstanceRequest(id=resource.id))
-            project = doomed.metadata.parent_id
+            instance = await api.read(api.instances.get, compute.GetInstanceRequest(id=resource.id))
+            project = instance.metadata.parent_id
             await api.delete(api.instances, compute.DeleteInstanceRequest(id=resource.id))
             left = await instances_in(api, project)
             if not any(instance.metadata.labels.get(tags.MADE_FOR) == resource.made_for for instance in left):

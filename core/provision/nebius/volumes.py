@@ -93,7 +93,7 @@ def mounts_of(order: Order, settings: NebiusSettings) -> list[Mount]:
         if each.volume
     ]
     for number, given in enumerate(settings.region(order.offer.region).filesystems, 1):
-        target = given.mount_path or f"/mnt/filesystem-skypilot-{number}"  # Where SkyPilot's users look for it.
+        target = given.mount_path or f"/mnt/filesystem-skypilot-{number}"  # SkyPilot has this default.
         mounts.append(Mount(given.filesystem_id, target, "", given.attach_mode == "READ_ONLY"))
     return sorted(mounts, key=lambda mount: mount.target)
 
@@ -112,7 +112,7 @@ def attachments(mounts: Sequence[Mount]) -> list[compute.AttachedFilesystemSpec]
 
 
 async def mount_all(api: Api, machines: Sequence[Machine]) -> None:
-    """Those that each was made with, whatever the config says now."""
+    """Mount the filesystems that each machine was created with, whatever the config says now."""
 
     async def on(machine: Machine) -> None:
         for fields in json.loads(machine.details["mounts"]):

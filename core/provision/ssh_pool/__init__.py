@@ -1,1 +1,1 @@
-"""`ssh/<pool>`: the user's own hosts, each leased whole to one cluster."""
+"""Runs clusters on `ssh/<pool>`: the user's own hosts, each of which is leased whole to one cluster."""

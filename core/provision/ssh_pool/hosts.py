@@ -21,7 +21,7 @@ from skytui.model.resources import Resources
 from skytui.model.settings import PoolHost
 
 _HARDWARE_TTL = 30  # Someone may begin to use a GPU.
-_STRAGGLER_WAIT = 0.5  # Once enough hosts have answered, for a better one that is slower.
+_STRAGGLER_WAIT = 0.5  # Once enough hosts have answered, a better but slower one gets this long.
 
 _COALESCE = 0.1
 
@@ -39,12 +39,12 @@ class Probe:
     target: SshTarget | None = None
     shape: Shape | None = None
     objection: str = ""
-    silent: bool = False  # It did not answer, and may yet.
-    busy: bool = False  # It would do, but for its lease or for others' use of its GPUs.
+    unreachable: bool = False  # The host did not answer, but may do so later.
+    busy: bool = False  # The host would fit, but it is leased or others use its GPUs.
 
 
 async def _inspect_host(host: PoolHost, context: ProviderContext, *, needs_gpus: bool) -> _HostInfo:
-    """Raises Unreachable or NodeError."""
+    """Return the host's hardware and lease. Raise Unreachable or NodeError if it cannot be asked."""
     connection, channel = await context.link(await resolve_pool_host(host, context.caller))
     hardware = channel.hardware
     if not hardware or time.monotonic() - hardware["read_at"] > _HARDWARE_TTL:
@@ -57,7 +57,7 @@ async def _inspect_host(host: PoolHost, context: ProviderContext, *, needs_gpus:
 async def probe_all(
     hosts: Sequence[PoolHost], wanted: Resources, enough: int, context: ProviderContext
 ) -> Sequence[Probe]:
-    """In the file's order. A host that is down delays nothing while others will do."""
+    """Probe the hosts, and return them in the file's order. One that is down delays nothing if others fit."""
     tasks = [asyncio.create_task(_probe(host, wanted, context, several=enough > 1)) for host in hosts]
     try:
         for next_answer in asyncio.as_completed(tasks):
@@ -76,13 +76,13 @@ async def _probe(host: PoolHost, wanted: Resources, context: ProviderContext, *,
         return Probe(host, objection=f"{host.address}: it costs more than max_hourly_cost")
     try:
         target, channel, hardware, holder = await _inspect_host(host, context, needs_gpus=bool(wanted.accelerator))
-        lack = await _missing_feature(host, channel, wanted, context, several=several)
+        missing = await _missing_feature(host, channel, wanted, context, several=several)
     except (Unreachable, NodeError) as error:
         final = isinstance(error, HostRefused | AccessDenied | NodeError)
         said = str(error if final else error.message).removesuffix(".")
         named = host.address in said
-        return Probe(host, objection=said if named else f"{host.address}: {said}", silent=not final)
-    misfit = own_hardware.misfit(hardware | {"taken": []}, wanted) or lack
+        return Probe(host, objection=said if named else f"{host.address}: {said}", unreachable=not final)
+    misfit = own_hardware.misfit(hardware | {"taken": []}, wanted) or missing
     objection = misfit or (holder is not None and describe_lease(holder)) or own_hardware.misfit(hardware, wanted)
     shape = own_hardware.shape_of(hardware)
     return Probe(
@@ -93,19 +93,19 @@ async def _probe(host: PoolHost, wanted: Resources, context: ProviderContext, *,
 async def _missing_feature(
     host: PoolHost, channel: Channel, wanted: Resources, context: ProviderContext, *, several: bool
 ) -> str | None:
-    lack: str | None = await channel.call("", Methods.logout_problem)
-    if wanted.image_id and not lack:  # Only a container's gets this far.
+    missing: str | None = await channel.call("", Methods.logout_problem)
+    if wanted.image_id and not missing:  # Only a container image gets this far.
         gpus, network = bool(wanted.accelerator), several or bool(wanted.ports)
-        lack = await channel.call("", Methods.docker_problem, needs_gpus=gpus, needs_network=network)
-    if context.needs_fuse and not lack:
-        lack = await channel.call("", Methods.fuse_problem, for_container=bool(wanted.image_id))
-    if context.mount_targets and not (lack or wanted.image_id):
-        lack = await channel.call("", Methods.mount_problem, targets=context.mount_targets, may_sudo=host.sudo)
-    return lack
+        missing = await channel.call("", Methods.docker_problem, needs_gpus=gpus, needs_network=network)
+    if context.needs_fuse and not missing:
+        missing = await channel.call("", Methods.fuse_problem, for_container=bool(wanted.image_id))
+    if context.mount_targets and not (missing or wanted.image_id):
+        missing = await channel.call("", Methods.mount_problem, targets=context.mount_targets, may_sudo=host.sudo)
+    return missing
 
 
 def best_first(probes: Sequence[Probe]) -> list[Probe]:
-    """The cheapest, and of those the ones with the fewest GPUs, so that a small job leaves the big hosts free."""
+    """Sort the fitting hosts by price and then by GPU count, so that a small job leaves the big hosts free."""
     fitting = [probe for probe in probes if not probe.objection]
     return sorted(fitting, key=lambda probe: (probe.host.price_per_hour, len(probe.shape.gpus) if probe.shape else 0))
 
@@ -123,32 +123,32 @@ def describe_lease(holder: dict[str, Any]) -> str:
 
 
 async def follow_hosts(pool: Sequence[PoolHost], context: ProviderContext) -> AsyncIterator[Sequence[Host]]:
-    """Each host is asked by itself, so one that is down delays no other."""
+    """Yield the pool's hosts whenever they change. Each is polled separately, so one that is down delays no other."""
     hosts = [Host(name=host.address, ready=None) for host in pool]
-    news: asyncio.Queue[tuple[int, Host] | Exception] = asyncio.Queue()
+    updates: asyncio.Queue[tuple[int, Host] | Exception] = asyncio.Queue()
 
-    async def keep_asking(index: int) -> None:
+    async def poll(index: int) -> None:
         while True:
             try:
-                look = await _inspect_host(pool[index], context, needs_gpus=True)
-                news.put_nowait((index, _reachable_host(pool[index], look)))
+                info = await _inspect_host(pool[index], context, needs_gpus=True)
+                updates.put_nowait((index, _reachable_host(pool[index], info)))
             except (Unreachable, NodeError) as error:
-                news.put_nowait((index, _unreachable_host(pool[index], error)))
+                updates.put_nowait((index, _unreachable_host(pool[index], error)))
             except Exception as error:
-                news.put_nowait(error)
+                updates.put_nowait(error)
                 return
             await asyncio.sleep(context.settings.provision.watch_interval)
 
-    tasks = [asyncio.create_task(keep_asking(index)) for index in range(len(pool))]
+    tasks = [asyncio.create_task(poll(index)) for index in range(len(pool))]
     try:
-        told = None
+        yielded = None
         while True:
-            if told != hosts:
-                told = list(hosts)
-                yield told
-            items = [await news.get()]
+            if yielded != hosts:
+                yielded = list(hosts)
+                yield yielded
+            items = [await updates.get()]
             await asyncio.sleep(_COALESCE)
-            for item in items + [news.get_nowait() for _ in range(news.qsize())]:
+            for item in items + [updates.get_nowait() for _ in range(updates.qsize())]:
                 if isinstance(item, Exception):
                     raise item
                 hosts[item[0]] = item[1]
@@ -162,13 +162,13 @@ def _unreachable_host(host: PoolHost, error: Unreachable | NodeError) -> Host:
     return Host(name=host.address, ready=False, note=rest if rest and subject.endswith(host.address) else str(error))
 
 
-def _reachable_host(host: PoolHost, look: _HostInfo) -> Host:
-    shape, leased = own_hardware.shape_of(look.hardware), look.holder is not None
-    unused: dict[str, Any] = look.hardware | {"taken": []}
+def _reachable_host(host: PoolHost, info: _HostInfo) -> Host:
+    shape, leased = own_hardware.shape_of(info.hardware), info.holder is not None
+    unused: dict[str, Any] = info.hardware | {"taken": []}
     counts = Counter(gpu.name for gpu in own_hardware.shape_of(unused).gpus)
     free = Counter(() if leased else (gpu.name for gpu in shape.gpus))
-    missing = own_hardware.missing_gpus(unused if leased else look.hardware)
-    notes = [f"leased to {_lessee(look.holder or {})}" if leased else "", missing]
+    missing = own_hardware.missing_gpus(unused if leased else info.hardware)
+    notes = [f"leased to {_lessee(info.holder or {})}" if leased else "", missing]
     return Host(
         name=host.address,
         note="; ".join(filter(None, notes)),

@@ -1,4 +1,4 @@
-"""SSH pools as a provider. It leases hosts, and never powers one off."""
+"""Implements the provider contract for SSH pools. It leases hosts, and never powers one off."""
 
 import difflib
 import functools
@@ -62,7 +62,7 @@ class SshPoolProvider:
         held = list(recorded)
 
         async def lease_hosts() -> None:
-            # The last one recorded may have gone to someone else while we were not running.
+            # Someone else may have leased the last recorded host while the engine was not running.
             if held and not await self._lease(order, held[-1]):
                 held.pop()
                 reporter.record(held)
@@ -91,19 +91,19 @@ class SshPoolProvider:
         return held
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
-        async def look(machine: Machine) -> MachineStatus:
+        async def status_of(machine: Machine) -> MachineStatus:
             try:
                 return own_hardware.machine_status(machine, await self._call(machine, Methods.inspect))
             except (Unreachable, NodeError) as error:
                 return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason=str(error))
 
-        return await each(map(look, machines))
+        return await each(map(status_of, machines))
 
     async def stop(self, machines: Sequence[Machine], reason: str) -> None:
         await each((self._call(machine, Methods.halt, reason=reason) for machine in machines), finish_all=True)
 
     async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        """They were never off. But nothing refreshes a stopped node's lease, and someone may have removed it."""
+        """Take the leases again. The hosts were never off, but someone may have removed a stopped node's lease."""
 
         async def keep_lease(machine: Machine) -> None:
             if not await self._lease(order, machine):
@@ -123,7 +123,7 @@ class SshPoolProvider:
     async def list_resources(self) -> ResourceListing:
         try:
             pools = self._pools()
-        except (BadCredentials, BadInput):  # No pool can be used. Traces still lead to this home's own hosts.
+        except (BadCredentials, BadInput):  # No pool can be used. Machine files still name this home's hosts.
             return ResourceListing()
         return await resources.list_resources(self._context, pools)
 
@@ -151,29 +151,31 @@ class SshPoolProvider:
             return RuledOut(infra=f"ssh/{pool}", reason=f"it has {len(hosts)} of the {count} hosts needed")
         probes = await probe_all(hosts, wanted, count, self._context)
         fitting = best_first(probes)[:count]
-        silent = [probe for probe in probes if probe.silent][: count - len(fitting)]
-        unfit = [probe.host for probe in probes if probe.objection and not (probe.silent or probe.busy)]
+        unreachable = [probe for probe in probes if probe.unreachable][: count - len(fitting)]
+        unfit = [probe.host for probe in probes if probe.objection and not (probe.unreachable or probe.busy)]
         dearest = max((host.price_per_hour for host in hosts if host.price_per_hour and host not in unfit), default=0)
-        if len(fitting) + len(silent) < count:
-            busy = len(fitting) + len(silent) + sum(probe.busy for probe in probes) >= count
+        if len(fitting) + len(unreachable) < count:
+            busy = len(fitting) + len(unreachable) + sum(probe.busy for probe in probes) >= count
             return RuledOut(infra=f"ssh/{pool}", reason=objections(probes), busy=busy, price=dearest if busy else None)
         return Offer(
             cloud="ssh",
             region=pool,
-            price=sum(probe.host.price_per_hour for probe in fitting + silent) / count,
+            price=sum(probe.host.price_per_hour for probe in fitting + unreachable) / count,
             dearest=dearest,
-            shape=None if silent else fitting[0].shape,
-            note=f"would wait for {objections(silent)}" if silent else ", ".join(p.host.address for p in fitting),
+            shape=None if unreachable else fitting[0].shape,
+            note=f"would wait for {objections(unreachable)}"
+            if unreachable
+            else ", ".join(p.host.address for p in fitting),
         )
 
     async def _choose(self, order: Order, count: int) -> Sequence[Probe]:
         hosts = self._pools().get(order.offer.region or "", ())
         probes = await probe_all(hosts, order.resources, count, self._context)
-        fitting, silent = best_first(probes), [probe for probe in probes if probe.silent]
+        fitting, unreachable = best_first(probes), [probe for probe in probes if probe.unreachable]
         if len(fitting) >= count:
             return fitting[:count]
-        if len(fitting) + len(silent) >= count:
-            raise Unreachable(objections(silent) + ".")
+        if len(fitting) + len(unreachable) >= count:
+            raise Unreachable(objections(unreachable) + ".")
         raise NoCapacity(objections(probes) + ".", scope=Scope.REGION)
 
     async def _lease(self, order: Order, machine: Machine) -> bool:

@@ -20,7 +20,7 @@ _NODE_ID = re.compile(r"([a-z0-9][a-z0-9-]*)-\d+")
 
 
 async def list_resources(context: ProviderContext, pools: Pools) -> ResourceListing:
-    """A host that cannot be reached is left out. If a cluster of this home had it, that cluster's trace reports it."""
+    """List the leased hosts that answer. This home's machine files report its clusters on the others."""
     found = await each(_lease_on(context, pool, host) for pool, hosts in pools.items() for host in hosts)
     return ResourceListing(resources=tuple({one.id: one for one in found if one}.values()))
 

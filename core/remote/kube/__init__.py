@@ -1,1 +1,1 @@
-"""The way to a Kubernetes API server, and through it to a pod's SSH port."""
+"""Connects to a Kubernetes API server, and through it to a pod's SSH port."""

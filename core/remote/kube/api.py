@@ -1,4 +1,4 @@
-"""Blocking calls to one context's API server. Every error rules out that context and no other."""
+"""Makes blocking calls to one context's API server. Every error rules out that context and no other."""
 
 import json
 import threading
@@ -24,13 +24,13 @@ _apis: dict[bytes, "Api"] = {}
 
 
 class Refused(BadRequest):
-    """The API server's own no."""
+    """The API server itself rejected the request."""
 
     status = 0
 
 
 def api_for(entry: Entry, caller: Caller, timeout: float) -> "Api":
-    """The same for all who have the same credentials, so that they share tokens, connections and watches."""
+    """Return one Api for all callers with the same credentials, so that they share tokens, connections and watches."""
     environment = caller_environment(caller) | caller.variables
     key = msgspec.json.encode((entry, entry.user.get("exec") and environment, float(timeout)), order="sorted")
     return _apis.setdefault(key, Api(entry, environment, timeout))
@@ -48,7 +48,7 @@ class Api:
         self._opening = threading.Lock()
 
     def session(self, rejected: Session | None = None) -> Session:
-        """A plugin runs once for all who wait for it, whether it succeeds or not."""
+        """Return a current session. A credential plugin runs once for all who wait for it, even if it fails."""
         asked_at = time.monotonic()
         with self._opening:
             if self._failure and self._failure[0] > asked_at:
@@ -62,7 +62,7 @@ class Api:
             return self._session
 
     def call(self, method: str, path: str, query: Query | None = None, body: Json | None = None) -> Json:
-        """Our objects have names, so any call can be repeated."""
+        """Send a request, and retry it if it fails before its timeout. Our objects have names, so a repeat is safe."""
         backoff = Backoff(0.25)
         for _ in range(_RETRIES):
             began = time.monotonic()
@@ -86,7 +86,7 @@ class Api:
                 return
 
     def lines(self, path: str, query: Query, silence: float) -> Generator[bytes, None, None]:
-        """Of a watch or a log, as they come."""
+        """Yield the lines of a watch or a log as they come."""
         from urllib3.exceptions import HTTPError
 
         reply, rest = self._send("GET", path, query, None, silence), b""
@@ -99,7 +99,7 @@ class Api:
         finally:
             reply.close()
 
-    def refusal(self, status: int, body: bytes) -> ProviderError:
+    def error_for(self, status: int, body: bytes) -> ProviderError:
         if status == 401:
             fix = "Log in to the cluster again, or get a new kubeconfig."
             return BadCredentials(f"Context '{self.name}' refuses your credentials.", fix=fix, scope=Scope.REGION)
@@ -133,7 +133,7 @@ class Api:
             self._content(reply)
             reply = self._request(self.session(rejected=session), method, url, body, silence)
         if reply.status >= 300:
-            raise self.refusal(reply.status, self._content(reply))
+            raise self.error_for(reply.status, self._content(reply))
         return reply
 
     def _request(self, session: Session, method: str, url: str, body: Json | None, silence: float) -> Any:

@@ -16,7 +16,7 @@ _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "toke
 
 
 class Entry(Struct, frozen=True):
-    """One context, with absolute paths."""
+    """Holds one context's settings, with absolute paths."""
 
     name: str
     namespace: str
@@ -88,7 +88,7 @@ def _read(path: str) -> _File:
             return _parse(path, file.read())
     except OSError as error:
         raise _mistake(f"Cannot read {path}: {error.strerror}.", "Check its permissions.") from None
-    except yaml.YAMLError as error:  # Its own text would quote the line, which may hold a token.
+    except yaml.YAMLError as error:  # Its message would quote the line, which may hold a token.
         mark = getattr(error, "problem_mark", None)
         raise _mistake(f"{path}{f':{mark.line + 1}' if mark else ''} is not valid YAML.", "Correct it.") from None
     except ValueError as error:

@@ -25,7 +25,7 @@ _WOULD_BLOCK = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 
 
 def open_forward(pod: Pod, port: int, caller: Caller) -> "Forward":
-    """With the files and variables of the pod's launch, and the caller's for what those lack."""
+    """Connect to the pod's port with the kubeconfig and variables of its launch, and the caller's as a fallback."""
     path = os.pathsep.join(dict.fromkeys(filter(None, (pod.path, caller.path))))
     files = Kubeconfig((*pod.kubeconfigs, *files_of(caller)))
     caller = replace(caller, path=path, variables=caller.variables | pod.variables)
@@ -56,7 +56,7 @@ def _connect(api: Api, session: Session, url: str) -> "WebSocket":
     try:
         return websocket.create_connection(url, api.timeout, header=headers, suppress_origin=True, **options)
     except websocket.WebSocketBadStatusException as error:
-        raise api.refusal(error.status_code, error.resp_body or b"") from None
+        raise api.error_for(error.status_code, error.resp_body or b"") from None
     except (websocket.WebSocketException, OSError, ValueError) as error:
         raise api.unreachable(error) from error
 
@@ -64,14 +64,14 @@ def _connect(api: Api, session: Session, url: str) -> "WebSocket":
 class Forward:
     def __init__(self, connection: "WebSocket") -> None:
         assert connection.sock
-        self.error = ""  # What the kubelet says when the port cannot be reached.
+        self.error = ""  # The kubelet says here why the port cannot be reached.
         self._connection = connection
         self._socket = connection.sock
         self._opened: set[int] = set()
         self._to_pod = self._from_pod = b""
 
-    def carry(self, source: int, sink: int) -> None:
-        """Until either side ends. It reads only while it has room, so that the slower side sets the pace."""
+    def relay(self, source: int, sink: int) -> None:
+        """Relay bytes until either side ends. It stops reading at a full buffer, so the slower side sets the pace."""
         from websocket import WebSocketException
 
         self._socket.setblocking(False)
@@ -105,7 +105,7 @@ class Forward:
         return not self.error
 
     def _take(self, channel: int, data: bytes) -> None:
-        if channel not in self._opened:  # Each begins with the port's number.
+        if channel not in self._opened:  # Each channel begins with the port's number.
             self._opened.add(channel)
             data = data[2:]
         if channel == _ERROR:
@@ -121,7 +121,7 @@ class Forward:
         wanted[source] |= 0 if self._to_pod else select.POLLIN
         wanted[sink] |= select.POLLOUT if self._from_pod else 0
         wanted[remote] = (0 if full else select.POLLIN) | (select.POLLOUT if self._to_pod else 0)
-        waiting = select.poll()  # Not select(), which ends at descriptor 1023.
+        waiting = select.poll()  # select() cannot take descriptors above 1023.
         for descriptor, events in wanted.items():
             if events:
                 waiting.register(descriptor, events)

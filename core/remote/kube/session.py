@@ -1,4 +1,4 @@
-"""A context's credentials, loaded into the SDK's client."""
+"""Loads a context's credentials into the SDK's client."""
 
 import base64
 import math
@@ -14,20 +14,20 @@ from core.remote.kube.exec_plugin import run_plugin
 from core.remote.kube.kubeconfig import Entry
 from skytui.model.errors import BadCredentials, Scope, SkytuiError
 
-_EARLY = 30  # Seconds before its end at which a token is replaced.
-_REREAD = 60  # For tokens that others renew.
-_SDK = threading.Lock()  # Its modules import each other in circles, and its temporary files are global.
+_EARLY = 30  # A token is replaced this many seconds before it expires.
+_REREAD = 60  # Tokens that other programs renew are read again this often.
+_SDK = threading.Lock()  # The SDK's modules import each other in circles, and its temporary files are global.
 
 
 class Session(NamedTuple):
-    client: Any  # An ApiClient.
+    client: Any  # This is the SDK's ApiClient.
     tls: ssl.SSLContext
     headers: list[tuple[str, str]]
     expires_at: float
 
 
 def import_sdk() -> None:
-    """Never its models or API classes, which take ten times as long and as much memory: replies stay plain JSON."""
+    """Import the SDK without its models and API classes, which take ten times the time and memory."""
     with _SDK:
         import kubernetes  # noqa: F401
 
@@ -53,7 +53,7 @@ def open_session(entry: Entry, environment: Mapping[str, str], limit: float) -> 
 
 
 def _present_user(entry: Entry, environment: Mapping[str, str], limit: float) -> tuple[dict[str, Any], float]:
-    """With the token or certificate that its plugin gives now, and when to ask again."""
+    """Return the user with the token or certificate that their plugin gives now, and when to ask again."""
     user = {key: value for key, value in entry.user.items() if value and key not in ("exec", "auth-provider")}
     if entry.user.get("auth-provider"):
         return user | {"token": _legacy_token(entry)}, time.time() + _REREAD
@@ -67,7 +67,7 @@ def _present_user(entry: Entry, environment: Mapping[str, str], limit: float) ->
 
 
 def _legacy_token(entry: Entry) -> str:
-    """Of an `auth-provider`, whose renewed tokens have to be written back to the kubeconfig."""
+    """Return an `auth-provider`'s token. The SDK writes a renewed one back to the kubeconfig."""
     from kubernetes import client, config
 
     settings = client.Configuration()

@@ -1,4 +1,4 @@
-"""A pod's SSH port as a socket, for the engine, and as a ProxyCommand, for OpenSSH."""
+"""Opens a pod's SSH port as a socket, for the engine, and as a ProxyCommand, for OpenSSH."""
 
 import asyncio
 import concurrent.futures
@@ -18,7 +18,7 @@ from skytui.model.requests import Caller
 
 
 class _Socket(socket.socket):
-    """asyncssh wants a host and a port, which the ends of a socket pair lack."""
+    """Gives asyncssh a host and a port, which the ends of a socket pair lack."""
 
     def getsockname(self) -> tuple[str, int]:
         return ("127.0.0.1", 0)
@@ -38,7 +38,7 @@ async def open_socket(pod: Pod, port: int, caller: Caller) -> socket.socket:
                 opened.set_exception(error)
             else:
                 opened.set_result(None)
-                forward.carry(far.fileno(), far.fileno())
+                forward.relay(far.fileno(), far.fileno())
 
     threading.Thread(target=serve, name=f"port-forward {pod.name}", daemon=True).start()
     with near:
@@ -50,9 +50,9 @@ async def open_socket(pod: Pod, port: int, caller: Caller) -> socket.socket:
 
 
 def proxy_command(pod: Pod, port: int) -> list[str]:
-    """It needs no engine, so a shell outlives one."""
+    """Return a ProxyCommand that needs no engine, so that a shell outlives the engine."""
     python, *arguments = programs.command_line(__name__, msgspec.json.encode(pod).decode(), str(port))
-    return [python, "-E", *arguments]  # Without the user's PYTHONPATH.
+    return [python, "-E", *arguments]  # -E ignores the user's PYTHONPATH.
 
 
 def main() -> None:
@@ -64,5 +64,5 @@ def main() -> None:
         forward = open_forward(pod, int(sys.argv[2]), caller)
     except SkytuiError as error:
         sys.exit(f"skytui: {error}")
-    forward.carry(0, 1)
+    forward.relay(0, 1)
     sys.exit(f"skytui: {forward.error}" if forward.error else 0)

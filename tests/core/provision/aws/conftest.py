@@ -32,15 +32,15 @@ class User:
     async def quote(self, **wanted):
         return await self.provider.offers(Resources(cloud="aws", **wanted), 1)
 
-    async def order(self, nodes=1, cluster="dev", home_id="home", place=None, **wanted):
-        offer = replace((await self.quote(**wanted)).offers[0], **place or {})
+    async def order(self, nodes=1, cluster="dev", home_id="home", location=None, **wanted):
+        offer = replace((await self.quote(**wanted)).offers[0], **location or {})
         name = f"{cluster}-{next(self._numbers)}"
         names = {"name": name, "cluster_id": name, "cluster": cluster, "home_id": home_id, "owner": "First.Last"}
         self.reporter = RecordingReporter()
         return Order(**names, offer=offer, resources=Resources(**wanted), num_nodes=nodes)
 
     async def create(self, order):
-        """Again with the same order, it is a replay."""
+        """Create the order's machines. A second call with the same order is a replay."""
         self.reporter.record(await self.provider.create(order, self.reporter.machines, self.reporter))
         return self.reporter.machines
 
@@ -58,7 +58,7 @@ class User:
 
 @pytest.fixture
 def user(tmp_path):
-    """Of a simulated account whose instances have no hosts."""
+    """Return the user of a simulated account whose instances have no hosts."""
     with contextlib.ExitStack() as exits:
         bed = Bed(Sandbox(tmp_path), None, exits)
         bed.lag = 0.02

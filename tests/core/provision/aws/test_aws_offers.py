@@ -32,7 +32,7 @@ async def test_zones_get_the_accounts_names_and_regions_that_it_has_not_enabled_
     assert "us-east-1c; nearest: us-east-1a, us-east-1b" in await why_not(user, zone="us-east-1c")
     assert len(user.bed.calls) == calls, "only the first plan asks"
 
-    offers._zone_cache.clear()  # As for the next engine.
+    offers._zone_cache.clear()  # The next engine starts with no cache.
     assert len(await places(user)) == 3
     assert user.bed.calls[calls:] == ["GetCallerIdentity"]
 

@@ -30,7 +30,8 @@ async def test_each_refusal_has_its_class_and_scope_is_asked_once_and_leaves_not
         ("InvalidParameterValue", 400, BadRequest, Scope.OFFER, ""),
         ("NeverSeenBefore", 400, ProviderError, Scope.OFFER, ""),
     ]:
-        user.bed.refuse("RunInstances", code, status, times=2 if status == 403 else 1)  # Again with fewer tags.
+        # A 403 is retried with fewer tags.
+        user.bed.refuse("RunInstances", code, status, times=2 if status == 403 else 1)
         order = await user.order()
         with pytest.raises(ProviderError, match=code) as refused:
             await user.create(order)
@@ -141,5 +142,5 @@ async def test_down_does_not_wait_for_an_instance_that_is_slow_to_shut_down(user
         await user.down(order, [machine])
     assert user.bed.server(machine.provider_id).state == "shutting-down"
     user.bed.server(machine.provider_id).finish()
-    await user.down(order)  # As the sweeper does.
+    await user.down(order)  # The engine does this for an unsettled order.
     assert not user.bed.leftovers()

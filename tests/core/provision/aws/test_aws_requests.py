@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[4]
 
 
 def open_ports(user):
-    """By group, of those that were made for clusters."""
+    """Return the rules of the groups that were made for clusters, by group."""
     groups = user.bed.client().describe_security_groups(Filters=[{"Name": "tag-key", "Values": ["skytui-home"]}])
     return [
         sorted(

@@ -18,9 +18,9 @@ async def test_it_finds_and_prices_what_homes_made_in_every_region_and_removes_o
     tagged = [{"ResourceType": "volume", "Tags": marks}]
     ec2.create_volume(AvailabilityZone="us-east-1a", Size=73, VolumeType="gp2", TagSpecifications=tagged)
 
-    survey = await provider.list_resources()
-    assert not survey.problems
-    assert {(each.kind, each.cluster, each.home_id, each.region): each.hourly for each in survey.resources} == {
+    listing = await provider.list_resources()
+    assert not listing.problems
+    assert {(each.kind, each.cluster, each.home_id, each.region): each.hourly for each in listing.resources} == {
         ("machine", "big", "home", "us-east-1"): pytest.approx(big.price - 0.005),
         ("address", "big", "home", "us-east-1"): 0.005,
         ("machine", "idle", "home", "us-east-1"): pytest.approx(idle.stopped_price),
@@ -34,7 +34,7 @@ async def test_it_finds_and_prices_what_homes_made_in_every_region_and_removes_o
     assert [problem.partition(":")[0] for problem in partial.problems] == ["aws/us-west-2"]
     assert len(partial.resources) == 4
 
-    for resource in 2 * sorted(survey.resources, key=lambda each: each.kind):
+    for resource in 2 * sorted(listing.resources, key=lambda each: each.kind):
         await provider.delete_resource(resource)
     assert not (await provider.list_resources()).resources
     assert user.bed.leftovers() == strangers

@@ -37,7 +37,7 @@ async def test_a_volume_is_made_once_serves_one_machine_and_outlives_it(user):
     for order in (first, second):
         await user.down(order)
     assert await provider.look_at_volume(volume) == volume
-    for known in (wanted, volume):  # The first as after a creation that had no answer.
+    for known in (wanted, volume):  # The first has no id, as after a creation that had no answer.
         await provider.delete_volume(known)
         assert (await provider.look_at_volume(volume)).status is VolumeStatus.NOT_READY
 
@@ -60,7 +60,7 @@ async def test_an_existing_volume_is_found_by_name_or_id_and_mistakes_are_named(
 def aws(sky):
     if reason := disks.unavailable():
         pytest.skip(reason)
-    sky.hosts.equipped = True  # With mkfs.ext4.
+    sky.hosts.equipped = True  # The hosts need mkfs.ext4.
     return sky.open("aws")
 
 

@@ -12,7 +12,7 @@ def gcp(sky):
 
 @pytest.fixture
 async def user(gcp):
-    """Called with the `gcp` section of the config."""
+    """Return a function that takes the `gcp` section of the config, and makes a user."""
     made = []
 
     def make(**settings):

@@ -17,7 +17,7 @@ from tests.support.providers import Subject
 
 
 async def asked_for(gcp, subject, **resources):
-    """The offer, and the properties that pass all of the simulator's checks. No machine is made."""
+    """Return the offer, and the properties that pass all of the simulator's checks. No machine is made."""
     gcp.faults = {Fault.SOLD_OUT}
     order, reporter = await subject.order(f"c{len(gcp.requests)}", 1, **resources)
     with pytest.raises(NoCapacity):

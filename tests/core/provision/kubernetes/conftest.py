@@ -11,7 +11,7 @@ from skytui.model.resources import Resources
 
 
 class Launch:
-    """One order, and the Reporter of its calls."""
+    """Holds one order, and is the Reporter of its calls."""
 
     def __init__(self, context, order):
         self.context, self.order, self.provider = context, order, KubernetesProvider(context)

@@ -24,20 +24,20 @@ cat ~/credential || exit 3
 
 
 def account(namespace, **rights):
-    """The token of an account that has only these rights, and only in the namespace."""
+    """Return the token of an account that has only these rights, and only in the namespace."""
     rules = [
         {"apiGroups": [""], "resources": [resource.replace("_", "/")], "verbs": verbs.split()}
         for resource, verbs in rights.items()
     ]
     rbac = {"apiVersion": "rbac.authorization.k8s.io/v1", "metadata": {"name": "least"}}
     role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "least"}
-    subjects = [{"kind": "ServiceAccount", "name": "guest"}]
+    subjects = [{"kind": "ServiceAccount", "name": "limited"}]
     namespace.apply(
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "guest"}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "limited"}},
         rbac | {"kind": "Role", "rules": rules},
         rbac | {"kind": "RoleBinding", "roleRef": role, "subjects": subjects},
     )
-    return namespace.kubectl("create", "token", "guest").strip()
+    return namespace.kubectl("create", "token", "limited").strip()
 
 
 def give(box, token, expires="2999-01-01T00:00:00Z"):
@@ -115,7 +115,7 @@ async def test_contexts_that_are_silent_or_broken_leave_the_others_their_offers(
 
 @pytest.fixture
 def notes(namespace):
-    """The API group of a new kind of object, of which the server has no history."""
+    """Add a new kind of object, of which the server has no history, and give its API group."""
     group = f"{namespace.name}.invalid"
     version = {"name": "v1", "served": True, "storage": True, "schema": {"openAPIV3Schema": {"type": "object"}}}
     spec = {"group": group, "scope": "Cluster", "names": {"plural": "notes", "kind": "Note"}, "versions": [version]}
@@ -137,14 +137,14 @@ async def test_a_watch_goes_on_after_a_410(user, notes, monkeypatch):
 
     monkeypatch.setattr(api, "lines", outdated)
     api.call("POST", path, body={"apiVersion": f"{notes}/v1", "kind": "Note", "metadata": {"name": "first"}})
-    mirror = watch_cache(api, path, {}, lambda body: body["metadata"]["name"])
-    await eventually(lambda: mirror.now() and events)
+    cache = watch_cache(api, path, {}, lambda body: body["metadata"]["name"])
+    await eventually(lambda: cache.snapshot() and events)
     assert events[0]["object"]["code"] == 410
     api.call("POST", path, body={"apiVersion": f"{notes}/v1", "kind": "Note", "metadata": {"name": "later"}})
-    await eventually(lambda: "later" in mirror.now().values())
+    await eventually(lambda: "later" in cache.snapshot().values())
     api.call("DELETE", f"{path}/first")
-    await eventually(lambda: list(mirror.departed.values()) == ["first"])
-    assert list(mirror.now().values()) == ["later"]
+    await eventually(lambda: list(cache.deleted.values()) == ["first"])
+    assert list(cache.snapshot().values()) == ["later"]
 
 
 async def test_what_was_left_behind_is_found_and_discarded(user, namespace):

@@ -15,7 +15,7 @@ NOWHERE = {"provision_timeout": 0, "autoscaler": "generic", "pod_config": {"spec
 
 async def admitted(user, namespace, **resources):
     launch = await user.order(NOWHERE, **resources)
-    with pytest.raises(NoCapacity, match="No room"):
+    with pytest.raises(NoCapacity, match="was not scheduled"):
         await launch.create()
     return namespace.get("pods")[launch.machines[0].id], launch
 
@@ -44,10 +44,10 @@ async def test_a_small_default_disk_is_raised_and_disk_size_is_requested(user, n
 
 
 async def test_a_taint_rules_a_context_out_only_if_admission_adds_no_toleration(user, namespace, monkeypatch):
-    async def tainted(stock, patience=None):
+    async def tainted(inventory, timeout=None):
         """A real taint would keep other tests' pods off the only node."""
         taint = {"key": "team", "value": "vision", "effect": "NoSchedule"}
-        return [replace(node, taints=[taint]) for node in await real_nodes(stock)]
+        return [replace(node, taints=[taint]) for node in await real_nodes(inventory)]
 
     real_nodes = NodeInventory.nodes
     monkeypatch.setattr(NodeInventory, "nodes", tainted)
@@ -62,7 +62,7 @@ async def test_a_taint_rules_a_context_out_only_if_admission_adds_no_toleration(
         launch = await user.order(
             {"provision_timeout": 0, "pod_config": {"spec": {"runtimeClassName": namespace.name}}}
         )
-        with pytest.raises(NoCapacity, match="No room"):
+        with pytest.raises(NoCapacity, match="was not scheduled"):
             await launch.create()
         assert list(namespace.get("pods")) == [launch.machines[0].id]
     finally:

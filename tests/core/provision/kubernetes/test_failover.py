@@ -8,7 +8,7 @@ import pytest
 
 @contextlib.contextmanager
 def relay(hosts, server):
-    """The API server's loopback port, made to answer on the hosts' network too."""
+    """Make the API server's loopback port answer on the hosts' network too."""
     address = (urlsplit(server).hostname, urlsplit(server).port)
     with hosts.entered():
         listener = socket.create_server(address)
@@ -48,7 +48,7 @@ def test_a_full_cluster_fails_over_to_aws(relayed, sky):
     box.configure(kubernetes={"provision_timeout": 1, "pod_config": {"spec": {"containers": [container]}}})
     launched = box.run("launch", "-y", "-c", "moved", "echo hi")
     assert launched.stdout == "hi\n"
-    assert "no capacity: No room for node 0 after 1 s: 0/1 nodes are available" in launched.stderr
+    assert "no capacity: Node 0 was not scheduled after 1 s: 0/1 nodes are available" in launched.stderr
     assert box.cluster("moved").infra.startswith("aws/")
     assert len(aws.machines()) == 1
     assert list(relayed.get("pods")) == ["hog"]

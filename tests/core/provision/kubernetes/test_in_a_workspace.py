@@ -20,17 +20,17 @@ def test_later_launches_keep_the_workspaces_namespace_and_the_context_of_their_s
     write_kubeconfig(kube, namespace, CONTEXT)
     kube.configure(workspaces={"team": {"kubernetes": {"namespace": namespace.name}}})
     team, task = Client(kube.client.home, kube.caller.choosing("team")), managed.task_on("kubernetes", run="true")
-    team.managed.apply_pool(PoolRequest(name="crew", task=task, workers=0))
+    team.managed.apply_pool(PoolRequest(name="workers", task=task, workers=0))
 
     kube.configure()
     write_kubeconfig(kube, namespace, "other")
-    team.managed.apply_pool(PoolRequest(name="crew", workers=1))
+    team.managed.apply_pool(PoolRequest(name="workers", workers=1))
     worker = until(lambda: team.managed.pools()[0].workers)[0]
     with team.follow(kube.cluster(worker.cluster).launch_id) as progress:
         assert any(f"submitted for kubernetes/{CONTEXT}" in line for each in progress for line in each.lines)
     assert not namespace.get("pods")
 
     write_kubeconfig(kube, namespace, CONTEXT)
-    (job_id,) = team.managed.launch(ManagedRequest(tasks=(task,), pool="crew")).ids
+    (job_id,) = team.managed.launch(ManagedRequest(tasks=(task,), pool="workers")).ids
     assert managed.ended(kube, job_id).status == "SUCCEEDED"
     assert len(namespace.get("pods")) == 1

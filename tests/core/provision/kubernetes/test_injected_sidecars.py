@@ -14,12 +14,12 @@ def inject():
     """The test cluster has no webhook, so the container is added on the way to it."""
     ensure = KubeClient.ensure
 
-    async def with_sidecar(place, kind, body):
+    async def with_sidecar(client, kind, body):
         if kind == "pods":
             spec = body["spec"]
             sidecar = {"name": "vault-agent", "image": spec["containers"][0]["image"], "command": ["sleep", "600"]}
             spec |= {"containers": [sidecar, *spec["containers"]], "terminationGracePeriodSeconds": 0}
-        return await ensure(place, kind, body)
+        return await ensure(client, kind, body)
 
     KubeClient.ensure = with_sidecar
 

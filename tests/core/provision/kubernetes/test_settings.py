@@ -27,9 +27,9 @@ def test_pod_configs_add_up_from_the_config_the_context_and_the_task(sandbox):
     sandbox.env["KUBECONFIG"] = str(sandbox.write("kubeconfig", KUBECONFIG))
     spec = {"tolerations": [{"key": "task"}], "containers": [{"env": [{"name": "A", "value": "2"}]}]}
     config = load_config(sandbox.home, sandbox.caller, {"kubernetes": {"pod_config": {"spec": spec}}})
-    place = KubeClient(ProviderContext(sandbox.home, sandbox.caller, config.settings, None), "a.b/c")
-    assert (place.namespace, place.settings.provision_timeout) == ("team", -1)
-    spec = place.settings.pod_config["spec"]
+    client = KubeClient(ProviderContext(sandbox.home, sandbox.caller, config.settings, None), "a.b/c")
+    assert (client.namespace, client.settings.provision_timeout) == ("team", -1)
+    spec = client.settings.pod_config["spec"]
     assert [each["key"] for each in spec["tolerations"]] == ["everywhere", "task", "here"]
     assert [[each["value"] for each in one["env"]] for one in spec["containers"]] == [["2", "swordfish", "swordfish"]]
     assert "swordfish" not in repr(config.entries)

@@ -75,8 +75,8 @@ def tpu(topology):
 
 
 def sized(nodes, gpus=None, pods=1, settings=None, **resources):
-    place = SimpleNamespace(settings=ContextSettings(**settings or {}))
-    return sizings(place, nodes, Resources(accelerator=gpus and parse_accelerator(gpus), **resources), pods)
+    client = SimpleNamespace(settings=ContextSettings(**settings or {}))
+    return sizings(client, nodes, Resources(accelerator=gpus and parse_accelerator(gpus), **resources), pods)
 
 
 H100, T4 = {GFD: "NVIDIA-H100-80GB-HBM3"}, {GKE: "nvidia-tesla-t4"}

@@ -11,13 +11,13 @@ def test_a_user_who_may_not_watch_lists_less_and_less_often(monkeypatch):
 
     def pages(*_):
         if len(pauses) == 6:
-            raise Offline("This ends the mirror's thread.")
+            raise Offline("This ends the cache's thread.")
         yield {"items": [], "metadata": {"resourceVersion": "1"}}
 
     def lines(*_):
         raise Refused("pods is forbidden.")
 
     monkeypatch.setattr(api, "time", SimpleNamespace(monotonic=api.time.monotonic, sleep=pauses.append))
-    api.WatchCache(SimpleNamespace(pages=pages, lines=lines), "/pods", {}, dict).now()
+    api.WatchCache(SimpleNamespace(pages=pages, lines=lines), "/pods", {}, dict).snapshot()
     until(lambda: len(pauses) == 6)
     assert pauses == [1, 2, 4, 8, 15, 15]

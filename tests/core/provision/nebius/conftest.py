@@ -12,7 +12,7 @@ def nebius(sky):
 
 @pytest.fixture
 async def user(nebius):
-    """Called with the `nebius` section of the config."""
+    """Return a function that takes the `nebius` section of the config, and makes a user."""
     made = []
 
     def make(**settings):

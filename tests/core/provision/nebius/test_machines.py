@@ -71,7 +71,7 @@ async def test_a_launch_that_gets_only_some_machines_leaves_no_disk(nebius, user
     order, reporter = await subject.order("a", nodes=3)
     with pytest.raises(NoCapacity, match="VM schedule timeout"):
         await subject.create(order, reporter)
-    nebius.replies.clear()  # As when the keys have expired.
+    nebius.replies.clear()  # Nebius does this when the idempotency keys expire.
     with pytest.raises(NoCapacity):
         await subject.provider.create(order, (), reporter)
     assert len(nebius.machines()) == 3

@@ -19,7 +19,7 @@ def is_busy(lab, gpu):
 def test_gpus_leases_and_outages_are_followed(lab, hosts):
     hosts.pool(lab, 1, 2, boot=False)
     hosts.boot(1)
-    hosts.root(1, "chown ubuntu /usr/local/bin")  # The stand-in keeps notes there.
+    hosts.root(1, "chown ubuntu /usr/local/bin")  # The fake command keeps its state there.
     install_nvidia_smi(hosts.path(1, "/usr/local/bin"), [{}, {}], python="/usr/bin/python3")
     lab.configure(provision={"watch_interval": 0.2})
 

@@ -85,7 +85,7 @@ def test_a_host_that_a_colleague_has_leased_is_left_to_them(lab, hosts, tmp_path
 
 def test_gpus_are_discovered_and_a_task_without_infra_takes_the_smallest_host_that_fits(lab, hosts):
     hosts.pool(lab, 1, 2, price_per_hour=4)
-    hosts.root(1, "chown ubuntu /usr/local/bin")  # The stand-in keeps notes there.
+    hosts.root(1, "chown ubuntu /usr/local/bin")  # The fake command keeps its state there.
     install_nvidia_smi(hosts.path(1, "/usr/local/bin"), [{}, {}], python="/usr/bin/python3")
     lab.run("launch", "-y", "-c", "small", "hostname")
     assert lab.output("small") == b"host-2\n"
