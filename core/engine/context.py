@@ -1,4 +1,4 @@
-"""The parts of the engine that operations and watchers work with."""
+"""Holds the engine's shared parts, which calls, controllers and operations all work with."""
 
 import asyncio
 import logging
@@ -62,11 +62,12 @@ class EngineContext:
         self.snapshots.users.append(
             lambda: (tree for each in self.clusters.placements.values() for tree in each.uploads.values())
         )
-        self.copies: list[tuple[str, frozenset[str], asyncio.Event]] = []  # Each `cp` has its place, names and end.
+        self.copies: list[tuple[str, frozenset[str], asyncio.Event]] = []  # The target, names and end of each `cp`.
         self.buckets = Buckets(store, self.clusters)
         self.volumes = Volumes(store, self.feed, self.clusters)
 
     def admit(self, caller: Caller) -> Caller:
+        """Return the caller in the form that may be stored, with its secrets and credentials kept apart."""
         return self.credentials.admit(config_secrets.withhold(self.home, self.store.spool, self.users.admit(caller)))
 
     def warnings(self) -> tuple[str, ...]:
@@ -80,7 +81,7 @@ class EngineContext:
         return [host for host in hosts if host.is_users_own and self.logins.is_needed(host)]
 
     def context(self, caller: Caller, task_config: Mapping[str, Any] | None = None) -> ProviderContext:
-        """A config that has been broken since the launch must not keep a cluster from being watched or torn down."""
+        """Return the caller's context. A broken config gives way to the defaults, so that teardowns still work."""
         try:
             settings = load_config(self.home, caller, task_config).settings
         except BadInput:

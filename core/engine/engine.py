@@ -1,4 +1,4 @@
-"""Runs the engine from its first client until nothing needs it."""
+"""Builds the engine's controllers and calls, and runs them until nothing needs the engine."""
 
 import asyncio
 import contextlib
@@ -116,6 +116,7 @@ class Engine:
         return bool(self._engine.store.damage) or self._engine.store.save()
 
     def _is_stale(self) -> bool:
+        """Return whether a client should replace this engine with a new one."""
         store = self._engine.store
         return bool(store.damage) or (not store.is_in_memory and installation.has_changed())
 
@@ -146,7 +147,7 @@ class Engine:
                 if not self._home.engine_lock.exists():
                     log.info("The home has been removed.")
                     return
-                await self._sockets.listen()  # Systems clean /tmp.
+                await self._sockets.listen()  # The system may have deleted the socket from /tmp.
                 if self._foreground or self._is_needed() or calls != self._server.calls:
                     calls, leave_at = self._server.calls, None
                 elif leave_at is None:

@@ -1,4 +1,4 @@
-"""The engine's process. Unless it is in the foreground, its starter reads `ready`, or an error, from its stdout."""
+"""Starts the engine's process. In the background, it writes `ready` or an error to stdout for its starter."""
 
 import asyncio
 import contextlib
@@ -49,7 +49,7 @@ def main() -> None:
 
 
 def _is_not_about_damage(record: logging.LogRecord) -> bool:
-    """In the engine's last second all its work fails for that one cause, which the next engine logs."""
+    """Drop the errors that a damaged database causes in all running work. The next engine logs the cause."""
     return not (record.exc_info and isinstance(record.exc_info[1], DatabaseDamaged))
 
 
@@ -62,7 +62,7 @@ def _run_in_background(home: Home) -> None:
 
 
 def _run_in_foreground(home: Home) -> None:
-    """In the place of one that a client has started, which would otherwise keep a service from ever coming up."""
+    """Take over from a background engine, which would otherwise keep a service from ever starting."""
     home.create()
     with home.start_lock.open("w") as starting:
         fcntl.flock(starting, fcntl.LOCK_EX)
@@ -100,13 +100,13 @@ def _run(home: Home, on_ready: Callable[[], None], *, foreground: bool) -> None:
 
 
 def _allow_many_connections() -> None:
-    """There is one to each node that is up, and a shell may start with a limit of 256 open files."""
+    """Raise the limit of open files, which may be 256, since the engine connects to every running node."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, _OPEN_FILES)), hard))
 
 
 def _take_starters_credentials() -> Caller:
-    """Out of the environment, or else a library would fall back on them for a caller who has none."""
+    """Move cloud variables out of the environment, or a library would use them for a caller who has none."""
     starter = current_caller()
     for name in list(os.environ):
         if name.startswith(CLOUD_VARIABLE_PREFIXES) and name != "AWS_EC2_METADATA_DISABLED":
@@ -115,7 +115,7 @@ def _take_starters_credentials() -> Caller:
 
 
 def _take_lock(home: Home) -> None:
-    """Held until the process ends, however it does."""
+    """Take the home's lock, which is held until the process ends in any way."""
     lock = os.open(home.engine_lock, os.O_RDWR | os.O_CREAT, 0o600)
     deadline = time.monotonic() + 2  # Clients take it for an instant, to see whether it is held.
     while True:
@@ -133,13 +133,14 @@ def _take_lock(home: Home) -> None:
 
 @contextlib.contextmanager
 def _only_on_this_machine(home: Home) -> Iterator[None]:
+    """Keep other machines from running an engine on the same network home."""
     if not is_on_network(str(home.root)):
         yield
         return
     ended = threading.Event()
 
     def keep_renewing() -> None:
-        """A thread does this, so that an engine that is only busy does not look dead."""
+        """Renew the claim from a thread, so that a busy engine does not look dead."""
         try:
             while not ended.wait(engine_hosts.INTERVAL):
                 engine_hosts.renew(home)

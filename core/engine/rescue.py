@@ -1,4 +1,4 @@
-"""The engine of a home whose database is damaged. It finds and ends machines, and refuses all that needs records."""
+"""Serves a home whose database is damaged. It finds and ends machines, and refuses calls that need records."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""The hourly cap over everything that a home pays for."""
+"""Enforces the cap on what all of a home's clusters and volumes may cost per hour."""
 
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from skytui.model.states import ClusterStatus
 
 
 class Room(NamedTuple):
-    """It holds only until the next `await`, so whoever finds room takes it in the same step."""
+    """What is left under the cap. It is valid only until the next `await`, so use it in the same step."""
 
     cap: float
     taken: float
@@ -35,6 +35,7 @@ def room(engine: EngineContext, cap: float, besides: str = "") -> Room:
 
 
 def against_starting(engine: EngineContext, cluster: Cluster, cap: float | None) -> RuledOut | None:
+    """Return why the cap rules out starting this stopped cluster, if it does."""
     if cap is None or cluster.status is not ClusterStatus.STOPPED:
         return None
     left, hourly = room(engine, cap, besides=cluster.id), _running_price(engine, cluster)
@@ -49,7 +50,7 @@ def refusal(cluster: Cluster, ruled_out: RuledOut) -> NothingFits:
 
 
 def _committed(engine: EngineContext, cluster: Cluster) -> float:
-    """Machines that have been asked for count before they bill."""
+    """Return the cluster's hourly cost, counting machines that are ordered but not yet billed."""
     coming = _running_price(engine, cluster) if cluster.status is ClusterStatus.LAUNCHING else 0
     return max(cluster.cost_per_hour, coming)
 

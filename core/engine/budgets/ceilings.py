@@ -28,7 +28,7 @@ def of_task(
     for price, index in prices:
         if price:
             first_paid.setdefault(index, price)
-    # Spot and on-demand are apart: neither raises the other's ceiling.
+    # Spot and on-demand prices do not raise each other's ceiling.
     first_in_market = {task.resources[index].use_spot: price for index, price in reversed(first_paid.items())}
     known = {
         index: wanted.max_hourly_cost or FAILOVER_FACTOR * max(first_paid[index], first_in_market[wanted.use_spot])
@@ -49,7 +49,7 @@ def of_task(
 
 
 def of_existing(task: Task, hourly: float) -> tuple[Ceiling, ...]:
-    """If the cluster ends before the launch gets to it, new machines may cost no more than it did."""
+    """Return ceilings at the cluster's price, in case it ends before the launch and new machines are rented."""
     return tuple(Ceiling(hourly=hourly, in_use=False) for _ in task.resources)
 
 

@@ -1,4 +1,4 @@
-"""Ends a cluster whose budget has run out, where its nodes do not: during a launch, or when they do not answer."""
+"""Ends a cluster whose budget has run out if its nodes cannot: during a launch, or when they do not answer."""
 
 import time
 
@@ -12,7 +12,7 @@ from skytui.model.cluster import Cluster
 from skytui.model.states import ClusterStatus
 
 _RUNNING = (ClusterStatus.LAUNCHING, ClusterStatus.UP, ClusterStatus.UNREACHABLE, ClusterStatus.FAILED)
-_TIME_TO_HEAR = 10  # For the news that the nodes are at it, or were while no engine ran.
+_REPORT_TIMEOUT = 10  # The nodes have this many seconds to report that they are ending the cluster.
 
 
 class BudgetController(Controller):
@@ -40,18 +40,21 @@ class BudgetController(Controller):
         if self._is_left_to_the_nodes(cluster):
             return
         placement = self._engine.clusters.placements[cluster.id]
-        stops_first = placement.may_hold_results and cluster.can_stop  # The collector goes on from there.
+        stops_first = placement.may_hold_results and cluster.can_stop  # OutputController ends it afterwards.
         down = (budgets.tears_down(cluster) and not stops_first) or not placement.held_data
-        if cluster.status is ClusterStatus.LAUNCHING and not down:  # Only what has come to rest can be stopped.
+        if cluster.status is ClusterStatus.LAUNCHING and not down:  # A launching cluster cannot be stopped.
             self._engine.clusters.set_status(cluster.id, ClusterStatus.FAILED, reason, None)
         self._runner.conclude(cluster.id, Transition("down" if down else "stop", reason, None, "timer"))
 
     def _is_left_to_the_nodes(self, cluster: Cluster) -> bool:
+        """Return whether the nodes should get more time to end the cluster themselves."""
         watcher = self._runner.watchers.by_cluster.get(cluster.id)
         if not (watcher and cluster.budget and cluster.budget.enforcer):
             return False
         if watcher.unlisted and cluster.budget.enforcer != "engine":
             return True  # They have probably ended themselves, and the provider will say when.
-        at_it = watcher.halting and cluster.status is ClusterStatus.UP
-        patience = winding_up_time(cluster, self._engine.clusters.placements[cluster.id]) if at_it else _TIME_TO_HEAR
-        return time.monotonic() - self._overdue_since[cluster.id] < patience
+        is_ending = watcher.halting and cluster.status is ClusterStatus.UP
+        timeout = (
+            winding_up_time(cluster, self._engine.clusters.placements[cluster.id]) if is_ending else _REPORT_TIMEOUT
+        )
+        return time.monotonic() - self._overdue_since[cluster.id] < timeout

@@ -1,4 +1,4 @@
-"""What a budget would come to on given machines."""
+"""Forecasts how long a budget lasts on given machines."""
 
 import time
 

@@ -1,1 +1,1 @@
-"""Managed jobs and pools: policies on top of ordinary clusters, jobs and operations."""
+"""Managed jobs, which run as attempts on ordinary clusters. controller.py is the place to start reading."""

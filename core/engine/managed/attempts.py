@@ -19,7 +19,7 @@ from skytui.model.states import JobStatus
 from skytui.model.task import Task
 
 
-class Starter:
+class AttemptStarter:
     def __init__(self, engine: EngineContext, runner: Runner, records: Records) -> None:
         self._engine = engine
         self._runner = runner
@@ -52,24 +52,22 @@ class Starter:
             caller=submission.caller, managed_options=options, retry_until_up=True, retry_timeout=retry_timeout
         )
         has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
-        self._begin(
-            job,
-            "launch",
-            cluster,
-            request,
-            replace(arguments, keep_objects=has_run, snapshots=submission.files_of(job.stage)),
-        )
+        arguments = replace(arguments, keep_objects=has_run, snapshots=submission.files_of(job.stage))
+        self._begin(job, "launch", cluster, request, arguments)
 
     def on_worker(self, job: ManagedJob, task: Task, files: dict[str, Snapshot], worker: Cluster) -> None:
         request = LaunchRequest(task=task, cluster=worker.name, budget=policy.budget_left(job))
         arguments = Arguments(caller=self._records.submission(job.id).caller, skip_setup=True, skip_mounts=True)
         self._begin(job, "exec", worker, request, replace(arguments, snapshots=files))
 
-    def _begin(self, job: ManagedJob, kind: Kind, cluster: Cluster, request: LaunchRequest, asked: Arguments) -> None:
+    def _begin(
+        self, job: ManagedJob, kind: Kind, cluster: Cluster, request: LaunchRequest, arguments: Arguments
+    ) -> None:
         request = replace(request, task=replace(request.task, name=request.task.name or job.name))
         wanted = outputs.for_attempt(self._engine, job, self._records.submission(job.id).request)
-        arguments = replace(asked, variables=policy.variables(job), outputs=wanted)
-        with self._engine.store.transaction():  # No operation without its attempt, or a new engine would begin another.
+        arguments = replace(arguments, variables=policy.variables(job), outputs=wanted)
+        # The operation and its attempt are stored together, or a new engine would begin a second one.
+        with self._engine.store.transaction():
             operation = submit.submit_task(self._engine, self._runner, kind, cluster, request, arguments)
             attempt = Attempt(
                 stage=job.stage,

@@ -14,7 +14,7 @@ from core.engine.controller import KeyedTasks
 from core.engine.managed import policy
 from core.engine.managed.records import Records
 from core.engine.operations.jobs import not_overridden
-from core.remote.concurrency import in_background
+from core.remote.concurrency import in_background, is_set_within
 from skytui import display
 from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedJob
@@ -29,29 +29,29 @@ _INHERITED = ("USER", "LOGNAME", "LANG", "TZ")  # The engine's other variables a
 
 
 class _Script(asyncio.SubprocessProtocol):
-    """Collects a run's output within a bound, and tells the script's exit from that of the children it leaves."""
+    """Collects a bounded part of a script's output, and notices its exit and that of the children it leaves."""
 
     def __init__(self) -> None:
-        self.exited, self.silent = asyncio.Event(), asyncio.Event()
-        self._start, self._end, self._size = b"", b"", 0
+        self.exited, self.output_closed = asyncio.Event(), asyncio.Event()
+        self._start, self._kill, self._size = b"", b"", 0
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
-        room = _KEPT - len(self._start)
-        self._start += data[:room]
-        self._end = (self._end + data[room:])[-_KEPT:]
+        free = _KEPT - len(self._start)
+        self._start += data[:free]
+        self._kill = (self._kill + data[free:])[-_KEPT:]
         self._size += len(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
-            self.silent.set()
+            self.output_closed.set()
 
     def process_exited(self) -> None:
         self.exited.set()
 
     def take_output(self, task: Task) -> str:
         """Return what has arrived since the last call, with the task's secrets masked."""
-        start, end, size, secrets = self._start, self._end, self._size, masked_values(task)
-        self._start, self._end, self._size = b"", b"", 0
+        start, end, size, secrets = self._start, self._kill, self._size, masked_values(task)
+        self._start, self._kill, self._size = b"", b"", 0
 
         def hide(data: bytes) -> str:
             masker = Masker(secrets)
@@ -66,13 +66,7 @@ class _Script(asyncio.SubprocessProtocol):
         return text and text.removesuffix("\n") + "\n"
 
 
-async def _happens(event: asyncio.Event, deadline: float) -> bool:
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(event.wait(), deadline - time.monotonic())
-    return event.is_set()
-
-
-def _end(process: asyncio.SubprocessTransport) -> None:
+def _kill(process: asyncio.SubprocessTransport) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.get_pid(), signal.SIGKILL)
 
@@ -82,9 +76,9 @@ class Callbacks:
         self._engine = engine
         self._records = records
         self.tasks = KeyedTasks[int]("The callback of managed job {}", longest_pause=None)
-        self._room = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._slots = asyncio.Semaphore(_MOST_AT_ONCE)
 
-    def announce(self, job: ManagedJob) -> None:
+    def run_for(self, job: ManagedJob) -> None:
         submission = self._records.submission(job.id)
         if submission.request.tasks[job.stage].event_callback:
             with contextlib.suppress(SkytuiError):  # Its secrets are gone, which fails the job.
@@ -93,7 +87,7 @@ class Callbacks:
 
     async def _run_and_log(self, job: ManagedJob, task: Task, caller: Caller) -> None:
         try:
-            async with self._room:
+            async with self._slots:
                 report = await self._run(job, task, caller)
         except OSError as error:
             report = f"could not be run: {error}\n"
@@ -119,7 +113,7 @@ class Callbacks:
         login |= {"HOME": caller.home, "PATH": caller.path or os.defpath}
         process, script = await asyncio.get_running_loop().subprocess_exec(
             _Script,
-            *("bash", "-s"),  # The script is no argument, since anyone can read those.
+            *("bash", "-s"),  # The script goes to stdin, since other users can read arguments.
             env=login | own | not_overridden(policy.variables(job), task) | event,
             cwd=caller.cwd if os.path.isdir(caller.cwd) else caller.home,
             stderr=asyncio.subprocess.STDOUT,
@@ -129,17 +123,17 @@ class Callbacks:
         stdin = cast(asyncio.WriteTransport, process.get_pipe_transport(0))
         stdin.write(f"{{\n{task.event_callback}\n}} </dev/null".encode())
         stdin.close()
-        if not (in_time := await _happens(script.exited, deadline)):
-            _end(process)
+        if not (in_time := await is_set_within(script.exited, limit)):
+            _kill(process)
 
-        async def see_children_out() -> None:
+        async def wait_for_children() -> None:
             with contextlib.closing(process):
-                if not await _happens(script.silent, deadline):
-                    _end(process)
+                if not await is_set_within(script.output_closed, deadline - time.monotonic()):
+                    _kill(process)
                     self._log(job, f"a process that it left running was {late}\n{script.take_output(task)}")
                 elif output := script.take_output(task):
                     self._log(job, f"a process that it left running printed\n{output}")
 
-        await _happens(script.silent, time.monotonic() + _LINGER)
-        in_background(see_children_out())
+        await is_set_within(script.output_closed, _LINGER)
+        in_background(wait_for_children())
         return f"{f'exited with code {process.get_returncode()}' if in_time else late}\n{script.take_output(task)}"

@@ -46,7 +46,7 @@ class ManagedCalls:
         tasks = tuple(with_rooted_targets(uploads.anchored(task, caller)) for task in request.tasks)
         request = replace(request, tasks=tasks, output_dir=folder)
         caller = workspaces.pinned(self._engine, caller, request.tasks, self._records.pools.get(request.pool or ""))
-        plans = await validation.admit(self._engine, self._records, request, caller)
+        plans = await validation.validate(self._engine, self._records, request, caller)
         warnings = tuple(dict.fromkeys(warning for plan in plans for warning in plan.warnings))
         request = replace(request, ceilings=request.ceilings or tuple(plan.limits for plan in plans))
         first_rank = _first_rank(request.tasks[0])

@@ -1,4 +1,4 @@
-"""After an attempt has its outcome: ends its job, fetches its outputs, and lets go of its machines."""
+"""Cleans up after an attempt that has its outcome: ends its job, fetches its outputs, and releases its machines."""
 
 import asyncio
 import time
@@ -12,14 +12,14 @@ from skytui.model.job import OutputStatus
 from skytui.model.resources import Autostop
 from skytui.model.states import ClusterStatus, JobStatus
 
-_PAUSE = 5
-_GOING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
+_CANCEL_RETRY_PAUSE = 5
+_ENDING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
 
 
-async def wind_up(handle: AttemptHandle, status: JobStatus) -> list[str]:
-    """Let go of the machines of a job that is about to have this status. Return what the user should know of them."""
+async def clean_up(handle: AttemptHandle, status: JobStatus) -> list[str]:
+    """Release the machines of a job that is about to have this status. Return notes on any that are kept."""
     outcome, request, pool = handle.attempt.outcome, handle.submission.request, handle.job.pool
-    wants_outputs = outputs.settle(handle, wanted=status is not JobStatus.RECOVERING)
+    wants_outputs = outputs.release_download(handle, wanted=status is not JobStatus.RECOVERING)
     if outcome == "cancelled" and (pool or wants_outputs):
         await _cancel(handle)
     if wants_outputs:
@@ -28,18 +28,19 @@ async def wind_up(handle: AttemptHandle, status: JobStatus) -> list[str]:
     is_incomplete = outcome == "unseen" or cluster.awaited or cluster.unsaved
     if pool:
         await firewalls.undo_job(handle.engine, cluster.id, request.tasks[handle.attempt.stage])
-        if outcome == "lost" and not (
-            _never_reached_a_healthy_worker(handle) or _is_over_on_a_restarted_worker(handle)
-        ):
-            await _tear_down(handle, to_the_end=not status.ended)
+        worker_stays = _never_reached_a_healthy_worker(handle) or _is_on_a_restarted_worker(handle)
+        if outcome == "lost" and not worker_stays:
+            await _tear_down(handle, before_next_attempt=not status.ended)
         return []
-    if is_incomplete and cluster.can_stop and cluster.status not in _GOING and status is not JobStatus.RECOVERING:
+    if is_incomplete and cluster.can_stop and cluster.status not in _ENDING and status is not JobStatus.RECOVERING:
         await handle.operate("stop", reason=f"kept for what job {handle.id} left on it")
-    elif status in (JobStatus.FAILED, JobStatus.FAILED_SETUP) and await _keep(handle, request.keep_failed_minutes):
+    elif status in (JobStatus.FAILED, JobStatus.FAILED_SETUP) and await _keep_for_debugging(
+        handle, request.keep_failed_minutes
+    ):
         return [f"cluster {cluster.name} is kept for {display.minutes(request.keep_failed_minutes)}"]
     else:
-        await _tear_down(handle, to_the_end=not status.ended)
-    if handle.cluster.status in _GOING:
+        await _tear_down(handle, before_next_attempt=not status.ended)
+    if handle.cluster.status in _ENDING:
         return []
     state = "stopped" if cluster.can_stop else f"for {display.minutes(handle.settings.jobs.keep_hours * 60)} at most"
     return [f"cluster {cluster.name} is kept, {state}"]
@@ -50,8 +51,8 @@ def _never_reached_a_healthy_worker(handle: AttemptHandle) -> bool:
     return handle.cluster.status is ClusterStatus.UP and not handle.loss and not (job and job.started_at)
 
 
-def _is_over_on_a_restarted_worker(handle: AttemptHandle) -> bool:
-    """Other jobs may still be reading its disk. The pool replaces it after them."""
+def _is_on_a_restarted_worker(handle: AttemptHandle) -> bool:
+    """Return whether the worker was restarted to read its disk. The pool replaces it once its jobs have read it."""
     cluster = handle.cluster
     return (
         cluster.status is ClusterStatus.UP and not handle.loss and bool(cluster.shutdown and cluster.shutdown.ask_disk)
@@ -59,7 +60,7 @@ def _is_over_on_a_restarted_worker(handle: AttemptHandle) -> bool:
 
 
 async def _cancel(handle: AttemptHandle) -> None:
-    """On a worker it has to be confirmed. A cluster of the job's own is ended anyway."""
+    """Cancel the job on its cluster. Only on a pool's worker is that retried, since other clusters are torn down."""
     if run := handle.runner.open.get(handle.operation.id):
         handle.runner.interrupt(run, handle.attempt.reason)
     while (job := handle.job_on_cluster) and not job.status.ended and handle.is_alive:
@@ -67,11 +68,11 @@ async def _cancel(handle: AttemptHandle) -> None:
         if (await handle.operate("cancel", job_ids=(job.id,))).failure:
             if not handle.job.pool:
                 return
-            await asyncio.sleep(_PAUSE)
+            await asyncio.sleep(_CANCEL_RETRY_PAUSE)
 
 
 async def _await_outputs(handle: AttemptHandle) -> None:
-    """Wait for the download, which the collector starts, for as long as it can succeed."""
+    """Wait for the download, which OutputController starts, for as long as it can succeed."""
 
     def is_over() -> bool:
         job, waiting = handle.job_on_cluster, outputs.latest(handle)
@@ -87,32 +88,30 @@ async def _await_outputs(handle: AttemptHandle) -> None:
         waiting = outputs.latest(handle)
         if handle.is_alive or not (waiting and waiting.status in COLLECTABLE and await _start_if_stopped(handle)):
             return
-        outputs.settle(handle, wanted=True)
+        outputs.release_download(handle, wanted=True)
 
 
 async def _start_if_stopped(handle: AttemptHandle) -> bool:
-    """Returns whether it tried, which it does only once."""
-
-    def is_stopping() -> bool:
-        return handle.cluster.status is ClusterStatus.STOPPING or bool(
-            handle.runner.runs_on(handle.cluster.id, ["stop"])
-        )
-
-    await handle.until(lambda: not is_stopping())
+    """Restart a stopped cluster for its outputs, unless that was done before. Return whether it tried."""
+    cluster_id, runs_on = handle.cluster.id, handle.runner.runs_on
+    await handle.until(
+        lambda: handle.cluster.status is not ClusterStatus.STOPPING and not runs_on(cluster_id, ["stop"])
+    )
     is_off = handle.cluster.status in (ClusterStatus.STOPPED, ClusterStatus.LAUNCHING)
     by_timer = handle.cluster.cause in ("timer", "unknown")
     return is_off and bool(handle.cluster.shutdown or by_timer or not handle.job.pool) and await handle.start_again()
 
 
-async def _keep(handle: AttemptHandle, minutes: float) -> bool:
+async def _keep_for_debugging(handle: AttemptHandle, minutes: float) -> bool:
+    """Keep a failed job's cluster up for so many idle minutes. Return whether that worked."""
     if budgets.exhausted(handle.cluster, time.time()):
         return False
     timer = Autostop(idle_minutes=minutes, down=True)
     return bool(minutes) and handle.is_alive and not (await handle.operate("autostop", autostop=timer)).failure
 
 
-async def _tear_down(handle: AttemptHandle, *, to_the_end: bool) -> None:
-    """Another attempt may begin only once this one cannot be running, and has let go of its volumes."""
+async def _tear_down(handle: AttemptHandle, *, before_next_attempt: bool) -> None:
+    """Tear the cluster down. Before another attempt, wait until this one cannot be running or holding a volume."""
     cluster, attempt, live = handle.cluster, handle.attempt, handle.engine.clusters.live
     if cluster.id not in live:
         return
@@ -128,12 +127,12 @@ async def _tear_down(handle: AttemptHandle, *, to_the_end: bool) -> None:
             since=time.time() if placement.all_off else None,
             keeps="nothing" if is_lost else "everything",
         )
-    if to_the_end and placement.access and placement.all_off and not cluster.volumes:
-        return
-    if not to_the_end:
+    if before_next_attempt and placement.access and placement.all_off and not cluster.volumes:
+        return  # The provider says that the machines are off, so the next attempt need not wait for their deletion.
+    if not before_next_attempt:
         handle.say(f"{attempt.outcome}; tearing down its machines")
     await handle.until(lambda: not handle.runner.runs_on(cluster.id, ["down"]))
-    if to_the_end and cluster.id in live:
+    if before_next_attempt and cluster.id in live:
         handle.say(f"waiting for cluster {cluster.name} to be torn down")
         ending = (ClusterStatus.TERMINATING, ClusterStatus.STOPPING)
         await handle.until(lambda: handle.cluster.status not in ending or bool(handle.job.cancelled_by))

@@ -1,4 +1,9 @@
-"""Takes managed jobs from attempt to attempt: into a queue, out of it, and to a shepherd."""
+"""Takes each managed job from attempt to attempt, until it ends.
+
+1. `queue` puts the job in the launch limiter's queue, or in its pool's.
+2. When its turn comes, `_begin_attempt` submits a launch or an exec (attempts.py).
+3. `_supervise` follows that attempt to its end (supervisor.py), and queues the job again if it needs another.
+"""
 
 import logging
 import time
@@ -9,7 +14,7 @@ from core.engine.context import EngineContext
 from core.engine.controller import Controller, KeyedTasks, Postponed, guarded, postponing
 from core.engine.managed import outputs, supervisor
 from core.engine.managed.attempt_handle import AttemptHandle
-from core.engine.managed.attempts import Starter
+from core.engine.managed.attempts import AttemptStarter
 from core.engine.managed.callbacks import Callbacks
 from core.engine.managed.records import Records
 from core.engine.operations.runner import Runner
@@ -26,10 +31,10 @@ class ManagedJobController(Controller):
         self._engine = engine
         self._runner = runner
         self.records = Records(engine)
-        self._starter = Starter(engine, runner, self.records)
+        self._starter = AttemptStarter(engine, runner, self.records)
         self.callbacks = Callbacks(engine, self.records)
-        self.records.on_status = self.callbacks.announce
-        self.pools = PoolController(engine, runner, self.records, self._starter, self._begin)
+        self.records.on_status = self.callbacks.run_for
+        self.pools = PoolController(engine, runner, self.records, self._starter, self._begin_attempt)
         self._supervisors = KeyedTasks[int]("Supervising managed job {}", longest_pause=10)
 
     @property
@@ -38,43 +43,42 @@ class ManagedJobController(Controller):
 
     def resume(self) -> None:
         jobs = list(self.records.jobs.values())
-        for job in filter(_has_attempt, jobs):
+        for job in filter(_has_open_attempt, jobs):
             if not job.pool:
                 self._engine.launch_limiter.resume(job.id)
             self._supervisors.start(job.id, partial(self._supervise, job.id))
-        self.queue([job for job in jobs if not _has_attempt(job)])
+        self.queue([job for job in jobs if not _has_open_attempt(job)])
         self.records.submissions.collect()
 
     async def close(self) -> None:
         await self._supervisors.close()
 
     def queue(self, jobs: Iterable[ManagedJob]) -> None:
-        latest = None
+        limiter, latest = self._engine.launch_limiter, None
         for job in jobs:
             if job.pool:
                 self.pools.queue(job)
             else:
                 latest = job
-                begin = partial(self._begin, job.id, self._starter.on_new_cluster)
-                self._engine.launch_limiter.queue(job.id, job.priority, begin)
+                limiter.queue(job.id, job.priority, partial(self._begin_attempt, job.id, self._starter.on_new_cluster))
         if latest:
-            self._engine.launch_limiter.limits = self._engine.context(
-                self.records.submission(latest.id).caller
-            ).settings.jobs
-        self._engine.launch_limiter.grant()
+            limiter.limits = self._engine.context(self.records.submission(latest.id).caller).settings.jobs
+        limiter.grant()
 
     def cancel(self, job_id: int, user: str) -> ManagedJob:
+        """Cancel a queued job at once. For one with an attempt, tell its supervisor to end that first."""
         job = self.records.find(job_id)
         if job.status.ended:
             return job
-        if _has_attempt(job):
+        if _has_open_attempt(job):
             return self.records.update(job_id, cancelled_by=job.cancelled_by or user)
         self.pools.withdraw(job)
         return self._end(job_id, JobStatus.CANCELLED, f"cancelled by {user}", cancelled_by=user)
 
-    def _begin(self, job_id: int, start: Callable[[ManagedJob], None]) -> bool:
+    def _begin_attempt(self, job_id: int, start: Callable[[ManagedJob], None]) -> bool:
+        """Begin the job's next attempt with `start`. Return False if the job has ended instead."""
         job = self.records.jobs.get(job_id)
-        if job is None:  # Cancelled while it waited.
+        if job is None:  # It was cancelled while it waited.
             return False
         try:
             with postponing(lambda reason: self.records.update(job_id, reason=reason)):
@@ -106,5 +110,5 @@ class ManagedJobController(Controller):
             self.queue([] if job.status.ended else [job])
 
 
-def _has_attempt(job: ManagedJob) -> bool:
+def _has_open_attempt(job: ManagedJob) -> bool:
     return bool(job.attempts) and job.attempts[-1].ended_at is None

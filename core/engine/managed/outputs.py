@@ -21,7 +21,7 @@ def for_attempt(engine: EngineContext, job: ManagedJob, request: ManagedRequest)
     wanted = tuple(dict.fromkeys(request.outputs))
     earlier = [outputs for outputs in _of_attempts(engine, job) if outputs.created]
     has_run = any(each.job_id and each.stage == job.stage for each in job.attempts)
-    # An older version has downloaded for the earlier tasks without recording what arrived.
+    # 0.2.0 downloaded for the earlier tasks without recording what arrived.
     unrecorded = job.stage > 0 and not _of_attempts(engine, job) and os.path.isdir(job.output_folder)
     is_last = job.stage + 1 == len(job.stages) and not unrecorded
     return Outputs(
@@ -35,11 +35,11 @@ def for_attempt(engine: EngineContext, job: ManagedJob, request: ManagedRequest)
     )
 
 
-def settle(handle: AttemptHandle, *, wanted: bool) -> bool:
-    """Let the latest attempt's download begin, or call it off. Return whether there is one to wait for."""
+def release_download(handle: AttemptHandle, *, wanted: bool) -> bool:
+    """Let the latest attempt's download begin, or skip it. Return whether there is one to wait for."""
     job, request = handle.job_on_cluster, handle.submission.request
     is_going = handle.cluster.status in (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
-    # An older version has submitted a job that has no outputs of its own, and may have downloaded them too.
+    # A job that 0.2.0 submitted has no outputs in its record, though they may have been downloaded.
     is_unrecorded = job and not job.outputs and not (is_going and filled_folder(handle.engine, handle.job))
     if job and is_unrecorded and (legacy := for_attempt(handle.engine, handle.job, request)):
         filled = tuple(
@@ -61,8 +61,8 @@ def latest(handle: AttemptHandle) -> Outputs | None:
     return job.outputs if job else None
 
 
-def conclude(handle: AttemptHandle, status: JobStatus) -> tuple[JobStatus, list[str], str | None]:
-    """Return the job's status, what to say of its outputs, and their folder. Without its outputs, a job has failed."""
+def final_status(handle: AttemptHandle, status: JobStatus) -> tuple[JobStatus, list[str], str | None]:
+    """Return the job's status, notes on its outputs, and their folder. A job whose outputs are missing has failed."""
     job, every = handle.job, _of_attempts(handle.engine, handle.job)
     folder = filled_folder(handle.engine, job)
     if not status.ended:
@@ -78,10 +78,11 @@ def conclude(handle: AttemptHandle, status: JobStatus) -> tuple[JobStatus, list[
 
 
 def filled_folder(engine: EngineContext, job: ManagedJob) -> str | None:
+    """Return the job's output folder, if anything has been downloaded to it."""
     every = _of_attempts(engine, job) if job.output_folder else []
     has_run = any(attempt.job_id for attempt in job.attempts)
     if not every and job.output_folder and has_run and os.path.isdir(job.output_folder):
-        return job.output_folder  # An older version has filled it.
+        return job.output_folder  # 0.2.0 filled it.
     return next((outputs.folder for outputs in reversed(every) if outputs.created), None)
 
 

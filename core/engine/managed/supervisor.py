@@ -1,40 +1,40 @@
-"""Sees one attempt of a managed job through. All that it needs is stored, so the next engine can take over."""
+"""Follows one attempt of a managed job to its end. Each step is stored, so the next engine can take over."""
 
 import time
 from typing import Any
 
 from core.engine.managed import diagnosis, outputs, policy
 from core.engine.managed.attempt_handle import AttemptHandle
-from core.engine.managed.cleanup import wind_up
+from core.engine.managed.cleanup import clean_up
 from core.engine.managed.diagnosis import AttemptResult, AttemptState
 from core.remote.concurrency import is_set_within
 from skytui.model.managed import ManagedJob
 from skytui.model.states import ClusterStatus, JobStatus
 
-_RECHECK = 5
+_RECHECK_INTERVAL = 5
 
 
 async def supervise_attempt(handle: AttemptHandle) -> ManagedJob:
-    """Returns the job once it has ended, or needs another attempt."""
+    """Return the job once it has ended, or needs another attempt."""
     records = handle.records
-    if handle.attempt.outcome is None:
-        ending = await _watch(handle)
-        records.update_attempt(handle.id, {**ending._asdict(), **_usage(handle)}, awaits="")
-    upshot = _decide(handle)
-    if upshot.status is JobStatus.RECOVERING:
-        records.update(handle.id, status=upshot.status, reason=upshot.reason)
-    notes = await wind_up(handle, upshot.status)
+    if handle.attempt.outcome is None:  # Otherwise the previous engine stopped during the cleanup.
+        result = await _wait_for_result(handle)
+        records.update_attempt(handle.id, {**result._asdict(), **_usage(handle)}, awaits="")
+    decision = _decide(handle)
+    if decision.status is JobStatus.RECOVERING:
+        records.update(handle.id, status=decision.status, reason=decision.reason)
+    cluster_notes = await clean_up(handle, decision.status)
     records.update_attempt(handle.id, _usage(handle) | {"hourly": 0.0})
-    upshot, now = _decide(handle), time.time()  # It may have been cancelled meanwhile.
-    status, of_outputs, folder = outputs.conclude(handle, upshot.status)
+    decision, now = _decide(handle), time.time()  # The job may have been cancelled during the cleanup.
+    status, output_notes, folder = outputs.final_status(handle, decision.status)
     return records.update_attempt(
         handle.id,
         {"ended_at": now},
         status=status,
-        reason="; ".join(filter(None, (upshot.reason, *of_outputs, *notes))),
+        reason="; ".join(filter(None, (decision.reason, *output_notes, *cluster_notes))),
         output_folder=folder,
-        stage=upshot.stage,
-        **({"ended_at": now, "exit_code": handle.attempt.exit_code} if upshot.status.ended else {}),
+        stage=decision.stage,
+        **({"ended_at": now, "exit_code": handle.attempt.exit_code} if decision.status.ended else {}),
     )
 
 
@@ -43,32 +43,34 @@ def _decide(handle: AttemptHandle) -> policy.Next:
     return policy.decide(handle.job, recovery, handle.operation.failure)
 
 
-async def _watch(handle: AttemptHandle) -> AttemptResult:
+async def _wait_for_result(handle: AttemptHandle) -> AttemptResult:
+    """Wait until the attempt has ended, and return how."""
     confirmed, confirm_at = False, None
     with handle.listen() as changed:
         while True:
             changed.clear()
-            state = _scene(handle, confirmed)
-            _show(handle, state)
+            state = _read_state(handle, confirmed)
+            _show_progress(handle, state)
             if handle.job.cancelled_by and not (state.job and state.job.status is JobStatus.SUCCEEDED):
                 return AttemptResult("cancelled", f"cancelled by {handle.job.cancelled_by}")
             if state.result_is_on_disk and await handle.start_again(waits_for_capacity=not state.may_be_cut_short):
                 confirmed = False
-                continue
-            if ending := diagnosis.diagnose(state):
-                return ending
-            pause: float = _RECHECK
+                continue  # The restarted head reports how its job ended.
+            if result := diagnosis.diagnose(state):
+                return result
+            pause: float = _RECHECK_INTERVAL
+            # A failure counts only once the provider confirms that no machine was lost.
             if state.has_failed and (watcher := handle.watcher) and not confirmed:
-                confirm_at = confirm_at or time.time() + _doubt(handle)
+                confirm_at = confirm_at or time.time() + _confirmation_delay(handle)
                 if (pause := confirm_at - time.time()) <= 0:
-                    await watcher.looked.wait()  # What we hold of its job may be from before this engine.
+                    await watcher.looked.wait()  # Until then, the job's record may be the previous engine's.
                     await watcher.refresh()
                     confirmed = True
                     continue
             await is_set_within(changed, pause)
 
 
-def _scene(handle: AttemptHandle, confirmed: bool) -> AttemptState:
+def _read_state(handle: AttemptHandle, confirmed: bool) -> AttemptState:
     cluster, watcher = handle.cluster, handle.watcher
     steady, shared = watcher is None or watcher.is_steady, False
     if cluster.shutdown and cluster.pool:
@@ -80,13 +82,14 @@ def _scene(handle: AttemptHandle, confirmed: bool) -> AttemptState:
     )
 
 
-def _doubt(handle: AttemptHandle) -> float:
-    """Seconds by which a preemption may end the program before the provider's listing shows it."""
+def _confirmation_delay(handle: AttemptHandle) -> float:
+    """Return the seconds by which a preemption may kill the program before the provider's listing shows it."""
     offer = handle.cluster.offer
     return handle.settings.provision.settle_time / 4 if offer and offer.spot else 0
 
 
-def _show(handle: AttemptHandle, state: AttemptState) -> None:
+def _show_progress(handle: AttemptHandle, state: AttemptState) -> None:
+    """Copy the attempt's status, reason and cost to the job's record."""
     cluster, job, step = state.cluster, state.job, state.operation.current_step
     shown: dict[str, Any] = {"reason": ": ".join(filter(None, (step.name, step.detail))) if step else "", "awaits": ""}
     if step and step.awaits:
@@ -95,13 +98,14 @@ def _show(handle: AttemptHandle, state: AttemptState) -> None:
         shown["reason"] = f"no contact: {cluster.reason}" if cluster.status is ClusterStatus.UNREACHABLE else job.reason
     if job and job.status in (JobStatus.SETTING_UP, JobStatus.RUNNING):
         shown["status"] = job.status
-    usage, news = _usage(handle), {"job_id": job and job.id, "infra": cluster.infra}
+    usage, identity = _usage(handle), {"job_id": job and job.id, "infra": cluster.infra}
     handle.records.update_attempt(
-        handle.id, news | (usage if usage["hourly"] != handle.attempt.hourly else {}), **shown
+        handle.id, identity | (usage if usage["hourly"] != handle.attempt.hourly else {}), **shown
     )
 
 
 def _usage(handle: AttemptHandle) -> dict[str, Any]:
+    """Return what the attempt has cost so far. On a pool's worker, that is only its job's share."""
     cluster, now = handle.cluster, time.time()
     if not handle.job.pool:
         spent, uptime, hourly = cluster.cost(0, now), cluster.uptime(0, now), cluster.cost_per_hour

@@ -1,4 +1,4 @@
-"""Plans a managed job, and refuses at once one that nothing could ever run."""
+"""Plans a managed job, and refuses one that nothing could ever run."""
 
 from msgspec.structs import replace
 
@@ -23,7 +23,7 @@ from skytui.sanitise import one_line
 
 MOST_JOBS = 100_000
 _PRIORITIES = range(-1000, 1001)
-_THE_POOLS_OWN = ("setup", "file_mounts", "buckets", "volumes", "hooks")
+_SET_BY_THE_POOL = ("setup", "file_mounts", "buckets", "volumes", "hooks")
 
 
 def find_pool(records: Records, name: str) -> WorkerPool:
@@ -60,8 +60,8 @@ async def plans(
     return found
 
 
-async def admit(engine: EngineContext, records: Records, request: ManagedRequest, caller: Caller) -> list[Plan]:
-    """Return a plan for each of its tasks, or refuse it."""
+async def validate(engine: EngineContext, records: Records, request: ManagedRequest, caller: Caller) -> list[Plan]:
+    """Return a plan for each of the request's tasks, or refuse the request."""
     if not request.tasks:
         raise BadInput("There is no task.")
     if not 1 <= request.num_jobs <= MOST_JOBS:
@@ -83,7 +83,7 @@ async def admit(engine: EngineContext, records: Records, request: ManagedRequest
 
 
 def require_hope(plan: Plan) -> None:
-    """Machines that are merely taken are worth waiting for."""
+    """Refuse a plan that nothing can run. Machines that are only busy are worth waiting for."""
     consent.require(plan.consent)
     if not (plan.offers or plan.reuses or plan.pending or any(each.busy for each in plan.ruled_out)):
         raise planner.Ranking(plan, []).refusal()
@@ -117,7 +117,7 @@ def _warnings(engine: EngineContext, plan: Plan, task: Task, caller: Caller, has
 def _pool_warnings(pool: WorkerPool, task: Task, request: ManagedRequest) -> tuple[str, ...]:
     found = [
         f"`{field}` has no effect in a pool, whose workers have their own."
-        for field in _THE_POOLS_OWN
+        for field in _SET_BY_THE_POOL
         if getattr(task, field)
     ]
     if request.keep_failed_minutes:

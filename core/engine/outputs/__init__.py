@@ -1,1 +1,1 @@
-"""Brings the outputs of jobs home, and keeps their machines until they have arrived."""
+"""Downloads the outputs of jobs, and keeps their machines until the outputs have arrived."""

@@ -1,4 +1,4 @@
-"""Starts the downloads of jobs that have ended, and goes on with clusters that a timer stopped for their results."""
+"""Starts the downloads of jobs that have ended, also from clusters that a timer has stopped."""
 
 import asyncio
 import time
@@ -30,8 +30,8 @@ class OutputController(Controller):
         self._engine = engine
         self._runner = runner
         self._managed = managed
-        self._tries: dict[str, dict[int, tuple[int, float]]] = {}  # By cluster and job: how many, and the next time.
-        engine.jobs.on_outputs_due = self._hear_of
+        self._tries: dict[str, dict[int, tuple[int, float]]] = {}  # The count and next time, by cluster and job.
+        engine.jobs.on_outputs_due = self._on_outputs_due
 
     @property
     def busy(self) -> bool:
@@ -46,49 +46,52 @@ class OutputController(Controller):
     def tick(self) -> None:
         self._tries = {key: tries for key, tries in self._tries.items() if key in self._engine.clusters.live}
         for cluster_id in list(self._engine.clusters.live):
-            self._look_at(cluster_id)
+            self._reconcile(cluster_id)
 
-    def _hear_of(self, job: Job) -> None:
-        """Look at once, since an autodown fires seconds after the last job, but not inside the caller's transaction."""
-        asyncio.get_running_loop().call_soon(self._look_at, job.cluster_id)
+    def _on_outputs_due(self, job: Job) -> None:
+        """Reconcile at once, since an autodown fires seconds after the last job, but after the caller's transaction."""
+        asyncio.get_running_loop().call_soon(self._reconcile, job.cluster_id)
         outputs = job.outputs
         is_late = outputs and outputs.status is OutputStatus.ARRIVED and outputs.managed_job not in self._managed.jobs
         if outputs and outputs.managed_job and is_late:
             self._managed.note_late_outputs(outputs.managed_job, outputs.folder)
 
-    def _look_at(self, cluster_id: str) -> None:
-        cluster, placement = (
-            self._engine.clusters.live.get(cluster_id),
-            self._engine.clusters.placements.get(cluster_id),
-        )
+    def _reconcile(self, cluster_id: str) -> None:
+        clusters = self._engine.clusters
+        cluster, placement = clusters.live.get(cluster_id), clusters.placements.get(cluster_id)
         if not (cluster and placement and (placement.output_jobs or placement.timed_out or cluster.kept_until)):
             return
         with guarded(f"Collecting the results on cluster {cluster_id}"):
             if self._runner.runs_on(cluster_id, ["launch", "start", "stop", "down"]) and cluster.status not in WATCHED:
                 self._tries.pop(cluster_id, None)
             elif cluster.status in WATCHED:
-                self._while_up(cluster)
+                self._reconcile_running(cluster)
             elif cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED):
-                self._while_stopped(cluster)
+                self._reconcile_stopped(cluster)
 
-    def _while_up(self, cluster: Cluster) -> None:
+    def _reconcile_running(self, cluster: Cluster) -> None:
         if self._runner.runs_on(cluster.id, ["start", "stop", "down"]):
             return
         if cluster.kept_until and time.time() > cluster.kept_until:
             self._submit("down", cluster, reason="it was kept for as long as jobs.keep_hours allows", keeps="nothing")
             return
-        if cluster.kept_until and cluster.status is ClusterStatus.UP and self._is_due(cluster.id, _TIMER):
-            # From here on the head keeps it for as long as it has to, also while no engine runs.
+        if cluster.kept_until and cluster.status is ClusterStatus.UP and self._take_try(cluster.id, _TIMER):
+            # With this timer, the head ends the cluster at the deadline even if no engine runs.
             self._submit("autostop", cluster, autostop=Autostop(idle_minutes=0, down=True))
         under_way = {run.arguments.job_ids[0] for run in self._runner.runs_on(cluster.id, ["download"])}
         for job, outputs in records.unreleased(self._engine, cluster.id):
             ready = job.status.ended and not outputs.deferred and outputs.status is not OutputStatus.MISSING
-            has_room = job.id not in under_way and len(under_way) < _MOST_AT_ONCE
-            if ready and has_room and self._is_due(cluster.id, job.id, insist=outputs.status is OutputStatus.WAITING):
+            can_start = job.id not in under_way and len(under_way) < _MOST_AT_ONCE
+            if (
+                ready
+                and can_start
+                and self._take_try(cluster.id, job.id, insist=outputs.status is OutputStatus.WAITING)
+            ):
                 under_way.add(job.id)
                 self._submit("download", cluster, job_ids=(job.id,))
 
-    def _is_due(self, cluster_id: str, job_id: int, *, insist: bool = False) -> bool:
+    def _take_try(self, cluster_id: str, job_id: int, *, insist: bool = False) -> bool:
+        """Return whether another try may begin now, and count it if so. `insist` lifts the limit on tries."""
         tries = self._tries.setdefault(cluster_id, {})
         count, due_at = tries.get(job_id, (0, 0))
         if time.time() < due_at or (count > _MOST_RETRIES and not insist):
@@ -96,7 +99,8 @@ class OutputController(Controller):
         tries[job_id] = (count + 1, time.time() + _BACKOFF.after(count))
         return True
 
-    def _while_stopped(self, cluster: Cluster) -> None:
+    def _reconcile_stopped(self, cluster: Cluster) -> None:
+        """Start a cluster that its timer stopped, to fetch its results, or finish its autodown if it has none."""
         engine, placement = self._engine, self._engine.clusters.placements[cluster.id]
         self._tries.pop(cluster.id, None)
         if cluster.managed_job in self._managed.jobs:  # The managed job starts its cluster itself.

@@ -13,7 +13,7 @@ class Part(NamedTuple):
     """Files that are downloaded together."""
 
     rank: int
-    root: str  # On the node.
+    root: str  # The folder on the node.
     into: str  # Relative to the output folder.
     files: dict[str, str]  # By path from the root, with the signatures of core.agent.outputs.output_files.
 

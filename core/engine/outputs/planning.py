@@ -1,4 +1,4 @@
-"""Says before a launch what keeping its results may cost on machines that cannot stop."""
+"""Validates a task's output paths, and warns of what keeping results may cost on machines that cannot stop."""
 
 import glob
 import posixpath

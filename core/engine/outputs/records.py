@@ -13,6 +13,7 @@ COLLECTABLE = (OutputStatus.WAITING, OutputStatus.FAILED)
 
 
 def expect(engine: EngineContext, job: Job, outputs: Outputs) -> None:
+    """Record that the job will have these outputs, which its nodes keep until they are released."""
     with engine.store.transaction():
         engine.jobs.save(replace(job, outputs=outputs))
         if placement := engine.clusters.placements.get(job.cluster_id):
@@ -50,6 +51,7 @@ def has_results(engine: EngineContext, cluster_id: str) -> bool:
 
 
 def lose(engine: EngineContext, cluster_id: str, reason: str) -> None:
+    """Mark the outputs that are still on a cluster as lost, because the cluster has ended."""
     cluster = engine.clusters.live[cluster_id]
     found_none = cluster.cause == "timer" and cluster.can_stop  # Its nodes would have stopped for any output.
     for job, outputs in unreleased(engine, cluster_id, *COLLECTABLE):

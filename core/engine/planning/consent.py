@@ -34,13 +34,13 @@ def is_lacking(
 def of_existing(
     engine: EngineContext, cluster: Cluster, context: ProviderContext, autostop: Autostop | None, budget: Budget | None
 ) -> Consent | None:
-    """Return what stands in the way of giving a cluster a new timer or budget."""
+    """Return the consent that is needed before a cluster gets a new timer or budget, if any."""
     placement = engine.clusters.placements[cluster.id]
     if not placement.order or is_given(context, budget):
         return None
     offer, provider = placement.order.offer, engine.provider(cluster.id, context)
     cause = next((each.needs_engine for each in placement.machines if each.needs_engine), "")
-    if provider.traits.takes_node_key:  # The key may have been mended, and the operation tests it again.
+    if provider.traits.takes_node_key:  # The key may have been fixed, and the operation tests it again.
         cause = ""
     if not (cause or is_lacking(context, provider, autostop, budget, spot=offer.spot)):
         return None
@@ -53,7 +53,7 @@ def require(lacking: Consent | None) -> None:
 
 
 def about(clouds: dict[str, Provider], cause: str = "") -> Consent:
-    """`cause` says why machines that usually end themselves cannot."""
+    """Describe the consent that these clouds need. `cause` says why nodes that usually end themselves cannot."""
     keys = [f"{cloud}.node_key_file" for cloud, provider in clouds.items() if provider.traits.takes_node_key]
     key = f"give the nodes a key with which to end themselves ({' or '.join(keys)}), " * bool(keys and not cause)
     where = f"{cause} So" if cause else f"On {' and '.join(clouds)}"

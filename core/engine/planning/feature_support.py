@@ -1,4 +1,4 @@
-"""Which of a task's fields a provider cannot honour. None is dropped in silence: it rules out, or it warns."""
+"""Finds the fields of a task that a provider cannot honour. Each either rules the provider out or gives a warning."""
 
 import posixpath
 
@@ -46,7 +46,7 @@ def objection(task: Task, wanted: Resources, traits: Traits, *, mounts: bool = T
 
 
 def _is_container_on_a_machine(wanted: Resources, traits: Traits) -> bool:
-    """The engine runs those itself, on any machine that a cluster has to itself."""
+    """Return whether the image is a container, which the engine can run on any machine that a cluster has alone."""
     regions = image_regions(wanted) or {""}
     return not traits.one_machine and not any(images_in(wanted, region).machine for region in regions)
 
@@ -79,7 +79,7 @@ def warnings(request: LaunchRequest, wanted: Resources, cloud: str, traits: Trai
             f"On {cloud} only the engine enforces {'autodown' if autostop.down else 'autostop'}: "
             "while this computer is off or offline, an idle cluster stays up."
         )
-    # One that names no events is for whichever there are.
+    # A hook that names no events has all three, and needs no warning.
     if not traits.gives_notice and any("preemption" in hook.events and len(hook.events) < 3 for hook in task.hooks):
         found.append(
             f"On {cloud} a node gets no notice, so `preemption` hooks run only if it is shut down in good order."

@@ -24,7 +24,7 @@ def may_be_closed(task: Task, provider: Provider, order: Order) -> bool:
 async def objection(
     task: Task, provider: Provider, order: Order, machines: Sequence[Machine], context: ProviderContext
 ) -> str | None:
-    """A host that does not answer has none for now: the launch waits for it, and asks again."""
+    """Return why a host cannot take the mounts. A silent host counts as able, since the launch asks it again."""
     assert isinstance(provider, Borrowed)
 
     async def ask(machine: Machine) -> str | None:

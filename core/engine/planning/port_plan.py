@@ -1,4 +1,4 @@
-"""Works out who is to reach a task's ports, and says so in words."""
+"""Works out who may reach a task's ports, and describes that for the plan."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -75,7 +75,7 @@ def private(access: Access) -> tuple[str, ...]:
 
 
 def describe(access: Access, policy: PortPolicy, user: str) -> str:
-    """`user` names the user's address, and is empty if they come in through a forwarded port."""
+    """Say who can reach each port. `user` names the user's address, and is empty if ports are forwarded to them."""
     if policy.control == "none":
         return f"{_named(access.ports)} open to {policy.audience}" if access.ports else ""
     parts = [
@@ -91,7 +91,7 @@ def describe(access: Access, policy: PortPolicy, user: str) -> str:
 def of_new(
     request: LaunchRequest, choices: Iterable[tuple[Offer, tuple[str, ...]]], context: ProviderContext
 ) -> Preview:
-    """Each choice is an offer with the ports of the task's alternative that it meets."""
+    """Preview the ports of a new cluster. Each choice is an offer with the ports of the alternative that it meets."""
     flag, clouds, warnings = request.task.allow_from, dict[str, dict[str, None]](), list[str]()
     for cloud, region, ports in dict.fromkeys((offer.cloud, offer.region, ports) for offer, ports in choices if ports):
         provider = provider_for(cloud, context)

@@ -1,4 +1,4 @@
-"""What one provider offers for one of a task's alternatives, or why it is not asked."""
+"""Asks one provider what it offers for one of a task's alternatives, or says why it is ruled out."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""Ties what is made to its workspace, and to that workspace's accounts, whatever the config says later."""
+"""Ties new clusters and jobs to their workspace and its accounts, whatever the config says later."""
 
 import asyncio
 import contextlib
@@ -28,9 +28,9 @@ def usable(config: Config) -> Config:
 
 
 def pinned(engine: EngineContext, caller: Caller, tasks: Sequence[Task] = (), onto: Owned | None = None) -> Caller:
-    """The caller as it is stored with something new. A task's `config` may name the workspace.
+    """Return the caller with its workspace's settings fixed, for storing. A task's `config` may name the workspace.
 
-    What it launches `onto` keeps its workspace usable, though the config may no longer have that.
+    The workspace of the cluster or pool in `onto` stays usable, even if the config no longer has it.
     """
     if caller.workspace:
         return caller
@@ -42,7 +42,7 @@ def pinned(engine: EngineContext, caller: Caller, tasks: Sequence[Task] = (), on
     if len(names) > 1:
         raise BadInput(f"The tasks are for the workspaces {', '.join(sorted(names))}.", fix="Choose one with -w.")
     config = configs[0]
-    if tasks and tasks[0].config:  # That travels with its task, and is not to apply to the others.
+    if tasks and tasks[0].config:  # A task's own config must not apply to the other tasks.
         config = load_config(engine.home, caller.choosing(config.workspace.name))
     active, keys = config.workspace, workspaces.ACCOUNT_KEYS
     # Null stands for a key that is not set now, so that setting it later changes nothing.
@@ -67,7 +67,7 @@ def require_same(thing: str, its: str, caller: Caller) -> None:
 
 
 async def with_accounts(engine: EngineContext, caller: Caller, tasks: Sequence[Task]) -> Caller:
-    """For work that launches later: it has the accounts that its credentials open now, and no others."""
+    """Add the accounts that the credentials open now, so that work which launches later uses no others."""
     assert caller.workspace
     accounts: dict[str, str] = {}
     for task in tasks:
@@ -78,6 +78,7 @@ async def with_accounts(engine: EngineContext, caller: Caller, tasks: Sequence[T
 
 
 def require_account(caller: Caller, offer: Offer, account: str) -> None:
+    """Refuse an offer in another account than the one that the work was submitted in."""
     accounts = caller.workspace.accounts if caller.workspace else {}
     its = accounts.get(offer.cloud, accounts.get(_key(offer.cloud, offer.region)))
     places = [key for key in accounts if key.startswith(f"{offer.cloud}/")]
@@ -88,7 +89,7 @@ def require_account(caller: Caller, offer: Offer, account: str) -> None:
 
 
 async def require_account_at(engine: EngineContext, cloud: str, context: ProviderContext) -> None:
-    """Before something other than a machine is made there."""
+    """Refuse to create a resource other than a machine in another account than the work was submitted in."""
     workspace = context.caller.workspace
     if workspace and (its := workspace.accounts.get(cloud)):
         _require_unchanged(cloud, its, await engine.accounts.check(cloud, None, context, fresh=True))

@@ -1,4 +1,4 @@
-"""Runs each pool: keeps its workers, and hands them its queued jobs."""
+"""Runs each pool: scales its workers, and assigns its queued jobs to them."""
 
 import asyncio
 import heapq
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from core.engine.context import EngineContext
 from core.engine.controller import Controller, KeyedTasks, Postponed, guarded, postponing
 from core.engine.managed import policy
-from core.engine.managed.attempts import Starter
+from core.engine.managed.attempts import AttemptStarter
 from core.engine.managed.records import Records
 from core.engine.operations.jobs import share_of
 from core.engine.operations.runner import Runner
@@ -23,32 +23,39 @@ from skytui.model.managed import ManagedJob, PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
 from skytui.model.task import Task
 
-Begin = Callable[[int, Callable[[ManagedJob], None]], bool]
+BeginAttempt = Callable[[int, Callable[[ManagedJob], None]], bool]
 _TICK = 0.5
 
 
 def for_worker(task: Task) -> Task:
-    """What a job takes to a worker, which has had the pool's setup and mounts."""
+    """Return the task without setup and mounts, since a worker has had the pool's."""
     return replace(policy.as_plain(task), setup=None, file_mounts={}, buckets={}, volumes={}, hooks=())
 
 
 class _PoolQueue:
-    """A pool's queue, and who has which share of each worker."""
+    """A pool's queued jobs, and the share of each worker that running jobs take."""
 
     def __init__(self) -> None:
         self.heap: list[tuple[int, int]] = []
         self.queued: set[int] = set()
         self.shares: dict[str, dict[int, float]] = {}  # By cluster id and job.
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
 
 
 class PoolController(Controller):
-    def __init__(self, engine: EngineContext, runner: Runner, records: Records, starter: Starter, begin: Begin) -> None:
+    def __init__(
+        self,
+        engine: EngineContext,
+        runner: Runner,
+        records: Records,
+        starter: AttemptStarter,
+        begin_attempt: BeginAttempt,
+    ) -> None:
         self._engine = engine
         self._runner = runner
         self._records = records
         self._starter = starter
-        self._begin = begin
+        self._begin_attempt = begin_attempt
         self._queues: dict[str, _PoolQueue] = {}
         self._tasks = KeyedTasks[str]("Running pool {}")
 
@@ -67,10 +74,11 @@ class PoolController(Controller):
         await self._tasks.close()
 
     def wake(self, name: str) -> _PoolQueue:
+        """Make the pool's loop run at once, starting it if needed."""
         if name not in self._queues:
             self._queues[name] = _PoolQueue()
             self._tasks.start(name, partial(self._run, name))
-        self._queues[name].news.set()
+        self._queues[name].changed.set()
         return self._queues[name]
 
     def queue(self, job: ManagedJob) -> None:
@@ -89,17 +97,17 @@ class PoolController(Controller):
             queue.shares.get(attempt.cluster_id, {}).pop(job.id, None)
 
     async def _run(self, name: str) -> None:
-        queue, crew = self._queues[name], WorkerScaler(self._engine, self._runner, self._records, name)
+        queue, scaler = self._queues[name], WorkerScaler(self._engine, self._runner, self._records, name)
         while name in self._records.pools:
-            queue.news.clear()
+            queue.changed.clear()
             with guarded(f"Running pool {name}"):
-                self._hand_out(name, queue)
-                crew.tend(len(queue.queued), {worker: tuple(jobs) for worker, jobs in queue.shares.items()})
-            await is_set_within(queue.news, _TICK if name in self._records.pools else 0)
+                self._assign_jobs(name, queue)
+                scaler.reconcile(len(queue.queued), {worker: tuple(jobs) for worker, jobs in queue.shares.items()})
+            await is_set_within(queue.changed, _TICK if name in self._records.pools else 0)
         del self._queues[name]
 
-    def _hand_out(self, name: str, queue: _PoolQueue) -> None:
-        """Strictly in order, so that small jobs never starve a large one."""
+    def _assign_jobs(self, name: str, queue: _PoolQueue) -> None:
+        """Assign jobs strictly in order, so that small jobs never starve a large one."""
         while queue.heap:
             job_id = queue.heap[0][1]
             if job_id in queue.queued and not self._place(self._records.jobs[job_id], name, queue):
@@ -108,12 +116,12 @@ class PoolController(Controller):
             queue.queued.discard(job_id)
 
     def _place(self, job: ManagedJob, name: str, queue: _PoolQueue) -> bool:
-        """Whether it has left the queue."""
+        """Start the job on a worker, or fail it if none ever can run it. Return whether it has left the queue."""
         pool, live = self._records.pools[name], self._engine.clusters.live
         ready = [w for w in pool.workers if w.status is WorkerStatus.READY and w.cluster_id in live]
-        # Older workers take jobs only until a new one can, and the first of them has to fall idle to make one.
-        renewing = pool.status is PoolStatus.FAILED or any(worker.version == pool.version for worker in pool.workers)
-        ready = [worker for worker in ready if worker.version == pool.version] or ready[0 if renewing else 1 :]
+        # Outdated workers take jobs only until a new one is ready. One is left idle, so that it can be replaced.
+        is_updating = pool.status is PoolStatus.FAILED or any(worker.version == pool.version for worker in pool.workers)
+        ready = [worker for worker in ready if worker.version == pool.version] or ready[0 if is_updating else 1 :]
         refusals: list[SkytuiError] = []
         for worker in sorted(ready, key=lambda worker: len(queue.shares.get(worker.cluster_id, ()))):
             try:
@@ -125,7 +133,7 @@ class PoolController(Controller):
             except SkytuiError as error:
                 refusals.append(error)
         if ready and len(refusals) == len(ready) and ready[0].version == pool.version:
-            self._begin(job.id, partial(_refuse, refusals[0]))
+            self._begin_attempt(job.id, partial(_refuse, refusals[0]))
             return True
         return False
 
@@ -142,9 +150,12 @@ class PoolController(Controller):
         files = submission.files_of(job.stage)
         if not task.workdir:
             assert job.pool
-            pools_own = submissions.get(self._records.pool_states[job.pool].submissions[worker.version])
-            task, files = replace(task, workdir=submissions.task(pools_own, 0).workdir), pools_own.files_of(0)
-        if self._begin(job.id, lambda job: self._starter.on_worker(job, task, files, cluster)):
+            pool_submission = submissions.get(self._records.pool_states[job.pool].submissions[worker.version])
+            task, files = (
+                replace(task, workdir=submissions.task(pool_submission, 0).workdir),
+                pool_submission.files_of(0),
+            )
+        if self._begin_attempt(job.id, lambda job: self._starter.on_worker(job, task, files, cluster)):
             shares[job.id] = share
         return True
 

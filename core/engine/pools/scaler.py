@@ -1,4 +1,4 @@
-"""Keeps a pool's workers: starts them, replaces those that are lost or outdated, and scales between the limits."""
+"""Scales a pool's workers between its limits, and replaces those that are lost or outdated."""
 
 import time
 from collections.abc import Mapping
@@ -23,8 +23,8 @@ from skytui.model.task import Pool
 from skytui.sanitise import one_line
 
 _MOST_FAILURES = 3
-_COMING = (WorkerStatus.STARTING, WorkerStatus.SETTING_UP)
-_GOING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
+_STARTING = (WorkerStatus.STARTING, WorkerStatus.SETTING_UP)
+_ENDING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
 
 
 class WorkerScaler:
@@ -34,12 +34,14 @@ class WorkerScaler:
         self._records = records
         self._name = name
         self._idle_since: dict[str, float] = {}
-        self._crowded_since: float | None = None
+        self._backlog_since: float | None = None
 
-    def tend(self, queued: int, jobs: Mapping[str, tuple[int, ...]]) -> None:
-        """`jobs` are those on each worker, by its cluster's id."""
+    def reconcile(self, queued: int, jobs: Mapping[str, tuple[int, ...]]) -> None:
+        """Update the workers' states, then retire and launch workers. `jobs` has each worker's, by cluster id."""
         self._pool, self._state = self._records.pools[self._name], self._records.pool_states[self._name]
-        workers = (self._look_at(replace(each, jobs=jobs.get(each.cluster_id, ()))) for each in self._pool.workers)
+        workers = (
+            self._update_worker(replace(each, jobs=jobs.get(each.cluster_id, ()))) for each in self._pool.workers
+        )
         present = tuple(filter(None, workers))
         self._pool = replace(self._pool, workers=present, queued=queued)
         self._idle_since = {
@@ -47,9 +49,9 @@ class WorkerScaler:
             for worker in present
             if worker.status is WorkerStatus.READY and not worker.jobs
         }
-        with self._engine.store.transaction():  # No worker's cluster without its place in the pool.
+        with self._engine.store.transaction():  # A crash must not leave a cluster that the pool does not list.
             if self._pool.status is not PoolStatus.ENDING:
-                self._scale()
+                self._update_target()
             self._retire_spare()
             while self._pool.status in (PoolStatus.STARTING, PoolStatus.READY) and self._lacks_workers():
                 if not self._launch_worker():
@@ -60,23 +62,24 @@ class WorkerScaler:
     def _submission(self) -> Submission:
         return self._records.submissions.get(self._state.submissions[self._pool.version])
 
-    def _look_at(self, worker: Worker) -> Worker | None:
+    def _update_worker(self, worker: Worker) -> Worker | None:
+        """Return the worker with the status that its cluster implies, or None once it has left the pool."""
         cluster = self._engine.clusters.find(worker.cluster_id, ended=True)
-        if cluster.pool is None:  # Its teardown was called off for the results that only it has.
+        if cluster.pool is None:  # It has left the pool, and is kept for results that exist nowhere else.
             return replace(worker, status=WorkerStatus.ENDING) if worker.jobs else None
-        if worker.status in _COMING and not cluster.cause:
-            worker = self._look_at_newcomer(worker, cluster)
+        if worker.status in _STARTING and not cluster.cause:
+            worker = self._update_starting_worker(worker, cluster)
         watcher = self._runner.watchers.by_cluster.get(cluster.id)
         loss = watcher.loss if watcher else ""
-        if cluster.shutdown and not loss and cluster.status not in _GOING:
-            if worker.jobs:  # They may yet find their results on its disk.
+        if cluster.shutdown and not loss and cluster.status not in _ENDING:
+            if worker.jobs:  # Its jobs may yet find their results on its disk.
                 return replace(worker, status=WorkerStatus.UNREACHABLE)
             loss = cluster.shutdown.reason
-        if worker.jobs and not loss and cluster.cause in ("timer", "unknown") and cluster.status not in _GOING:
+        if worker.jobs and not loss and cluster.cause in ("timer", "unknown") and cluster.status not in _ENDING:
             return replace(worker, status=WorkerStatus.UNREACHABLE)  # Its timer has stopped it, with their results.
-        if loss or cluster.status in (ClusterStatus.STOPPED, *_GOING):
+        if loss or cluster.status in (ClusterStatus.STOPPED, *_ENDING):
             if worker.status is not WorkerStatus.ENDING and cluster.cause not in ("user", "timer"):
-                self._note_loss(worker, cluster, loss or cluster.reason)
+                self._count_loss(worker, cluster, loss or cluster.reason)
             worker = self._retire(worker, loss or cluster.reason, "provider")
             return worker if worker.jobs or cluster.status is not ClusterStatus.TERMINATED else None
         if worker.number == self._state.next_worker - 1 and cluster.uptime(0, time.time()) > policy.BRIEF:
@@ -86,12 +89,12 @@ class WorkerScaler:
             return replace(worker, status=WorkerStatus.READY if is_up else WorkerStatus.UNREACHABLE)
         return worker
 
-    def _look_at_newcomer(self, worker: Worker, cluster: Cluster) -> Worker:
+    def _update_starting_worker(self, worker: Worker, cluster: Cluster) -> Worker:
         launch = self._runner.find(cluster.launch_id)
         setup = self._engine.jobs.get(cluster.id, launch.job_id) if launch.job_id else None
         if launch.failure or (setup and setup.status.ended and setup.status is not JobStatus.SUCCEEDED):
             reason = launch.failure.message if launch.failure else setup.reason if setup else ""
-            self._note_failure(f"worker {worker.number} failed: {reason}", worker)
+            self._count_failure(f"worker {worker.number} failed: {reason}", worker)
             return self._retire(worker, reason, "user")
         if not launch.status.ended:
             if (step := launch.current_step) and step.awaits and self._pool.status is not PoolStatus.FAILED:
@@ -105,12 +108,12 @@ class WorkerScaler:
                 self._pool = replace(self._pool, reason="")
         return replace(worker, status=WorkerStatus.READY)
 
-    def _note_failure(self, reason: str, worker: Worker | None) -> None:
+    def _count_failure(self, reason: str, worker: Worker | None) -> None:
         self._state = replace(self._state, failures=self._state.failures + 1)
         self._report(reason, worker, gives_up=self._state.failures >= _MOST_FAILURES)
 
-    def _note_loss(self, worker: Worker, cluster: Cluster, reason: str) -> None:
-        """A worker that has had a job is not counted, since that job's own recoveries have an end."""
+    def _count_loss(self, worker: Worker, cluster: Cluster, reason: str) -> None:
+        """Count a worker that was lost soon after its launch. One that had a job counts against that job instead."""
         had_jobs = worker.jobs or any(
             job.operation_id != cluster.launch_id for job in self._engine.store.jobs(cluster.id)
         )
@@ -130,26 +133,27 @@ class WorkerScaler:
         if gives_up and self._pool.status is not PoolStatus.ENDING:
             self._pool = replace(self._pool, status=PoolStatus.FAILED)
 
-    def _scale(self) -> None:
+    def _update_target(self) -> None:
+        """Raise the target while jobs keep waiting, and lower it while workers stay idle."""
         pool, now = self._pool, time.time()
         rules = self._submission.request.tasks[0].pool or Pool()
-        coming = sum(worker.status in _COMING for worker in pool.workers)
-        crowded = pool.queued - coming >= rules.queue_length_threshold
-        self._crowded_since = (self._crowded_since or now) if crowded else None
-        overdue = self._crowded_since and now - self._crowded_since >= rules.upscale_delay_seconds
+        starting = sum(worker.status in _STARTING for worker in pool.workers)
+        has_backlog = pool.queued - starting >= rules.queue_length_threshold
+        self._backlog_since = (self._backlog_since or now) if has_backlog else None
+        overdue = self._backlog_since and now - self._backlog_since >= rules.upscale_delay_seconds
         target = pool.target
         if overdue or (pool.queued and not target):
-            target, self._crowded_since = target + 1, None
+            target, self._backlog_since = target + 1, None
         elif not pool.queued:
-            rested = sum(now - since >= rules.downscale_delay_seconds for since in self._idle_since.values())
-            target = min(target, len(self._serving()) - rested) if rested else target
+            long_idle = sum(now - since >= rules.downscale_delay_seconds for since in self._idle_since.values())
+            target = min(target, len(self._serving()) - long_idle) if long_idle else target
         self._pool = replace(pool, target=max(pool.min_workers, min(pool.max_workers, target)))
 
     def _serving(self) -> list[Worker]:
         return [worker for worker in self._pool.workers if worker.status is not WorkerStatus.ENDING]
 
     def _lacks_workers(self) -> bool:
-        """One of an older version counts until it has gone, so that a pool never exceeds its size."""
+        """Return whether to launch another. Outdated workers count too, so that a pool never exceeds its size."""
         return len(self._serving()) < self._pool.target
 
     def _retire_spare(self) -> None:
@@ -162,10 +166,10 @@ class WorkerScaler:
             worker.number: "its pool was torn down" if ending else "its pool has shrunk"
             for worker in idle[: max(0, excess)]
         }
-        # One at a time, so that a version whose setup fails leaves the pool most of its workers.
-        renewing = any(worker.version == pool.version and worker.status in _COMING for worker in serving)
+        # Workers are updated one at a time, so that a version whose setup fails leaves the pool most of them.
+        is_updating = any(worker.version == pool.version and worker.status in _STARTING for worker in serving)
         outdated = [worker for worker in idle if worker.version != pool.version]
-        if outdated and not spare and not renewing and pool.status is not PoolStatus.FAILED:
+        if outdated and not spare and not is_updating and pool.status is not PoolStatus.FAILED:
             spare[outdated[0].number] = f"its pool is at version {pool.version}"
         workers = (self._retire(w, spare[w.number], "user") if w.number in spare else w for w in pool.workers)
         self._pool = replace(pool, workers=tuple(workers))
@@ -191,7 +195,7 @@ class WorkerScaler:
         except Postponed:
             return False
         except SkytuiError as error:
-            self._note_failure(str(error), None)
+            self._count_failure(str(error), None)
             return False
         worker = Worker(number=number, cluster_id=cluster.id, cluster=name, version=self._pool.version)
         self._state = replace(self._state, next_worker=number + 1)
