@@ -2,7 +2,7 @@
 
 import contextlib
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from skytui.model.errors import DatabaseDamaged, DiskFull, EngineError
 
 T = TypeVar("T")
 U = TypeVar("U")
-_Values = dict[str, object] | list[dict[str, object]]
+_Values = Mapping[str, object] | Sequence[Mapping[str, object]]
 _Write = tuple[Executable, _Values]
 _NEVER_CLOSED: list[object] = []  # Closing a damaged database would move its WAL into it.
 

@@ -1,4 +1,4 @@
-"""Reads and writes records. The engine is the only writer."""
+"""Reads and writes facts, and clusters with their jobs, operations and events. The engine is the only writer."""
 
 import re
 import secrets
@@ -8,25 +8,23 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import bindparam, func, select, tuple_
+from sqlalchemy import Text, bindparam, func, or_, select, tuple_
 from sqlalchemy.dialects.sqlite import insert
 
 from core.agent.base.folder import write_file
 from core.store import log_files, tables
 from core.store.connection import Connection
-from core.store.rows import encode, upsert
+from core.store.tables import encode, upsert
 from skytui.home import Home
 from skytui.model.cluster import Cluster, Event
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus
-from skytui.model.volume import Volume, VolumeStatus
 
 T = TypeVar("T")
 
 _SAVE_CLUSTER = upsert(tables.clusters)
 _SAVE_JOB = upsert(tables.jobs)
-_SAVE_VOLUME = upsert(tables.volumes)
 _UPDATE_OPERATION = tables.operations.update().where(tables.operations.c.id == bindparam("operation"))
 
 
@@ -50,6 +48,16 @@ class Store(Connection):
 
     def set_fact(self, name: str, value: str) -> None:
         self.run(upsert(tables.facts), name=name, value=value)
+
+    def mentions(self, text: str) -> bool:
+        """Return whether a fact, or a record that has not ended, contains the text."""
+        for table in tables.metadata.tables.values():
+            if table.info.get("has_callers", True):
+                found = or_(*(func.instr(column, text) > 0 for column in table.c if isinstance(column.type, Text)))
+                query = select(*table.primary_key).where(found).limit(1)
+                if self.run(query.where(~table.c.ended) if "ended" in table.c else query):
+                    return True
+        return False
 
     def save_cluster(self, cluster: Cluster, placement: Struct) -> None:
         self.run(
@@ -157,20 +165,3 @@ class Store(Connection):
         table = tables.operations.c
         query = select(table.record, table.arguments).where(~table.ended).order_by(table.created_at)
         return self.pairs(query, Operation, arguments_type)
-
-    def save_volume(self, volume: Volume, custody: Struct) -> None:
-        columns = {"id": volume.id, "ended": volume.status is VolumeStatus.DELETED, "created_at": volume.created_at}
-        self.run(_SAVE_VOLUME, **columns, record=encode(volume), custody=encode(custody))
-
-    def live_volumes(self, custody_type: type[T]) -> list[tuple[Volume, T]]:
-        table = tables.volumes.c
-        query = select(table.record, table.custody).where(~table.ended).order_by(table.created_at)
-        return self.pairs(query, Volume, custody_type)
-
-    def ended_volumes(self) -> list[Volume]:
-        table = tables.volumes.c
-        return self.records(select(table.record).where(table.ended).order_by(table.created_at), Volume)
-
-    def volume(self, volume_id: str) -> Volume | None:
-        table = tables.volumes.c
-        return next(iter(self.records(select(table.record).where(table.id == volume_id), Volume)), None)

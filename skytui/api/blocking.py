@@ -154,7 +154,7 @@ class Client:
             origin=origin_of(task),
         )
         (job_id,) = self._relying(engine_may_enforce).managed.launch(request).ids
-        with self._engine.managed.follow(job_id) as changes:
+        with self._engine.follow(managed.ManagedJob, job_id) as changes:
             return results.of_managed(next(iter(changes)))
 
     def managed_jobs(self, *, all_users: bool = False) -> list[ManagedJob]:
@@ -214,13 +214,13 @@ class Client:
             record = self._engine.job(job._cluster_id, job.id)
             ended = results.of_job(_last(downloads_of(self._engine, record))[0] if record.outputs else record)
         else:
-            ended = results.of_managed(_last(states_of(self._engine, job.id)))
+            ended = results.of_managed(_last(states_of(self._engine, managed.ManagedJob, job.id)))
         return cast(AnyJob, ended)
 
     def _attempts(self, job_id: int, follow: bool) -> Iterator[tuple[str, int]]:
         """Yield each attempt's job as it starts, and again once the attempt has ended and its log is whole."""
         seen = set()
-        for job in states_of(self._engine, job_id):
+        for job in states_of(self._engine, managed.ManagedJob, job_id):
             for attempt in job.attempts:
                 if attempt.job_id and (stage := (attempt.operation_id, attempt.ended_at is None)) not in seen:
                     seen.add(stage)

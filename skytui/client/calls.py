@@ -65,7 +65,7 @@ class Client:
         """End it, and return what it was. Clusters and jobs go on, and operations resume with the next one."""
         return self._engine.stop()
 
-    # Changes. Each is checked, journaled and returned at once; `follow` waits for it.
+    # Changes. Each is checked, journaled and returned at once; `follow_operation` waits for it.
 
     def launch(self, request: LaunchRequest) -> Operation:
         return self._call("launch", Operation, request=request, git_credentials=git_credentials(request.task))
@@ -117,7 +117,7 @@ class Client:
         return self._call("copy", Operation, request=request)
 
     def apply_volume(self, spec: VolumeSpec) -> Volume:
-        """Begin to create or register it, unless it is there already. `follow_volume` waits for that."""
+        """Begin to create or register it, unless it is there already. `follow` waits for that."""
         return self._call("apply_volume", Volume, spec=spec)
 
     def delete_volume(self, volume: str, *, purge: bool = False) -> Volume:
@@ -129,7 +129,7 @@ class Client:
         self._call("remove_orphan", type(None), resource=resource)
 
     def start_trial(self, request: LaunchRequest) -> Trial:
-        """The request is one from `skytui.trial`. The engine sees the trial through, and `follow_trial` shows it."""
+        """The request is one from `skytui.trial`. The engine sees the trial through, and `follow` shows it."""
         return self._call("start_trial", Trial, request=request)
 
     def cancel_trial(self, name: str) -> None:
@@ -208,21 +208,21 @@ class Client:
 
     # Streams. Each raises EngineLost if the engine goes away; call again to go on.
 
-    def follow(self, operation_id: str, offset: int = 0) -> Stream[Progress]:
+    def follow(self, kind: type[T], key: str | int) -> Stream[T]:
+        """Send a record now and after each change, until it has ended.
+
+        The key is a managed job's or a volume's id, or a pool's or a trial's name. A volume's stream also ends once it
+        has been created, or has a `failure`.
+        """
+        return self._open("follow", kind, kind=kind.__name__, key=key)
+
+    def follow_operation(self, operation_id: str, offset: int = 0) -> Stream[Progress]:
         """Ends after the operation has."""
-        return self._open("follow", Progress, operation_id=operation_id, offset=offset)
+        return self._open("follow_operation", Progress, operation_id=operation_id, offset=offset)
 
     def follow_outputs(self, cluster: str, job_id: int) -> Stream[tuple[Job, str]]:
         """Send the job with its download's progress, until its outputs have arrived or failed to."""
         return self._open("follow_outputs", tuple[Job, str], cluster=cluster, job_id=job_id)
-
-    def follow_trial(self, name: str) -> Stream[Trial]:
-        """Ends after the trial has."""
-        return self._open("follow_trial", Trial, name=name)
-
-    def follow_volume(self, volume_id: str) -> Stream[Volume]:
-        """Ends once it has been created or deleted, or has a `failure`."""
-        return self._open("follow_volume", Volume, volume_id=volume_id)
 
     def logs(
         self,

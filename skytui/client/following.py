@@ -2,41 +2,34 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 from skytui.client.calls import Client
 from skytui.client.resuming import resuming
 from skytui.client.stream import Stream
 from skytui.model.job import Job, LogChunk
-from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.operation import Progress
-from skytui.model.volume import Volume
+
+T = TypeVar("T")
 
 
 def progress_of(client: Client, operation_id: str) -> Iterator[Progress]:
     offset = 0
 
     def open_stream() -> Stream[Progress]:
-        return client.follow(operation_id, offset)
+        return client.follow_operation(operation_id, offset)
 
     for progress in resuming(open_stream):
         offset = progress.offset
         yield progress
 
 
-def states_of_volume(client: Client, volume_id: str) -> Iterator[Volume]:
-    return resuming(lambda: client.follow_volume(volume_id))
-
-
-def states_of(client: Client, managed_job: int) -> Iterator[ManagedJob]:
-    return resuming(lambda: client.managed.follow(managed_job))
+def states_of(client: Client, kind: type[T], key: str | int) -> Iterator[T]:
+    return resuming(lambda: client.follow(kind, key))
 
 
 def downloads_of(client: Client, job: Job) -> Iterator[tuple[Job, str]]:
     return resuming(lambda: client.follow_outputs(job.cluster_id, job.id))
-
-
-def states_of_pool(client: Client, name: str) -> Iterator[WorkerPool]:
-    return resuming(lambda: client.managed.follow_pool(name))
 
 
 @dataclass

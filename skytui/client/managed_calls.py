@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from skytui.client.caller import git_credentials
 from skytui.client.resending import LINK_PATIENCE
 from skytui.client.resuming import repeating
-from skytui.client.stream import Opener, Stream
+from skytui.client.stream import Opener
 from skytui.model.managed import ManagedJob, ManagedRequest, PoolRequest, PoolStatus, Submitted, WorkerPool
 from skytui.model.offer import Plan
 from skytui.model.task import Task
@@ -34,10 +34,6 @@ class ManagedCalls:
     def jobs(self, *, ended: bool = True, limit: int | None = None) -> list[ManagedJob]:
         """Newest first."""
         return self._open("managed_jobs", list[ManagedJob], ended=ended, limit=limit).result()
-
-    def follow(self, job_id: int) -> Stream[ManagedJob]:
-        """The job now, and after each change. Ends after the job has. `Client.logs` has each attempt's output."""
-        return self._open("follow_managed", ManagedJob, job_id=job_id)
 
     def request(self, job_id: int) -> ManagedRequest:
         """As it was submitted, with absolute paths, and with None for each secret value."""
@@ -66,10 +62,6 @@ class ManagedCalls:
 
     def pools(self) -> list[WorkerPool]:
         return self._open("pools", list[WorkerPool]).result()
-
-    def follow_pool(self, name: str) -> Stream[WorkerPool]:
-        """The pool now, and after each change. Ends after the pool has."""
-        return self._open("follow_pool", WorkerPool, name=name)
 
     def pool_task(self, name: str) -> Task:
         """With None for each secret value."""

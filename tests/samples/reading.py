@@ -9,18 +9,25 @@ import sys
 from pathlib import Path
 
 import msgspec
+from sqlalchemy import select
 
-from core.engine.buckets import records as bucket_records
+from core.engine.accounts.users import Users
+from core.engine.buckets.records import BucketState
 from core.engine.managed.records import PoolState
 from core.engine.managed.submissions import Submission
 from core.engine.state.machine_files import MachineFiles
 from core.engine.state.records import Arguments, Placement
-from core.engine.volumes import records as volume_records
-from core.store.buckets import BucketStore
-from core.store.managed import ManagedStore
+from core.engine.state.unsettled_orders import UnsettledOrder
+from core.engine.volumes.records import VolumeState
+from core.store import tables
+from core.store.record_table import RecordTable
 from core.store.records import Store
 from skytui.client.calls import Client
 from skytui.client.engine_process import IN_BACKGROUND
+from skytui.model.bucket import ManagedBucket
+from skytui.model.cluster import Cluster
+from skytui.model.managed import ManagedJob, WorkerPool
+from skytui.model.volume import Volume
 from tests.support.sandbox import Sandbox
 from tests.support.waiting import until
 
@@ -29,6 +36,13 @@ ROOT = "/sample"  # Stands for the scratch user's folder.
 SECRET = "never-to-be-stored"
 VARIES = "(varies)"  # In expectations: the key has to be there, with any value.
 _ALL = 10_000
+_KINDS = {
+    "volume": (Volume, VolumeState),
+    "bucket": (ManagedBucket, BucketState),
+    "pool": (WorkerPool, PoolState),
+    "managed_job": (ManagedJob, str),
+    "submission": (Submission, type(None)),
+}
 # The nodes' addresses and the providers' ports of a sample are long gone, and may be somebody else's.
 _OFFLINE_ENGINE = """
 import errno, socket, sys
@@ -66,33 +80,45 @@ def unpack(sample, root):
 
 
 def stored(box):
+    """Return what clients can be told of, and the traces. Migrations may change the engine's private records."""
     with contextlib.closing(Store(box.home.database)) as store:
-        managed, live = ManagedStore(store), store.live_clusters(Placement)
-        ids = [cluster.id for cluster in (*(cluster for cluster, _ in live), *store.ended_clusters())]
-        operations, jobs = store.operations(None, _ALL), managed.jobs_before(None, None)
-        pools = managed.pools(PoolState)
-        submissions = [
-            *(managed.submission_id(job.id) for job in jobs),
-            *(s for _, its in pools for s in its.submissions.values()),
-        ]
+        table = {kind: RecordTable(store, kind, *types) for kind, types in _KINDS.items()}
+        live = [cluster for cluster, _ in store.live_clusters(Placement)]
+        ids = [cluster.id for cluster in (*live, *store.ended_clusters())]
         found = {
             "home_id": store.home_id,
             "live_clusters": live,
             "ended_clusters": store.ended_clusters(),
             "jobs": {each: store.jobs(each) for each in ids},
             "events": {each: store.events(each) for each in ids},
-            "operations": {each.id: (each, store.arguments(each.id, Arguments)) for each in operations},
+            "operations": {each.id: each for each in store.operations(None, _ALL)},
             "open_operations": [each.id for each, _ in store.open_operations(Arguments)],
-            "live_volumes": store.live_volumes(volume_records.VolumeState),
-            "ended_volumes": store.ended_volumes(),
-            "managed_jobs": jobs,
-            "submissions": {each: managed.submission(each, Submission) for each in submissions},
-            "pools": pools,
-            "buckets": BucketStore(store).all(bucket_records.BucketState),
-            "facts": {name: json.loads(store.fact(name)) for name in ("guests", "unsettled_orders")},
+            "live_volumes": [volume for volume, _ in table["volume"].open()],
+            "ended_volumes": table["volume"].ended(),
+            "managed_jobs": table["managed_job"].page(None, None),
+            "pools": [pool for pool, _ in table["pool"].open()],
+            "buckets": [bucket for bucket, _ in table["bucket"].open()],
+            "named_users": sorted(Users(store).names),
             "traces": MachineFiles(box.home, store.spool, ()).lost,
         }
     return _portable(box, found)
+
+
+def typed_rows(box):
+    """Return the JSON of each record that is or has a private one, with the type that the engine decodes it to."""
+    clusters, records = tables.clusters.c, tables.records.c
+    with contextlib.closing(Store(box.home.database)) as store:
+        rows = [(store.fact("unsettled_orders"), dict[str, UnsettledOrder])]
+        typed = (
+            (clusters.record, Cluster),
+            (clusters.placement, Placement),
+            (tables.operations.c.arguments, Arguments),
+        )
+        for column, record_type in typed:
+            rows += [(text, record_type) for (text,) in store.run(select(column))]
+        for kind, *texts in store.run(select(records.kind, records.record, records.state)):
+            rows += zip(texts, _KINDS[kind], strict=True)
+    return rows
 
 
 def shown(box, commands):
@@ -106,6 +132,9 @@ def shown(box, commands):
         assert started.stdout == b"ready", box.home.engine_log.read_text()
         until(lambda: all(cluster.status != "UP" for cluster in client.clusters()))
         until(lambda: all(worker.status != "READY" for pool in client.managed.pools() for worker in pool.workers))
+        with client.watch() as changes:
+            resumed = {operation.id for operation in next(iter(changes)).operations}
+        assert {operation.id for operation in client.operations() if not operation.status.ended} <= resumed
         printed = {command: box.run(*command.split(), expect=None) for command in commands}
     finally:
         client.stop_engine()

@@ -5,6 +5,7 @@ import json
 import re
 import sqlite3
 
+import msgspec
 import pytest
 
 from skytui import __version__
@@ -34,6 +35,15 @@ def test_a_sample_opens_whole_in_the_store_and_in_the_commands(sample, tmp_path)
     stored, shown = (json.loads((sample / name).read_text()) for name in ("stored.json", "shown.json"))
     assert list(losses(stored, reading.stored(reading.unpack(sample, tmp_path / "store")))) == []
     assert list(losses(shown, reading.shown(reading.unpack(sample, tmp_path / "commands"), shown))) == []
+
+
+@each_sample
+def test_decoding_a_private_record_drops_none_of_its_values(sample, tmp_path):
+    """A field that was renamed without a migration would silently get its default."""
+    for text, record_type in reading.typed_rows(reading.unpack(sample, tmp_path)):
+        kept = json.loads(msgspec.json.encode(msgspec.json.decode(text, type=record_type)))
+        stored = json.loads(text, object_hook=lambda fields: {k: v for k, v in fields.items() if v is not None})
+        assert list(losses(stored, kept)) == [], record_type
 
 
 @each_sample

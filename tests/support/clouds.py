@@ -28,7 +28,9 @@ def becomes(box, name, status, reason=""):
 
 
 def launch_log(box, name):
-    return "\n".join(line for progress in box.client.follow(box.cluster(name).launch_id) for line in progress.lines)
+    return "\n".join(
+        line for progress in box.client.follow_operation(box.cluster(name).launch_id) for line in progress.lines
+    )
 
 
 def banners(box):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from skytui.model.managed import ManagedRequest
+from skytui.model.managed import ManagedJob, ManagedRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
 from tests.support.waiting import until
@@ -20,12 +20,12 @@ def submit(box, *tasks, **options):
 
 
 def job(box, job_id):
-    with box.client.managed.follow(job_id) as changes:
+    with box.client.follow(ManagedJob, job_id) as changes:
         return next(iter(changes))
 
 
 def ended(box, job_id):
-    *_, last = box.client.managed.follow(job_id)
+    *_, last = box.client.follow(ManagedJob, job_id)
     return last
 
 

@@ -117,7 +117,7 @@ class Sandbox:
 
     def finish(self, operation):
         """Wait for an operation, and raise its error if it has one."""
-        *_, last = self.client.follow(operation.id)
+        *_, last = self.client.follow_operation(operation.id)
         if last.operation.failure:
             raise last.operation.failure.to_error()
         return last.operation

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from skytui import trial as trials
 from skytui.client.calls import Client
-from skytui.client.resuming import repeating, resuming
+from skytui.client.following import states_of
+from skytui.client.resuming import repeating
 from skytui.model.errors import BadInput, EngineError
 from skytui.model.infra import Trial
 from tui.commands.base import consent, console, flags, plans, questions
@@ -48,7 +49,7 @@ def run(infra: str, gpus: str | None, *, yes: bool, as_json: bool, config: tuple
 
 def _follow(client: Client, name: str, said: set[str]) -> Trial:
     with StatusLine() as line:
-        for trial in resuming(lambda: client.follow_trial(name)):
+        for trial in states_of(client, Trial, name):
             for check in trial.checks:
                 if check.result in _STYLES and check.name not in said:
                     said.add(check.name)

@@ -6,7 +6,7 @@ import click
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.client.following import states_of_volume
+from skytui.client.following import states_of
 from skytui.model.errors import SkytuiError
 from skytui.model.volume import VOLUME_TYPES, Volume
 from skytui.volume import wording
@@ -135,7 +135,7 @@ def _delete(client: Client, volume: Volume, purge: bool, no_wait: bool) -> bool:
 def _outcome(client: Client, begun: Volume) -> Volume:
     volume = begun
     with detaching(lambda: "The work goes on; 'skytui volumes ls' shows it."):
-        for latest in states_of_volume(client, begun.id):
+        for latest in states_of(client, Volume, begun.id):
             if latest.is_changing and not latest.failure and latest.reason not in ("", volume.reason):
                 console.note(f"{latest.name}: {latest.reason}")
             volume = latest

@@ -91,7 +91,7 @@ class TrialRun:
     async def _begun(self, trial: Trial) -> None:
         self.close()
         self.trial = trial
-        self._subscription = Subscription(self._app, lambda: self._app.client.follow_trial(trial.cluster), self._take)
+        self._subscription = Subscription(self._app, lambda: self._app.client.follow(Trial, trial.cluster), self._take)
         await self.show()
 
     def _take(self, trial: Trial) -> None:

@@ -99,7 +99,7 @@ class JobsPage(Page[AnyJob]):
                 *_, (plain, _) = downloads_of(app.client, job)
                 folder = (plain.outputs and plain.outputs.place) or ""
             else:
-                *_, managed = states_of(app.client, job.id)
+                *_, managed = states_of(app.client, ManagedJob, job.id)
                 folder = managed.output_folder or ""
             return folder, sorted(os.listdir(folder)) if os.path.isdir(folder) else []
 

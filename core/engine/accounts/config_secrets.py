@@ -8,7 +8,6 @@ from pathlib import Path
 
 from core.agent.base.folder import write_file
 from core.store import log_files
-from core.store.mentions import is_mentioned
 from core.store.records import Store
 from core.store.spool import Spool
 from skytui.config import secret_texts
@@ -55,5 +54,5 @@ def delete_unused(home: Home, store: Store, callers: Iterable[Caller]) -> None:
         return
     in_use = {text for caller in callers for text in (*caller.config_overrides, *caller.config_files.values())}
     for path in secret_texts.folder(home).glob("*"):
-        if path.name not in in_use and not is_mentioned(store, path.name):
+        if path.name not in in_use and not store.mentions(path.name):
             path.unlink(missing_ok=True)

@@ -9,7 +9,7 @@ from core.store.records import Store
 from skytui.model.errors import EngineError
 from skytui.model.requests import Caller
 
-_FACT = "guests"
+_FACT = "named_users"
 
 
 class Users:

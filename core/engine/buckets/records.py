@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from core.engine.state.clusters import Clusters
 from core.provision.object_stores.handles import PublicLooks
 from core.provision.object_stores.locations import Location
-from core.store.buckets import BucketStore
+from core.store.record_table import RecordTable
 from core.store.records import Store
 from skytui.model.bucket import ManagedBucket
 from skytui.model.errors import WrongState
@@ -39,9 +39,9 @@ class BucketState(Struct, frozen=True, kw_only=True):
 
 class Buckets:
     def __init__(self, store: Store, clusters: Clusters) -> None:
-        self._store = BucketStore(store)
+        self._table = RecordTable(store, "bucket", ManagedBucket, BucketState)
         self._clusters = clusters
-        stored = self._store.all(BucketState)
+        stored = self._table.open()
         self.made = {bucket.id: bucket for bucket, _ in stored}
         self.states = {bucket.id: state for bucket, state in stored}
         self.open_jobs: Mapping[int, ManagedJob] = {}
@@ -50,14 +50,14 @@ class Buckets:
         self.public = PublicLooks()
 
     def save(self, bucket: ManagedBucket, state: BucketState) -> None:
-        self._store.save(bucket, state)
+        self._table.save(bucket.id, bucket, state)
         self.made[bucket.id], self.states[bucket.id] = bucket, state
 
     def update(self, bucket_id: str, state_changes: dict[str, Any] | None = None, **changes: Any) -> None:
         self.save(replace(self.made[bucket_id], **changes), replace(self.states[bucket_id], **state_changes or {}))
 
     def forget(self, bucket_id: str) -> None:
-        self._store.delete(bucket_id)
+        self._table.delete(bucket_id)
         del self.made[bucket_id], self.states[bucket_id]
 
     def users(self, bucket_id: str, but: str = "") -> tuple[str, ...]:

@@ -70,7 +70,7 @@ class AttemptHandle:
         self.records.update(self.id, reason=reason)
 
     def listen(self) -> AbstractContextManager[asyncio.Event]:
-        return self.engine.feed.listen(("of", self.attempt.cluster_id), ("managed", self.id))
+        return self.engine.feed.listen(("of", self.attempt.cluster_id), (ManagedJob, self.id))
 
     async def until(self, condition: Callable[[], bool]) -> None:
         with self.listen() as changed:

@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
@@ -30,6 +29,7 @@ class ManagedCalls:
         self._engine = engine
         self._scheduler = scheduler
         self._records = scheduler.records
+        engine.feed.add_kind(ManagedJob, self._records.find, lambda job: job.status.ended)
 
     async def plan_managed(self, caller: Caller, request: ManagedRequest, first: int | None) -> list[Plan]:
         return await validation.plans(self._engine, self._records, request, caller, first)
@@ -55,7 +55,7 @@ class ManagedCalls:
         async with self._records.submissions.adding(request, caller, snapshots or {}, git_credentials) as submission:
             if request.pool:
                 validation.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
-            first = (self._records.store.last_job_id() or self._last_with_files()) + 1
+            first = (self._records.job_table.last_number() or self._last_with_files()) + 1
             jobs = self._jobs(submission.request, caller, range(first, first + request.num_jobs), first_rank)
             self._records.add(jobs, submission.id)
         self._scheduler.queue(jobs)
@@ -69,16 +69,6 @@ class ManagedCalls:
 
     def managed_jobs(self, caller: Caller, ended: bool, limit: int | None) -> list[ManagedJob]:
         return self._records.page(None, limit) if ended else list(reversed(self._records.jobs.values()))[:limit]
-
-    async def follow_managed(self, caller: Caller, job_id: int) -> AsyncIterator[ManagedJob]:
-        with self._engine.feed.listen(("managed", job_id)) as changed:
-            while True:
-                changed.clear()
-                job = self._records.find(job_id)
-                yield job
-                if job.status.ended:
-                    return
-                await changed.wait()
 
     def managed_request(self, caller: Caller, job_id: int) -> ManagedRequest:
         return self._records.submission(job_id).request

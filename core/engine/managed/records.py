@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from core.engine.context import EngineContext
 from core.engine.managed.submissions import Submission, Submissions
-from core.store.managed import ManagedStore
+from core.store.record_table import RecordTable
 from skytui.model.errors import JobNotFound
 from skytui.model.managed import ManagedJob, PoolStatus, WorkerPool
 from skytui.sanitise import one_line
@@ -28,35 +28,31 @@ class PoolState(Struct, frozen=True, kw_only=True):
 class Records:
     def __init__(self, engine: EngineContext) -> None:
         self._engine = engine
-        self.store = ManagedStore(engine.store)
-        self.submissions = Submissions(engine, self.store, self._submissions_in_use)
+        self.job_table = RecordTable(engine.store, "managed_job", ManagedJob, str)  # With its submission's id.
+        self._pool_table = RecordTable(engine.store, "pool", WorkerPool, PoolState)
+        self.submissions = Submissions(engine, self._submissions_in_use)
         self.on_status: Callable[[ManagedJob], None] = lambda job: None
-        stored = self.store.open_jobs()
+        stored = self.job_table.open()
         self.jobs = {job.id: job for job, _ in stored}
         self._submission_of = {job.id: submission_id for job, submission_id in stored}
         self._open_jobs = Counter(self._submission_of.values())
-        pools = self.store.pools(PoolState)
+        pools = self._pool_table.open()
         self.pools = {pool.name: pool for pool, _ in pools}
         self.pool_states = {pool.name: state for pool, state in pools}
         engine.volumes.awaited_by = self._users_of
 
     def find(self, job_id: int) -> ManagedJob:
-        job = self.jobs.get(job_id) or self.store.job(job_id)
-        if job is None:
-            last = self.store.last_job_id()
-            fix = f"The latest is {last}." if last else "There are none yet; `skytui queue` lists the clusters' jobs."
-            raise JobNotFound(f"There is no managed job {job_id}.", fix=fix)
-        return job
+        return self.jobs.get(job_id) or self._load(job_id)[0]
 
     def page(self, before: int | None, limit: int | None) -> list[ManagedJob]:
         """Of all jobs, newest first."""
-        return [self.jobs.get(job.id, job) for job in self.store.jobs_before(before, limit)]
+        return [self.jobs.get(job.id, job) for job in self.job_table.page(before, limit)]
 
     def submission(self, job_id: int) -> Submission:
-        return self.submissions.get(self._submission_of.get(job_id) or self.store.submission_id(self.find(job_id).id))
+        return self.submissions.get(self._submission_of.get(job_id) or self._load(job_id)[1])
 
     def add(self, jobs: Sequence[ManagedJob], submission_id: str) -> None:
-        self.store.add_jobs(jobs, submission_id)
+        self.job_table.add_all({job.id: job for job in jobs}, submission_id)
         self._open_jobs[submission_id] = len(jobs)
         for job in jobs:
             self.jobs[job.id], self._submission_of[job.id] = job, submission_id
@@ -69,7 +65,8 @@ class Records:
         if job == before:
             return job
         if replace(job, reason=before.reason) != before:
-            self.store.save_job(job)  # What it is waiting for changes often, and the next engine finds that out.
+            # What it is waiting for changes often, and the next engine finds that out.
+            self.job_table.save(job_id, job, self._submission_of[job_id], ended=job.status.ended)
         self.jobs[job_id] = job
         self._engine.feed.publish(job)
         if job.status is not before.status:
@@ -83,7 +80,7 @@ class Records:
         job = self.find(job_id)
         reason = "; ".join(filter(None, (job.attempts[-1].reason, "its outputs arrived only after it had ended")))
         job = replace(job, output_folder=folder, reason=one_line(reason))
-        self.store.save_job(job)
+        self.job_table.save(job_id, job, self._load(job_id)[1], ended=job.status.ended)
         self._engine.feed.publish(job)
 
     def update_attempt(self, job_id: int, of_attempt: dict[str, Any], **of_job: Any) -> ManagedJob:
@@ -96,11 +93,11 @@ class Records:
         if (pool, state) == (self.pools.get(pool.name), before):
             return
         if pool.status is PoolStatus.ENDED:
-            self.store.delete_pool(pool.name)
+            self._pool_table.delete(pool.name)
             del self.pools[pool.name], self.pool_states[pool.name]
         else:
             if state != before or _lasting(pool) != _lasting(self.pools[pool.name]):
-                self.store.save_pool(pool, state)
+                self._pool_table.save(pool.name, pool, state)
             self.pools[pool.name], self.pool_states[pool.name] = pool, state
         self._engine.feed.publish(pool)
         if pool.status is PoolStatus.ENDED or (before and state.submissions != before.submissions):
@@ -117,6 +114,13 @@ class Records:
         return jobs + [
             f"pool {name}" for name, its in self.pool_states.items() if mounting & {*its.submissions.values()}
         ]
+
+    def _load(self, job_id: int) -> tuple[ManagedJob, str]:
+        if stored := self.job_table.get(job_id):
+            return stored
+        last = self.job_table.last_number()
+        fix = f"The latest is {last}." if last else "There are none yet; `skytui queue` lists the clusters' jobs."
+        raise JobNotFound(f"There is no managed job {job_id}.", fix=fix)
 
     def _forget(self, job_id: int) -> None:
         del self.jobs[job_id]

@@ -10,7 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.store.managed import ManagedStore
+from core.engine.controller import guarded
+from core.store.record_table import RecordTable
 from core.store.secret_files import SecretFiles
 from skytui.files import uploads
 from skytui.model.job import Snapshot
@@ -33,9 +34,10 @@ class Submission(Struct, frozen=True, kw_only=True):
 
 
 class Submissions:
-    def __init__(self, engine: EngineContext, store: ManagedStore, in_use: Callable[[], Iterable[str]]) -> None:
+    def __init__(self, engine: EngineContext, in_use: Callable[[], Iterable[str]]) -> None:
         self._engine = engine
-        self._store = store
+        self._table = RecordTable(engine.store, "submission", Submission, type(None))
+        self._adding: set[str] = set()  # Nothing refers to these yet.
         self._in_use = in_use
         self._secrets = SecretFiles(engine.home.lasting_secrets, tuple[Task, ...], "Submit it again.")
         self._is_collecting = False
@@ -57,14 +59,17 @@ class Submissions:
             submission = Submission(
                 id=token_hex(8), caller=caller, request=stored, files=tuple(files), has_secrets=stored != request
             )
+            self._adding.add(submission.id)
             try:
                 if submission.has_secrets:
                     self._secrets.keep(submission.id, request.tasks)
-                self._store.add_submission(submission.id, submission)
+                self._table.save(submission.id, submission, None)
                 yield submission
             except BaseException:
                 self.collect()
                 raise
+            finally:
+                self._adding.remove(submission.id)
 
     def as_given(self, submission: Submission, stage: int) -> Task:
         """Return the task with its secrets, and with the user's own paths."""
@@ -90,12 +95,15 @@ class Submissions:
         self._engine.snapshots.collect()
         if not self._is_collecting:  # Thousands of jobs may end at once.
             self._is_collecting = True
-            asyncio.get_running_loop().call_soon(self._delete_secrets)
+            asyncio.get_running_loop().call_soon(self._end_unused)
 
-    def _delete_secrets(self) -> None:
+    def _end_unused(self) -> None:
         self._is_collecting = False
-        if self._engine.clusters.machine_files.is_whole:
-            self._secrets.keep_only(set(self._in_use()))
+        in_use = {*self._in_use(), *self._adding}
+        with guarded("Ending unused submissions"):
+            if self._engine.clusters.machine_files.is_whole:
+                self._secrets.keep_only(in_use)
+            self._table.end_all_but(in_use)
 
     def _files_in_use(self) -> Iterator[str]:
         for submission in map(self.get, set(self._in_use())):
@@ -103,4 +111,6 @@ class Submissions:
             yield from (folder for folders in submission.snapshots for folder in folders.values())
 
     def _load(self, submission_id: str) -> Submission:
-        return self._store.submission(submission_id, Submission)
+        stored = self._table.get(submission_id)
+        assert stored, "submissions are never deleted"
+        return stored[0]

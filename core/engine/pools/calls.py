@@ -1,7 +1,7 @@
 """The engine's calls for pools."""
 
 import time
-from collections.abc import AsyncIterator
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -32,6 +32,8 @@ class PoolCalls:
         self._engine = engine
         self._scheduler = scheduler
         self._records = scheduler.records
+        find = partial(validation.find_pool, self._records)
+        engine.feed.add_kind(WorkerPool, find, lambda pool: pool.status is PoolStatus.ENDED)
 
     async def apply_pool(
         self,
@@ -97,15 +99,6 @@ class PoolCalls:
 
     def pools(self, caller: Caller) -> list[WorkerPool]:
         return list(self._records.pools.values())
-
-    async def follow_pool(self, caller: Caller, name: str) -> AsyncIterator[WorkerPool]:
-        pool = validation.find_pool(self._records, name)
-        with self._engine.feed.listen(("pool", name)) as changed:
-            while name in self._records.pools:
-                changed.clear()
-                yield (pool := self._records.pools[name])
-                await changed.wait()
-        yield replace(pool, status=PoolStatus.ENDED, workers=())
 
     def pool_task(self, caller: Caller, name: str) -> Task:
         return self._submission(name).request.tasks[0]

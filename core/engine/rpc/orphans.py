@@ -101,7 +101,7 @@ class OrphanSearch:
             ended
             | purged
             | engine.unsettled_orders.open.keys()
-            | {volume.id for volume in engine.store.ended_volumes()}
+            | {volume.id for volume in engine.volumes.table.ended()}
         )
 
     def _recorded(self) -> set[str]:

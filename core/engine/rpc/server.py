@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 Admit = Callable[[Caller], Caller]
 REQUEST_LIMIT = 256 << 20
 # These show what is stored at once, and then whatever the first look at the clusters finds.
-_NEVER_WAIT = ("watch", "follow", "upload_size", "read_log", "keep_tree", "keep_blocks")
+_NEVER_WAIT = ("watch", "follow_operation", "upload_size", "read_log", "keep_tree", "keep_blocks")
 
 
 class Tunnel(NamedTuple):
@@ -44,12 +44,13 @@ class Server:
 
         Any other call gets the `refusal`. Unless it `may_end`, no client stops or replaces this engine.
         """
-        self._methods = {
-            name: (method, _arguments_type(method))
-            for handler in handlers
-            for name, method in inspect.getmembers(handler, inspect.ismethod)
-            if not name.startswith("_")
-        }
+        self._methods: dict[str, tuple[Callable[..., Any], type[msgspec.Struct]]] = {}
+        for handler in handlers:
+            for name, method in inspect.getmembers(handler, inspect.ismethod):
+                if name in self._methods:
+                    raise TypeError(f"{method.__qualname__} and {self._methods[name][0].__qualname__} share a name.")
+                if not name.startswith("_"):
+                    self._methods[name] = (method, _arguments_type(method))
         self._first_look = first_look
         self._status = EngineStatus(running=True, pid=os.getpid(), foreground=foreground, problem=str(refusal or ""))
         self._refusal = refusal

@@ -9,6 +9,7 @@ from core.engine.context import EngineContext
 from core.engine.managed.records import Records
 from core.engine.operations.runner import Runner
 from core.engine.rpc.workspaces import user_context
+from core.engine.state.feed import Record
 from core.remote import forwarding
 from core.remote.connection import Connection
 from core.remote.ssh_logins.master import Master
@@ -30,7 +31,10 @@ class Streams:
         self._engine = engine
         self._runner = runner
 
-    async def follow(self, caller: Caller, operation_id: str, offset: int) -> AsyncIterator[Progress]:
+    def follow(self, caller: Caller, kind: str, key: str | int) -> AsyncIterator[Record]:
+        return self._engine.feed.follow(kind, key)
+
+    async def follow_operation(self, caller: Caller, operation_id: str, offset: int) -> AsyncIterator[Progress]:
         run = self._runner.open.get(operation_id)
         stored = run.operation if run else self._engine.store.operation(operation_id)
         if stored is None:
@@ -111,7 +115,7 @@ class Streams:
             while managed := self._managed.page(first, _BACKLOG_PAGE):
                 first = managed[-1].id
                 yield Changes(managed=tuple(managed), backlog=True)
-            deleted = tuple(engine.store.ended_volumes())
+            deleted = tuple(engine.volumes.table.ended())
             yield Changes(clusters=tuple(engine.store.ended_clusters()), volumes=deleted, backlog=True)
             while True:
                 changes = await subscription.next()

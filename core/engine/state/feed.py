@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+from skytui.model.trial import Trial
 
 from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
@@ -12,7 +14,9 @@ from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.operation import Operation
 from skytui.model.volume import Volume
 
-Record = Cluster | Job | Operation | Volume | ManagedJob | WorkerPool
+Record = Cluster | Job | Operation | Volume | ManagedJob | WorkerPool | Trial
+R = TypeVar("R", bound=Record)
+# These kinds are sent to every client that watches, in these fields of `Changes`.
 _FIELDS: dict[type, str] = {
     Cluster: "clusters",
     Job: "jobs",
@@ -27,11 +31,19 @@ def _key(record: Record) -> Hashable:
     match record:
         case Job():
             return (record.cluster_id, record.id)
-        case ManagedJob():
-            return ("managed", record.id)
+        case Cluster() | Operation():
+            return record.id
         case WorkerPool():
-            return ("pool", record.name)
-    return record.id
+            return (WorkerPool, record.name)
+        case Trial():
+            return (Trial, record.cluster)
+    return (type(record), record.id)
+
+
+class _Kind(NamedTuple):
+    record_type: type
+    find: Callable[[Any], Record]
+    is_final: Callable[[Any], bool]
 
 
 class Subscription:
@@ -58,11 +70,31 @@ class Feed:
     def __init__(self) -> None:
         self._subscriptions: set[Subscription] = set()
         self._listeners: dict[Hashable, set[asyncio.Event]] = {}
+        self._latest: dict[Hashable, Record] = {}  # The last version of each record that has a listener.
+        self._kinds: dict[str, _Kind] = {}
         self.cluster_observers: list[Callable[[Cluster], None]] = []
+
+    def add_kind(self, record_type: type[R], find: Callable[[Any], R], is_final: Callable[[R], bool]) -> None:
+        """Let clients follow such records. `find` takes a key, and raises the error for one that does not exist."""
+        self._kinds[record_type.__name__] = _Kind(record_type, find, is_final)
+
+    async def follow(self, kind: str, key: str | int) -> AsyncIterator[Record]:
+        record_type, find, is_final = self._kinds[kind]
+        record = find(key)
+        with self.listen((record_type, key)) as changed:
+            while True:
+                yield record
+                if is_final(record):
+                    return
+                await changed.wait()
+                changed.clear()
+                record = self._latest[record_type, key]
 
     def publish(self, record: Record) -> None:
         key = _key(record)
-        for subscription in self._subscriptions:
+        if key in self._listeners:
+            self._latest[key] = record
+        for subscription in self._subscriptions if type(record) in _FIELDS else ():
             subscription.records[key] = record
             subscription.news.set()
         self.touch(key)
@@ -103,3 +135,4 @@ class Feed:
                 self._listeners[key].discard(event)
                 if not self._listeners[key]:
                     del self._listeners[key]
+                    self._latest.pop(key, None)

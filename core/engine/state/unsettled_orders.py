@@ -21,7 +21,7 @@ _SWEEPS = 8  # In one settling time.
 _PATIENCE = 3600  # After that an order whose provider is out of reach waits for the next engine.
 
 
-class _Unsettled(Struct, frozen=True):
+class UnsettledOrder(Struct, frozen=True):
     order: Order
     access: Access
     until: float
@@ -45,7 +45,7 @@ class UnsettledOrders(Controller):
     def __init__(self, store: Store, account: Callable[..., AbstractAsyncContextManager[Provider]]) -> None:
         self._store = store
         self._account = account
-        self.open = msgspec.json.decode(store.fact(_FACT) or "{}", type=dict[str, _Unsettled])
+        self.open = msgspec.json.decode(store.fact(_FACT) or "{}", type=dict[str, UnsettledOrder])
         self._tasks = KeyedTasks[str]("Sweeping order {}", longest_pause=30)
 
     @property
@@ -62,7 +62,7 @@ class UnsettledOrders(Controller):
     def add(self, placement: Placement, settle_time: float) -> None:
         assert placement.order and placement.access
         pause = max(0.25, settle_time / _SWEEPS)
-        self.open[placement.order.name] = _Unsettled(
+        self.open[placement.order.name] = UnsettledOrder(
             placement.order, placement.access, time.time() + settle_time, pause
         )
         self._save()

@@ -2,7 +2,6 @@
 
 import platform
 import time
-from collections.abc import AsyncIterator
 from functools import partial
 from secrets import token_hex
 
@@ -106,7 +105,8 @@ class TrialCalls:
     """Each public method is a call of the engine's."""
 
     def __init__(self, engine: EngineContext, trials: TrialController) -> None:
-        self._engine, self._trials = engine, trials
+        self._trials = trials
+        engine.feed.add_kind(Trial, self._find, lambda trial: bool(trial.ended_at))
 
     def start_trial(self, caller: Caller, request: LaunchRequest) -> Trial:
         return self._trials.start(caller, request)
@@ -114,13 +114,7 @@ class TrialCalls:
     def cancel_trial(self, caller: Caller, name: str) -> None:
         self._trials.cancel(name)
 
-    async def follow_trial(self, caller: Caller, name: str) -> AsyncIterator[Trial]:
+    def _find(self, name: str) -> Trial:
         if not (sheet := self._trials.sheets.get(name)):
             raise BadInput(f"The trial {name} has ended, and its report went with the engine that ran it.")
-        with self._engine.feed.listen(("trial", name)) as changed:
-            while True:
-                changed.clear()
-                yield (trial := sheet.trial)
-                if trial.ended_at:
-                    return
-                await changed.wait()
+        return sheet.trial

@@ -57,7 +57,7 @@ class Sheet:
 
     def update(self, **changes: Any) -> None:
         self.trial = replace(self.trial, **changes)
-        self.engine.feed.touch(("trial", self.name))
+        self.engine.feed.publish(self.trial)
 
     def save(self) -> None:
         self._save()

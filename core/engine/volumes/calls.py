@@ -1,7 +1,6 @@
 """The engine's calls for volumes."""
 
 import time
-from collections.abc import AsyncIterator
 from secrets import token_hex
 
 from msgspec.structs import asdict, replace
@@ -30,11 +29,12 @@ class VolumeCalls:
         self._engine = engine
         self._volumes = engine.volumes
         self._keeper = keeper
+        engine.feed.add_kind(Volume, self._find_by_id, lambda volume: bool(volume.failure) or not volume.is_changing)
 
     async def volumes(self, caller: Caller, refresh: bool, ended: bool) -> list[Volume]:
         if refresh:
             await each(self._refresh(volume_id, caller) for volume_id in list(self._volumes.live))
-        found = [*self._volumes.live.values(), *(self._engine.store.ended_volumes() if ended else ())]
+        found = [*self._volumes.live.values(), *(self._volumes.table.ended() if ended else ())]
         return sorted(found, key=lambda volume: volume.created_at)
 
     async def apply_volume(self, caller: Caller, spec: VolumeSpec) -> Volume:
@@ -72,17 +72,12 @@ class VolumeCalls:
         self._keeper.begin(found.id)
         return found
 
-    async def follow_volume(self, caller: Caller, volume_id: str) -> AsyncIterator[Volume]:
-        with self._engine.feed.listen(volume_id) as changed:
-            while True:
-                changed.clear()
-                volume = self._volumes.live.get(volume_id) or self._engine.store.volume(volume_id)
-                if volume is None:
-                    raise VolumeNotFound("There is no such volume.")
-                yield volume
-                if volume.failure or not volume.is_changing:
-                    return
-                await changed.wait()
+    def _find_by_id(self, volume_id: str) -> Volume:
+        if volume := self._volumes.live.get(volume_id):
+            return volume
+        if stored := self._volumes.table.get(volume_id):
+            return stored[0]
+        raise VolumeNotFound("There is no such volume.")
 
     def _unused(self, name_or_id: str) -> Volume:
         volume = self._volumes.find(name_or_id)

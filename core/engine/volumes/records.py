@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from core.engine.state.clusters import Clusters, closed
 from core.engine.state.feed import Feed
 from core.engine.state.records import Access
+from core.store.record_table import RecordTable
 from core.store.records import Store
 from skytui.model.cluster import Cluster, Period
 from skytui.model.errors import EngineError, Failure, VolumeNotFound
@@ -33,10 +34,10 @@ class VolumeState(Struct, frozen=True, kw_only=True):
 
 class Volumes:
     def __init__(self, store: Store, feed: Feed, clusters: Clusters) -> None:
-        self._store = store
+        self.table = RecordTable(store, "volume", Volume, VolumeState)
         self._feed = feed
         self._clusters = clusters
-        stored = store.live_volumes(VolumeState)
+        stored = self.table.open()
         self.live = {volume.id: self._with_users(volume) for volume, _ in stored}
         self.states = {volume.id: state for volume, state in stored}
         # The jobs and pools that will mount a volume of this name again, though they may have no cluster just now.
@@ -62,7 +63,7 @@ class Volumes:
     def add(self, volume: Volume, state: VolumeState) -> Volume:
         volume = self._with_users(replace(volume, reason=one_line(volume.reason), periods=_periods(volume)))
         if (volume, state) != (self.live.get(volume.id), self.states.get(volume.id)):
-            self._store.save_volume(volume, state)
+            self.table.save(volume.id, volume, state, ended=volume.status is VolumeStatus.DELETED)
             self.live[volume.id], self.states[volume.id] = volume, state
             if volume.status is VolumeStatus.DELETED:
                 del self.live[volume.id], self.states[volume.id]
@@ -93,7 +94,7 @@ class Volumes:
 
     def _remember_use(self, volume_id: str) -> None:
         with contextlib.suppress(EngineError, KeyError):
-            self._store.save_volume(self.live[volume_id], self.states[volume_id])
+            self.table.save(volume_id, self.live[volume_id], self.states[volume_id])
 
 
 def _periods(volume: Volume) -> tuple[Period, ...]:

@@ -91,9 +91,9 @@ class RemoteEngine:
                 stream.on_result = partial(self._launched, cast(Callable[[Operation], None], stream.on_result))
             case "clusters":
                 stream.on_result = self._name_own_hosts
-            case "follow":
+            case "follow_operation":
                 stream.before_item = self._progressed
-            case "follow_managed":
+            case "follow" if item_type is ManagedJob:
                 stream.before_item = self._job_changed
             case "follow_outputs":
                 stream.before_item = self._download_changed

@@ -7,6 +7,7 @@ import shutil
 import pytest
 
 from core.store import damage
+from core.store.record_table import RecordTable
 from core.store.records import Store
 from skytui.model.errors import DatabaseDamaged
 from skytui.model.volume import Volume
@@ -20,10 +21,14 @@ def files_of(path):
     return {each.name: each.read_bytes() for each in files if each.suffix != ".db-shm" and each.stat().st_size}
 
 
+def volumes(store):
+    return RecordTable(store, "volume", Volume, Volume)
+
+
 def add_volumes(store, numbers):
     for number in numbers:
         volume = Volume(id=f"v{number}", name=f"v{number}", type="local-folder", cloud="local", reason="r" * 900)
-        store.save_volume(volume, volume)
+        volumes(store).save(volume.id, volume, volume)
 
 
 def overwrite(path, offset, data):
@@ -64,7 +69,7 @@ def path(left_behind, tmp_path):
 
 def count_volumes(path):
     with contextlib.closing(Store(path)) as store:
-        return len(store.live_volumes(Volume))
+        return len(volumes(store).open())
 
 
 HARMS = {
@@ -99,7 +104,7 @@ def test_damage_is_refused_and_kept_and_moving_it_away_keeps_the_homes_id(path, 
     path.rename(path.with_name("kept"))  # Its WAL is forgotten, as it will be.
     path.with_name("state.db-shm").unlink()  # This process, unlike an engine, lives on with the old one.
     with contextlib.closing(Store(path)) as store:
-        assert (store.home_id, store.live_volumes(Volume)) == (home_id, [])
+        assert (store.home_id, volumes(store).open()) == (home_id, [])
     assert before.get("state.db-wal") in (*files_of(path).values(), *[None] * ("state.db-wal" not in before))
 
 
@@ -108,7 +113,7 @@ def test_nothing_is_written_once_damage_has_been_found(path, monkeypatch):
     HARMS["page in the middle"](path)
     store = Store(path)
     with pytest.raises(DatabaseDamaged):
-        store.live_volumes(Volume)
+        volumes(store).open()
     before = files_of(path)
     with pytest.raises(DatabaseDamaged):
         store.set_fact("a", "b")
@@ -117,7 +122,7 @@ def test_nothing_is_written_once_damage_has_been_found(path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("crash", "volumes"),
+    ("crash", "count"),
     [
         (lambda path: None, 50),
         (lambda path: truncate(wal(path), wal(path).stat().st_size - 100), 49),
@@ -126,9 +131,9 @@ def test_nothing_is_written_once_damage_has_been_found(path, monkeypatch):
     ],
     ids=["killed", "last commit cut short", "last commit torn", "grown but not written"],
 )
-def test_what_a_crash_leaves_opens(path, crash, volumes):
+def test_what_a_crash_leaves_opens(path, crash, count):
     crash(path)
-    assert count_volumes(path) == volumes
+    assert count_volumes(path) == count
 
 
 def test_a_wal_that_has_started_over_is_no_damage(tmp_path):

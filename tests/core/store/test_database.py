@@ -1,23 +1,18 @@
 import contextlib
-import json
 import sqlite3
 
 import pytest
 import sqlalchemy
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from hypothesis import given
 from hypothesis import strategies as st
 
 from core.agent.host.disks import is_on_network
-from core.engine.state.records import Placement
 from core.store import database, log_files, tables
 from core.store.database import MIGRATIONS
 from core.store.records import Store
-from skytui.model.volume import Volume
 from tests.support.properties import examples
 
 
@@ -53,34 +48,6 @@ def test_the_migrations_build_the_schema_that_a_new_database_gets(tmp_path):
     Store(tmp_path / "state.db").close()
     assert schema_of(tmp_path / "state.db") == schema_of(tmp_path / "migrated.db")
     assert schema_of(tmp_path / "state.db").keys() == {*tables.metadata.tables, "alembic_version"}
-
-
-def test_a_database_of_revision_0001_opens_whole(tmp_path):
-    cluster = json.dumps({"id": "1", "name": "c", "owner": "ada", "status": "UP", "created_at": 1, "status_at": 2})
-    placement = json.dumps({"caller": {"user": "ada", "home": "/", "cwd": "/"}, "account": "0", "held_data": True})
-    rows = {
-        "facts": ("home_id", "abc"),
-        "clusters": ("1", "c", False, 1.0, cluster, placement),
-        "jobs": ("1", 1, "RUNNING", 1.0, "a job"),
-        "operations": ("2", "1", True, 1.0, "an operation", "its arguments"),
-        "events": (1, "1", "an event"),
-    }
-    engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/state.db")
-    with engine.begin() as connection:
-        config = Config(attributes={"connection": connection})
-        config.set_main_option("script_location", str(MIGRATIONS))
-        command.upgrade(config, "0001")
-        for table, row in rows.items():
-            connection.exec_driver_sql(f"INSERT INTO {table} VALUES ({','.join('?' * len(row))})", row)
-    volume = Volume(id="v-1", name="v", type="local-folder", cloud="local")
-    with contextlib.closing(Store(tmp_path / "state.db")) as store:
-        [(opened, placed)] = store.live_clusters(Placement)
-        assert (store.home_id, opened.name, opened.volumes, placed.held_data) == ("abc", "c", {}, True)
-        store.save_volume(volume, placed)
-        assert store.volume("v-1") == volume
-    with engine.connect() as connection:
-        assert {table: tuple(connection.exec_driver_sql(f"SELECT * FROM {table}").one()) for table in rows} == rows
-    engine.dispose()
 
 
 def test_a_home_keeps_its_id_and_one_from_before_the_file_gets_that(tmp_path):

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from skytui.client.calls import Client
 from skytui.model.managed import ManagedRequest, PoolRequest
 from skytui.model.requests import LaunchRequest
-from skytui.model.volume import VolumeSpec
+from skytui.model.volume import Volume, VolumeSpec
 from tests.support.managed import task_on
 
 
@@ -73,7 +73,7 @@ def test_someone_elses_managed_jobs_pools_and_volumes(sandbox, ada, as_bob):
     queued = ManagedRequest(tasks=(task_on("local", run="true"),), pool="crew")
     ada.managed.launch(queued)
     sandbox.client.managed.launch(queued)
-    list(ada.follow_volume(ada.apply_volume(VolumeSpec(name="data", type="local-folder", cloud="local")).id))
+    list(ada.follow(Volume, ada.apply_volume(VolumeSpec(name="data", type="local-folder", cloud="local")).id))
 
     assert listed(sandbox.run("jobs", "queue", "-l", "1", "-o", "json"), "id") == [2]
     sandbox.run("jobs", "cancel", "-a", "-y")

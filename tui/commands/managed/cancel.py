@@ -63,7 +63,7 @@ def cancel(
 def _unfinished(client: Client, job_ids: tuple[int, ...]) -> list[ManagedJob]:
     unfinished = {job.id: job for job in client.managed.jobs(ended=False)}
     for job_id in sorted({*job_ids} - unfinished.keys()):
-        console.say(f"Job {job_id} has already ended: {next(states_of(client, job_id)).status}.")
+        console.say(f"Job {job_id} has already ended: {next(states_of(client, ManagedJob, job_id)).status}.")
     return [unfinished[job_id] for job_id in sorted(unfinished.keys() & {*job_ids})]
 
 
@@ -86,6 +86,6 @@ def _ended(client: Client, job: ManagedJob) -> ManagedJob:
         return job
     since = time.time()
     with StatusLine() as line:
-        for state in states_of(client, job.id):
+        for state in states_of(client, ManagedJob, job.id):
             line.waiting(f"cancelling job {state.id}", state.reason, since)
     return state

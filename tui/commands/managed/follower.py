@@ -23,7 +23,7 @@ class Follower:
         self._client = client
         self._follow = follow
         self._warned = warned
-        self._states = states_of(client, job_id)
+        self._states = states_of(client, ManagedJob, job_id)
         self._resume = (
             f"The job goes on.\n  Follow it:  skytui jobs logs {job_id}\n  Cancel it:  skytui jobs cancel {job_id}"
         )

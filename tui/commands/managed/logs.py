@@ -51,9 +51,9 @@ def logs(
         raise click.UsageError("--sync-down cannot go with --tail.")
     client = flags.connect(config)
     job_id = _latest(client, name) if job_id is None else job_id
-    stage = None if task is None else _stage(next(states_of(client, job_id)), task)
+    stage = None if task is None else _stage(next(states_of(client, ManagedJob, job_id)), task)
     if sync_down:
-        print(f"Job {job_id} logs: {_download(client, next(states_of(client, job_id)), stage)}")
+        print(f"Job {job_id} logs: {_download(client, next(states_of(client, ManagedJob, job_id)), stage)}")
         return 0
     if controller:
         with detaching(lambda: f"The job goes on.\n  Follow it:  skytui jobs logs --controller {job_id}"):
@@ -101,7 +101,7 @@ def _print_history(client: Client, job_id: int, stage: int | None, tail: int, fo
 def _history(client: Client, job_id: int, stage: int | None, *, follow: bool) -> Iterator[str]:
     """What a controller would have logged: each attempt's launch and end, and then the callback's runs."""
     begun = closed = 0
-    for job in states_of(client, job_id):
+    for job in states_of(client, ManagedJob, job_id):
         for index, attempt in enumerate(job.attempts[closed:], closed):
             if stage not in (None, attempt.stage):
                 begun = closed = index + 1

@@ -10,9 +10,9 @@ from msgspec import structs
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.client.following import states_of_pool
+from skytui.client.following import states_of
 from skytui.model.errors import BadInput, SkytuiError
-from skytui.model.managed import PoolRequest
+from skytui.model.managed import PoolRequest, WorkerPool
 from skytui.model.offer import Plan
 from skytui.model.requests import LaunchRequest
 from skytui.model.task import Pool, Task
@@ -152,7 +152,7 @@ def _wait_until_gone(client: Client, name: str) -> None:
     since = time.time()
     with StatusLine() as line:
         try:
-            for state in states_of_pool(client, name):
+            for state in states_of(client, WorkerPool, name):
                 line.waiting(f"pool {name}", f"{display.counted(len(state.workers), 'worker')} left", since)
         except BadInput:  # It had gone before we looked.
             return

@@ -8,7 +8,7 @@ import click
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.client.following import states_of_pool
+from skytui.client.following import states_of
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, SkytuiError
 from skytui.model.managed import PoolStatus, Worker, WorkerPool
@@ -101,7 +101,7 @@ def _print_pools(list_filter: ListFilter, pools: list[WorkerPool], clusters: dic
 def logs(name: str, number: int | None, follow: bool, tail: int, controller: bool, config: tuple[str, ...]) -> int:
     """Show how a worker was launched and set up: by default the newest, or in a FAILED pool the last that failed."""
     client = flags.connect(config)
-    worker = _worker(next(states_of_pool(client, name)), number)
+    worker = _worker(next(states_of(client, WorkerPool, name)), number)
     cluster = next(each for each in client.clusters(ended=True) if each.id == worker.cluster_id)
     console.note(f"Worker {worker.number}, cluster {worker.cluster}:")
     resume = f"The pool goes on.\n  Follow it:  skytui jobs pool logs {name} {worker.number}"

@@ -1,6 +1,6 @@
 """The life of named buckets."""
 
-from skytui.model.managed import ManagedRequest, PoolRequest
+from skytui.model.managed import ManagedJob, ManagedRequest, PoolRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.states import JobStatus
@@ -56,7 +56,7 @@ def test_a_bucket_that_is_not_persistent_lasts_over_a_recovery_and_goes_with_the
     box.client.managed.launch(ManagedRequest(tasks=(task,)))
     until(lambda: store.exists(name) and store.contents(name) == {"state": "halfway"})
     aws.preempt(*aws.machines())
-    *_, job = box.client.managed.follow(1)
+    *_, job = box.client.follow(ManagedJob, 1)
     assert (job.status, box.output(job.attempts[1].cluster)) == (JobStatus.SUCCEEDED, b"halfway")
     until(lambda: not box.client.buckets.all())
     assert not store.exists(name)

@@ -3,7 +3,7 @@
 import pytest
 
 import skytui
-from skytui.model.managed import PoolRequest
+from skytui.model.managed import PoolRequest, WorkerPool
 from skytui.model.resources import Amount, Resources
 from tests.support.managed import ended, logs, running, submit, task_on
 from tests.support.waiting import until
@@ -105,7 +105,7 @@ def test_results_are_read_from_machines_that_went_off_while_no_engine_ran(sky):
 def test_a_pool_gives_up_on_workers_whose_setup_powers_them_off(sky):
     aws, box = sky.open("aws"), sky.box
     box.client.managed.apply_pool(PoolRequest(name="p", task=task_on("aws", setup=POWERS_OFF)))
-    pool = next(each for each in box.client.managed.follow_pool("p") if each.status == "FAILED")
+    pool = next(each for each in box.client.follow(WorkerPool, "p") if each.status == "FAILED")
     assert "powered off from inside" in pool.reason
     until(lambda: not aws.machines())
     assert aws.calls.count(aws.create_call) == 3

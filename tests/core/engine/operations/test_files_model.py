@@ -10,7 +10,7 @@ import os
 import random
 import shutil
 
-from skytui.model.managed import ManagedRequest
+from skytui.model.managed import ManagedJob, ManagedRequest
 from skytui.model.requests import CopyRequest
 from skytui.model.resources import Amount, Resources
 from skytui.model.task import Task
@@ -149,7 +149,7 @@ class World:
         run = f"mkdir runs; echo '{word}' >result; ln -s ../result runs/last.pt"
         task = Task(run=run, resources=(Resources(cloud="local"),))
         [job_id] = client.managed.launch(ManagedRequest(tasks=(task,), outputs=("runs/*.pt",))).ids
-        *_, job = client.managed.follow(job_id)
+        *_, job = client.follow(ManagedJob, job_id)
         assert words_in(job.output_folder) == {word}
 
 

@@ -8,12 +8,12 @@ from skytui.model.errors import BadInput, NothingFits, WrongState
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task, VolumeMount
-from skytui.model.volume import VolumeSpec, VolumeStatus
+from skytui.model.volume import Volume, VolumeSpec, VolumeStatus
 
 
 def apply(box, name, **more):
     begun = box.client.apply_volume(VolumeSpec(name=name, type="local-folder", cloud="local", **more))
-    *_, last = box.client.follow_volume(begun.id)
+    *_, last = box.client.follow(Volume, begun.id)
     return last
 
 

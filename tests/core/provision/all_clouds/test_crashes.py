@@ -54,7 +54,7 @@ class Assassin:
             operation = begin()
         while True:
             with contextlib.suppress(EngineLost):
-                *_, last = self.client.follow(operation.id)
+                *_, last = self.client.follow_operation(operation.id)
                 break
             self.most_machines = max(self.most_machines, len(self._bed.machines()))
             self._bed.box.fork_engine()

@@ -52,7 +52,7 @@ def test_retry_until_up_shows_the_next_try_and_gets_there(aws):
     aws.faults = {Fault.SOLD_OUT}
     task = Task(resources=(Resources(cloud="aws", region=aws.regions[0]),))
     launch = aws.box.client.launch(LaunchRequest(task=task, cluster="a", retry_until_up=True))
-    with aws.box.client.follow(launch.id) as progress:
+    with aws.box.client.follow_operation(launch.id) as progress:
         next(each for each in progress if any("trying again in" in line for line in each.lines))
     aws.faults = set()
     aws.box.finish(launch)

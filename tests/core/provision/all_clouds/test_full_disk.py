@@ -53,7 +53,7 @@ def test_a_launch_pauses_and_what_bills_can_be_followed_and_ended(filler, sky):
     bed.on_call = lambda moment, name: name == "list_keys" and fill(filler)  # The order is stored, its machine not.
     task = Task(resources=(Resources(cloud="lambda"),), run=f"{gate('/tmp/go')}; seq 200000; sleep 600")
     launch = box.client.launch(LaunchRequest(task=task, cluster="c"))
-    with box.client.follow(launch.id) as progress:
+    with box.client.follow_operation(launch.id) as progress:
         next(each for each in progress if any("paused: The disk of" in line for line in each.lines))
     assert bed.create_call not in bed.calls
     bed.on_call = lambda moment, name: None

@@ -14,7 +14,7 @@ from skytui.model.managed import ManagedRequest
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task, VolumeMount
-from skytui.model.volume import VolumeSpec, VolumeStatus
+from skytui.model.volume import Volume, VolumeSpec, VolumeStatus
 from tests.fakes.aws.bed import Bed
 from tests.fakes.cloud import Dropped, Fault
 from tests.support.waiting import LIMIT, until
@@ -35,7 +35,7 @@ def disks(account):
 
 
 def outcome(box, begun):
-    *_, last = box.client.follow_volume(begun.id)
+    *_, last = box.client.follow(Volume, begun.id)
     return last
 
 

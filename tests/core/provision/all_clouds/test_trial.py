@@ -5,6 +5,7 @@ import os
 import signal
 
 import pytest
+from skytui.model.trial import Trial
 
 from core.engine.trial.redaction import Anonymiser
 from skytui import trial as trials
@@ -25,7 +26,7 @@ def start(bed):
 
 
 def reach(bed, name, check):
-    with bed.box.client.follow_trial(name) as states:
+    with bed.box.client.follow(Trial, name) as states:
         return next(trial for trial in states if results(trial)[check] != "waiting")
 
 
@@ -81,7 +82,7 @@ def test_a_node_that_cannot_end_itself_fails_and_a_firewall_that_stays_is_found(
     aws.forbidden = {"DeleteSecurityGroup"}
     reach(aws, name, "autodown")
     box.configure(provision={"check_timeout": 2})
-    *_, trial = box.client.follow_trial(name)
+    *_, trial = box.client.follow(Trial, name)
     report = trials.report(trial)
     assert trial.failed == ["autodown", "leftovers"], report
     assert "The machine did not end itself: it is running" in report
@@ -110,7 +111,7 @@ def test_ctrl_c_removes_the_machine_and_so_does_the_engine_after_one_that_was_ki
     assert cluster.autostop.down
     assert cluster.autostop_enforcer == cluster.budget.enforcer == "node"
     box.kill_engine()
-    *_, trial = box.client.follow_trial(name)
+    *_, trial = box.client.follow(Trial, name)
     assert "The engine was restarted" in trials.report(trial)
     assert (trial.passed, results(trial)["leftovers"]) == (False, "passed")
     assert not aws.leftovers()

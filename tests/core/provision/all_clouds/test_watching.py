@@ -87,7 +87,7 @@ def test_a_start_pauses_while_the_credentials_are_expired(aws):
     box.finish(box.client.stop("a"))
     aws.faults = {Fault.EXPIRED}
     start = box.client.start("a")
-    with box.client.follow(start.id) as progress:
+    with box.client.follow_operation(start.id) as progress:
         next(each for each in progress if any("paused" in line for line in each.lines))
     aws.faults = set()
     box.finish(start)

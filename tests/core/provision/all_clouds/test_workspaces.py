@@ -87,7 +87,7 @@ def test_work_that_waits_keeps_its_workspace_and_account(aws, lab_account):
     write_profiles(aws, lab=aws.new_account())
     research.managed.apply_pool(PoolRequest(name="crew", workers=1))
     worker = until(lambda: research.managed.pools()[0].workers)[0]
-    with box.client.follow(box.cluster(worker.cluster).launch_id) as progress:
+    with box.client.follow_operation(box.cluster(worker.cluster).launch_id) as progress:
         assert any(f"this was submitted in {lab_account}" in line for each in progress for line in each.lines)
     research.managed.down_pool("crew")
 

@@ -26,7 +26,7 @@ def test_later_launches_keep_the_workspaces_namespace_and_the_context_of_their_s
     write_kubeconfig(kube, namespace, "other")
     team.managed.apply_pool(PoolRequest(name="workers", workers=1))
     worker = until(lambda: team.managed.pools()[0].workers)[0]
-    with team.follow(kube.cluster(worker.cluster).launch_id) as progress:
+    with team.follow_operation(kube.cluster(worker.cluster).launch_id) as progress:
         assert any(f"submitted for kubernetes/{CONTEXT}" in line for each in progress for line in each.lines)
     assert not namespace.get("pods")
 

@@ -1,9 +1,9 @@
-"""Clusters, their jobs, operations and events."""
+"""Creates the schema of 0.2.0, the first release."""
 
 from alembic import op
 from sqlalchemy import Boolean, Column, Float, ForeignKey, Integer, Text
 
-revision = "0001"
+revision = "0004"
 down_revision = None
 
 
@@ -44,4 +44,32 @@ def upgrade() -> None:
         Column("id", Integer, primary_key=True),
         Column("cluster_id", Text, ForeignKey("clusters.id"), nullable=False, index=True),
         Column("record", Text, nullable=False),
+    )
+    op.create_table(
+        "volumes",
+        Column("id", Text, primary_key=True),
+        Column("ended", Boolean, nullable=False, index=True),
+        Column("created_at", Float, nullable=False),
+        Column("record", Text, nullable=False),
+        Column("custody", Text, nullable=False),
+    )
+    op.create_table("submissions", Column("id", Text, primary_key=True), Column("record", Text, nullable=False))
+    op.create_table(
+        "managed_jobs",
+        Column("id", Integer, primary_key=True),
+        Column("submission_id", Text, ForeignKey("submissions.id"), nullable=False),
+        Column("ended", Boolean, nullable=False, index=True),
+        Column("record", Text, nullable=False),
+    )
+    op.create_table(
+        "pools",
+        Column("name", Text, primary_key=True),
+        Column("record", Text, nullable=False),
+        Column("charter", Text, nullable=False),
+    )
+    op.create_table(
+        "buckets",
+        Column("id", Text, primary_key=True),
+        Column("record", Text, nullable=False),
+        Column("custody", Text, nullable=False),
     )
