@@ -1,4 +1,4 @@
-"""What is left of a budget, when it runs out, and how that is said."""
+"""Works out what is left of a budget and when it runs out, and puts that into words."""
 
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ def perhaps_used_up(budget: Budget) -> str:
 
 
 def first_end(budget: Budget, start: float, hourly: float, spent: float = 0, uptime: float = 0) -> End | None:
-    """For machines that run from `start` on. None if nothing that it limits is being used."""
+    """Return when and why the budget ends for machines that run from `start`, or None if it never does."""
     ends = []
     if budget.max_cost and hourly:
         ends.append(End(start + (budget.max_cost - spent) / hourly * 3600, reason(limits(budget)[0])))
@@ -50,7 +50,7 @@ def used_up(budget: Budget, spent: float, uptime: float) -> str | None:
 
 
 def usage(cluster: Cluster, now: float) -> tuple[float, float]:
-    """The cost and the uptime that count against its budget."""
+    """Return the cost and the uptime that count against the cluster's budget."""
     since = cluster.budget.since if cluster.budget else 0
     return cluster.cost(since, now), cluster.uptime(since, now)
 
@@ -60,7 +60,7 @@ def exhausted(cluster: Cluster, now: float) -> str | None:
 
 
 def deadline(cluster: Cluster, now: float) -> End | None:
-    """Only while its machines run. It may have passed."""
+    """Return when the cluster's budget ends, which may be past, or None unless its machines run."""
     if not cluster.budget or not any(period.end is None and not period.stopped for period in cluster.periods):
         return None
     end = first_end(cluster.budget, now, cluster.cost_per_hour, *usage(cluster, now))
@@ -74,14 +74,14 @@ def tears_down(cluster: Cluster) -> bool:
 
 
 def left(cluster: Cluster, now: float) -> tuple[float | None, float | None]:
-    """USD and seconds. None for what has no limit."""
+    """Return the USD and the seconds that are left. Each is None if it has no limit."""
     budget, (spent, uptime) = cluster.budget or Budget(), usage(cluster, now)
     cost, duration = budget.max_cost, budget.max_duration
     return cost and max(0.0, cost - spent), duration and max(0.0, duration - uptime)
 
 
 def brief(cluster: Cluster, now: float) -> str:
-    """For a column: `$3.20, 2h left`, `used up`, or nothing."""
+    """Return text for a column: `$3.20, 2h left`, `used up`, or nothing."""
     if not cluster.budget:
         return ""
     if exhausted(cluster, now):
@@ -105,7 +105,7 @@ def in_full(cluster: Cluster, now: float) -> str:
 
 
 def forecast(budget: Budget, hourly: float, *, down: bool, enforcer: Enforcer) -> str:
-    """Of one that is about to be set. Empty if it would never run out."""
+    """Describe how a new budget would end, or return "" if it never would."""
     if not (end := first_end(budget, 0, hourly)):
         return ""
     when = f"after {'about ' * (end.at != budget.max_duration)}{_span(end.at)}"

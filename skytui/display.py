@@ -1,4 +1,4 @@
-"""Figures and records as short text, the same in the commands, the app and the engine's messages."""
+"""Formats figures and records as short text, for the commands, the app and the engine's messages."""
 
 from collections.abc import Iterable
 from itertools import pairwise
@@ -11,7 +11,7 @@ _HOLDERS = {"ssh": "SSH"}
 
 
 def duration(seconds: float) -> str:
-    """0.4s, 38s, 4m05s, 2h30m, 3d04h."""
+    """Format seconds as 0.4s, 38s, 4m05s, 2h30m or 3d04h."""
     if round(seconds, 1) < 10:
         return f"{max(0.0, seconds):.1f}s"
     whole = round(seconds)
@@ -22,7 +22,7 @@ def duration(seconds: float) -> str:
 
 
 def age(seconds: float) -> str:
-    """The largest unit alone: 41s, 12m, 2h, 3d. Hours go up to 47, since "1d" says too little."""
+    """Format seconds in one unit: 41s, 12m, 2h, 3d. Hours go up to 47, since "1d" says too little."""
     if 86400 <= seconds < 2 * 86400:
         return f"{int(seconds // 3600)}h"
     return next((f"{int(seconds // length)}{unit}" for unit, length in _UNITS if seconds >= length), "0s")
@@ -33,7 +33,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def size(count: float) -> str:
-    """Bytes, in powers of 1024 as in task files: 512 B, 1.5 KB, 80 GB."""
+    """Format bytes in powers of 1024, as in task files: 512 B, 1.5 KB, 80 GB."""
     units = ["B", "KB", "MB", "GB", "TB", "PB"]
     while count >= 999.5 and len(units) > 1:
         count /= 1024
@@ -42,19 +42,19 @@ def size(count: float) -> str:
 
 
 def money(usd: float) -> str:
-    """$0.03, $41.92, $1,250. A cost is never shown as nothing."""
+    """Format USD as $0.03, $41.92 or $1,250. A cost is never rounded to zero."""
     if 0 < usd < 0.005:
         return "<$0.01"
     return f"${usd:,.0f}" if usd >= 999.995 else f"${usd:.2f}"
 
 
 def rate(usd: float) -> str:
-    """Per hour, for a column: 39.80, 0.35, 0.003. A disk's price is never shown as nothing."""
+    """Format an hourly price for a column: 39.80, 0.35, 0.003. It is never rounded to zero."""
     return f"{max(usd, 0.001):.3f}" if 0 < usd < 0.0995 else f"{usd:.2f}"
 
 
 def resources(cluster: Cluster) -> str:
-    """The hardware, with a count for each kind of node."""
+    """Return the hardware, with a count for each kind of node."""
     shapes = [str(node.shape) for node in cluster.nodes if node.shape]
     if len(shapes) != cluster.num_nodes:
         offer = cluster.offer
@@ -73,7 +73,7 @@ def per_node(count: int, each: str) -> str:
 
 
 def autostop(cluster: Cluster, now: float) -> str:
-    """held by job, in 12m, down in 40s; after 30m where the countdown is not known; empty without a timer."""
+    """Return the timer's state, such as `held by job`, `down in 40s` or `after 30m`, or "" without a timer."""
     setting, timer = cluster.autostop, cluster.timer
     if setting is None:
         return ""
@@ -118,7 +118,7 @@ def _how_to_collect(cluster: Cluster) -> str:
 
 
 def engine_timers(clusters: Iterable[Cluster]) -> str:
-    """A warning about those whose timer or budget only the engine enforces, if there are any."""
+    """Return a warning about the clusters whose timer or budget only the engine enforces, if there are any."""
     running = [each for each in clusters if each.status not in (ClusterStatus.STOPPED, ClusterStatus.TERMINATED)]
     timed = [each.name for each in running if each.autostop and each.autostop_enforcer == "engine"]
     budgeted = [each.name for each in running if each.budget and each.budget.enforcer in (None, "engine")]
@@ -130,7 +130,7 @@ def engine_timers(clusters: Iterable[Cluster]) -> str:
 
 
 def infra(name: str, most: int = 28) -> str:
-    """For a narrow column. The end of a context's long name says more than its start."""
+    """Shorten an infra for a narrow column, keeping the end of a long context's name."""
     cloud, slash, place = name.partition("/")
     region, _, zone = place.partition("/")
     place = zone if zone.startswith(region) else place  # us-east-1/us-east-1a
@@ -139,6 +139,6 @@ def infra(name: str, most: int = 28) -> str:
 
 
 def minutes(count: float) -> str:
-    """A setting, exactly, in the largest unit that fits it: 90m, 2h, 1d, 30s."""
+    """Format minutes exactly, in the largest unit that fits: 90m, 2h, 1d, 30s."""
     seconds = round(count * 60)
     return next(f"{seconds // length}{unit}" for unit, length in _UNITS if seconds % length == 0) if seconds else "0m"

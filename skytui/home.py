@@ -52,8 +52,8 @@ class Home:
             ) from error
 
     def socket(self) -> Path:
-        """The engine's socket. Socket paths end at about 100 bytes, so it cannot be in the home."""
-        # Not TMPDIR: it differs between a user's shells, and they must all find one engine.
+        """Return the engine's socket. It is outside the home, since socket paths end at about 100 bytes."""
+        # TMPDIR is not used, since it differs between a user's shells and they must all find one engine.
         folder = Path(f"/tmp/skytui-{os.getuid()}")
         folder.mkdir(mode=0o700, exist_ok=True)
         status = folder.lstat()
@@ -63,7 +63,7 @@ class Home:
         return folder / f"{zlib.crc32(path):08x}{zlib.crc32(path[::-1]):08x}.sock"
 
     def visitors_socket(self) -> Path:
-        """Where SSH brings the clients of other machines."""
+        """Return the socket to which SSH forwards remote clients."""
         return self.socket().with_suffix(".visitors")
 
     def operation_log(self, operation_id: str) -> Path:
@@ -79,5 +79,5 @@ class Home:
         return self.logs / "jobs" / cluster_id / str(job_id)
 
     def job_log(self, cluster_id: str, job_id: int, rank: int | None = None) -> Path:
-        """All ranks' output, or one rank's. Only multi-node jobs have a file per rank. Files only ever grow."""
+        """Return the log of all ranks, or of one. Only multi-node jobs have a file per rank. Files only ever grow."""
         return self.job_logs(cluster_id, job_id) / ("output.log" if rank is None else f"rank-{rank}.log")

@@ -39,7 +39,7 @@ def run(module: str) -> None:
 
 
 def command_line(module: str, *arguments: str) -> list[str]:
-    """The arguments of a new process that runs `module`. Start it with `environment()`."""
+    """Return the arguments of a new process that runs `module`. Start it with `environment()`."""
     start = f"import sys; sys.path.append({INSTALL_ROOT!r}); from skytui.programs import run; run({module!r})"
     return [sys.executable, "-P", "-c", start, *arguments]
 

@@ -1,4 +1,4 @@
-"""Tells which records are only the last word of machines that no longer answer."""
+"""Tells which jobs' states are unknown, because their machines no longer answer."""
 
 from collections.abc import Mapping
 

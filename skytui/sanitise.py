@@ -29,17 +29,17 @@ _COLOURS_CARRIED = 8
 
 
 def plain(text: str) -> str:
-    """`text` without escapes or controls, but for newlines. A line that was redrawn keeps its last state."""
+    """Remove all escapes and controls but newlines. A line that was redrawn keeps its last state."""
     return text if text.isprintable() else COLOUR.sub("", coloured(text))
 
 
 def one_line(text: str) -> str:
-    """`plain`, for a place that has room for one line."""
+    """Act like `plain`, and join the lines into one."""
     return text if text.isprintable() else " ".join(plain(text).split())
 
 
 def coloured(text: str) -> str:
-    """`plain`, but colours and text styles stay."""
+    """Act like `plain`, but keep colours and text styles."""
     if text.isprintable():
         return text
     text = _ALL_BUT_COLOURS.sub(r"\1", _SURROGATE.sub("\ufffd", text))
@@ -84,7 +84,7 @@ class LiveOutput:
         self._coloured = False
 
     def feed(self, data: bytes) -> str:
-        """What can be shown now. Half a character or half an escape waits for its other half."""
+        """Return what can be shown now. Half a character or half an escape waits for its other half."""
         text = self._held + self._decoder.decode(data)
         unfinished = _UNFINISHED.search(text, max(0, len(text) - _LONGEST_SEQUENCE))
         cut = unfinished.start() if unfinished else len(text)
@@ -94,5 +94,5 @@ class LiveOutput:
         return shown
 
     def finish(self) -> str:
-        """What is left, and a reset, so that the stream's last colour does not stay on."""
+        """Return what is left, and a reset, so that the stream's last colour does not stay on."""
         return self._decoder.decode(b"", final=True) + (RESET if self._coloured else "")

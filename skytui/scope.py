@@ -1,4 +1,4 @@
-"""Which records a list shows, and what is said of the rest, and of other people's."""
+"""Decides which records a list shows, and describes the hidden ones and other people's."""
 
 from collections.abc import Iterable, Sequence
 
@@ -25,7 +25,7 @@ class Scope(Struct, frozen=True):
         return self.everywhere or self.user_context.is_in_workspace(record)
 
     def hidden(self, records: Iterable[Owned]) -> tuple[list[Owned], list[Owned]]:
-        """Those in other workspaces, and other people's in this one."""
+        """Return the hidden records: those in other workspaces, and other people's in this one."""
         unseen = [record for record in records if not self.shows(record)]
         return [each for each in unseen if not self.reaches(each)], [each for each in unseen if self.reaches(each)]
 
@@ -33,7 +33,7 @@ class Scope(Struct, frozen=True):
         return bool(self.user_context.named_users) and not all(map(self.user_context.owns, records))
 
     def whose(self, records: Iterable[Owned]) -> str:
-        """Like "dev belongs to ada." Empty if they are all the user's own."""
+        """Return text such as "dev belongs to ada.", or "" if the user owns them all."""
         by_owner: dict[str, list[str]] = {}
         for record in records:
             if not self.user_context.owns(record):
@@ -58,11 +58,11 @@ def listed(names: Iterable[str]) -> str:
 
 
 def hourly(records: Iterable[Owned]) -> float:
-    """Jobs and pools add nothing to what their clusters cost."""
+    """Return the records' total hourly cost. Jobs and pools add nothing to what their clusters cost."""
     return sum((getattr(record, "cost_per_hour", 0.0) for record in records), 0.0)
 
 
 def tally(records: Sequence[Owned], noun: str, which: str) -> str:
-    """Like "2 clusters in other workspaces, at $3.20 an hour"."""
+    """Return text such as "2 clusters in other workspaces, at $3.20 an hour"."""
     cost = f", at {display.money(hourly(records))} an hour" if hourly(records) else ""
     return one_line(f"{display.counted(len(records), noun)} {which}{cost}")

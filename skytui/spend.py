@@ -1,4 +1,4 @@
-"""What clusters and volumes cost, estimated from list prices. Days are those of the local calendar."""
+"""Estimates what clusters and volumes cost, from list prices. Days are those of the local calendar."""
 
 from bisect import bisect_right
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ def hourly_burn(billed: Iterable[Cluster | Volume]) -> float:
 
 
 def hourly_when_up(clusters: Iterable[Cluster]) -> float:
-    """What a cluster was last billed counts too, since its disks may have come out larger than its offer's."""
+    """Return the hourly cost once started. The last billed price counts too, as disks may exceed the offer's."""
     return sum(
         max([each.offer.total_price * each.num_nodes, *[past.hourly for past in each.periods if not past.stopped][-1:]])
         for each in clusters
@@ -22,13 +22,13 @@ def hourly_when_up(clusters: Iterable[Cluster]) -> float:
 
 
 def spent_today(billed: Iterable[Cluster | Volume], now: float) -> float:
-    """Pass those that have ended too."""
+    """Return the spend since midnight. Pass the records that have ended too."""
     midnight = _midnight(date.fromtimestamp(now))
     return sum((each.cost(midnight, now) for each in billed), 0.0)
 
 
 def spend_per_day(billed: Iterable[Cluster | Volume], days: int, now: float) -> list[tuple[date, float]]:
-    """The last `days` days and what each cost, oldest first and ending with today."""
+    """Return the last `days` days and what each cost, oldest first and ending with today."""
     today = date.fromtimestamp(now)
     dates = [today - timedelta(days=back) for back in reversed(range(days))]
     edges = [*map(_midnight, dates), now]  # Not multiples of 24 hours: clocks change.

@@ -28,7 +28,7 @@ def line(home: Home) -> str:
 
 
 def is_included(home: Home) -> bool:
-    """Only a line before the first Host or Match counts: a later one applies to that block alone."""
+    """Return whether the line is there. One after the first Host or Match applies only to that block."""
     try:
         text = os.fsdecode(user_config().read_bytes())
     except OSError:

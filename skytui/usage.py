@@ -16,7 +16,7 @@ _WITHOUT_GPUS = (ClusterStatus.STOPPED, ClusterStatus.TERMINATED)
 
 
 class Usage(Struct, frozen=True, kw_only=True):
-    person: str  # As Viewpoint.person gives it.
+    person: str  # The key that `UserContext.person` returns.
     name: str
     is_me: bool
     clusters: tuple[Cluster, ...]  # Those that have not ended.
@@ -28,7 +28,7 @@ class Usage(Struct, frozen=True, kw_only=True):
 
 
 def of_everyone(user_context: UserContext, billed: Iterable[Cluster | Volume], now: float) -> list[Usage]:
-    """The dearest first. Pass those that have ended too."""
+    """Return each person's usage, most expensive first. Pass the records that have ended too."""
     me = user_context.person(user_context.user)
     by_person: dict[str, list[Cluster | Volume]] = {person: [] for person in (me, *user_context.named_users)}
     for each in billed:
@@ -53,7 +53,7 @@ def of_everyone(user_context: UserContext, billed: Iterable[Cluster | Volume], n
 
 
 def gpu_counts(clusters: Sequence[Cluster]) -> dict[str, int]:
-    """The nodes of local clusters are all one machine, so its GPUs count once."""
+    """Count the GPUs by name. The nodes of local clusters are all one machine, so its GPUs count once."""
     names: dict[Hashable, str] = {}
     for cluster in clusters:
         offered = [cluster.offer.shape] * cluster.num_nodes if cluster.offer and cluster.offer.shape else []

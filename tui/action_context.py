@@ -1,4 +1,4 @@
-"""What a key press would act on, and the reasons why an action may not apply to it.
+"""Describes what a key press would act on, and why an action may not apply to it.
 
 Each rule returns its reason, or an empty string if the action applies.
 """
@@ -19,8 +19,8 @@ class ActionContext(Struct, frozen=True):
     place: str  # The screen or dialog.
     focus: str = ""  # On a screen: "list" or "detail".
     has_row: bool = False
-    cluster: Cluster | None = None  # The selected one, or the selected job's.
-    clusters: tuple[Cluster, ...] = ()  # The marked ones, or else the selected one.
+    cluster: Cluster | None = None  # The selected cluster, or that of the selected job.
+    clusters: tuple[Cluster, ...] = ()  # The marked clusters, or else the selected one.
     jobs: tuple[Job | ManagedJob, ...] = ()
     job: Job | None = None  # The selected job, or the job of its latest attempt.
     blocked: Job | None = None  # That job or one of the selected cluster's, if it waits because of its files.
@@ -38,9 +38,9 @@ class ActionContext(Struct, frozen=True):
     has_draft: bool = False
     has_other_version: bool = False
     can_mark: bool = True
-    has_offer: bool = False  # A row from which a launch can start.
-    has_infra: bool = False  # A row that a trial can be run on.
-    has_trial: bool = False  # One is under way or, on the Infra screen, has a report that is unread.
+    has_offer: bool = False  # A launch can start from the selected row.
+    has_infra: bool = False  # A trial can run on the selected row.
+    has_trial: bool = False  # A trial is running or, on the Infra screen, has an unread report.
     has_prices: bool = False
     has_orphan: bool = False
 
@@ -58,7 +58,7 @@ def when(holds: Callable[[ActionContext], object], otherwise: str) -> Rule:
 
 
 def for_any_cluster(why_not: Callable[[Cluster], str]) -> Rule:
-    """A bulk action applies if it does to one of its targets, and leaves out the rest."""
+    """Return a rule for a bulk action, which applies if it applies to any of its targets."""
 
     def rule(context: ActionContext) -> str:
         reasons = [why_not(cluster) for cluster in context.clusters]
@@ -88,7 +88,7 @@ def not_up(cluster: Cluster) -> str:
 
 
 def has_no_shell(cluster: Cluster) -> str:
-    """A cluster that has gone quiet is just where a shell is wanted."""
+    """A shell is allowed on an unreachable cluster, since the user may want to find out why."""
     return "" if cluster.status is ClusterStatus.UNREACHABLE else not_up(cluster)
 
 
@@ -145,7 +145,7 @@ def cannot_delete_volume(context: ActionContext) -> str:
 
 
 def has_no_outputs(context: ActionContext) -> str:
-    """While its cluster is up, files are downloaded from there instead."""
+    """Return why a job's outputs cannot be fetched. While its cluster is up, `download` is used instead."""
     job = context.managed
     if not job and len(context.jobs) == 1 and isinstance(plain := context.jobs[0], Job) and plain.outputs:
         return "" if plain.outputs.place and plain.status.ended else f"No output of job {plain.id} has arrived."

@@ -16,13 +16,13 @@ class Action(Struct, frozen=True):
     label: str
     help: str
     places: tuple[str, ...]
-    focus: str = ""  # Only while the "list" or the "detail" pane has the keys.
+    focus: str = ""  # If set, it applies only while that pane ("list" or "detail") has the focus.
     why_not: Rule = rules.always
-    footer: int = 0  # 0: never in the footer. Where it is short of room, higher numbers give way first.
-    changes: bool = False  # Disabled by --read-only.
-    borrows: bool = False  # Takes its key from another action while it applies, and gives it back otherwise.
+    footer: int = 0  # Its rank in the footer, where higher numbers are dropped first. 0 keeps it out.
+    changes: bool = False  # It changes something, so --read-only disables it.
+    borrows: bool = False  # While it applies, it wins over another action that has the same key.
     in_palette: bool = True
-    yields: bool = False  # It is newer than users' configs, and so gives up its key if they use that for another.
+    yields: bool = False  # It is newer than some configs, so it gives up its key if the user has bound that.
 
 
 CLUSTERS, JOBS, HISTORY, CONFIG = ("clusters",), ("jobs",), ("history",), ("config",)

@@ -16,7 +16,7 @@ def run(*, read_only: bool = False, remote: str | None = None) -> None:
     client = Client(remote=remote)
     if client.remote:
         _log_in(client.remote.link)
-    feed = Feed(client)  # First, so that the engine starts and answers while Textual loads.
+    feed = Feed(client)  # This comes first, so that the engine starts while Textual loads.
     try:
         gc.disable()  # Starting makes little garbage, and looking for it would delay the first frame.
         from tui.window import Window
@@ -33,7 +33,7 @@ def run(*, read_only: bool = False, remote: str | None = None) -> None:
 
 
 def _log_in(link: "Link") -> None:
-    """While OpenSSH can still ask for a passphrase. A machine that is only out of reach is waited for in the app."""
+    """Log in while OpenSSH can still prompt on the terminal. If the host is unreachable, the app waits for it."""
     if not link.is_up():
         print(f"Connecting to {link.host}…", flush=True)
     link.may_ask = True

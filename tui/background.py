@@ -1,4 +1,4 @@
-"""Blocking calls, off the event loop, and the way back to it."""
+"""Runs blocking calls in threads, and hands their results back to the event loop."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """Like `asyncio.to_thread`, but in a daemon thread, so that a call that hangs cannot hold up quitting."""
+    """Act like `asyncio.to_thread`, but use a daemon thread, so that a hung call cannot block quitting."""
     answer: Future[T] = Future()
     answer.set_running_or_notify_cancel()
 

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 from collections.abc import Mapping
 
-# Each comes with the variable without which it has no desktop to talk to.
+# Each program is tried only if its variable is set, since it needs that to reach the desktop.
 _PROGRAMS = (
     ("PATH", ["pbcopy"]),
     ("WAYLAND_DISPLAY", ["wl-copy"]),

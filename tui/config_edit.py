@@ -36,7 +36,7 @@ class ConfigEdit:
             self.path.write_bytes(self._current())
 
     def set_aside_later_changes(self) -> Path | None:
-        """If config.yaml was changed after an unfinished edit, saving that would undo the change: keep a copy."""
+        """Back up config.yaml if it changed after an unfinished edit began, since saving would undo that change."""
         config = self._client.home.config
         if not (self.path.exists() and config.exists() and config.stat().st_mtime > self.path.stat().st_mtime):
             return None

@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 class Conflicts:
     def __init__(self, app: "Window") -> None:
         self._app = app
-        self._told: set[str] = set()  # The jobs' operations.
-        self._submitted: tuple[str, int] | None = None  # The form's latest operation, and the count of keys by then.
+        self._told: set[str] = set()  # The operations of the jobs that have been announced.
+        self._submitted: tuple[str, int] | None = None  # The form's latest operation, and the key count at that time.
 
     def expect(self, operation: Operation) -> None:
         """Ask about this operation's job at once if it has to wait, unless the user has moved on by then."""

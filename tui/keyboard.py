@@ -1,4 +1,4 @@
-"""From a key to its action, and from an action to the `do_` method that carries it out."""
+"""Finds the action of a key, and calls the `do_` method that carries it out."""
 
 import asyncio
 import inspect
@@ -15,12 +15,12 @@ if TYPE_CHECKING:
 
 class Keyboard:
     def __init__(self, app: "Window") -> None:
-        self.opening_shell = False  # What is typed now is meant for it, and must not be taken for keys.
+        self.opening_shell = False  # Keys typed now are meant for the shell, and must not run actions.
         self.presses = 0
         self._app = app
 
     async def press(self, event: events.Key) -> bool:
-        """False for text that a field is to take."""
+        """Handle a key. Return False if it is text for the focused field."""
         app = self._app
         self.presses += 1
         field = app.focused if isinstance(app.focused, Input) else None
@@ -33,7 +33,7 @@ class Keyboard:
         if self.opening_shell and event.key != "ctrl+c":
             return True
         if field:
-            typed = asyncio.Event()  # Let it take in what was typed before this key.
+            typed = asyncio.Event()  # Let the field take in what was typed before this key.
             if field.call_later(typed.set):
                 await typed.wait()
         if action:

@@ -1,4 +1,4 @@
-"""Which key does what: the action table with the user's `app.keys` laid over it."""
+"""Maps keys to actions: the action table, overridden by the user's `app.keys`."""
 
 import re
 from collections import defaultdict
@@ -38,12 +38,12 @@ class Keymap:
         self._by_key = _by_key(self.keys)
 
     def find(self, key: str, context: ActionContext) -> Action | None:
-        """The action that a key means here, whether or not it applies."""
+        """Return the action that a key means here, whether or not it applies."""
         here = [action for action in self._by_key.get(key, ()) if _belongs(action, context)]
         return min(here, key=lambda action: not action.borrows or 2 * bool(action.why_not(context)), default=None)
 
     def elsewhere(self, key: str, context: ActionContext) -> str:
-        """Where a key that means nothing on this screen does mean something."""
+        """Return a hint for a key that does nothing here but works elsewhere."""
         actions = [action for action in self._by_key.get(key, ()) if action.in_palette and action.places[0] in SCREENS]
         if not actions or context.place not in SCREENS:
             return ""
@@ -78,14 +78,14 @@ class Keymap:
         ]
 
     def key(self, action_id: str) -> str:
-        """Its first key, as the screens write it."""
+        """Return the action's first key, as the screens write it."""
         return next(map(_short, self.keys[action_id]), "")
 
     def all_keys(self, action_id: str) -> str:
         return " ".join(map(_short, self.keys[action_id]))
 
     def press(self, action_id: str) -> str:
-        """The start of a hint: "Press n"."""
+        """Return the start of a hint: "Press n"."""
         key = self.key(action_id)
         return f"Press {key}" if key else f'Choose "{ACTIONS[action_id].help}" in the palette'
 
@@ -144,7 +144,7 @@ def _clashes(keys: Mapping[str, tuple[str, ...]]) -> list[str]:
 
 
 def reference() -> str:
-    """docs/keys.md."""
+    """Return the text of docs/keys.md."""
     page = [
         "# Keys",
         "",

@@ -24,25 +24,25 @@ _WORKDIR = re.compile(r"(?m)^workdir: (\S+)")
 
 
 def examples() -> list[Path]:
-    """They are inside the package in a wheel, and beside it in a checkout."""
+    """Return the examples, which are inside the package in a wheel and beside it in a checkout."""
     here = Path(__file__).parent
     folder = here / "examples" if (here / "examples").is_dir() else here.parent / "examples"
     return sorted(folder.glob("*.yaml"), key=lambda path: (path.stem != "hello", path.name))
 
 
 def summary(example: Path) -> str:
-    """The first sentence of its opening comment."""
+    """Return the first sentence of the example's opening comment."""
     return _read(example).partition(".")[0].removeprefix("# ")
 
 
 def example_workdir(path: Path) -> Path | None:
-    """An example names it as seen from a clone's root, but the app offers examples in any folder."""
+    """Return an example's absolute workdir. Its file has one relative to a clone's root."""
     named = _WORKDIR.search(_read(path)) if path in examples() else None
     return path.parents[1] / named[1] if named else None
 
 
 def movable_text(example: Path) -> str:
-    """For a copy in another folder."""
+    """Return an example's text with an absolute workdir, so that a copy works in any folder."""
     return _WORKDIR.sub(lambda _: f"workdir: {json.dumps(str(example_workdir(example)))}", _read(example))
 
 
@@ -65,7 +65,7 @@ def _recent_list(home: Home) -> Path:
 
 
 def new_draft(home: Home, stem: str, text: str) -> Path:
-    """A file for a task that has none of the user's own. It never replaces one that was edited."""
+    """Write a task that has no file of the user's to a draft file. An edited draft is never replaced."""
     folder = _drafts(home)
     folder.mkdir(parents=True, exist_ok=True)
     paths = (folder / f"{stem}{f'-{number}' * (number > 1)}.yaml" for number in count(1))
@@ -93,7 +93,7 @@ def stamp(path: str | Path) -> tuple[int, ...] | None:
 
 
 def found_under(root: str) -> list[Path]:
-    """YAML files that look like tasks, the nearest first."""
+    """Return YAML files that look like tasks, the nearest first."""
     found: list[Path] = []
     folders = deque([(root, 0)])
     deadline = time.monotonic() + _PATIENCE
@@ -125,7 +125,7 @@ def _read(path: Path, limit: int = 200_000) -> str:
 
 
 def short_name(path: Path, cwd: str) -> str:
-    """As one would type it in that folder."""
+    """Return the path as one would type it in `cwd`."""
     if path.is_relative_to(cwd):
         return str(path.relative_to(cwd))
     return f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path)

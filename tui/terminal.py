@@ -24,11 +24,11 @@ _SSH_FAILED = 255
 
 
 async def shell(app: "Window", ssh: Sequence[str], name: str) -> None:
-    # OpenSSH's complaints go to a file, since the app covers the screen as soon as it ends.
-    with tempfile.NamedTemporaryFile("r", errors="replace", prefix="skytui-ssh-") as complaints:
+    # OpenSSH's errors go to a file, since the app covers the screen as soon as it ends.
+    with tempfile.NamedTemporaryFile("r", errors="replace", prefix="skytui-ssh-") as errors:
         greeting = f"Opening a shell on {one_line(name)}. Leave it with exit or Ctrl-D to return to skytui."
-        status = await run_in_foreground(app, [ssh[0], "-E", complaints.name, *ssh[1:]], greeting)
-        said = complaints.read().strip().splitlines()
+        status = await run_in_foreground(app, [ssh[0], "-E", errors.name, *ssh[1:]], greeting)
+        said = errors.read().strip().splitlines()
     if status == _SSH_FAILED and said:
         raise SkytuiError(f"The shell on {name} ended: {' '.join(said[-2:])}")
 
@@ -66,7 +66,7 @@ async def run_in_foreground(app: "Window", command: Sequence[str], greeting: str
 
 
 async def _run(app: "Window", command: Sequence[str], greeting: str) -> int | Exception:
-    """Errors are returned: one that left `suspend()` would skip the resume."""
+    """Run the command. An error is returned, since raising it out of `suspend()` would skip the resume."""
     # The terminal sends these to the whole process group. They are meant for the child, which inherits no handler.
     wanted = {signal.SIGINT: _ignore, signal.SIGQUIT: _ignore, signal.SIGTSTP: signal.SIG_DFL}
     try:
@@ -83,7 +83,7 @@ async def _run(app: "Window", command: Sequence[str], greeting: str) -> int | Ex
 
 @contextlib.contextmanager
 def _keeping_modes() -> Iterator[None]:
-    """A program that is killed leaves the terminal raw, and Textual would take that for the state to go back to."""
+    """Restore the terminal's modes afterwards. A killed program leaves it raw, and Textual would keep that."""
     modes = termios.tcgetattr(0) if os.isatty(0) else None
     try:
         yield

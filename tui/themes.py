@@ -69,7 +69,7 @@ NAMES = tuple(theme.name for theme in THEMES)
 
 class ThemedApp(App[str], inherit_bindings=False):
     def begin_in_theme(self, name: str) -> None:
-        """For `__init__`. Assigning would have Textual parse its styles again for each, before the first frame."""
+        """Set the theme from `__init__`. Plain assignments would each make Textual parse its styles again."""
         self.set_reactive(App.ansi_theme_dark, DARK.terminal())
         self.set_reactive(App.ansi_theme_light, LIGHT.terminal())
         for theme in THEMES:

@@ -36,7 +36,7 @@ T = TypeVar("T")
 
 
 class Window(ThemedApp, inherit_bindings=False):
-    """It returns what to print once it has closed."""
+    """The app. Its return value is the text to print once it has closed."""
 
     TITLE = "skytui"
     CSS_PATH = "window.tcss"
@@ -118,7 +118,7 @@ class Window(ThemedApp, inherit_bindings=False):
         self.set_interval(1, self._tick)
 
     def _tick(self) -> None:
-        if self.preferences.unreadable and not self.suspended:  # It may have been mended in another terminal.
+        if self.preferences.unreadable and not self.suspended:  # It may have been fixed in another terminal.
             with self.reporting_errors():
                 self.read_preferences()
         self.redraw()
@@ -139,7 +139,7 @@ class Window(ThemedApp, inherit_bindings=False):
         return self.front_screen.action_context()
 
     async def on_event(self, event: events.Event) -> None:
-        # Here, not in bindings, so that each key finds the screen as the key before it left it.
+        # Keys are handled here and not by bindings, so that each finds the screen as the key before it left it.
         if not (isinstance(event, events.Key) and not event.is_forwarded and await self.keyboard.press(event)):
             await super().on_event(event)
 
@@ -163,7 +163,7 @@ class Window(ThemedApp, inherit_bindings=False):
 
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:
-        """An error becomes a notice."""
+        """Turn any error into a notice."""
         try:
             yield
         except SkytuiError as error:
@@ -172,7 +172,7 @@ class Window(ThemedApp, inherit_bindings=False):
             self.announce(Notice(f"{error.filename}: {error.strerror}." if error.filename else str(error), "error"))
         except Exception as error:
             if (notice := Notice(self._record_fault(error), "error")) != self.notices.current(self.clock()):
-                self.announce(notice)  # Once, though a fault in drawing comes again with every frame.
+                self.announce(notice)  # It is announced once, though a fault in drawing recurs with every frame.
 
     def _record_fault(self, error: Exception) -> str:
         log = self.client.home.root / "app.log"

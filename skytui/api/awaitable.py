@@ -1,4 +1,4 @@
-"""The API for asyncio: each of the blocking client's calls, in a thread that a cancellation lets go."""
+"""The API for asyncio. It runs each of the blocking client's calls in a thread, which cancelling releases."""
 
 import asyncio
 import functools
@@ -41,7 +41,7 @@ def _awaitable(
 
 
 class AsyncClient:
-    """`Client`, to be awaited. Cancelling a call stops the waiting, and leaves its work going on."""
+    """The awaitable form of `Client`. Cancelling a call stops the waiting, and leaves its work going on."""
 
     def __init__(
         self,

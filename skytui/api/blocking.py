@@ -1,4 +1,4 @@
-"""The API's one implementation."""
+"""The blocking client, which implements the API."""
 
 import codecs
 import os
@@ -34,7 +34,7 @@ _TO_THE_END = 1 << 40  # An offset beyond any log, so that only its job's change
 
 
 class Client:
-    """Safe from any thread. Nothing asks for confirmation, and an interrupted call leaves its work going on."""
+    """A thread-safe client. Nothing asks for confirmation, and an interrupted call leaves its work going on."""
 
     def __init__(
         self,
@@ -66,7 +66,7 @@ class Client:
         on_conflict: OnConflict | None = None,
         engine_may_enforce: bool = False,
     ) -> Launched:
-        """Returns once the cluster is up and the job is submitted. `down` makes the idle timer terminate it."""
+        """Return once the cluster is up and the job is submitted. `down` makes the idle timer terminate it."""
         if not 0 <= (idle_minutes or 0) <= LONGEST_SECONDS / 60:
             raise BadInput("idle_minutes cannot be negative, and has to be under 100 years.")
         request = LaunchRequest(
@@ -96,7 +96,7 @@ class Client:
         download_dir: str | os.PathLike[str] | None = None,
         on_conflict: OnConflict | None = None,
     ) -> Job:
-        """Returns once the job is submitted. It syncs the workdir, and skips `setup` and mounts."""
+        """Return once the job is submitted. This syncs the workdir, and skips `setup` and mounts."""
         stage = only_stage_of(task)
         if not stage.run:
             raise BadInput("The task has no `run`.")
@@ -108,7 +108,7 @@ class Client:
         return results.of_job(self._engine.job(operation.cluster_id, operation.job_id))
 
     def status(self, *, refresh: bool = False, all_users: bool = False) -> list[Cluster]:
-        """The user's own, in the workspace."""
+        """Return the user's clusters in the workspace."""
         scope = Scope(self._engine.user_context(), everyone=all_users)
         return [
             results.of_cluster(each, endpoints(self._engine, each))
@@ -126,7 +126,7 @@ class Client:
         self._finish(self._engine.start(cluster))
 
     def down(self, cluster: str, *, discard: bool = False) -> None:
-        """It collects outputs and bucket writes first, and raises if it cannot, unless they are to be discarded."""
+        """Tear the cluster down. Unless `discard` is set, it raises if outputs or bucket writes cannot be collected."""
         self._finish(self._engine.down(cluster, discard=discard))
 
     def launch_managed(
@@ -141,7 +141,7 @@ class Client:
         output_dir: str | os.PathLike[str] | None = None,
         engine_may_enforce: bool = False,
     ) -> ManagedJob:
-        """Returns once it is queued."""
+        """Submit a managed job, and return once it is queued."""
         request = managed.ManagedRequest(
             tasks=stages_of(task),
             name=task.name,
@@ -158,12 +158,12 @@ class Client:
             return results.of_managed(next(iter(changes)))
 
     def managed_jobs(self, *, all_users: bool = False) -> list[ManagedJob]:
-        """The user's own, in the workspace, newest first."""
+        """Return the user's managed jobs in the workspace, newest first."""
         scope = Scope(self._engine.user_context(), everyone=all_users)
         return [results.of_managed(each) for each in self._engine.managed.jobs() if scope.shows(each)]
 
     def logs(self, job: Job | ManagedJob, *, follow: bool = True) -> Iterator[str]:
-        """Its output from the start, of all attempts, in pieces as they come. With `follow`, ends after the job has."""
+        """Yield the output of all attempts from the start, as it comes. With `follow`, it ends when the job has."""
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         parts = [(job._cluster_id, job.id)] if isinstance(job, Job) else self._attempts(job.id, follow)
         positions: dict[tuple[str, int], Position] = {}
@@ -194,7 +194,7 @@ class Client:
             timer.cancel()
 
     def cancel(self, job: AnyJob) -> AnyJob:
-        """The job once it has ended."""
+        """Cancel the job, and return it once it has ended."""
         if isinstance(job, ManagedJob):
             self._engine.managed.cancel([job.id])
         elif not self._engine.job(job._cluster_id, job.id).status.ended:
@@ -202,7 +202,7 @@ class Client:
         return self._ended(job)
 
     def _relying(self, on_engine: bool) -> calls.Client:
-        """A client of its own keeps one call's consent from other threads' calls. A remote engine needs none."""
+        """Return a separate client if `on_engine`, so that one call's consent does not reach other threads' calls."""
         if self._engine.remote or not on_engine:
             return self._engine
         return calls.Client(self._engine.home, self._engine.caller.relying_on_engine(), THIS_MACHINE)

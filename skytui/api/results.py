@@ -1,4 +1,4 @@
-"""What the API returns. The engine's own records change between releases, and these only gain fields."""
+"""The records that the API returns. The engine's own change between releases, but these only gain fields."""
 
 import time
 from collections.abc import Mapping
@@ -46,7 +46,7 @@ class Cluster:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """As it was when it was returned."""
+    """A job, as it was when the call returned."""
 
     id: int
     cluster: str
@@ -55,7 +55,7 @@ class Job:
     reason: str
     exit_code: int | None
     folder: str | None  # Where it runs on its nodes, once it has started.
-    files_digest: str | None  # Of the workdir that it was submitted with.
+    files_digest: str | None  # The digest of the workdir that it was submitted with.
     git_commit: str | None
     git_dirty: bool | None
     output_folder: str | None  # It is set once some of the files named in `download` have arrived.
@@ -65,7 +65,7 @@ class Job:
 
 @dataclass(frozen=True, kw_only=True)
 class ManagedJob:
-    """As it was when it was returned."""
+    """A managed job, as it was when the call returned."""
 
     id: int
     name: str | None

@@ -59,7 +59,7 @@ class Task:
         return (group and group.name) or self._loaded.tasks[0].name
 
     def to_yaml(self) -> str:
-        """Without the values of its secrets."""
+        """Return the task's YAML, without the values of its secrets."""
         return file_yaml([redact(each) for each in self._loaded.tasks], self._loaded.group)
 
     def __repr__(self) -> str:

@@ -1,1 +1,1 @@
-"""config.yaml and ssh_node_pools.yaml."""
+"""Reads config.yaml and ssh_node_pools.yaml."""

@@ -27,7 +27,7 @@ class Given(Struct, frozen=True):
 
 
 def read_layer(node: Node, report: Report, *, strict: bool, name: str = "") -> dict[Key, Given]:
-    """Unless `strict`, an unknown key is only a note, since it may be a newer SkyPilot's. A misspelt guard is not."""
+    """Read one source. Unless `strict`, an unknown key is only a note, as a newer SkyPilot may have it."""
     layer = _Layer(report, strict, name)
     layer.read_section(node, _schema(), ())
     return layer.given
@@ -56,7 +56,7 @@ def _schema() -> Section:
 
 
 def _workspace_schema(root: Section) -> Section:
-    """A cloud's block takes whatever that cloud's section does."""
+    """Return a workspace's schema, in which a cloud's block takes whatever that cloud's section does."""
     switch, extra = inspect.type_info(bool), {"capabilities": Effect.BLOCKS}
     clouds = {
         name: root.get(name, {ANY: Effect.UNUSED}) | extra | {"disabled": switch} for name in CLOUDS + STORAGE_CLOUDS
@@ -69,7 +69,7 @@ def _workspace_schema(root: Section) -> Section:
 
 
 def _leaves() -> Iterator[tuple[Key, inspect.Type]]:
-    """A map of records is read key by key too, so that each may also hold SkyPilot's other keys."""
+    """Yield each setting. A map of records is split by key, so that each may also hold SkyPilot's other keys."""
     for key, kind in setting_types().items():
         if isinstance(kind, inspect.DictType) and isinstance(kind.value_type, inspect.StructType):
             yield from setting_types(kind.value_type, (*key, ANY)).items()

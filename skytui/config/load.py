@@ -85,7 +85,7 @@ def load_config(home: Home, caller: Caller, task_config: Mapping[str, Any] | Non
 
 
 def settings_without_files(caller: Caller) -> Settings:
-    """For when they cannot be read: the defaults, in the accounts of the caller's workspace."""
+    """Return the defaults with the accounts of the caller's workspace, for when the files cannot be read."""
     given = {key: each for key, each in _remembered_layer(caller, Report()).items() if each.value is not None}
     if caller.workspace:
         _lay_over(given, workspaces.settings_of(given, caller.workspace.name))
@@ -93,7 +93,7 @@ def settings_without_files(caller: Caller) -> Settings:
 
 
 def check_config_text(text: str, source: str) -> list[Problem]:
-    """The mistakes that this text would have as our config.yaml."""
+    """Return the mistakes that this text would have as our config.yaml."""
     report = Report()
     try:
         read_layer(sources.parse_text(text, source, report), report, strict=True)
@@ -135,7 +135,7 @@ def _review(
     *,
     is_task: bool,
 ) -> dict[Key, Concern]:
-    """The layer is judged against all that the user has said, in files, in flags and with `workspace use`."""
+    """Return the layer's keys that need trust, given the user's own files, flags and `workspace use`."""
     if not layer:
         return {}
     own = dict(below)
@@ -149,7 +149,7 @@ def _review(
 
 
 def _remembered_layer(caller: Caller, report: Report) -> dict[Key, Given]:
-    """What the files said earlier, and still holds for this caller."""
+    """Return the settings that were fixed earlier for this caller: at its launch, or in the app."""
     if caller.workspace:
         return read_layer(from_data(caller.workspace.layer, Place(workspaces.AT_LAUNCH)), report, strict=False)
     shown = caller.shown_workspace

@@ -1,4 +1,4 @@
-"""ssh_node_pools.yaml: the user's own machines."""
+"""Reads ssh_node_pools.yaml, which lists the user's own machines."""
 
 import os
 import re
@@ -118,7 +118,7 @@ class _Reader:
 
 
 def _is_user(text: str) -> bool:
-    """Nothing that OpenSSH could read as an option, or as another line of its configuration."""
+    """Return whether it is a user name that OpenSSH cannot read as an option or as a line of its config."""
     return re.fullmatch(r"\w[\w.@\\$+-]*", text) is not None
 
 

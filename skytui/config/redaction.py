@@ -16,7 +16,7 @@ def without_secrets(name: str, value: object) -> object:
 
 
 def _hide_in_text(text: str) -> str:
-    """Commands and options hold secrets as `-e HF_TOKEN=...` or `--password ...`."""
+    """Hide the secrets that commands and options hold as `-e HF_TOKEN=...` or `--password ...`."""
     words = hide_url_secrets(text).split(" ")
     for index, word in enumerate(words):
         name, equals, _ = word.removeprefix("--env=").partition("=")

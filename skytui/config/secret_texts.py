@@ -10,8 +10,8 @@ from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.requests import Caller
 
-_REFERENCE = "config-secret-[0-9a-f]{32}"  # Stands in the caller for the text, and names its file.
-unwritten: dict[Path, str] = {}  # In the engine, the files that its disk has no room for yet.
+_REFERENCE = "config-secret-[0-9a-f]{32}"  # A stored caller has this in place of the text. It names the text's file.
+unwritten: dict[Path, str] = {}  # The files that the engine could not write yet, as its disk is full.
 
 
 def folder(home: Home) -> Path:

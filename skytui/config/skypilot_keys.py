@@ -70,7 +70,7 @@ EFFECTS |= {
 
 
 def effect_of(key: Key, listed: Effect, value: object) -> Effect:
-    """A key that is switched off, or that has its default, asks for nothing."""
+    """Return the key's effect. A key that is switched off, or that has its default, has none."""
     if key[-1].startswith("allowed_"):
         return Effect.UNUSED if value == "all" else listed  # An empty list allows nothing.
     if key[-1] == "capabilities" and listed is Effect.BLOCKS and isinstance(value, list):
@@ -80,6 +80,6 @@ def effect_of(key: Key, listed: Effect, value: object) -> Effect:
 
 
 def cloud_of(key: Key) -> str | None:
-    """The one cloud that a key concerns."""
+    """Return the cloud that a key concerns, if any."""
     name = key[2] if key[0] == "workspaces" else key[0]
     return name if name in CLOUDS or name in STORAGE_CLOUDS else None

@@ -13,14 +13,14 @@ _FLAG = Place("--config")
 
 
 def own_or_skypilots(own: Path, caller: Caller) -> Path | None:
-    """Our file, or else the one of that name in ~/.sky."""
+    """Return our file if it exists, or else the one of that name in ~/.sky."""
     # A broken link of ours is an error to report, and no reason to use other settings.
     skypilots = Path(caller.home, ".sky", own.name)
     return own if os.path.lexists(own) else skypilots if os.path.exists(skypilots) else None
 
 
 def expand_path(path: str, caller: Caller, base: str) -> str:
-    """The engine reads these files, so `~` and relative paths cannot be left to the process."""
+    """Resolve `~` and relative paths for the caller, since the engine has another home and folder."""
     return as_on_disk(os.path.join(base, caller.expand_home(path)))
 
 
@@ -40,7 +40,7 @@ def parse_text(text: str, source: str, report: Report) -> Node:
 
 
 def read_flag(argument: str, caller: Caller, report: Report) -> Node:
-    """`--config` takes `dotted.key=value` or a file."""
+    """Parse a value of `--config`, which is `dotted.key=value` or a file."""
     if argument in caller.config_files:
         return parse_text(caller.config_files[argument], argument, report)
     path = expand_path(argument, caller, caller.cwd)

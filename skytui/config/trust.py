@@ -105,7 +105,7 @@ def _loosens(key: Key, given: Given, own: Mapping[Key, Given]) -> str:
 
 
 def _opens_ports(key: Key, given: Given, own: Mapping[Key, Given]) -> str:
-    """Ports are the user's alone by default, so these loosen a guard even where the user has set nothing."""
+    """Return how the key opens ports. They are private by default, so this counts even if the user set nothing."""
     if key == ("ports", "allow_from"):
         before = _value(own, key) or ()
         if any(each not in before for each in given.value or ()):
@@ -124,7 +124,7 @@ def _asks_for_service(key: Key) -> bool:
 
 
 def _leaves_workspace(given: Given, own: Mapping[Key, Given]) -> str:
-    """The default workspace counts as the user's choice once it has a guard that the other lacks."""
+    """Return how the key leaves the user's workspace. The default one counts if it has a guard that the other lacks."""
     chosen = _value(own, ACTIVE)
     current = chosen or DEFAULT
     keys = [(key[1], key[2:], each) for key, each in own.items() if key[0] == "workspaces" and key[2:]]
@@ -149,5 +149,5 @@ def _value(given: Mapping[Key, Given], key: Key) -> Any:
 
 
 def _shown(value: object) -> str:
-    """Nothing is hidden as a secret, since the hidden part could be the harmful one."""
+    """Return the value as text. Secrets are not hidden, since the hidden part could be the harmful one."""
     return value if isinstance(value, str) and value.isprintable() else json.dumps(value, default=repr)

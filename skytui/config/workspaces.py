@@ -39,8 +39,8 @@ _AWS_LOGINS_BY_ROLE = ("AWS_ROLE_", "AWS_WEB_IDENTITY_", "AWS_CONTAINER_", "AWS_
 class Active(Struct, frozen=True, kw_only=True):
     name: str = DEFAULT
     source: str = ""
-    names: tuple[str, ...] = (DEFAULT,)  # Of all that the config has.
-    keys: dict[str, Any] = {}  # Its own, nested, but for those that hold a secret.
+    names: tuple[str, ...] = (DEFAULT,)  # The names of all the config's workspaces.
+    keys: dict[str, Any] = {}  # Its own keys, nested, without those that hold a secret.
     refusal: Problem | None = None  # Why this user can make nothing in it.
     disabled: dict[str, Problem] = {}  # By cloud.
 
@@ -52,7 +52,7 @@ def preferred_by_users(home: Home) -> dict[str, str]:
 
 
 def choose(given: Mapping[Key, Given], home: Home, caller: Caller) -> Given:
-    """Which one is active, and who says so."""
+    """Return the active workspace's name, and the place that chose it."""
     if caller.workspace:
         return Given(caller.workspace.name, Place(AT_LAUNCH), Effect.APPLIED)
     if ACTIVE in given:
@@ -66,13 +66,13 @@ def _own_keys(given: Mapping[Key, Given], name: str) -> dict[Key, Given]:
 
 
 def settings_of(given: Mapping[Key, Given], name: str) -> dict[Key, Given]:
-    """Those of its keys that go over the config's keys of the same name."""
+    """Return the workspace's keys that override the config's keys of the same name."""
     own = _own_keys(given, name).items()
     return {key: each for key, each in own if key[1:] not in ((), ("disabled",)) and each.effect is Effect.APPLIED}
 
 
 def outranked(given: Mapping[Key, Given], own: Mapping[Key, Given]) -> list[Key]:
-    """A workspace's namespace, say, also wins over the one that the config has for a single context."""
+    """Return the keys for single contexts that the workspace overrides, such as a namespace."""
     single = {key for key, each in own.items() if not isinstance(each.value, dict)}
     return [key for key in given if key[1:2] == ("context_configs",) and (key[0], *key[3:]) in single]
 
@@ -103,7 +103,7 @@ def nested(values: Mapping[Key, object]) -> dict[str, Any]:
 
 
 def with_profile(caller: Caller, settings: Settings) -> Caller:
-    """`aws.profile` wins over the caller's variables, also in the programs that are run with them."""
+    """Return the caller with `aws.profile` in place of its AWS variables, so that child programs use it too."""
     if not settings.aws.profile:
         return caller
     logins = _AWS_LOGINS + _AWS_LOGINS_BY_ROLE

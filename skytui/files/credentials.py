@@ -27,7 +27,7 @@ _STORES = tuple(
 )
 _NODES = "/.skytui-node"  # It holds a cluster's key, but also workdirs, from which a job may launch.
 _PUBLIC = (".pub", "/known_hosts", "/authorized_keys", "/.ssh/config")
-# Files whose names suggest a secret are read to tell. Of the others only a few are, so a large dataset costs no more.
+# Files whose names suggest a secret are read. Only a few others are, so that a large dataset costs no more.
 _SECRET_WORDS = (
     "kubeconfig",
     "secret",
@@ -107,7 +107,7 @@ def find(root: str, entries: Sequence[Entry]) -> list[str]:
 
 
 def _keys_under_any_name(root: str, entries: Sequence[Entry]) -> set[str]:
-    """People name a key after its machine, as in `ssh-keygen -f lab`, and keep it near the top of a folder."""
+    """Find keys whose names suggest nothing, as from `ssh-keygen -f lab`. People keep those near a folder's top."""
     small = [each.path for each in entries if each.size in _KEY_SIZES and not each.path.startswith(".git/")]
     plain = [path for path in small if "." not in (name := path.rpartition("/")[2]) or _stem(name) != name.lower()]
     nearest = heapq.nsmallest(_MOST_UNNAMED, plain, key=lambda path: path.count("/"))

@@ -1,4 +1,4 @@
-"""What a git repository adds to its ignore files, read from its folder so that git need not be installed."""
+"""Reads a git repository's excludes and index from its folder, so that git need not be installed."""
 
 import contextlib
 import os
@@ -28,18 +28,18 @@ class Repository:
 
     @classmethod
     def at(cls, folder: str) -> "Repository | None":
-        """The repository whose work tree starts at `folder`."""
+        """Return the repository whose work tree starts at `folder`."""
         git_dir = os.path.join(folder, pointer_in(os.path.join(folder, ".git")) or ".git")
         return cls(git_dir) if os.path.isfile(f"{git_dir}/HEAD") else None
 
     def excludes(self, top: str) -> bytes:
-        """The user's global patterns, then those of info/exclude, which win."""
+        """Return the user's global patterns, then those of info/exclude, which win."""
         users = os.path.join(top, os.path.expanduser(self._config["core.excludesfile"]))
         paths = (users, f"{self._common_dir}/info/exclude")
         return b"\n".join(read_gitignore(path) for path in paths if os.path.isfile(path) and os.access(path, os.R_OK))
 
     def tracks(self, path: bytes) -> bool:
-        """Whether the index holds this path, or something below it."""
+        """Return whether the index holds this path, or something below it."""
         spellings = {path, composed(path)} if self.composes else (path,)
         return any((each.lower() if self.fold_case else each) in self._tracked for each in spellings)
 
@@ -50,7 +50,7 @@ class Repository:
     def _tracked(self) -> set[bytes]:
         hash_bytes = 32 if self._config.get("extensions.objectformat") == "sha256" else 20
         paths: list[bytes] = []
-        with contextlib.suppress(struct.error, ValueError, IndexError):  # A damaged index tracks nothing, as none does.
+        with contextlib.suppress(struct.error, ValueError, IndexError):  # A damaged index counts as an empty one.
             paths = _read_index(self._git_dir, "index", hash_bytes)
         tracked: set[bytes] = set()
         for path in map(bytes.lower, paths) if self.fold_case else paths:
@@ -89,7 +89,7 @@ def _read_config(path: str, depth: int = 0) -> dict[str, str]:
 
 
 def _read_index(git_dir: str, name: str, hash_bytes: int) -> list[bytes]:
-    """The paths of an index of version 2, 3 or 4. The format is in gitformat-index(5)."""
+    """Return the paths of an index of version 2, 3 or 4. The format is in gitformat-index(5)."""
     data = _read(f"{git_dir}/{name}")
     signature, version, count = _INDEX_HEADER.unpack_from(data)
     if signature != b"DIRC":
@@ -125,7 +125,7 @@ def _read_varint(data: bytes, offset: int) -> tuple[int, int]:
 
 
 def _read_bitmap(data: bytes) -> int:
-    """EWAH: each marker word tells of a run of equal words, then of how many literal ones follow."""
+    """Decode an EWAH bitmap, where each marker word gives a run of equal words and a count of literal ones."""
     size, count = struct.unpack_from(">II", data)
     words = struct.unpack_from(f">{count}Q", data, 8)
     bits = position = index = 0

@@ -51,12 +51,12 @@ class IgnoreRules:
 
     @cached_property
     def by_name(self) -> "IgnoreRules":
-        """The rules that spell out the name of what they match, with no wildcard in it."""
+        """Return the rules that spell out the name of what they match, with no wildcard in it."""
         spelled = (line for line in self._lines if not _WILDCARD.search(line.rstrip(b"/ \r").rpartition(b"/")[2]))
         return IgnoreRules(b"\n".join(spelled), fold_case=self._fold_case, compose=self._compose)
 
     def ignores(self, path: bytes, name: bytes, is_folder: bool) -> bool | None:
-        """What the last matching pattern says, or None if there is none."""
+        """Return what the last matching pattern says, or None if there is none."""
         if self._compose:
             path, name = composed(path), composed(name)
         last = -1
@@ -68,7 +68,7 @@ class IgnoreRules:
         return None if last < 0 else self._patterns[last].ignores
 
     def _compile(self, is_folder: bool, anchored: bool) -> tuple[dict[bytes, int], re.Pattern[bytes], list[int]]:
-        """Plain names are looked up, since generated files list thousands.
+        """Build the matchers. Plain names go into a dictionary, since generated files list thousands.
 
         The rest are one expression, last pattern first. The empty group that ends each alternative tells which matched.
         """
@@ -141,7 +141,7 @@ def _one_byte(token: bytes) -> bytes:
     if token == b"?":
         return rb"[^/]"
     if token in (b"[", b"\\"):
-        return _NEVER  # Left open.
+        return _NEVER  # The bracket or the escape was never closed.
     return _bracket(token[1:-1]) if token.startswith(b"[") else re.escape(token[-1:])
 
 

@@ -50,7 +50,7 @@ class _Scope(NamedTuple):
         return self._replace(rules=((len(self.prefix), rules), *self.rules))
 
     def entering(self, folder: str) -> "_Scope":
-        """With what the folder itself holds: a .gitignore, or a repository, where the outer rules end."""
+        """Return the scope with the folder's own .gitignore added. A repository in it ends the outer rules."""
         scope = self
         if repository := Repository.at(folder):
             scope = _Scope(repository=repository, follows_git=True).with_rules(repository.excludes(folder))
@@ -103,7 +103,7 @@ class Lookup:
 
 
 def list_tree(root: str, *, ignore: bool = True) -> list[Entry]:
-    """Parents before children, starting with the root, whose path is empty. Only the root may be reached by a link."""
+    """Return the entries with parents first, starting with the root at the empty path. Only the root may be a link."""
     try:
         real = os.path.realpath(root)
         top = describe(real, "")
@@ -158,7 +158,7 @@ def _walk(root: str, scope: _Scope) -> Iterator[Entry]:
 
 
 def _children(folder: str, prefix: str, scope: _Scope) -> Iterator[tuple[Entry, _Scope | None]]:
-    """What is kept of one folder, and for each folder in it the scope inside."""
+    """Yield the entries of one folder that are kept, each subfolder with the scope inside it."""
     found: dict[str, os.DirEntry[str]] = {}
     # Here and below: files come and go while a tree is listed.
     with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as scan:

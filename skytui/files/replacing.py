@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def replace_file(path: Path, content: bytes) -> None:
-    """It keeps its mode, and a link stays a link. A new file is private."""
+    """Replace the file atomically. It keeps its mode, a link stays a link, and a new file is private."""
     path = path.resolve()
     draft = path.with_name(f".{path.name}.skytui-{os.urandom(4).hex()}")
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)

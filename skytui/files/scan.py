@@ -42,7 +42,7 @@ class _Last(Struct):
 
 
 class Scan:
-    """Its items are worked out only if they are needed, which they are not for a tree that a store already has."""
+    """One scan of a source. Its items are computed lazily, since a tree that a store already has needs none."""
 
     def __init__(self, listing: uploads.Listing, home: Home, caller: Caller, *, whole: bool) -> None:
         self._listing = listing

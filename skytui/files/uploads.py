@@ -42,12 +42,12 @@ def local_path(path: str, caller: Caller) -> str:
 
 
 def anchored(task: Task, caller: Caller) -> Task:
-    """With absolute local paths, which mean the same from any folder."""
+    """Return the task with absolute local paths, which mean the same from any folder."""
     return relocated(task, lambda path: local_path(path, caller))
 
 
 def relocated(task: Task, move: Callable[[str], str]) -> Task:
-    """With each local path that it reads replaced."""
+    """Return the task with `move` applied to each local path that it reads."""
 
     def moved(source: str) -> str:
         return source if scheme_of(source) else move(source)
@@ -87,7 +87,7 @@ def uploads(task: Task, *, mounts: bool = True) -> Iterator[Upload]:
 
 
 def with_bucket_sources(task: Task, *, mounts: bool) -> Iterator[Upload]:
-    """Also what goes into buckets."""
+    """Yield the task's uploads, and the local sources of its buckets."""
     yield from uploads(task, mounts=mounts)
     for target, bucket in task.buckets.items() if mounts else ():
         yield from (Upload(target, source, target) for source in local_sources(bucket))
@@ -132,7 +132,7 @@ def listing(source: str, home: Home) -> Listing:
 
 
 def _dead_pointers(root: str, entries: list[Entry]) -> Iterator[str]:
-    """A `.git` file that points outside the upload would make every git command in its folder fail on the node."""
+    """Yield the `.git` files that point outside the upload, which would make git fail on the node."""
     for entry in entries:
         is_git_file = entry.kind == "file" and entry.path.rpartition("/")[2] == ".git"
         if is_git_file and (pointer := pointer_in(os.path.join(root, entry.path))):

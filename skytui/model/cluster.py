@@ -85,16 +85,16 @@ class Period(Struct, frozen=True, kw_only=True):
 class Timer(Struct, frozen=True, kw_only=True):
     """The autostop countdown, as the head node last reported it."""
 
-    fires_at: float | None = None  # None while held, except by "results", which hold it until then at most.
+    fires_at: float | None = None  # None while the timer is held. For "results", it is the end of the hold.
     held_by: str = ""  # "job", "ssh", "launch", "download", "hook" or "results".
 
 
 class ClusterBudget(Budget, frozen=True, kw_only=True):
     """The budget that a cluster has been given."""
 
-    since: float  # What it used before does not count.
+    since: float  # Usage before this time does not count.
     enforcer: Enforcer | None = None  # None until the nodes have it.
-    extended_until: float = 0.0  # While a managed job collects its result.
+    extended_until: float = 0.0  # The end is put off until then, while a managed job collects its result.
     safe_until: float | None = None  # Where the price moves, `max_cost` lasts until then even at the ceiling.
 
 
@@ -122,9 +122,9 @@ class Cluster(Struct, frozen=True, kw_only=True):
     autostop_enforcer: Enforcer = "node"
     budget: ClusterBudget | None = None
     periods: tuple[Period, ...] = ()
-    cause: Cause | None = None  # From the moment that it begins to stop or end.
-    managed_job: int | None = None  # The one whose attempt it is.
-    pool: str | None = None  # The one whose worker it is.
+    cause: Cause | None = None  # It is set as soon as the cluster begins to stop or end.
+    managed_job: int | None = None  # The managed job of which it is an attempt.
+    pool: str | None = None  # The pool of which it is a worker.
     shutdown: Shutdown | None = None  # Only an attempt or a worker has one. It stays after a restart.
     awaited: tuple[int, ...] = ()  # The jobs whose outputs are still to be downloaded.
     unsaved: str = ""  # The results that are only on its machines, since collecting them has failed.
@@ -144,7 +144,7 @@ class Cluster(Struct, frozen=True, kw_only=True):
         return sum((period.hourly for period in self.periods if period.end is None), 0.0)
 
     def cost(self, start: float, end: float) -> float:
-        """The estimated spend between two times. Pass the present as `end` for the cost so far."""
+        """Return the estimated spend between two times. Pass the present as `end` for the cost so far."""
         return sum((period.hourly * period.overlap(start, end) / 3600 for period in self.periods), 0.0)
 
     def uptime(self, start: float, end: float) -> float:
@@ -157,4 +157,4 @@ class Event(Struct, frozen=True, kw_only=True):
     status: ClusterStatus
     reason: str
     operation_id: str | None = None  # None for a change that was noticed, not made.
-    owner: str = ""  # That operation's.
+    owner: str = ""  # The owner of that operation.

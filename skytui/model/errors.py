@@ -34,7 +34,7 @@ class SkytuiError(Exception):
         _KINDS.setdefault(cls.__name__, cls)
 
     def to_failure(self) -> Failure:
-        """Clients know only this module's classes, so a finer one travels as the nearest of those."""
+        """Return the error as data. Clients know only this module's classes, so it travels as the nearest of those."""
         kind = next(each for each in type(self).__mro__ if each.__module__ == __name__)
         return Failure(kind=kind.__name__, message=self.message, fix=self.fix)
 
@@ -92,7 +92,7 @@ class WrongState(SkytuiError):
 
 
 class NothingFits(SkytuiError):
-    """No offer, or not the named cluster, meets the task's needs."""
+    """No offer meets the task's needs, or the named cluster does not."""
 
 
 class Interrupted(SkytuiError):
@@ -104,20 +104,20 @@ class EngineError(SkytuiError):
 
     @staticmethod
     def unexpected(error: Exception, log: str = "the home's engine.log") -> "EngineError":
-        """For a fault of our own, whose traceback has been logged."""
+        """Return the error for a bug of ours whose traceback has been logged."""
         return EngineError(f"skytui itself failed: {error!r}.", fix=f"Details are in {log}.")
 
 
 class DatabaseDamaged(EngineError):
-    """Only the calls that need no records are answered."""
+    """The database is damaged, so only the calls that need no records are answered."""
 
 
 class DiskFull(EngineError):
-    """The home's. Machines can still be listed and ended."""
+    """The home's disk is full. Machines can still be listed and ended."""
 
     @staticmethod
     def at(folder: object) -> "DiskFull":
-        fix = "Make room there. Until then nothing new starts, and `status`, `cancel`, `stop` and `down` work."
+        fix = "Free some space there. Until then nothing new starts, and `status`, `cancel`, `stop` and `down` work."
         return DiskFull(f"The disk of {folder} is full, or takes no writes.", fix=fix)
 
 
@@ -146,11 +146,11 @@ class NodeError(SkytuiError):
 
 
 class Unreachable(SkytuiError):
-    """No SSH connection to a node. Trying again may help."""
+    """There is no SSH connection to a node. Trying again may help."""
 
 
 class AccessDenied(Unreachable):
-    """A node rejected our key. Only a booting machine changes its mind."""
+    """A node rejected our key. Trying again helps only while it boots."""
 
 
 class HostRefused(Unreachable):
@@ -168,7 +168,7 @@ class Scope(StrEnum):
 
 
 class ProviderError(SkytuiError):
-    """Itself, an error that we have never seen."""
+    """A provider refused or failed. This base class is raised for errors that we do not recognise."""
 
     label = "failed"
 

@@ -27,8 +27,8 @@ class Changes(Struct, frozen=True, kw_only=True):
     managed: tuple[ManagedJob, ...] = ()
     pools: tuple[WorkerPool, ...] = ()  # One that is gone comes with the status ENDED.
     banners: tuple[str, ...] | None = None  # Why work at a provider is paused, each with its fix. None: no change.
-    user_context: UserContext | None = None  # At first, and again when someone new has come.
-    backlog: bool = False  # What was stored when the watch began, as opposed to news.
+    user_context: UserContext | None = None  # It is sent at first, and again when a new user appears.
+    backlog: bool = False  # These were stored before the watch began, and are not new.
 
 
 class Forward(Struct, frozen=True, kw_only=True):

@@ -47,7 +47,7 @@ class CloudResource(Struct, frozen=True, kw_only=True):
     region: str
     zone: str = ""
     kind: Literal["machine", "disk", "address", "volume"]
-    id: str  # The provider's.
+    id: str  # The provider's id for it.
     name: str
     detail: str = ""  # Its type or size, and its state.
     hourly: float | None = None  # USD. None if unknown.
@@ -68,8 +68,8 @@ class ResourceListing(Struct, frozen=True, kw_only=True):
 
 
 class Orphans(Struct, frozen=True, kw_only=True):
-    ours: tuple[CloudResource, ...] = ()  # With this home's id, and no record.
-    others: tuple[CloudResource, ...] = ()  # Of other homes, which may well be using them.
+    ours: tuple[CloudResource, ...] = ()  # These have this home's id, and no record.
+    others: tuple[CloudResource, ...] = ()  # These belong to other homes, which may well be using them.
     problems: tuple[str, ...] = ()
     unreadable: str = ""  # Why there are no records to compare with. `ours` then has those that are in use too.
 

@@ -41,7 +41,7 @@ class Outputs(Struct, frozen=True, kw_only=True):
     reason: str = ""
     absent: tuple[str, ...] = ()  # The paths for which the job wrote nothing.
     optional: tuple[str, ...] = ()  # The paths that another task of its pipeline has written, or may.
-    managed_job: int | None = None  # The one of which its job is an attempt.
+    managed_job: int | None = None  # The managed job of which its job is an attempt.
     since: float | None = None  # Files modified after this are from earlier attempts of the same managed job.
     deferred: bool = False  # The download waits until its managed job is known not to be tried again.
     unrecorded: bool = False  # An older version submitted the job, so its nodes do not know of its outputs.
@@ -67,11 +67,11 @@ class Job(Struct, frozen=True, kw_only=True):
     workspace: str = DEFAULT
     status: JobStatus = JobStatus.PENDING
     reason: str = ""  # What it waits for, or why it ended.
-    exit_code: int | None = None  # The script's own.
+    exit_code: int | None = None  # The script's exit code.
     num_nodes: int = 1
     resources: str = ""  # What it takes of each node, for display.
     submitted_at: float
-    started_at: float | None = None  # Of `setup`, or of `run` if there is none.
+    started_at: float | None = None  # When `setup` started, or `run` if there is none.
     run_started_at: float | None = None
     ended_at: float | None = None
     hourly: float = 0.0  # Its share of the cluster's price.
@@ -104,9 +104,9 @@ class Job(Struct, frozen=True, kw_only=True):
 
 
 class LogChunk(Struct, frozen=True, kw_only=True):
-    offset: int  # Of `data` in the log.
+    offset: int  # The offset of `data` in the log.
     data: bytes
-    size: int  # Of the whole log, when the chunk was read.
+    size: int  # The size of the whole log when the chunk was read.
     job: Job | None = None  # In the first and the last chunk, and whenever its status or reason changes.
 
     @property

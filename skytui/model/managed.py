@@ -39,13 +39,13 @@ class ManagedRequest(Struct, frozen=True, kw_only=True):
     outputs: tuple[str, ...] = ()  # Paths on the head node, downloaded before the teardown. Relative to the workdir.
     output_dir: str | None = None  # They go to a folder in it named by the job's id. By default, in the home.
     output_taken: tuple[str, ...] = ()  # The names that are in that folder on the machine of a remote client.
-    keep_failed_minutes: float = 0  # For which a failed job's machines stay up.
-    task_file: str | None = None  # Absolute. Only remembered.
+    keep_failed_minutes: float = 0  # A failed job's machines stay up for this long.
+    task_file: str | None = None  # An absolute path, which is kept only for running the job again.
     origin: Origin | None = None
 
 
 class Attempt(Struct, frozen=True, kw_only=True):
-    """An ordinary job on an ordinary cluster, which have the logs."""
+    """One try of a managed job's task. It is an ordinary job on an ordinary cluster, and that job has the logs."""
 
     stage: int  # The index of its task.
     cluster_id: str
@@ -60,10 +60,10 @@ class Attempt(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     unexplained: bool = False  # It was lost, though its provider says that its machines ran.
     lost_to: ShutdownCause | None = None
-    spent: float = 0.0  # USD, and seconds with machines, until `counted_at`.
+    spent: float = 0.0  # The USD spent until `counted_at`. `uptime` is the seconds with machines until then.
     uptime: float = 0.0
     counted_at: float = 0.0
-    hourly: float = 0.0  # Since then.
+    hourly: float = 0.0  # The price since `counted_at`.
 
     def cost(self, now: float) -> float:
         return self.spent + self.hourly * max(0.0, now - self.counted_at) / 3600
@@ -81,7 +81,7 @@ class ManagedJob(Struct, frozen=True, kw_only=True):
     exit_code: int | None = None
     priority: int = 0
     pool: str | None = None
-    rank: int = 0  # Among the `batch` jobs that were submitted together.
+    rank: int = 0  # Its index among the `batch` jobs that were submitted together.
     batch: int = 1
     resources: str = ""  # For display.
     stages: tuple[str, ...] = ("",)  # Its tasks' names.
@@ -95,12 +95,12 @@ class ManagedJob(Struct, frozen=True, kw_only=True):
 
     @property
     def cluster(self) -> str | None:
-        """That of its latest attempt."""
+        """Return the cluster of the latest attempt."""
         return self.attempts[-1].cluster if self.attempts else None
 
     @property
     def recoveries(self) -> int:
-        """Attempts after the first of each task, with the one that it is waiting for."""
+        """Return the number of attempts after each task's first, including one that it is waiting for."""
         waiting = self.status is JobStatus.RECOVERING and self.attempts[-1].ended_at is not None
         return len(self.attempts) - len({attempt.stage for attempt in self.attempts}) + waiting
 
@@ -155,7 +155,7 @@ class WorkerPool(Struct, frozen=True, kw_only=True):
     workspace: str = DEFAULT
     status: PoolStatus = PoolStatus.STARTING
     reason: str = ""
-    version: int = 1  # Of its task. Workers of an older one are replaced as they fall idle.
+    version: int = 1  # The version of its task. Workers of an older one are replaced as they fall idle.
     resources: str = ""  # For display.
     ceilings: tuple[float, ...] = ()  # The most that a worker may cost an hour, for each of its task's alternatives.
     min_workers: int
@@ -163,5 +163,5 @@ class WorkerPool(Struct, frozen=True, kw_only=True):
     target: int
     workers: tuple[Worker, ...] = ()
     queued: int = 0
-    last_failed: Worker | None = None  # The latest that failed, whose cluster has the logs.
+    last_failed: Worker | None = None  # The latest worker that failed. Its cluster has the logs.
     created_at: float

@@ -60,7 +60,7 @@ class Offer(Struct, frozen=True, kw_only=True, gc=False):
 class RuledOut(Struct, frozen=True, kw_only=True):
     infra: str
     reason: str
-    busy: bool = False  # It would do, but has no room or stock at present.
+    busy: bool = False  # It would fit, but has no free capacity at present.
     price: float | None = None  # What a node of a busy place would cost, if that is known.
 
 
@@ -112,26 +112,26 @@ class Plan(Struct, frozen=True, kw_only=True):
 
     @property
     def hourly(self) -> float:
-        """For all nodes, on the first offer."""
+        """Return the price of all nodes on the first offer."""
         return self.offers[0].total_price * self.num_nodes if self.offers else 0
 
     @property
     def limits(self) -> tuple[float, ...]:
-        """A request carries these as its `ceilings` once the user has confirmed the plan."""
+        """Return the ceilings that a request carries once the user has confirmed the plan."""
         return tuple(each.hourly for each in self.ceilings)
 
     @property
     def most_hourly(self) -> float:
-        """The most that all nodes can cost after a failover."""
+        """Return the most that all nodes can cost after a failover."""
         return max([self.hourly, *(each.hourly for each in self.ceilings if each.in_use)])
 
     @property
     def can_run_or_wait(self) -> bool:
-        """For a managed job, which can wait for a pool's worker or for machines that are taken."""
+        """Return whether a managed job could run now, or wait for a pool's worker or for busy machines."""
         return bool(self.offers or self.reuses or any(each.busy for each in self.ruled_out))
 
     def abridged(self, count: int) -> "Plan":
-        """If there are more than `count` offers: the first of each instance type, which says how many follow it."""
+        """Return the plan with at most `count` offers: the first of each instance type, noting how many follow it."""
         if len(self.offers) <= count:
             return self
         kinds = [

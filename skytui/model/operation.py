@@ -1,4 +1,4 @@
-"""An operation: a journaled list of steps that changes a cluster."""
+"""An operation: a stored list of steps that changes a cluster."""
 
 from typing import Literal
 
@@ -52,4 +52,4 @@ class Ticket(Struct, frozen=True, kw_only=True):
 class Progress(Struct, frozen=True, kw_only=True):
     operation: Operation
     lines: tuple[str, ...] = ()  # New lines of its log, each "HH:MM:SS  text".
-    offset: int = 0  # In the log, after these lines.
+    offset: int = 0  # The offset in the log after these lines.

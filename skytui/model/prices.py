@@ -33,7 +33,7 @@ class GpuPrice(Struct, frozen=True, kw_only=True):
 
     gpu: str
     count: float
-    gpu_memory_gb: float | None = None  # Of each.
+    gpu_memory_gb: float | None = None  # The memory of each GPU.
     vendor: str = "nvidia"
     cloud: str
     region: str
@@ -58,11 +58,11 @@ class Prices(Struct, frozen=True, kw_only=True):
     cloud: str
     as_of: float | None = None  # When the list in use was fetched. None: there is none.
     loading: bool = False
-    received: int = 0  # Bytes of the download so far,
-    total: int | None = None  # and in all, if the server says.
+    received: int = 0  # The bytes downloaded so far.
+    total: int | None = None  # The download's size, if the server gives it.
     error: str = ""  # Why the last try failed. An older list may still serve.
     fix: str = ""
-    gpus: tuple[GpuPrice, ...] | None = None  # None: as sent before, or none yet.
+    gpus: tuple[GpuPrice, ...] | None = None  # None means unchanged since the last message, or not loaded yet.
 
     @property
     def progress(self) -> str:

@@ -1,4 +1,4 @@
-"""What only a client on another machine and its engine say to each other."""
+"""Messages that only a remote client and its engine exchange."""
 
 from msgspec import Struct
 

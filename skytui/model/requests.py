@@ -22,7 +22,7 @@ CLOUD_VARIABLE_PREFIXES = (
 
 
 class Caller(Struct, frozen=True, kw_only=True):
-    """Whose credentials and files a request means. Where it is stored it holds references, never a secret."""
+    """Says whose credentials and files a request uses. A stored caller holds references, never a secret."""
 
     user: str
     home: str
@@ -32,14 +32,14 @@ class Caller(Struct, frozen=True, kw_only=True):
     visible_gpus: str | None = None  # Its CUDA_VISIBLE_DEVICES, to which `local` keeps.
     config_overrides: tuple[str, ...] = ()  # Each --config value.
     config_files: dict[str, str] = {}  # From another machine: the text of the project file and of --config files.
-    variables: dict[str, str] = {}  # Those that choose or hold cloud credentials.
-    withheld: str = ""  # Stands for the secret ones, which the engine keeps only in memory.
+    variables: dict[str, str] = {}  # The variables that choose or hold cloud credentials.
+    withheld: str = ""  # A reference to the secret variables, which the engine keeps only in memory.
     # Whether `user` is a separate person, and not just what this shell calls the engine's account. The files in
     # traces/ are never migrated, so the stored key is the one that 0.2.0 wrote.
     is_named_user: bool = field(default=False, name="guest")
     remote: bool = False  # The caller is on another machine than the engine.
     trusted: tuple[str, ...] | None = None  # The digests of the project's and the task's settings that the user trusts.
-    shown_workspace: str | None = None  # The app's. It wins over the files, and not over a task or a flag.
+    shown_workspace: str | None = None  # The app's workspace, which wins over files but not over a task or a flag.
     workspace: Workspace | None = None  # Set by the engine, for what is made. None: whichever is active.
 
     @property
@@ -48,25 +48,25 @@ class Caller(Struct, frozen=True, kw_only=True):
 
     @property
     def local_gpus(self) -> str | None:
-        """A remote caller's variable is about the GPUs of another machine."""
+        """Return CUDA_VISIBLE_DEVICES, unless the caller is remote and so means another machine's GPUs."""
         return None if self.remote else self.visible_gpus
 
     @property
     def workspace_name(self) -> str:
-        """Of a stored caller."""
+        """Return the workspace of a stored caller."""
         return self.workspace.name if self.workspace else DEFAULT
 
     def expand_home(self, path: str) -> str:
-        """`~` is the caller's, which need not be the engine's."""
+        """Expand `~` to the caller's home, which need not be the engine's."""
         return self.home + path[1:] if path == "~" or path.startswith("~/") else path
 
     def choosing(self, workspace: str) -> "Caller":
-        """As with -w."""
+        """Return the caller as if it had passed -w."""
         quoted = "'" + workspace.replace("'", "''") + "'"
         return replace(self, config_overrides=(*self.config_overrides, f"active_workspace={quoted}"), workspace=None)
 
     def relying_on_engine(self) -> "Caller":
-        """As with --engine-may-enforce."""
+        """Return the caller as if it had passed --engine-may-enforce."""
         return replace(self, config_overrides=(*self.config_overrides, "engine.may_enforce=true"))
 
 
@@ -92,12 +92,12 @@ class LaunchRequest(Struct, frozen=True, kw_only=True):
     outputs: tuple[str, ...] = ()  # Paths or globs that are downloaded when the job ends. They start at its folder.
     output_dir: str | None = None  # They go to a new folder in it, named CLUSTER-ID. By default, it is in the home.
     output_taken: tuple[str, ...] = ()  # The names that are in that folder on the machine of a remote client.
-    task_file: str | None = None  # Absolute. Only remembered, for launching again.
+    task_file: str | None = None  # An absolute path, which is kept only for launching again.
     origin: Origin | None = None
 
 
 class CopyRequest(Struct, frozen=True, kw_only=True):
-    """Like `cp -R`: a target that is a folder, or ends in a slash, receives the sources by name."""
+    """A copy like `cp -R`: a target that is a folder, or ends in a slash, receives the sources by name."""
 
     cluster: str
     upload: bool

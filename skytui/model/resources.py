@@ -25,13 +25,13 @@ class Budget(Struct, frozen=True, kw_only=True):
 
     @property
     def limits(self) -> bool:
-        """Given to a cluster, one that does not lifts the one that it had."""
+        """Return whether it limits anything. One that does not lifts a cluster's earlier budget."""
         return bool(self.max_cost or self.max_duration)
 
 
 WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
 
-# Every name that a file may use. Which of them can launch is the engine's knowledge.
+# These are all the names that a file may use. Only the engine knows which of them can launch.
 CLOUDS = (
     *("local", "ssh", "kubernetes", "slurm", "aws", "azure", "gcp", "lambda", "runpod", "nebius", "oci", "ibm", "scp"),
     *("vast", "vsphere", "cudo", "fluidstack", "paperspace", "primeintellect", "do", "hyperbolic", "seeweb"),
@@ -52,7 +52,7 @@ class Amount(Struct, frozen=True, kw_only=True):
 
 
 class Accelerator(Struct, frozen=True, kw_only=True):
-    """By name (`H100:8`), or by memory and perhaps vendor (`nvidia:80GB+`)."""
+    """A GPU, chosen by name (`H100:8`) or by memory and perhaps vendor (`nvidia:80GB+`)."""
 
     name: str | None = None
     count: float = 1
@@ -79,13 +79,13 @@ class Autostop(Struct, frozen=True, kw_only=True):
 
 
 def adjusted_timer(earlier: Autostop | None, minutes: float, down: bool, wait_for: WaitFor | None = None) -> Autostop:
-    """What flags and fields do not say, such as a hook, is kept from the earlier timer."""
+    """Return a timer with these values. Its other fields, such as a hook, come from the earlier timer."""
     earlier = earlier or Autostop()
     return replace(earlier, idle_minutes=minutes, down=down, wait_for=wait_for or earlier.wait_for)
 
 
 class AcceleratorArgs(Struct, frozen=True, kw_only=True):
-    """For TPUs."""
+    """The arguments of a TPU."""
 
     runtime_version: str | None = None
     tpu_name: str | None = None

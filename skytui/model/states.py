@@ -1,4 +1,4 @@
-"""States, and the moves allowed between them."""
+"""The states of clusters, jobs and operations, and the transitions between them."""
 
 from enum import StrEnum
 
@@ -14,12 +14,12 @@ class ClusterStatus(StrEnum):
     TERMINATED = "TERMINATED"
 
     def can_become(self, other: "ClusterStatus") -> bool:
-        return other is self or other in _CLUSTER_MOVES[self]
+        return other is self or other in _CLUSTER_TRANSITIONS[self]
 
 
 _C = ClusterStatus
 _ENDINGS = {_C.TERMINATING, _C.TERMINATED}
-_CLUSTER_MOVES: dict[ClusterStatus, set[ClusterStatus]] = {
+_CLUSTER_TRANSITIONS: dict[ClusterStatus, set[ClusterStatus]] = {
     _C.LAUNCHING: {_C.UP, _C.STOPPING, _C.STOPPED, _C.UNREACHABLE, _C.FAILED, *_ENDINGS},
     _C.UP: {_C.LAUNCHING, _C.STOPPING, _C.STOPPED, _C.UNREACHABLE, _C.FAILED, *_ENDINGS},
     _C.UNREACHABLE: {_C.LAUNCHING, _C.UP, _C.STOPPING, _C.STOPPED, _C.FAILED, *_ENDINGS},
@@ -50,7 +50,7 @@ class JobStatus(StrEnum):
 
     @property
     def command_exit_code(self) -> int:
-        """What a command that follows or queries a job in this state exits with."""
+        """Return the exit code of a command that follows or queries a job in this state."""
         if not self.ended:
             return 101
         return {JobStatus.SUCCEEDED: 0, JobStatus.CANCELLED: 103}.get(self, 100)
@@ -60,7 +60,7 @@ _OPEN = (JobStatus.PENDING, JobStatus.STARTING, JobStatus.RECOVERING, JobStatus.
 
 
 class WorkStatus(StrEnum):
-    """Of an operation, and of each of its steps."""
+    """The state of an operation, or of one of its steps."""
 
     WAITING = "WAITING"
     RUNNING = "RUNNING"

@@ -123,7 +123,7 @@ class Pool(Struct, frozen=True, kw_only=True):
 
     @property
     def sizes(self) -> tuple[int, int] | None:
-        """The least and the most workers, if it says."""
+        """Return the minimum and maximum number of workers, or None if the block gives neither."""
         least = next((size for size in (self.min_workers, self.workers) if size is not None), None)
         if least is None and self.max_workers is None:
             return None

@@ -42,7 +42,7 @@ class VolumeType(Struct, frozen=True, kw_only=True):
     config: type[Struct] = NoConfig
     has_labels: bool = False
     mounts_read_only: bool = True
-    has_token: bool = True  # Asking twice for one id cannot make two, however listings lag.
+    has_token: bool = True  # Creation is idempotent, so a retry cannot make a second volume.
 
 
 VOLUME_TYPES = {
@@ -103,14 +103,14 @@ class VolumeStatus(StrEnum):
     IN_USE = "IN_USE"
     NOT_READY = "NOT_READY"
     DELETING = "DELETING"
-    DELETED = "DELETED"  # Or forgotten. The record stays, for what it has cost.
+    DELETED = "DELETED"  # It was deleted or forgotten. The record stays for its cost.
 
 
 class VolumeSpec(Struct, frozen=True, kw_only=True):
     """What a volume's file asks for."""
 
     name: str
-    type: str  # One of skytui.model.volume.
+    type: str  # A key of VOLUME_TYPES.
     cloud: str
     region: str | None = None
     zone: str | None = None
@@ -131,7 +131,7 @@ class Volume(VolumeSpec, frozen=True, kw_only=True):
     created_at: float = 0.0
     status: VolumeStatus = VolumeStatus.CREATING
     reason: str = ""
-    failure: Failure | None = None  # Of the latest attempt to create or delete it.
+    failure: Failure | None = None  # The error of the latest attempt to create or delete it.
     provider_id: str = ""
     shared: bool = False  # Several nodes can mount it at once.
     hourly: float = 0.0
@@ -155,5 +155,5 @@ class Volume(VolumeSpec, frozen=True, kw_only=True):
         return sum((period.hourly * period.overlap(start, end) / 3600 for period in self.periods), 0.0)
 
     def uptime(self, start: float, end: float) -> float:
-        """For how long it was billed."""
+        """Return the seconds for which it was billed."""
         return sum((period.overlap(start, end) for period in self.periods), 0.0)

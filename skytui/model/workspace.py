@@ -8,11 +8,11 @@ DEFAULT = "default"
 
 
 class Workspace(Struct, frozen=True):
-    """As it was when something was made in it."""
+    """A workspace as it was when something was made in it."""
 
     name: str = DEFAULT
-    layer: dict[str, Any] = {}  # Config that stands in for the files': its own keys, and those that choose accounts.
-    accounts: dict[str, str] = {}  # Of work that launches later: by cloud, or cloud/context. "" if there was no answer.
+    layer: dict[str, Any] = {}  # Its own keys and those that choose accounts, which replace the files' values.
+    accounts: dict[str, str] = {}  # The account of later launches, by cloud or cloud/context. "" is unknown.
 
 
 class Owned(Protocol):
@@ -29,11 +29,11 @@ class UserContext(Struct, frozen=True, kw_only=True):
     workspace: str | None = DEFAULT  # None while the config cannot be read.
     source: str = ""  # What made it the active one.
     problem: str = ""  # Why nothing can be made in it.
-    workspaces: tuple[str, ...] = (DEFAULT,)  # Those of the config, and those that still have something.
-    warnings: tuple[str, ...] = ()  # About the home itself.
+    workspaces: tuple[str, ...] = (DEFAULT,)  # Those of the config, and those that still have records.
+    warnings: tuple[str, ...] = ()  # Warnings about the home itself.
 
     def person(self, name: str) -> str:
-        """The same for all the names of one person."""
+        """Return a key that is the same for all the user names of one person."""
         return name if name in self.named_users else ""
 
     def owns(self, record: Owned) -> bool:

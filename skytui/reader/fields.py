@@ -17,11 +17,11 @@ LONGEST_PARSED = 10_000
 
 
 class InvalidValue(BadInput):
-    """Text that a parser cannot use. The message completes "'text' ...", and the fix is a sentence."""
+    """A parser cannot use some text. The message completes "'text' ...", and the fix is a sentence."""
 
 
 def parse_typed(text: str, parse: Callable[[str], T]) -> T:
-    """For a flag or a field, which has no report. The error quotes the text."""
+    """Parse a flag or a form's field, which has no report. The error quotes the text."""
     try:
         return parse(text)
     except InvalidValue as error:
@@ -39,7 +39,7 @@ def read_table(node: Node | None, name: str, report: Report) -> Table | None:
 
 
 def read_items(node: Node | None) -> list[Node]:
-    """One value stands for a list of one."""
+    """Return the items of a list. A single value counts as a list of one."""
     items = node.items if isinstance(node, Items) else [] if node is None else [node]
     return [item for item in items if not is_null(item)]
 
@@ -86,7 +86,7 @@ def read_parsed(node: Node | None, name: str, parse: Callable[[str], T], report:
 def check_keys(
     table: Table, known: Collection[str], name: str, report: Report, hints: Mapping[str, str] | None = None
 ) -> None:
-    """`hints` has advice for keys that belong elsewhere or go by another name."""
+    """Report unknown keys. `hints` has advice for keys that belong elsewhere or go by another name."""
     for key, entry in table.entries.items():
         if key not in known:
             report.error(entry.place, *describe_unknown(key, known, name, report, hints or {}))
@@ -110,7 +110,7 @@ def parse_bool(text: str) -> bool:
 
 
 def parse_number(text: str, low: float = 0, high: float = LARGEST, *, above: bool = False) -> float:
-    """Always decimal, so `010` is ten. With `above`, `low` itself is refused."""
+    """Parse a decimal number, so that `010` is ten. With `above`, `low` itself is refused."""
     digits = re.sub(r"(?<=[0-9])_(?=[0-9])", "", text)
     if not re.fullmatch(f"[-+]?{NUMBER}", digits):
         raise InvalidValue("is not a number", fix="Write digits, with a point for decimals.")
@@ -130,7 +130,7 @@ def parse_whole(text: str, low: float = 0, high: float = LARGEST) -> int:
 
 
 def parse_choice(text: str, choices: Collection[str]) -> str:
-    """In any case."""
+    """Return the choice that matches, ignoring case."""
     for choice in choices:
         if choice.lower() == text.lower():
             return choice

@@ -31,7 +31,7 @@ class Items(Struct, frozen=True):
 
 
 class Entry(Struct, frozen=True):
-    place: Place  # The key's.
+    place: Place  # The place of the key.
     value: "Node"
 
 
@@ -40,7 +40,7 @@ class Table(Struct, frozen=True):
     entries: dict[str, Entry]
 
     def get(self, key: str) -> "Node | None":
-        """None for a key that is absent or empty."""
+        """Return a key's value, or None if it is absent or empty."""
         entry = self.entries.get(key)
         return None if entry is None or is_null(entry.value) else entry.value
 
@@ -62,7 +62,7 @@ def is_null(node: Node) -> bool:
 
 
 def to_data(node: Node) -> Any:
-    """Plain JSON data, for blocks that are handed on to another program."""
+    """Return plain JSON data, for blocks that are handed on to another program."""
     if isinstance(node, Table):
         return {key: to_data(entry.value) for key, entry in node.entries.items()}
     if isinstance(node, Items):
@@ -71,7 +71,7 @@ def to_data(node: Node) -> Any:
 
 
 def bare_value(text: str) -> str | int | float | bool | None:
-    """What unquoted text means where no type is expected. Dates and `1:30:00` stay text."""
+    """Return what unquoted text means where no type is expected. Dates and `1:30:00` stay text."""
     if text in _NULLS:
         return None
     if text.lower() in BOOLEANS:

@@ -37,7 +37,7 @@ _MOST_COLUMNS = 1000
 
 
 def point_out_pasted(text: str, source: str, report: Report) -> None:
-    """One remark for each kind, at its first place. None quotes the text."""
+    """Add one remark for each kind, at its first place. No remark quotes the text."""
     found: dict[str, dict[int, re.Match[str]]] = defaultdict(dict)
     for number, line in islice(_suspicious_lines(text), _MOST_LINES):
         for match in re.finditer(_KINDS, line[:_MOST_COLUMNS]):

@@ -1,4 +1,4 @@
-"""Finds the files that a typed path means, or may be a slip for."""
+"""Finds the files that a typed path means, or may be a typo for."""
 
 import os
 import re
@@ -17,7 +17,7 @@ def current_folder() -> str:
 
 
 def as_on_disk(path: str) -> str:
-    """An accent is one character or two, depending on who wrote it, and only macOS takes the two for the same."""
+    """Return the path as it is spelled on disk. An accent is one character or two, and only macOS equates them."""
     if path.isascii() or len(path) > _LONGEST_PATH or os.path.lexists(path):
         return path
     found = os.sep if os.path.isabs(path) else ""
@@ -28,7 +28,7 @@ def as_on_disk(path: str) -> str:
 
 
 def similar_files(path: str) -> list[str]:
-    """Existing paths that `path` may be a slip for, nearest first."""
+    """Return the existing paths that `path` may be a typo for, nearest first."""
     import difflib
 
     folder, name = os.path.split(path)

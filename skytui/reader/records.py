@@ -15,7 +15,7 @@ _describe: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 def read_record(node: Node | None, record: type[T], name: str, report: Report) -> T | None:
-    """None if the node is absent or too wrong to use. Numbers may not be negative unless their type says so."""
+    """Return the record, or None if the node is absent or invalid. Only its type can allow a negative number."""
     return cast(T | None, None if node is None else read_value(node, _describe(record), name, report))
 
 

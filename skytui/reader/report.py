@@ -33,12 +33,12 @@ class Report:
             self.notes.append(problem(place, message, suggestion))
 
     def suspect(self, place: Place, message: str, suggestion: str = "") -> None:
-        """A note that is also listed with its file's errors, since it may be their cause."""
+        """Add a note that is also listed with its file's errors, since it may be their cause."""
         self.note(place, message, suggestion)
         self._suspects.append(problem(place, message, suggestion))
 
     def fatal(self, place: Place, message: str, suggestion: str = "") -> InvalidFile:
-        """For a mistake after which nothing more can be read."""
+        """Return the error to raise for a mistake after which nothing more can be read."""
         self.errors.append(problem(place, message, suggestion))
         return self.failure()
 

@@ -32,7 +32,7 @@ def read_text(path: str, report: Report, source: str | None = None) -> str:
 
 
 def decode(data: bytes, errors: str = "replace") -> str:
-    """UTF-8, or UTF-16 or UTF-32 as PowerShell and Notepad write them. An 8-bit code page cannot be told."""
+    """Decode UTF-8, or UTF-16 or UTF-32 as PowerShell and Notepad write them. Code pages cannot be detected."""
     return data.decode(detect_encoding(data), errors)
 
 
@@ -69,14 +69,14 @@ def too_large(place: Place, report: Report) -> Exception:
 
 
 def normalise(text: str) -> str:
-    """Unix line ends, without the byte-order marks of joined files or a DOS end-of-file mark."""
+    """Return the text with Unix line ends, and without byte-order marks or a DOS end-of-file mark."""
     for line_end in _LINE_ENDS if "\n" in text or "\r" in text else _RARE_LINE_ENDS:
         text = text.replace(line_end, "\n")
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
 def within_limits(text: str, source: str, report: Report, lines: int = MAX_LINES) -> str:
-    """`text`, normalised."""
+    """Return the text normalised, or raise if it is too large."""
     if len(text) > MAX_FILE_BYTES:
         raise too_large(Place(source), report)
     text = normalise(text)

@@ -10,7 +10,7 @@ QUOTE_IT = "Put the value in quotes."
 
 
 def explain(error: yaml.MarkedYAMLError, text: str, source: str) -> tuple[Place, str, str]:
-    """The place, the cause and the fix."""
+    """Return the place, the cause and the fix."""
     lines = text.split("\n")
     fault, context = error.problem or "", error.context or ""
     at = _place(error.problem_mark, lines, source)
@@ -53,7 +53,7 @@ def _odd_character(lines: list[str], place: Place) -> tuple[Place, str, str] | N
 
 
 def _line_without_colon(lines: list[str], place: Place) -> Place | None:
-    """A key that lacks its colon swallows the next line, which is where the parser notices."""
+    """Find a key above that lacks its colon. It swallows the next line, which is where the parser notices."""
     number = (place.line or 1) - 1
     if re.search(r":\s", lines[number][: (place.column or 1) - 1]):
         return None

@@ -1,4 +1,4 @@
-"""YAML text to nodes. Import it only where a file is read: PyYAML is slow to load.
+"""Parses YAML text into nodes. Import it only where a file is read, since PyYAML is slow to load.
 
 It works on the parser's events, so scalars keep their text, and no input can recurse deeply or expand without limit.
 """
@@ -25,7 +25,7 @@ _FORBIDDEN = "[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ud800-\udfff\ufffe\uff
 
 
 def parse_documents(text: str, source: str, report: Report) -> list[Node]:
-    """The documents that are not empty. Raises InvalidFile if the text is not YAML."""
+    """Return the documents that are not empty. Raises InvalidFile if the text is not YAML."""
     text = within_limits(text, source, report)
     if text.startswith("{\\rtf"):  # What macOS's TextEdit saves unless it is told otherwise.
         raise report.fatal(Place(source), "This is a rich text (RTF) file.", "Save it as plain text.")

@@ -1,4 +1,4 @@
-"""One YAML document as a Task."""
+"""Reads one YAML document as a Task."""
 
 import re
 from typing import Any
@@ -68,7 +68,7 @@ def parse_num_nodes(text: str) -> int:
 
 
 def read_task(table: Table, variables: Variables, report: Report) -> Task:
-    """`variables` are the document's own, with the flags' applied."""
+    """Read a task. `variables` are the document's own, with the flags applied."""
     # A key that only holds an anchor for later use has no meaning of its own.
     anchors = [key for key in table.entries if key.startswith("x-")]
     fields.check_keys(table.without("experimental", *anchors), TASK_KEYS, "", report, _HINTS)

@@ -55,7 +55,7 @@ def _already_expanded(task: Task) -> list[str]:
 
 
 def _data(value: Any) -> Any:
-    """Plain data, without the fields that have their defaults."""
+    """Return plain data, without the fields that have their defaults."""
     if isinstance(value, Amount):
         return _amount(value)
     if isinstance(value, Struct):

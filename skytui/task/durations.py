@@ -1,4 +1,4 @@
-"""Spans of time, and `autostop`."""
+"""Parses durations and `autostop`."""
 
 import re
 
@@ -48,7 +48,7 @@ LONGEST_SECONDS = 100 * 365 * 86400
 
 
 def parse_duration(text: str, unit: str) -> float:
-    """`90`, `30m` or `1h30m`, in `unit` (s, m, h, d or w), which is also what a bare number counts."""
+    """Parse `90`, `30m` or `1h30m` into `unit` (s, m, h, d or w), which is also what a bare number counts."""
     if len(text) <= 64 and re.fullmatch(NUMBER, text):
         value = float(text)
     elif len(text) <= 64 and re.fullmatch(f"(?:{_PART})+", text.lower()):
@@ -70,7 +70,7 @@ def parse_timer(text: str) -> Autostop | None:
 
 
 def parse_autostop(text: str) -> Autostop | None:
-    """Minutes or a duration; `true` is at once. None for `false`, `off`, `none`, `never`, -1 or no text."""
+    """Parse minutes or a duration. `true` is at once, and `false`, `off`, `none`, `never`, -1 or "" is None."""
     return parse_typed(text.strip() or "none", parse_timer)
 
 
@@ -79,7 +79,7 @@ def parse_minutes(text: str) -> float:
 
 
 def parse_limit(text: str) -> float:
-    """A budget's duration, in seconds. A bare number counts minutes, as for `autostop`."""
+    """Parse a budget's duration into seconds. A bare number counts minutes, as for `autostop`."""
     seconds = parse_minutes(text) * 60
     if seconds <= 0:
         raise BadInput(f"{text!r} is no time at all.", fix="Give more than zero: 90m, 8h, 2d.")

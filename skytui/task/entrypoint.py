@@ -11,12 +11,12 @@ from skytui.reader.report import Report
 from skytui.reader.text import decode, normalise
 from skytui.task.document import TASK_KEYS
 
-# With the slips of `.yaml`, and copies such as `task.yaml.bak`.
+# This also matches typos of `.yaml`, and copies such as `task.yaml.bak`.
 _YAML_ENDING = r"(?i)\.(y[aml]{1,4}|aml|ayml|yaml?[a-z])(\.(?!sh$|py$)\w+|~|/|\.)?$"
 
 
 def find_task_file(words: Sequence[str]) -> str | None:
-    """The file that `words` name, which may not exist, or None if they are a command."""
+    """Return the file that `words` name, which may not exist, or None if they are a command."""
     _refuse_stray_words(words)
     if len(words) == 1 and re.fullmatch(r"[a-z][a-z0-9+]*://[^\s|;<>]+", words[0]):
         return words[0]
@@ -58,7 +58,7 @@ def _refuse_stray_words(words: Sequence[str]) -> None:
 
 
 def _is_value(word: str) -> bool:
-    """A flag's value is an assignment, a number or range, or the name of a variable."""
+    """Return whether a word looks like a flag's value: an assignment, a number or range, or a variable's name."""
     is_name = re.fullmatch(r"[A-Z][A-Z0-9_]+", word) and not _is_program(word)
     return bool(is_name or re.fullmatch(r"(?s)[A-Za-z_]\w*=.*|[0-9][0-9,.+-]*", word))
 
@@ -81,7 +81,7 @@ def _is_task_file(word: str, *, alone: bool) -> bool:
 
 
 def _is_typo_with_spaces(path: str) -> bool:
-    """`my tsak.yaml` beside `my task.yaml`, as opposed to `cat task.yaml`."""
+    """Tell `my tsak.yaml` beside `my task.yaml` from a command such as `cat task.yaml`."""
     folder = os.path.dirname(path)
     if " " in folder and os.path.isdir(folder):
         return True

@@ -15,13 +15,13 @@ class Images(NamedTuple):
 
     @property
     def tag(self) -> str | None:
-        """The tag of a `skypilot:<tag>` machine image."""
+        """Return the tag of a `skypilot:<tag>` machine image."""
         machine = self.machine or ""
         return machine.removeprefix(_TAG_PREFIX) if machine.startswith(_TAG_PREFIX) else None
 
 
 def images_in(resources: Resources, region: str | None, *, only_containers: bool = False) -> Images:
-    """With `only_containers`, for places that boot no machine images, `docker:` is implied."""
+    """Return the images for a region. `only_containers` implies `docker:`, for places without machine images."""
     written = resources.image_id
     by_region = written if isinstance(written, dict) else {}
     image = written if isinstance(written, str) else by_region.get(region or "")
@@ -31,6 +31,6 @@ def images_in(resources: Resources, region: str | None, *, only_containers: bool
 
 
 def image_regions(resources: Resources) -> frozenset[str] | None:
-    """The regions to which a map of images confines the task. None if any will do."""
+    """Return the regions to which a map of images confines the task. None if any will do."""
     regions = frozenset(resources.image_id if isinstance(resources.image_id, dict) else ()) - {_CONTAINER_KEY}
     return regions or None

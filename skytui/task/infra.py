@@ -1,4 +1,4 @@
-"""Where a task may run: `infra`, and the older `cloud`, `region` and `zone`."""
+"""Parses where a task may run: `infra`, and the older `cloud`, `region` and `zone`."""
 
 from skytui.model.resources import CLOUDS, Resources
 from skytui.reader.fields import InvalidValue, parse_word
@@ -42,7 +42,7 @@ def format_infra(resources: Resources) -> str | None:
 
 
 def find_conflict(resources: Resources) -> tuple[str, str] | None:
-    """What is wrong with the location as a whole, and the fix."""
+    """Return what is wrong with the location as a whole, and the fix."""
     cloud, name = resources.cloud, (resources.accelerator and resources.accelerator.name) or ""
     if cloud == "local" and (resources.region or resources.zone):
         return "'local' has no regions or zones.", "Write only 'local'."

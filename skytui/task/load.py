@@ -1,4 +1,4 @@
-"""Task files and shell commands, with the task flags applied. Every function raises InvalidFile with all mistakes."""
+"""Loads task files and shell commands, with the task flags applied. It raises InvalidFile with all the mistakes."""
 
 import os
 import re
@@ -90,7 +90,7 @@ class Loaded(Struct, frozen=True, kw_only=True):
 
 
 def load_entrypoint(words: Sequence[str], overrides: Overrides = NO_OVERRIDES) -> Loaded:
-    """A task file, or else a shell command. With no words, the task is what the flags say."""
+    """Load a task file, or else a shell command. With no words, the task is what the flags say."""
     path = find_task_file(words)
     return load_command(" ".join(words), overrides) if path is None else load_tasks(path, overrides)
 

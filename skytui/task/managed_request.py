@@ -8,7 +8,7 @@ from skytui.task.load import Loaded
 
 
 def managed_request(loaded: Loaded, priority: str | None = None) -> ManagedRequest:
-    """`priority` is the flag's text. Unlike the other flags for resources, it holds for a pipeline too."""
+    """Return the request. `priority` is the flag's text, which unlike other resource flags applies to pipelines."""
     group = loaded.group if len(loaded.tasks) > 1 else None
     if group and group.execution == "parallel":
         raise BadInput(

@@ -1,4 +1,4 @@
-"""`workdir`, `file_mounts` and `volumes`. Nothing here looks at the disk."""
+"""Reads `workdir`, `file_mounts` and `volumes`. Nothing here looks at the disk."""
 
 import posixpath
 import re
@@ -20,7 +20,7 @@ _SCHEMES = (*_BUCKET_FIRST, "cos", "hf", "https")
 
 
 def scheme_of(path: str) -> str | None:
-    """None for a local path."""
+    """Return a URI's scheme, or None for a local path."""
     found = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", path)
     return found and found[1]
 
@@ -36,7 +36,7 @@ def read_workdir(node: Node | None, report: Report) -> str | GitWorkdir | None:
 
 
 def read_file_mounts(node: Node | None, report: Report) -> tuple[dict[str, str], dict[str, Bucket]]:
-    """The copies and the buckets."""
+    """Return the copies and the buckets."""
     table = fields.read_table(node, "file_mounts", report)
     copies, buckets = {}, {}
     for target, entry in table.entries.items() if table else ():
@@ -72,7 +72,7 @@ def _rooted(target: str) -> str:
 
 
 def _plain_copy(table: Table) -> Scalar | None:
-    """The source of `{source: local path, mode: COPY}`, which can mean only one thing."""
+    """Return the source of `{source: local path, mode: COPY}`, which can mean only one thing."""
     source, mode = table.get("source"), table.get("mode")
     if table.filled().keys() != {"source", "mode"} or not isinstance(source, Scalar) or not isinstance(mode, Scalar):
         return None

@@ -27,7 +27,7 @@ _DEFAULTS = Resources()
 
 
 class Overrides(Struct, frozen=True, kw_only=True):
-    """Each flag's raw text; None or empty where it was not given. `none` clears a field of `resources`."""
+    """Holds each flag's raw text, or None or () if it was not given. `none` clears a field of `resources`."""
 
     name: str | None = None
     workdir: str | None = None
@@ -67,7 +67,7 @@ class Overrides(Struct, frozen=True, kw_only=True):
         return cls(**flags)
 
     def given(self) -> dict[str, list[str]]:
-        """The texts of each flag that was given, by field name."""
+        """Return the texts of each flag that was given, by field name."""
         texts = {
             name: [
                 str(each) for each in (value if isinstance(value, tuple | list) else [value]) if each not in (None, "")
@@ -77,7 +77,7 @@ class Overrides(Struct, frozen=True, kw_only=True):
         return {name: values for name, values in texts.items() if values}
 
     def to_flags(self) -> list[str]:
-        """The same as command-line words. A secret is only named, which takes it from the environment."""
+        """Return the flags as command-line words. A secret is only named, which takes it from the environment."""
         words = []
         for name, values in self.given().items():
             for value in values:
@@ -107,14 +107,14 @@ def _can_be_read_again(path: str) -> bool:
 
 
 def _patched(own: Resources, patch: resources.Patch) -> Resources:
-    """--job-recovery names only the strategy, so the file's other fields for it stay."""
+    """Apply the flags to one alternative. --job-recovery sets only the strategy, and keeps the other fields."""
     if own.job_recovery and (given := patch.get("job_recovery")):
         patch = patch | {"job_recovery": structs.replace(own.job_recovery, strategy=given.strategy)}
     return resources.merge(own, patch)
 
 
 class Flags:
-    """Overrides, parsed once for all the tasks of a file. Mistakes go to the report, beside the file's."""
+    """Parses the overrides once for all the tasks of a file. Mistakes go to the report, beside the file's."""
 
     def __init__(self, overrides: Overrides, report: Report) -> None:
         self.report = report
@@ -139,7 +139,7 @@ class Flags:
         return frozenset(name for name, value in self._variables.envs.items() if value is not None)
 
     def variables_over(self, variables: Variables) -> Variables:
-        """From here on, the report hides the secrets among them."""
+        """Return `variables` overridden by the flags'. From now on, the report hides the secrets among them."""
         variables = variables.overridden_by(self._variables)
         self._hidden |= dict.fromkeys(secret_variables(variables.envs, variables.secrets).values(), HIDDEN)
         self.report.hide = lambda text: hide_url_secrets(replacer(self._hidden)(text))
@@ -168,7 +168,7 @@ class Flags:
         return tuple(dict.fromkeys(network for networks in lists for network in networks or ()))
 
     def apply_to(self, task: Task) -> Task:
-        """All but the variables, which a task needs while it is read."""
+        """Apply every flag but the variables, which were applied while the task was read."""
         num_nodes = fields.read_parsed(self._node("num_nodes"), "num_nodes", parse_num_nodes, self.report)
         patch = self._resources_patch()
         merged = [_patched(each, patch) for each in task.resources]
@@ -184,7 +184,7 @@ class Flags:
         )
 
     def apply_to_several(self, tasks: list[Task]) -> list[Task]:
-        """Only the limit on the price applies to every task of a pipeline, whose other needs differ."""
+        """Apply the price limit to each task of a pipeline. Other flags do not apply, since tasks' needs differ."""
         for name in self.texts:
             if name not in ("name", "max_hourly_cost", "allow_from", *_VARIABLE_FLAGS):
                 self.report.note(

@@ -1,4 +1,4 @@
-"""CPUs, memory, disks, ports, networks and accelerators, from their text."""
+"""Parses CPUs, memory, disks, ports, networks and accelerators."""
 
 import ipaddress
 import re
@@ -11,7 +11,7 @@ _SIZE = rf"(?i)({NUMBER}) *+(?:([kmgtp])(?:i?b|i)?)?"
 
 
 def exact(value: float) -> str:
-    """The shortest text that reads back as the same number."""
+    """Return the shortest text that reads back as the same number."""
     return str(int(value)) if value == int(value) else repr(value)
 
 
@@ -53,7 +53,7 @@ def _gigabytes(found: re.Match[str]) -> float:
 
 
 def parse_local_disk(text: str) -> str:
-    """In its full form, such as `nvme:100+`."""
+    """Return the local disk in its full form, such as `nvme:100+`."""
     found = re.fullmatch(rf"(nvme|ssd)|(?:(nvme|ssd) *: *)?({NUMBER})(\+?)", text.lower())
     if not found:
         raise InvalidValue("is not a local disk", fix="Write nvme or ssd, with a size in GB: nvme:1000+, ssd:500.")
@@ -90,7 +90,7 @@ def parse_network(text: str) -> str:
     except ValueError:
         fix = "Write 203.0.113.7, 203.0.113.0/24, or 0.0.0.0/0 for everyone."
         raise InvalidValue("is not an address or a CIDR block", fix=fix) from None
-    if int(given.ip) != int(given.network.network_address):  # A slip in the prefix would let in far too many.
+    if int(given.ip) != int(given.network.network_address):  # A typo in the prefix would let in far too many.
         fix = f"Write {given.ip} for that address alone, or {given.network} for the whole block."
         raise InvalidValue("is an address inside a block", fix=fix)
     if given.ip.is_unspecified and "/" not in text:
@@ -99,7 +99,7 @@ def parse_network(text: str) -> str:
 
 
 def parse_accelerator(text: str) -> Accelerator:
-    """`H100`, `H100:8`, `24GB+:2` or `nvidia:80GB:8`. Whether a name exists is for the planner to say."""
+    """Parse `H100`, `H100:8`, `24GB+:2` or `nvidia:80GB:8`. The planner checks whether a name exists."""
     parts = [part.strip() for part in text.split(":")]
     vendor = parts.pop(0).lower() if len(parts) > 1 and _gpu_memory(parts[1]) else None
     memory = _gpu_memory(parts[0])

@@ -1,4 +1,4 @@
-"""The `resources` block, as its list of alternatives."""
+"""Reads the `resources` block as a list of alternatives."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -49,7 +49,7 @@ _HINTS = {
 
 
 def read_resources(node: Node | None, report: Report) -> tuple[tuple[Resources, ...], bool]:
-    """The alternatives, and whether their order is a preference."""
+    """Return the alternatives, and whether their order is a preference."""
     table = fields.read_table(node, "resources", report)
     if table is None:
         return (Resources(),), False
@@ -80,7 +80,7 @@ def distinct(alternatives: Iterable[Resources]) -> tuple[Resources, ...]:
 
 
 def merge(base: Resources, patch: Patch) -> Resources:
-    """Another cloud ends the region, and another region the zone, unless the patch has its own."""
+    """Apply a patch. A new cloud clears the region, and a new region the zone, unless the patch sets them."""
     changes = dict(patch, labels=base.labels | patch.get("labels", {}))
     for index, key in enumerate(infra.LOCATION):
         if patch.get(key) and getattr(base, key) not in (None, patch[key]):
@@ -94,7 +94,7 @@ def check(resources: Resources, place: Place, report: Report) -> None:
 
 
 def read_patch(table: Table, report: Report) -> Patch:
-    """Everything but the accelerators, of which there may be several."""
+    """Read every field but the accelerators, of which there may be several."""
     patch: Patch = {}
     for key, entry in table.filled().items():
         errors = len(report.errors)
@@ -155,7 +155,7 @@ def _read_autostop(node: Node, report: Report) -> Autostop | None:
 
 
 def _read_accelerators(table: Table, report: Report) -> tuple[list[Accelerator], bool]:
-    """The accelerators, and whether they are a list, whose order is a preference."""
+    """Return the accelerators, and whether they are a list, whose order is a preference."""
     node = table.get("accelerators") or table.get("gpus")
     if table.get("accelerators") and table.get("gpus"):
         report.error(
@@ -167,7 +167,7 @@ def _read_accelerators(table: Table, report: Report) -> tuple[list[Accelerator],
 
 
 def _as_texts(node: Node) -> list[Node]:
-    """`{H100: 8, L4}` is `H100:8` and `L4`."""
+    """Turn `{H100: 8, L4}` into `H100:8` and `L4`."""
     if not isinstance(node, Table):
         return [node]
     return [

@@ -1,4 +1,4 @@
-"""Which of a task's values are secret, and the task without them."""
+"""Finds the secret values of a task, and redacts them."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -22,7 +22,7 @@ def hide_secrets(text: str) -> str:
 
 
 def _values(text: str) -> list[tuple[str, str]]:
-    """Each name with its value, or with each line of it."""
+    """Return each name with its value, or with each line of it."""
     pairs = [(name, "".join(value)) for name, *value in _VARIABLE.findall(text)]
     return pairs + [(name, line.strip()) for _, name, lines in _BLOCK.findall(text) for line in lines.split("\n")]
 
@@ -59,7 +59,7 @@ _SHORTEST_PIN, _SHORTEST_NUMERIC_KEY, _SHORTEST_PHRASE = 6, 12, 20
 
 
 def is_secret_name(name: str) -> bool:
-    """True for names like HF_TOKEN, and false for names like MAX_TOKENS."""
+    """Return True for names like HF_TOKEN, and False for names like MAX_TOKENS."""
     words = re.sub(r"[^A-Z0-9]+", "_", name.upper())
     return bool(re.search(_SECRET_NAME, words)) and not re.search(_PLAIN_NAME, words)
 
@@ -70,7 +70,7 @@ def url_secrets(text: str) -> list[str]:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether a variable that was not declared as a secret looks like one."""
+    """Return whether a variable that was not declared as a secret looks like one."""
     return is_secret_name(name) or bool(url_secrets(value) or re.match(_MARKED_TOKEN, value))
 
 
@@ -145,7 +145,7 @@ def _without_config_secrets(task: Task) -> Task:
 
 
 def replacer(replacements: Mapping[str, str]) -> Callable[[str], str]:
-    """A function that replaces each secret value, in one pass."""
+    """Return a function that replaces each secret value, in one pass."""
     values = sorted((value for value in replacements if len(value) >= SHORTEST_HIDDEN), key=len, reverse=True)
 
     def replace(text: str) -> str:
@@ -162,7 +162,7 @@ def hide_url_secrets(text: str) -> str:
 
 
 def redact(task: Task) -> Task:
-    """The task as it may be stored and shown.
+    """Return the task as it may be stored and shown.
 
     Where a variable's value appears in other text it becomes `${NAME}`, which works again once the value is given.
     """
@@ -192,7 +192,7 @@ T = TypeVar("T")
 
 
 def rewrite(value: T, change: Callable[[str], str]) -> T:
-    """Keys of maps change too. Fields that hold one of a few fixed words do not."""
+    """Apply `change` to every free text in a record, including keys of maps. Fields of fixed words are skipped."""
     return cast(T, _rewrite(value, change))
 
 

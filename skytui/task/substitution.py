@@ -1,4 +1,4 @@
-"""`$NAME` and `${NAME}` in the few blocks that expand them. Scripts get real variables instead."""
+"""Expands `$NAME` and `${NAME}` in the few blocks that allow them. Scripts get real variables instead."""
 
 import re
 from collections.abc import Collection
@@ -19,7 +19,7 @@ def names_in(text: str) -> set[str]:
 
 
 class Substitution:
-    """A name that is unknown, or has no value yet, stays as written."""
+    """Expands variables. A name that is unknown, or has no value yet, stays as written."""
 
     def __init__(self, variables: Variables, place: Place, report: Report, skipped: Collection[str] = ()) -> None:
         self.secrets = variables.secrets

@@ -39,7 +39,7 @@ class Variables(Struct, frozen=True):
     places: dict[str, Place] = {}
 
     def overridden_by(self, later: "Variables") -> "Variables":
-        """A name that either side calls a secret is one. A name without a value erases none."""
+        """Merge in later variables. A name that either side calls a secret is one, and None erases no value."""
         values = _overlay(self.envs, self.secrets, later.envs, later.secrets)
         secrets = {name: values[name] for name in self.secrets | later.secrets}
         # A file may list a name in both blocks. It stays in `envs` only with a value that was not given as a secret.
@@ -115,7 +115,7 @@ def _read_value(node: Node, name: str, report: Report) -> str | None:
 
 
 def read_assignments(arguments: Iterable[str], flag: str, report: Report) -> Values:
-    """`NAME=value`, byte for byte, or `NAME` for the caller's own value."""
+    """Read `NAME=value` byte for byte, or `NAME` as the caller's own value."""
     place = Place(flag)
     values: Values = {}
     for number, argument in enumerate(arguments, 1):
@@ -197,7 +197,7 @@ _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\", "$": "$"}
 
 
 def read_env_file(path: str, report: Report) -> dict[str, str | None]:
-    """A name with no `=` takes the caller's value."""
+    """Read a file of NAME=value lines. A name with no `=` takes the caller's value."""
     text = within_limits(read_text(os.path.expanduser(path), report, path), path, report, MAX_VALUES) + "\n"
     point_out_pasted(text, path, report)
     assignment, value_pattern = re.compile(_ASSIGNMENT), re.compile(_VALUE)

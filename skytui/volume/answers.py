@@ -17,7 +17,7 @@ def config_keys(type_name: str) -> tuple[str, ...]:
 
 
 def read_answers(answers: Mapping[str, str]) -> LoadedVolume:
-    """By key, of the volume or of its type's `config`. Labels are KEY=VALUE words."""
+    """Read a volume from answers, keyed like its file or its type's `config`. Labels are KEY=VALUE words."""
     report = Report()
     entries = _entries({key: answers.get(key, "") for key in KEYS})
     pairs = [word.partition("=") for word in re.findall(r"[^\s,]+", answers.get("labels", ""))]

@@ -34,7 +34,7 @@ class LoadedVolume(NamedTuple):
 
 
 def load_volume(path: str | None, flags: Mapping[str, str | None]) -> LoadedVolume:
-    """`flags` has the text of each by its key in the file, and None for those not given."""
+    """Load a volume. `flags` maps each key of the file to its flag's text, or to None if that was not given."""
     report = Report()
     table = _read_file(path, report) if path else Table(Place(""), {})
     places = {key: Place(f"--{key.replace('_', '-')}") for key in flags}

@@ -1,4 +1,4 @@
-"""How the commands, the app and the engine speak of volumes."""
+"""Describes volumes in words, for the commands, the app and the engine."""
 
 from collections.abc import Sequence
 
@@ -29,13 +29,13 @@ def why_undeletable(volume: Volume) -> str:
 
 
 def what_stays(clusters: Sequence[Cluster]) -> str:
-    """To follow a sentence on what their teardown deletes."""
+    """Return a sentence on the volumes that a teardown keeps, with a leading space."""
     names = dict.fromkeys(mount.name for cluster in clusters for mount in cluster.volumes.values() if mount.name)
     return f" Volumes are kept: {', '.join(names)}." if names else ""
 
 
 def consequence(volumes: Sequence[Volume]) -> str:
-    """Of deleting them."""
+    """Return what deleting the volumes does to their files."""
     ours = ", ".join(volume.name for volume in volumes if not volume.use_existing)
     theirs = ", ".join(volume.name for volume in volumes if volume.use_existing)
     sentences = [

@@ -53,8 +53,8 @@ def test_a_stopped_cluster_has_no_deadline_but_its_disks_can_use_the_budget_up()
 def test_a_machine_that_went_unseen_is_put_down_to_the_budget_only_after_its_deadline(went_at, cause):
     machine = Machine(id="m", ssh=SshTarget(host="", user=""))
     machine_status = MachineStatus(machine=machine, state=MachineState.GONE, reason="terminated", since=went_at)
-    verdict = on_rented(Observation(cluster_with(max_cost=10), [machine_status], "", 0), None, stoppable=True)
-    assert (verdict.kind, verdict.cause) == ("down", cause)
+    transition = on_rented(Observation(cluster_with(max_cost=10), [machine_status], "", 0), None, stoppable=True)
+    assert (transition.kind, transition.cause) == ("down", cause)
 
 
 def test_a_launch_does_not_invite_a_login_to_a_cluster_whose_budget_is_used_up(capsys):

@@ -1,4 +1,4 @@
-"""`check`."""
+"""The `check` command."""
 
 import sys
 import time
@@ -14,7 +14,7 @@ from tui.commands.base import consent, console, flags, suggestions
 from tui.commands.base.status_line import StatusLine
 from tui.text import stock
 
-_HOSTS_LISTED = 5  # That are not ready, without -v.
+_HOSTS_LISTED = 5  # Without -v, this many hosts that are not ready are listed.
 
 
 @click.command()
@@ -53,7 +53,7 @@ def check(
     if trial_infra is not None:
         if clouds:
             raise click.UsageError(f"A trial is of one infra, which --launch names. Leave out '{clouds[0]}'.")
-        from tui.commands import trial  # A plain check does without the task reader.
+        from tui.commands import trial  # It is imported late, since a plain check does not need it.
 
         return trial.run(trial_infra, gpus, yes=yes, as_json=as_json, config=config)
     if gpus:

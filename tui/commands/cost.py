@@ -1,4 +1,4 @@
-"""`cost-report`."""
+"""The `cost-report` command."""
 
 import time
 
@@ -82,5 +82,5 @@ def _as_row(billed: Cluster | Volume, start: float, now: float) -> list[object]:
 
 
 def _last_price(billed: Cluster | Volume) -> float:
-    """Of a volume, or of a cluster's machines when they last ran."""
+    """Return the hourly price of a volume, or of a cluster's machines when they last ran."""
     return next((period.hourly for period in reversed(billed.periods) if not period.stopped), 0.0)

@@ -75,7 +75,7 @@ def fetch() -> None:
 @engine.command(hidden=True)
 @click.option("--start", is_flag=True)
 def introduce(start: bool) -> None:
-    """What a client on another machine runs over SSH, to learn where this machine's engine listens."""
+    """Print where this machine's engine listens. A remote client runs this over SSH."""
     home = Home()
     if connection := engine_process.connect_or_start(home) if start else engine_process.connect(home):
         connection.close()

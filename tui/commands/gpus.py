@@ -23,7 +23,7 @@ from tui.commands.base.table import print_table
 
 
 def print_overview(rows: Sequence[GpuPrice]) -> None:
-    """`rows` are sorted by GPU."""
+    """Print a row for each GPU. `rows` must be sorted by GPU."""
     table = []
     for _, group in itertools.groupby(rows, lambda row: row.gpu.casefold()):
         same = list(group)
@@ -86,7 +86,7 @@ def print_json(rows: Sequence[GpuPrice]) -> None:
 def show_stock(
     client: Client, cloud: str, place: str | None, wanted: Accelerator | None, count: float | None, *, as_json: bool
 ) -> None:
-    """The GPUs of the user's own hosts."""
+    """List the GPUs of the user's own hosts."""
     if wanted and not wanted.name:
         raise BadInput(f"The GPUs of {cloud} are listed by name, not by memory.")
     everywhere = {infra.name: infra for infra in client.infra([cloud])}
@@ -241,7 +241,7 @@ def _matching(
 
 
 def _is(row: GpuPrice, wanted: Accelerator) -> bool:
-    """To browse is not to launch, so H100 shows H100-SXM too."""
+    """Return whether a row matches. This is looser than a launch, so H100 also shows H100-SXM."""
     if wanted.name:
         return f"{row.gpu}-".casefold().startswith(f"{wanted.name}-".casefold())
     size, has = wanted.memory_gb or Amount(value=0, at_least=True), row.gpu_memory_gb or 0

@@ -1,4 +1,4 @@
-"""`skytui` itself: its subcommands, its own flags, and what it says of a command line that it cannot use."""
+"""The top-level `skytui` group: its subcommands, its own flags, and its errors for a bad command line."""
 
 import gc
 import os
@@ -51,7 +51,7 @@ LACKING = {
     "local": "Use '--infra local' to run on this machine.",
     **dict.fromkeys(("serve", "bench", "debug-dump"), ""),
 }
-# What other tools call it, and what to type here.
+# Maps other tools' names for a command to ours.
 _MEANT = {
     **dict.fromkeys(("ls", "list", "ps"), "status"),
     **dict.fromkeys(("run", "up"), "launch"),

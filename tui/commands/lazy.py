@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 class LazyGroup(click.Group):
     def __init__(self, *arguments: Any, listed: Mapping[str, tuple[str, str]], **settings: Any) -> None:
-        """`listed` has each name's module, under tui.commands, and its summary. So --help imports none of them."""
+        """`listed` maps each name to its module under tui.commands and its summary, so --help imports none."""
         super().__init__(*arguments, **settings)
         self._listed = listed
 

@@ -9,7 +9,7 @@ from tui.text import hints
 
 
 def main() -> None:
-    gc.disable()  # Until the imports are done: they make many objects and no garbage.
+    gc.disable()  # Imports make many objects and no garbage, so collection waits until they are done.
     console.prepare()
     try:
         code = _run(sys.argv[1:])

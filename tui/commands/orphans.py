@@ -1,4 +1,4 @@
-"""`orphans`."""
+"""The `orphans` command."""
 
 import sys
 import time
@@ -117,7 +117,7 @@ def _print_table(resources: Sequence[CloudResource], *, owners: bool) -> None:
 
 
 def _agreed(found: Orphans, *, named: bool, yes: bool, quiet: bool) -> Sequence[CloudResource]:
-    """What the user wants removed. A listing whose offer is declined has still done its work."""
+    """Return the resources that the user agrees to remove. Declining after a listing is no error."""
     if named and found.others:
         console.warn(wording.warning(found.others[0]))
         questions.confirm_by_typing(wording.typed_name(found.others[0]))

@@ -1,4 +1,4 @@
-"""`storage ls` and `storage delete`."""
+"""The `storage ls` and `storage delete` commands."""
 
 import time
 

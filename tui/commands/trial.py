@@ -1,4 +1,4 @@
-"""`check --launch`."""
+"""The `check --launch` command."""
 
 from msgspec.structs import replace
 

@@ -1,4 +1,4 @@
-"""`trust`."""
+"""The `trust` command."""
 
 import contextlib
 import os
@@ -52,7 +52,7 @@ def trust(path: str, revoke: bool, yes: bool, config: tuple[str, ...]) -> None:
 
 
 def _pending(client: Client, path: str) -> list[Concern]:
-    """A task file is judged as if launched from here, and a folder's task files as if launched from that folder."""
+    """Return what needs trust. A task file counts as launched from here, and a folder's files as launched from it."""
     is_project_file = os.path.basename(path) == PROJECT_FILE
     if not (is_project_file or os.path.isdir(path)):
         loaded = load_tasks(path)

@@ -1,4 +1,4 @@
-"""`users`."""
+"""The `users` command."""
 
 import time
 

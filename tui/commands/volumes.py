@@ -1,4 +1,4 @@
-"""`volumes apply`, `volumes ls` and `volumes delete`."""
+"""The `volumes apply`, `volumes ls` and `volumes delete` commands."""
 
 import time
 

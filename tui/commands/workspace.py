@@ -1,4 +1,4 @@
-"""`workspace use` and `workspace info`."""
+"""The `workspace use` and `workspace info` commands."""
 
 import json
 

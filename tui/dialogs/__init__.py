@@ -1,1 +1,1 @@
-"""What opens in front of the screens."""
+"""The dialogs, which open in front of the main screen."""

@@ -60,7 +60,7 @@ class Choice(Dialog):
         return [fmt.centre(fmt.line("Nothing matches.", fmt.MUTED), width)]
 
     def matching(self, typed: str) -> list[Option]:
-        """Those that have every word typed, and first those in which it is a whole name or starts one."""
+        """Return the options that contain every typed word, with exact and prefix matches first."""
         text = typed.lower()
 
         def rank(option: Option) -> tuple[bool, ...]:
@@ -80,7 +80,7 @@ class Choice(Dialog):
         return None if index is None else self._listed[index]
 
     def relist(self) -> None:
-        """A choice that the user has moved to stays chosen, unless more was typed."""
+        """Filter the options again. The user's selection is kept, unless the text has changed."""
         rows = self.table.rows
         kept = self.selected if rows.index and self._listed_for == self.field.value else None
         self._listed, self._listed_for = self.matching(self.field.value), self.field.value

@@ -41,7 +41,7 @@ class ConflictChoice(Choice):
         return Pane(inside, title=self.heading)
 
     def _confirm(self, choice: OnConflict) -> None:
-        """The dialog may have opened under keys that were meant for a screen, so choosing alone changes nothing."""
+        """Ask again before acting, since keys that were meant for a screen may have landed in this dialog."""
         app, job = self._window, self._job
         others = [each for each in app.records.open_jobs(job.cluster_id) if each.id in job.blocked_by]
         resolve = partial(app.client.resolve_conflict, job.cluster_id, job.id, choice)

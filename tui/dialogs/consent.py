@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Consent(Confirm):
-    """Its items are wrapped and not clipped, since the end of a command matters as much as its start."""
+    """A confirmation that wraps its items, since the end of a command matters as much as its start."""
 
     def _draw(self, width: int) -> list[Line]:
         lines = [row for item in self._targets for row in fmt.wrap(item, width, fmt.BOLD, fmt.line("• ", fmt.MUTED))]
@@ -45,7 +45,7 @@ if TYPE_CHECKING:
 
 
 class EngineConsent(Confirm):
-    """`answered` is told the answer. Closing the dialog gives none."""
+    """Asks whether the engine may enforce timers. Closing the dialog does not call `answered`."""
 
     def __init__(self, risk: str, ways_out: str, answered: Callable[[bool], object]) -> None:
         ways_out = ways_out.replace("Accept that with --engine-may-enforce", "Accept that from now on")

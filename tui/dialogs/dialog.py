@@ -1,4 +1,4 @@
-"""A screen in front of the main one."""
+"""The base classes of dialogs."""
 
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from tui.widgets.pane import Labels, Pane
 class Dialog(BaseScreen, ModalScreen[None], inherit_bindings=False):
     CSS_PATH = Path(__file__).with_suffix(".tcss")
     place = ""
-    accepts = "accept"  # What Enter does, for the footer.
+    accepts = "accept"  # The footer's label for Enter.
 
     def body(self) -> Widget:
         raise NotImplementedError
@@ -44,7 +44,7 @@ class Dialog(BaseScreen, ModalScreen[None], inherit_bindings=False):
 
 
 class Reader(Dialog, NavigationActions):
-    """Text to scroll through."""
+    """A dialog that shows scrollable text."""
 
     place = "reader"
 

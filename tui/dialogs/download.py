@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 async def ask_to_download(app: "Window", cluster: Cluster, job: Job | None) -> None:
-    """It starts in the folder in which `job` ran."""
+    """Ask for the path to download, starting at the folder in which `job` ran."""
 
     def answered(source: str) -> None:
         if not source:

@@ -1,4 +1,4 @@
-"""The keys."""
+"""The help dialog, which lists the keys."""
 
 from tui.actions import SECTIONS
 from tui.dialogs.dialog import Reader

@@ -43,7 +43,7 @@ async def choose_workspace(app: "Window") -> None:
 
 
 def _workspaces(app: "Window", prefix: str) -> list[Option]:
-    """Also those that only records still have. None if there is no choice."""
+    """Return an option for each workspace of the config or the records, or none if there is only one."""
     list_filter, records, options = app.list_filter, app.records, []
     recorded: list[Owned] = [*records.billed(), *records.managed.values(), *records.pools.values()]
     names = dict.fromkeys((*list_filter.user_context.workspaces, *(each.workspace for each in recorded)))

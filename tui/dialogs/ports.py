@@ -23,7 +23,7 @@ class Ports(Dialog):
     place = "ports"
 
     def __init__(self, cluster: Cluster | None) -> None:
-        """Without a cluster, it is only the list."""
+        """Without a cluster, the dialog only lists the forwarded ports."""
         super().__init__()
         self._cluster = cluster
         self._error = ""

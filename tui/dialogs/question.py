@@ -30,7 +30,7 @@ class Question(Dialog):
         advice: str = "",
         is_prefix: bool = False,
     ) -> None:
-        """Typing replaces `value`, unless that `is_prefix`."""
+        """Typing replaces `value`, or appends to it with `is_prefix`."""
         super().__init__()
         self._heading, self._advice, self._answered = title, advice, answered
         self._field = Field(label, value)
@@ -61,7 +61,7 @@ class Question(Dialog):
 
 
 def new_path(answer: str, cwd: str) -> Path:
-    """For an answer that says where to save something."""
+    """Return the path to save to, or raise BadInput if it exists or its folder does not."""
     target = Path(cwd, os.path.expanduser(answer))
     if os.path.lexists(target):
         raise BadInput(f"{target.name} exists.", fix="Choose a new name, so that nothing is overwritten.")

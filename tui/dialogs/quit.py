@@ -1,4 +1,4 @@
-"""Quitting, which says what keeps running and what it costs."""
+"""Quits the app, and says what keeps running and what it costs."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -19,7 +19,7 @@ _LISTED = 20
 
 
 async def ask_to_quit(app: "Window") -> None:
-    """It asks first if machines cost money, a timer or a managed job needs this machine, or a port would close.
+    """Quit, asking first if machines cost money, a timer or a managed job needs this machine, or a port would close.
 
     Either way the terminal keeps the list.
     """

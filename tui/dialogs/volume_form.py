@@ -18,7 +18,7 @@ from tui.widgets.field import Field
 from tui.widgets.lines import Lines
 from tui.widgets.pane import Pane
 
-# Key: label and hint.
+# Each key has a label and a hint.
 _FIELDS = {
     "name": ("Name", "what tasks call it, or the path of a volume's YAML"),
     "type": ("Type", "one of those below; its first letters are enough"),
@@ -47,7 +47,7 @@ class VolumeForm(Dialog):
         self._spec: VolumeSpec | None = None
         self._mistakes: tuple[Problem, ...] = ()
         self._notes: tuple[Problem, ...] = ()
-        self._refusal = ""  # The engine's.
+        self._refusal = ""  # The error with which the engine refused the volume.
         self._tried = False
         self._sending = False
 
@@ -96,7 +96,7 @@ class VolumeForm(Dialog):
         self.redraw()
 
     def _draw_remarks(self, key: str, width: int) -> list[Line]:
-        """A field that is empty or being typed in is not wrong yet."""
+        """Draw a field's mistakes and notes. A field that is empty or being typed in shows no mistake yet."""
         field = self._fields[key]
         due = self._tried or (field.value and self.focused is not field.input)
         lines: list[Line] = []

@@ -1,4 +1,4 @@
-"""What the Infra screen asks of each of its lists."""
+"""The base class of the Infra screen's lists."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 class Listing(Generic[Row]):
     title = ""
-    share = 0.6  # Of the height, at most.
+    share = 0.6  # The largest fraction of the screen's height that the list takes.
 
     def __init__(self, page: "InfraPage", columns: Sequence[Column[Row]], rows: Rows[Row]) -> None:
         self.page, self.app, self.rows = page, page.app, rows
@@ -25,7 +25,7 @@ class Listing(Generic[Row]):
         self._subscription: Subscription[Any] | None = None
 
     def subscribe(self, connect: Callable[[], Stream[T]], take: Callable[[T], None]) -> None:
-        """In place of the stream that it had."""
+        """Follow a stream, closing the previous one."""
         self.close()
         self._subscription = Subscription(self.app, connect, take)
 
@@ -39,11 +39,11 @@ class Listing(Generic[Row]):
 
     @property
     def label(self) -> str:
-        """On its tab."""
+        """Return the text of its tab."""
         return self.title
 
     def shown(self) -> None:
-        """The user has turned to it."""
+        """The screen calls this when the user switches to this list."""
 
     def empty(self, width: int) -> list[Line]:
         raise NotImplementedError
@@ -55,5 +55,5 @@ class Listing(Generic[Row]):
         raise NotImplementedError
 
     def launch_values(self, row: Row) -> dict[str, str]:
-        """For the launch form's fields, if a launch can start from this row."""
+        """Return values for the launch form's fields, if a launch can start from this row."""
         return {}

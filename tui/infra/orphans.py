@@ -1,4 +1,4 @@
-"""What skytui has made and this home has no record of: its own orphans, and apart from them what other homes have."""
+"""Lists the cloud resources that this home has no record of: its own orphans, and those of other homes."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 
 class Search:
-    """One search fills both lists."""
+    """Runs the search for orphans, which fills both lists."""
 
     def __init__(self, page: "InfraPage") -> None:
         self.ours, self.others = OrphanListing(page, self, ours=True), OrphanListing(page, self, ours=False)
         self.busy = False
         self.problems: Sequence[str] = ()
-        self.doubt = ""  # Why even this home's may be in use.
+        self.in_use_warning = ""  # Why even this home's orphans may be in use.
         self.ended_at = 0.0
         self.removing: set[CloudResource] = set()
         self._removed: set[tuple[str, ...]] = set()  # Listings lag, and a search may be older than a removal.
@@ -41,7 +41,7 @@ class Search:
         try:
             found = await in_thread(self._app.client.orphans)
             self.problems = found.problems
-            self.doubt = f"{found.unreadable} {orphans.IN_USE}" if found.unreadable else ""
+            self.in_use_warning = f"{found.unreadable} {orphans.IN_USE}" if found.unreadable else ""
             for listing, resources in ((self.ours, found.ours), (self.others, found.others)):
                 listing.rows.replace([each for each in resources if _identity(each) not in self._removed])
         except SkytuiError as error:
@@ -131,8 +131,8 @@ class OrphanListing(Listing[CloudResource]):
         return row.name
 
     def details(self, row: CloudResource, width: int) -> list[Line]:
-        lines: list[Line] = fmt.warning(self._search.doubt, width) if self._search.doubt else []
-        if row.may_be_in_use and not self._search.doubt:
+        lines: list[Line] = fmt.warning(self._search.in_use_warning, width) if self._search.in_use_warning else []
+        if row.may_be_in_use and not self._search.in_use_warning:
             lines += fmt.warning(orphans.MAY_BE_IN_USE, width)
         for problem in self._search.problems:
             lines += fmt.warning(f"Not searched: {problem}", width)
@@ -163,7 +163,7 @@ class OrphanListing(Listing[CloudResource]):
         consequence = f"This saves {orphans.cost(targets)}. {orphans.LOSS}" if self._ours else orphans.warning(one)
         typed = "remove" * (len(targets) > 1) if self._ours else orphans.typed_name(one)
         for risky in in_use.values():
-            consequence = f"{self._search.doubt or orphans.MAY_BE_IN_USE} {orphans.LOSS}"
+            consequence = f"{self._search.in_use_warning or orphans.MAY_BE_IN_USE} {orphans.LOSS}"
             typed = orphans.whole_name(risky)
         confirmed = partial(self._search.remove, targets)
         await self.app.push_screen(Confirm(f"Remove {subject}?", listed, consequence, "Remove", confirmed, typed=typed))

@@ -45,9 +45,9 @@ class PriceBrowser(Listing[GpuPrice]):
             ),
         ]
         super().__init__(page, columns, Rows[GpuPrice](_identity, _words, _by_gpu))
-        self.by_region = False  # Otherwise a row has no region, and the prices of the cheapest.
+        self.by_region = False  # If False, a row has no region and shows the cheapest region's prices.
         self._lists: dict[str, Prices] = {}
-        self._machines: dict[str, dict[tuple[str, ...], list[GpuPrice]]] = {}  # By cloud, then by their one row.
+        self._machines: dict[str, dict[tuple[str, ...], list[GpuPrice]]] = {}  # By cloud, then by machine.
 
     def shown(self) -> None:
         self.load(refresh=False)
@@ -71,11 +71,11 @@ class PriceBrowser(Listing[GpuPrice]):
         self.rows.replace([each for group in groups for each in (group if self.by_region else [_anywhere(group)])])
 
     def _regions(self, row: GpuPrice) -> list[GpuPrice]:
-        """The same machine in each of them, cheapest first."""
+        """Return the same machine in each region, cheapest first."""
         return self._machines[row.cloud][_identity(replace(row, region=""))]
 
     def switch_regions(self) -> None:
-        """The cursor stays on the same machine."""
+        """Switch between a row per region and a row per machine, keeping the cursor on the same machine."""
         row, self.by_region = self.rows.selected, not self.by_region
         self._relist()
         if row:
@@ -119,7 +119,7 @@ class PriceBrowser(Listing[GpuPrice]):
         return {"infra": _place(row), "gpus": _gpus(row), "spot": "yes" * only_spot}
 
     def _failures(self) -> list[str]:
-        """Each error, then each fix once."""
+        """Return each error, then each fix once."""
         failed = [each for each in self._lists.values() if each.error]
         return [*(each.error for each in failed), *dict.fromkeys(each.fix for each in failed if each.fix)]
 

@@ -1,4 +1,4 @@
-"""Each cloud, context and pool: enabled, or why not and the fix."""
+"""Lists each cloud, context and pool as enabled, or with why it is not and the fix."""
 
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
@@ -30,7 +30,7 @@ class Providers(Listing[Infra]):
             Column("FREE GPUS OR WHY NOT", _summary, least=20, most=200),
         ]
         super().__init__(page, columns, Rows[Infra](lambda each: each.name, _words, _name))
-        self._checked_clouds: set[str] = set()  # The clouds, since the last check began.
+        self._checked_clouds: set[str] = set()  # The clouds that have answered since the last check began.
 
     def check(self) -> None:
         self._checked_clouds.clear()
@@ -83,7 +83,7 @@ class Providers(Listing[Infra]):
 
 
 def gpu_facts(hosts: Iterable[Host]) -> list[tuple[str, str | Line]]:
-    """For each type, a meter of what is free."""
+    """Return a meter of the free GPUs of each type."""
     facts: list[tuple[str, str | Line]] = []
     for gpus in stock.by_type(hosts):
         if gpus.free is None:

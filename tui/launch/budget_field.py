@@ -17,7 +17,7 @@ def split_hourly(text: str) -> tuple[str | None, str]:
 
 
 def read_budget(text: str) -> Budget | None:
-    """`engine` accepts machines whose budget holds only while the engine runs."""
+    """Parse the field. The word `engine` accepts machines whose budget holds only while the engine runs."""
     words = text.lower().replace(", ", " ").split()
     costs = [word for word in words if word.startswith("$")]
     times = [word for word in words if word not in (*costs, "engine")]
@@ -44,7 +44,7 @@ def write_budget(budget: Budget | None) -> str:
 
 
 def budget_words(budget: Budget | None) -> list[str]:
-    """The same as flags."""
+    """Return the budget as command-line flags."""
     if budget is None:
         return []
     pairs = zip(("--max-cost", "--max-duration"), _figures(budget), strict=True)

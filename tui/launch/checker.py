@@ -29,17 +29,17 @@ class Checker:
     def __init__(
         self, source: Source, fields: FormFields, on: str | None, changed: Callable[[], None], done: Callable[[], None]
     ) -> None:
-        """`on` is the cluster of an exec. It calls `changed` when it has more to show, and `done` when it rests."""
+        """`on` is the cluster of an exec. `changed` is called when there is more to show, and `done` after a check."""
         self.source = source
         self.draft = Draft()
-        self.text: list[Line] = []  # The task's.
+        self.text: list[Line] = []  # The task's YAML, highlighted.
         self.plans: list[Plan] = []  # One for each task.
-        self.upload: UploadSize | str | None = None  # Or why it cannot be measured.
-        self.refusal = ""  # The engine's.
+        self.upload: UploadSize | str | None = None  # A string says why it cannot be measured.
+        self.refusal = ""  # The error with which the engine refused the task.
         self.untrusted: Sequence[Concern] = ()
         self.risks: list[str] = []  # With any of these, the form asks before it sends.
         self._fields, self._on, self._changed, self._done = fields, on, changed, done
-        self._checked: Answers | None = None  # What the draft and plans belong to.
+        self._checked: Answers | None = None  # The answers from which the draft and the plans were made.
         self._measured: set[str] | None = None  # The local paths that `upload` belongs to.
         self._busy = False
 
@@ -58,7 +58,7 @@ class Checker:
             self._fields.app.spawn(self._check_until_current(pause))
 
     def check_afresh(self) -> None:
-        """The task itself may have changed."""
+        """Check again even though the answers are the same, since the task itself may have changed."""
         self._checked = self.upload = None
         self.check()
 
@@ -110,7 +110,7 @@ class Checker:
         self.plans, self._checked = plans, None if any(plan.pending for plan in plans) else answers
 
     async def _rank(self, request: LaunchRequest, managed: ManagedRequest | None, answers: Answers) -> list[Plan]:
-        """Shows the offers so far while slower providers answer."""
+        """Fetch the plans, showing the offers so far while slower providers answer."""
         fields, client = self._fields, self._fields.app.client
 
         def ask() -> list[Plan]:
@@ -129,7 +129,7 @@ class Checker:
         client, source, draft = self._fields.app.client, self.source, self.draft
         assert draft.request
         tasks, managed = draft.managed.tasks if draft.managed else [draft.request.task], draft.managed
-        # The examples and drafts are no stranger's, and a task that has not changed was agreed to before.
+        # Examples and drafts are trusted, and a task that has not changed was confirmed before.
         is_known = draft.path and (draft.path in task_files.examples() or task_files.is_draft(client.home, draft.path))
         chose_infra = bool(answers.fields.get("infra") or is_known or (source.other and not source.note))
         kind = {"managed": bool(managed), "mounts": not (self._on or (managed and managed.pool))}
@@ -148,7 +148,7 @@ class Checker:
 
 
 def task_text(draft: Draft) -> str:
-    """Its YAML, without secrets."""
+    """Return the draft's YAML, without secrets."""
     if draft.path:
         return task_files.preview(draft.path)
     return to_yaml(redact(draft.request.task)) if draft.request else ""

@@ -1,4 +1,4 @@
-"""What the launch form holds, and what has been made of it."""
+"""The launch form's data: the task's source, the user's answers, and the draft request that they give."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -18,9 +18,9 @@ class Source:
     title: str
     is_file: bool = False  # Otherwise it is read as the command line would read it.
     # The rest is for a task that is being run again.
-    earlier: ManagedRequest | None = None  # That of the managed job.
+    earlier: ManagedRequest | None = None  # The request of the earlier managed job.
     folder: str | None = None  # Relative paths start here, and not in the app's folder.
-    flags: Overrides = NO_OVERRIDES  # Those that the form has no field for.
+    flags: Overrides = NO_OVERRIDES  # The flags that the form has no field for.
     wait_for: WaitFor | None = None
     withheld: tuple[Missing, ...] = ()  # Flags set them, so the file's values would be the wrong ones.
     workdir: str = ""  # It applies if the task names none.
@@ -32,7 +32,7 @@ class Source:
 @dataclass(frozen=True)
 class Answers:
     fields: Mapping[str, str]  # By the names in fields.py.
-    asked: Mapping[Missing, str]  # For the variables that the file leaves empty.
+    asked: Mapping[Missing, str]  # The values of the variables that the file leaves empty.
     stamps: tuple[object, ...] = ()  # They change whenever a file that the task is read from does.
 
 
@@ -42,7 +42,7 @@ class Draft:
     is_managed: bool = False
     joins_cluster: bool = False  # It is a plain job for a cluster that exists.
     has_ports: bool = False
-    managed: ManagedRequest | None = None  # If it is, what is sent instead of `request`, which has its first task.
+    managed: ManagedRequest | None = None  # For a managed job this is sent, and `request` has its first task.
     path: Path | None = None
     command: str = ""
     workdir: str = ""  # The folder or repository that it uploads, for display.

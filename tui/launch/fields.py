@@ -92,7 +92,7 @@ class FormFields(Widget):
         return Answers({name: field.value for name, field in self.named.items()}, asked)
 
     async def show(self, draft: Draft, *, is_first: bool) -> None:
-        """Its defaults, its mistakes, the fields that apply to it, and one for each variable that it lacks."""
+        """Show the draft's defaults and mistakes, the fields that apply to it, and one for each missing variable."""
         self._draft = draft
         self._reveal(managed=draft.is_managed)
         for name, default in draft.defaults.items():
@@ -131,7 +131,7 @@ class FormFields(Widget):
         return [parts for problem in problems for parts in draw_problem(problem, width, self._label_width)]
 
     async def forget_asked(self) -> None:
-        """Those not yet answered, which an edit may have filled in or removed."""
+        """Remove the unanswered fields for variables, since an edit may have filled in or removed those."""
         for missing in [missing for missing, field in self._asked.items() if not field.input.value]:
             await self._asked.pop(missing).remove()
 

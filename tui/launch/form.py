@@ -241,7 +241,7 @@ class LaunchForm(Dialog):
         path = self.checker.draft.path
         if path and (path in self._edited or not task_files.is_draft(client.home, path)):
             task_files.remember(client.home, path)
-        app.call_later(self._close_and_show, begun)  # In turn with keys, which also change screens.
+        app.call_later(self._close_and_show, begun)  # This queues it behind key presses, which also change screens.
 
     async def _close_and_show(self, begun: Operation | Submitted) -> None:
         app = self.app

@@ -23,7 +23,7 @@ ONLY_PLAIN = ("autostop",)
 def prepare_managed(
     loaded: Loaded | None, source: Source, answers: Answers, budget: Budget | None, draft: Draft
 ) -> list[str]:
-    """Returns its flags."""
+    """Fill in the draft's managed request, and return the flags of the equivalent command."""
     name = answers.fields.get("cluster")
     outputs, output_dir = read_outputs(answers.fields, draft)
     request = structs.replace(
@@ -60,7 +60,7 @@ def prepare_managed(
 def _read(
     fields: Mapping[str, str], earlier: ManagedRequest | None, add_problem: Callable[[str, str], None]
 ) -> ManagedRequest:
-    """A request without its tasks. What has no field is kept from the job that is being run again."""
+    """Return a request without tasks. Values that have no field come from the job that is being run again."""
     request = structs.replace(earlier or ManagedRequest(tasks=()), tasks=(), pool=fields.get("pool") or None)
     count = fields.get("count") or "1"
     if count.isdecimal() and len(count) < 9 and int(count):

@@ -13,7 +13,7 @@ OFFERS_SHOWN = 6
 
 
 def draw_plan(plan: Plan, upload: UploadSize | str | None, width: int) -> list[Line]:
-    """`upload` may be the reason why it cannot be measured."""
+    """Draw a plan. If `upload` is a string, it says why the upload cannot be measured."""
     lines = [fmt.clip(_total(plan, upload), width)]
     if isinstance(upload, str):
         lines += fmt.error(upload, width)

@@ -40,7 +40,7 @@ _ANSWERS = {"": None, "yes": True, "y": True, "true": True, "no": False, "n": Fa
 def prepare(
     source: Source, answers: Answers, *, caller: Caller, taken: Collection[str], on: str | None, last: LastWorkdirs
 ) -> Draft:
-    """It reads files, so it may block. `on` is the cluster of an exec, and `taken` the names in use."""
+    """Return the draft. This blocks on files. `on` is the cluster of an exec, and `taken` has the names in use."""
     draft = Draft(path=Path(source.entry) if source.is_file else None)
     cwd = source.folder or caller.cwd
     overrides = _overrides(source.flags, answers, draft)
@@ -134,7 +134,7 @@ def _prepare_plain(
     on: str | None,
     draft: Draft,
 ) -> tuple[list[str], list[str]]:
-    """Returns the words of its command: those before the task, and the flags."""
+    """Fill in the draft's request, and return the equivalent command's words before and after the task."""
     task = loaded.tasks[0] if loaded else Task()
     own_timer = task.resources[0].autostop
     timer_text = answers.fields.get("autostop", "")
@@ -256,7 +256,7 @@ def _quote_path(path: str) -> str:
 
 
 def _free_name(task_name: str | None, taken: Collection[str]) -> str | None:
-    """The task's name, made legal and new: an existing cluster is reused only if the user names it."""
+    """Return a valid, unused cluster name for the task. An existing cluster is reused only if the user names it."""
     stem = re.sub(r"^[^A-Za-z]+|[^A-Za-z0-9]+$", "", re.sub(r"[^A-Za-z0-9_.-]+", "-", task_name or "")[:40])
     used = {name.lower() for name in taken}
     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))

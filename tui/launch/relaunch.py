@@ -35,13 +35,13 @@ _FLAG_OF_FIELD = {"infra": "infra", "gpus": "gpus", "nodes": "num_nodes", "workd
 class _Earlier(NamedTuple):
     request: LaunchRequest | ManagedRequest
     name: str
-    stem: str  # Names its copy.
+    stem: str  # The file name of the task's copy.
     submitted_at: float
     is_own: bool  # Another person's paths and flags must not choose which of this user's files are read.
 
 
 def open_again(app: "Window", cluster_id: str, operation_id: str) -> None:
-    """For a launch or an exec. One that was an attempt stands for its managed job."""
+    """Open the form for an earlier launch or exec. For an attempt, it opens the attempt's managed job."""
     client, cluster = app.client, app.records.clusters[cluster_id]
     if managed := app.records.attempts.get(operation_id):
         open_managed_again(app, app.records.managed[managed])

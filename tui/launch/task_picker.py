@@ -112,7 +112,7 @@ class TaskPicker(Choice):
         self._preview.label(Labels(self.selected.text if self.selected else "", active=False))
 
     async def leave_for_choice(self) -> None:
-        """It stays under the form, to go back to."""
+        """Keep the picker open under the form, so that the user can go back to it."""
 
     async def _open(self, source: Source) -> None:
         await self.app.push_screen(LaunchForm(source, on=self._cluster, values=self._values))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class LastWorkdirs:
-    """Its methods block, and return an empty string where there is no local folder."""
+    """Finds the workdir that was last sent. Its methods block, and return "" if that was no local folder."""
 
     def __init__(self, app: "Window") -> None:
         self._client = app.client

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from skytui import display
 from skytui.sanitise import RESET, coloured
 
-SHOWN_BYTES = 16 * 1024  # Of one line.
+SHOWN_BYTES = 16 * 1024  # At most this much of one line is shown.
 # A line is cut after each aligned stretch of this size without a newline, so no step ever scans further.
 LONGEST_LINE = 16 * 1024 * 1024
 
@@ -31,7 +31,7 @@ class LogFile:
         self.size = 0
         self.error = ""
         self._descriptor: int | None = None
-        self._long_lines: deque[Line] = deque(maxlen=128)  # Saves scanning them again.
+        self._long_lines: deque[Line] = deque(maxlen=128)  # A cache, which saves scanning them again.
 
     def refresh(self) -> None:
         try:
@@ -57,7 +57,7 @@ class LogFile:
             return b""
 
     def line_at(self, offset: int) -> Line:
-        """The line that holds the byte at `offset`."""
+        """Return the line that holds the byte at `offset`."""
         known = next((line for line in self._long_lines if line.start <= offset < line.end), None)
         start = known.start if known else self._start_of(offset)
         known = known or next((line for line in self._long_lines if line.start == start), None)
@@ -69,7 +69,7 @@ class LogFile:
         return line
 
     def text(self, line: Line, around: int | None = None) -> str:
-        """What to show of a line, sanitised. Of a very long one, that is its start or the part `around` an offset."""
+        """Return a line's sanitised text. Of a very long line, that is its start or the part `around` an offset."""
         start, end = line
         if end - start <= SHOWN_BYTES:
             return _decode(self.read(start, end))
@@ -107,5 +107,5 @@ class LogFile:
 
 
 def _decode(data: bytes) -> str:
-    # Not final: the rest of a character at the very end may still be on its way.
+    # The decoding is not final, since the rest of the last character may not have been written yet.
     return coloured(codecs.utf_8_decode(data, "replace", False)[0].removesuffix("\n"))

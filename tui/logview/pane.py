@@ -38,7 +38,7 @@ class LogPane(Widget):
 
     @dataclass
     class StateChanged(Message):
-        """`summary` holds what was searched for, so show it as literal text."""
+        """The pane's summary has changed. It may hold a search text, so show it literally."""
 
         summary: str
 
@@ -61,7 +61,7 @@ class LogPane(Widget):
 
     @property
     def source(self) -> Path | None:
-        """What it was asked to show."""
+        """Return the path that the pane was asked to show."""
         return self.path
 
     @property
@@ -69,7 +69,7 @@ class LogPane(Widget):
         return str(self.path or "")
 
     def save(self, source: Path, target: BinaryIO) -> None:
-        """It blocks."""
+        """Copy the log to `target`. This blocks."""
         with source.open("rb") as log:
             shutil.copyfileobj(log, target)
 
@@ -79,7 +79,7 @@ class LogPane(Widget):
 
     @property
     def lines(self) -> list[str]:
-        """The text of the rows in view."""
+        """Return the text of the rows in view."""
         return [row.text.plain for row in self._rows]
 
     def show(self, path: Path | None, *, live: bool, placeholder: str = "") -> None:
@@ -149,7 +149,7 @@ class LogPane(Widget):
             self._watch.look_in(seconds)
 
     def _live_file(self) -> LogFile | None:
-        """None while the pane is out of sight. Painting it again resumes the watch."""
+        """Return the file to watch, or None while the pane is hidden. Painting the pane resumes the watch."""
         return self._view.file if self._view and self._live and self._in_sight() else None
 
     def _grew(self, old_size: int) -> bool:

@@ -18,7 +18,7 @@ class RemotePane(LogPane):
         self._remote = remote
         self._source: Path | None = None
         self._copy: LogCopy | None = None
-        self._whole: LogCopy | None = None  # On its way, to take the other's place.
+        self._whole: LogCopy | None = None  # The full copy, which replaces `_copy` once it has arrived.
         self._asked = (False, "")
         self._to_start = False
         self._is_due = False
@@ -74,7 +74,7 @@ class RemotePane(LogPane):
         super().show(copy.path if copy else None, live=live, placeholder=placeholder)
 
     def _show_whole(self, part: LogCopy, whole: LogCopy) -> None:
-        """At the same place, or where the user was going."""
+        """Switch to the full copy, keeping the position or finishing the user's jump or search."""
         needle = self._view.needle if self._view else None
         top = None if self.following or not self._rows else part.skipped + self._rows[0].line.start
         self._copy, self._whole = whole, None

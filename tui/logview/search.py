@@ -13,7 +13,7 @@ _OVERLAP = 1024  # Blocks share this much, so that no match falls between two.
 
 
 class Needle:
-    """Literal text. Case matters only if it has a capital."""
+    """A literal search text. Case matters only if it has a capital letter."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -31,7 +31,7 @@ class Hit(NamedTuple):
 
 
 def find(path: Path, needle: Needle, origin: int, backwards: bool, cancelled: Callable[[], bool]) -> Hit | None:
-    """The nearest matching line from `origin`, the start of a line, on; or else before it. It blocks."""
+    """Return the nearest matching line after `origin`, which starts a line, or before it. This blocks."""
     file = LogFile(path)
     try:
         file.refresh()
@@ -51,7 +51,7 @@ def find(path: Path, needle: Needle, origin: int, backwards: bool, cancelled: Ca
 
 
 def _candidates(file: LogFile, needle: Needle, start: int, end: int, backwards: bool) -> Iterator[int]:
-    """An offset in each line of a block that holds the text, whether or not it was drawn over later."""
+    """Return an offset in each line of a block that holds the text, whether or not it was drawn over later."""
     text = file.read(start, end).decode(errors="surrogateescape")
     if not needle.is_in(_without_colours(text)):
         return

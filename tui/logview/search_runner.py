@@ -1,4 +1,4 @@
-"""Goes from match to match. The search runs in a thread, and only the latest one counts."""
+"""Moves from match to match. Each search runs in a thread, and only the latest one counts."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -17,18 +17,18 @@ class SearchRunner:
         self._number = 0
 
     def begin(self, view: Viewport, shown: Sequence[Row], text: str) -> None:
-        """To the latest match when following, or else to the first from here. "" clears."""
+        """Search from the end when following, and otherwise from the view. An empty text clears the search."""
         self.forget()
         view.needle = Needle(text) if text else None
         if not text:
             view.hit = None
         elif view.following or not shown:
             self._find(view, view.file.size, backwards=True)
-        else:  # From the present match, if any, so that typing more of the text stays on it.
+        else:  # Start at the present match, if any, so that typing more of the text stays on it.
             self._find(view, next(filter(view.has_hit, shown), shown[0]).line.start, backwards=False)
 
     def step(self, view: Viewport, shown: Sequence[Row], *, backwards: bool) -> None:
-        """From the present match if that is in view, or else from the far edge of the view."""
+        """Go to the next match from the present one if that is in view, or else from the far edge of the view."""
         if current := next(filter(view.has_hit, shown), None):
             self._find(view, current.line.start if backwards else current.line.end, backwards=backwards)
         elif shown:

@@ -1,4 +1,4 @@
-"""Which rows of a log are in view."""
+"""Works out which rows of a log are in view."""
 
 from itertools import accumulate
 from typing import NamedTuple
@@ -15,8 +15,8 @@ MATCH_STYLE = "reverse"  # Not a colour, so that it shows in any theme and under
 
 
 class Place(NamedTuple):
-    offset: int  # Of the start of a line.
-    row: int = 0  # Among that line's rows, when wrapping.
+    offset: int  # The byte offset at which a line starts.
+    row: int = 0  # The row within that line, when wrapping.
 
 
 class Row(NamedTuple):
@@ -47,7 +47,7 @@ class Viewport:
         return rows
 
     def move(self, rows: int) -> None:
-        """Going up stops following, and reaching the end resumes it."""
+        """Scroll by `rows`. Going up stops following, and reaching the end resumes it."""
         last = self._last_top()
         top = last if self.following else self._top
         self._top = min(last, self._down(top, rows) if rows > 0 else self._up(top, -rows))
@@ -82,7 +82,7 @@ class Viewport:
         return self.hit is not None and self.hit.line_start == row.line.start
 
     def thumb(self, rows: list[Row]) -> range:
-        """The scroll bar's, while these are in view. It is empty if they are the whole log."""
+        """Return the rows of the scroll bar's thumb, or none if the whole log is in view."""
         size = self.file.size
         shown = rows[-1].line.end - rows[0].line.start if rows else size
         if shown >= size:

@@ -56,20 +56,20 @@ class WriteNotifier:
 
 # Seconds between looks at a live file: while it is quiet, while it grows, and while it grows too fast to read.
 QUIET_POLL, BUSY_POLL, FLOOD_POLL = 0.025, 0.05, 0.25
-ALARM_POLL = 2.0  # While it is quiet and an alarm is set, which some network filesystems never ring.
+ALARM_POLL = 2.0  # The poll interval under inotify, which some network filesystems never trigger.
 
 
 class FileWatch:
     def __init__(self, watched: Callable[[], LogFile | None], changed: Callable[[int], bool]) -> None:
-        """It stops when there is no `watched` file. `changed(old_size)` returns whether a reader could keep up."""
-        self.sleeping = False  # Until the alarm rings.
+        """Watch until `watched` returns None. `changed(old_size)` returns whether a reader could keep up."""
+        self.sleeping = False  # It is waiting for inotify.
         self._watched, self._changed = watched, changed
         self._next_look: asyncio.TimerHandle | None = None
         self._alarm = WriteNotifier(self._wake)
 
     def look_in(self, seconds: float) -> None:
         if self._next_look is None:
-            # Not a Textual timer, which costs several times as much.
+            # A Textual timer would cost several times as much.
             self._next_look = asyncio.get_running_loop().call_later(seconds, self._look)
 
     def stop(self) -> None:
@@ -86,7 +86,7 @@ class FileWatch:
         if not (file := self._watched()):
             return
         size, error = file.size, file.error
-        alarm_is_set = self._alarm.set(file.path)  # First, so that no write falls between the two.
+        alarm_is_set = self._alarm.set(file.path)  # This comes before the refresh, so that no write is missed.
         file.refresh()
         if (file.size, file.error) == (size, error):
             self.sleeping = alarm_is_set

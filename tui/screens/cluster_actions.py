@@ -1,4 +1,4 @@
-"""What keys do to clusters, from whichever screen."""
+"""The actions on clusters, which several screens offer."""
 
 import asyncio
 from collections.abc import Callable, Sequence

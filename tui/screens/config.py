@@ -37,7 +37,7 @@ class ConfigPage(Page[ConfigEntry]):
         table = Table(columns, rows, lambda width: self.empty_message(width, "No settings"))
         super().__init__(table, [TabSpec("Setting", "setting.SettingTab")])
         self.edit = ConfigEdit(self.app.client)
-        self._with_engines: tuple[ConfigEntry, ...] = ()  # With a remote one, only its word counts for most keys.
+        self._with_engines: tuple[ConfigEntry, ...] = ()  # A remote engine's settings, with the client's own.
         self._listed: tuple[ConfigEntry, ...] = ()
         self.draft_problems: list[Problem] | None = None  # None while there is no unsaved edit.
 
@@ -53,7 +53,7 @@ class ConfigPage(Page[ConfigEntry]):
         self.draft_problems = self.edit.problems() if self.edit.path.exists() else None
 
     def _take_engine_config(self, config: Config) -> None:
-        """Its own files are named with their machine."""
+        """Merge a remote engine's settings with the client's, prefixing its files with its host."""
         host, own = self.app.client.host, self.app.preferences.config.entries
         theirs = (replace(e, source=f"{host}:{e.source}") if e.source[:1] == "/" else e for e in config.entries)
         self._with_engines = (*filter(_is_clients, own), *(entry for entry in theirs if not _is_clients(entry)))

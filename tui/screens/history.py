@@ -89,7 +89,7 @@ class HistoryPage(Page[Cluster | Operation]):
 
     @property
     def has_detail(self) -> bool:
-        return True  # Spend is there to see with no row at all.
+        return True  # The Spend tab is shown even if there are no rows.
 
     def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
         self.ended.rows.put(each for each in changes.clusters if each.status is ClusterStatus.TERMINATED)

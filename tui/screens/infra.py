@@ -50,7 +50,7 @@ class InfraPage(Page[Any]):
         self.trial.close()
 
     def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
-        if changes.banners not in (None, self.app.engine.banners):  # Credentials have ended, or are back.
+        if changes.banners not in (None, self.app.engine.banners):  # Credentials have expired, or work again.
             self.providers.check()
 
     def ask_again(self) -> None:

@@ -102,7 +102,7 @@ class MainScreen(BaseScreen):
         return self.page
 
     async def rebuild(self, place: str) -> None:
-        """For a screen whose answers no longer hold."""
+        """Discard a screen whose data is out of date, so that it is built again."""
         if old := self.pages.pop(place, None):
             if old is self.page:
                 await self.show(place)
@@ -123,7 +123,7 @@ class MainScreen(BaseScreen):
         self.app.conflicts.expect(operation)
 
     async def ask(self, text: str, hint: str, changed: Callable[[str], None], *, as_typed: bool) -> None:
-        """A line at the foot of the screen, for a filter or a search."""
+        """Open a prompt at the foot of the screen, for a filter or a search."""
         prompt = Prompt(self, text, hint, changed, as_typed=as_typed)
         await self.mount(prompt)
         self.prompt = prompt

@@ -76,7 +76,7 @@ class VolumesPage(Page[Volume]):
         await self.app.push_screen(VolumeForm(self._show_new))
 
     def _show_new(self, volume: Volume) -> None:
-        if volume.id not in self.app.records.volumes:  # Otherwise the feed has been quicker, and knows better.
+        if volume.id not in self.app.records.volumes:  # Otherwise the feed has already sent a newer state.
             self.app.engine.apply(Changes(volumes=(volume,)))
         self.reveal(volume.id)
 

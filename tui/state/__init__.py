@@ -1,1 +1,1 @@
-"""What the app knows: its copy of the engine's records, and the user's choices."""
+"""The app's state: its copy of the engine's records, and the user's choices."""

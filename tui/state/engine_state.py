@@ -1,4 +1,4 @@
-"""Takes in what the feed has heard: changes go to the records and the screens, and news becomes notices."""
+"""Applies what the feed receives to the records and the screens, and announces changes of status."""
 
 import asyncio
 from functools import partial
@@ -23,7 +23,7 @@ class EngineState:
         self._operations_read: set[str | None] = set()
 
     def take_first(self) -> None:
-        """Just the live clusters: the backlog can wait for the first frame."""
+        """Apply only the first item, which has the live clusters. The backlog waits until after the first frame."""
         if self._feed.waiting:
             self._take(self._feed.waiting.popleft())
 
@@ -68,7 +68,7 @@ class EngineState:
             self._disconnected(item)
             return
         if self.outage:
-            self._app.records.pools.clear()  # The backlog has those that are left, and no word of the others.
+            self._app.records.pools.clear()  # The backlog lists only the pools that still exist.
         self.apply(item)
         self.connected = True
         if self.outage:

@@ -18,8 +18,8 @@ _LONGEST_PAUSE = 15
 
 class Outage(Struct, frozen=True):
     reason: str
-    restarting: bool  # It died, as opposed to being unable to start.
-    link: bool = False  # It is on another machine, and may well be running.
+    restarting: bool  # The engine died, as opposed to failing to start.
+    link: bool = False  # The link to a remote engine is down. The engine may well be running.
     frozen: bool = False
 
     @property
@@ -38,7 +38,7 @@ class Feed:
         threading.Thread(target=self._follow, name="feed", daemon=True).start()
 
     def listen(self, wake: Callable[[], object]) -> None:
-        """`wake` is called now, and in the feed's thread after each addition."""
+        """Call `wake` now, and from the feed's thread after each new item."""
         self._wake = wake
         self._listening.set()
         wake()

@@ -31,7 +31,7 @@ class Forwards:
         self._app = app
 
     async def add(self, cluster: Cluster, remote_port: int, local_port: int | None) -> Forward:
-        """Returns once it listens."""
+        """Forward a port, and return once it listens."""
         forward, stream, rest = await self._listen(cluster, remote_port, local_port)
         self.open[forward] = stream
         self._app.spawn(self._hold(cluster, forward, stream, rest))
@@ -61,7 +61,7 @@ class Forwards:
     async def _reopen(
         self, cluster: Cluster, forward: Forward, lost: Stream[Forward]
     ) -> tuple[Stream[Forward], Iterator[Forward]] | None:
-        """On the same port here, once the engine is back. None if the user has closed it meanwhile."""
+        """Listen on the same port once the engine is back. Return None if the user has closed it meanwhile."""
         while self.open.get(forward) is lost:
             await asyncio.sleep(_PAUSE)
             if self._app.engine.connected:

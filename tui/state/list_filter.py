@@ -1,4 +1,4 @@
-"""Whose records, and which workspace's, the app shows."""
+"""Decides whose records, and which workspace's, the app shows."""
 
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
@@ -22,7 +22,7 @@ class ListFilter:
     def __init__(self, app: "Window") -> None:
         self._app = app
         self.scope = scope.Scope(UserContext(user=app.client.caller.user))
-        self._chosen: str | None = None  # In this app, as opposed to by the config.
+        self._chosen: str | None = None  # The workspace that was chosen in this app, if any.
         self._has_context = False
 
     @property
@@ -31,7 +31,7 @@ class ListFilter:
 
     @property
     def workspace(self) -> str:
-        """Empty for someone who has only the default one."""
+        """Return the workspace's name, or "" for a user who has only the default one."""
         seen = self.user_context
         return "" if (seen.workspace, seen.workspaces) == (DEFAULT, (DEFAULT,)) else seen.workspace or ""
 
@@ -43,7 +43,7 @@ class ListFilter:
         return self.scope.reaches(record) and self.concerns(record)
 
     def concerns(self, record: Owned) -> bool:
-        """In any workspace. What is done to a cluster concerns its owner too."""
+        """Return whether the record concerns the user, in any workspace. Operations on their clusters do."""
         seen = self.user_context
         if self.scope.everyone or not seen.named_users:
             return True
@@ -52,12 +52,12 @@ class ListFilter:
         return seen.owns(record)
 
     def update(self, user_context: UserContext) -> None:
-        """From the feed, which may have begun in another workspace."""
+        """Take a user context from the feed. The feed may have begun in another workspace, so that is kept."""
         self._take(replace(user_context, workspace=self.user_context.workspace) if self._has_context else user_context)
         self._has_context = True
 
     def reread(self) -> None:
-        """The config may have changed."""
+        """Ask the engine for the user context again, since the config may have changed."""
         if self._has_context:
             self._tell_engine(self._chosen)
             self._app.call(self._app.client.user_context, self._take)
@@ -88,7 +88,7 @@ class ListFilter:
             then()
 
     def note_on(self, elsewhere: Sequence[Owned], others: Sequence[Owned], *, priced: bool) -> Line:
-        """For the frame of a list that leaves these out."""
+        """Return the note on a list's frame about the records that it hides."""
         notes = []
         for records, which, action in (
             (elsewhere, "in other workspaces", "workspace"),

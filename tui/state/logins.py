@@ -38,5 +38,5 @@ class Logins:
 
 
 def with_key(banner: str, press: str) -> str:
-    """The engine names a command, since it does not know the app's keys."""
+    """Add the app's key to a banner that suggests `skytui login`, since the engine does not know the keys."""
     return re.sub(r"Run (?=`skytui login)", lambda _: f"{press}, or run ", banner)

@@ -1,4 +1,4 @@
-"""What the app tells the user on the line above the keys."""
+"""The notices that the app shows on the line above the keys."""
 
 from collections import deque
 from typing import Literal
@@ -16,14 +16,14 @@ class Notice(Struct, frozen=True):
 
     @property
     def waits(self) -> bool:
-        """Whether it stays until a key shows that somebody is there to read it."""
+        """Return whether the notice stays until the user presses a key."""
         return self.bell or self.tone == "error"
 
 
 class Notices:
     def __init__(self) -> None:
         self.past: deque[tuple[float, Notice]] = deque(maxlen=500)
-        self.persistent: dict[str, Notice] = {}  # Conditions, shown for as long as they hold.
+        self.persistent: dict[str, Notice] = {}  # Each is shown for as long as its condition holds.
         self.hidden = 0  # How many others came while a failure was on show.
         self._latest: Notice | None = None
         self._since = 0.0

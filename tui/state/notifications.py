@@ -1,4 +1,4 @@
-"""What the app says of records whose status is news."""
+"""Turns records whose status has changed into notices."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ def _about_one(record: Record, records: Records, now: float) -> Notice | None:
 
 
 def _about_volume(volume: Volume) -> Notice | None:
-    """How its creation or deletion has ended."""
+    """Return a notice on how the volume's creation or deletion ended."""
     if volume.failure:
         return Notice(f"Volume {volume.name}: {volume.failure}", "error", bell=True)
     if volume.status is VolumeStatus.DELETED:
@@ -69,7 +69,7 @@ _FAILED = {"down": "Teardown of", "exec": "Exec on", "cancel": "Cancelling on", 
 
 
 def _about_operation(operation: Operation, records: Records) -> Notice | None:
-    if operation.kind == "download":  # Its job says how it went, once, however often it is tried.
+    if operation.kind == "download":  # The job's own notice reports it once, however often it is retried.
         return None
     if operation.status is WorkStatus.FAILED:
         why = str(operation.failure or "")
@@ -99,7 +99,7 @@ def _about_timer(cluster: Cluster | None) -> Notice | None:
 
 
 def _about_cluster(cluster: Cluster, records: Records) -> Notice | None:
-    """Only what happened by itself: an operation tells of its own ending."""
+    """Report only changes that no operation made, since an operation has its own notice."""
     latest = records.latest_operation(cluster.id)
     if latest and (latest.ended_at is None or latest.ended_at >= cluster.status_at):
         return None
@@ -121,7 +121,7 @@ _EXPECTED_ENDINGS = (JobStatus.SUCCEEDED, JobStatus.CANCELLED)
 def about_job(job: ManagedJob, now: float) -> Notice | None:
     timed_out = job.attempts and job.attempts[-1].outcome == "timer"
     if job.batch > 1 and job.status in _EXPECTED_ENDINGS and not timed_out:
-        return None  # The notice of its batch tells.
+        return None  # The batch gets one notice instead.
     subject = f"Managed job {job.id}{f' ({job.name})' if job.name else ''}"
     if job.status is JobStatus.RECOVERING:
         index = max(index for index, attempt in enumerate(job.attempts) if attempt.outcome)
@@ -137,7 +137,7 @@ def about_job(job: ManagedJob, now: float) -> Notice | None:
 
 
 def about_batches(jobs: Sequence[ManagedJob], records: Records) -> Iterator[Notice]:
-    """One notice for all that were submitted together, once the last of them has ended."""
+    """Return one notice for each batch of jobs, once the last of them has ended."""
     ended = (job for job in jobs if job.batch > 1 and job.status.ended)
     batches = dict.fromkeys(range(job.id - job.rank, job.id - job.rank + job.batch) for job in ended)
     return filter(None, (_about_batch(ids, records) for ids in batches))
@@ -163,7 +163,7 @@ def about_pool(pool: WorkerPool) -> Notice | None:
 
 
 def is_routine(record: Cluster | Job | Operation, records: Records) -> bool:
-    """Whether it is the engine's own work for a managed job or a pool. What may go on billing never is."""
+    """Return whether it is routine work for a managed job or a pool. Anything that may keep billing is not."""
     cluster = record if isinstance(record, Cluster) else records.clusters.get(record.cluster_id)
     if cluster is None or not (cluster.managed_job or cluster.pool):
         return False

@@ -31,7 +31,7 @@ def load_preferences(client: Client, *, read_only: bool) -> Preferences:
         config = load_config(client.home, vouched(client.home, client.caller))
     except SkytuiError as error:
         problems = error.problems if isinstance(error, InvalidFile) else ()
-        keymap = Keymap(read_only=read_only, config_unreadable=True)  # What cannot be read may say `read_only: true`.
+        keymap = Keymap(read_only=read_only, config_unreadable=True)  # An unreadable config may say `read_only: true`.
         return Preferences(Config(), keymap, problems or (Problem(message=str(error)),), unreadable=True)
     settings = config.settings.app
     keymap = Keymap(settings.keys, read_only=read_only or settings.read_only)
@@ -39,7 +39,7 @@ def load_preferences(client: Client, *, read_only: bool) -> Preferences:
 
 
 def app_problems(settings: AppSettings) -> list[Problem]:
-    """The mistakes that only the app can see."""
+    """Return the mistakes that only the app can see."""
     messages = Keymap(settings.keys).problems
     if settings.theme not in themes.NAMES:
         messages.append(f"app.theme: there is no theme '{settings.theme}'. Choose from {', '.join(themes.NAMES)}.")

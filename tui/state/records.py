@@ -28,11 +28,11 @@ class Records:
         self.pools: dict[str, WorkerPool] = {}
 
     def apply(self, changes: Changes) -> list[Record]:
-        """Take them in, and return the records whose status is news."""
+        """Store the changes, and return the records whose new status should be announced."""
         updated: list[Record] = []
 
         def note(old: Record | None, new: Record) -> None:
-            # A backlog is not news, unless it tells how something went on that was on screen before an outage.
+            # A backlog is not announced, unless it changes a record that was known before an outage.
             if old.status is not new.status if old else not changes.backlog:
                 updated.append(new)
 
@@ -80,11 +80,11 @@ class Records:
         return bool(job.blocked_by) and job.status is JobStatus.PENDING and job.operation_id not in self.attempts
 
     def billed(self) -> list[Cluster | Volume]:
-        """All that costs money, or once did."""
+        """Return every record that costs money, or once did."""
         return [*self.clusters.values(), *self.volumes.values()]
 
     def unseen(self, operations: Iterable[Operation]) -> Changes:
-        """What an answer adds. The feed tells of open operations, and may be ahead of the answer."""
+        """Return the ended operations that are not known yet. The feed reports open ones, and may be ahead."""
         ended = (operation for operation in operations if operation.status.ended)
         return Changes(operations=tuple(each for each in ended if not self._has_ending(each)), backlog=True)
 
@@ -105,7 +105,7 @@ class Records:
         return [job for job in self.jobs[cluster_id].values() if not job.status.ended]
 
     def last_job_failed(self, cluster_id: str) -> bool:
-        """And no other is left to run."""
+        """Return whether the cluster's last job failed, and no other is left to run."""
         jobs = self.jobs[cluster_id]
         return bool(jobs) and jobs[max(jobs)].status in _FAILURES and not self.open_jobs(cluster_id)
 
@@ -113,7 +113,7 @@ class Records:
         return next((each for each in self.operations[cluster_id].values() if each.status is WorkStatus.RUNNING), None)
 
     def latest_operation(self, cluster_id: str) -> Operation | None:
-        """The one that says most about the cluster's state: not a copy, a cancel or a change of timer."""
+        """Return the operation that best explains the cluster's state: not a copy, a cancel or a change of timer."""
         relevant = (each for each in self.operations[cluster_id].values() if each.kind not in _SIDE_OPERATIONS)
         return max(relevant, key=lambda each: (each.status is WorkStatus.RUNNING, each.created_at), default=None)
 
@@ -124,7 +124,7 @@ class Records:
         return None if operation.job_id is None else self.jobs[operation.cluster_id].get(operation.job_id)
 
     def never_started(self, cluster: Cluster) -> bool:
-        """Whether it ended because its launch failed."""
+        """Return whether the cluster ended because its launch failed."""
         latest = self.latest_operation(cluster.id)
         failed = latest is not None and latest.kind == "launch" and latest.status is WorkStatus.FAILED
         return failed and cluster.status is ClusterStatus.TERMINATED

@@ -1,1 +1,1 @@
-"""What the detail pane can show of the selected row."""
+"""The tabs of the detail pane, which show the selected row."""

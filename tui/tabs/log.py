@@ -56,7 +56,7 @@ class LogTab(Tab):
 
     @property
     def _own_job(self) -> Job | None:
-        """The job, unless it is an earlier one than the operation in view."""
+        """Return the job, unless it is an earlier one than the operation in view."""
         return self.job if not self.operation or (self.job and self.job.id == self.operation.job_id) else None
 
     @property
@@ -92,8 +92,8 @@ class LogTab(Tab):
             self.pane.show(path, live=live, placeholder=placeholder)
 
     def _draw_steps(self, width: int) -> list[Line]:
-        doubt = self.app.records.why_unknown(self._own_job)
-        lines = draw_steps(self.operation, self._own_job, self.app.clock(), width, doubt=doubt)
+        unknown = self.app.records.why_unknown(self._own_job)
+        lines = draw_steps(self.operation, self._own_job, self.app.clock(), width, unknown=unknown)
         return [*lines, fmt.line("╌" * width, fmt.MUTED)] if lines and self.size.height > 12 else lines
 
     def _log_name(self) -> str:

@@ -76,8 +76,8 @@ class OverviewTab(TextTab):
             facts = _job_facts(row, now) if isinstance(row, Job) else managed_facts(row, now)
             run = row if isinstance(row, Job) else records.job_of_attempt(row.attempts[-1]) if row.attempts else None
             facts[-1:-1] = file_facts(run)
-            if doubt := records.why_unknown(row):
-                unknown: dict[str, str | Line] = {"Status": states.UNKNOWN, "Why": doubt, "Duration": ""}
+            if why := records.why_unknown(row):
+                unknown: dict[str, str | Line] = {"Status": states.UNKNOWN, "Why": why, "Duration": ""}
                 facts = [(label, unknown.get(label, value)) for label, value in facts]
             return fmt.facts(facts, width)
         if isinstance(row, Operation):
@@ -92,7 +92,7 @@ class OverviewTab(TextTab):
 
     def _steps(self, operation: Operation, now: float, width: int) -> list[Line]:
         job = self.app.records.job_of(operation)
-        return draw_steps(operation, job, now, width, reasons=False, doubt=self.app.records.why_unknown(job))
+        return draw_steps(operation, job, now, width, reasons=False, unknown=self.app.records.why_unknown(job))
 
     def _cluster_facts(self, cluster: Cluster, launch: Operation | None, now: float) -> Facts:
         ended = cluster.status is ClusterStatus.TERMINATED

@@ -19,7 +19,7 @@ class Entry(NamedTuple):
     name: str
     cluster_id: str
     operation_id: str
-    job_id: int | None = None  # For when the operation is too old to be read.
+    job_id: int | None = None  # This is used if the operation is too old to be read.
 
 
 class SeriesLogTab(LogTab):
@@ -30,7 +30,7 @@ class SeriesLogTab(LogTab):
         self._chosen: str | None = None  # An operation's id.
 
     def series(self) -> tuple[Hashable, Sequence[Entry]]:
-        """The row's identity, and its logs with the latest last."""
+        """Return the row's identity, and its logs with the latest last."""
         raise NotImplementedError
 
     @property
@@ -65,7 +65,7 @@ class SeriesLogTab(LogTab):
         self._chosen = self._entries[self.position - 1].operation_id
 
     def do_later_log(self) -> None:
-        """Back at the latest, it moves on with the row again."""
+        """Show the next log. Once at the latest, the tab follows new logs again."""
         following = self._entries[self.position + 1]
         self._chosen = None if following is self._entries[-1] else following.operation_id
 

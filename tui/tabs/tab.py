@@ -34,7 +34,7 @@ class Tab(Widget):
         return cast("Detail", self.parent)
 
     def set_row(self, row: object, *, active: bool) -> None:
-        """Called whenever the selection, a record or the time has changed."""
+        """Update the tab. This is called whenever the selection, a record or the time has changed."""
         self.row, self.active = row, active
         if self.is_mounted:
             self.update()
@@ -52,7 +52,7 @@ class Tab(Widget):
         return action_context
 
     def copyable(self) -> tuple[str, str]:
-        """The text, and what to call it."""
+        """Return the text to copy, and what to call it in the notice."""
         raise NotImplementedError
 
     def find(self, text: str) -> None:
@@ -94,7 +94,7 @@ T = TypeVar("T")
 
 
 class Fetched(Generic[T]):
-    """An answer from the engine about the selected row. Calls never overlap, and the last answer stays meanwhile."""
+    """Caches the engine's answer about the selected row. Calls never overlap, and the last answer stays meanwhile."""
 
     def __init__(self, tab: Tab) -> None:
         self.value: T | None = None
@@ -127,5 +127,5 @@ class Fetched(Generic[T]):
             self.value, self.error = value, error
 
     def waiting(self, width: int) -> list[Line]:
-        """What to show while there is no answer."""
+        """Return what to show while there is no answer."""
         return fmt.wrap(self.error, width, fmt.BAD) if self.error else [fmt.line("Loading…", fmt.MUTED)]

@@ -20,7 +20,7 @@ class YamlTab(TextTab):
         self._folded: tuple[object, list[Line]] = (None, [])
 
     def _source(self) -> tuple[Hashable, Callable[[], str]] | None:
-        """What tells its task from others, and how to read that."""
+        """Return a key that identifies the row's task, and a function that reads its YAML."""
         client, row = self.app.client, self.row
         if isinstance(row, ManagedJob):
             return row.id, lambda: pipeline_yaml((request := client.managed.request(row.id)).tasks, request.name)

@@ -46,7 +46,7 @@ def text_of(parts: Line) -> str:
 
 
 def clip(parts: Line, width: int) -> Line:
-    """At most `width` cells, ending in an ellipsis if some are left out."""
+    """Cut a line to at most `width` cells, ending in an ellipsis if it was longer."""
     if width_of(parts) <= width:
         return parts
     kept: Line = []
@@ -60,7 +60,7 @@ def clip(parts: Line, width: int) -> Line:
 
 
 def fit(parts: Line, width: int, *, right: bool = False) -> Line:
-    """Exactly `width` cells."""
+    """Pad or cut a line to exactly `width` cells."""
     spare = width - width_of(parts)
     if spare <= 0:
         return clip(parts, width)
@@ -80,7 +80,7 @@ def join(pieces: Iterable[Line], separator: str, style: Style = MUTED) -> Line:
 
 
 def flow(pieces: Iterable[Line], width: int, separator: str = "  ") -> list[Line]:
-    """The pieces side by side, on as many lines as they need."""
+    """Lay the pieces out side by side, on as many lines as they need."""
     lines: list[Line] = []
     for piece in pieces:
         if lines and width_of(lines[-1]) + len(separator) + width_of(piece) <= width:
@@ -91,7 +91,7 @@ def flow(pieces: Iterable[Line], width: int, separator: str = "  ") -> list[Line
 
 
 def wrap(text: str, width: int, style: Style = TEXT, lead: Line | None = None) -> list[Line]:
-    """Text of any length, broken between words. `lead` starts the first line, and the others hang under it."""
+    """Break text between words. `lead` starts the first line, and the others are indented to match."""
     lead = lead or []
     indent = width_of(lead)
     space = max(8, width - indent)
@@ -110,7 +110,7 @@ def wrap(text: str, width: int, style: Style = TEXT, lead: Line | None = None) -
 
 
 def error(text: str, width: int) -> list[Line]:
-    """No lines for no text."""
+    """Return an error's lines, or none for an empty text."""
     return wrap(text, width, BAD, line("✗ ", BAD)) if text else []
 
 
@@ -119,20 +119,20 @@ def warning(text: str, width: int, style: Style = WARN) -> list[Line]:
 
 
 def abridge(lines: list[Line], most: int, width: int, key: str) -> list[Line]:
-    """At most `most` lines. If some are left out, the last says that `key` shows them."""
+    """Keep at most `most` lines. If some are left out, the last says that `key` shows them."""
     if len(lines) <= most:
         return lines
     return [*lines[: most - 1], clip(lines[most - 1], width - 12) + line(f" {key}: more", MUTED)]
 
 
 def fold(parts: Line, width: int) -> list[Line]:
-    """One line on as many rows as it needs, broken wherever a row ends."""
+    """Break one line into rows of `width` cells, regardless of words."""
     length = width_of(parts)
     return [parts] if length <= width or width < 1 else list(Segment.divide(parts, range(width, length + width, width)))
 
 
 def facts(pairs: Sequence[tuple[str, str | Line]], width: int) -> list[Line]:
-    """Labels beside their values, without those that have none."""
+    """Lay out labels beside their values, leaving out those that have none."""
     label_width = max((len(label) for label, value in pairs if value), default=0) + 2
     lines: list[Line] = []
     for label, value in pairs:
@@ -143,7 +143,7 @@ def facts(pairs: Sequence[tuple[str, str | Line]], width: int) -> list[Line]:
 
 
 def columns(rows: Sequence[Sequence[Line]], width: int) -> list[Line]:
-    """Cells lined up, without the columns that are empty."""
+    """Align cells in columns, leaving out the columns that are empty."""
     widths = [max(map(width_of, column)) for column in zip(*rows, strict=True)]
     fitted = ((fit(cell, space) for cell, space in zip(row, widths, strict=True) if space) for row in rows)
     return [clip(join(cells, "  ", TEXT), width) for cells in fitted]

@@ -5,7 +5,7 @@ Without the flag, a suggested `skytui down dev` would miss that cluster, or end 
 
 import re
 
-# At the start, in quotes, or set off by two spaces. Elsewhere "skytui" is the subject of a sentence.
+# This matches at the start, in quotes or after two spaces. Elsewhere "skytui" is the subject of a sentence.
 _SUGGESTION = (
     r"(?:^|(?<=['`])|(?<=  ))skytui (?=(?:launch|exec|status|queue|logs|cancel|jobs|ssh|login|cp|stop|start|autostop"
     r"|down|check|gpus|orphans|volumes|storage|workspace|trust|engine fetch)\b)"

@@ -24,7 +24,7 @@ _ENDINGS = {
 
 
 def jobs(ids: Sequence[int]) -> str:
-    """job 3; jobs 3, 5; 40 jobs (3 to 61)."""
+    """Return text such as `job 3`, `jobs 3, 5` or `40 jobs (3 to 61)`."""
     if len(ids) > _MOST_LISTED:
         return f"{len(ids):,} jobs ({min(ids)} to {max(ids)})"
     return f"job{'s' * (len(ids) > 1)} {', '.join(map(str, ids))}"
@@ -35,7 +35,7 @@ def stage(names: Sequence[str], index: int) -> str:
 
 
 def reason(job: ManagedJob) -> str:
-    """What it waits for, or why it ended."""
+    """Return what the job is waiting for, or why it ended."""
     if job.awaits and job.attempts:
         return f"waiting {display.age(time.time() - job.attempts[-1].started_at)} for {job.awaits}: {job.reason}"
     if job.reason or job.status.ended:
@@ -63,7 +63,7 @@ def outcome(job: ManagedJob, now: float) -> str:
 
 
 def submission(request: ManagedRequest, plans: Sequence[Plan]) -> str:
-    """What would be launched, and what it can cost."""
+    """Return what would be launched, and what it can cost."""
     count, name = request.num_jobs, request.name or request.tasks[0].name
     kind = "pipeline" if len(request.tasks) > 1 else "managed job"
     what = f"{count:,} {kind}s" if count > 1 else f"the {kind} {name}" if name else f"a {kind}"
@@ -74,7 +74,7 @@ def submission(request: ManagedRequest, plans: Sequence[Plan]) -> str:
 
 
 def _cost_clause(request: ManagedRequest, plans: Sequence[Plan]) -> str:
-    """A pipeline is priced at its dearest task."""
+    """Return what the request can cost. A pipeline is priced at its most expensive task."""
     count, budget = request.num_jobs, request.budget
     dearest = max(plans, key=lambda plan: plan.most_hourly, default=Plan())
     hourly = dearest.most_hourly
@@ -97,19 +97,19 @@ def workers(least: int, most: int) -> str:
 
 
 def readiness(pool: WorkerPool) -> str:
-    """Ready workers of those wanted, and the limits if it scales: 2/3 (0-8)."""
+    """Return the ready and wanted workers, with the limits if the pool scales: `2/3 (0-8)`."""
     ready = sum(worker.status is WorkerStatus.READY for worker in pool.workers)
     scales = pool.min_workers != pool.max_workers
     return f"{ready}/{pool.target}" + (f" ({pool.min_workers}-{pool.max_workers})" if scales else "")
 
 
 def used_for(cluster: Cluster) -> str:
-    """Whose attempt or worker it is."""
+    """Return the pool or managed job that the cluster belongs to, if any."""
     return f"pool {cluster.pool}" if cluster.pool else f"job M{cluster.managed_job}" if cluster.managed_job else ""
 
 
 def what_ending_does(clusters: Sequence[Cluster], unfinished: Iterable[ManagedJob]) -> str:
-    """To the managed jobs and pools that they serve: sentences to add to a question, each after a space."""
+    """Return sentences on what ending the clusters does to managed jobs and pools. Each starts with a space."""
     ending = {each.id for each in clusters}
     latest = ((job.id, job.attempts[-1]) for job in unfinished if job.attempts)
     ids = sorted(job_id for job_id, attempt in latest if attempt.cluster_id in ending and not attempt.outcome)

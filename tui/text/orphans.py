@@ -37,11 +37,11 @@ def dearest_first(resource: CloudResource) -> tuple[float, str]:
 
 
 def typed_name(resource: CloudResource) -> str:
-    """What has to be typed to remove one of another home. It is never empty."""
+    """Return what the user must type to remove another home's resource. It is never empty."""
     return one_line(resource.name).strip() or one_line(resource.id)
 
 
 def warning(resource: CloudResource) -> str:
-    """For one of another home."""
+    """Return the warning before removing another home's resource."""
     whose = f"another skytui home{f', of {resource.owner}' if resource.owner else ''}"
     return f"This {resource.kind} belongs to {whose}, which may well be using it. Its data is deleted for good."

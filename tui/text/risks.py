@@ -23,7 +23,7 @@ def of_launch(
     managed: bool = False,
     mounts: bool = True,
 ) -> list[str]:
-    """`host` is a remote engine's. With `chose_infra`, the user has said where it runs, and needs no telling."""
+    """Return the risks. `host` is a remote engine's. With `chose_infra`, running locally is not listed."""
     machine, found = host or "this machine", []
     places = {offer.cloud for plan in plans for offer in plan.offers if not plan.reuses}
     if plans and not any(plan.reuses for plan in plans):  # An abridged plan may lack a later alternative.

@@ -1,4 +1,4 @@
-"""How states and times are written. Each state has a symbol and a word, so that colour is never the only sign."""
+"""Formats states and times. Each state has a symbol and a word, so that colour is never the only sign."""
 
 import time
 from collections.abc import Mapping
@@ -80,7 +80,7 @@ def status(state: StrEnum) -> Line:
 
 
 def idle_gpu_time(cluster: Cluster, now: float, limit_minutes: float) -> float | None:
-    """For how long its GPUs have been paid for and idle, once that is past the limit."""
+    """Return for how long the cluster's paid GPUs have been idle, if that is past the limit."""
     since = cluster.load.gpus_idle_since if cluster.load else None
     if since is None or cluster.status is not ClusterStatus.UP or not cluster.cost_per_hour:
         return None

@@ -1,4 +1,4 @@
-"""What a pool's or a context's hosts have, and have free, in the same words for the app and `check`."""
+"""Describes the hardware and free GPUs of a pool's or a context's hosts, for the app and `check`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -7,7 +7,7 @@ from skytui.model.infra import GpuStock, Host, Infra
 
 
 def by_type(hosts: Iterable[Host]) -> list[GpuStock]:
-    """The most plentiful first. The GPUs of a host that is not ready are not free."""
+    """Sum the GPUs by type, most plentiful first. Those of a host that is not ready do not count as free."""
     found: defaultdict[str, list[GpuStock]] = defaultdict(list)
     for host in hosts:
         for gpus in host.gpus:
@@ -28,7 +28,7 @@ def fraction(gpus: GpuStock) -> str:
 
 
 def free_gpus(hosts: Iterable[Host]) -> str:
-    """H100 6/16, L4 ?/2"""
+    """Return text such as `H100 6/16, L4 ?/2`."""
     return ", ".join(f"{gpus.name} {fraction(gpus)}" for gpus in by_type(hosts))
 
 
@@ -45,7 +45,7 @@ def size(host: Host) -> str:
 
 
 def is_being_checked(infra: Infra) -> bool:
-    """Whether its verdict, or a first word from one of its hosts, has yet to come."""
+    """Return whether the check of this infra, or of one of its hosts, has not finished."""
     if infra.enabled and infra.place and not infra.reason:
         return infra.hosts is None or any(host.ready is None for host in infra.hosts)
     return infra.enabled is None

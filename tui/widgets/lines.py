@@ -20,7 +20,7 @@ _BLANK: Line = []
 
 
 class Host(Protocol):
-    """What widgets need of the app."""
+    """The part of the app that widgets use."""
 
     clock: Callable[[], float]
 
@@ -28,7 +28,7 @@ class Host(Protocol):
 
 
 class Movable(Protocol):
-    """What the movement keys act on."""
+    """A widget that the movement keys can act on."""
 
     def move(self, lines: int, /) -> None: ...
     def page(self, pages: int, /) -> None: ...
@@ -71,7 +71,7 @@ class Painter(Widget):
 
 
 class Canvas(Painter):
-    """Subclasses say in `visible_lines` what to show, and call `redraw` whenever that may have changed."""
+    """A widget that draws `visible_lines`. Subclasses call `redraw` whenever those may have changed."""
 
     def __init__(self, *, classes: str | None = None) -> None:
         super().__init__(classes=classes)
@@ -85,7 +85,7 @@ class Canvas(Painter):
         raise NotImplementedError
 
     def _guarded(self, draw: Callable[[], list[Line]]) -> list[Line]:
-        """Textual ends the app over an error in painting. Here it leaves one widget blank, and a notice."""
+        """Call `draw`. An error gives a blank widget and a notice, where Textual would end the app."""
         with self.host.reporting_errors():
             return draw()
         return []
@@ -109,7 +109,7 @@ class Canvas(Painter):
 
 
 class Lines(Canvas):
-    """What `draw(width)` gives. It scrolls if that is more than fits, unless its height is `auto`."""
+    """Shows the lines of `draw(width)`, and scrolls if they do not fit, unless its height is `auto`."""
 
     def __init__(self, draw: Callable[[int], list[Line]], *, classes: str | None = None) -> None:
         super().__init__(classes=classes)
@@ -140,7 +140,7 @@ class Lines(Canvas):
 
     @property
     def position(self) -> str:
-        """Where it is scrolled to, if it scrolls."""
+        """Return the scroll position as text, or "" if everything fits."""
         last = self.top + self.size.height
         return f"{self.top + 1}–{last} of {self.length}" if self.length > self.size.height > 0 else ""
 

@@ -1,4 +1,4 @@
-"""One node's figures and their plots, as large as there is room for."""
+"""Draws one node's figures and their plots, as large as the space allows."""
 
 import math
 from collections.abc import Sequence
@@ -30,12 +30,12 @@ class _Measure(NamedTuple):
 
 
 def span_of(samples: Sequence[Sample]) -> int:
-    """Whole minutes. A young node's plots are of less than an hour, so that they are not a sliver."""
+    """Return the plots' time span in seconds, rounded up to minutes. It is under an hour for a young node."""
     return min(LONGEST_SPAN, 60 * max(1, math.ceil((samples[-1].time - samples[0].time) / 60)))
 
 
 def draw_node(samples: list[Sample], width: int, height: int) -> list[Line]:
-    """Each GPU has a row of cards, or else, if those would not fit in `height`, one line."""
+    """Draw a node. Each GPU has a row of cards, or one line if those would not fit in `height`."""
     plotter, last = _Plotter(samples), samples[-1]
     gpus = [_gpu_measures(samples, gpu) for gpu in last.gpus]
     error_lines = fmt.wrap(f"! GPUs: {last.gpu_error}", width, fmt.WARN) if last.gpu_error else []
@@ -85,7 +85,7 @@ class _Plotter:
         self._span = span_of(samples)
 
     def cards(self, measures: list[_Measure], width: int, plot_height: int) -> list[Line]:
-        """Side by side: for each its figure, a meter and a plot."""
+        """Draw a card for each measure, side by side, with its figure, a meter and a plot."""
         each = max(1, (width + _GAP) // len(measures) - _GAP)
         cards = [self._card(measure, each, plot_height) for measure in measures]
         return [fmt.join(row, " " * _GAP) for row in zip(*cards, strict=True)]
@@ -101,7 +101,7 @@ class _Plotter:
         ]
 
     def lines(self, gpus: list[list[_Measure]], width: int) -> list[Line]:
-        """A line for each GPU. Where it is narrow, only utilisation and memory keep their sparklines."""
+        """Draw a line for each GPU. Where it is narrow, only utilisation and memory keep their sparklines."""
         labels = [[span(use.title, fmt.BOLD), span(f" {use.notes[0]}", fmt.MUTED)] for use, *_ in gpus]
         label_width = min(width // 4, max(map(fmt.width_of, labels)))
         figures = [max(4, *(len(measure.brief) for measure in column)) for column in zip(*gpus, strict=True)]

@@ -29,7 +29,7 @@ class Labels(Struct, frozen=True):
 
 
 class Pane(Painter):
-    """It draws its own frame: changing the title of one of Textual's borders repaints all that is inside."""
+    """A pane draws its own frame, since changing the title of a Textual border repaints all that is inside."""
 
     @dataclass
     class Pressed(Message):

@@ -12,13 +12,13 @@ _LONGEST_HOLD = 30  # Seconds for which a sample stands for the time after it. A
 
 
 def plot(values: Sequence[float | None], height: int, top: float = 100) -> list[str]:
-    """A column for each value, top row first. Zero is a thin line, and unknown is blank."""
+    """Draw a column for each value, top row first. Zero is a thin line, and an unknown value is blank."""
     eighths = [0 if value is None else max(1, round(min(1, value / top) * height * 8)) for value in values]
     return ["".join(_BLOCKS[max(0, min(8, level - 8 * row))] for level in eighths) for row in reversed(range(height))]
 
 
 def sparkline(percentages: Sequence[float | None], width: int) -> str:
-    """It stops short of the top, so that those of neighbouring rows do not run together."""
+    """Draw a one-row plot. It stops short of the top, so that those of neighbouring rows do not touch."""
     return plot(percentages[-width:], 1, top=100 * 8 / 7)[0].rjust(width)
 
 
@@ -28,7 +28,7 @@ def meter(fraction: float, width: int, style: Style) -> Line:
 
 
 def resample(points: Sequence[tuple[float, float | None]], start: float, end: float, width: int) -> list[float | None]:
-    """The mean of the (time, value) points in each of `width` equal stretches of time."""
+    """Return the mean of the (time, value) points in each of `width` equal stretches of time."""
     step = (end - start) / width
     stretches: list[list[float]] = [[] for _ in range(width)]
     for time, value in points:

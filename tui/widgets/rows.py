@@ -21,15 +21,15 @@ class Column(Struct, Generic[Row], frozen=True):
     sorts: str = ""  # The sort key that means this column: name, status, age or cost.
     least: int = 0  # The width to which it may be cut. 0: it is shown whole or not at all.
     most: int = 40
-    drop_order: int = 0  # Where there is too little room, the highest number goes first. 0 stays.
+    drop_order: int = 0  # Where space is short, the column with the highest number is dropped first. 0 never is.
     extra: bool = False  # Shown only if no other column has to be cut for it.
     right: bool = False
-    descending: bool = False  # Its largest come first: `order` gives the figure's negative.
+    descending: bool = False  # It sorts largest first: `order` returns the figure's negative.
     optional: bool = False  # Left out while no row has had anything in it.
 
 
 class Rows(Generic[Row]):
-    """The selection is a row's identity, so that it stays with the row wherever that moves."""
+    """Holds a table's rows. The selection is kept by identity, so it follows a row that moves."""
 
     def __init__(
         self, identity: Callable[[Row], Hashable], words: Callable[[Row], str], order: Callable[[Row], Any]
@@ -39,14 +39,14 @@ class Rows(Generic[Row]):
         self.all: dict[Hashable, Row] = {}
         self.marks: set[Hashable] = set()
         self.filter = ""
-        self.left_out: list[Hashable] = []  # By `restrict`, as of the latest look at `shown` or `count`.
+        self.left_out: list[Hashable] = []  # The rows that `restrict` hides, as of the last `shown` or `count`.
         self._admits: Callable[[Row], bool] | None = None
         self._own_words = self._words_of = words
         self._words: dict[Hashable, str] = {}
         self._order = order
         self._reverse = False
         self._sorted: list[Hashable] | None = None
-        self._moves = 0  # Since the order was last looked at.
+        self._moves = 0  # The rows moved since the order was last read.
         self._shown: list[Hashable] | None = None
         self._selected: Hashable | None = None
         self._index = 0
@@ -70,7 +70,7 @@ class Rows(Generic[Row]):
                 self._move(key, was_there=True)
 
     def _move(self, key: Hashable, *, was_there: bool) -> None:
-        """To where the row now belongs, or out of the order if it has gone."""
+        """Move a row to its place in the order, or remove it from the order if it has gone."""
         self._shown = None
         self._moves += 1
         if self._sorted is None or len(self.all) < _LONG or self._moves > _FEW:
@@ -103,7 +103,7 @@ class Rows(Generic[Row]):
         self._sorted = self._shown = None
 
     def restrict(self, admits: Callable[[Row], bool], more_words: Callable[[Row], str]) -> None:
-        """To the user, the other rows are not there at all."""
+        """Hide the rows that `admits` refuses. Unlike filtered rows, they are not counted."""
         self._admits, self._words_of = admits, lambda row: f"{self._own_words(row)} {more_words(row)}"
         self._words.clear()
         self.marks.clear()
@@ -111,7 +111,7 @@ class Rows(Generic[Row]):
 
     @property
     def count(self) -> int:
-        """Before the filter."""
+        """Return the number of rows before the filter."""
         return len(self._ordered())
 
     def _ordered(self) -> list[Hashable]:
@@ -164,7 +164,7 @@ class Rows(Generic[Row]):
 
     @property
     def targets(self) -> list[Row]:
-        """The marked rows, or else the selected one. A row that the filter hides is never a target."""
+        """Return the marked rows, or else the selected one. A row that the filter hides is never a target."""
         marked = [self.all[key] for key in self.shown if key in self.marks] if self.marks else []
         return marked or [row for row in [self.selected] if row is not None]
 
@@ -174,7 +174,7 @@ class Rows(Generic[Row]):
             self._selected = shown[self._index]
 
     def select(self, key: Hashable) -> None:
-        """The filter is cleared if it hides that row."""
+        """Select a row, clearing the filter if that hides it."""
         if key in self._ordered():
             if key not in self.shown:
                 self.set_filter("")

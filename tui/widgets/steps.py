@@ -33,18 +33,18 @@ def _job_steps(job: Job) -> list[Step]:
 
 
 def draw_steps(
-    operation: Operation | None, job: Job | None, now: float, width: int, reasons: bool = True, doubt: str = ""
+    operation: Operation | None, job: Job | None, now: float, width: int, reasons: bool = True, unknown: str = ""
 ) -> list[Line]:
-    """The steps in a row, and under them what is being waited for or what went wrong.
+    """Draw the steps in a row, and under them what is being waited for or what went wrong.
 
-    `doubt` is why the job's state is unknown.
+    `unknown` says why the job's state is unknown.
     """
-    lines = fmt.flow((_draw(step, now, is_unknown=bool(doubt)) for step in steps_of(operation, job)), width)
+    lines = fmt.flow((_draw(step, now, is_unknown=bool(unknown)) for step in steps_of(operation, job)), width)
     if not reasons:
         return lines
     step = operation.current_step if operation else None
-    if doubt:
-        lines += fmt.wrap(doubt, width, fmt.WARN)[:2]
+    if unknown:
+        lines += fmt.wrap(unknown, width, fmt.WARN)[:2]
     elif operation and operation.failure:
         lines += fmt.wrap(str(operation.failure), width, fmt.BAD)[:_LONGEST_REASON]
     elif step and step.detail:

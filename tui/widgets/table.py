@@ -1,4 +1,4 @@
-"""The one table. It draws only the rows in view, so their number does not matter."""
+"""The table widget. It draws only the rows in view, so their number does not matter."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from tui.widgets.rows import Column, Row, Rows
 
 _GUTTER = 2
 _GAP, _WIDEST_GAP = 2, 4
-_HOLD = 20  # Seconds for which a column keeps room that no row needs any more.
+_HOLD = 20  # Seconds for which a column keeps a width that no row needs any more.
 _TITLE = fmt.MUTED + fmt.BOLD
 
 
@@ -117,7 +117,7 @@ class Table(Canvas, Generic[Row]):
         return lines + [self._row(key, key == shown[cursor], width) for key in keys]
 
     def _measure(self, keys: list[Hashable]) -> list[int]:
-        """The width that each column needs for these rows."""
+        """Return the width that each column needs for these rows."""
         for key in keys:
             if key not in self._cells:
                 cells = self._cells[key] = [column.cell(self.rows.all[key]) for column in self.columns]
@@ -126,7 +126,7 @@ class Table(Canvas, Generic[Row]):
         self._needed = list(map(max, self._needed, in_view))
         self._lately = list(map(max, self._lately, in_view))
         now = self.host.clock()
-        if len(keys) == self.rows.count and now - self._shrunk_at > _HOLD:  # Rows out of view may need the room.
+        if len(keys) == self.rows.count and now - self._shrunk_at > _HOLD:  # Rows out of view may need the width.
             self._needed, self._lately, self._shrunk_at = self._lately, in_view, now
         return in_view
 
@@ -146,7 +146,7 @@ class Table(Canvas, Generic[Row]):
             cut = sum(wanted[other] - widths[other] for other in widths) if columns[index].extra else 0
             if spare() < cut and columns[index].drop_order:
                 del widths[index]
-        # Spare room goes first to what is cut now, the nearest to whole first.
+        # Spare width goes first to the columns that are cut now, starting with those that lack least.
         for goal in ({index: min(wanted[index], in_view[index]) for index in widths}, wanted):
             for short, index in sorted((goal[index] - widths[index], index) for index in widths):
                 widths[index] += max(0, min(spare(), short))
@@ -216,7 +216,7 @@ class Table(Canvas, Generic[Row]):
 
 
 def _merged(parts: Line) -> Line:
-    """Blanks join the text before them, since each segment costs Textual time and the terminal bytes."""
+    """Join blanks to the text before them, since each segment costs Textual time and the terminal bytes."""
     merged = parts[:2]
     for part in parts[2:]:
         if part.text.isspace():

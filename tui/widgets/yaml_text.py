@@ -14,7 +14,7 @@ _STARTS_BLOCK = re.compile(r" +[|>][-+\d]* *(#.*)?")
 
 def highlight(text: str) -> list[Line]:
     lines: list[Line] = []
-    block_indent: int | None = None  # Of the key whose script is being read.
+    block_indent: int | None = None  # The indent of the key whose script is being read.
     for row in plain(text).rstrip("\n").split("\n"):
         indent = len(row) - len(row.lstrip())
         if block_indent is not None and (indent > block_indent or not row.strip()):
@@ -30,7 +30,7 @@ def highlight(text: str) -> list[Line]:
 
 
 def annotate(lines: Sequence[Line], problems: Sequence[Problem], width: int, *, only_faults: bool) -> list[Line]:
-    """Numbered lines. With `only_faults`, just those that have a problem."""
+    """Return numbered lines with their problems. With `only_faults`, lines without one are left out."""
     digits = len(str(len(lines)))
     drawn: list[Line] = []
     for problem in problems:

@@ -86,7 +86,7 @@ async def test_a_broken_config_does_not_keep_the_app_from_opening(fixed, open_fi
         await user.sees("Mistakes", message, "e edit")
 
 
-async def test_a_broken_config_leaves_the_app_read_only_until_it_is_mended(fixed, open_fixed):
+async def test_a_broken_config_leaves_the_app_read_only_until_it_is_fixed(fixed, open_fixed):
     fixed.write(fixed.home.config, "app: {read_only: true}\nprovision: [\n")
     async with open_fixed() as user:
         await user.sees("llama-ft", "so the app is read-only")

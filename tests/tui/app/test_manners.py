@@ -362,7 +362,7 @@ async def test_a_key_of_another_screen_or_pane_says_where_it_works(open_fixed):
         await user.sees("s (shell) works on Clusters and Jobs.")
 
 
-async def test_columns_get_their_room_back_once_a_long_status_is_gone(fixed):
+async def test_columns_get_their_width_back_once_a_long_status_is_gone(fixed):
     now, quiet = [NOW], replace(TRAINING, autostop=None, load=None)
     client = records.FixedClient(fixed.project.parent, live=(quiet,), jobs=(), ended=())
     async with open_app(client, (70, 24), clock=lambda: now[0]) as user:

@@ -24,7 +24,7 @@ def _dollars(text: str) -> float:
 
 @parsed_by
 def _seconds(text: str) -> float:
-    from skytui.task.durations import parse_limit  # Most commands do without the task reader.
+    from skytui.task.durations import parse_limit  # It is imported late, since most commands do not need it.
 
     return parse_limit(text)
 
@@ -38,7 +38,7 @@ no_budget = click.option("--no-budget", is_flag=True, help="Lift the cluster's b
 
 
 def budget_flags(command: F) -> F:
-    """The command takes them, and `no_budget` if it has that, as `budget: Budget | None`."""
+    """Add the budget flags. The command receives them, with any --no-budget, as `budget: Budget | None`."""
 
     @functools.wraps(command)
     def with_budget(

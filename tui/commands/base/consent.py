@@ -20,7 +20,7 @@ def flag(command: flags.F) -> flags.F:
 
 def planned(client: Client, plan: Callable[[], Sequence[Plan]], *, may_ask: bool) -> Sequence[Plan]:
     """Return the plans as they are once the user has answered."""
-    from tui.commands.base import plans  # `start` and `autostop` do without the task's files.
+    from tui.commands.base import plans  # It is imported late, since `start` and `autostop` do not need it.
 
     def shown() -> Sequence[Plan]:
         with plans.planning(client):

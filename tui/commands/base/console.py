@@ -1,4 +1,4 @@
-"""What commands say. Results go to stdout and all else to stderr; outside text is sanitised on the way."""
+"""Prints for commands. Results go to stdout and all else to stderr, and outside text is sanitised."""
 
 import contextlib
 import io
@@ -14,7 +14,7 @@ _STYLES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 
 
 def prepare() -> None:
-    """Neither a closed stream nor a locale without our symbols may end a command."""
+    """Set up the standard streams, so that neither a closed one nor a narrow locale can end a command."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         stream = getattr(sys, name)
         if stream is None:
@@ -34,13 +34,13 @@ def styled(text: str, style: str, stream: TextIO) -> str:
 
 
 def say(text: str, style: str = "") -> None:
-    from skytui.sanitise import plain  # --help does without it.
+    from skytui.sanitise import plain  # It is imported late, since --help does not need it.
 
     write(styled(plain(hints.with_remote(text)), style, sys.stderr) + "\n")
 
 
 def write(text: str) -> None:
-    """To stderr, as it is. Work goes on even if nobody reads the progress."""
+    """Write to stderr without sanitising. Errors are ignored, since work goes on even if nobody reads it."""
     with contextlib.suppress(OSError):
         sys.stderr.write(text)
         sys.stderr.flush()

@@ -52,6 +52,6 @@ def await_outputs(client: Client, job: Job) -> bool:
         console.note(f"  Copy a file:  skytui cp {job.cluster}:{job.folder or 'sky_workdir'}/PATH .")
     if outputs.status is OutputStatus.FAILED:
         console.note("  They stay on the cluster. skytui tries again while it is up, and before a teardown.")
-    if outputs.place and not (client.host and outputs.status is OutputStatus.FAILED):  # A part waits for the rest.
+    if outputs.place and not (client.host and outputs.status is OutputStatus.FAILED):  # That part is still remote.
         console.say(f"  Outputs:  {outputs.place}")
     return not outputs.status.is_failure

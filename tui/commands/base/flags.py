@@ -41,7 +41,7 @@ retry_until_up = click.option(
 
 
 def remembered(*names: str, **settings: Any) -> Callable[[F], F]:
-    """A flag that its command is not passed: whatever needs it asks `given`."""
+    """Return a flag that is not passed to its command. Code that needs its value calls `given`."""
 
     def remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
         context.meta[f"skytui.{parameter.name}"] = value
@@ -75,13 +75,13 @@ def connect(config_overrides: tuple[str, ...] = ()) -> Client:
 
 
 def _ask(prompt: Prompt) -> str:
-    from tui.commands.login import ask  # Few commands meet a question.
+    from tui.commands.login import ask  # It is imported late, since few commands need it.
 
     return ask(prompt)
 
 
 def refused(*names: str, reason: str, is_flag: bool = True) -> Callable[[F], F]:
-    """A flag of SkyPilot's that we cannot honour."""
+    """Return a hidden flag that exists in SkyPilot, and that skytui refuses with `reason`."""
 
     def refuse(_context: click.Context, _parameter: click.Parameter, value: object) -> None:
         if value:
@@ -95,7 +95,7 @@ def idle_minutes(long_name: str, help: str) -> Callable[[F], F]:
 
 
 def parsed_by(parse: Callable[[str], T]) -> Callable[[str], T]:
-    """A flag's type, so that the error names the flag."""
+    """Turn a parser into a flag's type, so that its errors name the flag."""
 
     def convert(text: str) -> T:
         try:
@@ -120,8 +120,8 @@ def whole(least: int, most: int = 2**31) -> Callable[[str], int]:
 
 @parsed_by
 def _minutes(text: str) -> float:
-    """Negative means no timer, as in SkyPilot."""
-    from skytui.task.durations import parse_autostop  # Most commands do without the task reader.
+    """Parse idle minutes. A negative number means no timer, as in SkyPilot."""
+    from skytui.task.durations import parse_autostop  # It is imported late, since most commands do not need it.
 
     parsed = parse_autostop(text)
     return parsed.idle_minutes if parsed else -1

@@ -93,7 +93,7 @@ def show_output(
     how_to_resume: str = "",
     position: Position | None = None,
 ) -> Job:
-    """Returns the job as it was when its output ended."""
+    """Print a job's output, and return the job as it was when its output ended."""
     stdout = Stdout()
 
     def going_on() -> str:
@@ -132,7 +132,7 @@ def outcome_style(status: JobStatus) -> str:
 
 
 def log_folder(client: Client, job: Job | ManagedJob) -> Path:
-    """It is named with the job's time, since ids start again in each cluster and each home."""
+    """Create the folder for --sync-down. Its name has the job's time, since ids repeat across clusters and homes."""
     submitted = time.strftime("%Y-%m-%d-%H-%M-%S", time.localtime(job.submitted_at))
     kind = job.cluster if isinstance(job, Job) else "managed_jobs"
     folder = Path(client.caller.home, "sky_logs", kind, f"{job.id}-{submitted}")
@@ -142,7 +142,7 @@ def log_folder(client: Client, job: Job | ManagedJob) -> Path:
 
 
 def save_logs(client: Client, jobs: Iterable[tuple[str, int]], path: Path, rank: int | None = None) -> None:
-    """The output so far of each job in turn. Each is its cluster's id and its own."""
+    """Write the output so far of each (cluster id, job id) to `path`, in turn."""
     with _writing(path), open_private(path) as file:
         for cluster_id, job_id in jobs:
             file.writelines(chunk.data for _, chunk in output_of(client, cluster_id, job_id, rank=rank, follow=False))

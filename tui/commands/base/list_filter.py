@@ -22,7 +22,7 @@ R = TypeVar("R", bound=Owned)
 
 
 def scope_flags(command: F) -> F:
-    """-u, -w and --all-workspaces, for a command that makes an Outlook."""
+    """Add -u, -w and --all-workspaces, which `ListFilter` reads."""
     everyone = flags.remembered("--all-users", "-u", is_flag=True, help="Other people's too.")
     everywhere = flags.remembered("--all-workspaces", is_flag=True, help="Those of every workspace.")
     return everyone(flags.workspace(everywhere(command)))
@@ -72,7 +72,7 @@ class ListFilter:
     def print_table(
         self, headings: Sequence[str], rows: Sequence[Sequence[object]], records: Sequence[Owned], at: int = -1
     ) -> None:
-        """With each row's owner and workspace before the column `at`, unless those go without saying."""
+        """Print a table, adding USER and WORKSPACE before the column `at` where they tell the rows apart."""
         owners = "USER" not in headings and (all_users() or self.scope.has_others(records))
         places = any(each.workspace != (self.user_context.workspace or DEFAULT) for each in records)
         added = ([*[each.owner] * owners, *[each.workspace] * places] for each in records)
@@ -82,7 +82,7 @@ class ListFilter:
         )
 
     def confirm(self, records: Iterable[Owned], question: str, *, default: bool = True) -> None:
-        """For someone else's, the question names the owner, and Enter means no."""
+        """Ask for confirmation. If a record is someone else's, the question names the owner and defaults to no."""
         whose = self.scope.whose(records)
         questions.confirm(f"{whose} {question}".strip(), default=default and not whose)
 
@@ -97,7 +97,7 @@ def is_glob(name: str) -> bool:
 def select(
     list_filter: ListFilter, records: Sequence[Named], names: Sequence[str], noun: str = "cluster"
 ) -> tuple[list[Named], list[str]]:
-    """The records that match, each once, and the plain names that do not. It says what it could not find.
+    """Return the records that match, and the plain names that match none. It reports the latter.
 
     A plain name finds anyone's, in any workspace. A glob finds only what a list would show.
     """
@@ -123,7 +123,7 @@ def select(
 def to_delete(
     list_filter: ListFilter, records: Sequence[Named], names: Sequence[str], everything: bool, noun: str
 ) -> list[Named]:
-    """Those that are named, or all with --all. One that is already gone is no error."""
+    """Return the named records, or all of them with --all. One that is already gone is no error."""
     if not everything:
         return select(list_filter, records, names, noun)[0]
     chosen = list_filter.narrow(records, noun, "included")

@@ -44,7 +44,7 @@ def finish(client: Client, operation: Operation, *, warned: Sequence[str] = ()) 
 
 
 def print_log(client: Client, operation_id: str, *, tail: int, follow: bool) -> Operation:
-    """To stdout, from its last `tail` lines (0: all). Returns the operation as last heard of."""
+    """Print the log from its last `tail` lines (0: all), and return the operation's latest state."""
     for number, progress in enumerate(progress_of(client, operation_id)):
         for line in progress.lines[0 if number else -tail :]:
             print(plain(line), flush=True)
@@ -54,7 +54,7 @@ def print_log(client: Client, operation_id: str, *, tail: int, follow: bool) -> 
 
 
 def _is_worth_showing(text: str, operation: Operation, warned: Sequence[str]) -> bool:
-    """False for a line of the log that the command says in its own words."""
+    """Return False for a line of the log that the command reports in its own words."""
     if operation.failure and text in f"✗ {operation.failure}".splitlines():
         return False
     if operation.kind in ("stop", "down", "autostop"):

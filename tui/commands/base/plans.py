@@ -31,7 +31,7 @@ def waiting(label: str, detail: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def planning(client: Client) -> Iterator[None]:
-    """Shows what a plan waits for, which the first time is the download of price lists."""
+    """Show what a plan is waiting for. The first time, that is the download of price lists."""
     began, done = time.time(), threading.Event()
 
     def watch() -> None:

@@ -1,4 +1,4 @@
-"""Questions before a change."""
+"""Asks the user questions on the terminal."""
 
 import sys
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ def _read(prompt: str) -> str:
 
 
 def ask(question: str, *, default: bool) -> bool | None:
-    """The answer comes from stdin even if that is no terminal. None at its end."""
+    """Ask for a yes or a no on stdin, even if that is no terminal. Return None at the end of input."""
     while True:
         line = _read(f"{question} [{'Y/n' if default else 'y/N'}] ")
         if not line:

@@ -21,7 +21,7 @@ from tui.commands.base import console
 _FRAMES = "◐◓◑◒"
 _TICK = 0.2
 _WORTH_LOGGING = 2.0  # Seconds that a wait lasts before it gets a line of its own.
-_LOG_AGAIN = 30.0  # Seconds before a line that differs only in its numbers.
+_LOG_AGAIN = 30.0  # Seconds before a line is repeated with only its numbers changed.
 _ERASE = "\r\x1b[K"
 _DRAWING = threading.Lock()
 

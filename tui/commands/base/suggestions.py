@@ -1,4 +1,4 @@
-"""What Tab offers for the values of flags and arguments. It downloads nothing, asks nothing and shows no error."""
+"""Completes the values of flags and arguments. It downloads nothing, asks nothing and shows no error."""
 
 from collections.abc import Callable, Mapping
 
@@ -15,7 +15,7 @@ Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]
 
 
 def _suggesting(find: Callable[[Client], Mapping[str, str]]) -> Completer:
-    """`find` gives the values, each with a few words that zsh and fish show beside it."""
+    """Make a completer from `find`, which returns each value with a description for zsh and fish."""
 
     def complete(context: click.Context, parameter: click.Parameter, start: str) -> list[CompletionItem]:
         try:
@@ -33,7 +33,7 @@ def _suggesting(find: Callable[[Client], Mapping[str, str]]) -> Completer:
 
 
 def _of_records(find: Callable[[Client], Mapping[str, str]]) -> Callable[[Client], Mapping[str, str]]:
-    """Spares a new user the start of an engine that could know nothing."""
+    """Skip `find` if there is no database yet, since starting an engine would find nothing."""
     return lambda client: find(client) if client.remote or client.home.database.exists() else {}
 
 
@@ -68,7 +68,7 @@ def workspaces(client: Client) -> dict[str, str]:
 
 @_suggesting
 def gpus(client: Client) -> dict[str, str]:
-    """The clouds' GPUs, and those of the user's clusters if that takes no engine's start."""
+    """Return the clouds' GPUs, and also those of the user's clusters if the engine is already running."""
     sizes: dict[str, float | None] = dict(GPU_MEMORY_GB)
     if not client.remote and client.engine_status().running:
         shapes = [node.shape for cluster in client.clusters() for node in cluster.nodes if node.shape]
@@ -87,7 +87,7 @@ def infra(context: click.Context, parameter: click.Parameter, start: str) -> lis
 
 @_suggesting
 def _ssh_pools(client: Client) -> dict[str, str]:
-    from skytui.config.node_pools import load_node_pools  # Most commands do without the YAML reader.
+    from skytui.config.node_pools import load_node_pools  # It is imported late, since most commands do not need it.
 
     found = {} if client.remote else load_node_pools(client.home, client.caller)
     return {f"ssh/{name}": ", ".join(host.address for host in hosts[:3]) for name, hosts in found.items()}

@@ -61,7 +61,7 @@ _OPTIONS = [
 
 
 def task_flags(command: F) -> F:
-    """The command takes them as `**overrides`."""
+    """Add the task flags, which the command receives as `**overrides`."""
     for option in reversed(_OPTIONS):
         command = option(command)
     return command
@@ -76,7 +76,7 @@ def check(loaded: Loaded, *, needs_secrets: bool) -> None:
 
 
 def check_files(tasks: Sequence[Task], caller: Caller, *, mounts: bool) -> None:
-    """The engine checks them too, but only after the user has read the offers and said yes."""
+    """Check that the tasks' files exist. The engine does too, but only after the user has confirmed the launch."""
     from skytui.files import uploads
 
     for task in tasks:
@@ -84,7 +84,7 @@ def check_files(tasks: Sequence[Task], caller: Caller, *, mounts: bool) -> None:
 
 
 def warn_of_files_left_behind(command: Sequence[str], task: Task) -> None:
-    """`launch python train.py` would rent a machine only to find that the script is not there."""
+    """Warn that `launch python train.py` does not upload the script, before a machine is rented for it."""
     words = [] if task.workdir or task.run != " ".join(command) else " ".join(command).split()
     for word in words:
         if word.endswith((".py", ".sh", ".ipynb")) and not os.path.isabs(word) and os.path.isfile(word):

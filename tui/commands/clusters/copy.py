@@ -1,4 +1,4 @@
-"""`cp`."""
+"""The `cp` command."""
 
 import re
 
@@ -15,7 +15,7 @@ _REMOTE = re.compile(r"([A-Za-z][\w.-]*):(?!//)(.*)", re.DOTALL)
 @click.command()
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...", type=click.Path(readable=False))
 @click.argument("target", type=click.Path(readable=False))
-# Folders are always copied whole, but fingers that know scp type this.
+# Folders are always copied whole, but users of scp type this flag out of habit.
 @click.option("--recursive", "-r", "-R", is_flag=True, hidden=True, expose_value=False)
 @flags.config
 def cp(sources: tuple[str, ...], target: str, config: tuple[str, ...]) -> None:

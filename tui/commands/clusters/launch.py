@@ -1,4 +1,4 @@
-"""`launch` and `exec`."""
+"""The `launch` and `exec` commands."""
 
 import contextlib
 import time

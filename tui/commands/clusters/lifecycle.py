@@ -1,4 +1,4 @@
-"""`stop`, `start`, `autostop` and `down`."""
+"""The `stop`, `start`, `autostop` and `down` commands."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -76,7 +76,7 @@ def down(
     """Tear down the clusters that match the names and globs. Their files are deleted; their logs are kept here."""
     client = flags.connect(config)
     list_filter = ListFilter(client)
-    clusters, _ = _targets(client, list_filter, names, everything)  # Already gone is success.
+    clusters, _ = _targets(client, list_filter, names, everything)  # A cluster that is already gone is no error.
     if clusters and not yes:
         loss = f"Jobs will end, and files there will be lost.{wording.what_stays(clusters)}"
         loss += "" if discard or purge else display.what_down_loses(clusters)
@@ -195,7 +195,7 @@ def autostop(
 def _targets(
     client: Client, list_filter: ListFilter, names: Sequence[str], everything: bool
 ) -> tuple[list[Cluster], int]:
-    """The clusters that were meant, and the exit code that a name of no cluster deserves."""
+    """Return the selected clusters, and the exit code for any name that matched none."""
     if names and everything:
         raise click.UsageError("Name clusters or pass -a, not both.")
     clusters = client.clusters()
@@ -228,6 +228,6 @@ def _managed_effects(client: Client, clusters: Sequence[Cluster]) -> str:
 
 
 def _cancel_jobs(client: Client, clusters: list[Cluster]) -> None:
-    """A failure is reported, but does not keep the machines running."""
+    """Cancel the clusters' jobs. A failure is reported, but does not keep the machines running."""
     up = [cluster for cluster in clusters if cluster.status is ClusterStatus.UP]
     run_on_each(client, up, lambda each: client.cancel(each.id, everything=True), no_wait=False)

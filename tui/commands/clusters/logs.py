@@ -1,4 +1,4 @@
-"""`logs`."""
+"""The `logs` command."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +17,7 @@ from tui.commands.base.job_output import Stdout, say_outcome, show_output
 from tui.commands.base.operations import print_log
 from tui.commands.base.status_line import detaching
 
-# For each flag that does something other than show a job's output: the parameters that make no sense beside it.
+# Maps each flag that selects a mode to the parameters that cannot be combined with it.
 _EXCLUDED = {
     "status": ("sync_down", "provision", "tail", "rank"),
     "sync_down": ("provision", "tail", "rank"),
@@ -124,7 +124,7 @@ def _show_provisioning(client: Client, cluster: str, tail: int, follow: bool) ->
 
 
 def show_hook_output(client: Client, words: Sequence[str], rank: int | None, tail: int, follow: bool) -> int:
-    """`words` are a cluster, and perhaps an event before or after it."""
+    """Print the output of hooks. `words` are a cluster, with an optional event before or after it."""
     events = get_args(HookEvent)
     cluster, *rest = reversed(words) if words[0] in events else words
     if len(rest) > 1 or not set(rest) <= set(events):

@@ -1,4 +1,4 @@
-"""`queue` and `cancel`."""
+"""The `queue` and `cancel` commands."""
 
 import os
 import time
@@ -34,11 +34,13 @@ def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tu
     jobs = client.jobs_of(clusters, ended=not skip_finished)
     list_filter = list_filter.in_any_workspace() if names else list_filter
     found, jobs = jobs, list(filter(list_filter.shows, jobs))
-    doubts = why_each_unknown(client, jobs)
+    unknowns = why_each_unknown(client, jobs)
     if as_json:
-        console.print_json([_as_json(job) | {"reachable": not doubt} for job, doubt in zip(jobs, doubts, strict=True)])
+        console.print_json(
+            [_as_json(job) | {"reachable": not unknown} for job, unknown in zip(jobs, unknowns, strict=True)]
+        )
     elif jobs:
-        _print_jobs(list_filter, jobs, doubts, several=len(names) != 1 or is_glob(names[0]))
+        _print_jobs(list_filter, jobs, unknowns, several=len(names) != 1 or is_glob(names[0]))
     else:
         console.say("No unfinished jobs." if skip_finished else "No jobs.")
     list_filter.mention_hidden(found, "job")
@@ -53,7 +55,7 @@ def why_each_unknown(client: Client, jobs: Sequence[Job | ManagedJob]) -> list[s
 
 
 def _matching(client: Client, list_filter: ListFilter, name: str) -> list[Cluster]:
-    """Anyone's, since one's own jobs may be on them."""
+    """Return the matching clusters of all users, since one's own jobs may run on anyone's."""
     return select(list_filter.of_everyone(), client.clusters(), [name])[0]
 
 
@@ -76,18 +78,18 @@ def _as_json(job: Job) -> dict[str, object]:
     }
 
 
-def _print_jobs(list_filter: ListFilter, jobs: list[Job], doubts: list[str], *, several: bool) -> None:
+def _print_jobs(list_filter: ListFilter, jobs: list[Job], unknowns: list[str], *, several: bool) -> None:
     now = time.time()
     headings = ["CLUSTER"] * several + ["ID", "NAME"]
     headings += ["STATUS", "EXIT", "SUBMITTED", "DURATION", "RESOURCES", "COST", "REASON"]
     downloads = any(job.outputs for job in jobs)
     headings += ["OUTPUTS"] * downloads
     rows = []
-    for job, doubt in zip(jobs, doubts, strict=True):
-        took = None if doubt else job.duration(now)
+    for job, unknown in zip(jobs, unknowns, strict=True):
+        took = None if unknown else job.duration(now)
         row: list[object] = [*[job.cluster] * several, job.id, job.name or job.command[:40]]
         row += [
-            reachability.UNKNOWN if doubt else job.status,
+            reachability.UNKNOWN if unknown else job.status,
             job.exit_code,
             f"{display.age(now - job.submitted_at)} ago",
         ]
@@ -96,7 +98,7 @@ def _print_jobs(list_filter: ListFilter, jobs: list[Job], doubts: list[str], *, 
             [
                 *row,
                 display.money(job.cost(now)) if job.hourly else None,
-                doubt or job.reason,
+                unknown or job.reason,
                 *[job.outputs] * downloads,
             ]
         )

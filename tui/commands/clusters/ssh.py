@@ -1,4 +1,4 @@
-"""`ssh`."""
+"""The `ssh` command."""
 
 import os
 import signal

@@ -1,4 +1,4 @@
-"""`status`."""
+"""The `status` command."""
 
 import time
 from collections.abc import Mapping
@@ -24,7 +24,7 @@ from tui.commands.base.list_filter import ListFilter, scope_flags, select
 @click.option("--ip", is_flag=True, help="Print only the address of one cluster's head node.")
 @click.option("--endpoints", is_flag=True, help="Print only the address of each port of one cluster.")
 @click.option("--endpoint", type=click.IntRange(1, 65535), metavar="PORT", help="The same, for one port.")
-# Clusters are all that there is to show.
+# These flags of SkyPilot's are accepted and ignored, since only clusters are listed.
 @click.option("--show-managed-jobs/--no-show-managed-jobs", hidden=True, expose_value=False)
 @click.option("--show-services/--no-show-services", hidden=True, expose_value=False)
 @click.option("--show-pools/--no-show-pools", hidden=True, expose_value=False)
@@ -173,7 +173,7 @@ def warn_of_ports(cluster: Cluster) -> None:
 
 
 def _each_port(by_range: Mapping[str, str]) -> dict[str, str]:
-    """A range is reached at a range."""
+    """Expand each range of ports into single ports with their endpoints."""
     found: dict[str, str] = {}
     for ports, endpoint in by_range.items():
         host, _, outside = endpoint.rpartition(":")

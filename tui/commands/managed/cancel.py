@@ -1,4 +1,4 @@
-"""`jobs cancel`."""
+"""The `jobs cancel` command."""
 
 import time
 

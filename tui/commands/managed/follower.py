@@ -31,7 +31,7 @@ class Follower:
     def show(self, tail: int = 0, stage: int | None = None) -> ManagedJob:
         """Show the attempts of one task, or of all, from their last `tail` lines together (0: all).
 
-        It returns the job as last heard of.
+        Return the job's latest state.
         """
         with detaching(lambda: self._resume):
             self.job = next(self._states)
@@ -50,7 +50,7 @@ class Follower:
         return self.job
 
     def _start_of(self, tail: int, stage: int | None) -> tuple[int, int]:
-        """The attempt in which the last `tail` lines begin, and how many of them are its."""
+        """Return the attempt in which the last `tail` lines begin, and how many of those lines it has."""
         shown = [index for index, each in enumerate(self.job.attempts) if stage in (None, each.stage)]
         for index in reversed(shown[1:]) if tail else ():
             attempt = self.job.attempts[index]
@@ -102,7 +102,7 @@ class Follower:
 
 
 def _is_past(job: ManagedJob, index: int) -> bool:
-    """Not yet while the machines of a job that has failed for good are being torn down."""
+    """Return whether the attempt is over. For a job that has failed for good, that includes its teardown."""
     attempt = job.attempts[index]
     return attempt.ended_at is not None or (job.status is JobStatus.RECOVERING and attempt.outcome is not None)
 

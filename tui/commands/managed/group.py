@@ -5,7 +5,7 @@ import click
 from tui.commands.lazy import LazyGroup
 
 _COMMANDS = {
-    "launch": ("managed.launch", "Hand a task over, to be run, recovered and cleared up after."),
+    "launch": ("managed.launch", "Submit a task that skytui runs, recovers and tears down."),
     "queue": ("managed.queue", "List managed jobs."),
     "logs": ("managed.logs", "Show or follow a managed job's output, over all its attempts."),
     "cancel": ("managed.cancel", "Cancel managed jobs."),

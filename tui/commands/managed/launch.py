@@ -1,4 +1,4 @@
-"""`jobs launch`."""
+"""The `jobs launch` command."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -139,7 +139,7 @@ def _show_dry_run(request: ManagedRequest, found: list[Plan], *, as_json: bool) 
 
 
 def _show_plans(request: ManagedRequest, found: list[Plan]) -> list[str]:
-    """Returns the warnings, each of which it gives once."""
+    """Show each task's plan, and return the warnings. Each warning is shown once."""
     warned: list[str] = []
     for index, plan in enumerate(found):
         _say_task(request, index)

@@ -1,4 +1,4 @@
-"""`jobs logs`."""
+"""The `jobs logs` command."""
 
 import time
 from collections.abc import Iterator
@@ -26,7 +26,7 @@ from tui.text import managed_wording
 @click.option("--tail", type=flags.whole(0), default=0, metavar="N", help="Start at the last N lines (0: all).")
 @click.option("--controller", is_flag=True, help="Show the attempts' launch logs and the callback's log instead.")
 @click.option("--sync-down", "-s", is_flag=True, help="Save the logs under ~/sky_logs/managed_jobs.")
-@click.option("--refresh", "-r", is_flag=True, hidden=True, expose_value=False)  # There is no controller to wake.
+@click.option("--refresh", "-r", is_flag=True, hidden=True, expose_value=False)  # Only SkyPilot needs this.
 @flags.config
 def logs(
     job_id: int | None,
@@ -81,7 +81,7 @@ def _latest(client: Client, name: str | None) -> int:
 
 
 def _stage(job: ManagedJob, task: str) -> int:
-    """A number wins over a task that has it for a name."""
+    """Return the index of the task with this number or name. A number wins."""
     matches = [index for index in range(len(job.stages)) if str(index) == task]
     matches = matches or [index for index, name in enumerate(job.stages) if name and name == task]
     if len(matches) == 1:
@@ -99,7 +99,7 @@ def _print_history(client: Client, job_id: int, stage: int | None, tail: int, fo
 
 
 def _history(client: Client, job_id: int, stage: int | None, *, follow: bool) -> Iterator[str]:
-    """What a controller would have logged: each attempt's launch and end, and then the callback's runs."""
+    """Yield what --controller shows: each attempt's launch and end, and then the callback's runs."""
     begun = closed = 0
     for job in states_of(client, ManagedJob, job_id):
         for index, attempt in enumerate(job.attempts[closed:], closed):

@@ -1,4 +1,4 @@
-"""`jobs pool status` and `jobs pool logs`."""
+"""The `jobs pool status` and `jobs pool logs` commands."""
 
 import time
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from tui.text import managed_wording
 def select_pools(
     client: Client, list_filter: ListFilter, names: Sequence[str], verb: str
 ) -> tuple[list[WorkerPool], list[str]]:
-    """Those that are named, or that match and are in view; and the plain names that match none, which it says."""
+    """Return the pools that are named or match in view, and the plain names that match none. It reports those."""
     pools = client.managed.pools()
     unknown = [name for name in names if not is_glob(name) and all(pool.name != name for pool in pools)]
     for name in unknown:
@@ -37,7 +37,7 @@ def select_pools(
 
 @click.command()
 @click.argument("names", nargs=-1, metavar="[POOL]...", shell_complete=suggestions.pools)
-@click.option("--verbose", "-v", "--all", "-a", is_flag=True, hidden=True, expose_value=False)  # It shows all there is.
+@click.option("--verbose", "-v", "--all", "-a", is_flag=True, hidden=True, expose_value=False)  # All is shown anyway.
 @scope_flags
 @flags.output
 @flags.config

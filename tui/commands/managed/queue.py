@@ -1,4 +1,4 @@
-"""`jobs queue`."""
+"""The `jobs queue` command."""
 
 import time
 from datetime import datetime
@@ -47,7 +47,7 @@ def _moment(text: str) -> float:
 @click.option("--all", "-a", "everything", is_flag=True, help="No limit.")
 @click.option("--verbose", "-v", is_flag=True, help="Add each job's priority, place and outputs.")
 @scope_flags
-@click.option("--refresh", "-r", is_flag=True, hidden=True, expose_value=False)  # There is no controller to wake.
+@click.option("--refresh", "-r", is_flag=True, hidden=True, expose_value=False)  # Only SkyPilot needs this.
 @flags.output
 @flags.config
 def queue(
@@ -73,12 +73,12 @@ def queue(
     )
     found = list(filter(list_filter.shows, known))
     found = [job for job in found if (job.status in states or not states) and job.submitted_at >= (since or 0)]
-    now, doubts = time.time(), why_each_unknown(client, found[:limit])
+    now, unknowns = time.time(), why_each_unknown(client, found[:limit])
     if as_json:
-        pairs = zip(found[:limit], doubts, strict=True)
-        console.print_json([_as_json(job, now) | {"reachable": not doubt} for job, doubt in pairs])
+        pairs = zip(found[:limit], unknowns, strict=True)
+        console.print_json([_as_json(job, now) | {"reachable": not unknown} for job, unknown in pairs])
     elif found:
-        _print_jobs(list_filter, found[:limit], doubts, now, verbose=verbose)
+        _print_jobs(list_filter, found[:limit], unknowns, now, verbose=verbose)
         if limit and len(found) > limit:
             console.note(f"These are the latest {limit:,}. -a lists all.")
     else:
@@ -100,19 +100,19 @@ def _as_json(job: ManagedJob, now: float) -> dict[str, object]:
 
 
 def _print_jobs(
-    list_filter: ListFilter, jobs: list[ManagedJob], doubts: list[str], now: float, *, verbose: bool
+    list_filter: ListFilter, jobs: list[ManagedJob], unknowns: list[str], now: float, *, verbose: bool
 ) -> None:
     pools, pipelines = any(job.pool for job in jobs), any(len(job.stages) > 1 for job in jobs)
     headings = ["ID", "NAME", *["TASK"] * pipelines, "STATUS", "SUBMITTED", "DURATION"]
     headings += ["RECOVERIES", "RESOURCES", *["POOL"] * pools, "CLUSTER", "COST"]
     rows = []
-    for job, doubt in zip(jobs, doubts, strict=True):
-        took, cost = None if doubt else job.duration(now), job.cost(now)
+    for job, unknown in zip(jobs, unknowns, strict=True):
+        took, cost = None if unknown else job.duration(now), job.cost(now)
         row: list[object] = [job.id, job.name or job.command[:40], *[f"{job.stage + 1}/{len(job.stages)}"] * pipelines]
-        row += [reachability.UNKNOWN if doubt else job.status, f"{display.age(now - job.submitted_at)} ago"]
+        row += [reachability.UNKNOWN if unknown else job.status, f"{display.age(now - job.submitted_at)} ago"]
         row += [None if took is None else display.duration(took), job.recoveries, job.resources, *[job.pool] * pools]
         row += [job.cluster, display.money(cost) if cost else None]
         row += [job.priority, job.attempts[-1].infra if job.attempts else None, job.output_folder] * verbose
-        rows.append([*row, doubt or managed_wording.reason(job)])
+        rows.append([*row, unknown or managed_wording.reason(job)])
     headings += [*["PRIORITY", "INFRA", "OUTPUTS"] * verbose, "REASON"]
     list_filter.print_table(headings, rows, jobs, headings.index("STATUS"))

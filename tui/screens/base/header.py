@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tui.window import Window
 
 _RECOUNT = 10  # Seconds between totals, unless a cluster changes state: they go over every stored cluster.
-# In the order they are tried: the least needed rank of fact that is kept, and how tightly the screens are written.
+# The layouts to try, in order: the highest rank of fact to keep, and how much to shorten the screens' names.
 _FITS = ((6, 0), (5, 0), (5, 1), (4, 1), (3, 1), (3, 2), (2, 2), (2, 3), (1, 3), (0, 3))
 _FLAGGED_STATES = (ClusterStatus.UNREACHABLE, ClusterStatus.FAILED)
 _PART_OF = {"pools": "jobs"}
@@ -52,7 +52,7 @@ class Header(Lines):
         alerts = filter(None, (page.alert() for page in app.main.pages.values()))
         flags += [(2, fmt.line(f"! {alert}", fmt.WARN + fmt.BOLD)) for alert in alerts]
         facts = flags + (self._totals if app.engine.connected or app.records.clusters else [])
-        # Where room is short, the least needed facts go first, and the app's name among them.
+        # Where space is short, the least needed facts go first, and the app's name among them.
         for keep, squeeze in _FITS:
             left = self._screens(named=keep >= 6, squeeze=squeeze)
             right = fmt.join((parts for rank, parts in facts if rank <= keep), " · ")
@@ -71,7 +71,7 @@ class Header(Lines):
                 and squeeze
                 and len(self.app.list_filter.user_context.named_users) < 2
             ):
-                continue  # Someone who works alone needs the room more.
+                continue  # A user who works alone needs the space more than this screen's name.
             action = ACTIONS[f"show_{place}"]
             key = self.app.keymap.key(action.id)
             if place == _PART_OF.get(shown, shown):

@@ -36,8 +36,8 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
         return fmt.line(display.age(app.clock() - job.submitted_at), fmt.MUTED)
 
     def last_line(job: AnyJob) -> Line:
-        if doubt := app.records.why_unknown(job):
-            return _last_line(None, doubt)
+        if unknown := app.records.why_unknown(job):
+            return _last_line(None, unknown)
         if isinstance(job, Job) and job.outputs and job.outputs.status.is_failure:
             return fmt.line(job.outputs.reason[:400], fmt.BAD)
         if isinstance(job, Job):
@@ -66,7 +66,7 @@ def job_key(job: AnyJob) -> Hashable:
 
 
 def job_number(job: AnyJob) -> str:
-    """Managed jobs are counted apart from each cluster's."""
+    """Return the job's number. A managed job's has an M, since those are counted apart from each cluster's."""
     return str(job.id) if isinstance(job, Job) else f"M{job.id}"
 
 
@@ -77,7 +77,7 @@ def job_title(job: AnyJob) -> str:
 
 
 def _order(job: AnyJob) -> tuple[int, float, int]:
-    """Those under way, then the managed ones that wait, of which there may be thousands, then those that have ended."""
+    """Sort active jobs first, then waiting managed jobs (there may be thousands), then ended ones."""
     if isinstance(job, Job):
         return 2 * job.status.ended, -job.submitted_at, 0
     return 1 if job.status is JobStatus.PENDING else 2 * job.status.ended, -job.submitted_at, job.id

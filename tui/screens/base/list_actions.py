@@ -1,4 +1,4 @@
-"""What keys do to the rows of whichever list is in view."""
+"""The actions that filter, mark and sort the rows of the list in view."""
 
 from typing import TYPE_CHECKING, Any
 

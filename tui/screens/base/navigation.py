@@ -1,4 +1,4 @@
-"""The movement keys."""
+"""The actions that move the cursor or scroll."""
 
 from tui.widgets.lines import Movable
 

@@ -32,7 +32,7 @@ class ListPane(Pane):
     app: "Window"
 
     def __init__(self, *tables: Table[Any], priced: bool) -> None:
-        """If `priced`, it says what the rows cost that are out of scope."""
+        """With `priced`, the frame also says what the hidden rows cost."""
         super().__init__(*tables)
         self._priced = priced
         self._out_of_scope: tuple[object, Line] = (None, [])
@@ -67,7 +67,7 @@ _FRAME_AND_HEADER = 3
 class Page(Widget, NavigationActions, Generic[Row]):
     app: "Window"
     place = ""
-    list_share = 0.45  # Of the height, at most.
+    list_share = 0.45  # The largest fraction of the screen's height that the list takes.
     is_scoped = False  # Its rows have an owner and a workspace.
     is_priced = False
 
@@ -90,19 +90,19 @@ class Page(Widget, NavigationActions, Generic[Row]):
         yield self.list_pane
         yield self.detail
 
-    # What each screen says for itself.
+    # Hooks for subclasses.
 
     def changed(self, changes: Changes, updated: Sequence[Record]) -> None:
-        """The records have changed. It is called on hidden screens too."""
+        """Take in changed records. Hidden screens get this call too."""
 
     def opened(self) -> None:
         pass
 
     def ask_again(self) -> None:
-        """The user wants fresh answers from the providers."""
+        """Ask the providers again for what this screen shows."""
 
     def alert(self) -> str:
-        """What the header is to flag, on every screen."""
+        """Return a warning for the header to show on every screen."""
         return ""
 
     def name_of(self, row: Row) -> str:
@@ -115,7 +115,7 @@ class Page(Widget, NavigationActions, Generic[Row]):
         return Labels(self.place.title())
 
     def targets(self, action_context: ActionContext) -> ActionContext:
-        """`situation` with the clusters and jobs that keys would act on."""
+        """Return `action_context` with the clusters and jobs that keys would act on."""
         return action_context
 
     @property
@@ -123,7 +123,7 @@ class Page(Widget, NavigationActions, Generic[Row]):
         return self.table.rows.selected is not None
 
     def rescope(self) -> None:
-        """The workspace has changed, or whose records are shown."""
+        """Apply a change of workspace, or of whose records are shown."""
         if self.is_scoped:
             self.restrict(self.table)
             self.table.offer_column(USER, self.app.list_filter.names_owners)
@@ -166,7 +166,7 @@ class Page(Widget, NavigationActions, Generic[Row]):
             self._settle()
 
     async def catch_up(self) -> None:
-        """The details lag behind the cursor, but a key means those of the row that is under it now."""
+        """Draw the details now. They lag behind the cursor, but a key must act on the row that is under it."""
         self._draw_detail()
         if self.has_detail and not self.detail.tab:
             await self.detail.mounting
@@ -211,7 +211,7 @@ class Page(Widget, NavigationActions, Generic[Row]):
         self._arrange()
 
     def empty_message(self, width: int, headline: str, *hints: str) -> list[Line]:
-        """What an empty list says: why it is empty, and what to press."""
+        """Return what an empty list says: why it is empty, and what to press."""
         app = self.app
         if self.table.rows.filter:
             headline, hints = "Nothing matches the filter.", (f"{app.keymap.press('back')} to clear it.",)
@@ -261,7 +261,7 @@ class Page(Widget, NavigationActions, Generic[Row]):
         self.app.main.acted()
 
     def choose_list(self, index: int) -> None:
-        """A tab on the list's own frame was clicked."""
+        """Switch to the list whose tab was clicked."""
 
     async def on_table_clicked(self, event: Table.Clicked) -> None:
         if event.twice:

@@ -1,4 +1,4 @@
-"""What the main screen and the dialogs have in common: a status bar, and the handlers of actions."""
+"""The base class of the main screen and the dialogs, with the status bar and the lookup of action handlers."""
 
 import os
 import signal
@@ -30,7 +30,7 @@ class BaseScreen(Screen[None], inherit_bindings=False):
         raise NotImplementedError
 
     def action_handlers(self) -> Iterable[object]:
-        """Those whose `do_` methods carry out actions."""
+        """Return the objects whose `do_` methods carry out actions."""
         return (self,)
 
     def handler(self, action_id: str) -> Callable[[], object]:
@@ -41,7 +41,7 @@ class BaseScreen(Screen[None], inherit_bindings=False):
         return method
 
     def label_of(self, action: Action) -> str:
-        """Its word in the footer."""
+        """Return the action's label in the footer."""
         return action.label
 
     def do_suspend(self) -> None:

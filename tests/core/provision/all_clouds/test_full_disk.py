@@ -67,7 +67,7 @@ def test_a_launch_pauses_and_what_bills_can_be_followed_and_ended(filler, sky):
     status = box.run("status")
     assert " UP " in status.stdout
     assert f"The disk of {box.home.root} is full" in status.stderr
-    assert "Make room there" in box.run("exec", "c", "true", expect=1).stderr
+    assert "Free some space there" in box.run("exec", "c", "true", expect=1).stderr
     assert "job 1 cancelled" in box.run("cancel", "-y", "c", "1").stderr
     box.run("down", "-y", "c", "--config", "docker.run_options=[-e, HF_TOKEN=abc]")  # Which wants a file of its own.
     assert not bed.leftovers()
