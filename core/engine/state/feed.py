@@ -5,10 +5,9 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from skytui.model.trial import Trial
-
 from skytui.model.cluster import Cluster
 from skytui.model.feed import Changes
+from skytui.model.infra import Trial
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.operation import Operation

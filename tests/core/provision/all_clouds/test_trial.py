@@ -5,10 +5,10 @@ import os
 import signal
 
 import pytest
-from skytui.model.trial import Trial
 
 from core.engine.trial.redaction import Anonymiser
 from skytui import trial as trials
+from skytui.model.infra import Trial
 from tests.fakes.cloud import CLOUDS, Fault
 from tests.support.clouds import can_stop, provider_of
 from tests.support.waiting import until
