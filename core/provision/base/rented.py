@@ -14,7 +14,7 @@ from core.remote import keys
 from core.remote.target import SshTarget
 from skytui import display
 from skytui.model.errors import Transient
-from skytui.model.offer import ROUNDING
+from skytui.model.offer import ROUNDING, Quote
 
 HOURS_PER_MONTH = 730
 POWER_OFF = "sudo -n poweroff"  # After `halt` a machine runs on, and is billed.
@@ -52,6 +52,16 @@ def intended(context: ProviderContext, order: Order, rank: int, user: str, price
 def proxy_command(setting: str | dict[str, str] | None, region: str) -> str:
     """`setting` is a cloud's ssh_proxy_command."""
     return (setting.get(region) if isinstance(setting, dict) else setting) or ""
+
+
+def within_proxy_regions(cloud: str, setting: str | dict[str, str] | None, quote: Quote) -> Quote:
+    """Keep only the offers that can be reached, if the cloud's ssh_proxy_command is given by region."""
+    if not (quote.offers and isinstance(setting, dict)):
+        return quote
+    if offers := tuple(offer for offer in quote.offers if offer.region in setting):
+        return replace(quote, offers=offers)
+    regions = ", ".join(sorted(setting))
+    return Quote.refusal(cloud, f"{cloud}.ssh_proxy_command is only for {regions}, where nothing fits")
 
 
 def identity(remote_identity: str | None) -> str | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from core.provision.base.rented import HOURS_PER_MONTH
+from core.provision.base.rented import HOURS_PER_MONTH, within_proxy_regions
 from core.provision.contract import ProviderContext
 from core.provision.gcp.api import relative
 from core.provision.gcp.errors import Json
@@ -129,18 +129,9 @@ async def quote(context: ProviderContext, wanted: Resources) -> Quote:
             name = listed.offers[0].instance_type
             ways = f"set `use_spot: true`, or `instance_type: {name}` if you have a reservation"
             return Quote.refusal("gcp", f"it does not sell {name} on demand; {ways}")
-    if offers and isinstance(proxies := context.settings.gcp.ssh_proxy_command, dict):
-        offers = tuple(offer for offer in offers if offer.region in proxies)
-        if not offers:
-            return Quote.refusal(
-                "gcp", f"gcp.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits"
-            )
-    warnings = _warnings(context, wanted, {offer.region for offer in offers}) if offers else []
-    if offers and is_before_turing(offers[0]):
-        warnings.append(
-            f"PyPI's torch has not supported the {gpu_name(offers[0])} since 2.11. Install its cu126 wheels."
-        )
-    return replace(listed, offers=offers, warnings=(*listed.warnings, *warnings))
+    quote = within_proxy_regions("gcp", context.settings.gcp.ssh_proxy_command, replace(listed, offers=offers))
+    warnings = _warnings(context, wanted, quote.offers) if quote.offers else []
+    return replace(quote, warnings=(*quote.warnings, *warnings))
 
 
 def _extras(context: ProviderContext, wanted: Resources, instance_type: str) -> float:
@@ -149,7 +140,7 @@ def _extras(context: ProviderContext, wanted: Resources, instance_type: str) -> 
     return (disk.hourly or 0) + running_extras(instance_type, spot=wanted.use_spot, public=public)
 
 
-def _warnings(context: ProviderContext, wanted: Resources, regions: set[str | None]) -> list[str]:
+def _warnings(context: ProviderContext, wanted: Resources, offers: tuple[Offer, ...]) -> list[str]:
     labels = context.settings.gcp.labels | wanted.labels
     found = [
         f"The label `{key}` is left out on gcp, which takes only up to 63 lower-case letters, digits, `-` and `_`."
@@ -157,8 +148,10 @@ def _warnings(context: ProviderContext, wanted: Resources, regions: set[str | No
     ]
     if wanted.network_tier == "best":
         found.append("On gcp, `network_tier: best` gives gVNIC, but not the extra networks of GPUDirect.")
-    if any(images_in(wanted, region).tag for region in regions):
+    if any(images_in(wanted, region).tag for region in {offer.region for offer in offers}):
         found.append("SkyPilot's own images are not used on gcp; the default image takes their place.")
+    if is_before_turing(offers[0]):
+        found.append(f"PyPI's torch has not supported the {gpu_name(offers[0])} since 2.11. Install its cu126 wheels.")
     return found
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from core.provision.base.rented import HOURS_PER_MONTH
+from core.provision.base.rented import HOURS_PER_MONTH, within_proxy_regions
 from core.provision.contract import ProviderContext
 from skytui import port_ranges
 from skytui.model.cloud_settings.nebius import NebiusSettings
@@ -95,16 +95,10 @@ async def quote(context: ProviderContext, wanted: Resources, num_nodes: int, cap
         return Quote.refusal(
             "nebius", f"its only zones are InfiniBand fabrics, and nothing that fits is on one named {wanted.zone}"
         )
-    if offers and isinstance(proxies := settings.ssh_proxy_command, dict):
-        offers = [offer for offer in offers if offer.region in proxies]
-        if not offers:
-            return Quote.refusal(
-                "nebius", f"nebius.ssh_proxy_command is only for {', '.join(sorted(proxies))}, where nothing fits"
-            )
     # The advice is only an estimate, so it rules nothing out.
     offers.sort(key=lambda offer: (offer.total_price, _capacity_rank(offer, num_nodes, capacities)))
-    fitting = replace(listed, offers=tuple(offers))
-    return replace(fitting, warnings=(*listed.warnings, *_warnings(settings, wanted, fitting))) if offers else fitting
+    quote = within_proxy_regions("nebius", settings.ssh_proxy_command, replace(listed, offers=tuple(offers)))
+    return replace(quote, warnings=(*quote.warnings, *_warnings(settings, wanted, quote))) if quote.offers else quote
 
 
 def _capacity_rank(offer: Offer, num_nodes: int, capacities: Sequence[Capacity]) -> int:

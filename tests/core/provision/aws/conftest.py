@@ -2,7 +2,6 @@ import contextlib
 import itertools
 
 import pytest
-from msgspec.structs import replace
 
 from core.catalog.lists import Catalog
 from core.provision.aws.provider import AwsProvider
@@ -32,8 +31,8 @@ class User:
     async def quote(self, **wanted):
         return await self.provider.offers(Resources(cloud="aws", **wanted), 1)
 
-    async def order(self, nodes=1, cluster="dev", home_id="home", location=None, **wanted):
-        offer = replace((await self.quote(**wanted)).offers[0], **location or {})
+    async def order(self, nodes=1, cluster="dev", home_id="home", **wanted):
+        offer = (await self.quote(**wanted)).offers[0]
         name = f"{cluster}-{next(self._numbers)}"
         names = {"name": name, "cluster_id": name, "cluster": cluster, "home_id": home_id, "owner": "First.Last"}
         self.reporter = RecordingReporter()

@@ -88,7 +88,7 @@ async def test_a_disk_quota_names_disk_size(gcp, user):
     assert "disk_size" in raised.value.fix
 
 
-async def test_a_zone_that_does_not_answer_does_not_fail_the_survey(gcp, user):
+async def test_a_zone_that_does_not_answer_does_not_fail_the_listing(gcp, user):
     gcp.compute.silent_zones = ["asia-east1-b"]
     assert (await user().provider.list_resources()).problems == ("gcp/asia-east1-b did not answer.",)
 

@@ -82,7 +82,7 @@ def sized(nodes, gpus=None, pods=1, settings=None, **resources):
 H100, T4 = {GFD: "NVIDIA-H100-80GB-HBM3"}, {GKE: "nvidia-tesla-t4"}
 
 
-def test_room_is_counted_node_by_node():
+def test_capacity_is_counted_node_by_node():
     nodes = [node(H100, used=5, taint=NVIDIA), node({"nebius.com/gpu-name": "H100"}, used=5), node(H100, trouble="x")]
     (split,) = sized(nodes, "H100:4")
     assert (split.name, split.note, len(split.kind.selectors)) == ("8CPU--32GB--H100:4", "full now, 6 of 24 free", 2)
@@ -133,7 +133,7 @@ def test_coreweaves_cpu_nodes_take_pods_without_gpus():
         sized([node(H100, taint="is_cpu_compute")], "H100")
 
 
-def test_a_disk_size_needs_room_on_a_node():
+def test_a_disk_size_needs_disk_space_on_a_node():
     assert not sized([node()], disk_size=50, pods=2)[0].must_wait
     with pytest.raises(NoCapacity, match="can hold 2 such pods, not 3"):
         sized([node()], disk_size=50, pods=3)

@@ -35,7 +35,7 @@ async def test_fabrics_are_offered_as_zones(user):
 
 
 @pytest.mark.parametrize(("is_allowed", "numbers"), [(True, [6, 9, 3, 4, 2]), (False, [2, 3, 4, 6])])
-async def test_the_advisor_adds_fabrics_and_puts_those_with_room_first(nebius, user, is_allowed, numbers):
+async def test_the_advisor_adds_fabrics_and_puts_those_with_capacity_first(nebius, user, is_allowed, numbers):
     pool = capacity.ResourceAdviceStatus.Availability
     for number, free, state in ((2, 1, "FRESH"), (3, 0, "STALE"), (6, 2, "FRESH"), (9, 5, "FRESH")):
         advice = capacity.ResourceAdvice(

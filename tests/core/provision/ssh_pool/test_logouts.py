@@ -11,15 +11,15 @@ DOCKER = """[ "$1" = info ] && echo '["name=seccomp,profile=builtin","name=rootl
 LINGER = "install -D /dev/null /var/lib/systemd/linger/ubuntu"
 
 
-def stand_in(hosts, number, name, script):
+def fake_command(hosts, number, name, script):
     hosts.path(number, f"/usr/local/bin/{name}").write_text(f"#!/bin/sh\n{script}\n")
     hosts.path(number, f"/usr/local/bin/{name}").chmod(0o755)
 
 
 def test_a_host_that_kills_at_logout_needs_lingering_and_then_runs_jobs_outside_the_login(lab, hosts):
     hosts.pool(lab, 1)
-    stand_in(hosts, 1, "busctl", BUSCTL)
-    stand_in(hosts, 1, "systemd-run", SYSTEMD_RUN)
+    fake_command(hosts, 1, "busctl", BUSCTL)
+    fake_command(hosts, 1, "systemd-run", SYSTEMD_RUN)
     with pytest.raises(NothingFits, match="loginctl enable-linger ubuntu"):
         lab.launch("c", "ssh/lab")
     hosts.root(1, LINGER)
@@ -30,7 +30,7 @@ def test_a_host_that_kills_at_logout_needs_lingering_and_then_runs_jobs_outside_
 def test_rootless_docker_needs_lingering_and_before_29_5_takes_neither_ports_nor_several_nodes(lab, hosts):
     hosts.pool(lab, 1, 2)
     for number in (1, 2):
-        stand_in(hosts, number, "docker", DOCKER)
+        fake_command(hosts, number, "docker", DOCKER)
     with pytest.raises(NothingFits, match="loginctl enable-linger ubuntu"):
         lab.launch("c", "ssh/lab", Resources(image_id="docker:small"))
     for number in (1, 2):

@@ -118,7 +118,7 @@ def test_a_lease_without_any_record_is_found_on_its_host_and_a_forged_one_is_not
     lab.launch("again", "ssh/lab")
 
 
-def test_on_a_node_whose_disk_is_full_jobs_get_their_verdict_and_can_be_ended(lab, hosts):
+def test_on_a_node_whose_disk_is_full_jobs_get_their_status_and_can_be_ended(lab, hosts):
     hosts.pool(lab, 1)
     hosts.root(1, "cd /home; cp -a ubuntu kept; mount -t tmpfs -o size=4m,mode=755 tmpfs ubuntu; cp -aT kept ubuntu")
     hosts.root(1, "cat /dev/zero >/home/ubuntu/big", check=False)
@@ -127,11 +127,11 @@ def test_on_a_node_whose_disk_is_full_jobs_get_their_verdict_and_can_be_ended(la
     hosts.root(1, "rm /home/ubuntu/big")
 
     fill = "cat /dev/zero >>big 2>/dev/null"
-    lab.launch("c", "ssh/lab", run=f"{fill}; seq 50000; rm big; echo room; {gate('/tmp/go')}; {fill}")
-    lab.wait_for_output("c", "room")
+    lab.launch("c", "ssh/lab", run=f"{fill}; seq 50000; rm big; echo freed; {gate('/tmp/go')}; {fill}")
+    lab.wait_for_output("c", "freed")
     hosts.root(1, "touch /tmp/go")
     assert lab.ended_job("c").status is JobStatus.FAILED
-    assert lab.output("c").split() == [*(b"%d" % number for number in range(1, 50001)), b"room"]
+    assert lab.output("c").split() == [*(b"%d" % number for number in range(1, 50001)), b"freed"]
     hosts.root(1, "rm /home/ubuntu/sky_workdir/big")
     lab.exec("c", f"while :; do {fill}; touch /tmp/full; done")
     until(hosts.path(1, "/tmp/full").exists)
