@@ -13,15 +13,15 @@ import traceback
 
 from .base import clock, processes
 from .base.folder import NodeFolder, is_locked, read_json, remove_file, try_lock
-from .buckets.buckets import Minder
+from .buckets.attachments import Minder
 from .host import lease, space
 from .jobs import leftovers, scheduler
 from .jobs.journal import Journal
-from .lifecycle import backstop, sentinel
+from .lifecycle import backstop, preemption
 from .lifecycle.autostop import IdleTimer
 from .lifecycle.budget import BudgetTimer
 from .lifecycle.expiry import WorkerTimer
-from .metrics import metrics
+from .metrics import recorder
 
 _TICK = 1
 _TAKEOVER_LIMIT = 10
@@ -83,7 +83,7 @@ def serve(folder: NodeFolder) -> None:
     _start_recorder(folder)
     if not os.path.exists(folder.halted):
         remove_file(folder.hooks_fired)  # Whatever they ran for, the node has come back from it.
-    sentinel.start(folder)
+    preemption.start(folder)
     journal = Journal(folder)
     is_head = read_json(folder.settings)["nodes"][0]["id"] == folder.id
     timers = (BudgetTimer(folder), IdleTimer(folder, journal) if is_head else WorkerTimer(folder))
@@ -131,7 +131,7 @@ def _start_recorder(folder: NodeFolder) -> None:
     def record() -> None:
         stop = threading.Event()
         arguments = (folder.metrics, folder.root, stop, lambda: clock.now(folder))
-        threading.Thread(target=metrics.record, args=arguments, daemon=True).start()
+        threading.Thread(target=recorder.record, args=arguments, daemon=True).start()
         os.read(daemon_gone, 1)
 
     processes.fork(record, keep=[daemon_gone])

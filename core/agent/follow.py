@@ -14,7 +14,7 @@ from .host import space
 from .jobs import job_log
 from .jobs.journal import OPEN_STATES, Journal
 from .lifecycle import hook_logs
-from .metrics import metrics
+from .metrics import recorder
 from .protocol import Chunks, FollowItem, JobRecord
 
 _BUSY_INTERVAL = 0.02
@@ -32,7 +32,7 @@ class Follower:
         self._last_job = last_job
         self._unreported: dict[int, JobRecord] = {}
         self._tails: dict[int, Tail] = {}  # Of the jobs that have started, until their end is reported.
-        self._samples = metrics.Reader(folder.metrics, lambda: clock.now(folder))
+        self._samples = recorder.Reader(folder.metrics, lambda: clock.now(folder))
         self._hook_logs = hook_logs.tail(folder, copied.get(hook_logs.LABEL, {}))
         self._state: FollowItem = {}
         self._behind = False

@@ -9,10 +9,10 @@ import sys
 from . import daemon
 from .base import processes
 from .base.folder import NodeFolder, read_json
-from .containers import container_shell
+from .containers import shell
 from .environment import stock_tools
 from .jobs.rank import serve_on_worker
-from .lifecycle import budget, expiry, sentinel
+from .lifecycle import budget, expiry, preemption
 
 _GC_THRESHOLD = 50_000  # A large workdir's listing is many objects, and no garbage.
 
@@ -42,10 +42,10 @@ def main() -> None:
     elif role == "revive":
         os.environ.update(read_json(NodeFolder(node_id).environment, {}))
         daemon.revive(NodeFolder(node_id))
-    elif role == sentinel.ROLE:
-        sentinel.serve(NodeFolder(node_id))
-    elif role == container_shell.ROLE:
-        sys.exit(container_shell.serve(NodeFolder(node_id), *arguments))
+    elif role == preemption.ROLE:
+        preemption.serve(NodeFolder(node_id))
+    elif role == shell.ROLE:
+        sys.exit(shell.serve(NodeFolder(node_id), *arguments))
     elif role == stock_tools.ROLE:
         from .environment.tool_downloads import Tools
 

@@ -12,16 +12,16 @@ from typing import Any, Sequence
 from . import install
 from .base import clock
 from .base.folder import NodeFolder, read_json, write_json, write_or_remove
-from .buckets import bucket_flush, buckets
-from .containers import container_setup, container_shell
+from .buckets import attachments, flush
+from .containers import setup, shell
 from .files import copies, host_links, job_files, mounts
 from .follow import Follower
 from .host import boot, docker, homes, host_key, lease, local_disk, logouts, space
 from .jobs import scheduler
 from .jobs.journal import Journal
-from .lifecycle import autostop, backstop, budget, expiry, hooks, logins, sentinel, shutdown, unsaved_results
-from .metrics import checkup, gauges, gpus, shared_gpus
-from .outputs import outputs
+from .lifecycle import autostop, backstop, budget, expiry, hooks, logins, preemption, shutdown, unsaved_results
+from .metrics import gauges, gpus, health, shared_gpus
+from .outputs import records as output_records
 from .protocol import (
     AutostopSetting,
     BudgetSetting,
@@ -131,15 +131,15 @@ class Methods(WorkerMethods):
         install.run_agent(self._folder, version, self._archive)
 
     def check_health(self, *, with_gpus: bool, probes: list[dict[str, Any]]) -> dict[str, Any]:
-        return checkup.report(self._folder, with_gpus, probes)
+        return health.report(self._folder, with_gpus, probes)
 
     def own_addresses(self) -> list[str]:
-        return checkup.own_addresses()
+        return health.own_addresses()
 
     @stream
     def ensure_container(self, *, wanted: dict[str, Any], stop: Event = _NEVER) -> Chunks[Any]:
-        yield from ((item, b"") for item in container_setup.ensure(self._folder, wanted, stop))
-        container_shell.admit(self._folder, wanted["key"], wanted["peer_key"])
+        yield from ((item, b"") for item in setup.ensure(self._folder, wanted, stop))
+        shell.admit(self._folder, wanted["key"], wanted["peer_key"])
 
     def expired_ago(self) -> float | None:
         return expiry.expired_ago(self._folder)
@@ -180,7 +180,7 @@ class Methods(WorkerMethods):
 
     def arm_hooks(self, *, setting: dict[str, Any] | None) -> None:
         write_or_remove(self._folder.hooks, setting)
-        sentinel.start(self._folder)
+        preemption.start(self._folder)
 
     @stream
     def run_hooks(self, *, event: str, copied: dict[str, int], stop: Event = _NEVER) -> Chunks[Any]:
@@ -225,25 +225,25 @@ class Methods(WorkerMethods):
         unsaved_results.note_download(self._folder)
         job = self._journal.jobs.get(job_id, {})
         if adopted:
-            outputs.adopt(self._folder, job_id, adopted)
+            output_records.adopt(self._folder, job_id, adopted)
         nodes = [0] if adopted else [share["node"] for share in job.get("allotment", ())]
         return {"status": job.get("status"), "nodes": nodes}
 
     @slow
     def list_outputs(self, *, job_id: int) -> dict[str, Any] | None:
-        return outputs.listing(self._folder, job_id)
+        return output_records.listing(self._folder, job_id)
 
     @stream
     def get_outputs(self, *, root: str, files: dict[str, str], stop: Event = _NEVER) -> Chunks[Any]:
-        return outputs.download(self._folder, root, files, stop)
+        return output_records.download(self._folder, root, files, stop)
 
     @slow
     def outputs_intact(self, *, job_id: int, listed: dict[str, Any]) -> bool:
-        return outputs.is_intact(self._folder, job_id, listed)
+        return output_records.is_intact(self._folder, job_id, listed)
 
     @slow
     def release_outputs(self, *, job_id: int) -> None:
-        outputs.release(self._folder, job_id)
+        output_records.release(self._folder, job_id)
 
     def protect_results(self, *, setting: dict[str, Any]) -> None:
         unsaved_results.arm(self._folder, setting)
@@ -260,21 +260,21 @@ class Methods(WorkerMethods):
     def attach_buckets(
         self, *, wanted: list[dict[str, Any]], source: dict[str, Any], stop: Event = _NEVER
     ) -> Chunks[Progress]:
-        return ((item, b"") for item in buckets.attach(self._folder, wanted, source, stop))
+        return ((item, b"") for item in attachments.attach(self._folder, wanted, source, stop))
 
     @stream
     def detach_buckets(self, *, targets: list[str], stop: Event = _NEVER) -> Chunks[Progress]:
-        return ((item, b"") for item in buckets.detach(self._folder, targets))
+        return ((item, b"") for item in attachments.detach(self._folder, targets))
 
     @stream
     def flush_buckets(self, *, limit: float | None = None, stop: Event = _NEVER) -> Chunks[Progress]:
-        return ((item, b"") for item in bucket_flush.wait(bucket_flush.writable(self._folder), last=True, limit=limit))
+        return ((item, b"") for item in flush.wait(flush.writable(self._folder), last=True, limit=limit))
 
     def mounted_buckets(self, *, targets: list[str]) -> list[str]:
-        return buckets.mounted(self._folder, targets)
+        return attachments.mounted(self._folder, targets)
 
     def renew_bucket(self, *, target: str, files: dict[str, str]) -> None:
-        buckets.renew(self._folder, target, files)
+        attachments.renew(self._folder, target, files)
 
     # Files.
 

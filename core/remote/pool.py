@@ -11,9 +11,9 @@ from core.remote import bundle
 from core.remote.channel import Channel
 from core.remote.concurrency import in_background
 from core.remote.connection import Connection, connect
+from core.remote.ssh_logins.errors import changed_key
 from core.remote.ssh_logins.logins import Logins
 from core.remote.ssh_logins.master import Master
-from core.remote.ssh_logins.refusals import changed_key
 from core.remote.target import SshTarget
 from skytui.model.errors import HostRefused, Unreachable
 from skytui.model.requests import Caller

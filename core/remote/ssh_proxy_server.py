@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 
 import asyncssh
 
-from core.agent.containers import container_shell
+from core.agent.containers import shell
 from core.remote import sessions
 from core.remote.forwarding import Streams, join
 from core.remote.generated_config import quoted
@@ -57,7 +57,7 @@ class _Server(asyncssh.SSHServer):
         flags = ["-qenone", "-T" if session.term_type is None else "-tt"]
         wanted = session.subsystem or session.command or ""
         if self._container_of:
-            wanted = container_shell.command_line(self._container_of, "internal-sftp" if session.subsystem else wanted)
+            wanted = shell.command_line(self._container_of, "internal-sftp" if session.subsystem else wanted)
         elif session.subsystem:
             flags.append("-s")
         if session.env:

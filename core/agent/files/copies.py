@@ -14,7 +14,7 @@ from skytui.trees.receiving import Damaged, Receiver
 
 from ..base import drafts
 from ..base.folder import NodeFolder, Refusal, is_within, read_json, write_json
-from ..containers import container_files
+from ..containers import staging
 from ..host.container import Container
 from ..protocol import Location
 from . import mounts
@@ -23,7 +23,7 @@ from . import mounts
 def locate(folder: NodeFolder, path: str) -> Location:
     container = Container.of(folder)
     if container:
-        return container_files.locate(container, path)
+        return staging.locate(container, path)
     resolved = mounts.resolve(folder, path)
     return {"path": resolved, "exists": os.path.exists(resolved), "is_folder": os.path.isdir(resolved)}
 
@@ -42,7 +42,7 @@ class Upload:
         self._container = Container.of(folder)
         self._exits = contextlib.ExitStack()
         atexit.register(self.close)
-        self._stage = self._exits.enter_context(container_files.stage(self._container)) if self._container else root
+        self._stage = self._exits.enter_context(staging.stage(self._container)) if self._container else root
         receiver = Receiver(self._stage, self._exits.enter_context(drafts.tracked(folder)), is_trusted=True)
         self._receiver = self._exits.enter_context(contextlib.closing(receiver))
 
@@ -56,7 +56,7 @@ class Upload:
         self._receiver.finish()
         outside = self._container.outside(self._root) if self._container else self._root
         if self._container:
-            container_files.copy_in(self._container, self._stage, self._root)
+            staging.copy_in(self._container, self._stage, self._root)
         if outside and is_within(outside, mounts.workdir(self._folder)):
             write_json(self._folder.copied, sorted({*targets(self._folder), outside}))
 
@@ -68,7 +68,7 @@ class Upload:
 def download(folder: NodeFolder, root: str, stop: threading.Event, settle: float) -> Iterator[tuple[Any, bytes]]:
     container = Container.of(folder)
     on_machine = contextlib.nullcontext(os.path.realpath(root))
-    with container_files.readable(container, root, settle) if container else on_machine as real:
+    with staging.readable(container, root, settle) if container else on_machine as real:
         entries = list(walk(real))
         if not entries:
             raise Refusal(f"{root} is neither a file nor a folder.")

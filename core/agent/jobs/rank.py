@@ -17,15 +17,15 @@ from typing import Any
 from ..base import frames, processes
 from ..base.folder import NodeFolder, Refusal, remove_file, write_file
 from ..base.masking import Masker
-from ..buckets import bucket_flush, buckets
-from ..containers.container_scripts import ContainerScript, new_script
+from ..buckets import attachments, flush
+from ..containers.scripts import ContainerScript, new_script
 from ..environment import power_off
 from ..environment.scripts import Script
 from ..files import job_files
 from ..files.own_tree import Others, OwnTree
 from ..host import boot, space
 from ..host.container import Container
-from ..outputs import outputs
+from ..outputs import records as output_records
 from ..protocol import JobRecord
 from . import leftovers
 
@@ -71,7 +71,7 @@ class Rank:
         self._spare_setup = False
         self._abandoned = False
         self._own_tree: OwnTree | None = None
-        self._flush: bucket_flush.JobFlush | None = None
+        self._flush: flush.JobFlush | None = None
 
     def serve(self) -> None:
         processes.adopt_orphans()
@@ -80,7 +80,7 @@ class Rank:
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(notice, warn_on_full_buffer=False)
         frames.write_all(self._outgoing, frames.GREETING)
-        flushes, has_outputs = bool(bucket_flush.writable(self._folder)), bool(outputs.recorded(self._folder))
+        flushes, has_outputs = bool(flush.writable(self._folder)), bool(output_records.recorded(self._folder))
         self._send({"ready": True, "flushes": flushes, "has_outputs": has_outputs, "boot": boot.identity()})
         # It stays for as long as anything that the job left running: to drain its output, and so that `stop` finds it.
         while self._attached or self._ending or self._pipes or self._members():
@@ -109,7 +109,7 @@ class Rank:
             if message["do"] == "job":
                 self._accept(message)
             elif message["do"] == "set_aside":
-                self._send({"not_set_aside": outputs.set_aside(self._folder, message["running"])})
+                self._send({"not_set_aside": output_records.set_aside(self._folder, message["running"])})
                 self._heard_at = time.monotonic()
             elif message["do"] == "place":
                 self._place(message["job"], Others(*message["others"]), is_first=message["is_first"])
@@ -118,7 +118,7 @@ class Rank:
             elif message["do"] == "end":
                 self._end(spare_setup=message["spare_setup"])
             elif message["do"] == "flush":
-                self._flush = bucket_flush.JobFlush(bucket_flush.writable(self._folder), self._output)
+                self._flush = flush.JobFlush(flush.writable(self._folder), self._output)
             elif message["do"] == "power_off":
                 remove_file(power_off.request(self._folder, self._job["id"]))
             elif message["do"] == "release":
@@ -160,7 +160,7 @@ class Rank:
         self._pipes[phase.pipe] = Masker(self._job["masked"])
         try:
             if text is not None:
-                buckets.await_mounts(self._folder)
+                attachments.await_mounts(self._folder)
                 phase.script.write(text)
                 self._record_outputs(phase.script)
             self._shells.append(phase.script.start(output, bashrc=phase.with_bashrc))
@@ -178,7 +178,7 @@ class Rank:
         wanted = self._job.pop("outputs", None)
         if wanted:
             try:
-                outputs.begin(self._folder, self._job["id"], wanted, script.workdir)
+                output_records.begin(self._folder, self._job["id"], wanted, script.workdir)
             except OSError as error:
                 raise Refusal(f"cannot keep track of the job's outputs: {error}") from None
 

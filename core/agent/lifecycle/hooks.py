@@ -13,7 +13,7 @@ from typing import Any, Callable, Iterator
 
 from ..base import clock, processes
 from ..base.folder import NodeFolder, is_locked, locked, read_json, write_json
-from ..containers.container_scripts import ContainerScript, new_script
+from ..containers.scripts import ContainerScript, new_script
 from ..environment.scripts import Script
 from ..host import space
 from ..jobs import leftovers

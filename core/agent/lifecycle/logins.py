@@ -6,7 +6,7 @@ import os
 
 from ..base import processes
 from ..base.folder import LAUNCHER, NodeFolder, read_json
-from ..containers.container_shell import ROLE
+from ..containers.shell import ROLE
 
 
 def someone_is_logged_in(folder: NodeFolder) -> bool:

@@ -10,7 +10,7 @@ import time
 from ..base import clock, drafts, processes
 from ..base.deletion import delete_tree
 from ..base.folder import NodeFolder, is_locked, read_json, remove_file, write_json
-from ..buckets import buckets
+from ..buckets import attachments
 from ..files import host_links, uploaded
 from ..host import access, homes, lease, local_disk
 from ..host.container import Container, remove_container
@@ -95,7 +95,7 @@ def _end_everything(folder: NodeFolder, reason: str, *, down: bool) -> None:
     if container:
         container.stop()
     processes.end(lambda: processes.family(processes.table(), f"{processes.NODE_MARK}={folder.id} "), _GRACE)
-    buckets.release(folder, for_good=down)
+    attachments.release(folder, for_good=down)
 
 
 def _delete_folders(folder: NodeFolder) -> None:

@@ -6,7 +6,7 @@ import contextlib
 
 from ..base import peers
 from ..base.folder import NodeFolder, Refusal, read_json
-from ..buckets import bucket_flush
+from ..buckets import flush
 from ..protocol import NodeSettings, WorkerMethods
 from . import backstop, expiry, hooks, shutdown, unsaved_results
 
@@ -25,7 +25,7 @@ def end_cluster(folder: NodeFolder, settings: NodeSettings, reason: str, down: b
         shutdown.announce(folder, reason, down=False)
     hooks.run(folder, "down" if down else "stop", first=its_own)
     shutdown.end_jobs(folder, reason)
-    if bucket_flush.writable(folder):  # The head's end may be the end of them all.
+    if flush.writable(folder):  # The head's end may be the end of them all.
         peers.ask_all(folder, workers, None, WorkerMethods.flush_buckets)
     if unsaved_results.is_armed(folder):
         unsaved_results.await_download(folder, workers)
@@ -52,7 +52,7 @@ def end_node(folder: NodeFolder, reason: str, down: bool, ending: str | None) ->
 
 def _flush(folder: NodeFolder) -> None:
     with contextlib.suppress(Refusal):
-        list(bucket_flush.wait(bucket_flush.writable(folder), last=True))
+        list(flush.wait(flush.writable(folder), last=True))
 
 
 def _end(folder: NodeFolder, reason: str, down: bool, ending: str | None) -> None:

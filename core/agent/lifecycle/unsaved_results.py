@@ -12,9 +12,9 @@ from typing import Any, Sequence
 
 from ..base import clock, peers
 from ..base.folder import NodeFolder, read_json, write_or_remove
-from ..buckets import bucket_flush
+from ..buckets import flush
 from ..jobs.journal import OPEN_STATES, Journal
-from ..outputs import outputs
+from ..outputs import records as output_records
 from ..protocol import Peer, WorkerMethods
 
 _TIME_TO_ASK = 5  # An engine that is connected asks for a job's outputs as soon as the job ends.
@@ -28,7 +28,7 @@ def arm(folder: NodeFolder, setting: dict[str, Any] | None) -> None:
 
 
 def is_armed(folder: NodeFolder) -> bool:
-    return os.path.exists(_setting(folder)) or bool(bucket_flush.writable(folder))
+    return os.path.exists(_setting(folder)) or bool(flush.writable(folder))
 
 
 def can_stop(folder: NodeFolder) -> bool:
@@ -41,10 +41,10 @@ def time_to_stay_up(folder: NodeFolder) -> float:
 
 def on_node(folder: NodeFolder, kinds: list[str], failed: list[int]) -> bool:
     """Return whether this node has the only copy of "outputs", of "closed files" in buckets, or of "any files"."""
-    if "outputs" in kinds and outputs.owed(folder, failed):
+    if "outputs" in kinds and output_records.owed(folder, failed):
         return True
     with_open = "any files" in kinds
-    return (with_open or "closed files" in kinds) and bucket_flush.is_behind(folder, with_open=with_open)
+    return (with_open or "closed files" in kinds) and flush.is_behind(folder, with_open=with_open)
 
 
 def on_cluster(folder: NodeFolder, workers: Sequence[Peer], kinds: list[str], *, if_silent: bool) -> bool:

@@ -14,7 +14,7 @@ from ..base import processes
 from ..base.deletion import delete_tree
 from ..base.folder import NodeFolder, Refusal, is_locked, read_json, remove_file, try_lock, write_file, write_json
 from ..host import logouts
-from . import fuse, rclone
+from . import executable, fuse
 
 _MARK = "SKYTUI_BUCKET"  # In place of the node's mark: it has to outlast everything else, and upload what that wrote.
 _INHERITED = ("LANG", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
@@ -74,7 +74,7 @@ class Bucket:
         """rclone sees neither the node's own rclone settings nor its credentials."""
         environment = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
         environment.update(variables, HOME=self.root, RCLONE_CONFIG="rclone.conf", **{_MARK: self._mark()})
-        environment["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{rclone.own_programs(self.folder)}"
+        environment["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{executable.own_programs(self.folder)}"
         return subprocess.Popen(
             command, cwd=f"{self.root}/secrets", env=environment, stdin=subprocess.DEVNULL, **options
         )
@@ -124,8 +124,8 @@ class Bucket:
     def complaint(self) -> str:
         with contextlib.suppress(OSError), open(self.log, "rb") as log:
             log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL))
-            return rclone.complaint(log.read().decode(errors="replace"))
-        return rclone.complaint("")
+            return executable.complaint(log.read().decode(errors="replace"))
+        return executable.complaint("")
 
     def _take_lock(self) -> int:
         deadline = time.monotonic() + _GRACE  # Whoever asks whether it is running holds it for an instant.

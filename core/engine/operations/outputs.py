@@ -8,7 +8,7 @@ import os
 from typing import Any
 
 from core.agent.methods import Methods
-from core.agent.outputs import output_files
+from core.agent.outputs import matching
 from core.engine.operations.run import Run
 from core.engine.operations.steps import timers
 from core.engine.outputs import layout, records
@@ -173,21 +173,21 @@ async def _fetch(run: Run, job: Job, nodes: list[int], parts: list[Part]) -> Non
     run.note(f"outputs of job {job.id} -> {folder}: {display.counted(count, 'file')} ({display.size(total)})")
 
 
-def _not_yet_in(folder: str, files: output_files.Files) -> output_files.Files:
+def _not_yet_in(folder: str, files: matching.Files) -> matching.Files:
     """Leave out what an earlier try has brought, which has the size and the time that it has on the node."""
 
     def is_there(name: str, signature: str) -> bool:
         with contextlib.suppress(OSError):
             found = os.stat(os.path.join(folder, name))
-            is_as_old = abs(found.st_mtime - output_files.modified(signature)) < _SAME_TIME
-            return is_as_old and found.st_size == output_files.size(signature)
+            is_as_old = abs(found.st_mtime - matching.modified(signature)) < _SAME_TIME
+            return is_as_old and found.st_size == matching.size(signature)
         return False
 
     return {name: signature for name, signature in files.items() if not is_there(name, signature)}
 
 
-def _size(files: output_files.Files) -> int:
-    return sum(map(output_files.size, files.values()))
+def _size(files: matching.Files) -> int:
+    return sum(map(matching.size, files.values()))
 
 
 def _conclude(run: Run, job: Job, listings: dict[int, dict[str, Any]], *, succeeded: bool) -> None:

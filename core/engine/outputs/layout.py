@@ -15,7 +15,7 @@ class Part(NamedTuple):
     rank: int
     root: str  # The folder on the node.
     into: str  # Relative to the output folder.
-    files: dict[str, str]  # By path from the root, with the signatures of core.agent.outputs.output_files.
+    files: dict[str, str]  # By path from the root, with the signatures of core.agent.outputs.matching.
 
 
 def arrange(listings: Mapping[int, dict[str, Any]]) -> list[Part]:

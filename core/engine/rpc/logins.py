@@ -10,7 +10,7 @@ from core.engine.operations.runner import Runner
 from core.provision.contract import ProviderContext
 from core.remote.aliases import resolve_pool_host
 from core.remote.concurrency import each
-from core.remote.ssh_logins.refusals import LoginNeeded
+from core.remote.ssh_logins.errors import LoginNeeded
 from core.remote.target import SshTarget
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import BadInput, Unreachable

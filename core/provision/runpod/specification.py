@@ -6,7 +6,7 @@ import posixpath
 import re
 from typing import Any
 
-from core.agent.containers.docker_pull import full_name
+from core.agent.containers.images import full_name
 from core.provision.base import backstop, container_start, rented, tags
 from core.provision.contract import Order, ProviderContext
 from core.provision.runpod import self_ending

@@ -12,9 +12,9 @@ from core.remote import first_keys
 from core.remote.aliases import ask_openssh, config_flags
 from core.remote.generated_config import address_options, shared_socket
 from core.remote.ssh_logins.askpass import Ask
+from core.remote.ssh_logins.errors import LoginNeeded
 from core.remote.ssh_logins.master import Master
 from core.remote.ssh_logins.openssh import start_master
-from core.remote.ssh_logins.refusals import LoginNeeded
 from core.remote.target import SshTarget
 from skytui.home import Home
 from skytui.model.errors import AccessDenied, Unreachable

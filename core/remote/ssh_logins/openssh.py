@@ -15,8 +15,8 @@ from core.remote import first_keys
 from core.remote.generated_config import literal, shared_socket
 from core.remote.programs import caller_environment
 from core.remote.ssh_logins.askpass import Ask, questions_to
+from core.remote.ssh_logins.errors import refusal
 from core.remote.ssh_logins.master import Master
-from core.remote.ssh_logins.refusals import refusal
 from core.remote.target import SshTarget
 from skytui.home import Home
 from skytui.model.errors import AccessDenied, HostRefused, Unreachable

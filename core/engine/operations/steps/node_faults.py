@@ -8,7 +8,7 @@ from skytui import display
 from skytui.model.offer import Gpu
 from skytui.model.prices import GPU_MEMORY_GB
 
-Report = dict[str, Any]  # As core.agent.metrics.checkup makes it.
+Report = dict[str, Any]  # As core.agent.metrics.health makes it.
 
 CURRENT_DRIVER = 580  # PyPI's torch has been a CUDA 13 build since 2.11.
 _BEFORE_TURING = ("K80", "M60", "P4", "P40", "P100", "V100")  # CUDA 13 has dropped these.

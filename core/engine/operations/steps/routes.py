@@ -23,7 +23,7 @@ class Probe(NamedTuple):
     target: int
     address: str
     port: int
-    how: str  # As core.agent.metrics.checkup reads it.
+    how: str  # As core.agent.metrics.health reads it.
 
 
 Results = dict[Probe, str]  # The complaint of each, which is empty if it got through.

@@ -8,7 +8,7 @@ import time
 import msgspec
 import pytest
 
-from core.agent.metrics import gauges, gpus, metrics
+from core.agent.metrics import gauges, gpus, recorder
 from skytui.model.cluster import Sample
 from tests.support.nvidia_smi import install_nvidia_smi, runs_of
 from tests.support.waiting import until
@@ -19,7 +19,7 @@ GB = 2**30
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setattr(metrics, "INTERVAL", 0.02)
+    monkeypatch.setattr(recorder, "INTERVAL", 0.02)
     install_nvidia_smi(tmp_path)
     return tmp_path / "metrics"
 
@@ -27,9 +27,9 @@ def folder(tmp_path, monkeypatch):
 @contextlib.contextmanager
 def recording(folder):
     """Yields a function that waits for the next sample that meets a condition."""
-    stop, reader = threading.Event(), metrics.Reader(str(folder))
+    stop, reader = threading.Event(), recorder.Reader(str(folder))
     reader.read_new()
-    thread = threading.Thread(target=metrics.record, args=(str(folder), str(folder.parent), stop))
+    thread = threading.Thread(target=recorder.record, args=(str(folder), str(folder.parent), stop))
     thread.start()
     try:
         yield lambda wanted: until(lambda: [sample for sample in reader.read_new() if wanted(sample)])[0]
@@ -53,25 +53,25 @@ def test_a_sample_of_this_machine(folder):
 
 
 def test_files_are_bounded_and_a_reader_gets_each_sample_once(folder, monkeypatch):
-    monkeypatch.setattr(metrics, "SAMPLES_PER_FILE", 3)
-    reader, now, seen = metrics.Reader(str(folder)), time.time(), []
+    monkeypatch.setattr(recorder, "SAMPLES_PER_FILE", 3)
+    reader, now, seen = recorder.Reader(str(folder)), time.time(), []
     for index in range(60):
-        metrics._Writer(str(folder)).append({"time": now + index})
+        recorder._Writer(str(folder)).append({"time": now + index})
         seen += reader.read_new() if index % 7 == 3 else []
     assert seen == [{"time": now + index} for index in range(60)]
     assert reader.read_new() == []
-    assert metrics.Reader(str(folder)).read_new() == seen[-3 * metrics.FILES_KEPT :]
+    assert recorder.Reader(str(folder)).read_new() == seen[-3 * recorder.FILES_KEPT :]
 
 
 def test_the_files_hold_an_hour():
-    assert (metrics.FILES_KEPT - 1) * metrics.SAMPLES_PER_FILE * metrics.INTERVAL >= metrics.KEPT_SECONDS
+    assert (recorder.FILES_KEPT - 1) * recorder.SAMPLES_PER_FILE * recorder.INTERVAL >= recorder.KEPT_SECONDS
 
 
 def test_old_and_torn_samples_are_left_out(folder):
     now = time.time()
     store(folder, {"time": now - 4000}, {"time": now - 60}, torn='{"time": 1')
-    metrics._Writer(str(folder)).append({"time": now})
-    assert metrics.Reader(str(folder)).read_new() == [{"time": now - 60}, {"time": now}]
+    recorder._Writer(str(folder)).append({"time": now})
+    assert recorder.Reader(str(folder)).read_new() == [{"time": now - 60}, {"time": now}]
 
 
 @pytest.mark.parametrize(("unseen", "carried_over"), [(10, True), (1000, False)])
@@ -115,11 +115,11 @@ def test_samples_go_on_while_the_disk_is_full(folder, monkeypatch):
 
     with recording(folder) as sample_where:
         sample_where(bool)
-        monkeypatch.setattr(metrics, "open", open_without_room, raising=False)
+        monkeypatch.setattr(recorder, "open", open_without_room, raising=False)
         full_at = time.time()
         sample_where(lambda sample: sample["time"] > full_at + 0.1)
         size = (folder / "0.jsonl").stat().st_size
-        monkeypatch.delattr(metrics, "open")
+        monkeypatch.delattr(recorder, "open")
         until(lambda: (folder / "0.jsonl").stat().st_size > size)
 
 

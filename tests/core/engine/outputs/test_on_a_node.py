@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from core.agent.base.folder import NodeFolder, write_json
-from core.agent.outputs import outputs
+from core.agent.outputs import records as output_records
 from core.engine.outputs import layout
 from core.engine.outputs import planning as output_planning
 from skytui.model.errors import BadInput, NodeError
@@ -26,10 +26,10 @@ class Node:
         (self.workdir / name).write_text(text)
 
     def begin(self, job_id, *patterns, **more):
-        outputs.begin(self.folder, job_id, {"patterns": patterns, "rank": 0, **more}, str(self.workdir))
+        output_records.begin(self.folder, job_id, {"patterns": patterns, "rank": 0, **more}, str(self.workdir))
 
     def delivered(self, job_id):
-        parts = layout.arrange({0: outputs.listing(self.folder, job_id)})
+        parts = layout.arrange({0: output_records.listing(self.folder, job_id)})
         return {
             os.path.join(part.into, name): Path(part.root, name).read_text() if signature else None
             for part in parts
@@ -77,14 +77,14 @@ def test_a_download_that_the_next_job_overtakes_is_done_again_from_the_copy(node
     node.begin(1, "m")
     node.begin(2, "still_running")
     node.write("m", "first")
-    listed = outputs.listing(node.folder, 1)
-    assert outputs.set_aside(node.folder, running=[2]) == ""
-    assert outputs.is_intact(node.folder, 1, listed)
+    listed = output_records.listing(node.folder, 1)
+    assert output_records.set_aside(node.folder, running=[2]) == ""
+    assert output_records.is_intact(node.folder, 1, listed)
     node.write("m", "third job's")
     node.write("still_running", "second")
-    assert not outputs.is_intact(node.folder, 1, listed)
+    assert not output_records.is_intact(node.folder, 1, listed)
     assert (node.delivered(1), node.delivered(2)) == ({"m": "first"}, {"still_running": "second"})
-    outputs.release(node.folder, 1)
+    output_records.release(node.folder, 1)
     assert sorted(os.listdir(f"{node.folder.root}/outputs")) == ["2.json", "lock"]
 
 
@@ -92,16 +92,16 @@ def test_the_next_job_waits_if_the_disk_has_no_space_for_a_copy(node):
     node.begin(1, "m")
     node.write("m")
     os.truncate(node.workdir / "m", shutil.disk_usage(node.workdir).total + 1)
-    assert "no space for a copy" in outputs.set_aside(node.folder, running=[])
-    outputs.release(node.folder, 1)
-    assert outputs.set_aside(node.folder, running=[]) == ""
+    assert "no space for a copy" in output_records.set_aside(node.folder, running=[])
+    output_records.release(node.folder, 1)
+    assert output_records.set_aside(node.folder, running=[]) == ""
 
 
 def test_only_a_failed_job_that_wrote_nothing_lets_the_disk_go(node):
     for job_id in (1, 2, 3):
         node.begin(job_id, f"out{job_id}")
     node.write("out2")
-    assert outputs.owed(node.folder, failed=[1, 2]) == [2, 3]
+    assert output_records.owed(node.folder, failed=[1, 2]) == [2, 3]
 
 
 def listing(*matches):

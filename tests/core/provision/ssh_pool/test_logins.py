@@ -8,8 +8,8 @@ from functools import partial
 import pytest
 
 from core.remote.aliases import resolve_pool_host
+from core.remote.ssh_logins.errors import LoginNeeded
 from core.remote.ssh_logins.logins import Logins
-from core.remote.ssh_logins.refusals import LoginNeeded
 from skytui.client.calls import Client
 from skytui.model.errors import NothingFits
 from skytui.model.resources import Resources

@@ -17,7 +17,7 @@ from ..files import mounts
 from ..files.job_files import listed
 from ..files.uploaded import Placed, Uploaded, stamp_of
 from ..protocol import Progress
-from ..rclone import rclone
+from ..rclone import executable
 from ..rclone.bucket import Bucket, refuse_to_write_into
 
 _FLAGS = ("--use-server-modtime", "--transfers=16", "--stats=1s", "--stats-one-line", "--stats-log-level=NOTICE")
@@ -87,7 +87,7 @@ def _names(bucket: Bucket, program: str, wanted: dict[str, Any]) -> list[str]:
     listing = bucket.run(command, wanted["variables"], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     names, said = listing.communicate()
     if listing.returncode:
-        raise Refusal(f"Cannot list {wanted['uri']}: {rclone.complaint(said.decode(errors='replace'))}.")
+        raise Refusal(f"Cannot list {wanted['uri']}: {executable.complaint(said.decode(errors='replace'))}.")
     return os.fsdecode(names).splitlines()
 
 
@@ -112,4 +112,4 @@ def _run(
     if process.returncode:
         errors = "\n".join(line for line in said.splitlines() if not _AMOUNT.search(line))
         fix = f" Files that jobs may be using are not replaced. {_IN_USE_FIX}" if wanted.get("in_use") else ""
-        raise Refusal(f"Cannot copy {wanted['uri']} to {wanted['target']}: {rclone.complaint(errors)}.{fix}")
+        raise Refusal(f"Cannot copy {wanted['uri']} to {wanted['target']}: {executable.complaint(errors)}.{fix}")

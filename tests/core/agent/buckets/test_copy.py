@@ -6,7 +6,7 @@ import pytest
 
 from core.agent import install
 from core.agent.base.folder import NodeFolder, Refusal
-from core.agent.buckets import bucket_copy
+from core.agent.buckets import copy
 from core.agent.lifecycle import shutdown
 from core.agent.rclone.bucket import Bucket
 
@@ -23,7 +23,7 @@ def copy_with(rclone, folder):
     program.write_text(f"#!/bin/sh\n{rclone}\n")
     program.chmod(0o700)
     wanted = {"target": "~/data", "uri": "s3://b", "remote": "bucket:b", "files": {}, "variables": {}}
-    return bucket_copy.copy(folder, Bucket.at(folder, "data"), str(program), wanted, threading.Event())
+    return copy.copy(folder, Bucket.at(folder, "data"), str(program), wanted, threading.Event())
 
 
 def test_a_copy_does_not_hold_up_a_timer_that_has_fired(folder):

@@ -13,9 +13,9 @@ from ..files import mounts
 from ..host import local_disk
 from ..host.container import Container
 from ..protocol import Progress
-from ..rclone import fuse, rclone
+from ..rclone import executable, fuse
 from ..rclone.bucket import Bucket
-from . import bucket_flush, mount_links
+from . import flush, mount_links
 
 _PARALLEL_READS = (1, 68)
 
@@ -26,10 +26,10 @@ def require_fuse(folder: NodeFolder) -> None:
     objection = fuse.objection(for_container=bool(Container.of(folder)))
     if objection:
         raise Refusal(f"Cannot mount here: {objection}.")
-    os.makedirs(rclone.own_programs(folder), exist_ok=True)
+    os.makedirs(executable.own_programs(folder), exist_ok=True)
     for name in fuse.HELPERS:  # Each version of rclone knows only one of the names.
         with contextlib.suppress(FileExistsError):
-            os.symlink(str(fuse.helper()), f"{rclone.own_programs(folder)}/{name}")
+            os.symlink(str(fuse.helper()), f"{executable.own_programs(folder)}/{name}")
 
 
 def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str, Any]) -> Iterator[Progress]:
@@ -37,7 +37,7 @@ def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str,
     flags = mount["flags"] = list(wanted["flags"])
     if (Container.of(folder) or read_json(folder.settings)["rented"]) and fuse.admits_others():
         flags.append("--allow-other")
-    for flag in [flag for flag in flags if "chunk-streams" in flag and rclone.version(program) < _PARALLEL_READS]:
+    for flag in [flag for flag in flags if "chunk-streams" in flag and executable.version(program) < _PARALLEL_READS]:
         flags.remove(flag)
         if not flag.endswith("=0"):
             yield {"note": "warning: the node's rclone is older than 1.68, so vfs_read_chunk_streams has no effect"}
@@ -91,11 +91,11 @@ def _require_readable(bucket: Bucket) -> None:
             probe.kill()
             said = "no answer within buckets.mount_timeout"
     if probe.returncode not in (0, 3, 4):  # The last two: there is no such folder, or file.
-        raise Refusal(f"The node cannot read {mount['uri']}: {rclone.complaint(said)}.")
+        raise Refusal(f"The node cannot read {mount['uri']}: {executable.complaint(said)}.")
 
 
 def retire(bucket: Bucket) -> Iterator[Progress]:
-    yield from bucket_flush.wait([bucket], last=False)
+    yield from flush.wait([bucket], last=False)
     _unmount_idle(bucket)
     remove_mount_point(bucket)
     bucket.forget()

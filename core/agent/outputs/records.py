@@ -18,9 +18,9 @@ from skytui.trees import sending
 
 from ..base.deletion import delete_tree
 from ..base.folder import NodeFolder, Refusal, locked, read_json, remove_file, write_json
-from ..buckets import buckets
+from ..buckets import attachments
 from ..host.container import Container
-from . import output_files
+from . import matching
 
 _MOST_NAMED = 20
 
@@ -31,8 +31,8 @@ def begin(folder: NodeFolder, job_id: int, wanted: dict[str, Any], cwd: str) -> 
     since = wanted.get("since") or float("inf")
     before = []
     for pattern in patterns:
-        files = output_files.find(folder, cwd, pattern)[1]
-        before.append({name: each for name, each in files.items() if output_files.modified(each) < since})
+        files = matching.find(folder, cwd, pattern)[1]
+        before.append({name: each for name, each in files.items() if matching.modified(each) < since})
     _create(folder, job_id, {"cwd": cwd, "patterns": patterns, "before": before})
 
 
@@ -60,11 +60,11 @@ def listing(folder: NodeFolder, job_id: int) -> dict[str, Any] | None:
 
 
 def download(
-    folder: NodeFolder, root: str, files: output_files.Files, stop: threading.Event
+    folder: NodeFolder, root: str, files: matching.Files, stop: threading.Event
 ) -> Iterator[tuple[Any, bytes]]:
-    total = sum(map(output_files.size, files.values()))
+    total = sum(map(matching.size, files.values()))
     try:
-        for batch in sending.pack(output_files.read(folder, root, files)):
+        for batch in sending.pack(matching.read(folder, root, files)):
             if stop.is_set():
                 return
             yield {"size": batch.size, "total": total}, batch.encoded
@@ -123,16 +123,16 @@ def owed(folder: NodeFolder, failed: Collection[int]) -> list[int]:
 
 
 def _look(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> dict[str, Any]:
-    buckets.await_mounts(folder)
+    attachments.await_mounts(folder)
     matches = []
     for pattern, before in zip(record["patterns"], record["before"]):
-        root, files = output_files.find(folder, record["cwd"], pattern)
+        root, files = matching.find(folder, record["cwd"], pattern)
         own = {name: signature for name, signature in files.items() if before.get(name) != signature}
         untouched = sum(1 for name, signature in files.items() if signature and name not in own)
         matches.append({"pattern": pattern, "origin": root, "root": root, "files": own, "untouched": untouched})
     written = []
     if not all(any(match["files"].values()) for match in matches):
-        written = output_files.written_since(folder, record["cwd"], os.path.getmtime(_record(folder, job_id)))
+        written = matching.written_since(folder, record["cwd"], os.path.getmtime(_record(folder, job_id)))
     return {"matches": matches, "written": written[:_MOST_NAMED], "written_count": len(written)}
 
 
@@ -141,7 +141,7 @@ def _copy(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> dict[str, 
     delete_tree(top, set())
     for index, match in enumerate(found["matches"]):
         if any(match["files"].values()):
-            match["root"] = output_files.copy(folder, match["root"], match["files"], f"{top}/{index}")
+            match["root"] = matching.copy(folder, match["root"], match["files"], f"{top}/{index}")
     return found
 
 

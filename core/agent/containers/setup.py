@@ -15,7 +15,7 @@ from ..host import docker, local_disk
 from ..host.container import SHARED, Container, lock_of, record_of
 from ..host.docker import Docker
 from ..metrics import gauges
-from . import docker_pull
+from . import images
 
 # Its own name, or a job's `pkill bash` would end the container.
 _IDLE = "echo skytui-idle >/proc/$$/comm; read -r"
@@ -33,7 +33,7 @@ def ensure(folder: NodeFolder, wanted: dict[str, Any], stop: threading.Event) ->
     """Yields notes, and the progress of the pull."""
     with locked(lock_of(folder)):  # A try whose link has dropped may still be at work.
         present = Container.of(folder)
-        image = docker_pull.full_name(wanted["image"], wanted["login"])
+        image = images.full_name(wanted["image"], wanted["login"])
         options = _words(wanted["options"])
         packages = docker.missing_packages(wanted["needs_gpus"]) if wanted["rented"] else []
         if packages:
@@ -50,7 +50,7 @@ def ensure(folder: NodeFolder, wanted: dict[str, Any], stop: threading.Event) ->
             image, options = present.image, options or present.options
         yield {"note": f"pulling {image}"}
         try:
-            yield from docker_pull.pull(command, image, wanted["login"], stop)
+            yield from images.pull(command, image, wanted["login"], stop)
         except Refusal as refusal:
             if stop.is_set() or command.attempt("image", "inspect", "--format=.", "--", image).returncode:
                 raise

@@ -19,7 +19,7 @@ from skytui.trees import sending
 from skytui.trees.entries import Entry, walk
 
 from ..base.folder import NodeFolder, Refusal, is_within
-from ..containers import container_files
+from ..containers import staging
 from ..files import mounts
 from ..files.own_tree import TREES
 from ..host.container import GIVE_BACK, SHARED, Container
@@ -97,7 +97,7 @@ def copy(folder: NodeFolder, root: str, files: Files, target: str) -> str:
 def read(folder: NodeFolder, root: str, files: Files) -> Iterator[sending.Piece]:
     """Read the files as one tree. One that is still being written fails the download, after the others have gone."""
     container = Container.of(folder)
-    with container_files.stage(container) if container else contextlib.nullcontext("") as stage:
+    with staging.stage(container) if container else contextlib.nullcontext("") as stage:
         places = {name: _on_machine(container, os.path.join(root, name), each) for name, each in files.items() if each}
         hidden = {name: files[name] for name, place in places.items() if not place}
         if hidden:

@@ -14,9 +14,9 @@ from ..containers import links
 from ..files import mounts
 from ..host.container import Container
 from ..protocol import Progress
-from ..rclone import rclone
+from ..rclone import executable
 from ..rclone.bucket import Bucket
-from . import bucket_copy, bucket_flush, bucket_mount
+from . import copy, flush, mount
 
 _RETRY_PAUSE = 10
 
@@ -30,12 +30,12 @@ def attach(
             raise Refusal("The cluster is being stopped.")
         for_mounts = any(each["flags"] is not None for each in wanted)
         if for_mounts:
-            bucket_mount.require_fuse(folder)
-        program = yield from rclone.provide(folder, source, for_mounts=for_mounts)
+            mount.require_fuse(folder)
+        program = yield from executable.provide(folder, source, for_mounts=for_mounts)
         for each in sorted(wanted, key=lambda each: _absolute(folder, each["target"])):
             yield from _put_in_place(folder, program, each, stop)
         links.make(folder)
-        bucket_mount.require_seen_in_container(folder)
+        mount.require_seen_in_container(folder)
 
 
 def detach(folder: NodeFolder, targets: list[str]) -> Iterator[Progress]:
@@ -44,7 +44,7 @@ def detach(folder: NodeFolder, targets: list[str]) -> Iterator[Progress]:
         for bucket in Bucket.mounts(folder):
             top = _absolute(folder, bucket.mount["target"])
             if any(is_within(_absolute(folder, target), top) for target in targets):
-                yield from bucket_mount.retire(bucket)
+                yield from mount.retire(bucket)
                 yield {"note": f"unmounted {bucket.mount['uri']}, as files are copied there"}
 
 
@@ -65,11 +65,11 @@ def release(folder: NodeFolder, *, for_good: bool) -> None:
         return
     with locked(_lock_of(folder)):
         with contextlib.suppress(Refusal):
-            list(bucket_flush.wait(bucket_flush.writable(folder), last=True))
+            list(flush.wait(flush.writable(folder), last=True))
         for bucket in reversed(Bucket.mounts(folder)):
             bucket.stop()
             if for_good:
-                bucket_mount.remove_mount_point(bucket)
+                mount.remove_mount_point(bucket)
 
 
 def await_mounts(folder: NodeFolder) -> None:
@@ -110,10 +110,10 @@ def _put_in_place(
     bucket = Bucket.at(folder, _absolute(folder, wanted["target"]))
     try:
         if wanted["flags"] is None:
-            yield from bucket_copy.copy(folder, bucket, program, wanted, stop)
+            yield from copy.copy(folder, bucket, program, wanted, stop)
         else:
             yield {"progress": f"mounting {wanted['uri']}"}
-            yield from bucket_mount.mount_at(folder, bucket, program, wanted)
+            yield from mount.mount_at(folder, bucket, program, wanted)
     except PermissionError as error:
         fix = "Use a path under ~/, or make that folder the SSH user's."
         raise Refusal(f"{wanted['uri']} cannot go to {error.filename}: {error.strerror}. {fix}") from None

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from core.agent.base.folder import NodeFolder, write_json
-from core.agent.buckets import bucket_mount
+from core.agent.buckets import mount
 from core.agent.rclone.bucket import Bucket
 
 
@@ -16,8 +16,6 @@ def test_access_that_runs_out_is_renewed_unless_jobs_can_still_use_it(tmp_path, 
     write_json(folder.settings, {"rented": False})
     same = {"target": "~/data", "remote": "bucket:b", "uri": "s3://b", "flags": []}
     bucket.remember(same | {"login": "old", "valid_until": time.time() + lasts, "path": f"{tmp_path}/data", "made": []})
-    notes = list(
-        bucket_mount.mount_at(folder, bucket, "rclone", same | {"login": "new", "files": {}, "in_use": in_use})
-    )
+    notes = list(mount.mount_at(folder, bucket, "rclone", same | {"login": "new", "files": {}, "in_use": in_use}))
     assert bucket.mount["login"] == login
     assert ("is not renewed" in str(notes)) == (login == "old")
