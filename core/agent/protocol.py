@@ -113,6 +113,7 @@ class JobSpec(TypedDict):
     outputs: NotRequired[Sequence[str]]
     outputs_since: NotRequired[float | None]
     output_wait: NotRequired[float]  # How long to wait for disk space for earlier jobs' outputs.
+    setup_turn_timeout: NotRequired[float]  # How long to wait for another cluster's setup in the same home.
     hidden: NotRequired[list[str]]  # Only in a job that 0.2.0 queued, where it has all the values to mask.
 
 
