@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.engine.managed import validation
+from core.engine.managed import planning
 from core.engine.managed.controller import ManagedJobController
 from core.engine.operations.jobs import first_command
 from core.engine.outputs import layout
@@ -32,7 +32,7 @@ class ManagedCalls:
         engine.feed.add_kind(ManagedJob, self._records.find, lambda job: job.status.ended)
 
     async def plan_managed(self, caller: Caller, request: ManagedRequest, first: int | None) -> list[Plan]:
-        return await validation.plans(self._engine, self._records, request, caller, first)
+        return await planning.plans(self._engine, self._records, request, caller, first)
 
     async def launch_managed(
         self,
@@ -46,7 +46,7 @@ class ManagedCalls:
         tasks = tuple(with_rooted_targets(uploads.anchored(task, caller)) for task in request.tasks)
         request = replace(request, tasks=tasks, output_dir=folder)
         caller = workspaces.pinned(self._engine, caller, request.tasks, self._records.pools.get(request.pool or ""))
-        plans = await validation.validate(self._engine, self._records, request, caller)
+        plans = await planning.validate(self._engine, self._records, request, caller)
         warnings = tuple(dict.fromkeys(warning for plan in plans for warning in plan.warnings))
         request = replace(request, ceilings=request.ceilings or tuple(plan.limits for plan in plans))
         first_rank = _first_rank(request.tasks[0])
@@ -54,7 +54,7 @@ class ManagedCalls:
             caller = await workspaces.with_accounts(self._engine, caller, request.tasks)
         async with self._records.submissions.adding(request, caller, snapshots or {}, git_credentials) as submission:
             if request.pool:
-                validation.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
+                planning.open_pool(self._records, request.pool)  # It may have been torn down meanwhile.
             first = (self._records.job_table.last_number() or self._last_with_files()) + 1
             jobs = self._jobs(submission.request, caller, range(first, first + request.num_jobs), first_rank)
             self._records.add(jobs, submission.id)
@@ -96,7 +96,7 @@ class ManagedCalls:
             priority=max(each.priority for each in task.resources) if request.priority is None else request.priority,
             pool=request.pool,
             batch=len(ids),
-            resources=validation.describe(task),
+            resources=planning.describe(task),
             stages=tuple(one_line(each.name or "") for each in request.tasks),
             budget=request.budget,
             submitted_at=time.time(),

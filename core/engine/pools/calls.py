@@ -6,7 +6,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.engine.managed import policy, validation
+from core.engine.managed import planning as managed_planning
+from core.engine.managed import policy
 from core.engine.managed.controller import ManagedJobController
 from core.engine.managed.records import PoolState
 from core.engine.managed.submissions import Submission
@@ -32,7 +33,7 @@ class PoolCalls:
         self._engine = engine
         self._scheduler = scheduler
         self._records = scheduler.records
-        find = partial(validation.find_pool, self._records)
+        find = partial(managed_planning.find_pool, self._records)
         engine.feed.add_kind(WorkerPool, find, lambda pool: pool.status is PoolStatus.ENDED)
 
     async def apply_pool(
@@ -52,7 +53,7 @@ class PoolCalls:
             caller = replace(caller, workspace=self._submission(before.name).caller.workspace or caller.workspace)
         if request.task is None:
             self._save(
-                validation.open_pool(self._records, request.name), self._records.pool_states[request.name], sizes
+                managed_planning.open_pool(self._records, request.name), self._records.pool_states[request.name], sizes
             )
             return self._records.pools[request.name]
         task = with_rooted_targets(uploads.anchored(request.task, caller))
@@ -63,7 +64,10 @@ class PoolCalls:
             is_known = request.name in self._records.pools
             is_same = is_known and await self._basis(new) == await self._basis(self._submission(request.name))
             if request.name in self._records.pools:
-                pool, state = validation.open_pool(self._records, request.name), self._records.pool_states[request.name]
+                pool, state = (
+                    managed_planning.open_pool(self._records, request.name),
+                    self._records.pool_states[request.name],
+                )
                 if not is_same:
                     pool = replace(pool, version=pool.version + 1)
             else:
@@ -78,12 +82,12 @@ class PoolCalls:
                 )
                 state = PoolState(submissions={})
             state = replace(state, submissions=state.submissions | {pool.version: new.id})
-            pool = replace(pool, resources=validation.describe(task), ceilings=request.ceilings or plan.limits)
+            pool = replace(pool, resources=managed_planning.describe(task), ceilings=request.ceilings or plan.limits)
             self._save(pool, state, sizes)
         return self._records.pools[request.name]
 
     def down_pool(self, caller: Caller, name: str, cancel_jobs: bool) -> WorkerPool:
-        pool = validation.find_pool(self._records, name)
+        pool = managed_planning.find_pool(self._records, name)
         ids = [job.id for job in self._records.jobs.values() if job.pool == name]
         if ids and not cancel_jobs:
             raise WrongState(
@@ -104,7 +108,7 @@ class PoolCalls:
         return self._submission(name).request.tasks[0]
 
     def _submission(self, name: str) -> Submission:
-        version = validation.find_pool(self._records, name).version
+        version = managed_planning.find_pool(self._records, name).version
         return self._records.submissions.get(self._records.pool_states[name].submissions[version])
 
     async def _vet(self, task: Task, caller: Caller) -> Plan:
@@ -112,7 +116,7 @@ class PoolCalls:
             raise BadInput("A pool's workers have no `autostop`.", fix="Give the pool `min_workers: 0` instead.")
         submit.check_values(task)
         plan = await planner.preview(self._engine, LaunchRequest(task=policy.as_plain(task), managed=True), caller)
-        validation.require_hope(plan)
+        managed_planning.require_hope(plan)
         await credential_refresh.remember(self._engine, caller)
         return plan
 

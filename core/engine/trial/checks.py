@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from core.agent.methods import Methods
 from core.engine.rpc.clusters import ClusterCalls
-from core.engine.trial.progress import Sheet
+from core.engine.trial.records import Sheet
 from core.provision.capabilities import SelfEnding
 from core.provision.contract import MachineState
 from core.remote.readiness import keep_trying

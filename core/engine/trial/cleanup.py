@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from core.engine.state.records import Arguments, Placement
-from core.engine.trial.progress import Sheet
+from core.engine.trial.records import Sheet
 from core.provision.capabilities import Firewalled, ListsResources, Remains
 from core.provision.contract import MachineState
 from core.provision.registry import provider_for

@@ -12,7 +12,7 @@ from core.engine.controller import Controller, KeyedTasks, guarded
 from core.engine.operations.runner import Runner
 from core.engine.trial import cleanup
 from core.engine.trial.checks import Checks
-from core.engine.trial.progress import Sheet, Stored
+from core.engine.trial.records import Sheet, Stored
 from core.provision.registry import PROVIDERS
 from skytui import __version__
 from skytui.model.errors import BadInput, EngineError
