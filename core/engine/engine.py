@@ -31,7 +31,8 @@ from core.engine.rpc.server import Server
 from core.engine.rpc.sockets import Sockets
 from core.engine.rpc.streams import Streams
 from core.engine.rpc.workspaces import WorkspaceCalls
-from core.engine.trial.controller import TrialCalls, TrialController
+from core.engine.trial.calls import TrialCalls
+from core.engine.trial.controller import TrialController
 from core.engine.volumes.calls import VolumeCalls
 from core.engine.volumes.controller import VolumeController
 from core.remote.concurrency import is_set_within

@@ -15,24 +15,24 @@ from skytui.model.requests import Caller, LaunchRequest
 from tests.support.price_lists import quoting_provider, task_with, write_lists
 
 
-class Desk:
-    def __init__(self, bench, folder, clouds):
-        self.bench, self.folder, self.clouds = bench, folder, clouds
+class Planning:
+    def __init__(self, engine, folder, clouds):
+        self.engine, self.folder, self.clouds = engine, folder, clouds
         self.caller = Caller(user="me", home=str(folder), cwd="/", variables={"SKYTUI_CATALOG_URL": str(folder)})
 
     async def plan(self, task, *config, first=None, **flags):
         request = LaunchRequest(task=task_with(task) if isinstance(task, str) else task, **flags)
-        return await planner.preview(self.bench, request, replace(self.caller, config_overrides=config), first)
+        return await planner.preview(self.engine, request, replace(self.caller, config_overrides=config), first)
 
     async def order(self, task, *config):
         return [f"{offer.cloud} {offer.price:g}" for offer in (await self.plan(task, *config)).offers]
 
     def fetched(self):
-        return {path.name.partition("-")[0] for path in self.bench.home.cache.glob("prices/*")}
+        return {path.name.partition("-")[0] for path in self.engine.home.cache.glob("prices/*")}
 
 
 @contextlib.contextmanager
-def open_desk(tmp_path, monkeypatch):
+def open_planning(tmp_path, monkeypatch):
     clouds = {cloud: quoting_provider(cloud) for cloud in PRICED_CLOUDS}
     for name in set(PROVIDERS) - {"local"}:
         monkeypatch.delitem(PROVIDERS, name)
@@ -43,4 +43,4 @@ def open_desk(tmp_path, monkeypatch):
     home = Home(tmp_path / "home")
     home.create()
     with contextlib.closing(Store(home.database)) as store:
-        yield Desk(EngineContext(home, store), tmp_path, clouds)
+        yield Planning(EngineContext(home, store), tmp_path, clouds)

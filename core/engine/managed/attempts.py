@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from core.engine.context import EngineContext
 from core.engine.managed import outputs, policy
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.operations import submit
 from core.engine.operations.runner import Runner
 from core.engine.state.records import Arguments, ManagedLaunchOptions
@@ -20,7 +20,7 @@ from skytui.model.task import Task
 
 
 class AttemptStarter:
-    def __init__(self, engine: EngineContext, runner: Runner, records: Records) -> None:
+    def __init__(self, engine: EngineContext, runner: Runner, records: ManagedRecords) -> None:
         self._engine = engine
         self._runner = runner
         self._records = records
@@ -39,7 +39,7 @@ class AttemptStarter:
             returns_there=policy.recovery_of(task).strategy == "FAILOVER",
         )
         request = LaunchRequest(
-            task=policy.as_plain(task),
+            task=policy.without_managed_fields(task),
             cluster=self._cluster_name(job),
             budget=policy.budget_left(job),
             ceilings=submission.request.ceilings[job.stage] if submission.request.ceilings else (),

@@ -12,7 +12,7 @@ from core.agent.base.masking import Masker
 from core.engine.context import EngineContext
 from core.engine.controller import KeyedTasks
 from core.engine.managed import policy
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.operations.jobs import not_overridden
 from core.remote.concurrency import in_background, is_set_within
 from skytui import display
@@ -72,7 +72,7 @@ def _kill(process: asyncio.SubprocessTransport) -> None:
 
 
 class Callbacks:
-    def __init__(self, engine: EngineContext, records: Records) -> None:
+    def __init__(self, engine: EngineContext, records: ManagedRecords) -> None:
         self._engine = engine
         self._records = records
         self.tasks = KeyedTasks[int]("The callback of managed job {}", longest_pause=None)

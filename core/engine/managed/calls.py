@@ -25,10 +25,10 @@ from skytui.task.mounts import with_rooted_targets
 class ManagedCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, engine: EngineContext, scheduler: ManagedJobController) -> None:
+    def __init__(self, engine: EngineContext, controller: ManagedJobController) -> None:
         self._engine = engine
-        self._scheduler = scheduler
-        self._records = scheduler.records
+        self._controller = controller
+        self._records = controller.records
         engine.feed.add_kind(ManagedJob, self._records.find, lambda job: job.status.ended)
 
     async def plan_managed(self, caller: Caller, request: ManagedRequest, first: int | None) -> list[Plan]:
@@ -58,14 +58,14 @@ class ManagedCalls:
             first = (self._records.job_table.last_number() or self._last_with_files()) + 1
             jobs = self._jobs(submission.request, caller, range(first, first + request.num_jobs), first_rank)
             self._records.add(jobs, submission.id)
-        self._scheduler.queue(jobs)
+        self._controller.queue(jobs)
         return Submitted(ids=tuple(job.id for job in jobs), warnings=warnings)
 
     def cancel_managed(self, caller: Caller, ids: list[int]) -> list[ManagedJob]:
         for job_id in ids:
             self._records.find(job_id)
         with self._engine.store.transaction():
-            return [self._scheduler.cancel(job_id, caller.user) for job_id in ids]
+            return [self._controller.cancel(job_id, caller.user) for job_id in ids]
 
     def managed_jobs(self, caller: Caller, ended: bool, limit: int | None) -> list[ManagedJob]:
         return self._records.page(None, limit) if ended else list(reversed(self._records.jobs.values()))[:limit]
@@ -76,11 +76,11 @@ class ManagedCalls:
     async def callback_log(self, caller: Caller, job_id: int) -> str:
         job = self._records.find(job_id)
         if job.status.ended:
-            await self._scheduler.callbacks.tasks.wait(job_id)
+            await self._controller.callbacks.tasks.wait(job_id)
         return self._engine.logs.text(self._engine.home.callback_log(job_id))
 
     def _last_with_files(self) -> int:
-        """After a database was lost, new jobs must not write over the old ones' outputs."""
+        """Return the highest job id that has files, so that jobs after a lost database do not overwrite them."""
         paths = [*self._engine.home.outputs.glob("*"), *self._engine.home.callback_log(0).parent.glob("*")]
         return max((int(path.stem) for path in paths if path.stem.isdecimal()), default=0)
 

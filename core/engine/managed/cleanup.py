@@ -33,7 +33,7 @@ async def clean_up(handle: AttemptHandle, status: JobStatus) -> list[str]:
             await _tear_down(handle, before_next_attempt=not status.ended)
         return []
     if is_incomplete and cluster.can_stop and cluster.status not in _ENDING and status is not JobStatus.RECOVERING:
-        await handle.operate("stop", reason=f"kept for what job {handle.id} left on it")
+        await handle.run_operation("stop", reason=f"kept for what job {handle.id} left on it")
     elif status in (JobStatus.FAILED, JobStatus.FAILED_SETUP) and await _keep_for_debugging(
         handle, request.keep_failed_minutes
     ):
@@ -63,9 +63,9 @@ async def _cancel(handle: AttemptHandle) -> None:
     """Cancel the job on its cluster. Only on a pool's worker is that retried, since other clusters are torn down."""
     if run := handle.runner.open.get(handle.operation.id):
         handle.runner.interrupt(run, handle.attempt.reason)
-    while (job := handle.job_on_cluster) and not job.status.ended and handle.is_alive:
-        handle.say("being cancelled")
-        if (await handle.operate("cancel", job_ids=(job.id,))).failure:
+    while (job := handle.job_on_cluster) and not job.status.ended and handle.is_running:
+        handle.show_reason("being cancelled")
+        if (await handle.run_operation("cancel", job_ids=(job.id,))).failure:
             if not handle.job.pool:
                 return
             await asyncio.sleep(_CANCEL_RETRY_PAUSE)
@@ -78,15 +78,15 @@ async def _await_outputs(handle: AttemptHandle) -> None:
         job, waiting = handle.job_on_cluster, outputs.latest(handle)
         if not (job and waiting and waiting.status is OutputStatus.WAITING):
             return True
-        handle.say(waiting.reason or "downloading its outputs")
+        handle.show_reason(waiting.reason or "downloading its outputs")
         is_stuck = waiting.reason and (handle.loss or handle.job.cancelled_by)
-        return bool(is_stuck or not job.status.ended or not handle.is_alive)
+        return bool(is_stuck or not job.status.ended or not handle.is_running)
 
     # A new engine may hear of the job's end just before it hears that the timer has stopped the machine.
     while True:
-        await handle.until(is_over)
+        await handle.wait_until(is_over)
         waiting = outputs.latest(handle)
-        if handle.is_alive or not (waiting and waiting.status in COLLECTABLE and await _start_if_stopped(handle)):
+        if handle.is_running or not (waiting and waiting.status in COLLECTABLE and await _start_if_stopped(handle)):
             return
         outputs.release_download(handle, wanted=True)
 
@@ -94,12 +94,12 @@ async def _await_outputs(handle: AttemptHandle) -> None:
 async def _start_if_stopped(handle: AttemptHandle) -> bool:
     """Restart a stopped cluster for its outputs, unless that was done before. Return whether it tried."""
     cluster_id, runs_on = handle.cluster.id, handle.runner.runs_on
-    await handle.until(
+    await handle.wait_until(
         lambda: handle.cluster.status is not ClusterStatus.STOPPING and not runs_on(cluster_id, ["stop"])
     )
     is_off = handle.cluster.status in (ClusterStatus.STOPPED, ClusterStatus.LAUNCHING)
     by_timer = handle.cluster.cause in ("timer", "unknown")
-    return is_off and bool(handle.cluster.shutdown or by_timer or not handle.job.pool) and await handle.start_again()
+    return is_off and bool(handle.cluster.shutdown or by_timer or not handle.job.pool) and await handle.restart_once()
 
 
 async def _keep_for_debugging(handle: AttemptHandle, minutes: float) -> bool:
@@ -107,7 +107,7 @@ async def _keep_for_debugging(handle: AttemptHandle, minutes: float) -> bool:
     if budgets.exhausted(handle.cluster, time.time()):
         return False
     timer = Autostop(idle_minutes=minutes, down=True)
-    return bool(minutes) and handle.is_alive and not (await handle.operate("autostop", autostop=timer)).failure
+    return bool(minutes) and handle.is_running and not (await handle.run_operation("autostop", autostop=timer)).failure
 
 
 async def _tear_down(handle: AttemptHandle, *, before_next_attempt: bool) -> None:
@@ -130,9 +130,9 @@ async def _tear_down(handle: AttemptHandle, *, before_next_attempt: bool) -> Non
     if before_next_attempt and placement.access and placement.all_off and not cluster.volumes:
         return  # The provider says that the machines are off, so the next attempt need not wait for their deletion.
     if not before_next_attempt:
-        handle.say(f"{attempt.outcome}; tearing down its machines")
-    await handle.until(lambda: not handle.runner.runs_on(cluster.id, ["down"]))
+        handle.show_reason(f"{attempt.outcome}; tearing down its machines")
+    await handle.wait_until(lambda: not handle.runner.runs_on(cluster.id, ["down"]))
     if before_next_attempt and cluster.id in live:
-        handle.say(f"waiting for cluster {cluster.name} to be torn down")
+        handle.show_reason(f"waiting for cluster {cluster.name} to be torn down")
         ending = (ClusterStatus.TERMINATING, ClusterStatus.STOPPING)
-        await handle.until(lambda: handle.cluster.status not in ending or bool(handle.job.cancelled_by))
+        await handle.wait_until(lambda: handle.cluster.status not in ending or bool(handle.job.cancelled_by))

@@ -16,7 +16,7 @@ from core.engine.managed import outputs, supervisor
 from core.engine.managed.attempt_handle import AttemptHandle
 from core.engine.managed.attempts import AttemptStarter
 from core.engine.managed.callbacks import Callbacks
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.operations.runner import Runner
 from core.engine.pools.controller import PoolController
 from skytui.model.errors import EngineError, SkytuiError
@@ -30,7 +30,7 @@ class ManagedJobController(Controller):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
         self._engine = engine
         self._runner = runner
-        self.records = Records(engine)
+        self.records = ManagedRecords(engine)
         self._starter = AttemptStarter(engine, runner, self.records)
         self.callbacks = Callbacks(engine, self.records)
         self.records.on_status = self.callbacks.run_for

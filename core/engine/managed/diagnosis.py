@@ -1,4 +1,4 @@
-"""Tells how an attempt has ended: a lost machine from a failed program, and both from a lost connection."""
+"""Decides how an attempt has ended, telling a lost machine from a failed program and from a lost connection."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class AttemptState(NamedTuple):
     cluster: Cluster
     operation: Operation
     job: Job | None
-    loss: str = ""  # The provider's word that a node is no longer running, or else that it has been silent too long.
+    loss: str = ""  # Why a node counts as lost: the provider says that it is off, or it has been silent too long.
     confirmed: bool = False  # The provider has been asked since the job or the operation failed.
     steady: bool = True  # Every node answers, and none is shutting down.
     shared: bool = False  # Other jobs have run on its machines, and may be what turned them off.
@@ -24,7 +24,7 @@ class AttemptState(NamedTuple):
 
     @property
     def has_failed(self) -> bool:
-        """Perhaps only because a machine has gone, which the provider has to say."""
+        """Return whether the job or its launch has failed. A lost machine may be the cause."""
         failures = (JobStatus.FAILED, JobStatus.FAILED_SETUP, JobStatus.LOST)
         # A job that the node has goes on, even if its submission got no answer.
         return self.job.status in failures if self.job else self.operation.status is WorkStatus.FAILED
@@ -39,7 +39,7 @@ class AttemptState(NamedTuple):
 
     @property
     def may_be_cut_short(self) -> bool:
-        """Return whether its machine may have been taken from it, so that a recovery is as good as its disk."""
+        """Return whether the provider may have ended the machine, so that recovering beats waiting for its disk."""
         return self.cluster.shutdown is not None and self.cluster.shutdown.by != "guest"
 
 
@@ -52,7 +52,7 @@ class AttemptResult(NamedTuple):
 
 
 def diagnose(state: AttemptState) -> AttemptResult | None:
-    """None while it goes on, or while nobody can tell."""
+    """Return how the attempt has ended, or None while it goes on or nobody can tell yet."""
     cluster, operation, job = state.cluster, state.operation, state.job
     if job and job.status is JobStatus.SUCCEEDED:
         return AttemptResult("succeeded", "", 0)
@@ -66,7 +66,7 @@ def diagnose(state: AttemptState) -> AttemptResult | None:
         return AttemptResult("cancelled", operation.failure.message)
     if operation.failure and cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):
         error = operation.failure.to_error()
-        if cluster.status is ClusterStatus.TERMINATING:  # Its provider went out of reach, with machines made.
+        if cluster.status is ClusterStatus.TERMINATING:  # The provider went silent after making machines.
             return AttemptResult("lost", str(error))
         return AttemptResult(
             "no resource" if isinstance(error, NothingFits | ProviderError) else "not launched", str(error)
@@ -76,12 +76,12 @@ def diagnose(state: AttemptState) -> AttemptResult | None:
     if state.has_failed and state.confirmed:
         return _failed(state)
     if operation.status is WorkStatus.SUCCEEDED and job is None:
-        return AttemptResult("succeeded", "", 0)  # A task with nothing to run.
+        return AttemptResult("succeeded", "", 0)  # The task had nothing to run.
     return None
 
 
 def _has_powered_off_for_good(state: AttemptState) -> bool:
-    """A machine that cannot stop may be listed as running, and billed, however long it has been off."""
+    """Return whether the job powered off a machine that cannot stop, which its provider still lists as running."""
     is_silent = state.cluster.status is ClusterStatus.UNREACHABLE and not state.steady
     return bool(state.job and state.job.powers_off) and is_silent and not state.cluster.can_stop
 
@@ -95,18 +95,17 @@ def _lost_a_node(state: AttemptState) -> AttemptResult:
 
 
 def _ended_with_its_cluster(state: AttemptState) -> AttemptResult | None:
+    """Return the result of an attempt whose cluster is being stopped or torn down, by who caused that."""
     cluster, job = state.cluster, state.job
     if cluster.cause == "provider":
-        is_about_to_be_asked = (
-            cluster.status is ClusterStatus.STOPPING and cluster.shutdown and cluster.shutdown.ask_disk
-        )
-        return None if is_about_to_be_asked else _lost(state, cluster.reason)
+        disk_will_be_read = cluster.status is ClusterStatus.STOPPING and cluster.shutdown and cluster.shutdown.ask_disk
+        return None if disk_will_be_read else _lost(state, cluster.reason)
     if cluster.cause == "user":
         return AttemptResult("cancelled", f"its cluster was {cluster.reason}")
     if cluster.status not in (ClusterStatus.STOPPED, ClusterStatus.TERMINATED) and not (job and job.status.ended):
-        return None  # Its last news is being collected.
+        return None  # The job's last status is still being fetched.
     if job is None:
-        return AttemptResult("lost", cluster.reason)  # It has not run, so this is no rerun.
+        return AttemptResult("lost", cluster.reason)  # The job never ran, so it is safe to try again.
     if job.status is JobStatus.LOST:
         return AttemptResult("unseen", f"its machines ended ({cluster.reason}) before an engine saw its result")
     return AttemptResult("timer", job.reason) if job.status is JobStatus.CANCELLED else _failure_of(job)
@@ -119,6 +118,7 @@ def _did_not_start_again(state: AttemptState) -> AttemptResult:
 
 
 def _failed(state: AttemptState) -> AttemptResult | None:
+    """Return the result of a job that failed: lost if its machine was shutting down, else its own failure."""
     is_healthy, shutdown = state.cluster.status is ClusterStatus.UP and state.steady, state.cluster.shutdown
     if shutdown and (is_healthy or not shutdown.ask_disk) and not _ended_before_the_shutdown(state):
         return _lost(state, shutdown.reason)
@@ -126,7 +126,7 @@ def _failed(state: AttemptState) -> AttemptResult | None:
 
 
 def _lost(state: AttemptState, reason: str) -> AttemptResult:
-    """Return the ending of an attempt whose machine went off under it. One that did that itself is not run again."""
+    """Return the result of an attempt whose machine went off. A job that did that itself is not run again."""
     job, by = state.job, state.cluster.shutdown.by if state.cluster.shutdown else "other"
     has_asked = job is not None and job.powers_off and by != "preemption"
     if job and (has_asked or not state.shared):
@@ -141,7 +141,7 @@ def _lost(state: AttemptState, reason: str) -> AttemptResult:
 
 
 def _ended_before_the_shutdown(state: AttemptState) -> bool:
-    """The idle timer powers a machine off too, but only some time after its job has ended."""
+    """Return whether the job ended long enough before the power-off for the idle timer to have caused that."""
     cluster, job = state.cluster, state.job
     went_off = max((period.end or 0 for period in cluster.periods if not period.stopped), default=0)
     gap = min(_LONGEST_SHUTDOWN, cluster.autostop.idle_minutes * 60) if cluster.autostop else _LONGEST_SHUTDOWN

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from core.engine.context import EngineContext
 from core.engine.managed import policy
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.operations import credential_refresh, submit
 from core.engine.outputs import planning as output_planning
 from core.engine.outputs.planning import keeping_warnings
@@ -26,7 +26,7 @@ _PRIORITIES = range(-1000, 1001)
 _SET_BY_THE_POOL = ("setup", "file_mounts", "buckets", "volumes", "hooks")
 
 
-def find_pool(records: Records, name: str) -> WorkerPool:
+def find_pool(records: ManagedRecords, name: str) -> WorkerPool:
     if name not in records.pools:
         near = nearest(name, records.pools)
         fix = f"Did you mean {near}?" if near else "`skytui jobs pool apply` makes one."
@@ -34,7 +34,7 @@ def find_pool(records: Records, name: str) -> WorkerPool:
     return records.pools[name]
 
 
-def open_pool(records: Records, name: str) -> WorkerPool:
+def open_pool(records: ManagedRecords, name: str) -> WorkerPool:
     pool = find_pool(records, name)
     if pool.status is PoolStatus.ENDING:
         raise WrongState(f"Pool {name} is being torn down.")
@@ -42,7 +42,7 @@ def open_pool(records: Records, name: str) -> WorkerPool:
 
 
 async def plans(
-    engine: EngineContext, records: Records, request: ManagedRequest, caller: Caller, first: int | None = None
+    engine: EngineContext, records: ManagedRecords, request: ManagedRequest, caller: Caller, first: int | None = None
 ) -> list[Plan]:
     caller = workspaces.pinned(engine, caller, request.tasks, records.pools.get(request.pool or ""))
     if request.pool:
@@ -52,7 +52,10 @@ async def plans(
     found = []
     for task in request.tasks:
         plan = await planner.preview(
-            engine, LaunchRequest(task=policy.as_plain(task), budget=request.budget, managed=True), caller, first
+            engine,
+            LaunchRequest(task=policy.without_managed_fields(task), budget=request.budget, managed=True),
+            caller,
+            first,
         )
         found.append(
             replace(plan, warnings=(*plan.warnings, *_warnings(engine, plan, task, caller, bool(request.outputs))))
@@ -60,7 +63,9 @@ async def plans(
     return found
 
 
-async def validate(engine: EngineContext, records: Records, request: ManagedRequest, caller: Caller) -> list[Plan]:
+async def validate(
+    engine: EngineContext, records: ManagedRecords, request: ManagedRequest, caller: Caller
+) -> list[Plan]:
     """Return a plan for each of the request's tasks, or refuse the request."""
     if not request.tasks:
         raise BadInput("There is no task.")
@@ -77,12 +82,12 @@ async def validate(engine: EngineContext, records: Records, request: ManagedRequ
         submit.check_values(task)
     made = await plans(engine, records, request, caller)
     for plan in made:
-        require_hope(plan)
+        require_runnable(plan)
     await credential_refresh.remember(engine, caller)
     return made
 
 
-def require_hope(plan: Plan) -> None:
+def require_runnable(plan: Plan) -> None:
     """Refuse a plan that nothing can run. Machines that are only busy are worth waiting for."""
     consent.require(plan.consent)
     if not (plan.offers or plan.reuses or plan.pending or any(each.busy for each in plan.ruled_out)):

@@ -1,4 +1,4 @@
-"""What becomes of a managed job after an attempt, and what its next attempt is launched with."""
+"""Decides whether a managed job is recovered after an attempt, and what its next attempt is launched with."""
 
 import itertools
 import math
@@ -17,57 +17,58 @@ from skytui.model.resources import Budget, JobRecovery
 from skytui.model.states import JobStatus
 from skytui.model.task import Task
 
-BRIEF = 600  # Times that differ by fewer seconds than this count as the same, since boots and setups vary as much.
+SHORT_UPTIME = 600  # Uptimes within this many seconds count as equal, since boots and setups vary as much.
 MOST_PREEMPTIONS = 20
 _MOST_FALSE_STARTS = 5
 _MOST_RESTARTS = 20
 _SPREAD = 0.2
 
 
-class _Limit(NamedTuple):
+class _RetryLimit(NamedTuple):
     alike: float  # Attempts in a row that each lasted about as long. A job that ends its own machine looks like this.
     in_all: float  # Attempts in a row, however long they lasted.
 
 
-_LIMITS: dict[ShutdownCause, _Limit] = {
-    "guest": _Limit(2, 5),
-    "guest or host": _Limit(2, 5),
-    "other": _Limit(5, 20),
-    "guest or preemption": _Limit(5, math.inf),
-    "preemption": _Limit(MOST_PREEMPTIONS, math.inf),
+_LIMITS: dict[ShutdownCause, _RetryLimit] = {
+    "guest": _RetryLimit(2, 5),
+    "guest or host": _RetryLimit(2, 5),
+    "other": _RetryLimit(5, 20),
+    "guest or preemption": _RetryLimit(5, math.inf),
+    "preemption": _RetryLimit(MOST_PREEMPTIONS, math.inf),
 }
 
 
-def too_many(attempts: Sequence[Attempt], recovery: JobRecovery) -> int:
+def repeated_failures(attempts: Sequence[Attempt], recovery: JobRecovery) -> int:
     """Return how many of a task's latest attempts have ended alike, or 0 if that is not yet too many."""
     last = attempts[-1]
     if last.outcome == "not launched":
-        return _count(attempts, lambda each: each.outcome == "not launched", _Limit(math.inf, _MOST_FALSE_STARTS))
+        return _count(attempts, lambda each: each.outcome == "not launched", _RetryLimit(math.inf, _MOST_FALSE_STARTS))
     if last.outcome != "lost":
-        limit = _Limit(max(_MOST_RESTARTS, recovery.max_restarts_on_errors + 1), math.inf)
+        limit = _RetryLimit(max(_MOST_RESTARTS, recovery.max_restarts_on_errors + 1), math.inf)
         return _count(attempts, lambda each: (each.outcome, each.exit_code) == (last.outcome, last.exit_code), limit)
-    false_starts = _count(attempts, _is_false_start, _Limit(math.inf, _MOST_FALSE_STARTS))
+    false_starts = _count(attempts, _is_false_start, _RetryLimit(math.inf, _MOST_FALSE_STARTS))
     if false_starts or last.lost_to is None:
         return false_starts
     return _count(attempts, lambda each: each.lost_to == last.lost_to, _LIMITS[last.lost_to])
 
 
 def _is_false_start(attempt: Attempt) -> bool:
-    """The job never started, or it was lost on machines that were still running."""
+    """Return whether the job never started, or was lost on machines that were still running."""
     return attempt.job_id is None or attempt.unexplained
 
 
-def _count(attempts: Sequence[Attempt], is_same: Callable[[Attempt], bool], limit: _Limit) -> int:
+def _count(attempts: Sequence[Attempt], is_same: Callable[[Attempt], bool], limit: _RetryLimit) -> int:
+    """Return how many of the latest attempts have the same ending, or 0 if they are within the limit."""
     uptimes = [each.uptime for each in itertools.takewhile(is_same, reversed(attempts))]
     if len(uptimes) >= limit.in_all:
         return len(uptimes)
     if len(uptimes) < limit.alike:
         return 0
     latest = uptimes[: int(limit.alike)]
-    return len(latest) if max(latest) - min(latest) <= max(BRIEF, _SPREAD * max(latest)) else 0
+    return len(latest) if max(latest) - min(latest) <= max(SHORT_UPTIME, _SPREAD * max(latest)) else 0
 
 
-_ENDINGS = {
+_FINAL_STATUS = {
     "succeeded": JobStatus.SUCCEEDED,
     "failed": JobStatus.FAILED,
     "failed setup": JobStatus.FAILED_SETUP,
@@ -81,7 +82,7 @@ _ENDINGS = {
 }
 
 
-class Next(NamedTuple):
+class Decision(NamedTuple):
     status: JobStatus
     reason: str
     stage: int
@@ -91,28 +92,28 @@ def recovery_of(task: Task) -> JobRecovery:
     return next((each.job_recovery for each in task.resources if each.job_recovery), JobRecovery())
 
 
-def decide(job: ManagedJob, recovery: JobRecovery, failure: Failure | None = None) -> Next:
+def decide(job: ManagedJob, recovery: JobRecovery, failure: Failure | None = None) -> Decision:
     """Return what follows the job's latest attempt. `failure` is that of the attempt's launch."""
     attempt = job.attempts[-1]
     assert attempt.outcome
-    goes_on = Next(JobStatus.RECOVERING, attempt.reason, job.stage)
+    next_attempt = Decision(JobStatus.RECOVERING, attempt.reason, job.stage)
     if attempt.outcome == "succeeded" and job.stage + 1 < len(job.stages):
-        goes_on = Next(JobStatus.PENDING, "", job.stage + 1)
-    elif not _deserves_another(job, recovery, failure):
-        # An attempt knows only what was left for it, and the user only the whole.
+        next_attempt = Decision(JobStatus.PENDING, "", job.stage + 1)
+    elif not _should_retry(job, recovery, failure):
+        # The attempt's reason names only the budget that was left for it, so name the job's whole budget.
         reason = (attempt.outcome == "timer" and _used_up(job)) or attempt.reason
-        return Next(_ENDINGS[attempt.outcome], reason, job.stage)
-    elif count := too_many([each for each in job.attempts if each.stage == job.stage], recovery):
+        return Decision(_FINAL_STATUS[attempt.outcome], reason, job.stage)
+    elif count := repeated_failures([each for each in job.attempts if each.stage == job.stage], recovery):
         reason = f"{attempt.reason.removesuffix('.')}; given up, since {count} attempts in a row have ended that way"
-        return Next(_ENDINGS[attempt.outcome], reason, job.stage)
+        return Decision(_FINAL_STATUS[attempt.outcome], reason, job.stage)
     if job.cancelled_by:
-        return Next(JobStatus.CANCELLED, f"cancelled by {job.cancelled_by}", job.stage)
+        return Decision(JobStatus.CANCELLED, f"cancelled by {job.cancelled_by}", job.stage)
     if spent := _used_up(job):
-        return Next(JobStatus.CANCELLED, spent, job.stage)
-    return goes_on
+        return Decision(JobStatus.CANCELLED, spent, job.stage)
+    return next_attempt
 
 
-def _deserves_another(job: ManagedJob, recovery: JobRecovery, failure: Failure | None) -> bool:
+def _should_retry(job: ManagedJob, recovery: JobRecovery, failure: Failure | None) -> bool:
     attempts = [each for each in job.attempts if each.stage == job.stage]
     if attempts[-1].outcome == "not launched":
         return failure is not None and isinstance(failure.to_error(), DiskFull)
@@ -144,7 +145,7 @@ def _used(job: ManagedJob) -> tuple[float, float]:
 
 
 def variables(job: ManagedJob) -> dict[str, str]:
-    """They are the same in every attempt, so that a checkpoint named by the task's id is found again."""
+    """Return the job's variables. They are the same in each attempt, so that its checkpoints are found again."""
     stamp = f"{datetime.fromtimestamp(job.submitted_at, UTC):%Y-%m-%d-%H-%M-%S-%f}"
     ids = [
         f"sky-managed-{stamp}_{slug(name or job.name or '') or 'job'}_{job.id}-{stage}"
@@ -159,8 +160,8 @@ def variables(job: ManagedJob) -> dict[str, str]:
     }
 
 
-def as_plain(task: Task) -> Task:
-    """Without the fields that are acted on here, of which a plain launch would warn."""
+def without_managed_fields(task: Task) -> Task:
+    """Return the task without the fields that only managed jobs use, of which a launch would warn."""
     cleared = {"job_recovery": None, "priority": 0, "autostop": None}
     resources = tuple(replace(wanted, **cleared) for wanted in task.resources)
     return replace(task, resources=resources, event_callback=None, pool=None)

@@ -1,4 +1,4 @@
-"""The managed jobs that have not ended, and the pools. Every change is stored before anyone sees it."""
+"""Holds the open managed jobs and the pools. Every change is stored before anyone sees it."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,7 @@ from skytui.sanitise import one_line
 
 
 class PoolState(Struct, frozen=True, kw_only=True):
-    """The engine's own notes on a pool."""
+    """What only the engine knows of a pool."""
 
     submissions: dict[int, str]  # By version: the present one, and those of workers that are still starting.
     next_worker: int = 1
@@ -25,7 +25,7 @@ class PoolState(Struct, frozen=True, kw_only=True):
     served: int | None = None  # The latest version of which a worker got ready.
 
 
-class Records:
+class ManagedRecords:
     def __init__(self, engine: EngineContext) -> None:
         self._engine = engine
         self.job_table = RecordTable(engine.store, "managed_job", ManagedJob, str)  # With its submission's id.
@@ -45,7 +45,7 @@ class Records:
         return self.jobs.get(job_id) or self._load(job_id)[0]
 
     def page(self, before: int | None, limit: int | None) -> list[ManagedJob]:
-        """Of all jobs, newest first."""
+        """Return a page of all jobs, newest first."""
         return [self.jobs.get(job.id, job) for job in self.job_table.page(before, limit)]
 
     def submission(self, job_id: int) -> Submission:
@@ -65,7 +65,7 @@ class Records:
         if job == before:
             return job
         if replace(job, reason=before.reason) != before:
-            # What it is waiting for changes often, and the next engine finds that out.
+            # A new reason alone is not stored, since it changes often.
             self.job_table.save(job_id, job, self._submission_of[job_id], ended=job.status.ended)
         self.jobs[job_id] = job
         self._engine.feed.publish(job)
@@ -137,5 +137,5 @@ class Records:
 
 
 def _lasting(pool: WorkerPool) -> WorkerPool:
-    """Without what the jobs' own records say."""
+    """Return the pool without the fields that follow from the jobs' records, and so need no storing."""
     return replace(pool, queued=0, workers=tuple(replace(worker, jobs=()) for worker in pool.workers))

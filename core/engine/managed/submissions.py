@@ -1,4 +1,4 @@
-"""What was handed over for managed jobs or a pool: the request, its files as they were, and its secrets."""
+"""Stores what a user submitted for managed jobs or a pool: the request, a snapshot of its files, and its secrets."""
 
 import asyncio
 import contextlib
@@ -48,7 +48,7 @@ class Submissions:
     async def adding(
         self, request: ManagedRequest, caller: Caller, given: Mapping[str, Snapshot], git_credentials: dict[str, str]
     ) -> AsyncIterator[Submission]:
-        """Something has to refer to it by the end of the block, or it is collected."""
+        """Store a submission. A job or pool has to refer to it by the end of the block, or it is deleted."""
         snapshots = self._engine.snapshots
         async with snapshots.holding():
             files = [

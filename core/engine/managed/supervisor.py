@@ -38,7 +38,7 @@ async def supervise_attempt(handle: AttemptHandle) -> ManagedJob:
     )
 
 
-def _decide(handle: AttemptHandle) -> policy.Next:
+def _decide(handle: AttemptHandle) -> policy.Decision:
     recovery = policy.recovery_of(handle.submission.request.tasks[handle.job.stage])
     return policy.decide(handle.job, recovery, handle.operation.failure)
 
@@ -53,7 +53,7 @@ async def _wait_for_result(handle: AttemptHandle) -> AttemptResult:
             _show_progress(handle, state)
             if handle.job.cancelled_by and not (state.job and state.job.status is JobStatus.SUCCEEDED):
                 return AttemptResult("cancelled", f"cancelled by {handle.job.cancelled_by}")
-            if state.result_is_on_disk and await handle.start_again(waits_for_capacity=not state.may_be_cut_short):
+            if state.result_is_on_disk and await handle.restart_once(waits_for_capacity=not state.may_be_cut_short):
                 confirmed = False
                 continue  # The restarted head reports how its job ended.
             if result := diagnosis.diagnose(state):

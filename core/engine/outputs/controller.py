@@ -6,7 +6,7 @@ from typing import Any
 
 from core.engine.context import EngineContext
 from core.engine.controller import Controller, guarded
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.monitor.watcher import WATCHED
 from core.engine.operations.runner import ITSELF, Runner
 from core.engine.outputs import records
@@ -26,7 +26,7 @@ _MOST_RETRIES = 8  # Each try holds the idle timer, so they have to end. A start
 
 
 class OutputController(Controller):
-    def __init__(self, engine: EngineContext, runner: Runner, managed: Records) -> None:
+    def __init__(self, engine: EngineContext, runner: Runner, managed: ManagedRecords) -> None:
         self._engine = engine
         self._runner = runner
         self._managed = managed

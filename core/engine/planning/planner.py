@@ -30,15 +30,15 @@ from skytui.model.offer import Ceiling, Consent, Offer, Plan, Quote, RuledOut
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Resources
 
-_PATIENCE_WHILE_TYPING = 0.1
+_TIMEOUT_WHILE_TYPING = 0.1
 _UNTRIED = "needs your consent"
 
 
 class Choice(msgspec.Struct, frozen=True, gc=False):  # A plan has thousands, which would keep the collector busy.
     offer: Offer
     resources: Resources  # The task's alternative that it meets.
-    alternative: int  # The index of that one.
-    cap: float | None = None  # The hourly one, under which it had room.
+    alternative: int  # That alternative's index.
+    cap: float | None = None  # The hourly cap, which the launch checks again before it orders.
 
 
 class Ranking(NamedTuple):
@@ -67,7 +67,10 @@ async def rank(
     hurried: bool = False,
     confirmed: Sequence[float] = (),
 ) -> Ranking:
-    """If `hurried`, it waits only a moment for any provider. `confirmed` are ceilings that an earlier plan has set."""
+    """Rank the offers for a new cluster.
+
+    If `hurried`, wait only a moment for any provider. `confirmed` are the ceilings that an earlier plan has set.
+    """
     task = request.task
     config = load_config(engine.home, caller, task.config)
     context = dataclasses.replace(
@@ -81,17 +84,17 @@ async def rank(
         for number, wanted in alternatives.items()
         for cloud in ([wanted.cloud] if wanted.cloud else PROVIDERS)
     ]
-    asker = msgspec.json.encode((request, caller, config.settings))
+    request_key = msgspec.json.encode((request, caller, config.settings))
     questions = [
         Question(
             quotes.infra_of(wanted, cloud),
-            asker + msgspec.json.encode((wanted, cloud)),
+            request_key + msgspec.json.encode((wanted, cloud)),
             functools.partial(quotes.answer, engine, request, wanted, cloud, config, context),
         )
         for _, wanted, cloud, _ in candidates
     ]
-    patience = _PATIENCE_WHILE_TYPING if hurried else config.settings.provision.plan_timeout
-    answers = await engine.offer_requests.answers(questions, patience, insist=not hurried)
+    timeout = _TIMEOUT_WHILE_TYPING if hurried else config.settings.provision.plan_timeout
+    answers = await engine.offer_requests.answers(questions, timeout, insist=not hurried)
     answered = [(candidate, answer) for candidate, answer in zip(candidates, answers, strict=True) if answer]
     loading = {each.cloud: f" (price list: {each.progress})" for each in engine.catalog.first_downloads()}
     pending = dict.fromkeys(
@@ -101,11 +104,11 @@ async def rank(
     )
     warnings = [*map(str, config.warnings), *_warnings(request, answered, context)]
     if pending and not hurried:
-        warnings.append(f"Left out {', '.join(pending)}: no answer in {patience:g} s (provision.plan_timeout).")
+        warnings.append(f"Left out {', '.join(pending)}: no answer in {timeout:g} s (provision.plan_timeout).")
     limit = config.settings.budget.max_hourly_cost
     lacking, usable, held_back = _without_consent(engine, request, answered, context)
     fitting = _in_order(usable, context)
-    # The ceilings come before dead ends are moved back, or each launch that met a shortage would raise the next one's.
+    # Ceilings are set before blocklisted offers move back, or each shortage would raise the next launch's.
     highest = tuple(Ceiling(hourly=each) for each in confirmed) or ceilings.of_task(
         task,
         ((choice.alternative, choice.offer) for choice in fitting),
@@ -113,8 +116,8 @@ async def rank(
     )
     affordable, over_ceiling = _under_ceilings(fitting, highest, task.num_nodes)
     choices, over_cap = _under_cap(engine, affordable, limit, task.num_nodes)
-    choices, blocklist = _dead_ends_last(choices, engine.blocklist, task.num_nodes)
-    warnings += blocklist
+    choices, tried_last = _blocklisted_last(choices, engine.blocklist, task.num_nodes)
+    warnings += tried_last
     offers = [choice.offer for choice in choices]
     ports = port_plan.of_new(request, ((choice.offer, choice.resources.ports) for choice in choices), context)
     warnings += ports.warnings
@@ -168,7 +171,7 @@ def _without_consent(
 
 
 def _in_order(answered: list[tuple[_Candidate, Answer]], context: ProviderContext) -> list[Choice]:
-    """By the task's preference, then the user's own hardware before rented, then by price."""
+    """Sort the offers by the task's preference, then the user's own hardware before rented, then by price."""
     classes: dict[tuple[bool, bool, int, bool], list[Choice]] = {}
     for (preference, wanted, cloud, alternative), answer in answered:
         if not answer.quote.offers:
@@ -212,17 +215,19 @@ def _cheapest_of_emptied_clouds(choices: list[Choice], kept: list[Choice]) -> li
     ]
 
 
-def _dead_ends_last(choices: list[Choice], blocklist: OfferBlocklist, num_nodes: int) -> tuple[list[Choice], list[str]]:
-    """With a warning that says why the cheapest is not the first."""
-    verdicts = [blocklist.known(choice.offer, num_nodes) for choice in choices]
-    if not any(verdicts) or all(verdicts):
+def _blocklisted_last(
+    choices: list[Choice], blocklist: OfferBlocklist, num_nodes: int
+) -> tuple[list[Choice], list[str]]:
+    """Move offers that have recently failed to the end, and return a warning that says why."""
+    errors = [blocklist.known(choice.offer, num_nodes) for choice in choices]
+    if not any(errors) or all(errors):
         return choices, []
-    hopeful = [choice for choice, transition in zip(choices, verdicts, strict=True) if not transition]
-    dead = [(choice, transition) for choice, transition in zip(choices, verdicts, strict=True) if transition]
-    offer, transition = dead[0][0].offer, dead[0][1]
-    others = f" and {len(dead) - 1} more" if len(dead) > 1 else ""
-    warning = f"Tried last: {offer.infra} {offer.instance_type} ({transition}){others}."
-    return hopeful + [choice for choice, _ in dead], [warning]
+    untried = [choice for choice, error in zip(choices, errors, strict=True) if not error]
+    blocked = [(choice, error) for choice, error in zip(choices, errors, strict=True) if error]
+    offer, error = blocked[0][0].offer, blocked[0][1]
+    others = f" and {len(blocked) - 1} more" if len(blocked) > 1 else ""
+    warning = f"Tried last: {offer.infra} {offer.instance_type} ({error}){others}."
+    return untried + [choice for choice, _ in blocked], [warning]
 
 
 def _warnings(request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: ProviderContext) -> list[str]:
@@ -247,7 +252,7 @@ def _ruled_out(answered: list[tuple[_Candidate, Answer]]) -> tuple[RuledOut, ...
 
 
 async def preview(engine: EngineContext, request: LaunchRequest, caller: Caller, first: int | None = None) -> Plan:
-    """With `first`, it is for a form that asks at each key: what is known by now, abridged to that many offers."""
+    """Return the plan for a launch. With `first`, answer at once for a form, with only that many offers."""
     cluster = engine.clusters.named(request.cluster or "")
     caller = workspaces.pinned(engine, caller, [request.task], cluster)
     output_planning.check(request.outputs, [request.task])
@@ -256,7 +261,7 @@ async def preview(engine: EngineContext, request: LaunchRequest, caller: Caller,
     else:
         plan = _preview_of_reuse(engine, request, caller, cluster)
         if plan.offers and cluster.nodes:
-            plan = await _with_word_of_hosts(engine, plan, request, caller, cluster, hurried=first is not None)
+            plan = await _check_mount_targets(engine, plan, request, caller, cluster, hurried=first is not None)
     timers = (request.autostop, cluster and cluster.autostop, *(each.autostop for each in request.task.resources))
     if any(timers) and (request.outputs or request.task.buckets):
         context = engine.context(caller, request.task.config)
@@ -282,7 +287,7 @@ def _preview_of_reuse(engine: EngineContext, request: LaunchRequest, caller: Cal
     return replace(unplaced, ruled_out=(too_dear,), ceilings=plan.ceilings) if too_dear else plan
 
 
-async def _with_word_of_hosts(
+async def _check_mount_targets(
     engine: EngineContext, plan: Plan, request: LaunchRequest, caller: Caller, cluster: Cluster, *, hurried: bool
 ) -> Plan:
     """Rule the cluster out if its hosts cannot take the task's mounts."""
@@ -297,8 +302,8 @@ async def _with_word_of_hosts(
         return Answer(Quote.refusal(cluster.infra, reason) if reason else Quote())
 
     key = msgspec.json.encode((cluster.id, mount_targets.targets_of(task), caller))
-    patience = _PATIENCE_WHILE_TYPING if hurried else context.settings.provision.plan_timeout
-    (answer,) = await engine.offer_requests.answers([Question(cluster.name, key, ask)], patience, insist=False)
+    timeout = _TIMEOUT_WHILE_TYPING if hurried else context.settings.provision.plan_timeout
+    (answer,) = await engine.offer_requests.answers([Question(cluster.name, key, ask)], timeout, insist=False)
     if answer is None:
         return replace(plan, pending=(cluster.infra,)) if hurried else plan
     if answer.quote.ruled_out:

@@ -33,7 +33,7 @@ class Fit(NamedTuple):
 
 
 def fit(engine: EngineContext, cluster: Cluster, request: LaunchRequest, caller: Caller, *, mounts: bool) -> Fit:
-    """The first of the task's alternatives that the cluster can run. Raises NothingFits."""
+    """Return the first of the task's alternatives that the cluster can run, or raise NothingFits."""
     task, reasons = request.task, []
     order = engine.clusters.placements[cluster.id].order
     assert cluster.offer and order
@@ -94,7 +94,7 @@ def fit(engine: EngineContext, cluster: Cluster, request: LaunchRequest, caller:
 
 
 def _as_visible(cluster: Cluster, visible: str | None) -> Cluster:
-    """A later caller's CUDA_VISIBLE_DEVICES narrows the cluster's GPUs further. Only nodes can resolve a UUID."""
+    """Narrow the cluster's GPUs to the caller's CUDA_VISIBLE_DEVICES, unless only a node can resolve that."""
     shape = cluster.nodes[0].shape if cluster.nodes else None
     if visible is None or shape is None or not re.fullmatch(r"[-\d, ]*", visible):
         return cluster
@@ -104,15 +104,15 @@ def _as_visible(cluster: Cluster, visible: str | None) -> Cluster:
 
 
 def timer_after(cluster: Cluster, request: LaunchRequest, wanted: Resources) -> Autostop | None:
-    """The one that the cluster has once this launch is through."""
+    """Return the timer that the cluster has after this launch."""
     return request.autostop or wanted.autostop or (None if wanted.autostop_off else cluster.autostop)
 
 
 def alternatives(cluster: Cluster, launched: Resources, task: Task) -> list[tuple[Resources, Resources]]:
-    """Each also redacted, as `launched` is. The one that the cluster was launched for comes first."""
+    """Return each alternative with a redacted copy to compare to `launched`. The cluster's own comes first."""
 
     def completed(wanted: Resources) -> Resources:
-        """To name an instance type is to ask for its GPUs."""
+        """Add the GPUs that naming an instance type implies."""
         counts = cluster.offer.shape.gpu_counts if cluster.offer and cluster.offer.shape else {}
         if wanted.accelerator or not wanted.instance_type or not counts:
             return wanted
@@ -163,7 +163,7 @@ def warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str
 
 
 def _demand(cluster: Cluster, wanted: Resources, num_nodes: int, eligible: list[int], preset: str) -> Demand:
-    """The job keeps to the GPUs that `preset` names, if they are enough."""
+    """Return what the job asks of the node's scheduler. It keeps to the GPUs in `preset`, if they are enough."""
 
     def gpus(rank: int) -> list[int]:
         shape = cluster.nodes[rank].shape

@@ -6,8 +6,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.engine.managed import planning as managed_planning
-from core.engine.managed import policy
+from core.engine.managed import planning, policy
 from core.engine.managed.controller import ManagedJobController
 from core.engine.managed.records import PoolState
 from core.engine.managed.submissions import Submission
@@ -29,11 +28,11 @@ _LONGEST_NAME = 80
 class PoolCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, engine: EngineContext, scheduler: ManagedJobController) -> None:
+    def __init__(self, engine: EngineContext, controller: ManagedJobController) -> None:
         self._engine = engine
-        self._scheduler = scheduler
-        self._records = scheduler.records
-        find = partial(managed_planning.find_pool, self._records)
+        self._controller = controller
+        self._records = controller.records
+        find = partial(planning.find_pool, self._records)
         engine.feed.add_kind(WorkerPool, find, lambda pool: pool.status is PoolStatus.ENDED)
 
     async def apply_pool(
@@ -52,20 +51,20 @@ class PoolCalls:
             workspaces.require_same(f"Pool {before.name}", before.workspace, caller)
             caller = replace(caller, workspace=self._submission(before.name).caller.workspace or caller.workspace)
         if request.task is None:
-            self._save(
-                managed_planning.open_pool(self._records, request.name), self._records.pool_states[request.name], sizes
-            )
+            self._save(planning.open_pool(self._records, request.name), self._records.pool_states[request.name], sizes)
             return self._records.pools[request.name]
         task = with_rooted_targets(uploads.anchored(request.task, caller))
-        plan = await self._vet(task, caller)
+        plan = await self._validate(task, caller)
         caller = await workspaces.with_accounts(self._engine, caller, [task])
         wanted = ManagedRequest(tasks=(task,))
         async with self._records.submissions.adding(wanted, caller, snapshots or {}, git_credentials) as new:
             is_known = request.name in self._records.pools
-            is_same = is_known and await self._basis(new) == await self._basis(self._submission(request.name))
+            is_same = is_known and await self._worker_spec(new) == await self._worker_spec(
+                self._submission(request.name)
+            )
             if request.name in self._records.pools:
                 pool, state = (
-                    managed_planning.open_pool(self._records, request.name),
+                    planning.open_pool(self._records, request.name),
                     self._records.pool_states[request.name],
                 )
                 if not is_same:
@@ -82,12 +81,12 @@ class PoolCalls:
                 )
                 state = PoolState(submissions={})
             state = replace(state, submissions=state.submissions | {pool.version: new.id})
-            pool = replace(pool, resources=managed_planning.describe(task), ceilings=request.ceilings or plan.limits)
+            pool = replace(pool, resources=planning.describe(task), ceilings=request.ceilings or plan.limits)
             self._save(pool, state, sizes)
         return self._records.pools[request.name]
 
     def down_pool(self, caller: Caller, name: str, cancel_jobs: bool) -> WorkerPool:
-        pool = managed_planning.find_pool(self._records, name)
+        pool = planning.find_pool(self._records, name)
         ids = [job.id for job in self._records.jobs.values() if job.pool == name]
         if ids and not cancel_jobs:
             raise WrongState(
@@ -96,9 +95,9 @@ class PoolCalls:
             )
         with self._engine.store.transaction():
             for job_id in ids:
-                self._scheduler.cancel(job_id, caller.user)
+                self._controller.cancel(job_id, caller.user)
             self._records.save_pool(replace(pool, status=PoolStatus.ENDING, reason=f"torn down by {caller.user}"))
-        self._scheduler.pools.wake(name)
+        self._controller.pools.wake(name)
         return self._records.pools[name]
 
     def pools(self, caller: Caller) -> list[WorkerPool]:
@@ -108,19 +107,21 @@ class PoolCalls:
         return self._submission(name).request.tasks[0]
 
     def _submission(self, name: str) -> Submission:
-        version = managed_planning.find_pool(self._records, name).version
+        version = planning.find_pool(self._records, name).version
         return self._records.submissions.get(self._records.pool_states[name].submissions[version])
 
-    async def _vet(self, task: Task, caller: Caller) -> Plan:
+    async def _validate(self, task: Task, caller: Caller) -> Plan:
         if any(wanted.autostop for wanted in task.resources):
             raise BadInput("A pool's workers have no `autostop`.", fix="Give the pool `min_workers: 0` instead.")
         submit.check_values(task)
-        plan = await planner.preview(self._engine, LaunchRequest(task=policy.as_plain(task), managed=True), caller)
-        managed_planning.require_hope(plan)
+        plan = await planner.preview(
+            self._engine, LaunchRequest(task=policy.without_managed_fields(task), managed=True), caller
+        )
+        planning.require_runnable(plan)
         await credential_refresh.remember(self._engine, caller)
         return plan
 
-    async def _basis(self, submission: Submission) -> tuple[Task, dict[str, str]]:
+    async def _worker_spec(self, submission: Submission) -> tuple[Task, dict[str, str]]:
         """Return all that a worker is made from."""
         task = self._records.submissions.as_given(submission, 0)
         return replace(task, pool=None, run=None), await self._records.submissions.trees(submission, 0)
@@ -131,7 +132,7 @@ class PoolCalls:
         target = max(least, min(most, pool.target))
         pool = replace(pool, min_workers=least, max_workers=most, target=target, status=status, reason="")
         self._records.save_pool(pool, replace(state, failures=0))
-        self._scheduler.pools.wake(pool.name)
+        self._controller.pools.wake(pool.name)
 
 
 def _sizes(request: PoolRequest) -> tuple[int, int] | None:

@@ -11,7 +11,7 @@ from core.engine.context import EngineContext
 from core.engine.controller import Controller, KeyedTasks, Postponed, guarded, postponing
 from core.engine.managed import policy
 from core.engine.managed.attempts import AttemptStarter
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.operations.jobs import share_of
 from core.engine.operations.runner import Runner
 from core.engine.planning import reuse
@@ -29,7 +29,7 @@ _TICK = 0.5
 
 def for_worker(task: Task) -> Task:
     """Return the task without setup and mounts, since a worker has had the pool's."""
-    return replace(policy.as_plain(task), setup=None, file_mounts={}, buckets={}, volumes={}, hooks=())
+    return replace(policy.without_managed_fields(task), setup=None, file_mounts={}, buckets={}, volumes={}, hooks=())
 
 
 class _PoolQueue:
@@ -47,7 +47,7 @@ class PoolController(Controller):
         self,
         engine: EngineContext,
         runner: Runner,
-        records: Records,
+        records: ManagedRecords,
         starter: AttemptStarter,
         begin_attempt: BeginAttempt,
     ) -> None:

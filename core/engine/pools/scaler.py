@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from core.engine.context import EngineContext
 from core.engine.controller import Postponed, postponing
 from core.engine.managed import policy
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.managed.submissions import Submission
 from core.engine.operations import submit
 from core.engine.operations.runner import Runner
@@ -28,7 +28,7 @@ _ENDING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
 
 
 class WorkerScaler:
-    def __init__(self, engine: EngineContext, runner: Runner, records: Records, name: str) -> None:
+    def __init__(self, engine: EngineContext, runner: Runner, records: ManagedRecords, name: str) -> None:
         self._engine = engine
         self._runner = runner
         self._records = records
@@ -82,7 +82,7 @@ class WorkerScaler:
                 self._count_loss(worker, cluster, loss or cluster.reason)
             worker = self._retire(worker, loss or cluster.reason, "provider")
             return worker if worker.jobs or cluster.status is not ClusterStatus.TERMINATED else None
-        if worker.number == self._state.next_worker - 1 and cluster.uptime(0, time.time()) > policy.BRIEF:
+        if worker.number == self._state.next_worker - 1 and cluster.uptime(0, time.time()) > policy.SHORT_UPTIME:
             self._state = replace(self._state, early_losses=0)
         if worker.status in (WorkerStatus.READY, WorkerStatus.UNREACHABLE):
             is_up = cluster.status is ClusterStatus.UP
@@ -117,7 +117,7 @@ class WorkerScaler:
         had_jobs = worker.jobs or any(
             job.operation_id != cluster.launch_id for job in self._engine.store.jobs(cluster.id)
         )
-        if had_jobs or cluster.uptime(0, time.time()) > policy.BRIEF:
+        if had_jobs or cluster.uptime(0, time.time()) > policy.SHORT_UPTIME:
             self._state = replace(self._state, early_losses=0)
             return
         count = self._state.early_losses + 1
@@ -204,7 +204,7 @@ class WorkerScaler:
 
     def _submit_launch(self, name: str) -> Cluster:
         submission = self._submission
-        task = replace(policy.as_plain(self._records.submissions.task(submission, 0)), run=None)
+        task = replace(policy.without_managed_fields(self._records.submissions.task(submission, 0)), run=None)
         request = LaunchRequest(task=task, cluster=name, ceilings=self._pool.ceilings, managed=True)
         cluster = replace(
             submit.new_cluster(self._engine, submission.caller, request), pool=self._name, owner=self._pool.owner

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.operations.runner import Runner
 from core.engine.rpc.workspaces import user_context
 from core.engine.state.feed import Record
@@ -26,7 +26,7 @@ _COALESCE = 0.03
 class Streams:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, engine: EngineContext, runner: Runner, managed: Records) -> None:
+    def __init__(self, engine: EngineContext, runner: Runner, managed: ManagedRecords) -> None:
         self._managed = managed
         self._engine = engine
         self._runner = runner

@@ -4,7 +4,7 @@ import msgspec
 
 from core.agent.base.folder import write_file
 from core.engine.context import EngineContext
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.planning import workspaces
 from skytui.config.load import load_config
 from skytui.config.workspaces import preferred_by_users
@@ -14,7 +14,7 @@ from skytui.model.workspace import Owned, UserContext
 from skytui.sanitise import one_line
 
 
-def user_context(engine: EngineContext, managed: Records, caller: Caller) -> UserContext:
+def user_context(engine: EngineContext, managed: ManagedRecords, caller: Caller) -> UserContext:
     live: list[Owned] = [*engine.clusters.live.values(), *engine.volumes.live.values()]
     live += [*managed.jobs.values(), *managed.pools.values()]
     in_use = sorted({record.workspace for record in live})
@@ -45,7 +45,7 @@ def user_context(engine: EngineContext, managed: Records, caller: Caller) -> Use
 class WorkspaceCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, engine: EngineContext, managed: Records) -> None:
+    def __init__(self, engine: EngineContext, managed: ManagedRecords) -> None:
         self._engine = engine
         self._managed = managed
 

@@ -1,4 +1,4 @@
-"""Starts, follows and cancels trials. One goes on without its client, and a new engine removes its machine."""
+"""Runs trials. A trial goes on without its client, and after a restart the next engine removes its machine."""
 
 import platform
 import time
@@ -12,7 +12,7 @@ from core.engine.controller import Controller, KeyedTasks, guarded
 from core.engine.operations.runner import Runner
 from core.engine.trial import cleanup
 from core.engine.trial.checks import Checks
-from core.engine.trial.records import Sheet, Stored
+from core.engine.trial.records import TrialRun, TrialState
 from core.provision.registry import PROVIDERS
 from skytui import __version__
 from skytui.model.errors import BadInput, EngineError
@@ -20,13 +20,13 @@ from skytui.model.infra import Trial
 from skytui.model.requests import Caller, LaunchRequest
 
 _FACT = "trials"
-_ENDINGS = ("teardown", "leftovers")
+_CLEANUP_CHECKS = ("teardown", "leftovers")
 
 
 class TrialController(Controller):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
         self._engine, self._runner = engine, runner
-        self.sheets: dict[str, Sheet] = {}  # Those that this engine has run.
+        self.runs: dict[str, TrialRun] = {}  # This has only the trials of this engine.
         self._checks = KeyedTasks[str]("Checking {}", longest_pause=None)
         self._cleanups = KeyedTasks[str]("Cleaning up after {}", longest_pause=None)
 
@@ -35,15 +35,13 @@ class TrialController(Controller):
         return bool(self._cleanups)
 
     def resume(self) -> None:
-        for stored in msgspec.json.decode(self._engine.store.fact(_FACT) or "[]", type=list[Stored]):
-            sheet = self.sheets[stored.trial.cluster] = Sheet(self._engine, self._runner, stored, self._save)
+        for state in msgspec.json.decode(self._engine.store.fact(_FACT) or "[]", type=list[TrialState]):
+            run = self.runs[state.trial.cluster] = TrialRun(self._engine, self._runner, state, self._save)
             restarted = EngineError("The engine was restarted.", fix="Run the trial again.")
-            self._cleanups.start(
-                sheet.name, partial(self._clean_up, sheet, None if stored.trial.cancelled else restarted)
-            )
+            self._cleanups.start(run.name, partial(self._clean_up, run, None if state.trial.cancelled else restarted))
 
     async def close(self) -> None:
-        await self._cleanups.close()  # These go first, or they would take the end of the checks for their cue.
+        await self._cleanups.close()  # These go first, since they begin once the checks have ended.
         await self._checks.close()
 
     def start(self, caller: Caller, request: LaunchRequest) -> Trial:
@@ -53,68 +51,49 @@ class TrialController(Controller):
             raise BadInput(f"skytui does not launch on {wanted.cloud}.")
         software = f"skytui {__version__}, Python {platform.python_version()}, {platform.system()} {platform.machine()}"
         trial = Trial(cluster=name, infra=wanted.cloud, software=software, started_at=time.time())
-        sheet = self.sheets[name] = Sheet(self._engine, self._runner, Stored(trial, caller), self._save)
-        sheet.locate(wanted.cloud, wanted.region)
+        run = self.runs[name] = TrialRun(self._engine, self._runner, TrialState(trial, caller), self._save)
+        run.locate(wanted.cloud, wanted.region)
         self._save()
-        self._checks.start(name, partial(_run_checks, sheet, request))
-        self._cleanups.start(name, partial(self._clean_up, sheet))
-        return sheet.trial
+        self._checks.start(name, partial(_run_checks, run, request))
+        self._cleanups.start(name, partial(self._clean_up, run))
+        return run.trial
 
     def cancel(self, name: str) -> None:
         if self._checks.cancel(name):
-            self.sheets[name].update(cancelled=True)
+            self.runs[name].update(cancelled=True)
 
-    async def _clean_up(self, sheet: Sheet, error: Exception | None = None) -> None:
-        await self._checks.wait(sheet.name)
+    async def _clean_up(self, run: TrialRun, error: Exception | None = None) -> None:
+        await self._checks.wait(run.name)
         with guarded("Closing a trial's checks"):
-            _close_checks(sheet, error)
-        with sheet.check("teardown"):
-            await cleanup.tear_down(sheet)
-        with sheet.check("leftovers"):
-            await cleanup.find_leftovers(sheet)
+            _close_checks(run, error)
+        with run.check("teardown"):
+            await cleanup.tear_down(run)
+        with run.check("leftovers"):
+            await cleanup.find_leftovers(run)
         now, clusters = time.time(), self._engine.clusters
-        cluster = clusters.named(sheet.name) or self._engine.store.latest_cluster(sheet.name)
-        sheet.update(ended_at=now, cost=cluster.cost(0, now) if cluster else 0.0)
+        cluster = clusters.named(run.name) or self._engine.store.latest_cluster(run.name)
+        run.update(ended_at=now, cost=cluster.cost(0, now) if cluster else 0.0)
         self._save()
 
     def _save(self) -> None:
-        unfinished = [sheet.stored for sheet in self.sheets.values() if not sheet.trial.ended_at]
+        unfinished = [run.state for run in self.runs.values() if not run.trial.ended_at]
         with guarded("Storing the trials"):  # A failing disk must not keep a machine from being torn down.
             self._engine.store.set_fact(_FACT, msgspec.json.encode(unfinished).decode())
 
 
-async def _run_checks(sheet: Sheet, request: LaunchRequest) -> None:
+async def _run_checks(run: TrialRun, request: LaunchRequest) -> None:
     try:
-        await Checks(sheet).run(request)
+        await Checks(run).run(request)
     except Exception as error:
-        _close_checks(sheet, error)
+        _close_checks(run, error)
 
 
-def _close_checks(sheet: Sheet, error: Exception | None) -> None:
-    """The error goes to the first check that is open."""
-    for check in sheet.trial.checks:
-        if check.name not in _ENDINGS and check.result in ("waiting", "running"):
+def _close_checks(run: TrialRun, error: Exception | None) -> None:
+    """Fail the first open check with the error, and skip the other open ones."""
+    for check in run.trial.checks:
+        if check.name not in _CLEANUP_CHECKS and check.result in ("waiting", "running"):
             if error:
-                sheet.fail(check.name, error)
+                run.fail(check.name, error)
                 error = None
             else:
-                sheet.mark(check.name, "skipped", "Cancelled." if sheet.trial.cancelled else "Not reached.")
-
-
-class TrialCalls:
-    """Each public method is a call of the engine's."""
-
-    def __init__(self, engine: EngineContext, trials: TrialController) -> None:
-        self._trials = trials
-        engine.feed.add_kind(Trial, self._find, lambda trial: bool(trial.ended_at))
-
-    def start_trial(self, caller: Caller, request: LaunchRequest) -> Trial:
-        return self._trials.start(caller, request)
-
-    def cancel_trial(self, caller: Caller, name: str) -> None:
-        self._trials.cancel(name)
-
-    def _find(self, name: str) -> Trial:
-        if not (sheet := self._trials.sheets.get(name)):
-            raise BadInput(f"The trial {name} has ended, and its report went with the engine that ran it.")
-        return sheet.trial
+                run.mark(check.name, "skipped", "Cancelled." if run.trial.cancelled else "Not reached.")

@@ -1,4 +1,4 @@
-"""A trial while it runs: its checks, the orders that it has placed, and the operations that it waits for."""
+"""Holds a running trial: its checks, the orders that it has placed, and the operations that it waits for."""
 
 import contextlib
 import logging
@@ -26,16 +26,16 @@ log = logging.getLogger(__name__)
 _MOST_NOTES = 8
 
 
-class Stored(Struct, frozen=True):
+class TrialState(Struct, frozen=True):
     trial: Trial
     caller: Caller
     placements: dict[str, Placement] = {}  # By order, since each attempt may have left something.
 
 
-class Sheet:
-    def __init__(self, engine: EngineContext, runner: Runner, stored: Stored, save: Callable[[], None]) -> None:
+class TrialRun:
+    def __init__(self, engine: EngineContext, runner: Runner, state: TrialState, save: Callable[[], None]) -> None:
         self.engine, self.runner, self._save = engine, runner, save
-        self.trial, self.caller, self.placements = stored.trial, stored.caller, dict(stored.placements)
+        self.trial, self.caller, self.placements = state.trial, state.caller, dict(state.placements)
         self.name = self.trial.cluster
         self.context = engine.context(self.caller)
         self.anonymiser = Anonymiser()
@@ -44,8 +44,8 @@ class Sheet:
             self.anonymiser.learn_placement(placement)
 
     @property
-    def stored(self) -> Stored:
-        return Stored(self.trial, self.caller, self.placements)
+    def state(self) -> TrialState:
+        return TrialState(self.trial, self.caller, self.placements)
 
     @property
     def cluster(self) -> Cluster:
@@ -86,7 +86,7 @@ class Sheet:
 
     @contextlib.contextmanager
     def check(self, name: str) -> Iterator[None]:
-        """The block marks its result. An error in it fails this check alone."""
+        """Run a block that marks the check's result. An error in it fails this check alone."""
         self.mark(name, "running")
         try:
             yield
@@ -112,7 +112,7 @@ class Sheet:
         self.locate(offer.cloud, offer.region)
 
     def locate(self, cloud: str, region: str | None) -> None:
-        """The names of pools and contexts are the user's own, and that of an EKS context holds the account's id."""
+        """Record where the trial runs, but not the name of a pool or context, which may hold an account's id."""
         if isinstance(provider_for(cloud, self.context), HasHosts):
             self.anonymiser.learn("<place>", region)
             region = None

@@ -50,7 +50,7 @@ class Anonymiser:
                     self.learn("<user>", host.user, host.pool_user)
 
     def learn_account(self, account: str) -> None:
-        """Kubernetes's is NAMESPACE@SERVER."""
+        """Hide an account. A Kubernetes account is NAMESPACE@SERVER, and its namespace is hidden too."""
         self.learn("<account>", account, account.partition("@")[0] if "@" in account else "")
 
     def learn_placement(self, placement: Placement) -> None:

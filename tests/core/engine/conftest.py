@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.planning import open_desk
+from tests.support.planning import open_planning
 from tests.support.sandbox import Sandbox
 
 
@@ -17,6 +17,6 @@ def box(tmp_path_factory):
 
 
 @pytest.fixture
-def desk(tmp_path, monkeypatch):
-    with open_desk(tmp_path, monkeypatch) as desk:
-        yield desk
+def planning(tmp_path, monkeypatch):
+    with open_planning(tmp_path, monkeypatch) as planning:
+        yield planning

@@ -19,34 +19,34 @@ from skytui.model.states import ClusterStatus, JobStatus
 from tests.support.waiting import eventually
 
 
-def add_cluster(desk, key, name, machines=()):
+def add_cluster(planning, key, name, machines=()):
     cluster = Cluster(id=key, name=name, owner="me", status=ClusterStatus.UP, created_at=1, status_at=1)
-    desk.engine.clusters.add(cluster, Placement(caller=desk.caller, machines=machines), "launch")
+    planning.engine.clusters.add(cluster, Placement(caller=planning.caller, machines=machines), "launch")
 
 
-def test_a_name_finds_the_cluster_that_has_it_now(desk):
-    clusters = desk.engine.clusters
-    add_cluster(desk, "old", "dev")
+def test_a_name_finds_the_cluster_that_has_it_now(planning):
+    clusters = planning.engine.clusters
+    add_cluster(planning, "old", "dev")
     clusters.set_status("old", ClusterStatus.TERMINATING, "down", None)
     clusters.set_status("old", ClusterStatus.TERMINATED, "down", None)
     with pytest.raises(ClusterNotFound):
         clusters.find("dev")
-    add_cluster(desk, "new", "dev")
+    add_cluster(planning, "new", "dev")
     assert clusters.find("dev").id == "new"
 
 
-async def test_the_jobs_of_many_clusters_take_few_queries(desk, monkeypatch):
-    engine, names = desk.engine, [f"c{number}" for number in reversed(range(100))]
+async def test_the_jobs_of_many_clusters_take_few_queries(planning, monkeypatch):
+    engine, names = planning.engine, [f"c{number}" for number in reversed(range(100))]
     with engine.store.transaction():
         for name in names:
-            add_cluster(desk, f"id-{name}", name)
+            add_cluster(planning, f"id-{name}", name)
             for job_id, status in ((1, JobStatus.SUCCEEDED), (2, JobStatus.RUNNING)):
                 engine.jobs.save(Job(cluster_id=f"id-{name}", cluster=name, id=job_id, status=status, submitted_at=1))
     queries, records = [], engine.store.records
     monkeypatch.setattr(engine.store, "records", lambda query, kind: queries.append(query) or records(query, kind))
 
     async def listed(ended):
-        pages = Queries(engine, None, None).jobs_of(desk.caller, [*names, "id-c7"], ended)
+        pages = Queries(engine, None, None).jobs_of(planning.caller, [*names, "id-c7"], ended)
         return [(job.cluster, job.id) async for page in pages for job in page]
 
     assert await listed(ended=False) == [(name, 2) for name in names]
@@ -55,9 +55,9 @@ async def test_the_jobs_of_many_clusters_take_few_queries(desk, monkeypatch):
     assert 0 < len(queries) <= 5
 
 
-async def test_nodes_that_fall_silent_together_share_their_listings(desk, monkeypatch):
+async def test_nodes_that_fall_silent_together_share_their_listings(planning, monkeypatch):
     machines = tuple(Machine(id=f"c-{rank}", ssh=SshTarget(host=f"node{rank}", user="me")) for rank in range(32))
-    add_cluster(desk, "c", "c", machines)
+    add_cluster(planning, "c", "c", machines)
     tries, listings = [], []
 
     async def refuse_once(target, *_):
@@ -72,8 +72,8 @@ async def test_nodes_that_fall_silent_together_share_their_listings(desk, monkey
             await asyncio.sleep(0)
             return [MachineStatus(machine=machine, state=MachineState.RUNNING) for machine in machines]
 
-    monkeypatch.setattr(desk.engine.links, "get", refuse_once)
-    watcher = Watcher(desk.engine, Provider(), "c", conclude=None)
+    monkeypatch.setattr(planning.engine.links, "get", refuse_once)
+    watcher = Watcher(planning.engine, Provider(), "c", conclude=None)
     await eventually(lambda: len(tries) == 2 * len(machines))
     watcher.task.cancel()
     await asyncio.wait([watcher.task])

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from core.engine.context import EngineContext
-from core.engine.managed.records import Records
+from core.engine.managed.records import ManagedRecords
 from core.engine.operations.runner import Runner
 from core.engine.outputs import records
 from core.engine.rpc.remote.outbox import Outbox
@@ -18,7 +18,7 @@ from skytui.model.requests import Caller
 class FileCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, engine: EngineContext, runner: Runner, managed: Records) -> None:
+    def __init__(self, engine: EngineContext, runner: Runner, managed: ManagedRecords) -> None:
         self._engine = engine
         self._home = engine.home
         self._runner = runner

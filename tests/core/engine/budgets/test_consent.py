@@ -13,7 +13,7 @@ from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Autostop, Budget
 from skytui.model.workspace import Workspace
 from tests.support.managed import submit, task_on
-from tests.support.planning import open_desk
+from tests.support.planning import open_planning
 from tests.support.pseudo_terminal import PseudoTerminal
 
 DOWN = Autostop(idle_minutes=60, down=True)
@@ -21,32 +21,32 @@ QUESTION = "Rely on this computer"
 
 
 async def test_such_offers_come_last_and_set_no_ceiling_until_the_user_has_a_way_out(tmp_path, monkeypatch):
-    with open_desk(tmp_path, monkeypatch) as desk:
-        desk.caller, task = replace(desk.caller, trusted=()), "cpus: 2+"
-        usual = await desk.plan(task)
-        cheapest = desk.clouds[usual.offers[0].cloud]
+    with open_planning(tmp_path, monkeypatch) as planning:
+        planning.caller, task = replace(planning.caller, trusted=()), "cpus: 2+"
+        usual = await planning.plan(task)
+        cheapest = planning.clouds[usual.offers[0].cloud]
         cheapest.traits = replace(cheapest.traits, autodown_by="engine", autostop_by="engine")
-        assert (await desk.plan(task)).consent is None
+        assert (await planning.plan(task)).consent is None
         for timer in ({"autostop": DOWN}, {"budget": Budget(max_cost=5)}, {"managed": True}):
-            plan = await desk.plan(task, **timer)
+            plan = await planning.plan(task, **timer)
             assert plan.consent.worth_asking and not plan.consent.required
             assert plan.offers[0].cloud != usual.offers[0].cloud == plan.offers[-1].cloud
             assert plan.offers[-1].note == "needs your consent"
             assert plan.limits == pytest.approx([2 * plan.hourly])
         for way_out in ("engine.may_enforce=true", "engine.always_on=true"):
-            assert (await desk.plan(task, way_out, autostop=DOWN)).offers == usual.offers
+            assert (await planning.plan(task, way_out, autostop=DOWN)).offers == usual.offers
 
-        consent.remember(desk.bench.home, False)
-        assert not (await desk.plan(task, autostop=DOWN)).consent.worth_asking
-        alone = await desk.plan(f"{task}, infra: {usual.offers[0].cloud}", autostop=DOWN)
+        consent.remember(planning.engine.home, False)
+        assert not (await planning.plan(task, autostop=DOWN)).consent.worth_asking
+        alone = await planning.plan(f"{task}, infra: {usual.offers[0].cloud}", autostop=DOWN)
         assert alone.offers and alone.consent.required and alone.consent.worth_asking
         # Work that 0.2.0 stored has a caller with a workspace and no list of what is trusted.
-        today, desk.caller = desk.caller, replace(desk.caller, workspace=Workspace())
-        assert (await desk.plan(task, autostop=DOWN)).consent
-        desk.caller = replace(desk.caller, trusted=None)
-        assert (await desk.plan(task, autostop=DOWN)).consent is None
-        desk.caller = replace(today, remote=True)
-        assert (await desk.plan(task, autostop=DOWN)).consent is None
+        today, planning.caller = planning.caller, replace(planning.caller, workspace=Workspace())
+        assert (await planning.plan(task, autostop=DOWN)).consent
+        planning.caller = replace(planning.caller, trusted=None)
+        assert (await planning.plan(task, autostop=DOWN)).consent is None
+        planning.caller = replace(today, remote=True)
+        assert (await planning.plan(task, autostop=DOWN)).consent is None
 
 
 def test_nothing_is_rented_or_given_a_timer_without_consent_and_a_terminal_asks_once(sky, monkeypatch):

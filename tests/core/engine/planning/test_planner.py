@@ -14,81 +14,81 @@ from skytui.model.states import ClusterStatus
 from tests.support.price_lists import small_list, task_with, write_lists
 
 
-async def test_only_enabled_clouds_count_and_only_their_lists_are_fetched(desk):
+async def test_only_enabled_clouds_count_and_only_their_lists_are_fetched(planning):
     for cloud in ("gcp", "lambda", "nebius"):
-        desk.clouds[cloud].enabled = False
-    plan = await desk.plan("accelerators: L4", "allowed_clouds=[aws, gcp, lambda, nebius]")
+        planning.clouds[cloud].enabled = False
+    plan = await planning.plan("accelerators: L4", "allowed_clouds=[aws, gcp, lambda, nebius]")
     assert [offer.instance_type for offer in plan.offers] == ["g6.xlarge"]
     reasons = {each.infra: each.reason for each in plan.ruled_out}
     assert reasons["gcp, lambda, nebius"].startswith("not set up")
     assert reasons["runpod"] == "it is not in allowed_clouds"
-    assert desk.fetched() == {"aws"}
+    assert planning.fetched() == {"aws"}
 
 
-async def test_a_named_cloud_needs_no_credentials(desk):
-    desk.clouds["gcp"].enabled = False
-    assert await desk.order("infra: gcp, accelerators: L4") == ["gcp 0.7"]
-    assert (desk.fetched(), [cloud.checks for cloud in desk.clouds.values()]) == ({"gcp"}, [0] * 5)
-    plan = await desk.plan("accelerators: L4, ordered: [infra: gcp, infra: aws]")
+async def test_a_named_cloud_needs_no_credentials(planning):
+    planning.clouds["gcp"].enabled = False
+    assert await planning.order("infra: gcp, accelerators: L4") == ["gcp 0.7"]
+    assert (planning.fetched(), [cloud.checks for cloud in planning.clouds.values()]) == ({"gcp"}, [0] * 5)
+    plan = await planning.plan("accelerators: L4, ordered: [infra: gcp, infra: aws]")
     assert [offer.cloud for offer in plan.offers] == ["aws", "gcp"]
     assert plan.warnings == ("A launch cannot use gcp yet. There is no key. Make one.",)
 
 
-async def test_own_hardware_comes_first_within_a_preference(desk):
-    desk.clouds["aws"].traits = Traits()
-    assert await desk.order("accelerators: L4") == ["aws 0.8", "runpod 0.44", "gcp 0.7"]
-    assert await desk.order("accelerators: [T4, L4]") == ["gcp 0.59", "aws 0.8", "runpod 0.44", "gcp 0.7"]
-    assert await desk.order("accelerators: {T4, L4}") == ["aws 0.8", "runpod 0.44", "gcp 0.59", "gcp 0.7"]
+async def test_own_hardware_comes_first_within_a_preference(planning):
+    planning.clouds["aws"].traits = Traits()
+    assert await planning.order("accelerators: L4") == ["aws 0.8", "runpod 0.44", "gcp 0.7"]
+    assert await planning.order("accelerators: [T4, L4]") == ["gcp 0.59", "aws 0.8", "runpod 0.44", "gcp 0.7"]
+    assert await planning.order("accelerators: {T4, L4}") == ["aws 0.8", "runpod 0.44", "gcp 0.59", "gcp 0.7"]
 
 
-async def test_a_provider_that_hangs_holds_nobody_up(desk):
-    gcp = desk.clouds["gcp"]
+async def test_a_provider_that_hangs_holds_nobody_up(planning):
+    gcp = planning.clouds["gcp"]
     gcp.answering.clear()
-    while (plan := await desk.plan("accelerators: L4", first=6)).pending != ("gcp",):
+    while (plan := await planning.plan("accelerators: L4", first=6)).pending != ("gcp",):
         assert "gcp" in plan.pending
     assert ([offer.cloud for offer in plan.offers], plan.warnings) == (["runpod", "aws"], ())
-    assert not (await desk.plan("accelerators: T4", first=6)).offers
+    assert not (await planning.plan("accelerators: T4", first=6)).offers
     assert gcp.checks == 1
 
-    plan = await desk.plan("accelerators: L4", "provision.plan_timeout=0.01")
+    plan = await planning.plan("accelerators: L4", "provision.plan_timeout=0.01")
     assert plan.offers
     assert "gcp" in plan.pending
     assert "(provision.plan_timeout)" in plan.warnings[0]
 
-    only_there = asyncio.create_task(desk.order("accelerators: T4", "provision.plan_timeout=0.01"))
+    only_there = asyncio.create_task(planning.order("accelerators: T4", "provision.plan_timeout=0.01"))
     assert not (await asyncio.wait([only_there], timeout=0.2))[0]
     gcp.answering.set()
     assert await only_there == ["gcp 0.59"]
 
 
-async def test_timers(desk):
-    aws, spot = desk.clouds["aws"], "infra: aws, use_spot: true, autostop: 5"
-    assert "spot machines cannot be stopped" in (await desk.plan(spot)).ruled_out[0].reason
-    assert (await desk.plan(spot, autostop=Autostop(down=True))).offers
+async def test_timers(planning):
+    aws, spot = planning.clouds["aws"], "infra: aws, use_spot: true, autostop: 5"
+    assert "spot machines cannot be stopped" in (await planning.plan(spot)).ruled_out[0].reason
+    assert (await planning.plan(spot, autostop=Autostop(down=True))).offers
     aws.traits = replace(aws.traits, spot_stops=True, autodown_by="engine")
-    plan = await desk.plan(spot)
+    plan = await planning.plan(spot)
     assert plan.offers
     assert not plan.warnings
-    assert "only the engine enforces autodown" in (await desk.plan(spot, autostop=Autostop(down=True))).warnings[0]
+    assert "only the engine enforces autodown" in (await planning.plan(spot, autostop=Autostop(down=True))).warnings[0]
 
 
-async def test_a_map_of_images_confines_the_regions(desk):
-    assert await desk.order("infra: aws, image_id: {eu-west-1: ami-1}") == ["aws 0.45"]
-    plan = await desk.plan("infra: aws, accelerators: L4, image_id: {eu-west-1: ami-1}")
+async def test_a_map_of_images_confines_the_regions(planning):
+    assert await planning.order("infra: aws, image_id: {eu-west-1: ami-1}") == ["aws 0.45"]
+    plan = await planning.plan("infra: aws, accelerators: L4, image_id: {eu-west-1: ami-1}")
     assert "images only for eu-west-1" in plan.ruled_out[0].reason
 
 
-async def test_a_plan_tells_the_age_of_a_list_or_that_there_is_none(desk):
-    await desk.plan("infra: aws")
-    write_lists(desk.folder, {"aws": "", "gcp": ""})
-    plan = await desk.plan("accelerators: L4")
+async def test_a_plan_tells_the_age_of_a_list_or_that_there_is_none(planning):
+    await planning.plan("infra: aws")
+    write_lists(planning.folder, {"aws": "", "gcp": ""})
+    plan = await planning.plan("accelerators: L4")
     assert [offer.cloud for offer in plan.offers] == ["runpod", "aws"]
     assert plan.warnings[0].endswith("old. The price list of aws is empty.")
     assert any(each.reason.startswith("The price list of gcp is empty") for each in plan.ruled_out)
 
 
-async def test_a_long_plan_is_abridged_to_instance_types(desk):
-    plan = (await desk.plan("max_hourly_cost: 9")).abridged(4)
+async def test_a_long_plan_is_abridged_to_instance_types(planning):
+    plan = (await planning.plan("max_hourly_cost: 9")).abridged(4)
     assert [(offer.cloud, offer.note) for offer in plan.offers] == [
         *(("nebius", ""), ("runpod", ""), ("gcp", ""), ("aws", "+2 places"))
     ]
@@ -122,13 +122,15 @@ def cluster_of(instance_type):
     return Cluster(id="1", name="c", owner="me", status=ClusterStatus.UP, offer=offer, nodes=(node,), **times)
 
 
-def test_a_job_gets_the_gpus_that_its_cluster_was_rented_for(desk):
+def test_a_job_gets_the_gpus_that_its_cluster_was_rented_for(planning):
     def gpus(instance_type, resources):
         cluster, task = cluster_of(instance_type), task_with(resources)
         names = dict.fromkeys(("name", "cluster_id", "cluster", "home_id", "owner"), "c")
         order = Order(offer=cluster.offer, resources=task.resources[-1], num_nodes=1, **names)
-        desk.engine.clusters.placements[cluster.id] = Placement(caller=desk.caller, order=order)
-        return reuse.fit(desk.engine, cluster, LaunchRequest(task=task), desk.caller, mounts=True).demand["gpus"]
+        planning.engine.clusters.placements[cluster.id] = Placement(caller=planning.caller, order=order)
+        return reuse.fit(planning.engine, cluster, LaunchRequest(task=task), planning.caller, mounts=True).demand[
+            "gpus"
+        ]
 
     assert gpus("g6.48xlarge", "accelerators: ['L4:4', 'L4:8']") == 8
     assert gpus("g6.48xlarge", "instance_type: g6.48xlarge") == 8
@@ -138,10 +140,10 @@ def test_a_job_gets_the_gpus_that_its_cluster_was_rented_for(desk):
         gpus("gr6f.4xlarge", "accelerators: L4")
 
 
-async def test_only_a_provider_that_is_out_of_reach_is_worth_waiting_for(desk):
+async def test_only_a_provider_that_is_out_of_reach_is_worth_waiting_for(planning):
     async def offers(*_):
         raise Offline("Cannot reach it.")
 
-    desk.clouds["aws"].offers = offers
-    plan = await desk.plan("accelerators: X1, any_of: [infra: aws, infra: gcp]")
+    planning.clouds["aws"].offers = offers
+    plan = await planning.plan("accelerators: X1, any_of: [infra: aws, infra: gcp]")
     assert [(each.infra, each.busy) for each in plan.ruled_out] == [("aws", True), ("gcp", False)]

@@ -105,21 +105,21 @@ def brute_force(rows, task):
 
 
 @seeds(6)
-async def test_the_ranking_is_that_of_brute_force(desk, seed):
+async def test_the_ranking_is_that_of_brute_force(planning, seed):
     dice, rows, served = random.Random(seed), [], 0
     for cloud in ("aws", "nebius"):
         own, text = list(random_rows(dice, cloud)), io.StringIO()
         writer = csv.DictWriter(text, dice.sample(COLUMNS.split(), 9), extrasaction="ignore")
         writer.writeheader()
         writer.writerows(own)
-        write_lists(desk.folder, {cloud: text.getvalue()})
+        write_lists(planning.folder, {cloud: text.getvalue()})
         rows += own
     for cloud in ("gcp", "lambda", "runpod"):
-        desk.clouds[cloud].enabled = False
+        planning.clouds[cloud].enabled = False
     for _ in range(60):
         alternatives = tuple(random_resources(dice) for _ in range(dice.choice([1, 1, 2, 3])))
         task = Task(resources=alternatives, ordered=dice.random() < 0.5)
-        plan, ranks = await desk.plan(task), brute_force(rows, task)
+        plan, ranks = await planning.plan(task), brute_force(rows, task)
         offers = [(each.cloud, each.zone, each.instance_type, each.spot, each.price) for each in plan.offers]
         assert sorted(offers) == sorted(ranks), task
         assert [ranks[offer] for offer in offers] == sorted(ranks.values()), task
