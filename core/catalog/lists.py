@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from core.catalog import cache
-from core.catalog.keeper import Keeper
+from core.catalog.loader import Keeper
 from core.catalog.source import source_of
 from skytui.home import Home
 from skytui.model.prices import Prices

@@ -7,9 +7,9 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from core.catalog import sieve
+from core.catalog import filters
+from core.catalog.filters import NoneLeft, near
 from core.catalog.machine_type import MachineType, Place
-from core.catalog.sieve import NoneLeft, near
 from skytui.model.offer import Offer, Quote, RuledOut
 from skytui.model.prices import GpuPrice
 from skytui.model.resources import Accelerator, Resources
@@ -35,7 +35,7 @@ class PriceList:
     def machine_type(self, name: str, accelerator: Accelerator | None = None) -> MachineType | None:
         """`accelerator` tells apart the types whose cards are attached."""
         try:
-            return next(iter(sieve.fitting(self.types, Resources(instance_type=name, accelerator=accelerator))), None)
+            return next(iter(filters.fitting(self.types, Resources(instance_type=name, accelerator=accelerator))), None)
         except NoneLeft:
             return None
 
@@ -64,14 +64,14 @@ class PriceList:
 
     def _offers(self, wanted: Resources, extras: Callable[[str], float]) -> list[Offer]:
         places = self._places_for(wanted)
-        types = sieve.fitting(self.types, wanted)
+        types = filters.fitting(self.types, wanted)
         there = [each for each in types if not places.isdisjoint(each.rates)]
         if not there:
             raise NoneLeft(_elsewhere(types, wanted))
         priced = [each for each in there if _is_priced(each, places, spot=wanted.use_spot)]
         if not priced:
             raise NoneLeft(f"its list has no {'spot' if wanted.use_spot else 'on-demand'} price for {_what(wanted)}")
-        chosen = [(each.offers(spot=wanted.use_spot), extras(each.name)) for each in sieve.preferred(priced, wanted)]
+        chosen = [(each.offers(spot=wanted.use_spot), extras(each.name)) for each in filters.preferred(priced, wanted)]
         offers = [replace(offer, extras=extra) for its, extra in chosen for offer in its]
         if len(places) < len(self._places):
             offers = [offer for offer in offers if (offer.region, offer.zone) in places]
@@ -106,7 +106,7 @@ class PriceList:
         rows = []
         for card in dict.fromkeys(each.card for each in self.types if each.card):
             wanted = Resources(accelerator=Accelerator(name=card.name, count=card.count))
-            types = sieve.preferred([each for each in self.types if each.card == card], wanted)
+            types = filters.preferred([each for each in self.types if each.card == card], wanted)
             for machine in types[:1] if types[0].attached else types:
                 on_demand, spot = (_least_by_region(machine.offers(spot=spot)) for spot in (False, True))
                 rows += [

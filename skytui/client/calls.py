@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
 
-from skytui.client import resending
-from skytui.client.bucket_calls import BucketCalls
+from skytui.client import retrying
 from skytui.client.caller import current_caller, git_credentials
 from skytui.client.local import LocalEngine
 from skytui.client.logins import Logins
 from skytui.client.managed_calls import ManagedCalls
 from skytui.client.remote.choice import remote_settings
-from skytui.client.stream import Stream
+from skytui.client.stream import Opener, Stream
 from skytui.client.trust import Trust
 from skytui.home import Home
+from skytui.model.bucket import ManagedBucket
 from skytui.model.cluster import Cluster, Event, Sample
 from skytui.model.feed import Changes, EngineStatus, Forward
 from skytui.model.infra import CloudResource, Infra, Orphans, Trial
@@ -25,6 +25,19 @@ from skytui.model.resources import Autostop, Budget
 from skytui.model.task import HookEvent, Task
 from skytui.model.volume import Volume, VolumeSpec
 from skytui.model.workspace import UserContext
+
+
+class BucketCalls:
+    def __init__(self, open_call: Opener) -> None:
+        self._open = open_call
+
+    def all(self) -> list[ManagedBucket]:
+        return self._open("buckets", list[ManagedBucket]).result()
+
+    def delete(self, bucket_id: str, *, purge: bool = False, wait: bool = True) -> str:
+        """With all that it holds. Returns what became of it. With `purge`, it is forgotten even if that fails."""
+        return self._open("delete_bucket", str, bucket=bucket_id, purge=purge, wait=wait).result()
+
 
 if TYPE_CHECKING:
     from skytui.client.remote.engine import RemoteEngine
@@ -277,7 +290,7 @@ class Client:
     def _open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
         self.trust.require(method, arguments.get("request"))
         self.logins.before(method, arguments)
-        return resending.open_call(self._engine.open, method, item_type, arguments)
+        return retrying.open_call(self._engine.open, method, item_type, arguments)
 
     def _call(self, method: str, result_type: type[T], **arguments: object) -> T:
         return self._open(method, result_type, **arguments).result()

@@ -14,7 +14,7 @@ import msgspec
 
 from skytui import programs
 from skytui.client import engine_hosts
-from skytui.client.pulse import QUIET, OnSilence
+from skytui.client.liveness import QUIET, OnSilence
 from skytui.client.stream import Stream, connect_to
 from skytui.client.wire import Request, Stop
 from skytui.home import Home

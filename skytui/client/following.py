@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from skytui.client.calls import Client
-from skytui.client.resuming import resuming
+from skytui.client.retrying import resuming
 from skytui.client.stream import Stream
 from skytui.model.job import Job, LogChunk
 from skytui.model.operation import Progress

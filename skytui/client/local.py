@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from skytui.client import engine_process, trust
-from skytui.client.pulse import Pulse
+from skytui.client.liveness import Pulse
 from skytui.client.stream import Stream
 from skytui.client.wire import call_line
 from skytui.home import Home

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from skytui.client.caller import git_credentials
-from skytui.client.resending import LINK_PATIENCE
-from skytui.client.resuming import repeating
+from skytui.client.retrying import LINK_PATIENCE, repeating
 from skytui.client.stream import Opener
 from skytui.model.managed import ManagedJob, ManagedRequest, PoolRequest, PoolStatus, Submitted, WorkerPool
 from skytui.model.offer import Plan

@@ -11,7 +11,7 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import msgspec
 
-from skytui.client.pulse import QUIET, OnSilence, await_socket, keep_waiting
+from skytui.client.liveness import QUIET, OnSilence, await_socket, keep_waiting
 from skytui.client.wire import Reply
 from skytui.model.errors import EngineFrozen, EngineLost
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from skytui.client.calls import Client
 from skytui.client.engine_process import lock_is_held
-from skytui.client.resuming import repeating
+from skytui.client.retrying import repeating
 from skytui.model.errors import BadInput, EngineError, EngineLost, NothingFits, ProviderError, WrongState
 from skytui.model.managed import ManagedRequest, PoolRequest
 from skytui.model.requests import LaunchRequest

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.client.removing import remove_orphans
+from skytui.client.orphans import remove_orphans
 from skytui.model.errors import BadInput, WrongState
 from skytui.model.infra import CloudResource, Orphans
 from tui.commands.base import console, flags, questions

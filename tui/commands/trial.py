@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from skytui import trial as trials
 from skytui.client.calls import Client
 from skytui.client.following import states_of
-from skytui.client.resuming import repeating
+from skytui.client.retrying import repeating
 from skytui.model.errors import BadInput, EngineError
 from skytui.model.infra import Trial
 from tui.commands.base import consent, console, flags, plans, questions

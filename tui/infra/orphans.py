@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from skytui import display
-from skytui.client.removing import remove_orphans
+from skytui.client.orphans import remove_orphans
 from skytui.model.errors import SkytuiError
 from skytui.model.infra import CloudResource
 from tui.background import in_thread

@@ -2,7 +2,7 @@
 
 import time
 
-from core.engine.buckets import filling, grants
+from core.engine.buckets import grants, upload
 from core.engine.buckets.planning import BucketAccess
 from core.engine.buckets.records import BucketState
 from core.engine.operations.run import Run
@@ -109,7 +109,7 @@ async def open_bucket(
         async with run.engine.buckets.locks[location.root]:
             region = offer.region if offer.cloud == KINDS[location.store].cloud else None
             await ensure(run, bucket, location, handle, region)
-            await filling.fill(run, bucket, location, handle)
+            await upload.fill(run, bucket, location, handle)
         return way, handle
     hold(run, location.root)
     public = handle_on(location, access.context, anonymous=True)

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from skytui.client.remote.calls import Calls
-from skytui.client.resuming import repeating, resuming
+from skytui.client.retrying import repeating, resuming
 from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import BadInput

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from skytui.client import engine_process
 from skytui.client.remote.calls import Calls, RemoteStream
 from skytui.client.remote.link import Link
-from skytui.client.resuming import resuming
+from skytui.client.retrying import resuming
 from skytui.client.stream import Stream
 from skytui.home import Home
 from skytui.model.cluster import Cluster

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from skytui.client import wire
-from skytui.client.pulse import OnSilence, Pulse, await_socket
+from skytui.client.liveness import OnSilence, Pulse, await_socket
 from skytui.client.stream import connect_to
 from skytui.home import Home
 from skytui.model.errors import EngineError, EngineFrozen, EngineLost, LinkDown, LinkLost

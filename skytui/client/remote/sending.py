@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from skytui import display
 from skytui.client.remote.calls import Calls
-from skytui.client.resuming import repeating
+from skytui.client.retrying import repeating
 from skytui.files import scan
 from skytui.home import Home
 from skytui.model.errors import BadInput

@@ -7,7 +7,7 @@ import signal
 import pytest
 
 import skytui
-from skytui.client import engine_process, pulse
+from skytui.client import engine_process, liveness
 from skytui.client.calls import Client
 from skytui.model.errors import EngineFrozen
 from tests.support.app_pilot import open_app
@@ -15,7 +15,7 @@ from tests.support.app_pilot import open_app
 
 @pytest.fixture
 def hurried(monkeypatch):
-    monkeypatch.setattr(pulse, "QUIET", 0.1)
+    monkeypatch.setattr(liveness, "QUIET", 0.1)
 
 
 async def test_everyone_is_told_and_nothing_that_failed_runs_later(sandbox, hurried):
@@ -45,7 +45,7 @@ async def test_everyone_is_told_and_nothing_that_failed_runs_later(sandbox, hurr
 def test_one_that_hangs_with_a_full_queue_is_killed(sandbox, hurried, monkeypatch):
     pid, client = sandbox.client.engine_status().pid, Client(sandbox.home, sandbox.caller)
     monkeypatch.setattr(engine_process, "_is_stopped", lambda _: False)  # So that it looks like a deadlock.
-    monkeypatch.setattr(engine_process, "_HUNG_AFTER", pulse.QUIET)
+    monkeypatch.setattr(engine_process, "_HUNG_AFTER", liveness.QUIET)
     os.kill(pid, signal.SIGSTOP)
     try:
         with pytest.raises(EngineFrozen, match="has not answered"):

@@ -1,8 +1,8 @@
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
-from core.engine.buckets.filling import fill
 from core.engine.buckets.records import BucketState
+from core.engine.buckets.upload import fill
 from core.engine.context import EngineContext
 from core.engine.state.records import Arguments
 from core.provision.object_stores.locations import Location

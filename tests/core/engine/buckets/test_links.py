@@ -2,7 +2,7 @@
 
 import pytest
 
-from core.engine.buckets.filling import files_through_links
+from core.engine.buckets.upload import files_through_links
 from skytui.model.errors import BadInput
 from skytui.trees.store import Item
 

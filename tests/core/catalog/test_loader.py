@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from core.catalog.keeper import Keeper
 from core.catalog.lists import news
+from core.catalog.loader import Keeper
 from core.catalog.source import Source, source_of
 from skytui.model.errors import ProviderError
 from skytui.model.requests import Caller, LaunchRequest
