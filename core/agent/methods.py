@@ -166,6 +166,9 @@ class Methods(WorkerMethods):
     def postpone_budget(self, *, since: float, deadline: float) -> None:
         budget.put_off(self._folder, since, deadline)
 
+    def postpone_job_budget(self, *, job_id: int, saved: float) -> None:
+        write_json(self._folder.job(job_id, "saved.json"), saved)
+
     def expire(self, *, reason: str, down: bool, script: str) -> None:
         expiry.expire(self._folder, reason, down, script)
 

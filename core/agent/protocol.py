@@ -109,6 +109,7 @@ class JobSpec(TypedDict):
     demand: Demand
     grace: float  # The seconds between SIGTERM and SIGKILL.
     budget: NotRequired[JobBudget | None]
+    spot_budget: NotRequired[JobBudget | None]  # At the ceiling price. The engine adds the time that is saved.
     files: NotRequired[JobFiles]
     outputs: NotRequired[Sequence[str]]
     outputs_since: NotRequired[float | None]

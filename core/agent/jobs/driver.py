@@ -355,9 +355,11 @@ class Driver:
         cancel = read_json(self._folder.job(self._id, "cancel.json"))
         if cancel:
             raise _Over("CANCELLED", cancel["reason"])
-        budget = self._spec.get("budget")
-        if budget and clock.now(self._folder) >= self._journal.jobs[self._id]["started_at"] + budget["seconds"]:
-            raise _Over("CANCELLED", budget["reason"])
+        for budget, moves in ((self._spec.get("budget"), False), (self._spec.get("spot_budget"), True)):
+            if budget:
+                saved = read_json(self._folder.job(self._id, "saved.json"), 0) if moves else 0
+                if clock.now(self._folder) >= self._journal.jobs[self._id]["started_at"] + budget["seconds"] + saved:
+                    raise _Over("CANCELLED", budget["reason"])
 
     def _check_links(self) -> None:
         self._check_cancel()

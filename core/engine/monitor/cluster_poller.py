@@ -71,6 +71,7 @@ class ClusterPoller(Controller):
                 await firewalls.keep_right(self._engine, cluster_id)
                 if not self._runner.runs_on(cluster_id, ["launch", "start", "autostop"]):  # These set it themselves.
                     await spot_prices.put_off_deadline(self._engine, cluster_id)
+                await spot_prices.postpone_job_deadlines(self._engine, cluster_id)
             elif self._rests(cluster_id):
                 before = self._engine.clusters.live[cluster_id]
                 machine_statuses = await self._runner.watchers.listings.look(cluster_id)

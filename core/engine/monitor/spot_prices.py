@@ -97,3 +97,18 @@ async def put_off_deadline(engine: EngineContext, cluster_id: str) -> None:
             await channel.call(machine.id, Methods.postpone_budget, since=budget.since, deadline=at)
 
     await each(map(tell, range(cluster.num_nodes) if end else ()))
+
+
+async def postpone_job_deadlines(engine: EngineContext, cluster_id: str) -> None:
+    """Give each running job the time that it saved while the price was below its ceiling."""
+    jobs = [job for job in engine.jobs.open[cluster_id].values() if job.spot_share]
+    if not (jobs and cluster_id in engine.clusters.live):
+        return
+    cluster, placement = engine.clusters.live[cluster_id], engine.clusters.placements[cluster_id]
+    context, head, until = engine.context(placement.caller), placement.machines[0], placement.priced_until
+    most = ceiling(placement.order, engine.provider(cluster_id, context))
+    for job in jobs:
+        if most and job.started_at and job.started_at < until:
+            saved = until - job.started_at - cluster.cost(job.started_at, until) / most * 3600
+            _, channel = await context.link(head.ssh)
+            await channel.call(head.id, Methods.postpone_job_budget, job_id=job.id, saved=saved)

@@ -49,6 +49,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
         "demand": fit.demand,
         "grace": run.context.settings.jobs.cancel_grace,
         "budget": budget.of_job(run, job),
+        "spot_budget": budget.of_spot_job(run, job),
         "output_wait": run.context.settings.provision.provider_timeout,
         "setup_turn_timeout": run.context.settings.jobs.setup_turn_timeout,
         "outputs": [],

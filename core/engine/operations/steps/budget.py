@@ -126,11 +126,16 @@ def of_job(run: Run, job: Job) -> JobBudget | None:
         return None
     for warning in budget_planning.warnings(budget, run.cluster.offer, run.provider.traits):
         run.note(f"warning: {warning}")
-    end = budgets.first_end(budget, 0, job.hourly)
-    if budget.max_cost and (most := spot_prices.ceiling(run.placement.order, run.provider)) and job.spot_share:
-        safe = budgets.End(budget.max_cost / (most * job.spot_share) * 3600, budgets.perhaps_used_up(budget))
-        end = min(end or safe, safe)
+    end = budgets.first_end(budget, 0, 0 if job.spot_share else job.hourly)
     return {"seconds": end.at, "reason": end.reason} if end else None
+
+
+def of_spot_job(run: Run, job: Job) -> JobBudget | None:
+    """Return how long the job's `max_cost` lasts at the ceiling, if the price moves."""
+    budget, most = run.request.budget, spot_prices.ceiling(run.placement.order, run.provider)
+    if not (run.operation.kind == "exec" and budget and budget.max_cost and most and job.spot_share):
+        return None
+    return {"seconds": budget.max_cost / (most * job.spot_share) * 3600, "reason": budgets.perhaps_used_up(budget)}
 
 
 def _only_collects(run: Run) -> bool:

@@ -48,13 +48,16 @@ def test_costs_follow_the_price_and_the_nodes_hold_a_deadline_that_no_rise_can_o
     assert billed - 0.05 <= spent < billed + 1
     until(lambda: hours_left() == pytest.approx((100 - spent) / plan.most_hourly, abs=0.05))
 
-    # A job's budget lasts as long as it would at the ceiling, and its cost follows a rise after its submission.
-    budget = Budget(max_cost=4 * plan.most_hourly / HOUR)
+    # A job's budget lasts as long as it would at the ceiling, plus what it saves. Its cost follows a later rise.
+    budget = Budget(max_cost=6 * plan.most_hourly / HOUR)
     box.finish(box.client.exec(LaunchRequest(task=Task(run="sleep 600"), cluster="a", budget=budget)))
     nebius.market.changes.append((time.time(), 2.0))
     until(lambda: box.cluster("a").cost_per_hour == pytest.approx(2 + disk))
-    assert "may be used up" in box.ended_job("a").reason
-    assert box.client.job("a").hourly == pytest.approx(2 + disk, abs=0.2)
+    job = box.ended_job("a")
+    assert "may be used up" in job.reason
+    assert 1.5 + disk + 0.1 < job.hourly <= 2.001 + disk
+    saved = float(vm.root(f"cat /home/ubuntu/.skytui-node/*/jobs/{job.id}/saved.json"))
+    assert 0 < saved < job.duration(0) * (1 - job.hourly / plan.most_hourly)
 
     box.finish(box.client.stop("a"))
     box.finish(box.client.start("a", budget=Budget(max_cost=100)))
