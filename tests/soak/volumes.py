@@ -8,7 +8,7 @@ _PLACES = {
     "nebius": {"type": "nebius-filesystem", "region": "eu-north1", "size_gb": 10},
     "runpod": {"type": "runpod-network-volume", "zone": "EU-RO-1", "size_gb": 10},
 }
-SPECS = {cloud: VolumeSpec(name=f"data-{cloud}", cloud=cloud, **spec) for cloud, spec in _PLACES.items()}
+SPECS = {cloud: VolumeSpec(name=f"data-{cloud}", cloud=cloud, **place) for cloud, place in _PLACES.items()}
 
 
 def at_providers(sky):

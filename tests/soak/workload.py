@@ -93,7 +93,7 @@ def marks_in(folder):
     for path in folder.glob("mark.*"):
         _, job, rank, _ = path.name.split(".")
         first, *times = path.read_text().splitlines() or ["0 {}"]  # It was ended before its first line.
-        began, spec = first.split(" ", 1)
-        cluster = json.loads(spec).get("cluster_name", "")
+        began, info = first.split(" ", 1)
+        cluster = json.loads(info).get("cluster_name", "")
         marks.append(Mark(job, int(rank), cluster, float(began), float([began, *times][-1]), len(times)))
     return marks
