@@ -7,7 +7,7 @@ from core.engine.operations import jobs, unsaved_results
 from core.engine.operations.provision import provision
 from core.engine.operations.restart import restart
 from core.engine.operations.run import Run
-from core.engine.operations.steps import backstop, buckets, budget, containers, files, hooks, mount_links, ports, timers
+from core.engine.operations.steps import backstop, buckets, budget, containers, files, hooks, ports, timers
 from core.engine.outputs import records
 from core.engine.planning import consent, reuse
 from skytui.model.errors import SkytuiError, WrongState
@@ -23,7 +23,7 @@ async def launch(run: Run) -> None:
             consent.require(plan.consent)
             for warning in plan.warnings:
                 run.note(f"warning: {warning}")
-            await mount_links.require_possible(run)
+            await files.require_possible(run)
             await buckets.prepare_reuse(run)
         backstop.vet(run, run.request.budget)
         budget.adopt(run, run.request.budget)
@@ -131,7 +131,7 @@ async def _deliver(run: Run, fit: reuse.Fit) -> None:
     else:
         with run.step("sync"):
             await buckets.make_way(run)
-            await mount_links.make(run)
+            await files.make(run)
             job_files = await files.sync_task(run)
         await buckets.attach(run)
     with run.step("submit"):

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import time
-from collections.abc import Collection, Iterator
+import traceback
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import partial
 from secrets import token_hex
+from typing import NamedTuple
 
 import msgspec
 
@@ -13,23 +15,41 @@ from core.engine.context import EngineContext
 from core.engine.controller import Controller, KeyedTasks, cancel_all
 from core.engine.monitor.reconcile import Transition
 from core.engine.monitor.watcher import WATCHED, Watchers
-from core.engine.operations import teardown
-from core.engine.operations.recipes import RECIPES, attempt
+from core.engine.operations import copying, jobs, launch, outputs, teardown
 from core.engine.operations.run import Run
+from core.engine.operations.steps import timers
 from core.engine.state.records import Arguments, Placement, Secrets
 from core.store.secret_files import SecretFiles
+from core.store.spool import is_disk_full
 from skytui import budgets
 from skytui.files import uploads
 from skytui.model.cluster import Cluster
-from skytui.model.errors import EngineError, Failure, Interrupted
+from skytui.model.errors import DiskFull, EngineError, Failure, Interrupted, SkytuiError
 from skytui.model.operation import Kind, Operation, Step
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 
 log = logging.getLogger(__name__)
 ITSELF = "(skytui)"  # The owner of operations that nobody asked for.
-
-
 _RETRIED: dict[ClusterStatus, Kind] = {ClusterStatus.STOPPING: "stop", ClusterStatus.TERMINATING: "down"}
+
+
+class Recipe(NamedTuple):
+    work: Callable[[Run], Awaitable[None]]
+    steps: tuple[str, ...]
+    in_order: bool = True
+
+
+RECIPES: dict[Kind, Recipe] = {
+    "launch": Recipe(launch.launch, ("plan", "create", "ssh", "agent", "check", "timers", "sync", "submit")),
+    "exec": Recipe(launch.execute, ("plan", "sync", "submit")),
+    "start": Recipe(launch.start, ("create", "ssh", "agent", "check", "timers")),
+    "stop": Recipe(teardown.stop, ("collect", "stop")),
+    "down": Recipe(teardown.down, ("collect", "terminate")),
+    "autostop": Recipe(timers.set_autostop, ("timers",)),
+    "cancel": Recipe(jobs.cancel, ("cancel",), in_order=False),
+    "cp": Recipe(copying.copy, ("copy",), in_order=False),
+    "download": Recipe(outputs.download, ("download",), in_order=False),
+}
 
 
 def new_operation_id() -> str:
@@ -249,6 +269,19 @@ class Runner(Controller):
             keeps="nothing",
         )
         self.submit(kind, cluster, arguments, owner=ITSELF)
+
+
+async def attempt(run: Run, kind: Kind) -> Failure | None:
+    try:
+        await RECIPES[kind].work(run)
+    except SkytuiError as error:
+        return error.to_failure()
+    except Exception as error:
+        if is_disk_full(error):
+            return DiskFull.at(run.engine.home.root).to_failure()
+        log.error("Operation %s failed:\n%s", run.operation.id, run.hide(traceback.format_exc()))
+        return EngineError.unexpected(error, str(run.engine.home.engine_log)).to_failure()
+    return None
 
 
 async def _retry(run: Run, kind: Kind) -> bool:
