@@ -130,7 +130,7 @@ class Engine:
             async with asyncio.timeout(_FIRST_SYNC_TIMEOUT):
                 for event in events:
                     await event.wait()
-                await self._runner.conclusions()
+                await self._runner.wait_for_transitions()
 
     async def _until_synced(self) -> None:
         await asyncio.shield(self._first_sync)

@@ -88,7 +88,7 @@ async def _create(run: Run, bucket: Bucket, location: Location, handle: Handle, 
     )
     records.save(intent, BucketState(location=location, endpoint=handle.endpoint, caller=run.arguments.caller))
     hold(run, uri)
-    await run.until_saved()
+    await run.wait_until_saved()
     run.progress(f"creating {uri}")
     try:
         await handle.create(region)

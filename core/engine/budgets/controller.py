@@ -6,7 +6,7 @@ from core.engine.context import EngineContext
 from core.engine.controller import Controller, guarded
 from core.engine.monitor.reconcile import Transition
 from core.engine.operations.runner import Runner
-from core.engine.operations.steps.budget import winding_up_time
+from core.engine.operations.steps.budget import shutdown_time
 from skytui import budgets
 from skytui.model.cluster import Cluster
 from skytui.model.states import ClusterStatus
@@ -44,7 +44,7 @@ class BudgetController(Controller):
         down = (budgets.tears_down(cluster) and not stops_first) or not placement.held_data
         if cluster.status is ClusterStatus.LAUNCHING and not down:  # A launching cluster cannot be stopped.
             self._engine.clusters.set_status(cluster.id, ClusterStatus.FAILED, reason, None)
-        self._runner.conclude(cluster.id, Transition("down" if down else "stop", reason, None, "timer"))
+        self._runner.apply_transition(cluster.id, Transition("down" if down else "stop", reason, None, "timer"))
 
     def _is_left_to_the_nodes(self, cluster: Cluster) -> bool:
         """Return whether the nodes should get more time to end the cluster themselves."""
@@ -54,7 +54,5 @@ class BudgetController(Controller):
         if watcher.unlisted and cluster.budget.enforcer != "engine":
             return True  # They have probably ended themselves, and the provider will say when.
         is_ending = watcher.halting and cluster.status is ClusterStatus.UP
-        timeout = (
-            winding_up_time(cluster, self._engine.clusters.placements[cluster.id]) if is_ending else _REPORT_TIMEOUT
-        )
+        timeout = shutdown_time(cluster, self._engine.clusters.placements[cluster.id]) if is_ending else _REPORT_TIMEOUT
         return time.monotonic() - self._overdue_since[cluster.id] < timeout

@@ -27,7 +27,7 @@ async def clean_up(handle: AttemptHandle, status: JobStatus) -> list[str]:
     cluster = handle.cluster
     is_incomplete = outcome == "unseen" or cluster.awaited or cluster.unsaved
     if pool:
-        await firewalls.undo_job(handle.engine, cluster.id, request.tasks[handle.attempt.stage])
+        await firewalls.reset_after_job(handle.engine, cluster.id, request.tasks[handle.attempt.stage])
         worker_stays = _never_reached_a_healthy_worker(handle) or _is_on_a_restarted_worker(handle)
         if outcome == "lost" and not worker_stays:
             await _tear_down(handle, before_next_attempt=not status.ended)

@@ -1,4 +1,4 @@
-"""Keeps listing rented machines, to notice what was done to them elsewhere: also to those that we take for stopped."""
+"""Keeps listing rented machines, stopped ones too, to notice what was done to them outside skytui."""
 
 import contextlib
 import time
@@ -17,7 +17,7 @@ from skytui.model.errors import SkytuiError
 from skytui.model.states import ClusterStatus
 from skytui.sanitise import one_line
 
-_RESTING = (ClusterStatus.STOPPED, ClusterStatus.FAILED)
+_OFF = (ClusterStatus.STOPPED, ClusterStatus.FAILED)
 
 
 class ClusterPoller(Controller):
@@ -25,10 +25,10 @@ class ClusterPoller(Controller):
         self._engine = engine
         self._runner = runner
         self._tasks = KeyedTasks[str]("Listing cluster {}", longest_pause=None)
-        self._due = {False: 0.0, True: 0.0}  # Sooner for what waits to be recovered.
+        self._due = {False: 0.0, True: 0.0}  # By whether they are managed: those are polled more often.
 
     def tick(self) -> None:
-        """A provider that does not answer delays no other."""
+        """Poll each cluster that is due in a task of its own, so that a silent provider delays no other."""
         clusters, now = self._engine.clusters, time.time()
         for managed in (False, True):
             if now < self._due[managed]:
@@ -39,7 +39,7 @@ class ClusterPoller(Controller):
                 if clusters.placements[cluster.id].access and bool(cluster.managed_job or cluster.pool) == managed
             ]
             for cluster_id in rented:
-                self._tasks.start(cluster_id, partial(self._look, cluster_id))
+                self._tasks.start(cluster_id, partial(self._poll, cluster_id))
             if rented:
                 settings = self._engine.context(clusters.placements[rented[-1]].caller).settings
                 self._due[managed] = now + (settings.jobs if managed else settings.provision).watch_interval
@@ -59,52 +59,50 @@ class ClusterPoller(Controller):
     async def close(self) -> None:
         await self._tasks.close()
 
-    async def look_at_all(self) -> None:
-        await each(map(self._look, list(self._engine.clusters.live)))
-        await self._runner.conclusions()
+    async def poll_all(self) -> None:
+        await each(map(self._poll, list(self._engine.clusters.live)))
+        await self._runner.wait_for_transitions()
 
-    async def _look(self, cluster_id: str) -> None:
+    async def _poll(self, cluster_id: str) -> None:
         # If a listing fails, the cluster keeps its status, and a banner says that the provider is out of reach.
         with guarded(f"Listing cluster {cluster_id}"), contextlib.suppress(SkytuiError):
             if watcher := self._runner.watchers.by_cluster.get(cluster_id):
                 await watcher.refresh()
-                await firewalls.keep_right(self._engine, cluster_id)
+                await firewalls.try_apply(self._engine, cluster_id)
                 if not self._runner.runs_on(cluster_id, ["launch", "start", "autostop"]):  # These set it themselves.
-                    await spot_prices.put_off_deadline(self._engine, cluster_id)
+                    await spot_prices.postpone_deadline(self._engine, cluster_id)
                 await spot_prices.postpone_job_deadlines(self._engine, cluster_id)
-            elif self._rests(cluster_id):
+            elif self._is_off(cluster_id):
                 before = self._engine.clusters.live[cluster_id]
-                machine_statuses = await self._runner.watchers.listings.look(cluster_id)
-                if self._rests(cluster_id) and self._engine.clusters.live[cluster_id] == before:
-                    self._judge(cluster_id, machine_statuses)
+                statuses = await self._runner.watchers.lister.statuses(cluster_id)
+                if self._is_off(cluster_id) and self._engine.clusters.live[cluster_id] == before:
+                    self._reconcile(cluster_id, statuses)
 
-    def _rests(self, cluster_id: str) -> bool:
+    def _is_off(self, cluster_id: str) -> bool:
         cluster, placement = (
             self._engine.clusters.live.get(cluster_id),
             self._engine.clusters.placements.get(cluster_id),
         )
         rented = placement and placement.access and placement.held_data
-        return bool(rented and cluster and cluster.status in _RESTING and not self._runner.runs_on(cluster_id))
+        return bool(rented and cluster and cluster.status in _OFF and not self._runner.runs_on(cluster_id))
 
-    def _judge(self, cluster_id: str, machine_statuses: Sequence[MachineStatus]) -> None:
-        clusters, states = self._engine.clusters, {machine_status.state for machine_status in machine_statuses}
+    def _reconcile(self, cluster_id: str, statuses: Sequence[MachineStatus]) -> None:
+        clusters, states = self._engine.clusters, {status.state for status in statuses}
         cluster = clusters.live[cluster_id]
         lag = self._engine.context(clusters.placements[cluster_id].caller).settings.provision.settle_time
         if states == {MachineState.GONE}:
-            head = machine_statuses[0]
-            self._runner.conclude(cluster_id, Transition("down", head.reason or REMOVED, head.since or time.time()))
+            head = statuses[0]
+            self._runner.apply_transition(
+                cluster_id, Transition("down", head.reason or REMOVED, head.since or time.time())
+            )
         elif cluster.status is ClusterStatus.FAILED:
             if states <= {MachineState.STOPPED, MachineState.GONE}:
-                self._runner.conclude(cluster_id, Transition("stop", cluster.reason, time.time()))
+                self._runner.apply_transition(cluster_id, Transition("stop", cluster.reason, time.time()))
         elif MachineState.RUNNING in states and time.time() - cluster.status_at > lag:
-            running = [
-                machine_status.machine
-                for machine_status in machine_statuses
-                if machine_status.state is MachineState.RUNNING
-            ]
-            if len(running) == len(machine_statuses):
-                self._runner.conclude(cluster_id, Transition("start", "started outside skytui", None))
+            running = [status.machine for status in statuses if status.state is MachineState.RUNNING]
+            if len(running) == len(statuses):
+                self._runner.apply_transition(cluster_id, Transition("start", "started outside skytui", None))
             else:
-                reason = f"{len(running)} of its {len(machine_statuses)} nodes were started outside skytui"
+                reason = f"{len(running)} of its {len(statuses)} nodes were started outside skytui"
                 clusters.set_status(cluster_id, ClusterStatus.FAILED, one_line(reason), None)
                 clusters.set_billing(cluster_id, sum(machine.price for machine in running))

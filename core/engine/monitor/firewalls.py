@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 _LOCKS: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # By cluster id.
 
 
-def adopt(engine: EngineContext, cluster_id: str) -> None:
+def upgrade_old_ports(engine: EngineContext, cluster_id: str) -> None:
     """Give today's default to the ports of a cluster from 0.2.0, which opened them to everyone."""
     cluster, placement = engine.clusters.live[cluster_id], engine.clusters.placements[cluster_id]
     if placement.ports or not cluster.ports or not placement.order:
@@ -45,9 +45,9 @@ def adopt(engine: EngineContext, cluster_id: str) -> None:
         engine.clusters.place(cluster_id, ports=PortState(policy=policy, shared=access.shared, local_user=True))
 
 
-async def notice_address(engine: EngineContext, cluster_id: str, channel: Channel) -> None:
-    """Ask the head where this connection comes from. A new address always means a new connection."""
-    adopt(engine, cluster_id)
+async def update_user_address(engine: EngineContext, cluster_id: str, channel: Channel) -> None:
+    """Store the address at which the head sees the user. A new address always means a new connection."""
+    upgrade_old_ports(engine, cluster_id)
     placement = engine.clusters.placements[cluster_id]
     if placement.ports:
         head = placement.machines[0]
@@ -59,7 +59,7 @@ async def notice_address(engine: EngineContext, cluster_id: str, channel: Channe
             engine.clusters.place(cluster_id, ports=replace(state, address=address, applied=False))
 
 
-async def undo_job(engine: EngineContext, cluster_id: str, task: Task) -> None:
+async def reset_after_job(engine: EngineContext, cluster_id: str, task: Task) -> None:
     """Give the ports that a pool's job named the pool's own audience again, since later jobs never asked for more."""
     cluster = engine.clusters.live.get(cluster_id)
     state = engine.clusters.placements[cluster_id].ports if cluster else None
@@ -73,10 +73,10 @@ async def undo_job(engine: EngineContext, cluster_id: str, task: Task) -> None:
             shared = port_plan.changed(replace(cluster, shared=shared), both, opening.sources, state.policy).shared
     if shared != state.shared:
         engine.clusters.place(cluster_id, ports=replace(state, shared=shared, applied=False))
-        await keep_right(engine, cluster_id)
+        await try_apply(engine, cluster_id)
 
 
-async def keep_right(engine: EngineContext, cluster_id: str) -> None:
+async def try_apply(engine: EngineContext, cluster_id: str) -> None:
     """Do what `apply` does, and leave a failure on the cluster's record. The next listing tries again."""
     try:
         await apply(engine, cluster_id, LogReporter())
@@ -85,6 +85,7 @@ async def keep_right(engine: EngineContext, cluster_id: str) -> None:
 
 
 async def apply(engine: EngineContext, cluster_id: str, reporter: Reporter, caller: Caller | None = None) -> None:
+    """Set the provider's firewall to the cluster's stored rules, unless it has them."""
     clusters = engine.clusters
     async with _LOCKS.setdefault(cluster_id, asyncio.Lock()):
         while (state := _pending(engine, cluster_id)) is not None:
@@ -150,7 +151,7 @@ def _record(engine: EngineContext, cluster_id: str, access: port_plan.Access, st
 
 
 def _users_address(state: PortState, head: Machine, seen: str) -> str:
-    """Return nothing if the connection reaches the node from some other machine than the user's."""
+    """Return the user's address, or nothing if the connection reaches the node from another machine."""
     if not state.local_user or state.policy.forwarded or head.ssh.jump or head.ssh.proxy_command or head.ssh.pod:
         return ""
     address = ipaddress.ip_address(seen.partition("%")[0])

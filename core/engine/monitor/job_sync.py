@@ -27,8 +27,9 @@ _WORTH_REPORTING = 256 << 10
 
 
 class JobSync:
+    """Takes the items of a node's `follow`. `skew` is how far the node's clock is ahead of ours."""
+
     def __init__(self, engine: EngineContext, cluster_id: str, skew: float = 0) -> None:
-        """`skew` is how far the node's clock is ahead of ours."""
         self._engine = engine
         self._cluster_id = cluster_id
         self._skew = skew
@@ -61,7 +62,7 @@ class JobSync:
             self._update(item["job"])
 
     def show_last_lines(self) -> bool:
-        """At a bounded rate. Returns whether some still wait."""
+        """Publish the jobs' last lines, at a bounded rate. Return whether some still wait."""
         if self._stale and time.monotonic() - self._shown_at >= _LAST_LINE_INTERVAL:
             self._shown_at = time.monotonic()
             for job_id in self._stale:
@@ -83,7 +84,7 @@ class JobSync:
     def _copy_job_file(self, job_id: int, name: str, offset: int, data: bytes) -> None:
         folder = self._engine.home.job_logs(self._cluster_id, job_id)
         if self._engine.store.spool.is_full:
-            raise DiskFull(f"The disk of {folder} is full.", fix="Logs wait on the node until it has room.")
+            raise DiskFull(f"The disk of {folder} is full.", fix="Logs wait on the node until it has free space.")
         try:
             self._engine.logs.mirror(folder / name, offset, data)
         except OSError as error:
@@ -140,6 +141,7 @@ def _sizes_on_disk(folder: Path) -> dict[str, int]:
 
 
 async def clock_skew(channel: Channel, node: str) -> float:
+    """Return how far the node's clock is ahead of ours."""
     asked_at = time.time()
     theirs: float = await channel.call(node, Methods.clock)
     answered_at = time.time()

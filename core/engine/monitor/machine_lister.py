@@ -8,8 +8,8 @@ from core.engine.context import EngineContext
 from core.engine.monitor import spot_prices
 from core.provision.contract import MachineState, MachineStatus
 
-_SHORTEST_GAP = 2  # Between two listings of a region, when clusters that have lost their link keep asking.
-_GATHERING = 0.02
+_SHORTEST_GAP = 2  # Clusters that have lost their link keep asking, so listings of a region are spaced out.
+_BATCH_WINDOW = 0.02
 
 Region = tuple[str, str, str | None]
 
@@ -21,14 +21,14 @@ class MachineLister:
         self._askers: dict[Region, set[str]] = {}
         self._latest: dict[Region, tuple[asyncio.Task[dict[str, MachineStatus]], float]] = {}
 
-    async def look(self, cluster_id: str) -> Sequence[MachineStatus]:
-        """From a listing that begins after this call. Raises if there is no whole one."""
+    async def statuses(self, cluster_id: str) -> Sequence[MachineStatus]:
+        """Return the machines' statuses from a listing that begins after this call. Raise if it is not whole."""
         engine = self._engine
         placement = engine.clusters.placements[cluster_id]
         if not placement.access:
             return await engine.provider(cluster_id, engine.context(placement.caller)).list(placement.machines)
         region = (placement.access.cloud, placement.access.account, placement.access.region)
-        await spot_prices.refresh(engine, cluster_id)  # A verdict may end the cluster, so its cost is booked first.
+        await spot_prices.refresh(engine, cluster_id)  # The listing may end the cluster, so its cost is booked first.
         if region not in self._next:
             self._askers[region] = set()
             gap = min(_SHORTEST_GAP, engine.context(placement.caller).settings.provision.watch_interval)
@@ -45,7 +45,7 @@ class MachineLister:
         before, began = self._latest.get(region, (None, -gap))
         if before:
             await asyncio.wait([before])
-        await asyncio.sleep(max(_GATHERING, began + gap - time.monotonic()))
+        await asyncio.sleep(max(_BATCH_WINDOW, began + gap - time.monotonic()))
         self._latest[region] = (self._next.pop(region), time.monotonic())
         placements = [self._engine.clusters.placements.get(asker) for asker in self._askers.pop(region)]
         machines = [machine for placement in placements if placement for machine in placement.machines]
@@ -53,9 +53,9 @@ class MachineLister:
         if access is None:
             return {}
         async with self._engine.account(access) as provider:
-            machine_statuses = await provider.list(machines)
+            listed = await provider.list(machines)
             # The user may have switched accounts since the last check, and there our machines are all missing.
-            if any(machine_status.state is MachineState.GONE for machine_status in machine_statuses):
+            if any(status.state is MachineState.GONE for status in listed):
                 async with self._engine.account(access, fresh=True) as verified:
-                    machine_statuses = await verified.list(machines)
-        return {machine_status.machine.id: machine_status for machine_status in machine_statuses}
+                    listed = await verified.list(machines)
+        return {status.machine.id: status for status in listed}

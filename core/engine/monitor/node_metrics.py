@@ -61,8 +61,8 @@ def _mean(values: Iterable[float | None]) -> float | None:
 _AWAKE_PRECISION = 10
 
 
-class Readings:
-    """`skew` is how far the node's clock is ahead of ours."""
+class NodeMetrics:
+    """In its methods, `skew` is how far the node's clock is ahead of ours."""
 
     def __init__(self, clusters: Clusters, cluster_id: str) -> None:
         self._clusters = clusters
@@ -94,7 +94,7 @@ class Readings:
             self._clusters.show(self._id, silent_nodes=tuple(sorted(silent)))
 
     def _note_awake(self) -> None:
-        """Stored now and then, so that the next engine can tell a machine that was lost from one that ended itself."""
+        """Store when the timer may fire, so that the next engine can tell a lost machine from one that ended itself."""
         clusters = self._clusters
         cluster = clusters.live[self._id]
         if cluster.autostop and cluster.timer:
@@ -106,7 +106,7 @@ class Readings:
                 clusters.place(self._id, awake_until=until, counting_down=counting)
 
     def _learn_gpus(self, rank: int, sample: Sample) -> None:
-        """Add those that were missing at the launch, because nvidia-smi did not show them or someone was using them."""
+        """Add the GPUs that were missing at the launch, because nvidia-smi hid them or someone was using them."""
         cluster = self._clusters.live[self._id]
         node = cluster.nodes[rank]
         if not (node.shape and cluster.offer and len(sample.gpus) > len(node.shape.gpus)):

@@ -1,4 +1,4 @@
-"""When a rented machine went off, where its provider does not say. Its cost is booked until then."""
+"""Estimates when a rented machine went off, if its provider does not say. Its cost is booked until then."""
 
 import time
 
@@ -13,12 +13,12 @@ _BY_NODES = ("node", "node, then engine")
 _TIME_TO_GO_OFF = 360  # A node may wait for an engine after a reboot, and then ends its jobs and shuts down.
 
 
-def estimated(machine_status: MachineStatus, cluster: Cluster, placement: Placement, heard_at: float) -> MachineStatus:
+def estimated(status: MachineStatus, cluster: Cluster, placement: Placement, heard_at: float) -> MachineStatus:
     """Fill in the latest time at which a timer can have ended it. With none due, it may have run until now."""
-    vanished = machine_status.state is MachineState.GONE and not machine_status.reason
+    vanished = status.state is MachineState.GONE and not status.reason
     # No timer cuts the last upload to a bucket short.
-    if machine_status.since or not (machine_status.by_itself or vanished) or placement.has_writable_buckets:
-        return machine_status
+    if status.since or not (status.by_itself or vanished) or placement.has_writable_buckets:
+        return status
     now, times = time.time(), []
     if cluster.budget and cluster.budget.enforcer in _BY_NODES and (end := budgets.deadline(cluster, now)):
         times.append(end.at + _TIME_TO_GO_OFF)
@@ -30,7 +30,7 @@ def estimated(machine_status: MachineStatus, cluster: Cluster, placement: Placem
         hooks = placement.hook_time + (timer.hook_timeout if timer.hook else 0)
         times.append(placement.awake_until + hooks + _TIME_TO_GO_OFF)
     at = min(times, default=now)
-    return replace(machine_status, since=at) if heard_at < at < now else machine_status
+    return replace(status, since=at) if heard_at < at < now else status
 
 
 def corrected(periods: tuple[Period, ...], at: float) -> tuple[Period, ...]:

@@ -1,4 +1,4 @@
-"""Whether what a provider says of a cluster's machines means that the cluster has stopped, or ended."""
+"""Decides from what a provider says of a cluster's machines whether the cluster has stopped or ended."""
 
 import time
 from collections.abc import Sequence
@@ -21,6 +21,8 @@ WATCHED_UNTIL = 30  # A head that was heard this many seconds before it went off
 
 
 class Transition(NamedTuple):
+    """Names the operation that brings the cluster's record in line with its machines."""
+
     kind: Kind
     reason: str
     since: float | None  # When the last node went off. None if it is still on.
@@ -29,8 +31,10 @@ class Transition(NamedTuple):
 
 
 class Observation(NamedTuple):
+    """Holds a listing of the machines, and what the engine last knew of their timers."""
+
     cluster: Cluster
-    machine_statuses: Sequence[MachineStatus]
+    statuses: Sequence[MachineStatus]
     halting: str  # The reason that the head gave, if we saw its timer fire.
     awake_until: float
     heard_at: float = 0  # When this engine last heard from the head.
@@ -39,87 +43,80 @@ class Observation(NamedTuple):
 
     @property
     def timer_fired(self) -> bool:
-        """Return whether that is known, since a user's own poweroff looks the same from outside."""
-        head = self.machine_statuses[0]
+        """Return whether a timer is known to have fired. A user's own poweroff looks the same from outside."""
+        head = self.statuses[0]
         return bool(self.halting or head.fired or (head.since and not self.guessed and self.overdue(head)))
 
     @property
     def before_its_timer(self) -> bool:
         """Return whether a plain cluster's head went off before its idle timer can have fired."""
-        since = self.machine_statuses[0].since
+        since = self.statuses[0].since
         early = bool(since and since < self.awake_until - _EARLY_MARGIN)
         return (early or self.mid_job) and not (self.cluster.managed_job or self.cluster.pool)
 
-    def cause(self, machine_status: MachineStatus) -> Cause:
-        """Of a machine's no longer running."""
+    def cause(self, status: MachineStatus) -> Cause:
+        """Return why the machine stopped running."""
         might_have_fired = self.cluster.autostop and time.time() > self.awake_until - _CLOCK_MARGIN
-        if machine_status.state is MachineState.STOPPED and self.before_its_timer:
+        if status.state is MachineState.STOPPED and self.before_its_timer:
             might_have_fired = False
-        if (
-            self.halting
-            or machine_status.fired
-            or self.overdue(machine_status)
-            or (might_have_fired and machine_status.by_itself)
-        ):
+        if self.halting or status.fired or self.overdue(status) or (might_have_fired and status.by_itself):
             return "timer"
-        return "unknown" if might_have_fired and (machine_status.doubtful or not machine_status.reason) else "provider"
+        return "unknown" if might_have_fired and (status.doubtful or not status.reason) else "provider"
 
-    def overdue(self, machine_status: MachineStatus) -> str:
-        """The budget's reason, if it had run out by the time that this machine went off."""
+    def overdue(self, status: MachineStatus) -> str:
+        """Return the budget's reason, if it had run out by the time that this machine went off."""
         end = budgets.deadline(self.cluster, time.time())
-        return end.reason if end and end.at <= (machine_status.since or time.time()) + _CLOCK_TOLERANCE else ""
+        return end.reason if end and end.at <= (status.since or time.time()) + _CLOCK_TOLERANCE else ""
 
     @property
     def all_gone(self) -> bool:
-        return all(machine_status.state is MachineState.GONE for machine_status in self.machine_statuses)
+        return all(status.state is MachineState.GONE for status in self.statuses)
 
     @property
     def loss(self) -> str:
-        """Return the provider's word that it has taken a node away."""
-        for rank, machine_status in enumerate(self.machine_statuses):
-            if _went_off(machine_status) and self.cause(machine_status) == "provider":
-                return f"node {rank}: {machine_status.reason or f'it is {machine_status.state}'}"
+        """Return which node the provider has taken away and why, if it has."""
+        for rank, status in enumerate(self.statuses):
+            if _went_off(status) and self.cause(status) == "provider":
+                return f"node {rank}: {status.reason or f'it is {status.state}'}"
         return ""
 
     @property
     def shutdown(self) -> Shutdown | None:
         """Return who turned a rented node off. Of several nodes, the one that is least the job's doing decides."""
-        blamed = [(by, rank) for rank, each in enumerate(self.machine_statuses) if (by := self._culprit(each))]
+        blamed = [(by, rank) for rank, each in enumerate(self.statuses) if (by := self._culprit(each))]
         if not blamed:
             return None
         by, rank = min(blamed, key=lambda pair: get_args(ShutdownCause).index(pair[0]))
-        head, machine_status = self.machine_statuses[0], self.machine_statuses[rank]
+        head, status = self.statuses[0], self.statuses[rank]
         unwatched = (head.since or time.time()) - self.heard_at > WATCHED_UNTIL
         has_disk = head.state in (MachineState.STOPPING, MachineState.STOPPED)
-        reason = machine_status.reason or (
-            _POWERED_OFF if machine_status.by_itself else f"it is {machine_status.state}"
-        )
+        reason = status.reason or (_POWERED_OFF if status.by_itself else f"it is {status.state}")
         ask_disk = has_disk and (unwatched or by not in ("preemption", "other"))
         return Shutdown(by=by, reason=f"node {rank}: {reason}", ask_disk=ask_disk)
 
-    def _culprit(self, machine_status: MachineStatus) -> ShutdownCause | None:
-        if not _went_off(machine_status) or self.halting or self.overdue(machine_status):
+    def _culprit(self, status: MachineStatus) -> ShutdownCause | None:
+        if not _went_off(status) or self.halting or self.overdue(status):
             return None
-        if machine_status.by_itself and not machine_status.doubtful:
+        if status.by_itself and not status.doubtful:
             return "guest"  # The idle timer looks the same, but it fires only after the job has its result.
-        if self.cause(machine_status) != "provider":
+        if self.cause(status) != "provider":
             return None
-        if machine_status.preempted:
+        if status.preempted:
             return "preemption"
-        if machine_status.by_itself:
+        if status.by_itself:
             return "guest or host"
         spot = self.cluster.offer and self.cluster.offer.spot
-        return "guest or preemption" if machine_status.doubtful or (spot and not machine_status.reason) else "other"
+        return "guest or preemption" if status.doubtful or (spot and not status.reason) else "other"
 
 
-def _went_off(machine_status: MachineStatus) -> bool:
-    """Some providers say why a machine stops only once it has, and nothing can be decided until then."""
-    explained = bool(machine_status.reason or machine_status.by_itself)
-    return machine_status.state in OFF or (machine_status.state is MachineState.STOPPING and explained)
+def _went_off(status: MachineStatus) -> bool:
+    """Return whether it is off, or is stopping with a reason. Some providers give that only once it has stopped."""
+    explained = bool(status.reason or status.by_itself)
+    return status.state in OFF or (status.state is MachineState.STOPPING and explained)
 
 
 def on_own_hardware(observation: Observation) -> Transition | None:
-    head, autostop = observation.machine_statuses[0], observation.cluster.autostop
+    head, autostop = observation.statuses[0], observation.cluster.autostop
     reason, cause = head.reason or observation.halting or observation.overdue(head), observation.cause(head)
     if head.state is MachineState.GONE and (reason or observation.all_gone):
         return Transition("down", reason or ("autodown" if autostop and autostop.down else REMOVED), head.since, cause)
@@ -129,12 +126,12 @@ def on_own_hardware(observation: Observation) -> Transition | None:
 
 
 def on_rented(observation: Observation, expired: Kind | None, *, stoppable: bool) -> Transition | None:
-    """A machine that is left is terminated only for a timer that has fired, or if it can never run again."""
-    head, autostop = observation.machine_statuses[0], observation.cluster.autostop
+    """Return the transition. Machines are terminated only for a timer that has fired, or if they cannot run again."""
+    head, autostop = observation.statuses[0], observation.cluster.autostop
     if head.state not in OFF:
         return Transition(expired, observation.halting, None, "timer") if expired else None
     # A worker may have been billed for long after its head.
-    since, cause = max(each.since or time.time() for each in observation.machine_statuses), observation.cause(head)
+    since, cause = max(each.since or time.time() for each in observation.statuses), observation.cause(head)
     kind: Kind = "down" if budgets.tears_down(observation.cluster) else "stop"
     idle = idle_reason(autostop.idle_minutes, down=kind == "down") if autostop else _STOPPED
     by_timer = observation.halting or observation.overdue(head) or idle

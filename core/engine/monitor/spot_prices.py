@@ -20,7 +20,7 @@ _LISTINGS_BETWEEN = 4
 
 
 async def refresh(engine: EngineContext, cluster_id: str) -> None:
-    """After a failure the time stays unbooked, for the next try."""
+    """Book the prices since the last time. After a failure that time stays unbooked, for the next try."""
     clusters, now = engine.clusters, time.time()
     cluster, placement = clusters.live.get(cluster_id), clusters.placements.get(cluster_id)
     if not (cluster and placement and placement.access and placement.order and placement.order.offer.spot):
@@ -46,7 +46,7 @@ async def refresh(engine: EngineContext, cluster_id: str) -> None:
 
 
 def repriced(periods: Sequence[Period], steps: Sequence[tuple[float, float]]) -> tuple[Period, ...]:
-    """Each step is a time and the price from then on. Stops keep their own price."""
+    """Return the periods at the prices of `steps`, each a time and the price from then on. Stops keep theirs."""
     found: list[Period] = []
     for period in periods:
         if period.stopped:
@@ -73,7 +73,7 @@ def safe_until(cluster: Cluster, order: Order | None, provider: Provider, now: f
     return now + cost_left / most * 3600 if most and cost_left is not None else None
 
 
-async def put_off_deadline(engine: EngineContext, cluster_id: str) -> None:
+async def postpone_deadline(engine: EngineContext, cluster_id: str) -> None:
     """Give the nodes the time that was saved while the price was below its ceiling."""
     cluster, placement = engine.clusters.live.get(cluster_id), engine.clusters.placements.get(cluster_id)
     if not (cluster and placement and (budget := cluster.budget) and budget.safe_until):

@@ -16,7 +16,7 @@ from core.engine.context import EngineContext
 from core.engine.monitor import firewalls, off_times, reconcile, spot_prices
 from core.engine.monitor.job_sync import JobSync, clock_skew
 from core.engine.monitor.machine_lister import MachineLister
-from core.engine.monitor.node_metrics import Readings
+from core.engine.monitor.node_metrics import NodeMetrics
 from core.provision.capabilities import Stoppable
 from core.provision.contract import MachineState, MachineStatus, ProviderContext
 from core.remote.bundle import bundle
@@ -32,7 +32,7 @@ from skytui.sanitise import one_line
 log = logging.getLogger(__name__)
 WATCHED = (ClusterStatus.UP, ClusterStatus.UNREACHABLE)
 # Starts the operation that records a stop or an end made elsewhere, for the cluster with this id.
-Conclude = Callable[[str, reconcile.Transition], None]
+ApplyTransition = Callable[[str, reconcile.Transition], None]
 WIPED = "skytui's folder was deleted from a node"
 _LONGEST_PAUSE = 10
 _REPAIR_INTERVAL = 60
@@ -40,14 +40,16 @@ _LONGEST_KEEPALIVE = 180  # A connection that takes longer to break was that of 
 
 
 class Watcher:
-    def __init__(self, engine: EngineContext, listings: MachineLister, cluster_id: str, conclude: Conclude) -> None:
+    def __init__(
+        self, engine: EngineContext, lister: MachineLister, cluster_id: str, apply_transition: ApplyTransition
+    ) -> None:
         self._engine = engine
-        self._listings = listings
+        self._lister = lister
         self._id = cluster_id
-        self._conclude = conclude
+        self._apply_transition = apply_transition
         nodes = len(engine.clusters.placements[cluster_id].machines)
-        self.readings = Readings(engine.clusters, cluster_id)
-        self.looked = asyncio.Event()  # Set once what we hold about the cluster is no longer from before this engine.
+        self.metrics = NodeMetrics(engine.clusters, cluster_id)
+        self.looked = asyncio.Event()  # It is set once this engine has fresh news of the cluster.
         self._connected: set[int] = set()
         self._failures = [0] * nodes
         self._problems: dict[int, str] = {}
@@ -57,14 +59,14 @@ class Watcher:
         self._expired: Kind | None = None  # What is left to do for a timer that has fired.
         self.unlisted = False  # The latest listing failed.
         self._silence = 0.0
-        self._silent_at: float | None = None  # Of the latest listing, if a node was silent then.
-        self.loss = ""  # Why a node has to be given up, by whoever can do without it.
-        self._heard_at = 0.0  # From the head.
+        self._silent_at: float | None = None  # The time of the latest listing, if a node was silent then.
+        self.loss = ""  # Why a managed job or a pool should give a node up.
+        self._heard_at = 0.0  # When the head last sent anything.
         self._saw_silence_begin: bool | None = False  # It is None while the head answers.
         self.off_unseen = False  # The head is listed as running, but may have powered off while no engine listened.
         self._stopping = False  # At the latest listing, a node was on its way down.
-        self._judging = asyncio.Lock()
-        self._begun = self._judged = 0  # The numbers of the latest listings that got so far.
+        self._listing_lock = asyncio.Lock()
+        self._listings_begun = self._listings_done = 0
         self._try_now = asyncio.Event()
         self.task = asyncio.create_task(each(self._keep_following(rank) for rank in range(nodes)))
 
@@ -78,13 +80,13 @@ class Watcher:
         self._try_now.clear()
 
     async def refresh(self) -> None:
-        """Ask the provider. Only its word ends a cluster: silence never does."""
-        asked_after = self._begun
-        async with self._judging:
-            if self._judged <= asked_after:  # All the nodes that have fallen silent meanwhile share one listing.
-                self._begun += 1
+        """List the machines, and act on the result. Only the provider's word ends a cluster: silence never does."""
+        asked_after = self._listings_begun
+        async with self._listing_lock:
+            if self._listings_done <= asked_after:  # All the nodes that have fallen silent meanwhile share one listing.
+                self._listings_begun += 1
                 await self._list()
-                self._judged = self._begun
+                self._listings_done = self._listings_begun
 
     async def _list(self) -> None:
         clusters = self._engine.clusters
@@ -92,7 +94,7 @@ class Watcher:
             return
         asked = clusters.placements[self._id].machines
         try:
-            machine_statuses = await self._listings.look(self._id)
+            statuses = await self._lister.statuses(self._id)
         except SkytuiError as error:
             self.unlisted, self._silent_at = True, None
             if not self.task.cancelling():
@@ -100,35 +102,33 @@ class Watcher:
             return
         self.unlisted = False
         if not self.task.cancelling() and self._id in clusters.live:
-            if clusters.placements[self._id].machines == asked:  # Or else a host key was pinned meanwhile.
-                clusters.place(self._id, machines=tuple(machine_status.machine for machine_status in machine_statuses))
-            self._judge(machine_statuses)
+            if clusters.placements[self._id].machines == asked:  # Otherwise a host key was pinned meanwhile.
+                clusters.place(self._id, machines=tuple(listed.machine for listed in statuses))
+            self._reconcile(statuses)
 
-    def _judge(self, machine_statuses: Sequence[MachineStatus]) -> None:
+    def _reconcile(self, statuses: Sequence[MachineStatus]) -> None:
         cluster, placement = self._engine.clusters.live[self._id], self._engine.clusters.placements[self._id]
-        guessed = not machine_statuses[0].since
+        guessed = not statuses[0].since
         if placement.access:
             self._engine.clusters.place(
-                self._id, off_time_guessed=guessed and (machine_statuses[0].by_itself or machine_statuses[0].doubtful)
+                self._id, off_time_guessed=guessed and (statuses[0].by_itself or statuses[0].doubtful)
             )
             # A job that was submitted after the latest news has stopped the countdown.
             known = replace(placement, counting_down=False) if self._engine.jobs.open[self._id] else placement
-            machine_statuses = [off_times.estimated(each, cluster, known, self._heard_at) for each in machine_statuses]
-            self._note_mid_job(machine_statuses[0])
+            statuses = [off_times.estimated(each, cluster, known, self._heard_at) for each in statuses]
+            self._note_mid_job(statuses[0])
         observation = reconcile.Observation(
-            cluster, machine_statuses, self.halting, placement.awake_until, self._heard_at, self._mid_job, guessed
+            cluster, statuses, self.halting, placement.awake_until, self._heard_at, self._mid_job, guessed
         )
-        self._engine.clusters.place(
-            self._id, all_off=all(machine_status.state in reconcile.OFF for machine_status in machine_statuses)
-        )
-        self._stopping = any(machine_status.state is MachineState.STOPPING for machine_status in machine_statuses)
+        self._engine.clusters.place(self._id, all_off=all(listed.state in reconcile.OFF for listed in statuses))
+        self._stopping = any(listed.state is MachineState.STOPPING for listed in statuses)
         shutdown = observation.shutdown if placement.access and (cluster.managed_job or cluster.pool) else None
         if shutdown:
             self._engine.clusters.update(self._id, shutdown=replace(shutdown, reason=one_line(shutdown.reason)))
-        head_may_be_off = machine_statuses[0].state is MachineState.RUNNING and machine_statuses[0].doubtful
+        head_may_be_off = statuses[0].state is MachineState.RUNNING and statuses[0].doubtful
         self.off_unseen = head_may_be_off and self._saw_silence_begin is False
         may_have_result = shutdown and (shutdown.ask_disk or shutdown.by == "guest")
-        self.loss = ("" if may_have_result else observation.loss) or self._long_silence(machine_statuses)
+        self.loss = ("" if may_have_result else observation.loss) or self._long_silence(statuses)
         if self.loss:
             self._engine.feed.touch(("of", self._id))
         if placement.access:
@@ -137,26 +137,26 @@ class Watcher:
         else:
             transition = reconcile.on_own_hardware(observation)
         if transition:
-            self._conclude(self._id, transition)
-        elif machine_statuses[0].state is not MachineState.STOPPING:
-            self._report_problems(machine_statuses)
-            self._repair(machine_statuses)
+            self._apply_transition(self._id, transition)
+        elif statuses[0].state is not MachineState.STOPPING:
+            self._report_problems(statuses)
+            self._repair(statuses)
 
     def _note_mid_job(self, head: MachineStatus) -> None:
-        """This is noted as the head begins to stop, since a provider may take minutes to finish that."""
+        """Note whether a job ran as the head began to stop, since a provider may take minutes to finish that."""
         autostop = self._engine.clusters.live[self._id].autostop
         if head.state is MachineState.RUNNING:
             self._mid_job = False
         elif time.time() - self._heard_at < reconcile.WATCHED_UNTIL and self._engine.jobs.open[self._id]:
             self._mid_job = bool(autostop and autostop.wait_for != "none")
 
-    def _repair(self, machine_statuses: Sequence[MachineStatus]) -> None:
-        """Without its folder a node has no timer. Managed jobs and pools replace such a node instead."""
+    def _repair(self, statuses: Sequence[MachineStatus]) -> None:
+        """Reinstall a node that lost its folder, and so its timer. Managed jobs and pools replace it instead."""
         clusters = self._engine.clusters
         cluster, placement = clusters.live[self._id], clusters.placements[self._id]
         # A node that its own autodown is clearing looks the same for a moment.
         wiped = {rank for rank in self._wiped if self._failures[rank] > 2} | set(placement.wiped)
-        running = all(machine_status.state is MachineState.RUNNING for machine_status in machine_statuses)
+        running = all(listed.state is MachineState.RUNNING for listed in statuses)
         if not (wiped and running) or self.halting or cluster.managed_job or cluster.pool:
             return
         if 0 in wiped:
@@ -164,11 +164,11 @@ class Watcher:
         if time.time() - placement.repaired_at > _REPAIR_INTERVAL:
             clusters.place(self._id, wiped=tuple(sorted(wiped)), repaired_at=time.time())
             self._set_status(ClusterStatus.UNREACHABLE, WIPED)
-            self._conclude(self._id, reconcile.Transition("start", f"repaired, as {WIPED}", None))
+            self._apply_transition(self._id, reconcile.Transition("start", f"repaired, as {WIPED}", None))
 
-    def _long_silence(self, machine_statuses: Sequence[MachineStatus]) -> str:
-        """It counts only while the provider is in reach, and this machine awake: else the fault may be ours."""
-        silent = set(range(len(machine_statuses))) - self._connected
+    def _long_silence(self, statuses: Sequence[MachineStatus]) -> str:
+        """Return which node has been silent for too long. Only time in which our own network works counts."""
+        silent = set(range(len(statuses))) - self._connected
         if not silent or not self._engine.clusters.placements[self._id].access or self._engine.store.spool.is_full:
             self._silence, self._silent_at = 0, None
             return ""
@@ -176,24 +176,22 @@ class Watcher:
         self._silence, self._silent_at = self._silence + now - (self._silent_at or now), now
         return f"node {min(silent)} has not answered for {display.duration(limit)}" if self._silence > limit else ""
 
-    def _report_problems(self, machine_statuses: Sequence[MachineStatus]) -> None:
+    def _report_problems(self, statuses: Sequence[MachineStatus]) -> None:
         problems = {rank: problem for rank, problem in self._problems.items() if self._failures[rank] > 1}
-        for rank, machine_status in enumerate(machine_statuses):
-            if machine_status.state is MachineState.UNKNOWN:
+        for rank, listed in enumerate(statuses):
+            if listed.state is MachineState.UNKNOWN:
                 if rank not in self._connected:  # One that answers is there, whatever a listing that lags says.
-                    problems[rank] = machine_status.reason
-            elif machine_status.state is not MachineState.RUNNING:
-                problems[rank] = f"it is {machine_status.state}" + (
-                    f" ({machine_status.reason})" if machine_status.reason else ""
-                )
-            elif machine_status.reason and rank in problems:
-                problems[rank] += f" ({machine_status.reason})"
-        if machine_statuses[0].state is MachineState.GONE:
+                    problems[rank] = listed.reason
+            elif listed.state is not MachineState.RUNNING:
+                problems[rank] = f"it is {listed.state}" + (f" ({listed.reason})" if listed.reason else "")
+            elif listed.reason and rank in problems:
+                problems[rank] += f" ({listed.reason})"
+        if statuses[0].state is MachineState.GONE:
             self._engine.jobs.lose_open(self._id, f"node 0: {problems[0]}")
         if problems:
             self._set_status(ClusterStatus.UNREACHABLE, f"node {min(problems)}: {problems[min(problems)]}")
-        elif len(self._connected) == len(machine_statuses):
-            self._recover()
+        elif len(self._connected) == len(statuses):
+            self._mark_reachable()
 
     async def _keep_following(self, rank: int) -> None:
         while True:
@@ -204,7 +202,7 @@ class Watcher:
                     log.exception("Watching node %d of cluster %s failed", rank, self._id)
                 self._problems[rank] = str(error)
             self._connected.discard(rank)
-            self.readings.note_contact(rank, answers=False)
+            self.metrics.note_contact(rank, answers=False)
             self._failures[rank] += 1
             if rank == 0:
                 self._engine.clusters.show(self._id, timer=None)
@@ -233,7 +231,7 @@ class Watcher:
                 self._wiped.add(rank)
             raise
         if rank == 0:
-            await firewalls.notice_address(self._engine, self._id, channel)
+            await firewalls.update_user_address(self._engine, self._id, channel)
             await spot_prices.refresh(self._engine, self._id)  # Jobs that ended unseen are charged as they arrive.
         skew = await clock_skew(channel, machine.id)
         job_sync = JobSync(self._engine, self._id, skew)
@@ -251,14 +249,14 @@ class Watcher:
             await each(
                 [
                     following,
-                    self._tidy_up(channel, machine.id, job_sync, news),
-                    firewalls.keep_right(self._engine, self._id),
+                    self._acknowledge_copies(channel, machine.id, job_sync, news),
+                    firewalls.try_apply(self._engine, self._id),
                     self._hold_for_pool(channel, machine.id),
                 ]
             )
 
     async def _hold_for_pool(self, channel: Channel, node: str) -> None:
-        """A worker's idle timer counts only while there is no engine to give it jobs."""
+        """Keep holding a worker's idle timer, which is to count only while no engine can give it jobs."""
         while (
             (cluster := self._engine.clusters.live.get(self._id))
             and cluster.pool
@@ -268,7 +266,7 @@ class Watcher:
                 await channel.call(node, Methods.hold, name=POOL_HOLD, held=True)
             await asyncio.sleep(HOLD_LIFE / 3)
 
-    async def _tidy_up(self, channel: Channel, node: str, job_sync: JobSync, news: asyncio.Event) -> None:
+    async def _acknowledge_copies(self, channel: Channel, node: str, job_sync: JobSync, news: asyncio.Event) -> None:
         """Show last lines, and tell the node once everything is here, so that an autodown need keep nothing."""
         acknowledged = 0
         while True:
@@ -288,24 +286,24 @@ class Watcher:
         if rank == 0:
             self._heard_at, self._saw_silence_begin = time.time(), None
         if "samples" in item:
-            self.readings.take_samples(rank, item["samples"], skew)
+            self.metrics.take_samples(rank, item["samples"], skew)
         elif "caught_up" in item:
             self._connected.add(rank)
-            self.readings.note_contact(rank, answers=True)
+            self.metrics.note_contact(rank, answers=True)
             self._failures[rank] = 0
             self._problems.pop(rank, None)
             if len(self._connected) == len(self._failures):
-                self._recover()
+                self._mark_reachable()
         elif "over" in item:
             if rank == 0:
-                self.readings.take_countdown(item["countdown"], skew)
+                self.metrics.take_countdown(item["countdown"], skew)
                 self.halting = item["halting"] or self.halting
                 if item["over"] and item["halting"]:
                     self._expired = "down" if item["down"] else "stop"
             if item["over"]:
                 raise NodeError("it has been stopped or cleared")
 
-    def _recover(self) -> None:
+    def _mark_reachable(self) -> None:
         if self._engine.clusters.live[self._id].status is ClusterStatus.UNREACHABLE and not self.unlisted:
             self._set_status(ClusterStatus.UP, "reachable again")
         self.looked.set()
@@ -323,18 +321,18 @@ class Watcher:
 
 
 class Watchers:
-    def __init__(self, engine: EngineContext, conclude: Conclude) -> None:
+    def __init__(self, engine: EngineContext, apply_transition: ApplyTransition) -> None:
         self._engine = engine
-        self._conclude = conclude
-        self.listings = MachineLister(engine)
+        self._apply_transition = apply_transition
+        self.lister = MachineLister(engine)
         self.by_cluster: dict[str, Watcher] = {}
 
     def start(self, cluster_id: str) -> None:
         if cluster_id not in self.by_cluster:
-            self.by_cluster[cluster_id] = Watcher(self._engine, self.listings, cluster_id, self._conclude)
+            self.by_cluster[cluster_id] = Watcher(self._engine, self.lister, cluster_id, self._apply_transition)
 
     def offer_agent(self, caller: Caller) -> None:
-        """An SSH agent's socket goes with its login. The next login's takes its place."""
+        """Use the caller's SSH agent for clusters whose own has gone with an earlier login."""
         clusters = self._engine.clusters
         for cluster_id, watcher in self.by_cluster.items():
             stored = clusters.placements[cluster_id].caller

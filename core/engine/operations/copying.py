@@ -27,7 +27,7 @@ async def copy(run: Run) -> None:
     assert request
     with run.step("copy"):
         work, made = _upload if request.upload else _download, dict[str, bool]()
-        async with _in_turn(run, request):
+        async with _after_earlier_copies(run, request):
             run.require_up()
             async with timers.holding(run):
                 for source in request.sources:
@@ -35,7 +35,7 @@ async def copy(run: Run) -> None:
 
 
 @contextlib.asynccontextmanager
-async def _in_turn(run: Run, request: CopyRequest) -> AsyncIterator[None]:
+async def _after_earlier_copies(run: Run, request: CopyRequest) -> AsyncIterator[None]:
     """Wait for earlier copies to the same place, such as one that Ctrl-C left running, so that the latest wins."""
     if request.upload:  # A node's paths have too many spellings to compare.
         place = f"{run.cluster_id}:{request.rank}/"
@@ -120,7 +120,7 @@ async def _download(
 
 
 def _destination(request: CopyRequest, source: str, target: str, is_folder: bool, made: dict[str, bool]) -> str:
-    """It does not look at the target, which an earlier try may have created: admission has marked a folder."""
+    """Return where `source` goes. An earlier try may have created the target, so only a final / marks a folder."""
     name = posixpath.basename(source.rstrip("/"))
     into = request.target.endswith("/") or len(request.sources) > 1
     path = f"{target}/{name}" if into and name not in ("", ".", "..", "~") else target

@@ -1,4 +1,4 @@
-"""Lets launches that nobody attends go on with newer secret variables, if they open the same accounts."""
+"""Lets unattended launches go on with newer secret variables, if those open the same accounts."""
 
 import contextlib
 
@@ -23,7 +23,7 @@ async def remember(engine: EngineContext, caller: Caller) -> None:
 
 
 async def renewed(engine: EngineContext, caller: Caller) -> Caller:
-    """The same caller, unless its secrets are lost or expired and a later caller has brought good ones."""
+    """Return the caller, with a later caller's secrets if its own are lost or have expired."""
     fact = caller.withheld and engine.store.fact(_fact(caller))
     if not fact:
         return caller

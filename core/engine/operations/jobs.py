@@ -27,6 +27,7 @@ from skytui.task.secrets import masked_values
 
 
 async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
+    """Store the job, and hand its spec to the head's scheduler."""
     task = run.request.task
     setup = None if run.arguments.skip_setup else task.setup
     if not (setup or task.run or files.needs_job or run.operation.job_id):
@@ -39,7 +40,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
         setup = setup or ":"
     if job.status is not JobStatus.PENDING:
         return
-    await run.until_saved()
+    await run.wait_until_saved()
     spec: JobSpec = {
         "id": job.id,
         "setup": setup or None,
@@ -130,7 +131,7 @@ def first_command(script: str) -> str:
 
 
 def share_of(cluster: Cluster, demand: Demand) -> float:
-    """By GPUs if it takes any, or else by CPUs. A job that names no size counts as its whole nodes."""
+    """Return the job's share of the cluster, by GPUs or else by CPUs. With neither, it takes its nodes whole."""
     shape, of_node = cluster.nodes[0].shape, 1.0
     if shape and demand["gpus"] and shape.gpus:
         of_node = demand["gpus"] / len(shape.gpus)
@@ -174,14 +175,14 @@ async def cancel(run: Run) -> None:
         limit = settings.jobs.cancel_grace + settings.provision.reconnect_timeout
         for job_id in run.arguments.job_ids:
             run.progress(f"waiting for the processes of job {job_id} to end", limit)
-            job = await _ending(run, job_id, limit)
+            job = await _wait_for_end(run, job_id, limit)
             cancelled = job_id in running and job.status is JobStatus.CANCELLED
             run.note(f"job {job_id} cancelled" if cancelled else f"job {job_id} had already ended: {job.status}")
         if not run.arguments.job_ids:
             run.note("no job is running or waiting")
 
 
-async def _ending(run: Run, job_id: int, limit: float) -> Job:
+async def _wait_for_end(run: Run, job_id: int, limit: float) -> Job:
     try:
         async with asyncio.timeout(limit):
             with run.engine.feed.listen((run.cluster_id, job_id)) as changed:

@@ -1,4 +1,4 @@
-"""launch, exec and start: the steps from a task to a submitted job."""
+"""Runs `launch`, `exec` and `start`: the steps from a task to a submitted job."""
 
 import time
 
@@ -16,30 +16,33 @@ from skytui.model.states import ClusterStatus
 
 
 async def launch(run: Run) -> None:
+    """Reuse the cluster's machines or get new ones, set its timers, send the files and submit the job."""
     _refuse_while_ending(run)
-    if run.placement.held_data:
+    if run.placement.held_data:  # The cluster has been up before.
         with run.step("plan"):
             plan = _fit(run).plan
             consent.require(plan.consent)
             for warning in plan.warnings:
                 run.note(f"warning: {warning}")
-            await files.require_possible(run)
+            await files.require_linkable_mounts(run)
             await buckets.prepare_reuse(run)
-        backstop.vet(run, run.request.budget)
-        budget.adopt(run, run.request.budget)
+        backstop.check_budget(run, run.request.budget)
+        budget.apply(run, run.request.budget)
         await _reuse_or_restart(
-            run, timers.of_launch(run, _fit(run).resources, run.provider, can_stop=run.cluster.can_stop)
+            run, timers.autostop_after_launch(run, _fit(run).resources, run.provider, can_stop=run.cluster.can_stop)
         )
     else:
-        budget.adopt(run, run.request.budget)
+        budget.apply(run, run.request.budget)
         await provision(run)
     _mark_up(run, f"launched by {run.operation.owner}")
     fit = _fit(run)
     async with timers.holding(run):
-        await _arm(run, timers.of_launch(run, fit.resources, run.provider, can_stop=run.cluster.can_stop))
+        await _set_hooks_and_timers(
+            run, timers.autostop_after_launch(run, fit.resources, run.provider, can_stop=run.cluster.can_stop)
+        )
         await ports.open_ports(run, fit.resources.ports)
         await containers.ensure(run, fit.resources)
-        await _deliver(run, fit)
+        await _sync_and_submit(run, fit)
 
 
 async def execute(run: Run) -> None:
@@ -52,7 +55,7 @@ async def execute(run: Run) -> None:
         await ports.open_ports(run, fit.resources.ports)
         if not run.cluster.container:  # Its launch may have failed to pull the image.
             await containers.ensure(run, fit.resources)
-        await _deliver(run, fit)
+        await _sync_and_submit(run, fit)
 
 
 async def start(run: Run) -> None:
@@ -60,17 +63,17 @@ async def start(run: Run) -> None:
     if not run.placement.held_data:
         raise WrongState(f"Cluster {run.cluster.name} has never been up.", fix="Launch it again.")
     budget.warn(run, run.arguments.budget)
-    backstop.vet(run, run.arguments.budget)
-    budget.adopt(run, run.arguments.budget)
+    backstop.check_budget(run, run.arguments.budget)
+    budget.apply(run, run.arguments.budget)
     if run.arguments.reason:  # Someone else has started its machines, so no failure of ours may stop them.
         run.place(stopped=False)
     repairs = run.placement.wiped and run.arguments.reason
     await _reuse_or_restart(run, run.arguments.autostop or run.cluster.autostop)
     _mark_up(run, run.arguments.reason or f"started by {run.operation.owner}")
-    budget.reprieve(run, time.time())
+    budget.extend_to_collect(run, time.time())
     if not repairs or run.placement.has_writable_buckets:
-        await timers.hold(run)  # Not released: with a short timer, the user needs a moment to begin.
-    await _arm(run, run.arguments.autostop or run.cluster.autostop)
+        await timers.hold(run)  # The hold is left to run out, so that the user has a moment to begin.
+    await _set_hooks_and_timers(run, run.arguments.autostop or run.cluster.autostop)
     await ports.open_ports(run)
     if run.cluster.container:
         await containers.ensure(run)
@@ -86,20 +89,21 @@ def _refuse_while_ending(run: Run) -> None:
 
 
 def _fit(run: Run) -> reuse.Fit:
+    """Match the task against the nodes that the cluster has, and raise if it does not fit."""
     return reuse.fit(run.engine, run.cluster, run.request, run.arguments.caller, mounts=not run.arguments.skip_mounts)
 
 
 async def _reuse_or_restart(run: Run, autostop: Autostop | None) -> None:
     is_whole = run.cluster.status is ClusterStatus.UP and not run.placement.wiped
-    if is_whole and not run.arguments.force and await _still_up(run):
+    if is_whole and not run.arguments.force and await _hold_if_up(run):
         run.note(f"cluster {run.cluster.name} is up")
         run.skip("create", "ssh", "agent", "check")
     else:
         await restart(run, autostop)
 
 
-async def _still_up(run: Run) -> bool:
-    """Its timer may have fired a moment ago. Once held, it cannot."""
+async def _hold_if_up(run: Run) -> bool:
+    """Hold the idle timer, and return whether that worked. It may have fired a moment ago."""
     try:
         await run.ask_once(0, Methods.hold, name=run.operation.id, held=True)
     except SkytuiError:
@@ -117,23 +121,23 @@ def _mark_up(run: Run, reason: str) -> None:
     run.watchers.start(run.cluster_id)
 
 
-async def _arm(run: Run, autostop: Autostop | None) -> None:
+async def _set_hooks_and_timers(run: Run, autostop: Autostop | None) -> None:
     with run.step("timers"):
         if run.arguments.request:
             await hooks.arm(run)
         await timers.arm(run, autostop)
 
 
-async def _deliver(run: Run, fit: reuse.Fit) -> None:
+async def _sync_and_submit(run: Run, fit: reuse.Fit) -> None:
     job_files = files.JobFiles()
     if run.operation.job_id:  # The job's record has its files.
         run.skip("sync")
     else:
         with run.step("sync"):
-            await buckets.make_way(run)
-            await files.make(run)
+            await buckets.unmount_copy_targets(run)
+            await files.link_mounts(run)
             job_files = await files.sync_task(run)
         await buckets.attach(run)
     with run.step("submit"):
-        await unsaved_results.guard(run)
+        await unsaved_results.protect(run)
         await jobs.submit(run, fit, job_files)

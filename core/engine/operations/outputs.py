@@ -90,7 +90,7 @@ async def _collect(run: Run, job: Job) -> None:
         raise _NotNow(f"The outputs of job {job.id} cannot be read yet.")
     if outputs.status in records.COLLECTABLE:
         listings = await _fetch_from(run, job, seen["nodes"])
-        _conclude(run, job, listings, succeeded=seen["status"] == JobStatus.SUCCEEDED)
+        _record_result(run, job, listings, succeeded=seen["status"] == JobStatus.SUCCEEDED)
     if _outputs(run, job).status is not OutputStatus.MISSING and not run.engine.store.is_in_memory:
         await each(run.ask(node, Methods.release_outputs, job_id=job.id) for node in seen["nodes"])
         records.released(run.engine, job)
@@ -109,7 +109,7 @@ def note_failure(run: Run, job: Job, error: SkytuiError) -> None:
 
 
 async def _fetch_from(run: Run, job: Job, nodes: list[int]) -> dict[int, dict[str, Any]]:
-    """Download again if a later job has started meanwhile and changed the files: they have been set aside by then."""
+    """Download the outputs and return their listings. If a later job changes them meanwhile, begin again."""
 
     async def changed(listings: dict[int, dict[str, Any]]) -> bool:
         asked = (
@@ -174,7 +174,7 @@ async def _fetch(run: Run, job: Job, nodes: list[int], parts: list[Part]) -> Non
 
 
 def _not_yet_in(folder: str, files: matching.Files) -> matching.Files:
-    """Leave out what an earlier try has brought, which has the size and the time that it has on the node."""
+    """Return the files that no earlier try has brought, judging by their size and time."""
 
     def is_there(name: str, signature: str) -> bool:
         with contextlib.suppress(OSError):
@@ -190,7 +190,7 @@ def _size(files: matching.Files) -> int:
     return sum(map(matching.size, files.values()))
 
 
-def _conclude(run: Run, job: Job, listings: dict[int, dict[str, Any]], *, succeeded: bool) -> None:
+def _record_result(run: Run, job: Job, listings: dict[int, dict[str, Any]], *, succeeded: bool) -> None:
     outputs = _outputs(run, job)
     by_path = {
         path: [listing["matches"][index] for listing in listings.values()] for index, path in enumerate(outputs.paths)

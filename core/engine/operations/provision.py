@@ -48,12 +48,12 @@ _REPLAYS = 3
 
 
 async def provision(run: Run) -> None:
-    """After a failure nothing is left and the cluster has ended, or else it is still being torn down."""
+    """Get the machines and prepare them. After a failure the cluster has ended, or is still being torn down."""
     try:
         for round_number in itertools.count():
             try:
-                async with _turn(run):
-                    await _walk_offers(run)
+                async with _launch_slot(run):
+                    await _try_offers(run)
                 return
             except (InvalidFile, NothingFits, ProviderError, Unreachable) as error:
                 if not retrying.may_retry(run, error) or run.placement.order:
@@ -62,57 +62,59 @@ async def provision(run: Run) -> None:
                     await retrying.pause(run, error, round_number)
     except Exception as error:
         if run.placement.order:
-            await _clear_up(run, error)
+            await _clean_up(run, error)
         run.set_status(ClusterStatus.TERMINATED, f"launch failed: {error}")
         raise
 
 
-def _turn(run: Run) -> contextlib.AbstractAsyncContextManager[None]:
+def _launch_slot(run: Run) -> contextlib.AbstractAsyncContextManager[None]:
+    """A managed job waits for one of a limited number of slots. Other launches do not."""
     options = run.arguments.managed_options
     return run.engine.launch_limiter.held(options.job_id, options.priority) if options else contextlib.nullcontext()
 
 
-async def _walk_offers(run: Run) -> None:
-    attempts = FailoverState()
+async def _try_offers(run: Run) -> None:
+    """Try the offers in turn, until one has given the cluster its nodes."""
+    failover = FailoverState()
     while True:
-        if run.placement.order:  # The intent of an engine that was killed comes first.
+        if run.placement.order:  # An engine that was killed has stored this order, so it is carried out first.
             run.skip("plan")
             offer, choice = run.placement.order.offer, None
         else:
             with run.step("plan"):
-                choice = await _choose(run, attempts)
+                choice = await _choose(run, failover)
                 if choice:
                     await buckets.prepare(run, choice.offer)
-            if choice is None:  # Outside the step: it was the attempts that failed.
-                raise attempts.failure()
+            if choice is None:  # This is outside the step, since it was not the planning that failed.
+                raise failover.failure()
             offer = choice.offer
         try:
             if choice:
-                await _place_order(run, choice)
+                await _store_order(run, choice)
             if run.placement.order:
                 await _create(run)
                 return
         except (ProviderError, Unreachable, NodeError) as error:
-            await _give_up(run, offer, error, attempts)
+            await _abandon_offer(run, offer, error, failover)
 
 
-async def _choose(run: Run, attempts: FailoverState) -> planner.Choice | None:
+async def _choose(run: Run, failover: FailoverState) -> planner.Choice | None:
     run.act_as(await credential_refresh.renewed(run.engine, run.arguments.caller))
     if run.engine.credentials.are_lost(run.arguments.caller):  # Without them it could go to another account.
         message = "Its credentials came from variables, which are never stored, and the engine has been restarted."
         raise BadCredentials(message, fix="Run skytui with them set.", scope=Scope.PROVIDER)
     confirmed = run.placement.ceilings or run.request.ceilings
     ranking = await planner.rank(run.engine, run.request, run.arguments.caller, confirmed=confirmed)
-    if not (attempts.count or run.request.managed):  # Managed work waits, since it had other offers at its submission.
+    if not (failover.count or run.request.managed):  # Managed work waits, since it had other offers at its submission.
         consent.require(ranking.plan.consent)
     if ranking.plan.limits != run.placement.ceilings:
         run.place(ceilings=ranking.plan.limits)
-    attempts.too_dear = ranking.plan.too_dear
+    failover.too_dear = ranking.plan.too_dear
     choices = _ordered_for_recovery(ranking.choices, run.arguments.managed_options)
-    choice = next((choice for choice in choices if attempts.allow(choice.offer)), None)
-    if choice is None and not attempts.count:
+    choice = next((choice for choice in choices if failover.allow(choice.offer)), None)
+    if choice is None and not failover.count:
         raise ranking.refusal()
-    for warning in () if attempts.count else ranking.plan.warnings:
+    for warning in () if failover.count else ranking.plan.warnings:
         run.note(f"warning: {warning}")
     return choice
 
@@ -128,29 +130,30 @@ def _ordered_for_recovery(choices: list[planner.Choice], options: ManagedLaunchO
     return sorted(choices, key=is_later)
 
 
-async def _give_up(run: Run, offer: Offer, error: SkytuiError, attempts: FailoverState) -> None:
+async def _abandon_offer(run: Run, offer: Offer, error: SkytuiError, failover: FailoverState) -> None:
+    """Record why the offer failed, and delete what it has created."""
     label = f"{error.label}: " if isinstance(error, ProviderError) else ""
     run.note(f"✗ {_describe(offer)}  {label}{error.message}")
     provider = provider_for(offer.cloud, run.context)
-    attempts.add(offer, error, rented=provider.traits.rented)
-    if is_cloud(provider):  # The planner sees what room the others have.
+    failover.add(offer, error, rented=provider.traits.rented)
+    if is_cloud(provider):  # The planner asks other providers for their free capacity each time.
         seconds = run.context.settings.provision.dead_end_time
         run.engine.blocklist.remember(offer, run.cluster.num_nodes, error, seconds)
     if run.placement.order:
-        await _clear_up(run, error)
-    # Moving on to a dearer cloud would hide something that the user has to mend.
+        await _clean_up(run, error)
+    # Moving on to a dearer cloud would hide something that the user has to fix.
     if isinstance(error, ProviderError) and pauses_work(error) and error.scope is Scope.PROVIDER:
         raise error
 
 
-async def _place_order(run: Run, choice: planner.Choice) -> None:
-    """Unless another launch has taken its room under the hourly cap meanwhile."""
+async def _store_order(run: Run, choice: planner.Choice) -> None:
+    """Store the order, unless another launch has used up the hourly cap meanwhile."""
     cluster, offer = run.cluster, choice.offer
     provider = provider_for(offer.cloud, run.context)
     account = await run.engine.accounts.check(offer.cloud, offer.region, run.context, fresh=True)
     workspaces.require_account(run.arguments.caller, offer, account)
     await self_ending.check_key(run, provider, offer.cloud, choice.resources)
-    aliased = not _names_a_host(run, cluster.name)
+    aliased = not _is_users_host(run, cluster.name)
     if not aliased:
         run.note(f"warning: {cluster.name} is also a host of yours, so only `skytui ssh` reaches the cluster by name.")
     stored = redact(replace(run.request.task, resources=(choice.resources,)))
@@ -165,7 +168,7 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
         resources=stored.resources[0],
         num_nodes=cluster.num_nodes,
         allow_from=port_plan.sources(stored.allow_from, run.context, provider, port_policy),
-        hook_time=hooks.longest(run.request.task.hooks, "preemption"),
+        hook_time=hooks.total_timeout(run.request.task.hooks, "preemption"),
         volumes=await volume_planning.attachments(run.engine, cluster, account, run.arguments.caller),
     )
     traits = provider.traits
@@ -177,9 +180,9 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
         if not room.has(offer.total_price * cluster.num_nodes):
             return
         most = min(most, max(0, room.cap - room.taken))
-    timer = timers.of_launch(run, choice.resources, provider, can_stop=stoppable)
+    timer = timers.autostop_after_launch(run, choice.resources, provider, can_stop=stoppable)
     hourly = most if offer.spot and isinstance(provider, Repriced) else offer.total_price * cluster.num_nodes
-    first_timers = backstop.from_boot(run, timer, hourly) if traits.rented else None
+    first_timers = backstop.timers_from_boot(run, timer, hourly) if traits.rented else None
     order = replace(order, max_price=most / cluster.num_nodes, timers=first_timers)
     opens_now = port_policy.fixed and order.resources.ports and order.allow_from
     shared = (Opening(order.resources.ports, order.allow_from),) if opens_now else ()
@@ -188,7 +191,7 @@ async def _place_order(run: Run, choice: planner.Choice) -> None:
         run.engine.clusters.update(cluster.id, offer=offer, can_stop=stoppable, shared=shared)
 
 
-def _names_a_host(run: Run, name: str) -> bool:
+def _is_users_host(run: Run, name: str) -> bool:
     with contextlib.suppress(BadInput):
         pools = load_node_pools(run.engine.home, run.arguments.caller)
         if any(host.address == name for hosts in pools.values() for host in hosts):
@@ -204,21 +207,22 @@ async def _create(run: Run) -> None:
         if recorded := run.placement.machines:  # An engine that was killed has asked for them.
             hourly, since = sum(each.price for each in recorded), min(each.created_at for each in recorded)
             run.engine.clusters.set_billing(run.cluster_id, hourly, since)
-        machines = await _replay_until_answered(run, order)
+        machines = await _create_machines(run, order)
         with run.engine.store.transaction():
-            run.keep(machines)
+            run.store_machines(machines)
             run.engine.clusters.set_billing(run.cluster_id, sum(machine.price for machine in machines))
         run.note(f"✓ {_describe(order.offer)}  created")
         run.engine.blocklist.forget(order.offer)
     await prepare_nodes(run)
 
 
-async def _replay_until_answered(run: Run, order: Order) -> Sequence[Machine]:
+async def _create_machines(run: Run, order: Order) -> Sequence[Machine]:
+    """Ask the provider for the machines. The same order is sent again if its answer is lost."""
     deadline = time.time() + run.context.settings.provision.provider_timeout
     for replays in itertools.count():
-        await run.until_saved()
+        await run.wait_until_saved()
         try:
-            return await run.at_provider(
+            return await run.call_provider(
                 lambda provider: provider.create(order, run.placement.machines, run),
                 worth_waiting=lambda: bool(run.placement.machines),
             )
@@ -232,9 +236,9 @@ async def _replay_until_answered(run: Run, order: Order) -> Sequence[Machine]:
     raise AssertionError("unreachable")
 
 
-async def _clear_up(run: Run, cause: Exception) -> None:
+async def _clean_up(run: Run, cause: Exception) -> None:
     if run.cluster.status is ClusterStatus.TERMINATING:
-        raise cause  # Clearing up has failed just now.
+        raise cause  # The clean-up has failed just now.
     try:
         await teardown.terminate(run)
     except SkytuiError as error:

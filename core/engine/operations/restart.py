@@ -27,8 +27,8 @@ from skytui.model.states import ClusterStatus, WorkStatus
 
 
 async def restart(run: Run, autostop: Autostop | None) -> None:
-    """`autostop` is the timer that the cluster is about to be given."""
-    await budget.wait_for_room(run)
+    """Start the machines and prepare them again. `autostop` is the timer that the cluster is about to get."""
+    await budget.wait_for_hourly_cap(run)
     run.set_status(ClusterStatus.LAUNCHING, run.arguments.reason or f"started by {run.operation.owner}")
     await run.watchers.stop(run.cluster_id)
     run.place(all_off=False)
@@ -52,46 +52,46 @@ async def restart(run: Run, autostop: Autostop | None) -> None:
 
 async def _start(run: Run, autostop: Autostop | None) -> None:
     async def start(provider: Provider) -> None:
-        machine_statuses = await _wait_out_a_stop(run, provider)
+        statuses = await _wait_until_not_stopping(run, provider)
         if provider.traits.rented:
             # Before the start, whose reply may be lost: a machine that was off may come back with a new host key.
-            run.place(machines=tuple(_unpinned(one) for one in machine_statuses))
-        only_repairs = run.placement.wiped and all(one.state is MachineState.RUNNING for one in machine_statuses)
+            run.place(machines=tuple(_without_stale_host_key(one) for one in statuses))
+        only_repairs = run.placement.wiped and all(one.state is MachineState.RUNNING for one in statuses)
         if not isinstance(provider, Stoppable) or only_repairs:
             return
-        if provider.traits.rented and any(one.state is MachineState.STOPPED for one in machine_statuses):
-            backstop.for_start(run, autostop)
+        if provider.traits.rented and any(one.state is MachineState.STOPPED for one in statuses):
+            backstop.update_order(run, autostop)
         assert run.placement.order
-        with _billed(run, machine_statuses):
+        with _billed(run, statuses):
             run.record(await provider.start(run.placement.order, run.placement.machines, run))
 
     with run.step("create"):
-        await run.until_saved()
-        await run.at_provider(start)
+        await run.wait_until_saved()
+        await run.call_provider(start)
         run.engine.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
-    await clear_nodes(run)
+    await clear_wiped_nodes(run)
     await prepare_nodes(run)
-    await guard_results(run)
+    await protect_wiped_results(run)
     if run.placement.off_time_guessed or run.placement.unproven:
         await _ask_how_it_went_off(run)
     run.place(off_time_guessed=False, counting_down=False)
 
 
 async def _ask_how_it_went_off(run: Run) -> None:
-    """Each node knows how long ago its timer powered it off, if that was what happened."""
-    agos = await each(run.ask(rank, Methods.expired_ago) for rank in range(run.cluster.num_nodes))
-    if agos[0] or run.arguments.cause != "timer":  # A user who starts it has called the teardown off.
+    """Ask the nodes whether their timer powered them off and when, and correct the record."""
+    seconds_ago = await each(run.ask(rank, Methods.expired_ago) for rank in range(run.cluster.num_nodes))
+    if seconds_ago[0] or run.arguments.cause != "timer":  # A user who starts it has called the teardown off.
         run.place(unproven="")
-    if all(agos) and run.placement.off_time_guessed:
-        periods = off_times.corrected(run.cluster.periods, time.time() - min(filter(None, agos)))
+    if all(seconds_ago) and run.placement.off_time_guessed:
+        periods = off_times.corrected(run.cluster.periods, time.time() - min(filter(None, seconds_ago)))
         run.engine.clusters.update(run.cluster_id, periods=periods)
 
 
 @contextlib.contextmanager
-def _billed(run: Run, machine_statuses: Sequence[MachineStatus]) -> Iterator[None]:
+def _billed(run: Run, statuses: Sequence[MachineStatus]) -> Iterator[None]:
     """Book the machines before they are started, since the engine may not live to see them run."""
     clusters, before = run.engine.clusters, run.cluster.periods
-    since = min(filter(None, (one.started_at for one in machine_statuses)), default=None)
+    since = min(filter(None, (one.started_at for one in statuses)), default=None)
     clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines), since)
     try:
         yield
@@ -101,19 +101,17 @@ def _billed(run: Run, machine_statuses: Sequence[MachineStatus]) -> Iterator[Non
         raise
 
 
-def _unpinned(machine_status: MachineStatus) -> Machine:
-    machine = machine_status.machine
+def _without_stale_host_key(status: MachineStatus) -> Machine:
+    machine = status.machine
     return (
-        replace(machine, ssh=replace(machine.ssh, host_key=None))
-        if machine_status.state is MachineState.STOPPED
-        else machine
+        replace(machine, ssh=replace(machine.ssh, host_key=None)) if status.state is MachineState.STOPPED else machine
     )
 
 
-async def _wait_out_a_stop(run: Run, provider: Provider) -> Sequence[MachineStatus]:
+async def _wait_until_not_stopping(run: Run, provider: Provider) -> Sequence[MachineStatus]:
     async for _ in polls(run.context, "its machines to finish stopping", run):
-        machine_statuses = await provider.list(run.placement.machines)
-        states = [machine_status.state for machine_status in machine_statuses]
+        statuses = await provider.list(run.placement.machines)
+        states = [status.state for status in statuses]
         if MachineState.GONE in states:
             raise WrongState(
                 f"Node {states.index(MachineState.GONE)} of cluster {run.cluster.name} no longer exists.",
@@ -121,10 +119,11 @@ async def _wait_out_a_stop(run: Run, provider: Provider) -> Sequence[MachineStat
             )
         if MachineState.STOPPING not in states:
             break
-    return machine_statuses
+    return statuses
 
 
 async def _fall_back(run: Run, reason: str) -> None:
+    """Leave the cluster in a true status after a failed start, and stop what was started."""
     if not run.placement.stopped:  # It may well be running jobs: the watcher finds out.
         run.set_status(ClusterStatus.UNREACHABLE, reason)
         run.watchers.start(run.cluster_id)
@@ -139,8 +138,8 @@ async def _fall_back(run: Run, reason: str) -> None:
         run.engine.clusters.set_billing(run.cluster_id, sum(machine.price for machine in run.placement.machines))
 
 
-async def clear_nodes(run: Run) -> None:
-    """End what still runs there, since nothing could follow or cancel it."""
+async def clear_wiped_nodes(run: Run) -> None:
+    """End what still runs on nodes that lost skytui's folder, since nothing could follow or cancel it."""
     if run.placement.stopped or not run.placement.wiped:
         return
     # The watcher reports the first such node that it finds, but a job runs on all of its nodes.
@@ -152,8 +151,8 @@ async def clear_nodes(run: Run) -> None:
     await each(run.ask(rank, Methods.reclaim, rented=run.provider.traits.rented) for rank in wiped)
 
 
-async def guard_results(run: Run) -> None:
-    """The nodes have forgotten which files are outputs, so their disks are kept until the user has had a look."""
+async def protect_wiped_results(run: Run) -> None:
+    """Keep the disks of nodes that lost their record of outputs, until the user has had a look."""
     if not (wiped := run.placement.wiped):
         return
     for job, outputs in records.unreleased(run.engine, run.cluster_id, *records.COLLECTABLE, OutputStatus.MISSING):

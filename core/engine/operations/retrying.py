@@ -1,4 +1,4 @@
-"""Whether, and when, a launch or start that has found no machines tries again."""
+"""Decides whether and when a launch or start that has found no machines tries again."""
 
 import time
 
@@ -22,7 +22,7 @@ from skytui.model.states import WorkStatus
 from skytui.sanitise import one_line
 
 _LONGEST_PAUSE = 120
-_MOST_DUD_ROUNDS = 3
+_MOST_FAILED_BOOTS = 3
 _BILLED_STEPS = ("ssh", "agent", "check")
 _AWAITED: dict[type[SkytuiError], str] = {
     NoQuota: "quota",
@@ -35,8 +35,8 @@ _AWAITED: dict[type[SkytuiError], str] = {
 
 
 def may_retry(run: Run, error: SkytuiError) -> bool:
-    if _keeps_renting_duds(run):
-        rented = f"the machines that it rented in {_MOST_DUD_ROUNDS} rounds"
+    if _boots_keep_failing(run):
+        rented = f"the machines that it rented in {_MOST_FAILED_BOOTS} rounds"
         error.fix = f"skytui has given up, since {rented} never came up fit for use."
         return False
     retry_timeout = run.arguments.retry_timeout
@@ -46,16 +46,16 @@ def may_retry(run: Run, error: SkytuiError) -> bool:
     return time.monotonic() - run.began < retry_timeout and not isinstance(error, BadRequest)
 
 
-def _keeps_renting_duds(run: Run) -> bool:
+def _boots_keep_failing(run: Run) -> bool:
     """Waiting for capacity is free, but a machine that is silent or faulty is billed each time that it is tried."""
     failed = [step for step in run.operation.steps if step.name in _BILLED_STEPS and step.status is WorkStatus.FAILED]
     if failed and run.cluster.offer and provider_for(run.cluster.offer.cloud, run.context).traits.rented:
-        run.dud_rounds.add(max(step.ended_at or 0 for step in failed))
-    return len(run.dud_rounds) >= _MOST_DUD_ROUNDS
+        run.failed_boots.add(max(step.ended_at or 0 for step in failed))
+    return len(run.failed_boots) >= _MOST_FAILED_BOOTS
 
 
 async def pause(run: Run, error: SkytuiError, round_number: int) -> None:
-    """Cut short when another cluster ends, which may have had the hosts or the quota."""
+    """Wait for the next round, or until another cluster ends, which may have had the hosts or the quota."""
     seconds = min(2 ** min(round_number + 1, 10), _LONGEST_PAUSE)
     next_try = time.time() + seconds
     run.note(f"✗ {error}")
@@ -63,7 +63,7 @@ async def pause(run: Run, error: SkytuiError, round_number: int) -> None:
     run.note(f"trying again in {display.duration(seconds)}, at {clock}")
     awaited = next((words for kind, words in _AWAITED.items() if isinstance(error, kind)), "a free machine")
     cause = error.message.partition("\n")[2] if isinstance(error, NothingFits) else ""  # A line for each provider.
-    run.keep_trying_for(awaited, f"{one_line(cause or error.message).strip().removesuffix('.')}. Next try at {clock}.")
+    run.mark_long_wait(awaited, f"{one_line(cause or error.message).strip().removesuffix('.')}. Next try at {clock}.")
     with run.engine.feed.listen(FREED) as freed:
         while time.time() < next_try and not freed.is_set():  # By the wall clock, which goes on while a laptop sleeps.
             await is_set_within(freed, min(1, next_try - time.time()))

@@ -1,4 +1,4 @@
-"""An operation while it runs: its steps, its log and its way to the nodes."""
+"""Holds an operation while it runs: its steps, its log, and its calls to nodes and providers."""
 
 import asyncio
 import contextlib
@@ -34,14 +34,16 @@ from skytui.task.secrets import HIDDEN, replacer, secret_values
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_REPEAT_INTERVAL = 30  # For a wait whose error stays the same.
-_GOT_GOING = 60
+_REPEAT_INTERVAL = 30  # A wait whose error stays the same is logged again after this many seconds.
+_QUICK_LOSS = 60
 _LONGEST_PAUSE = 10
 _MOST_QUICK_LOSSES = 5
-_ROOM_POLL = 0.5
+_DISK_POLL = 0.5
 
 
 class Run:
+    """Every step takes a Run. It is also the `Reporter` that a provider tells of its progress."""
+
     def __init__(
         self,
         engine: EngineContext,
@@ -62,7 +64,7 @@ class Run:
         self.hide = replacer(dict.fromkeys(hidden, HIDDEN))
         self.began = time.monotonic()
         self.buckets: dict[str, Opened] = {}  # By target, once they are ready for its nodes.
-        self.dud_rounds: set[float] = set()  # The times of the rounds in which a rented machine never came up.
+        self.failed_boots: set[float] = set()  # When each round ended whose machines never came up.
         self._noted_at: dict[str, float] = {}
 
     @property
@@ -93,14 +95,14 @@ class Run:
     def provider(self) -> Provider:
         return self.engine.provider(self.cluster.id, self.context)
 
-    async def at_provider(
+    async def call_provider(
         self, work: Callable[[Provider], Awaitable[T]], worth_waiting: Callable[[], bool] = lambda: True
     ) -> T:
-        """Do idempotent `work` in the cluster's own account. Without network or credentials, pause if worth it."""
+        """Do idempotent `work` in the cluster's account. Without network or credentials, wait if `worth_waiting`."""
         access, limit = self.placement.access, self.context.settings.provision.provider_timeout
         if access is None:
             return await work(self.provider)
-        began = time.monotonic()  # Which stands still while a laptop sleeps, and so cannot have tried.
+        began = time.monotonic()  # This clock stops while a laptop sleeps, when nothing is tried.
         while True:
             try:
                 login = self.context.registry
@@ -118,6 +120,7 @@ class Run:
             vars(self).pop("context", None)
 
     def place(self, **changes: Any) -> None:
+        """Change these fields of the cluster's placement, and store it."""
         self.engine.clusters.place(self.cluster_id, **changes)
 
     def set_status(self, status: ClusterStatus, reason: str, at: float | None = None) -> None:
@@ -141,12 +144,13 @@ class Run:
             try:
                 return await work(link.channel, machine.id)
             except Unreachable:
-                # A long upload may lose its link any number of times. One that never gets going may not.
-                quick_losses = quick_losses + 1 if time.time() - began < _GOT_GOING else 0
+                # A long upload may lose its link any number of times, but not soon after each start.
+                quick_losses = quick_losses + 1 if time.time() - began < _QUICK_LOSS else 0
                 if quick_losses >= _MOST_QUICK_LOSSES:
                     raise
 
     async def ask(self, rank: int, method: Method[P, T], /, *args: P.args, **arguments: P.kwargs) -> T:
+        """Call a method of a node's agent, and reconnect if the link drops."""
         return await self.on_node(rank, lambda channel, node: channel.call(node, method, *args, **arguments))
 
     async def stream(
@@ -155,7 +159,7 @@ class Run:
         await self.on_node(rank, lambda channel, node: channel.stream(node, method, on_item, *args, **arguments))
 
     async def ask_once(self, rank: int, method: Method[P, T], /, *args: P.args, **arguments: P.kwargs) -> T:
-        """For what is not worth waiting for a node that does not answer."""
+        """Call a method of a node's agent, and fail at once if the node does not answer."""
         machine = self.placement.machines[rank]
         return await (await self.context.link(machine.ssh)).channel.call(machine.id, method, *args, **arguments)
 
@@ -171,7 +175,7 @@ class Run:
 
     @contextlib.contextmanager
     def step(self, name: str) -> Iterator[None]:
-        """A step is stored with the next change that is. Losing its timing to a crash is no harm: it runs again."""
+        """Show a step as running. It is saved only with the next change, since after a crash it runs again anyway."""
         if any(step.name == name and step.awaits for step in self.operation.steps):
             self._set_step(name, status=WorkStatus.RUNNING, ended_at=None, limit=self.arguments.retry_timeout)
         else:
@@ -187,7 +191,7 @@ class Run:
         self._set_step(name, status=WorkStatus.SUCCEEDED, ended_at=time.time(), detail=detail, limit=None)
 
     def add_step(self, name: str, before: str = "") -> None:
-        """One that only some tasks have."""
+        """Add a step that only some tasks have."""
         steps = list(self.operation.steps)
         if name not in (names := [step.name for step in steps]):
             steps.insert(names.index(before) if before in names else len(names), Step(name=name))
@@ -199,57 +203,61 @@ class Run:
                 self._set_step(name, status=WorkStatus.SUCCEEDED, started_at=time.time(), ended_at=time.time())
 
     def prefix(self, rank: int) -> str:
-        """For what is said of one node."""
+        """Return what a message about one node starts with."""
         return f"node {rank}: " if self.cluster.num_nodes > 1 else ""
 
     @property
-    def still_up(self) -> str:
-        """The fix for a launch that fails after its machines have come up."""
+    def still_up_fix(self) -> str:
+        """Return the fix for a launch that fails after its machines have come up."""
         return f"The cluster is up: launch on it again, or run `skytui down {self.cluster.name}`."
 
     def progress(self, detail: str, limit: float | None = None) -> None:
         if step := self.operation.current_step:
             self._set_step(step.name, detail=self.clean(detail), limit=limit)
 
-    def keep_trying_for(self, awaited: str, detail: str) -> None:
+    def mark_long_wait(self, awaited: str, detail: str) -> None:
         """Mark the present step as one long wait, which began with the operation."""
         if step := self.operation.current_step:
             self._set_step(step.name, awaits=awaited, started_at=self.operation.created_at)
             self.progress(detail, self.arguments.retry_timeout)
 
     def waiting(self, detail: str, limit: float | None = None) -> None:
+        """Show what the step waits for, and log it now and then."""
         self.progress(detail, limit)
         gist = re.sub(r" \(try \d+\)$", "", detail)
         if time.time() - self._noted_at.get(gist, 0) > _REPEAT_INTERVAL:
             self._noted_at[gist] = time.time()
             self.note(detail)
 
-    async def until_saved(self) -> None:
-        """Intent first, also on a full disk."""
+    async def wait_until_saved(self) -> None:
+        """Wait until the store is on disk again, since nothing may be created before its intent is saved."""
         store, limit, began = self.engine.store, self.context.settings.provision.provider_timeout, time.monotonic()
         while store.is_in_memory and time.monotonic() - began < limit:
             self.waiting(f"paused: {DiskFull.at(self.engine.home.root)}", limit)
-            await asyncio.sleep(_ROOM_POLL)
+            await asyncio.sleep(_DISK_POLL)
         store.require_saved()
 
     def record(self, machines: Sequence[Machine]) -> None:
-        self.keep(machines)
+        """Store a provider's machines. One that it has yet to create must be on disk first."""
+        self.store_machines(machines)
         if not all(machine.provider_id for machine in machines):
             self.engine.store.require_saved()
 
-    def keep(self, machines: Sequence[Machine]) -> None:
+    def store_machines(self, machines: Sequence[Machine]) -> None:
         with self.engine.store.transaction():
             self.place(machines=tuple(machines))
             if billing := [machine.price for machine in machines if machine.provider_id]:
                 self.engine.clusters.set_billing(self.cluster_id, sum(billing))
 
     def note(self, text: str) -> None:
+        """Append to the operation's log."""
         path, stamp = self.engine.home.operation_log(self.operation.id), time.strftime("%H:%M:%S")
         lines = "".join(f"{stamp}  {line}\n" for line in self.clean(text).splitlines())
         with contextlib.suppress(OSError):  # A failing disk must not keep a machine from being torn down.
             self.engine.logs.append(path, lines.encode())
 
     def clean(self, text: str) -> str:
+        """Return the text without the task's secrets or terminal escapes."""
         return plain(self.hide(text).encode(errors="replace").decode())
 
     def update(self, **changes: Any) -> None:

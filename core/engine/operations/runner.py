@@ -1,4 +1,4 @@
-"""Journals operations, runs those of one cluster in order, and resumes them after a restart."""
+"""Stores operations, runs those of one cluster in order, and resumes them after a restart."""
 
 import asyncio
 import logging
@@ -29,26 +29,26 @@ from skytui.model.operation import Kind, Operation, Step
 from skytui.model.states import ClusterStatus, JobStatus, WorkStatus
 
 log = logging.getLogger(__name__)
-ITSELF = "(skytui)"  # The owner of operations that nobody asked for.
+BY_ENGINE = "(skytui)"  # The owner of operations that nobody asked for.
 _RETRIED: dict[ClusterStatus, Kind] = {ClusterStatus.STOPPING: "stop", ClusterStatus.TERMINATING: "down"}
 
 
-class Recipe(NamedTuple):
+class _Definition(NamedTuple):
     work: Callable[[Run], Awaitable[None]]
     steps: tuple[str, ...]
-    in_order: bool = True
+    in_order: bool = True  # It waits for the cluster's earlier operations.
 
 
-RECIPES: dict[Kind, Recipe] = {
-    "launch": Recipe(launch.launch, ("plan", "create", "ssh", "agent", "check", "timers", "sync", "submit")),
-    "exec": Recipe(launch.execute, ("plan", "sync", "submit")),
-    "start": Recipe(launch.start, ("create", "ssh", "agent", "check", "timers")),
-    "stop": Recipe(teardown.stop, ("collect", "stop")),
-    "down": Recipe(teardown.down, ("collect", "terminate")),
-    "autostop": Recipe(timers.set_autostop, ("timers",)),
-    "cancel": Recipe(jobs.cancel, ("cancel",), in_order=False),
-    "cp": Recipe(copying.copy, ("copy",), in_order=False),
-    "download": Recipe(outputs.download, ("download",), in_order=False),
+_KINDS: dict[Kind, _Definition] = {
+    "launch": _Definition(launch.launch, ("plan", "create", "ssh", "agent", "check", "timers", "sync", "submit")),
+    "exec": _Definition(launch.execute, ("plan", "sync", "submit")),
+    "start": _Definition(launch.start, ("create", "ssh", "agent", "check", "timers")),
+    "stop": _Definition(teardown.stop, ("collect", "stop")),
+    "down": _Definition(teardown.down, ("collect", "terminate")),
+    "autostop": _Definition(timers.set_autostop, ("timers",)),
+    "cancel": _Definition(jobs.cancel, ("cancel",), in_order=False),
+    "cp": _Definition(copying.copy, ("copy",), in_order=False),
+    "download": _Definition(outputs.download, ("download",), in_order=False),
 }
 
 
@@ -60,7 +60,7 @@ class Runner(Controller):
     def __init__(self, engine: EngineContext) -> None:
         self._engine = engine
         self._secrets = SecretFiles(engine.home.secrets, Secrets, "Run it again.")
-        self.watchers = Watchers(engine, self.conclude)
+        self.watchers = Watchers(engine, self.apply_transition)
         self.open: dict[str, Run] = {}  # By operation id, oldest first.
         # By cluster id, oldest first. An interrupted operation's task takes a moment to end.
         self._tasks: dict[str, dict[asyncio.Task[None], Run]] = {}
@@ -84,7 +84,7 @@ class Runner(Controller):
         for cluster in list(engine.clusters.live.values()):
             if cluster.status in WATCHED:
                 self.watchers.start(cluster.id)
-            self._look_after(cluster.id)
+            self._fail_or_retry(cluster.id)
 
     def submit(
         self,
@@ -95,7 +95,7 @@ class Runner(Controller):
         owner: str = "",
         operation_id: str = "",
     ) -> Operation:
-        """A cluster that is not known yet is stored with its first operation."""
+        """Store an operation and start it. A new cluster is stored with its first operation."""
         engine = self._engine
         operation = Operation(
             id=operation_id or new_operation_id(),
@@ -104,14 +104,14 @@ class Runner(Controller):
             cluster=cluster.name,
             owner=owner or arguments.caller.user,
             workspace=cluster.workspace,
-            steps=tuple(Step(name=name) for name in RECIPES[kind].steps),
+            steps=tuple(Step(name=name) for name in _KINDS[kind].steps),
             created_at=time.time(),
         )
         if secrets:
             self._secrets.keep(operation.id, secrets)
         caller = engine.clusters.acting_on(cluster.id, arguments.caller)
         arguments = msgspec.structs.replace(arguments, caller=caller, has_secrets=bool(secrets))
-        self._journal(operation, cluster, arguments)
+        self._store(operation, cluster, arguments)
         engine.feed.publish(operation)
         self._begin(Run(engine, self.watchers, operation, arguments, secrets))
         return operation
@@ -122,7 +122,7 @@ class Runner(Controller):
         assert operation
         return operation
 
-    def runs_on(self, cluster_id: str, kinds: Collection[Kind] = RECIPES) -> list[Run]:
+    def runs_on(self, cluster_id: str, kinds: Collection[Kind] = _KINDS) -> list[Run]:
         runs = self._tasks.get(cluster_id, {}).values()
         return [run for run in runs if run.operation.id in self.open and run.operation.kind in kinds]
 
@@ -131,10 +131,10 @@ class Runner(Controller):
             task.cancel()
         self._finish(run, WorkStatus.INTERRUPTED, Interrupted(f"Interrupted: {cause}.").to_failure())
 
-    async def conclusions(self) -> None:
-        """Wait for the operations that record what watchers have noticed."""
-        own = {task: run for task, run in self._all_tasks().items() if run.operation.owner == ITSELF}
-        if tasks := [task for task, run in own.items() if not _collects(run)]:
+    async def wait_for_transitions(self) -> None:
+        """Wait for the operations that `apply_transition` has started."""
+        own = {task: run for task, run in self._all_tasks().items() if run.operation.owner == BY_ENGINE}
+        if tasks := [task for task, run in own.items() if not _collects_results(run)]:
             await asyncio.wait(tasks)
 
     @property
@@ -145,7 +145,7 @@ class Runner(Controller):
         await cancel_all([*self._all_tasks(), *(watcher.task for watcher in self.watchers.by_cluster.values())])
         await self._retries.close()
 
-    def _journal(self, operation: Operation, cluster: Cluster, arguments: Arguments) -> None:
+    def _store(self, operation: Operation, cluster: Cluster, arguments: Arguments) -> None:
         clusters = self._engine.clusters
         is_new = cluster.id not in clusters.live
         try:
@@ -162,18 +162,19 @@ class Runner(Controller):
             raise
 
     def _begin(self, run: Run) -> None:
+        """Interrupt what the operation supersedes, and queue it behind the cluster's other operations."""
         kind, cluster_id = run.operation.kind, run.cluster_id
         if cluster_id in self._engine.clusters.live and not run.arguments.after_start:
-            for other in self._overtaken_by(run):
+            for other in self._superseded_by(run):
                 self.interrupt(other, run.arguments.reason or "the cluster is in use again")
             if kind == "down":
                 teardown.begin_ending(run, ClusterStatus.TERMINATING)
         tasks = self._tasks.setdefault(cluster_id, {})
-        earlier = [task for task, other in tasks.items() if kind == "down" or RECIPES[other.operation.kind].in_order]
+        earlier = [task for task, other in tasks.items() if kind == "down" or _KINDS[other.operation.kind].in_order]
         if kind in ("stop", "down") and (retry := self._retries.cancel(cluster_id)):
             earlier.append(retry)
         self.open[run.operation.id] = run
-        task = asyncio.create_task(self._execute(run, earlier if RECIPES[kind].in_order else []))
+        task = asyncio.create_task(self._execute(run, earlier if _KINDS[kind].in_order else []))
         tasks[task] = run
         task.add_done_callback(lambda _: self._forget(cluster_id, task))
 
@@ -185,18 +186,18 @@ class Runner(Controller):
     def _all_tasks(self) -> dict[asyncio.Task[None], Run]:
         return {task: run for tasks in self._tasks.values() for task, run in tasks.items()}
 
-    def _overtaken_by(self, run: Run) -> list[Run]:
+    def _superseded_by(self, run: Run) -> list[Run]:
         kind, cluster = run.operation.kind, run.cluster
         if kind == "down":
-            insists = run.arguments.purge or (run.arguments.keeps == "nothing" and run.arguments.cause == "user")
-            return [other for other in self.runs_on(cluster.id) if insists or other.operation.kind != kind]
+            forced = run.arguments.purge or (run.arguments.keeps == "nothing" and run.arguments.cause == "user")
+            return [other for other in self.runs_on(cluster.id) if forced or other.operation.kind != kind]
         if kind in ("launch", "start", "exec") and not budgets.exhausted(cluster, time.time()):
             # Someone wants the cluster that was started only to collect its results, so its timer counts anew.
             follow_ups = [other for other in self.runs_on(cluster.id) if other.arguments.after_start]
             waiting = [other for other in follow_ups if other.operation.status is WorkStatus.WAITING]
-            return [other for other in waiting if other.operation.owner == ITSELF != run.operation.owner]
+            return [other for other in waiting if other.operation.owner == BY_ENGINE != run.operation.owner]
         stops = kind == "stop" and run.placement.held_data and cluster.can_stop
-        if stops and cluster.status is ClusterStatus.LAUNCHING:  # Those that keep trying might never end.
+        if stops and cluster.status is ClusterStatus.LAUNCHING:  # One that retries until it is up might never end.
             return [other for other in self.runs_on(cluster.id, ["launch", "start"]) if other.arguments.retry_until_up]
         return []
 
@@ -210,10 +211,10 @@ class Runner(Controller):
         if run.operation.kind == "stop":
             for copy in self.runs_on(run.cluster_id, ["cp", "download"]):
                 self.interrupt(copy, run.arguments.reason)
-        failure = await attempt(run, run.operation.kind)
+        failure = await _attempt(run, run.operation.kind)
         if not run.operation.status.ended:
             self._finish(run, WorkStatus.FAILED if failure else WorkStatus.SUCCEEDED, failure)
-        self._look_after(run.cluster_id, run)
+        self._fail_or_retry(run.cluster_id, run)
 
     def _finish(self, run: Run, status: WorkStatus, failure: Failure | None) -> None:
         try:
@@ -223,7 +224,7 @@ class Runner(Controller):
                 self._engine.jobs.end(job, JobStatus.LOST, f"its {run.operation.kind} failed while submitting it")
             run.finish(status, failure)
         except EngineError:
-            log.exception("Operation %s stays open in the journal", run.operation.id)
+            log.exception("Operation %s stays open in the store", run.operation.id)
         else:
             self._secrets.delete(run.operation.id)
         del self.open[run.operation.id]
@@ -235,8 +236,8 @@ class Runner(Controller):
             yield from uploads.sources(arguments.request.task) if arguments.request else ()
             yield from arguments.copy.sources if arguments.copy else ()
 
-    def _look_after(self, cluster_id: str, last: Run | None = None) -> None:
-        """No cluster is left half way with nobody working on it."""
+    def _fail_or_retry(self, cluster_id: str, last: Run | None = None) -> None:
+        """Fail a launch, or retry a stop or teardown, that has left its cluster half way."""
         cluster = self._engine.clusters.live.get(cluster_id)
         if cluster is None or self.runs_on(cluster_id) or cluster_id in self._retries:
             return
@@ -249,10 +250,10 @@ class Runner(Controller):
                 last = Run(self._engine, self.watchers, operation, arguments, None)
             self._retries.start(cluster_id, partial(_retry, last, _RETRIED[cluster.status]))
 
-    def conclude(self, cluster_id: str, transition: Transition) -> None:
-        """Start the operation that catches up with what has happened to a cluster's machines."""
+    def apply_transition(self, cluster_id: str, transition: Transition) -> None:
+        """Start the operation that brings a cluster's record in line with what has happened to its machines."""
         if self.runs_on(cluster_id, ["launch", "start", "stop", "down"]):
-            return  # It finds out for itself, and the watcher looks again afterwards.
+            return  # That operation notices the change itself, and the watcher looks again afterwards.
         for run in self.runs_on(cluster_id):
             self.interrupt(run, transition.reason)
         cluster, placement = self._engine.clusters.live[cluster_id], self._engine.clusters.placements[cluster_id]
@@ -260,7 +261,7 @@ class Runner(Controller):
         kind = transition.kind
         went_off = placement.access and transition.since and transition.cause == "timer"
         if kind == "down" and went_off and placement.may_hold_results and cluster.can_stop:
-            kind = "stop"  # Its disk may hold results. The collector tears it down once it is known to hold none.
+            kind = "stop"  # Its disk may hold results. outputs/controller.py tears it down once it holds none.
         arguments = Arguments(
             caller=placement.caller,
             reason=transition.reason,
@@ -268,12 +269,13 @@ class Runner(Controller):
             cause=transition.cause,
             keeps="nothing",
         )
-        self.submit(kind, cluster, arguments, owner=ITSELF)
+        self.submit(kind, cluster, arguments, owner=BY_ENGINE)
 
 
-async def attempt(run: Run, kind: Kind) -> Failure | None:
+async def _attempt(run: Run, kind: Kind) -> Failure | None:
+    """Do the operation's work once, and return its failure if it has one."""
     try:
-        await RECIPES[kind].work(run)
+        await _KINDS[kind].work(run)
     except SkytuiError as error:
         return error.to_failure()
     except Exception as error:
@@ -287,9 +289,9 @@ async def attempt(run: Run, kind: Kind) -> Failure | None:
 async def _retry(run: Run, kind: Kind) -> bool:
     """Repeat a failed stop or teardown under its own id, so that an outage does not flood the history."""
     await asyncio.sleep(1)
-    return not await attempt(run, kind)
+    return not await _attempt(run, kind)
 
 
-def _collects(run: Run) -> bool:
+def _collects_results(run: Run) -> bool:
     """Return whether the operation fetches results, or starts or ends machines for that, which may take hours."""
     return run.operation.kind == "download" or run.arguments.after_start or run.arguments.retry_timeout is not None

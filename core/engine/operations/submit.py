@@ -61,6 +61,7 @@ def submit_task(
     request: LaunchRequest,
     arguments: Arguments,
 ) -> Operation:
+    """Validate the task, set its secrets aside, and hand the operation to the runner."""
     caller, mounts = engine.clusters.acting_on(cluster.id, arguments.caller), not arguments.skip_mounts
     request = replace(request, task=uploads.anchored(request.task, caller), cluster=cluster.name)
     check_values(request.task)
@@ -76,7 +77,7 @@ def submit_task(
 
 def _without_secrets(request: LaunchRequest) -> LaunchRequest:
     timer = request.autostop
-    if timer and timer.hook:  # The task's own, where a flag has changed the rest of its timer.
+    if timer and timer.hook:  # The task's hook is here if a flag has changed the rest of its timer.
         timer = replace(timer, hook=redact(replace(request.task, run=timer.hook)).run)
     return replace(request, task=redact(request.task), autostop=timer)
 

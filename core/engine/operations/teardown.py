@@ -1,4 +1,4 @@
-"""stop and down. Both first end the jobs and collect their results, and both are retried until they succeed."""
+"""Runs `stop` and `down`. Both first end the jobs and collect their results, and are retried until they succeed."""
 
 import asyncio
 import contextlib
@@ -46,7 +46,7 @@ async def stop(run: Run) -> None:
             await stop_machines(run, run.placement.ending_reason)
     by_timer = run.cluster.cause in ("timer", "unknown") and not run.arguments.after_start
     run.place(timed_out=by_timer and (run.placement.may_hold_results or bool(run.placement.unproven)))
-    _conclude(run, ClusterStatus.STOPPED, run.placement.ending_reason)
+    _record_end(run, ClusterStatus.STOPPED, run.placement.ending_reason)
 
 
 async def down(run: Run) -> None:
@@ -58,7 +58,7 @@ async def down(run: Run) -> None:
     async with _retried_on_failure(run, ClusterStatus.TERMINATING):
         await _collect(run)
     if unsaved := unsaved_results.reason_to_keep(run):
-        await _keep(run, unsaved)
+        await _keep_for_results(run, unsaved)
         return
     with run.engine.store.transaction():
         records.lose(run.engine, run.cluster_id, reason)
@@ -73,11 +73,11 @@ async def down(run: Run) -> None:
                 reason = f"purged by {run.operation.owner}; its machines may remain: {error.message}"
                 run.note(f"warning: {reason} `skytui orphans` finds them once they answer.")
                 run.engine.clusters.machine_files.keep_purged(run.placement)
-            await buckets.delete_unkept(run)
-    _conclude(run, ClusterStatus.TERMINATED, reason)
+            await buckets.delete_temporary(run)
+    _record_end(run, ClusterStatus.TERMINATED, reason)
 
 
-async def _keep(run: Run, unsaved: str) -> None:
+async def _keep_for_results(run: Run, unsaved: str) -> None:
     """Call the teardown off. The machines stop if they can, and otherwise stay up for a limited time."""
     cluster, limit = run.cluster, run.context.settings.jobs.keep_hours * 3600
     reason = f"kept, as {unsaved}"
@@ -89,7 +89,7 @@ async def _keep(run: Run, unsaved: str) -> None:
             run.set_status(ClusterStatus.UP, reason)
         run.watchers.start(cluster.id)
     elif run.placement.stopped:
-        _conclude(run, ClusterStatus.STOPPED, reason)
+        _record_end(run, ClusterStatus.STOPPED, reason)
     else:
         with run.engine.store.transaction():
             run.place(ending_reason=reason)
@@ -99,7 +99,7 @@ async def _keep(run: Run, unsaved: str) -> None:
             with run.step("stop"):
                 await _halt_rented_nodes(run)
                 await stop_machines(run, reason)
-        _conclude(run, ClusterStatus.STOPPED, reason)
+        _record_end(run, ClusterStatus.STOPPED, reason)
     if not run.operation.status.ended:  # A retry that failed would be retried again.
         state = (
             "is stopped" if cluster.can_stop else f"cannot stop, and stays up for {display.minutes(limit / 60)} at most"
@@ -111,24 +111,24 @@ async def _keep(run: Run, unsaved: str) -> None:
 
 
 async def stop_machines(run: Run, reason: str) -> None:
-    """Like `terminate`, it does not pause for network or credentials: whoever calls it tries again."""
+    """Ask the provider to stop the machines. It does not wait for network or credentials: its caller retries."""
 
     async def ask(provider: Provider) -> None:
         if isinstance(provider, Stoppable):
             await provider.stop(run.placement.machines, reason)
 
-    await run.at_provider(ask, worth_waiting=lambda: False)
+    await run.call_provider(ask, worth_waiting=lambda: False)
 
 
 async def terminate(run: Run) -> None:
-    """End the order's machines. If one may yet arrive, the sweeper goes on looking out for it."""
+    """End the order's machines. If one may yet arrive, `UnsettledOrders` goes on looking out for it."""
     placement = run.placement
     order, machines = placement.order, placement.machines
     if order is None:
         return
     unsettled = not all(machine.provider_id for machine in machines)
     try:
-        await run.at_provider(lambda provider: provider.terminate(order, machines, run), worth_waiting=lambda: False)
+        await run.call_provider(lambda provider: provider.terminate(order, machines, run), worth_waiting=lambda: False)
     except Lingering:
         unsettled = True
     except SkytuiError:
@@ -154,7 +154,7 @@ def begin_ending(run: Run, status: ClusterStatus) -> None:
 
 @contextlib.asynccontextmanager
 async def _retried_on_failure(run: Run, status: ClusterStatus) -> AsyncIterator[None]:
-    """The runner retries whatever is left STOPPING or TERMINATING."""
+    """Leave the cluster in `status` after a failure, so that the runner retries."""
     try:
         yield
     except SkytuiError as error:
@@ -173,10 +173,10 @@ async def _collect(run: Run) -> None:
         lost_a_node = bool(watcher and watcher.loss)
         may_have_more = not lost_a_node and _may_have_more_of_lost_jobs(run)
         await run.watchers.stop(run.cluster_id)
-        await _see_to_hooks(run)
+        await _run_or_copy_hooks(run)
         if (run.engine.jobs.open[run.cluster_id] or may_have_more) and not _went_off(run):
             try:
-                await _bring_jobs_home(run, lost_a_node=lost_a_node)
+                await _collect_jobs(run, lost_a_node=lost_a_node)
             except SkytuiError as error:
                 # A host that is there anyway costs nothing more meanwhile, and has the only copy of these logs.
                 if not (isinstance(error, NodeError) or run.arguments.purge or run.provider.traits.rented):
@@ -189,20 +189,20 @@ async def _collect(run: Run) -> None:
 
 
 def _time_for_outputs(run: Run) -> float | None:
-    """A stop leaves them on the disk, and a teardown that keeps nothing has been told not to wait for them."""
+    """Return how long downloads may take. There is no limit only if the teardown is meant to wait for them."""
     tears_down = run.cluster.status is ClusterStatus.TERMINATING
-    patient = run.placement.keeps != "nothing" if tears_down else run.arguments.after_start
-    return None if patient else run.context.settings.jobs.download_grace
+    waits = run.placement.keeps != "nothing" if tears_down else run.arguments.after_start
+    return None if waits else run.context.settings.jobs.download_grace
 
 
 def _may_have_more_of_lost_jobs(run: Run) -> bool:
-    """The head may know better than we do, and its watcher may not have caught up yet."""
+    """Return whether the head may know more of jobs that we took for lost."""
     is_on = not (run.placement.stopped or run.placement.ending_since)
     return is_on and bool(run.engine.store.jobs(run.cluster_id, [JobStatus.LOST]))
 
 
-async def _bring_jobs_home(run: Run, *, lost_a_node: bool) -> None:
-    """A rented machine takes its logs with it, so it gets a second try, on a new link, and time to come back."""
+async def _collect_jobs(run: Run, *, lost_a_node: bool) -> None:
+    """End the jobs and copy their logs. A rented machine takes its logs with it, so it gets time to come back."""
 
     async def attempt() -> None:
         async with run.inspect(0) as channel:
@@ -211,14 +211,14 @@ async def _bring_jobs_home(run: Run, *, lost_a_node: bool) -> None:
     if lost_a_node or run.arguments.purge or run.operation.status.ended or not run.provider.traits.rented:
         await attempt()
     else:
-        limit = _patience(run)
+        limit = _reconnect_time_left(run)
         await keep_trying(
             attempt, limit, "provision.reconnect_timeout", lambda error: run.waiting(f"ssh node 0: {error}", limit)
         )
 
 
-def _patience(run: Run) -> float:
-    """The time for which it has been unreachable counts. Timers and budgets do not wait."""
+def _reconnect_time_left(run: Run) -> float:
+    """Return how long to wait for the head, less the time that it has been silent. Only a user's request waits."""
     if run.cluster.cause != "user":
         return 0
     *_, before = (event for event in run.engine.store.events(run.cluster_id) if event.status not in _ENDING)
@@ -226,12 +226,12 @@ def _patience(run: Run) -> float:
     return max(0, round(run.context.settings.provision.reconnect_timeout - silence))
 
 
-async def _see_to_hooks(run: Run) -> None:
+async def _run_or_copy_hooks(run: Run) -> None:
     placement, timer = run.placement, run.cluster.autostop
     if placement.stopped or not (placement.hook_time or (timer and timer.hook)):
         return
     if not (placement.ending_since or placement.all_off):
-        await hooks.fire(run, "stop" if run.cluster.status is ClusterStatus.STOPPING else "down")
+        await hooks.run_event(run, "stop" if run.cluster.status is ClusterStatus.STOPPING else "down")
     elif not placement.access:  # Its timer has run them, perhaps while no engine looked.
         with contextlib.suppress(SkytuiError):
             async with run.inspect(0) as channel:
@@ -239,12 +239,12 @@ async def _see_to_hooks(run: Run) -> None:
 
 
 def _went_off(run: Run) -> bool:
-    """Its address may be somebody else's by now."""
+    """Return whether its rented machines are already off, so that their addresses may be somebody else's."""
     return bool(run.placement.access and run.placement.ending_since)
 
 
 async def _halt_rented_nodes(run: Run) -> None:
-    """Lets each put its files in order, and marks it so that its timer counts anew after the next boot."""
+    """Let each node put its files in order, and mark it so that its timer counts anew after the next boot."""
 
     async def halt(rank: int) -> None:
         with contextlib.suppress(SkytuiError):
@@ -270,7 +270,7 @@ async def _end_and_copy_jobs(run: Run, channel: Channel) -> None:
         await asyncio.sleep(0.1)
 
 
-def _conclude(run: Run, status: ClusterStatus, reason: str) -> None:
+def _record_end(run: Run, status: ClusterStatus, reason: str) -> None:
     placement = run.placement
     with run.engine.store.transaction():
         run.engine.jobs.lose_open(run.cluster_id, f"its end was not seen ({reason})")

@@ -15,8 +15,8 @@ from skytui.model.cluster import Enforcer
 from skytui.model.job import OutputStatus
 
 
-async def guard(run: Run) -> None:
-    """Tell the timers before a job can write anything that they must not delete."""
+async def protect(run: Run) -> None:
+    """Tell the timers to spare results, before a job can write any."""
     placement = run.placement
     is_known = placement.guards_results and run.operation.kind == "exec"
     if not is_known and (run.request.outputs or run.arguments.outputs or placement.has_writable_buckets):
@@ -24,6 +24,7 @@ async def guard(run: Run) -> None:
 
 
 async def tell_timers(run: Run) -> None:
+    """Make the nodes' timers stop the machines rather than delete them while they hold results."""
     cluster, placement, settings = run.cluster, run.placement, run.context.settings.jobs
     setting = {"can_stop": cluster.can_stop, "limit": settings.keep_hours * 3600, "grace": settings.download_grace}
     await each(run.ask(rank, Methods.protect_results, setting=setting) for rank in range(cluster.num_nodes))
@@ -36,7 +37,7 @@ async def tell_timers(run: Run) -> None:
 
     changes = isinstance(run.provider, SelfEnding) and cluster.can_stop and budgets.tears_down(cluster)
     if changes and not placement.cannot_switch:
-        await run.at_provider(stop_instead)
+        await run.call_provider(stop_instead)
     run.place(guards_results=True)
     if changes:
         by = enforcer(run, down=True)
@@ -51,6 +52,7 @@ def only_stops(run: Run) -> bool:
 
 
 def enforcer(run: Run, *, down: bool) -> Enforcer:
+    """Return who ends the bill when a timer fires: the node, the engine, or both."""
     is_untested = run.provider.traits.takes_node_key and not run.placement.key_tested_in
     if is_untested or any(machine.needs_engine for machine in run.placement.machines):
         return "engine"
@@ -59,7 +61,7 @@ def enforcer(run: Run, *, down: bool) -> Enforcer:
 
 
 def reason_to_keep(run: Run) -> str:
-    """Say why the teardown must not go on, if it must not."""
+    """Return why the teardown must not go on, or nothing if it may."""
     cluster, placement = run.cluster, run.placement
     everything = placement.keeps == "everything"
     is_beyond_keeping = placement.all_off or (everything and budgets.exhausted(cluster, time.time()))

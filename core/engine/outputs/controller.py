@@ -8,7 +8,7 @@ from core.engine.context import EngineContext
 from core.engine.controller import Controller, guarded
 from core.engine.managed.records import ManagedRecords
 from core.engine.monitor.watcher import WATCHED
-from core.engine.operations.runner import ITSELF, Runner
+from core.engine.operations.runner import BY_ENGINE, Runner
 from core.engine.outputs import records
 from core.engine.state.records import Arguments
 from skytui import budgets
@@ -125,4 +125,4 @@ class OutputController(Controller):
 
     def _submit(self, kind: Kind, cluster: Cluster, **arguments: Any) -> None:
         caller = self._engine.clusters.placements[cluster.id].caller
-        self._runner.submit(kind, cluster, Arguments(caller=caller, cause="timer", **arguments), owner=ITSELF)
+        self._runner.submit(kind, cluster, Arguments(caller=caller, cause="timer", **arguments), owner=BY_ENGINE)

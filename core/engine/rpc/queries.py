@@ -49,7 +49,7 @@ class Queries:
                 self._engine.clusters.place(cluster_id, caller=caller)
             self._engine.accounts.forget()
             self._engine.logins.allow_retries()
-            await self._poller.look_at_all()
+            await self._poller.poll_all()
         live = list(self._engine.clusters.live.values())
         return (
             sorted(live + self._engine.store.ended_clusters(), key=lambda cluster: cluster.created_at)
@@ -96,7 +96,7 @@ class Queries:
 
     def metrics(self, caller: Caller, cluster: str, since: float) -> list[list[Sample]]:
         watcher = self._runner.watchers.by_cluster.get(self._id(cluster))
-        return watcher.readings.samples.since(since) if watcher else []
+        return watcher.metrics.samples.since(since) if watcher else []
 
     def ssh_command(self, caller: Caller, cluster: str, rank: int) -> list[str]:
         found, rank = self._engine.clusters.find_node(cluster, rank)

@@ -225,7 +225,7 @@ class Checks:
             limit = self._settings.provider_timeout if state is MachineState.STOPPING else self._limit
             overdue, problem = time.time() - began > limit, ""
             try:
-                state = (await run.runner.watchers.listings.look(run.cluster.id))[0].state
+                state = (await run.runner.watchers.lister.statuses(run.cluster.id))[0].state
             except SkytuiError as error:
                 if overdue:
                     raise

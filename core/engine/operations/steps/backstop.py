@@ -17,25 +17,25 @@ from skytui.model.resources import Autostop, Budget
 from skytui.model.states import ClusterStatus
 
 
-def from_boot(run: Run, autostop: Autostop | None, hourly: float) -> Timers | None:
-    """Return those of machines that are about to be created or started, and to cost this much together."""
+def timers_from_boot(run: Run, autostop: Autostop | None, hourly: float) -> Timers | None:
+    """Return the timers of machines that are about to be created or started, and will cost `hourly` together."""
     cluster, now = run.cluster, time.time()
     end = cluster.budget and budgets.first_end(cluster.budget, now, hourly, *budgets.usage(cluster, now))
     left = max(end.at, cluster.budget.extended_until) - now if end and cluster.budget else None
     return _timers(run, autostop, left) if autostop or end else None
 
 
-def for_start(run: Run, autostop: Autostop | None) -> None:
+def update_order(run: Run, autostop: Autostop | None) -> None:
     """Put the present timers into the order, from which stopped machines get their user data."""
     order = run.placement.order
     assert order
     hourly = spot_prices.ceiling(order, run.provider) or sum(machine.price for machine in run.placement.machines)
-    timers = from_boot(run, autostop, hourly)
+    timers = timers_from_boot(run, autostop, hourly)
     if timers or order.timers:
         run.place(order=replace(order, timers=timers or _timers(run, None, None)))
 
 
-def vet(run: Run, budget: Budget | None) -> None:
+def check_budget(run: Run, budget: Budget | None) -> None:
     """Refuse a budget that would outlast the time at which the provider stops the running machines."""
     cluster, now = run.cluster, time.time()
     stops_at = min(filter(None, (machine.stops_at for machine in run.placement.machines)), default=None)

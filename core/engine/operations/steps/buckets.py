@@ -1,4 +1,4 @@
-"""A task's buckets: made and filled before any machine is rented, put on the nodes, and flushed before those end."""
+"""Creates and fills a task's buckets before any machine is rented, mounts them, and flushes them at the end."""
 
 from functools import partial
 
@@ -24,7 +24,7 @@ from skytui.sanitise import one_line
 
 
 async def prepare(run: Run, offer: Offer) -> None:
-    """Raises unless nodes of this offer will get at each bucket. It is repeated for the next offer."""
+    """Open each bucket, and raise unless nodes of this offer can reach it. It is repeated for the next offer."""
     wanted = {} if run.arguments.skip_mounts else buckets_of(run.request.task)
     access = _access(run, offer)
     for target, bucket in wanted.items():
@@ -40,7 +40,7 @@ async def prepare(run: Run, offer: Offer) -> None:
 
 
 async def prepare_reuse(run: Run) -> None:
-    """For a cluster that exists. Rented machines are given FUSE if they lack it."""
+    """Prepare the buckets for a cluster that exists. Only the user's own hosts must have FUSE already."""
     asks = run.cluster.status is ClusterStatus.UP and not run.provider.traits.rented and not run.arguments.skip_mounts
     for rank in range(run.cluster.num_nodes) if asks and needs_fuse(run.request.task) else ():
         if lack := await run.ask(rank, Methods.fuse_problem, for_container=bool(run.cluster.container)):
@@ -49,8 +49,8 @@ async def prepare_reuse(run: Run) -> None:
     await prepare(run, run.cluster.offer)
 
 
-async def make_way(run: Run) -> None:
-    """Unmounts where the task is about to copy files to."""
+async def unmount_copy_targets(run: Run) -> None:
+    """Unmount the buckets at the paths that the task is about to copy files to."""
     task = run.request.task
     copied = [*task.file_mounts, *(target for target, bucket in task.buckets.items() if bucket.mode == "COPY")]
     if run.placement.buckets and copied and not run.arguments.skip_mounts:
@@ -72,7 +72,7 @@ async def attach(run: Run) -> None:
 
 
 async def restore(run: Run) -> None:
-    """After a start. The nodes would do so by themselves, but with the credentials that they had."""
+    """Mount the buckets again after a start. The nodes would do so themselves, but with their old credentials."""
     if not run.placement.buckets:
         return
     assert run.cluster.offer
@@ -86,7 +86,7 @@ async def restore(run: Run) -> None:
                 continue
             handle = handle_on(grant.location, access.context, anonymous=grant.way != "credentials")
             try:
-                sight = await handle.look()  # Which also learns its region.
+                sight = await handle.look()  # This also learns its region.
                 if grant.way == "credentials" and sight in (Sight.DENIED, Sight.MISSING):
                     run.note(f"warning: {target} keeps the credentials that it was given, as yours do not open it")
                     continue
@@ -131,8 +131,8 @@ async def flush(run: Run, *, reachable: bool) -> None:
     records.summarise(run.engine, run.cluster_id)
 
 
-async def delete_unkept(run: Run) -> None:
-    """Those that go with the cluster, whose machines have ended."""
+async def delete_temporary(run: Run) -> None:
+    """Delete the buckets that last only as long as the cluster, whose machines have ended."""
     for uri, state in list(run.engine.buckets.states.items()):
         if (
             run.cluster_id in state.clusters
@@ -147,7 +147,7 @@ async def delete_unkept(run: Run) -> None:
 
 
 async def _forget_unmounted(run: Run) -> None:
-    """A mount is recorded before it is made, and may have failed."""
+    """Drop the recorded mounts that no node has. A mount is recorded before it is made, and may have failed."""
     mounts = run.placement.buckets
     answers = await each(
         run.ask(rank, Methods.mounted_buckets, targets=[*mounts]) for rank in range(run.cluster.num_nodes)
@@ -169,7 +169,7 @@ async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> Non
             run, Methods.attach_buckets, wanted=wanted, source=source | {"timeout": settings.provision.api_timeout}
         )
     except NodeError as error:
-        raise NodeError(error.message, fix=run.still_up) from error
+        raise NodeError(error.message, fix=run.still_up_fix) from error
     for target, (grant, remote) in given.items():
         done = "copied to" if grant.flags is None else f"mounted {'read-only ' * grant.read_only}at"
         by = {"identity": "by the nodes' identity", "credentials": "with your credentials", "public": "as it is public"}

@@ -23,14 +23,14 @@ from skytui.model.job import Job
 from skytui.model.resources import Autostop, Budget
 from skytui.model.states import ClusterStatus
 
-_TIME_TO_COLLECT = 3600  # At most: the idle timer is still there.
+_TIME_TO_COLLECT = 3600  # The idle timer usually ends it sooner.
 _TIME_TO_END_JOBS = 90
 _LEAST_FOR_HOOKS = 60
 _SHARE_FOR_HOOKS = 0.05
 
 
-def adopt(run: Run, budget: Budget | None) -> None:
-    """None keeps the one that the cluster has, and one without limits lifts it."""
+def apply(run: Run, budget: Budget | None) -> None:
+    """Give the cluster this budget. None keeps the one that it has, and one without limits lifts it."""
     cluster = run.cluster
     if budget is not None:
         allowance = ClusterBudget(**asdict(budget), since=run.operation.created_at) if budget.limits else None
@@ -38,27 +38,28 @@ def adopt(run: Run, budget: Budget | None) -> None:
         if cluster.budget and not allowance:
             run.note("the budget is lifted")
     elif _only_collects(run):
-        reprieve(run, run.operation.created_at + (run.arguments.retry_timeout or 0))
+        extend_to_collect(run, run.operation.created_at + (run.arguments.retry_timeout or 0))
     elif cluster.status is not ClusterStatus.LAUNCHING and not run.arguments.reason:
         budget_planning.require_some_left(cluster)
 
 
-def reprieve(run: Run, up_by: float) -> None:
+def extend_to_collect(run: Run, up_by: float) -> None:
+    """Extend the budget of a cluster that is started only to collect results."""
     if run.cluster.budget and _only_collects(run):
         reprieved = replace(run.cluster.budget, extended_until=up_by + _TIME_TO_COLLECT)
         run.engine.clusters.update(run.cluster_id, budget=reprieved)
 
 
 def warn(run: Run, budget: Budget | None) -> None:
-    """For a start, which has no plan to do so."""
+    """Log the warnings about a start's budget. A launch gets them from its plan."""
     offer = run.cluster.offer
     assert offer
     for warning in budget_planning.warnings(budget, offer, run.provider.traits):
         run.note(f"warning: {warning}")
 
 
-async def wait_for_room(run: Run) -> None:
-    """Under the hourly cap, for a cluster that is stopped. The caller takes that room before it awaits anything."""
+async def wait_for_hourly_cap(run: Run) -> None:
+    """Wait until a stopped cluster fits under the hourly cap. The caller must start it before it awaits again."""
     if run.cluster.status is not ClusterStatus.STOPPED or run.arguments.reason or _only_collects(run):
         return
     caller, config = run.arguments.caller, run.request.task.config if run.arguments.request else {}
@@ -74,7 +75,7 @@ async def wait_for_room(run: Run) -> None:
 
 
 async def arm(run: Run, rank: int, autostop: Autostop | None, ending: RentedTimer) -> bool:
-    """Also without one: the node may hold one that has since been lifted. Returns whether it lasts over a reboot."""
+    """Give a node the budget's deadline, or clear an old one. Return whether it lasts over a reboot."""
     if (allowance := run.cluster.budget) and rank == 0:
         safe_until = spot_prices.safe_until(run.cluster, run.placement.order, run.provider, time.time())
         run.engine.clusters.update(run.cluster_id, budget=replace(allowance, safe_until=safe_until))
@@ -92,7 +93,7 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: RentedTime
                 "down": budgets.tears_down(cluster),
                 "stopped_share": disks / cluster.cost_per_hour if disks and cluster.budget.max_cost else 0,
                 "for_hooks": _time_for_hooks(cluster, cluster.budget, end.at - time.time()),
-                "winding_up": winding_up_time(cluster, run.placement),
+                "winding_up": shutdown_time(cluster, run.placement),
             }
         return await channel.call(node, Methods.arm_budget, setting=setting)
 
@@ -113,14 +114,14 @@ def mark_armed(run: Run) -> None:
             run.note(f"budget: {budgets.in_full(run.cluster, time.time())}")
 
 
-def winding_up_time(cluster: Cluster, placement: Placement) -> float:
-    """The longest that a head takes from the deadline until it has told its workers."""
+def shutdown_time(cluster: Cluster, placement: Placement) -> float:
+    """Return the longest that a head takes from the deadline until it has told its workers."""
     own_hook = cluster.autostop.hook_timeout if cluster.autostop and cluster.autostop.hook else 0
     return own_hook + placement.hook_time + _TIME_TO_END_JOBS
 
 
 def of_job(run: Run, job: Job) -> JobBudget | None:
-    """A launch's budget is the cluster's."""
+    """Return the budget of an `exec`'s job, for its spec. A launch's budget is the cluster's."""
     budget = run.request.budget if run.operation.kind == "exec" else None
     if budget is None or run.cluster.offer is None:
         return None
@@ -139,5 +140,5 @@ def of_spot_job(run: Run, job: Job) -> JobBudget | None:
 
 
 def _only_collects(run: Run) -> bool:
-    """A managed job fetches its result or its outputs."""
+    """Return whether the operation starts the cluster only to fetch a job's result or outputs."""
     return run.operation.kind == "start" and run.arguments.retry_timeout is not None

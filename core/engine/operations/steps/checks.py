@@ -1,4 +1,4 @@
-"""The step that checks each node before its first job, and decides what a fault means for the launch."""
+"""Checks each node before its first job, and decides what a fault means for the launch."""
 
 import asyncio
 import time
@@ -18,7 +18,7 @@ from skytui.model.offer import Gpu, Shape
 from skytui.task.images import images_in
 
 _PAUSE = 2
-_WAY_OUT = "To use such a machine anyway, set provision.bad_nodes to warn."
+_HOW_TO_ALLOW = "To use such a machine anyway, set provision.bad_nodes to warn."
 
 
 async def check_nodes(run: Run, peers: Sequence[Peer], announce: Callable[[], Awaitable[object]]) -> list[Shape]:
@@ -26,7 +26,7 @@ async def check_nodes(run: Run, peers: Sequence[Peer], announce: Callable[[], Aw
     settings, began = run.context.settings.provision, time.monotonic()
     ranks = range(len(peers))
     while True:
-        with_gpus = {rank: bool(_ordered(run, rank)) for rank in ranks}
+        with_gpus = {rank: bool(_gpus_to_check(run, rank)) for rank in ranks}
         reports, results = await routes.examine(run, peers, routes.first_probes(run, peers), with_gpus)
         if moved := await routes.other_addresses(run, peers, results):
             for rank, address in moved.items():
@@ -36,28 +36,28 @@ async def check_nodes(run: Run, peers: Sequence[Peer], announce: Callable[[], Aw
             _, results = await routes.examine(run, peers, routes.first_probes(run, peers), dict.fromkeys(ranks, False))
         found = [(rank, fault) for rank in ranks for fault in _faults(run, rank, reports[rank])]
         found += routes.faults(run, results)
-        grave = sorted((pair for pair in found if pair[1].grave), key=lambda pair: pair[1].may_pass)
-        is_booting = run.provider.traits.rented and grave and grave[0][1].may_pass
+        fatal = sorted((pair for pair in found if pair[1].fatal), key=lambda pair: pair[1].transient)
+        is_booting = run.provider.traits.rented and fatal and fatal[0][1].transient
         if not is_booting or time.monotonic() - began >= settings.check_timeout:
             break
-        run.waiting(_words(run, grave[0][1], [grave[0][0]]), settings.check_timeout)
+        run.waiting(_describe(run, fatal[0][1], [fatal[0][0]]), settings.check_timeout)
         await asyncio.sleep(min(_PAUSE, settings.check_timeout))
     # A plain `start` has no job to protect, and is how the user gets in to repair a node or to fetch its data.
-    if grave and run.arguments.request and settings.bad_nodes == "fail":
-        fault = grave[0][1]
+    if fatal and run.arguments.request and settings.bad_nodes == "fail":
+        fault = fatal[0][1]
         kind = BadMachine if run.provider.traits.rented else NodeError
-        way_in = f"`skytui start {run.cluster.name}` lets you in to repair it."
-        message = _words(run, fault, [rank for rank, other in grave if other == fault])
-        raise kind(message, fix=f"{fault.fix} {way_in if run.placement.held_data else _WAY_OUT}".strip())
+        how_to_repair = f"`skytui start {run.cluster.name}` lets you in to repair it."
+        message = _describe(run, fault, [rank for rank, other in fatal if other == fault])
+        raise kind(message, fix=f"{fault.fix} {how_to_repair if run.placement.held_data else _HOW_TO_ALLOW}".strip())
     for fault in dict.fromkeys(fault for _, fault in found):
-        run.note(f"warning: {_words(run, fault, [rank for rank, other in found if other == fault])} {fault.fix}")
+        run.note(f"warning: {_describe(run, fault, [rank for rank, other in found if other == fault])} {fault.fix}")
     if not found:
         run.note(f"✓ {_summary(run, reports)}")
     return [_shape(run, rank, reports[rank]) for rank in ranks]
 
 
-def _ordered(run: Run, rank: int) -> list[Gpu]:
-    """The user's own machine is asked only for a task that wants GPUs, since a sick driver takes long to answer."""
+def _gpus_to_check(run: Run, rank: int) -> list[Gpu]:
+    """Return the GPUs to check. An own host's are checked only if the task wants GPUs: a broken driver is slow."""
     shape = run.placement.machines[rank].shape
     if not shape or not (run.provider.traits.rented or _wants_gpus(run)):
         return []
@@ -72,14 +72,14 @@ def _wants_gpus(run: Run) -> bool:
 
 
 def _faults(run: Run, rank: int, report: Report) -> Iterator[Fault]:
-    order, rented, ordered = run.placement.order, run.provider.traits.rented, _ordered(run, rank)
+    order, rented, ordered = run.placement.order, run.provider.traits.rented, _gpus_to_check(run, rank)
     assert order
     is_new, for_gpus = not run.placement.held_data, bool(ordered) and _wants_gpus(run)
     if ordered:
-        yield from (fault._replace(grave=fault.grave and for_gpus) for fault in _gpu_faults(run, ordered, report))
+        yield from (fault._replace(fatal=fault.fatal and for_gpus) for fault in _gpu_faults(run, ordered, report))
     size = order.resources.disk_size if is_cloud(run.provider) else None
     # A full disk must not keep out the job that would clear it.
-    yield from node_faults.short_disk(report, size, for_gpus=for_gpus, grave=rented and is_new)
+    yield from node_faults.short_disk(report, size, for_gpus=for_gpus, fatal=rented and is_new)
 
 
 def _gpu_faults(run: Run, ordered: Sequence[Gpu], report: Report) -> Iterator[Fault]:
@@ -89,7 +89,7 @@ def _gpu_faults(run: Run, ordered: Sequence[Gpu], report: Report) -> Iterator[Fa
     if traits.rented:  # The user's own hosts were measured, not ordered.
         yield from node_faults.wrong_kind(ordered[0], report)
         if is_new or run.placement.stopped:  # Otherwise its own jobs may be running.
-            yield from node_faults.taken(report, grave=is_cloud(run.provider))  # Kubernetes may share GPUs by design.
+            yield from node_faults.taken(report, fatal=is_cloud(run.provider))  # Kubernetes may share GPUs by design.
     if run.arguments.request and _wants_gpus(run):
         task, images = run.request.task, images_in(order.resources, order.offer.region)
         scripts = " ".join(filter(None, (task.setup, task.run, images.container, *task.envs.values())))
@@ -99,7 +99,7 @@ def _gpu_faults(run: Run, ordered: Sequence[Gpu], report: Report) -> Iterator[Fa
 
 def _shape(run: Run, rank: int, report: Report) -> Shape:
     """Jobs are not given a GPU that does not work. It is added again once the metrics show it."""
-    shape, ordered = run.placement.machines[rank].shape, _ordered(run, rank)
+    shape, ordered = run.placement.machines[rank].shape, _gpus_to_check(run, rank)
     assert shape
     if not ordered or run.context.settings.provision.bad_nodes == "warn":
         return shape
@@ -113,7 +113,7 @@ def _name(run: Run, rank: int) -> str:
     return f"Node {rank}" + (f" (on {label})" if label else "")
 
 
-def _words(run: Run, fault: Fault, ranks: Sequence[int]) -> str:
+def _describe(run: Run, fault: Fault, ranks: Sequence[int]) -> str:
     others = f", like {display.counted(len(ranks) - 1, 'other node')}," if len(ranks) > 1 else ""
     return f"{_name(run, ranks[0])}{others} {fault.text}."
 

@@ -22,7 +22,7 @@ _STEP = "container"
 
 
 async def ensure(run: Run, wanted: Resources | None = None) -> None:
-    """A cluster keeps the container that it has. The planner has refused a task that names another."""
+    """Start the cluster's container, or else the task's. The planner has refused a task that names another."""
     cluster, order = run.cluster, run.placement.order
     assert order
     named = (images_in(each, order.offer.region).container for each in (wanted, order.resources) if each)
@@ -39,9 +39,9 @@ async def ensure(run: Run, wanted: Resources | None = None) -> None:
                 await each(_ensure_on(run, rank, image, wanted, login, peer_key) for rank in range(cluster.num_nodes))
         except TimeoutError:
             late = f"The container of {image} was not ready after {limit:g} s."
-            raise NodeError(late, fix=f"Raise docker.pull_timeout. {run.still_up}") from None
+            raise NodeError(late, fix=f"Raise docker.pull_timeout. {run.still_up_fix}") from None
         except NodeError as error:
-            raise NodeError(error.message, fix=run.still_up) from error
+            raise NodeError(error.message, fix=run.still_up_fix) from error
         run.engine.clusters.update(run.cluster_id, container=image)
         run.engine.clusters.write_ssh_config()
         run.note(f"container of {image} is running")
@@ -53,7 +53,7 @@ def _peer_key() -> dict[str, str]:
 
 
 async def _login(run: Run) -> RegistryLogin | None:
-    """A token of the caller's goes only to nodes that have run no job, since one could be waiting to read it."""
+    """Return the registry login. The caller's token goes only to nodes that have run no job, which could read it."""
     login = run.context.registry
     if not login or login.password or not isinstance(run.provider, Registering):
         return login
@@ -65,7 +65,7 @@ async def _login(run: Run) -> RegistryLogin | None:
         return await provider.registry_login(run.placement.machines[0], login)
 
     try:
-        return await run.at_provider(complete)
+        return await run.call_provider(complete)
     except ProviderError as error:
         run.note(f"warning: only the nodes' own logins apply to {login.server}. {error}")
         return login
@@ -94,13 +94,13 @@ async def _ensure_on(
         "key": keys.own_key(container_key(context.home, node.id)),
         "peer_key": peer_key,
     }
-    report = _Report(run, run.prefix(rank))
+    report = _PullProgress(run, run.prefix(rank))
 
     await run.stream(rank, Methods.ensure_container, report.show, wanted=wanted)
 
 
-class _Report:
-    """The step shows each change. The log gets a line per layer, and one for each doubling of the bytes."""
+class _PullProgress:
+    """Shows each change of a pull in the step, and logs a line for each layer and each doubling of the bytes."""
 
     def __init__(self, run: Run, prefix: str) -> None:
         self._run = run

@@ -1,4 +1,4 @@
-"""Sends a task's workdir and mounts to its nodes. They go in place at once only where no job could notice."""
+"""Sends a task's workdir and mounts to its nodes, and puts them in place at once if no job could notice."""
 
 import asyncio
 import functools
@@ -25,7 +25,7 @@ from skytui.trees import sending, store
 
 
 class JobFiles(NamedTuple):
-    """What is left for the job to put in place as it starts."""
+    """Lists the files that are left for the job to put in place as it starts."""
 
     workdir: Snapshot | None = None
     inherited: str | None = None  # A task without a workdir gets this tree, the last that the cluster was sent.
@@ -39,18 +39,19 @@ class _Sent(NamedTuple):
     disturbs: bool
 
 
-async def require_possible(run: Run) -> None:
-    """Refuse before anything on a cluster that exists is started or changed."""
+async def require_linkable_mounts(run: Run) -> None:
+    """Refuse mount targets that cannot be linked, before anything on an existing cluster changes."""
     task, order = run.request.task, run.placement.order
-    if not (order and _is_needed(run)):
+    if not (order and _needs_links(run)):
         return
     if reason := await mount_targets.objection(task, run.provider, order, run.placement.machines, run.context):
         raise NothingFits(f"The task does not fit cluster {run.cluster.name}: {reason}.")
 
 
-async def make(run: Run) -> None:
+async def link_mounts(run: Run) -> None:
+    """Link the mount targets that the SSH user cannot write on the user's own hosts."""
     provider, order = run.provider, run.placement.order
-    if not (order and isinstance(provider, Borrowed) and _is_needed(run)):
+    if not (order and isinstance(provider, Borrowed) and _needs_links(run)):
         return
     targets, version = mount_targets.targets_of(run.request.task), bundle().version
     made = await each(
@@ -61,7 +62,7 @@ async def make(run: Run) -> None:
         run.note(f"linked {path} with sudo")
 
 
-def _is_needed(run: Run) -> bool:
+def _needs_links(run: Run) -> bool:
     assert run.placement.order
     return not run.arguments.skip_mounts and mount_targets.may_be_closed(
         run.request.task, run.provider, run.placement.order
@@ -108,7 +109,7 @@ def _trees_of(job: Job) -> list[str]:
 
 
 async def take_snapshots(run: Run) -> None:
-    """Work that 0.2.0 accepted has none yet."""
+    """Snapshot the task's files if the operation has none yet, as with work that 0.2.0 accepted."""
     arguments, credentials = run.arguments, run.secrets.git_credentials if run.secrets else {}
     async with run.engine.snapshots.holding():
         taken = await run.engine.snapshots.of_task(

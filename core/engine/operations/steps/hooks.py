@@ -8,7 +8,7 @@ import msgspec
 from core.agent.methods import Methods
 from core.engine.monitor.job_sync import JobSync, clock_skew
 from core.engine.operations.run import Run
-from core.engine.operations.steps.budget import winding_up_time
+from core.engine.operations.steps.budget import shutdown_time
 from core.provision.capabilities import GivesPreemptionNotice
 from core.remote.channel import Channel
 from core.remote.concurrency import each
@@ -17,12 +17,13 @@ from skytui.model.task import Hook, HookEvent
 from skytui.task.secrets import masked_values
 
 
-def longest(hooks: tuple[Hook, ...], event: HookEvent | None = None) -> float:
+def total_timeout(hooks: tuple[Hook, ...], event: HookEvent | None = None) -> float:
+    """Return the sum of the hooks' timeouts."""
     return sum(hook.timeout for hook in hooks if event is None or event in hook.events)
 
 
 async def arm(run: Run) -> None:
-    """They replace those of an earlier launch. Workers get only the ones that they may run."""
+    """Replace the nodes' hooks with the task's. Workers get only the ones that they may run."""
     task, provider, order = run.request.task, run.provider, run.placement.order
     timers = (run.request.autostop, run.cluster.autostop, *(each.autostop for each in task.resources))
     timer_has_one = any(timer and timer.hook for timer in timers)  # It needs the task's variables too.
@@ -43,9 +44,9 @@ async def arm(run: Run) -> None:
             rank, Methods.arm_hooks, setting=shared | {"hooks": msgspec.to_builtins(hooks)} if wanted else None
         )
 
-    run.place(hook_time=max(longest(task.hooks), run.placement.hook_time))
+    run.place(hook_time=max(total_timeout(task.hooks), run.placement.hook_time))
     await each(map(tell, range(run.cluster.num_nodes)))
-    run.place(hook_time=longest(task.hooks))
+    run.place(hook_time=total_timeout(task.hooks))
 
 
 async def copy_output(run: Run, channel: Channel) -> None:
@@ -54,9 +55,9 @@ async def copy_output(run: Run, channel: Channel) -> None:
     await channel.stream(head, Methods.follow, job_sync.take, once=True, **job_sync.position())
 
 
-async def fire(run: Run, event: HookEvent) -> None:
-    """Workers hear of it too, or they would take the shutdown that follows for a preemption."""
-    job_sync, limit = JobSync(run.engine, run.cluster_id), winding_up_time(run.cluster, run.placement)
+async def run_event(run: Run, event: HookEvent) -> None:
+    """Run the event's hooks. Workers are told too, or they would take the shutdown for a preemption."""
+    job_sync, limit = JobSync(run.engine, run.cluster_id), shutdown_time(run.cluster, run.placement)
 
     def take(item: Any, data: bytes) -> None:
         job_sync.take(item, data)

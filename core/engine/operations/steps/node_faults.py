@@ -25,8 +25,8 @@ _TORCH_GB = 10  # Its CUDA wheels take most of that.
 class Fault(NamedTuple):
     text: str
     fix: str = ""
-    grave: bool = True  # Otherwise it is only worth a warning.
-    may_pass: bool = False  # A machine that has just booted may get over it.
+    fatal: bool = True  # Otherwise it is only worth a warning.
+    transient: bool = False  # A machine that has just booted may get over it.
 
 
 def usable(ordered: Sequence[Gpu], report: Report) -> list[Gpu]:
@@ -46,7 +46,7 @@ def missing(ordered: Sequence[Gpu], report: Report) -> Iterator[Fault]:
         yield Fault(
             f"has {count} of its {len(ordered)} {ordered[0].name} working{f' ({cause})' if cause else ''}",
             "" if report["gpus"] else "Its image needs an NVIDIA driver that suits the GPU: see `image_id`.",
-            may_pass=not report["gpus"],
+            transient=not report["gpus"],
         )
 
 
@@ -63,38 +63,40 @@ def wrong_kind(ordered: Gpu, report: Report) -> Iterator[Fault]:
 
 
 def _chip(name: str) -> str:
-    """Lists call one card A6000 or RTXA6000, and another H100 or H100-SXM."""
+    """Return what the names of one card share, such as A6000 and RTXA6000, or H100 and H100-SXM."""
     return re.sub(r"RTX|PRO|(?<=\d)\D.*", "", name)
 
 
-def taken(report: Report, *, grave: bool) -> Iterator[Fault]:
+def taken(report: Report, *, fatal: bool) -> Iterator[Fault]:
     for gpu in report["gpus"]:
         used, total = gpu["memory_used"] or 0, gpu["memory_total"] or 0
         if used > max(_GB, _MOST_TAKEN * total):
             text = f"already has {used / _GB:.0f} of the {total / _GB:.0f} GB of GPU {gpu['index']} taken"
-            yield Fault(text, grave=grave)
+            yield Fault(text, fatal=fatal)
             return
 
 
 def old_driver(report: Report, scripts: str, *, ours: bool) -> Iterator[Fault]:
-    """It is grave only if the image is `ours`: whoever chose a host or an image may have the wheels for it."""
+    """It is fatal only if the image is `ours`: whoever chose a host or an image may have the wheels for it."""
     major = report.get("driver", "").partition(".")[0]
     if not major.isdecimal() or _OLDER_WHEELS.search(scripts):
         return
     fix = "Install a build for CUDA 12 in `setup`, such as PyTorch's cu126 wheels."
     if (name := report["gpus"][0]["name"]).partition("-")[0] in _BEFORE_TURING:
-        yield Fault(f"has {name}, which PyPI's current torch cannot use", fix, grave=False)
+        yield Fault(f"has {name}, which PyPI's current torch cannot use", fix, fatal=False)
     elif int(major) < CURRENT_DRIVER:
         text = f"has driver {report['driver']}, and PyPI's current torch needs {CURRENT_DRIVER} to use a GPU"
-        yield Fault(text, fix, grave=ours)
+        yield Fault(text, fix, fatal=ours)
 
 
-def short_disk(report: Report, ordered_gb: int | None, *, for_gpus: bool, grave: bool) -> Iterator[Fault]:
+def short_disk(report: Report, ordered_gb: int | None, *, for_gpus: bool, fatal: bool) -> Iterator[Fault]:
     free, total = report["disk_free"], report["disk_total"]
     if free < _FULL_GB * _GB:
-        yield Fault(f"has only {display.size(free)} of disk free", "Make room, or raise `disk_size`.", grave=grave)
+        yield Fault(
+            f"has only {display.size(free)} of disk free", "Free some space, or raise `disk_size`.", fatal=fatal
+        )
     elif for_gpus and free < _TORCH_GB * _GB:
-        yield Fault(f"has only {display.size(free)} of disk free, which PyTorch alone can fill", grave=False)
+        yield Fault(f"has only {display.size(free)} of disk free, which PyTorch alone can fill", fatal=False)
     elif ordered_gb and total < ordered_gb * _GB / 2:
         text = f"has its home on a filesystem of {display.size(total)}, though `disk_size` is {ordered_gb}"
-        yield Fault(text, "Its image may not grow to fill the disk.", grave=False)
+        yield Fault(text, "Its image may not grow to fill the disk.", fatal=False)

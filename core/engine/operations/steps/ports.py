@@ -13,9 +13,9 @@ from skytui.model.errors import ProviderError
 
 
 async def open_ports(run: Run, wanted: Sequence[str] = ()) -> None:
-    firewalls.adopt(run.engine, run.cluster_id)
-    if named := _to_set(run, wanted):
-        _ask_for(run, named)
+    firewalls.upgrade_old_ports(run.engine, run.cluster_id)
+    if named := _ports_to_set(run, wanted):
+        _store_wanted_access(run, named)
     state = run.placement.ports
     if state is None or (run.operation.kind == "exec" and not named):
         return
@@ -28,19 +28,19 @@ async def open_ports(run: Run, wanted: Sequence[str] = ()) -> None:
 
 
 async def _apply(run: Run, state: PortState, named: Sequence[str]) -> None:
-    await run.on_node(0, lambda channel, _: firewalls.notice_address(run.engine, run.cluster_id, channel))
+    await run.on_node(0, lambda channel, _: firewalls.update_user_address(run.engine, run.cluster_id, channel))
     try:
         await firewalls.apply(run.engine, run.cluster_id, run, run.arguments.caller)
     except ProviderError as error:
         # The job would be open to more than the plan said, or closed to those who were promised access.
         if named and state.shared != run.cluster.shared:
-            raise ProviderError(f"Cannot set who reaches `ports`: {error}", fix=run.still_up) from error
+            raise ProviderError(f"Cannot set who reaches `ports`: {error}", fix=run.still_up_fix) from error
         run.note(f"warning: the firewall could not be changed, so `ports` are forwarded to you instead. {error}")
     else:
         run.note(run.cluster.reach)
 
 
-def _to_set(run: Run, wanted: Sequence[str]) -> Sequence[str]:
+def _ports_to_set(run: Run, wanted: Sequence[str]) -> Sequence[str]:
     """Return the ports whose access this operation decides. A plain `exec` decides only that of new ones."""
     if run.arguments.request is None:
         return ()
@@ -51,7 +51,7 @@ def _to_set(run: Run, wanted: Sequence[str]) -> Sequence[str]:
     return wanted
 
 
-def _ask_for(run: Run, named: Sequence[str]) -> None:
+def _store_wanted_access(run: Run, named: Sequence[str]) -> None:
     cluster, order, before = run.cluster, run.placement.order, run.placement.ports
     assert order
     policy = port_plan.policy_of(run.provider, order.offer.region, cluster.name)

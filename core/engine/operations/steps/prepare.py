@@ -27,14 +27,16 @@ from skytui.task.images import images_in
 async def prepare_nodes(run: Run) -> None:
     with run.step("ssh"):
         run.progress("connecting", run.context.settings.provision.ssh_wait_timeout)
-        run.keep(await each(_reach(run, rank, machine) for rank, machine in enumerate(run.placement.machines)))
+        run.store_machines(
+            await each(_wait_for_ssh(run, rank, machine) for rank, machine in enumerate(run.placement.machines))
+        )
     with run.step("agent"):
-        await self_ending.vet_new(run)
+        await self_ending.validate_new(run)
         await _mount_volumes(run)
         peers = await _identify(run)
         await _install(run, peers)
     with run.step("check"):
-        _record(run, peers, await check_nodes(run, peers, lambda: _install(run, peers)))
+        _store_nodes(run, peers, await check_nodes(run, peers, lambda: _install(run, peers)))
 
 
 async def _mount_volumes(run: Run) -> None:
@@ -46,10 +48,11 @@ async def _mount_volumes(run: Run) -> None:
 
     if order and (order.volumes or run.placement.machines[0].mounts):
         run.progress("mounting volumes")
-        await run.at_provider(mount)
+        await run.call_provider(mount)
 
 
-async def _reach(run: Run, rank: int, machine: Machine) -> Machine:
+async def _wait_for_ssh(run: Run, rank: int, machine: Machine) -> Machine:
+    """Wait for SSH, and return the machine with its host key pinned."""
     limit = run.context.settings.provision.ssh_wait_timeout
     connection, channel = await keep_trying(
         lambda: run.context.link(machine.ssh),
@@ -64,6 +67,7 @@ async def _reach(run: Run, rank: int, machine: Machine) -> Machine:
 
 
 async def _identify(run: Run) -> list[Peer]:
+    """Return how the nodes reach each other."""
     machines, traits = run.placement.machines, run.provider.traits
     identities = await each(run.ask(rank, Methods.identity) for rank in range(len(machines)))
     peers = [_peer(*pair, one_machine=traits.one_machine) for pair in zip(machines, identities, strict=True)]
@@ -115,8 +119,8 @@ async def _install(run: Run, peers: Sequence[Peer]) -> None:
     await each(install(rank, node_keys) for rank, node_keys in enumerate(cluster_keys) if rank not in owners)
 
 
-def _record(run: Run, peers: Sequence[Peer], shapes: Sequence[Shape]) -> None:
-    """From here on the machines may hold data, so no failure terminates them."""
+def _store_nodes(run: Run, peers: Sequence[Peer], shapes: Sequence[Shape]) -> None:
+    """Store the nodes. From here on the machines may hold data, so no failure terminates them."""
     machines = run.placement.machines
     nodes = tuple(
         Node(id=machine.id, rank=rank, address=machine.ssh.host, internal_address=peer["address"], shape=shape)
@@ -156,7 +160,7 @@ def _peer(machine: Machine, identity: Identity, *, one_machine: bool) -> Peer:
 
 
 async def _with_host_keys(run: Run) -> tuple[Machine, ...]:
-    """OpenSSH does not tell us a key that the user's own files vouch for, so the host is asked over that connection."""
+    """Return the machines with their host keys. OpenSSH does not tell us those of known_hosts, so nodes are asked."""
     machines = run.placement.machines
 
     async def complete(rank: int, machine: Machine) -> Machine:
@@ -167,13 +171,13 @@ async def _with_host_keys(run: Run) -> tuple[Machine, ...]:
 
 
 def _cluster_keys(machines: tuple[Machine, ...], *, one_machine: bool) -> list[dict[str, str]]:
-    """Every node holds and lets in a key made for this cluster alone, since any of them can be a job's rank 0."""
+    """Return each node's share of a new key pair. Every node may be a job's rank 0, so all reach each other."""
     if len(machines) == 1:
         return [{}]
     key = asyncssh.generate_private_key("ssh-ed25519")
     known_hosts = "".join(f"{machine.id} {machine.ssh.host_key}\n" for machine in machines)
-    holding = {"private": key.export_private_key().decode(), "known_hosts": known_hosts}
-    admitting = {"public": keys.public_text(key)}
+    private = {"private": key.export_private_key().decode(), "known_hosts": known_hosts}
+    public = {"public": keys.public_text(key)}
     if one_machine:  # Its nodes share one address, so a job's `ssh` could not tell them apart.
-        return [holding, *(admitting for _ in machines[1:])]
-    return [holding | admitting for _ in machines]
+        return [private, *(public for _ in machines[1:])]
+    return [private | public for _ in machines]

@@ -26,7 +26,7 @@ class Probe(NamedTuple):
     how: str  # As core.agent.metrics.health reads it.
 
 
-Results = dict[Probe, str]  # The complaint of each, which is empty if it got through.
+Results = dict[Probe, str]  # Each has its error, which is empty if it got through.
 
 
 def first_probes(run: Run, peers: Sequence[Peer]) -> list[Probe]:
@@ -59,13 +59,13 @@ async def examine(
 
     reports = dict(zip(by_source, await each(map(ask, by_source)), strict=True))
     pairs = (zip(by_source[rank], report["complaints"], strict=True) for rank, report in reports.items())
-    return reports, {probe: complaint for found in pairs for probe, complaint in found}
+    return reports, {probe: error for found in pairs for probe, error in found}
 
 
 async def other_addresses(run: Run, peers: Sequence[Peer], results: Results) -> dict[int, str]:
     """Return, by rank, an address that works for each node whose first one did not and was only our guess."""
     machines = run.placement.machines
-    lost = {probe.target for probe, complaint in results.items() if _is_lost(probe, complaint)}
+    lost = {probe.target for probe, error in results.items() if _is_lost(probe, error)}
     if not (lost := {rank for rank in lost if not machines[rank].internal_address}):
         return {}
     run.progress("trying the nodes' other addresses")
@@ -82,35 +82,35 @@ async def other_addresses(run: Run, peers: Sequence[Peer], results: Results) -> 
         for address in others.get(probe.target, ())
     ]
     _, tried = await examine(run, peers, probes, {probe.source: False for probe in probes})
-    failed = {probe.address for probe, complaint in tried.items() if _is_lost(probe, complaint)}
+    failed = {probe.address for probe, error in tried.items() if _is_lost(probe, error)}
     return {rank: good[0] for rank in lost if (good := [each for each in others[rank] if each not in failed])}
 
 
-def _is_lost(probe: Probe, complaint: str) -> bool:
-    return bool(complaint) and probe.how != "route" and not is_rejection(complaint)
+def _is_lost(probe: Probe, error: str) -> bool:
+    return bool(error) and probe.how != "route" and not is_rejection(error)
 
 
 def faults(run: Run, results: Results) -> list[tuple[int, Fault]]:
     """Return the first fault, with the rank that it is about, since the others mostly have the same cause."""
     rented, machines = run.provider.traits.rented, run.placement.machines
-    for probe, complaint in sorted(results.items(), key=lambda result: result[0].how == "route"):
-        if not complaint:
+    for probe, error in sorted(results.items(), key=lambda result: result[0].how == "route"):
+        if not error:
             continue
-        if is_rejection(complaint):
+        if is_rejection(error):
             fix = (
                 "Its SSH server may take only certificates. A cluster of several nodes needs hosts that accept "
                 "a key in ~/.ssh/authorized_keys: ask their administrator, or use one node."
             )
-            return [(probe.target, Fault(f"rejects the key with which the head reaches it ({complaint})", fix))]
+            return [(probe.target, Fault(f"rejects the key with which the head reaches it ({error})", fix))]
         source = f"node {probe.source}" if rented else machines[probe.source].label
-        text = f"cannot be reached from {source} at {probe.address}, port {probe.port} ({complaint})"
+        text = f"cannot be reached from {source} at {probe.address}, port {probe.port} ({error})"
         if probe.how == "route":
             fix = "torchrun and NCCL hang unless the firewall lets the nodes reach each other on every port."
-            return [(probe.target, Fault(text, fix, grave=False))]
+            return [(probe.target, Fault(text, fix, fatal=False))]
         fix = (
             "Let the nodes reach each other in the firewall or network policy."
             if rented
             else "Give it an `internal_ip` that its peers can reach, in ssh_node_pools.yaml."
         )
-        return [(probe.target, Fault(text, fix, may_pass=True))]
+        return [(probe.target, Fault(text, fix, transient=True))]
     return []

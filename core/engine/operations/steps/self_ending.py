@@ -12,7 +12,7 @@ from skytui.model.resources import Resources
 
 
 async def check_key(run: Run, provider: Provider, cloud: str, wanted: Resources) -> None:
-    """A key that can never work is found before anything is rented."""
+    """Refuse a node key that can never work, before anything is rented."""
     if not (_has_key(provider) and consent.is_timed(run.request, wanted)):
         return
     if (cause := await _fault_of_key(provider)) and not consent.is_given(run.context, run.request.budget):
@@ -20,20 +20,20 @@ async def check_key(run: Run, provider: Provider, cloud: str, wanted: Resources)
         raise BadRequest(f"{lacking.risk} {lacking.ways_out}", scope=Scope.PROVIDER)
 
 
-async def vet_new(run: Run) -> None:
-    """A failure fails the attempt, so the machines are terminated and the next offer is tried."""
+async def validate_new(run: Run) -> None:
+    """Validate a new cluster's machines. After a failure they are terminated, and the next offer is tried."""
     order = run.placement.order
     if order and not run.placement.held_data and consent.is_timed(run.request, order.resources):
         try:
-            await vet(run)
+            await validate(run)
         except NeedsConsent as refusal:
             raise BadRequest(str(refusal), scope=Scope.REGION) from None
 
 
-async def vet(run: Run) -> None:
-    """Give the nodes their key and test it there, once in an operation."""
+async def validate(run: Run) -> None:
+    """Give the nodes their key and test it there, once in an operation. Raise if it fails and consent is lacking."""
     if _has_key(run.provider) and run.placement.key_tested_in != run.operation.id:
-        causes = await run.at_provider(lambda provider: _give_key(run, provider))
+        causes = await run.call_provider(lambda provider: _give_key(run, provider))
         machines = zip(run.placement.machines, causes, strict=True)
         run.place(machines=tuple(replace(machine, needs_engine=cause) for machine, cause in machines))
         if failed := next(filter(None, causes), ""):
@@ -69,5 +69,5 @@ async def _give_key(run: Run, provider: Provider) -> list[str]:
     assert isinstance(provider, Keyed)
     if fault := await _fault_of_key(provider):
         return [fault] * len(run.placement.machines)
-    complaints = await each(map(provider.give_node_key, run.placement.machines))
-    return [its and f"The node key fails on node {rank}: {its}" for rank, its in enumerate(complaints)]
+    errors = await each(map(provider.give_node_key, run.placement.machines))
+    return [its and f"The node key fails on node {rank}: {its}" for rank, its in enumerate(errors)]

@@ -23,7 +23,7 @@ from skytui.model.resources import Autostop, Resources
 from skytui.task.secrets import redact
 
 
-def of_launch(run: Run, wanted: Resources, provider: Provider, *, can_stop: bool) -> Autostop | None:
+def autostop_after_launch(run: Run, wanted: Resources, provider: Provider, *, can_stop: bool) -> Autostop | None:
     """Return the idle timer that the cluster has once this launch is through."""
     if options := run.arguments.managed_options:
         return msgspec.structs.replace(options.timer, down=not can_stop)
@@ -39,9 +39,9 @@ async def set_autostop(run: Run) -> None:
 
 
 async def arm(run: Run, autostop: Autostop | None) -> None:
-    """Both together, since a machine ends its bill in one way: by stopping, or by terminating."""
+    """Set the idle timer and the budget together, since a machine has one way to end its bill: stop or terminate."""
     setting, traits = msgspec.to_builtins(autostop), run.provider.traits
-    if run.placement.may_hold_results and not run.placement.guards_results:  # An older version has launched it.
+    if run.placement.may_hold_results and not run.placement.guards_results:  # 0.2.0 has launched it.
         await unsaved_results.tell_timers(run)
     if traits.rented:
         await _arm_rented(run, autostop, setting)
@@ -64,12 +64,12 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
 
 
 async def _arm_rented(run: Run, autostop: Autostop | None, setting: AutostopSetting | None) -> None:
-    """Every node gets the timer, and the script with which it ends its own bill."""
+    """Give every node the timers, and the script with which it ends its own bill."""
     order, cluster = run.placement.order, run.cluster
     assert order
     timed = bool(autostop or cluster.budget)
     if timed:
-        await self_ending.vet(run)
+        await self_ending.validate(run)
 
     async def get_ready(provider: Provider) -> str:
         assert isinstance(provider, SelfEnding)
@@ -89,7 +89,7 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: AutostopSett
     script = ""
     # After an autodown is called off, a poweroff must no longer terminate.
     if isinstance(run.provider, SelfEnding) and (timed or (budgets.tears_down(cluster) and cluster.can_stop)):
-        script = await run.at_provider(get_ready)
+        script = await run.call_provider(get_ready)
     ending: RentedTimer = {"ending": script, "patience": 2 * run.context.settings.provision.settle_time}
 
     async def arm_node(rank: int) -> bool:
@@ -106,7 +106,7 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: AutostopSett
 
 
 async def hold(run: Run) -> None:
-    """For HOLD_LIFE seconds. Raises NodeError if the timer has fired already."""
+    """Keep the idle timer from firing for HOLD_LIFE seconds. Raise NodeError if it has fired already."""
     await run.ask(0, Methods.hold, name=_name_of_hold(run), held=True)
 
 
@@ -116,6 +116,8 @@ def _name_of_hold(run: Run) -> str:
 
 @contextlib.asynccontextmanager
 async def holding(run: Run) -> AsyncIterator[None]:
+    """Keep the idle timer from firing while the block runs."""
+
     async def tell(held: bool) -> None:
         # One try: a hold that is not released runs out, and one that is not renewed has a dead link to blame.
         with contextlib.suppress(SkytuiError):

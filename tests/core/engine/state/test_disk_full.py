@@ -88,10 +88,10 @@ def test_a_newer_client_replaces_only_an_engine_that_has_saved():
 
 
 async def test_no_machine_is_started_before_the_intent_is_saved():
-    run = MagicMock(until_saved=AsyncMock(side_effect=DiskFull.at("home")), at_provider=AsyncMock())
+    run = MagicMock(wait_until_saved=AsyncMock(side_effect=DiskFull.at("home")), call_provider=AsyncMock())
     with pytest.raises(DiskFull):
         await restart._start(run)
-    run.at_provider.assert_not_called()
+    run.call_provider.assert_not_called()
 
 
 def test_a_secret_in_settings_waits_in_memory_and_then_lasts_as_long_as_its_call(engine, monkeypatch):

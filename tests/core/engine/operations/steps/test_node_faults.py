@@ -43,7 +43,7 @@ def test_slices_and_containers_without_nvidia_smi_have_their_gpus():
 
 def test_an_old_driver_bars_only_our_own_image_and_only_current_wheels():
     def verdicts(scripts="", *, ours=True, **found):
-        return [fault.grave for fault in node_faults.old_driver(report(**found), scripts, ours=ours)]
+        return [fault.fatal for fault in node_faults.old_driver(report(**found), scripts, ours=ours)]
 
     for scripts in ("pip install torch", "pip install torch==2.11.0", "pip install 'torch>=2.4'", "whl/cu130"):
         assert verdicts(scripts) == [True]
@@ -57,7 +57,7 @@ def test_an_old_driver_bars_only_our_own_image_and_only_current_wheels():
 def test_disks():
     def verdicts(free, ordered=None, *, for_gpus=False):
         disk = {"disk_free": free * GB, "disk_total": 30 * GB}
-        return [fault.grave for fault in node_faults.short_disk(disk, ordered, for_gpus=for_gpus, grave=True)]
+        return [fault.fatal for fault in node_faults.short_disk(disk, ordered, for_gpus=for_gpus, fatal=True)]
 
     assert verdicts(0.5) == [True]
     assert verdicts(5, for_gpus=True) == verdicts(20, 256) == [False]
