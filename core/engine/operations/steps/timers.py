@@ -93,7 +93,7 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: AutostopSett
     ending: RentedTimer = {"ending": script, "patience": 2 * run.context.settings.provision.settle_time}
 
     async def arm_node(rank: int) -> bool:
-        # The budget first: `arm` ends the patience that a node has after a boot, and its old deadline may have passed.
+        # The budget is first: its old deadline may have passed, and `arm_autostop` ends the wait after a boot.
         lasts = await budget.arm(run, rank, autostop, ending)
         lasts = await run.ask(rank, Methods.arm_autostop, setting=setting and {**setting, **ending}) or lasts
         await backstop.arm(run, rank, autostop, script)
