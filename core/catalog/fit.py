@@ -11,20 +11,20 @@ _MEMORY_ALLOWANCE = 0.93
 SAME_FRACTION = 0.01  # A price list says 0.167 for a sixth of a GPU.
 
 
-def shortfall(shape: Shape, wanted: Resources, gpu_sharers: int = 1) -> str | None:
+def shortfall(shape: Shape, wanted: Resources, gpu_sharers: int = 1, subject: str = "it") -> str | None:
     """Why a machine that already exists is too small, if it is. `gpu_sharers` nodes divide its GPUs.
 
     A job takes a share of such a machine, so `cpus: 4` fits wherever there are at least four.
     """
-    if wanted.accelerator and (reason := _gpu_shortfall(shape.gpus, wanted.accelerator, gpu_sharers)):
+    if wanted.accelerator and (reason := _gpu_shortfall(shape.gpus, wanted.accelerator, gpu_sharers, subject)):
         return reason
     if wanted.cpus and shape.cpus < wanted.cpus.value:
-        return f"it has {shape.cpus:g} CPUs, not {wanted.cpus}"
+        return f"{subject} has {shape.cpus:g} CPUs, not {wanted.cpus}"
     if wanted.memory:
         cpus = wanted.cpus.value if wanted.cpus else shape.cpus
         needed = wanted.memory.value * (cpus if wanted.memory.per_cpu else 1)
         if shape.memory_gb < needed * _MEMORY_ALLOWANCE:
-            return f"it has {shape.memory_gb:.0f} GB of memory, not {needed:g}"
+            return f"{subject} has {shape.memory_gb:.0f} GB of memory, not {needed:g}"
     return None
 
 
@@ -45,15 +45,15 @@ def _has_memory(gpu: Gpu, wanted: Amount) -> bool:
     return wanted.at_least or gpu.memory_gb * _MEMORY_ALLOWANCE <= wanted.value
 
 
-def _gpu_shortfall(gpus: Sequence[Gpu], wanted: Accelerator, sharers: int) -> str | None:
+def _gpu_shortfall(gpus: Sequence[Gpu], wanted: Accelerator, sharers: int, subject: str) -> str | None:
     if not gpus:
-        return f"it has no GPU, and the task asks for {wanted}"
+        return f"{subject} has no GPU, and the task asks for {wanted}"
     matching = matching_gpus(gpus, wanted)
     has = Shape(cpus=0, memory_gb=0, gpus=tuple(gpus))
     if not matching:
         near = nearest(wanted.name or "", (gpu.name for gpu in gpus), cutoff=0.55)
-        return f"it has {has}, not {wanted}" + (f" (did you mean {near}?)" if near else "")
+        return f"{subject} has {has}, not {wanted}" + (f" (did you mean {near}?)" if near else "")
     room = len(matching) // wanted.count if wanted.count >= 1 else len(matching) * int(1 / wanted.count + 1e-6)
     if room < sharers or matching[0].share < min(wanted.count, 1) - SAME_FRACTION:
-        return f"it has {has}, not {wanted}" + (f" for each of {sharers} nodes" if sharers > 1 else "")
+        return f"{subject} has {has}, not {wanted}" + (f" for each of {sharers} nodes" if sharers > 1 else "")
     return None

@@ -32,6 +32,7 @@ from skytui.config.load import load_config, settings_without_files
 from skytui.config.workspaces import with_profile
 from skytui.home import Home
 from skytui.model.errors import BadInput, DiskFull
+from skytui.model.remote import RUN_LOGIN
 from skytui.model.requests import Caller
 from skytui.model.settings import Settings
 
@@ -73,7 +74,7 @@ class EngineContext:
     def warnings(self) -> tuple[str, ...]:
         full = f"{DiskFull.at(self.home.root)} New logs and records wait in the engine's memory: do not stop it."
         hosts = list(dict.fromkeys(host.name for host in self.awaiting_login()))
-        login = f"{', '.join(hosts)} {'need' if hosts[1:] else 'needs'} a login. Run `skytui login`." * bool(hosts)
+        login = f"{', '.join(hosts)} {'need' if hosts[1:] else 'needs'} a login. {RUN_LOGIN}" * bool(hosts)
         return tuple(filter(None, (full * self.store.is_in_memory, self.clusters.machine_files.warning, login)))
 
     def awaiting_login(self) -> list[SshTarget]:

@@ -6,6 +6,8 @@ from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import EngineError
 
+HOW_TO_ACCEPT = "Accept that with --engine-may-enforce"  # The app's dialog puts its own way in this place.
+
 
 def answer(home: Home) -> bool | None:
     with contextlib.suppress(OSError):

@@ -75,6 +75,10 @@ class NeedsConsent(BadInput):
     """Only the engine could fire a timer, and the user has not accepted that."""
 
 
+class InvalidName(BadInput):
+    """The name cannot be that of a cluster or a pool."""
+
+
 class ClusterNotFound(BadInput):
     pass
 

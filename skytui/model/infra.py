@@ -62,9 +62,14 @@ class CloudResource(Struct, frozen=True, kw_only=True):
 class ResourceListing(Struct, frozen=True, kw_only=True):
     resources: tuple[CloudResource, ...] = ()
     problems: tuple[str, ...] = ()  # A line for each place that could not be searched.
+    unsearched: tuple[str, ...] = ()  # The regions of those places.
 
     def __add__(self, other: "ResourceListing") -> "ResourceListing":
-        return ResourceListing(resources=self.resources + other.resources, problems=self.problems + other.problems)
+        return ResourceListing(
+            resources=self.resources + other.resources,
+            problems=self.problems + other.problems,
+            unsearched=self.unsearched + other.unsearched,
+        )
 
 
 class Orphans(Struct, frozen=True, kw_only=True):

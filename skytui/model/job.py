@@ -67,6 +67,7 @@ class Job(Struct, frozen=True, kw_only=True):
     workspace: str = DEFAULT
     status: JobStatus = JobStatus.PENDING
     reason: str = ""  # What it waits for, or why it ended.
+    cancelled_by: str = ""  # The user who asked for that. It is empty if a timer or a teardown cancelled the job.
     exit_code: int | None = None  # The script's exit code.
     num_nodes: int = 1
     resources: str = ""  # What it takes of each node, for display.

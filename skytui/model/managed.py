@@ -90,6 +90,7 @@ class ManagedJob(Struct, frozen=True, kw_only=True):
     budget: Budget | None = None
     output_folder: str | None = None
     cancelled_by: str = ""
+    has_notes: bool = False  # Its `reason` also says what became of its outputs, or that a cluster is kept.
     submitted_at: float
     ended_at: float | None = None
 

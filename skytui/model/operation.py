@@ -34,6 +34,12 @@ class Operation(Struct, frozen=True, kw_only=True):
     ended_at: float | None = None
     failure: Failure | None = None
     job_id: int | None = None  # The job that it submitted.
+    node_summary: str = ""  # What the check of its nodes found, if that was no fault at all.
+
+    @property
+    def submission_note(self) -> str:
+        """Return the line of its log that announces its job."""
+        return f"job {self.job_id} submitted"
 
     @property
     def current_step(self) -> Step | None:

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+RUN_LOGIN = "Run `skytui login`."  # The app replaces this part of a banner, to name its own key.
+
 
 class Prompt(Struct, frozen=True, kw_only=True):
     host: str

@@ -48,7 +48,7 @@ class EngineConsent(Confirm):
     """Asks whether the engine may enforce timers. Closing the dialog does not call `answered`."""
 
     def __init__(self, risk: str, ways_out: str, answered: Callable[[bool], object]) -> None:
-        ways_out = ways_out.replace("Accept that with --engine-may-enforce", "Accept that from now on")
+        ways_out = ways_out.replace(consent.HOW_TO_ACCEPT, "Accept that from now on")
         super().__init__("Rely on this computer?", (), f"{risk} {ways_out}", "Accept", lambda: answered(True), no="No")
         self._answered = answered
 

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from skytui.files import uploads
-from skytui.model.errors import BadInput, SkytuiError
+from skytui.model.errors import InvalidName, SkytuiError
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan, UploadSize
 from skytui.model.requests import Concern, LaunchRequest, NeedsTrust
@@ -101,7 +101,7 @@ class Checker:
             except NeedsTrust as error:
                 self.untrusted = error.concerns
             except SkytuiError as error:
-                if isinstance(error, BadInput) and error.message.startswith(f"'{answers.fields.get('cluster')}' "):
+                if isinstance(error, InvalidName):
                     draft.add_problem("cluster", str(error))
                     draft.request = None
                 else:

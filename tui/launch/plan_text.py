@@ -63,7 +63,7 @@ def draw_managed_plans(
 def _warnings(plan: Plan, width: int) -> list[Line]:
     texts = [text.replace("--engine-may-enforce", "the word engine in Budget") for text in plan.warnings]
     if plan.consent and plan.consent.required:
-        texts = [text for text in texts if "only the engine" not in text] + [f"{plan.consent.risk} It asks first."]
+        texts.append(f"{plan.consent.risk} It asks first.")
     return [row for text in texts for row in fmt.warning(text, width)]
 
 

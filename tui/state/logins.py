@@ -1,13 +1,12 @@
 """Brings the questions of a login from the thread that makes a call to the user."""
 
 import asyncio
-import re
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from skytui.model.remote import Prompt
+from skytui.model.remote import RUN_LOGIN, Prompt
 from skytui.sanitise import one_line
 from tui.background import from_thread
 
@@ -39,4 +38,4 @@ class Logins:
 
 def with_key(banner: str, press: str) -> str:
     """Add the app's key to a banner that suggests `skytui login`, since the engine does not know the keys."""
-    return re.sub(r"Run (?=`skytui login)", lambda _: f"{press}, or run ", banner)
+    return banner.replace(RUN_LOGIN, f"{press}, or run `skytui login`.")

@@ -132,7 +132,8 @@ def about_job(job: ManagedJob, now: float) -> Notice | None:
         text = f"{subject} succeeded in {display.duration(job.duration(now) or 0)}"
         return Notice(f"{text}; {job.reason}." if job.reason else f"{text}.", "warning" if job.reason else "good", True)
     ending, why = _ENDINGS.get(job.status, "failed"), job.reason.removesuffix(".")
-    text = f"was {why}" if why.startswith("cancelled by") else f"{ending}: {why}" if why else ending
+    repeats_status = job.status is JobStatus.CANCELLED and why.startswith(job.status.lower())
+    text = f"was {why}" if repeats_status else f"{ending}: {why}" if why else ending
     return Notice(f"{subject} {text}.", "info" if job.status is JobStatus.CANCELLED else "error", bell=True)
 
 

@@ -96,11 +96,11 @@ class LogTab(Tab):
         lines = draw_steps(self.operation, self._own_job, self.app.clock(), width, unknown=unknown)
         return [*lines, fmt.line("╌" * width, fmt.MUTED)] if lines and self.size.height > 12 else lines
 
-    def _log_name(self) -> str:
+    def _log_name(self, *, with_job: bool = True) -> str:
         if not (self.job and self.showing_output):
             return f"{self.operation.kind} log" if self.operation else ""
         ranks = "" if self.job.num_nodes == 1 else ", all ranks" if self.rank is None else f", rank {self.rank}"
-        return f"job {self.job.id} output{ranks}"
+        return f"job {self.job.id} output{ranks}" if with_job else f"output{ranks}"
 
     def on_log_pane_state_changed(self, event: LogPane.StateChanged) -> None:
         self._state = event.summary

@@ -1,6 +1,5 @@
 """Log tabs for rows that have several logs: a managed job's attempts, and a pool's workers."""
 
-import re
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -51,10 +50,10 @@ class SeriesLogTab(LogTab):
         job_id = (operation and operation.job_id) or entry.job_id
         return operation, records.jobs[entry.cluster_id].get(job_id or 0)
 
-    def _log_name(self) -> str:
+    def _log_name(self, *, with_job: bool = True) -> str:
         if not self._entries:
-            return super()._log_name()
-        what = re.sub(r"^job \d+ ", "", super()._log_name())
+            return super()._log_name(with_job=with_job)
+        what = super()._log_name(with_job=False)
         return f"{self._entries[self.position].name}, {what}".removesuffix(", ")
 
     def describe(self, action_context: ActionContext) -> ActionContext:

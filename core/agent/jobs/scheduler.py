@@ -15,7 +15,7 @@ from ..protocol import JobRecord, JobSpec, NodeSettings, Peer, Share, Submitted
 from . import conflicts, leftovers
 from .driver import AGENT_KILLED, Driver, why_not_started
 from .journal import Journal
-from .slots import OTHERS_GPUS, Slots
+from .slots import Slots
 
 _SURVEYING = "asking who uses the GPUs"
 _RESERVE = 65536  # Freed when the job ends, so that its end can be recorded on a disk that it has filled.
@@ -135,7 +135,7 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: NodeSettings) -> 
 
         for job_id, allotment, reason in slots.schedule(journal.open.values(), obstacle):
             job, decision = journal.jobs[job_id], decisions.get(job_id, conflicts.Decision({}))
-            if reason == _SURVEYING or (reason.startswith(OTHERS_GPUS) and survey.is_awaited(job, waiting)):
+            if reason == _SURVEYING or (job_id in slots.blocked_by_others and survey.is_awaited(job, waiting)):
                 break  # No later job may pass it meanwhile, since it may have a setup to run first.
             if allotment:
                 space.make_for_job(folder)

@@ -8,7 +8,6 @@ from typing import Callable, Iterable, Iterator, Sequence
 
 from ..protocol import Demand, JobRecord, Peer, Share
 
-OTHERS_GPUS = "waiting for GPUs: someone else is using "
 _SLACK = 1e-6
 
 
@@ -17,6 +16,7 @@ class Slots:
         """`taken` has, by machine, the GPUs that other people are using."""
         self._nodes = nodes
         self._taken = {(machine, index) for machine, indexes in (taken or {}).items() for index in indexes}
+        self.blocked_by_others: set[int] = set()  # The jobs that `schedule` found waiting only for those GPUs.
         self._cpus = [0.0] * len(nodes)
         self._small_jobs: Counter[int] = Counter()
         self._gpus: dict[tuple[str, int], float] = {}  # By machine, because `local` nodes share one.
@@ -66,6 +66,8 @@ class Slots:
             else:
                 contested |= _kinds(demand)
                 others = self._others_in_the_way(demand) if is_next else ""
+                if others:
+                    self.blocked_by_others.add(job["id"])
                 yield job["id"], None, others or "waiting for " + " and ".join(sorted(_kinds(demand)))
 
     def _others_in_the_way(self, demand: Demand) -> str:
@@ -77,7 +79,7 @@ class Slots:
             indexes = ",".join(str(gpu) for gpu in candidate["gpus"] if (machine, gpu) in self._taken)
             if indexes:
                 places.append(f"GPU {indexes}" + (f" of node {candidate['node']}" if len(self._nodes) > 1 else ""))
-        return OTHERS_GPUS + ", ".join(places)
+        return "waiting for GPUs: someone else is using " + ", ".join(places)
 
     def _find(self, demand: Demand, barred: set[tuple[str, int]]) -> list[Share] | None:
         shares: list[Share] = []

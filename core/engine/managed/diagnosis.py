@@ -61,7 +61,7 @@ def diagnose(state: AttemptState) -> AttemptResult | None:
     if state.loss or _has_powered_off_for_good(state):
         return _lost_a_node(state)
     if job and job.status is JobStatus.CANCELLED:
-        return AttemptResult("cancelled" if job.reason.startswith("cancelled by") else "timer", job.reason)
+        return AttemptResult("cancelled" if job.cancelled_by else "timer", job.reason)
     if operation.failure and operation.status is WorkStatus.INTERRUPTED:
         return AttemptResult("cancelled", operation.failure.message)
     if operation.failure and cluster.status not in (ClusterStatus.UP, ClusterStatus.UNREACHABLE):

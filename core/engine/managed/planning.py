@@ -109,7 +109,10 @@ def _warnings(engine: EngineContext, plan: Plan, task: Task, caller: Caller, has
         offer, context = plan.offers[0], engine.context(caller, task.config)
         provider, minutes = provider_for(offer.cloud, context), context.settings.jobs.idle_minutes
         if provider.traits.autodown_by == "engine":
-            found.append(f"On {offer.cloud} only the engine ends the bill: keep it running until the job has ended.")
+            if not (plan.consent and plan.consent.required):  # The request for consent says the same.
+                found.append(
+                    f"On {offer.cloud} only the engine ends the bill: keep it running until the job has ended."
+                )
         elif not (can_stop(provider, spot=offer.spot) or has_outputs):
             found.append(
                 f"These machines cannot be stopped. If no engine is running when the job ends, they end themselves "

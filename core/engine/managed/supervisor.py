@@ -32,6 +32,7 @@ async def supervise_attempt(handle: AttemptHandle) -> ManagedJob:
         {"ended_at": now},
         status=status,
         reason="; ".join(filter(None, (decision.reason, *output_notes, *cluster_notes))),
+        has_notes=any((*output_notes, *cluster_notes)),
         output_folder=folder,
         stage=decision.stage,
         **({"ended_at": now, "exit_code": handle.attempt.exit_code} if decision.status.ended else {}),

@@ -73,7 +73,7 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
         if job.id in run.engine.jobs.open[run.cluster_id]:
             run.engine.jobs.end(job, status, run.clean(f"could not be submitted: {error.message}"))
         raise
-    run.note(f"job {job.id} submitted")
+    run.note(run.operation.submission_note)
     if behind := submitted.get("behind"):
         run.note(f"warning: it has no workdir of its own, and sees the files of job {behind[0]}, not the last upload")
     job = run.engine.jobs.open[run.cluster_id].get(job.id, job)
@@ -169,6 +169,9 @@ async def cancel(run: Run) -> None:
     jobs, settings = run.engine.jobs, run.context.settings
     with run.step("cancel"):
         if running := [job_id for job_id in run.arguments.job_ids if job_id in jobs.open[run.cluster_id]]:
+            with run.engine.store.transaction():
+                for job_id in running:
+                    jobs.save(replace(jobs.open[run.cluster_id][job_id], cancelled_by=run.operation.owner))
             await run.ask(0, Methods.cancel, job_ids=running, reason=f"cancelled by {run.operation.owner}")
         if watcher := run.watchers.by_cluster.get(run.cluster_id):
             watcher.try_now()

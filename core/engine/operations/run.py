@@ -56,8 +56,6 @@ class Run:
         self.watchers = watchers
         self.operation = operation
         self.arguments = arguments
-        if arguments.give_up_at is not None:
-            self.arguments = replace(arguments, retry_timeout=arguments.give_up_at - operation.created_at)
         self.secrets = secrets
         self.cluster_id = operation.cluster_id
         hidden = [*secret_values(secrets.request.task), secrets.git_credentials.get("GIT_TOKEN", "")] if secrets else []

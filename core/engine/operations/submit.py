@@ -15,7 +15,7 @@ from core.provision.base.tags import legal_name
 from skytui.config.load import load_config
 from skytui.files import uploads
 from skytui.model.cluster import Cluster
-from skytui.model.errors import BadInput
+from skytui.model.errors import BadInput, InvalidName
 from skytui.model.operation import Kind, Operation
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.states import ClusterStatus
@@ -28,7 +28,7 @@ _NAME = re.compile(r"[A-Za-z]([A-Za-z0-9._-]*[A-Za-z0-9])?")
 
 def check_name(name: str | None, of: str = "cluster", longest: int = 100) -> None:
     if name is not None and not (len(name) <= longest and _NAME.fullmatch(name)):
-        raise BadInput(
+        raise InvalidName(
             f"'{one_line(name)}' cannot be a {of}'s name.",
             fix=f"Use up to {longest} letters, digits and - _ . that start with a letter "
             "and end with a letter or digit.",

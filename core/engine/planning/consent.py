@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from core.engine.budgets import planning as budget_planning
 from core.engine.context import EngineContext
 from core.provision.contract import Provider, ProviderContext
+from skytui.config.consent import HOW_TO_ACCEPT
 from skytui.model.cluster import Cluster
 from skytui.model.errors import NeedsConsent
 from skytui.model.offer import Consent
@@ -60,6 +61,5 @@ def about(clouds: dict[str, Provider], cause: str = "") -> Consent:
     return Consent(
         risk=f"{where} only the engine can end the machines for a timer, and they bill on while this computer is off, "
         "asleep or offline.",
-        ways_out=f"Accept that with --engine-may-enforce, {key}or use an engine that is always on (--remote, or "
-        "engine.always_on).",
+        ways_out=f"{HOW_TO_ACCEPT}, {key}or use an engine that is always on (--remote, or engine.always_on).",
     )

@@ -6,6 +6,7 @@ from core.engine.buckets.planning import bucket_objection
 from core.provision.capabilities import Stoppable, can_stop
 from core.provision.contract import Provider, Traits
 from skytui.config.load import Config
+from skytui.model.offer import Consent
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
@@ -66,7 +67,9 @@ def _mount_objection(task: Task, traits: Traits) -> str | None:
     return None
 
 
-def warnings(request: LaunchRequest, wanted: Resources, cloud: str, traits: Traits) -> list[str]:
+def warnings(
+    request: LaunchRequest, wanted: Resources, cloud: str, traits: Traits, lacking: Consent | None = None
+) -> list[str]:
     task, autostop = request.task, request.autostop or wanted.autostop
     hints = [field for field in _HINTS if getattr(wanted, field) and field not in traits.honours]
     if wanted.accelerator_args:  # They describe TPU VMs, which a pod's TPU does without.
@@ -74,7 +77,8 @@ def warnings(request: LaunchRequest, wanted: Resources, cloud: str, traits: Trai
     found = [f"`{field}` has no effect on {cloud}." for field in hints]
     if traits.runs_images and task.config.get("docker"):
         found.append(f"`config.docker` has no effect on {cloud}.")
-    if autostop and traits.enforcer(down=autostop.down) == "engine":
+    is_told = lacking and lacking.required  # The request for consent says the same.
+    if autostop and traits.enforcer(down=autostop.down) == "engine" and not is_told:
         found.append(
             f"On {cloud} only the engine enforces {'autodown' if autostop.down else 'autostop'}: "
             "while this computer is off or offline, an idle cluster stays up."

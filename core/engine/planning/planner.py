@@ -102,11 +102,11 @@ async def rank(
         for candidate, question, answer in zip(candidates, questions, answers, strict=True)
         if not answer
     )
-    warnings = [*map(str, config.warnings), *_warnings(request, answered, context)]
+    lacking, usable, held_back = _without_consent(engine, request, answered, context)
+    warnings = [*map(str, config.warnings), *_warnings(request, answered, context, lacking)]
     if pending and not hurried:
         warnings.append(f"Left out {', '.join(pending)}: no answer in {timeout:g} s (provision.plan_timeout).")
     limit = config.settings.budget.max_hourly_cost
-    lacking, usable, held_back = _without_consent(engine, request, answered, context)
     fitting = _in_order(usable, context)
     # Ceilings are set before blocklisted offers move back, or each shortage would raise the next launch's.
     highest = tuple(Ceiling(hourly=each) for each in confirmed) or ceilings.of_task(
@@ -230,13 +230,15 @@ def _blocklisted_last(
     return untried + [choice for choice, _ in blocked], [warning]
 
 
-def _warnings(request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: ProviderContext) -> list[str]:
+def _warnings(
+    request: LaunchRequest, answered: list[tuple[_Candidate, Answer]], context: ProviderContext, lacking: Consent | None
+) -> list[str]:
     found: list[str] = []
     for (_, wanted, cloud, _), answer in answered:
         found += answer.quote.warnings
         if answer.quote.offers:
             traits = provider_for(cloud, context).traits
-            found += feature_support.warnings(request, wanted, cloud, traits)
+            found += feature_support.warnings(request, wanted, cloud, traits, lacking)
             for offer in answer.quote.offers if request.budget else ():
                 found += budget_planning.warnings(request.budget, offer, traits)
             if answer.unusable:

@@ -66,10 +66,12 @@ def fit(engine: EngineContext, cluster: Cluster, request: LaunchRequest, caller:
             or (len(eligible) < task.num_nodes and next(filter(None, misfits.values())))
         )
         if not reason:
+            is_timed = arms_timer and consent.is_timed(request, wanted)
+            lacking = consent.of_existing(engine, cluster, context, timer, request.budget) if is_timed else None
             remarks = (
                 *ports.warnings,
                 *map(str, config.warnings),
-                *feature_support.warnings(request, wanted, offer.cloud, provider.traits),
+                *feature_support.warnings(request, wanted, offer.cloud, provider.traits, lacking),
                 *warnings(order.resources, redacted, provider.traits),
                 *budget_planning.warnings(request.budget, offer, provider.traits),
             )
@@ -81,9 +83,8 @@ def fit(engine: EngineContext, cluster: Cluster, request: LaunchRequest, caller:
                 ports=ports.lines,
                 budget=budget_planning.of_existing(request, replace(cluster, offer=offer), timer, provider),
                 ceilings=ceilings.of_existing(task, hourly),
+                consent=lacking,
             )
-            if arms_timer and consent.is_timed(request, wanted):
-                plan = replace(plan, consent=consent.of_existing(engine, cluster, context, timer, request.budget))
             preset = "" if provider.traits.rented else task.envs.get("CUDA_VISIBLE_DEVICES") or ""
             return Fit(wanted, _demand(cluster, wanted, task.num_nodes, eligible, preset), plan)
         reasons.append(reason.removesuffix("."))

@@ -105,7 +105,6 @@ class Arguments(Struct, frozen=True, kw_only=True):
     budget: Budget | None = None  # Of a start.
     retry_until_up: bool = False
     retry_timeout: float | None = None  # Seconds of retrying, for work that nobody is watching.
-    give_up_at: float | None = None  # Older records have this instead: the operation's start plus its retry_timeout.
     managed_options: ManagedLaunchOptions | None = None
     variables: dict[str, str] = {}  # Further ones for its job.
     force: bool = False

@@ -33,7 +33,6 @@ from skytui.model.task import Task
 # The other steps of a launch prepare and check the node.
 _CHECK_OF_STEP = {"plan": "create", "create": "create", "ssh": "ssh", "timers": "timers", "sync": "", "submit": ""}
 _LAUNCH_CHECKS = ("create", "ssh", "node", "timers")
-_CHECKED = "✓ checked: "  # A launch logs this only for a node with no fault at all.
 _ABOUT_FLAGS = re.compile(r"--(?:retry-until-up|max-hourly-cost)[^.]*\.")  # `launch` has these, and a trial does not.
 _PAYLOAD = 1 << 20
 _PORTS = range(20000, 30000)  # These are below the ranges for outgoing connections and for Kubernetes's node ports.
@@ -119,8 +118,8 @@ class Checks:
 
     def _result_of(self, name: str, launch: Operation) -> tuple[Result, str]:
         if name == "node":
-            found = [line.removeprefix(_CHECKED) for line in self._run.log_of(launch) if line.startswith(_CHECKED)]
-            return ("passed", f"It has {found[-1]}.") if found else ("warning", "The notes say what was found.")
+            found = launch.node_summary
+            return ("passed", f"It has {found}.") if found else ("warning", "The notes say what was found.")
         if name == "timers":
             enforcer = self._engine.clusters.find(self._run.name, ended=True).autostop_enforcer
             return ("warning", "Only an engine holds them.") if enforcer == "engine" else ("passed", "")

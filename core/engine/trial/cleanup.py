@@ -71,8 +71,8 @@ async def _remains(run: TrialRun, placement: Placement) -> Remains:
     async with run.engine.account(placement.access, run.caller, fresh=True) as provider:
         assert isinstance(provider, ListsResources)
         listing = await provider.list_resources()
-        if problem := next((text for text in listing.problems if f"/{order.offer.region}" in text), None):
-            raise ProviderError(problem)
+        if order.offer.region in listing.unsearched:
+            raise ProviderError(" ".join(listing.problems))
         billed = [f"{each.kind} ({each.detail})" for each in listing.resources if each.made_for == order.name]
         free = await provider.remains(order, placement.machines) if isinstance(provider, Firewalled) else Remains()
     return Remains([*billed, *free.left], free.kept)

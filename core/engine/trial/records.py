@@ -136,7 +136,7 @@ class TrialRun:
             raise operation.failure.to_error()
         return operation
 
-    def log_of(self, operation: Operation) -> list[str]:
+    def _log_of(self, operation: Operation) -> list[str]:
         logged = self.engine.logs.text(self.engine.home.operation_log(operation.id))
         return [line.partition("  ")[2] for line in logged.splitlines()]
 
@@ -144,7 +144,7 @@ class TrialRun:
         own_failure = f"✗ {operation.failure}".splitlines()[0]
         notes = [
             self.anonymiser.clean(text.removeprefix("warning: "))
-            for text in self.log_of(operation)
+            for text in self._log_of(operation)
             if text.startswith(("warning: ", "✗ ")) and text != own_failure
         ]
         self.update(notes=tuple(dict.fromkeys((*self.trial.notes, *notes)))[:_MOST_NOTES])

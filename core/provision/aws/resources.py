@@ -39,7 +39,7 @@ async def _list_region(api: Api, prices: PriceList | None) -> ResourceListing:
             ]
         )
     except ProviderError as error:
-        return ResourceListing(problems=(f"aws/{api.region}: {error.message}",))
+        return ResourceListing(problems=(f"aws/{api.region}: {error.message}",), unsearched=(api.region,))
     found = [_machine(api, instance, volumes, addresses, prices) for instance in machines]
     found += [_disk(api, disk) for disk in volumes if not _deleted_with(disk) and disk["State"] != "deleting"]
     found += [

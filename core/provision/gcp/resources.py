@@ -19,8 +19,8 @@ from skytui.model.resources import Accelerator
 
 async def list_resources(context: ProviderContext) -> ResourceListing:
     api = Compute(context)
-    machines, problems = await _list_all_zones(api, "instances")
-    disks, more_problems = await _list_all_zones(api, "disks")
+    machines, silent = await _list_all_zones(api, "instances")
+    disks, more_silent = await _list_all_zones(api, "disks")
     disk_prices = {user: _disk(disk).hourly or 0 for disk in disks for user in disk.get("users", ())}
     prices = None
     with contextlib.suppress(ProviderError):
@@ -30,7 +30,12 @@ async def list_resources(context: ProviderContext) -> ResourceListing:
         if not disk.get("users"):
             detail = f"{disk['sizeGb']} GB {last_part(disk['type'])}"
             found.append(CloudResource(kind="disk", detail=detail, hourly=_disk(disk).hourly, **_common_fields(disk)))
-    return ResourceListing(resources=tuple(found), problems=tuple(dict.fromkeys(problems + more_problems)))
+    zones = dict.fromkeys(silent + more_silent)
+    return ResourceListing(
+        resources=tuple(found),
+        problems=tuple(f"gcp/{zone} did not answer." for zone in zones),
+        unsearched=tuple("-".join(zone.split("-")[:2]) for zone in zones),
+    )
 
 
 async def remains(context: ProviderContext, order: Order, machines: Sequence[Machine]) -> Remains:
@@ -53,7 +58,7 @@ async def _list_all_zones(api: Compute, collection: str) -> tuple[list[Json], li
     silent = [name for page in pages for name in page.get("unreachables", ())]
     silent += [name for name, scope in scopes if scope.get("warning", {}).get("code") == "UNREACHABLE"]
     items = [item for _, scope in scopes for item in scope.get(collection, ()) if "zone" in item]
-    return items, [f"gcp/{last_part(name)} did not answer." for name in silent]
+    return items, [last_part(name) for name in silent]
 
 
 def _machine(instance: Json, prices: PriceList | None, disk_price: float) -> CloudResource:

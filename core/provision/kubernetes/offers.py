@@ -231,8 +231,8 @@ def _sizing_objection(
     if disk_gb < (sizing.disk_gb or 0):
         return f"its nodes have at most {disk_gb} GB of disk for pods, and `disk_size` is {sizing.disk_gb}"
     largest = max(usable, key=lambda node: min(node.allocatable.get(name, 0) / n for name, n in sizing.needs.items()))
-    reason = shortfall(_shape(largest), wanted) or f"it has too little for {sizing.name}"
-    return reason.replace("it has", "its largest node has", 1)
+    subject = "its largest node"
+    return shortfall(_shape(largest), wanted, subject=subject) or f"{subject} has too little for {sizing.name}"
 
 
 def _with_availability(sizing: Sizing, nodes: Sequence[Node], pods: int, *, scales: bool) -> Sizing:

@@ -24,6 +24,7 @@ async def list_resources(context: ProviderContext) -> ResourceListing:
     return ResourceListing(
         resources=tuple(resource for resources in by_namespace.values() for resource in resources),
         problems=tuple(problem for _, problem in found if isinstance(problem, str)),
+        unsearched=tuple(name for name, problem in found if isinstance(problem, str)),
     )
 
 

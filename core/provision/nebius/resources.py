@@ -23,7 +23,7 @@ async def list_resources(api: Api) -> ResourceListing:
         try:
             return ResourceListing(resources=tuple(await _list_project(api, project, region)))
         except ProviderError as error:
-            return ResourceListing(problems=(f"nebius/{region}, {project}: {error.message}",))
+            return ResourceListing(problems=(f"nebius/{region}, {project}: {error.message}",), unsearched=(region,))
 
     regions = await project_regions(api, await find_tenant(api))
     return sum(await each(one(*pair) for pair in regions.items()), ResourceListing())

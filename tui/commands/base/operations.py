@@ -1,6 +1,5 @@
 """Waits for operations, showing their steps and logs on stderr."""
 
-import re
 from collections.abc import Callable, Sequence
 
 from skytui import display
@@ -15,7 +14,6 @@ from tui.commands.base import console
 from tui.commands.base.status_line import StatusLine, detaching
 
 _TROUBLE = ("warning", "✗")
-_SUBMITTED = re.compile(r"job \d+ submitted")  # The command says so in SkyPilot's words, which scripts look for.
 
 
 def finish(client: Client, operation: Operation, *, warned: Sequence[str] = ()) -> Operation:
@@ -59,7 +57,8 @@ def _is_worth_showing(text: str, operation: Operation, warned: Sequence[str]) ->
         return False
     if operation.kind in ("stop", "down", "autostop"):
         return text.startswith(_TROUBLE)
-    return text.removeprefix("warning: ") not in warned and not _SUBMITTED.fullmatch(text)
+    # The command announces the job in SkyPilot's words, which scripts look for.
+    return text.removeprefix("warning: ") not in warned and text != operation.submission_note
 
 
 def _timing(step: Step) -> str:

@@ -54,7 +54,7 @@ def cancel(
     with detaching(lambda: "They are being cancelled; see 'skytui jobs queue'."):
         jobs = [_ended(client, job) for job in jobs]
     for job in jobs:
-        if job.status is not JobStatus.CANCELLED or ";" in job.reason:  # It was too late, or there is more to say.
+        if job.status is not JobStatus.CANCELLED or job.has_notes:
             console.say(managed_wording.outcome(job, time.time()))
     if cancelled := [job.id for job in jobs if job.status is JobStatus.CANCELLED]:
         console.say(f"Cancelled {managed_wording.jobs(cancelled)}.")

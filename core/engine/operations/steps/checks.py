@@ -51,8 +51,9 @@ async def check_nodes(run: Run, peers: Sequence[Peer], announce: Callable[[], Aw
         raise kind(message, fix=f"{fault.fix} {how_to_repair if run.placement.held_data else _HOW_TO_ALLOW}".strip())
     for fault in dict.fromkeys(fault for _, fault in found):
         run.note(f"warning: {_describe(run, fault, [rank for rank, other in found if other == fault])} {fault.fix}")
+    run.update(node_summary="" if found else _summary(run, reports))
     if not found:
-        run.note(f"✓ {_summary(run, reports)}")
+        run.note(f"✓ checked: {run.operation.node_summary}")
     return [_shape(run, rank, reports[rank]) for rank in ranks]
 
 
@@ -125,4 +126,4 @@ def _summary(run: Run, reports: dict[int, Report]) -> str:
         f"{display.size(min(report['disk_free'] for report in reports.values()))} of disk free",
         count > 1 and not run.provider.traits.one_machine and f"{count} nodes reach each other",
     )
-    return "checked: " + ", ".join(part for part in parts if part)
+    return ", ".join(part for part in parts if part)

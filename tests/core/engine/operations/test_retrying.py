@@ -1,5 +1,4 @@
 import msgspec
-import pytest
 
 from core.engine.operations.retrying import may_retry
 from core.engine.operations.run import Run
@@ -8,9 +7,8 @@ from skytui.model.errors import NoCapacity
 from skytui.model.operation import Operation
 
 
-@pytest.mark.parametrize("stored", [{"retry_timeout": 600}, {"give_up_at": 1600}])
-def test_only_time_in_which_it_could_try_uses_up_its_patience(stored):
-    arguments = msgspec.convert({"caller": {"user": "u", "home": "/", "cwd": "/"}, **stored}, Arguments)
+def test_only_time_in_which_it_could_try_uses_up_its_patience():
+    arguments = msgspec.convert({"caller": {"user": "u", "home": "/", "cwd": "/"}, "retry_timeout": 600}, Arguments)
     operation = Operation(id="o", kind="launch", cluster_id="c", cluster="c", owner="u", steps=(), created_at=1000)
     run = Run(None, None, operation, arguments, None)
     run.began -= 500

@@ -69,7 +69,11 @@ async def test_timers(planning):
     plan = await planning.plan(spot)
     assert plan.offers
     assert not plan.warnings
-    assert "only the engine enforces autodown" in (await planning.plan(spot, autostop=Autostop(down=True))).warnings[0]
+    plan = await planning.plan(spot, autostop=Autostop(down=True))
+    assert "only the engine can end the machines" in plan.consent.risk
+    assert not plan.warnings
+    plan = await planning.plan(spot, "engine.may_enforce=true", autostop=Autostop(down=True))
+    assert "only the engine enforces autodown" in plan.warnings[0]
 
 
 async def test_a_map_of_images_confines_the_regions(planning):
