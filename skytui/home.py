@@ -62,8 +62,8 @@ class Home:
         path = os.fsencode(self.root)
         return folder / f"{zlib.crc32(path):08x}{zlib.crc32(path[::-1]):08x}.sock"
 
-    def visitors_socket(self) -> Path:
-        """Return the socket to which SSH forwards remote clients."""
+    def remote_socket(self) -> Path:
+        """Return the socket for other machines. A running 0.2.0 engine has to be found there, so its name stays."""
         return self.socket().with_suffix(".visitors")
 
     def operation_log(self, operation_id: str) -> Path:

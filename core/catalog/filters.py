@@ -46,11 +46,13 @@ def preferred(types: Types, wanted: Resources) -> Types:
         types = [each for each in types if each.general] or _plainest(types)
     if wanted.memory:
         return types
-    roomy = [
+    enough_memory = [
         each for each in types if each.memory_gb >= _DEFAULT_GB_PER_CPU * each.cpus or _sized_by_card(each, wanted)
     ]
-    large = [each for each in roomy if wanted.cpus or each.cpus >= each.default_cpus or _sized_by_card(each, wanted)]
-    return large or roomy or types
+    large = [
+        each for each in enough_memory if wanted.cpus or each.cpus >= each.default_cpus or _sized_by_card(each, wanted)
+    ]
+    return large or enough_memory or types
 
 
 def _sized_by_card(machine: MachineType, wanted: Resources) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from core.catalog import cache
-from core.catalog.loader import Keeper
+from core.catalog.loader import PriceListLoader
 from core.catalog.source import source_of
 from skytui.home import Home
 from skytui.model.prices import Prices
@@ -18,34 +18,34 @@ _PROGRESS_INTERVAL = 0.05
 
 class Catalog:
     def __init__(self) -> None:
-        self._keepers: dict[Path, Keeper] = {}
+        self._loaders: dict[Path, PriceListLoader] = {}
 
-    def keeper(self, home: Home, caller: Caller, cloud: str) -> Keeper:
+    def loader(self, home: Home, caller: Caller, cloud: str) -> PriceListLoader:
         source = source_of(caller)
         path = cache.path_of(home, source, cloud)
-        if path not in self._keepers:
-            self._keepers[path] = Keeper(cloud, source, path)
-        return self._keepers[path]
+        if path not in self._loaders:
+            self._loaders[path] = PriceListLoader(cloud, source, path)
+        return self._loaders[path]
 
     def first_downloads(self) -> list[Prices]:
         """Those that a plan has to wait for, once their first bytes have come."""
-        states = [keeper.state for keeper in self._keepers.values() if keeper.copy is None]
+        states = [loader.state for loader in self._loaders.values() if loader.copy is None]
         return [state for state in states if state.loading and state.received]
 
 
-async def news(keepers: Sequence[Keeper], *, until_fresh: bool) -> AsyncIterator[Prices]:
+async def state_changes(loaders: Sequence[PriceListLoader], *, until_fresh: bool) -> AsyncIterator[Prices]:
     """Each list's state, and again as it changes, until none is loading or, short of `until_fresh`, lacking."""
-    told: dict[Keeper, Prices] = {}
-    sent: dict[Keeper, cache.Copy] = {}
+    told: dict[PriceListLoader, Prices] = {}
+    sent: dict[PriceListLoader, cache.Copy] = {}
     while True:
-        for keeper in keepers:
-            state, copy = keeper.state, keeper.copy
-            if copy and sent.get(keeper) is not copy:
-                sent[keeper] = copy
+        for loader in loaders:
+            state, copy = loader.state, loader.copy
+            if copy and sent.get(loader) is not copy:
+                sent[loader] = copy
                 yield replace(state, gpus=copy.prices.gpu_prices)
-            elif told.get(keeper) != state:
+            elif told.get(loader) != state:
                 yield state
-            told[keeper] = state
+            told[loader] = state
         if not any(state.loading and (until_fresh or state.as_of is None) for state in told.values()):
             return
         await asyncio.sleep(_PROGRESS_INTERVAL)

@@ -27,7 +27,7 @@ _RETRY_AFTER = 60
 _RETRY_AFTER_WITH_NONE = 2
 
 
-class Keeper:
+class PriceListLoader:
     def __init__(self, cloud: str, source: Source, cache_file: Path) -> None:
         self._cloud = cloud
         self._source = source

@@ -45,7 +45,7 @@ class ProviderContext:
 
     async def prices(self, cloud: str) -> PriceList:
         """The last good list, at once. It waits only if there is none yet, and raises ProviderError if none comes."""
-        return await self.catalog.keeper(self.home, self.caller, cloud).prices(self.settings.provision.api_timeout)
+        return await self.catalog.loader(self.home, self.caller, cloud).prices(self.settings.provision.api_timeout)
 
     async def link(self, target: SshTarget) -> Link:
         return await self.links.get(target, self.caller, self.settings.provision.ssh_timeout)

@@ -136,7 +136,7 @@ class Connection:
             self._unsaved.clear()
 
     def _overflow_after(self, error: DBAPIError) -> None:
-        if self._memory or not damage.is_lack_of_room(error.orig):
+        if self._memory or not damage.is_out_of_space(error.orig):
             raise error
         self._overflow()
 
@@ -166,7 +166,7 @@ class Connection:
             cause = error.orig if isinstance(error, DBAPIError) else error
             if damage.is_damage(cause):
                 raise self._damaged(str(cause).partition(" with text ")[0]) from error
-            if damage.is_lack_of_room(cause):
+            if damage.is_out_of_space(cause):
                 raise DiskFull.at(self._path.parent) from error
             raise EngineError(f"Cannot use {self._path}: {cause}.", fix="Check that it is writable.") from error
 

@@ -27,7 +27,7 @@ def is_damage(error: BaseException | None) -> bool:
     return garbled_text or _code(error) in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
-def is_lack_of_room(error: BaseException | None) -> bool:
+def is_out_of_space(error: BaseException | None) -> bool:
     """A quota that is used up comes as an I/O error."""
     return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 

@@ -18,16 +18,16 @@ _THREADS = ThreadPoolExecutor(4096, "skytui")
 
 
 async def _in_thread(work: Callable[[], T], cancel_token: CancelToken | None = None) -> T:
-    held = cancel_token or CancelToken()
+    token = cancel_token or CancelToken()
 
     def run() -> T:
-        with held.held():
+        with token.active():
             return work()
 
     try:
         return await asyncio.wrap_future(_THREADS.submit(run))
     except asyncio.CancelledError:
-        held.pull()
+        token.cancel()
         raise
 
 
@@ -76,4 +76,4 @@ class AsyncClient:
             while (piece := await _in_thread(lambda: next(pieces, None), cancel_token)) is not None:
                 yield piece
         finally:
-            cancel_token.pull()
+            cancel_token.cancel()

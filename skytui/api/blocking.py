@@ -14,7 +14,7 @@ from skytui.api.results import Cluster, Job, Launched, ManagedJob, Plan
 from skytui.api.tasks import Task, file_of, only_stage_of, origin_of, stages_of
 from skytui.client import calls
 from skytui.client.caller import current_caller
-from skytui.client.cancellation import Abandoned, CancelToken
+from skytui.client.cancellation import CancelToken, WaitCancelled
 from skytui.client.endpoints import endpoints
 from skytui.client.following import Position, downloads_of, output_of, progress_of, states_of
 from skytui.client.remote.choice import THIS_MACHINE
@@ -179,15 +179,15 @@ class Client:
     def wait(self, job: AnyJob, timeout: float | None = None) -> AnyJob:
         """Return the job once it and its download have ended, in any way. Raises TimeoutError after `timeout` s."""
         cancel_token = CancelToken()
-        timer = threading.Timer(timeout or 0, cancel_token.pull)
+        timer = threading.Timer(timeout or 0, cancel_token.cancel)
         timer.daemon = True
         if timeout is not None:
             timer.start()
         try:
-            with cancel_token.held():
+            with cancel_token.active():
                 return self._ended(job)
-        except Abandoned:
-            if cancel_token.pulled:
+        except WaitCancelled:
+            if cancel_token.cancelled:
                 raise TimeoutError(f"Job {job.id} has not ended after {timeout:g} s.") from None
             raise
         finally:

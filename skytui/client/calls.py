@@ -26,6 +26,11 @@ from skytui.model.task import HookEvent, Task
 from skytui.model.volume import Volume, VolumeSpec
 from skytui.model.workspace import UserContext
 
+if TYPE_CHECKING:
+    from skytui.client.remote.engine import RemoteEngine
+
+T = TypeVar("T")
+
 
 class BucketCalls:
     def __init__(self, open_call: Opener) -> None:
@@ -37,12 +42,6 @@ class BucketCalls:
     def delete(self, bucket_id: str, *, purge: bool = False, wait: bool = True) -> str:
         """With all that it holds. Returns what became of it. With `purge`, it is forgotten even if that fails."""
         return self._open("delete_bucket", str, bucket=bucket_id, purge=purge, wait=wait).result()
-
-
-if TYPE_CHECKING:
-    from skytui.client.remote.engine import RemoteEngine
-
-T = TypeVar("T")
 
 
 class Client:

@@ -9,27 +9,27 @@ from typing import Any
 
 from skytui.client.stream import Stream
 
-_cancel_tokens: ContextVar[tuple["CancelToken", ...]] = ContextVar("leashes", default=())
+_cancel_tokens: ContextVar[tuple["CancelToken", ...]] = ContextVar("cancel_tokens", default=())
 
 
-class Abandoned(Exception):
+class WaitCancelled(Exception):
     pass
 
 
 class CancelToken:
     def __init__(self) -> None:
-        self.pulled = False
+        self.cancelled = False
         self.streams: set[Stream[Any]] = set()
         self.lock = threading.Lock()
 
-    def pull(self) -> None:
+    def cancel(self) -> None:
         with self.lock:
-            self.pulled = True
+            self.cancelled = True
             for stream in self.streams:
                 stream.close()
 
     @contextlib.contextmanager
-    def held(self) -> Iterator[None]:
+    def active(self) -> Iterator[None]:
         token = _cancel_tokens.set((*_cancel_tokens.get(), self))
         try:
             yield
@@ -38,13 +38,13 @@ class CancelToken:
 
 
 @contextlib.contextmanager
-def abandonable(stream: Stream[Any]) -> Iterator[None]:
+def cancellable(stream: Stream[Any]) -> Iterator[None]:
     """Raises Abandoned where the stream would seem to have ended."""
     cancel_tokens = _cancel_tokens.get()
     for cancel_token in cancel_tokens:
         with cancel_token.lock:
             cancel_token.streams.add(stream)
-            if cancel_token.pulled:
+            if cancel_token.cancelled:
                 stream.close()
     try:
         yield
@@ -52,15 +52,15 @@ def abandonable(stream: Stream[Any]) -> Iterator[None]:
         for cancel_token in cancel_tokens:
             with cancel_token.lock:
                 cancel_token.streams.discard(stream)
-    if any(cancel_token.pulled for cancel_token in cancel_tokens):
-        raise Abandoned
+    if any(cancel_token.cancelled for cancel_token in cancel_tokens):
+        raise WaitCancelled
 
 
 def pause(seconds: float) -> None:
     """Raises Abandoned as soon as it is."""
     deadline = time.monotonic() + seconds
-    while not any(cancel_token.pulled for cancel_token in _cancel_tokens.get()):
+    while not any(cancel_token.cancelled for cancel_token in _cancel_tokens.get()):
         if time.monotonic() >= deadline:
             return
         time.sleep(0.05)
-    raise Abandoned
+    raise WaitCancelled

@@ -30,7 +30,7 @@ IN_BACKGROUND = ("/bin/sh", "-c", '"$@" &', "sh")
 
 
 def connect(home: Home) -> socket.socket | None:
-    return connect_to(home.socket(), _impatience(home))
+    return connect_to(home.socket(), _frozen_check(home))
 
 
 def _connect_here(home: Home) -> socket.socket | None:
@@ -70,7 +70,7 @@ def become_engine(home: Home) -> NoReturn:
 
 
 def status(home: Home) -> EngineStatus:
-    return ask_if_running(_connect_here(home), "engine_status", _impatience(home))
+    return ask_if_running(_connect_here(home), "engine_status", _frozen_check(home))
 
 
 def stop(home: Home, *, if_outdated: bool = False) -> EngineStatus:
@@ -79,7 +79,7 @@ def stop(home: Home, *, if_outdated: bool = False) -> EngineStatus:
     if pid and _is_stopped(pid):
         os.kill(pid, signal.SIGCONT)  # It can then end in good order, or refuse while its records are not on disk.
     try:
-        was = ask_if_running(_connect_here(home), "stop_engine", _impatience(home), Stop(if_outdated=if_outdated))
+        was = ask_if_running(_connect_here(home), "stop_engine", _frozen_check(home), Stop(if_outdated=if_outdated))
     except EngineFrozen:
         if pid is None or pid != _holder(home):
             raise
@@ -135,7 +135,7 @@ def _may_be_held_by(home: Home, pid: int | None) -> bool:
     return True
 
 
-def _impatience(home: Home) -> OnSilence:
+def _frozen_check(home: Home) -> OnSilence:
     """For a wait that a healthy engine ends at once. It counts silences, since a client can be stopped too."""
     silences = itertools.count(1)
 

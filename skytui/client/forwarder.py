@@ -131,7 +131,7 @@ class _EngineHere(LocalEngine):
         with contextlib.ExitStack() as closing:
             connection = closing.enter_context(connect_or_start(self._home))
             connection.sendall(call_line(method, self._caller(), arguments))
-            if not (line := read_line(connection, self._pulse.check)):
+            if not (line := read_line(connection, self._liveness.check)):
                 raise EngineLost("The engine stopped.")
             read_reply(line)
             closing.pop_all()

@@ -27,7 +27,7 @@ def await_socket(connection: socket.socket, event: int, on_silence: OnSilence) -
         on_silence()
 
 
-class Pulse:
+class LivenessCheck:
     """Shares one question among the calls that wait, of which a sweep has thousands."""
 
     def __init__(self, ask: Callable[[], object]) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from skytui.client import engine_process, trust
-from skytui.client.liveness import Pulse
+from skytui.client.liveness import LivenessCheck
 from skytui.client.stream import Stream
 from skytui.client.wire import call_line
 from skytui.home import Home
@@ -20,7 +20,7 @@ T = TypeVar("T")
 class LocalEngine:
     def __init__(self, home: Home, caller: Callable[[], Caller]) -> None:
         self._home, self._caller = home, caller
-        self._pulse = Pulse(self.status)
+        self._liveness = LivenessCheck(self.status)
 
     def start(self) -> None:
         engine_process.connect_or_start(self._home).close()
@@ -32,12 +32,12 @@ class LocalEngine:
         return engine_process.stop(self._home)
 
     def open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:
-        request = call_line(method, trust.vouched(self._home, self._caller(), arguments.get("request")), arguments)
+        request = call_line(method, trust.with_trust(self._home, self._caller(), arguments.get("request")), arguments)
         try:
-            return Stream(engine_process.connect_or_start(self._home), request, item_type, self._pulse.check)
+            return Stream(engine_process.connect_or_start(self._home), request, item_type, self._liveness.check)
         except EngineOutdated:
             engine_process.stop(self._home, if_outdated=True)
-            return Stream(engine_process.connect_or_start(self._home), request, item_type, self._pulse.check)
+            return Stream(engine_process.connect_or_start(self._home), request, item_type, self._liveness.check)
 
     def upload_size(self, task: Task) -> UploadSize:
         return self.open("upload_size", UploadSize, task=task).result()

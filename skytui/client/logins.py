@@ -22,7 +22,7 @@ class Logins:
 
     def log_in(self, names: Sequence[str] = ()) -> list[str]:
         """Log in to these hosts, pools or clusters, and return the names of the hosts."""
-        return self._converse("log_in", names=names)
+        return self._answer_prompts("log_in", names=names)
 
     def before(self, method: str, arguments: Mapping[str, Any]) -> None:
         """Make the logins that a call needs. The call itself reports whatever else is wrong."""
@@ -34,12 +34,12 @@ class Logins:
         pools = [each.region or "" for each in task.resources if each.cloud == "ssh"] if task else []
         try:
             if (cluster or pools) and not arguments.get("purge"):
-                self._converse("log_in_for", cluster=cluster, pools=pools, count=task.num_nodes if task else 0)
+                self._answer_prompts("log_in_for", cluster=cluster, pools=pools, count=task.num_nodes if task else 0)
         except SkytuiError as error:
             if isinstance(error, AccessDenied | Interrupted | EngineFrozen | LinkDown):
                 raise
 
-    def _converse(self, method: str, **arguments: object) -> list[str]:
+    def _answer_prompts(self, method: str, **arguments: object) -> list[str]:
         assert self.ask
         hosts = []
         with self._open(method, Prompt, **arguments) as prompts:

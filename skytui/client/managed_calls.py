@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from skytui.client.caller import git_credentials
-from skytui.client.retrying import LINK_PATIENCE, repeating
+from skytui.client.retrying import LINK_TIMEOUT, repeating
 from skytui.client.stream import Opener
 from skytui.model.managed import ManagedJob, ManagedRequest, PoolRequest, PoolStatus, Submitted, WorkerPool
 from skytui.model.offer import Plan
@@ -57,7 +57,7 @@ class ManagedCalls:
                 return replace(meant, status=PoolStatus.ENDED, workers=())  # A pool of that name now is a newer one.
             return self._open("down_pool", WorkerPool, name=name, cancel_jobs=cancel_jobs).result()
 
-        return repeating(send, link_patience=LINK_PATIENCE)
+        return repeating(send, link_timeout=LINK_TIMEOUT)
 
     def pools(self) -> list[WorkerPool]:
         return self._open("pools", list[WorkerPool]).result()

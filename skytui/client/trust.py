@@ -45,7 +45,7 @@ class Grant(Struct, frozen=True):
     named: str  # The user named this path when granting it, and can revoke it by that too.
 
 
-def vouched(home: Home, caller: Caller, request: object = None) -> Caller:
+def with_trust(home: Home, caller: Caller, request: object = None) -> Caller:
     """Return the caller with the digests that it trusts in its folder, and in the request's task file."""
     if os.environ.get(VARIABLE) == "1":
         return replace(caller, trusted=(EVERYTHING,))
@@ -115,10 +115,10 @@ class Trust:
         content, request = _content(project), LaunchRequest(task=Task(config=task.config), task_file=file)
         if self._remote:  # The guards are the engine's, except for the app's.
             found = self._remote("untrusted", tuple[Concern, ...], request=request).result()
-            own = load_config(self._home, vouched(self._home, caller)).untrusted
+            own = load_config(self._home, with_trust(self._home, caller)).untrusted
             found += tuple(each for each in own if each.key.startswith("app."))
         else:
-            found = load_config(self._home, vouched(self._home, caller, request), task.config).untrusted
+            found = load_config(self._home, with_trust(self._home, caller, request), task.config).untrusted
         for each in found:
             if each.place == TASK:
                 yield replace(each, place=_task_place(self._home, file))

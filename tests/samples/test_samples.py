@@ -1,6 +1,7 @@
 """Homes that released versions have left. Each opens whole: it may gain keys, and loses none."""
 
 import contextlib
+import importlib
 import json
 import re
 import sqlite3
@@ -55,3 +56,9 @@ def test_a_sample_fills_every_table_and_holds_no_key_secret_or_path_of_its_machi
     for path in filter(lambda path: path.is_file(), sample.rglob("*")):
         private = rb"PRIVATE KEY|/tmp/|/var/|/\.venv|site-packages|" + reading.SECRET.encode()
         assert not re.findall(private, path.read_bytes()), path
+
+
+@pytest.mark.parametrize("module", ["core.remote.kube.tunnel", "skytui.client.remote.shell"])
+def test_the_proxy_commands_in_a_released_ssh_config_are_still_there(module):
+    """No engine rewrites that config on a remote engine's laptop, or while the database has lost clusters."""
+    assert callable(importlib.import_module(module).main)

@@ -130,7 +130,7 @@ def run_as_if_remote(sandbox, *arguments):
     """A command that takes the sandbox's own engine for a remote one, with no SSH between them."""
     key = Client(sandbox.home, sandbox.caller, "itself").remote.link.key
     link = sandbox.home.socket().with_suffix(f".{key}.link")
-    link.symlink_to(sandbox.home.visitors_socket())
+    link.symlink_to(sandbox.home.remote_socket())
     try:
         return sandbox.run("--remote", "itself", *arguments)
     finally:

@@ -79,7 +79,7 @@ def introduce(start: bool) -> None:
     home = Home()
     if connection := engine_process.connect_or_start(home) if start else engine_process.connect(home):
         connection.close()
-    introduction = wire.Introduction(socket=str(home.visitors_socket()), listening=connection is not None)
+    introduction = wire.Introduction(socket=str(home.remote_socket()), listening=connection is not None)
     sys.stdout.buffer.write(b"\n" + wire.INTRODUCTION + msgspec.json.encode(introduction) + b"\n")
 
 

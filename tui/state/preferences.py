@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from skytui.client.calls import Client
-from skytui.client.trust import vouched
+from skytui.client.trust import with_trust
 from skytui.config.load import Config, load_config
 from skytui.model.errors import InvalidFile, Problem, SkytuiError
 from skytui.model.settings import AppSettings
@@ -28,7 +28,7 @@ class Preferences(Struct, frozen=True):
 
 def load_preferences(client: Client, *, read_only: bool) -> Preferences:
     try:
-        config = load_config(client.home, vouched(client.home, client.caller))
+        config = load_config(client.home, with_trust(client.home, client.caller))
     except SkytuiError as error:
         problems = error.problems if isinstance(error, InvalidFile) else ()
         keymap = Keymap(read_only=read_only, config_unreadable=True)  # An unreadable config may say `read_only: true`.

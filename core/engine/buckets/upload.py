@@ -73,8 +73,8 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
         return
     records, uri = run.engine.buckets, location.root
     state, job = records.states.get(uri), records.open_jobs.get(run.cluster.managed_job or 0)
-    filling = job and f"{_first_of_batch(job)} {hashlib.sha256(repr(bucket.source).encode()).hexdigest()[:12]}"
-    if state and filling in state.uploads_done:  # The jobs may have changed these objects since.
+    upload_key = job and f"{_first_of_batch(job)} {hashlib.sha256(repr(bucket.source).encode()).hexdigest()[:12]}"
+    if state and upload_key in state.uploads_done:  # The jobs may have changed these objects since.
         return
     run.progress(f"{uri}: listing files")
     await take_snapshots(run)
@@ -89,10 +89,10 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
         raise BadInput(f"Cannot read {error.filename}: {error.strerror}.") from error
     if left_out:
         run.note(f"warning: {uri}: {uploads.left_out_note(left_out)}")
-    if state and filling:
+    if state and upload_key:
         batches = set(map(_first_of_batch, records.open_jobs.values()))
         still_open = (each for each in state.uploads_done if int(each.split()[0]) in batches)
-        records.update(uri, {"uploads_done": (*still_open, filling)})
+        records.update(uri, {"uploads_done": (*still_open, upload_key)})
 
 
 def _first_of_batch(job: ManagedJob) -> int:

@@ -8,7 +8,7 @@ from typing import cast
 
 from msgspec.structs import replace
 
-from core.catalog.lists import news
+from core.catalog.lists import state_changes
 from core.engine.context import EngineContext
 from core.engine.planning import workspaces
 from core.provision.capabilities import HasHosts, Permitting
@@ -34,12 +34,12 @@ class InfraCalls:
     async def infra(self, caller: Caller, clouds: list[str], live: bool) -> AsyncIterator[Infra]:
         if unknown := [name for name in clouds if name not in PROVIDERS]:
             raise BadInput(f"skytui does not launch on {unknown[0]}.", fix=f"It has {', '.join(sorted(PROVIDERS))}.")
-        news: asyncio.Queue[Infra | None] = asyncio.Queue()
-        checks = _Checks(self._engine, caller, news.put_nowait, live)
+        updates: asyncio.Queue[Infra | None] = asyncio.Queue()
+        checks = _Checks(self._engine, caller, updates.put_nowait, live)
         checking = asyncio.create_task(each(map(checks.cloud, dict.fromkeys(clouds or PROVIDERS))))
-        checking.add_done_callback(lambda _: news.put_nowait(None))
+        checking.add_done_callback(lambda _: updates.put_nowait(None))
         try:
-            while infra := await news.get():
+            while infra := await updates.get():
                 yield infra
             await checking
         finally:
@@ -168,8 +168,8 @@ class PriceCalls:
         context = self._engine.context(caller)
         allowed = context.settings.allowed_clouds
         clouds = clouds or [cloud for cloud in PRICED_CLOUDS if allowed is None or cloud in allowed]
-        keepers = [context.catalog.keeper(context.home, context.caller, cloud) for cloud in clouds]
-        for keeper in keepers:
-            keeper.refresh(context.settings.provision.api_timeout, force=refresh)
-        async for state in news(keepers, until_fresh=until_fresh):
+        loaders = [context.catalog.loader(context.home, context.caller, cloud) for cloud in clouds]
+        for loader in loaders:
+            loader.refresh(context.settings.provision.api_timeout, force=refresh)
+        async for state in state_changes(loaders, until_fresh=until_fresh):
             yield state

@@ -37,7 +37,7 @@ class LoginCalls:
         hosts = hosts or self._engine.awaiting_login() or await self._in_pools([""], context)
         if not hosts:
             raise BadInput("No SSH hosts are set up.", fix=f"List them in {self._engine.home.node_pools}.")
-        async with contextlib.aclosing(self._conversation(hosts, context)) as prompts:
+        async with contextlib.aclosing(self._prompts(hosts, context)) as prompts:
             async for prompt in prompts:
                 yield prompt
 
@@ -50,7 +50,7 @@ class LoginCalls:
             return
         context = self._engine.context(caller)
         hosts, count = (hosts, len(hosts)) if found else (await self._in_pools(pools, context), count)
-        async with contextlib.aclosing(self._conversation(await _lacking(hosts, count, context), context)) as prompts:
+        async with contextlib.aclosing(self._prompts(await _lacking(hosts, count, context), context)) as prompts:
             async for prompt in prompts:
                 yield prompt
 
@@ -58,12 +58,12 @@ class LoginCalls:
         if waiting := self._answers.pop(prompt_id, None):
             waiting.set_result(answer)
 
-    async def _conversation(self, hosts: Sequence[SshTarget], context: ProviderContext) -> AsyncGenerator[Prompt, None]:
-        news: asyncio.Queue[Prompt | None] = asyncio.Queue()
-        working = asyncio.create_task(self._log_in_to_all(hosts, context, news.put_nowait))
-        working.add_done_callback(lambda _: news.put_nowait(None))
+    async def _prompts(self, hosts: Sequence[SshTarget], context: ProviderContext) -> AsyncGenerator[Prompt, None]:
+        prompts: asyncio.Queue[Prompt | None] = asyncio.Queue()
+        working = asyncio.create_task(self._log_in_to_all(hosts, context, prompts.put_nowait))
+        working.add_done_callback(lambda _: prompts.put_nowait(None))
         try:
-            while prompt := await news.get():
+            while prompt := await prompts.get():
                 yield prompt
             await working
         finally:
@@ -93,10 +93,10 @@ class LoginCalls:
                 self._answers.pop(prompt.id, None)
 
         (await self._engine.logins.connect(host, context.caller, context.settings.provision.ssh_timeout, ask)).close()
-        await each(self._revive(cluster_id, host) for cluster_id in self._runner.watchers.by_cluster)
+        await each(self._await_reconnection(cluster_id, host) for cluster_id in self._runner.watchers.by_cluster)
         tell(Prompt(host=host.name, logged_in=True))
 
-    async def _revive(self, cluster_id: str, host: SshTarget) -> None:
+    async def _await_reconnection(self, cluster_id: str, host: SshTarget) -> None:
         """The command that comes next needs the cluster to be up."""
         clusters, hosts = self._engine.clusters, self._of_cluster(cluster_id)
         if host.digest not in {one.digest for one in hosts} or any(map(self._engine.logins.is_needed, hosts)):

@@ -21,7 +21,7 @@ from skytui.model.infra import CloudResource, Orphans, ResourceListing
 from skytui.model.requests import Caller
 from skytui.sanitise import one_line
 
-_CALLS_IN_A_SURVEY = 4
+_CALLS_IN_A_LISTING = 4
 _REMOVAL_ORDER = ("machine", "address", "disk", "volume")
 
 
@@ -36,11 +36,11 @@ class OrphanSearch:
         config, recorded = workspaces.usable(load_config(self._engine.home, caller)), self._recorded()
         context = self._engine.context_with(caller, config.settings)
         clouds = [cloud for cloud in PROVIDERS if cloud not in config.workspace.disabled]
-        surveys = await each(self._survey(cloud, context) for cloud in clouds)
-        surveys += await self._search_for_lost(caller, context, surveys)
+        listings = await each(self._list_cloud(cloud, context) for cloud in clouds)
+        listings += await self._search_for_lost(caller, context, listings)
         recorded |= self._recorded()  # Launches and teardowns have gone on meanwhile.
         found = sorted(
-            (_inert(resource) for survey in surveys for resource in survey.resources),
+            (_sanitised(resource) for listing in listings for resource in listing.resources),
             key=lambda each: (_REMOVAL_ORDER.index(each.kind), each.cloud, each.region, each.name),
         )
         ours = [each for each in found if each.home_id == context.home_id and each.made_for not in recorded]
@@ -48,7 +48,7 @@ class OrphanSearch:
         return Orphans(
             ours=tuple(replace(each, may_be_in_use=each.made_for not in given_up) for each in ours),
             others=tuple(each for each in found if each.home_id != context.home_id),
-            problems=tuple(one_line(problem) for survey in surveys for problem in survey.problems),
+            problems=tuple(one_line(problem) for listing in listings for problem in listing.problems),
             unreadable=self._unreadable,
         )
 
@@ -58,24 +58,24 @@ class OrphanSearch:
             raise WrongState(f"{resource.name} is no orphan.", fix="`skytui status` and `skytui volumes ls` list it.")
         lost = self._engine.clusters.machine_files.lost.get(resource.made_for)
         if lost and resource.id == lost.order.name:
-            await end(self._engine, lost, caller)
+            await _terminate_lost(self._engine, lost, caller)
             return
         provider = provider_for(resource.cloud, context) if resource.cloud in PROVIDERS else None
         if not isinstance(provider, ListsResources):
             raise BadInput(f"Nothing can be removed on {one_line(resource.cloud)}.")
         await provider.delete_resource(resource)
         if lost:
-            await look(self._engine, lost, caller, _limit(context))
+            await _list_lost(self._engine, lost, caller, _limit(context))
 
     async def _search_for_lost(
-        self, caller: Caller, context: ProviderContext, surveys: list[ResourceListing]
+        self, caller: Caller, context: ProviderContext, listings: list[ResourceListing]
     ) -> list[ResourceListing]:
         """Those in other accounts than the caller's, those on `local`, and those on hosts that are off."""
-        found = {resource.made_for for survey in surveys for resource in survey.resources}
-        unseen = [trace for name, trace in self._engine.clusters.machine_files.lost.items() if name not in found]
-        return await each(look(self._engine, trace, caller, _limit(context)) for trace in unseen)
+        found = {resource.made_for for listing in listings for resource in listing.resources}
+        unseen = [file for name, file in self._engine.clusters.machine_files.lost.items() if name not in found]
+        return await each(_list_lost(self._engine, file, caller, _limit(context)) for file in unseen)
 
-    async def _survey(self, cloud: str, context: ProviderContext) -> ResourceListing:
+    async def _list_cloud(self, cloud: str, context: ProviderContext) -> ResourceListing:
         provider = provider_for(cloud, context)
         if not isinstance(provider, ListsResources):
             return ResourceListing()
@@ -96,7 +96,7 @@ class OrphanSearch:
         """Return the orders and volumes that are known to have ended. Others may be newer than a restored database."""
         engine = self._engine
         ended = {placement.order.name for placement in engine.store.ended_placements(Placement) if placement.order}
-        purged = {name for name, trace in engine.clusters.machine_files.lost.items() if trace.purged}
+        purged = {name for name, file in engine.clusters.machine_files.lost.items() if file.purged}
         return (
             ended
             | purged
@@ -110,40 +110,40 @@ class OrphanSearch:
 
 
 def _limit(context: ProviderContext) -> float:
-    return _CALLS_IN_A_SURVEY * context.settings.provision.api_timeout
+    return _CALLS_IN_A_LISTING * context.settings.provision.api_timeout
 
 
-def _inert(resource: CloudResource) -> CloudResource:
+def _sanitised(resource: CloudResource) -> CloudResource:
     """Anyone in the account can write tags."""
     fields = ("name", "detail", "owner", "cluster", "home_id")
     return replace(resource, **{field: one_line(getattr(resource, field)) for field in fields})
 
 
-async def look(engine: EngineContext, trace: MachineFile, caller: Caller, limit: float) -> ResourceListing:
+async def _list_lost(engine: EngineContext, file: MachineFile, caller: Caller, limit: float) -> ResourceListing:
     """The whole cluster as one belonging. Once its provider says that it is gone, it is forgotten."""
-    order = trace.order
+    order = file.order
     try:
-        async with asyncio.timeout(limit), _provider(engine, trace, caller) as provider:
-            machine_statuses = await provider.list(trace.machines)
+        async with asyncio.timeout(limit), _provider(engine, file, caller) as provider:
+            machine_statuses = await provider.list(file.machines)
     except (SkytuiError, TimeoutError) as error:
-        return _unknown(engine, trace, str(error) or f"No answer in {limit:g} s.")
+        return _unknown(engine, file, str(error) or f"No answer in {limit:g} s.")
     left = [each for each in machine_statuses if each.state is not MachineState.GONE]
     if not left:
         engine.clusters.machine_files.forget(order.name)
         return ResourceListing()
     if all(each.state is MachineState.UNKNOWN for each in left):
-        return _unknown(engine, trace, left[0].reason)
+        return _unknown(engine, file, left[0].reason)
     states = ", ".join(sorted({each.state for each in left}))
     resource = CloudResource(
         cloud=order.offer.cloud,
         region=order.offer.region or "",
-        zone=trace.machines[0].zone,
+        zone=file.machines[0].zone,
         kind="machine",
         id=order.name,
         name=order.name,
         detail=f"{len(left)} node{'s' * (len(left) > 1)}, {states}",
         hourly=sum(e.machine.stopped_price if e.state is MachineState.STOPPED else e.machine.price for e in left),
-        created_at=trace.machines[0].created_at or None,
+        created_at=file.machines[0].created_at or None,
         home_id=order.home_id,
         owner=order.owner,
         cluster=order.cluster,
@@ -152,27 +152,27 @@ async def look(engine: EngineContext, trace: MachineFile, caller: Caller, limit:
     return ResourceListing(resources=(resource,))
 
 
-async def end(engine: EngineContext, trace: MachineFile, caller: Caller) -> None:
-    async with _provider(engine, trace, caller) as provider:
+async def _terminate_lost(engine: EngineContext, file: MachineFile, caller: Caller) -> None:
+    async with _provider(engine, file, caller) as provider:
         try:
-            await provider.terminate(trace.order, trace.machines, LogReporter())
+            await provider.terminate(file.order, file.machines, LogReporter())
         except Lingering:
-            placement = Placement(caller=caller, access=trace.access, order=trace.order)
+            placement = Placement(caller=caller, access=file.access, order=file.order)
             engine.unsettled_orders.add(placement, settle_time=0)
-    engine.clusters.machine_files.forget(trace.order.name)
+    engine.clusters.machine_files.forget(file.order.name)
 
 
-def _unknown(engine: EngineContext, trace: MachineFile, why: str) -> ResourceListing:
-    order = trace.order
-    way_out = f"If it is gone, delete {engine.clusters.machine_files.path(order.name)} and run `skytui engine stop`."
-    fate = "purged" if trace.purged else "lost"
-    return ResourceListing(problems=(f"{order.offer.infra}, for the {fate} cluster {order.cluster}: {why} {way_out}",))
+def _unknown(engine: EngineContext, file: MachineFile, why: str) -> ResourceListing:
+    order = file.order
+    fix = f"If it is gone, delete {engine.clusters.machine_files.path(order.name)} and run `skytui engine stop`."
+    how = "purged" if file.purged else "lost"
+    return ResourceListing(problems=(f"{order.offer.infra}, for the {how} cluster {order.cluster}: {why} {fix}",))
 
 
 @contextlib.asynccontextmanager
-async def _provider(engine: EngineContext, trace: MachineFile, caller: Caller) -> AsyncIterator[Provider]:
-    if trace.access:
-        async with engine.account(trace.access, caller, fresh=True) as provider:
+async def _provider(engine: EngineContext, file: MachineFile, caller: Caller) -> AsyncIterator[Provider]:
+    if file.access:
+        async with engine.account(file.access, caller, fresh=True) as provider:
             yield provider
     else:
-        yield provider_for(trace.order.offer.cloud, engine.context(caller))
+        yield provider_for(file.order.offer.cloud, engine.context(caller))

@@ -30,10 +30,10 @@ _OPERATIONS_SEARCHED = 5000
 class Queries:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, engine: EngineContext, runner: Runner, patrol: ClusterPoller) -> None:
+    def __init__(self, engine: EngineContext, runner: Runner, poller: ClusterPoller) -> None:
         self._engine = engine
         self._runner = runner
-        self._poller = patrol
+        self._poller = poller
 
     async def plan(self, caller: Caller, request: LaunchRequest, first: int | None = None) -> Plan:
         check_name(request.cluster)

@@ -30,7 +30,7 @@ class Sockets:
 
     async def listen(self) -> None:
         """On those that are missing. This machine's comes last, since clients take it to mean that both are there."""
-        await self._listen(self._home.visitors_socket(), self._serve_visitor)
+        await self._listen(self._home.remote_socket(), self._serve_remote)
         await self._listen(self._home.socket(), partial(self._server.serve, self._admit_local))
 
     def close(self) -> None:
@@ -45,18 +45,18 @@ class Sockets:
             self._listeners[path].close()
         self._listeners[path] = await asyncio.start_unix_server(serve, path, limit=REQUEST_LIMIT, backlog=512)
 
-    async def _serve_visitor(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    async def _serve_remote(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         greeting = wire.Greeting(version=wire.VERSION, pid=os.getpid(), home=str(self._home.root))
         writer.write(msgspec.json.encode(greeting) + b"\n")
-        await self._server.serve(self._admit_visitor, reader, writer)
+        await self._server.serve(self._admit_remote, reader, writer)
 
     def _admit_local(self, caller: Caller) -> Caller:
         if self._is_stale():
             raise EngineOutdated("skytui's files have changed under the engine.", fix="Try again.")
         return self._admit(caller)
 
-    def _admit_visitor(self, visitor: Caller) -> Caller:
+    def _admit_remote(self, caller: Caller) -> Caller:
         """With this account's files and credentials."""
         own = self._starter
         login = {"path": own.path, "agent_socket": own.agent_socket, "variables": own.variables}
-        return self._admit(replace(visitor, home=own.home, cwd=own.home, is_named_user=True, remote=True, **login))
+        return self._admit(replace(caller, home=own.home, cwd=own.home, is_named_user=True, remote=True, **login))

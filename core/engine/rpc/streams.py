@@ -97,9 +97,9 @@ class Streams:
         with engine.feed.subscribe() as subscription:
             operations = tuple(run.operation for run in self._runner.open.values())
             live, volumes = tuple(engine.clusters.live.values()), tuple(engine.volumes.live.values())
-            seen_from = user_context(engine, self._managed, caller)
+            context_sent = user_context(engine, self._managed, caller)
             yield Changes(
-                user_context=seen_from,
+                user_context=context_sent,
                 clusters=live,
                 operations=operations,
                 volumes=volumes,
@@ -119,9 +119,9 @@ class Streams:
             yield Changes(clusters=tuple(engine.store.ended_clusters()), volumes=deleted, backlog=True)
             while True:
                 changes = await subscription.next()
-                if seen_from.named_users != engine.users.names:
-                    seen_from = user_context(engine, self._managed, caller)
-                    changes = replace(changes, user_context=seen_from)
+                if context_sent.named_users != engine.users.names:
+                    context_sent = user_context(engine, self._managed, caller)
+                    changes = replace(changes, user_context=context_sent)
                 yield changes
                 await asyncio.sleep(_COALESCE)
 

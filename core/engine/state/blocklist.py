@@ -24,7 +24,7 @@ from skytui.model.offer import Offer
 _FAULTS_PER_REGION = 3
 _FAULTS_PER_PROVIDER = 6
 
-_PASSING = (NoCapacity, NoQuota, Transient)
+_TEMPORARY = (NoCapacity, NoQuota, Transient)
 
 Area = tuple[object, ...]
 
@@ -79,7 +79,7 @@ class FailoverState:
         return not any(area(offer, scope) in self._closed for scope in Scope)
 
     def add(self, offer: Offer, error: SkytuiError, *, rented: bool) -> None:
-        if isinstance(error, _PASSING) or not isinstance(self.error, _PASSING):
+        if isinstance(error, _TEMPORARY) or not isinstance(self.error, _TEMPORARY):
             self.error = error
         self.count += 1
         if isinstance(error, Unplaced):
@@ -97,7 +97,7 @@ class FailoverState:
                     self._closed.add(area(offer, scope))
 
 
-class _Memory(NamedTuple):
+class _Entry(NamedTuple):
     label: str
     num_nodes: int
     at: float
@@ -108,24 +108,24 @@ class OfferBlocklist:
     """Later launches try these last: stock comes back, and a user who asks again may have had their quota raised."""
 
     def __init__(self) -> None:
-        self._memories: dict[Area, _Memory] = {}
+        self._entries: dict[Area, _Entry] = {}
         self._scopes: dict[str, set[Scope]] = {}  # By cloud, so that most offers need no look at all.
 
     def remember(self, offer: Offer, num_nodes: int, error: SkytuiError, seconds: float) -> None:
         if isinstance(error, NoCapacity | NoQuota):
             now = time.time()
-            self._memories = {key: memory for key, memory in self._memories.items() if memory.until > now}
-            self._memories[area(offer, error.scope)] = _Memory(error.label, num_nodes, now, now + seconds)
+            self._entries = {key: entry for key, entry in self._entries.items() if entry.until > now}
+            self._entries[area(offer, error.scope)] = _Entry(error.label, num_nodes, now, now + seconds)
             self._scopes.setdefault(offer.cloud, set()).add(error.scope)
 
     def forget(self, offer: Offer) -> None:
         for scope in Scope:
-            self._memories.pop(area(offer, scope), None)
+            self._entries.pop(area(offer, scope), None)
 
     def known(self, offer: Offer, num_nodes: int) -> str | None:
         """Like "no capacity 3m ago". No room for eight nodes says nothing about one."""
         for scope in self._scopes.get(offer.cloud, ()):
-            memory = self._memories.get(area(offer, scope))
-            if memory and num_nodes >= memory.num_nodes and time.time() < memory.until:
-                return f"{memory.label} {display.age(time.time() - memory.at)} ago"
+            entry = self._entries.get(area(offer, scope))
+            if entry and num_nodes >= entry.num_nodes and time.time() < entry.until:
+                return f"{entry.label} {display.age(time.time() - entry.at)} ago"
         return None

@@ -102,7 +102,7 @@ class Clusters:
         placement = replace(placement, caller=self.acting_on(cluster_id, placement.caller))
         if placement != before:
             self._save(self.live[cluster_id], placement)
-            self.machine_files.follow(before, placement)
+            self.machine_files.update(before, placement)
             if _reachable(placement) != _reachable(before):
                 self.write_ssh_config()
 
@@ -137,7 +137,7 @@ class Clusters:
         if status is ClusterStatus.TERMINATED:
             del self.live[cluster_id]
             self._ids.pop(cluster.name, None)
-            self.machine_files.follow(self.placements[cluster_id], None)
+            self.machine_files.update(self.placements[cluster_id], None)
             if _reachable(self.placements.pop(cluster_id)):
                 self.write_ssh_config()
 

@@ -51,11 +51,11 @@ class Subscription:
     def __init__(self) -> None:
         self.records: dict[Hashable, Record] = {}
         self.banners: tuple[str, ...] | None = None
-        self.news = asyncio.Event()
+        self.changed = asyncio.Event()
 
     async def next(self) -> Changes:
-        await self.news.wait()
-        self.news.clear()
+        await self.changed.wait()
+        self.changed.clear()
         fields: dict[str, Any] = {
             field: tuple(record for record in self.records.values() if type(record) is kind)
             for kind, field in _FIELDS.items()
@@ -95,7 +95,7 @@ class Feed:
             self._latest[key] = record
         for subscription in self._subscriptions if type(record) in _FIELDS else ():
             subscription.records[key] = record
-            subscription.news.set()
+            subscription.changed.set()
         self.touch(key)
         if isinstance(record, Cluster | Job | Operation):
             self.touch(("of", record.id if isinstance(record, Cluster) else record.cluster_id))
@@ -106,7 +106,7 @@ class Feed:
     def announce(self, banners: tuple[str, ...]) -> None:
         for subscription in self._subscriptions:
             subscription.banners = banners
-            subscription.news.set()
+            subscription.changed.set()
 
     def touch(self, key: Hashable) -> None:
         for event in self._listeners.get(key, ()):

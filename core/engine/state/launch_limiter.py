@@ -10,10 +10,10 @@ from typing import NamedTuple
 from core.engine.controller import Postponed
 from skytui.model.settings import JobSettings
 
-_PAUSE_FOR_REPAIR = 2
+_RETRY_AFTER = 2
 
 
-class _Ticket(NamedTuple):
+class _Waiter(NamedTuple):
     rank: tuple[int, int, int]
     job_id: int
     use: Callable[[], bool]  # False if it no longer wants its turn.
@@ -24,14 +24,14 @@ class LaunchLimiter:
         self.limits = JobSettings()
         self._launching: set[int] = set()
         self._under_way: set[int] = set()  # With an attempt, so also those that run or that wait for capacity.
-        self._newcomers: list[_Ticket] = []
-        self._returning: list[_Ticket] = []
+        self._newcomers: list[_Waiter] = []
+        self._returning: list[_Waiter] = []
         self._retry: asyncio.TimerHandle | None = None
         self._serials = itertools.count()
 
     def queue(self, job_id: int, priority: int, begin: Callable[[], bool]) -> None:
         """`begin` starts its attempt. Nothing is granted until `grant`, so that a batch is weighed as a whole."""
-        heapq.heappush(self._newcomers, _Ticket((-priority, job_id, next(self._serials)), job_id, begin))
+        heapq.heappush(self._newcomers, _Waiter((-priority, job_id, next(self._serials)), job_id, begin))
 
     def resume(self, job_id: int) -> None:
         self._under_way.add(job_id)
@@ -52,7 +52,7 @@ class LaunchLimiter:
                         granted.set_result(None)
                     return wanted
 
-                heapq.heappush(self._returning, _Ticket((-priority, job_id, next(self._serials)), job_id, use))
+                heapq.heappush(self._returning, _Waiter((-priority, job_id, next(self._serials)), job_id, use))
                 asyncio.get_running_loop().call_soon(self.grant)
                 await granted
             yield
@@ -62,19 +62,19 @@ class LaunchLimiter:
 
     def grant(self) -> None:
         while len(self._launching) < self.limits.max_launching:
-            has_room = len(self._under_way) < self.limits.max_running
-            queues = [queue for queue in (self._returning, self._newcomers if has_room else []) if queue]
+            may_start_more = len(self._under_way) < self.limits.max_running
+            queues = [queue for queue in (self._returning, self._newcomers if may_start_more else []) if queue]
             if not queues:
                 return
-            ticket = heapq.heappop(min(queues, key=lambda queue: queue[0].rank))
+            waiter = heapq.heappop(min(queues, key=lambda queue: queue[0].rank))
             try:
-                used = ticket.use()
+                used = waiter.use()
             except Postponed:
-                heapq.heappush(self._newcomers, ticket)
+                heapq.heappush(self._newcomers, waiter)
                 if self._retry:
                     self._retry.cancel()
-                self._retry = asyncio.get_running_loop().call_later(_PAUSE_FOR_REPAIR, self.grant)
+                self._retry = asyncio.get_running_loop().call_later(_RETRY_AFTER, self.grant)
                 return
             if used:
-                self._launching.add(ticket.job_id)
-                self._under_way.add(ticket.job_id)
+                self._launching.add(waiter.job_id)
+                self._under_way.add(waiter.job_id)

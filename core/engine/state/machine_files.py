@@ -27,7 +27,7 @@ class MachineFiles:
         self._folder = home.traces
         self._spool = spool
         filed = {path.stem for path in self._folder.glob("*.json")}
-        recorded = {trace.order.name: trace for trace in map(_trace_of, placements) if trace}
+        recorded = {file.order.name: file for file in map(_file_of, placements) if file}
         for name in recorded.keys() - filed:
             self._write(recorded[name])
         self.lost: dict[str, MachineFile] = {}  # Those that the database does not have, by their order's name.
@@ -38,18 +38,18 @@ class MachineFiles:
     @property
     def is_whole(self) -> bool:
         """If not, a backup may yet take the database's place, and need files that nothing refers to now."""
-        return all(trace.purged for trace in self.lost.values())
+        return all(file.purged for file in self.lost.values())
 
     @property
     def warning(self) -> str:
-        names = ", ".join(sorted(trace.order.cluster for trace in self.lost.values() if not trace.purged))
+        names = ", ".join(sorted(file.order.cluster for file in self.lost.values() if not file.purged))
         return names and f"The database has lost clusters that may still be running ({names}): see `skytui orphans`."
 
     def path(self, name: str) -> Path:
         return self._folder / f"{name}.json"
 
-    def follow(self, before: Placement | None, after: Placement | None) -> None:
-        old, new = _trace_of(before), _trace_of(after)
+    def update(self, before: Placement | None, after: Placement | None) -> None:
+        old, new = _file_of(before), _file_of(after)
         if old and not (new and new.order.name == old.order.name) and old.order.name not in self.lost:
             self.forget(old.order.name)
         if new and new != old:
@@ -57,23 +57,23 @@ class MachineFiles:
 
     def keep_purged(self, placement: Placement) -> None:
         """Keep the trace after its cluster has ended, so that `orphans` finds the machines once they answer."""
-        if trace := _trace_of(placement):
-            self.lost[trace.order.name] = msgspec.structs.replace(trace, purged=True)
-            self._write(self.lost[trace.order.name])
+        if file := _file_of(placement):
+            self.lost[file.order.name] = msgspec.structs.replace(file, purged=True)
+            self._write(self.lost[file.order.name])
 
     def forget(self, name: str) -> None:
         self.lost.pop(name, None)
         self._spool.rewrite(self.path(name), lambda: self.path(name).unlink(missing_ok=True))
 
-    def _write(self, trace: MachineFile) -> None:
+    def _write(self, file: MachineFile) -> None:
         def write() -> None:
             self._folder.mkdir(exist_ok=True)
-            write_file(os.fspath(self.path(trace.order.name)), msgspec.json.encode(trace))
+            write_file(os.fspath(self.path(file.order.name)), msgspec.json.encode(file))
 
-        self._spool.rewrite(self.path(trace.order.name), write)
+        self._spool.rewrite(self.path(file.order.name), write)
 
 
-def _trace_of(placement: Placement | None) -> MachineFile | None:
+def _file_of(placement: Placement | None) -> MachineFile | None:
     if placement and placement.order and placement.machines:
         return MachineFile(placement.order, placement.machines, placement.access)
     return None

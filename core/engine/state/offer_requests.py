@@ -37,13 +37,13 @@ class OfferRequests:
     def __init__(self) -> None:
         self._open: dict[bytes, _Open] = {}
 
-    async def answers(self, questions: Sequence[Question], patience: float, *, insist: bool) -> list[Answer | None]:
+    async def answers(self, questions: Sequence[Question], timeout: float, *, insist: bool) -> list[Answer | None]:
         """None for those still open. A place gets `patience` seconds from its oldest open question, not from each.
 
         With `insist`, it waits longer for as long as no answer serves.
         """
         asked = [self._ask(question) for question in questions]
-        waiting = {each.task: self._silent_since(each.place) + patience for each in asked if not each.task.done()}
+        waiting = {each.task: self._silent_since(each.place) + timeout for each in asked if not each.task.done()}
         soonest = time.monotonic() + _LEAST_WAIT
         while waiting:
             left = max(soonest, *waiting.values()) - time.monotonic()

@@ -17,8 +17,8 @@ from core.store.records import Store
 
 log = logging.getLogger(__name__)
 _FACT = "unsettled_orders"
-_SWEEPS = 8  # In one settling time.
-_PATIENCE = 3600  # After that an order whose provider is out of reach waits for the next engine.
+_TRIES = 8  # In one settling time.
+_RETRY_TIMEOUT = 3600  # After that an order whose provider is out of reach waits for the next engine.
 
 
 class UnsettledOrder(Struct, frozen=True):
@@ -50,25 +50,25 @@ class UnsettledOrders(Controller):
 
     @property
     def busy(self) -> bool:
-        return any(time.time() < each.until + _PATIENCE for each in self.open.values())
+        return any(time.time() < each.until + _RETRY_TIMEOUT for each in self.open.values())
 
     def resume(self) -> None:
         for name in self.open:
-            self._tasks.start(name, partial(self._sweep, name))
+            self._tasks.start(name, partial(self._terminate_late_arrivals, name))
 
     async def close(self) -> None:
         await self._tasks.close()
 
     def add(self, placement: Placement, settle_time: float) -> None:
         assert placement.order and placement.access
-        pause = max(0.25, settle_time / _SWEEPS)
+        pause = max(0.25, settle_time / _TRIES)
         self.open[placement.order.name] = UnsettledOrder(
             placement.order, placement.access, time.time() + settle_time, pause
         )
         self._save()
         self.resume()
 
-    async def _sweep(self, name: str) -> None:
+    async def _terminate_late_arrivals(self, name: str) -> None:
         while name in self.open:
             await asyncio.sleep(self.open[name].pause)
             unsettled = self.open[name]

@@ -21,7 +21,7 @@ async def provider_of(
         yield provider
 
 
-async def look(engine: EngineContext, volume_id: str, caller: Caller) -> Volume:
+async def refresh(engine: EngineContext, volume_id: str, caller: Caller) -> Volume:
     """Record the provider's word on a volume, unless it is being created or deleted."""
     volume = engine.volumes.find(volume_id)
     if volume.is_changing:
@@ -29,5 +29,5 @@ async def look(engine: EngineContext, volume_id: str, caller: Caller) -> Volume:
     async with provider_of(engine, volume, caller) as provider:
         seen = await provider.look_at_volume(replace(volume, reason=""))
     volume = engine.volumes.find(volume_id)
-    news = {field: getattr(seen, field) for field in ("status", "reason", "size_gb", "hourly", "shared", "zone")}
-    return volume if volume.is_changing else engine.volumes.update(volume_id, **news)
+    changes = {field: getattr(seen, field) for field in ("status", "reason", "size_gb", "hourly", "shared", "zone")}
+    return volume if volume.is_changing else engine.volumes.update(volume_id, **changes)

@@ -25,10 +25,10 @@ from skytui.volume.wording import why_undeletable
 class VolumeCalls:
     """Each public method is a call of the engine's."""
 
-    def __init__(self, engine: EngineContext, keeper: VolumeController) -> None:
+    def __init__(self, engine: EngineContext, controller: VolumeController) -> None:
         self._engine = engine
         self._volumes = engine.volumes
-        self._keeper = keeper
+        self._controller = controller
         engine.feed.add_kind(Volume, self._find_by_id, lambda volume: bool(volume.failure) or not volume.is_changing)
 
     async def volumes(self, caller: Caller, refresh: bool, ended: bool) -> list[Volume]:
@@ -53,14 +53,14 @@ class VolumeCalls:
         volume = self._volumes.add(
             volume, VolumeState(access=Access(spec.cloud, spec.region, account, caller), spec=spec)
         )
-        self._keeper.begin(volume.id)
+        self._controller.begin(volume.id)
         return volume
 
     async def delete_volume(self, caller: Caller, volume: str, purge: bool) -> Volume:
         found = self._unused(volume)
         if not (purge or found.use_existing):
             try:
-                found = await access.look(self._engine, found.id, caller)
+                found = await access.refresh(self._engine, found.id, caller)
             except SkytuiError as error:
                 error.fix = f"{error.fix} `skytui volumes delete --purge {found.name}` forgets it instead.".strip()
                 raise
@@ -69,7 +69,7 @@ class VolumeCalls:
         found = self._unused(found.id)  # A launch may have come in meanwhile.
         deleting = replace(found, status=VolumeStatus.DELETING, reason=f"asked for by {caller.user}", failure=None)
         found = self._volumes.save(deleting, purge=purge, creation_failure=None)
-        self._keeper.begin(found.id)
+        self._controller.begin(found.id)
         return found
 
     def _find_by_id(self, volume_id: str) -> Volume:
@@ -115,7 +115,7 @@ class VolumeCalls:
 
     async def _refresh(self, volume_id: str, caller: Caller) -> None:
         try:
-            await access.look(self._engine, volume_id, caller)
+            await access.refresh(self._engine, volume_id, caller)
         except SkytuiError as error:
             if volume_id in self._volumes.live:
                 self._volumes.update(volume_id, reason=f"could not be checked: {error}")

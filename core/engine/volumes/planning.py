@@ -53,7 +53,9 @@ def pin(engine: EngineContext, request: LaunchRequest) -> tuple[dict[int, Resour
 
 async def attachments(engine: EngineContext, cluster: Cluster, account: str, caller: Caller) -> tuple[Attachment, ...]:
     """For an order. Each volume is looked at first, so that no machine is rented for one that is gone."""
-    volumes = {volume.name: await access.look(engine, volume.id, caller) for volume in _named(engine, cluster.volumes)}
+    volumes = {
+        volume.name: await access.refresh(engine, volume.id, caller) for volume in _named(engine, cluster.volumes)
+    }
     for volume in volumes.values():
         if (its := engine.volumes.states[volume.id].access.account) != account:
             message = f"Volume {volume.name} is in {its}, and your {volume.cloud} credentials are those of {account}."

@@ -14,9 +14,11 @@ from skytui.client import trust, wire
 from skytui.client.remote.link import Link, read_line
 from skytui.client.stream import Stream, read_reply
 from skytui.model.errors import BadInput, EngineLost
-from skytui.model.requests import PROJECT_FILE, Caller
+from skytui.model.managed import ManagedRequest, PoolRequest
+from skytui.model.requests import PROJECT_FILE, Caller, CopyRequest, LaunchRequest
 
 T = TypeVar("T")
+FileRequest = LaunchRequest | ManagedRequest | PoolRequest | CopyRequest  # These name files on this machine.
 
 
 class RemoteStream(Stream[T]):
@@ -30,7 +32,7 @@ class RemoteStream(Stream[T]):
         # Only 0.2.0 kept uploads in that way, and the tasks that it stored name them.
         home = re.escape(msgspec.json.encode(link.engine_home)[1:-1])
         self._copies = re.compile(home + rb"/(?:outbox|snapshots/received/trees)/[0-9a-f]{32}(?=/)")
-        super().__init__(connection, request, item_type, link.pulse.check)
+        super().__init__(connection, request, item_type, link.liveness.check)
 
     def __iter__(self) -> Iterator[T]:
         for item in super().__iter__():
@@ -72,7 +74,7 @@ class Calls:
         request, connection = self._request(method, arguments), self.link.connect()
         try:
             connection.sendall(request)
-            if not (line := read_line(connection, self.link.pulse.check)):
+            if not (line := read_line(connection, self.link.liveness.check)):
                 raise self.link.loss()
             read_reply(line)
         except BaseException:
@@ -82,11 +84,11 @@ class Calls:
 
     def _request(self, method: str, arguments: Mapping[str, object]) -> bytes:
         """This machine's folders, variables and agent stay here. The engine puts its own in their place."""
-        caller = trust.vouched(self.link.home, self.caller(), arguments.get("request"))
-        visitor = replace(
+        caller = trust.with_trust(self.link.home, self.caller(), arguments.get("request"))
+        remote_caller = replace(
             caller, home="", cwd="", path="", agent_socket=None, variables={}, config_files=_config_files(caller)
         )
-        return wire.call_line(method, visitor, arguments)
+        return wire.call_line(method, remote_caller, arguments)
 
 
 def _config_files(caller: Caller) -> dict[str, str]:

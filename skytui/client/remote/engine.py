@@ -11,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from skytui.client import engine_process
-from skytui.client.remote.calls import Calls, RemoteStream
+from skytui.client.remote.calls import Calls, FileRequest, RemoteStream
 from skytui.client.remote.link import Link
 from skytui.client.retrying import resuming
 from skytui.client.stream import Stream
@@ -30,11 +30,11 @@ from skytui.model.task import Task
 
 if TYPE_CHECKING:
     from skytui.client.remote.deliveries import Deliveries
-    from skytui.client.remote.files import Files
     from skytui.client.remote.log_copy import LogCopy
     from skytui.config.load import Config
 
 T = TypeVar("T")
+NEED_NO_FILES = ("plan", "plan_managed", "untrusted", "start_trial")  # Any other call uploads its request's files.
 
 
 class RemoteEngine:
@@ -68,37 +68,30 @@ class RemoteEngine:
         return status
 
     def open(self, method: str, item_type: type[T], **arguments: Any) -> Stream[T]:
-        request = arguments.get("request")
-        if method == "apply_pool" and request and request.task:
-            (task,), snapshots = self._files().send([request.task])
-            arguments = arguments | {"request": replace(request, task=task), "snapshots": snapshots}
         stream: RemoteStream[Any]
-        match method:
-            case "launch" | "exec":
-                stream = self._files().submit(method, **arguments)
-            case "launch_managed":
-                stream = self._files().launch_managed(**arguments)
-            case "copy":
-                stream = self._files().copy(**arguments)
-            case "forward":
-                from skytui.client.remote import ports
+        if isinstance(arguments.get("request"), FileRequest) and method not in NEED_NO_FILES:
+            from skytui.client.remote.files import Files
 
-                stream = ports.forward(self._calls, **arguments)
-            case _:
-                stream = self._calls.open(method, item_type, **arguments)
+            stream = Files(self._calls, self.home).open(method, item_type, **arguments)
+        elif method == "forward":
+            from skytui.client.remote import ports
+
+            stream = ports.forward(self._calls, **arguments)
+        else:
+            stream = self._calls.open(method, item_type, **arguments)
         match method:
             case "launch":
                 stream.on_result = partial(self._launched, cast(Callable[[Operation], None], stream.on_result))
             case "clusters":
-                stream.on_result = self._name_own_hosts
+                stream.on_result = self._list_own_hosts
             case "follow_operation":
-                stream.before_item = self._progressed
+                stream.before_item = self._operation_changed
             case "follow" if item_type is ManagedJob:
                 stream.before_item = self._job_changed
             case "follow_outputs":
                 stream.before_item = self._download_changed
             case "watch":
-                stream.before_item = self._heard
+                stream.before_item = self._fetch_new_outputs
         return cast(Stream[T], stream)
 
     def upload_size(self, task: Task) -> UploadSize:
@@ -111,7 +104,7 @@ class RemoteEngine:
 
         found, rank = self._calls.call("find_node", tuple[Cluster, int], cluster=cluster, rank=rank)
         if found.owner == self._calls.caller().user:
-            self._name_hosts([found.name], replacing=False)
+            self._write_ssh_config([found.name], replacing=False)
         return shell.command(self.link, self.home, found.id, rank, found.name)
 
     def config(self) -> "Config":
@@ -144,24 +137,24 @@ class RemoteEngine:
 
     def _ask_if_running(self, method: str) -> EngineStatus:
         reached = self.link.reach(start=False)
-        return engine_process.ask_if_running(reached[0] if reached else None, method, self.link.pulse.check)
+        return engine_process.ask_if_running(reached[0] if reached else None, method, self.link.liveness.check)
 
     def _launched(self, record: Callable[[Any], None], operation: Operation) -> None:
         record(operation)
-        self._name_hosts([operation.cluster], replacing=False)
+        self._write_ssh_config([operation.cluster], replacing=False)
 
-    def _name_own_hosts(self, clusters: list[Cluster]) -> None:
+    def _list_own_hosts(self, clusters: list[Cluster]) -> None:
         """What a colleague calls a cluster must not decide where this user's ssh goes."""
         user = self._calls.caller().user
         own = [each.name for each in clusters if each.owner == user and each.status is not ClusterStatus.TERMINATED]
-        self._name_hosts(own, replacing=True)
+        self._write_ssh_config(own, replacing=True)
 
-    def _name_hosts(self, names: list[str], *, replacing: bool) -> None:
+    def _write_ssh_config(self, names: list[str], *, replacing: bool) -> None:
         from skytui.client.remote import shell
 
         shell.write_config(self._calls, self.home, names, replacing=replacing)
 
-    def _progressed(self, progress: Progress) -> None:
+    def _operation_changed(self, progress: Progress) -> None:
         operation = progress.operation
         if operation.kind == "cp" and operation.status.ended:
             self._deliveries().fetch(lambda delivery: delivery.operation_id == operation.id)
@@ -177,7 +170,7 @@ class RemoteEngine:
         if job.output_folder and job.status.ended:
             self._deliveries().fetch(lambda delivery: job.id in delivery.job_ids or not delivery.is_answered)
 
-    def _heard(self, changes: Changes) -> None:
+    def _fetch_new_outputs(self, changes: Changes) -> None:
         if any(job.output_folder and job.status.ended for job in changes.managed) or any(
             map(_has_outputs, changes.jobs)
         ):
@@ -189,11 +182,6 @@ class RemoteEngine:
                 self.link.notify(f"Outputs have arrived in {target}.")
         except SkytuiError as error:
             self.link.notify(str(error))
-
-    def _files(self) -> "Files":
-        from skytui.client.remote.files import Files
-
-        return Files(self._calls, self.home)
 
     def _deliveries(self) -> "Deliveries":
         from skytui.client.remote.deliveries import Deliveries

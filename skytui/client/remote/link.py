@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from skytui.client import wire
-from skytui.client.liveness import OnSilence, Pulse, await_socket
+from skytui.client.liveness import LivenessCheck, OnSilence, await_socket
 from skytui.client.stream import connect_to
 from skytui.home import Home
 from skytui.model.errors import EngineError, EngineFrozen, EngineLost, LinkDown, LinkLost
@@ -34,8 +34,8 @@ class Link:
         self.notify_state: Callable[[str], object] = lambda text: None
         self.engine_home = ""  # Known once an engine has answered.
         self.home = home
-        self.pulse = Pulse(self._greet_again)
-        self._examination = Pulse(self._examine)
+        self.liveness = LivenessCheck(self._greet_again)
+        self._frozen_check = LivenessCheck(self._check_on_its_machine)
         self._caller = caller
         self._state: Literal["up", "lost", "reconnecting"] = "up"
         self._failure: tuple[float, EngineError] | None = None
@@ -76,7 +76,7 @@ class Link:
             connection.sendall(b" ")  # Or a jump host holds the greeting back for the 40 ms of a delayed ACK.
         with contextlib.ExitStack() as closing:
             closing.enter_context(connection)
-            if line := read_line(connection, self._examination.check):
+            if line := read_line(connection, self._frozen_check.check):
                 closing.pop_all()
                 return connection, msgspec.json.decode(line, type=wire.Greeting)
         return None
@@ -85,7 +85,7 @@ class Link:
         if reached := self.greeted():
             reached[0].close()
 
-    def _examine(self) -> None:
+    def _check_on_its_machine(self) -> None:
         """Only the engine's own machine can tell a frozen engine from a slow link."""
         if self.openssh().engine_fails("status"):
             raise EngineFrozen(

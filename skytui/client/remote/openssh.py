@@ -51,14 +51,14 @@ class OpenSsh:
             code, _, errors = self._ssh(*shared_only, "--", self._host, command, limit=2 * START_LIMIT)
         except LinkDown:
             return ""
-        return _last_words(errors) if code == 1 else ""
+        return _last_lines(errors) if code == 1 else ""
 
     def forward(self, here: Path, there: str) -> None:
         request = ["-F", os.devnull, "-S", self._control, "-L", f"{here}:{there}"]
         self._ssh(*request, "-O", "cancel", "--", self._host, limit=START_LIMIT)  # Its file may have been removed.
         code, _, errors = self._ssh(*request, "-O", "forward", "--", self._host, limit=START_LIMIT)
         if code:
-            raise LinkDown(f"Cannot reach the engine on {self._host}: {_last_words(errors)}")
+            raise LinkDown(f"Cannot reach the engine on {self._host}: {_last_lines(errors)}")
 
     def _options(self) -> list[str]:
         timeout = self._settings.timeout
@@ -104,21 +104,19 @@ class OpenSsh:
             return code, output.read(), errors.read().decode(errors="replace")
 
     def _refusal(self, code: int, errors: str) -> EngineError:
-        host, said = self._host, _last_words(errors) or f"it exited with status {code}."
+        host, said = self._host, _last_lines(errors) or f"it exited with status {code}."
         if code == _SSH_FAILED and _NEEDS_THE_USER.search(errors):
             fix = f"Check that `ssh {host}` works. If that prompts, `skytui --remote {host} engine start` does too."
             return EngineError(f"Cannot log in to {host}: {said}", fix=fix)
         if code == _SSH_FAILED:
             return LinkDown(f"Cannot reach {host}: {said}", fix=f"Check that `ssh {host}` works.")
-        if "'introduce'" in errors:
-            return EngineError(f"skytui on {host} is too old to be used from here.", fix=f"Upgrade skytui on {host}.")
         if code == 127 or re.search(r"(?i)command not found|unknown command", errors):
             fix = "Install it there, or set remote.command to its path."
             return EngineError(f"Cannot find skytui on {host}: {said}", fix=fix)
         return EngineError(f"skytui on {host} failed: {said}")
 
 
-def _last_words(errors: str) -> str:
+def _last_lines(errors: str) -> str:
     lines = [line.strip() for line in errors.splitlines() if line.strip()]
     return one_line(" ".join(lines[-2:])).removesuffix(".") + "." if lines else ""
 

@@ -80,7 +80,7 @@ def main() -> None:
             connection = Calls(Link(home, remote, current_caller()), current_caller).tunnel("open_shell", **arguments)
         else:
             connection = engine_process.connect_or_start(home)
-            connection.sendall(wire.call_line("open_shell", trust.vouched(home, current_caller()), arguments))
+            connection.sendall(wire.call_line("open_shell", trust.with_trust(home, current_caller()), arguments))
             read_reply(read_line(connection, lambda: None))
     except SkytuiError as error:
         sys.exit(f"skytui: {error}")

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from core.catalog.lists import news
-from core.catalog.loader import Keeper
+from core.catalog.loader import PriceListLoader
 from core.catalog.source import Source, source_of
 from skytui.model.errors import ProviderError
 from skytui.model.requests import Caller, LaunchRequest
@@ -55,8 +55,8 @@ def copy(tmp_path):
     return tmp_path / "cache" / "lambda.csv"
 
 
-def keeper_of(server, copy):
-    return Keeper("lambda", Source(urls=(server.url,)), copy)
+def loader_of(server, copy):
+    return PriceListLoader("lambda", Source(urls=(server.url,)), copy)
 
 
 def make_old(copy, hours):
@@ -65,20 +65,20 @@ def make_old(copy, hours):
     os.utime(copy, (time.time() - hours * 3600,) * 2)
 
 
-async def quote(keeper):
-    answer = (await keeper.prices(TIMEOUT)).quote(task_with("accelerators: A10").resources[0])
+async def quote(loader):
+    answer = (await loader.prices(TIMEOUT)).quote(task_with("accelerators: A10").resources[0])
     return answer.offers[0].price, " ".join(answer.warnings)
 
 
 async def test_a_fresh_list_is_fetched_once_for_all_engines(server, copy):
-    first = keeper_of(server, copy)
-    assert await quote(first) == await quote(first) == await quote(keeper_of(server, copy)) == (0.75, "")
+    first = loader_of(server, copy)
+    assert await quote(first) == await quote(first) == await quote(loader_of(server, copy)) == (0.75, "")
     assert server.paths == ["/lambda/vms.csv"]
     assert list(copy.parent.iterdir()) == [copy]
 
 
 async def test_the_mirror_stands_in(server, copy):
-    assert await quote(Keeper("lambda", Source(urls=(f"{server.url}/gone", server.url)), copy)) == (0.75, "")
+    assert await quote(PriceListLoader("lambda", Source(urls=(f"{server.url}/gone", server.url)), copy)) == (0.75, "")
     assert server.paths == ["/gone/lambda/vms.csv", "/lambda/vms.csv"]
 
 
@@ -86,13 +86,13 @@ async def test_an_old_list_serves_while_a_new_one_comes(server, copy):
     make_old(copy, 72)
     server.body = DEARER
     server.flowing.clear()
-    keeper = keeper_of(server, copy)
-    assert await quote(keeper) == (0.75, "The prices of lambda are 3d old. Newer ones are being fetched.")
+    loader = loader_of(server, copy)
+    assert await quote(loader) == (0.75, "The prices of lambda are 3d old. Newer ones are being fetched.")
     await eventually(lambda: server.paths)
     assert copy.read_text() == LAMBDA
     server.flowing.set()
-    await eventually(lambda: not keeper.state.loading)
-    assert await quote(keeper) == (0.95, "")
+    await eventually(lambda: not loader.state.loading)
+    assert await quote(loader) == (0.95, "")
     assert copy.read_text() == DEARER
 
 
@@ -112,14 +112,14 @@ async def test_an_old_list_serves_while_a_new_one_comes(server, copy):
 async def test_after_a_bad_download_the_last_good_list_serves(server, copy, fault, cause):
     make_old(copy, 9)
     vars(server).update(fault)
-    keeper = keeper_of(server, copy)
-    await quote(keeper)
-    await eventually(lambda: not keeper.state.loading)
-    price, warning = await quote(keeper)
+    loader = loader_of(server, copy)
+    await quote(loader)
+    await eventually(lambda: not loader.state.loading)
+    price, warning = await quote(loader)
     assert (price, copy.read_text()) == (0.75, LAMBDA)
     assert "are 9h old" in warning
     assert cause in warning
-    assert not keeper.state.loading, "it is not tried again at once"
+    assert not loader.state.loading, "it is not tried again at once"
 
 
 async def test_offline_with_a_damaged_copy_there_is_no_list(server, copy):
@@ -127,20 +127,20 @@ async def test_offline_with_a_damaged_copy_there_is_no_list(server, copy):
     copy.write_text("\0\0")
     server.shutdown()
     server.server_close()
-    keeper = Keeper("lambda", Source(urls=(server.url.replace("//", "//me:hunter2@"),)), copy)
+    loader = PriceListLoader("lambda", Source(urls=(server.url.replace("//", "//me:hunter2@"),)), copy)
     with pytest.raises(ProviderError, match=r"127.0.0.1 is unreachable. Check SKYTUI_CATALOG_URL") as caught:
-        await quote(keeper)
+        await quote(loader)
     assert "hunter2" not in str(caught.value)
 
 
 async def test_lists_come_side_by_side_with_progress(server, tmp_path):
     server.body = LAMBDA + "\n" * 300_000
     server.flowing.clear()
-    keepers = [Keeper(cloud, Source(urls=(server.url,)), tmp_path / cloud) for cloud in ("lambda", "nebius")]
-    for keeper in keepers:
-        keeper.refresh(TIMEOUT)
+    loaders = [PriceListLoader(cloud, Source(urls=(server.url,)), tmp_path / cloud) for cloud in ("lambda", "nebius")]
+    for loader in loaders:
+        loader.refresh(TIMEOUT)
     halfway, done = set(), {}
-    async for state in news(keepers, until_fresh=True):
+    async for state in news(loaders, until_fresh=True):
         if state.loading and 0 < state.received < state.total == len(server.body):
             halfway.add(state.cloud)
         if len(halfway) == 2:
@@ -167,14 +167,14 @@ def test_a_plan_shows_the_progress_of_a_first_download(server, sandbox):
 
 async def test_a_folder_is_read_again_when_it_changes(tmp_path, copy):
     caller = Caller(user="me", home="/", cwd=str(tmp_path), variables={"SKYTUI_CATALOG_URL": "lists"})
-    keeper = Keeper("lambda", source_of(caller), copy)
+    loader = PriceListLoader("lambda", source_of(caller), copy)
     with pytest.raises(ProviderError, match="No such file"):
-        await quote(keeper)
+        await quote(loader)
     write_lists(tmp_path / "lists", {"lambda": LAMBDA})
-    assert await quote(keeper) == (0.75, "")
+    assert await quote(loader) == (0.75, "")
     write_lists(tmp_path / "lists", {"lambda": DEARER + "\n"})
-    assert await quote(keeper) == (0.95, "")
+    assert await quote(loader) == (0.95, "")
     write_lists(tmp_path / "lists", {"lambda": "oops"})
-    price, warning = await quote(Keeper("lambda", source_of(caller), copy))
+    price, warning = await quote(PriceListLoader("lambda", source_of(caller), copy))
     assert price == 0.95
     assert "has no column" in warning

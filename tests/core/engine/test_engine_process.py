@@ -74,11 +74,11 @@ def test_an_engine_keeps_to_its_own_code_until_a_command_after_an_upgrade_replac
     (installed / "core/provision/local/node.py").unlink()
 
     # A client of another machine replaces no engine, and so stands for the work that goes on between commands.
-    with socket.socket(socket.AF_UNIX) as visitor:
-        visitor.connect(str(box.home.visitors_socket()))
-        visitor.makefile("rb", buffering=0).readline()
+    with socket.socket(socket.AF_UNIX) as remote:
+        remote.connect(str(box.home.remote_socket()))
+        remote.makefile("rb", buffering=0).readline()
         request = LaunchRequest(task=Task(resources=(Resources(cloud="local"),)))
-        plan = Stream(visitor, wire.call_line("plan", box.caller, {"request": request}), Plan).result()
+        plan = Stream(remote, wire.call_line("plan", box.caller, {"request": request}), Plan).result()
     assert [offer.cloud for offer in plan.offers] == ["local"]
     assert pid(box) == first
 

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from skytui.client.calls import Client
-from skytui.client.trust import vouched
+from skytui.client.trust import with_trust
 from skytui.config.load import load_config
 from skytui.model.errors import InvalidFile
 from skytui.model.workspace import Workspace
@@ -157,7 +157,7 @@ def test_work_under_way_keeps_what_was_trusted_and_gains_nothing_from_a_later_ed
     sandbox.write(".sky.yaml", "aws: {ssh_proxy_command: good}")
     trust = Client(sandbox.home, sandbox.caller).trust
     trust.grant(trust.pending(), str(sandbox.project))
-    stored = replace(vouched(sandbox.home, sandbox.caller), workspace=Workspace())
+    stored = replace(with_trust(sandbox.home, sandbox.caller), workspace=Workspace())
     sandbox.write(".sky.yaml", "aws: {ssh_proxy_command: good}\ngcp: {ssh_proxy_command: bad}")
     settings = load_config(sandbox.home, stored).settings
     assert (settings.aws.ssh_proxy_command, settings.gcp.ssh_proxy_command) == ("good", None)

@@ -135,7 +135,7 @@ def test_a_remote_client_answers_for_the_engine_and_shares_the_login_for_its_she
     lab.client.start_engine()
     client = Client(lab.home, lab.caller, "itself")
     link = lab.home.socket().with_suffix(f".{client.remote.link.key}.link")
-    link.symlink_to(lab.home.visitors_socket())
+    link.symlink_to(lab.home.remote_socket())
     try:
         client.logins.ask = lambda prompt: CODE
         assert client.logins.log_in(["lab"]) == [address(1)]
