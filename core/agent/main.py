@@ -32,23 +32,24 @@ def main() -> None:
         return
     gc.set_threshold(_GC_THRESHOLD)
     processes.take_own_name()
+    folder = NodeFolder(node_id)
     if role == "daemon":
-        daemon.serve(NodeFolder(node_id))
+        daemon.serve(folder)
     elif role == "boot":
-        budget.allow_for_stop(NodeFolder(node_id))
-        expiry.note_boot(NodeFolder(node_id))
-        os.environ.update(read_json(NodeFolder(node_id).environment, {}))
-        daemon.start(NodeFolder(node_id))
+        budget.allow_for_stop(folder)
+        expiry.note_boot(folder)
+        os.environ.update(read_json(folder.environment, {}))
+        daemon.start(folder)
     elif role == "revive":
-        os.environ.update(read_json(NodeFolder(node_id).environment, {}))
-        daemon.revive(NodeFolder(node_id))
+        os.environ.update(read_json(folder.environment, {}))
+        daemon.revive(folder)
     elif role == preemption.ROLE:
-        preemption.serve(NodeFolder(node_id))
+        preemption.serve(folder)
     elif role == shell.ROLE:
-        sys.exit(shell.serve(NodeFolder(node_id), *arguments))
+        sys.exit(shell.serve(folder, *arguments))
     elif role == stock_tools.ROLE:
         from .environment.tool_downloads import Tools
 
-        sys.exit(Tools(NodeFolder(node_id)).get(arguments[0], arguments[1:]))
+        sys.exit(Tools(folder).get(arguments[0], arguments[1:]))
     else:
-        sys.exit(serve_on_worker(NodeFolder(node_id)))
+        sys.exit(serve_on_worker(folder))

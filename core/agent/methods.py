@@ -16,7 +16,7 @@ from .buckets import attachments, flush
 from .containers import setup, shell
 from .files import copies, host_links, job_files, mounts
 from .follow import Follower
-from .host import boot, docker, homes, host_key, lease, local_disk, logouts, space
+from .host import access, boot, docker, homes, lease, local_disk, logouts, space
 from .jobs import scheduler
 from .jobs.journal import Journal
 from .lifecycle import autostop, backstop, budget, expiry, hooks, logins, preemption, shutdown, unsaved_results
@@ -77,7 +77,7 @@ class Methods(WorkerMethods):
 
     def host_key(self) -> str:
         identity = self.identity()
-        return host_key.scan(identity["address"], identity["port"])
+        return access.scan_host_key(identity["address"], identity["port"])
 
     def clock(self) -> float:
         return clock.now(self._folder)

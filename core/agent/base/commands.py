@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import subprocess
+from typing import Any
 
 SUDO = ["sudo", "-n"]
+DETACHED: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+DETACHED["start_new_session"] = True
 
 
 def attempt(

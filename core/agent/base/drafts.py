@@ -8,7 +8,7 @@ from typing import Iterator
 
 from skytui.trees.receiving import Drafts
 
-from .folder import NodeFolder, is_locked, remove_file, try_lock
+from .folder import NodeFolder, is_locked, list_folder, remove_file, try_lock
 from .frames import write_all
 
 
@@ -29,7 +29,7 @@ def tracked(folder: NodeFolder) -> Iterator[Drafts]:
 
 
 def clear(folder: NodeFolder, *, even_in_use: bool = False) -> None:
-    for name in os.listdir(folder.drafts) if os.path.isdir(folder.drafts) else ():
+    for name in list_folder(folder.drafts):
         record = f"{folder.drafts}/{name}"
         if not name.startswith(".") and (even_in_use or not is_locked(record)):
             with contextlib.suppress(FileNotFoundError), open(record, "rb") as file:

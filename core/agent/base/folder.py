@@ -65,6 +65,12 @@ class NodeFolder:
     def job(self, job_id: int, name: str = "") -> str:
         return f"{self.jobs}/{job_id}/{name}".rstrip("/")
 
+    def neighbours(self, *, same_cluster: bool) -> list[NodeFolder]:
+        """Return the nodes that have a folder in this home, of this cluster or else of the others."""
+        cluster, names = self.id.rpartition("-")[0], list_folder(os.path.dirname(self.root))
+        nodes = (NodeFolder(name, self.home) for name in names if (name.rpartition("-")[0] == cluster) == same_cluster)
+        return [node for node in nodes if os.path.isdir(node.root)]
+
     def refuse_if_halted(self) -> None:
         halted = read_json(self.halted)
         if halted:
@@ -83,6 +89,14 @@ class NodeFolder:
 def is_within(path: str, top: str) -> bool:
     """Or is `top` itself. Both are normalised."""
     return f"{path}/".startswith(f"{top}/")
+
+
+def list_folder(path: str) -> list[str]:
+    """Return the names in a folder, which need not exist."""
+    try:
+        return os.listdir(path)
+    except FileNotFoundError:
+        return []
 
 
 def read_json(path: str, default: Any = None) -> Any:

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import os
 import subprocess
 import time
 from typing import Any, Iterator
 
-from ..base.folder import NodeFolder, Refusal, read_json
+from ..base.folder import NodeFolder, Refusal, is_within, read_json
 from ..files import mounts
-from ..host import local_disk
+from ..host import homes, local_disk
 from ..host.container import Container
 from ..protocol import Progress
 from ..rclone import executable, fuse
 from ..rclone.bucket import Bucket
-from . import flush, mount_links
+from . import flush
 
 _PARALLEL_READS = (1, 68)
 
@@ -76,7 +77,7 @@ def _local_places(folder: NodeFolder, bucket: Bucket, target: str) -> dict[str, 
     if bucket.mount or not local_disk.is_needed(folder):
         return {key: bucket.mount[key] for key in ("cache", "link") if key in bucket.mount}
     cache = f"{local_disk.make(folder)}/cache-{os.path.basename(bucket.root)}"
-    return {"cache": cache, "link": mount_links.make(folder, mounts.place(folder, target))}
+    return {"cache": cache, "link": _make_link(folder, mounts.place(folder, target))}
 
 
 def _require_readable(bucket: Bucket) -> None:
@@ -109,7 +110,7 @@ def _unmount_idle(bucket: Bucket) -> None:
 
 def remove_mount_point(bucket: Bucket) -> None:
     if bucket.mount.get("link"):
-        mount_links.remove(bucket.folder, bucket.mount["link"])
+        _remove_link(bucket.folder, bucket.mount["link"])
     with contextlib.suppress(OSError):
         for path in bucket.mount["made"]:
             os.rmdir(path)
@@ -127,3 +128,35 @@ def require_seen_in_container(folder: NodeFolder) -> None:
                 f"The container cannot see the mount at {inside}, since the host does not pass mounts on. "
                 "Run `mount --make-rshared /` there and make the cluster anew, or use `mode: COPY`."
             )
+
+
+def _make_link(folder: NodeFolder, target: str) -> dict[str, Any] | None:
+    """Link a target in a home on the network to a mount point on the host's own disk, and return the link's record.
+
+    Before libfuse 3.17, fusermount cannot undo a mount below a folder that NFS closes to root. All hosts that share the
+    home have the same link, which leads each to its own mount. Return None to mount at the target itself.
+    """
+    path = os.path.join(os.path.realpath(os.path.dirname(target)), os.path.basename(target))
+    in_bucket = any(is_within(path, bucket.mount["path"]) for bucket in Bucket.mounts(folder))
+    if in_bucket or not is_within(path, os.path.realpath(folder.home)):
+        return None
+    source = f"{local_disk.top(folder)}/mount-{hashlib.sha256(os.fsencode(path)).hexdigest()[:16]}"
+    made = mounts.missing_folders(os.path.dirname(path))
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        os.symlink(source, path)
+    homes.refresh(os.path.dirname(path))
+    is_ours = os.path.islink(path) and os.readlink(path) == source
+    return {"path": path, "source": source, "made": made} if is_ours else None
+
+
+def _remove_link(folder: NodeFolder, link: dict[str, Any]) -> None:
+    others = (bucket for node in folder.neighbours(same_cluster=False) for bucket in Bucket.mounts(node))
+    if any((bucket.mount.get("link") or {}).get("path") == link["path"] for bucket in others):
+        return
+    with contextlib.suppress(OSError):
+        if os.readlink(link["path"]) == link["source"]:
+            os.unlink(link["path"])
+    with contextlib.suppress(OSError):
+        for path in link["made"]:
+            os.rmdir(path)

@@ -9,7 +9,7 @@ import os
 
 from ..base.commands import SUDO, attempt
 from ..base.folder import NodeFolder, Refusal, locked, read_json, write_json
-from ..host.container import SHARED, Container
+from ..host.container import SHARED, Container, shared_root
 from ..host.docker import complaint
 
 # Takes the tree, then MODE TARGET pairs. A folder that is there already gets a link for each of our entries, unless
@@ -38,8 +38,7 @@ while shift && [ $# -gt 0 ]; do link "$1" "$2"; shift; done
 
 
 def tree(folder: NodeFolder) -> str:
-    container = Container.of(folder)
-    return f"{container.shared if container else folder.root}/files"
+    return f"{shared_root(folder)}/files"
 
 
 def targets(folder: NodeFolder) -> list[str]:

@@ -17,7 +17,7 @@ from ..base.folder import NodeFolder, Refusal, read_json, remove_file, write_fil
 from ..base.processes import JOB_MARK, KEEPER, REAPER
 from ..environment import job_ssh, login_environment, power_off, rendezvous
 from ..environment.scripts import PARENT, Script
-from ..host.container import SHARED, Container
+from ..host.container import SHARED, Container, shared_root
 
 # Variables come on standard input: they may be secret, and sudo would drop them. In an image without ssh, a wrapper
 # would make a setup think that it need not install one.
@@ -62,7 +62,7 @@ class ContainerScript(NamedTuple):
             container.start()
         except Refusal as refusal:
             raise OSError(f"{refusal} Launch the task again to get a new one.") from None
-        inside = script._replace(path=SHARED + script.path[len(container.shared) :], workdir=self.workdir)
+        inside = script._replace(path=container.inside(script.path), workdir=self.workdir)
         marked = {**os.environ, **script.marks}
         os.open(_new_pipe(script.path + ".life"), os.O_RDWR)  # Never closed: the keeper waits for this process to end.
         reading = os.open(_new_pipe(script.path + ".out"), os.O_RDONLY | os.O_NONBLOCK)
@@ -98,7 +98,7 @@ def new_script(
     container, workdir = Container.of(folder), workdir or read_json(folder.workdir_record)["path"]
     settings = read_json(folder.settings, {})
     defaults = rendezvous.defaults(folder.id, settings.get("nodes", []), variables)
-    has_wrappers = os.path.isdir(job_ssh.wrappers(container.shared if container else folder.root))
+    has_wrappers = os.path.isdir(job_ssh.wrappers(shared_root(folder)))
     wrappers = job_ssh.wrappers(SHARED if container else folder.root) if has_wrappers else ""
     if wrappers:
         defaults.update(job_ssh.VARIABLES)

@@ -11,7 +11,7 @@ from skytui.trees import entries, sending
 
 from ..base.deletion import delete_tree
 from ..base.folder import Refusal
-from ..host.container import GIVE_BACK, SHARED, Container
+from ..host.container import GIVE_BACK, Container
 from ..protocol import Location
 
 _KIND = 'if [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; fi'
@@ -47,7 +47,7 @@ def stage(container: Container) -> Iterator[str]:
 
 
 def copy_in(container: Container, staged: str, root: str) -> None:
-    container.as_root(f"Cannot write {root}", _COPY_IN, SHARED + staged[len(container.shared) :], root)
+    container.as_root(f"Cannot write {root}", _COPY_IN, container.inside(staged), root)
 
 
 @contextlib.contextmanager
@@ -61,11 +61,7 @@ def readable(container: Container, root: str, settle: float) -> Iterator[str]:
     deadline = time.monotonic() + sending.PATIENCE
     while True:
         with stage(container) as staged:
-            arguments = (
-                real,
-                SHARED + staged[len(container.shared) :],
-                str(int(settle)),
-            )
+            arguments = (real, container.inside(staged), str(int(settle)))
             changed = container.as_root(f"Cannot read {root}", _COPY_OUT, *arguments).splitlines()
             changed = [path for path in changed if not entries.is_log(path)]
             if not changed:

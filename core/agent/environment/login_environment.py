@@ -13,6 +13,7 @@ import subprocess
 import tempfile
 import time
 
+from ..base.commands import DETACHED
 from ..base.folder import NodeFolder, read_json, write_json
 from .scripts import EXPORT_FUNCTIONS, inherited_environment
 
@@ -56,12 +57,10 @@ def additions(folder: NodeFolder) -> dict[str, str]:
 
 
 def _read_profiles(folder: NodeFolder) -> dict[str, str]:
-    before, quiet = inherited_environment(), subprocess.DEVNULL
+    before = inherited_environment()
     with tempfile.NamedTemporaryFile(dir=folder.root) as report:
         command = ["bash", "--noprofile", "--norc", "--login", "-c", _READ_PROFILES, "bash", report.name]
-        shell = subprocess.Popen(
-            command, env=before, cwd=folder.home, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True
-        )
+        shell = subprocess.Popen(command, env=before, cwd=folder.home, **DETACHED)
         try:
             shell.wait(_LIMIT)
         except subprocess.TimeoutExpired:

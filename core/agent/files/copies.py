@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import os
 import threading
+from itertools import takewhile
 from typing import Any, Iterator
 
 from skytui.trees import sending
@@ -16,7 +17,7 @@ from ..base import drafts
 from ..base.folder import NodeFolder, Refusal, is_within, read_json, write_json
 from ..containers import staging
 from ..host.container import Container
-from ..protocol import Location
+from ..protocol import Chunks, Location
 from . import mounts
 
 
@@ -65,18 +66,21 @@ class Upload:
         self._exits.close()
 
 
-def download(folder: NodeFolder, root: str, stop: threading.Event, settle: float) -> Iterator[tuple[Any, bytes]]:
+def batches(pieces: Iterator[sending.Piece], total: int, stop: threading.Event) -> Chunks[Any]:
+    for batch in takewhile(lambda _: not stop.is_set(), sending.pack(pieces)):
+        yield {"size": batch.size, "total": total}, batch.encoded
+
+
+def download(folder: NodeFolder, root: str, stop: threading.Event, settle: float) -> Chunks[Any]:
     container = Container.of(folder)
     on_machine = contextlib.nullcontext(os.path.realpath(root))
     with staging.readable(container, root, settle) if container else on_machine as real:
         entries = list(walk(real))
         if not entries:
             raise Refusal(f"{root} is neither a file nor a folder.")
-        total = sum(entry.size for entry in entries)
         try:
-            for batch in sending.pack(sending.read_tree(real, entries, settle=settle)):
-                if stop.is_set():
-                    return
-                yield {"size": batch.size, "total": total}, batch.encoded
+            yield from batches(
+                sending.read_tree(real, entries, settle=settle), sum(each.size for each in entries), stop
+            )
         except sending.Changed as changed:
             raise Refusal(sending.still_written(root + str(changed)[len(real) :])) from None

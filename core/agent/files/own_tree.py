@@ -18,7 +18,7 @@ from skytui.trees.entries import DRAFT_PREFIX, Entry, child, walk
 from skytui.trees.store import Item, Store
 
 from ..base.deletion import mount_points
-from ..base.folder import NodeFolder, Refusal, is_locked, is_within, remove_file, try_lock, write_file
+from ..base.folder import NodeFolder, Refusal, is_locked, is_within, list_folder, remove_file, try_lock, write_file
 from . import output_patterns
 from .merge import Merge, is_cache, write_file_of
 from .uploaded import Placed, Uploaded, look_at
@@ -195,8 +195,7 @@ def _has_only_folders(path: str) -> bool:
 
 
 def _prune(folder: NodeFolder) -> None:
-    names = os.listdir(folder.own_trees) if os.path.isdir(folder.own_trees) else []
-    for job_id in sorted(map(int, filter(str.isdigit, names)))[:-_WHOLE_TREES]:
+    for job_id in sorted(map(int, filter(str.isdigit, list_folder(folder.own_trees))))[:-_WHOLE_TREES]:
         record = f"{folder.own_trees}/{job_id}"
         if not is_locked(f"{record}.lock"):
             Uploaded(record).remove_untouched()

@@ -12,7 +12,7 @@ from typing import Any, Iterable, Iterator, NamedTuple
 from skytui.trees.entries import Entry, describe, locate
 from skytui.trees.store import Item, digest_of_file
 
-from ..base.folder import NodeFolder, is_within, write_file
+from ..base.folder import NodeFolder, is_within, list_folder, write_file
 from ..host import homes
 
 _UNKNOWN = "unknown"  # The content of a file that was changed before anyone had taken its digest.
@@ -73,8 +73,7 @@ class Uploaded:
 
     @classmethod
     def all_of(cls, folder: NodeFolder) -> list[Uploaded]:
-        names = os.listdir(folder.manifests) if os.path.isdir(folder.manifests) else []
-        return [cls(f"{folder.manifests}/{name}") for name in names if "." not in name]
+        return [cls(f"{folder.manifests}/{name}") for name in list_folder(folder.manifests) if "." not in name]
 
     @property
     def name(self) -> str:
@@ -123,10 +122,8 @@ class Uploaded:
     def save(self, files: dict[str, Placed], tree: str | None = None, intended: Iterable[Item] = ()) -> None:
         """`intended` are about to be written. After a crash, those that were are not taken for a job's edits."""
         keeps_place = "real" in self._facts and self.has_moved()
-        self._files, self._facts = (
-            files,
-            {"tree": tree, "real": self._facts["real"] if keeps_place else self._real_path()},
-        )
+        self._files = files
+        self._facts = {"tree": tree, "real": self._facts["real"] if keeps_place else self._real_path()}
         os.makedirs(os.path.dirname(self._path), exist_ok=True)
         folders: dict[str, list[str]] = {}
         for parent, _, name in (path.rpartition("/") for path in files if tree and path):
@@ -196,13 +193,8 @@ def changing(folder: NodeFolder) -> Iterator[None]:
 
 def take_back(folder: NodeFolder, workdir: str | None) -> None:
     """Delete the uploads that nobody has changed. The workdir is deleted whole afterwards."""
+    # A cluster on a host that shares this home may have found the same files in place.
+    in_use = {name for node in folder.neighbours(same_cluster=False) for name in list_folder(node.manifests)}
     for uploaded in sorted(Uploaded.all_of(folder), key=lambda each: each.root, reverse=True):
-        if uploaded.root and uploaded.root != workdir and not _used_by_another_cluster(folder, uploaded.name):
+        if uploaded.root and uploaded.root != workdir and uploaded.name not in in_use:
             uploaded.remove_untouched()
-
-
-def _used_by_another_cluster(folder: NodeFolder, name: str) -> bool:
-    """A cluster on a host that shares this home may have found the files in place."""
-    parent, cluster = os.path.dirname(folder.root), folder.id.rpartition("-")[0]
-    others = (node for node in os.listdir(parent) if node.rpartition("-")[0] != cluster)
-    return any(os.path.exists(f"{NodeFolder(node, folder.home).manifests}/{name}") for node in others)

@@ -1,10 +1,11 @@
-"""Adds the cluster's keys to a node's authorized_keys, and takes exactly those lines out again."""
+"""Adds the cluster's keys to a node's authorized_keys, removes exactly those again, and finds the node's host key."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import stat
+import subprocess
 from typing import Iterator
 
 from ..base.folder import PARENT, NodeFolder, write_file
@@ -49,3 +50,14 @@ def _editing(folder: NodeFolder) -> Iterator[tuple[str, bytes]]:
         with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
             content = file.read()
         yield path, content
+
+
+def scan_host_key(address: str, port: int) -> str:
+    """The server is asked, since its config may be unreadable and may name any file."""
+    for kind in ("ed25519", "ecdsa", "rsa"):
+        command = ["ssh-keyscan", "-t", kind, "-p", str(port), address]
+        words = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout
+        for line in words.splitlines():
+            if not line.startswith("#"):
+                return " ".join(line.split()[1:3])
+    raise OSError(f"the SSH server at {address} shows ssh-keyscan no host key")

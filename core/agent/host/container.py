@@ -59,6 +59,10 @@ class Container(NamedTuple):
                 return self.binds[inside] + path[len(inside) :]
         return None
 
+    def inside(self, path: str) -> str:
+        """Return the container's path for one in the shared folder."""
+        return SHARED + path[len(self.shared) :]
+
     def start(self) -> None:
         """Before each use, since a reboot or a restart of Docker stops it."""
         self.docker.run("Cannot start the container", "start", self.name)
@@ -109,6 +113,12 @@ class Container(NamedTuple):
 
     def exists(self) -> bool:
         return not self.docker.attempt("container", "inspect", "--format=.", self.name).returncode
+
+
+def shared_root(folder: NodeFolder) -> str:
+    """Return the folder for the agent's files that a job has to see."""
+    container = Container.of(folder)
+    return container.shared if container else folder.root
 
 
 def record_of(folder: NodeFolder) -> str:

@@ -64,11 +64,10 @@ def as_editable(folder: NodeFolder, tree: str | None) -> str:
 
 def refuse_if_elsewhere(folder: NodeFolder, named: str, tree: str | None) -> None:
     """Where ~/sky_workdir is someone else's, a job that names it would run their code and write among their files."""
-    usual, cluster = f"{folder.home}/{mounts.WORKDIR}", folder.id.rpartition("-")[0]
+    usual = f"{folder.home}/{mounts.WORKDIR}"
     if Container.of(folder) or mounts.workdir(folder) == usual:
         return
-    nodes = (node for node in os.listdir(os.path.dirname(folder.root)) if node.rpartition("-")[0] == cluster)
-    if any(read_json(NodeFolder(node, folder.home).workdir_record, {}).get("path") == usual for node in nodes):
+    if any(read_json(node.workdir_record, {}).get("path") == usual for node in folder.neighbours(same_cluster=True)):
         return
     how = named or in_files(folder, tree)
     if how:

@@ -12,7 +12,7 @@ import os
 
 from ..base import processes
 from ..base.folder import NodeFolder, is_locked, locked, remove_file, try_lock
-from ..host.container import Container
+from ..host.container import Container, shared_root
 
 _GRACE = 5
 
@@ -36,10 +36,9 @@ def is_guarded(folder: NodeFolder, job_id: int) -> bool:
 
 def release(folder: NodeFolder, job_id: int) -> None:
     """Delete the job's scripts as well, since a secret may be written in them."""
-    container = Container.of(folder)
     for phase in ("setup", "run"):
         with contextlib.suppress(OSError):
-            os.unlink(f"{container.shared if container else folder.root}/jobs/{job_id}/{phase}.sh")
+            os.unlink(f"{shared_root(folder)}/jobs/{job_id}/{phase}.sh")
     remove_file(_lock(folder, job_id))
 
 

@@ -10,7 +10,7 @@ from typing import Sequence
 from ..base import clock, processes
 from ..base.folder import NodeFolder, is_locked, locked, read_json, remove_file, try_lock, write_file, write_json
 from ..host import boot, space
-from ..metrics.gpu_survey import ResourceListing
+from ..metrics.shared_gpus import GpuUsage
 from ..protocol import JobRecord, JobSpec, NodeSettings, Peer, Share, Submitted
 from . import conflicts, leftovers
 from .driver import AGENT_KILLED, Driver, why_not_started
@@ -121,7 +121,7 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: NodeSettings) -> 
         mark_lost(folder, journal)
         if os.path.exists(folder.halted):
             return
-        survey = ResourceListing(folder, settings)
+        survey = GpuUsage(folder, settings)
         slots, waiting = Slots(settings["nodes"], survey.taken), list(journal.open)
         if claims:
             _occupy_claimed(slots, claims, folder.id)

@@ -7,7 +7,7 @@ import os
 import time
 
 from ..base import clock, peers
-from ..base.folder import NodeFolder, read_json, remove_file, write_json, write_or_remove
+from ..base.folder import NodeFolder, list_folder, read_json, remove_file, write_json, write_or_remove
 from ..host import space
 from ..jobs import scheduler
 from ..jobs.journal import Journal
@@ -38,7 +38,7 @@ def arm(folder: NodeFolder, autostop: AutostopSetting | None) -> bool:
 def hold(folder: NodeFolder, name: str, held: bool) -> None:
     """Keep the timer from firing while the engine prepares a job."""
     if name.endswith(_DOWNLOAD):
-        others = set(os.listdir(folder.holds) if os.path.isdir(folder.holds) else ()) - {name}
+        others = set(list_folder(folder.holds)) - {name}
         unsaved_results.note_download(folder, goes_on=held or any(each.endswith(_DOWNLOAD) for each in others))
     if held:
         folder.refuse_if_halted()
@@ -105,10 +105,9 @@ class IdleTimer:
     def _held_by(self, autostop: AutostopSetting) -> str:
         if self._journal.open and autostop["wait_for"] != "none":
             return "job"
-        with contextlib.suppress(FileNotFoundError):
-            for name in os.listdir(self._folder.holds):
-                if read_json(f"{self._folder.holds}/{name}", 0) > clock.now(self._folder):
-                    return "download" if name.endswith(_DOWNLOAD) else name if name == POOL_HOLD else "launch"
+        for name in list_folder(self._folder.holds):
+            if read_json(f"{self._folder.holds}/{name}", 0) > clock.now(self._folder):
+                return "download" if name.endswith(_DOWNLOAD) else name if name == POOL_HOLD else "launch"
         if hooks.are_running(self._folder):
             return "hook"
         waits_for_logins = autostop["wait_for"] == "jobs_and_ssh"

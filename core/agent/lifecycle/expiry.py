@@ -9,6 +9,7 @@ import socket
 import subprocess
 
 from ..base import clock
+from ..base.commands import DETACHED
 from ..base.folder import LAUNCHER, NodeFolder, read_json, remove_file, write_json
 from ..host import crontab
 from ..protocol import NodeSettings, Peer, RentedTimer
@@ -31,14 +32,10 @@ def expire(folder: NodeFolder, reason: str, down: bool, script: str) -> None:
                 write_json(folder.expired, clock.now(folder))
             # On a disk too full for the marker, the node's folder stands in for it.
             marker = folder.halted if os.path.exists(folder.halted) else folder.root
-            quiet = subprocess.DEVNULL
             command = ["sh", "-c", _KEEP_TRYING, marker, script]
             # A script that is able to delete its machine does so only if this names it.
-            variables = {
-                **os.environ,
-                "SKYTUI_DELETE": folder.id if down and not unsaved_results.is_armed(folder) else "",
-            }
-            subprocess.Popen(command, env=variables, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+            to_delete = folder.id if down and not unsaved_results.is_armed(folder) else ""
+            subprocess.Popen(command, env={**os.environ, "SKYTUI_DELETE": to_delete}, **DETACHED)
 
 
 def start_at_boot(folder: NodeFolder) -> bool:

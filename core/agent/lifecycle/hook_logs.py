@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import Any, Iterator
+from typing import Any
 
 from ..base.folder import NodeFolder, read_json, remove_file
 from ..base.masking import Masker
 from ..base.tail import Tail
+from ..protocol import Chunks
 
 LABEL = "hooks"  # The engine knows their folder by this, and a job's folder by the job's id.
 LAST_LINE = b"skytui: the hooks have ended\n"
@@ -59,7 +60,7 @@ def tail(folder: NodeFolder, copied: dict[str, int]) -> Tail:
     return Tail(folder.hook_logs, LABEL, copied)
 
 
-def read_all(logs: Tail) -> Iterator[tuple[Any, bytes]]:
+def read_all(logs: Tail) -> Chunks[Any]:
     """Yield all that the engine lacks, since the node may be about to end."""
     with contextlib.suppress(FileNotFoundError):
         names = sorted(os.listdir(logs.folder))

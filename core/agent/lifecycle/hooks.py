@@ -9,7 +9,7 @@ import select
 import signal
 import threading
 import time
-from typing import Any, Callable, Iterator
+from typing import Any, Callable
 
 from ..base import clock, processes
 from ..base.folder import NodeFolder, is_locked, locked, read_json, write_json
@@ -17,6 +17,7 @@ from ..containers.scripts import ContainerScript, new_script
 from ..environment.scripts import Script
 from ..host import space
 from ..jobs import leftovers
+from ..protocol import Chunks
 from . import hook_logs
 from .hook_logs import HookLog
 
@@ -65,7 +66,7 @@ def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> 
     return failures
 
 
-def run_and_report(folder: NodeFolder, event: str, copied: dict[str, int]) -> Iterator[tuple[Any, bytes]]:
+def run_and_report(folder: NodeFolder, event: str, copied: dict[str, int]) -> Chunks[Any]:
     """They go on if the engine leaves."""
     failures: list[str] = []
     running = threading.Thread(target=lambda: failures.extend(run(folder, event)))

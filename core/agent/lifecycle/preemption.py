@@ -10,7 +10,7 @@ import sys
 import time
 from typing import Any
 
-from ..base.commands import succeeds
+from ..base.commands import DETACHED, succeeds
 from ..base.folder import NodeFolder, is_locked, read_json, remove_file, try_lock, write_file
 from . import hooks
 
@@ -21,9 +21,8 @@ _ASK_LIMIT = 10
 
 def start(folder: NodeFolder) -> None:
     if _wanted(folder) and not is_locked(folder.sentinel_lock):
-        quiet = subprocess.DEVNULL
         command = ["sh", "-c", f'sh "$0" {ROLE} &', folder.launcher]
-        subprocess.run(command, cwd=folder.home, stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+        subprocess.run(command, cwd=folder.home, **DETACHED)
 
 
 def serve(folder: NodeFolder) -> None:

@@ -8,6 +8,7 @@ import subprocess
 import time
 
 from ..base import clock, drafts, processes
+from ..base.commands import DETACHED
 from ..base.deletion import delete_tree
 from ..base.folder import NodeFolder, is_locked, read_json, remove_file, write_json
 from ..buckets import attachments
@@ -105,6 +106,6 @@ def _delete_folders(folder: NodeFolder) -> None:
             remove_file(f"{parent}/keys.lock")
             os.rmdir(parent)
     if os.path.isdir(folder.root):  # NFS only renames the files that the daemon has open, until it has exited.
-        quiet, command = subprocess.DEVNULL, ["sh", "-c", f"({_REMOVE_LATER}) &", "sh", folder.root, parent]
+        command = ["sh", "-c", f"({_REMOVE_LATER}) &", "sh", folder.root, parent]
         with contextlib.suppress(OSError):
-            subprocess.run(command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+            subprocess.run(command, cwd="/", **DETACHED)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import shutil
 import socket
-import subprocess
 from typing import Any
 
 from ..base import peers
+from ..base.commands import attempt
 from ..base.folder import NodeFolder
 from . import gpus
 
@@ -28,9 +27,7 @@ def report(folder: NodeFolder, with_gpus: bool, probes: list[dict[str, Any]]) ->
 
 
 def own_addresses() -> list[str]:
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(["hostname", "-I"], capture_output=True, text=True, timeout=5).stdout.split()
-    return []
+    return attempt(["hostname", "-I"], 5).stdout.split()
 
 
 def _gpus() -> dict[str, Any]:

@@ -7,14 +7,19 @@ import glob
 import os
 import re
 import subprocess
+import time
 from typing import Any
 
-from ..base import processes
+from ..base import peers, processes
+from ..base.folder import NodeFolder, read_json, try_lock, write_json
+from ..protocol import JobRecord, NodeSettings, WorkerMethods
 from . import gpus
 
 IN_USE_BYTES = 400 * 2**20  # A desktop takes less, and a program that computes takes more.
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
 _SHELL_LIMIT = 5
+_FRESH = 5  # Seconds. A job that waits for someone's GPU has the nodes asked this often.
+_WORKER_LIMIT = 3 * gpus.LIMIT
 _STARTUP_FILES = ("/etc/profile", "/etc/bash.bashrc", "~/.bashrc", "~/.bash_profile", "~/.profile")
 
 
@@ -81,3 +86,44 @@ def _is_ours(pid: str) -> bool:
 
 def _indexes() -> dict[str, int]:
     return {uuid: int(index) for index, uuid in gpus.pairs("gpu", "index", "uuid") if index.isdecimal()}
+
+
+class GpuUsage:
+    """Tells the queue which GPUs other people are using. An answer counts only for jobs that waited when it was asked.
+
+    A child of the daemon asks the nodes, since nvidia-smi and ssh can take long and the daemon has timers to run.
+    """
+
+    def __init__(self, folder: NodeFolder, settings: NodeSettings) -> None:
+        self._folder, self._nodes = folder, settings["nodes"]
+        self._path = f"{folder.root}/gpu-usage.json"
+        self._is_needed = settings.get("rented") is False
+        self._last = read_json(self._path, {}) if self._is_needed else {}
+        self.taken: dict[str, list[int]] = self._last.get("taken", {})  # By machine.
+
+    def is_awaited(self, job: JobRecord, waiting: list[int]) -> bool:
+        """Return whether the job needs a newer answer, and if so have the nodes asked. That rings the daemon."""
+        is_fresh = job["id"] in self._last.get("jobs", ()) and abs(time.time() - self._last["at"]) < _FRESH
+        if is_fresh or not (self._is_needed and job["demand"]["gpus"]):
+            return False
+        try:
+            lock = try_lock(f"{self._path}.lock")
+            if lock is not None:
+                with contextlib.ExitStack() as exits:
+                    exits.callback(os.close, lock)
+                    write_json(self._path, read_json(self._path, {}))
+                    processes.fork(lambda: self._ask(waiting), keep=[lock])
+        except OSError:  # On a full disk no answer could come.
+            return False
+        return True
+
+    def _ask(self, waiting: list[int]) -> None:
+        head, by_machine = self._nodes[0], {}
+        try:
+            workers = [node for node in self._nodes if node["machine"] != head["machine"]]
+            answers = peers.ask_all(self._folder, workers, _WORKER_LIMIT, WorkerMethods.taken_gpus)
+            by_machine = {node["machine"]: answer or [] for node, answer in zip(workers, answers)}
+            by_machine[head["machine"]] = taken(gpus.read(), self._folder.id)
+        finally:
+            write_json(self._path, {"at": time.time(), "jobs": waiting, "taken": by_machine})
+            self._folder.ring()

@@ -85,8 +85,8 @@ def copy(folder: NodeFolder, root: str, files: Files, target: str) -> str:
         with tempfile.NamedTemporaryFile(dir=container.shared) as listing:
             listing.write(b"".join(os.fsencode(name) + b"\0" for name in names))
             listing.flush()
-            target = _inside(container, target)
-            container.as_root("Cannot copy them", _COPY, _inside(container, listing.name), root, target)
+            target = container.inside(target)
+            container.as_root("Cannot copy them", _COPY, container.inside(listing.name), root, target)
         return target
     for name in names:
         os.makedirs(os.path.dirname(f"{target}/{name}"), exist_ok=True)
@@ -195,10 +195,6 @@ def _find_here(root: str, pattern: str) -> Iterator[tuple[str, str]]:
 def _find_inside(container: Container, root: str, pattern: str) -> Iterator[tuple[str, str]]:
     container.start()
     with tempfile.NamedTemporaryFile(dir=container.shared) as listing:
-        container.as_root(f"Cannot look for {pattern}", _FIND, _inside(container, listing.name), root, pattern)
+        container.as_root(f"Cannot look for {pattern}", _FIND, container.inside(listing.name), root, pattern)
         fields = os.fsdecode(listing.read()).split("\0")
     return zip(map(os.path.normpath, fields[::2]), fields[1::2])
-
-
-def _inside(container: Container, path: str) -> str:
-    return SHARED + path[len(container.shared) :]

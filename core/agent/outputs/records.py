@@ -8,7 +8,6 @@ starts first, the outputs are set aside as real copies, since jobs rewrite files
 from __future__ import annotations
 
 import contextlib
-import errno
 import os
 import threading
 from string import Template
@@ -17,9 +16,12 @@ from typing import Any, Collection, Iterator
 from skytui.trees import sending
 
 from ..base.deletion import delete_tree
-from ..base.folder import NodeFolder, Refusal, locked, read_json, remove_file, write_json
+from ..base.folder import NodeFolder, Refusal, list_folder, locked, read_json, remove_file, write_json
 from ..buckets import attachments
-from ..host.container import Container
+from ..files import copies
+from ..host import space
+from ..host.container import Container, shared_root
+from ..protocol import Chunks
 from . import matching
 
 _MOST_NAMED = 20
@@ -45,8 +47,7 @@ def adopt(folder: NodeFolder, job_id: int, patterns: list[str]) -> None:
 
 
 def recorded(folder: NodeFolder) -> list[int]:
-    names = os.listdir(_shelf(folder)) if os.path.isdir(_shelf(folder)) else []
-    return sorted(int(name[: -len(".json")]) for name in names if name.endswith(".json"))
+    return sorted(int(name[: -len(".json")]) for name in list_folder(_shelf(folder)) if name.endswith(".json"))
 
 
 def listing(folder: NodeFolder, job_id: int) -> dict[str, Any] | None:
@@ -59,15 +60,10 @@ def listing(folder: NodeFolder, job_id: int) -> dict[str, Any] | None:
         return (record.get("set_aside") or _look(folder, job_id, record)) if record else None
 
 
-def download(
-    folder: NodeFolder, root: str, files: matching.Files, stop: threading.Event
-) -> Iterator[tuple[Any, bytes]]:
+def download(folder: NodeFolder, root: str, files: matching.Files, stop: threading.Event) -> Chunks[Any]:
     total = sum(map(matching.size, files.values()))
     try:
-        for batch in sending.pack(matching.read(folder, root, files)):
-            if stop.is_set():
-                return
-            yield {"size": batch.size, "total": total}, batch.encoded
+        yield from copies.batches(matching.read(folder, root, files), total, stop)
     except sending.Changed as changed:
         raise Refusal(sending.still_written(str(changed))) from None
 
@@ -101,7 +97,7 @@ def set_aside(folder: NodeFolder, running: Collection[int]) -> str:
                 write_json(path, {**record, "set_aside": _copy(folder, job_id, record)})
             except (OSError, Refusal) as error:
                 delete_tree(_copies(folder, job_id), set())
-                if not isinstance(error, OSError) or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                if not isinstance(error, OSError) or not space.is_lacking(error):
                     with contextlib.suppress(OSError):
                         write_json(path, {**record, "error": str(error)})
                         continue
@@ -166,5 +162,4 @@ def _record(folder: NodeFolder, job_id: int) -> str:
 
 
 def _copies(folder: NodeFolder, job_id: int) -> str:
-    container = Container.of(folder)
-    return f"{container.shared if container else folder.root}/outputs/{job_id}"
+    return f"{shared_root(folder)}/outputs/{job_id}"

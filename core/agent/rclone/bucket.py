@@ -12,7 +12,17 @@ from typing import Any, Collection
 
 from ..base import processes
 from ..base.deletion import delete_tree
-from ..base.folder import NodeFolder, Refusal, is_locked, read_json, remove_file, try_lock, write_file, write_json
+from ..base.folder import (
+    NodeFolder,
+    Refusal,
+    is_locked,
+    list_folder,
+    read_json,
+    remove_file,
+    try_lock,
+    write_file,
+    write_json,
+)
 from ..host import logouts
 from . import executable, fuse
 
@@ -23,14 +33,10 @@ _GRACE = 5
 _LOG_TAIL = 16384
 
 
-def shelf(folder: NodeFolder) -> str:
-    return f"{folder.root}/buckets"
-
-
 class Bucket:
     def __init__(self, folder: NodeFolder, name: str) -> None:
         self.folder = folder
-        self.root = f"{shelf(folder)}/{name}"
+        self.root = f"{folder.root}/buckets/{name}"
         self.log = f"{self.root}/rclone.log"
         self.given_up = f"{self.root}/given-up.json"  # When a teardown last gave up waiting for its uploads.
         self._record = f"{self.root}/mount.json"
@@ -49,10 +55,7 @@ class Bucket:
     @classmethod
     def mounts(cls, folder: NodeFolder) -> list[Bucket]:
         """Those that should be mounted, outer ones first."""
-        try:
-            found = [cls(folder, name) for name in os.listdir(shelf(folder))]
-        except FileNotFoundError:
-            return []
+        found = [cls(folder, name) for name in list_folder(f"{folder.root}/buckets")]
         return sorted((each for each in found if each.mount), key=lambda each: str(each.mount["path"]))
 
     def keep_secrets(self, files: dict[str, str], *, others_stay: bool = False) -> None:
