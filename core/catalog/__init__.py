@@ -1,1 +1,1 @@
-"""Which machines meet a task's needs, and in what order to try them. Pure functions."""
+"""Loads the clouds' price lists, and finds the machines in them that meet a task's needs."""

@@ -1,4 +1,4 @@
-"""The last good copy of a list, on disk. Its modification time is the time of its prices."""
+"""Keeps the last good copy of a price list on disk. The file's modification time is the time of its prices."""
 
 import contextlib
 import hashlib
@@ -33,7 +33,7 @@ def load(path: Path, cloud: str) -> Copy | None:
 
 
 def save(path: Path, data: bytes, as_of: float) -> None:
-    """All or nothing. With a full disk, the list still serves from memory."""
+    """Replace the file atomically. If the disk is full, the list is still served from memory."""
     with contextlib.suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
         handle, draft = tempfile.mkstemp(dir=path.parent, suffix=".part")

@@ -1,4 +1,4 @@
-"""The memory and maker of accelerators. The lists give memory as 0, in the wrong unit, or for all cards together."""
+"""Finds an accelerator's memory and vendor. Lists give memory as 0, in the wrong unit, or for all cards together."""
 
 import re
 
@@ -6,7 +6,7 @@ from core.catalog.machine_type import Card
 from skytui.model.prices import GPU_MEMORY_GB
 
 _GB = {name.upper(): size for name, size in GPU_MEMORY_GB.items()}
-_NAMESAKES = {("nebius", "RTX6000"): 96}  # The RTX PRO 6000, not the Quadro.
+_NAMESAKES = {("nebius", "RTX6000"): 96}  # This is the RTX PRO 6000, not the Quadro.
 _VENDORS = {
     r"Radeon|MI\d": "amd",
     "Gaudi": "intel",

@@ -16,7 +16,7 @@ class NoneLeft(Exception):
 
 
 def fitting(types: Types, wanted: Resources) -> Types:
-    """Those whose hardware is what the task says. Raises NoneLeft."""
+    """Return the types whose hardware is what the task says, or raise NoneLeft."""
     if wanted.instance_type:
         types = _of_type(types, wanted.instance_type)
     if wanted.accelerator:
@@ -39,7 +39,7 @@ def fitting(types: Types, wanted: Resources) -> Types:
 
 
 def preferred(types: Types, wanted: Resources) -> Types:
-    """Fills in what the task leaves open, as far as that leaves anything."""
+    """Apply the defaults for what the task leaves open, as long as some type is left."""
     if wanted.instance_type:
         return types
     if not wanted.accelerator:
@@ -60,7 +60,7 @@ def _sized_by_card(machine: MachineType, wanted: Resources) -> bool:
 
 
 def _plainest(types: Types) -> Types:
-    """Those that stock software runs on, with the fewest accelerators."""
+    """Return the types that ordinary software runs on, with the fewest accelerators."""
 
     def oddness(each: MachineType) -> tuple[bool, float]:
         return each.arch != "x86_64", each.card.count if each.card else 0
@@ -70,7 +70,7 @@ def _plainest(types: Types) -> Types:
 
 
 def near(name: str, names: Iterable[str]) -> str:
-    """A clause that suggests names like this one, if there are any."""
+    """Return a clause that suggests names like this one, if there are any."""
     known, name = {each.casefold(): each for each in names}, name.casefold()
     longer = sorted(each for each in known if each.startswith(f"{name}-") or name.startswith(f"{each}-"))
     found = list(dict.fromkeys(longer + difflib.get_close_matches(name, known, n=3, cutoff=0.7)))[:3]

@@ -12,7 +12,7 @@ SAME_FRACTION = 0.01  # A price list says 0.167 for a sixth of a GPU.
 
 
 def shortfall(shape: Shape, wanted: Resources, gpu_sharers: int = 1, subject: str = "it") -> str | None:
-    """Why a machine that already exists is too small, if it is. `gpu_sharers` nodes divide its GPUs.
+    """Return why an existing machine is too small, if it is. `gpu_sharers` nodes divide its GPUs.
 
     A job takes a share of such a machine, so `cpus: 4` fits wherever there are at least four.
     """
@@ -53,7 +53,7 @@ def _gpu_shortfall(gpus: Sequence[Gpu], wanted: Accelerator, sharers: int, subje
     if not matching:
         near = nearest(wanted.name or "", (gpu.name for gpu in gpus), cutoff=0.55)
         return f"{subject} has {has}, not {wanted}" + (f" (did you mean {near}?)" if near else "")
-    room = len(matching) // wanted.count if wanted.count >= 1 else len(matching) * int(1 / wanted.count + 1e-6)
-    if room < sharers or matching[0].share < min(wanted.count, 1) - SAME_FRACTION:
+    capacity = len(matching) // wanted.count if wanted.count >= 1 else len(matching) * int(1 / wanted.count + 1e-6)
+    if capacity < sharers or matching[0].share < min(wanted.count, 1) - SAME_FRACTION:
         return f"{subject} has {has}, not {wanted}" + (f" for each of {sharers} nodes" if sharers > 1 else "")
     return None

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from core.catalog.machine_type import MachineType, Rate
 
-# Types that come with their GPUs, though their rows show none.
+# These types come with their GPUs, though their rows show none.
 _BUILT_IN = {
     **{f"a2-highgpu-{count}g": ("A100", count) for count in (1, 2, 4, 8)},
     "a2-megagpu-16g": ("A100", 16),
@@ -24,7 +24,7 @@ _BUILT_IN = {
 # Their rows lack the price of an accelerator that we cannot name.
 _INCOMPLETE = r"(a\d+x?|g[2-9])-.*|.*-tpu"
 _N1 = r"n1-(standard|highmem|highcpu)-\d+"
-# What attaches to an N1 host: the CPUs that it gets by default, and the most CPUs and GB that GCP allows.
+# These attach to an N1 host. Each has the CPUs that it gets by default, and the most CPUs and GB that GCP allows.
 _ATTACHABLE = {
     ("T4", 1): (4, 48, 312),
     ("T4", 2): (8, 48, 312),
@@ -58,7 +58,7 @@ def _corrected(row: MachineType) -> MachineType:
     if not (row.card and row.card.name in _SCHEDULED):
         return row
     prices = sorted({place.region: rate.on_demand for place, rate in row.rates.items() if rate.on_demand}.values())
-    # One dear region alone is no sign that the others are wrong.
+    # One expensive region alone is no sign that the others are wrong.
     least = next((high for low, high in itertools.pairwise(prices[:-1]) if high > _GAP * low), None)
     if least is None:
         return row

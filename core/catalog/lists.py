@@ -1,4 +1,4 @@
-"""The price lists that an engine holds. None is fetched before someone asks for it."""
+"""Holds an engine's price lists. None is fetched before someone asks for it."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -28,13 +28,13 @@ class Catalog:
         return self._loaders[path]
 
     def first_downloads(self) -> list[Prices]:
-        """Those that a plan has to wait for, once their first bytes have come."""
+        """Return the downloads that a plan has to wait for, once their first bytes have come."""
         states = [loader.state for loader in self._loaders.values() if loader.copy is None]
         return [state for state in states if state.loading and state.received]
 
 
 async def state_changes(loaders: Sequence[PriceListLoader], *, until_fresh: bool) -> AsyncIterator[Prices]:
-    """Each list's state, and again as it changes, until none is loading or, short of `until_fresh`, lacking."""
+    """Yield each list's state as it changes, until none is loading. Without `until_fresh`, an old copy is enough."""
     told: dict[PriceListLoader, Prices] = {}
     sent: dict[PriceListLoader, cache.Copy] = {}
     while True:

@@ -38,7 +38,7 @@ class PriceListLoader:
         self._tried_at = 0.0
         self._progress: tuple[int, int | None] = (0, None)
         self._work: asyncio.Task[None] | None = None
-        self._usable = asyncio.Event()  # Waiting longer would bring nothing that is worth it.
+        self._usable = asyncio.Event()  # It is set once callers have no reason to wait any longer.
         self.copy: Copy | None = None
 
     @property
@@ -67,7 +67,7 @@ class PriceListLoader:
         return self.copy.prices
 
     def refresh(self, timeout: float, *, force: bool = False) -> None:
-        """Starts to, if it is time."""
+        """Start a refresh, if one is due."""
         if self._work is None and (force or self._is_due()):
             if self._file or self.copy is None:
                 self._usable.clear()
@@ -146,7 +146,7 @@ def _version(file: Path) -> object:
 
 
 async def _in_thread(call: Callable[[], T]) -> T:
-    """Not in a pool's, for which the engine would wait as it leaves."""
+    """Run the call in a daemon thread, since the engine would wait for a pool's thread as it exits."""
     future: Future[T] = Future()
 
     def run() -> None:

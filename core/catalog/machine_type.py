@@ -15,7 +15,7 @@ class Place(NamedTuple):
 
 
 class Rate(Struct, frozen=True, gc=False):
-    """USD per hour. None is unknown, never free."""
+    """Prices are in USD per hour. None means unknown, never free."""
 
     on_demand: float | None
     spot: float | None
@@ -27,7 +27,7 @@ class Card:
 
     name: str
     count: float
-    memory_gb: float | None = None  # Of each, or of the machine's fraction of one.
+    memory_gb: float | None = None  # This is for one card, or for the machine's fraction of one.
     vendor: str = "nvidia"
 
     def __str__(self) -> str:
@@ -46,7 +46,7 @@ class MachineType:
     local_disk_gb: float = 0
     nvme: bool = False
     general: bool = False  # It suits a task that asks for neither a type nor an accelerator.
-    default_cpus: float = 0  # What a task that gives no size needs at least, unless a built-in card decides it.
+    default_cpus: float = 0  # A task that gives no size gets at least so many, unless the card is built in.
     rates: dict[Place, Rate] = field(default_factory=dict)
 
     @functools.cached_property

@@ -22,7 +22,7 @@ class PriceList:
         self.cloud = cloud
         self.flaw = flaw
         self.types = sorted(types, key=lambda each: (each.cpus, each.memory_gb, each.name))
-        self.staleness = ""  # Its age and the cause, if it is out of date.
+        self.staleness = ""  # If the list is out of date, this gives its age and the cause.
         self._places = sorted({place for each in types for place in each.rates}, key=str)
         self.regions = tuple(dict.fromkeys(place.region for place in self._places))
 
@@ -48,13 +48,13 @@ class PriceList:
         spot: bool = False,
         accelerator: Accelerator | None = None,
     ) -> Offer | None:
-        """What a machine that exists costs: in its zone if the list has that, or else the least in its region."""
+        """Return a machine's price: in its zone if the list has that, or else the lowest in its region."""
         machine = self.machine_type(instance_type, accelerator)
         offers = [offer for offer in machine.offers(spot=spot) if offer.region == region] if machine else []
         return min(offers, key=lambda offer: (offer.zone != zone, offer.price), default=None)
 
     def quote(self, wanted: Resources, extras: Callable[[str], float] = lambda instance_type: 0) -> Quote:
-        """Every offer that fits, cheapest first. `extras` gives the hourly price of a node's disks and address."""
+        """Return the offers that fit, cheapest first. `extras` is the hourly price of a node's disks and address."""
         warnings = tuple(filter(None, (self.staleness, self.flaw)))
         try:
             return Quote(offers=tuple(self._offers(wanted, extras)), warnings=warnings)
@@ -102,7 +102,7 @@ class PriceList:
 
     @functools.cached_property
     def gpu_prices(self) -> tuple[GpuPrice, ...]:
-        """For each type with accelerators and each region, the prices of its cheapest zone."""
+        """Return a row for each type with accelerators and each region, with the prices of its cheapest zone."""
         rows = []
         for card in dict.fromkeys(each.card for each in self.types if each.card):
             wanted = Resources(accelerator=Accelerator(name=card.name, count=card.count))

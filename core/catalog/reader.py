@@ -1,4 +1,4 @@
-"""Makes a price list of a vms.csv, minding each cloud's quirks."""
+"""Turns a vms.csv into a price list, and corrects each cloud's quirks."""
 
 import functools
 import re
@@ -12,7 +12,7 @@ from core.catalog.rows import BadList, number, read_rows
 _DEFAULT_CPUS = 8
 _MOST_CARDS = 1024
 _NO_SPOT = ("lambda", "runpod")  # RunPod's list still has spot prices, but its API has no spot pods.
-# Neither burstable, Arm nor ancient. Those with a `d` have local disks.
+# These are neither burstable, Arm nor ancient. Those with a `d` have local disks.
 _GENERAL = {"aws": r"[mcr](6id?|7i)\.\d*x?large", "gcp": r"n[24]-(standard|highmem|highcpu)-\d+"}
 _ARM = {"aws": r"a1\.|[a-z]+\d+g[a-z]*\.", "gcp": r"(t2a|c4a|n4a)-", "lambda": r".*gh200"}
 

@@ -1,4 +1,4 @@
-"""The rows of a vms.csv. Columns are found by name, since their order and number differ by cloud and by version."""
+"""Reads the rows of a vms.csv. Columns are found by name, since their order and number differ by cloud and version."""
 
 import csv
 import io

@@ -1,4 +1,4 @@
-"""Where price lists come from: SKYTUI_CATALOG_URL, or else the hosted lists and their mirror."""
+"""Downloads price lists from SKYTUI_CATALOG_URL, or else from the hosted lists and their mirror."""
 
 import time
 from collections.abc import Callable
@@ -18,7 +18,7 @@ _TIMEOUTS_FOR_ALL = 10  # A whole download may take this many times the limit fo
 
 
 class Source(NamedTuple):
-    urls: tuple[str, ...] = ()  # Tried in order.
+    urls: tuple[str, ...] = ()  # They are tried in order.
     folder: Path | None = None
 
 
@@ -34,7 +34,7 @@ def source_of(caller: Caller) -> Source:
 
 
 def download(url: str, timeout: float, progress: Callable[[int, int | None], None]) -> bytes:
-    """Blocks. Its errors name only the host, since a URL may hold a password."""
+    """This blocks. Its errors name only the host, since a URL may hold a password."""
     import requests
 
     deadline, data, host = time.time() + timeout * _TIMEOUTS_FOR_ALL, bytearray(), "SKYTUI_CATALOG_URL"

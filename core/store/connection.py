@@ -24,14 +24,14 @@ _NEVER_CLOSED: list[object] = []  # Closing a damaged database would move its WA
 
 class Connection:
     def __init__(self, path: Path, *, blank: bool = False) -> None:
-        """A `blank` one has no records, and leaves the file alone."""
+        """A `blank` connection has no records, and leaves the file alone."""
         self._path = path
-        self.spool = Spool(self._overflow)
+        self.spool = Spool(self._move_to_memory)
         self.damage: DatabaseDamaged | None = None
         self.on_damage: Callable[[DatabaseDamaged], None] = lambda refusal: None
         self._disk: sqlalchemy.Connection | None = None
         self._memory = database.blank() if blank else None
-        self._unsaved: list[_Write] = []  # Since the last commit on the disk.
+        self._unsaved: list[_Write] = []  # These writes came after the last commit on the disk.
         self._in_transaction = False
         if not blank:
             self._open()
@@ -41,7 +41,7 @@ class Connection:
         return self._memory is not None
 
     def save(self) -> bool:
-        """Write what the disk had no room for. Logs go first, since a job that has ended has its whole log."""
+        """Write what a full disk refused. Logs go first, since a job that has ended must have its whole log."""
         if self._memory and not self._in_transaction and not self.damage and self.spool.flush():
             with contextlib.suppress(DiskFull), self._reporting_errors():
                 self._disk = disk = self._disk or database.open_database(self._path)
@@ -55,7 +55,7 @@ class Connection:
         return not self._memory
 
     def require_saved(self) -> None:
-        """Before anything is made that a killed engine must not forget."""
+        """Raise unless all is on the disk. Call this before creating anything that a killed engine must not forget."""
         if not self.save():
             raise self.damage or DiskFull.at(self._path.parent)
 
@@ -88,12 +88,12 @@ class Connection:
         return self.run_with(statement, values)
 
     def run_with(self, statement: Executable, values: _Values) -> Sequence[Sequence[Any]]:
-        """With a list, once for each of its items, and much faster than one by one."""
+        """Run the statement. With a list, it runs once for each item, which is much faster than separate calls."""
         with self.transaction():
             try:
                 result = self._current.execute(statement, values)
             except DBAPIError as error:
-                self._overflow_after(error)
+                self._move_to_memory_after(error)
                 result = self._current.execute(statement, values)
             if result.returns_rows:
                 return result.all()
@@ -130,18 +130,18 @@ class Connection:
         try:
             self._current.commit()
         except DBAPIError as error:
-            self._overflow_after(error)
+            self._move_to_memory_after(error)
             self._current.commit()
         if not self._memory:
             self._unsaved.clear()
 
-    def _overflow_after(self, error: DBAPIError) -> None:
+    def _move_to_memory_after(self, error: DBAPIError) -> None:
         if self._memory or not damage.is_out_of_space(error.orig):
             raise error
-        self._overflow()
+        self._move_to_memory()
 
-    def _overflow(self) -> None:
-        """With the transaction that is under way, if any."""
+    def _move_to_memory(self) -> None:
+        """Move to a copy in memory, together with any transaction that is under way."""
         if self._disk and not self._memory:
             with self._reporting_errors():
                 _roll_back(self._disk)
@@ -185,4 +185,4 @@ def _replay(connection: sqlalchemy.Connection, writes: list[_Write]) -> None:
 
 def _roll_back(connection: sqlalchemy.Connection) -> None:
     connection.rollback()
-    connection.connection.rollback()  # SQLAlchemy takes a transaction whose commit failed for ended.
+    connection.connection.rollback()  # SQLAlchemy treats a transaction whose commit failed as ended.

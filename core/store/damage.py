@@ -9,7 +9,7 @@ import msgspec
 
 from skytui.model.errors import DatabaseDamaged
 
-_CHECKED_WHOLE = 8 << 20  # A larger one would delay each start, so its damage is found when it is read.
+_CHECKED_WHOLE = 8 << 20  # Checking a larger file would delay each start, so its damage is found when it is read.
 _WAL_HEADER, _FRAME_HEADER = 32, 24
 
 
@@ -37,7 +37,7 @@ def _code(error: BaseException | None) -> int:
 
 
 def stamp(path: Path) -> list[int]:
-    """It changes when the user moves, mends or replaces the database."""
+    """Return numbers that change when the user moves, repairs or replaces the database."""
     files = [each.stat() for each in (path, side_file(path, "-wal")) if each.exists()]
     return [number for each in files for number in (each.st_ino, each.st_size, each.st_mtime_ns)]
 
@@ -47,7 +47,7 @@ def side_file(path: Path, suffix: str) -> Path:
 
 
 def remember(path: Path, cause: str) -> None:
-    """For the next engine, which might not come upon it."""
+    """Note the damage for the next engine, which might not read the damaged part."""
     with contextlib.suppress(OSError):
         path.with_name("damage.json").write_bytes(msgspec.json.encode((cause, stamp(path))))
 

@@ -33,7 +33,7 @@ def open_database(path: Path) -> sqlalchemy.Connection:
 
 def blank() -> sqlalchemy.Connection:
     connection = _ready(sqlite3.connect(":memory:"), REVISION)
-    with connection.begin():  # As the migrations would, but a first start need not wait for Alembic.
+    with connection.begin():  # This builds what the migrations would, without the slow import of Alembic.
         metadata.create_all(connection)
         connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
         connection.exec_driver_sql("INSERT INTO alembic_version VALUES (?)", (REVISION,))
@@ -46,7 +46,7 @@ def copy_into_memory(source: sqlalchemy.Connection) -> sqlalchemy.Connection:
 
 
 def read_into_memory(path: Path) -> sqlalchemy.Connection:
-    """Needs no room on the disk."""
+    """Open a copy in memory, which needs no disk space."""
     if not (revision := _stored_revision(path)):
         return blank()
     with contextlib.closing(_reader(path)) as source:
@@ -80,9 +80,9 @@ def _ready(driver: sqlite3.Connection, revision: str, *pragmas: str) -> sqlalche
 
 
 def _create(path: Path) -> None:
-    """It appears whole, so that an empty one is known to have been damaged."""
+    """Create the database atomically, so that an empty file is known to have been damaged."""
     for suffix in ("-wal", "-journal"):
-        if _has(path, suffix):  # Of a database that was moved away. SQLite would apply it to this one.
+        if _has(path, suffix):  # A database that was moved away left it, and SQLite would apply it to this one.
             side_file(path, suffix).rename(side_file(path, f"{suffix}.{time.strftime('%Y%m%d-%H%M%S')}"))
     draft, empty = side_file(path, ".new"), blank()
     try:
@@ -104,10 +104,10 @@ def _known_revisions() -> list[str]:
 
 
 def _stored_revision(path: Path) -> str | None:
-    """None for a file without tables in a home that has never had records."""
+    """Return the schema's revision, or None for an empty file in a home that has never had records."""
     damage.check_files(path)
     revision = None
-    if path.stat().st_size:  # Or else SQLite would delete the WAL.
+    if path.stat().st_size:  # SQLite would delete the WAL of an empty file.
         with contextlib.closing(_reader(path)) as connection:
             if tables := {name for (name,) in connection.execute("SELECT name FROM sqlite_master")}:
                 if "alembic_version" not in tables:
@@ -126,7 +126,7 @@ def _stored_revision(path: Path) -> str | None:
 
 
 def _reader(path: Path) -> sqlite3.Connection:
-    """It makes no side file, and so works on a full disk too."""
+    """Open the database without making a side file, so that this works on a full disk too."""
     # A killed engine may have left commits in the WAL, or a journal that only a writer can roll back.
     mode = "mode=rw" if _has(path, "-journal") else "mode=ro&vfs=unix-none" if _has(path, "-wal") else "immutable=1"
     connection = sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)

@@ -21,7 +21,7 @@ def read(path: Path, offset: int, size: int = CHUNK) -> bytes:
 
 
 def tail_offset(path: Path, lines: int) -> int:
-    """Where the last `lines` lines start."""
+    """Return the offset at which the last `lines` lines start."""
     end = size(path) - 1  # The newline that ends the last line starts none.
     while end > 0:
         start = max(0, end - CHUNK)

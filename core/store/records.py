@@ -105,7 +105,7 @@ class Store(Connection):
         return self.records(query.where(table.status.in_(statuses)) if statuses else query, Job)
 
     def jobs_of(self, cluster_ids: Sequence[str]) -> list[Job]:
-        """In the order of the clusters."""
+        """Return the clusters' jobs, in the order of the clusters."""
         table = tables.jobs.c
         query = select(table.record).where(table.cluster_id.in_(cluster_ids)).order_by(table.cluster_id, table.id)
         places = {cluster_id: place for place, cluster_id in enumerate(cluster_ids)}
@@ -126,7 +126,7 @@ class Store(Connection):
         return self.records(select(table.record).where(table.status.in_(statuses)).order_by(table.id), Job)
 
     def jobs_before(self, job: Job | None, limit: int) -> list[Job]:
-        """A page of all jobs, newest first."""
+        """Return a page of all jobs, newest first."""
         table = tables.jobs.c
         order = (table.submitted_at, table.cluster_id, table.id)
         query = select(table.record).order_by(*(column.desc() for column in order)).limit(limit)

@@ -1,4 +1,4 @@
-"""Secrets that are needed later: each record in a private file that goes with its work, never in the database."""
+"""Keeps the secrets that work needs later in private files, which are deleted with it. The database never has them."""
 
 from collections.abc import Container
 from pathlib import Path

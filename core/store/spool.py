@@ -1,4 +1,4 @@
-"""Keeps in memory what the home's disk has no room for, and writes it once there is."""
+"""Keeps writes in memory while the home's disk is full, and makes them once it has space."""
 
 import contextlib
 import errno
@@ -58,7 +58,7 @@ class Spool:
             self._rewrites[key] = write
 
     def flush(self) -> bool:
-        """Returns whether nothing is left."""
+        """Write what is waiting, and return whether nothing is left."""
         for path, tail in list(self._tails.items()):
             with contextlib.suppress(OSError):
                 if _drain(path, tail):
@@ -71,7 +71,7 @@ class Spool:
 
 
 def _drain(path: Path, data: bytearray) -> bool:
-    """Move as much of `data` to the end of the file as fits. Returns whether all did."""
+    """Move as much of `data` to the end of the file as fits. Return whether all of it did."""
     try:
         if not path.parent.exists():
             path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""What a call tells the engine of this process: who makes it, from where, and with which credentials."""
+"""Describes this process to the engine: who makes a call, from where, and with which credentials."""
 
 import os
 import pwd
@@ -8,7 +8,7 @@ from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
 from skytui.model.task import GitWorkdir, Task
 from skytui.reader.paths import current_folder
 
-# Those that the token of the user's environment goes to. A stranger cannot read what they are sent.
+# The token in the user's environment goes only to these. A stranger cannot read what they are sent.
 _TOKEN_HOSTS = "github.com gitlab.com bitbucket.org huggingface.co localhost 127.0.0.1"
 
 

@@ -40,7 +40,7 @@ class BucketCalls:
         return self._open("buckets", list[ManagedBucket]).result()
 
     def delete(self, bucket_id: str, *, purge: bool = False, wait: bool = True) -> str:
-        """With all that it holds. Returns what became of it. With `purge`, it is forgotten even if that fails."""
+        """Delete it with all that it holds, and return the outcome. With `purge`, forget it even if that fails."""
         return self._open("delete_bucket", str, bucket=bucket_id, purge=purge, wait=wait).result()
 
 
@@ -70,14 +70,14 @@ class Client:
         self._engine.start()
 
     def engine_status(self) -> EngineStatus:
-        """Without starting it."""
+        """Return the engine's status, without starting it."""
         return self._engine.status()
 
     def stop_engine(self) -> EngineStatus:
         """End it, and return what it was. Clusters and jobs go on, and operations resume with the next one."""
         return self._engine.stop()
 
-    # Changes. Each is checked, journaled and returned at once; `follow_operation` waits for it.
+    # Changes. Each is checked, stored and returned at once; `follow_operation` waits for it.
 
     def launch(self, request: LaunchRequest) -> Operation:
         return self._call("launch", Operation, request=request, git_credentials=git_credentials(request.task))
@@ -133,15 +133,15 @@ class Client:
         return self._call("apply_volume", Volume, spec=spec)
 
     def delete_volume(self, volume: str, *, purge: bool = False) -> Volume:
-        """By name or id. With `purge`, forget it even if its provider cannot delete it."""
+        """Delete it by name or id. With `purge`, forget it even if its provider cannot delete it."""
         return self._call("delete_volume", Volume, volume=volume, purge=purge)
 
     def remove_orphan(self, resource: CloudResource) -> None:
-        """Returns once it is gone. Refused if one of this home's records has it."""
+        """Return once it is gone. This is refused if one of this home's records has it."""
         self._call("remove_orphan", type(None), resource=resource)
 
     def start_trial(self, request: LaunchRequest) -> Trial:
-        """The request is one from `skytui.trial`. The engine sees the trial through, and `follow` shows it."""
+        """The request is one from `skytui.trial`. The engine runs the trial to its end, and `follow` shows it."""
         return self._call("start_trial", Trial, request=request)
 
     def cancel_trial(self, name: str) -> None:
@@ -152,13 +152,13 @@ class Client:
         """Make it this user's workspace wherever the config names none. None takes that back."""
         return self._call("use_workspace", UserContext, name=name)
 
-    # Questions. Lists have everyone's records, of every workspace; a viewpoint tells them apart.
+    # Questions. Lists have everyone's records, of every workspace; a `UserContext` tells them apart.
 
     def user_context(self) -> UserContext:
         return self._call("user_context", UserContext)
 
     def workspace_keys(self) -> dict[str, object]:
-        """The active workspace's own, dotted, with secrets hidden."""
+        """Return the active workspace's own config keys, dotted and with secrets hidden."""
         return self._call("workspace_keys", dict[str, object])
 
     def orphans(self) -> Orphans:
@@ -176,30 +176,30 @@ class Client:
         return self._engine.upload_size(task)
 
     def clusters(self, *, refresh: bool = False, ended: bool = False) -> list[Cluster]:
-        """Oldest first. `ended` adds the terminated ones; `refresh` asks their providers first."""
+        """List them oldest first. `ended` adds the terminated ones; `refresh` asks their providers first."""
         return self._call("clusters", list[Cluster], refresh=refresh, ended=ended)
 
     def volumes(self, *, refresh: bool = False, ended: bool = False) -> list[Volume]:
-        """Oldest first. `ended` adds the deleted ones; `refresh` asks their providers first."""
+        """List them oldest first. `ended` adds the deleted ones; `refresh` asks their providers first."""
         return self._call("volumes", list[Volume], refresh=refresh, ended=ended)
 
     def jobs(self, cluster: str) -> list[Job]:
         return self._call("jobs", list[Job], cluster=cluster)
 
     def jobs_of(self, clusters: Sequence[str], *, ended: bool = True) -> list[Job]:
-        """In one call, however many they are."""
+        """List the clusters' jobs in one call, however many they are."""
         return [job for some in self._open("jobs_of", list[Job], clusters=clusters, ended=ended) for job in some]
 
     def job(self, cluster: str, job_id: int | None = None) -> Job:
-        """By default, the latest."""
+        """Return a job, by default the latest."""
         return self._call("job", Job, cluster=cluster, job_id=job_id)
 
     def operations(self, cluster: str | None = None, limit: int = 1000) -> list[Operation]:
-        """Newest first."""
+        """List them newest first."""
         return self._call("operations", list[Operation], cluster=cluster, limit=limit)
 
     def request(self, operation_id: str) -> LaunchRequest:
-        """What a launch or exec asked for, with absolute paths, and with None for each secret value."""
+        """Return what a launch or exec asked for, with absolute paths, and with None for each secret value."""
         return self._call("request", LaunchRequest, operation_id=operation_id)
 
     def last_workdir(self, cluster: str) -> str:
@@ -210,11 +210,11 @@ class Client:
         return self._call("events", list[Event], cluster=cluster)
 
     def metrics(self, cluster: str, since: float = 0) -> list[list[Sample]]:
-        """For each node, its samples of the last hour that are later than `since`."""
+        """Return each node's samples of the last hour that are later than `since`."""
         return self._call("metrics", list[list[Sample]], cluster=cluster, since=since)
 
     def ssh_command(self, cluster: str, rank: int = 0) -> list[str]:
-        """OpenSSH's arguments, ending with the node's name. `CLUSTER-workerN` is understood too."""
+        """Return OpenSSH's arguments, ending with the node's name. `CLUSTER-workerN` is understood too."""
         self.logins.before("ssh_command", {"cluster": cluster})
         return self._engine.ssh_command(cluster, rank)
 
@@ -229,7 +229,7 @@ class Client:
         return self._open("follow", kind, kind=kind.__name__, key=key)
 
     def follow_operation(self, operation_id: str, offset: int = 0) -> Stream[Progress]:
-        """Ends after the operation has."""
+        """Send the operation's progress and log lines, until it has ended."""
         return self._open("follow_operation", Progress, operation_id=operation_id, offset=offset)
 
     def follow_outputs(self, cluster: str, job_id: int) -> Stream[tuple[Job, str]]:
@@ -246,7 +246,7 @@ class Client:
         offset: int | None = None,
         follow: bool = True,
     ) -> Stream[LogChunk]:
-        """From `offset`, or else the last `tail` lines (0: all). With `follow`, ends after the job has."""
+        """Send the log from `offset`, or its last `tail` lines (0: all). With `follow`, go on until the job ends."""
         return self._open(
             "logs", LogChunk, cluster=cluster, job_id=job_id, rank=rank, tail=tail, offset=offset, follow=follow
         )
@@ -260,30 +260,30 @@ class Client:
         tail: int = 0,
         follow: bool = True,
     ) -> Stream[LogChunk]:
-        """The output of the hooks that ran last. With `follow`, ends after they have."""
+        """Send the output of the hooks that ran last. With `follow`, go on until they end."""
         return self._open("hook_log", LogChunk, cluster=cluster, event=event, rank=rank, tail=tail, follow=follow)
 
     def watch(self) -> Stream[Changes]:
-        """First the live clusters and open operations, then stored jobs and ended clusters, then news."""
+        """Send the live clusters and open operations, then stored jobs and ended clusters, then each change."""
         return self._open("watch", Changes)
 
     def infra(self, clouds: Sequence[str] = (), *, live: bool = False) -> Stream[Infra]:
-        """Checks providers afresh. Each comes unchecked, checked, then with its hosts; if `live`, as those change."""
+        """Check providers afresh. Each comes unchecked, checked, then with its hosts; if `live`, as those change."""
         return self._open("infra", Infra, clouds=clouds, live=live)
 
     def prices(self, clouds: Sequence[str] = (), *, refresh: bool = False, until_fresh: bool = True) -> Stream[Prices]:
-        """Each price list's state at once, and again as it changes. It needs no credentials.
+        """Send each price list's state at once, and again as it changes. It needs no credentials.
 
         It ends when none is loading. Without `until_fresh`, it does not wait for those that have an older list.
         """
         return self._open("prices", Prices, clouds=clouds, refresh=refresh, until_fresh=until_fresh)
 
     def price_downloads(self) -> list[Prices]:
-        """The first downloads that are under way. It starts none."""
+        """Return the first downloads that are under way, without starting any."""
         return self._call("price_downloads", list[Prices])
 
     def forward(self, cluster: str, remote_port: int, local_port: int | None = None) -> Stream[Forward]:
-        """Yields once it listens, by default on the same port if that is free, and lasts until closed."""
+        """Forward a port until the stream is closed. An item comes once it listens, by default on the same port."""
         return self._open("forward", Forward, cluster=cluster, remote_port=remote_port, local_port=local_port)
 
     def _open(self, method: str, item_type: type[T], **arguments: object) -> Stream[T]:

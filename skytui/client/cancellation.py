@@ -39,7 +39,7 @@ class CancelToken:
 
 @contextlib.contextmanager
 def cancellable(stream: Stream[Any]) -> Iterator[None]:
-    """Raises Abandoned where the stream would seem to have ended."""
+    """Close the stream when a token is cancelled, and raise WaitCancelled so that this is not taken for its end."""
     cancel_tokens = _cancel_tokens.get()
     for cancel_token in cancel_tokens:
         with cancel_token.lock:
@@ -57,7 +57,7 @@ def cancellable(stream: Stream[Any]) -> Iterator[None]:
 
 
 def pause(seconds: float) -> None:
-    """Raises Abandoned as soon as it is."""
+    """Sleep, but raise WaitCancelled as soon as a token is cancelled."""
     deadline = time.monotonic() + seconds
     while not any(cancel_token.cancelled for cancel_token in _cancel_tokens.get()):
         if time.monotonic() >= deadline:

@@ -7,7 +7,7 @@ from skytui.client.calls import Client
 from skytui.model.cluster import Cluster
 from skytui.model.states import ClusterStatus
 
-MOST_FORWARDED = 64  # Unasked. Each takes an open file, of which a process on macOS may have 256.
+MOST_FORWARDED = 64  # Each forwarded port takes an open file, of which a process on macOS may have 256.
 
 
 def endpoints(client: Client, cluster: Cluster, port: int | None = None) -> dict[str, str]:

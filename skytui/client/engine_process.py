@@ -22,7 +22,7 @@ from skytui.model.errors import EngineError, EngineFrozen, EngineLost, Failure
 from skytui.model.feed import EngineStatus
 
 START_LIMIT = 60
-_HUNG_AFTER = 30  # Seconds. A slow disk or a machine that swaps may hold a healthy engine up for a while.
+_HUNG_AFTER = 30  # This is in seconds. A slow disk or a machine that swaps may hold a healthy engine up for a while.
 READY = b"ready"
 FOREGROUND = "--foreground"
 # A shell detaches the engine, since on macOS a fork of Python crashes when it looks up the system's proxies.
@@ -58,7 +58,7 @@ def connect_or_start(home: Home) -> socket.socket:
                 else:
                     _start(home)
     except OSError as error:
-        fix = f"Check that {home.root} is writable, and that its disk has room."
+        fix = f"Check that {home.root} is writable, and that its disk has space."
         raise EngineError(f"Cannot start the engine: {error}.", fix=fix) from error
     return connection
 
@@ -117,7 +117,7 @@ def lock_is_held(home: Home) -> bool:
 
 
 def wait_until_gone(home: Home, pid: int | None) -> None:
-    """Or until another client has started the next one. That the socket answers says nothing: it may be closing."""
+    """Wait until that engine has ended, or the next has started. A socket that answers may still be closing."""
     deadline = time.monotonic() + START_LIMIT
     while lock_is_held(home) and _may_be_held_by(home, pid):
         if time.monotonic() > deadline:
@@ -128,7 +128,7 @@ def wait_until_gone(home: Home, pid: int | None) -> None:
 def _may_be_held_by(home: Home, pid: int | None) -> bool:
     if holder := home.engine_lock.read_text():
         return holder.startswith(f"process {pid} ")
-    try:  # It had no room for its name.
+    try:  # A full disk kept it from writing its id.
         os.kill(pid or 0, 0)
     except ProcessLookupError:
         return False
@@ -136,7 +136,7 @@ def _may_be_held_by(home: Home, pid: int | None) -> bool:
 
 
 def _frozen_check(home: Home) -> OnSilence:
-    """For a wait that a healthy engine ends at once. It counts silences, since a client can be stopped too."""
+    """Return a check for a call that should be answered at once. It counts silences, as a client may be suspended."""
     silences = itertools.count(1)
 
     def on_silence() -> None:

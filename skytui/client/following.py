@@ -1,4 +1,4 @@
-"""Streams that go on where they were when the engine dies."""
+"""Follows operations, records and logs, and goes on from the same place when the engine dies."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -49,7 +49,7 @@ def output_of(
     follow: bool = True,
     position: Position | None = None,
 ) -> Iterator[tuple[Job, LogChunk]]:
-    """Each chunk of a job's log, with the job as last heard of."""
+    """Yield each chunk of a job's log, with the job's latest state."""
     at = position or Position()
     job: Job | None = None
 

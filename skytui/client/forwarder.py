@@ -37,7 +37,7 @@ from skytui.model.settings import RemoteSettings
 
 _USUAL_PORTS = range(20000, 30000)  # These are below the ones that systems give to outgoing connections.
 _PAUSE = 1
-_LONGEST_ABSENCE = 24 * 3600  # Seconds without an engine, after which the cluster is taken to be forgotten.
+_LONGEST_ABSENCE = 24 * 3600  # After so many seconds without an engine, the cluster counts as forgotten.
 
 
 class _Work(Struct):
@@ -45,7 +45,7 @@ class _Work(Struct):
     remote: RemoteSettings | None
     cluster_id: str
     record: str
-    sockets: dict[int, int]  # The descriptor that listens for each of the node's ports.
+    sockets: dict[int, int]  # Each of the node's ports has the descriptor that listens for it.
 
 
 def ensure(client: Client, cluster: Cluster, ports: Sequence[int]) -> dict[int, int]:

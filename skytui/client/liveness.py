@@ -11,7 +11,7 @@ from collections.abc import Callable
 
 from skytui.model.errors import EngineFrozen
 
-QUIET = 2  # Seconds.
+QUIET = 2
 # A wait calls it after each QUIET seconds. It raises EngineFrozen to end the wait.
 OnSilence = Callable[[], None]
 

@@ -1,4 +1,4 @@
-"""The engine on this machine, as `Client` uses it. `RemoteEngine` has the same methods."""
+"""Connects `Client` to the engine on this machine. `RemoteEngine` has the same methods."""
 
 from collections.abc import Callable
 from typing import TypeVar

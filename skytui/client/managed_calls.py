@@ -18,37 +18,37 @@ class ManagedCalls:
         self._open = open_call
 
     def plan(self, request: ManagedRequest, first: int | None = None) -> list[Plan]:
-        """One for each task, as `Client.plan` gives it. For a pool, one with no offers that `reuses` its name."""
+        """Return a plan for each task, as `Client.plan` does. A pool's has no offers, and `reuses` its name."""
         return self._open("plan_managed", list[Plan], request=request, first=first).result()
 
     def launch(self, request: ManagedRequest) -> Submitted:
-        """Returns once its files are snapshotted and its jobs queued. Refused if nothing could ever run it."""
+        """Return once its files are snapshotted and its jobs queued. It is refused if nothing could ever run it."""
         credentials = {name: value for task in request.tasks for name, value in git_credentials(task).items()}
         return self._open("launch_managed", Submitted, request=request, git_credentials=credentials).result()
 
     def cancel(self, ids: Sequence[int]) -> list[ManagedJob]:
-        """Returns at once. A job is CANCELLED when its processes have ended."""
+        """Return at once. A job is CANCELLED when its processes have ended."""
         return self._open("cancel_managed", list[ManagedJob], ids=ids).result()
 
     def jobs(self, *, ended: bool = True, limit: int | None = None) -> list[ManagedJob]:
-        """Newest first."""
+        """List them newest first."""
         return self._open("managed_jobs", list[ManagedJob], ended=ended, limit=limit).result()
 
     def request(self, job_id: int) -> ManagedRequest:
-        """As it was submitted, with absolute paths, and with None for each secret value."""
+        """Return the request as it was submitted, with absolute paths, and with None for each secret value."""
         return self._open("managed_request", ManagedRequest, job_id=job_id).result()
 
     def callback_log(self, job_id: int) -> str:
-        """What its `event_callback` has printed. Once the job has ended, this waits for the last run."""
+        """Return what its `event_callback` has printed. Once the job has ended, this waits for the last run."""
         return self._open("callback_log", str, job_id=job_id).result()
 
     def apply_pool(self, request: PoolRequest) -> WorkerPool:
-        """Create, change or resize it. Returns at once."""
+        """Create, change or resize the pool, and return at once."""
         credentials = git_credentials(request.task) if request.task else {}
         return self._open("apply_pool", WorkerPool, request=request, git_credentials=credentials).result()
 
     def down_pool(self, name: str, *, cancel_jobs: bool = False) -> WorkerPool:
-        """Returns at once. Refused while it has jobs, unless they are to be cancelled."""
+        """Return at once. This is refused while the pool has jobs, unless they are to be cancelled."""
         meant = next((pool for pool in self.pools() if pool.name == name), None)
         tries = itertools.count()
 
@@ -63,5 +63,5 @@ class ManagedCalls:
         return self._open("pools", list[WorkerPool]).result()
 
     def pool_task(self, name: str) -> Task:
-        """With None for each secret value."""
+        """Return the pool's task, with None for each secret value."""
         return self._open("pool_task", Task, name=name).result()

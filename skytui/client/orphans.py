@@ -1,4 +1,4 @@
-"""Removes orphans, side by side."""
+"""Removes orphans in parallel."""
 
 import queue
 import threading
@@ -11,7 +11,7 @@ from skytui.model.infra import CloudResource
 def remove_orphans(
     client: Client, resources: Sequence[CloudResource]
 ) -> Iterator[tuple[CloudResource, Exception | None]]:
-    """Each as it goes, or fails to. Machines go first, since they hold on to their disks and addresses."""
+    """Yield each resource with its error, if any. Machines go first, since they hold their disks and addresses."""
     outcomes: queue.SimpleQueue[tuple[CloudResource, Exception | None]] = queue.SimpleQueue()
 
     def attempt(resource: CloudResource) -> None:

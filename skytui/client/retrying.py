@@ -1,4 +1,4 @@
-"""Goes on with a call when the engine has died, or the link to it has dropped."""
+"""Retries a call when the engine has died, or the link to it has dropped, if that can do no harm."""
 
 import math
 import time
@@ -32,7 +32,7 @@ def open_call(opener: Opener, method: str, item_type: type[T], arguments: dict[s
 
 
 def resuming(open_stream: Callable[[], Stream[T]]) -> Iterator[T]:
-    """`open_stream` has to begin where the last item ended."""
+    """Yield a stream's items, and open it again if it is lost. `open_stream` has to go on after the last item."""
     retries = _Retries()
     while True:
         try:
@@ -47,7 +47,7 @@ def resuming(open_stream: Callable[[], Stream[T]]) -> Iterator[T]:
 
 
 def repeating(call: Callable[[], T], *, link_timeout: float = math.inf) -> T:
-    """Make a call that does no harm when it is made twice. A lost link is awaited for `link_patience` seconds."""
+    """Make a call that does no harm when it is made twice. A lost link is awaited for `link_timeout` seconds."""
     retries, deadline = _Retries(), time.time() + link_timeout
     while True:
         try:

@@ -1,4 +1,4 @@
-"""One call's connection."""
+"""Sends one call over its own connection, and reads the replies."""
 
 import contextlib
 import io
@@ -32,7 +32,7 @@ class _Incoming(io.RawIOBase):
 
 
 class Stream(Generic[T]):
-    """The items of a call, as they come. `close()` may be called from any thread, and ends the loop quietly."""
+    """Yields a call's items as they come. `close()` may be called from any thread, and ends the loop quietly."""
 
     def __init__(
         self, connection: socket.socket, request: bytes, item_type: type[T], on_silence: OnSilence = keep_waiting
@@ -58,7 +58,7 @@ class Stream(Generic[T]):
             self._release()
 
     def result(self) -> T:
-        """The answer to a call that does not stream."""
+        """Return the answer to a call that does not stream."""
         self._release()
         return self._items.decode(self._reply.result)
 
@@ -104,7 +104,7 @@ class Opener(Protocol):
 
 
 def connect_to(path: Path, on_silence: OnSilence = keep_waiting) -> socket.socket | None:
-    """None if nothing listens there."""
+    """Connect to a socket, or return None if nothing listens there."""
     while True:
         connection = socket.socket(socket.AF_UNIX)
         # The connections that a frozen engine has not accepted fill its queue, and then connecting blocks.

@@ -1,4 +1,4 @@
-"""JSON-RPC 2.0, a message to a line and a call to a connection.
+"""Defines the engine's protocol: JSON-RPC 2.0, with one message to a line and one call to a connection.
 
 A streaming call sends `item` notifications before its result. Closing the connection ends it.
 """
@@ -25,7 +25,7 @@ class Version(Struct, frozen=True, order=True):
 VERSION = Version(PROTOCOL, tuple(int(part) for part in __version__.split(".")[:3]))
 
 
-INTRODUCTION = b"skytui-engine "  # Starts the line of `engine introduce`, among whatever a login prints.
+INTRODUCTION = b"skytui-engine "  # This starts the line of `engine introduce`, among whatever a login prints.
 
 
 class Introduction(Struct, kw_only=True):
@@ -36,7 +36,7 @@ class Introduction(Struct, kw_only=True):
 
 
 class Greeting(Struct, kw_only=True):
-    """The first line on the socket for other machines. Until it comes, SSH may have reached no engine."""
+    """This is the first line on the socket for other machines. Until it comes, SSH may have reached no engine."""
 
     version: Version
     pid: int

@@ -123,8 +123,8 @@ def use(sky):
     second.root("touch /home/ubuntu/go")
     managed.ended(box, 1)
     run("jobs launch -y pipeline.yaml", expect=100)
-    run("jobs pool apply -y -p crew pool.yaml")
-    run("jobs launch -y -d -p crew --num-jobs 3 -n sweep", "sleep 3600")
+    run("jobs pool apply -y -p workers pool.yaml")
+    run("jobs launch -y -d -p workers --num-jobs 3 -n sweep", "sleep 3600")
     managed.running(box, 3)
     run("jobs cancel -y 5")
     run("workspace use research", SKYTUI_USER="grace")
@@ -159,7 +159,7 @@ def keep(box, hosts, home):
 
 
 def steadied(found):
-    """Without what depends on the clock, or on how a later version words an outage."""
+    """Mask what depends on the clock, or on how a later version words an outage."""
     if isinstance(found, list):
         return list(map(steadied, found))
     if not isinstance(found, dict):

@@ -80,7 +80,7 @@ def unpack(sample, root):
 
 
 def stored(box):
-    """Return what clients can be told of, and the traces. Migrations may change the engine's private records."""
+    """Return what clients can be told of, and the files in traces/. Migrations may change private records."""
     with contextlib.closing(Store(box.home.database)) as store:
         table = {kind: RecordTable(store, kind, *types) for kind, types in _KINDS.items()}
         live = [cluster for cluster, _ in store.live_clusters(Placement)]
@@ -122,7 +122,7 @@ def typed_rows(box):
 
 
 def shown(box, commands):
-    """What each command prints, once an engine with no network has found that it reaches no node."""
+    """Return what each command prints, once an engine with no network has found that it reaches no node."""
     client = Client(box.home, box.caller)
     box.home.start_lock.mkdir()  # So that no command can start an ordinary engine.
     with box.home.engine_log.open("ab") as log:
@@ -144,7 +144,7 @@ def shown(box, commands):
 
 def _outcome(command, done):
     printed = json.loads(done.stdout) if "-o json" in command else done.stdout
-    if command.startswith("cost-report"):  # It has the dearest first, and which that is changes with time.
+    if command.startswith("cost-report"):  # It has the most expensive first, and which that is changes with time.
         printed.sort(key=lambda row: row["name"])
     return {"exit": done.returncode, "out": printed}
 

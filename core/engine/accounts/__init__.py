@@ -1,1 +1,1 @@
-"""Which user is calling, and which credentials open which cloud account."""
+"""Works out which user is calling, and which credentials open which cloud account."""

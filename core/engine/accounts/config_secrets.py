@@ -18,7 +18,7 @@ from skytui.task.secrets import is_secret_name, url_secrets
 
 
 def withhold(home: Home, spool: Spool, caller: Caller) -> Caller:
-    """The caller as it may be stored."""
+    """Return the caller with each config text that may hold a secret replaced by the name of a private file."""
 
     def set_aside(text: str) -> str:
         if secret_texts.is_reference(text) or not _may_hold_a_secret(text):
@@ -43,7 +43,7 @@ def _write(path: Path, content: bytes) -> None:
 
 
 def _may_hold_a_secret(text: str) -> bool:
-    """By its words alone, since it may not parse, and a comment counts too."""
+    """Judge the text by its words alone, since it may not parse, and a comment counts too."""
     words = set(re.findall(r"[\w-]+", text.lower()))
     return "bearer" in words or any(map(is_secret_name, words)) or bool(url_secrets(text))
 

@@ -14,7 +14,7 @@ _MOST_RECENT = 4
 class Credentials:
     def __init__(self) -> None:
         self._secrets: dict[str, dict[str, str]] = {}
-        self.recent: list[Caller] = []  # Newest first. Their credentials may open an account whose own have expired.
+        self.recent: list[Caller] = []  # The newest is first. Their credentials may replace expired ones.
 
     def admit(self, caller: Caller) -> Caller:
         caller = self.withhold(caller)
@@ -25,7 +25,7 @@ class Credentials:
         return caller
 
     def withhold(self, caller: Caller) -> Caller:
-        """The caller as it may be stored. The same secrets get the same reference from the next engine."""
+        """Return the caller without its secrets. The same secrets get the same reference from the next engine."""
         secrets = {name: value for name, value in caller.variables.items() if is_secret(name, value)}
         if not secrets:
             return replace(caller, withheld="")
@@ -35,7 +35,7 @@ class Credentials:
         return replace(caller, variables=plain, withheld=reference)
 
     def are_lost(self, caller: Caller) -> bool:
-        """Only an earlier engine had its secrets."""
+        """Return whether only an earlier engine had the caller's secrets."""
         return bool(caller.withheld) and caller.withheld not in self._secrets
 
     def complete(self, caller: Caller) -> Caller:

@@ -1,4 +1,4 @@
-"""Finds credentials that open the account in which something was made. No others ever touch it, or judge it."""
+"""Finds credentials that open the account in which something was made. No others are ever used to change or list it."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ from skytui.model.requests import Caller
 from skytui.model.workspace import Workspace
 
 _GOOD_FOR = 60
-_BAD_FOR = 2  # Short, so that a user who has just logged in is not kept waiting.
+_BAD_FOR = 2  # This is short, so that a user who has just logged in is not kept waiting.
 
 
 class _Answer(NamedTuple):
@@ -34,11 +34,11 @@ class Accounts:
         self._answers: dict[bytes, _Answer] = {}
 
     async def check(self, cloud: str, region: str | None, context: ProviderContext, *, fresh: bool = False) -> str:
-        """The account's id. Raises as Provider.check does."""
+        """Return the account's id, or raise as `Provider.check` does."""
         provider, caller = provider_for(cloud, context), context.caller
         region = region if isinstance(provider, HasHosts) else None
         key = msgspec.json.encode((cloud, region, caller.home, caller.variables, context.settings), order="sorted")
-        self._answers = {key: answer for key, answer in self._answers.items() if _holds(answer)}
+        self._answers = {key: answer for key, answer in self._answers.items() if _is_valid(answer)}
         if key not in self._answers or (fresh and self._answers[key].task.done()):
             self._answers[key] = _Answer(asyncio.create_task(provider.check(region)), time.time())
         return await asyncio.shield(self._answers[key].task)
@@ -47,7 +47,7 @@ class Accounts:
         self._answers = {key: answer for key, answer in self._answers.items() if not answer.task.done()}
 
 
-def _holds(answer: _Answer) -> bool:
+def _is_valid(answer: _Answer) -> bool:
     if not answer.task.done():
         return True
     failed = answer.task.cancelled() or answer.task.exception()
@@ -76,7 +76,7 @@ class AccountResolver:
         fresh: bool = False,
         registry: RegistryLogin | None = None,
     ) -> AsyncIterator[Provider]:
-        """The provider, with credentials that open this very account. Deleting needs a `fresh` check of that."""
+        """Yield the provider, with credentials that open this very account. Deleting needs a `fresh` check."""
         try:
             context = await self._verified(access, caller, fresh)
             yield provider_for(access.cloud, dataclasses.replace(context, registry=registry))
@@ -109,7 +109,7 @@ class AccountResolver:
         )
 
     def _contexts(self, access: Access, caller: Caller | None) -> Iterator[ProviderContext]:
-        """In its workspace as that was; then as it is now, or in none, since a profile may have been renamed."""
+        """Try its workspace as that was, then as it is now, then none, since a profile may have been renamed."""
         candidates, made_in = list(self._candidates(access.caller, caller)), access.caller.workspace or Workspace()
         tried = []
         for workspace in (made_in, Workspace(made_in.name), Workspace()):
@@ -121,7 +121,7 @@ class AccountResolver:
                     yield context
 
     def _candidates(self, stored: Caller, caller: Caller | None) -> Iterator[Caller]:
-        """The stored caller's folder and flags, which may route the way there, with each one's credentials."""
+        """Yield each caller's credentials with the stored caller's folder and flags, which may choose the route."""
         flags = tuple(dict.fromkeys((*stored.config_overrides, *(caller.config_overrides if caller else ()))))
         files, seen = stored.config_files | (caller.config_files if caller else {}), []
         for other in (stored, *([caller] if caller else []), *self._credentials.recent):

@@ -1,4 +1,4 @@
-"""The names that stand for people of their own. Any other is one more LOGNAME of the engine's account."""
+"""Tracks which user names are separate people. All other names count as the engine's own user."""
 
 import contextlib
 

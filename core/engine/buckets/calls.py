@@ -24,7 +24,7 @@ class BucketCalls:
         if bucket not in records.made:
             raise BadInput(f"skytui has made no bucket {one_line(bucket)}.", fix="It deletes only those that it made.")
         deletion.require_unused(self._engine, bucket)
-        caller = replace(caller, workspace=records.states[bucket].caller.workspace)  # Which chooses its account.
+        caller = replace(caller, workspace=records.states[bucket].caller.workspace)  # It chooses the account.
         if not wait and not purge:
             records.update(bucket, {"caller": caller}, status=BucketStatus.DELETING)
         work = asyncio.create_task(deletion.delete(self._engine, bucket, caller, purge=purge))

@@ -1,4 +1,4 @@
-"""Work on buckets that nobody waits for: deleting those whose time is up, and renewing nodes' short-lived keys."""
+"""Deletes the buckets that are due in the background, and renews the nodes' short-lived keys."""
 
 import contextlib
 import time
@@ -66,7 +66,7 @@ class BucketController(Controller):
                     await link.channel.call(machine.id, Methods.renew_bucket, target=target, files=files)
 
     async def _keys(self, placement: Placement, grant: Grant) -> dict[str, str]:
-        """Those of the launch, or else the latest caller's, who may be in another account: they have to open it."""
+        """Return fresh keys from the launch's caller, or else from the latest one, if they open the bucket."""
         engine, order = self._engine, placement.order
         for caller in (grant.caller, placement.caller):
             # Without the variables that it came with, these could be another account's keys.

@@ -12,7 +12,7 @@ from skytui.model.requests import Caller
 async def delete(
     engine: EngineContext, uri: str, caller: Caller | None = None, *, ending: str = "", purge: bool = False
 ) -> str:
-    """Returns what became of it. Without a caller, only if it is still due: a launch may have taken it up again."""
+    """Delete the bucket, and return what became of it. Without a caller, it is kept if a launch uses it again."""
     records = engine.buckets
     async with records.locks[uri]:
         if uri not in records.made:

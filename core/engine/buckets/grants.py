@@ -1,4 +1,4 @@
-"""A bucket as a node is told of it: where it is, by which way it is reached, and rclone's flags for its mode."""
+"""Describes a bucket for a node: where it is, how it is reached, and rclone's flags for its mode."""
 
 import hashlib
 from typing import Any, NamedTuple
@@ -28,13 +28,13 @@ _TYPES = {
 
 
 class Grant(Struct, frozen=True, kw_only=True):
-    """It holds no secret, so a cluster keeps it."""
+    """A grant holds no secret, so it is stored with its cluster."""
 
     location: Location
     way: Way
-    flags: tuple[str, ...] | None = None  # None for a copy.
+    flags: tuple[str, ...] | None = None  # A copy has none.
     expires: bool = False
-    caller: Caller | None = None  # Whose keys the nodes were given.
+    caller: Caller | None = None  # The nodes were given this caller's keys.
 
     @property
     def read_only(self) -> bool:
@@ -44,7 +44,7 @@ class Grant(Struct, frozen=True, kw_only=True):
 class Opened(NamedTuple):
     grant: Grant
     handle: Handle
-    allowed: Way | None  # What the offer would have had, were the bucket not public.
+    allowed: Way | None  # The nodes would have had this access if the bucket were not public.
 
 
 def only_reads(bucket: Bucket) -> bool:

@@ -1,4 +1,4 @@
-"""Which bucket each of a task's mounts means on a provider's nodes, and by which way those may get at it."""
+"""Decides which bucket each of a task's mounts means on a provider's nodes, and how those may reach it."""
 
 import contextlib
 import dataclasses
@@ -23,7 +23,7 @@ from skytui.task.mounts import scheme_of
 
 
 def buckets_of(task: Task) -> dict[str, Bucket]:
-    """By target. A plain `target: URI` is a copy."""
+    """Return the task's buckets by target. A plain `target: URI` is a copy."""
     plain = {target: source for target, source in task.file_mounts.items() if scheme_of(source)}
     return {target: Bucket(source=uri, mode="COPY") for target, uri in plain.items()} | task.buckets
 
@@ -33,7 +33,7 @@ def needs_fuse(task: Task) -> bool:
 
 
 def bucket_objection(task: Task, *, can_mount: bool) -> str | None:
-    """What can be said without asking anyone."""
+    """Return why the task's buckets cannot be used, as far as that is known without asking a store."""
     for target, bucket in buckets_of(task).items():
         try:
             existing(bucket)
@@ -75,7 +75,7 @@ class BucketAccess:
 
     @functools.cached_property
     def context(self) -> ProviderContext:
-        """Without the task's own config: a task file must not award itself the user's keys, or say where they go."""
+        """Leave out the task's own config: a task file must not award itself the user's keys, or say where they go."""
         return dataclasses.replace(self._context, settings=self._engine.context(self._context.caller).settings)
 
     @functools.cached_property
@@ -112,7 +112,7 @@ class BucketAccess:
         return locations.named(name, bucket.store or usable, self.context)
 
     def way(self, store: str) -> Way | None:
-        """For a bucket that is not public."""
+        """Return how the nodes may reach a private bucket in that store, if they may."""
         if KINDS[store].cloud in self._disabled:
             return None
         if isinstance(self._provider, HasNodeIdentity) and self._provider.identity_reaches(store):

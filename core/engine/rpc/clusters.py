@@ -161,7 +161,7 @@ class ClusterCalls:
     def cancel(
         self, caller: Caller, ticket: Ticket, job_ids: list[int], everything: bool, mine: bool = False
     ) -> Operation:
-        def is_meant(owner: str) -> bool:
+        def is_included(owner: str) -> bool:
             return not mine or self._engine.users.is_by(owner, caller)
 
         if job_ids and everything:
@@ -175,13 +175,13 @@ class ClusterCalls:
             raise WrongState(f"Cluster {found.name} is still coming up.", fix=f"`skytui down {found.name}` ends that.")
         if everything:
             for run in self._runner.runs_on(found.id, ["launch", "exec"]):
-                if is_meant(run.operation.owner) and run.operation.id in ticket.submissions:
+                if is_included(run.operation.owner) and run.operation.id in ticket.submissions:
                     self._runner.interrupt(run, f"cancelled by {caller.user}")
         # If the latest job has ended since the ticket, the one before it must not take its place.
         jobs = [self._engine.jobs.find(found, job_id) for job_id in ticket.job_ids]
         if everything:
             jobs += [job for job in self._engine.jobs.open[found.id].values() if job.operation_id in ticket.submissions]
-        meant = sorted({job.id for job in jobs if is_meant(job.owner)})
+        meant = sorted({job.id for job in jobs if is_included(job.owner)})
         arguments = Arguments(caller=caller, job_ids=tuple(meant if everything else job_ids or meant[-1:]))
         return self._runner.submit("cancel", found, arguments, operation_id=ticket.operation_id)
 
@@ -245,7 +245,7 @@ class ClusterCalls:
         return operation
 
     def _usable(self, name: str) -> Cluster:
-        """Up, or about to be."""
+        """Return the cluster, if it is up or about to be."""
         cluster = self._engine.clusters.find(name)
         if not self._runner.runs_on(cluster.id, ["launch", "start"]):
             require_up(cluster)

@@ -1,4 +1,4 @@
-"""Checks every provider, and every place of those that have places, side by side."""
+"""Answers the calls that check providers and load price lists. Providers and their places are checked in parallel."""
 
 import asyncio
 import contextlib
@@ -47,12 +47,12 @@ class InfraCalls:
 
 
 class _Checks:
-    def __init__(self, engine: EngineContext, caller: Caller, tell: Callable[[Infra], None], live: bool) -> None:
+    def __init__(self, engine: EngineContext, caller: Caller, report: Callable[[Infra], None], live: bool) -> None:
         self._accounts = engine.accounts
         self._config = workspaces.usable(load_config(engine.home, caller))
         self._context = engine.context_with(caller, self._config.settings)
         self._limit = self._config.settings.provision.api_timeout
-        self._tell = tell
+        self._report = report
         self._live = live
 
     async def cloud(self, cloud: str) -> None:
@@ -64,7 +64,7 @@ class _Checks:
                 async with asyncio.timeout(self._limit):
                     places = await provider.places() if isinstance(provider, HasHosts) else [None]
         except SkytuiError as error:
-            self._tell(replace(infra, enabled=False, reason=error.message, fix=error.fix))
+            self._report(replace(infra, enabled=False, reason=error.message, fix=error.fix))
             return
         note = f"Used only when named: --infra {cloud}" if provider.traits.only_when_named else ""
         await each(self._place(replace(infra, place=place, note=note), provider) for place in places)
@@ -80,24 +80,24 @@ class _Checks:
                 raise SkytuiError(str(replace(problem, suggestion="")), fix=problem.suggestion)
 
     async def _place(self, infra: Infra, provider: Provider) -> None:
-        self._tell(infra)
+        self._report(infra)
         pause = 1.0
         while True:
             try:
                 with self._explained(infra):
                     if not infra.enabled:
                         infra = await self._checked(infra)
-                        self._tell(infra)
+                        self._report(infra)
                         if isinstance(provider, Permitting):
                             infra = await self._with_permissions(infra, provider)
-                            self._tell(infra)
+                            self._report(infra)
                     if infra.place and isinstance(provider, HasHosts):
                         async for hosts in self._listings(provider, infra.place):
-                            self._tell(replace(infra, hosts=tuple(hosts)))
+                            self._report(replace(infra, hosts=tuple(hosts)))
                             pause = 1.0
                 return
             except SkytuiError as error:
-                self._tell(replace(infra, enabled=bool(infra.enabled), reason=error.message, fix=error.fix))
+                self._report(replace(infra, enabled=bool(infra.enabled), reason=error.message, fix=error.fix))
                 # Asking for credentials again may run a login program, so that is left to the user.
                 if not self._live or isinstance(error, BadCredentials | BadInput | EngineError):
                     return
@@ -121,7 +121,7 @@ class _Checks:
         return replace(infra, missing_permissions=missing, fix=fix)
 
     async def _listings(self, provider: HasHosts, place: str) -> AsyncIterator[Sequence[Host]]:
-        """Unless live, only until every host has answered, or time is up."""
+        """Yield the place's hosts as they change. Unless live, stop once all have answered or the time is up."""
         listings = cast(AsyncGenerator[Sequence[Host], None], provider.hosts(place))
         deadline = asyncio.get_running_loop().time() + self._limit
         async with contextlib.aclosing(listings):
@@ -138,7 +138,7 @@ class _Checks:
 
     @contextlib.contextmanager
     def _explained(self, infra: Infra) -> Iterator[None]:
-        """Whatever goes wrong with one provider is its reason, and leaves the others alone."""
+        """Turn any failure into a SkytuiError, which becomes that provider's reason and leaves the others alone."""
         try:
             yield
         except SkytuiError:

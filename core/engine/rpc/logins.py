@@ -18,7 +18,7 @@ from skytui.model.remote import Prompt
 from skytui.model.requests import Caller
 from skytui.model.states import ClusterStatus
 
-# Only a user makes these calls, and they may just have mended a key.
+# Only a user makes these calls, and they may just have fixed a key.
 RETRYING_CALLS = ("log_in", "infra", "plan", "launch", "exec", "start", "stop", "down", "orphans", "launch_managed")
 _BRIEF_WAIT = 5  # A host that is down must not hold up the command that comes next.
 
@@ -97,7 +97,7 @@ class LoginCalls:
         tell(Prompt(host=host.name, logged_in=True))
 
     async def _await_reconnection(self, cluster_id: str, host: SshTarget) -> None:
-        """The command that comes next needs the cluster to be up."""
+        """Wait briefly for the cluster to be up again, since the next command needs that."""
         clusters, hosts = self._engine.clusters, self._of_cluster(cluster_id)
         if host.digest not in {one.digest for one in hosts} or any(map(self._engine.logins.is_needed, hosts)):
             return

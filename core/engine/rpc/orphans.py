@@ -70,7 +70,7 @@ class OrphanSearch:
     async def _search_for_lost(
         self, caller: Caller, context: ProviderContext, listings: list[ResourceListing]
     ) -> list[ResourceListing]:
-        """Those in other accounts than the caller's, those on `local`, and those on hosts that are off."""
+        """Find the lost clusters that listings miss: in other accounts, on `local`, or on hosts that are off."""
         found = {resource.made_for for listing in listings for resource in listing.resources}
         unseen = [file for name, file in self._engine.clusters.machine_files.lost.items() if name not in found]
         return await each(_list_lost(self._engine, file, caller, _limit(context)) for file in unseen)
@@ -120,7 +120,7 @@ def _sanitised(resource: CloudResource) -> CloudResource:
 
 
 async def _list_lost(engine: EngineContext, file: MachineFile, caller: Caller, limit: float) -> ResourceListing:
-    """The whole cluster as one belonging. Once its provider says that it is gone, it is forgotten."""
+    """List a lost cluster as one resource. Once its provider says that it is gone, it is forgotten."""
     order = file.order
     try:
         async with asyncio.timeout(limit), _provider(engine, file, caller) as provider:

@@ -61,7 +61,7 @@ class Queries:
         return self._engine.jobs.current(self._engine.store.jobs(self._id(cluster)))
 
     async def jobs_of(self, caller: Caller, clusters: list[str], ended: bool) -> AsyncIterator[list[Job]]:
-        """A few clusters at a time, so that the engine neither holds all jobs nor stalls."""
+        """Send a few clusters' jobs at a time, so that the engine neither holds all jobs nor stalls."""
         jobs, ids = self._engine.jobs, list(dict.fromkeys(map(self._id, clusters)))
         for start in range(0, len(ids), _CLUSTERS_AT_ONCE):
             some = ids[start : start + _CLUSTERS_AT_ONCE]

@@ -20,12 +20,12 @@ from skytui.model.requests import Caller
 log = logging.getLogger(__name__)
 Admit = Callable[[Caller], Caller]
 REQUEST_LIMIT = 256 << 20
-# These show what is stored at once, and then whatever the first look at the clusters finds.
+# These show what is stored at once, and then whatever the first check of the clusters finds.
 _NEVER_WAIT = ("watch", "follow_operation", "upload_size", "read_log", "keep_tree", "keep_blocks")
 
 
 class Tunnel(NamedTuple):
-    """A call's result that takes over its connection, for plain bytes."""
+    """A call returns this to take over its connection, for plain bytes."""
 
     carry: Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
@@ -55,9 +55,9 @@ class Server:
         self._status = EngineStatus(running=True, pid=os.getpid(), foreground=foreground, problem=str(refusal or ""))
         self._refusal = refusal
         self._may_end = may_end
-        self._outdated = False  # It has said so to a client.
+        self._outdated = False  # It is set once a client has been told that this engine is outdated.
         self._answering: dict[asyncio.Task[Tunnel | None], Callable[[SkytuiError], None]] = {}
-        self.callers: list[Caller] = []  # Of the calls that are under way.
+        self.callers: list[Caller] = []  # Their calls are under way.
         self.on_call: Callable[[str], None] = lambda method: None
         self.clients = 0
         self.calls = 0
@@ -84,7 +84,7 @@ class Server:
                     await tunnel.carry(reader, writer)
 
     def fail_calls(self, error: SkytuiError) -> None:
-        """Those that are under way."""
+        """End the calls that are under way with this error."""
         for answering, tell in self._answering.items():
             if answering.cancel():
                 tell(error)
@@ -174,8 +174,8 @@ class _Versioned(msgspec.Struct):
 def _cannot_end() -> DiskFull:
     return DiskFull(
         "The engine cannot stop: the disk of its home is full, so its latest records are only in its memory.",
-        fix=f"Make room there and try again. `kill {os.getpid()}` on its machine ends it anyway, and loses the logs, "
-        "results and cancellations since the disk filled, so a managed job may run again.",
+        fix=f"Free some space there and try again. `kill {os.getpid()}` on its machine ends it anyway, and loses the "
+        "logs, results and cancellations since the disk filled, so a managed job may run again.",
     )
 
 

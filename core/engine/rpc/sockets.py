@@ -1,4 +1,4 @@
-"""Where the engine listens: one socket for this machine's clients, and one that SSH forwards those of others to."""
+"""Listens on the engine's two sockets: one for this machine's clients, and one to which SSH forwards remote ones."""
 
 import asyncio
 import os
@@ -20,7 +20,7 @@ _Serve = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 class Sockets:
     def __init__(self, home: Home, server: Server, admit: Admit, starter: Caller, is_stale: Callable[[], bool]) -> None:
-        """One that `is_stale` is replaced by the next client on this machine."""
+        """An engine that `is_stale` is replaced by the next client on this machine."""
         self._home = home
         self._server = server
         self._admit = admit
@@ -29,7 +29,7 @@ class Sockets:
         self._listeners: dict[Path, asyncio.Server] = {}
 
     async def listen(self) -> None:
-        """On those that are missing. This machine's comes last, since clients take it to mean that both are there."""
+        """Listen on the sockets that are missing. The local one is last, since it tells clients that both are there."""
         await self._listen(self._home.remote_socket(), self._serve_remote)
         await self._listen(self._home.socket(), partial(self._server.serve, self._admit_local))
 
@@ -56,7 +56,7 @@ class Sockets:
         return self._admit(caller)
 
     def _admit_remote(self, caller: Caller) -> Caller:
-        """With this account's files and credentials."""
+        """Give a remote caller the files and credentials of the engine's own account."""
         own = self._starter
         login = {"path": own.path, "agent_socket": own.agent_socket, "variables": own.variables}
         return self._admit(replace(caller, home=own.home, cwd=own.home, is_named_user=True, remote=True, **login))

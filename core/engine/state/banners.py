@@ -1,4 +1,4 @@
-"""Says why work at a provider is paused, for as long as some record is waiting for it, and what ails the home."""
+"""Holds the banners that clients show: why work at a provider is paused, and any warnings about the home."""
 
 from core.engine.state.feed import Feed
 from skytui.model.errors import BadCredentials, Offline, Scope
@@ -6,14 +6,14 @@ from skytui.sanitise import one_line
 
 
 def pauses_work(error: BaseException) -> bool:
-    """Only the user, or time, can mend it. A refusal in one region is not of this kind."""
+    """Return whether only the user, or time, can fix the error. A refusal in one region is not of this kind."""
     return isinstance(error, Offline) or (isinstance(error, BadCredentials) and error.scope is Scope.PROVIDER)
 
 
 class Banners:
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
-        self._texts: dict[tuple[str, str], str] = {}  # By cloud and account.
+        self._texts: dict[tuple[str, str], str] = {}  # The key is a cloud and an account.
         self._warnings: tuple[str, ...] = ()
 
     @property
@@ -21,7 +21,7 @@ class Banners:
         return (*self._warnings, *dict.fromkeys(self._texts.values()))
 
     def warn(self, *warnings: str) -> None:
-        """In the place of the earlier ones."""
+        """Replace the earlier warnings with these."""
         if warnings != self._warnings:
             self._warnings = warnings
             self._feed.announce(self.current)

@@ -1,4 +1,4 @@
-"""What providers' errors have ruled out: for the rest of one launch, and for a while for later ones."""
+"""Remembers the offers that providers' errors have ruled out: for one launch, and for a while for later ones."""
 
 import re
 import time
@@ -30,7 +30,7 @@ Area = tuple[object, ...]
 
 
 def area(offer: Offer, scope: Scope) -> Area:
-    """What the offers that share this scope with `offer` have in common."""
+    """Return a key that is the same for all offers that share this scope with `offer`."""
     gpus = offer.shape.gpus if offer.shape else ()
     match scope:
         case Scope.OFFER:
@@ -51,12 +51,12 @@ def _closes_region(error: SkytuiError) -> bool:
 
 
 class FailoverState:
-    """Of one walk over the offers."""
+    """Tracks the failures of one pass over the offers, and which offers they rule out."""
 
     def __init__(self) -> None:
-        self.error: SkytuiError | None = None  # The latest, or the latest that may pass by itself.
+        self.error: SkytuiError | None = None  # This is the latest temporary error, or else the latest of any kind.
         self.count = 0
-        self.too_dear = 0  # The offers that the latest plan left out for their price.
+        self.too_dear = 0  # The latest plan left out so many offers for their price.
         self._closed: set[Area] = set()
         self._faults: Counter[Area] = Counter()
         self._unexplained: Counter[str] = Counter()
@@ -109,7 +109,7 @@ class OfferBlocklist:
 
     def __init__(self) -> None:
         self._entries: dict[Area, _Entry] = {}
-        self._scopes: dict[str, set[Scope]] = {}  # By cloud, so that most offers need no look at all.
+        self._scopes: dict[str, set[Scope]] = {}  # These are by cloud, so that most offers need no lookup.
 
     def remember(self, offer: Offer, num_nodes: int, error: SkytuiError, seconds: float) -> None:
         if isinstance(error, NoCapacity | NoQuota):
@@ -123,7 +123,7 @@ class OfferBlocklist:
             self._entries.pop(area(offer, scope), None)
 
     def known(self, offer: Offer, num_nodes: int) -> str | None:
-        """Like "no capacity 3m ago". No room for eight nodes says nothing about one."""
+        """Return a note like "no capacity 3m ago". A lack of capacity for eight nodes says nothing about one."""
         for scope in self._scopes.get(offer.cloud, ()):
             entry = self._entries.get(area(offer, scope))
             if entry and num_nodes >= entry.num_nodes and time.time() < entry.until:

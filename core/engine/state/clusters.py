@@ -1,4 +1,4 @@
-"""The live clusters. Every change is stored before anyone sees it, and every change of state is an event."""
+"""Holds the live clusters. Every change is stored before anyone sees it, and every change of state is an event."""
 
 import time
 from typing import Any, NoReturn
@@ -20,7 +20,7 @@ from skytui.model.workspace import Workspace
 from skytui.reader.report import nearest
 from skytui.sanitise import one_line
 
-FREED = "freed"  # The feed's key for machines, quota or budget having come free.
+FREED = "freed"  # This key of the feed is touched when machines, quota or budget come free.
 _NOT_BILLING = (ClusterStatus.STOPPED, ClusterStatus.TERMINATED)
 
 
@@ -51,7 +51,7 @@ class Clusters:
         raise ClusterNotFound(f"There is no cluster named {one_line(name_or_id)}.", fix=fix)
 
     def find_node(self, name: str, rank: int) -> tuple[Cluster, int]:
-        """Of a cluster that is up. Also by a worker's alias."""
+        """Return a cluster that is up, and a rank in it. The name may be a worker's alias."""
         head, separator, number = name.rpartition("-worker")
         if separator and number.isdecimal() and not self.named(name) and self.named(head):
             name, rank = head, int(number)
@@ -142,7 +142,7 @@ class Clusters:
                 self.write_ssh_config()
 
     def set_billing(self, cluster_id: str, hourly: float | None, since: float | None = None) -> None:
-        """From now on, or since then, the cluster costs this much. None: it has no machines."""
+        """Set the cluster's hourly cost, from now on or from `since`. None means that it has no machines."""
         periods, now = self.live[cluster_id].periods, time.time()
         if since:
             now = min(now, max([since, *(period.end or period.start for period in periods)]))
@@ -198,7 +198,7 @@ def _event(cluster: Cluster, operation_id: str | None, owner: str) -> Event:
 
 
 def _with_addresses(cluster: Cluster, placement: Placement) -> Cluster:
-    """They change when machines are started again, also by someone else."""
+    """Fill in the nodes' addresses, which change whenever anyone restarts the machines."""
     if not _reachable(placement) or len(cluster.nodes) != len(placement.machines):
         return replace(cluster, endpoints={})
     head = placement.machines[0]

@@ -69,7 +69,7 @@ class Feed:
     def __init__(self) -> None:
         self._subscriptions: set[Subscription] = set()
         self._listeners: dict[Hashable, set[asyncio.Event]] = {}
-        self._latest: dict[Hashable, Record] = {}  # The last version of each record that has a listener.
+        self._latest: dict[Hashable, Record] = {}  # This has the last version of each record with a listener.
         self._kinds: dict[str, _Kind] = {}
         self.cluster_observers: list[Callable[[Cluster], None]] = []
 
@@ -123,7 +123,10 @@ class Feed:
 
     @contextlib.contextmanager
     def listen(self, *keys: Hashable) -> Iterator[asyncio.Event]:
-        """Keys are as `_key` makes them, or ("of", its id) for all about a cluster. Clear the event before a look."""
+        """Yield an event that is set when any of the keys changes. Clear it before reading the record.
+
+        A key is as `_key` makes it, a log's path, or ("of", a cluster's id) for anything about that cluster.
+        """
         event = asyncio.Event()
         for key in keys:
             self._listeners.setdefault(key, set()).add(event)

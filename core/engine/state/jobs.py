@@ -1,4 +1,4 @@
-"""The engine's copy of job records. The head node has the last word on each."""
+"""Holds the engine's copy of job records. The head node has the last word on each."""
 
 import time
 from collections import defaultdict
@@ -18,7 +18,7 @@ class Jobs:
     def __init__(self, store: Store, feed: Feed) -> None:
         self._store = store
         self._feed = feed
-        self.open: defaultdict[str, dict[int, Job]] = defaultdict(dict)  # By cluster id: those that have not ended.
+        self.open: defaultdict[str, dict[int, Job]] = defaultdict(dict)  # Jobs that have not ended, by cluster id.
         self.on_outputs_due: Callable[[Job], object] = lambda job: None
         for job in store.open_jobs():
             self.open[job.cluster_id][job.id] = job
@@ -36,7 +36,7 @@ class Jobs:
         return job
 
     def current(self, jobs: list[Job]) -> list[Job]:
-        """Stored jobs, with what is only kept in memory while they run."""
+        """Return the stored jobs with what is only kept in memory while they run."""
         return [self.open.get(job.cluster_id, {}).get(job.id, job) for job in jobs]
 
     def save(self, job: Job) -> None:

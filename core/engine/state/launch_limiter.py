@@ -16,14 +16,14 @@ _RETRY_AFTER = 2
 class _Waiter(NamedTuple):
     rank: tuple[int, int, int]
     job_id: int
-    use: Callable[[], bool]  # False if it no longer wants its turn.
+    use: Callable[[], bool]  # It returns False if the job no longer wants its slot.
 
 
 class LaunchLimiter:
     def __init__(self) -> None:
         self.limits = JobSettings()
         self._launching: set[int] = set()
-        self._under_way: set[int] = set()  # With an attempt, so also those that run or that wait for capacity.
+        self._under_way: set[int] = set()  # These jobs have an attempt, which may be running or waiting for capacity.
         self._newcomers: list[_Waiter] = []
         self._returning: list[_Waiter] = []
         self._retry: asyncio.TimerHandle | None = None
@@ -42,7 +42,7 @@ class LaunchLimiter:
 
     @contextlib.asynccontextmanager
     async def held(self, job_id: int, priority: int) -> AsyncIterator[None]:
-        """Around one walk over the offers. A job that waits for capacity between two walks holds no turn."""
+        """Hold a slot for one pass over the offers. A job that waits for capacity between two passes holds none."""
         try:
             if job_id not in self._launching:
                 granted = asyncio.get_running_loop().create_future()

@@ -1,4 +1,4 @@
-"""A file for each cluster that has machines, by which they are found and ended if the database is lost."""
+"""Keeps a file in traces/ for each cluster with machines, so that they can be ended if the database is lost."""
 
 import contextlib
 import os
@@ -30,14 +30,14 @@ class MachineFiles:
         recorded = {file.order.name: file for file in map(_file_of, placements) if file}
         for name in recorded.keys() - filed:
             self._write(recorded[name])
-        self.lost: dict[str, MachineFile] = {}  # Those that the database does not have, by their order's name.
+        self.lost: dict[str, MachineFile] = {}  # The database lacks these. The key is the order's name.
         for name in filed - recorded.keys():
             with contextlib.suppress(OSError, msgspec.DecodeError):
                 self.lost[name] = msgspec.json.decode(self.path(name).read_bytes(), type=MachineFile)
 
     @property
     def is_whole(self) -> bool:
-        """If not, a backup may yet take the database's place, and need files that nothing refers to now."""
+        """Return whether the database has lost no cluster. Otherwise a backup may need files that look unused."""
         return all(file.purged for file in self.lost.values())
 
     @property
@@ -56,7 +56,7 @@ class MachineFiles:
             self._write(new)
 
     def keep_purged(self, placement: Placement) -> None:
-        """Keep the trace after its cluster has ended, so that `orphans` finds the machines once they answer."""
+        """Keep the file after its cluster has ended, so that `orphans` finds the machines once they answer."""
         if file := _file_of(placement):
             self.lost[file.order.name] = msgspec.structs.replace(file, purged=True)
             self._write(self.lost[file.order.name])

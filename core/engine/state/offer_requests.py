@@ -7,23 +7,23 @@ from typing import Any, NamedTuple
 
 from skytui.model.offer import Quote
 
-_KEPT_FOR = 2  # Seconds that an answer which came too late waits for the question to be asked again.
+_KEPT_FOR = 2  # A late answer is kept for so many seconds, in case the question is asked again.
 _LEAST_WAIT = 0.02
 
 
 class Answer(NamedTuple):
     quote: Quote
     set_up: bool = True  # If not, the provider was passed over.
-    unusable: str = ""  # Why a provider that the task names, among others, could not launch these offers.
+    unusable: str = ""  # This says why a provider that the task names cannot launch these offers.
 
     @property
-    def serves(self) -> bool:
+    def is_usable(self) -> bool:
         return bool(self.quote.offers) and not self.unusable
 
 
 class Question(NamedTuple):
     place: str
-    key: bytes  # The same for questions with the same answer.
+    key: bytes  # Questions with the same answer have the same key.
     ask: Callable[[], Coroutine[Any, Any, Answer]]
 
 
@@ -38,16 +38,16 @@ class OfferRequests:
         self._open: dict[bytes, _Open] = {}
 
     async def answers(self, questions: Sequence[Question], timeout: float, *, insist: bool) -> list[Answer | None]:
-        """None for those still open. A place gets `patience` seconds from its oldest open question, not from each.
+        """Return each answer, or None if it has not come. A place gets `timeout` seconds from its oldest open question.
 
-        With `insist`, it waits longer for as long as no answer serves.
+        With `insist`, it waits longer until some answer has a usable offer.
         """
         asked = [self._ask(question) for question in questions]
         waiting = {each.task: self._silent_since(each.place) + timeout for each in asked if not each.task.done()}
         soonest = time.monotonic() + _LEAST_WAIT
         while waiting:
             left = max(soonest, *waiting.values()) - time.monotonic()
-            if left <= 0 and (not insist or any(each.task.done() and each.task.result().serves for each in asked)):
+            if left <= 0 and (not insist or any(each.task.done() and each.task.result().is_usable for each in asked)):
                 break
             await asyncio.wait(waiting, timeout=left if left > 0 else None, return_when=asyncio.FIRST_COMPLETED)
             waiting = {task: deadline for task, deadline in waiting.items() if not task.done()}

@@ -12,8 +12,8 @@ from skytui.model.job import Outputs, Snapshot
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest
 from skytui.model.resources import Autostop, Budget, Opening
 
-# What a teardown keeps the cluster for. "collectable" leaves out what only a person could find or judge: an output
-# that is not where it was expected, and buckets whose state is unknown.
+# A teardown keeps the cluster for these results. "collectable" leaves out what only a person could find or judge: an
+# output that is not where it was expected, and buckets whose state is unknown.
 Keeps = Literal["everything", "collectable", "nothing"]
 
 
@@ -24,7 +24,7 @@ class Access(Struct, frozen=True):
     region: str | None
     account: str
     caller: Caller
-    config: dict[str, Any] = {}  # The task's own, which may choose the account too.
+    config: dict[str, Any] = {}  # The task's own config may choose the account too.
 
 
 class PortState(Struct, frozen=True, kw_only=True):
@@ -33,44 +33,44 @@ class PortState(Struct, frozen=True, kw_only=True):
     policy: PortPolicy
     shared: tuple[Opening, ...]
     local_user: bool  # Someone on the engine's machine has asked for ports, so the engine's address is theirs.
-    address: str = ""  # The user's, as the head sees it. Empty if it sees another machine's.
+    address: str = ""  # This is the user's, as the head sees it. It is empty if the head sees another machine's.
     applied: bool = False
-    pools_own: tuple[Opening, ...] = ()  # What a worker shares when none of its jobs asks for anything else.
+    pools_own: tuple[Opening, ...] = ()  # A worker shares these when none of its jobs asks for others.
 
 
 class Placement(Struct, frozen=True, kw_only=True):
-    """Where a cluster's machines are, or may be."""
+    """Records where a cluster's machines are, or may be."""
 
-    caller: Caller  # The latest, for work that has none.
-    access: Access | None = None  # Only for rented machines.
+    caller: Caller  # Work without a caller uses the latest one.
+    access: Access | None = None  # Only rented machines have one.
     order: Order | None = None
     machines: tuple[Machine, ...] = ()
-    ceilings: tuple[float, ...] = ()  # Those of its launch, which hold over its retries and over engines.
-    held_data: bool = False  # From here on, nothing but `down` may terminate them.
-    aliased: bool = True  # False if its name would take over one of the user's own SSH hosts.
+    ceilings: tuple[float, ...] = ()  # Its launch's price ceilings hold over retries and restarts of the engine.
+    held_data: bool = False  # Once this is set, only `down` may terminate the machines.
+    aliased: bool = True  # It is False if the cluster's name would take over one of the user's own SSH hosts.
     stopped: bool = False
     all_off: bool = False  # At the latest listing, the provider said that none of them was running.
     awake_until: float = 0  # Its timer cannot have fired before then.
-    counting_down: bool = False  # At the latest news nothing held its timer, so it was to fire at `awake_until`.
+    counting_down: bool = False  # Nothing held its timer at the last report, so it was to fire at `awake_until`.
     off_time_guessed: bool = False  # Its head powered itself off, and the provider did not say when.
-    unproven: str = ""  # The reason of an autodown that waits for the head's disk to show that the timer fired.
+    unproven: str = ""  # An autodown with this reason waits for the head's disk to show that the timer fired.
     cannot_switch: bool = False  # The account may not make its machines terminate on a poweroff, so they stop.
-    key_tested_in: str = ""  # The latest operation that has given its nodes the user's node key, and tested it.
+    key_tested_in: str = ""  # This operation was the latest to give its nodes the user's node key, and to test it.
     priced_until: float = 0  # A spot price that moves has been booked up to this time.
-    wiped: tuple[int, ...] = ()  # The ranks from which skytui's folder was deleted, until they have been repaired.
-    repaired_at: float = 0  # When the latest such repair began.
-    hook_time: float = 0  # The timeouts of the hooks that its nodes have, added up.
-    buckets: dict[str, Grant] = {}  # Those that are mounted, by target.
-    uploads: dict[str, str] = {}  # The digest of the last tree that was sent to each target.
+    wiped: tuple[int, ...] = ()  # These ranks have lost skytui's folder, and are not repaired yet.
+    repaired_at: float = 0  # The latest such repair began then.
+    hook_time: float = 0  # This is the sum of the timeouts of its nodes' hooks.
+    buckets: dict[str, Grant] = {}  # These are mounted. The key is the target.
+    uploads: dict[str, str] = {}  # Each target has the digest of the last tree that was sent there.
     ports: PortState | None = None
-    ending_reason: str = ""  # Of a stop or teardown that is under way.
+    ending_reason: str = ""  # A stop or teardown that is under way sets these two.
     ending_since: float | None = None
-    output_jobs: tuple[int, ...] = ()  # The jobs whose outputs the nodes keep, until we release them.
-    unflushed: str = ""  # What is known not to have reached its bucket.
+    output_jobs: tuple[int, ...] = ()  # The nodes keep these jobs' outputs until we release them.
+    unflushed: str = ""  # This describes the writes that are known not to have reached their bucket.
     flush_unseen: bool = False  # The machines went off without our seeing their last writes reach their buckets.
     guards_results: bool = False  # Its timers have been told that the nodes may have the only copy of a result.
-    timed_out: bool = False  # A timer has stopped it, and the collector has yet to go on from there.
-    keeps: Keeps = "nothing"  # Of a teardown that is under way.
+    timed_out: bool = False  # A timer has stopped it, and the output controller has yet to go on from there.
+    keeps: Keeps = "nothing"  # A teardown that is under way sets this.
 
     @property
     def has_writable_buckets(self) -> bool:
@@ -82,45 +82,47 @@ class Placement(Struct, frozen=True, kw_only=True):
 
 
 class ManagedLaunchOptions(Struct, frozen=True, kw_only=True):
-    """What a managed job adds to its launch."""
+    """Holds what a managed job adds to its launch."""
 
     job_id: int
     priority: int
     timer: Autostop  # It stops the machines if they can be, so that the result is still there for the next engine.
-    lost_in: str = ""  # The infra of the attempt before. Its region is tried last, unless the job `returns_there`.
+    lost_in: str = (
+        ""  # The previous attempt ran on this infra. Its region is tried last, unless the job `returns_there`.
+    )
     returns_there: bool = False
 
 
 class Arguments(Struct, frozen=True, kw_only=True):
-    """What an operation was asked to do, without secrets."""
+    """Records what an operation was asked to do, without secrets."""
 
     caller: Caller
     request: LaunchRequest | None = None
-    snapshots: dict[str, Snapshot] = {}  # The files of its task, or of its copy, by their local path.
+    snapshots: dict[str, Snapshot] = {}  # These are its task's or its copy's files, by their local path.
     has_secrets: bool = False
     skip_setup: bool = False
     skip_mounts: bool = False
     keep_objects: bool = False  # Its task has run before, and may have changed what its buckets were filled with.
     autostop: Autostop | None = None
-    budget: Budget | None = None  # Of a start.
+    budget: Budget | None = None  # Only a start has one here.
     retry_until_up: bool = False
-    retry_timeout: float | None = None  # Seconds of retrying, for work that nobody is watching.
+    retry_timeout: float | None = None  # Work that nobody is watching retries for so many seconds.
     managed_options: ManagedLaunchOptions | None = None
-    variables: dict[str, str] = {}  # Further ones for its job.
+    variables: dict[str, str] = {}  # Its job gets these besides the task's.
     force: bool = False
     purge: bool = False
     job_ids: tuple[int, ...] = ()
     copy: CopyRequest | None = None
-    outputs: Outputs | None = None  # Of a managed job's attempt.
-    keeps: Keeps | None = None  # Of a teardown. None leaves it as it is.
+    outputs: Outputs | None = None  # Only a managed job's attempt has them here.
+    keeps: Keeps | None = None  # A teardown sets the placement's to this. None leaves that as it is.
     after_start: bool = False  # This stop or teardown waits for the start before it, which lets it collect results.
     reason: str = ""
     cause: Cause = "user"
-    since: float | None = None  # When a stop or teardown that we only noticed took place.
+    since: float | None = None  # A stop or teardown that we only noticed afterwards took place then.
 
 
 class Secrets(Struct, frozen=True, kw_only=True):
-    """Kept in a private file for as long as the operation is open."""
+    """These are kept in a private file for as long as the operation is open."""
 
     request: LaunchRequest
     git_credentials: dict[str, str] = {}  # Only work that 0.2.0 accepted still needs them.

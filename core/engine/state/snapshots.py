@@ -90,7 +90,7 @@ class Snapshots:
         return taken
 
     def items(self, snapshot: Snapshot) -> list[Item]:
-        """This blocks."""
+        """List the snapshot's items. This blocks."""
         try:
             return self.store.items(snapshot.tree)
         except (OSError, ValueError, Damaged) as error:

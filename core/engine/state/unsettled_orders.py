@@ -17,8 +17,8 @@ from core.store.records import Store
 
 log = logging.getLogger(__name__)
 _FACT = "unsettled_orders"
-_TRIES = 8  # In one settling time.
-_RETRY_TIMEOUT = 3600  # After that an order whose provider is out of reach waits for the next engine.
+_TRIES = 8  # The provider is asked so many times in one settling time.
+_RETRY_TIMEOUT = 3600  # After so many seconds, an order whose provider is out of reach waits for the next engine.
 
 
 class UnsettledOrder(Struct, frozen=True):
@@ -29,7 +29,7 @@ class UnsettledOrder(Struct, frozen=True):
 
 
 class LogReporter:
-    """A Reporter for work that belongs to no operation."""
+    """This is the Reporter for work that belongs to no operation."""
 
     def note(self, text: str) -> None:
         log.info("%s", text)
@@ -46,7 +46,7 @@ class UnsettledOrders(Controller):
         self._store = store
         self._account = account
         self.open = msgspec.json.decode(store.fact(_FACT) or "{}", type=dict[str, UnsettledOrder])
-        self._tasks = KeyedTasks[str]("Sweeping order {}", longest_pause=30)
+        self._tasks = KeyedTasks[str]("Terminating late machines of order {}", longest_pause=30)
 
     @property
     def busy(self) -> bool:

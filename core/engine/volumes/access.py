@@ -15,14 +15,14 @@ from skytui.model.volume import Volume
 async def provider_of(
     engine: EngineContext, volume: Volume, caller: Caller | None = None
 ) -> AsyncIterator[SupportsVolumes]:
-    """To another account it would look as if the volume were gone."""
+    """Yield the provider in the volume's own account. To another it would look as if the volume were gone."""
     async with engine.account(engine.volumes.states[volume.id].access, caller, fresh=True) as provider:
         assert isinstance(provider, SupportsVolumes)
         yield provider
 
 
 async def refresh(engine: EngineContext, volume_id: str, caller: Caller) -> Volume:
-    """Record the provider's word on a volume, unless it is being created or deleted."""
+    """Record what the provider says of a volume, unless it is being created or deleted."""
     volume = engine.volumes.find(volume_id)
     if volume.is_changing:
         return volume

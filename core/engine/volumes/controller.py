@@ -1,4 +1,4 @@
-"""Creates and deletes volumes. A volume's status is its journal: the next engine goes on from there."""
+"""Creates and deletes volumes. A volume's stored status tells the next engine where to go on."""
 
 import asyncio
 import contextlib
@@ -43,7 +43,7 @@ class VolumeController(Controller):
 
 
 class _Work:
-    """One volume's attempts, each of which says whether it got anywhere. It is the provider's Reporter too."""
+    """Creates or deletes one volume. Each method returns False if it has to be retried. This is a Reporter too."""
 
     def __init__(self, engine: EngineContext, volume_id: str) -> None:
         self._engine = engine
@@ -128,7 +128,7 @@ class _Work:
                 await provider.delete_volume(self._volume)
 
     async def _settle(self) -> None:
-        """Until a volume whose creation had no answer would be listed."""
+        """Wait until the provider would list a volume whose creation had no answer."""
         deadline = (self._volumes.states[self._id].unanswered_since or 0) + self._settings.settle_time
         if time.time() < deadline:
             self.note(f"its creation had no answer; looking again at {time.strftime('%X', time.localtime(deadline))}")

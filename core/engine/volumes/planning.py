@@ -1,4 +1,4 @@
-"""What a task's volumes mean for its launch: whether it may mount them, and where it then has to run."""
+"""Decides whether a task may mount its volumes, and where it then has to run."""
 
 import posixpath
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ from skytui.task.infra import LOCATION, format_infra
 
 
 def check(engine: EngineContext, request: LaunchRequest) -> list[Volume]:
-    """The volumes that the launch would have. Raises unless it may mount them."""
+    """Return the volumes that the launch would have, or raise if it may not mount them."""
     task, cluster = request.task, engine.clusters.named(request.cluster or "")
     if cluster:
         _require_mounted(cluster, task)
@@ -52,7 +52,7 @@ def pin(engine: EngineContext, request: LaunchRequest) -> tuple[dict[int, Resour
 
 
 async def attachments(engine: EngineContext, cluster: Cluster, account: str, caller: Caller) -> tuple[Attachment, ...]:
-    """For an order. Each volume is looked at first, so that no machine is rented for one that is gone."""
+    """Return an order's attachments. Each volume is refreshed first, so that no machine is rented for a lost one."""
     volumes = {
         volume.name: await access.refresh(engine, volume.id, caller) for volume in _named(engine, cluster.volumes)
     }

@@ -1,4 +1,4 @@
-"""Calls over the link, as they are."""
+"""Sends calls over the link to a remote engine."""
 
 import os
 import re
@@ -70,7 +70,7 @@ class Calls:
         return self.open(method, result_type, **arguments).result()
 
     def tunnel(self, method: str, **arguments: object) -> socket.socket:
-        """A call whose connection carries plain bytes, both ways, after its answer."""
+        """Make a call whose connection carries plain bytes, both ways, after its answer."""
         request, connection = self._request(method, arguments), self.link.connect()
         try:
             connection.sendall(request)
@@ -92,7 +92,7 @@ class Calls:
 
 
 def _config_files(caller: Caller) -> dict[str, str]:
-    """Those that the engine would read, if it were here."""
+    """Return the text of the config files that the engine would read if it were here."""
     files = {}
     for name in (PROJECT_FILE, *caller.config_overrides):
         path = os.path.join(caller.cwd, caller.expand_home(name))

@@ -14,7 +14,7 @@ _SECTION = re.compile(rb"""(?m)^[^#\n]*?(?<![\w-])remote["']?\s*:""")
 
 
 def remote_settings(home: Home, caller: Caller, host: str | None) -> dict[str, object] | None:
-    """The fields of `RemoteSettings` that were given, or None for this machine.
+    """Return the fields of `RemoteSettings` that were given, or None for this machine.
 
     Only the user's own file and flags count: a project's .sky.yaml must not choose a machine, or a command to run.
     """
@@ -35,7 +35,7 @@ def remote_settings(home: Home, caller: Caller, host: str | None) -> dict[str, o
 
 
 def _read(home: Home, caller: Caller, flags: list[str], in_file: bool) -> dict[str, object]:
-    """That section alone, so that a mistake elsewhere does not keep the app from opening."""
+    """Read only the `remote` section, so that a mistake elsewhere does not keep the app from opening."""
     from skytui.config import sources
     from skytui.config.layer import read_layer
     from skytui.reader.nodes import Table

@@ -29,10 +29,10 @@ _UNANSWERED_LIMIT = 86400  # A request that the engine has not heard of after so
 
 class Delivery(Struct, frozen=True, kw_only=True):
     token: str
-    target: str  # Absolute, on this machine.
+    target: str  # This is an absolute path on this machine.
     asked_at: float = 0
     is_copy: bool = False  # It is of a `cp`, and not of outputs.
-    named: tuple[str, ...] = ()  # The sources that a `cp` puts into it.
+    named: tuple[str, ...] = ()  # A `cp` puts these sources into it.
     operation_id: str = ""  # Once the engine has answered, this is the operation that fills it,
     job_ids: tuple[int, ...] = ()  # or these are the managed jobs, each with a folder in it.
 
@@ -85,7 +85,7 @@ class Deliveries:
         return arrived
 
     def _fetch_once(self, delivery: Delivery) -> bool:
-        """The app and a command may both come for it."""
+        """Fetch it under a lock, since the app and a command may both come for it."""
         try:
             record = self._record(delivery).open("r+b")
         except FileNotFoundError:

@@ -1,4 +1,4 @@
-"""The remote engine, as `Client` uses it. Most calls only cross the link; these are the ones that need more."""
+"""Connects `Client` to a remote engine. Most calls only cross the link, and this handles those that need more."""
 
 import threading
 import time
@@ -108,13 +108,13 @@ class RemoteEngine:
         return shell.command(self.link, self.home, found.id, rank, found.name)
 
     def config(self) -> "Config":
-        """As the engine reads it."""
+        """Return the config as the engine reads it."""
         from skytui.config.load import Config
 
         return self._calls.call("config", Config)
 
     def fetch(self) -> list[str]:
-        """Bring home the downloads and outputs that wait there. Returns where they went."""
+        """Fetch the downloads and outputs that wait there, and return where they went."""
         return self._deliveries().fetch()
 
     def copy_log(self, path: Path, on_change: Callable[[], object], *, whole: bool = False) -> "LogCopy":
@@ -124,7 +124,7 @@ class RemoteEngine:
         return LogCopy(self._calls, str(path.relative_to(self.home.logs)), on_change, whole=whole)
 
     def save_log(self, path: Path, target: BinaryIO) -> None:
-        """All that it holds by now."""
+        """Write all that the log holds by now to `target`."""
         name, offset = str(path.relative_to(self.home.logs)), 0
 
         def open_stream() -> Stream[LogChunk]:

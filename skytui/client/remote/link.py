@@ -1,4 +1,4 @@
-"""Connections to the remote engine. All of this user's clients share one SSH connection, made when it is needed."""
+"""Connects to the remote engine. All of this user's clients share one SSH connection, made when it is needed."""
 
 import contextlib
 import fcntl
@@ -29,10 +29,10 @@ class Link:
         self.settings = settings
         self.host = str(settings.host)
         self.key = f"{zlib.crc32(f'{settings.host} {settings.command}'.encode()):08x}"
-        self.may_ask = False  # Whether OpenSSH may prompt on the terminal.
-        self.notify: Callable[[str], object] = lambda text: None  # Of transfers.
+        self.may_ask = False  # If this is set, OpenSSH may prompt on the terminal.
+        self.notify: Callable[[str], object] = lambda text: None  # It is told of transfers.
         self.notify_state: Callable[[str], object] = lambda text: None
-        self.engine_home = ""  # Known once an engine has answered.
+        self.engine_home = ""  # It is known once an engine has answered.
         self.home = home
         self.liveness = LivenessCheck(self._greet_again)
         self._frozen_check = LivenessCheck(self._check_on_its_machine)
@@ -41,7 +41,7 @@ class Link:
         self._failure: tuple[float, EngineError] | None = None
 
     def connect(self) -> socket.socket:
-        """To an engine that suits us. One is started if there is none, but never replaced: others may be using it."""
+        """Connect to a compatible engine. One is started if there is none, but never replaced: others may use it."""
         reached = self.reach(start=True)
         assert reached
         connection, greeting = reached
@@ -68,7 +68,7 @@ class Link:
         return reached
 
     def greeted(self) -> tuple[socket.socket, wire.Greeting] | None:
-        """Over the SSH connection that is there, if one is."""
+        """Connect over the existing SSH connection, if there is one, and read the engine's greeting."""
         connection = connect_to(self._path("link"))
         if connection is None:
             return None
@@ -99,7 +99,7 @@ class Link:
         return OpenSsh(self.settings, self._caller, self._path("ssh"))
 
     def loss(self) -> EngineLost:
-        """Why a connection has ended before its answer."""
+        """Return the error for a connection that has ended before its answer."""
         if self.is_up():
             return EngineLost(f"The engine on {self.host} stopped.", fix="The next command starts it again.")
         return self._lost(f"The link to {self.host} dropped.")
@@ -146,7 +146,7 @@ class Link:
 
 
 def read_line(connection: socket.socket, on_silence: OnSilence) -> bytes:
-    """Without reading beyond it. Empty if the connection ends first."""
+    """Read one line and nothing beyond it. The result is empty if the connection ends first."""
     line = b""
     with contextlib.suppress(ConnectionError):
         while True:

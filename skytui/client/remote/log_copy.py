@@ -1,4 +1,4 @@
-"""A file on this machine that grows with one of the remote engine's logs."""
+"""Copies one of the remote engine's logs to a file on this machine, as it grows."""
 
 import contextlib
 import os
@@ -18,12 +18,12 @@ _PAUSE = 1
 
 
 class LogCopy:
-    """Unless it is to be `whole`, that of a long log starts at a line near the end. It lasts until closed."""
+    """Unless it is `whole`, the copy of a long log starts at a line near the end. It lasts until it is closed."""
 
     def __init__(self, calls: Calls, name: str, on_change: Callable[[], object], *, whole: bool) -> None:
         self.origin = f"{calls.link.host}:{calls.link.engine_home}/logs/{name}"
-        self.skipped = 0  # Bytes before its start.
-        self.behind: int | None = None  # Bytes that are yet to come, once that is known.
+        self.skipped = 0  # The log has so many bytes before the copy's start.
+        self.behind: int | None = None  # So many bytes are yet to come, once that is known.
         self.error = ""
         self._calls, self._name, self._on_change = calls, name, on_change
         self._offset = 0 if whole else None
@@ -31,7 +31,7 @@ class LogCopy:
         self._closed = threading.Event()
         descriptor, path = tempfile.mkstemp(prefix="skytui-", suffix=".log")
         self.path = Path(path)
-        self._remove = weakref.finalize(self, self.path.unlink, missing_ok=True)  # At the latest, on exit.
+        self._remove = weakref.finalize(self, self.path.unlink, missing_ok=True)  # This runs on exit, at the latest.
         threading.Thread(target=self._follow, args=(descriptor,), daemon=True).start()
 
     def close(self) -> None:

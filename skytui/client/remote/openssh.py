@@ -21,7 +21,7 @@ from skytui.sanitise import one_line
 _DEFAULT_COMMAND = """sh -c 'PATH="$PATH:$HOME/.local/bin"; exec skytui "$@"' skytui"""
 _SSH_FAILED = 255
 _NEEDS_THE_USER = re.compile(r"Permission denied|Host key verification failed|Too many authentication")
-_KEPT_FOR = 3600  # Seconds after its last use.
+_KEPT_FOR = 3600  # The connection is kept for so many seconds after its last use.
 
 
 class OpenSsh:
@@ -32,7 +32,7 @@ class OpenSsh:
         self._control = str(control)
 
     def introduce(self, *, start: bool, may_ask: bool) -> wire.Introduction:
-        """Logs in, unless the connection is there. With `may_ask`, OpenSSH may prompt on the terminal."""
+        """Log in if need be, and ask where the engine's socket is. With `may_ask`, OpenSSH may prompt."""
         command = f"{self._settings.command or _DEFAULT_COMMAND} engine introduce{' --start' * start}"
         login = [*self._options(), "--", self._host, command]
         limit = self._settings.timeout + START_LIMIT
@@ -70,7 +70,7 @@ class OpenSsh:
             "ServerAliveCountMax": 2,
             "StreamLocalBindUnlink": "yes",
             "Compression": "yes",  # Files and logs travel in base64.
-            # What the user has set up for their own logins.
+            # These turn off what the user has set up for their own logins.
             "ClearAllForwardings": "yes",
             "RemoteCommand": "none",
             "PermitLocalCommand": "no",
@@ -82,8 +82,8 @@ class OpenSsh:
         return arguments
 
     def _ssh(self, *arguments: str, limit: float | None) -> tuple[int, bytes, str]:
-        """With a limit, it is kept from the terminal, whose Ctrl-C would end a jump host's ssh for every client."""
-        # Files, not pipes: what stays in the background keeps them open.
+        """Run ssh. With a limit it has no terminal, whose Ctrl-C would end a jump host's ssh for every client."""
+        # These are files, since the ssh that stays in the background would keep pipes open.
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
                 code = subprocess.run(

@@ -41,7 +41,7 @@ def command(link: Link | None, home: Home, cluster_id: str, rank: int, name: str
 
 
 def write_config(calls: Calls, home: Home, names: Iterable[str], *, replacing: bool) -> None:
-    """For plain `ssh CLUSTER`. It comes first in the user's config, so it leaves out the hosts that are named there."""
+    """Write the config for plain `ssh CLUSTER`. It overrides the user's, so it leaves out the hosts named there."""
     earlier, theirs = _hosts(home.ssh_config), _hosts(Path(calls.caller().home, ".ssh/config"))
     wanted = {each for name in names if re.fullmatch(r"[\w.-]+", name) for each in (name, f"{name}-worker*")}
     hosts = (wanted if replacing else wanted | earlier) - theirs - {calls.link.host.rpartition("@")[2]}
@@ -69,7 +69,7 @@ def _proxy(link: Link | None, home: Home) -> str:
 
 
 def main() -> None:
-    """The ProxyCommand."""
+    """Run as OpenSSH's ProxyCommand. Generated configs name this module, so it must not move."""
     from skytui.client.caller import current_caller
 
     root, settings, cluster, rank = sys.argv[1:]

@@ -1,4 +1,4 @@
-"""Downloads, from a real HTTP server."""
+"""Tests the download of price lists from a real HTTP server."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from tests.support.price_lists import LAMBDA, task_with, write_lists
 from tests.support.pseudo_terminal import PseudoTerminal
 from tests.support.waiting import eventually
 
-DEARER = LAMBDA.replace("0.75", "0.95")
+RAISED = LAMBDA.replace("0.75", "0.95")
 TIMEOUT = 60
 
 
@@ -84,7 +84,7 @@ async def test_the_mirror_stands_in(server, copy):
 
 async def test_an_old_list_serves_while_a_new_one_comes(server, copy):
     make_old(copy, 72)
-    server.body = DEARER
+    server.body = RAISED
     server.flowing.clear()
     loader = loader_of(server, copy)
     assert await quote(loader) == (0.75, "The prices of lambda are 3d old. Newer ones are being fetched.")
@@ -93,7 +93,7 @@ async def test_an_old_list_serves_while_a_new_one_comes(server, copy):
     server.flowing.set()
     await eventually(lambda: not loader.state.loading)
     assert await quote(loader) == (0.95, "")
-    assert copy.read_text() == DEARER
+    assert copy.read_text() == RAISED
 
 
 @pytest.mark.parametrize(
@@ -102,9 +102,9 @@ async def test_an_old_list_serves_while_a_new_one_comes(server, copy):
         ({"status": 503}, "127.0.0.1 answered 503"),
         ({"missing": 100}, "broke off"),
         ({"body": "<html>Sign in</html>\n" * 50}, "has no column"),
-        ({"body": DEARER[:-2]}, "arrived incomplete"),
+        ({"body": RAISED[:-2]}, "arrived incomplete"),
         ({"body": LAMBDA[: LAMBDA.index("gpu_8x")]}, "arrived incomplete"),
-        ({"body": DEARER.partition("\n")[0] + "\na,,,1,1,1,b,,\n"}, "arrived incomplete"),
+        ({"body": RAISED.partition("\n")[0] + "\na,,,1,1,1,b,,\n"}, "arrived incomplete"),
         ({"url": "http://"}, "unreachable"),
     ],
     ids=["error", "dropped", "portal", "cut", "cut at a line", "short", "no host"],
@@ -172,7 +172,7 @@ async def test_a_folder_is_read_again_when_it_changes(tmp_path, copy):
         await quote(loader)
     write_lists(tmp_path / "lists", {"lambda": LAMBDA})
     assert await quote(loader) == (0.75, "")
-    write_lists(tmp_path / "lists", {"lambda": DEARER + "\n"})
+    write_lists(tmp_path / "lists", {"lambda": RAISED + "\n"})
     assert await quote(loader) == (0.95, "")
     write_lists(tmp_path / "lists", {"lambda": "oops"})
     price, warning = await quote(PriceListLoader("lambda", source_of(caller), copy))

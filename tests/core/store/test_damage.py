@@ -52,7 +52,7 @@ def wal(path):
 
 @pytest.fixture(scope="module")
 def left_behind(tmp_path_factory):
-    """By a killed engine: 40 volumes in the file, and 10 more in its WAL."""
+    """Return a home as a killed engine leaves it: 40 volumes in the file, and 10 more in its WAL."""
     running, killed = tmp_path_factory.mktemp("running"), tmp_path_factory.mktemp("killed")
     with contextlib.closing(Store(running / "state.db")) as store, store.transaction():
         add_volumes(store, range(40))

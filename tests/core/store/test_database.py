@@ -21,7 +21,7 @@ def files_of(folder):
 
 
 def schema_of(path):
-    """As SQLite itself reports it, which misses less than Alembic's comparison."""
+    """Return the schema as SQLite itself reports it, which misses less than Alembic's comparison."""
     with contextlib.closing(sqlite3.connect(path)) as connection:
 
         def ask(pragma, name):

@@ -1,4 +1,4 @@
-"""The database of the 0.2.0 sample, on its way to one record table."""
+"""Tests the migration of the 0.2.0 sample's database to one record table."""
 
 import contextlib
 import json

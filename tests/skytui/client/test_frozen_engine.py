@@ -14,11 +14,11 @@ from tests.support.app_pilot import open_app
 
 
 @pytest.fixture
-def hurried(monkeypatch):
+def quick_checks(monkeypatch):
     monkeypatch.setattr(liveness, "QUIET", 0.1)
 
 
-async def test_everyone_is_told_and_nothing_that_failed_runs_later(sandbox, hurried):
+async def test_everyone_is_told_and_nothing_that_failed_runs_later(sandbox, quick_checks):
     sandbox.launch("dev", run="sleep 1; echo late")
     assert sandbox.output("dev") == b"late\n", "a call may be quiet for longer than the checks are apart"
     pid = sandbox.client.engine_status().pid
@@ -42,7 +42,7 @@ async def test_everyone_is_told_and_nothing_that_failed_runs_later(sandbox, hurr
     assert sandbox.client.engine_status().pid != pid
 
 
-def test_one_that_hangs_with_a_full_queue_is_killed(sandbox, hurried, monkeypatch):
+def test_one_that_hangs_with_a_full_queue_is_killed(sandbox, quick_checks, monkeypatch):
     pid, client = sandbox.client.engine_status().pid, Client(sandbox.home, sandbox.caller)
     monkeypatch.setattr(engine_process, "_is_stopped", lambda _: False)  # So that it looks like a deadlock.
     monkeypatch.setattr(engine_process, "_HUNG_AFTER", liveness.QUIET)

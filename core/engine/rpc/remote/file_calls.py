@@ -25,7 +25,7 @@ class FileCalls:
         self._managed = managed
 
     def config(self, caller: Caller) -> Config:
-        """Only its entries: the settings themselves may hold secrets."""
+        """Return only the config's entries, since the settings themselves may hold secrets."""
         return Config(entries=load_config(self._home, caller).entries)
 
     async def offer_tree(self, caller: Caller, origin: str, tree: str, manifest: bytes) -> dict[str, int] | None:

@@ -43,7 +43,7 @@ class NodeCalls:
         return Tunnel(lambda *near: forwarding.join(near, far))
 
     async def open_shell(self, caller: Caller, cluster: str, rank: int) -> Tunnel:
-        """It has a connection of its own, so that it cannot hold up the agent's, unless that would need an answer."""
+        """Open a connection that cannot hold up the agent's. A login that needs the user's answer is shared instead."""
         found, rank = self.find_node(caller, cluster, rank)
         machine, context = self._engine.clusters.placements[found.id].machines[rank], self._engine.context(caller)
         home, caller, timeout = self._engine.home, context.caller, context.settings.provision.ssh_timeout

@@ -1,4 +1,4 @@
-"""Real rclone, on hosts whose home is on the network and closed to root."""
+"""Tests real rclone on hosts whose home is on the network and closed to root."""
 
 from tests.support.shared_homes import share_a_home
 

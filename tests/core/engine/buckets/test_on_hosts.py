@@ -1,4 +1,4 @@
-"""Real rclone, on real hosts, against moto's S3."""
+"""Tests real rclone on real hosts, against moto's S3."""
 
 import hashlib
 import io

@@ -1,4 +1,4 @@
-"""What is refused before anything is rented, and by which way nodes would get at a bucket."""
+"""Tests what is refused before anything is rented, and how nodes would reach a bucket."""
 
 import contextlib
 

@@ -1,4 +1,4 @@
-"""Each store, from the credential files that its users have. No engine and no node."""
+"""Tests each store from the credential files that its users have, without an engine or a node."""
 
 import hashlib
 

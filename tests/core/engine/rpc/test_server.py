@@ -26,7 +26,7 @@ def test_two_handlers_cannot_have_a_call_of_the_same_name():
 
 
 def test_each_call_that_names_files_takes_a_remote_clients_uploads():
-    """Or else the engine would read the laptop's paths on its own machine."""
+    """Otherwise the engine would read the laptop's paths on its own machine."""
     handlers = [each for each in vars(engine).values() if inspect.isclass(each) and each.__module__.startswith("core.")]
     naming_files = {
         name: parameters

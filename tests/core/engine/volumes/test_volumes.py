@@ -1,4 +1,4 @@
-"""Volumes from the command to the files, on `local`."""
+"""Tests volumes on `local`, from the command to the files."""
 
 import shutil
 

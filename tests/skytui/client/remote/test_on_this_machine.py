@@ -1,4 +1,4 @@
-"""The parts that need no second machine."""
+"""Tests the parts of a remote client that need no second machine."""
 
 import asyncio
 import contextlib
