@@ -19,6 +19,7 @@ from core.engine.state.jobs import Jobs
 from core.engine.state.launch_limiter import LaunchLimiter
 from core.engine.state.logs import Logs
 from core.engine.state.offer_requests import OfferRequests
+from core.engine.state.owners import Owners
 from core.engine.state.snapshots import Snapshots
 from core.engine.state.unsettled_orders import UnsettledOrders
 from core.engine.volumes.records import Volumes
@@ -64,7 +65,8 @@ class EngineContext:
             lambda: (tree for each in self.clusters.placements.values() for tree in each.uploads.values())
         )
         self.copies: list[tuple[str, frozenset[str], asyncio.Event]] = []  # The target, names and end of each `cp`.
-        self.buckets = Buckets(store, self.clusters)
+        self.owners = Owners()
+        self.buckets = Buckets(store, self.clusters, self.owners)
         self.volumes = Volumes(store, self.feed, self.clusters)
 
     def admit(self, caller: Caller) -> Caller:

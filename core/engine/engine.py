@@ -57,8 +57,6 @@ class Engine:
         poller = ClusterPoller(engine, runner)
         trials = TrialController(engine, runner)
         volumes = VolumeController(engine)
-        engine.buckets.open_jobs = managed.records.jobs
-        engine.buckets.pools = managed.records.pools
         # They resume and tick in this order, and close in reverse, so each comes after those whose work it uses.
         self._controllers: list[Controller] = [
             Housekeeping(engine, lambda: self._server.callers),

@@ -63,14 +63,11 @@ async def is_ours(state: BucketState, handle: Handle, sight: Sight, home_id: str
 
 
 def hold(run: Run, uri: str) -> None:
-    records, job = run.engine.buckets, run.cluster.managed_job
+    records, owners = run.engine.buckets, run.engine.owners
     if state := records.states.get(uri):
         clusters = {each for each in state.clusters if each in run.engine.clusters.live} | {run.cluster_id}
-        jobs = {each for each in (*state.jobs, job) if each is not None and each in records.open_jobs}
-        pools = records.pools_using(uri)
-        if pool := records.pools.get(run.cluster.pool or ""):  # It outlives each of its workers.
-            pools[pool.name] = pool.created_at
-        users = {"clusters": tuple(sorted(clusters)), "jobs": tuple(sorted(jobs)), "pools": pools}
+        owner_ids = {owner.id for owner in (*owners.find(state.owners), *owners.of_cluster(run.cluster))}
+        users = {"clusters": tuple(sorted(clusters)), "owners": tuple(sorted(owner_ids, key=lambda id: (len(id), id)))}
         records.update(uri, users, used_at=time.time())
 
 

@@ -2,20 +2,19 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from core.engine.state.clusters import Clusters
+from core.engine.state.owners import Owners
 from core.provision.object_stores.handles import PublicLooks
 from core.provision.object_stores.locations import Location
 from core.store.record_table import RecordTable
 from core.store.records import Store
 from skytui.model.bucket import ManagedBucket
 from skytui.model.errors import WrongState
-from skytui.model.managed import ManagedJob, WorkerPool
 from skytui.model.requests import Caller
 
 
@@ -27,8 +26,7 @@ class BucketState(Struct, frozen=True, kw_only=True):
     caller: Caller  # The latest, for a deletion that has none.
     origin: str | None = None  # As the store told it once the bucket was marked.
     clusters: tuple[str, ...] = ()
-    jobs: tuple[int, ...] = ()
-    pools: dict[str, float] = {}  # Each with when it was made, since a later one may have its name.
+    owners: tuple[str, ...] = ()  # The ids of the managed jobs and pools that use it.
     uploads_done: tuple[str, ...] = ()  # Those made for managed jobs: one serves a whole batch, and its recoveries.
 
     def require_endpoint(self, endpoint: str, fix: str) -> None:
@@ -38,14 +36,13 @@ class BucketState(Struct, frozen=True, kw_only=True):
 
 
 class Buckets:
-    def __init__(self, store: Store, clusters: Clusters) -> None:
+    def __init__(self, store: Store, clusters: Clusters, owners: Owners) -> None:
         self._table = RecordTable(store, "bucket", ManagedBucket, BucketState)
         self._clusters = clusters
+        self._owners = owners
         stored = self._table.open()
         self.made = {bucket.id: bucket for bucket, _ in stored}
         self.states = {bucket.id: state for bucket, state in stored}
-        self.open_jobs: Mapping[int, ManagedJob] = {}
-        self.pools: Mapping[str, WorkerPool] = {}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By id.
         self.public = PublicLooks()
 
@@ -63,12 +60,7 @@ class Buckets:
     def users(self, bucket_id: str, but: str = "") -> tuple[str, ...]:
         state, live = self.states[bucket_id], self._clusters.live
         clusters = (live[each].name for each in state.clusters if each in live and each != but)
-        jobs = (f"managed job {job}" for job in state.jobs if job in self.open_jobs)
-        return (*clusters, *jobs, *(f"pool {name}" for name in self.pools_using(bucket_id)))
-
-    def pools_using(self, bucket_id: str) -> dict[str, float]:
-        held = self.states[bucket_id].pools.items()
-        return {name: made for name, made in held if name in self.pools and self.pools[name].created_at == made}
+        return (*clusters, *(owner.name for owner in self._owners.find(state.owners)))
 
     def shown(self, bucket_id: str) -> ManagedBucket:
         return replace(self.made[bucket_id], used_by=self.users(bucket_id))

@@ -17,7 +17,6 @@ from core.provision.object_stores.locations import Location
 from skytui import display
 from skytui.files import uploads
 from skytui.model.errors import BadInput
-from skytui.model.managed import ManagedJob
 from skytui.model.task import Bucket
 from skytui.trees.entries import locate
 from skytui.trees.store import Item
@@ -72,8 +71,9 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
     if not uploads.local_sources(bucket):
         return
     records, uri = run.engine.buckets, location.root
-    state, job = records.states.get(uri), records.open_jobs.get(run.cluster.managed_job or 0)
-    upload_key = job and f"{_first_of_batch(job)} {hashlib.sha256(repr(bucket.source).encode()).hexdigest()[:12]}"
+    state = records.states.get(uri)
+    batch = next((owner.batch for owner in run.engine.owners.of_cluster(run.cluster)), "")
+    upload_key = batch and f"{batch} {hashlib.sha256(repr(bucket.source).encode()).hexdigest()[:12]}"
     if state and upload_key in state.uploads_done:  # The jobs may have changed these objects since.
         return
     run.progress(f"{uri}: listing files")
@@ -90,13 +90,9 @@ async def fill(run: Run, bucket: Bucket, location: Location, handle: Handle) -> 
     if left_out:
         run.note(f"warning: {uri}: {uploads.left_out_note(left_out)}")
     if state and upload_key:
-        batches = set(map(_first_of_batch, records.open_jobs.values()))
-        still_open = (each for each in state.uploads_done if int(each.split()[0]) in batches)
+        batches = run.engine.owners.batches()
+        still_open = (each for each in state.uploads_done if each.split()[0] in batches)
         records.update(uri, {"uploads_done": (*still_open, upload_key)})
-
-
-def _first_of_batch(job: ManagedJob) -> int:
-    return job.id - job.rank
 
 
 async def _send(run: Run, uri: str, handle: Handle, files: list[_File]) -> None:

@@ -10,13 +10,13 @@ from skytui.model.offer import ROUNDING, RuledOut
 from skytui.model.states import ClusterStatus
 
 
-class Room(NamedTuple):
+class Headroom(NamedTuple):
     """What is left under the cap. It is valid only until the next `await`, so use it in the same step."""
 
     cap: float
     taken: float
 
-    def has(self, hourly: float) -> bool:
+    def fits(self, hourly: float) -> bool:
         return not hourly or self.taken + hourly <= self.cap + ROUNDING
 
     def rule_out(self, infra: str, hourly: float) -> RuledOut:
@@ -28,18 +28,18 @@ class Room(NamedTuple):
         return RuledOut(infra=infra, reason=reason, busy=fits_alone)
 
 
-def room(engine: EngineContext, cap: float, besides: str = "") -> Room:
+def headroom(engine: EngineContext, cap: float, besides: str = "") -> Headroom:
     clusters = (cluster for cluster in engine.clusters.live.values() if cluster.id != besides)
     taken = sum(_committed(engine, cluster) for cluster in clusters)
-    return Room(cap, taken + spend.hourly_burn(engine.volumes.live.values()))
+    return Headroom(cap, taken + spend.hourly_burn(engine.volumes.live.values()))
 
 
 def against_starting(engine: EngineContext, cluster: Cluster, cap: float | None) -> RuledOut | None:
     """Return why the cap rules out starting this stopped cluster, if it does."""
     if cap is None or cluster.status is not ClusterStatus.STOPPED:
         return None
-    left, hourly = room(engine, cap, besides=cluster.id), _running_price(engine, cluster)
-    return None if left.has(hourly) else left.rule_out(cluster.infra, hourly)
+    left, hourly = headroom(engine, cap, besides=cluster.id), _running_price(engine, cluster)
+    return None if left.fits(hourly) else left.rule_out(cluster.infra, hourly)
 
 
 def refusal(cluster: Cluster, ruled_out: RuledOut) -> NothingFits:

@@ -16,6 +16,7 @@ from core.engine.managed import outputs, supervisor
 from core.engine.managed.attempt_handle import AttemptHandle
 from core.engine.managed.attempts import AttemptStarter
 from core.engine.managed.callbacks import Callbacks
+from core.engine.managed.owners import ManagedOwners
 from core.engine.managed.records import ManagedRecords
 from core.engine.operations.runner import Runner
 from core.engine.pools.controller import PoolController
@@ -31,6 +32,7 @@ class ManagedJobController(Controller):
         self._engine = engine
         self._runner = runner
         self.records = ManagedRecords(engine)
+        engine.owners.register(ManagedOwners(self.records))
         self._starter = AttemptStarter(engine, runner, self.records)
         self.callbacks = Callbacks(engine, self.records)
         self.records.on_status = self.callbacks.run_for

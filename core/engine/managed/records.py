@@ -39,7 +39,6 @@ class ManagedRecords:
         pools = self._pool_table.open()
         self.pools = {pool.name: pool for pool, _ in pools}
         self.pool_states = {pool.name: state for pool, state in pools}
-        engine.volumes.awaited_by = self._users_of
 
     def find(self, job_id: int) -> ManagedJob:
         return self.jobs.get(job_id) or self._load(job_id)[0]
@@ -102,18 +101,6 @@ class ManagedRecords:
         self._engine.feed.publish(pool)
         if pool.status is PoolStatus.ENDED or (before and state.submissions != before.submissions):
             self.submissions.collect()
-
-    def _users_of(self, volume: str) -> list[str]:
-        mounting = {
-            submission_id
-            for submission_id in self._submissions_in_use()
-            for task in self.submissions.get(submission_id).request.tasks
-            if any(mount.name == volume for mount in task.volumes.values())
-        }
-        jobs = [f"managed job {job_id}" for job_id, its in self._submission_of.items() if its in mounting]
-        return jobs + [
-            f"pool {name}" for name, its in self.pool_states.items() if mounting & {*its.submissions.values()}
-        ]
 
     def _load(self, job_id: int) -> tuple[ManagedJob, str]:
         if stored := self.job_table.get(job_id):

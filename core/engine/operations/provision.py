@@ -176,10 +176,10 @@ async def _store_order(run: Run, choice: planner.Choice) -> None:
     stoppable = can_stop(provider, spot=offer.spot)
     most = run.placement.ceilings[choice.alternative]
     if choice.cap is not None:
-        room = cap.room(run.engine, choice.cap)
-        if not room.has(offer.total_price * cluster.num_nodes):
+        headroom = cap.headroom(run.engine, choice.cap)
+        if not headroom.fits(offer.total_price * cluster.num_nodes):
             return
-        most = min(most, max(0, room.cap - room.taken))
+        most = min(most, max(0, headroom.cap - headroom.taken))
     timer = timers.autostop_after_launch(run, choice.resources, provider, can_stop=stoppable)
     hourly = most if offer.spot and isinstance(provider, Repriced) else offer.total_price * cluster.num_nodes
     first_timers = backstop.timers_from_boot(run, timer, hourly) if traits.rented else None

@@ -201,10 +201,10 @@ def _under_cap(
 ) -> tuple[list[Choice], list[RuledOut]]:
     if limit is None:
         return choices, []
-    room = cap.room(engine, limit)
-    kept = [replace(choice, cap=limit) for choice in choices if room.has(choice.offer.total_price * num_nodes)]
+    headroom = cap.headroom(engine, limit)
+    kept = [replace(choice, cap=limit) for choice in choices if headroom.fits(choice.offer.total_price * num_nodes)]
     emptied = _cheapest_of_emptied_clouds(choices, kept)
-    return kept, [room.rule_out(each.offer.cloud, each.offer.total_price * num_nodes) for each in emptied]
+    return kept, [headroom.rule_out(each.offer.cloud, each.offer.total_price * num_nodes) for each in emptied]
 
 
 def _cheapest_of_emptied_clouds(choices: list[Choice], kept: list[Choice]) -> list[Choice]:

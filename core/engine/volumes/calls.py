@@ -81,9 +81,9 @@ class VolumeCalls:
 
     def _unused(self, name_or_id: str) -> Volume:
         volume = self._volumes.find(name_or_id)
-        if waiting := self._volumes.awaited_by(volume.name):
+        if waiting := self._engine.owners.mounting(volume.name):
             more = f" and {len(waiting) - 1} more" if waiting[1:] else ""
-            raise WrongState(f"Volume {volume.name} is needed by {waiting[0]}{more}.", fix="End that first.")
+            raise WrongState(f"Volume {volume.name} is needed by {waiting[0].name}{more}.", fix="End that first.")
         if refusal := why_undeletable(volume):
             raise WrongState(refusal)
         return volume

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
@@ -40,8 +39,6 @@ class Volumes:
         stored = self.table.open()
         self.live = {volume.id: self._with_users(volume) for volume, _ in stored}
         self.states = {volume.id: state for volume, state in stored}
-        # The jobs and pools that will mount a volume of this name again, though they may have no cluster just now.
-        self.awaited_by: Callable[[str], list[str]] = lambda name: []
         feed.cluster_observers.append(self._count_users)
 
     def named(self, name_or_id: str) -> Volume | None:

@@ -7,8 +7,12 @@ import sqlite3
 
 import pytest
 
+from core.engine.context import EngineContext
+from core.engine.managed.owners import ManagedOwners
+from core.engine.managed.records import ManagedRecords
 from core.engine.state.records import Arguments
 from core.store.records import Store
+from skytui.home import Home
 from skytui.model.errors import DatabaseDamaged, EngineError
 from tests.samples.reading import FOLDER
 
@@ -43,6 +47,8 @@ def test_every_row_arrives_byte_for_byte_but_for_the_renamed_keys(path):
     old = json.loads(before.replace('["guests",', '["named_users",'))
     Store(path).close()
     new = json.loads(json.dumps(dump(path)))
+    for bucket in old["buckets"]:
+        bucket[2] = bucket[2].replace('"jobs":[],"pools":{},', "").removesuffix("}") + ',"owners":[]}'
     in_use = {job[1] for job in old["managed_jobs"] if not job[2]}
     in_use |= {each for pool in old["pools"] for each in json.loads(pool[2])["submissions"].values()}
     assert 2 <= len(in_use) < len(old["submissions"])
@@ -57,6 +63,17 @@ def test_every_row_arrives_byte_for_byte_but_for_the_renamed_keys(path):
         ),
     ]
     assert new == old | {"alembic_version": [["0005"]]}
+
+
+def test_a_bucket_stays_in_use_by_its_job_and_its_pool(path, tmp_path):
+    [(job,)] = sql(path, "SELECT min(id) FROM managed_jobs WHERE NOT ended")
+    pool = json.loads(sql(path, "SELECT record FROM pools")[0][0])
+    users = json.dumps({"clusters": [], "jobs": [job], "pools": {pool["name"]: pool["created_at"]}})
+    sql(path, "UPDATE buckets SET custody = json_patch(custody, ?)", users)
+    with contextlib.closing(Store(path)) as store:
+        engine = EngineContext(Home(tmp_path), store)
+        engine.owners.register(ManagedOwners(ManagedRecords(engine)))
+        assert set(map(engine.buckets.users, engine.buckets.made)) == {(f"managed job {job}", f"pool {pool['name']}")}
 
 
 def test_a_users_own_names_are_not_renamed(path):

@@ -27,7 +27,7 @@ _MOVES = {
 
 def upgrade() -> None:
     driver = cast(sqlite3.Connection, op.get_bind().connection.driver_connection)
-    driver.create_function("bucket_state", 1, _renaming({"fillings": "uploads_done"}))
+    driver.create_function("bucket_state", 1, _bucket_state)
     driver.create_function("arguments", 1, _renaming({"patience": "retry_timeout", "steering": "managed_options"}))
     driver.create_function("cluster", 1, _renaming({"reprieved_until": "extended_until"}, inside="budget"))
     op.create_table(
@@ -50,6 +50,18 @@ def upgrade() -> None:
     op.execute("UPDATE operations SET arguments = CAST(arguments(CAST(arguments AS BLOB)) AS TEXT)")
     op.execute("UPDATE clusters SET record = CAST(cluster(CAST(record AS BLOB)) AS TEXT)")
     op.execute("UPDATE facts SET name = 'named_users' WHERE name = 'guests'")
+
+
+def _bucket_state(stored: bytes) -> bytes:
+    """Replace a bucket's `jobs` and `pools` by `owners`, which has the ids of both."""
+    try:
+        fields = msgspec.json.decode(stored, type=dict[str, msgspec.Raw])
+        jobs = msgspec.json.decode(fields.pop("jobs", b"[]"), type=list[int])
+        pools = msgspec.json.decode(fields.pop("pools", b"{}"), type=dict[str, float])
+    except ValueError:
+        return stored
+    owners = [*(f"job/{job}" for job in jobs), *(f"pool/{name}/{created_at}" for name, created_at in pools.items())]
+    return _renaming({"fillings": "uploads_done"})(msgspec.json.encode({**fields, "owners": owners}))
 
 
 def _renaming(names: dict[str, str], inside: str = "") -> Callable[[bytes], bytes]:

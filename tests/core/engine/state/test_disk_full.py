@@ -4,8 +4,11 @@ import asyncio
 import contextlib
 import errno
 import os
+import socket
+from functools import partial
 from unittest.mock import AsyncMock, MagicMock, Mock
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -15,7 +18,7 @@ from core.engine.managed import policy
 from core.engine.managed.controller import ManagedJobController
 from core.engine.operations import restart
 from core.engine.operations.runner import Runner
-from core.engine.rpc import server
+from core.engine.rpc.server import Server
 from core.store import secret_files
 from core.store.records import Store
 from skytui.client import wire
@@ -78,19 +81,39 @@ def test_a_launch_that_met_a_full_disk_is_tried_again_but_not_for_ever(error, at
     assert policy.decide(job, JobRecovery(), error("No.").to_failure()).status is status
 
 
-def test_a_newer_client_replaces_only_an_engine_that_has_saved():
+class Echo:
+    def echo(self, caller: Caller) -> str:
+        return caller.user
+
+
+async def call_as(version, *, has_saved):
+    """Return an engine's answer to a client of this version."""
+    server = Server([Echo()], partial(asyncio.sleep, 0), foreground=False, may_end=lambda: has_saved)
+    (reader, writer), far_end = [await asyncio.open_connection(sock=end) for end in socket.socketpair()]
+    params = msgspec.json.encode(wire.Params(version=version, caller=CALLER))
+    with contextlib.closing(writer):
+        writer.write(msgspec.json.encode(wire.Request(method="echo", params=msgspec.Raw(params))) + b"\n")
+        await server.serve(lambda caller: caller, *far_end)
+        reply = msgspec.json.decode(await reader.readline(), type=wire.Reply)
+    if reply.error:
+        raise reply.error.data.to_error()
+    return msgspec.json.decode(reply.result)
+
+
+async def test_a_newer_client_replaces_only_an_engine_that_has_saved():
     newer = replace(wire.VERSION, release=(999, 0, 0))
-    server._check_version(newer, may_end=lambda: False)
+    assert await call_as(newer, has_saved=False) == "u"
     with pytest.raises(EngineOutdated):
-        server._check_version(newer, may_end=lambda: True)
+        await call_as(newer, has_saved=True)
     with pytest.raises(DiskFull, match="only in its memory"):
-        server._check_version(replace(newer, protocol=wire.PROTOCOL + 1), may_end=lambda: False)
+        await call_as(replace(newer, protocol=wire.PROTOCOL + 1), has_saved=False)
 
 
 async def test_no_machine_is_started_before_the_intent_is_saved():
     run = MagicMock(wait_until_saved=AsyncMock(side_effect=DiskFull.at("home")), call_provider=AsyncMock())
+    run.watchers.stop, run.placement.stopped = AsyncMock(), False
     with pytest.raises(DiskFull):
-        await restart._start(run)
+        await restart.restart(run, None)
     run.call_provider.assert_not_called()
 
 
