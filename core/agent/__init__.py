@@ -1,1 +1,1 @@
-"""The code that runs on nodes: one zipapp, standard library only, Python 3.8 or newer."""
+"""Runs on nodes as one zipapp. It uses only the standard library of Python 3.8."""

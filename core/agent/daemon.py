@@ -1,4 +1,4 @@
-"""The process that stays on each node: it records metrics and runs the timer and, on the head, the queue."""
+"""Runs the process that stays on each node, for its metrics, its timers and, on the head, the queue."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import traceback
 
 from .base import clock, processes
 from .base.folder import NodeFolder, is_locked, read_json, remove_file, try_lock
-from .buckets.attachments import Minder
+from .buckets.attachments import Remounter
 from .host import lease, space
 from .jobs import leftovers, scheduler
 from .jobs.journal import Journal
@@ -39,16 +39,16 @@ def start(folder: NodeFolder, *, replace: bool = False) -> None:
 
 def revive(folder: NodeFolder) -> None:
     """Replace a daemon that was killed together with its shell, even while its timer was firing."""
-    if not (_is_over(folder) or is_locked(folder.daemon_lock)):
+    if not (_has_ended(folder) or is_locked(folder.daemon_lock)):
         _spawn(folder)
 
 
-def _is_over(folder: NodeFolder) -> bool:
+def _has_ended(folder: NodeFolder) -> bool:
     return bool(read_json(folder.halted, {}).get("done")) or not os.path.exists(folder.settings)
 
 
 def _spawn(folder: NodeFolder) -> None:
-    folder.ring()
+    folder.wake_daemon()
     with open(folder.daemon_log, "ab") as log:
         subprocess.run(
             ["sh", "-c", 'sh -c "$0" &', _SUPERVISE],
@@ -68,7 +68,7 @@ def serve(folder: NodeFolder) -> None:
         signal.signal(number, signal.SIG_DFL)
     supervisor = int(os.environ.pop("_PARENT", os.getppid()))
     os.environ.pop("_LAUNCHER", None)
-    if _is_over(folder):
+    if _has_ended(folder):
         return
     version = read_json(folder.version)
     deadline = time.monotonic() + _TAKEOVER_LIMIT
@@ -77,8 +77,8 @@ def serve(folder: NodeFolder) -> None:
             return
         time.sleep(0.02)
     with contextlib.suppress(FileExistsError):
-        os.mkfifo(folder.bell, 0o600)
-    bell = os.open(folder.bell, os.O_RDWR)
+        os.mkfifo(folder.wakeup_pipe, 0o600)
+    wakeup_pipe = os.open(folder.wakeup_pipe, os.O_RDWR)
     clock.keep(folder)
     _start_recorder(folder)
     if not os.path.exists(folder.halted):
@@ -87,14 +87,14 @@ def serve(folder: NodeFolder) -> None:
     journal = Journal(folder)
     is_head = read_json(folder.settings)["nodes"][0]["id"] == folder.id
     timers = (BudgetTimer(folder), IdleTimer(folder, journal) if is_head else WorkerTimer(folder))
-    minder, space_keeper = Minder(folder), space.Keeper(folder)
+    remounter, space_monitor = Remounter(folder), space.SpaceMonitor(folder)
     last_failure = ""
-    while read_json(folder.version) == version and not _is_over(folder):
+    while read_json(folder.version) == version and not _has_ended(folder):
         try:
-            space_keeper.tick()
+            space_monitor.tick()
             if _tick(folder, journal, timers):
                 return
-            minder.tick()
+            remounter.tick()
             if os.getppid() != supervisor and not os.path.exists(folder.halted):
                 _spawn(folder)  # The new shell's daemon takes over from this one.
                 return
@@ -103,8 +103,8 @@ def serve(folder: NodeFolder) -> None:
                 last_failure = traceback.format_exc()
                 with contextlib.suppress(OSError):
                     traceback.print_exc()
-        if select.select([bell], [], [], _TICK)[0]:
-            os.read(bell, 4096)
+        if select.select([wakeup_pipe], [], [], _TICK)[0]:
+            os.read(wakeup_pipe, 4096)
 
 
 def _tick(folder: NodeFolder, journal: Journal, timers: tuple[BudgetTimer, IdleTimer | WorkerTimer]) -> bool:
@@ -113,19 +113,20 @@ def _tick(folder: NodeFolder, journal: Journal, timers: tuple[BudgetTimer, IdleT
     lease.keep_fresh(folder)
     settings = read_json(folder.settings)
     journal.refresh()
-    pulse = backstop.pulse(folder, busy=bool(journal.open))  # A job that starts below may delete what this reads.
+    # A job that starts below may delete what this reads.
+    heartbeat = backstop.heartbeat(folder, busy=bool(journal.open))
     try:
         leftovers.sweep(folder)
         if journal.open:
             scheduler.start_jobs(folder, journal, settings)
     finally:
-        fired = any(timer.tick(settings) for timer in timers)  # Even when the queue is stuck on a full disk.
-        backstop.send(pulse)
+        fired = any(timer.tick(settings) for timer in timers)  # They must fire even if a full disk stops the queue.
+        backstop.send(heartbeat)
     return fired
 
 
 def _start_recorder(folder: NodeFolder) -> None:
-    """In a process of its own, since the daemon forks and so must have no threads."""
+    """Record metrics in a child process, since the daemon forks and so must have no threads."""
     daemon_gone, _open_while_the_daemon_lives = os.pipe()
 
     def record() -> None:

@@ -12,7 +12,7 @@ from typing import Any
 
 from . import daemon
 from .base import processes
-from .base.folder import LAUNCHER, NodeFolder, Refusal, read_json, remove_file, write_file, write_json
+from .base.folder import LAUNCHER, AgentError, NodeFolder, read_json, remove_file, write_file, write_json
 from .environment import job_ssh, stock_tools
 from .files.mounts import WORKDIR, workdir
 from .host import access, homes, local_disk, logouts
@@ -23,7 +23,7 @@ _GRACE = 5
 
 
 def configure(folder: NodeFolder, settings: NodeSettings, keys: dict[str, str]) -> str:
-    """Also undoes a stop. Returns the folder in which jobs run."""
+    """Store the node's settings and keys, and undo a stop. Return the folder in which jobs run."""
     os.makedirs(folder.root, mode=0o700, exist_ok=True)
     write_json(folder.settings, settings)
     if settings["gpu_claims"]:
@@ -72,7 +72,7 @@ def reclaim(folder: NodeFolder, *, rented: bool) -> None:
 
 
 def _make_workdir(folder: NodeFolder, settings: NodeSettings) -> dict[str, Any]:
-    """Return its record. One that is `borrowed` is deleted with another node."""
+    """Return the workdir's record. A `borrowed` workdir belongs to another node, which deletes it."""
     owner = homes.owner(folder)
     if owner.id != folder.id:
         homes.refresh(folder.home, owner.root)
@@ -83,7 +83,7 @@ def _make_workdir(folder: NodeFolder, settings: NodeSettings) -> dict[str, Any]:
         return {"path": f"{local_disk.own(folder)}/{WORKDIR}"}
     try:
         os.mkdir(f"{folder.home}/{WORKDIR}", 0o700)
-    except FileExistsError:  # Someone else's, which we may neither fill nor remove.
+    except FileExistsError:  # It is someone else's, so we may neither fill nor remove it.
         os.makedirs(f"{folder.root}/{WORKDIR}", 0o700, exist_ok=True)
         return {"path": f"{folder.root}/{WORKDIR}"}
     return {"path": f"{folder.home}/{WORKDIR}"}
@@ -92,7 +92,7 @@ def _make_workdir(folder: NodeFolder, settings: NodeSettings) -> dict[str, Any]:
 def run_agent(folder: NodeFolder, version: str, archive: bytes) -> None:
     """Make sure that this version is installed and that its daemon runs. Jobs of an older one go on."""
     if not os.path.exists(folder.settings):
-        raise Refusal(f"skytui's folder {folder.root} is gone from the node.")
+        raise AgentError(f"skytui's folder {folder.root} is gone from the node.")
     identity = [version, sys.executable]
     outdated = read_json(folder.version) != identity
     if outdated:
@@ -108,7 +108,7 @@ def run_agent(folder: NodeFolder, version: str, archive: bytes) -> None:
 
 
 def _with_bytecode(archive: bytes) -> bytes:
-    """Python caches nothing in a zip file, and a worker starts the agent for each job. Another Python skips these."""
+    """Add bytecode, since Python caches none for a zip file and a worker starts the agent for each job."""
     import zipfile
     from importlib.util import MAGIC_NUMBER, source_hash
 

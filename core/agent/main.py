@@ -1,4 +1,4 @@
-"""The agent's roles. The engine runs a session from memory; the installed zipapp takes NODE and a role."""
+"""Starts one of the agent's roles. The engine runs a session from memory; the zipapp takes NODE and a role."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from .environment import stock_tools
 from .jobs.rank import serve_on_worker
 from .lifecycle import budget, expiry, preemption
 
-_GC_THRESHOLD = 50_000  # A large workdir's listing is many objects, and no garbage.
+_GC_THRESHOLD = 50_000  # Listing a large workdir creates many objects and no garbage.
 
 
 def run_session(archive: bytes) -> None:

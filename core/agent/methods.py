@@ -1,4 +1,4 @@
-"""What the engine, or the head node, can ask of a node. Each public method is one request."""
+"""The requests that the engine, or the head node, can make of a node. Each public method is one."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ from .protocol import (
 from .rclone import fuse
 
 _NEVER = Event()  # The session passes each stream its own `stop`.
-_BRIEF_GPU_WAIT = 2  # GPUs that answer later are learnt of from the metrics.
+_BRIEF_GPU_WAIT = 2  # The engine learns of GPUs that answer later from the metrics.
 
 
 class Methods(WorkerMethods):
@@ -54,7 +54,7 @@ class Methods(WorkerMethods):
         self._nudge = Event()
         self._uploads: dict[str, copies.Upload] = {}
 
-    # Of the machine, whether or not it is a node yet.
+    # The machine, which need not be a node yet.
 
     @slow
     def hardware(self, *, needs_gpus: bool = True, shared: bool = False, visible: str | None = None) -> dict[str, Any]:
@@ -64,7 +64,7 @@ class Methods(WorkerMethods):
         sliced = [gpu["index"] for gpu in reading.gpus if gpu["mig"]]
         if visible is not None:
             found["hidden"] = shared_gpus.left_out(reading.gpus, visible)
-        return {**found, "mig": sliced, **(shared_gpus.survey(reading) if shared else {})}
+        return {**found, "mig": sliced, **(shared_gpus.unavailable(reading) if shared else {})}
 
     def taken_gpus(self) -> list[int]:
         return shared_gpus.taken(gpus.read(), self._folder.id)
@@ -83,7 +83,7 @@ class Methods(WorkerMethods):
         return clock.now(self._folder)
 
     def is_same_boot(self, *, earlier: str) -> bool:
-        return boot.goes_on(earlier)
+        return boot.is_same(earlier)
 
     def lease_holder(self) -> dict[str, Any] | None:
         return lease.holder()
@@ -93,18 +93,18 @@ class Methods(WorkerMethods):
         return lease.take(self._folder, details)
 
     def docker_problem(self, *, needs_gpus: bool, needs_network: bool) -> str | None:
-        return docker.objection(needs_gpus) or docker.rootless_objection(needs_network)
+        return docker.problem(needs_gpus) or docker.rootless_problem(needs_network)
 
     def logout_problem(self) -> str | None:
-        return logouts.objection()
+        return logouts.problem()
 
     def fuse_problem(self, *, for_container: bool) -> str | None:
-        return fuse.objection(for_container)
+        return fuse.problem(for_container)
 
     def mount_problem(self, *, targets: Sequence[str], may_sudo: bool) -> str | None:
-        return host_links.objection(self._folder, targets, may_sudo)
+        return host_links.problem(self._folder, targets, may_sudo)
 
-    # The node's life.
+    # The node's life cycle.
 
     def inspect(self) -> Condition:
         return shutdown.condition(self._folder)
@@ -139,7 +139,7 @@ class Methods(WorkerMethods):
     @stream
     def ensure_container(self, *, wanted: dict[str, Any], stop: Event = _NEVER) -> Chunks[Any]:
         yield from ((item, b"") for item in setup.ensure(self._folder, wanted, stop))
-        shell.admit(self._folder, wanted["key"], wanted["peer_key"])
+        shell.authorise(self._folder, wanted["key"], wanted["peer_key"])
 
     def expired_ago(self) -> float | None:
         return expiry.expired_ago(self._folder)
@@ -164,7 +164,7 @@ class Methods(WorkerMethods):
         return backstop.arm(self._folder, script, needed=needed)
 
     def postpone_budget(self, *, since: float, deadline: float) -> None:
-        budget.put_off(self._folder, since, deadline)
+        budget.postpone(self._folder, since, deadline)
 
     def postpone_job_budget(self, *, job_id: int, saved: float) -> None:
         write_json(self._folder.job(job_id, "saved.json"), saved)
@@ -255,7 +255,7 @@ class Methods(WorkerMethods):
         return unsaved_results.on_node(self._folder, kinds, failed)
 
     def logs_copied(self, *, job_id: int, sizes: dict[str, int]) -> None:
-        space.note_copied(self._folder, job_id, sizes)
+        space.record_copied(self._folder, job_id, sizes)
 
     # Buckets.
 

@@ -1,6 +1,7 @@
 """The messages between the engine and the agent, and the marks that say how a method is called.
 
-Nodes store the settings, specs and records as JSON. Files that 0.2.0 left have only the required keys.
+Nodes store the settings, specs and records as JSON. 0.2.0 left such files, so their keys keep their names, and a new
+key must be optional.
 """
 
 from __future__ import annotations

@@ -10,7 +10,7 @@ from typing import Any
 
 from . import protocol
 from .base import frames
-from .base.folder import Refusal
+from .base.folder import AgentError
 from .host import space
 from .methods import Methods
 
@@ -57,11 +57,11 @@ class Session:
                     self._send({**reply, "item": item}, data)
                 result = None
             reply["result"] = result
-        except Refusal as refusal:
-            reply["error"] = str(refusal)
+        except AgentError as error:
+            reply["error"] = str(error)
         except OSError as error:
             reply["error"] = f"{error.filename}: {error.strerror}." if error.filename else f"{error}."
-            if space.is_lacking(error):
+            if space.is_disk_full(error):
                 reply["error"] += " The node's disk is full: delete files there, with `skytui exec` or `skytui ssh`."
         except Exception as error:
             reply.update(error=f"The agent failed: {error!r}.", trace=traceback.format_exc())

@@ -1,4 +1,4 @@
-"""Reaching nodes over SSH: connections, the agent's channel, file sync and the generated config."""
+"""Reaches nodes over SSH: connections, the agent's channel, file sync and the generated config."""
 
 import warnings
 

@@ -17,7 +17,7 @@ from skytui.model.settings import PoolHost
 _MOST_JUMPS = 8
 _DEFAULT_KEY = re.compile(r"~/\.ssh/id_(rsa|dsa|xmss|ecdsa(_sk)?|ed25519(_sk)?)")
 _DESTINATION = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?:\[(?P<bracketed>.+)\]|(?P<host>[^:]+))(?::(?P<port>\d+))?")
-_NO_HOST = "skytui.invalid"  # Only ever given to `ssh -G`, which connects to nothing.
+_NO_HOST = "skytui.invalid"  # It is only given to `ssh -G`, which connects to nothing.
 # The generated config repeats these, since the user's blocks do not match a cluster's name.
 _PATHS = "identityfile certificatefile identityagent pkcs11provider securitykeyprovider revokedhostkeys"
 _SETTINGS = (
@@ -29,7 +29,7 @@ Options = dict[str, list[str]]
 
 
 async def resolve_pool_host(host: PoolHost, caller: Caller) -> SshTarget:
-    """The host's own user wins over an alias's, and an alias's over the pool's."""
+    """Resolve a pool's host. Its own user wins over an alias's, and an alias's over the pool's."""
     options = await ask_openssh(host.address, caller, host.user)
     unnamed = not host.user and "@" not in host.address
     if host.pool_user and unnamed and not await _sets_user(host.address, options, caller):
@@ -51,13 +51,13 @@ async def ask_openssh(destination: str, caller: Caller, user: str | None, port: 
 
 
 def config_flags(caller: Caller) -> list[str]:
-    """OpenSSH looks for its files through the password file, not HOME."""
+    """Return the flags for the caller's config, since OpenSSH finds it through the password file, not HOME."""
     config = f"{caller.home}/.ssh/config"
     return [] if caller.home == _account().pw_dir else ["-F", config if os.path.exists(config) else os.devnull]
 
 
 async def _sets_user(destination: str, options: Options, caller: Caller) -> bool:
-    """Whether ssh_config has a block for this very host. A `Host *` user does not outrank the pool's."""
+    """Return whether ssh_config sets a user for this very host. A `Host *` user does not outrank the pool's."""
     anywhere = await ask_openssh(_NO_HOST, caller, None)
     is_alias = options["hostname"][0].lower() != _split(destination)[1].lower()
     return options["user"] != anywhere["user"] or (is_alias and options["user"] != [_account().pw_name])
@@ -112,7 +112,7 @@ async def _jumps(hops: str | None, caller: Caller, depth: int) -> SshTarget | No
 
 def _split(destination: str) -> tuple[str, str, str]:
     match = _DESTINATION.fullmatch(destination)
-    if match is None:  # A bare IPv6 address.
+    if match is None:  # It is a bare IPv6 address.
         return "", destination, ""
     return match["user"] or "", match["bracketed"] or match["host"], match["port"] or ""
 

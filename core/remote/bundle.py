@@ -15,7 +15,7 @@ from core.agent.base.folder import LAUNCHER
 NO_PYTHON = 97
 _PACKAGE = "skytui_agent"
 
-# The one command that a login shell parses. It is constant, and means the same to sh, tcsh and fish.
+# This is the only command that a login shell parses. It is constant, and means the same to sh, tcsh and fish.
 # UTF-8 mode gives a file's name the same bytes on the node as here, whatever the node's locale.
 _PYTHONS = '"$SKYTUI_PYTHON" /usr/bin/python3 python3 python ' + " ".join(f"python3.{n}" for n in range(15, 7, -1))
 _IS_RECENT = "import sys; sys.exit(sys.hexversion < 0x3080000)"
@@ -26,7 +26,7 @@ COMMAND = (
     f"done; exit {NO_PYTHON}'"
 )
 
-# Imports from memory, so that looking at a host leaves nothing on it, and a full disk can still be cleared.
+# This imports from memory, so that looking at a host leaves nothing on it, and a full disk can still be cleared.
 _LOADER = f"""\
 import io, zipfile
 from importlib.machinery import ModuleSpec
@@ -56,7 +56,7 @@ class Bundle(NamedTuple):
 
     @property
     def opening(self) -> bytes:
-        """What to send to COMMAND. Nothing may follow until the agent has answered."""
+        """Return the bytes to send to COMMAND. Nothing may follow until the agent has answered."""
         return b"".join(b"%d\n%b" % (len(part), part) for part in (_LOADER, self.archive))
 
 

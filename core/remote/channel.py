@@ -1,4 +1,4 @@
-"""Requests to an agent's session, many at a time over one byte stream."""
+"""Sends requests to an agent's session, many at a time over one byte stream."""
 
 import asyncio
 import contextlib
@@ -34,10 +34,10 @@ class _Writer(Protocol):
 
 
 class Channel:
-    def __init__(self, label: str, reader: _Reader, writer: _Writer, patience: float = 60) -> None:
-        """A call fails after `patience` seconds without a word from the agent, as when its home folder hangs."""
+    def __init__(self, label: str, reader: _Reader, writer: _Writer, timeout: float = 60) -> None:
+        """A call fails after `timeout` seconds of silence from the agent, as when its home folder hangs."""
         self.label = label
-        self._patience = patience
+        self._timeout = timeout
         self._heard_at = time.monotonic()
         self.used_at = time.monotonic()
         self.hardware: dict[str, Any] | None = None  # Asking nvidia-smi again is slow.
@@ -83,7 +83,7 @@ class Channel:
         try:
             self._send(request_id, node, method, arguments)
             if not on_item:
-                await self._wait(answer, self._patience * (_SLOW_FACTOR if method in protocol.slow.names else 1))
+                await self._wait(answer, self._timeout * (_SLOW_FACTOR if method in protocol.slow.names else 1))
             return await answer
         finally:
             answer.cancel()
@@ -97,7 +97,7 @@ class Channel:
         self._send(next(self._ids), node, method.__name__, arguments)
 
     async def keep_alive(self, interval: float) -> None:
-        """Close after three questions in a row with no word back, where the connection itself would not notice."""
+        """Close the channel after three unanswered pings, for a connection that would not notice by itself."""
         missed = 0
         while missed < 3 and not self.closed:
             heard_at = self._heard_at

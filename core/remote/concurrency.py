@@ -1,4 +1,4 @@
-"""What asyncio lacks for doing several things at once, and for waiting within a limit."""
+"""Runs several coroutines at once, and waits within a limit."""
 
 import asyncio
 import contextlib
@@ -16,7 +16,7 @@ def in_background(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
 
 
 async def each(work: Iterable[Coroutine[Any, Any, T]], *, finish_all: bool = False) -> list[T]:
-    """The results in order, or the first error. That ends the rest, unless they should `finish_all`."""
+    """Return the results in order, or raise the first error. That cancels the rest, unless they should `finish_all`."""
     tasks = [asyncio.create_task(coroutine) for coroutine in work]
     try:
         if finish_all and tasks:

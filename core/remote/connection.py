@@ -15,14 +15,14 @@ from core.remote.target import SshTarget
 from skytui.model.errors import AccessDenied, HostRefused, Unreachable
 from skytui.model.requests import Caller
 
-# AES-GCM first: it moves twice the bytes of asyncssh's default for the same CPU time.
+# AES-GCM comes first, since it moves twice the bytes of asyncssh's default for the same CPU time.
 _CIPHERS = "^aes128-gcm@openssh.com"
 
 
 class Connection:
     def __init__(self, ssh: asyncssh.SSHClientConnection, target: SshTarget) -> None:
         self.ssh = ssh
-        self.target = target  # With the host key that was seen.
+        self.target = target  # It has the host key that was seen.
 
     async def start(self, command: str) -> asyncssh.SSHClientProcess[bytes]:
         return await self.ssh.create_process(command, encoding=None)
@@ -76,9 +76,9 @@ async def connect(target: SshTarget, caller: Caller, timeout: float) -> Connecti
     except asyncssh.PermissionDenied as error:
         raise AccessDenied(f"{target}: key rejected (tried {', '.join(target.identity_files)}).") from error
     except (OSError, asyncssh.Error) as error:
-        if proxy and proxy.last_words:
+        if proxy and proxy.last_error:
             cause = _network_error(target, error, timeout).message
-            raise Unreachable(f"{cause} The command said: {proxy.last_words}.") from error
+            raise Unreachable(f"{cause} The command said: {proxy.last_error}.") from error
         raise _network_error(target, error, timeout) from error
     shown = ssh.get_server_host_key()
     return Connection(ssh, replace(target, host_key=shown and keys.public_text(shown)))

@@ -18,7 +18,7 @@ from skytui.model.requests import Caller
 
 
 async def host_key_options(home: Home, target: SshTarget, caller: Caller) -> list[str]:
-    """OpenSSH adds a new key to the first file that it is given, so the user's are never written."""
+    """Return the options for checking a host's key. Our file comes first, since OpenSSH adds new keys to that."""
     ours, files = _file(home, target), target.known_hosts_files
     # Under strict checking a remembered key counts for nothing, since nobody has verified it.
     strict = target.must_be_known or await _is_listed(target, caller)
@@ -36,8 +36,8 @@ async def host_key_options(home: Home, target: SshTarget, caller: Caller) -> lis
     ]
 
 
-def forget_if_vouched_for(home: Home, target: SshTarget, log: str) -> None:
-    """An authority or a command of the user's may have accepted another key than the first."""
+def forget_if_verified(home: Home, target: SshTarget, log: str) -> None:
+    """Forget the first key if the user's own files, authority or command have accepted the host."""
     found = re.search(r"debug1: Found (?:CA )?key in (.*):\d+", log)
     if found and not found[1].startswith(str(home.ssh)):
         _file(home, target).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Forwards a loopback port to a node. Each connection takes the link as it then is, so forwards outlive outages."""
+"""Forwards a loopback port to a node. Each connection uses the current link, so forwards outlive outages."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ async def forward(
     *,
     same_machine: bool,
 ) -> AsyncIterator[int]:
-    """Yields the local port: the one asked for, or else the remote one's number if that is free."""
+    """Yield the local port: the one asked for, or else the remote one's number if that is free."""
     if not all(0 < port < 65536 for port in (remote_port, local_port or 1)):
         raise BadInput("Ports go from 1 to 65535.")
     if same_machine and local_port == remote_port:

@@ -1,4 +1,4 @@
-"""The ssh_config that lets OpenSSH, rsync and editors reach each node by its cluster's name."""
+"""Writes the ssh_config that lets OpenSSH, rsync and editors reach each node by its cluster's name."""
 
 import contextlib
 import glob
@@ -24,7 +24,7 @@ def node_alias(cluster: str, rank: int) -> str:
 
 
 def is_users_alias(name: str, caller: Caller) -> bool:
-    """Our entries come first in the user's config, and would win over theirs."""
+    """Tell whether the user's config has a host of this name, which our entry would override."""
     return name in _aliases_in(Path(caller.home, ".ssh/config"), caller, set())
 
 
@@ -49,12 +49,12 @@ def _aliases_in(path: Path, caller: Caller, seen: set[str]) -> Iterator[str]:
 
 
 def container_key(home: Home, node_id: str) -> Path:
-    """Whoever logs in with it gets a shell inside the node's container."""
+    """Return the path of the key that opens a shell inside the node's container."""
     return home.ssh / f"{node_id}.container-key"
 
 
 def write_ssh_config(home: Home, nodes: Iterable[tuple[str, str, SshTarget]], contained: Collection[str]) -> None:
-    """Each node is its alias, its id and its target, with host keys. Those in `contained` have a container."""
+    """Write the config. Each node is its alias, its id and its target. Those in `contained` have a container."""
     unused_keys = set(home.ssh.glob(container_key(home, "*").name))
     config, known_hosts = [_HEADER], []
     for alias, node_id, target in nodes:
@@ -78,7 +78,7 @@ def write_ssh_config(home: Home, nodes: Iterable[tuple[str, str, SshTarget]], co
 
 
 def shared_socket(home: Home, target: SshTarget) -> Path:
-    """Return the control socket of a login that took an answer. The next engine and the user's shells find it too."""
+    """Return the control socket of an interactive login. The next engine and the user's shells find it too."""
     return home.socket().with_suffix(f".{target.digest}")
 
 
@@ -95,7 +95,7 @@ def address_options(target: SshTarget) -> Iterator[str]:
 
 
 def _container_options(home: Home, node_id: str, target: SshTarget) -> Iterator[str]:
-    """A key from the user's agent, or a connection of theirs that is shared, would lead to the host instead."""
+    """Allow only the container's key, since the user's agent or a shared connection would lead to the host."""
     key = str(container_key(home, node_id))
     login = replace(target, identity_files=(key,), certificate_files=(), identities_only=True, identity_agent="none")
     about_host = tuple(line for line in target.options if line.startswith(("knownhosts", "revoked")))
@@ -104,7 +104,7 @@ def _container_options(home: Home, node_id: str, target: SshTarget) -> Iterator[
 
 
 def _options(home: Home, node_id: str, target: SshTarget) -> Iterator[str]:
-    """The first value of an option wins. Defaults are spelled out too, or a `Host *` of the user's would apply."""
+    """Yield a node's options. The first value wins, so defaults are spelled out to override the user's `Host *`."""
     yield from address_options(target)
     yield from target.options
     yield "IdentitiesOnly no"
@@ -122,7 +122,7 @@ def _options(home: Home, node_id: str, target: SshTarget) -> Iterator[str]:
     yield "UpdateHostKeys no"
     yield from ("ConnectTimeout 25", "ServerAliveInterval 5", "ServerAliveCountMax 4")  # Silence ends it in 25 s.
     if target.jump:
-        # Not ProxyJump, which passes this file's path on without quoting it.
+        # ProxyJump would pass this file's path on without quoting it.
         yield f"ProxyCommand ssh -F {literal(shlex.quote(str(home.ssh_config)))} -W '[%h]:%p' {node_id}-jump"
     elif target.pod:
         yield f"ProxyCommand {literal(shlex.join(proxy_command(target.pod, target.port)))}"

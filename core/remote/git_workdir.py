@@ -25,7 +25,7 @@ _locks: defaultdict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 async def checkout(
     workdir: GitWorkdir, cache: Path, caller: Caller, credentials: Mapping[str, str], limit: float
 ) -> AsyncIterator[Path]:
-    """The folder is left as it is until the block ends."""
+    """Yield a folder with the checkout. Nothing else changes it until the block ends."""
     url, variables = _access(workdir.url, credentials, caller)
     folder = cache / hashlib.sha256(f"{url}\n{workdir.ref}".encode()).hexdigest()[:24]
 
@@ -78,7 +78,7 @@ async def _branch(git: Callable[..., Awaitable[Outcome]], ref: str | None) -> st
 
 
 def _access(url: str, credentials: Mapping[str, str], caller: Caller) -> tuple[str, dict[str, str]]:
-    """Credentials go in the environment: not in the arguments, nor in the .git folder that nodes receive."""
+    """Return the URL without credentials, and variables that hold them. Nodes receive .git, so it must have none."""
     variables = {"GIT_TERMINAL_PROMPT": "0"}
     parts = urlsplit(url)
     if parts.scheme in ("http", "https"):

@@ -1,4 +1,4 @@
-"""The keys that skytui makes for itself."""
+"""Makes skytui's own SSH keys."""
 
 from pathlib import Path
 

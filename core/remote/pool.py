@@ -1,4 +1,4 @@
-"""One connection and one agent session for each machine, shared by all who need it and reopened when lost."""
+"""Keeps one connection and one agent session for each machine, shares them, and reopens them when lost."""
 
 import asyncio
 import contextlib
@@ -36,7 +36,7 @@ class LinkPool:
         if opening is None or (opening.done() and not _usable(opening)):
             self.drop(target)
             opening = self._links[target.route] = asyncio.create_task(_open(target, caller, timeout, self._logins))
-            opening.add_done_callback(_usable)  # Reads the error, in case nobody waits for it any more.
+            opening.add_done_callback(_usable)  # This retrieves the error, in case nobody waits for it any more.
         link = await asyncio.shield(opening)
         seen = link.connection.target.host_key
         if target.is_users_own and seen and target.host_key not in (None, seen):
@@ -78,7 +78,7 @@ async def _open(target: SshTarget, caller: Caller, timeout: float, logins: Login
     try:
         # A login can be slow where connecting is not: a busy host, a long .bashrc.
         async with asyncio.timeout(3 * timeout):
-            channel = await _start_session(connection, patience=6 * timeout)
+            channel = await _start_session(connection, timeout=6 * timeout)
         if isinstance(connection, Master) and connection.is_shared:
             in_background(channel.keep_alive(timeout / 2))
         return Link(connection, channel)
@@ -91,23 +91,23 @@ async def _open(target: SshTarget, caller: Caller, timeout: float, logins: Login
         raise
 
 
-async def _start_session(connection: Connection | Master, patience: float) -> Channel:
+async def _start_session(connection: Connection | Master, timeout: float) -> Channel:
     process = await connection.start(bundle.COMMAND)
     assert process.stdin and process.stdout
-    channel = Channel(str(connection.target), process.stdout, process.stdin, patience)
-    complaints = in_background(_last_words(process))
+    channel = Channel(str(connection.target), process.stdout, process.stdin, timeout)
+    stderr = in_background(_stderr_tail(process))
     try:
         await channel.start()
     except Unreachable:
-        said = await complaints
+        said = await stderr
         if process.returncode == bundle.NO_PYTHON:
             raise HostRefused(f"{channel.label} has no Python 3.8 or newer.", fix="Install python3 there.") from None
         raise Unreachable(f"{channel.label}: the agent did not start: {said or 'the session ended'}.") from None
     return channel
 
 
-async def _last_words(process: asyncio.subprocess.Process | asyncssh.SSHClientProcess[bytes]) -> str:
-    """Read its stderr until it has ended, since a full one would stall the channel."""
+async def _stderr_tail(process: asyncio.subprocess.Process | asyncssh.SSHClientProcess[bytes]) -> str:
+    """Return the end of a process's stderr. All of it is read, since a full pipe would stall the channel."""
     kept = b""
     with contextlib.suppress(OSError, asyncssh.Error):
         while process.stderr and (data := await process.stderr.read(1 << 16)):

@@ -19,7 +19,7 @@ class Outcome(NamedTuple):
 
 
 def caller_environment(caller: Caller) -> dict[str, str]:
-    """The engine's own may be days old, and belong to another shell."""
+    """Return the caller's environment, since the engine's own may be days old and from another shell."""
     environment = programs.environment(os.environ)
     environment.pop("SSH_AUTH_SOCK", None)
     environment.update(HOME=caller.home, PATH=caller.path or os.defpath)

@@ -16,14 +16,14 @@ _KEPT = 300
 
 
 class Proxy(asyncio.SubprocessProtocol):
-    """For one connection, of which it is both the `tunnel` and the transport."""
+    """Serves one connection, as both its `tunnel` and its transport."""
 
     def __init__(self, command: str, caller: Caller) -> None:
         self._command, self._caller = command, caller
         self._errors = b""
 
     @property
-    def last_words(self) -> str:
+    def last_error(self) -> str:
         return one_line(self._errors.decode(errors="replace").strip().rpartition("\n")[2]).rstrip(".")
 
     async def create_connection(self, factory: Callable[[], asyncio.Protocol], host: str, port: int) -> tuple[Any, Any]:

@@ -1,4 +1,4 @@
-"""Keeps trying a node that does not answer, within a limit."""
+"""Retries a node that does not answer, within a limit."""
 
 import asyncio
 import itertools
@@ -19,7 +19,7 @@ async def keep_trying(
     *,
     booting: bool = False,
 ) -> T:
-    """A machine that is `booting` may reject a good key for a while. `setting` is the config key of the limit."""
+    """Retry `attempt`. A `booting` machine may reject a good key for a while. `setting` is the limit's config key."""
     deadline = time.time() + limit
     for tries in itertools.count(1):
         began = time.time()

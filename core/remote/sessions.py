@@ -19,7 +19,7 @@ _LAST_OUTPUT_WAIT = 1
 
 
 async def run(session: Session, command: list[str], environment: dict[str, str], *, hangs_up: bool = False) -> None:
-    """A program in a terminal is hung up on when its client goes. With `hangs_up`, so is any other."""
+    """Run a command. It gets SIGHUP when its client goes, if it has a terminal or `hangs_up` is set."""
     if session.term_type is None:
         code = await _run_with_pipes(session, command, environment, hangs_up)
     else:

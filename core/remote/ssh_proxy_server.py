@@ -1,4 +1,4 @@
-"""An SSH server that stands in for a node, so that a client on another machine needs neither its keys nor its network.
+"""Relays SSH to a node, so that a client on another machine needs neither the node's keys nor its network.
 
 It asks for no credentials: it speaks only on a connection to the engine, which the user has already logged in for.
 """
@@ -91,7 +91,7 @@ class _Server(asyncssh.SSHServer):
 
 
 class _Session(asyncssh.SSHServerProcess[bytes]):
-    """asyncssh would serve sftp itself, from the engine's own files."""
+    """Passes subsystems on to the node. asyncssh would otherwise serve sftp from the engine's own files."""
 
     def subsystem_requested(self, subsystem: str) -> bool:
         return True

@@ -76,7 +76,7 @@ async def fetch(
     token: str = "",
     settle: float = 0,
 ) -> Copied:
-    """An attempt with the same `token` removes what a killed one left. A file must be `settle` seconds old."""
+    """Copy `source` here once its files are `settle` seconds old. A retry with the same `token` removes leftovers."""
     return await receive(
         channel,
         lambda take: channel.stream(node, Methods.get, take, root=source, settle=settle),

@@ -1,4 +1,4 @@
-"""Everything needed to reach one machine by SSH. It holds paths, never a key."""
+"""Describes how to reach one machine by SSH. It holds paths, never a key."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from msgspec import Struct
 
 
 class Pod(Struct, frozen=True, kw_only=True):
-    """One that is reached by port-forward, and what its launch used to get there."""
+    """A pod that is reached by port-forward, with the Kubernetes settings that its launch used."""
 
     context: str
     namespace: str
@@ -29,14 +29,14 @@ class SshTarget(Struct, frozen=True, kw_only=True):
     certificate_files: tuple[str, ...] = ()
     identities_only: bool = False
     identity_agent: str | None = None  # None is the caller's agent, and "none" no agent.
-    forward_agent: bool = False  # Only in the user's own shells.
+    forward_agent: bool = False  # This applies only to the user's own shells.
     jump: SshTarget | None = None
     proxy_command: str | None = None
     pod: Pod | None = None
-    known_hosts_files: tuple[str, ...] = ()  # The user's, which win over `host_key`.
+    known_hosts_files: tuple[str, ...] = ()  # These are the user's, and win over `host_key`.
     host_key_alias: str | None = None
     must_be_known: bool = False
-    host_key: str | None = None  # Pinned at first contact.
+    host_key: str | None = None  # It is pinned at first contact.
 
     def __str__(self) -> str:
         if self.pod:
@@ -45,7 +45,7 @@ class SshTarget(Struct, frozen=True, kw_only=True):
 
     @property
     def route(self) -> tuple[object, ...]:
-        """Targets with the same route can share a connection."""
+        """Return a key that is equal for targets that can share a connection."""
         login = (self.user, self.identity_files)
         address = (self.pod.context, self.pod.namespace, self.pod.name) if self.pod else self.host
         return (address, self.port, login, self.proxy_command, self.jump and self.jump.route)
@@ -62,7 +62,7 @@ class SshTarget(Struct, frozen=True, kw_only=True):
 
     @property
     def is_users_own(self) -> bool:
-        """The host is reached as the user's SSH config says, and was not made for a cluster."""
+        """Tell whether the host is reached as the user's SSH config says, and was not made for a cluster."""
         return bool(self.known_hosts_files)
 
     @property

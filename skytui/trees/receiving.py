@@ -194,7 +194,7 @@ class Receiver:
             self._draft = None
 
     def _place(self, entry: Entry) -> tuple[str, str]:
-        """The sender chooses the names. Each has to be in a folder that came before it, so none leads elsewhere."""
+        """Return the real paths of an entry and of the named folder that holds it, which it must not lead out of."""
         parent, _, name = entry.path.rpartition("/")
         is_inside = not entry.path or (parent in self._folders and name not in ("", ".", "..") and entry.path[0] != "/")
         if not is_inside or (entry.kind == "link" and entry.path in self._named):

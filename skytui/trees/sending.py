@@ -123,7 +123,7 @@ def read_tree(root: str, entries: list[Entry], *, settle: float = 0) -> Iterator
             return
         present = {entry.path: entry for entry in walk(root)}
         changed = [path for path in read if _stamp(present.get(path)) != _stamp(read[path]) and not is_log(path)]
-        # Once it has been read again, a single file that is replaced all the time is as good as it gets.
+        # A single file that keeps being replaced is accepted after its second read.
         if not unsteady and len(changed) <= bool(deadline):
             return
         if not present or (deadline and time.monotonic() > deadline):
@@ -164,7 +164,7 @@ def is_still(file: BinaryIO, entry: Entry, digest: str, *, grows: bool) -> bool:
 
 
 def is_being_written(file: BinaryIO, path: str) -> bool:
-    """Linux refuses a read lease on a file that is open for writing. Elsewhere there is no telling."""
+    """Tell whether a file is open for writing, for which Linux refuses a read lease. Other systems cannot tell."""
     if sys.platform == "linux" and not is_log(path) and time.time() - os.fstat(file.fileno()).st_mtime < _IDLE_WRITER:
         with contextlib.suppress(OSError):
             fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)  # The usual signal of a broken lease would kill us.

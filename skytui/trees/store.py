@@ -41,7 +41,7 @@ def digest_of(data: bytes) -> str:
 
 
 def digest_of_file(path: str, limit: int = sys.maxsize) -> str:
-    """Only the first `limit` bytes count."""
+    """Return the digest of a file's first `limit` bytes."""
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
         for data in iter(lambda: file.read(min(BATCH_BYTES if file.tell() else 65536, limit - file.tell())), b""):
@@ -57,7 +57,7 @@ def read_missing(items: Iterable[Item], missing: Mapping[str, int], path_of: Cal
 
 
 class Store:
-    """Any number of threads and processes may use the same folder."""
+    """A folder of trees, which any number of threads and processes may use at once."""
 
     def __init__(self, root: str) -> None:
         self.root = root
@@ -173,7 +173,7 @@ class Store:
             raise
 
     def _damage(self, item: Item) -> Damaged:
-        """A power cut spoils many contents at once, so all are checked, and the next upload replaces the bad ones."""
+        """Delete all damaged contents, as a power cut spoils many at once, so that the next upload replaces them."""
         with self._locked():
             for tree in _names(self._complete):
                 os.unlink(f"{self._complete}/{tree}")
@@ -196,7 +196,7 @@ class Store:
 
 
 def _check_paths(items: list[Item]) -> None:
-    """Each item has to be in a folder that came before it, so that none leads out of the tree."""
+    """Require each item to be in a folder that came before it, so that none leads out of the tree."""
     kinds: dict[str, str] = {}
     for item in items:
         parent, _, name = item.path.rpartition("/")

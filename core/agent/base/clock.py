@@ -1,4 +1,4 @@
-"""The node's time for timers and records. It starts from the wall clock, and ignores every later change to that.
+"""Keeps the node's time for timers and records. It starts from the wall clock, and ignores later changes to it.
 
 The engine measures how far this is from its own time. Across a reboot only the wall clock can tell how long passed.
 """
@@ -48,7 +48,7 @@ def path(folder: NodeFolder) -> str:
 
 
 def _uptime() -> float:
-    """This counts the time for which the machine was suspended too."""
+    """Return the seconds since the boot, including those for which the machine was suspended."""
     if sys.platform == "linux":
         return time.clock_gettime(time.CLOCK_BOOTTIME)
     return time.monotonic()

@@ -13,7 +13,7 @@ DETACHED["start_new_session"] = True
 def attempt(
     command: list[str], limit: float | None = None, environment: dict[str, str] | None = None, feed: str = ""
 ) -> subprocess.CompletedProcess[str]:
-    """One that cannot be started, or takes longer than `limit`, counts as having exited with 127."""
+    """Run a command. If it cannot be started, or takes longer than `limit`, its exit code is 127."""
     try:
         return subprocess.run(
             command,

@@ -8,11 +8,11 @@ import re
 
 from .folder import is_within
 
-_LONG_PATH = 500  # Folders can nest deeper than a path can say, so the deep ones are first moved up.
+_LONG_PATH = 500  # Folders can nest beyond PATH_MAX, so deep ones are first moved up.
 
 
 def delete_tree(top: str, spared: set[str]) -> list[str]:
-    """Return what could not, or must not, be deleted."""
+    """Delete a tree, except for the `spared` paths. Return what could not, or must not, be deleted."""
     left: list[str] = []
     mounted, real_top = mount_points(), os.path.realpath(top)
     stack, emptied = [top], []
@@ -51,7 +51,7 @@ def _is_on_another_disk(path: str) -> bool:
 
 
 def mount_points() -> set[str]:
-    """Comparing disks does not notice a bind mount from the same filesystem."""
+    """Read the mount table, since comparing devices misses a bind mount from the same filesystem."""
     with contextlib.suppress(OSError), open("/proc/self/mountinfo", "rb") as table:
         points = (line.split(b" ")[4] for line in table)
         return {os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), point)) for point in points}

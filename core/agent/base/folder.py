@@ -1,4 +1,4 @@
-"""The one folder in which the agent keeps everything about a node."""
+"""Names the files in the folder where the agent keeps a node's state, and reads, writes and locks them."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import os
 from typing import Any, Iterator
 
 PARENT = ".skytui-node"
-LAUNCHER = "skytui-agent"  # Also marks the agent's command lines, which do not count as logins.
+LAUNCHER = "skytui-agent"  # It also marks the agent's command lines, which do not count as logins.
 
 
-class Refusal(Exception):
-    """A request that cannot be met, in words for the user."""
+class AgentError(Exception):
+    """A request cannot be met. The message is shown to the user."""
 
 
 class NodeFolder:
     def __init__(self, node_id: str, home: str | None = None) -> None:
         self.id = node_id
         self.home = home or os.path.expanduser("~")
-        # Named by node, because a lab's hosts often share their home folders.
+        # The folder is named after the node, because a lab's hosts often share their homes.
         self.root = f"{self.home}/{PARENT}/{node_id}"
         self.settings = f"{self.root}/node.json"
         self.launcher = f"{self.root}/{LAUNCHER}"
@@ -59,8 +59,8 @@ class NodeFolder:
         self.known_hosts = f"{self.root}/known_hosts"
         self.daemon_lock = f"{self.root}/daemon.lock"
         self.daemon_log = f"{self.root}/daemon.log"
-        self.bell = f"{self.root}/bell"
-        self.server = f"{self.root}/server.json"  # Only on `local` nodes, whose SSH server is ours.
+        self.wakeup_pipe = f"{self.root}/bell"
+        self.server = f"{self.root}/server.json"  # Only `local` nodes have it, since their SSH server is ours.
 
     def job(self, job_id: int, name: str = "") -> str:
         return f"{self.jobs}/{job_id}/{name}".rstrip("/")
@@ -74,20 +74,19 @@ class NodeFolder:
     def refuse_if_halted(self) -> None:
         halted = read_json(self.halted)
         if halted:
-            raise Refusal(f"The cluster is being stopped ({halted['reason']}).")
+            raise AgentError(f"The cluster is being stopped ({halted['reason']}).")
 
-    def ring(self) -> None:
-        """Wake the daemon, if there is one."""
+    def wake_daemon(self) -> None:
         with contextlib.suppress(OSError):
-            bell = os.open(self.bell, os.O_WRONLY | os.O_NONBLOCK)
+            wakeup_pipe = os.open(self.wakeup_pipe, os.O_WRONLY | os.O_NONBLOCK)
             try:
-                os.write(bell, b".")
+                os.write(wakeup_pipe, b".")
             finally:
-                os.close(bell)
+                os.close(wakeup_pipe)
 
 
 def is_within(path: str, top: str) -> bool:
-    """Or is `top` itself. Both are normalised."""
+    """Return whether `path` is `top` or lies below it. Both must be normalised."""
     return f"{path}/".startswith(f"{top}/")
 
 
@@ -119,7 +118,7 @@ def write_or_remove(path: str, setting: object) -> None:
 
 
 def write_file(path: str, content: bytes, mode: int = 0o600) -> None:
-    """Readers see the old file or the new one, never a part."""
+    """Write a file atomically, so that readers never see a part of it."""
     draft = f"{path}.{os.urandom(4).hex()}"
     try:
         with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
@@ -144,7 +143,7 @@ def locked(path: str) -> Iterator[None]:
 
 
 def try_lock(path: str, *, create: bool = True) -> int | None:
-    """A descriptor that holds the lock until every copy of it is closed, or None if someone else holds it."""
+    """Return a descriptor that holds the lock until all its copies are closed, or None if the lock is taken."""
     descriptor = os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o600)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -1,4 +1,4 @@
-"""Messages between the engine and agents, and between agents: a JSON header and raw bytes."""
+"""Encodes the messages between the engine and agents, each as a JSON header and raw bytes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import struct
 from typing import Any
 
-# Opens every stream, so that what a login shell prints before it can be skipped. The digit is the protocol's version.
+# This opens every stream, so that a login shell's output can be skipped. The digit is the protocol's version.
 GREETING = b"\x00skytui-agent-1\x00"
 _SIZES = struct.Struct("!II")
 

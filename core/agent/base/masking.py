@@ -46,7 +46,7 @@ class Masker:
 
 
 def _forms(secret: str) -> set[bytes]:
-    """Return the ways in which a script is likely to print the secret, or a telling part of it."""
+    """Return the ways in which a script is likely to print the secret, or a recognisable part of it."""
     words = secret.split()
     texts = {secret, secret.strip(), " ".join(words), " ".join(map(_as_traced, words))}  # The last two are unquoted.
     texts.update(line for line in map(str.strip, secret.splitlines()) if len(line) >= _SHORTEST_LINE)

@@ -1,4 +1,4 @@
-"""How the head node reaches the agents of its workers: OpenSSH, with the cluster's own key."""
+"""Lets the head reach its workers' agents through OpenSSH, with the cluster's own key."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _OPTIONS = (
     "ServerAliveInterval=15",
     "ServerAliveCountMax=12",
     "LogLevel=ERROR",
-    # Relative to the node's folder, since OpenSSH would split or expand the home's path.
+    # These are relative to the node's folder, since OpenSSH would split or expand the home's path.
     "IdentityFile=cluster_key",
     "UserKnownHostsFile=known_hosts",
 )
@@ -38,13 +38,13 @@ def start(folder: NodeFolder, peer: Peer, role: str) -> subprocess.Popen[bytes]:
     return _ssh(folder, peer, f"sh ~/{PARENT}/{peer['id']}/{LAUNCHER} {role}")
 
 
-def is_rejection(complaint: str) -> bool:
-    """OpenSSH exits with 255 for every failure, so only its words tell a rejected key from a host that is away."""
-    return "Permission denied (" in complaint
+def is_rejection(message: str) -> bool:
+    """Tell a rejected key from an unreachable host by OpenSSH's message, since it exits with 255 for both."""
+    return "Permission denied (" in message
 
 
-def login_complaint(folder: NodeFolder, peer: Peer) -> str:
-    """Log in once. Return OpenSSH's words if the cluster's key is rejected, or if another machine has answered."""
+def login_error(folder: NodeFolder, peer: Peer) -> str:
+    """Log in once. Return OpenSSH's message if the key is rejected, or if another machine has answered."""
     with contextlib.suppress(OSError, subprocess.TimeoutExpired), _ssh(folder, peer, "true") as ssh:
         try:
             lines = ssh.communicate(timeout=_LOGIN_LIMIT)[1].decode(errors="replace").strip().splitlines()
@@ -79,7 +79,7 @@ def ask_all(
     *_: P.args,
     **arguments: P.kwargs,
 ) -> list[T | None]:
-    """Call a session method on each. None stands for a peer that did not answer."""
+    """Call a method on each peer at once. The result is None for a peer that did not answer."""
     if not peers:
         return []
     from concurrent.futures import ThreadPoolExecutor

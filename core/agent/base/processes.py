@@ -13,11 +13,11 @@ from typing import Callable, Iterable, NamedTuple
 
 from .commands import SUDO, succeeds
 
-NODE_MARK = "SKYTUI_NODE"  # In the environment of everything that we start on a node.
-JOB_MARK = "SKYTUI_JOB"  # NODE/JOB/PHASE, in the environment of a job's scripts.
-# In a container, these two stand above a script. They are not the job's own processes.
+NODE_MARK = "SKYTUI_NODE"  # Everything that we start on a node has this variable.
+JOB_MARK = "SKYTUI_JOB"  # A job's scripts have this variable, set to NODE/JOB/PHASE.
+# In a container, processes with these names are a script's ancestors. They are not part of the job.
 REAPER, KEEPER = "skytui-reaper", "skytui-keeper"
-_SHELL_PATIENCE = 0.5  # A shell that waits in a builtin, such as `read`, never gets a child.
+_SHELL_WAIT = 0.5  # A shell that waits in a builtin, such as `read`, never gets a child.
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -31,7 +31,7 @@ class Process(NamedTuple):
 
 
 def table() -> list[Process]:
-    """Every process but the zombies."""
+    """Return every process except zombies."""
     return table_from_proc() if os.path.exists("/proc/self/stat") else table_from_ps()
 
 
@@ -54,7 +54,7 @@ def table_from_proc() -> list[Process]:
 
 
 def table_from_ps() -> list[Process]:
-    """For macOS, which has no /proc."""
+    """List processes on macOS, which has no /proc."""
     command = ["ps", "axeww", "-o", "pid=", "-o", "ppid=", "-o", "uid=", "-o", "state=", "-o", "command="]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as ps:
         rows = [line.split(None, 4) for line in os.fsdecode(ps.communicate()[0]).split("\n")]
@@ -71,7 +71,7 @@ def _read(path: str) -> str:
 
 
 def family(processes: list[Process], mark: str, roots: Iterable[int] = ()) -> set[int]:
-    """The `roots`, the processes whose environment has `mark`, and all their descendants."""
+    """Return the `roots`, the processes whose environment has `mark`, and all their descendants."""
     children: dict[int, list[int]] = {}
     for process in processes:
         children.setdefault(process.parent, []).append(process.pid)
@@ -85,7 +85,7 @@ def family(processes: list[Process], mark: str, roots: Iterable[int] = ()) -> se
     return found & {process.pid for process in processes}
 
 
-def keepers(processes: list[Process]) -> set[int]:
+def container_wrappers(processes: list[Process]) -> set[int]:
     return {process.pid for process in processes if process.name in (REAPER, KEEPER)}
 
 
@@ -98,7 +98,7 @@ def in_session(processes: list[Process], session: int) -> list[int]:
     return members
 
 
-class Ending:
+class Termination:
     """Asks processes to end, and kills those that are left after a grace time."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Ending:
         """`find` picks them from the table. `in_container` signals those that it can, and returns the rest."""
         self._find = find
         self._in_container = in_container
-        self._ask_by = time.monotonic() + min(_SHELL_PATIENCE, grace / 2)
+        self._ask_by = time.monotonic() + min(_SHELL_WAIT, grace / 2)
         self._deadline = time.monotonic() + grace
         self._asked = False
         self._out_of_reach: set[int] = set()
@@ -168,7 +168,7 @@ class Ending:
 
 
 def end(find: Callable[[], set[int]], grace: float) -> None:
-    Ending(lambda _: find(), grace).wait(grace + 30)
+    Termination(lambda _: find(), grace).wait(grace + 30)
 
 
 def fork(work: Callable[[], None], keep: Iterable[int] = ()) -> int:
@@ -190,7 +190,7 @@ def fork(work: Callable[[], None], keep: Iterable[int] = ()) -> int:
 
 
 def reap() -> dict[int, int]:
-    """The exit codes of children that have ended, as a shell would report them."""
+    """Return the exit codes of children that have ended, as a shell would report them."""
     codes = {}
     with contextlib.suppress(ChildProcessError):
         while True:
@@ -202,12 +202,12 @@ def reap() -> dict[int, int]:
 
 
 def adopt_orphans() -> None:
-    """Descendants stay below this process when their own parent ends. Elsewhere, only their marks find them."""
+    """Become the parent of orphaned descendants. Outside Linux, only their marks identify them."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 
 def take_own_name() -> None:
-    """Scripts like to run `pkill python`."""
+    """Rename this process, so that a script's `pkill python` misses it."""
     _prctl(_PR_SET_NAME, b"skytui-agent")
 
 

@@ -1,4 +1,4 @@
-"""A node's buckets: put in place for a task, kept mounted while the node is up, and let go of before it ends."""
+"""Attaches a task's buckets, keeps them mounted while the node is up, and releases them before it ends."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import time
 from typing import Any, Iterator
 
 from ..base import processes
-from ..base.folder import NodeFolder, Refusal, is_within, locked, try_lock
+from ..base.folder import AgentError, NodeFolder, is_within, locked, try_lock
 from ..containers import links
 from ..files import mounts
 from ..host.container import Container
@@ -24,10 +24,10 @@ _RETRY_PAUSE = 10
 def attach(
     folder: NodeFolder, wanted: list[dict[str, Any]], source: dict[str, Any], stop: threading.Event
 ) -> Iterator[Progress]:
-    """Yields a `note` for the log, or `progress`."""
-    with locked(_lock_of(folder)):  # A try whose link has dropped may still be at work.
+    """Mount or copy each wanted bucket."""
+    with locked(_lock_of(folder)):  # An attempt whose connection dropped may still be running.
         if os.path.exists(folder.halted):
-            raise Refusal("The cluster is being stopped.")
+            raise AgentError("The cluster is being stopped.")
         for_mounts = any(each["flags"] is not None for each in wanted)
         if for_mounts:
             mount.require_fuse(folder)
@@ -39,32 +39,32 @@ def attach(
 
 
 def detach(folder: NodeFolder, targets: list[str]) -> Iterator[Progress]:
-    """Before files are copied there, which would otherwise go into the bucket."""
+    """Unmount the buckets at or above `targets`, so that files copied there do not go into a bucket."""
     with locked(_lock_of(folder)):
         for bucket in Bucket.mounts(folder):
             top = _absolute(folder, bucket.mount["target"])
             if any(is_within(_absolute(folder, target), top) for target in targets):
-                yield from mount.retire(bucket)
+                yield from mount.flush_and_unmount(bucket)
                 yield {"note": f"unmounted {bucket.mount['uri']}, as files are copied there"}
 
 
 def mounted(folder: NodeFolder, targets: list[str]) -> list[str]:
-    """Those of them that have a mount, or will have it again."""
+    """Return the targets that have a mount, or will have it again."""
     return [target for target in targets if Bucket.at(folder, _absolute(folder, target)).mount]
 
 
 def renew(folder: NodeFolder, target: str, files: dict[str, str]) -> None:
     bucket = Bucket.at(folder, _absolute(folder, target))
     if bucket.mount:
-        bucket.keep_secrets(files, others_stay=True)
+        bucket.write_secrets(files, others_stay=True)
 
 
 def release(folder: NodeFolder, *, for_good: bool) -> None:
-    """After everything that could write to them has ended. What cannot be uploaded stays in the cache."""
+    """Flush and unmount all buckets, once their writers have ended. What cannot be uploaded stays in the cache."""
     if not os.path.exists(_lock_of(folder)):
         return
     with locked(_lock_of(folder)):
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(AgentError):
             list(flush.wait(flush.writable(folder), last=True))
         for bucket in reversed(Bucket.mounts(folder)):
             bucket.stop()
@@ -73,18 +73,18 @@ def release(folder: NodeFolder, *, for_good: bool) -> None:
 
 
 def await_mounts(folder: NodeFolder) -> None:
-    """A job must never take the bare folder for the bucket, as it could just after a reboot, nor an old listing."""
+    """Wait for every mount and refresh its listings. After a reboot, a job could take the bare folder for a bucket."""
     for bucket in Bucket.mounts(folder):
         deadline = time.monotonic() + bucket.mount["mount_timeout"]
         while not bucket.is_up() and os.path.isdir(bucket.root):
             if time.monotonic() > deadline:
-                raise Refusal(f"{bucket.mount['uri']} is not mounted at {bucket.mount['target']}. Launch again.")
+                raise AgentError(f"{bucket.mount['uri']} is not mounted at {bucket.mount['target']}. Launch again.")
             time.sleep(0.1)
         bucket.forget_listings()
 
 
-class Minder:
-    """The daemon's part. It mounts again after a start, a reboot or a crash of rclone."""
+class Remounter:
+    """Runs in the daemon, and mounts buckets again after a start, a reboot or a crash of rclone."""
 
     def __init__(self, folder: NodeFolder) -> None:
         self._folder = folder
@@ -96,11 +96,11 @@ class Minder:
             processes.fork(self._restore)
 
     def _restore(self) -> None:
-        if try_lock(_lock_of(self._folder)) is None:  # Or else it is held until this process ends.
+        if try_lock(_lock_of(self._folder)) is None:  # Once taken, it is held until this process ends.
             return
         for bucket in Bucket.mounts(self._folder):
             if not bucket.is_up() and not os.path.exists(self._folder.halted):
-                with contextlib.suppress(Refusal):
+                with contextlib.suppress(AgentError):
                     bucket.start()
 
 
@@ -116,7 +116,7 @@ def _put_in_place(
             yield from mount.mount_at(folder, bucket, program, wanted)
     except PermissionError as error:
         fix = "Use a path under ~/, or make that folder the SSH user's."
-        raise Refusal(f"{wanted['uri']} cannot go to {error.filename}: {error.strerror}. {fix}") from None
+        raise AgentError(f"{wanted['uri']} cannot go to {error.filename}: {error.strerror}. {fix}") from None
 
 
 def _lock_of(folder: NodeFolder) -> str:

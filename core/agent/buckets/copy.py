@@ -12,7 +12,7 @@ from typing import Any, Callable, Iterator
 
 from skytui.trees.entries import Entry, free_name, locate, walk
 
-from ..base.folder import NodeFolder, Refusal, is_within
+from ..base.folder import AgentError, NodeFolder, is_within
 from ..files import mounts
 from ..files.job_files import listed
 from ..files.uploaded import Placed, Uploaded, stamp_of
@@ -37,18 +37,18 @@ def copy(
     uploaded, before = Uploaded.at(folder, path), _entries(path)
     ours = {name for name, placed in uploaded.files.items() if placed.is_untouched(before.get(name))}
     others = {name for name, entry in before.items() if entry.kind != "dir"} - ours
-    bucket.keep_secrets(wanted["files"])
+    bucket.write_secrets(wanted["files"])
     try:
         if others or any(is_within(each.mount["path"], os.path.realpath(path)) for each in Bucket.mounts(folder)):
             names = _names(bucket, program, wanted)
             refuse_to_write_into(folder, path, names, f"{wanted['uri']}/", "Use targets that lie apart.")
             yield from _keep_aside(folder, uploaded, sorted(others & {"", *names}), wanted)
-        # A timer that has fired waits for the copy, and the engine may not be there to call that off.
+        # A timer that has fired waits for the copy, and the engine may not be there to cancel it.
         command = [program, "copyto", wanted["remote"], path, *_FLAGS, *["--immutable"] * bool(wanted.get("in_use"))]
         if mounts.is_exposed(folder, path):
             command = [*_PRIVATELY, *command]
         yield from _run(bucket, command, wanted, lambda: stop.is_set() or os.path.exists(folder.halted))
-        if not os.path.lexists(path):  # An empty bucket.
+        if not os.path.lexists(path):  # The bucket is empty.
             os.mkdir(path)
     finally:
         bucket.forget()
@@ -65,15 +65,17 @@ def _entries(path: str) -> dict[str, Entry]:
 
 
 def _keep_aside(folder: NodeFolder, uploaded: Uploaded, taken: list[str], wanted: dict[str, Any]) -> Iterator[Progress]:
-    """Make way for the bucket's files. One that skytui did not put there is moved only on the cluster's own disk."""
+    """Rename the files that the bucket's would replace. Others' files are moved only on the cluster's own disk."""
     paths = [locate(uploaded.root, name) for name in taken]
     for name, path in zip(taken, paths):
         shown = locate(wanted["target"], name)
         was_ours = name in uploaded.files and uploaded.files[name].stamp is not None
         if os.path.islink(path) or not (was_ours or mounts.is_ours(folder, os.path.dirname(path))):
-            raise Refusal(f"{wanted['uri']} would replace {shown}, which skytui did not put there. Use another target.")
+            raise AgentError(
+                f"{wanted['uri']} would replace {shown}, which skytui did not put there. Use another target."
+            )
         if wanted.get("in_use"):
-            raise Refusal(f"{wanted['uri']} would replace {shown} under a job. {_IN_USE_FIX}")
+            raise AgentError(f"{wanted['uri']} would replace {shown} under a job. {_IN_USE_FIX}")
     kept = []
     for path in paths:
         kept.append(free_name(path + _ASIDE))
@@ -87,18 +89,18 @@ def _names(bucket: Bucket, program: str, wanted: dict[str, Any]) -> list[str]:
     listing = bucket.run(command, wanted["variables"], stdout=subprocess.PIPE, stderr=subprocess.PIPE)
     names, said = listing.communicate()
     if listing.returncode:
-        raise Refusal(f"Cannot list {wanted['uri']}: {executable.complaint(said.decode(errors='replace'))}.")
+        raise AgentError(f"Cannot list {wanted['uri']}: {executable.last_error(said.decode(errors='replace'))}.")
     return os.fsdecode(names).splitlines()
 
 
 def _run(
-    bucket: Bucket, command: list[str], wanted: dict[str, Any], called_off: Callable[[], bool]
+    bucket: Bucket, command: list[str], wanted: dict[str, Any], is_cancelled: Callable[[], bool]
 ) -> Iterator[Progress]:
     said = ""
     with bucket.run(command, wanted["variables"], stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
         assert process.stdout
         try:
-            while not called_off():
+            while not is_cancelled():
                 if select.select([process.stdout], [], [], 0.2)[0]:
                     news = os.read(process.stdout.fileno(), 1 << 16).decode(errors="replace")
                     if not news:
@@ -112,4 +114,4 @@ def _run(
     if process.returncode:
         errors = "\n".join(line for line in said.splitlines() if not _AMOUNT.search(line))
         fix = f" Files that jobs may be using are not replaced. {_IN_USE_FIX}" if wanted.get("in_use") else ""
-        raise Refusal(f"Cannot copy {wanted['uri']} to {wanted['target']}: {executable.complaint(errors)}.{fix}")
+        raise AgentError(f"Cannot copy {wanted['uri']} to {wanted['target']}: {executable.last_error(errors)}.{fix}")

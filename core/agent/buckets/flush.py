@@ -10,7 +10,7 @@ import os
 import time
 from typing import Callable, Iterator
 
-from ..base.folder import NodeFolder, Refusal, read_json, remove_file, write_json
+from ..base.folder import AgentError, NodeFolder, read_json, remove_file, write_json
 from ..protocol import Progress
 from ..rclone.bucket import Bucket
 
@@ -19,7 +19,7 @@ _CLOSING_TIME = 5  # rclone hears of a close a moment after the program has gone
 _QUIET_TIME = 10
 _REMINDER_INTERVAL = 30
 _SLOWEST = 1 << 20  # Bytes a second.
-_GIVEN_UP_FOR = 120  # The steps of one teardown do not each wait anew.
+_GIVEN_UP_FOR = 120  # After one step of a teardown has given up, later steps do not wait again for this long.
 
 
 def writable(folder: NodeFolder) -> list[Bucket]:
@@ -33,7 +33,7 @@ def is_behind(folder: NodeFolder, *, with_open: bool) -> bool:
 
 
 def wait(buckets: list[Bucket], *, last: bool, limit: float | None = None) -> Iterator[Progress]:
-    """Without a `limit`, for as long as the uploads make headway."""
+    """Wait for the uploads. Without a `limit`, wait for as long as they make progress."""
     flushing, shown, began = Flush(buckets, last=last), "", time.monotonic()
     while not flushing.advance():
         if limit is not None and time.monotonic() - began >= limit:
@@ -44,11 +44,11 @@ def wait(buckets: list[Bucket], *, last: bool, limit: float | None = None) -> It
             yield {"progress": shown}
         time.sleep(_INTERVAL)
     if flushing.failure:
-        raise Refusal(f"{flushing.failure}.")
+        raise AgentError(f"{flushing.failure}.")
 
 
 class Flush:
-    """Of the files that are waiting now. Call `advance` until it returns True, then look at `failure`."""
+    """Tracks the uploads that are pending now. Call `advance` until it returns True, then read `failure`."""
 
     def __init__(self, buckets: list[Bucket], *, last: bool = False) -> None:
         self._backlogs = [_Backlog(bucket, last) for bucket in buckets]
@@ -82,7 +82,7 @@ class Flush:
 
 
 class JobFlush(Flush):
-    """It says in the job's log what it is waiting for, unless that takes only a moment."""
+    """Also says in the job's log what it is waiting for, unless that takes only a moment."""
 
     def __init__(self, buckets: list[Bucket], output: Callable[[bytes], None]) -> None:
         super().__init__(buckets)
@@ -115,7 +115,7 @@ class _Backlog:
         self.left_open: list[str] = []
         self.failure = ""
         if self.files and last and time.time() < read_json(self._given_up, 0) + _GIVEN_UP_FOR:
-            self.give_up(bucket.complaint())
+            self.give_up(bucket.last_error())
 
     def advance(self) -> None:
         left = {name: size for name, size in self.files.items() if self._is_dirty(name)}
@@ -132,11 +132,11 @@ class _Backlog:
             self.give_up("rclone has ended")
         elif left and waited > mount["flush_timeout"] + (0 if self._is_failing() else sum(left.values()) / _SLOWEST):
             self.give_up(
-                self._bucket.complaint() if self._is_failing() else "it took longer than buckets.flush_timeout"
+                self._bucket.last_error() if self._is_failing() else "it took longer than buckets.flush_timeout"
             )
 
     def describe(self) -> str:
-        trouble = f" ({self._bucket.complaint()})" if self._is_failing() else ""
+        trouble = f" ({self._bucket.last_error()})" if self._is_failing() else ""
         return f"uploading {self._count()} to {self._bucket.mount['uri']}{trouble}"
 
     def _count(self) -> str:
@@ -156,7 +156,7 @@ class _Backlog:
         return bool(note["Dirty"]) if note else os.path.exists(self._notes + name)  # It is being rewritten.
 
     def in_use(self, names: dict[str, int]) -> list[str]:
-        """By a program that goes on running, such as another job. rclone uploads a file only once it is let alone."""
+        """Return the files that a running program still writes to. rclone uploads a file only once it is closed."""
         held = set()
         for pid in self._bucket.pids():
             with contextlib.suppress(OSError):

@@ -1,4 +1,4 @@
-"""Makes a mount what a task asks for: a new one, the one that is there, or one in its place."""
+"""Creates, keeps or replaces a mount, so that it is as the task asks."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import subprocess
 import time
 from typing import Any, Iterator
 
-from ..base.folder import NodeFolder, Refusal, is_within, read_json
+from ..base.folder import AgentError, NodeFolder, is_within, read_json
 from ..files import mounts
 from ..host import homes, local_disk
 from ..host.container import Container
@@ -23,10 +23,10 @@ _PARALLEL_READS = (1, 68)
 
 def require_fuse(folder: NodeFolder) -> None:
     if read_json(folder.settings)["rented"]:
-        fuse.equip()
-    objection = fuse.objection(for_container=bool(Container.of(folder)))
-    if objection:
-        raise Refusal(f"Cannot mount here: {objection}.")
+        fuse.set_up()
+    problem = fuse.problem(for_container=bool(Container.of(folder)))
+    if problem:
+        raise AgentError(f"Cannot mount here: {problem}.")
     os.makedirs(executable.own_programs(folder), exist_ok=True)
     for name in fuse.HELPERS:  # Each version of rclone knows only one of the names.
         with contextlib.suppress(FileExistsError):
@@ -36,14 +36,14 @@ def require_fuse(folder: NodeFolder) -> None:
 def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str, Any]) -> Iterator[Progress]:
     mount = {key: value for key, value in wanted.items() if key != "files"}
     flags = mount["flags"] = list(wanted["flags"])
-    if (Container.of(folder) or read_json(folder.settings)["rented"]) and fuse.admits_others():
+    if (Container.of(folder) or read_json(folder.settings)["rented"]) and fuse.allows_others():
         flags.append("--allow-other")
     for flag in [flag for flag in flags if "chunk-streams" in flag and executable.version(program) < _PARALLEL_READS]:
         flags.remove(flag)
         if not flag.endswith("=0"):
             yield {"note": "warning: the node's rclone is older than 1.68, so vfs_read_chunk_streams has no effect"}
     if bucket.mount and any(bucket.mount[key] != mount[key] for key in ("remote", "uri", "flags")):
-        yield from retire(bucket)
+        yield from flush_and_unmount(bucket)
         bucket.mount = {}
     earlier = bucket.mount
     if wanted.get("in_use") and (earlier.get("valid_until") or 0) > time.time() and bucket.is_up():
@@ -56,15 +56,15 @@ def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str,
     path = earlier.get("path") or (mount.get("link") or {}).get("source")
     path = path or os.path.realpath(mounts.place(folder, wanted["target"]))
     if not earlier and fuse.is_mounted(path):
-        raise Refusal(f"Something else is mounted at {wanted['target']}. Use another target.")
+        raise AgentError(f"Something else is mounted at {wanted['target']}. Use another target.")
     made = earlier["made"] if earlier else mounts.missing_folders(path)
-    bucket.keep_secrets(wanted["files"])
+    bucket.write_secrets(wanted["files"])
     bucket.remember({**mount, "program": program, "path": path, "made": made})
     try:
         if not bucket.is_up():
             bucket.start()
             _require_readable(bucket)
-    except (Refusal, OSError):
+    except (AgentError, OSError):
         if not earlier:
             bucket.stop()
             remove_mount_point(bucket)
@@ -81,7 +81,7 @@ def _local_places(folder: NodeFolder, bucket: Bucket, target: str) -> dict[str, 
 
 
 def _require_readable(bucket: Bucket) -> None:
-    """rclone mounts without asking the store. Listing through the mount would fetch the whole top folder."""
+    """Probe the store, since rclone mounts without doing so. Listing the mount would fetch its whole top folder."""
     mount = bucket.mount
     few_tries = ("--retries=1", "--low-level-retries=2")
     command = [mount["program"], "lsjson", "--stat", *few_tries, f"{mount['remote']}/.skytui"]
@@ -91,11 +91,11 @@ def _require_readable(bucket: Bucket) -> None:
         except subprocess.TimeoutExpired:
             probe.kill()
             said = "no answer within buckets.mount_timeout"
-    if probe.returncode not in (0, 3, 4):  # The last two: there is no such folder, or file.
-        raise Refusal(f"The node cannot read {mount['uri']}: {executable.complaint(said)}.")
+    if probe.returncode not in (0, 3, 4):  # 3 and 4 mean that there is no such folder or file.
+        raise AgentError(f"The node cannot read {mount['uri']}: {executable.last_error(said)}.")
 
 
-def retire(bucket: Bucket) -> Iterator[Progress]:
+def flush_and_unmount(bucket: Bucket) -> Iterator[Progress]:
     yield from flush.wait([bucket], last=False)
     _unmount_idle(bucket)
     remove_mount_point(bucket)
@@ -104,7 +104,7 @@ def retire(bucket: Bucket) -> Iterator[Progress]:
 
 def _unmount_idle(bucket: Bucket) -> None:
     if bucket.is_running() and not fuse.unmount(bucket.mount["path"], even_if_busy=False):
-        raise Refusal(f"The mount at {bucket.mount['target']} has to change, and is in use. End what uses it first.")
+        raise AgentError(f"The mount at {bucket.mount['target']} has to change, and is in use. End what uses it first.")
     bucket.stop()
 
 
@@ -124,7 +124,7 @@ def require_seen_in_container(folder: NodeFolder) -> None:
         container.start()
         inside = container.absolute(bucket.mount["target"])
         if "fuse" not in container.as_root("Cannot look into the container", 'stat -f -c %T "$1/."', inside):
-            raise Refusal(
+            raise AgentError(
                 f"The container cannot see the mount at {inside}, since the host does not pass mounts on. "
                 "Run `mount --make-rshared /` there and make the cluster anew, or use `mode: COPY`."
             )

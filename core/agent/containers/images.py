@@ -1,4 +1,4 @@
-"""Pulls an image and reports how far it is. A registry's password reaches Docker through no argument or named file."""
+"""Pulls an image and reports its progress. A registry's password never appears in an argument or a named file."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ import threading
 import time
 from typing import Any, Iterator
 
-from ..base.folder import Refusal
-from ..host.docker import Docker, complaint
+from ..base.folder import AgentError
+from ..host.docker import Docker, last_error
 
 _HUB = "docker.io"
 _HUB_NAMES = (_HUB, "index.docker.io", "registry-1.docker.io", "registry.hub.docker.com")
@@ -29,7 +29,7 @@ _REPORT_INTERVAL = 0.5
 
 
 class Layers:
-    """What `docker pull` has drawn on its terminal."""
+    """Parses the progress that `docker pull` draws on its terminal."""
 
     def __init__(self) -> None:
         self.said = ""
@@ -60,7 +60,7 @@ class Layers:
 
 
 def full_name(image: str, login: dict[str, str] | None) -> str:
-    """An image that names no registry is on the one that the task logs in to."""
+    """Return the image's name with its registry, which by default is the one that the task logs in to."""
     server = _without_scheme(login["server"]) if login else ""
     first, slash, _ = image.partition("/")
     names_registry = slash and ("." in first or ":" in first or first == "localhost")
@@ -69,7 +69,7 @@ def full_name(image: str, login: dict[str, str] | None) -> str:
 
 def pull(docker: Docker, image: str, login: dict[str, str] | None, stop: threading.Event) -> Iterator[dict[str, Any]]:
     layers, reported_at = Layers(), 0.0
-    ours, theirs = os.openpty()  # Only to a terminal does Docker tell the bytes.
+    ours, theirs = os.openpty()  # Docker reports bytes only to a terminal.
     with open(ours, "rb", buffering=0) as terminal, _logged_in(docker, login) as command:
         with open(theirs, "wb") as screen:
             process = subprocess.Popen(
@@ -90,7 +90,7 @@ def pull(docker: Docker, image: str, login: dict[str, str] | None, stop: threadi
             with contextlib.suppress(PermissionError):
                 process.terminate()
     if process.wait():
-        raise Refusal(f"Cannot pull {image}: {complaint(layers.said)}. {_fix(layers.said, login)}")
+        raise AgentError(f"Cannot pull {image}: {last_error(layers.said)}. {_fix(layers.said, login)}")
     yield layers.progress()
 
 
@@ -103,7 +103,7 @@ def _fix(said: str, login: dict[str, str] | None) -> str:
 
 @contextlib.contextmanager
 def _logged_in(docker: Docker, login: dict[str, str] | None) -> Iterator[list[str]]:
-    """Without a password of the task's, the machine's own logins and credential helpers apply."""
+    """Yield a docker command that has the task's login. Without a password, the machine's own logins apply."""
     if not (login and login["password"]):
         yield docker.command
         return

@@ -1,4 +1,4 @@
-"""Mounts that the agent cannot write in place: those in a container, and those in root's folders.
+"""Links the mounts that the agent cannot write in place: those in a container, and those in root's folders.
 
 Their files are in a tree of the node's own, and the target is a link to them, so they can be added at any time.
 """
@@ -8,11 +8,11 @@ from __future__ import annotations
 import os
 
 from ..base.commands import SUDO, attempt
-from ..base.folder import NodeFolder, Refusal, locked, read_json, write_json
+from ..base.folder import AgentError, NodeFolder, locked, read_json, write_json
 from ..host.container import SHARED, Container, shared_root
-from ..host.docker import complaint
+from ..host.docker import last_error
 
-# Takes the tree, then MODE TARGET pairs. A folder that is there already gets a link for each of our entries, unless
+# It takes the tree, then MODE TARGET pairs. A folder that exists gets a link for each of our entries, unless
 # ours is a mount and so hides it.
 _LINK = """\
 set -e
@@ -51,7 +51,7 @@ def add(folder: NodeFolder, target: str) -> None:
 
 
 def make(folder: NodeFolder) -> None:
-    """Once their files are there."""
+    """Link each target to its files, which must already be in the tree."""
     container, top = Container.of(folder), tree(folder)
     pairs = [word for path in targets(folder) for word in ("hide" if os.path.ismount(top + path) else "merge", path)]
     if pairs and container:
@@ -60,4 +60,6 @@ def make(folder: NodeFolder) -> None:
     elif pairs and read_json(folder.settings).get("rented"):  # On someone's own host, `host_links` has made them.
         done = attempt([*SUDO, "bash", "-c", _LINK, "bash", top, *pairs])
         if done.returncode:
-            raise Refusal(f"Cannot mount at {', '.join(pairs[1::2])}: {complaint(done.stderr)}. Use a path under ~/.")
+            raise AgentError(
+                f"Cannot mount at {', '.join(pairs[1::2])}: {last_error(done.stderr)}. Use a path under ~/."
+            )

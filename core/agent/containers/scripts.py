@@ -1,8 +1,8 @@
-"""Starts a task's script inside the node's container, so that it looks to its starter like any other.
+"""Starts a task's script inside the node's container, behind the same interface as a script on the machine.
 
 Outside are the `docker exec` client, whose exit code is the script's, and a `cat` that relays a named pipe: Docker's
-own streams would close on whatever the script leaves running. Inside, a reaper adopts the script's orphans, and a
-keeper holds the reaper in place for as long as the starter lives. Both carry the job's mark in their arguments, where
+own streams would close on whatever the script leaves running. Inside, skytui-reaper adopts the script's orphans,
+and skytui-keeper keeps that alive for as long as the starter lives. Both carry the job's mark in their arguments, where
 the machine can see it.
 """
 
@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 from typing import NamedTuple
 
-from ..base.folder import NodeFolder, Refusal, read_json, remove_file, write_file
+from ..base.folder import AgentError, NodeFolder, read_json, remove_file, write_file
 from ..base.processes import JOB_MARK, KEEPER, REAPER
 from ..environment import job_ssh, login_environment, power_off, rendezvous
 from ..environment.scripts import PARENT, Script
@@ -39,17 +39,17 @@ echo $?
 exec >&- <"$SKYTUI_SCRIPT.life"
 while read -r; [ $? -gt 128 ]; do :; done
 """
-_MERGE_ERRORS = ["sh", "-c", 'exec "$@" 2>&1', "sh"]  # Docker's belong in the job's log, and sudo's warnings do not.
+_MERGE_ERRORS = ["sh", "-c", 'exec "$@" 2>&1', "sh"]  # Docker's errors belong in the job's log; sudo's do not.
 _RELAY = ["sh", "-c", "trap '' TERM; exec cat"]  # It ends with the output, of which a cancelled script may have more.
 
 
 class ContainerScript(NamedTuple):
-    script: Script  # With its path outside.
+    script: Script  # Its path is the one on the machine.
     container: Container
 
     @property
     def workdir(self) -> str:
-        """Return the folder in which it starts, as it is inside."""
+        """Return the container's path of the folder in which the script starts."""
         return self.container.workdir + self.script.workdir[len(self.container.binds[self.container.workdir]) :]
 
     def write(self, text: str) -> None:
@@ -60,11 +60,11 @@ class ContainerScript(NamedTuple):
         script, container = self.script, self.container
         try:
             container.start()
-        except Refusal as refusal:
-            raise OSError(f"{refusal} Launch the task again to get a new one.") from None
+        except AgentError as error:
+            raise OSError(f"{error} Launch the task again to get a new one.") from None
         inside = script._replace(path=container.inside(script.path), workdir=self.workdir)
         marked = {**os.environ, **script.marks}
-        os.open(_new_pipe(script.path + ".life"), os.O_RDWR)  # Never closed: the keeper waits for this process to end.
+        os.open(_new_pipe(script.path + ".life"), os.O_RDWR)  # It stays open: skytui-keeper waits for us to end.
         reading = os.open(_new_pipe(script.path + ".out"), os.O_RDONLY | os.O_NONBLOCK)
         with open(reading, "rb") as relayed, open(script.path + ".out", "wb") as pipe, tempfile.TemporaryFile() as feed:
             os.set_blocking(reading, True)
@@ -87,14 +87,14 @@ class ContainerScript(NamedTuple):
         return self.script.began()
 
     def withdraw(self) -> None:
-        """Docker would go on to start a script whose client has just been ended."""
+        """Keep the script from starting, which Docker would do even after its client has been ended."""
         self.script.withdraw()
 
 
 def new_script(
     folder: NodeFolder, name: str, variables: dict[str, str], marks: dict[str, str], workdir: str | None = None
 ) -> Script | ContainerScript:
-    """One that runs in the node's container, if it has one."""
+    """Return a script that runs in the node's container if it has one, or else on the machine."""
     container, workdir = Container.of(folder), workdir or read_json(folder.workdir_record)["path"]
     settings = read_json(folder.settings, {})
     defaults = rendezvous.defaults(folder.id, settings.get("nodes", []), variables)

@@ -8,16 +8,16 @@ import shlex
 import threading
 from typing import Any, Iterator
 
-from ..base.folder import NodeFolder, Refusal, is_within, locked, read_json, remove_file, write_file, write_json
+from ..base.folder import AgentError, NodeFolder, is_within, locked, read_json, remove_file, write_file, write_json
 from ..base.processes import KEEPER, REAPER
-from ..environment.stock_tools import SUDO_STAND_IN
+from ..environment.stock_tools import SUDO_STUB
 from ..host import docker, local_disk
 from ..host.container import SHARED, Container, lock_of, record_of
 from ..host.docker import Docker
 from ..metrics import gauges
 from . import images
 
-# Its own name, or a job's `pkill bash` would end the container.
+# It renames itself, or a job's `pkill bash` would end the container.
 _IDLE = "echo skytui-idle >/proc/$$/comm; read -r"
 _PREPARE = f"""\
 ln -sf "$BASH" {SHARED}/{KEEPER} || exit
@@ -30,8 +30,8 @@ true
 
 
 def ensure(folder: NodeFolder, wanted: dict[str, Any], stop: threading.Event) -> Iterator[dict[str, Any]]:
-    """Yields notes, and the progress of the pull."""
-    with locked(lock_of(folder)):  # A try whose link has dropped may still be at work.
+    """Create or start the container. Yield notes, and the progress of the pull."""
+    with locked(lock_of(folder)):  # An attempt whose connection dropped may still be running.
         present = Container.of(folder)
         image = images.full_name(wanted["image"], wanted["login"])
         options = _words(wanted["options"])
@@ -51,10 +51,10 @@ def ensure(folder: NodeFolder, wanted: dict[str, Any], stop: threading.Event) ->
         yield {"note": f"pulling {image}"}
         try:
             yield from images.pull(command, image, wanted["login"], stop)
-        except Refusal as refusal:
+        except AgentError as error:
             if stop.is_set() or command.attempt("image", "inspect", "--format=.", "--", image).returncode:
                 raise
-            yield {"note": f"warning: using the node's own copy of the image. {refusal}"}
+            yield {"note": f"warning: using the node's own copy of the image. {error}"}
         if stop.is_set():
             return
         container = _describe(folder, command, image, options, wanted)
@@ -67,7 +67,7 @@ def _words(options: list[str]) -> list[str]:
     try:
         return [os.path.expanduser(os.path.expandvars(word)) for text in options for word in shlex.split(text)]
     except ValueError as error:
-        raise Refusal(f"Cannot read docker.run_options: {error}. Quote them as in a shell.") from None
+        raise AgentError(f"Cannot read docker.run_options: {error}. Quote them as in a shell.") from None
 
 
 def _has(options: list[str], *names: str) -> bool:
@@ -77,9 +77,9 @@ def _has(options: list[str], *names: str) -> bool:
 def _describe(folder: NodeFolder, command: Docker, image: str, options: list[str], wanted: dict[str, Any]) -> Container:
     probe = command.attempt("run", "--rm", "--network=none", "--entrypoint=bash", "--", image, "-c", 'echo "$HOME"')
     if probe.returncode and '"bash"' in probe.stderr:
-        raise Refusal(f"The image {image} has no bash, which setup and run need. Use one that has, or add it.")
+        raise AgentError(f"The image {image} has no bash, which setup and run need. Use one that has, or add it.")
     if probe.returncode:
-        raise Refusal(f"The image {image} cannot run here: {docker.complaint(probe.stderr)}.")
+        raise AgentError(f"The image {image} cannot run here: {docker.last_error(probe.stderr)}.")
     home = probe.stdout.strip().rpartition("\n")[2].rstrip("/") or "/root"
     workdir = read_json(folder.workdir_record)["path"]
     is_local = is_within(workdir, local_disk.own(folder))
@@ -103,13 +103,13 @@ def _describe(folder: NodeFolder, command: Docker, image: str, options: list[str
 
 def _create(folder: NodeFolder, container: Container) -> None:
     os.makedirs(f"{container.shared}/home", exist_ok=True)
-    write_file(f"{container.shared}/sudo", SUDO_STAND_IN, 0o755)
+    write_file(f"{container.shared}/sudo", SUDO_STUB, 0o755)
     container.docker.attempt("rm", "--force", "--volumes", container.name)
-    write_json(record_of(folder), container._asdict())  # First, so that `down` finds whatever comes of this.
+    write_json(record_of(folder), container._asdict())  # It is recorded first, so that `down` finds it after a crash.
     try:
         _run(container)
         _check(container)
-    except Refusal:
+    except AgentError:
         container.remove()
         remove_file(record_of(folder))
         raise
@@ -128,7 +128,7 @@ def _run(container: Container) -> None:
         container.docker.attempt("rm", "--force", "--volumes", container.name)
     if done.returncode:
         fix = " Check docker.run_options." if container.options else ""
-        raise Refusal(f"Cannot start the container: {docker.complaint(done.stderr)}.{fix}")
+        raise AgentError(f"Cannot start the container: {docker.last_error(done.stderr)}.{fix}")
 
 
 def _without_variables(options: list[str]) -> tuple[list[str], str]:
@@ -149,7 +149,7 @@ def _without_variables(options: list[str]) -> tuple[list[str], str]:
 
 
 def _defaults(container: Container) -> list[str]:
-    """The user's options come later, and win. Those that Docker would add up instead are left out."""
+    """Return our options. The user's come later and win, so we omit those that Docker would combine with theirs."""
     options = ["--user=0", f"--env=HOME={container.home}", f"--shm-size={int(gauges.machine_size()[1] * 512)}m"]
     if not _has(container.options, "--net", "--network"):
         options.append("--network=host")
@@ -165,12 +165,12 @@ def _check(container: Container) -> None:
     container.as_root("Cannot prepare the container", _PREPARE)
     pid = container.docker.run("The container is gone", "inspect", "--format={{.State.Pid}}", container.name)
     if not os.path.exists(f"/proc/{pid}/status"):
-        raise Refusal(
+        raise AgentError(
             "The container's processes cannot be seen from the host, so no job could be cancelled. "
             "Use a Docker Engine on the host itself, with /proc mounted without hidepid."
         )
     if container.docker.attempt("exec", container.name, "bash", "-c", f"[ -w {SHARED}/sudo ]").returncode:
-        raise Refusal(
+        raise AgentError(
             f"The container's user cannot write to the workdir. In docker.run_options, --user must be {os.getuid()} "
             "or absent, and a daemon that remaps users needs --userns=host."
         )

@@ -1,4 +1,4 @@
-"""What OpenSSH gives to the holder of a container's key: a shell or a command inside it."""
+"""Runs a shell or a command inside the container, for whoever logs in with the container's key."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 
-from ..base.folder import LAUNCHER, PARENT, NodeFolder, Refusal, read_json, remove_file
+from ..base.folder import LAUNCHER, PARENT, AgentError, NodeFolder, read_json, remove_file
 from ..environment import job_ssh
 from ..host import access
 from ..host.container import SHARED, Container
@@ -15,7 +15,7 @@ from ..host.container import SHARED, Container
 ROLE = "container-shell"
 _SSH_FAILED = 255
 _PASSED_ON = ("TERM", "SSH_CLIENT", "SSH_CONNECTION")
-# Not a login shell, whose /etc/profile would replace the image's PATH.
+# This is no login shell, since /etc/profile would replace the image's PATH.
 _SHELL = 'echo $$ >"$0"; export LANG=${LANG:-C.UTF-8}; cd; exec bash "$@"'
 _SFTP = """\
 for server in /usr/lib/openssh /usr/libexec/openssh /usr/lib/ssh; do
@@ -31,8 +31,8 @@ def command_line(node_id: str, command: str = "") -> str:
     return f"sh ~/{PARENT}/{node_id}/{LAUNCHER} {ROLE} {os.fsencode(command).hex()}".rstrip()
 
 
-def admit(folder: NodeFolder, public_key: str, peer_key: dict[str, str] | None) -> None:
-    """`peer_key` is the pair with which the cluster's containers reach each other."""
+def authorise(folder: NodeFolder, public_key: str, peer_key: dict[str, str] | None) -> None:
+    """Authorise the container's key, and the `peer_key` with which the cluster's containers reach each other."""
     command, container = command_line(folder.id), Container.of(folder)
     access.grant(folder, public_key, command)
     if peer_key and container and os.path.exists(folder.known_hosts):  # The workers of 0.2.0 have no such file.
@@ -45,10 +45,10 @@ def serve(folder: NodeFolder, encoded: str = "") -> int:
     container = Container.of(folder)
     try:
         if container is None or read_json(folder.halted):
-            raise Refusal("The cluster's container is not running. Start the cluster.")
+            raise AgentError("The cluster's container is not running. Start the cluster.")
         container.start()
-    except Refusal as refusal:
-        print(f"skytui: {refusal}", file=sys.stderr)
+    except AgentError as error:
+        print(f"skytui: {error}", file=sys.stderr)
         return _SSH_FAILED
     command = os.fsdecode(bytes.fromhex(encoded)) or os.environ.get("SSH_ORIGINAL_COMMAND", "")
     if command.partition(" ")[0].endswith(("/sftp-server", "internal-sftp")):
@@ -56,7 +56,7 @@ def serve(folder: NodeFolder, encoded: str = "") -> int:
     pid_file = f"/shell-{os.getpid()}"
 
     def hang_up(*_: object) -> None:
-        """Docker would leave the shell, and what runs in it, when the connection drops."""
+        """Hang up on the shell, which Docker would leave running when the connection drops."""
         container.docker.attempt("exec", container.name, "bash", "-c", f'kill -HUP "$(<{SHARED}{pid_file})"')
 
     for number in (signal.SIGHUP, signal.SIGTERM):

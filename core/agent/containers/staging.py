@@ -1,4 +1,4 @@
-"""`cp` to and from a container. Its own files cannot be reached from the machine, so they pass a shared folder."""
+"""Copies files to and from a container through a shared folder, since the machine cannot reach its own files."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from typing import Iterator
 from skytui.trees import entries, sending
 
 from ..base.deletion import delete_tree
-from ..base.folder import Refusal
-from ..host.container import GIVE_BACK, Container
+from ..base.folder import AgentError
+from ..host.container import CHOWN_TO_USER, Container
 from ..protocol import Location
 
 _KIND = 'if [ -d "$1" ]; then echo folder; elif [ -e "$1" ]; then echo file; fi'
@@ -23,7 +23,7 @@ cp -p "$1" "$draft" && mv -f "$draft" "$target" || { rm -f "$draft"; exit 1; }""
 # It prints the files that changed since a mark that was set some seconds before the copy.
 _COPY_OUT = f"""\
 : >"$2.began"; sleep "$3"
-cp -RPp "$1" "$2"; code=$?; {GIVE_BACK} -R "$2"; chmod -R u+rX "$2"
+cp -RPp "$1" "$2"; code=$?; {CHOWN_TO_USER} -R "$2"; chmod -R u+rX "$2"
 ! command -v find >/dev/null || find "$1" -type f -newer "$2.began"
 exit $code"""
 
@@ -68,7 +68,7 @@ def readable(container: Container, root: str, settle: float) -> Iterator[str]:
                 yield staged
                 return
         if time.monotonic() > deadline:
-            raise Refusal(sending.still_written(changed[0]))
+            raise AgentError(sending.still_written(changed[0]))
 
 
 def _can_read(root: str) -> bool:

@@ -53,7 +53,7 @@ fi
 exec ssh -F "$here/../config" "${{given[@]}}"
 """
 _MARK = f'given[${{#given[@]}} - $#]="export {NODE_MARK}=$node $mark; $1"'
-# The machine cannot read the environment of a container's root, but it can read the arguments of a keeper.
+# The machine cannot read the environment of a container's root, but it can read skytui-keeper's arguments.
 _MARK_INSIDE = f"""\
 command=$(printf '%q ' {SHARED}/{KEEPER} -c 'bash -c "$1"; exit' "$mark" "$*")
     given=("${{given[@]::${{#given[@]}} - $#}}" "$command")"""
@@ -64,14 +64,14 @@ def wrappers(top: str) -> str:
 
 
 def provide(folder: NodeFolder, nodes: Sequence[Peer], known_hosts: str) -> None:
-    """`known_hosts` has a line for each node, under its id."""
+    """Write the wrappers. `known_hosts` has a line for each node, under its id."""
     # Naming a key turns the default ones off. They come first, since the cluster's gets no terminal or forwarding.
     keys = [*filter(os.path.exists, (f"{folder.home}/.ssh/{name}" for name in _DEFAULT_KEYS)), folder.cluster_key]
     _write(folder.root, folder.root, nodes, known_hosts, keys, _MARK, list(filter(shutil.which, ("ssh", "scp"))))
 
 
 def provide_inside(container: Container, nodes: Sequence[Peer], known_hosts: str, key: str) -> None:
-    """This key leads only into the peers' containers, so an image never gets a way onto the hosts."""
+    """Write the wrappers for a container. Its key opens only the peers' containers, never their hosts."""
     _write(container.shared, SHARED, nodes, known_hosts, [f"{SHARED}/ssh/key"], _MARK_INSIDE, ["ssh", "scp"])
     write_file(f"{container.shared}/ssh/key", key.encode())
 

@@ -18,7 +18,7 @@ _SIOCGIFADDR = 0x8915
 
 
 def defaults(node_id: str, nodes: Sequence[Peer], variables: dict[str, str]) -> dict[str, str]:
-    """torchrun reads each of its options from PET_<OPTION>, unless the command line has it."""
+    """Return variables for torchrun, which reads each option from PET_<OPTION> unless the command line has it."""
     own = next((node for node in nodes if node["id"] == node_id), None)
     if not own or own["machine"] == "local" or variables.get("SKYPILOT_NUM_NODES", "1") == "1":
         return {}

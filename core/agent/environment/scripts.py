@@ -50,7 +50,7 @@ class Script(NamedTuple):
     path: str
     workdir: str
     variables: dict[str, str]
-    marks: dict[str, str]  # Set from the very start, where other processes can see them.
+    marks: dict[str, str]  # These are set from the very start, where other processes can see them.
     defaults: dict[str, str]  # They are set before .bashrc, which may use or change them.
     wrappers: str = ""  # This folder comes first on PATH.
 
@@ -60,7 +60,7 @@ class Script(NamedTuple):
         write_file(self.path + ".start", _STARTER)
 
     def environment(self) -> dict[bytes, bytes]:
-        """What the starter needs, besides its output."""
+        """Return the variables that the starter needs, apart from its output descriptor."""
         added = {_VARIABLE_PREFIX + name: value for name, value in self.variables.items()}
         added.update(self.marks, HISTFILE=os.devnull, SKYTUI_SCRIPT=self.path, SKYTUI_WORKDIR=self.workdir)
         added.update(SKYTUI_WRAPPERS=self.wrappers)
@@ -85,7 +85,7 @@ class Script(NamedTuple):
         return os.path.exists(self.path + ".began") or not os.path.exists(self.path + ".start")
 
     def withdraw(self) -> None:
-        """Keep it from beginning, if it has not yet, and erase its text, which may hold a secret."""
+        """Keep the script from starting if it has not yet, and erase its text, which may hold a secret."""
         remove_file(self.path + ".start")
         with contextlib.suppress(OSError):
             os.truncate(self.path, 0)  # A shell that is about to read it would complain if it were gone.

@@ -1,6 +1,6 @@
 """Gives a rented VM the `python`, `pip`, `uv` and `conda` that task files count on, where its image lacks them.
 
-Nothing is fetched here. Stand-ins take the missing tools' places, and each has `tool_downloads` replace it when called.
+Nothing is fetched here. Stubs take the missing tools' places, and each has `tool_downloads` replace it when called.
 A pod gets only `uv` and `sudo`, since its Python is the one that the user chose with the image.
 """
 
@@ -19,14 +19,14 @@ from .scripts import EXPORT_FUNCTIONS
 
 ROLE = "tool"
 ENVIRONMENT = "sky-user-env"
-CONDA = "miniconda3"  # Where SkyPilot's users look for it.
+CONDA = "miniconda3"  # SkyPilot's users look for it there.
 _REFUSES_PIP = (
     "import importlib.util, os, sys, sysconfig; "
     "managed = sys.prefix == sys.base_prefix and os.path.exists(sysconfig.get_path('stdlib') + '/EXTERNALLY-MANAGED'); "
     "sys.exit(managed or not importlib.util.find_spec('pip'))"
 )
 
-# Read at the end of the image's ~/.bashrc, and so before whatever a task adds to it.
+# This is read at the end of the image's ~/.bashrc, and so before whatever a task adds to it.
 _RC = """\
 [ -z "${skytui_tools-}" ] || return 0
 skytui_tools=@TOOLS@
@@ -75,7 +75,7 @@ elif module == "venv" and not {"--without-pip", "-h", "--help"} & set(words):
     if not os.path.exists(os.path.dirname(os.__file__) + "/ensurepip/__main__.py"):
         os.execvp("sh", [*@GET_LIST@, "venv", *words[2:]])
 """
-SUDO_STAND_IN = b"""\
+SUDO_STUB = b"""\
 #!/bin/sh
 # Put here by skytui: scripts that were written for a VM say sudo, and already are root.
 [ ! -x /usr/bin/sudo ] || exec /usr/bin/sudo "$@"
@@ -100,7 +100,7 @@ def provide(folder: NodeFolder, sources: dict[str, Any]) -> None:
     if os.path.exists(f"{tools}/rc"):
         return
     if os.getuid() == 0:
-        write_file(f"{tools}/bin/sudo", SUDO_STAND_IN, 0o755)
+        write_file(f"{tools}/bin/sudo", SUDO_STUB, 0o755)
     if sources.get("in_pod"):
         _provide_in_pod(folder, shlex.join(command))
     else:
@@ -130,7 +130,7 @@ def _provide_on_vm(folder: NodeFolder, command: list[str]) -> None:
         write(f"{tools}/bin/{name}", 'exec python3 -m pip "$@"\n')
     write(f"{tools}/find-conda", _FIND_CONDA)
     write(f"{tools}/bin/conda", 'program=$(@TOOLS@/find-conda) && exec "$program" "$@"\n')
-    local = f"{folder.home}/.local/bin"  # What uv's own installer would put there, and may replace.
+    local = f"{folder.home}/.local/bin"  # uv's own installer writes there, and may replace these.
     lacks_uv = not (shutil.which("uv") or os.path.lexists(f"{local}/uv"))
     if lacks_uv:
         for name in ("uv", "uvx"):
@@ -151,7 +151,7 @@ def _provide_on_vm(folder: NodeFolder, command: list[str]) -> None:
 
 
 def _provide_in_pod(folder: NodeFolder, get: str) -> None:
-    """The stand-ins come last on PATH, so the image's own programs win."""
+    """The stubs come last on PATH, so the image's own programs win."""
     tools = home_of(folder)
     for name in ("uv", "uvx"):
         script = f'#!/bin/sh\nmkdir -p ~/.local/bin && {get} uv && exec ~/.local/bin/{name} "$@"\n'
@@ -168,7 +168,7 @@ def _add_to_bashrc(folder: NodeFolder) -> None:
 
 
 def _make_environment(path: str) -> bool:
-    """Around the image's own Python and its packages, and only if pip cannot install into that."""
+    """Make a virtual environment over the image's Python and its packages, if pip cannot install into that."""
     if os.path.exists(path) or not shutil.which("python3") or succeeds(["python3", "-c", _REFUSES_PIP]):
         return False
     return succeeds(["python3", "-m", "venv", "--without-pip", "--system-site-packages", path])

@@ -1,4 +1,4 @@
-"""Fetches a tool when a task first calls its stand-in. It runs within the job, with the job's variables and output."""
+"""Fetches a tool when a task first calls its stub. It runs within the job, with the job's variables and output."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ import tarfile
 import urllib.request
 
 from ..base.commands import succeeds
-from ..base.folder import NodeFolder, Refusal, locked, read_json, write_file
+from ..base.folder import AgentError, NodeFolder, locked, read_json, write_file
 from .stock_tools import CONDA, ENVIRONMENT, home_of
 
 
@@ -25,7 +25,7 @@ class Tools:
         self._sources = read_json(f"{self._tools}/sources.json")
 
     def get(self, name: str, arguments: list[str]) -> int:
-        """Says nothing on standard output, which is the tool's own."""
+        """Install a tool. Messages go to stderr, since stdout is the tool's own."""
         os.dup2(2, 1)
         try:
             if name == "venv":
@@ -35,7 +35,7 @@ class Tools:
                 if not os.path.exists(f"{self._tools}/has-{name}"):
                     {"pip": self._pip, "uv": self._uv, "conda": self._conda}[name]()
                     write_file(f"{self._tools}/has-{name}", b"")
-        except (Refusal, OSError) as error:
+        except (AgentError, OSError) as error:
             print(f"skytui: {error}", file=sys.stderr)
             return 1
         return 0
@@ -49,7 +49,7 @@ class Tools:
         _run(install, "pip could not install itself. PIP_INDEX_URL chooses its index.")
 
     def _venv(self, arguments: list[str]) -> None:
-        """For a Python whose ensurepip the distribution has left out."""
+        """Make a virtual environment with a Python whose distribution has left out ensurepip."""
         plain = [word for word in arguments if word != "--upgrade-deps"]
         _run([self._python, "-m", "venv", "--without-pip", *plain], "The environment could not be made.")
         for word in plain:
@@ -67,7 +67,7 @@ class Tools:
                         raise tarfile.TarError(f"it has no {name}")
                     write_file(f"{self._home}/.local/bin/{name}", file.read(), 0o755)
         except (tarfile.TarError, EOFError) as error:
-            raise Refusal(f"provision.uv_url does not lead to a release of uv: {error}.") from None
+            raise AgentError(f"provision.uv_url does not lead to a release of uv: {error}.") from None
         finally:
             os.unlink(path)
 
@@ -75,9 +75,9 @@ class Tools:
         installer, prefix = self._download("conda", "conda.sh"), f"{self._home}/{CONDA}"
         try:
             _run(["bash", installer, "-b", "-u", "-p", prefix], "conda's installer failed. Check provision.conda_url.")
-        except Refusal:
+        except AgentError:
             with contextlib.suppress(OSError):
-                os.unlink(f"{prefix}/bin/conda")  # Or the next call would take it for whole.
+                os.unlink(f"{prefix}/bin/conda")  # Otherwise the next call would take it for complete.
             raise
         finally:
             os.unlink(installer)
@@ -100,7 +100,7 @@ class Tools:
             os.replace(partial, path)
         except (OSError, ValueError, http.client.HTTPException) as error:
             fix = f"Set provision.{name}_url to an address that the node can reach, then `skytui start --force`."
-            raise Refusal(f"Cannot download {name}: {error}. {fix}") from None
+            raise AgentError(f"Cannot download {name}: {error}. {fix}") from None
         finally:
             with contextlib.suppress(OSError):
                 os.unlink(partial)
@@ -110,4 +110,4 @@ class Tools:
 def _run(command: list[str], failure: str) -> None:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
     if done.returncode:
-        raise Refusal(f"{failure} It said:\n{done.stdout.decode(errors='replace').strip()}")
+        raise AgentError(f"{failure} It said:\n{done.stdout.decode(errors='replace').strip()}")

@@ -1,4 +1,4 @@
-"""A node's side of `cp`, and of the download of outputs."""
+"""Receives and sends the files of `cp` on a node."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from skytui.trees.entries import walk
 from skytui.trees.receiving import Damaged, Receiver
 
 from ..base import drafts
-from ..base.folder import NodeFolder, Refusal, is_within, read_json, write_json
+from ..base.folder import AgentError, NodeFolder, is_within, read_json, write_json
 from ..containers import staging
 from ..host.container import Container
 from ..protocol import Chunks, Location
@@ -51,7 +51,7 @@ class Upload:
         try:
             self._receiver.take(batch)
         except Damaged as damage:
-            raise Refusal(str(damage)) from None
+            raise AgentError(str(damage)) from None
 
     def finish(self) -> None:
         self._receiver.finish()
@@ -77,10 +77,10 @@ def download(folder: NodeFolder, root: str, stop: threading.Event, settle: float
     with staging.readable(container, root, settle) if container else on_machine as real:
         entries = list(walk(real))
         if not entries:
-            raise Refusal(f"{root} is neither a file nor a folder.")
+            raise AgentError(f"{root} is neither a file nor a folder.")
         try:
             yield from batches(
                 sending.read_tree(real, entries, settle=settle), sum(each.size for each in entries), stop
             )
         except sending.Changed as changed:
-            raise Refusal(sending.still_written(root + str(changed)[len(real) :])) from None
+            raise AgentError(sending.still_written(root + str(changed)[len(real) :])) from None

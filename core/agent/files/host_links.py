@@ -1,4 +1,4 @@
-"""Mounts on someone's own host, at targets that the SSH user cannot write.
+"""Links the mounts on a user's own host whose targets the SSH user cannot write.
 
 If the pool allows sudo, such a target becomes a link into the node's private folder. Root only ever adds a link and
 the folders above it, and removes exactly those again.
@@ -11,11 +11,11 @@ import pwd
 from typing import Sequence
 
 from ..base.commands import SUDO, attempt, succeeds
-from ..base.folder import NodeFolder, Refusal, is_within, locked, read_json, write_json
+from ..base.folder import AgentError, NodeFolder, is_within, locked, read_json, write_json
 from ..containers import links
 from ..host import lease
 from ..host.container import Container
-from ..host.docker import complaint
+from ..host.docker import last_error
 from ..rclone.bucket import Bucket
 from . import mounts
 from .uploaded import Uploaded
@@ -24,21 +24,21 @@ _SUDO_LIMIT = 20
 _ELSEWHERE = "mount under ~/"
 
 
-def objection(folder: NodeFolder, targets: Sequence[str], may_sudo: bool) -> str | None:
+def problem(folder: NodeFolder, targets: Sequence[str], may_sudo: bool) -> str | None:
     """Return why one of the targets cannot be mounted. This only looks, so the host need not be a node yet."""
     paths = _unwritable(folder, targets)
     if not folder.id and lease.holder() is not None:  # What is there may go with the cluster that has the host.
         paths = [path for path in paths if not os.path.lexists(path)]
-    return next(filter(None, (_objection_to(folder, path, may_sudo) for path in paths)), None)
+    return next(filter(None, (_problem_with(folder, path, may_sudo) for path in paths)), None)
 
 
 def make(folder: NodeFolder, targets: Sequence[str], may_sudo: bool) -> list[str]:
     """Link the targets that need it, before their files arrive. Return the new links."""
     made: list[str] = []
     with locked(f"{_record(folder)}.lock"):
-        reason = objection(folder, targets, may_sudo)
+        reason = problem(folder, targets, may_sudo)
         if reason:
-            raise Refusal(f"{reason}.")
+            raise AgentError(f"{reason}.")
         for path in _unwritable(folder, targets):
             if not any(is_within(path, outer) for outer in made):
                 _link(folder, path)
@@ -60,7 +60,7 @@ def remove(folder: NodeFolder, top: str = "") -> list[str]:
 
 
 def _unwritable(folder: NodeFolder, targets: Sequence[str]) -> list[str]:
-    """Outer ones come first. A target that already has our link, bucket or upload needs nothing more."""
+    """Return the targets that need a link, outer ones first. One with our link, bucket or upload needs none."""
     if Container.of(folder):
         return []
     paths = {mounts.absolute(folder, target) for target in targets}
@@ -80,7 +80,7 @@ def _unwritable(folder: NodeFolder, targets: Sequence[str]) -> list[str]:
     )
 
 
-def _objection_to(folder: NodeFolder, path: str, may_sudo: bool) -> str | None:
+def _problem_with(folder: NodeFolder, path: str, may_sudo: bool) -> str | None:
     user, above = pwd.getpwuid(os.getuid()).pw_name, _nearest_above(path)
     cannot = f"{user} cannot write the mount target {path}"
     if os.path.lexists(path) and not _is_all_ours(_made(folder), _real(path)):
@@ -91,7 +91,7 @@ def _objection_to(folder: NodeFolder, path: str, may_sudo: bool) -> str | None:
         return f"{cannot}; {_ELSEWHERE}, or let skytui link it with `sudo: true` in ssh_node_pools.yaml"
     done = attempt([*SUDO, "test", "-w", above], _SUDO_LIMIT)
     if done.returncode and done.stderr.strip():
-        return f"{cannot}, and has no sudo without a password ({complaint(done.stderr)}); {_ELSEWHERE}"
+        return f"{cannot}, and has no sudo without a password ({last_error(done.stderr)}); {_ELSEWHERE}"
     return f"{cannot}, and not even root can write in {above}; {_ELSEWHERE}" if done.returncode else None
 
 
@@ -110,13 +110,13 @@ def _link(folder: NodeFolder, path: str) -> None:
 
 
 def _create(folder: NodeFolder, path: str, source: str, command: list[str]) -> None:
-    """It is recorded first, so that `down` finds it even if this process is killed."""
+    """Make a link or folder with sudo. It is recorded first, so that `down` finds it even after a crash."""
     before = _made(folder)
     write_json(_record(folder), {**before, path: source})
     done = attempt([*SUDO, *command], _SUDO_LIMIT)
     if done.returncode:
         write_json(_record(folder), before)
-        raise Refusal(f"Cannot make {path} with sudo: {complaint(done.stderr)}. Use a path under ~/.")
+        raise AgentError(f"Cannot make {path} with sudo: {last_error(done.stderr)}. Use a path under ~/.")
 
 
 def _record(folder: NodeFolder) -> str:
@@ -124,7 +124,7 @@ def _record(folder: NodeFolder) -> str:
 
 
 def _made(folder: NodeFolder) -> dict[str, str]:
-    """Each link's path has its source. A folder's has none."""
+    """Return the source of each link that we made, by path. A folder has an empty source."""
     return dict(read_json(_record(folder), {}))
 
 

@@ -1,4 +1,4 @@
-"""A node's side of a job's files: takes their contents at the submission, and puts them in place as the job starts.
+"""Receives a job's files when it is submitted, and puts them in place when it starts.
 
 The workdir's contents stay in their store, since any later job may need copies of its own. Those of mounts, which may
 be large, are there only until they are in place.
@@ -16,7 +16,7 @@ from skytui.trees.entries import child, locate
 from skytui.trees.receiving import Damaged
 from skytui.trees.store import Item, Store
 
-from ..base.folder import NodeFolder, Refusal, is_within, read_json
+from ..base.folder import AgentError, NodeFolder, is_within, read_json
 from ..containers import links
 from ..host import disks, homes
 from ..host.container import Container
@@ -24,7 +24,7 @@ from ..protocol import JobRecord
 from ..rclone.bucket import Bucket, refuse_to_write_into
 from . import copies, mounts, uploaded
 from .merge import Merge
-from .own_tree import TREES, Others, OwnTree
+from .own_tree import TREES, OtherJobs, OwnTree
 from .uploaded import Uploaded
 
 _OF_OWN_TREES = re.compile(rf"{re.escape(TREES)}/(\d+(/|$)|\.gitignore$)")  # A download of the workdir has them.
@@ -40,7 +40,7 @@ def offer(
     `keep` are the trees that open jobs need. With `whole`, another job may change the mount before this one starts.
     """
     store = _store(folder, target)
-    with _refusing():
+    with _reporting_damage():
         if manifest:
             store.add_manifest(manifest)
         elif tree not in store.trees():
@@ -59,7 +59,7 @@ def offer(
 
 
 def receive(folder: NodeFolder, target: str | None, batch: bytes) -> None:
-    with _refusing():
+    with _reporting_damage():
         _store(folder, target).receive(batch)
 
 
@@ -73,9 +73,9 @@ class Placement:
         self._workdir = mounts.workdir(folder)
         self.own_tree: OwnTree | None = None
         self.notes: list[str] = []  # The job's log shows these.
-        self.removed: dict[str, int] = {}  # By target. The workdir's is empty.
+        self.removed: dict[str, int] = {}  # The files removed, by target. The workdir's key is "".
 
-    def for_job(self, job: JobRecord, others: Others, *, is_first: bool) -> None:
+    def for_job(self, job: JobRecord, others: OtherJobs, *, is_first: bool) -> None:
         """Do what `conflicts` has decided. Of the nodes that share a home, the first builds the job's own tree."""
         files = job["files"]
         self.mounts(files["mounts"])
@@ -93,13 +93,13 @@ class Placement:
             self.workdir(job["tree"])
 
     def mounts(self, wanted: Sequence[Sequence[str]]) -> None:
-        """Each is a target with its tree."""
+        """Put each (target, tree) in place."""
         if not wanted:
             return
         store, trees = Store(self._folder.mount_store), {tree for _, tree in wanted}
         is_last = store.trees() <= trees
         roots = {target: mounts.place(self._folder, target) for target, _ in wanted}
-        with uploaded.changing(self._folder), _refusing():
+        with uploaded.changing(self._folder), _reporting_damage():
             # Inner mounts come first, so that an outer one knows which paths to leave to them.
             for target, tree in sorted(wanted, key=lambda each: roots[each[0]], reverse=True):
                 if _is_left_to_the_head(self._folder, roots[target]):
@@ -114,7 +114,7 @@ class Placement:
     def workdir(self, tree: str) -> None:
         store = Store(self._folder.workdir_store)
         os.makedirs(self._workdir, 0o700, exist_ok=True)
-        with uploaded.changing(self._folder), _refusing():
+        with uploaded.changing(self._folder), _reporting_damage():
             if not Uploaded.at(self._folder, self._workdir).is_all_there(tree):
                 items = _workdir_items(store, tree)
                 merge = _merge(self._folder, self._workdir, items)
@@ -124,25 +124,25 @@ class Placement:
                 self._apply("", merge, tree, store)
 
     def _catch_up(self, tree: str) -> None:
-        """A job that brings no files gets the last upload. It runs in any case, since it may be what repairs things."""
+        """Give a job without files the last upload. Errors are ignored, since this job may be their fix."""
         if Uploaded.at(self._folder, self._workdir).tree != tree:
-            with contextlib.suppress(Refusal, OSError):
+            with contextlib.suppress(AgentError, OSError):
                 self.workdir(tree)
 
     def _find_own_tree(self) -> bool:
-        """A node with the same workdir has had its turn, and built it."""
+        """Use the tree that an earlier node with the same workdir has built, if there is one."""
         assert self._id is not None
         homes.refresh(self._workdir, f"{self._workdir}/{TREES}")
         tree = OwnTree(self._folder, self._id, self._workdir, ())
         self.own_tree = tree if os.path.isdir(tree.root) else None
         return bool(self.own_tree)
 
-    def _make_own_tree(self, tree: str | None, outputs: list[str], others: Others) -> OwnTree:
+    def _make_own_tree(self, tree: str | None, outputs: list[str], others: OtherJobs) -> OwnTree:
         assert self._id is not None
         folder, store = self._folder, Store(self._folder.workdir_store)
         items = _workdir_items(store, tree) if tree else [Item("", "dir", 0o700, 0, "")]
         self.own_tree = OwnTree(folder, self._id, self._workdir, outputs)
-        with uploaded.changing(folder), _refusing():
+        with uploaded.changing(folder), _reporting_damage():
             mounted = _paths_of_inner_mounts(folder, self._workdir)
             merge = _merge(folder, self._workdir, items)
             merge.refuse_if_stale("")
@@ -184,7 +184,7 @@ def _workdir_items(store: Store, tree: str) -> list[Item]:
 
 
 def _is_left_to_the_head(folder: NodeFolder, root: str) -> bool:
-    """A mount in a home that the head shares is sent once, since a copy for each node could exceed the quota."""
+    """Return whether the head places this mount in a shared home. A copy for each node could exceed the quota."""
     head = read_json(folder.settings)["nodes"][0]["id"]
     workdir = read_json(folder.workdir_record)
     is_its_own = is_within(root, workdir["path"]) and not workdir.get("borrowed")
@@ -227,8 +227,8 @@ def _refuse_to_write_into_buckets(folder: NodeFolder, root: str, items: Callable
 
 
 @contextlib.contextmanager
-def _refusing() -> Iterator[None]:
+def _reporting_damage() -> Iterator[None]:
     try:
         yield
     except Damaged as damage:
-        raise Refusal(f"{damage} Submit the job again.") from None
+        raise AgentError(f"{damage} Submit the job again.") from None

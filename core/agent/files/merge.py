@@ -17,7 +17,7 @@ from skytui.trees.receiving import Draft, Drafts
 from skytui.trees.store import Item, Store
 
 from ..base import drafts
-from ..base.folder import NodeFolder, Refusal
+from ..base.folder import AgentError, NodeFolder
 from . import mounts
 from .uploaded import Placed, Uploaded, content_at, look_at, stamp_of
 
@@ -35,7 +35,7 @@ def is_cache(path: str) -> bool:
 
 
 class Merge:
-    """Making one only looks. `apply` changes the files."""
+    """Plans a merge when it is created. Only `apply` changes files."""
 
     def __init__(self, folder: NodeFolder, uploaded: Uploaded, items: list[Item], leave: Collection[str] = ()) -> None:
         """`leave` are the paths that belong to a mount inside this target."""
@@ -105,7 +105,7 @@ class Merge:
         self._record[item.path] = old
 
     def _reconcile(self, item: Item, old: Placed | None, present: Entry) -> None:
-        """The source has changed, and something is in the way. Only its content can tell whose it is."""
+        """Handle a changed source whose path is taken. Only the content there tells whether it is our old upload."""
         path = locate(self.root, item.path)
         has = (present.kind, content_at(path) if present.kind == "file" else present.link)
         was_ours = old is not None and old.stamp is not None
@@ -118,7 +118,7 @@ class Merge:
             )
             return
         if not may_move:
-            raise Refusal(f"{path} exists, and skytui did not put it there. Move it away, or mount at another path.")
+            raise AgentError(f"{path} exists, and skytui did not put it there. Move it away, or mount at another path.")
         is_old_upload = was_ours and old and has == (old.kind, old.content) and present.kind != "dir"
         if not is_old_upload and not is_cache(item.path):
             self.kept_aside.add(item.path)
@@ -163,7 +163,7 @@ class Merge:
 
     def refuse_if_stale(self, label: str) -> None:
         if self.stale:
-            raise Refusal(
+            raise AgentError(
                 f"{locate(label, self.stale[0])} has changed at the source, but on the node it lies behind a link that "
                 "skytui did not make, so a job would read another version. Remove that link, list the file in a "
                 ".skyignore, or pass --in-place to run on what the node has."
@@ -234,12 +234,12 @@ def write_file_of(item: Item, store: Store, path: str, mtime_ns: int, *, may_lin
 
 
 def _shortened(path: str) -> str:
-    """A name has at most 255 bytes, and a suffix has to fit."""
+    """Shorten a file's name, so that a suffix fits within the limit of 255 bytes."""
     folder, name = os.path.split(path)
     return f"{folder}/{os.fsdecode(os.fsencode(name)[:220])}"
 
 
 def _time_after(before: Entry | None) -> int:
-    """Python reuses the bytecode of a file whose size and time in whole seconds are the same as before."""
+    """Return an mtime in another second than the old one, or Python could reuse stale bytecode."""
     now = time.time_ns()
     return now + 10**9 if before and before.mtime_ns // 10**9 == now // 10**9 else now

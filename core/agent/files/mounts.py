@@ -21,12 +21,12 @@ def usual_workdirs(folder: NodeFolder) -> list[str]:
 
 
 def absolute(folder: NodeFolder, path: str) -> str:
-    """Relative paths start at the home."""
+    """Return the absolute path. A relative one starts at the home."""
     return os.path.normpath(os.path.join(folder.home, "." + path[1:] if is_within(path, "~") else path))
 
 
 def resolve(folder: NodeFolder, path: str) -> str:
-    """Every spelling of ~/sky_workdir means this cluster's workdir."""
+    """Return the absolute path, with every spelling of ~/sky_workdir mapped to this cluster's workdir."""
     path = absolute(folder, path)
     for usual in usual_workdirs(folder):
         if is_within(path, usual):

@@ -18,7 +18,7 @@ from skytui.trees.entries import DRAFT_PREFIX, Entry, child, walk
 from skytui.trees.store import Item, Store
 
 from ..base.deletion import mount_points
-from ..base.folder import NodeFolder, Refusal, is_locked, is_within, list_folder, remove_file, try_lock, write_file
+from ..base.folder import AgentError, NodeFolder, is_locked, is_within, list_folder, remove_file, try_lock, write_file
 from . import output_patterns
 from .merge import Merge, is_cache, write_file_of
 from .uploaded import Placed, Uploaded, look_at
@@ -28,11 +28,11 @@ _WHOLE_TREES = 10  # Older trees lose their copies of the upload, and keep all t
 _SEARCHED = 2000  # So many entries of a folder are searched for a running job's writes.
 
 
-class Others(NamedTuple):
-    """When other jobs ran in the workdir, in seconds before now, since the nodes' clocks may differ."""
+class OtherJobs(NamedTuple):
+    """Says when other jobs ran in the workdir, in seconds before now, since the nodes' clocks may differ."""
 
-    busy_for: float | None  # The oldest that still runs began then.
-    same_command: list[list[float]]  # Each of these began and ended then, and had this job's `run`.
+    busy_for: float | None  # When the oldest job that still runs began.
+    same_command: list[list[float]]  # When each earlier job with the same `run` began and ended.
 
 
 class OwnTree:
@@ -48,7 +48,7 @@ class OwnTree:
         self.not_linked: list[str] = []
 
     def build(
-        self, items: list[Item], store: Store, merge: Merge, uploaded: Uploaded, others: Others, given: set[str]
+        self, items: list[Item], store: Store, merge: Merge, uploaded: Uploaded, others: OtherJobs, given: set[str]
     ) -> None:
         """`merge` is what the upload would do to the shared tree. The user has mounted or copied `given` there."""
         now = time.time()
@@ -64,7 +64,7 @@ class OwnTree:
         self._link_the_rest([path for path in record if record[path].kind == "dir"], uploaded, given)
 
     def share_what_setup_made(self) -> None:
-        """Later jobs look for environments and data in the shared tree."""
+        """Link what setup created into the shared tree, where later jobs look for environments and data."""
         uploaded = Uploaded(f"{self._folder.own_trees}/{self._id}").files
         for name in os.listdir(self.root) if uploaded else ():  # Only the node that built the tree has its record.
             if name not in uploaded and name != "__pycache__" and not os.path.islink(f"{self.root}/{name}"):
@@ -82,7 +82,7 @@ class OwnTree:
                 continue
             if item.path in merge.links or self._is_mount(item.path):
                 if any(is_within(each.path, item.path) for each in merge.writes):
-                    raise Refusal(f"Changed files lie in the mount at {item.path}. Pass --in-place or --replace.")
+                    raise AgentError(f"Changed files lie in the mount at {item.path}. Pass --in-place or --replace.")
                 self._link(item.path)
             elif item.kind == "dir":
                 os.mkdir(path, item.mode | 0o700)
@@ -141,7 +141,7 @@ class OwnTree:
         return False
 
     def _link(self, path: str) -> None:
-        """The link is relative, so that it leads to the same place inside a container."""
+        """Link to the shared tree with a relative path, which also works inside a container."""
         os.makedirs(os.path.dirname(f"{self.root}/{path}"), exist_ok=True)
         os.symlink("../" * (path.count("/") + 2) + path, f"{self.root}/{path}")
 
@@ -157,7 +157,7 @@ class OwnTree:
         return False
 
     def _is_from_an_earlier_run(self, entry: Entry) -> bool:
-        """The same command will write it again, so it counts as an output. Environments and large data do not."""
+        """Tell whether the same command wrote this before, and so will again. Environments and large data are exempt."""
         path = f"{self._shared}/{entry.path}"
         if not self._earlier_runs or self._match(entry.path) == "output" or self._is_mount(entry.path):
             return False
@@ -170,7 +170,7 @@ class OwnTree:
         return False
 
     def _is_for_results(self, entry: Entry) -> bool:
-        """A folder without files, as from `mkdir ckpt` in a setup, holds nothing to share, and each job fills it."""
+        """Tell whether this is a folder without files, as from `mkdir ckpt`, of which each job gets its own."""
         return (
             entry.kind == "dir" and not self._is_mount(entry.path) and _has_only_folders(f"{self._shared}/{entry.path}")
         )

@@ -21,7 +21,7 @@ _UNKNOWN = "unknown"  # The content of a file that was changed before anyone had
 class Placed(NamedTuple):
     kind: str
     mode: int
-    content: str  # As in a manifest. It is empty for a file whose digest nobody has needed yet.
+    content: str  # A digest or a link's target. It is empty for a file whose digest nobody has needed yet.
     stamp: list[int] | None  # Its size and time as it was left, or None if it was there before and is not ours.
 
     def is_untouched(self, present: Entry | None) -> bool:
@@ -81,7 +81,7 @@ class Uploaded:
 
     @property
     def tree(self) -> str | None:
-        """The digest of the last upload that was put in place whole."""
+        """Return the digest of the last upload that was put in place whole."""
         return self._facts.get("tree")
 
     @property
@@ -109,7 +109,7 @@ class Uploaded:
         return "" in self.files and os.path.islink(self.root)
 
     def learn_digests(self) -> None:
-        """Files that 0.2.0 or rclone put here were recorded without them."""
+        """Compute the missing digests of the files that 0.2.0 or rclone put here."""
         unknown = [
             (path, placed) for path, placed in self.files.items() if placed.kind == "file" and not placed.content
         ]
@@ -120,7 +120,7 @@ class Uploaded:
             self.save(self.files)
 
     def save(self, files: dict[str, Placed], tree: str | None = None, intended: Iterable[Item] = ()) -> None:
-        """`intended` are about to be written. After a crash, those that were are not taken for a job's edits."""
+        """Store the record. `intended` items are about to be written, so a crash cannot make them look like edits."""
         keeps_place = "real" in self._facts and self.has_moved()
         self._files = files
         self._facts = {"tree": tree, "real": self._facts["real"] if keeps_place else self._real_path()}
@@ -166,7 +166,7 @@ class Uploaded:
 
 
 def _from_first_format(lines: list[Any]) -> dict[str, Placed]:
-    """0.2.0 wrote a line for each entry, as it was sent and as it then stood. It left out folders that it found."""
+    """Read the format of 0.2.0: a line for each entry, as sent and as placed. It left out folders that existed."""
     entries = (Entry(*placed) for _, placed in lines if placed)
     files = {entry.path: Placed(entry.kind, entry.mode, entry.link, stamp_of(entry)) for entry in entries}
     for path in list(files):
@@ -177,21 +177,21 @@ def _from_first_format(lines: list[Any]) -> dict[str, Placed]:
 
 
 def owner_of(folder: NodeFolder, root: str) -> NodeFolder:
-    """Nodes that share a home share the files in it, and so their records."""
+    """Return the node that keeps the record of `root`. Nodes that share a home share its records."""
     owner = homes.owner(folder)
     return owner if owner.id != folder.id and not is_within(root, folder.root) and homes.holds(folder, root) else folder
 
 
 @contextlib.contextmanager
 def changing(folder: NodeFolder) -> Iterator[None]:
-    """Hold this while reading records in order to change files."""
+    """Lock the records, for reading them in order to change files."""
     owner = homes.owner(folder)
     with homes.locked_on_all_hosts(folder, f"{owner.root}/files.lock"):
         homes.refresh(owner.manifests)
         yield
 
 
-def take_back(folder: NodeFolder, workdir: str | None) -> None:
+def remove_uploads(folder: NodeFolder, workdir: str | None) -> None:
     """Delete the uploads that nobody has changed. The workdir is deleted whole afterwards."""
     # A cluster on a host that shares this home may have found the same files in place.
     in_use = {name for node in folder.neighbours(same_cluster=False) for name in list_folder(node.manifests)}

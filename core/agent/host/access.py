@@ -13,7 +13,7 @@ from .homes import locked_on_all_hosts
 
 
 def grant(folder: NodeFolder, public_key: str, command: str = "", *, for_peers: bool = False) -> None:
-    """The cluster's key, or one whose holder gets `command` in place of a shell."""
+    """Authorise the cluster's key or, with `command`, a key that runs that command in place of a shell."""
     label = _labels(folder)[bool(command) + for_peers]
     option = "restrict," * for_peers + f'command="{command}"' if command else "restrict"
     line = f"{option} {public_key.strip()}".encode() + label + b"\n"
@@ -43,7 +43,7 @@ def _labels(folder: NodeFolder) -> tuple[bytes, ...]:
 
 @contextlib.contextmanager
 def _editing(folder: NodeFolder) -> Iterator[tuple[str, bytes]]:
-    """Under a lock, since hosts that share a home edit the same file at the same moment."""
+    """Yield the path and content of authorized_keys under a lock, since hosts that share a home edit it at once."""
     path = os.path.realpath(f"{folder.home}/.ssh/authorized_keys")
     with locked_on_all_hosts(folder, f"{folder.home}/{PARENT}/keys.lock"):
         content = b""
@@ -53,7 +53,7 @@ def _editing(folder: NodeFolder) -> Iterator[tuple[str, bytes]]:
 
 
 def scan_host_key(address: str, port: int) -> str:
-    """The server is asked, since its config may be unreadable and may name any file."""
+    """Ask the SSH server for its key, since its config may be unreadable and may name any file."""
     for kind in ("ed25519", "ecdsa", "rsa"):
         command = ["ssh-keyscan", "-t", kind, "-p", str(port), address]
         words = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True).stdout

@@ -14,7 +14,7 @@ def identity() -> str:
         return ""
 
 
-def goes_on(earlier: str) -> bool:
+def is_same(earlier: str) -> bool:
     """Return whether this is still the boot that had that identity, and it is not being shut down."""
     if not earlier or earlier != identity():
         return False

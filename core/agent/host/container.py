@@ -1,4 +1,4 @@
-"""A node's container. The agent stays outside it, so an image needs bash and nothing else of ours.
+"""Controls a node's container. The agent stays outside it, so an image needs only bash.
 
 They share one folder, which is SHARED inside, and the workdir. All else that setup changes is in the container's own
 layer, which lasts until `down`.
@@ -14,24 +14,24 @@ import stat
 from typing import Callable, Iterable, Iterator, NamedTuple
 
 from ..base.deletion import mount_points
-from ..base.folder import NodeFolder, Refusal, is_within, locked, read_json
+from ..base.folder import AgentError, NodeFolder, is_within, locked, read_json
 from .docker import Docker
 
 SHARED = "/.skytui"
 _PATHS_PER_COMMAND = 500
 _COMMAND_LIMIT = 60
-# By the shared folder's owner, since the SSH user has another number inside a rootless container.
-GIVE_BACK = f'chown -h "$(stat -c %u:%g {SHARED})"'
+# This copies the shared folder's owner, since the SSH user has another uid inside a rootless container.
+CHOWN_TO_USER = f'chown -h "$(stat -c %u:%g {SHARED})"'
 
 
 class Container(NamedTuple):
     name: str
     image: str
-    options: list[str]  # The user's.
-    command: list[str]  # That runs docker.
-    home: str  # Inside.
-    shared: str  # Outside.
-    binds: dict[str, str]  # Inside: outside.
+    options: list[str]  # The user's docker.run_options.
+    command: list[str]  # The command that runs docker.
+    home: str  # A path in the container.
+    shared: str  # A path on the machine.
+    binds: dict[str, str]  # The machine's path for each path in the container.
     has_gpus: bool
 
     @classmethod
@@ -48,12 +48,12 @@ class Container(NamedTuple):
         return f"{self.home}/sky_workdir"
 
     def absolute(self, path: str) -> str:
-        """A path as users write it, as it is inside."""
+        """Return the container's absolute path for one that a user wrote."""
         path = self.home + path[1:] if path == "~" or path.startswith("~/") else path
         return os.path.normpath(os.path.join(self.home, path))
 
     def outside(self, path: str) -> str | None:
-        """Where a path that is inside can be reached from the machine, if it can."""
+        """Return the machine's path for one in the container, or None if the machine cannot reach it."""
         for inside in sorted(self.binds, reverse=True):
             if is_within(path, inside):
                 return self.binds[inside] + path[len(inside) :]
@@ -64,7 +64,7 @@ class Container(NamedTuple):
         return SHARED + path[len(self.shared) :]
 
     def start(self) -> None:
-        """Before each use, since a reboot or a restart of Docker stops it."""
+        """Start the container. Call this before each use, since a reboot or a restart of Docker stops it."""
         self.docker.run("Cannot start the container", "start", self.name)
 
     def stop(self) -> None:
@@ -74,7 +74,7 @@ class Container(NamedTuple):
         return self.docker.run(failure, "exec", "--user=0", self.name, "bash", "-c", script, "bash", *arguments)
 
     def signal(self, pids: set[int], number: int) -> set[int]:
-        """Signal those of the machine's processes that are inside. Returns the others."""
+        """Signal those of the machine's processes that are in the container, and return the others."""
         depth = len(_numbers(os.getpid()))
         numbered = {pid: _numbers(pid) for pid in sorted(pids)}  # A script hears of it before its children end.
         inside = {pid: numbers[depth] for pid, numbers in numbered.items() if len(numbers) > depth}
@@ -85,7 +85,7 @@ class Container(NamedTuple):
         return pids - set(inside)
 
     def reclaim(self, folders: Callable[[], Iterable[str]]) -> None:
-        """Make these folders of the machine the SSH user's again. It asks anew, since a closed one may hold more."""
+        """Give these folders back to the SSH user. It lists them repeatedly, since an unreadable one may hold more."""
         seen: set[str] = set()
         while True:
             found = set(filter(_is_foreign_folder, folders())) - seen
@@ -101,12 +101,12 @@ class Container(NamedTuple):
             self.start()
             for start in range(0, len(paths), _PATHS_PER_COMMAND):
                 failure = "Cannot take back the folders that the container made"
-                self.as_root(failure, f'{GIVE_BACK} "$@"', *paths[start : start + _PATHS_PER_COMMAND])
+                self.as_root(failure, f'{CHOWN_TO_USER} "$@"', *paths[start : start + _PATHS_PER_COMMAND])
 
     def remove(self) -> bool:
-        """What its root has left in our folders can be deleted afterwards. The image stays: others may use it."""
+        """Remove the container, and make its files in our folders deletable. The image stays, as others may use it."""
         self.stop()
-        with contextlib.suppress(Refusal):
+        with contextlib.suppress(AgentError):
             self.reclaim(lambda: [*_folders(self.shared), *_folders(self.binds[self.workdir])])
         done = self.docker.attempt("rm", "--force", "--volumes", self.name, limit=_COMMAND_LIMIT * 10)
         return not done.returncode or "no such container" in done.stderr.lower()
@@ -130,14 +130,14 @@ def lock_of(folder: NodeFolder) -> str:
 
 
 def remove_container(folder: NodeFolder) -> list[str]:
-    """Returns what is left. A launch that was interrupted may still be making it."""
+    """Return what could not be removed. The lock waits for an interrupted launch that is still creating it."""
     with locked(lock_of(folder)) if os.path.exists(lock_of(folder)) else contextlib.nullcontext():
         container = Container.of(folder)
         return [f"the container {container.name}"] if container and not container.remove() else []
 
 
 def _numbers(pid: int) -> list[str]:
-    """Its id in each namespace, from ours inwards."""
+    """Return a process's id in each PID namespace, from ours inwards."""
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as status:
         return "".join(re.findall(r"(?m)^NSpid:(.*)", status.read())).split()
     return []

@@ -1,4 +1,4 @@
-"""The `docker` command of a machine: whether it can be used, and getting it on one that we rent."""
+"""Checks whether a machine can use Docker, and installs it on a rented one."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sys
 from typing import NamedTuple
 
 from ..base.commands import SUDO, attempt
-from ..base.folder import Refusal
+from ..base.folder import AgentError
 from . import logouts
 
 _ANSWER_LIMIT = 15
@@ -35,14 +35,14 @@ class Docker(NamedTuple):
         return attempt([*self.command, *arguments], limit, feed=feed)
 
     def run(self, failure: str, *arguments: str) -> str:
-        """Returns what it printed. A refusal starts with `failure`."""
+        """Return the command's output. If it fails, the error's message starts with `failure`."""
         done = self.attempt(*arguments)
         if done.returncode:
-            raise Refusal(f"{failure}: {complaint(done.stderr or done.stdout)}.")
+            raise AgentError(f"{failure}: {last_error(done.stderr or done.stdout)}.")
         return done.stdout.strip()
 
 
-def complaint(output: str) -> str:
+def last_error(output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip() and "--help'" not in line]
     return (lines[-1] if lines else "no reason given").rpartition("Error response from daemon: ")[2].rstrip(".")
 
@@ -61,8 +61,8 @@ def gpu_rules(devices: str) -> list[str]:
     return [f"--device-cgroup-rule=c {major}:* rw" for major in sorted(set(majors))]
 
 
-def objection(needs_gpus: bool, command: list[str] | None = None) -> str | None:
-    """Why containers cannot run here, with the fix."""
+def problem(needs_gpus: bool, command: list[str] | None = None) -> str | None:
+    """Return why containers cannot run here, with the fix."""
     if sys.platform != "linux":
         return "containers need a Linux host"
     if not shutil.which("docker"):
@@ -74,14 +74,14 @@ def objection(needs_gpus: bool, command: list[str] | None = None) -> str | None:
         user = getpass.getuser()
         return f"{user} may not use Docker; run `sudo usermod -aG docker {user}` there, then `skytui engine stop`"
     if done.returncode:
-        return f"Docker does not answer ({complaint(done.stderr)}); run `sudo systemctl start docker` there"
+        return f"Docker does not answer ({last_error(done.stderr)}); run `sudo systemctl start docker` there"
     if needs_gpus and not passes_gpus():
         return "Docker cannot pass its GPUs on; install the NVIDIA Container Toolkit there"
     return None
 
 
-def rootless_objection(needs_network: bool) -> str | None:
-    """A rootless daemon is a service of the user's, and until 29.5 its host network was a private one."""
+def rootless_problem(needs_network: bool) -> str | None:
+    """Return why a rootless Docker will not do: it may end at logout, and until 29.5 its host network was private."""
     docker = Docker(["docker"])
     if "name=rootless" not in docker.attempt("info", "--format={{json .SecurityOptions}}", limit=_ANSWER_LIMIT).stdout:
         return None
@@ -89,7 +89,7 @@ def rootless_objection(needs_network: bool) -> str | None:
     is_podman = "podman" in docker.attempt("--version", limit=_ANSWER_LIMIT).stdout.lower()
     if needs_network and not is_podman and tuple(map(int, re.findall(r"\d+", version)[:2])) < (29, 5):
         return "its rootless Docker hides ports from other machines, and nodes from each other; upgrade it to 29.5"
-    return logouts.advice("its rootless Docker ends at logout, and so would jobs")
+    return logouts.unless_lingering("its rootless Docker ends at logout, and so would jobs")
 
 
 def missing_packages(needs_gpus: bool) -> list[str]:
@@ -98,23 +98,23 @@ def missing_packages(needs_gpus: bool) -> list[str]:
 
 
 def install(packages: list[str]) -> None:
-    """Also starts the daemon."""
+    """Install the packages and start the daemon."""
     done = attempt([*SUDO, "sh", "-c", _INSTALL, "sh", *packages])
     if done.returncode and packages:
-        raise Refusal(
-            f"Cannot install {' and '.join(packages)}: {complaint(done.stderr)}. Name a machine image that has "
+        raise AgentError(
+            f"Cannot install {' and '.join(packages)}: {last_error(done.stderr)}. Name a machine image that has "
             "Docker, as in `image_id: {REGION: MACHINE_IMAGE, docker: IMAGE}`."
         )
 
 
 def find(needs_gpus: bool, *, rented: bool) -> Docker:
-    """Only on a machine that we rent do we act as root."""
+    """Return a docker command that works. It uses sudo only on a rented machine."""
     command = ["docker"]
-    reason = objection(needs_gpus)
+    reason = problem(needs_gpus)
     if reason and rented:
         command = [*SUDO, "docker"] if os.getuid() else command
         install([])
-        reason = objection(needs_gpus, command)
+        reason = problem(needs_gpus, command)
     if reason:
-        raise Refusal(f"Cannot run the container: {reason}.")
+        raise AgentError(f"Cannot run the container: {reason}.")
     return Docker(command)

@@ -19,8 +19,8 @@ from ..protocol import Peer
 from . import disks, space
 from .container import Container
 
-_BEAT = 2
-_SILENCE = 30  # A node that has not renewed its lock for so long has died.
+_RENEW_INTERVAL = 2
+_STALE_AFTER = 30  # A node that has not renewed its lock for this many seconds has died.
 _LEAVING_LIMIT = 30
 
 
@@ -50,8 +50,8 @@ def turns(nodes: Sequence[Peer], ranks: list[int]) -> list[int]:
     return [sum(other < rank and homes[other] == homes[rank] for other in ranks) for rank in ranks]
 
 
-def await_the_others(folder: NodeFolder) -> None:
-    """The owner is removed last, so that nothing writes to the workdir while it is deleted."""
+def wait_for_sharers(folder: NodeFolder) -> None:
+    """Wait until the nodes that use this one's workdir are removed, so that nothing writes while it is deleted."""
     others = [node["id"] for node in _nodes(folder) if node.get("home") == folder.id != node["id"]]
     deadline = time.monotonic() + _LEAVING_LIMIT
     while any(read_json(NodeFolder(node, folder.home).settings) for node in others) and time.monotonic() < deadline:
@@ -59,7 +59,7 @@ def await_the_others(folder: NodeFolder) -> None:
 
 
 def refresh(*folders: str) -> None:
-    """NFS remembers for a minute which names a folder lacks, unless it is listed again."""
+    """List the folders again, since NFS otherwise remembers for a minute which names they lack."""
     for path in folders:
         with contextlib.suppress(OSError):
             os.listdir(path)
@@ -74,7 +74,7 @@ def holds(folder: NodeFolder, path: str) -> bool:
 
 @contextlib.contextmanager
 def locked_on_all_hosts(folder: NodeFolder, path: str) -> Iterator[None]:
-    """On many network filesystems `flock` holds on one host only, but creating a file is atomic on all of them."""
+    """Lock with a marker file too, since on many network filesystems `flock` holds on one host only."""
     with locked(path), _marked(folder, f"{path}.held", lambda _: time.sleep(0.02)):
         yield
 
@@ -114,7 +114,7 @@ def _take(mark: str, node: str, wait: Callable[[str], None]) -> bool:
         except FileExistsError:
             pass
         except OSError as error:
-            if not space.is_lacking(error):
+            if not space.is_disk_full(error):
                 raise
             return os.path.exists(mark)
         with contextlib.suppress(OSError), open(mark) as file:
@@ -122,7 +122,7 @@ def _take(mark: str, node: str, wait: Callable[[str], None]) -> bool:
             if state != seen:
                 seen, since = state, time.monotonic()
         # A node asks for one mark at a time, so its own was left by a process that has died.
-        if (seen and seen[0] == node) or time.monotonic() - since > _SILENCE:
+        if (seen and seen[0] == node) or time.monotonic() - since > _STALE_AFTER:
             remove_file(mark)
             seen, since = None, time.monotonic()
         else:
@@ -130,7 +130,7 @@ def _take(mark: str, node: str, wait: Callable[[str], None]) -> bool:
 
 
 def _renew(mark: str, done: threading.Event) -> None:
-    while not done.wait(_BEAT):
+    while not done.wait(_RENEW_INTERVAL):
         with contextlib.suppress(OSError):
             os.utime(mark)
 

@@ -1,4 +1,4 @@
-"""The file that tells everyone with access to one of the user's own hosts which cluster has it."""
+"""Keeps the file that tells all users of a shared host which cluster has it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import Any
 
 from ..base.folder import NodeFolder, read_json, remove_file, write_file
 
-# Not in a home: colleagues log in as other users, and a lab's hosts may share their homes.
+# It is not in a home, since colleagues log in as other users, and a lab's hosts may share their homes.
 PATH = "/var/tmp/skytui-lease"
 _REFRESH_INTERVAL = 86400
 
@@ -31,7 +31,7 @@ def take(folder: NodeFolder, details: dict[str, Any]) -> dict[str, Any] | None:
     write_file(draft, json.dumps({**details, "node": folder.id, "since": time.time()}).encode(), 0o644)
     try:
         with contextlib.suppress(FileExistsError):
-            os.link(draft, PATH)  # Atomic, and never seen half written.
+            os.link(draft, PATH)  # A link is atomic, so the file is never seen half written.
     finally:
         remove_file(draft)
     return holder()
@@ -47,7 +47,7 @@ def release(folder: NodeFolder) -> None:
 
 
 def keep_fresh(folder: NodeFolder) -> None:
-    """Systems clear /var/tmp of files that are a month old."""
+    """Touch the lease, since systems clear /var/tmp of files that are a month old."""
     with contextlib.suppress(OSError):
         if time.time() - os.stat(PATH).st_mtime > _REFRESH_INTERVAL and is_held(folder):
             os.utime(PATH)

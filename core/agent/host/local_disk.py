@@ -1,4 +1,4 @@
-"""A private folder on the host's own disk, for what a home on the network cannot serve.
+"""Keeps a private folder on the host's own disk, for what cannot be in a home on the network.
 
 NFS usually closes a home to root, whom Docker and fusermount act as, and it has a quota that a cache would fill.
 """
@@ -15,7 +15,7 @@ import subprocess
 
 from ..base import processes
 from ..base.deletion import delete_tree
-from ..base.folder import NodeFolder, Refusal, read_json
+from ..base.folder import AgentError, NodeFolder, read_json
 from . import crontab, disks
 
 _DEFAULT = "/var/tmp"
@@ -42,17 +42,17 @@ def make(folder: NodeFolder) -> str:
         with contextlib.suppress(FileExistsError):
             os.mkdir(path, 0o700)
         if not _is_ours(path):
-            raise Refusal(f"{path} is someone else's. {_FIX}")
+            raise AgentError(f"{path} is someone else's. {_FIX}")
         os.chmod(path, 0o700)
         os.makedirs(own(folder), 0o700, exist_ok=True)
     except OSError as error:
-        raise Refusal(f"The home is on the network, and {path} cannot be made: {error.strerror}. {_FIX}") from None
+        raise AgentError(f"The home is on the network, and {path} cannot be made: {error.strerror}. {_FIX}") from None
     keep_from_cleaners(folder)
     return own(folder)
 
 
 def keep_from_cleaners(folder: NodeFolder) -> None:
-    """systemd-tmpfiles deletes old files in /var/tmp, but not below a folder on which a process holds a lock.
+    """Lock the folder, which keeps systemd-tmpfiles from deleting the old files in it.
 
     That process outlasts a stop. After a boot cron starts it again, before the first cleaning at 15 minutes.
     """

@@ -12,12 +12,12 @@ _ANSWER_LIMIT = 5
 _LOGIND = ("org.freedesktop.login1", "/org/freedesktop/login1", "org.freedesktop.login1.Manager")
 
 
-def objection() -> str | None:
-    return advice("it ends a user's processes at logout, and so would end jobs") if _kills() else None
+def problem() -> str | None:
+    return unless_lingering("it ends a user's processes at logout, and so would end jobs") if _kills() else None
 
 
-def advice(problem: str) -> str | None:
-    """Return None if the user's own systemd outlasts their logins."""
+def unless_lingering(problem: str) -> str | None:
+    """Return the problem with its fix, or None if the user's own systemd outlasts their logins."""
     user = _user()
     lingers = os.path.exists(f"/var/lib/systemd/linger/{user}")
     return None if lingers else f"{problem}; run `loginctl enable-linger {user}` there"
@@ -25,13 +25,13 @@ def advice(problem: str) -> str | None:
 
 def prefix() -> list[str]:
     """Return the words that move a command out of the login, where that is needed. It keeps its process id."""
-    if not _kills() or advice(""):
+    if not _kills() or unless_lingering(""):
         return []
     return ["env", f"XDG_RUNTIME_DIR=/run/user/{os.getuid()}", "systemd-run", "--user", "--scope", "--quiet", "--"]
 
 
 def _kills() -> bool:
-    """logind is asked, since its default depends on how it was built."""
+    """Ask logind whether it kills this user's processes, since its default depends on how it was built."""
     asked = ["busctl", "get-property", *_LOGIND, "KillUserProcesses", "KillOnlyUsers", "KillExcludeUsers"]
     answers = attempt(asked, _ANSWER_LIMIT).stdout.splitlines()
     if len(answers) != 3:

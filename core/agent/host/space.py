@@ -25,21 +25,21 @@ _REFILL_INTERVAL = 10
 _PUNCH_HOLE = 3  # FALLOC_FL_PUNCH_HOLE with FALLOC_FL_KEEP_SIZE.
 
 
-def is_lacking(error: OSError) -> bool:
+def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def is_full(folder: NodeFolder) -> bool:
-    """Find out by writing, since the free space that a disk reports ignores quotas."""
+    """Tell whether the disk is full by writing to it, since its reported free space ignores quotas."""
     try:
         with tempfile.TemporaryFile(dir=folder.root) as probe:
             probe.write(bytes(_FOR_A_JOB))
     except OSError as error:
-        return is_lacking(error)
+        return is_disk_full(error)
     return False
 
 
-def make_for_job(folder: NodeFolder) -> None:
+def free_for_job(folder: NodeFolder) -> None:
     """Free enough to start a job, if that is needed and possible."""
     if not is_full(folder):
         return
@@ -49,7 +49,7 @@ def make_for_job(folder: NodeFolder) -> None:
             os.truncate(folder.spare, max(0, os.path.getsize(folder.spare) - _FOR_A_JOB))
 
 
-def note_copied(folder: NodeFolder, job_id: int, sizes: dict[str, int]) -> None:
+def record_copied(folder: NodeFolder, job_id: int, sizes: dict[str, int]) -> None:
     """Record how many bytes of each of the job's logs are safe on the engine's disk."""
     if _is_low(folder) or is_full(folder):
         _drop_logs(folder, job_id, sizes)
@@ -63,7 +63,7 @@ def copied(folder: NodeFolder, job_id: int) -> dict[str, int]:
     return sizes
 
 
-class Keeper:
+class SpaceMonitor:
     """Runs in the daemon. It drops copied logs while space is low, and sets the spare file aside while it is not."""
 
     def __init__(self, folder: NodeFolder) -> None:
@@ -97,7 +97,7 @@ def _drop_copied_logs(folder: NodeFolder) -> None:
 
 
 def _drop_logs(folder: NodeFolder, job_id: int, sizes: dict[str, int]) -> None:
-    """A log that is unfinished keeps its length, since the engine resumes its copy by offset."""
+    """Free the copied part of each log. An unfinished one keeps its length, since the engine resumes by offset."""
     ended = not is_locked(folder.job(job_id, "driver.lock"))
     for name, safe in sizes.items():
         path = folder.job(job_id, name)

@@ -16,7 +16,7 @@ from ..base.folder import NodeFolder
 from ..files import mounts, output_patterns
 from ..files.job_files import listed
 from ..files.merge import matters_to_jobs
-from ..files.own_tree import TREES, Others
+from ..files.own_tree import TREES, OtherJobs
 from ..files.uploaded import Uploaded, changing, content_at
 from ..host import homes
 from ..protocol import JobFiles, JobRecord, JobSpec, Share
@@ -29,7 +29,7 @@ _LONGEST = 100_000
 
 
 def scripts_run_by(command: str) -> list[str]:
-    """Return the relative paths that it may run. A module gives both of the files that it could be."""
+    """Return the relative paths that a command may run. A module gives both of the files that it could be."""
     paths = []
     for part in re.split(r"[\n;&|(]", command[:_LONGEST].replace("\\\n", " ")):
         words = [word.strip("'\")") for word in part.split()]
@@ -56,7 +56,7 @@ class Decision(NamedTuple):
     wait: str = ""  # If it cannot start, this says why.
     blocked_by: list[int] = []  # The user may choose to go ahead despite these jobs, or to replace them.
     disturbs: list[int] = []  # These running jobs see their files change.
-    behind: list[int] = []  # These keep the last upload out of the workdir, where the job runs all the same.
+    behind: list[int] = []  # These jobs keep the last upload out of the workdir. The job runs anyway.
 
 
 def describe(folder: NodeFolder, spec: JobSpec) -> JobFiles:
@@ -67,7 +67,7 @@ def describe(folder: NodeFolder, spec: JobSpec) -> JobFiles:
     fixed_paths.refuse_if_elsewhere(folder, named, None if files["inherited"] else files["workdir"])
     fixed = named or fixed_paths.by_position(spec) or ("it only prepares the workdir" if spec["run"] is None else "")
     scripts = scripts_run_by(spec["run"] or "") if files["inherited"] else []
-    command = digest_of((spec["run"] or "").encode(errors="replace"))[:4]  # Too short to give a secret in it away.
+    command = digest_of((spec["run"] or "").encode(errors="replace"))[:4]  # It is too short to reveal a secret.
     outputs = [output_patterns.normalise(each) for each in spec.get("outputs", [])]
     return {**files, "outputs": outputs, "fixed": fixed, "scripts": scripts, "command": command}
 
@@ -86,8 +86,8 @@ def decide(
     if not files:
         return Decision({})
     nodes = None if job["has_setup"] else homes.sharing_with(folder, [each["node"] for each in allotment])
-    by_files, by_mounts = _rivals(folder, journal, job, nodes)
-    behind = by_files if by_files and _only_looks(folder, files) else []
+    by_files, by_mounts = _conflicts_over_files(folder, journal, job, nodes)
+    behind = by_files if by_files and _needs_no_upload(folder, files) else []
     if behind:
         by_files, tree = [], None
     in_workdir = Decision({"tree": tree, "placing": bool(tree or files["mounts"]), "folder": _WORKDIR}, behind=behind)
@@ -97,12 +97,12 @@ def decide(
         )
     if by_mounts:
         return _blocked(by_mounts, "it changes a file mount")
-    return _apart(folder, journal, job, by_files) or in_workdir
+    return _keep_apart(folder, journal, job, by_files) or in_workdir
 
 
-def _apart(folder: NodeFolder, journal: Journal, job: JobRecord, by_files: list[int]) -> Decision | None:
-    """Return None if the job can share the workdir."""
-    files, by_outputs = job["files"], _rivals_for_outputs(folder, journal, job)
+def _keep_apart(folder: NodeFolder, journal: Journal, job: JobRecord, by_files: list[int]) -> Decision | None:
+    """Give the job its own tree, or make it wait. Return None if it can share the workdir."""
+    files, by_outputs = job["files"], _conflicts_over_outputs(folder, journal, job)
     outside = sorted({other for other, path in by_outputs if output_patterns.is_outside(path)})
     if outside:
         return _blocked(outside, "they have an output in common")
@@ -124,7 +124,7 @@ def _apart(folder: NodeFolder, journal: Journal, job: JobRecord, by_files: list[
     return Decision({"tree": tree, "beside": [other["id"] for other in beside], "their_outputs": theirs, **place})
 
 
-def others_of(folder: NodeFolder, journal: Journal, job: JobRecord) -> Others:
+def others_of(folder: NodeFolder, journal: Journal, job: JobRecord) -> OtherJobs:
     """Return what a job's own tree needs to know of the jobs that have written to the workdir."""
     now = clock.now(folder)
     began = [
@@ -138,17 +138,17 @@ def others_of(folder: NodeFolder, journal: Journal, job: JobRecord) -> Others:
         if other.get("files", {}).get("command") == job["files"]["command"] and not other.get("own_tree")
         if "run_started_at" in other and "ended_at" in other
     ]
-    return Others(now - min(began) if began else None, same_command)
+    return OtherJobs(now - min(began) if began else None, same_command)
 
 
 def replaced_by(folder: NodeFolder, journal: Journal, job: JobRecord) -> list[int]:
     """Return the jobs that have to end for this one to have the workdir."""
-    by_files, by_mounts = _rivals(folder, journal, job, None)
-    by_outputs = (other for other, _ in _rivals_for_outputs(folder, journal, job))
-    return sorted({*([] if _only_looks(folder, job["files"]) else by_files), *by_mounts, *by_outputs})
+    by_files, by_mounts = _conflicts_over_files(folder, journal, job, None)
+    by_outputs = (other for other, _ in _conflicts_over_outputs(folder, journal, job))
+    return sorted({*([] if _needs_no_upload(folder, job["files"]) else by_files), *by_mounts, *by_outputs})
 
 
-def _only_looks(folder: NodeFolder, files: JobFiles) -> bool:
+def _needs_no_upload(folder: NodeFolder, files: JobFiles) -> bool:
     """Tell whether it has no workdir and runs no uploaded script. Such a job wants the workdir as others have it."""
     store, endings = Store(folder.workdir_store), tuple(f"/{path}" for path in files.get("scripts", ()))
     items = store.items(files["workdir"]) if endings and files["workdir"] in store.trees() else ()
@@ -159,7 +159,7 @@ def _has_started(job: JobRecord) -> bool:
     return bool(job["status"] != "PENDING")
 
 
-def _rivals(
+def _conflicts_over_files(
     folder: NodeFolder, journal: Journal, job: JobRecord, nodes: set[int] | None
 ) -> tuple[list[int], list[int]]:
     """Return the jobs whose files this one's workdir would change, and those that its mounts have to wait for."""
@@ -187,7 +187,7 @@ def _named(jobs: list[int]) -> str:
 
 
 def _in_workdir(journal: Journal, job: JobRecord) -> list[JobRecord]:
-    """A job that 0.2.0 queued has no files on record: they are those in the workdir, even before it starts."""
+    """Return the other jobs that use the workdir. One that 0.2.0 queued uses it even before it starts."""
     return [
         other
         for other in journal.open.values()
@@ -197,7 +197,7 @@ def _in_workdir(journal: Journal, job: JobRecord) -> list[JobRecord]:
     ]
 
 
-def _rivals_for_outputs(folder: NodeFolder, journal: Journal, job: JobRecord) -> list[tuple[int, str]]:
+def _conflicts_over_outputs(folder: NodeFolder, journal: Journal, job: JobRecord) -> list[tuple[int, str]]:
     """Return the running jobs that would write to one of this job's outputs, each with that output."""
     running = [other for other in journal.open.values() if _has_started(other)]
     if not running or not job["files"]["outputs"]:
@@ -238,7 +238,7 @@ def _disturbs(folder: NodeFolder, seen: str | None, tree: str) -> bool:
 
 
 def _is_there(path: str, kind: str, content: str) -> bool:
-    """A link stays in any case."""
+    """Tell whether a merge would leave this path as it is. It never replaces a link."""
     return os.path.islink(path) or (os.path.isdir(path) if kind == "dir" else content_at(path) == content)
 
 

@@ -1,4 +1,4 @@
-"""Runs one job across its nodes. A process of its own, so that replacing the daemon ends no job."""
+"""Runs one job across its nodes. It is a process of its own, so that replacing the daemon ends no job."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from ..protocol import JobRecord, JobSpec, Peer, Share, WorkerMethods
 from . import conflicts, leftovers
 from .job_log import JobLog
 from .journal import Journal
-from .rank import KILLED, OUTLIVE, Rank
+from .rank import KILLED, SHUTDOWN_TIME, Rank
 
 PLACEMENT_VARIABLES = frozenset(
     f"SKYPILOT_{name}" for name in ("NUM_NODES", "NODE_RANK", "NODE_IPS", "NUM_GPUS_PER_NODE", "INTERNAL_JOB_ID")
@@ -48,7 +48,7 @@ def phase_variables(spec: JobSpec, phase: str, rank: int, nodes: Sequence[Peer],
 
 
 _PING_INTERVAL = 10
-_CONNECT_PATIENCE = 60
+_CONNECT_TIMEOUT = 60
 _LAST_LINE_BYTES = 200
 _SET_ASIDE_PAUSE = 2
 _SSH_FAILED = 255
@@ -62,11 +62,11 @@ AGENT_KILLED = "the job's agent was killed, perhaps by the job itself or for lac
 
 
 def why_not_started(error: OSError) -> str:
-    return f"the job could not be started: {space.DISK_FULL if space.is_lacking(error) else error}"
+    return f"the job could not be started: {space.DISK_FULL if space.is_disk_full(error) else error}"
 
 
 class _Link:
-    """The driver's end of one rank."""
+    """The driver's connection to one rank."""
 
     def __init__(self, folder: NodeFolder, rank: int, node: Peer) -> None:
         self.rank = rank
@@ -85,7 +85,7 @@ class _Link:
         self.powers_off = False  # Its script waits to power the node off.
         self.lost = ""
         self.killed = False  # It is lost, but its node is still there.
-        self.complaint = b""
+        self.stderr_tail = b""
         self.ssh: subprocess.Popen[bytes] | None = None
         if node["id"] == folder.id:
             self.incoming, theirs = (end.detach() for end in socket.socketpair())
@@ -103,7 +103,7 @@ class _Link:
 
     def read_errors(self) -> None:
         text = os.read(self.errors, 4096)
-        self.complaint = (self.complaint + text)[-300:]
+        self.stderr_tail = (self.stderr_tail + text)[-300:]
         if not text:
             self.errors = -1
 
@@ -115,10 +115,10 @@ class _Link:
         if not received:
             if self.errors >= 0 and select.select([self.errors], [], [], 1)[0]:
                 self.read_errors()
-            lines = self.complaint.decode(errors="replace").strip().splitlines()
+            lines = self.stderr_tail.decode(errors="replace").strip().splitlines()
             self.lost = lines[-1] if lines else "its agent ended"
             with contextlib.suppress(subprocess.TimeoutExpired):
-                self.killed = not self.ssh or (self.ready and self._was_killed(self.ssh.wait(OUTLIVE + 2)))
+                self.killed = not self.ssh or (self.ready and self._was_killed(self.ssh.wait(SHUTDOWN_TIME + 2)))
         for message, data in self.decoder.feed(received):
             if data:
                 log.write(self.rank, data)
@@ -136,12 +136,12 @@ class _Link:
             self.powers_off = message.get("powers_off", self.powers_off)
 
     def _was_killed(self, code: int) -> bool:
-        """A sweeping kill ends the rank's parent too, and then only the node can say that it is still there."""
+        """Tell a killed rank from a lost node. If its parent was killed too, the node has to be asked."""
         if code == KILLED:
             return True
-        if code == _SSH_FAILED and self.complaint:
+        if code == _SSH_FAILED and self.stderr_tail:
             return False
-        time.sleep(OUTLIVE)
+        time.sleep(SHUTDOWN_TIME)
         return bool(
             peers.ask_all(self._folder, [self._node], _ASK_LIMIT, WorkerMethods.is_same_boot, earlier=self._boot)[0]
         )
@@ -154,7 +154,7 @@ class _Link:
             self.ssh.kill()
 
 
-class _Over(Exception):
+class _JobEnded(Exception):
     def __init__(self, status: str, reason: str, exit_code: int | None = None) -> None:
         self.status = status
         self.reason = reason
@@ -188,12 +188,12 @@ class Driver:
                 self._run_phase(phase)
             unflushed = self._flush()
             if unflushed:
-                raise _Over("FAILED", unflushed, 1)
-            raise _Over("SUCCEEDED", "", 0)
+                raise _JobEnded("FAILED", unflushed, 1)
+            raise _JobEnded("SUCCEEDED", "", 0)
         except OSError as error:
-            self._conclude(_Over("FAILED", why_not_started(error)))
-        except _Over as over:
-            self._conclude(over)
+            self._finish(_JobEnded("FAILED", why_not_started(error)))
+        except _JobEnded as end:
+            self._finish(end)
 
     def _connect(self) -> None:
         nodes = [self._nodes[share["node"]] for share in self._everyone]
@@ -219,7 +219,7 @@ class Driver:
             link.send("job", id=self._id, phases=phases, masked=masked, grace=self._spec["grace"], outputs=outputs)
 
     def _others_with_outputs(self) -> list[int]:
-        """The job has no part on these nodes, but could overwrite their outputs in a home that they share."""
+        """Return the nodes on which the job does not run, but whose outputs it could overwrite in a shared home."""
         ours = {share["node"] for share in self._everyone}
         others = homes.sharing_with(self._folder, ours) - ours
         named = (job for job in self._journal.jobs.values() if others and job.get("files", {}).get("outputs"))
@@ -242,7 +242,7 @@ class Driver:
             self._log.write(rank, f"skytui: {note}.\n".encode(errors="replace"))
         for link in self._links:
             if link.not_placed:
-                raise _Over("FAILED", f"its files could not be put in place: {link.not_placed.rstrip('.')}")
+                raise _JobEnded("FAILED", f"its files could not be put in place: {link.not_placed.rstrip('.')}")
 
     def _place_on(self, links: list[_Link], job: JobRecord, *, is_first: bool) -> None:
         others = conflicts.others_of(self._folder, self._journal, job)
@@ -267,15 +267,15 @@ class Driver:
             self._wait_for(lambda link: not link.has_outputs or link.not_set_aside is not None, self._check_links)
             links = [link for link in links if link.not_set_aside]
             if links and time.monotonic() > deadline:
-                raise _Over("FAILED", f"it was not started, as {links[0].not_set_aside}")
+                raise _JobEnded("FAILED", f"it was not started, as {links[0].not_set_aside}")
             if links and links[0].not_set_aside != said:
                 said = str(links[0].not_set_aside)
                 self._log.write(min(links[0].rank, len(self._everyone) - 1), f"skytui: waiting, as {said}\n".encode())
             time.sleep(_SET_ASIDE_PAUSE if links else 0)
 
     def _reach(self, nodes: Sequence[Peer]) -> None:
-        """Nothing has run yet, so a worker that is away for a moment can be tried again."""
-        deadline = time.monotonic() + _CONNECT_PATIENCE
+        """Wait for all ranks. Nothing has run yet, so a worker that is briefly unreachable is retried."""
+        deadline = time.monotonic() + _CONNECT_TIMEOUT
         while True:
             self._wait_for(lambda link: link.ready, self._check_cancel)
             absent = [link for link in self._links if link.ssh and not link.ready]
@@ -292,7 +292,7 @@ class Driver:
         if phase == "run":
             with contextlib.suppress(OSError), self._journal.editing():
                 self._journal.update(self._id, status="RUNNING", placing=False, run_started_at=clock.now(self._folder))
-            self._folder.ring()
+            self._folder.wake_daemon()
             self._run_on(self._links[: len(self._shares[phase])], phase)
         else:
             self._set_up()
@@ -321,7 +321,7 @@ class Driver:
 
     def _check_turn(self, deadline: float, running_on: str) -> None:
         if time.monotonic() > deadline:
-            raise _Over("FAILED_SETUP", _NO_TURN.format(running_on, self._spec["setup_turn_timeout"]))
+            raise _JobEnded("FAILED_SETUP", _NO_TURN.format(running_on, self._spec["setup_turn_timeout"]))
 
     def _run_on(self, links: list[_Link], phase: str, deadline: float = math.inf) -> None:
         for link in links:
@@ -334,7 +334,7 @@ class Driver:
                     where = f" on rank {link.rank}" if len(self._links) > 1 else ""
                     reason = f"{phase} exited with code {link.exit_code}{where}"
                     reason += f"; {space.DISK_FULL}" if link.disk_full else ""
-                    raise _Over("FAILED" if phase == "run" else "FAILED_SETUP", reason, link.exit_code)
+                    raise _JobEnded("FAILED" if phase == "run" else "FAILED_SETUP", reason, link.exit_code)
                 if link in links and link.exit_code is None:
                     self._check_turn(deadline, f"rank {link.rank}")
             self._check_links()
@@ -342,7 +342,7 @@ class Driver:
         self._wait_for(lambda link: link not in links or link.exit_code is not None, check)
 
     def _flush(self) -> str:
-        """Wait for the uploads to mounted buckets. Returns what went wrong."""
+        """Wait for the uploads to mounted buckets, and return what went wrong."""
         links = [link for link in self._links if link.flushes and link.unflushed is None]
         for link in links:
             link.send("flush")
@@ -354,20 +354,20 @@ class Driver:
     def _check_cancel(self) -> None:
         cancel = read_json(self._folder.job(self._id, "cancel.json"))
         if cancel:
-            raise _Over("CANCELLED", cancel["reason"])
+            raise _JobEnded("CANCELLED", cancel["reason"])
         for budget, moves in ((self._spec.get("budget"), False), (self._spec.get("spot_budget"), True)):
             if budget:
                 saved = read_json(self._folder.job(self._id, "saved.json"), 0) if moves else 0
                 if clock.now(self._folder) >= self._journal.jobs[self._id]["started_at"] + budget["seconds"] + saved:
-                    raise _Over("CANCELLED", budget["reason"])
+                    raise _JobEnded("CANCELLED", budget["reason"])
 
     def _check_links(self) -> None:
         self._check_cancel()
         for link in self._links:
             if link.lost and link.exit_code is None:
                 if link.killed:
-                    raise _Over("FAILED", AGENT_KILLED)
-                raise _Over("LOST" if link.ready else "FAILED", f"no link to rank {link.rank}: {link.lost}")
+                    raise _JobEnded("FAILED", AGENT_KILLED)
+                raise _JobEnded("LOST" if link.ready else "FAILED", f"no link to rank {link.rank}: {link.lost}")
 
     def _wait_for(self, done: Callable[[_Link], bool], check: Callable[[], None] = lambda: None) -> None:
         while True:
@@ -383,7 +383,7 @@ class Driver:
                 if link.incoming in readable:
                     link.read(self._log)
                     self._allow_power_off(link)
-                    check()  # At once, so that the first rank to fail is the one named.
+                    check()  # Check at once, so that the first rank to fail is the one named.
             self._log.flush()
             if time.monotonic() - self._pinged_at > _PING_INTERVAL:
                 self._pinged_at = time.monotonic()
@@ -397,26 +397,26 @@ class Driver:
                 self._journal.update(self._id, powers_off=True)
             link.send("power_off")
 
-    def _conclude(self, over: _Over) -> None:
-        notes = [over.reason]
-        has_failed = bool(over.exit_code)
-        if over.status != "SUCCEEDED":
+    def _finish(self, end: _JobEnded) -> None:
+        notes = [end.reason]
+        has_failed = bool(end.exit_code)
+        if end.status != "SUCCEEDED":
             reached = [link for link in self._links if link.ready and not link.lost]
             for link in reached:
-                link.send("end", spare_setup=over.status == "FAILED")
+                link.send("end", spare_setup=end.status == "FAILED")
             self._wait_for(lambda link: link.ended or not link.ready)
             notes += [
                 f"rank {link.rank} did not confirm the end of its processes" for link in reached if not link.ended
             ]
-        if over.status != "SUCCEEDED" and any(link.lost and not link.ssh for link in self._links):
+        if end.status != "SUCCEEDED" and any(link.lost and not link.ssh for link in self._links):
             leftovers.end_job(self._folder, self._id)
         cut_off = [link for link in self._links if link.lost and not link.killed]
         gone = [link for link in cut_off if link.exit_code is None and not link.ended]
         if has_failed and gone:  # A rank fails when its peer's machine goes, often before we notice that ourselves.
-            notes = [f"no link to rank {gone[0].rank}: {gone[0].lost.rstrip('.')}", over.reason]
-            over = _Over("LOST", "")
-        if has_failed:  # Its last checkpoint is what a failed job is tried again from.
-            with contextlib.suppress(_Over):
+            notes = [f"no link to rank {gone[0].rank}: {gone[0].lost.rstrip('.')}", end.reason]
+            end = _JobEnded("LOST", "")
+        if has_failed:  # A failed job is retried from its last checkpoint.
+            with contextlib.suppress(_JobEnded):
                 notes.append(self._flush())
         for link in self._links:
             link.send("release")
@@ -426,14 +426,14 @@ class Driver:
             try:
                 with self._journal.editing():
                     self._journal.finish(
-                        self._id, over.status, reason, exit_code=over.exit_code, last_line=self._last_line()
+                        self._id, end.status, reason, exit_code=end.exit_code, last_line=self._last_line()
                     )
                 break
             except FileNotFoundError:
                 return  # The node has been torn down.
             except OSError:
-                time.sleep(1)  # Until the disk has room.
-        self._folder.ring()
+                time.sleep(1)  # Wait for disk space.
+        self._folder.wake_daemon()
         for link in self._links:
             link.close()
 

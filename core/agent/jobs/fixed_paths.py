@@ -10,7 +10,7 @@ import re
 
 from skytui.trees.store import Store
 
-from ..base.folder import NodeFolder, Refusal, is_within, read_json
+from ..base.folder import AgentError, NodeFolder, is_within, read_json
 from ..files import mounts, output_patterns
 from ..host.container import Container
 from ..protocol import JobSpec
@@ -50,20 +50,20 @@ def by_position(spec: JobSpec) -> str:
 
 
 def in_files(folder: NodeFolder, tree: str | None) -> str:
-    script = _survey(folder.workdir_store, tree)[0] if tree else ""
+    script = _scan(folder.workdir_store, tree)[0] if tree else ""
     return script and f"{script} names sky_workdir"
 
 
 def as_editable(folder: NodeFolder, tree: str | None) -> str:
-    """An environment may lie anywhere, or in a container, so a script that installs the project counts too."""
-    projects = _survey(folder.workdir_store, tree)[1] if tree else ()
+    """Return a reason if the workdir is installed as editable, or a script has said that it would install it so."""
+    projects = _scan(folder.workdir_store, tree)[1] if tree else ()
     if projects and (os.path.exists(folder.editable) or _is_on_a_path(folder, projects)):
         return "the workdir is installed as editable"
     return ""
 
 
 def refuse_if_elsewhere(folder: NodeFolder, named: str, tree: str | None) -> None:
-    """Where ~/sky_workdir is someone else's, a job that names it would run their code and write among their files."""
+    """Refuse a job that names ~/sky_workdir where that is someone else's, since it would use their files."""
     usual = f"{folder.home}/{mounts.WORKDIR}"
     if Container.of(folder) or mounts.workdir(folder) == usual:
         return
@@ -71,14 +71,14 @@ def refuse_if_elsewhere(folder: NodeFolder, named: str, tree: str | None) -> Non
         return
     how = named or in_files(folder, tree)
     if how:
-        raise Refusal(
+        raise AgentError(
             f"~/sky_workdir on this host is not this cluster's, but {how}. Jobs start in the cluster's own workdir, "
             f"{mounts.workdir(folder)}, so use relative paths."
         )
 
 
 @functools.lru_cache(maxsize=32)
-def _survey(store_root: str, tree: str) -> tuple[str, tuple[str, ...]]:
+def _scan(store_root: str, tree: str) -> tuple[str, tuple[str, ...]]:
     """Return an uploaded script that names the workdir, and the uploaded folders that hold a Python project."""
     store, script, projects = Store(store_root), "", []
     for item in store.items(tree) if tree in store.trees() else ():

@@ -11,8 +11,8 @@ from ..host import space
 
 MERGED = "output.log"
 _LINE_WAIT = 0.1  # How long the rest of a line is waited for, before another rank may interrupt it.
-_MOST_WAITING = 16 << 20  # Bytes of each log that wait in memory for room on the disk.
-_PATIENCE = 10  # Seconds for which a job is held up, while the engine's copy of its log may make room.
+_MOST_WAITING = 16 << 20  # So many bytes of each log wait in memory for disk space.
+_FULL_DISK_WAIT = 10  # A job is held up for this long, while the engine's copy of its log may free disk space.
 _REDRAW = re.compile(rb"\r(?=[^\r\n])")
 
 
@@ -34,12 +34,14 @@ class JobLog:
         self._after_return = False
         self._waiting: dict[int, bytearray] = {}
         self._dropped = False
-        self._hindrance = ""
+        self._write_error = ""
         self._written_at = time.monotonic()
 
     @property
     def error(self) -> str:
-        return f"part of the log is missing: {self._hindrance}" if self._dropped or any(self._waiting.values()) else ""
+        return (
+            f"part of the log is missing: {self._write_error}" if self._dropped or any(self._waiting.values()) else ""
+        )
 
     def write(self, rank: int, data: bytes) -> None:
         if not self._by_rank:
@@ -66,10 +68,10 @@ class JobLog:
         """Write all that is left. The last lines of a job that has filled the disk usually say so."""
         self.flush(everything=True)
         if any(self._waiting.values()):
-            space.make_for_job(self._folder)
+            space.free_for_job(self._folder)
             self.flush()
         for descriptor in self._waiting:
-            self._wait_for_room(descriptor, 1)
+            self._wait_for_space(descriptor, 1)
 
     def tail(self, size: int) -> bytes:
         return os.pread(self._merged, size, max(0, os.fstat(self._merged).st_size - size))
@@ -86,10 +88,10 @@ class JobLog:
         self._append(self._merged, text)
 
     def _append(self, descriptor: int, data: bytes) -> None:
-        """A full disk is no reason to end a training run."""
+        """Append to a log. On a full disk the bytes wait in memory, since that is no reason to end a training run."""
         waiting = self._waiting.setdefault(descriptor, bytearray())
         if data:
-            self._wait_for_room(descriptor, _MOST_WAITING)
+            self._wait_for_space(descriptor, _MOST_WAITING)
         if len(waiting) < _MOST_WAITING:
             waiting += data
         elif data:
@@ -99,10 +101,10 @@ class JobLog:
                 del waiting[: os.write(descriptor, waiting)]
                 self._written_at = time.monotonic()
         except OSError as error:
-            self._hindrance = space.DISK_FULL if space.is_lacking(error) else error.strerror or ""
+            self._write_error = space.DISK_FULL if space.is_disk_full(error) else error.strerror or ""
 
-    def _wait_for_room(self, descriptor: int, limit: int) -> None:
+    def _wait_for_space(self, descriptor: int, limit: int) -> None:
         """Wait until fewer than `limit` bytes are unwritten, but only while writes keep succeeding."""
-        while len(self._waiting[descriptor]) >= limit and time.monotonic() - self._written_at < _PATIENCE:
+        while len(self._waiting[descriptor]) >= limit and time.monotonic() - self._written_at < _FULL_DISK_WAIT:
             time.sleep(0.02)
             self._append(descriptor, b"")

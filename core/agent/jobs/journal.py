@@ -1,4 +1,4 @@
-"""The head node's record of jobs: one file of whole records, appended by whoever changes a job."""
+"""Keeps the head's record of jobs: one file, to which whoever changes a job appends its whole record."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Journal:
         self._folder = folder
         self._offset = 0
         self.jobs: dict[int, JobRecord] = {}
-        self.open: dict[int, JobRecord] = {}  # Those that have not ended, in the order of submission.
+        self.open: dict[int, JobRecord] = {}  # The jobs that have not ended, in the order of submission.
 
     def refresh(self) -> list[JobRecord]:
         """Read what has been appended since the last time."""
@@ -41,7 +41,7 @@ class Journal:
 
     @contextlib.contextmanager
     def editing(self) -> Iterator[None]:
-        """Decide and write inside this, so that nobody else does in between."""
+        """Lock and refresh the journal, so that nobody else writes between a decision and its record."""
         with locked(self._folder.journal + ".lock"):
             if self._size() < self._offset:  # The file has been deleted, and what we know of it no longer holds.
                 self._offset, self.jobs, self.open = 0, {}, {}
@@ -61,7 +61,7 @@ class Journal:
 
     def finish(self, job_id: int, status: str, reason: str, **changes: Any) -> None:
         if job_id in self.open:
-            # They hold nothing of use by now, and the spec has the job's secrets.
+            # These files are no longer needed, and the spec has the job's secrets.
             for name in ("spec.json", "reserve", "cancel.json"):
                 remove_file(self._folder.job(job_id, name))
             self.update(job_id, status=status, reason=reason, ended_at=clock.now(self._folder), **changes)

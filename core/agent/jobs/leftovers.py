@@ -1,4 +1,4 @@
-"""Ends what a job or a hook has left running, also after the rank that answered for it was killed.
+"""Ends what a job or a hook has left running, even after its rank was killed.
 
 A rank holds a locked file for as long as its job's processes may have to be ended. If that file is found unlocked,
 the rank died without having ended them.
@@ -35,7 +35,7 @@ def is_guarded(folder: NodeFolder, job_id: int) -> bool:
 
 
 def release(folder: NodeFolder, job_id: int) -> None:
-    """Delete the job's scripts as well, since a secret may be written in them."""
+    """Release the job's lock, and delete its scripts, since they may contain a secret."""
     for phase in ("setup", "run"):
         with contextlib.suppress(OSError):
             os.unlink(f"{shared_root(folder)}/jobs/{job_id}/{phase}.sh")
@@ -44,8 +44,8 @@ def release(folder: NodeFolder, job_id: int) -> None:
 
 def end_marked(folder: NodeFolder, mark: str, grace: float = _GRACE) -> None:
     container = Container.of(folder)
-    ending = processes.Ending(
-        lambda table: processes.family(table, mark) - processes.keepers(table),
+    ending = processes.Termination(
+        lambda table: processes.family(table, mark) - processes.container_wrappers(table),
         grace,
         container.signal if container else None,
     )
@@ -59,7 +59,7 @@ def end_job(folder: NodeFolder, job_id: int) -> None:
 
 
 def sweep(folder: NodeFolder) -> None:
-    """Clear up after each rank that was killed. Children do that, so that the daemon's timers do not wait."""
+    """Clean up after each rank that was killed. Child processes do it, so that the daemon's timers do not wait."""
     with contextlib.suppress(FileNotFoundError):
         for job_id in map(int, filter(str.isdigit, os.listdir(folder.ranks))):
             lock = try_lock(_lock(folder, job_id), create=False)
@@ -72,7 +72,7 @@ def sweep(folder: NodeFolder) -> None:
 def _clear(folder: NodeFolder, job_id: int) -> None:
     end_marked(folder, job_mark(folder, job_id))
     release(folder, job_id)
-    folder.ring()
+    folder.wake_daemon()
 
 
 def _lock(folder: NodeFolder, job_id: int) -> str:

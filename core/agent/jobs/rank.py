@@ -1,4 +1,4 @@
-"""Runs one job's scripts on one node for the job's driver, and answers for every process that they start.
+"""Runs one job's scripts on one node for the job's driver, and tracks every process that they start.
 
 The driver sends perhaps `set_aside`, then `job`, perhaps `place`, then `start` for each phase, perhaps `power_off`,
 `end` and `flush`, and at last `release`. If it falls silent before that, the job's processes are ended.
@@ -15,14 +15,14 @@ import time
 from typing import Any
 
 from ..base import frames, processes
-from ..base.folder import NodeFolder, Refusal, remove_file, write_file
+from ..base.folder import AgentError, NodeFolder, remove_file, write_file
 from ..base.masking import Masker
 from ..buckets import attachments, flush
 from ..containers.scripts import ContainerScript, new_script
 from ..environment import power_off
 from ..environment.scripts import Script
 from ..files import job_files
-from ..files.own_tree import Others, OwnTree
+from ..files.own_tree import OtherJobs, OwnTree
 from ..host import boot, space
 from ..host.container import Container
 from ..outputs import records as output_records
@@ -31,8 +31,8 @@ from . import leftovers
 
 SILENCE_LIMIT = 180
 KILLED = 97  # A shell reports 137 if the parent is killed as well, as when the machine goes.
-OUTLIVE = 1  # A machine that is going down ends all of its processes within this many seconds.
-_STRAGGLER_WAIT = 0.5  # For output that follows the script's exit, as from `exec > >(tee log)`.
+SHUTDOWN_TIME = 1  # A machine that is going down ends all of its processes within this many seconds.
+_STRAGGLER_WAIT = 0.5  # Output may follow the script's exit, as with `exec > >(tee log)`.
 _LINGER_INTERVAL = 5
 _BACKGROUND_LOG_LIMIT = 64 << 20
 
@@ -40,15 +40,15 @@ _BACKGROUND_LOG_LIMIT = 64 << 20
 def serve_on_worker(folder: NodeFolder) -> int:
     """Run the rank as a child, so that the driver can tell by the exit code a killed rank from a lost machine."""
     rank = processes.fork(lambda: Rank(folder, 0, 1).serve())
-    _let_go_of({0, 1, 2})
+    _redirect_to_null({0, 1, 2})
     status = os.waitpid(rank, 0)[1]
     if not (os.WIFSIGNALED(status) and os.WTERMSIG(status) == signal.SIGKILL):
         return 0
-    time.sleep(OUTLIVE)
+    time.sleep(SHUTDOWN_TIME)
     return KILLED
 
 
-def _let_go_of(descriptors: set[int]) -> None:
+def _redirect_to_null(descriptors: set[int]) -> None:
     nothing = os.open(os.devnull, os.O_RDWR)
     for descriptor in descriptors:
         os.dup2(nothing, descriptor)
@@ -65,9 +65,9 @@ class Rank:
         self._job: dict[str, Any] = {}
         self._pipes: dict[int, Masker] = {}
         self._phase: _Phase | None = None
-        self._shells: list[subprocess.Popen[bytes]] = []  # Kept, or Popen would reap them behind our back.
+        self._shells: list[subprocess.Popen[bytes]] = []  # Without a reference, Popen would reap them itself.
         self._left_by_setup: set[int] = set()
-        self._ending: processes.Ending | None = None
+        self._termination: processes.Termination | None = None
         self._spare_setup = False
         self._abandoned = False
         self._own_tree: OwnTree | None = None
@@ -83,11 +83,11 @@ class Rank:
         flushes, has_outputs = bool(flush.writable(self._folder)), bool(output_records.recorded(self._folder))
         self._send({"ready": True, "flushes": flushes, "has_outputs": has_outputs, "boot": boot.identity()})
         # It stays for as long as anything that the job left running: to drain its output, and so that `stop` finds it.
-        while self._attached or self._ending or self._pipes or self._members():
-            if not (self._attached or self._ending or self._pipes):
+        while self._attached or self._termination or self._pipes or self._members():
+            if not (self._attached or self._termination or self._pipes):
                 time.sleep(_LINGER_INTERVAL)  # Without /proc, looking runs ps, whose exit would wake us at once.
             sources = [child_ended, *self._pipes, *([self._incoming] if self._attached else [])]
-            hurry = self._ending or self._flush or (self._phase and self._phase.code is not None)
+            hurry = self._termination or self._flush or (self._phase and self._phase.code is not None)
             for source in select.select(sources, [], [], 0.03 if hurry else 30)[0]:
                 if source == child_ended:
                     os.read(source, 4096)
@@ -112,7 +112,7 @@ class Rank:
                 self._send({"not_set_aside": output_records.set_aside(self._folder, message["running"])})
                 self._heard_at = time.monotonic()
             elif message["do"] == "place":
-                self._place(message["job"], Others(*message["others"]), is_first=message["is_first"])
+                self._place(message["job"], OtherJobs(*message["others"]), is_first=message["is_first"])
             elif message["do"] == "start":
                 self._start(message["phase"])
             elif message["do"] == "end":
@@ -127,19 +127,19 @@ class Rank:
 
     def _accept(self, job: dict[str, Any]) -> None:
         self._job = job
-        space.make_for_job(self._folder)
+        space.free_for_job(self._folder)
         with contextlib.suppress(OSError):  # Writing the script reports a full disk.
             leftovers.guard(self._folder, job["id"])
 
-    def _place(self, job: JobRecord, others: Others, *, is_first: bool) -> None:
+    def _place(self, job: JobRecord, others: OtherJobs, *, is_first: bool) -> None:
         placement = job_files.Placement(self._folder, job["id"], in_place=job["files"]["on_conflict"] == "in_place")
         failure = ""
         try:
             placement.for_job(job, others, is_first=is_first)
-        except Refusal as refusal:
-            failure = str(refusal)
+        except AgentError as error:
+            failure = str(error)
         except OSError as error:
-            failure = space.DISK_FULL if space.is_lacking(error) else f"{error.filename}: {error.strerror}"
+            failure = space.DISK_FULL if space.is_disk_full(error) else f"{error.filename}: {error.strerror}"
         self._own_tree, self._heard_at = placement.own_tree, time.monotonic()
         self._send({"not_placed": failure, "notes": placement.notes})
 
@@ -164,8 +164,8 @@ class Rank:
                 phase.script.write(text)
                 self._record_outputs(phase.script)
             self._shells.append(phase.script.start(output, bashrc=phase.with_bashrc))
-        except Refusal as refusal:
-            self._output(f"skytui: {refusal}\n".encode())
+        except AgentError as error:
+            self._output(f"skytui: {error}\n".encode())
             phase.exited(1)
         except (OSError, ValueError) as error:
             self._output(f"skytui: cannot start bash: {error}\n".encode())
@@ -180,7 +180,7 @@ class Rank:
             try:
                 output_records.begin(self._folder, self._job["id"], wanted, script.workdir)
             except OSError as error:
-                raise Refusal(f"cannot keep track of the job's outputs: {error}") from None
+                raise AgentError(f"cannot keep track of the job's outputs: {error}") from None
 
     def _advance(self) -> None:
         codes = processes.reap()
@@ -191,7 +191,7 @@ class Rank:
         phase = self._phase
         if phase and self._shells and self._shells[-1].pid in codes:
             self._shells[-1].returncode = codes[self._shells[-1].pid]
-            if phase.script.began() or not phase.with_bashrc or self._ending:
+            if phase.script.began() or not phase.with_bashrc or self._termination:
                 phase.exited(self._shells[-1].returncode)
             else:
                 self._output(b"skytui: ~/.bashrc does not return, so the script runs without it.\n")
@@ -205,8 +205,8 @@ class Rank:
                     self._own_tree.share_what_setup_made()
             self._phase = None
             self._send({"exit": phase.code, "disk_full": bool(phase.code) and space.is_full(self._folder)})
-        if self._ending and self._ending.advance():
-            self._ending = None
+        if self._termination and self._termination.advance():
+            self._termination = None
             self._drain()
             self._send({"ended": True})
             if self._abandoned and self._job:
@@ -249,13 +249,19 @@ class Rank:
 
     def _members(self) -> set[int]:
         table = processes.table()
-        return processes.family(table, self._mark(), [os.getpid()]) - {os.getpid()} - processes.keepers(table)
+        return (
+            processes.family(table, self._mark(), [os.getpid()]) - {os.getpid()} - processes.container_wrappers(table)
+        )
 
-    def _doomed(self, table: list[processes.Process]) -> set[int]:
+    def _processes_to_end(self, table: list[processes.Process]) -> set[int]:
         spared = processes.family(table, self._mark() + "setup", self._left_by_setup) if self._spare_setup else set()
         # Without adoption, an orphan whose environment is hidden still has the script's session.
         session = processes.in_session(table, self._shells[-1].pid) if self._shells else []
-        return processes.family(table, self._mark(), [os.getpid(), *session]) - spared - processes.keepers(table)
+        return (
+            processes.family(table, self._mark(), [os.getpid(), *session])
+            - spared
+            - processes.container_wrappers(table)
+        )
 
     def _mark(self) -> str:
         return leftovers.job_mark(self._folder, self._job.get("id", 0))
@@ -266,7 +272,9 @@ class Rank:
             self._phase.script.withdraw()
         container = Container.of(self._folder)
         grace = self._job.get("grace", 0)
-        self._ending = processes.Ending(self._doomed, grace, container.signal if container else None)
+        self._termination = processes.Termination(
+            self._processes_to_end, grace, container.signal if container else None
+        )
 
     def _lose_driver(self) -> None:
         self._detach()
@@ -274,15 +282,15 @@ class Rank:
         self._end(spare_setup=False)
 
     def _give_up_job(self) -> None:
-        """Leave word that the node outlived the job's driver, so that the job is not taken for lost with it."""
+        """Record that the node outlived the job's driver, so that the job is not taken for lost with its node."""
         with contextlib.suppress(OSError):
             write_file(self._folder.job(self._job["id"], "abandoned"), b"")
         leftovers.release(self._folder, self._job["id"])
-        self._folder.ring()
+        self._folder.wake_daemon()
 
     def _detach(self) -> None:
         self._attached, self._flush = False, None
-        _let_go_of({self._incoming, self._outgoing, 2})
+        _redirect_to_null({self._incoming, self._outgoing, 2})
 
 
 class _Phase:

@@ -1,4 +1,4 @@
-"""The head node's queue: takes jobs in, starts them when there is room, and cancels them."""
+"""Runs the head's queue: accepts jobs, starts them when they fit, and cancels them."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from .driver import AGENT_KILLED, Driver, why_not_started
 from .journal import Journal
 from .slots import Slots
 
-_SURVEYING = "asking who uses the GPUs"
-_RESERVE = 65536  # Freed when the job ends, so that its end can be recorded on a disk that it has filled.
+_CHECKING_GPUS = "asking who uses the GPUs"
+_RESERVE = 65536  # These bytes are freed when the job ends, so that its end can be recorded on a full disk.
 
 
 def submit(folder: NodeFolder, journal: Journal, spec: JobSpec) -> Submitted:
@@ -27,7 +27,7 @@ def submit(folder: NodeFolder, journal: Journal, spec: JobSpec) -> Submitted:
         if spec["id"] in journal.jobs:
             return {}
         folder.refuse_if_halted()
-        space.make_for_job(folder)
+        space.free_for_job(folder)
         files = conflicts.describe(folder, spec)
         os.makedirs(folder.job(spec["id"]), exist_ok=True)
         write_json(folder.job(spec["id"], "spec.json"), spec)
@@ -35,13 +35,13 @@ def submit(folder: NodeFolder, journal: Journal, spec: JobSpec) -> Submitted:
         journal.update(spec["id"], status="PENDING", reason="", demand=spec["demand"], has_setup=has_setup, files=files)
         if files["on_conflict"] == "replace":
             _replace(folder, journal, spec["id"])
-        submitted = _foresee(folder, journal, spec["id"])
-    folder.ring()
+        submitted = _predict_conflicts(folder, journal, spec["id"])
+    folder.wake_daemon()
     return submitted
 
 
-def _foresee(folder: NodeFolder, journal: Journal, job_id: int) -> Submitted:
-    """The daemon decides the same in a moment, but the user who has just submitted the job is to be told now."""
+def _predict_conflicts(folder: NodeFolder, journal: Journal, job_id: int) -> Submitted:
+    """Predict the daemon's decision on the job's files, so that the user who submitted it is told at once."""
     job = journal.jobs[job_id]
     if len(journal.open) == 1 or job["files"]["pooled"] or not (job["files"]["workdir"] or job["files"]["mounts"]):
         return {}
@@ -63,7 +63,7 @@ def resolve_conflict(folder: NodeFolder, journal: Journal, job_id: int, choice: 
             journal.update(job_id, files={**job["files"], "on_conflict": choice})
             if choice == "replace":
                 _replace(folder, journal, job_id)
-    folder.ring()
+    folder.wake_daemon()
 
 
 def _replace(folder: NodeFolder, journal: Journal, job_id: int) -> None:
@@ -77,7 +77,7 @@ def cancel(folder: NodeFolder, journal: Journal, job_ids: list[int] | None, reas
     """Ask these jobs, or all, to end. One that runs is CANCELLED only when its driver has ended its processes."""
     with journal.editing():
         _cancel(folder, journal, job_ids, reason)
-    folder.ring()
+    folder.wake_daemon()
 
 
 def _cancel(folder: NodeFolder, journal: Journal, job_ids: list[int] | None, reason: str) -> None:
@@ -94,7 +94,7 @@ def _cancel(folder: NodeFolder, journal: Journal, job_ids: list[int] | None, rea
 
 
 def _tell_driver(folder: NodeFolder, job_id: int, reason: str) -> None:
-    """In the room of its reserve. If that were freed, a job that is filling the disk would take it first."""
+    """Write the request over the job's reserve. If that were freed, a job that fills the disk would take it first."""
     reserve, request = folder.job(job_id, "reserve"), folder.job(job_id, "cancel.json")
     if os.path.exists(request):
         return
@@ -109,7 +109,7 @@ def mark_lost(folder: NodeFolder, journal: Journal) -> None:
             continue
         if leftovers.is_guarded(folder, job_id):  # Its processes are still being ended.
             continue
-        if os.path.exists(folder.job(job_id, "abandoned")) or boot.goes_on(job.get("boot", "")):
+        if os.path.exists(folder.job(job_id, "abandoned")) or boot.is_same(job.get("boot", "")):
             journal.finish(job_id, "FAILED", AGENT_KILLED)
         else:
             journal.finish(job_id, "LOST", "the node restarted, or the job's agent was killed")
@@ -121,28 +121,28 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: NodeSettings) -> 
         mark_lost(folder, journal)
         if os.path.exists(folder.halted):
             return
-        survey = GpuUsage(folder, settings)
-        slots, waiting = Slots(settings["nodes"], survey.taken), list(journal.open)
+        usage = GpuUsage(folder, settings)
+        slots, waiting = Slots(settings["nodes"], usage.taken), list(journal.open)
         if claims:
             _occupy_claimed(slots, claims, folder.id)
         decisions: dict[int, conflicts.Decision] = {}
 
         def obstacle(job: JobRecord, allotment: list[Share]) -> str:
-            if survey.is_awaited(job, waiting):
-                return _SURVEYING
+            if usage.needs_refresh(job, waiting):
+                return _CHECKING_GPUS
             decisions[job["id"]] = conflicts.decide(folder, journal, job, allotment)
             return decisions[job["id"]].wait
 
         for job_id, allotment, reason in slots.schedule(journal.open.values(), obstacle):
             job, decision = journal.jobs[job_id], decisions.get(job_id, conflicts.Decision({}))
-            if reason == _SURVEYING or (job_id in slots.blocked_by_others and survey.is_awaited(job, waiting)):
+            if reason == _CHECKING_GPUS or (job_id in slots.blocked_by_others and usage.needs_refresh(job, waiting)):
                 break  # No later job may pass it meanwhile, since it may have a setup to run first.
             if allotment:
-                space.make_for_job(folder)
+                space.free_for_job(folder)
                 try:
                     claim = _claim(claims, folder.id, job, allotment, settings["nodes"]) if claims else []
                     _start(folder, journal, job_id, allotment, claim, decision)
-                except OSError as error:  # Left waiting, it would hold the queue and the idle timer for ever.
+                except OSError as error:  # If it kept waiting, it would block the queue and the idle timer for ever.
                     journal.finish(job_id, "FAILED", why_not_started(error))
             elif reason != job["reason"]:
                 journal.update(job_id, reason=reason, blocked_by=decision.blocked_by)
@@ -156,7 +156,7 @@ def _start(
     locks: list[int],
     decision: conflicts.Decision,
 ) -> None:
-    """The driver inherits the locks, which then show for as long as it lives."""
+    """Fork the job's driver. It inherits the locks, which then show that it is alive."""
     try:
         alive = try_lock(folder.job(job_id, "driver.lock"))
         if alive is None:

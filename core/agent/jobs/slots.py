@@ -19,7 +19,7 @@ class Slots:
         self.blocked_by_others: set[int] = set()  # The jobs that `schedule` found waiting only for those GPUs.
         self._cpus = [0.0] * len(nodes)
         self._small_jobs: Counter[int] = Counter()
-        self._gpus: dict[tuple[str, int], float] = {}  # By machine, because `local` nodes share one.
+        self._gpus: dict[tuple[str, int], float] = {}  # The key is a machine, since `local` nodes share one.
 
     def occupy(self, demand: Demand, allotment: list[Share]) -> None:
         for share in allotment:
@@ -36,7 +36,7 @@ class Slots:
         jobs: Iterable[JobRecord],
         obstacle: Callable[[JobRecord, list[Share]], str] = lambda job, allotment: "",
     ) -> Iterator[tuple[int, list[Share] | None, str]]:
-        """For each waiting job: its id, and its allotment or else what it waits for.
+        """Yield each waiting job's id, with its allotment or else what it waits for.
 
         First come, first served, but a job may pass those that wait for something that it does not need.
         `obstacle` is asked about each job that could start, and may say what else it has to wait for.
@@ -87,7 +87,7 @@ class Slots:
         for candidate in demand["eligible"]:
             machine = self._nodes[candidate["node"]]["machine"]
             used = {gpu: self._gpus.get((machine, gpu), 0) for gpu in candidate["gpus"] if (machine, gpu) not in taken}
-            # The fullest first, so that fractions share a GPU and leave others whole.
+            # The fullest come first, so that fractions share a GPU and leave others whole.
             free = [gpu for gpu in sorted(used, key=lambda gpu: -used[gpu]) if _fits(used[gpu], min(1, demand["gpus"]))]
             gpus = sorted(free[: math.ceil(demand["gpus"])])
             if len(gpus) >= demand["gpus"] and self._has_cpus(candidate["node"], demand):

@@ -1,4 +1,4 @@
-"""The idle timer. It runs in the head node's daemon, so it fires whether or not an engine is there."""
+"""Runs the idle timer in the head's daemon, so that it fires whether or not an engine is connected."""
 
 from __future__ import annotations
 
@@ -17,21 +17,21 @@ from .logins import someone_is_logged_in
 
 HOLD_LIFE = 60  # The engine renews its holds, so one that it could not release runs out.
 POOL_HOLD = "pool"
-_SHORTEST_IDLE = 3  # Lets a connected engine collect the last job first.
+_SHORTEST_IDLE = 3  # This lets a connected engine collect the last job first.
 _WORKER_RECHECK = 30
 _RESULT_RECHECK = 2
 _DOWNLOAD = ".download"  # The name of a hold for a download ends in this.
 
 
 def arm(folder: NodeFolder, autostop: AutostopSetting | None) -> bool:
-    """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
+    """Set or clear the idle timer. Return whether it ends a rented machine even after a reboot."""
     folder.refuse_if_halted()
     write_or_remove(folder.autostop, autostop and {**autostop, "armed_at": clock.now(folder)})
     if not (autostop and autostop["hook"]) and not read_json(folder.hooks, {}).get("hooks"):
         remove_file(folder.hooks)  # It held only the variables for the timer's hook, and some may be secret.
     remove_file(folder.booted)
     remove_file(folder.expired)
-    folder.ring()
+    folder.wake_daemon()
     return bool(autostop and "ending" in autostop and expiry.start_at_boot(folder))
 
 
@@ -39,15 +39,15 @@ def hold(folder: NodeFolder, name: str, held: bool) -> None:
     """Keep the timer from firing while the engine prepares a job."""
     if name.endswith(_DOWNLOAD):
         others = set(list_folder(folder.holds)) - {name}
-        unsaved_results.note_download(folder, goes_on=held or any(each.endswith(_DOWNLOAD) for each in others))
+        unsaved_results.note_download(folder, active=held or any(each.endswith(_DOWNLOAD) for each in others))
     if held:
         folder.refuse_if_halted()
-        space.make_for_job(folder)
+        space.free_for_job(folder)
         os.makedirs(folder.holds, exist_ok=True)
         write_json(f"{folder.holds}/{name}", clock.now(folder) + HOLD_LIFE)
     else:
         remove_file(f"{folder.holds}/{name}")
-    folder.ring()
+    folder.wake_daemon()
 
 
 def idle_reason(minutes: float, *, down: bool) -> str:
@@ -59,7 +59,7 @@ class IdleTimer:
     def __init__(self, folder: NodeFolder, journal: Journal) -> None:
         self._folder = folder
         self._journal = journal
-        self._countdown: Countdown | None = read_json(folder.countdown)  # Kept over a reboot.
+        self._countdown: Countdown | None = read_json(folder.countdown)  # It survives a reboot.
         self._workers_busy_until = 0.0
         self._has_results_until = 0.0
 
@@ -135,6 +135,6 @@ class IdleTimer:
         with self._journal.editing():
             if self._held_by(autostop) or read_json(folder.autostop) != autostop:
                 return False
-            shutdown.announce(folder, reason, down=down)
+            shutdown.mark_halted(folder, reason, down=down)
         timer_ending.end_cluster(folder, settings, reason, down, autostop.get("ending"))
         return True

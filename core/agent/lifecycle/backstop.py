@@ -11,12 +11,12 @@ from ..base.folder import NodeFolder, read_json, write_json
 from . import unsaved_results
 
 _TERMS = "/var/lib/skytui/terms"
-_PULSE = "/run/skytui/pulse"
+_HEARTBEAT = "/run/skytui/pulse"
 _FIRED = "/run/skytui/fired"
 
 
 def arm(folder: NodeFolder, script: str, *, needed: bool) -> str:
-    """Run the script that gives it its terms, and return what went wrong."""
+    """Run the script that sets the backstop's timers, and return what went wrong."""
     if not (needed or os.path.exists(_TERMS)):
         return ""
     command = ["sudo", "-n", "sh", "-s"] if os.getuid() else ["sh", "-s"]
@@ -25,25 +25,25 @@ def arm(folder: NodeFolder, script: str, *, needed: bool) -> str:
         problem = (done.stderr.strip() or f"exit code {done.returncode}") if done.returncode else ""
     except OSError as error:
         problem = str(error)
-    # If it has kept its old terms, the agent answers for those, so that they cannot fire while it lives.
+    # If the script failed, the heartbeat names the old timers, so that they cannot fire while the agent lives.
     with contextlib.suppress(OSError), open(_TERMS) as terms:
         write_json(folder.backstop, terms.read().partition(" ")[0])
     return problem
 
 
-def pulse(folder: NodeFolder, *, busy: bool = False, winding_up: bool = False) -> str:
-    """Return the line for `send`. It is empty until an engine has given this agent the backstop's timers."""
+def heartbeat(folder: NodeFolder, *, busy: bool = False, shutting_down: bool = False) -> str:
+    """Return the line for `send`. It is empty until an engine has set the backstop through this agent."""
     serial = read_json(folder.backstop)
     if not serial:
         return ""
-    process = os.getpid() if winding_up else 0  # It sends nothing more while it runs hooks and flushes buckets.
+    process = os.getpid() if shutting_down else 0  # It sends nothing more while it runs hooks and flushes buckets.
     stay_up = unsaved_results.time_to_stay_up(folder)
     return f"{serial} {time.monotonic():.0f} {process} {stay_up:.0f} {folder.root * busy}\n"
 
 
 def send(line: str) -> None:
     if line:
-        with contextlib.suppress(OSError), open(_PULSE, "r+b", buffering=0) as file:
+        with contextlib.suppress(OSError), open(_HEARTBEAT, "r+b", buffering=0) as file:
             file.write(os.fsencode(line))
 
 

@@ -1,4 +1,4 @@
-"""The moment at which a cluster's budget runs out. Every node holds it, and no job puts it off."""
+"""Ends a cluster when its budget runs out. Every node holds the deadline, and no job postpones it."""
 
 from __future__ import annotations
 
@@ -13,20 +13,20 @@ _LOOK_INTERVAL = 5
 
 
 def arm(folder: NodeFolder, budget: BudgetSetting | None) -> bool:
-    """That of a rented machine has an `ending`. Returns whether such a one lasts over a reboot."""
+    """Set or clear the deadline. Return whether it ends a rented machine even after a reboot."""
     write_or_remove(folder.budget, budget)
     return bool(budget and "ending" in budget and expiry.start_at_boot(folder))
 
 
-def put_off(folder: NodeFolder, since: float, deadline: float) -> None:
-    """A budget that has replaced the one from `since` stays as it is."""
+def postpone(folder: NodeFolder, since: float, deadline: float) -> None:
+    """Move the deadline later, unless another budget has replaced the one from `since`."""
     budget = read_json(folder.budget, {})
     if budget.get("since") == since and deadline > budget["deadline"]:
         write_json(folder.budget, {**budget, "deadline": deadline})
 
 
 def allow_for_stop(folder: NodeFolder) -> None:
-    """At boot. While the machine was stopped, only its disks used the budget."""
+    """Extend the deadline at boot, since only the disks used the budget while the machine was stopped."""
     budget, halted = read_json(folder.budget), read_json(folder.halted)
     if budget and halted:
         saved = max(0, clock.now(folder) - halted["at"]) * (1 - budget["stopped_share"])
@@ -52,7 +52,7 @@ class BudgetTimer:
         if hooks.are_running(folder):  # It is ending already.
             return False
         if head["id"] == folder.id:
-            shutdown.announce(folder, reason, down=down)
+            shutdown.mark_halted(folder, reason, down=down)
             timer_ending.end_cluster(folder, settings, reason, down, ending)
             return True
         # A head that is there ends the jobs first, so that they do not fail for the loss of a worker.

@@ -1,4 +1,4 @@
-"""How a rented machine ends its own bill, and how its timer outlives a reboot and the loss of the head."""
+"""Lets a rented machine end its own bill, even after a reboot or the loss of the head."""
 
 from __future__ import annotations
 
@@ -17,20 +17,20 @@ from . import backstop, shutdown, unsaved_results
 from .logins import someone_is_logged_in
 
 _LOOK_INTERVAL = 30
-_SESSION = ("SSH_", "XDG_SESSION_", "XDG_RUNTIME_DIR", "DBUS_")  # What these name ends with the login.
+_SESSION = ("SSH_", "XDG_SESSION_", "XDG_RUNTIME_DIR", "DBUS_")  # These variables are valid only during a login.
 # It waits for a connected engine to fetch the last logs, and gives up once the cluster is started again.
 _KEEP_TRYING = 'sleep 2; while [ -e "$0" ]; do sh -c "$1"; sleep 60; done'
 
 
 def expire(folder: NodeFolder, reason: str, down: bool, script: str) -> None:
-    """Without a script only the engine can end the bill. The node's files stay, for it to collect."""
+    """Halt the node, and run the script that ends its bill, if any. Its files stay for the engine to collect."""
     try:
         shutdown.halt(folder, reason, down=down)
     finally:
         if script:
             with contextlib.suppress(OSError):
                 write_json(folder.expired, clock.now(folder))
-            # On a disk too full for the marker, the node's folder stands in for it.
+            # If the disk is too full for the marker, the node's folder serves as one.
             marker = folder.halted if os.path.exists(folder.halted) else folder.root
             command = ["sh", "-c", _KEEP_TRYING, marker, script]
             # A script that is able to delete its machine does so only if this names it.
@@ -60,7 +60,7 @@ def expired_ago(folder: NodeFolder) -> float | None:
 
 
 def note_boot(folder: NodeFolder) -> None:
-    """A machine that was stopped and is running again is billing again, whoever has started it."""
+    """Let the timers run again after a boot, since the machine is billing again, whoever started it."""
     if os.path.exists(folder.halted):
         remove_file(folder.countdown)
         remove_file(folder.halted)
@@ -70,7 +70,7 @@ def note_boot(folder: NodeFolder) -> None:
 
 
 def just_booted(folder: NodeFolder, timer: RentedTimer) -> bool:
-    """The engine that has started it needs a moment to get in, however overdue the timer is."""
+    """Tell whether the boot is so recent that an overdue timer must still wait for the engine to connect."""
     return bool(clock.now(folder) < read_json(folder.booted, 0) + timer.get("patience", 0))
 
 

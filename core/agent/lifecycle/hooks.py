@@ -38,7 +38,7 @@ def longest(folder: NodeFolder, event: str) -> float:
 
 
 def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> list[str]:
-    """Returns what went wrong, which never keeps the node from ending. If some are running, it waits for those."""
+    """Run an event's hooks, or wait for those that are running. Return their failures, which never stop a shutdown."""
     setting = read_json(folder.hooks)
     if not (setting or first):
         return []
@@ -55,7 +55,7 @@ def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> 
         log = HookLog(folder, event, given["masked"])
         earliest_end = time.monotonic() + _LEAST_TIME
         for number, hook in enumerate(due, 1):
-            if read_json(folder.hooks) != setting:  # They have been called off.
+            if read_json(folder.hooks) != setting:  # The hooks have been cancelled.
                 break
             variables = {**given["variables"], "SKYPILOT_HOOK_EVENT": event}
             failure = _run_one(folder, hook, variables, log, earliest_end)
@@ -67,7 +67,7 @@ def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> 
 
 
 def run_and_report(folder: NodeFolder, event: str, copied: dict[str, int]) -> Chunks[Any]:
-    """They go on if the engine leaves."""
+    """Run an event's hooks, and yield their output and failures. They go on if the engine disconnects."""
     failures: list[str] = []
     running = threading.Thread(target=lambda: failures.extend(run(folder, event)))
     running.start()
@@ -93,12 +93,12 @@ def _run_one(
         return "was not run, since the budget had run out"
     script = None
     try:
-        space.make_for_job(folder)
+        space.free_for_job(folder)
         script = new_script(folder, f"{name}/hook.sh", variables, marks)
         script.write(hook["run"])
-        code = _see_through(script, True, time_left, log)
+        code = _run_script(script, True, time_left, log)
         if code is not None and not script.began():  # ~/.bashrc does not return.
-            code = _see_through(script, False, time_left, log)
+            code = _run_script(script, False, time_left, log)
     except (OSError, ValueError) as error:
         return f"could not be started: {error}"
     finally:
@@ -119,10 +119,10 @@ def _budget_left(folder: NodeFolder, earliest_end: float) -> float:
     return max(float(budget["deadline"]) - clock.now(folder), earliest_end - time.monotonic()) if budget else math.inf
 
 
-def _see_through(
+def _run_script(
     script: Script | ContainerScript, bashrc: bool, time_left: Callable[[], float], log: HookLog
 ) -> int | None:
-    """Return its exit code, or None if its time ran out."""
+    """Run a script, and return its exit code, or None if its time ran out."""
     reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as output:
         try:

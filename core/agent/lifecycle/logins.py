@@ -10,7 +10,7 @@ from ..containers.shell import ROLE
 
 
 def someone_is_logged_in(folder: NodeFolder) -> bool:
-    """A shell, an editor's server and rsync all count. The agent's own sessions do not."""
+    """Count shells, editors' servers and rsync as logins, but not the agent's own sessions."""
     table = processes.table()
     own_server = read_json(folder.server)
     if own_server:
@@ -30,5 +30,5 @@ def someone_is_logged_in(folder: NodeFolder) -> bool:
 
 
 def _came_by_ssh(process: processes.Process) -> bool:
-    """Judge by its environment, since hidepid hides sshd. It may also hide screen or tmux, which outlive a login."""
+    """Detect a login by its environment, since hidepid hides sshd. screen and tmux outlive one, and do not count."""
     return " SSH_CONNECTION=" in process.text and " STY=" not in process.text and " TMUX=" not in process.text

@@ -26,7 +26,7 @@ def start(folder: NodeFolder) -> None:
 
 
 def serve(folder: NodeFolder) -> None:
-    """Notice is a SIGTERM, as at a shutdown, or the success of the provider's script."""
+    """Wait for a SIGTERM, as at a shutdown, or for the provider's script to succeed. Then run the hooks."""
     signals = []
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
     if try_lock(folder.sentinel_lock) is None:

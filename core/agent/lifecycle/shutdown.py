@@ -1,4 +1,4 @@
-"""Stops a node and clears it, without powering anything off: only what is ours ends or goes."""
+"""Stops a node and clears it, without powering it off. Only our own processes and files are touched."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ def condition(folder: NodeFolder) -> Condition:
     }
 
 
-def announce(folder: NodeFolder, reason: str, *, down: bool, done: bool = False) -> None:
-    """From here on no job starts. The first reason given stands."""
+def mark_halted(folder: NodeFolder, reason: str, *, down: bool, done: bool = False) -> None:
+    """Mark the node as halted, so that no job starts. The first reason given is kept."""
     reason = read_json(folder.halted, {}).get("reason", reason)
     with contextlib.suppress(OSError):  # A full disk must not keep a node from stopping.
         write_json(folder.halted, {"reason": reason, "down": down, "done": done, "at": clock.now(folder)})
@@ -56,11 +56,11 @@ def end_jobs(folder: NodeFolder, reason: str) -> None:
 
 def halt(folder: NodeFolder, reason: str, *, down: bool = False) -> None:
     _end_everything(folder, reason, down=down)
-    announce(folder, reason, down=down, done=True)
+    mark_halted(folder, reason, down=down, done=True)
 
 
 def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_uncollected: bool = False) -> list[str]:
-    """Returns what could not be deleted. Logs that no engine has copied yet can stay, for the next one."""
+    """Clear the node, and return what could not be deleted. Logs that no engine has copied yet can be kept."""
     _end_everything(folder, reason, down=True)
     left = remove_container(folder) + host_links.remove(folder)
     journal = Journal(folder)
@@ -73,15 +73,15 @@ def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_un
     top = folder.home if whole_home or read_json(folder.settings, {}).get("home_is_ours") else folder.root
     drafts.clear(folder, even_in_use=True)
     if top == folder.root:
-        homes.await_the_others(folder)
+        homes.wait_for_sharers(folder)
         workdir = read_json(folder.workdir_record)
-        uploaded.take_back(folder, workdir and workdir["path"])
+        uploaded.remove_uploads(folder, workdir and workdir["path"])
         if workdir and not workdir.get("borrowed"):
             left += delete_tree(workdir["path"], spared)
-        access.revoke(folder)  # Only now, since it needs room on a disk that a job may have filled.
+        access.revoke(folder)  # This comes late, since it needs space on a disk that a job may have filled.
     left += local_disk.remove(folder) + delete_tree(top, spared)
     if keep:
-        announce(folder, reason, down=True, done=True)
+        mark_halted(folder, reason, down=True, done=True)
     else:
         delete_tree(top, set())
         _delete_folders(folder)
@@ -90,7 +90,7 @@ def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_un
 
 
 def _end_everything(folder: NodeFolder, reason: str, *, down: bool) -> None:
-    announce(folder, reason, down=down)
+    mark_halted(folder, reason, down=down)
     end_jobs(folder, reason)
     container = Container.of(folder)
     if container:

@@ -1,11 +1,11 @@
-"""What nodes do by themselves once the idle timer has fired, or the budget has run out."""
+"""Ends the nodes once the idle timer has fired, or the budget has run out."""
 
 from __future__ import annotations
 
 import contextlib
 
 from ..base import peers
-from ..base.folder import NodeFolder, Refusal, read_json
+from ..base.folder import AgentError, NodeFolder, read_json
 from ..buckets import flush
 from ..protocol import NodeSettings, WorkerMethods
 from . import backstop, expiry, hooks, shutdown, unsaved_results
@@ -14,18 +14,18 @@ _RESULTS = ["outputs", "any files"]
 
 
 def end_cluster(folder: NodeFolder, settings: NodeSettings, reason: str, down: bool, ending: str | None) -> None:
-    """On the head. Only rented machines have an `ending`."""
-    backstop.send(backstop.pulse(folder, winding_up=True))
+    """End all nodes, from the head. Only rented machines have an `ending` script."""
+    backstop.send(backstop.heartbeat(folder, shutting_down=True))
     autostop, workers = read_json(folder.autostop), settings["nodes"][1:]
     its_own = None
     if autostop and autostop["hook"]:
         its_own = {"run": autostop["hook"], "timeout": autostop["hook_timeout"]}
     may_stop_instead = down and unsaved_results.is_armed(folder) and unsaved_results.can_stop(folder)
     if may_stop_instead:  # If this is cut short, the engine must not take the cluster for deleted.
-        shutdown.announce(folder, reason, down=False)
+        shutdown.mark_halted(folder, reason, down=False)
     hooks.run(folder, "down" if down else "stop", first=its_own)
     shutdown.end_jobs(folder, reason)
-    if flush.writable(folder):  # The head's end may be the end of them all.
+    if flush.writable(folder):  # Ending the head may end all the machines.
         peers.ask_all(folder, workers, None, WorkerMethods.flush_buckets)
     if unsaved_results.is_armed(folder):
         unsaved_results.await_download(folder, workers)
@@ -43,7 +43,7 @@ def end_cluster(folder: NodeFolder, settings: NodeSettings, reason: str, down: b
 
 def end_node(folder: NodeFolder, reason: str, down: bool, ending: str | None) -> None:
     """End a worker whose head has not done so."""
-    backstop.send(backstop.pulse(folder, winding_up=True))
+    backstop.send(backstop.heartbeat(folder, shutting_down=True))
     if down and unsaved_results.can_stop(folder):
         _flush(folder)
         down = not unsaved_results.on_node(folder, _RESULTS, [])
@@ -51,7 +51,7 @@ def end_node(folder: NodeFolder, reason: str, down: bool, ending: str | None) ->
 
 
 def _flush(folder: NodeFolder) -> None:
-    with contextlib.suppress(Refusal):
+    with contextlib.suppress(AgentError):
         list(flush.wait(flush.writable(folder), last=True))
 
 

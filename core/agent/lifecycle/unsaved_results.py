@@ -23,7 +23,7 @@ _POLL = 0.5
 
 
 def arm(folder: NodeFolder, setting: dict[str, Any] | None) -> None:
-    """The setting has `can_stop`, and in seconds `limit` for staying up and `grace` for a last download."""
+    """Store `can_stop`, the `limit` for staying up and the `grace` for a last download, both in seconds."""
     write_or_remove(_setting(folder), setting)
 
 
@@ -41,14 +41,14 @@ def time_to_stay_up(folder: NodeFolder) -> float:
 
 def on_node(folder: NodeFolder, kinds: list[str], failed: list[int]) -> bool:
     """Return whether this node has the only copy of "outputs", of "closed files" in buckets, or of "any files"."""
-    if "outputs" in kinds and output_records.owed(folder, failed):
+    if "outputs" in kinds and output_records.undelivered(folder, failed):
         return True
     with_open = "any files" in kinds
     return (with_open or "closed files" in kinds) and flush.is_behind(folder, with_open=with_open)
 
 
 def on_cluster(folder: NodeFolder, workers: Sequence[Peer], kinds: list[str], *, if_silent: bool) -> bool:
-    """Ask every node, from the head."""
+    """Return, on the head, whether any node has such results. One that does not answer counts as `if_silent`."""
     journal = Journal(folder)
     journal.refresh()
     failed = [job["id"] for job in journal.jobs.values() if job["status"] not in (*OPEN_STATES, "SUCCEEDED")]
@@ -60,10 +60,10 @@ def on_cluster(folder: NodeFolder, workers: Sequence[Peer], kinds: list[str], *,
     return any(if_silent if answer is None else answer for answer in answers)
 
 
-def note_download(folder: NodeFolder, *, goes_on: bool = True) -> None:
+def note_download(folder: NodeFolder, *, active: bool = True) -> None:
     """Record whether an engine is downloading outputs, which a timer that fires then waits for."""
     with contextlib.suppress(OSError):
-        write_or_remove(_asked(folder), {"at": clock.now(folder)} if goes_on else None)
+        write_or_remove(_asked(folder), {"at": clock.now(folder)} if active else None)
 
 
 def await_download(folder: NodeFolder, workers: Sequence[Peer]) -> None:

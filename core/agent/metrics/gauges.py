@@ -1,4 +1,4 @@
-"""This machine's CPU, memory and disk. In a container they are the container's. None is a figure we cannot read."""
+"""Reads the CPU, memory and disk use of this machine or container. A figure that cannot be read is None."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from ..base.commands import attempt
 
 PROC = "/proc"
 CGROUPS = "/sys/fs/cgroup"
-_CONTAINER_MARK = "/.skytui-start"  # Of a node that is a container, and may share its machine without a limit.
+_CONTAINER_MARK = (
+    "/.skytui-start"  # This marks a node that is a container, which may share its machine without a limit.
+)
 
 
 def machine_size() -> tuple[float, float]:
-    """The CPUs, and the GB of memory, that jobs can use."""
+    """Return the CPUs, and the GB of memory, that jobs can use."""
     quota, limit = _cpu_quota(), _memory_limit()
     return quota[0] if quota else float(_cpu_count()), round((limit[0] if limit else _physical_memory()) / 2**30, 1)
 
@@ -24,7 +26,7 @@ class CpuGauge:
         self._last = _cpu_times()
 
     def percent(self) -> float | None:
-        """Of all CPUs, since the last call."""
+        """Return the use of all CPUs since the last call."""
         last, self._last = self._last, _cpu_times()
         if last is None or self._last is None:
             shares = re.findall(r"[\d.]+", _output("ps", "-A", "-o", "%cpu="))
@@ -34,7 +36,7 @@ class CpuGauge:
 
 
 def memory() -> tuple[int | None, int | None]:
-    """Bytes used and in all. The page cache counts as free."""
+    """Return the used and total bytes. The page cache counts as free."""
     limit = _memory_limit() or _unlimited(_physical_memory(), "memory", "memory.stat")
     if limit:
         total, folder = limit
@@ -48,7 +50,7 @@ def memory() -> tuple[int | None, int | None]:
 
 
 def disk(path: str) -> tuple[int | None, int | None]:
-    """Bytes used and in all, leaving out what only root may fill, so that a full disk shows as full."""
+    """Return the used and total bytes. Root's reserve is left out, so that a full disk shows as full."""
     try:
         stats = os.statvfs(path)
     except OSError:
@@ -68,7 +70,7 @@ def _physical_memory() -> int:
 
 
 def _cpu_times() -> tuple[float, float] | None:
-    """Busy and available CPU time so far, in the same unit."""
+    """Return the busy and the available CPU time so far, in the same unit."""
     quota = _cpu_quota() or _unlimited(_cpu_count(), "cpu", "cpu.stat")
     if quota:
         cpus, folder = quota
@@ -78,11 +80,11 @@ def _cpu_times() -> tuple[float, float] | None:
         if nanoseconds:
             return nanoseconds / 1e9, time.monotonic() * cpus
     ticks = [int(count) for count in _text(f"{PROC}/stat").partition("\n")[0].split()[1:9]]
-    return (sum(ticks) - sum(ticks[3:5]), sum(ticks)) if ticks else None  # Without idle and iowait.
+    return (sum(ticks) - sum(ticks[3:5]), sum(ticks)) if ticks else None  # Idle and iowait are not busy time.
 
 
 def _cpu_quota() -> tuple[float, str] | None:
-    """The tightest quota that is below the machine's size, and the cgroup that has it."""
+    """Return the tightest quota that is below the machine's size, and the cgroup that has it."""
     quotas = []
     for folder in _cgroups("cpu"):
         words = _text(f"{folder}/cpu.max") or _text(f"{folder}/cpu.cfs_quota_us") + _text(f"{folder}/cpu.cfs_period_us")
@@ -102,13 +104,13 @@ def _memory_limit() -> tuple[int, str] | None:
 
 
 def _unlimited(size: int, controller: str, file: str) -> tuple[int, str] | None:
-    """The machine's size and our own cgroup, where the rest of the machine's load is other people's."""
+    """Return the machine's size and our own cgroup, if this is a container whose neighbours' load must not count."""
     folders = _cgroups(controller) if os.path.isdir(_CONTAINER_MARK) else []
     return next(((size, folder) for folder in reversed(folders) if os.path.exists(f"{folder}/{file}")), None)
 
 
 def _cgroups(controller: str) -> list[str]:
-    """The folders of our cgroup and of those above it, under cgroup versions 1 and 2."""
+    """Return the folders of our cgroup and of those above it, under cgroup versions 1 and 2."""
     folders = []
     for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(f"{PROC}/self/cgroup"), re.MULTILINE):
         if not controllers or controller in controllers.split(","):
@@ -119,7 +121,7 @@ def _cgroups(controller: str) -> list[str]:
 
 
 def _mac_memory_used() -> int | None:
-    """What Activity Monitor calls Memory Used."""
+    """Return what Activity Monitor calls Memory Used."""
     report = _output("vm_stat")
     page, pages = re.search(r"page size of (\d+)", report), _table(report)
     if not page:

@@ -1,4 +1,4 @@
-"""Reads NVIDIA GPUs through nvidia-smi, which a sick driver can hang beyond the reach of SIGKILL."""
+"""Reads NVIDIA GPUs through nvidia-smi, which a faulty driver can hang beyond the reach of SIGKILL."""
 
 from __future__ import annotations
 
@@ -30,12 +30,12 @@ _SHARE_SYSTEM_MEMORY = ("GB10",)  # nvidia-smi has no memory figures for these.
 
 
 class Reading(NamedTuple):
-    gpus: list[dict[str, Any]]  # Those that work, with the fields of a GpuSample.
+    gpus: list[dict[str, Any]]  # The GPUs that work, with the fields of a GpuSample.
     error: str = ""  # Why some or all are missing.
 
 
 def describe(reading: Reading) -> list[dict[str, Any]]:
-    """The GPUs that jobs can use, with the fields of a Gpu. In MIG mode, an index would give a job only one slice."""
+    """Return the GPUs that jobs can use, with the fields of a Gpu. In MIG mode a job would get only one slice."""
     return [
         {"index": gpu["index"], "name": gpu["name"], "memory_gb": _gigabytes(gpu["memory_total"])}
         for gpu in reading.gpus
@@ -44,12 +44,12 @@ def describe(reading: Reading) -> list[dict[str, Any]]:
 
 
 def read(limit: float | None = None) -> Reading:
-    """Returns within `limit` seconds, or else LIMIT or so, whatever nvidia-smi does."""
+    """Query the GPUs, and return within `limit` seconds, or about LIMIT, even if nvidia-smi hangs."""
     return Query().wait(limit or LIMIT + 1) or Reading([], HUNG)
 
 
 class Query:
-    """One run of nvidia-smi, in a thread of its own. It has no result for as long as that process lives."""
+    """Runs nvidia-smi once, in a thread of its own. It has no result for as long as that process lives."""
 
     def __init__(self) -> None:
         self._reading: Reading | None = None
@@ -109,7 +109,7 @@ def _query() -> Reading:
     with _turn(program, deadline) as held:
         fields: tuple[str, ...] = ("index", *_FIGURES, _MIG, "name")  # The name is last, since it may hold commas.
         output = _output(program, fields, held, deadline)
-        if f'"{_MIG}" is not a valid field' in output:  # A driver from before MIG.
+        if f'"{_MIG}" is not a valid field' in output:  # The driver is older than MIG.
             fields = tuple(field for field in fields if field != _MIG)
             output = _output(program, fields, held, deadline)
     return _parse(output, fields)
@@ -204,7 +204,7 @@ def _gpu(row: dict[str, str]) -> dict[str, Any]:
 
 
 def _number(text: str) -> float | None:
-    """None for `[N/A]`, `[Not Supported]`, `[Insufficient Permissions]` and their like."""
+    """Return None for `[N/A]`, `[Not Supported]`, `[Insufficient Permissions]` and the like."""
     try:
         number = float(text)
     except ValueError:

@@ -1,4 +1,4 @@
-"""Looks at what a job will need of a node: its GPUs, their driver, its disk, and the way to its peers."""
+"""Checks what a job will need of a node: its GPUs, their driver, its disk, and the routes to its peers."""
 
 from __future__ import annotations
 
@@ -16,14 +16,14 @@ _CONNECT_LIMIT = 5
 
 
 def report(folder: NodeFolder, with_gpus: bool, probes: list[dict[str, Any]]) -> dict[str, Any]:
-    """A probe is a peer with an `address` and a `port` to try, and `how`: "route", "connect" or "login"."""
+    """Check the node. Each probe is a peer with an `address`, a `port` and `how`: "route", "connect" or "login"."""
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(len(probes) + 1) as threads:
-        complaints = threads.map(lambda probe: _complaint(folder, probe), probes)
+        errors = threads.map(lambda probe: _probe_error(folder, probe), probes)
         disk = shutil.disk_usage(folder.root)
         found = _gpus() if with_gpus else {}
-        return {**found, "disk_free": disk.free, "disk_total": disk.total, "complaints": list(complaints)}
+        return {**found, "disk_free": disk.free, "disk_total": disk.total, "complaints": list(errors)}
 
 
 def own_addresses() -> list[str]:
@@ -39,11 +39,11 @@ def _gpus() -> dict[str, Any]:
     return {"gpus": reading.gpus, "gpu_error": reading.error, "driver": driver}
 
 
-def _complaint(folder: NodeFolder, probe: Any) -> str:
+def _probe_error(folder: NodeFolder, probe: Any) -> str:
     try:
         socket.create_connection((probe["address"], probe["port"]), _CONNECT_LIMIT).close()
     except OSError as error:
         if probe["how"] == "route" and isinstance(error, ConnectionRefusedError):  # The host itself has answered.
             return ""
         return error.strerror or "no answer"
-    return peers.login_complaint(folder, probe) if probe["how"] == "login" else ""
+    return peers.login_error(folder, probe) if probe["how"] == "login" else ""

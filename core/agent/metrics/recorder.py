@@ -21,7 +21,7 @@ FILES_KEPT = 7
 BUSY_PERCENT = 3  # A desktop, or a monitoring tool, alone makes a GPU flicker below this.
 LONGEST_GAP = 300  # After this many seconds unseen (a stopped machine, say), a GPU's idle time starts again.
 
-# A full disk is when people look, so the latest sample then goes over a file whose space was taken beforehand.
+# On a full disk, the latest sample overwrites a file whose space was reserved beforehand.
 _SPARE = "spare"
 _SPARE_SIZE = 16384
 
@@ -39,7 +39,7 @@ def record(folder: str, disk_path: str, stop: threading.Event, now: Callable[[],
 
 
 class _GpuWatch:
-    """The GPU fields of each sample. It never waits long, and never has two queries open."""
+    """Provides the GPU fields of each sample. It never waits long, and never has two queries open."""
 
     def __init__(self, stored: list[dict[str, Any]], now: Callable[[], float]) -> None:
         self._now = now
@@ -56,7 +56,9 @@ class _GpuWatch:
         reading = self._query.wait(min(1.0, INTERVAL))
         if reading is not None:
             self._query, self._reading = None, reading
-        elif time.monotonic() - self._asked_at > gpus.LIMIT / 2:  # Until then it is only slow: the last one stands.
+        elif (
+            time.monotonic() - self._asked_at > gpus.LIMIT / 2
+        ):  # Until then it is only slow, and the last reading holds.
             self._reading = gpus.Reading([], gpus.HUNG)
         found, error = self._reading
         return {"gpus": found, "gpu_error": error, "gpus_idle_since": self._update_idle(found)}
@@ -121,7 +123,7 @@ class Reader:
         self._spare = b""
 
     def read_new(self) -> list[dict[str, Any]]:
-        """The stored hour at first, and then what has come since. Oldest first."""
+        """Return the stored hour at first, and later what is new, oldest first."""
         lines: list[bytes] = []
         for number in _numbers(self._folder):
             if number > self._number:
@@ -141,7 +143,7 @@ class Reader:
 
 
 def _decode(line: bytes) -> dict[str, Any] | None:
-    """None for a line that a full disk or a power cut tore."""
+    """Return None for a line that a full disk or a power cut has truncated."""
     try:
         sample = json.loads(line)
     except ValueError:

@@ -23,7 +23,7 @@ _WORKER_LIMIT = 3 * gpus.LIMIT
 _STARTUP_FILES = ("/etc/profile", "/etc/bash.bashrc", "~/.bashrc", "~/.bash_profile", "~/.profile")
 
 
-def survey(reading: gpus.Reading) -> dict[str, list[int]]:
+def unavailable(reading: gpus.Reading) -> dict[str, list[int]]:
     """Return the indexes that the user's CUDA_VISIBLE_DEVICES leaves `hidden`, and those that others have `taken`."""
     preset = _preset() if reading.gpus else None
     hidden = [] if preset is None else left_out(reading.gpus, preset)
@@ -31,7 +31,7 @@ def survey(reading: gpus.Reading) -> dict[str, list[int]]:
 
 
 def taken(reading: gpus.Reading, node_id: str = "") -> list[int]:
-    """The node's own jobs do not count, though in a container they run as another user."""
+    """Return the GPUs that other users occupy. The node's own jobs do not count, even as a container's user."""
     loaded = {gpu["index"] for gpu in reading.gpus if (gpu["memory_used"] or 0) >= IN_USE_BYTES}
     return sorted(loaded & _used_by_others(node_id)) if loaded else []
 
@@ -46,7 +46,7 @@ def left_out(found: list[dict[str, Any]], preset: str) -> list[int]:
 
 
 def _preset() -> str | None:
-    """A shell is asked only if a startup file names the variable, since it can take a second to start."""
+    """Return the user's CUDA_VISIBLE_DEVICES. A shell is slow, so one is asked only if a startup file names it."""
     for path in (*map(os.path.expanduser, _STARTUP_FILES), *glob.glob("/etc/profile.d/*.sh")):
         with contextlib.suppress(OSError), open(path, "rb") as file:
             if _VARIABLE.encode() in file.read():
@@ -101,8 +101,8 @@ class GpuUsage:
         self._last = read_json(self._path, {}) if self._is_needed else {}
         self.taken: dict[str, list[int]] = self._last.get("taken", {})  # By machine.
 
-    def is_awaited(self, job: JobRecord, waiting: list[int]) -> bool:
-        """Return whether the job needs a newer answer, and if so have the nodes asked. That rings the daemon."""
+    def needs_refresh(self, job: JobRecord, waiting: list[int]) -> bool:
+        """Return whether the job needs a newer answer, and if so start asking. The answer wakes the daemon."""
         is_fresh = job["id"] in self._last.get("jobs", ()) and abs(time.time() - self._last["at"]) < _FRESH
         if is_fresh or not (self._is_needed and job["demand"]["gpus"]):
             return False
@@ -126,4 +126,4 @@ class GpuUsage:
             by_machine[head["machine"]] = taken(gpus.read(), self._folder.id)
         finally:
             write_json(self._path, {"at": time.time(), "jobs": waiting, "taken": by_machine})
-            self._folder.ring()
+            self._folder.wake_daemon()

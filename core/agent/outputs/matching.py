@@ -18,11 +18,11 @@ from typing import Dict, Iterator
 from skytui.trees import sending
 from skytui.trees.entries import Entry, walk
 
-from ..base.folder import NodeFolder, Refusal, is_within
+from ..base.folder import AgentError, NodeFolder, is_within
 from ..containers import staging
 from ..files import mounts
 from ..files.own_tree import TREES
-from ..host.container import GIVE_BACK, SHARED, Container
+from ..host.container import CHOWN_TO_USER, SHARED, Container
 
 Files = Dict[str, str]
 _MOST_LOOKED_AT = 50_000
@@ -53,7 +53,7 @@ while IFS= read -rd '' name; do files+=("$name"); done <"$1"
 for ((at = 0; at < ${{#files[@]}}; at += 500)); do
     cp -L --parents --preserve=timestamps -t "$3" -- "${{files[@]:at:500}}" || code=1
 done
-{GIVE_BACK} -R "$3"; chmod -R u+rwX "$3"; exit $code"""
+{CHOWN_TO_USER} -R "$3"; chmod -R u+rwX "$3"; exit $code"""
 
 
 def find(folder: NodeFolder, cwd: str, pattern: str) -> tuple[str, Files]:
@@ -121,7 +121,7 @@ def read(folder: NodeFolder, root: str, files: Files) -> Iterator[sending.Piece]
 def _read_file(path: str, name: str) -> Iterator[sending.Piece]:
     real = os.path.realpath(path)
     if not os.path.isfile(real):
-        raise Refusal(f"{name} has gone since the job ended.")
+        raise AgentError(f"{name} has gone since the job ended.")
     for piece in sending.read_tree(real, list(walk(real))):
         yield piece._replace(entry=piece.entry._replace(path=name))
 

@@ -16,7 +16,7 @@ from typing import Any, Collection, Iterator
 from skytui.trees import sending
 
 from ..base.deletion import delete_tree
-from ..base.folder import NodeFolder, Refusal, list_folder, locked, read_json, remove_file, write_json
+from ..base.folder import AgentError, NodeFolder, list_folder, locked, read_json, remove_file, write_json
 from ..buckets import attachments
 from ..files import copies
 from ..host import space
@@ -39,7 +39,7 @@ def begin(folder: NodeFolder, job_id: int, wanted: dict[str, Any], cwd: str) -> 
 
 
 def adopt(folder: NodeFolder, job_id: int, patterns: list[str]) -> None:
-    """Record a job that was submitted without its outputs, by an older version. Whatever matches counts as its own."""
+    """Record a job that 0.2.0 submitted without its outputs. Whatever matches counts as its own."""
     if job_id not in recorded(folder):
         container = Container.of(folder)
         cwd = container.workdir if container else read_json(folder.workdir_record)["path"]
@@ -47,16 +47,16 @@ def adopt(folder: NodeFolder, job_id: int, patterns: list[str]) -> None:
 
 
 def recorded(folder: NodeFolder) -> list[int]:
-    return sorted(int(name[: -len(".json")]) for name in list_folder(_shelf(folder)) if name.endswith(".json"))
+    return sorted(int(name[: -len(".json")]) for name in list_folder(_records_folder(folder)) if name.endswith(".json"))
 
 
 def listing(folder: NodeFolder, job_id: int) -> dict[str, Any] | None:
-    """Say what the job wrote for each pattern, and where that is now. None if it did not run here, or is released."""
+    """Return what the job wrote for each pattern, and where it is. Return None if there is no record of the job."""
     if job_id not in recorded(folder):
         return None
     with _editing(folder, job_id) as record:
         if "error" in record:
-            raise Refusal(f"They could not be set aside before a later job ran. {record['error']}")
+            raise AgentError(f"They could not be set aside before a later job ran. {record['error']}")
         return (record.get("set_aside") or _look(folder, job_id, record)) if record else None
 
 
@@ -65,7 +65,7 @@ def download(folder: NodeFolder, root: str, files: matching.Files, stop: threadi
     try:
         yield from copies.batches(matching.read(folder, root, files), total, stop)
     except sending.Changed as changed:
-        raise Refusal(sending.still_written(str(changed))) from None
+        raise AgentError(sending.still_written(str(changed))) from None
 
 
 def is_intact(folder: NodeFolder, job_id: int, listed: dict[str, Any]) -> bool:
@@ -95,9 +95,9 @@ def set_aside(folder: NodeFolder, running: Collection[int]) -> str:
             path = _record(folder, job_id)
             try:
                 write_json(path, {**record, "set_aside": _copy(folder, job_id, record)})
-            except (OSError, Refusal) as error:
+            except (OSError, AgentError) as error:
                 delete_tree(_copies(folder, job_id), set())
-                if not isinstance(error, OSError) or not space.is_lacking(error):
+                if not isinstance(error, OSError) or not space.is_disk_full(error):
                     with contextlib.suppress(OSError):
                         write_json(path, {**record, "error": str(error)})
                         continue
@@ -105,13 +105,13 @@ def set_aside(folder: NodeFolder, running: Collection[int]) -> str:
     return ""
 
 
-def owed(folder: NodeFolder, failed: Collection[int]) -> list[int]:
+def undelivered(folder: NodeFolder, failed: Collection[int]) -> list[int]:
     """List the jobs for which the disk has to be kept. A job that failed without writing an output needs nothing."""
 
     def has_files(job_id: int) -> bool:
         try:
             found = listing(folder, job_id)
-        except (OSError, Refusal):
+        except (OSError, AgentError):
             return True
         return bool(found and any(any(match["files"].values()) for match in found["matches"]))
 
@@ -142,23 +142,23 @@ def _copy(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> dict[str, 
 
 
 def _create(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> None:
-    os.makedirs(_shelf(folder), exist_ok=True)
+    os.makedirs(_records_folder(folder), exist_ok=True)
     with _editing(folder, job_id):  # This also creates the lock, for which the job may leave no space.
         write_json(_record(folder, job_id), record)
 
 
 @contextlib.contextmanager
 def _editing(folder: NodeFolder, job_id: int) -> Iterator[dict[str, Any]]:
-    with locked(f"{_shelf(folder)}/lock"):
+    with locked(f"{_records_folder(folder)}/lock"):
         yield read_json(_record(folder, job_id), {})
 
 
-def _shelf(folder: NodeFolder) -> str:
+def _records_folder(folder: NodeFolder) -> str:
     return f"{folder.root}/outputs"
 
 
 def _record(folder: NodeFolder, job_id: int) -> str:
-    return f"{_shelf(folder)}/{job_id}.json"
+    return f"{_records_folder(folder)}/{job_id}.json"
 
 
 def _copies(folder: NodeFolder, job_id: int) -> str:

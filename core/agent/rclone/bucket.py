@@ -1,4 +1,4 @@
-"""One bucket at one target: a private folder with its credentials, cache and log, and the rclone that serves it."""
+"""Manages one bucket at one target: a private folder with its credentials, cache and log, and its rclone."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from typing import Any, Collection
 from ..base import processes
 from ..base.deletion import delete_tree
 from ..base.folder import (
+    AgentError,
     NodeFolder,
-    Refusal,
     is_locked,
     list_folder,
     read_json,
@@ -26,7 +26,9 @@ from ..base.folder import (
 from ..host import logouts
 from . import executable, fuse
 
-_MARK = "SKYTUI_BUCKET"  # In place of the node's mark: it has to outlast everything else, and upload what that wrote.
+_MARK = (
+    "SKYTUI_BUCKET"  # rclone lacks the node's mark, since it must outlast the other processes to upload their files.
+)
 _INHERITED = ("LANG", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _DETACH = 'trap "" HUP; "$@" & echo $! >"$0"'  # A hang-up would end an rclone that has not yet set its handler.
 _GRACE = 5
@@ -42,7 +44,7 @@ class Bucket:
         self._record = f"{self.root}/mount.json"
         self._running = f"{self.root}/running.lock"
         self._pid = f"{self.root}/pid.json"
-        self.mount: dict[str, Any] = read_json(self._record, {})  # Empty for a copy.
+        self.mount: dict[str, Any] = read_json(self._record, {})  # It is empty for a copy.
 
     @property
     def cache(self) -> str:
@@ -54,11 +56,11 @@ class Bucket:
 
     @classmethod
     def mounts(cls, folder: NodeFolder) -> list[Bucket]:
-        """Those that should be mounted, outer ones first."""
+        """Return the buckets that should be mounted, outer ones first."""
         found = [cls(folder, name) for name in list_folder(f"{folder.root}/buckets")]
         return sorted((each for each in found if each.mount), key=lambda each: str(each.mount["path"]))
 
-    def keep_secrets(self, files: dict[str, str], *, others_stay: bool = False) -> None:
+    def write_secrets(self, files: dict[str, str], *, others_stay: bool = False) -> None:
         os.makedirs(f"{self.root}/secrets", mode=0o700, exist_ok=True)
         for name, text in files.items():
             write_file(f"{self.root}/secrets/{name}", text.encode())
@@ -74,7 +76,7 @@ class Bucket:
         delete_tree(self.root, set())
 
     def run(self, command: list[str], variables: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
-        """rclone sees neither the node's own rclone settings nor its credentials."""
+        """Start a command in an environment that hides the node's own rclone settings and credentials."""
         environment = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
         environment.update(variables, HOME=self.root, RCLONE_CONFIG="rclone.conf", **{_MARK: self._mark()})
         environment["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{executable.own_programs(self.folder)}"
@@ -89,13 +91,13 @@ class Bucket:
         return self.is_running() and fuse.is_mounted(self.mount["path"])
 
     def start(self) -> None:
-        """Also uploads what an earlier one has left in the cache."""
+        """Mount the bucket. rclone also uploads what an earlier mount has left in the cache."""
         mount = self.mount
         self.stop()
         remove_file(self.given_up)
         os.makedirs(mount["path"], exist_ok=True)
         if os.listdir(mount["path"]):
-            raise Refusal(f"Cannot mount {mount['uri']} at {mount['target']}, which has files. Use an empty folder.")
+            raise AgentError(f"Cannot mount {mount['uri']} at {mount['target']}, which has files. Use an empty folder.")
         command = [*logouts.prefix(), mount["program"], "mount", mount["remote"], mount["path"]]
         command.append(f"--cache-dir={self.cache}")
         running = self._take_lock()
@@ -105,9 +107,9 @@ class Bucket:
         deadline = time.monotonic() + mount["mount_timeout"]
         while not self.is_up():
             if not self.is_running() or time.monotonic() > deadline:
-                said = "no answer within buckets.mount_timeout" if self.is_running() else self.complaint()
+                said = "no answer within buckets.mount_timeout" if self.is_running() else self.last_error()
                 self.stop()
-                raise Refusal(f"Cannot mount {mount['uri']} at {mount['target']}: {said}.")
+                raise AgentError(f"Cannot mount {mount['uri']} at {mount['target']}: {said}.")
             time.sleep(0.03)
 
     def forget_listings(self) -> None:
@@ -124,17 +126,17 @@ class Bucket:
     def pids(self) -> set[int]:
         return processes.family(processes.table(), f"{_MARK}={self._mark()} ")
 
-    def complaint(self) -> str:
+    def last_error(self) -> str:
         with contextlib.suppress(OSError), open(self.log, "rb") as log:
             log.seek(max(0, os.fstat(log.fileno()).st_size - _LOG_TAIL))
-            return executable.complaint(log.read().decode(errors="replace"))
-        return executable.complaint("")
+            return executable.last_error(log.read().decode(errors="replace"))
+        return executable.last_error("")
 
     def _take_lock(self) -> int:
         deadline = time.monotonic() + _GRACE  # Whoever asks whether it is running holds it for an instant.
         while (running := try_lock(self._running)) is None:
             if time.monotonic() > deadline:
-                raise Refusal(f"The rclone that served {self.mount['target']} does not end.")
+                raise AgentError(f"The rclone that served {self.mount['target']} does not end.")
             time.sleep(0.01)
         return running
 
@@ -143,10 +145,10 @@ class Bucket:
 
 
 def refuse_to_write_into(folder: NodeFolder, root: str, paths: Collection[str], whose: str, fix: str) -> None:
-    """These files would replace a mounted bucket's objects, which would be deleted along with them."""
+    """Refuse files that would replace a mounted bucket's objects, which their cleanup would then delete."""
     top = os.path.realpath(root).rstrip("/")
     for mount in (bucket.mount for bucket in Bucket.mounts(folder)):
         for path in paths:
             if path and f"{top}/{path}".startswith(mount["path"] + "/"):
                 where = f"{mount['uri']}, which is mounted at {mount['target']}"
-                raise Refusal(f"{whose}{path} would be written to {where}. {fix}")
+                raise AgentError(f"{whose}{path} would be written to {where}. {fix}")

@@ -11,7 +11,7 @@ import sys
 from typing import Any, Generator
 
 from ..base.commands import attempt
-from ..base.folder import NodeFolder, Refusal, write_file
+from ..base.folder import AgentError, NodeFolder, write_file
 from ..protocol import Progress
 
 _OLDEST = (1, 60)
@@ -35,16 +35,16 @@ def provide(folder: NodeFolder, source: dict[str, Any], *, for_mounts: bool) -> 
     yield {"note": "fetching rclone", "progress": "fetching rclone"}
     try:
         return _fetch(folder, source)
-    except Refusal as refusal:
+    except AgentError as error:
         if newest < _OLDEST:
             raise
         flaws = "which is slow on large folders" + " and hides empty ones from other nodes" * (newest < (1, 63))
-        yield {"note": f"warning: mounts use the node's rclone {newest[0]}.{newest[1]}, {flaws}. {refusal}"}
+        yield {"note": f"warning: mounts use the node's rclone {newest[0]}.{newest[1]}, {flaws}. {error}"}
         return program
 
 
 def version(program: str) -> tuple[int, ...]:
-    apart = {"RCLONE_CONFIG": os.devnull}  # Or it would make a folder for its settings.
+    apart = {"RCLONE_CONFIG": os.devnull}  # Otherwise it would create a folder for its settings.
     found = re.match(r"rclone v(\d+)\.(\d+)", attempt([program, "version"], environment=apart).stdout)
     return tuple(map(int, found.groups())) if found else ()
 
@@ -60,22 +60,22 @@ def _fetch(folder: NodeFolder, source: dict[str, Any]) -> str:
     expected = source["sha256"] or _listed(_download(f"{release}/SHA256SUMS", source["timeout"]), name)
     if hashlib.sha256(archive).hexdigest() not in map(str.lower, expected):
         by = "buckets.rclone_sha256" if source["sha256"] else "the SHA256SUMS beside it"
-        raise Refusal(f"The checksum of {name} is not the one in {by}, so it was not run. Check buckets.rclone_url.")
+        raise AgentError(f"The checksum of {name} is not the one in {by}, so it was not run. Check buckets.rclone_url.")
     try:
         with zipfile.ZipFile(io.BytesIO(archive)) as files:
             program = next(files.read(each) for each in files.namelist() if os.path.basename(each) == "rclone")
     except (zipfile.BadZipFile, StopIteration):
-        raise Refusal(f"{name} is not a release of rclone. Check buckets.rclone_url.") from None
+        raise AgentError(f"{name} is not a release of rclone. Check buckets.rclone_url.") from None
     os.makedirs(own_programs(folder), exist_ok=True)
     path = f"{own_programs(folder)}/rclone"
     write_file(path, program, 0o700)
     if version(path) < _OLDEST:
-        raise Refusal(f"The rclone in {name} is older than {_OLDEST[0]}.{_OLDEST[1]}, or does not run here. {_FIX}")
+        raise AgentError(f"The rclone in {name} is older than {_OLDEST[0]}.{_OLDEST[1]}, or does not run here. {_FIX}")
     return path
 
 
-def complaint(log: str) -> str:
-    """Its last line, without the date."""
+def last_error(log: str) -> str:
+    """Return the last message in rclone's log, without the date."""
     lines = [line for line in log.splitlines() if re.match(r"\d{4}/|Error|Fatal", line)] or log.strip().splitlines()
     last = re.sub(r"^[\d/]+ [\d:]+ ((ERROR|CRITICAL|NOTICE) *: )?", "", lines[-1]) if lines else "rclone gave no reason"
     return re.sub(r"\?\S+", "?...", last)[:400].rstrip(". ")  # An address may end in a signature.
@@ -93,4 +93,4 @@ def _download(url: str, timeout: float) -> bytes:
         with urllib.request.urlopen(url, timeout=timeout) as reply:
             return bytes(reply.read())
     except (OSError, ValueError, http.client.HTTPException) as error:
-        raise Refusal(f"Cannot download {url.rpartition('/')[2]}: {error}. {_FIX}") from None
+        raise AgentError(f"Cannot download {url.rpartition('/')[2]}: {error}. {_FIX}") from None

@@ -1,4 +1,4 @@
-"""Whether this machine can mount buckets, and how such a mount is taken away."""
+"""Checks whether this machine can mount buckets, and unmounts them."""
 
 from __future__ import annotations
 
@@ -21,38 +21,38 @@ def helper() -> str | None:
     return next(filter(None, map(shutil.which, HELPERS)), None)
 
 
-def objection(for_container: bool = False) -> str | None:
+def problem(for_container: bool = False) -> str | None:
     if sys.platform != "linux":
         lack = "only Linux can mount buckets"
     elif not os.access("/dev/fuse", os.R_OK | os.W_OK):
         lack = "it has no FUSE (/dev/fuse) to mount buckets with"
     elif not helper():
         lack = "it has no fusermount3 (the package fuse3) to mount buckets with"
-    elif for_container and not admits_others():
+    elif for_container and not allows_others():
         lack = f"a container sees a mounted bucket only with `{_FOR_OTHERS}` in {_SETTINGS}"
     else:
         return None
     return f"{lack}; `mode: COPY` works without"
 
 
-def admits_others() -> bool:
-    """Whether a mount may be opened to other users, root among them."""
+def allows_others() -> bool:
+    """Return whether a mount may be opened to other users, root among them."""
     with contextlib.suppress(OSError), open(_SETTINGS, errors="replace") as settings:
         if re.search(rf"(?m)^\s*{_FOR_OTHERS}\s*$", settings.read()):
             return True
     return os.getuid() == 0
 
 
-def equip() -> None:
-    """Only for a rented machine. What is still lacking afterwards, `objection` names."""
+def set_up() -> None:
+    """Try to set FUSE up on a rented machine. `problem` reports what is still missing."""
     if not helper() and os.path.exists("/dev/fuse"):
         attempt([*SUDO, "sh", "-c", _INSTALL])
-    if not admits_others():
+    if not allows_others():
         attempt([*SUDO, "sh", "-c", f"printf '\\n{_FOR_OTHERS}\\n' >>{_SETTINGS}"])
 
 
 def is_mounted(path: str) -> bool:
-    """`path` has no links in it. One whose process has died counts too, though it cannot be looked at."""
+    """Tell whether a real path is a mount point, even if the mount's process has died."""
     return path in mount_points()
 
 

@@ -85,7 +85,7 @@ class BucketAccess:
         return {}
 
     async def objection(self, task: Task) -> Objection | None:
-        if self._provider.traits.one_machine and needs_fuse(task) and (lack := fuse.objection()):
+        if self._provider.traits.one_machine and needs_fuse(task) and (lack := fuse.problem()):
             return Objection(lack)
         for bucket in buckets_of(task).values():
             try:

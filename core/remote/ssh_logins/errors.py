@@ -1,4 +1,4 @@
-"""Classes a failed login by what OpenSSH said of it."""
+"""Turns OpenSSH's messages about a failed login into an error."""
 
 import re
 import shlex
@@ -22,12 +22,12 @@ def changed_key(target: SshTarget, offered: str, fix: str = CONNECT_ONCE) -> Hos
     return HostRefused(message, fix=f"If the host was reinstalled, {fix}.")
 
 
-def refusal(target: SshTarget, said: str, timeout: float) -> Unreachable:
+def login_error(target: SshTarget, said: str, timeout: float) -> Unreachable:
     last = one_line(next((line for line in said.splitlines()[::-1] if not _NOISE.match(line)), "")).rstrip(".")
     if asked := re.search(f"{UNANSWERED}(.*)", said):
         return LoginNeeded(f"{target}: ssh asks: {one_line(asked[1]).strip(' :.')}.")
     if re.search(r"Host key verification failed|revoked by file", said):
-        return _host_key_refusal(target, said, last)
+        return _host_key_error(target, said, last)
     if re.search(r"Permission denied \(|Too many authentication failures", said):
         return _denial(target, said)
     if unknown := re.search(r"Could not resolve hostname \S+ (.*?)\r?$", said, re.MULTILINE):
@@ -44,7 +44,7 @@ def refusal(target: SshTarget, said: str, timeout: float) -> Unreachable:
     return Unreachable(f"{target}: {last.rpartition(': ')[2].lower() or 'connection lost'}.")
 
 
-def _host_key_refusal(target: SshTarget, said: str, last: str) -> HostRefused:
+def _host_key_error(target: SshTarget, said: str, last: str) -> HostRefused:
     offered = f" ({found[1]})" if (found := re.search(r"Server host key: \S+ (\S+)", said)) else ""
     if re.search(r"REVOKED HOST KEY|revoked by file", said):
         return HostRefused(f"{target}: its host key{offered} is revoked.")

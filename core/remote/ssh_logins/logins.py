@@ -46,7 +46,7 @@ class Logins:
         self._denials = {key: denial._replace(until=0) for key, denial in self._denials.items()}
 
     async def connect(self, target: SshTarget, caller: Caller, timeout: float, ask: Ask | None = None) -> Master:
-        """Without `ask` it never answers a question, and raises LoginNeeded instead."""
+        """Log in. If the host asks a question and there is no `ask`, raise LoginNeeded."""
         try:
             master = await self._connect(target, caller, timeout, ask)
         except LoginNeeded as error:
@@ -64,7 +64,7 @@ class Logins:
         return master
 
     async def _shared(self, target: SshTarget, caller: Caller) -> Master | None:
-        """Return the connection for which the user has answered us, or else one that they have open themselves."""
+        """Return the connection of an earlier interactive login, or else one that the user has open."""
         path = shared_socket(self._home, target)
         if master := await Master.attach(path, target, caller, is_shared=True):
             return master

@@ -15,7 +15,7 @@ from skytui.model.requests import Caller
 
 
 class Master:
-    """Its ssh stays for as long as this is attached to the socket, and then for its ControlPersist."""
+    """A shared connection. Its ssh stays while this is attached to the socket, and then for its ControlPersist."""
 
     def __init__(self, path: Path, target: SshTarget, caller: Caller, hold: asyncio.StreamWriter) -> None:
         self.path = path
@@ -41,7 +41,7 @@ class Master:
         return master
 
     def command(self, *flags: str) -> list[str]:
-        """The ProxyCommand keeps ssh from logging in by itself if the socket has gone."""
+        """Return an ssh command for the socket. The ProxyCommand keeps it from logging in if the socket has gone."""
         return ["ssh", "-F", os.devnull, "-S", str(self.path), "-oProxyCommand=false", *flags, "--", "host"]
 
     async def start(self, command: str) -> asyncio.subprocess.Process:
@@ -54,7 +54,7 @@ class Master:
         return session
 
     async def open_port(self, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        """Unlike `ssh -W`, a forwarded socket passes on the end of each direction by itself."""
+        """Connect through a forwarded socket, which unlike `ssh -W` can close each direction by itself."""
         there = f"[{host}]:{port}"
         async with self._forwarding:
             if there not in self._ports:
@@ -67,7 +67,7 @@ class Master:
         return self.path.with_suffix(f".{secrets.token_hex(4)}")
 
     async def forward(self, flag: str, ends: str, socket: Path) -> str:
-        """Return the port that the server chose, if it was left to."""
+        """Add a forward. Return the port that the server chose, if it was asked to choose one."""
         outcome = await run_program(self._caller, *self.command("-O", "forward", flag, ends), limit=30)
         if outcome.code:
             raise ConnectionRefusedError(outcome.errors)
@@ -83,7 +83,7 @@ class Master:
         return self._hold.is_closing()
 
     def close(self) -> None:
-        """Others who share the connection keep it."""
+        """Detach from the connection. Others who share it keep it."""
         self._hold.close()
         for forward in list(self._forwards):
             self.cancel_forward(*forward)

@@ -15,7 +15,7 @@ from core.remote import first_keys
 from core.remote.generated_config import literal, shared_socket
 from core.remote.programs import caller_environment
 from core.remote.ssh_logins.askpass import Ask, questions_to
-from core.remote.ssh_logins.errors import refusal
+from core.remote.ssh_logins.errors import login_error
 from core.remote.ssh_logins.master import Master
 from core.remote.target import SshTarget
 from skytui.home import Home
@@ -43,7 +43,7 @@ async def start_master(
     *,
     lasting: bool = False,
 ) -> Master:
-    """The `arguments` end with the host. A `proxy` replaces the ProxyCommand and ProxyJump of its config."""
+    """Log in. The `arguments` end with the host, and a `proxy` replaces its config's ProxyCommand and ProxyJump."""
     path = shared_socket(home, target) if ask else home.socket().with_suffix(f".{secrets.token_hex(4)}")
     path.unlink(missing_ok=True)
     options = {"ConnectTimeout": math.ceil(timeout), "ServerAliveInterval": math.ceil(timeout / 2), "SendEnv": "*"}
@@ -55,12 +55,12 @@ async def start_master(
         command = ["ssh", "-fNM", "-S", str(path), *(f"-o{name}={value}" for name, value in options.items())]
         environment = caller_environment(caller) | caller.variables | {"SHELL": "/bin/sh"}
 
-        async def ask_after_news(text: str, wants_answer: bool) -> str:
+        async def ask_after_instructions(text: str, wants_answer: bool) -> str:
             assert ask
-            await _pass_on(log, ask)
+            await _show_instructions(log, ask)
             return await ask(text, wants_answer)
 
-        async with questions_to(home, ask and ask_after_news) as variables:
+        async with questions_to(home, ask and ask_after_instructions) as variables:
             code = await _run([*command, *arguments], environment | variables, errors, log, ask, 3 * timeout)
         if code is None:
             raise Unreachable(f"{target}: timed out after {_ANSWER_LIMIT if ask else 3 * timeout:g} s.")
@@ -69,8 +69,8 @@ async def start_master(
     if code and ask and "Permission denied" in said:
         raise AccessDenied(f"{target}: the login was refused.", fix="Check what you typed, and try again.")
     if code:
-        raise refusal(target, said, timeout)
-    first_keys.forget_if_vouched_for(home, target, said)
+        raise login_error(target, said, timeout)
+    first_keys.forget_if_verified(home, target, said)
     if master := await Master.attach(path, target, caller, is_shared=bool(ask)):
         return master
     raise Unreachable(f"{target}: connection lost.")
@@ -90,7 +90,7 @@ async def _run(
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_ANSWER_LIMIT if ask else limit):
                 while ask and process.returncode is None:
-                    await _pass_on(log, ask)
+                    await _show_instructions(log, ask)
                     await asyncio.sleep(0.1)
                 await process.wait()
         return process.returncode
@@ -100,7 +100,7 @@ async def _run(
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-async def _pass_on(log: IO[str], ask: Ask) -> None:
-    """A server's instructions, such as a menu or an address to visit, come by the log and not with the question."""
+async def _show_instructions(log: IO[str], ask: Ask) -> None:
+    """Show the server's instructions, such as a menu or a URL, which arrive in the log and not with the question."""
     if news := log.read().strip():
         await ask(news, False)

@@ -1,4 +1,4 @@
-"""A log's way home: the agent's follower, the frames, a link that splits and drops them, and the engine's mirror."""
+"""A log passes the agent's follower, the frames, a link that splits and drops them, and the engine's mirror."""
 
 import json
 import os

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 
 @pytest.fixture
 def server():
-    """On a loopback name that is not among the usual hosts."""
+    """Serve on a loopback name that is not among the usual hosts."""
 
     class Refuse(http.server.BaseHTTPRequestHandler):
         def do_GET(self):

@@ -51,7 +51,7 @@ def test_a_corrected_clock_fires_no_timer_and_time_that_passes_does(folder, set_
 
 
 def test_the_time_goes_on_over_a_correction_and_a_reboot(folder, set_clock, monkeypatch):
-    shutdown.announce(folder, "stopped", down=False)
+    shutdown.mark_halted(folder, "stopped", down=False)
     set_clock(0)
     clock.keep(folder)
     monkeypatch.setattr(clock, "_boot_id", lambda: "the next")

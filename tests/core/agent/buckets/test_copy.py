@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from core.agent import install
-from core.agent.base.folder import NodeFolder, Refusal
+from core.agent.base.folder import AgentError, NodeFolder
 from core.agent.buckets import copy
 from core.agent.lifecycle import shutdown
 from core.agent.rclone.bucket import Bucket
@@ -29,18 +29,18 @@ def copy_with(rclone, folder):
 def test_a_copy_does_not_hold_up_a_timer_that_has_fired(folder):
     copying = copy_with("echo '1 MiB / 9 TiB'; exec sleep 30", folder)
     assert "9 TiB" in next(copying)["progress"]
-    shutdown.announce(folder, "its budget is used up", down=False)
-    with pytest.raises(Refusal, match="Cannot copy"):
+    shutdown.mark_halted(folder, "its budget is used up", down=False)
+    with pytest.raises(AgentError, match="Cannot copy"):
         next(copying)
 
 
 def test_a_copy_never_writes_into_a_bucket_that_is_mounted_below_its_target(folder):
     mounted, copied = Bucket.at(folder, "data/out"), Path(folder.home, "data/copied")
     copied.parent.mkdir()
-    mounted.keep_secrets({})
+    mounted.write_secrets({})
     mounted.remember({"path": f"{copied.parent.resolve()}/out", "uri": "s3://results", "target": "~/data/out"})
     rclone = 'if [ "$1" = lsf ]; then echo {}; else touch "$3/copied"; fi'
-    with pytest.raises(Refusal, match="s3://b/out/model would be written to s3://results"):
+    with pytest.raises(AgentError, match="s3://b/out/model would be written to s3://results"):
         list(copy_with(rclone.format("out/model"), folder))
     assert not copied.exists()
     list(copy_with(rclone.format("outer/model"), folder))

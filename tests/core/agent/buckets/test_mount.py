@@ -12,7 +12,7 @@ def test_access_that_runs_out_is_renewed_unless_jobs_can_still_use_it(tmp_path, 
     monkeypatch.setattr(Bucket, "is_up", lambda _: True)
     folder = NodeFolder("node", str(tmp_path))
     bucket = Bucket.at(folder, "data")
-    bucket.keep_secrets({})
+    bucket.write_secrets({})
     write_json(folder.settings, {"rented": False})
     same = {"target": "~/data", "remote": "bucket:b", "uri": "s3://b", "flags": []}
     bucket.remember(same | {"login": "old", "valid_until": time.time() + lasts, "path": f"{tmp_path}/data", "made": []})

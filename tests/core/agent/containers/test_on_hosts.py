@@ -29,7 +29,7 @@ def output_of(lab, run, **task):
 
 @pytest.fixture
 def host(lab, hosts):
-    """One that has the image, and cannot pull it."""
+    """Start a host that has the image, and cannot pull it."""
     docker_hosts(hosts, 1)
     hosts.pool(lab, 1)
     build_image(hosts, 1, "small")

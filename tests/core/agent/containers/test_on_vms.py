@@ -1,4 +1,4 @@
-"""What differs on a machine that we rent: skytui acts as root there."""
+"""Containers on a rented machine, where skytui acts as root."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""python, pip, uv and conda on a VM whose image has none of them. pip is real; uv and conda are small stand-ins."""
+"""python, pip, uv and conda on a VM whose image has none of them. pip is real; uv and conda are small fakes."""
 
 import functools
 import http.server

@@ -10,7 +10,7 @@ from tests.support.waiting import until
 
 
 @pytest.fixture(autouse=True)
-def only_the_stand_in(tmp_path, monkeypatch):
+def only_the_fake(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(gpus, "_OTHER_FOLDERS", (str(tmp_path),))
 

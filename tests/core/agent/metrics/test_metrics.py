@@ -108,14 +108,14 @@ def test_an_unkillable_nvidia_smi_blocks_nothing_and_does_not_pile_up(folder, mo
 
 
 def test_samples_go_on_while_the_disk_is_full(folder, monkeypatch):
-    def open_without_room(path, mode):
+    def open_on_full_disk(path, mode):
         if mode == "ab":
             raise OSError(errno.ENOSPC, "No space left on device")
         return open(path, mode)
 
     with recording(folder) as sample_where:
         sample_where(bool)
-        monkeypatch.setattr(recorder, "open", open_without_room, raising=False)
+        monkeypatch.setattr(recorder, "open", open_on_full_disk, raising=False)
         full_at = time.time()
         sample_where(lambda sample: sample["time"] > full_at + 0.1)
         size = (folder / "0.jsonl").stat().st_size
