@@ -157,7 +157,7 @@ class OwnTree:
         return False
 
     def _is_from_an_earlier_run(self, entry: Entry) -> bool:
-        """Tell whether the same command wrote this before, and so will again. Environments and large data are exempt."""
+        """Tell whether the same command wrote this before, and so will again. Environments and big data are exempt."""
         path = f"{self._shared}/{entry.path}"
         if not self._earlier_runs or self._match(entry.path) == "output" or self._is_mount(entry.path):
             return False

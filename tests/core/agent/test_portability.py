@@ -18,6 +18,14 @@ from core.remote import bundle
 from core.remote.channel import Channel
 from tests.support.waiting import until
 
+IMPORT_ALL = """
+import importlib, pkgutil, sys
+sys.path.insert(0, sys.argv[1])
+import skytui_agent
+for module in pkgutil.walk_packages(skytui_agent.__path__, "skytui_agent."):
+    print(importlib.import_module(module.name).__file__)
+"""
+
 
 def test_the_agent_is_python_3_8_and_imports_only_the_standard_library():
     for path in (each for package in (core.agent, skytui.trees) for each in Path(package.__path__[0]).rglob("*.py")):
@@ -48,7 +56,7 @@ async def test_a_job_runs_under_python_3_8(tmp_path):
     await channel.start()
     node = {"id": f"old-{os.getpid()}", "address": "127.0.0.1", "machine": "m", "cpus": 1, "gpus": 0}
     demand = {"nodes": 1, "cpus": 0, "gpus": 0, "eligible": [{"node": 0, "gpus": []}]}
-    spec = {"id": 1, "setup": "echo a", "run": "echo b", "variables": {}, "masked": [], "hidden": [], "grace": 1}
+    spec = {"id": 1, "setup": "echo a", "run": "echo b", "variables": {}, "masked": [], "grace": 1}
     settings = {"nodes": [node], "home_is_ours": False, "gpu_claims": None}
     items = asyncio.Queue()
     try:
@@ -57,10 +65,9 @@ async def test_a_job_runs_under_python_3_8(tmp_path):
         assert python in (tmp_path / ".skytui-node" / node["id"] / "skytui-agent").read_text()
         (archive,) = (tmp_path / ".skytui-node" / node["id"]).glob("*.pyz")
         for interpreter, ending in ((python, ".pyc"), (sys.executable, ".py")):
-            which = (
-                f"import sys; sys.path[0] = {str(archive)!r}; import skytui_agent.jobs.rank as it; print(it.__file__)"
-            )
-            assert subprocess.check_output([interpreter, "-c", which], text=True).strip().endswith(ending)
+            files = subprocess.check_output([interpreter, "-ISc", IMPORT_ALL, archive], text=True).splitlines()
+            assert len(files) == len(list(Path(core.agent.__path__[0]).rglob("*.py"))) - 1
+            assert all(file.endswith(ending) for file in files)
         await channel.call(node["id"], Methods.submit, spec={**spec, "demand": demand})
         arguments = {"copied": {}, "last_job": 0, "once": False}
         following = asyncio.create_task(

@@ -101,7 +101,7 @@ def test_only_a_failed_job_that_wrote_nothing_lets_the_disk_go(node):
     for job_id in (1, 2, 3):
         node.begin(job_id, f"out{job_id}")
     node.write("out2")
-    assert output_records.owed(node.folder, failed=[1, 2]) == [2, 3]
+    assert output_records.undelivered(node.folder, failed=[1, 2]) == [2, 3]
 
 
 def listing(*matches):
