@@ -19,7 +19,7 @@ from skytui.model.task import Bucket
 
 
 async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, region: str | None) -> None:
-    """With its lock held."""
+    """Create the bucket unless it exists, and note its new user. The caller holds its lock."""
     records, uri = run.engine.buckets, location.root
     state = records.states.get(uri)
     if state:
@@ -55,7 +55,7 @@ async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, r
 
 
 async def is_ours(state: BucketState, handle: Handle, sight: Sight, home_id: str) -> bool:
-    """And not a later one of the same name. One whose creation was cut short has never been filled."""
+    """Return whether it is ours, and not a later one of that name. One whose creation was cut short is empty."""
     origin = await handle.origin()
     if state.origin is None:
         return origin == home_id or sight is Sight.EMPTY

@@ -1,4 +1,4 @@
-"""The buckets that skytui has made, and who uses them. Only these are ever deleted."""
+"""Holds the buckets that skytui has made, and who uses them. Only these are ever deleted."""
 
 import asyncio
 from collections import defaultdict
@@ -19,15 +19,15 @@ from skytui.model.requests import Caller
 
 
 class BucketState(Struct, frozen=True, kw_only=True):
-    """What the engine alone knows of a bucket."""
+    """Holds what only the engine knows of a bucket."""
 
     location: Location
     endpoint: str
-    caller: Caller  # The latest, for a deletion that has none.
-    origin: str | None = None  # As the store told it once the bucket was marked.
+    caller: Caller  # A deletion without a caller uses the latest one.
+    origin: str | None = None  # The store reported this once the bucket was marked.
     clusters: tuple[str, ...] = ()
     owners: tuple[str, ...] = ()  # The ids of the managed jobs and pools that use it.
-    uploads_done: tuple[str, ...] = ()  # Those made for managed jobs: one serves a whole batch, and its recoveries.
+    uploads_done: tuple[str, ...] = ()  # One upload serves a whole batch of managed jobs, and their recoveries.
 
     def require_endpoint(self, endpoint: str, fix: str) -> None:
         if endpoint != self.endpoint:
@@ -43,7 +43,7 @@ class Buckets:
         stored = self._table.open()
         self.made = {bucket.id: bucket for bucket, _ in stored}
         self.states = {bucket.id: state for bucket, state in stored}
-        self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # By id.
+        self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.public = PublicLooks()
 
     def save(self, bucket: ManagedBucket, state: BucketState) -> None:

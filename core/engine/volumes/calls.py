@@ -42,8 +42,8 @@ class VolumeCalls:
         caller = workspaces.pinned(self._engine, caller)
         if existing := self._applied(spec, caller):
             return existing
-        account = await self._admit(spec, caller)
-        if existing := self._applied(spec, caller):  # By someone else, meanwhile.
+        account = await self._validate(spec, caller)
+        if existing := self._applied(spec, caller):  # Someone else has applied it meanwhile.
             return existing
         stem = spec.name if spec.name[:1].isalpha() else f"v{spec.name}"
         volume_id = legal_name(stem, caller.user, token_hex(3))
@@ -102,8 +102,8 @@ class VolumeCalls:
             )
         return volume
 
-    async def _admit(self, spec: VolumeSpec, caller: Caller) -> str:
-        """The account that it would be in."""
+    async def _validate(self, spec: VolumeSpec, caller: Caller) -> str:
+        """Check that the volume may be made, and return the account that it would be in."""
         config = load_config(self._engine.home, caller)
         context = self._engine.context_with(caller, config.settings)
         provider = provider_for(spec.cloud, context) if spec.cloud in PROVIDERS else None
@@ -122,7 +122,7 @@ class VolumeCalls:
 
 
 def _differences(spec: VolumeSpec, first: VolumeSpec, volume: Volume) -> list[str]:
-    """What is left out, was asked for at first, or is so now makes no difference."""
+    """Return the fields that the spec would change. A value that is unset, the first one or the current one is fine."""
     words = {"type": "type", "region": "region", "zone": "zone", "size_gb": "size", "use_existing": "use_existing"}
     differing = [
         word

@@ -1,4 +1,4 @@
-"""The live volumes. Every change is stored before anyone sees it. Who uses one follows from the live clusters."""
+"""Holds the live volumes. Every change is stored before anyone sees it. Who uses one follows from the live clusters."""
 
 import asyncio
 import contextlib
@@ -22,12 +22,12 @@ from skytui.sanitise import one_line
 
 
 class VolumeState(Struct, frozen=True, kw_only=True):
-    """What the engine alone knows of a volume."""
+    """Holds what only the engine knows of a volume."""
 
     access: Access
-    spec: VolumeSpec  # As it was asked for, before the provider filled in the rest.
-    unanswered_since: float | None = None  # When the provider was last asked for it, if it has not said yes or no.
-    creation_failure: Failure | None = None  # Why it is being cleared up.
+    spec: VolumeSpec  # This is what was asked for, before the provider filled in the rest.
+    unanswered_since: float | None = None  # The provider was last asked for it then, and has not answered.
+    creation_failure: Failure | None = None  # It is being deleted because of this.
     purge: bool = False
 
 
@@ -86,7 +86,7 @@ class Volumes:
             if volume.used_by != before.used_by:
                 self.live[volume.id] = replace(volume, last_used_at=time.time())
                 self._feed.publish(self.live[volume.id])
-                # Outside the cluster's transaction, which a full disk must not fail for the sake of a date.
+                # This stays outside the cluster's transaction, which a full disk must not fail for the sake of a date.
                 asyncio.get_running_loop().call_soon(self._remember_use, volume.id)
 
     def _remember_use(self, volume_id: str) -> None:

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from core.catalog.lists import news
+from core.catalog.lists import state_changes
 from core.catalog.loader import PriceListLoader
 from core.catalog.source import Source, source_of
 from skytui.model.errors import ProviderError
@@ -140,7 +140,7 @@ async def test_lists_come_side_by_side_with_progress(server, tmp_path):
     for loader in loaders:
         loader.refresh(TIMEOUT)
     halfway, done = set(), {}
-    async for state in news(loaders, until_fresh=True):
+    async for state in state_changes(loaders, until_fresh=True):
         if state.loading and 0 < state.received < state.total == len(server.body):
             halfway.add(state.cloud)
         if len(halfway) == 2:
