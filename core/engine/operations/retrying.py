@@ -62,9 +62,7 @@ async def pause(run: Run, error: SkytuiError, round_number: int) -> None:
     clock = time.strftime("%H:%M:%S", time.localtime(next_try))
     run.note(f"trying again in {display.duration(seconds)}, at {clock}")
     awaited = next((words for kind, words in _AWAITED.items() if isinstance(error, kind)), "a free machine")
-    cause = (
-        error.message.partition("\n")[2] if isinstance(error, NothingFits) else ""
-    )  # It has a line for each provider.
+    cause = error.message.partition("\n")[2] if isinstance(error, NothingFits) else ""
     run.mark_long_wait(awaited, f"{one_line(cause or error.message).strip().removesuffix('.')}. Next try at {clock}.")
     with run.engine.feed.listen(FREED) as freed:
         while time.time() < next_try and not freed.is_set():  # By the wall clock, which goes on while a laptop sleeps.

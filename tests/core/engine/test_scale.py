@@ -66,14 +66,14 @@ async def test_nodes_that_fall_silent_together_share_their_listings(planning, mo
             raise Unreachable("No answer.")
         await asyncio.Event().wait()
 
-    class Provider:
-        async def look(self, cluster_id):
+    class Lister:
+        async def statuses(self, cluster_id):
             listings.append(cluster_id)
             await asyncio.sleep(0)
             return [MachineStatus(machine=machine, state=MachineState.RUNNING) for machine in machines]
 
     monkeypatch.setattr(planning.engine.links, "get", refuse_once)
-    watcher = Watcher(planning.engine, Provider(), "c", conclude=None)
+    watcher = Watcher(planning.engine, Lister(), "c", apply_transition=None)
     await eventually(lambda: len(tries) == 2 * len(machines))
     watcher.task.cancel()
     await asyncio.wait([watcher.task])
