@@ -32,11 +32,10 @@ async def clean_up(handle: AttemptHandle, status: JobStatus) -> list[str]:
         if outcome == "lost" and not worker_stays:
             await _tear_down(handle, before_next_attempt=not status.ended)
         return []
+    has_failed = status in (JobStatus.FAILED, JobStatus.FAILED_SETUP)
     if is_incomplete and cluster.can_stop and cluster.status not in _ENDING and status is not JobStatus.RECOVERING:
         await handle.run_operation("stop", reason=f"kept for what job {handle.id} left on it")
-    elif status in (JobStatus.FAILED, JobStatus.FAILED_SETUP) and await _keep_for_debugging(
-        handle, request.keep_failed_minutes
-    ):
+    elif has_failed and await _keep_for_debugging(handle, request.keep_failed_minutes):
         return [f"cluster {cluster.name} is kept for {display.minutes(request.keep_failed_minutes)}"]
     else:
         await _tear_down(handle, before_next_attempt=not status.ended)

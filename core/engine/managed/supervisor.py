@@ -73,13 +73,19 @@ async def _wait_for_result(handle: AttemptHandle) -> AttemptResult:
 
 def _read_state(handle: AttemptHandle, confirmed: bool) -> AttemptState:
     cluster, watcher = handle.cluster, handle.watcher
-    steady, shared = watcher is None or watcher.is_steady, False
+    shared = False
     if cluster.shutdown and cluster.pool:
         ours = (cluster.launch_id, handle.attempt.operation_id)
         shared = any(job.operation_id not in ours for job in handle.engine.store.jobs(cluster.id))
-    off_unseen = watcher is not None and watcher.off_unseen
     return AttemptState(
-        cluster, handle.operation, handle.job_on_cluster, handle.loss, confirmed, steady, shared, off_unseen
+        cluster,
+        handle.operation,
+        handle.job_on_cluster,
+        loss=handle.loss,
+        confirmed=confirmed,
+        steady=watcher is None or watcher.is_steady,
+        shared=shared,
+        off_unseen=watcher is not None and watcher.off_unseen,
     )
 
 

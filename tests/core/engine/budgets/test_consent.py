@@ -40,6 +40,7 @@ async def test_such_offers_come_last_and_set_no_ceiling_until_the_user_has_a_way
         assert not (await planning.plan(task, autostop=DOWN)).consent.worth_asking
         alone = await planning.plan(f"{task}, infra: {usual.offers[0].cloud}", autostop=DOWN)
         assert alone.offers and alone.consent.required and alone.consent.worth_asking
+        assert not alone.warnings, "the request for consent already says that only the engine ends them"
         # Work that 0.2.0 stored has a caller with a workspace and no list of what is trusted.
         today, planning.caller = planning.caller, replace(planning.caller, workspace=Workspace())
         assert (await planning.plan(task, autostop=DOWN)).consent

@@ -70,9 +70,6 @@ async def test_timers(planning):
     assert plan.offers
     assert not plan.warnings
     plan = await planning.plan(spot, autostop=Autostop(down=True))
-    assert "only the engine can end the machines" in plan.consent.risk
-    assert not plan.warnings
-    plan = await planning.plan(spot, "engine.may_enforce=true", autostop=Autostop(down=True))
     assert "only the engine enforces autodown" in plan.warnings[0]
 
 

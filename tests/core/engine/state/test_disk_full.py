@@ -58,7 +58,7 @@ async def test_a_queued_job_waits_for_disk_space(engine):
     assert (records.find(1).status, records.find(1).attempts) == (JobStatus.PENDING, ())
     assert records.find(1).reason.startswith("waiting for disk space")
     write.side_effect = None
-    with engine.feed.listen(("managed", 1)) as changed:
+    with engine.feed.listen((ManagedJob, 1)) as changed:
         await asyncio.wait_for(changed.wait(), LIMIT)
     assert len(records.find(1).attempts) == 1
     await controller.close()
