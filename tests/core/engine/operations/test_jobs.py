@@ -84,7 +84,7 @@ def test_when_one_rank_of_four_fails_the_others_are_ended_and_it_is_named(sandbo
     assert not alive(*(path.read_text() for path in sandbox.project.glob("pid*")))
 
 
-def test_a_job_is_lost_if_a_rank_fails_before_its_peer_is_missed(box, tmp_path):
+def test_a_failure_stands_if_a_peers_agent_is_killed_on_a_node_that_stays_up(box, tmp_path):
     run = f"""
         cd '{tmp_path}'
         rank=$(ps -o ppid= $PPID)
@@ -94,12 +94,12 @@ def test_a_job_is_lost_if_a_rank_fails_before_its_peer_is_missed(box, tmp_path):
     """
     job_id = box.exec("c", run, num_nodes=2).job_id
     until(lambda: (tmp_path / "leftover").exists() and not alive((tmp_path / "leftover").read_text()))
-    # The head has seen the failure by now. A node that goes takes the rank's parent with it.
+    # The head has seen the failure by now.
     for pid in (tmp_path / "silent").read_text().split():
         os.kill(int(pid), signal.SIGKILL)
     job = box.ended_job("c", job_id)
-    assert (job.status, job.exit_code) == (JobStatus.LOST, None)
-    assert job.reason == "no link to rank 1: its agent ended; run exited with code 1 on rank 0"
+    assert (job.status, job.exit_code) == (JobStatus.FAILED, 1)
+    assert "run exited with code 1 on rank 0" in job.reason
 
 
 def test_cancel_ends_grandchildren_that_left_their_session_on_every_node(box, tmp_path):

@@ -38,8 +38,9 @@ def test_a_followed_log_resumes_after_a_silent_cut_with_no_byte_lost_or_repeated
 
 def test_a_two_node_job_survives_short_cuts_of_its_worker_as_it_starts_and_runs(lab, hosts):
     hosts.pool(lab, 1, 2)
+    lab.launch("c", "ssh/lab", num_nodes=2)
     hosts.root(1, "ip route add throw 10.77.0.2")
-    lab.launch("c", "ssh/lab", num_nodes=2, run=f"echo one $(hostname); {gate('/tmp/go')}; echo two")
+    lab.exec("c", f"echo one $(hostname); {gate('/tmp/go')}; echo two", num_nodes=2)
     until(lambda: "IpOutNoRoutes" in hosts.root(1, "nstat --ignore --noupdate"))
     hosts.root(1, "ip route delete throw 10.77.0.2")
     lab.wait_for_output("c", "one host-2")
@@ -50,6 +51,23 @@ def test_a_two_node_job_survives_short_cuts_of_its_worker_as_it_starts_and_runs(
     hosts.heal(2)
     assert lab.output("c", rank=1) == b"one host-2\ntwo\n"
     assert lab.client.job("c").status is JobStatus.SUCCEEDED
+
+
+def test_a_job_is_lost_if_a_rank_fails_before_its_peer_is_missed(lab, hosts):
+    hosts.pool(lab, 1, 2)
+    run = f"""
+        if [ $SKYPILOT_NODE_RANK = 1 ]; then kill -STOP $(ps -o ppid= $PPID); touch /tmp/silent; exit; fi
+        {gate("/tmp/go")}
+        sleep 600 & echo $! >/tmp/pid; mv /tmp/pid /tmp/leftover; exit 1
+    """
+    lab.launch("c", "ssh/lab", num_nodes=2, run=run)
+    until(hosts.path(2, "/tmp/silent").exists)
+    hosts.root(1, "touch /tmp/go")
+    until(lambda: "ended" in hosts.root(1, "pid=$(cat /tmp/leftover) && ! kill -0 $pid && echo ended", check=False))
+    hosts.power_off(2)  # The head has seen the failure by now.
+    job = lab.ended_job("c", 1)
+    assert (job.status, job.exit_code) == (JobStatus.LOST, None)
+    assert job.reason.startswith("no link to rank 1: ") and job.reason.endswith("run exited with code 1 on rank 0")
 
 
 def test_a_restart_loses_the_running_job_and_the_queue_goes_on(lab, hosts):
