@@ -13,9 +13,8 @@ from skytui.model.cloud_settings.aws import AwsSettings
 from skytui.model.cloud_settings.buckets import AzureSettings, BucketSettings, OciSettings
 from skytui.model.cloud_settings.gcp import GcpSettings
 from skytui.model.cloud_settings.kubernetes import KubernetesSettings
-from skytui.model.cloud_settings.lambda_cloud import LambdaSettings
 from skytui.model.cloud_settings.nebius import NebiusSettings
-from skytui.model.cloud_settings.runpod import RunPodSettings
+from skytui.model.cloud_settings.rest_clouds import LambdaSettings, RunPodSettings
 from skytui.model.workspace import DEFAULT
 
 Timeout = Annotated[float, Meta(gt=0)]

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from core.agent.base.folder import write_file
-from core.provision.base.errors import Throttled
 from core.provision.contract import ProviderContext
 from skytui.model.errors import BadCredentials, InvalidFile, NotSetUp, Scope
 from skytui.model.requests import Caller
@@ -52,27 +51,20 @@ class KeySource:
         try:
             found = parse(normalise(read_text(path, Report(), shown)))
         except InvalidFile as error:
-            raise self.refusal(error.message) from error
+            raise self.error(error.message) from error
         except ValueError as error:
-            raise self.refusal(f"{shown} {error}.") from error
+            raise self.error(f"{shown} {error}.") from error
         if not found or not found.strip():
-            raise self.refusal(f"{shown} holds no API key.")
+            raise self.error(f"{shown} holds no API key.")
         return self._checked(found.strip(), shown)
 
-    def refusal(self, message: str) -> BadCredentials:
+    def error(self, message: str) -> BadCredentials:
         return BadCredentials(message, fix=self.fix, scope=Scope.PROVIDER)
-
-    def require_served(self, key: ApiKey, status: int) -> None:
-        """Raises for the replies that are about the key, and not the request."""
-        if status == 429:
-            raise Throttled(f"{self.vendor} is limiting this account's requests.", scope=Scope.PROVIDER)
-        if status == 401:
-            raise self.refusal(f"{self.vendor} rejects the API key in {key.source}.")
 
     def _checked(self, secret: str, source: str) -> ApiKey:
         # Besides, requests would quote an illegal header in its error.
         if not re.fullmatch(r"[\w.~+/=-]+", secret, re.ASCII):
-            raise self.refusal(f"The API key in {source} has spaces or other characters that no key has.")
+            raise self.error(f"The API key in {source} has spaces or other characters that no key has.")
         return ApiKey(secret, source)
 
 

@@ -23,7 +23,8 @@ async def clear(
     asked = {machine.provider_id for machine in machines if machine.provider_id}
     await each(map(calls.end, asked), finish_all=True)  # These end even while listings fail.
     left, ended_at = set(asked), time.time()
-    async for _ in polls(context, f"the machines to end and release {held}", reporter):
+    what = f"the machines to end and release {held}" if held else "the machines to end"
+    async for _ in polls(context, what, reporter):
         is_settled = time.time() > ended_at + context.settings.provision.settle_time
         late = set(await calls.find()) - asked
         await each(map(calls.end, late), finish_all=True)

@@ -1,12 +1,19 @@
-"""The second API key with which Lambda's and RunPod's nodes end themselves, if the user has made one."""
+"""The optional second API key with which nodes terminate themselves, at clouds that have no key for one machine."""
 
+import contextlib
+import functools
 import os
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Self
 
 from msgspec.structs import replace
 
 from core.provision.base import node_scripts
-from core.provision.base.api_keys import ApiKey, KeySource
+from core.provision.base.api_keys import ApiKey
+from core.provision.base.rest_api import RestApi
 from core.provision.contract import Machine, ProviderContext, Traits
+from skytui.model.cloud_settings.rest_clouds import NodeKeySettings
 from skytui.model.errors import BadCredentials
 
 # The key comes on stdin, and `printf` is built into the shell, so no process has it as an argument.
@@ -16,23 +23,44 @@ mkdir -p "${file%/*}" && printf %s "$text" >"$file.new" && mv "$file.new" "$file
 """
 
 
-def traits(usual: Traits, file: str | None) -> Traits:
-    return replace(usual, autodown_by="node") if file else usual
+class NodeKeyApi(RestApi):
+    @property
+    @abstractmethod
+    def settings(self) -> NodeKeySettings: ...
+
+    @functools.cached_property
+    def node_key(self) -> ApiKey:
+        """Its file holds the key alone, or has the format of the cloud's usual key file."""
+        caller, file, source = self.context.caller, self.settings.node_key_file, self.key_source
+        path = os.path.join(caller.home, caller.expand_home(file or ""))
+        if not (file and os.path.exists(path)):
+            raise BadCredentials(f"{file or 'Its file'} does not exist.")
+        key = source.read(path, file, lambda text: text if len(text.split()) == 1 else source.parse(text))
+        if key.secret == self.key.secret:
+            raise BadCredentials(f"{file} holds your own key, which could not be revoked alone.")
+        return key
+
+    def usable_node_key(self) -> str:
+        """Return the key, or "" if it cannot be read. The launch reports that elsewhere."""
+        with contextlib.suppress(BadCredentials):
+            return self.node_key.secret
+        return ""
+
+    def as_node(self) -> Self:
+        other = type(self)(self.context)
+        other.key = self.node_key
+        return other
+
+    def secrets(self) -> Sequence[str]:
+        return *super().secrets(), self.usable_node_key()
 
 
-def read(context: ProviderContext, source: KeySource, file: str | None, own: ApiKey) -> ApiKey:
-    """The file holds the key alone, or has the form of the cloud's usual one."""
-    path = os.path.join(context.caller.home, context.caller.expand_home(file or ""))
-    if not (file and os.path.exists(path)):
-        raise BadCredentials(f"{file or 'Its file'} does not exist.")
-    key = source.read(path, file, lambda text: text if len(text.split()) == 1 else source.parse(text))
-    if key.secret == own.secret:
-        raise BadCredentials(f"{file} holds your own key, which could not be revoked alone.")
-    return key
+def traits(usual: Traits, api: NodeKeyApi) -> Traits:
+    return replace(usual, autodown_by="node") if api.settings.node_key_file else usual
 
 
-async def give(context: ProviderContext, machine: Machine, file: str, text: str, trial: str) -> str:
-    """Store `text` in a file of root's, and run the script `trial`. Return its complaint, if it fails."""
+async def give(context: ProviderContext, machine: Machine, file: str, text: str, test: str) -> str:
+    """Store `text` in a file that only root may read, and run the script `test`. Return why it failed, if it did."""
     variables = {"file": file, "text": text}
-    done = await node_scripts.run(context, machine, _STORE + trial, variables, as_root=machine.ssh.user != "root")
+    done = await node_scripts.run(context, machine, _STORE + test, variables, as_root=machine.ssh.user != "root")
     return "" if done.code == 0 else f"{done.complaint or 'The test gave no reason'}."

@@ -55,8 +55,8 @@ class StockCache(Generic[T]):
             await self.look(key, fetch)
 
 
-def verdict(wanted: Resources, sample: Offer, offers: Sequence[Offer], stocked: Sequence[str] = ()) -> Quote:
-    """On one instance type, priced as `sample`. `offers` are where the task may have it, and `stocked` where it is."""
+def quote_type(wanted: Resources, sample: Offer, offers: Sequence[Offer], stocked: Sequence[str] = ()) -> Quote:
+    """Quote the instance type of `sample`. `offers` suit the task, and `stocked` are all places with stock."""
     name, price = sample.instance_type, sample.total_price
     if not sample.costs_at_most(wanted.max_hourly_cost):
         return refusal(sample.cloud, wanted, f"{name} costs ${price:.2f}/h, more than max_hourly_cost")

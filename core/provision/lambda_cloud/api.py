@@ -1,24 +1,38 @@
-"""Calls Lambda's API no faster than it allows, and translates its errors."""
+"""Lambda's API: where SkyPilot keeps the key, the errors, and the parts of the replies that we use."""
 
-import asyncio
-import contextlib
-import functools
-import time
-import weakref
-from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+import re
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from core.provision.base import node_keys
-from core.provision.base.api_keys import ApiKey, KnownAccounts
+from msgspec import Struct
+
+from core.provision.base.api_keys import KeySource
 from core.provision.base.errors import Missing
-from core.provision.base.rest import Rest
+from core.provision.base.node_keys import NodeKeyApi
 from core.provision.contract import ProviderContext
-from core.provision.lambda_cloud.credentials import SOURCE
-from core.provision.lambda_cloud.replies import Error, Failure, Success
+from skytui.model.cloud_settings.rest_clouds import LambdaSettings
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
 
+if TYPE_CHECKING:
+    from requests import Response
+
 T = TypeVar("T")
+_KEY_LINE = re.compile(r"^\s*(?:export\s+)?(?:lambda_)?api_key[^\S\n]*[=:](.*)$", re.IGNORECASE | re.MULTILINE)
+
+
+def _parse_key(text: str) -> str | None:
+    keys = {re.split(r"\s#", value)[0].strip().strip("\"'") for value in _KEY_LINE.findall(text)} - {""}
+    if len(keys) > 1:
+        raise ValueError("holds several API keys")
+    return keys.pop() if keys else None
+
+
+SOURCE = KeySource(
+    vendor="Lambda",
+    variable="LAMBDA_API_KEY",
+    file=".lambda_cloud/lambda_keys",
+    parse=_parse_key,
+    fix="Make one at https://cloud.lambda.ai/api-keys, and write `api_key = KEY` in ~/.lambda_cloud/lambda_keys.",
+)
 
 
 class InUse(BadRequest):
@@ -41,77 +55,114 @@ _ERRORS: dict[str, tuple[type[ProviderError], Scope]] = {
 }
 
 
-@dataclass
-class _Gate:
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
-    passed_at: float = float("-inf")
+class Api(NodeKeyApi):
+    cloud = "lambda"
+    key_source = SOURCE
 
-
-# The limits are the account's, so all the engine's operations share the gates.
-_GATES: weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, dict[tuple[str, str], _Gate]] = weakref.WeakKeyDictionary()
-
-
-class Api:
     def __init__(self, context: ProviderContext) -> None:
-        self.context = context
-        self.settings = context.settings.lambda_cloud
-        self.accounts = KnownAccounts(context, "lambda")
+        super().__init__(context)
+        self.request_interval, self.launch_interval = self.settings.request_interval, self.settings.launch_interval
 
-    @functools.cached_property
-    def key(self) -> ApiKey:
-        return SOURCE.find(self.context.caller)
+    @property
+    def settings(self) -> LambdaSettings:
+        return self.context.settings.lambda_cloud
 
-    @functools.cached_property
-    def node_key(self) -> ApiKey:
-        return node_keys.read(self.context, SOURCE, self.settings.node_key_file, self.key)
+    async def call(self, method: str, path: str, shape: type[T], body: Any = None, **options: Any) -> T:
+        return (await super().call(method, path, Success[shape], body, **options)).data  # type: ignore[valid-type]
 
-    def usable_node_key(self) -> str:
-        """Return its text, or nothing. The launch reports a key that cannot be read."""
-        with contextlib.suppress(BadCredentials):
-            return self.node_key.secret
-        return ""
-
-    def as_node(self) -> "Api":
-        other = Api(self.context)
-        other.key = self.node_key
-        return other
-
-    async def get(self, path: str, shape: type[T]) -> T:
-        return await self.call("GET", path, shape)
-
-    async def call(self, method: str, path: str, shape: type[T], body: Any = None, *, repeatable: bool = True) -> T:
-        timeout = self.context.settings.provision.api_timeout
-        # A launch that is throttled goes back to its own, slower queue.
-        rest = Rest("Lambda", self.settings.endpoint, timeout, patience=0 if path.endswith("/launch") else timeout)
-        async with self._turn("request", self.settings.request_interval):
-            pass
-        reply = await rest.call(method, path, repeatable=repeatable, json=body, headers=self.key.headers)
-        SOURCE.require_served(self.key, reply.status_code)
-        if not reply.ok:
-            raise self._translate(reply.status_code, rest.parse(reply, Failure).error)
-        return rest.parse(reply, Success[shape]).data  # type: ignore[valid-type]
-
-    def launch_turn(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._turn("launch", self.settings.launch_interval)
-
-    @contextlib.asynccontextmanager
-    async def _turn(self, kind: str, interval: float) -> AsyncIterator[None]:
-        """First come, first served, each `interval` after the last one left."""
-        gates = _GATES.setdefault(asyncio.get_running_loop(), {})
-        gate = gates.setdefault((self.key.fingerprint, kind), _Gate())
-        async with gate.lock:
-            await asyncio.sleep(max(0, gate.passed_at + interval - time.monotonic()))
-            try:
-                yield
-            finally:
-                gate.passed_at = time.monotonic()
-
-    def _translate(self, status: int, error: Error) -> ProviderError:
+    def translate(self, reply: "Response", call: str) -> ProviderError:
+        error = self.parse(reply, Failure).error
         said = error.message.strip().removesuffix(".")
-        for secret in filter(None, (self.key.secret, self.usable_node_key())):
-            said = said.replace(secret, "***")
         if error.code in _ERRORS:
             kind, scope = _ERRORS[error.code]
             return kind(f"Lambda says: {said}.", fix=error.suggestion or "", scope=scope)
-        kind = Transient if status >= 500 or error.code.endswith("unavailable") else ProviderError
+        kind = Transient if reply.status_code >= 500 or error.code.endswith("unavailable") else ProviderError
         return kind(f"Lambda says: {said} ({error.code}).", fix=error.suggestion or "")
+
+
+class Success(Struct, Generic[T]):
+    data: T
+
+
+class Error(Struct):
+    code: str
+    message: str = ""
+    suggestion: str | None = None
+
+
+class Failure(Struct):
+    error: Error
+
+
+class Region(Struct):
+    name: str
+
+
+class InstanceType(Struct):
+    name: str
+    price_cents_per_hour: float
+
+    @property
+    def price(self) -> float:
+        return self.price_cents_per_hour / 100
+
+
+class Stock(Struct):
+    instance_type: InstanceType
+    regions_with_capacity_available: list[Region]
+
+    @property
+    def regions(self) -> list[str]:
+        return [region.name for region in self.regions_with_capacity_available]
+
+
+class Tag(Struct):
+    key: str
+    value: str
+
+
+class InstanceReply(Struct):
+    id: str
+    status: str
+    region: Region
+    instance_type: InstanceType
+    name: str | None = None
+    ip: str | None = None
+    private_ip: str | None = None
+    tags: list[Tag] | None = None
+
+
+class Launched(Struct):
+    instance_ids: list[str]
+
+
+class SshKey(Struct):
+    id: str
+    name: str
+    public_key: str
+
+
+class Rule(Struct):
+    protocol: str
+    source_network: str
+    description: str = ""
+    port_range: tuple[int, int] | None = None
+
+
+class Ruleset(Struct):
+    id: str
+    name: str
+
+
+class Filesystem(Struct):
+    id: str
+    name: str
+    region: Region
+    is_in_use: bool
+    bytes_used: int | None = None
+
+
+class Image(Struct):
+    id: str
+    family: str
+    region: Region

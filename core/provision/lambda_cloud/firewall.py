@@ -1,23 +1,22 @@
 """A firewall ruleset for each cluster. The account's own rules are only ever read."""
 
-import asyncio
 import contextlib
 from collections.abc import Sequence
 
 import msgspec
 
 from core.provision.base.errors import Missing
+from core.provision.base.retry import retrying
 from core.provision.contract import Order, Reporter
-from core.provision.lambda_cloud.api import Api, InUse
-from core.provision.lambda_cloud.replies import Rule, Ruleset
+from core.provision.lambda_cloud.api import Api, InUse, Rule, Ruleset
 from core.provision.port_policy import PortRules
 from skytui import port_ranges
-from skytui.model.errors import BadRequest, NoQuota, Transient
+from skytui.backoff import Backoff
+from skytui.model.errors import BadRequest, NoQuota
 from skytui.model.resources import EVERYONE, Opening
 
 _SSH = 22
 _PREFIX = "skytui-"
-_PAUSES = (0.5, 2, 5)
 
 
 def applies(region: str | None) -> bool:
@@ -25,14 +24,11 @@ def applies(region: str | None) -> bool:
 
 
 async def ensure(api: Api, order: Order, reporter: Reporter) -> list[str]:
-    """The rulesets to launch with. One can be attached only then, so it is made even if there are no ports yet."""
+    """Return the rulesets to launch with. One is made even without ports, since it cannot be attached later."""
     if not applies(order.offer.region):
         return []
-    for pause in _PAUSES:
-        with contextlib.suppress(Transient):  # Lambda answers a conflict with the advice to try again.
-            return await _find_or_make(api, order, reporter)
-        await asyncio.sleep(pause)
-    return await _find_or_make(api, order, reporter)
+    # Lambda answers a conflict with the advice to try again. Each try first looks for what the last one made.
+    return await retrying(lambda: _find_or_make(api, order, reporter), True, Backoff(1, patience=8))
 
 
 async def _find_or_make(api: Api, order: Order, reporter: Reporter) -> list[str]:

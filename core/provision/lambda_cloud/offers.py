@@ -1,12 +1,13 @@
 """The price list's offers, corrected by Lambda's live prices and stock."""
 
+import re
+
 from msgspec.structs import replace
 
-from core.provision.base.stock import StockCache, joined, refusal, verdict
+from core.provision.base.stock import StockCache, joined, quote_type, refusal
 from core.provision.contract import Order
-from core.provision.lambda_cloud import firewall, instances
-from core.provision.lambda_cloud.api import Api
-from core.provision.lambda_cloud.replies import Stock
+from core.provision.lambda_cloud import firewall
+from core.provision.lambda_cloud.api import Api, Stock
 from skytui.model.errors import BadCredentials, NoCapacity
 from skytui.model.offer import Offer, Quote
 from skytui.model.resources import Resources
@@ -30,21 +31,25 @@ async def quote(api: Api, wanted: Resources) -> Quote:
     by_type: dict[str, list[Offer]] = {}
     for offer in listed.offers:
         by_type.setdefault(offer.instance_type or "", []).append(offer)
-    quotes = [_quote_type(name, offers, stock, wanted) for name, offers in by_type.items()]
+    quotes = [_quote_live(name, offers, stock, wanted) for name, offers in by_type.items()]
     warnings = [
         f"Lambda cannot store the label `{key}`: its keys are of lower-case letters, digits, `-` and `:`."
-        for key in wanted.labels.keys() - instances.legal_labels(wanted).keys()
+        for key in wanted.labels.keys() - legal_labels(wanted).keys()
     ]
     return joined(quotes, (*listed.warnings, *sorted(warnings)))
 
 
 async def require_stock(api: Api, order: Order) -> float:
-    """Returns the present price. Looking costs a second, and a launch that is refused twelve."""
+    """Return the present price. This request uses one second of the rate limit, and a refused launch uses twelve."""
     stock = await _STOCK.look(api.key.fingerprint, lambda: _fetch(api))
     kind = stock.get(order.offer.instance_type or "")
     if not kind or order.offer.region not in kind.regions:
         raise NoCapacity(f"Lambda has no {order.offer.instance_type} in stock in {order.offer.region}.")
     return kind.instance_type.price
+
+
+def legal_labels(wanted: Resources) -> dict[str, str]:
+    return {key: value[:128] for key, value in wanted.labels.items() if re.fullmatch("[a-z][a-z0-9:-]{1,54}", key)}
 
 
 async def _glance(api: Api) -> dict[str, Stock] | None:
@@ -58,7 +63,7 @@ async def _fetch(api: Api) -> dict[str, Stock]:
     return await api.get("/instance-types", dict[str, Stock])
 
 
-def _quote_type(name: str, offers: list[Offer], stock: dict[str, Stock] | None, wanted: Resources) -> Quote:
+def _quote_live(name: str, offers: list[Offer], stock: dict[str, Stock] | None, wanted: Resources) -> Quote:
     sample, stocked = offers[0], []
     if stock is not None:
         if name not in stock:
@@ -72,4 +77,4 @@ def _quote_type(name: str, offers: list[Offer], stock: dict[str, Stock] | None, 
             return refusal("lambda", wanted, f"{reason}: --infra lambda/{offers[0].region}", busy=stock is not None)
         offers = [offer for offer in offers if firewall.applies(offer.region)]
     offers = [offer if firewall.applies(offer.region) else replace(offer, note="no firewall") for offer in offers]
-    return verdict(wanted, sample, offers, stocked)
+    return quote_type(wanted, sample, offers, stocked)

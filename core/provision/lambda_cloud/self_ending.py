@@ -5,12 +5,11 @@ import shlex
 
 from core.provision.base import cloud_init, node_keys
 from core.provision.contract import Machine, Order
-from core.provision.lambda_cloud.api import Api
-from core.provision.lambda_cloud.replies import SshKey
+from core.provision.lambda_cloud.api import Api, SshKey
 from skytui.model.errors import BadCredentials
 
 KEY_FILE = "/etc/skytui/node-key"
-# It goes by its name, since its user data is written before it has an id. All nodes share the account's rate limit.
+# The instance finds itself by name, since its user data is written before it has an id. Nodes share the rate limit.
 _PROGRAM = """\
 import http.client, json, random, sys, time, urllib.request
 endpoint, file, purpose = sys.argv[1:]
@@ -40,7 +39,7 @@ except (OSError, ValueError, KeyError, http.client.HTTPException) as error:
 
 def script(api: Api, purpose: str = "end") -> str:
     """With an instance's id as the purpose, it only tests that the key can see that instance."""
-    command = shlex.join(["python3", "-I", "-c", _PROGRAM, api.settings.endpoint.rstrip("/"), KEY_FILE, purpose])
+    command = shlex.join(["python3", "-I", "-c", _PROGRAM, api.endpoint.rstrip("/"), KEY_FILE, purpose])
     return f'[ "$(id -u)" = 0 ] && sudo= || sudo="sudo -n"\nexec $sudo {command}\n'
 
 

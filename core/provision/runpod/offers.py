@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision.base.stock import StockCache, joined, refusal, verdict
+from core.provision.base.stock import StockCache, joined, quote_type, refusal
 from core.provision.contract import Order
 from core.provision.runpod.api import Api
 from core.provision.runpod.hardware import PodType, country_of, disk_price
@@ -32,7 +32,7 @@ async def quote(api: Api, wanted: Resources, num_nodes: int) -> Quote:
     anywhere = prices.quote(replace(wanted, region=None, zone=None, max_hourly_cost=None), disk)
     listed = prices.quote(replace(wanted, max_hourly_cost=None), disk)
     samples = {offer.instance_type: offer for offer in reversed((*listed.offers, *anywhere.offers))}
-    quotes = await each(_quote_type(api, sample, listed.offers, wanted) for sample in samples.values())
+    quotes = await each(_quote_live(api, sample, listed.offers, wanted) for sample in samples.values())
     present = joined(quotes, listed.warnings)
     return present if present.offers or present.ruled_out else listed
 
@@ -59,7 +59,7 @@ def _objection(wanted: Resources, num_nodes: int) -> str | None:
     return f"pods run container images, and {image} is none" if image.startswith("skypilot:") else None
 
 
-async def _quote_type(api: Api, sample: Offer, listed: Sequence[Offer], wanted: Resources) -> Quote:
+async def _quote_live(api: Api, sample: Offer, listed: Sequence[Offer], wanted: Resources) -> Quote:
     """Empty if neither the list nor RunPod knows of this instance type in the place that the task names."""
     name, kind = sample.instance_type, PodType.named(sample.instance_type)
     if kind is None:
@@ -71,7 +71,7 @@ async def _quote_type(api: Api, sample: Offer, listed: Sequence[Offer], wanted: 
     cuda = least_cuda(api.context, wanted, wanted.region, kind)
     catalog = await _glance(api, kind, cuda)
     if catalog is None:
-        return verdict(wanted, sample, offers) if offers else Quote()
+        return quote_type(wanted, sample, offers) if offers else Quote()
     live = kind.among(catalog)
     if live is None:
         return refusal("runpod", wanted, f"{name} is no longer offered")
@@ -81,7 +81,7 @@ async def _quote_type(api: Api, sample: Offer, listed: Sequence[Offer], wanted: 
         return Quote()
     sample, stocked = replace(sample, price=round(kind.price(live) or sample.price, 6)), _in_stock(live)
     offers = [replace(sample, region=regions[zone], zone=zone) for zone in stocked if zone in regions]
-    quoted, note = verdict(wanted, sample, offers, stocked), _driver_note(api, cuda)
+    quoted, note = quote_type(wanted, sample, offers, stocked), _driver_note(api, cuda)
     ruled_out = (replace(each, reason=each.reason + note) if each.busy else each for each in quoted.ruled_out)
     return replace(quoted, ruled_out=tuple(ruled_out))
 
@@ -89,7 +89,7 @@ async def _quote_type(api: Api, sample: Offer, listed: Sequence[Offer], wanted: 
 def _driver_note(api: Api, cuda: str | None) -> str:
     if not cuda:
         return ""
-    is_setting = float(cuda) == api.context.settings.runpod.min_cuda_version
+    is_setting = float(cuda) == api.settings.min_cuda_version
     return (
         f" (counting hosts with CUDA {cuda} or newer, for {'runpod.min_cuda_version' if is_setting else 'the image'})"
     )

@@ -1,30 +1,42 @@
 """RunPod as a provider. It does not stop pods, since that wipes their disks."""
 
+import contextlib
 from collections.abc import Sequence
-from functools import partial
+from datetime import datetime
 
-from core.provision.base import clearing, create_once, node_keys, volume_links
-from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
+from core.provision.base import node_keys
+from core.provision.base.rented import polls
+from core.provision.base.rest_cloud import Instance, Json, State
+from core.provision.contract import Machine, MachineState, Order, ProviderContext, Reporter, Traits
 from core.provision.port_policy import PortPolicy, PortRules
-from core.provision.runpod import (
-    creation,
-    network_volumes,
-    offers,
-    permissions,
-    pods,
-    registries,
-    self_ending,
-    specification,
-    survey,
-)
+from core.provision.runpod import offers, registries, self_ending, specification, startup
 from core.provision.runpod.api import Api
-from skytui.model.infra import CloudResource, ResourceListing
+from core.provision.runpod.hardware import PodType, country_of, disk_price
+from core.provision.runpod.replies import Pod
+from core.provision.runpod.volumes import NetworkVolumes
+from skytui.model.errors import BadCredentials, ProviderError, Scope
+from skytui.model.infra import CloudResource
 from skytui.model.offer import Quote
 from skytui.model.resources import Resources
-from skytui.model.volume import Volume
+
+_STATES = {
+    "PROVISIONING": State(MachineState.RUNNING, booting=True),
+    "STARTING": State(MachineState.RUNNING, booting=True),
+    "RUNNING": State(MachineState.RUNNING),
+    # A pod whose key may not terminate it stops itself instead.
+    "EXITED": State(MachineState.STOPPED, "stopped at RunPod, which wipes a pod's disk", doubtful=True),
+    "ERROR": State(MachineState.UNKNOWN, "RunPod reports an error that the pod cannot recover from"),
+    "TERMINATED": State(MachineState.GONE),
+}
+_READ_BY_A_LAUNCH = {"/pods": "pods", "/catalog/cpus": "the catalog", "/registries": "registries"}
+_KEYS_THAT_MAY_READ: set[str] = set()  # Every operation checks its key, and those calls count against a rate limit.
 
 
-class RunPodProvider:
+class RunPodProvider(NetworkVolumes):
+    api_type = Api
+    ssh_user = "root"
+    states = _STATES
+    prepared = "registry login"
     traits = Traits(
         rented=True,
         home_is_ours=True,
@@ -38,48 +50,70 @@ class RunPodProvider:
     )
 
     def __init__(self, context: ProviderContext) -> None:
-        self._context = context
-        self._api = Api(context)
-        self.traits = node_keys.traits(self.traits, context.settings.runpod.node_key_file)
+        super().__init__(context)
+        self.traits = node_keys.traits(self.traits, self.api)
 
     async def check(self, region: str | None) -> str:
-        volumes = await network_volumes.listing(self._api)
-        await permissions.require(self._api)
+        volumes = await self.volumes()
+        await self._require_permissions()
 
         async def visible_ids() -> Sequence[str]:
-            return [*(volume.id for volume in volumes), *(pod.id for pod in await pods.listing(self._api))]
+            return [*(volume.id for volume in volumes), *(pod.id for pod in await self.instances(""))]
 
-        return await self._api.accounts.identify(self._api.key, visible_ids)
+        return await self.api.accounts.identify(self.api.key, visible_ids)
 
     async def missing_permissions(self, region: str | None) -> Sequence[str]:
-        return [f"read {name}" for name in await permissions.unreadable(self._api)]
+        return [f"read {name}" for name in await self._unreadable()]
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote:
-        return await offers.quote(self._api, wanted, num_nodes)
+        return await offers.quote(self.api, wanted, num_nodes)
 
-    async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        return await creation.create(self._api, order, recorded, reporter)
+    async def instances(self, region: str) -> Sequence[Instance]:
+        return [_instance(pod) for pod in await self.api.listing("/pods", "pods", Pod) if pod.status != "TERMINATED"]
 
-    async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
-        return create_once.machine_statuses(self._context, machines, await pods.listing(self._api), pods.machine_status)
+    async def instance(self, instance_id: str, region: str) -> Instance:
+        return _instance(await self.api.get(f"/pods/{instance_id}", Pod))
 
-    async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        calls = clearing.Calls(
-            find=partial(pods.named, self._api, order.node_id(0)),
-            end=partial(pods.delete, self._api),
-            has_ended=partial(pods.has_ended, self._api),
-            release=partial(registries.remove_if_unused, self._api, order.name),
-        )
-        await clearing.clear(self._context, machines, reporter, calls, f"the registry login of {order.name}")
+    async def launch_request(self, order: Order) -> tuple[Json, float]:
+        kind = PodType.named(order.offer.instance_type)
+        assert kind  # `offers` lets no other through.
+        live, zones = await offers.require_stock(self.api, order, kind)
+        request = specification.pod_for(self.context, order, kind, live.id, zones)
+        if order.timers and (key := self.api.usable_node_key()):
+            request["env"][self_ending.KEY_VARIABLE] = key
+        return request, (kind.price(live) or order.offer.price) + disk_price(request["disk"])
+
+    async def prepare(self, order: Order, reporter: Reporter) -> Json:
+        registry = await registries.ensure(self.api, order)
+        return {"registry": registry} if registry else {}
+
+    async def launch(self, order: Order, machine: Machine, request: Json) -> str:
+        return (await self.api.create("/pods", request, Pod)).id
+
+    async def wait_until_ready(self, order: Order, machine: Machine, reporter: Reporter) -> Machine:
+        return await startup.wait_for_ssh(self, machine, specification.public_ports(order), reporter)
+
+    async def delete(self, instance_id: str, region: str) -> None:
+        await self.api.delete(f"/pods/{instance_id}")
+
+    async def clean_up(self, order_name: str, region: str) -> bool:
+        return await registries.remove_if_unused(self.api, order_name)
+
+    async def delete_resource(self, resource: CloudResource) -> None:
+        await super().delete_resource(resource)
+        if resource.kind == "machine":  # The login holds a password, and a pod that has just gone may still hold it.
+            async for _ in polls(self.context, "RunPod to release the registry login"):
+                if await self.clean_up(resource.made_for, resource.region):
+                    break
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
-        return self_ending.script(self._context.settings.runpod.endpoint) if down else ""
+        return self_ending.script(self.api.endpoint) if down else ""
 
     async def check_node_key(self) -> None:
-        await self_ending.check_key(self._api)
+        await self_ending.check_key(self.api)
 
     async def give_node_key(self, machine: Machine) -> str:
-        return await self_ending.give_key(self._api, machine)
+        return await self_ending.give_key(self.api, machine)
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         return PortPolicy(control="switch", forwarded=True, fixed=True)
@@ -90,23 +124,54 @@ class RunPodProvider:
         """Changing a pod's ports would restart it, which wipes its disk."""
         return machines
 
-    async def list_resources(self) -> ResourceListing:
-        return await survey.list_resources(self._api)
+    async def _unreadable(self) -> Sequence[str]:
+        """Return what a launch reads and this key may not, since a key can be limited by service."""
+        if self.api.key.fingerprint in _KEYS_THAT_MAY_READ:
+            return []
+        denied = []
+        for path, name in _READ_BY_A_LAUNCH.items():
+            try:
+                await self.api.get(path, object)
+            except BadCredentials:
+                denied.append(name)
+        return denied
 
-    async def delete_resource(self, resource: CloudResource) -> None:
-        await survey.delete_resource(self._api, resource)
+    async def _require_permissions(self) -> None:
+        try:
+            denied = await self._unreadable()
+        except ProviderError:  # This failure says nothing about the key.
+            return
+        if not denied:
+            _KEYS_THAT_MAY_READ.add(self.api.key.fingerprint)
+            return
+        with contextlib.suppress(BadCredentials):
+            if await self.instances(""):  # A key that failed its check could not terminate these pods.
+                return
+        raise BadCredentials(
+            f"RunPod's API key may not read {' or '.join(denied)}.",
+            fix="Let it read the catalog, and read and write pods, network volumes and registries.",
+            scope=Scope.PROVIDER,
+        )
 
-    async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
-        return await network_volumes.create(self._api, volume)
 
-    async def look_at_volume(self, volume: Volume) -> Volume:
-        return await network_volumes.look_at(self._api, volume)
-
-    async def delete_volume(self, volume: Volume) -> None:
-        await network_volumes.delete(self._api, volume)
-
-    async def mount_volumes(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        root = specification.mount_point(order)
-        for attachment in order.volumes:
-            if attachment.path != root:
-                await volume_links.link(self._context, machines[0], root, attachment, reporter)
+def _instance(pod: Pod) -> Instance:
+    addresses, compute, created_at = pod.addresses, pod.gpu or pod.cpu, None
+    ssh = addresses.pop(specification.SSH_PORT, None)
+    with contextlib.suppress(ValueError):
+        created_at = datetime.fromisoformat(pod.created_at).timestamp()
+    return Instance(
+        id=pod.id,
+        name=pod.name,
+        status=pod.status,
+        region=country_of(pod.data_center_id or ""),
+        zone=pod.data_center_id or "",
+        hardware=f"{pod.gpu.count}x {pod.gpu.id}" if pod.gpu else f"{pod.cpu.vcpu_count:g} vCPUs" if pod.cpu else "pod",
+        host=ssh.host if ssh else "",
+        ssh_port=ssh.port if ssh else specification.SSH_PORT,
+        endpoints={str(port): f"{at.host}:{at.port}" for port, at in addresses.items()},
+        price=pod.cost + disk_price(pod.disk or 0) if pod.cost and pod.status != "EXITED" else 0.0,
+        cpus=compute.vcpu_count if compute else 0,
+        memory_gb=compute.memory if compute else 0,
+        created_at=created_at,
+        tags=specification.tags_of(pod),
+    )

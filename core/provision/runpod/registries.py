@@ -1,6 +1,5 @@
 """A task's registry login, which RunPod holds for as long as the cluster's pod exists."""
 
-from core.provision.base import rented
 from core.provision.contract import Order
 from core.provision.runpod.api import Api
 from core.provision.runpod.replies import Registry
@@ -15,12 +14,6 @@ async def ensure(api: Api, order: Order) -> str | None:
         return found[0]
     body = {"name": _name(order.name), "username": login.username, "password": login.password}
     return (await api.create("/registries", body, Registry)).id
-
-
-async def remove(api: Api, order_name: str) -> None:
-    async for _ in rented.polls(api.context, "RunPod to release the registry login"):
-        if await remove_if_unused(api, order_name):
-            break
 
 
 async def remove_if_unused(api: Api, order_name: str) -> bool:

@@ -61,5 +61,5 @@ async def check_key(api: Api) -> None:
 
 
 async def give_key(api: Api, machine: Machine) -> str:
-    trial = script(api.context.settings.runpod.endpoint, "test")
+    trial = script(api.endpoint, "test")
     return await node_keys.give(api.context, machine, _KEY_FILE, api.node_key.secret, trial)

@@ -1,4 +1,4 @@
-"""The request for an order's pod, and the marks in its variables that stand in for tags."""
+"""The request for an order's pod, whose tags are stored in its variables."""
 
 import base64
 import math
@@ -20,16 +20,16 @@ from skytui.task.images import images_in
 SSH_PORT = 22
 _SCRIPT = "SKYTUI_START"
 _USER = "RUNPOD_POD_USER"
-_MARK = "SKYTUI_TAG_"
+_TAG = "SKYTUI_TAG_"
 _CUDA = re.compile(r"\bcuda[:-]?(1\d)\.(\d+)|\bcu(?:da)?(1\d)(\d)")  # As in cuda:12.8.1, cuda12.8 and cu1281.
 
 
 def pod_for(
     context: ProviderContext, order: Order, kind: PodType, hardware_id: str, zones: list[str]
 ) -> dict[str, Any]:
-    marks = {_MARK + key.upper().replace("-", "_"): value for key, value in tags.of_order(order).items()}
+    tag_variables = {_TAG + key.upper().replace("-", "_"): value for key, value in tags.of_order(order).items()}
     # The script travels in a variable, since RunPod keeps commands short. Jobs get none of these.
-    hidden = ("RUNPOD_API_KEY", self_ending.KEY_VARIABLE, _USER, _SCRIPT, *marks)
+    hidden = ("RUNPOD_API_KEY", self_ending.KEY_VARIABLE, _USER, _SCRIPT, *tag_variables)
     shell, flag, script, *arguments = container_start.command(SSH_PORT, hidden)
     if timers := backstop.at_boot(order, self_ending.script(context.settings.runpod.endpoint)):
         script = f"(\n{timers}\n)\n{script}"
@@ -48,7 +48,7 @@ def pod_for(
         "image": image,
         "disk": kind.disk(order.resources),
         "ports": [f"{port}/tcp" for port in dict.fromkeys((SSH_PORT, *public_ports(order)))],
-        "env": marks | start,
+        "env": tag_variables | start,
         "entrypoint": [shell, flag],
         "cmd": [f'eval "$(echo "${_SCRIPT}" | base64 -d)"', *arguments],
         **_compute(context, order, kind, hardware_id),
@@ -61,9 +61,9 @@ def public_ports(order: Order) -> list[int]:
     return port_ranges.numbers(order.resources.ports) if EVERYONE in order.allow_from else []
 
 
-def marks_of(pod: Pod) -> dict[str, str]:
-    marked = {name: value for name, value in (pod.env or {}).items() if name.startswith(_MARK)}
-    return {name.removeprefix(_MARK).lower().replace("_", "-"): value for name, value in marked.items()}
+def tags_of(pod: Pod) -> dict[str, str]:
+    tagged = {name: value for name, value in (pod.env or {}).items() if name.startswith(_TAG)}
+    return {name.removeprefix(_TAG).lower().replace("_", "-"): value for name, value in tagged.items()}
 
 
 def mount_point(order: Order) -> str:

@@ -1,7 +1,7 @@
 import pytest
 
-from core.provision.lambda_cloud.credentials import SOURCE as LAMBDA
-from core.provision.runpod.credentials import SOURCE as RUNPOD
+from core.provision.lambda_cloud.api import SOURCE as LAMBDA
+from core.provision.runpod.api import SOURCE as RUNPOD
 from skytui.model.errors import BadCredentials, NotSetUp
 from skytui.model.requests import Caller
 

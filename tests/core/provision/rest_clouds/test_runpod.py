@@ -7,8 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from core.provision.contract import MachineState, RegistryLogin
-from core.provision.runpod import registries, self_ending, start_log
-from core.provision.runpod.api import Api
+from core.provision.runpod import registries, self_ending, startup
 from core.provision.runpod.hardware import PodType
 from core.provision.runpod.replies import Hardware, Rates
 from skytui.model.errors import BadCredentials, BadRequest, NoCapacity, NoQuota, ProviderError, Scope, Transient
@@ -110,7 +109,7 @@ async def test_a_host_whose_driver_is_too_old_for_the_image_is_given_up_at_once(
 
 
 async def test_a_pull_that_fails_is_given_up_and_one_that_moves_gets_longer(dry, monkeypatch):
-    monkeypatch.setattr(start_log, "_INTERVAL", 0)
+    monkeypatch.setattr(startup, "_INTERVAL", 0)
     failure, lines = "failed to pull image: failed to register layer: ID 78971 cannot be mapped", []
     dry.bed.images["big"] = {"pull": lines}
     dry.bed.box.configure(provision={"provider_timeout": 0.3})
@@ -123,7 +122,7 @@ async def test_a_pull_that_fails_is_given_up_and_one_that_moves_gets_longer(dry,
 
     lines[:] = [failure]
     with monkeypatch.context() as patch, pytest.raises(ProviderError, match="cannot be mapped"):
-        patch.setattr(start_log, "_RETRIED_WITHIN", 0)
+        patch.setattr(startup, "_RETRIED_WITHIN", 0)
         await dry.create(order)
 
     lines[:] = [failure, "c7de18f1cb15 Waiting"]
@@ -157,7 +156,7 @@ async def test_a_registry_login_that_has_just_gone_is_not_waited_for(dry, monkey
     account, delete = dry.bed.account, dry.bed.account.delete_registry
     monkeypatch.setattr(account, "delete_registry", lambda request, id: delete(request, id) and delete(request, id))
     dry.bed.delete_outside(dry.recorded[0].provider_id)
-    assert await registries.remove_if_unused(Api(dry.provider()._context), order.name)
+    assert await registries.remove_if_unused(dry.provider().api, order.name)
 
 
 @pytest.mark.parametrize("allowed", ["podTerminate", "act_on_pod", "podStop", "nothing"])

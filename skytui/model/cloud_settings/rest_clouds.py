@@ -1,0 +1,35 @@
+"""The sections of config.yaml for the clouds that are built on `RestCloud`."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+
+class RestCloudSettings(Struct, frozen=True, kw_only=True):
+    """A cloud that has no other settings uses this type as it is."""
+
+    endpoint: str = ""
+    """The address of the cloud's API. Default: the cloud's own."""
+
+
+class NodeKeySettings(RestCloudSettings, frozen=True, kw_only=True):
+    node_key_file: str | None = None
+    """A file with a second API key, which nodes that have a timer are given so that they can end themselves."""
+
+
+class LambdaSettings(NodeKeySettings, frozen=True, kw_only=True):
+    endpoint: str = "https://cloud.lambda.ai/api/v1"
+    """The address of Lambda's API."""
+    request_interval: float = 1  # This and the next are Lambda's published limits.
+    """Seconds between any two calls to Lambda."""
+    launch_interval: float = 12
+    """Seconds between two launches on Lambda, each of one node."""
+
+
+class RunPodSettings(NodeKeySettings, frozen=True, kw_only=True):
+    endpoint: str = "https://api.runpod.io/v2"
+    """The address of RunPod's REST API v2."""
+    image: str = "runpod/base:1.0.2-ubuntu2404"  # In the one for 22.04, `pip` and `python3` are different Pythons.
+    """The image of pods whose task has no `image_id`."""
+    min_cuda_version: Annotated[float, Meta(ge=0, lt=100)] = 13.0  # PyPI's torch needs it.
+    """The CUDA version that a host's driver must run, unless the image's name has one. 0 takes any host."""
