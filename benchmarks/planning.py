@@ -10,7 +10,7 @@ from benchmarks.driving import cpu_seconds
 from benchmarks.figures import Figure, Skipped, medians
 from benchmarks.homes import scratch_home
 from skytui.client.calls import Client
-from skytui.model.prices import PRICED_CLOUDS
+from skytui.model.clouds import PRICED_CLOUDS
 from skytui.model.requests import LaunchRequest
 from skytui.task.load import load_text
 from tui.launch.plan_text import OFFERS_SHOWN

@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from skytui import display
+from skytui.model.clouds import PRICED_CLOUDS
 from skytui.model.errors import BadInput
 from skytui.model.infra import Check, Result, Trial
-from skytui.model.prices import PRICED_CLOUDS
 from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Amount, Autostop, Budget
 from skytui.task.load import load_command

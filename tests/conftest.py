@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from core.provision.base import threads
-from skytui.model.requests import CLOUD_VARIABLE_PREFIXES
+from skytui.model.clouds import CLOUD_VARIABLE_PREFIXES
 from tests.fakes import cloud
 from tests.support import hosts as host_bed
 from tests.support import kube as kube_bed

@@ -8,10 +8,10 @@ from core.catalog.cards import card_of
 from core.catalog.machine_type import MachineType, Place, Rate
 from core.catalog.price_list import PriceList
 from core.catalog.rows import BadList, number, read_rows
+from skytui.model.clouds import CLOUDS_WITHOUT_SPOT
 
 _DEFAULT_CPUS = 8
 _MOST_CARDS = 1024
-_NO_SPOT = ("lambda", "runpod")  # RunPod's list still has spot prices, but its API has no spot pods.
 # These are neither burstable, Arm nor ancient. Those with a `d` have local disks.
 _GENERAL = {"aws": r"[mcr](6id?|7i)\.\d*x?large", "gcp": r"n[24]-(standard|highmem|highcpu)-\d+"}
 _ARM = {"aws": r"a1\.|[a-z]+\d+g[a-z]*\.", "gcp": r"(t2a|c4a|n4a)-", "lambda": r".*gh200"}
@@ -64,7 +64,8 @@ _place = functools.lru_cache(4096)(Place)  # Thousands of rows share each.
 
 def _add_rate(machine: MachineType, row: dict[str, str]) -> None:
     place = _place(row["Region"], row.get("AvailabilityZone") or None)
-    rate = Rate(number(row["Price"]), None if machine.cloud in _NO_SPOT else number(row.get("SpotPrice", "")))
+    spot = None if machine.cloud in CLOUDS_WITHOUT_SPOT else number(row.get("SpotPrice", ""))
+    rate = Rate(number(row["Price"]), spot)
     if earlier := machine.rates.get(place):  # An estimate should not be too low.
         rate = Rate(_higher(rate.on_demand, earlier.on_demand), _higher(rate.spot, earlier.spot))
     machine.rates[place] = rate

@@ -22,8 +22,9 @@ from skytui.client import engine_hosts, engine_process
 from skytui.client.caller import current_caller
 from skytui.client.engine_process import FOREGROUND, READY
 from skytui.home import Home
+from skytui.model.clouds import CLOUD_VARIABLE_PREFIXES
 from skytui.model.errors import DatabaseDamaged, EngineError, SkytuiError
-from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
+from skytui.model.requests import Caller
 
 _LOG_LIMIT = 8 << 20
 _OPEN_FILES = 10_240  # Every macOS allows this many.

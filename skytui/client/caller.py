@@ -4,7 +4,8 @@ import os
 import pwd
 from collections.abc import Sequence
 
-from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller
+from skytui.model.clouds import CLOUD_VARIABLE_PREFIXES
+from skytui.model.requests import Caller
 from skytui.model.task import GitWorkdir, Task
 from skytui.reader.paths import current_folder
 

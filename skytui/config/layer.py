@@ -8,7 +8,7 @@ from msgspec import Struct, inspect
 
 from skytui.config import guards
 from skytui.config.skypilot_keys import ANY, EFFECTS, STORAGE_CLOUDS, Effect, Key
-from skytui.model.resources import CLOUDS
+from skytui.model.clouds import CLOUDS
 from skytui.model.settings import Settings
 from skytui.reader import fields
 from skytui.reader.nodes import Entry, Node, Place, is_null, to_data

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from skytui.model.resources import CLOUDS
+from skytui.model.clouds import CLOUDS
 
 Key = tuple[str, ...]
 

@@ -25,9 +25,6 @@ _NAMES_BY_GB = {
 GPU_MEMORY_GB = {name: size for size, names in _NAMES_BY_GB.items() for name in names.split()}
 
 
-PRICED_CLOUDS = ("aws", "gcp", "lambda", "runpod", "nebius")
-
-
 class GpuPrice(Struct, frozen=True, kw_only=True):
     """One instance type in one region, at the prices of its cheapest zone. It says nothing about stock."""
 

@@ -15,10 +15,6 @@ from skytui.sanitise import one_line
 # What a job does whose files would change those of a running one. By default it gets a tree of its own, or else waits.
 OnConflict = Literal["in_place", "replace"]
 PROJECT_FILE = ".sky.yaml"
-CLOUD_VARIABLE_PREFIXES = (
-    *("AWS_", "AZURE_", "CLOUDSDK_", "GCLOUD_", "GOOGLE_", "KUBECONFIG", "LAMBDA_API_", "NEBIUS_", "RUNPOD_API_"),
-    "SKYTUI_CATALOG_URL",
-)
 
 
 class Caller(Struct, frozen=True, kw_only=True):

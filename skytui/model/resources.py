@@ -31,12 +31,6 @@ class Budget(Struct, frozen=True, kw_only=True):
 
 WaitFor = Literal["jobs_and_ssh", "jobs", "none"]
 
-# These are all the names that a file may use. Only the engine knows which of them can launch.
-CLOUDS = (
-    *("local", "ssh", "kubernetes", "slurm", "aws", "azure", "gcp", "lambda", "runpod", "nebius", "oci", "ibm", "scp"),
-    *("vast", "vsphere", "cudo", "fluidstack", "paperspace", "primeintellect", "do", "hyperbolic", "seeweb"),
-    *("shadeform", "yotta", "mithril", "verda"),
-)
 DEFAULT_DISK_GB = 256
 
 

@@ -1,6 +1,7 @@
 """Parses where a task may run: `infra`, and the older `cloud`, `region` and `zone`."""
 
-from skytui.model.resources import CLOUDS, Resources
+from skytui.model.clouds import CLOUDS
+from skytui.model.resources import Resources
 from skytui.reader.fields import InvalidValue, parse_word
 from skytui.reader.report import nearest
 

@@ -119,9 +119,9 @@ class Sky:
         self._exits = contextlib.ExitStack()
         box.always_configure(provision={"settle_time": 2, "watch_interval": 0.5})
 
-    def open(self, cloud):
+    def open(self, cloud, package=None):
         folder = "lambda_cloud" if cloud == "lambda" else cloud
-        bed = importlib.import_module(f"tests.fakes.{folder}.bed").Bed(self.box, self.rack, self._exits)
+        bed = importlib.import_module(".bed", package or f"tests.fakes.{folder}").Bed(self.box, self.rack, self._exits)
         self.beds[cloud] = bed
         return bed
 

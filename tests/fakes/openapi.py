@@ -10,9 +10,11 @@ DATA = Path(os.environ.get("SKYTUI_TEST_DATA") or Path(__file__).parents[3] / "s
 
 @functools.cache
 def contract(file, amend=None):
-    """None where the file, which is not ours to commit, is absent."""
+    """Return None if the file is absent, since it is not ours to commit. test_both.py then reports a skip."""
     path = DATA / "specs" / file
     if not path.is_file():
+        if DATA.is_dir() and os.environ.get("CI"):
+            raise FileNotFoundError(f"{DATA} lacks specs/{file}, so a simulator would run unchecked.")
         return None
     document = json.loads(path.read_text())
     if amend:

@@ -10,7 +10,7 @@ from core.engine.planning import planner
 from core.provision.registry import PROVIDERS
 from core.store.records import Store
 from skytui.home import Home
-from skytui.model.prices import PRICED_CLOUDS
+from skytui.model.clouds import PRICED_CLOUDS
 from skytui.model.requests import Caller, LaunchRequest
 from tests.support.price_lists import quoting_provider, task_with, write_lists
 

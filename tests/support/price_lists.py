@@ -4,8 +4,8 @@ import asyncio
 
 from core.catalog.reader import read_list
 from core.provision.contract import Traits
+from skytui.model.clouds import PRICED_CLOUDS
 from skytui.model.errors import NotSetUp, Scope
-from skytui.model.prices import PRICED_CLOUDS
 from skytui.task.load import load_text
 
 AWS = """\

@@ -16,6 +16,10 @@ from tests.support.waiting import LIMIT
 MOST_NODES = {"runpod": 1}
 
 
+def load_settings(box):
+    return load_config(box.home, box.caller).settings
+
+
 class RecordingReporter:
     machines = ()
     notes = ()
@@ -34,9 +38,7 @@ class Subject:
     def __init__(self, cloud, box):
         """With the sandbox's settings and variables as they are now."""
         self.cloud = cloud
-        self.context = ProviderContext(
-            box.home, box.caller, load_config(box.home, box.caller).settings, LinkPool(Logins(box.home)), "home"
-        )
+        self.context = ProviderContext(box.home, box.caller, load_settings(box), LinkPool(Logins(box.home)), "home")
         self.provider = provider_for(cloud, self.context)
         self.orders = []
 

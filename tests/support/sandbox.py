@@ -14,8 +14,9 @@ import msgspec
 from skytui.client.calls import Client
 from skytui.client.engine_process import lock_is_held
 from skytui.home import Home
+from skytui.model.clouds import CLOUD_VARIABLE_PREFIXES
 from skytui.model.errors import ClusterNotFound
-from skytui.model.requests import CLOUD_VARIABLE_PREFIXES, Caller, LaunchRequest
+from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.resources import Resources
 from skytui.model.task import Task
 from tests.support import forked_engines

@@ -11,8 +11,9 @@ import click
 
 from skytui import display
 from skytui.client.calls import Client
+from skytui.model.clouds import PRICED_CLOUDS
 from skytui.model.errors import BadInput, NothingFits, SkytuiError
-from skytui.model.prices import PRICED_CLOUDS, GpuPrice, Prices, cheapest
+from skytui.model.prices import GpuPrice, Prices, cheapest
 from skytui.model.resources import Accelerator, Amount
 from skytui.reader.fields import parse_typed
 from skytui.task.infra import parse_infra

@@ -16,9 +16,10 @@ from core.provision.contract import Provider
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config.load import load_config
+from skytui.model.clouds import PRICED_CLOUDS
 from skytui.model.errors import BadCredentials, BadInput, EngineError, SkytuiError, Transient
 from skytui.model.infra import Host, Infra
-from skytui.model.prices import PRICED_CLOUDS, Prices
+from skytui.model.prices import Prices
 from skytui.model.requests import Caller
 
 log = logging.getLogger(__name__)

@@ -16,14 +16,18 @@ pytestmark = pytest.mark.kubernetes
 RUNNING, STOPPED, GONE = MachineState.RUNNING, MachineState.STOPPED, MachineState.GONE
 
 
-@pytest.fixture(params=PROVIDERS)
+@pytest.fixture(params=[*PROVIDERS, "acme"])
 def cloud(request):
     return request.param
 
 
 @pytest.fixture
-def user(request, cloud):
+def user(request, cloud, monkeypatch):
     """A sandbox in which that provider is set up."""
+    if cloud == "acme":  # This is the example in docs/adding-a-provider.md.
+        bed = request.getfixturevalue("sky").open(cloud, "tests.support.example_cloud")
+        bed.register(monkeypatch)
+        return bed.box
     if cloud in CLOUDS:
         return request.getfixturevalue("sky").open(cloud).box
     sandbox = request.getfixturevalue("kube" if cloud == "kubernetes" else "sandbox")

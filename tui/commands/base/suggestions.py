@@ -7,8 +7,9 @@ from click.shell_completion import CompletionItem
 
 from skytui.client.caller import current_caller
 from skytui.client.calls import Client
+from skytui.model.clouds import PRICED_CLOUDS
 from skytui.model.errors import SkytuiError
-from skytui.model.prices import GPU_MEMORY_GB, PRICED_CLOUDS
+from skytui.model.prices import GPU_MEMORY_GB
 from skytui.sanitise import one_line
 
 Completer = Callable[[click.Context, click.Parameter, str], list[CompletionItem]]

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from tests.fakes.cloud import CLOUDS
@@ -5,6 +7,12 @@ from tests.fakes.cloud import CLOUDS
 
 @pytest.fixture(params=CLOUDS)
 def each_cloud(request, sky):
+    return sky.open(request.param)
+
+
+@pytest.fixture(params=CLOUDS if os.environ.get("SKYTUI_TEST_THOROUGH") else ["aws", "lambda"])
+def sampled_cloud(request, sky):
+    """For the slow crash and fault tests, an ordinary run takes only AWS and one cloud that is built on RestCloud."""
     return sky.open(request.param)
 
 

@@ -68,8 +68,8 @@ def both_sides(name):
 
 
 @pytest.mark.timeout(600)  # It starts an engine some fifty times.
-def test_no_machine_is_leaked_or_duplicated(each_cloud, monkeypatch):
-    bed, box = each_cloud, each_cloud.box
+def test_no_machine_is_leaked_or_duplicated(sampled_cloud, monkeypatch):
+    bed, box = sampled_cloud, sampled_cloud.box
     for name, value in box.env.items():  # For the engines that the client starts.
         monkeypatch.setenv(name, value)
     assassin = Assassin(bed)

@@ -1,4 +1,4 @@
-"""What clouds do to tools like this one, on every simulated cloud."""
+"""Refusals, lost replies, broken listings and failed teardowns leak no machine and lose no record."""
 
 import threading
 
@@ -13,8 +13,8 @@ from tests.support.clouds import banners, becomes, launch_log
 from tests.support.waiting import until
 
 
-def test_launches_that_are_refused_leave_nothing(each_cloud):
-    bed, box = each_cloud, each_cloud.box
+def test_launches_that_are_refused_leave_nothing(sampled_cloud):
+    bed, box = sampled_cloud, sampled_cloud.box
     bed.faults = {Fault.EXPIRED}
     with pytest.raises(BadCredentials) as expired:
         box.launch("expired", bed.cloud)
@@ -34,8 +34,8 @@ def test_launches_that_are_refused_leave_nothing(each_cloud):
     until(lambda: not bed.leftovers())
 
 
-def test_an_unanswered_create_is_used_and_bad_listings_and_teardowns_forget_nothing(each_cloud):
-    bed, box = each_cloud, each_cloud.box
+def test_an_unanswered_create_is_used_and_bad_listings_and_teardowns_forget_nothing(sampled_cloud):
+    bed, box = sampled_cloud, sampled_cloud.box
     bed.faults = {Fault.CREATE_UNANSWERED}
     box.launch("a", bed.cloud)
     assert not bed.faults
@@ -70,8 +70,8 @@ def test_an_unanswered_create_is_used_and_bad_listings_and_teardowns_forget_noth
     assert not bed.leftovers()
 
 
-def test_down_during_a_launch_and_after_a_deletion_elsewhere(each_cloud):
-    bed, box = each_cloud, each_cloud.box
+def test_down_during_a_launch_and_after_a_deletion_elsewhere(sampled_cloud):
+    bed, box = sampled_cloud, sampled_cloud.box
     asked, go_on = threading.Event(), threading.Event()
 
     def hold_the_create(moment, name):

@@ -8,6 +8,7 @@ from core.provision.contract import RegistryLogin
 from skytui.model.errors import BadRequest, NoCapacity, Transient
 from skytui.model.task import VolumeMount
 from skytui.model.volume import Volume, VolumeStatus
+from tests.fakes import openapi
 from tests.fakes.cloud import Dropped, Fault
 from tests.fakes.rest_cloud import Refusal
 
@@ -45,6 +46,15 @@ def test_the_simulator_is_held_to_the_vendors_contract(dry):
     faults = " ".join(contract.request_faults("POST", path, {"dry": "1"}, {"name": 7, "quantity": 2}))
     assert all(word in faults for word in ("dry", "$.name", "quantity"))
     assert contract.reply_faults("POST", path, 400, {"oops": True})
+
+
+def test_in_ci_a_data_folder_without_the_vendors_contract_is_a_failure(tmp_path, monkeypatch):
+    monkeypatch.setenv("CI", "true")
+    monkeypatch.setattr(openapi, "DATA", tmp_path / "absent")
+    assert openapi.contract("one.json") is None
+    monkeypatch.setattr(openapi, "DATA", tmp_path)
+    with pytest.raises(FileNotFoundError, match="unchecked"):
+        openapi.contract("other.json")
 
 
 async def test_an_unanswered_create_is_awaited_while_listings_lag(direct):

@@ -1,0 +1,36 @@
+"""The table of clouds: what clients and the catalog need to know about a provider without importing it."""
+
+from typing import NamedTuple
+
+
+class Cloud(NamedTuple):
+    name: str
+    variable_prefixes: tuple[str, ...] = ()  # Only the environment variables that start with these reach the engine.
+    has_price_list: bool = False
+    has_spot: bool = False
+
+
+SUPPORTED_CLOUDS = (
+    Cloud("local"),
+    Cloud("ssh"),
+    Cloud("kubernetes", ("KUBECONFIG",)),
+    Cloud("aws", ("AWS_",), has_price_list=True, has_spot=True),
+    Cloud("gcp", ("CLOUDSDK_", "GCLOUD_", "GOOGLE_"), has_price_list=True, has_spot=True),
+    Cloud("lambda", ("LAMBDA_API_",), has_price_list=True),
+    Cloud("runpod", ("RUNPOD_API_",), has_price_list=True),  # Its list has spot prices, but its API has no spot pods.
+    Cloud("nebius", ("NEBIUS_",), has_price_list=True, has_spot=True),
+)
+# A file may name SkyPilot's other clouds too, although nothing can be launched there.
+_UNSUPPORTED = (
+    *("slurm", "azure", "oci", "ibm", "scp", "vast", "vsphere", "cudo", "fluidstack", "paperspace", "primeintellect"),
+    *("do", "hyperbolic", "seeweb", "shadeform", "yotta", "mithril", "verda"),
+)
+
+CLOUDS = (*(cloud.name for cloud in SUPPORTED_CLOUDS), *_UNSUPPORTED)
+PRICED_CLOUDS = tuple(cloud.name for cloud in SUPPORTED_CLOUDS if cloud.has_price_list)
+CLOUDS_WITHOUT_SPOT = tuple(cloud.name for cloud in SUPPORTED_CLOUDS if not cloud.has_spot)
+CLOUD_VARIABLE_PREFIXES = (
+    *(prefix for cloud in SUPPORTED_CLOUDS for prefix in cloud.variable_prefixes),
+    "AZURE_",  # These are for Azure's buckets.
+    "SKYTUI_CATALOG_URL",
+)
