@@ -1,4 +1,4 @@
-"""What some providers do besides. The engine and the planner ask for these, and never for a provider's name."""
+"""Optional features of providers. The engine and the planner check for these, and never for a provider's name."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -15,7 +15,7 @@ from skytui.model.volume import Volume
 @runtime_checkable
 class Stoppable(Protocol):
     async def stop(self, machines: Sequence[Machine], reason: str) -> None:
-        """Returns once they have stopped."""
+        """Return once the machines have stopped."""
 
     async def start(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]: ...
 
@@ -28,7 +28,7 @@ class Inspectable(Protocol):
 
 
 class CannotSwitch(ProviderError):
-    """The account may not change what a poweroff does. Machines that were never changed stop when they run `script`."""
+    """The account may not change what a poweroff does. Unchanged machines stop when they run `script`."""
 
     script = ""
 
@@ -38,22 +38,22 @@ class SelfEnding(Protocol):
     """Its nodes can end their own bill."""
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
-        """Get the machines ready to be stopped, or terminated, by the sh script that each runs when its timer fires."""
+        """Prepare the machines to stop or terminate themselves, and return the sh script that does it."""
 
 
 @runtime_checkable
-class Keyed(Protocol):
+class TakesNodeKey(Protocol):
     """Its nodes can be relied on to end themselves only with a second key, which the user may configure."""
 
     async def check_node_key(self) -> None:
-        """Raises BadCredentials if the key cannot be read, or could not terminate a machine of this account."""
+        """Raise BadCredentials if the key cannot be read, or could not terminate a machine of this account."""
 
     async def give_node_key(self, machine: Machine) -> str:
         """Store the key on the node and try it there, ending nothing. Return why that failed, if it did."""
 
 
 @runtime_checkable
-class Repriced(Protocol):
+class ReportsSpotPrices(Protocol):
     """The price of its spot machines moves while they run, up to their order's `max_price`."""
 
     async def spot_prices(self, order: Order, since: float) -> Sequence[tuple[float, float]]:
@@ -65,12 +65,12 @@ class GivesPreemptionNotice(Protocol):
     """Its nodes can find out that they are about to be taken away."""
 
     def notice_script(self, order: Order) -> str:
-        """Python 3.8 that a node runs again and again, and that fails until then. Empty if there is nothing to ask."""
+        """Return Python 3.8 code that a node polls, and that fails until there is notice. "" means no notice."""
 
 
 @runtime_checkable
 class OpensPorts(Protocol):
-    """It has a say in who reaches a cluster's ports. `create` opens none of them, unless the policy is `fixed`."""
+    """It controls who reaches a cluster's ports. `create` opens none of them, unless the policy is `fixed`."""
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         """Answer from the settings alone, since every plan asks."""
@@ -83,10 +83,10 @@ class OpensPorts(Protocol):
 
 @runtime_checkable
 class ListsResources(Protocol):
-    """What it makes is marked as `core.provision.base.tags` says, and so can be found without a record."""
+    """What it makes is tagged as `core.provision.base.tags` says, and so can be found without a record."""
 
     async def list_resources(self) -> ResourceListing:
-        """Everything that any skytui home has made in this account and that costs money, in every region."""
+        """Return all billed resources that any skytui home has made in this account, in every region."""
 
     async def delete_resource(self, resource: CloudResource) -> None: ...
 
@@ -96,14 +96,14 @@ class HasHosts(Protocol):
     """It consists of places with hosts of their own, which `infra` names as regions: pools, or contexts."""
 
     async def places(self) -> Sequence[str]:
-        """From the user's files alone. Raises BadCredentials if there are none."""
+        """Return their names, from the user's files alone. Raise BadCredentials if there are none."""
 
     def hosts(self, place: str) -> AsyncIterator[Sequence[Host]]:
-        """Now, and again whenever they have changed."""
+        """Yield the hosts now, and again whenever they change."""
 
 
 @runtime_checkable
-class Borrowed(Protocol):
+class UsesOwnHardware(Protocol):
     """Its machines are someone's own, so a mount's target may be closed to the SSH user."""
 
     def may_sudo(self, order: Order, machine: Machine) -> bool:
@@ -115,16 +115,16 @@ class SupportsVolumes(Protocol):
     """It has volumes. `create` attaches those of its order."""
 
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
-        """Or find the one that `use_existing` means. Returns it with its place, provider_id, size and price."""
+        """Create it, or find it if `use_existing`. Return it with its place, provider_id, size and price."""
 
-    async def look_at_volume(self, volume: Volume) -> Volume:
-        """With its present status and reason."""
+    async def refresh_volume(self, volume: Volume) -> Volume:
+        """Return the volume with its present status and reason."""
 
     async def delete_volume(self, volume: Volume) -> None:
-        """Also one whose creation had no answer."""
+        """Delete the volume, even if its creation had no answer."""
 
     async def mount_volumes(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        """Whatever is left to do once SSH answers, after each create and start."""
+        """Finish mounting the volumes once SSH answers. This runs after each create and start."""
 
 
 @runtime_checkable
@@ -132,11 +132,11 @@ class HasNodeIdentity(Protocol):
     """Its nodes can have a cloud identity of their own."""
 
     def identity_reaches(self, store: str) -> bool:
-        """Whether, as configured, they have one for this kind of bucket: "s3", say."""
+        """Return whether nodes, as configured, have an identity for this kind of bucket: "s3", say."""
 
 
 @runtime_checkable
-class Registering(Protocol):
+class HasRegistry(Protocol):
     """It has container registries that the caller's own credentials open."""
 
     async def registry_login(self, machine: Machine, login: RegistryLogin) -> RegistryLogin:
@@ -144,23 +144,23 @@ class Registering(Protocol):
 
 
 @runtime_checkable
-class Permitting(Protocol):
+class ChecksPermissions(Protocol):
     """Its credentials can be good, and still not be allowed to launch."""
 
     async def missing_permissions(self, region: str | None) -> Sequence[str]:
-        """Return those that can be found without making anything. Only Hosted providers mind `region`."""
+        """Return those that can be found without making anything. Only HasHosts providers use `region`."""
 
 
-class Remains(NamedTuple):
+class Leftovers(NamedTuple):
     left: Sequence[str] = ()  # These should have gone with the order: "a firewall rule", say.
     kept: Sequence[str] = ()  # These stay on purpose, for the home's later clusters.
 
 
 @runtime_checkable
-class Firewalled(Protocol):
-    """It makes firewalls or keys for an order. They are free, so a survey does not list them."""
+class ListsLeftovers(Protocol):
+    """It makes firewalls or keys for an order. They are free, so `list_resources` leaves them out."""
 
-    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
+    async def list_leftovers(self, order: Order, machines: Sequence[Machine]) -> Leftovers:
         """Look for those that still exist, and change nothing."""
 
 
@@ -169,5 +169,5 @@ def can_stop(provider: Provider, *, spot: bool) -> bool:
 
 
 def is_cloud(provider: Provider) -> bool:
-    """It has one account, and a stock that shows only when machines are asked for."""
+    """Return whether it has one account, and capacity that is known only once machines are requested."""
     return provider.traits.rented and not isinstance(provider, HasHosts)

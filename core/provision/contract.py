@@ -1,4 +1,4 @@
-"""What every provider does. Its library's errors leave it only as SkytuiErrors."""
+"""The interface that every provider implements. A provider raises only SkytuiErrors, never its library's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -31,20 +31,20 @@ class RegistryLogin:
 
 @dataclass(frozen=True)
 class ProviderContext:
-    """On whose behalf a provider acts. Credentials come from `caller`, never from the engine's own environment."""
+    """Says for whom a provider acts. Credentials come from `caller`, never from the engine's own environment."""
 
     home: Home
-    caller: Caller  # With its secret variables, so it is never stored.
+    caller: Caller  # This has secret variables, so it is never stored.
     settings: Settings
     links: LinkPool
     home_id: str = ""
-    registry: RegistryLogin | None = None  # The task's, during its launch.
+    registry: RegistryLogin | None = None  # The task's login, during its launch.
     needs_fuse: bool = False  # The task that is being placed mounts a bucket.
     mount_targets: tuple[str, ...] = ()  # That task puts its file mounts and buckets at these paths.
     catalog: Catalog = field(default_factory=Catalog)
 
     async def prices(self, cloud: str) -> PriceList:
-        """The last good list, at once. It waits only if there is none yet, and raises ProviderError if none comes."""
+        """Return the last good price list. Wait only if there is none yet, and raise ProviderError if none comes."""
         return await self.catalog.loader(self.home, self.caller, cloud).prices(self.settings.provision.api_timeout)
 
     async def link(self, target: SshTarget) -> Link:
@@ -62,11 +62,11 @@ class Traits(Struct, frozen=True, kw_only=True):
     runs_images: bool = False  # Its nodes are containers, made from a `docker:` image_id.
     bare_default_image: bool = False  # A container whose task names no image needs the tools that a VM gets.
     spot_stops: bool = False  # Its spot machines can be stopped too.
-    gives_notice: bool = False  # Before it takes a machine away: a SIGTERM, or through `Forewarning`.
+    gives_notice: bool = False  # It warns before it takes a machine, by SIGTERM or `GivesPreemptionNotice`.
     autostop_by: Enforcer = "node"
     autodown_by: Enforcer = "node"
     takes_node_key: bool = False  # Its nodes end themselves only with the key in the setting `node_key_file`.
-    # Fields of Resources besides those for hardware, place and price; also "volumes" and "ephemeral_volumes".
+    # The optional fields of Resources that it implements, and also "volumes" and "ephemeral_volumes".
     honours: frozenset[str] = frozenset()
     user_sets_prices: bool = False
 
@@ -81,7 +81,7 @@ class Attachment(Struct, frozen=True, kw_only=True):
 
 
 class Timers(Struct, frozen=True, kw_only=True):
-    """What a rented machine holds by itself while it has no agent. The times are in seconds."""
+    """The timers that a rented machine enforces by itself while it has no agent. The times are in seconds."""
 
     serial: str  # An agent answers only for the timers that it has been given.
     idle: float | None = None
@@ -117,14 +117,14 @@ class Machine(Struct, frozen=True, kw_only=True):
     label: str = ""  # What the user calls it, if anything.
     price: float = 0.0  # USD per hour, with its disks and its address.
     stopped_price: float = 0.0
-    shape: Shape | None = None  # None: the agent finds out.
+    shape: Shape | None = None  # If None, the agent finds it out.
     region: str = ""
     zone: str = ""
     provider_id: str = ""  # Empty while a rented machine's creation has had no answer.
     created_at: float = 0.0
     stops_at: float | None = None  # The provider stops it then, and that cannot be changed while it runs.
-    internal_address: str = ""  # For its peers. Empty: where its SSH server sees us arrive.
-    endpoints: dict[str, str] = {}  # Port: HOST:PORT, for those that are not simply open at `ssh.host`.
+    internal_address: str = ""  # Its peers use this. If empty, they use the address at which SSH arrives.
+    endpoints: dict[str, str] = {}  # HOST:PORT for each port that is not simply open at `ssh.host`.
     mounts: tuple[str, ...] = ()  # Where `mount_volumes` puts storage that the config, not the task, asks for.
     needs_engine: str = ""  # Why it cannot end its own bill, although its provider's machines usually can.
     details: dict[str, str] = {}  # The provider's own notes.
@@ -135,11 +135,11 @@ class MachineState(StrEnum):
     STOPPING = "stopping"
     STOPPED = "stopped"
     GONE = "gone"
-    UNKNOWN = "unknown"  # Never a reason to forget a machine.
+    UNKNOWN = "unknown"  # This is never a reason to forget a machine.
 
 
 class MachineStatus(Struct, frozen=True, kw_only=True):
-    machine: Machine  # With its present address.
+    machine: Machine  # This has its present address.
     state: MachineState
     reason: str = ""  # Why it is not running, as the cluster's reason: "preempted", say.
     since: float | None = None
@@ -150,7 +150,7 @@ class MachineStatus(Struct, frozen=True, kw_only=True):
     preempted: bool = False  # The provider confirms that it took the machine back, which is no fault of the job's.
 
 
-class Lingering(ProviderError):
+class CleanupPending(ProviderError):
     """`terminate` has ended the machines' bill, but must be called again later to remove what was made with them."""
 
 
@@ -168,7 +168,7 @@ class Reporter(Protocol):
 class Provider(Protocol):
     """Every call may be repeated, after a crash at any point of it, with the same effect.
 
-    One is made for each use, so making it costs nothing.
+    An instance is made for each use, so `__init__` must be cheap.
     """
 
     traits: Traits
@@ -176,15 +176,15 @@ class Provider(Protocol):
     def __init__(self, context: ProviderContext) -> None: ...
 
     async def check(self, region: str | None) -> str:
-        """The account's id. Raises BadCredentials, with the fix, if it is not set up. Only Hosted mind `region`."""
+        """Return the account's id, or raise BadCredentials with the fix. Only HasHosts providers use `region`."""
 
     async def offers(self, wanted: Resources, num_nodes: int) -> Quote: ...
 
     async def create(self, order: Order, recorded: Sequence[Machine], reporter: Reporter) -> Sequence[Machine]:
-        """In rank order. `recorded` is what an earlier try stored. After a failure, `terminate` clears up."""
+        """Return the machines in rank order. An earlier try stored `recorded`. `terminate` follows a failure."""
 
     async def list(self, machines: Sequence[Machine]) -> Sequence[MachineStatus]:
-        """A sighting for each, in order. They may be of many clusters in one region, and take one whole listing."""
+        """Return each machine's status, from one complete listing. They may be of many clusters in one region."""
 
     async def terminate(self, order: Order, machines: Sequence[Machine], reporter: Reporter) -> None:
-        """Ends all that was made for the order, recorded or not. Returns once it is gone, or if it was already."""
+        """Delete all that was made for the order, recorded or not, and return once it is gone."""

@@ -11,7 +11,7 @@ class PortPolicy(Struct, frozen=True, kw_only=True):
     # With "firewall" skytui admits chosen networks. With "switch" a port is closed, or open to the whole `audience`.
     # With "none" the `audience` reaches the ports whatever skytui does.
     control: Literal["firewall", "switch", "none"] = "firewall"
-    audience: str = "everyone"  # In words.
+    audience: str = "everyone"  # Messages show this.
     forwarded: bool = False  # The user comes in through a forwarded port, and not from their own address.
     fixed: bool = False  # Ports are opened when the machines are made, and can never be changed.
     one_audience: bool = False  # All the ports that are shared have the same sources.

@@ -13,7 +13,7 @@ from core.engine.buckets.planning import BucketAccess
 from core.engine.context import EngineContext
 from core.engine.controller import Controller, KeyedTasks
 from core.engine.state.records import Placement
-from core.provision.object_stores.contract import Sight
+from core.provision.object_stores.contract import ProbeResult
 from core.provision.object_stores.handles import handle_on
 from core.provision.registry import provider_for
 from core.remote.concurrency import each
@@ -79,6 +79,6 @@ class BucketController(Controller):
             if access.way(grant.location.store) == grant.way:
                 handle = handle_on(grant.location, context)
                 with contextlib.suppress(BadCredentials):
-                    if await handle.look() in (Sight.EMPTY, Sight.FILLED):
+                    if await handle.probe() in (ProbeResult.EMPTY, ProbeResult.FILLED):
                         return (await handle.remote(grant.way)).files
         return {}

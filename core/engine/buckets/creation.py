@@ -9,7 +9,7 @@ from core.engine.operations.run import Run
 from core.engine.planning import workspaces
 from core.provision.base import tags
 from core.provision.base.tags import slug
-from core.provision.object_stores.contract import Handle, Sight, Way
+from core.provision.object_stores.contract import AccessMethod, Handle, ProbeResult
 from core.provision.object_stores.handles import handle_on
 from core.provision.object_stores.locations import KINDS, Location
 from skytui.model.bucket import BucketStatus, ManagedBucket
@@ -25,20 +25,20 @@ async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, r
     if state:
         fix = f"Use that endpoint's credentials, another name, or `skytui storage delete --purge {location.bucket}`."
         state.require_endpoint(handle.endpoint, fix)
-    sight = await handle.look()
-    if sight is Sight.DENIED:
+    probed = await handle.probe()
+    if probed is ProbeResult.DENIED:
         fix = "All users of a store share its names: choose another, or use the account that has it."
         raise BadInput(f"{uri} exists, and your credentials do not open it.", fix=fix)
-    if sight is Sight.MISSING:
+    if probed is ProbeResult.MISSING:
         await _create(run, bucket, location, handle, region)
-    elif state and not await is_ours(state, handle, sight, run.engine.store.home_id):
+    elif state and not await is_ours(state, handle, probed, run.engine.store.home_id):
         records.forget(uri)
     if uri not in records.made:
         unkept = "" if bucket.persistent else ", in spite of `persistent: false`"
         run.note(f"{'warning: ' if unkept else ''}{uri} was not made by this skytui, which never deletes it{unkept}")
         return
     if records.states[uri].origin is None:
-        await handle.mark({tags.HOME: run.engine.store.home_id, tags.OWNER: slug(run.operation.owner)})
+        await handle.set_tags({tags.HOME: run.engine.store.home_id, tags.OWNER: slug(run.operation.owner)})
         records.update(uri, {"origin": await handle.origin()})
     if records.made[uri].persistent and not bucket.persistent:
         run.note(f"warning: {uri} is already persistent, and stays so; `skytui storage delete` deletes it")
@@ -54,11 +54,11 @@ async def ensure(run: Run, bucket: Bucket, location: Location, handle: Handle, r
     hold(run, uri)
 
 
-async def is_ours(state: BucketState, handle: Handle, sight: Sight, home_id: str) -> bool:
+async def is_ours(state: BucketState, handle: Handle, probed: ProbeResult, home_id: str) -> bool:
     """Return whether it is ours, and not a later one of that name. One whose creation was cut short is empty."""
     origin = await handle.origin()
     if state.origin is None:
-        return origin == home_id or sight is Sight.EMPTY
+        return origin == home_id or probed is ProbeResult.EMPTY
     return bool(origin) and origin == state.origin
 
 
@@ -97,7 +97,7 @@ async def _create(run: Run, bucket: Bucket, location: Location, handle: Handle, 
 
 async def open_bucket(
     run: Run, access: BucketAccess, bucket: Bucket, location: Location, offer: Offer
-) -> tuple[Way, Handle]:
+) -> tuple[AccessMethod, Handle]:
     way, handle = access.way(location.store), handle_on(location, access.context)
     if bucket.name:
         if not way:
@@ -111,30 +111,32 @@ async def open_bucket(
     hold(run, location.root)
     public = handle_on(location, access.context, anonymous=True)
     try:
-        open_sight = await public.look()
+        probed_anonymously = await public.probe()
     except ProviderError:
         if not way:
             raise
-        open_sight = Sight.DENIED
-    is_public = open_sight in (Sight.EMPTY, Sight.FILLED)
+        probed_anonymously = ProbeResult.DENIED
+    is_public = probed_anonymously in (ProbeResult.EMPTY, ProbeResult.FILLED)
     if way and not (is_public and grants.only_reads(bucket)):
         try:
-            sight = await handle.look()
+            probed = await handle.probe()
         except BadCredentials:
             if way == "credentials" and not is_public:
                 raise
-            sight = Sight.DENIED
-        if sight is not Sight.DENIED or way == "identity":  # The nodes' identity may open what the user's does not.
-            _require_there(bucket, location, sight)
+            probed = ProbeResult.DENIED
+        if (
+            probed is not ProbeResult.DENIED or way == "identity"
+        ):  # The nodes' identity may open what the user's does not.
+            _require_there(bucket, location, probed)
             return way, handle if way == "credentials" else public
-    _require_there(bucket, location, open_sight)
+    _require_there(bucket, location, probed_anonymously)
     if not is_public:
         raise BadInput(f"Your credentials do not open {location}.") if way else access.refusal(location)
     return "public", public
 
 
-def _require_there(bucket: Bucket, location: Location, sight: Sight) -> None:
-    if sight is Sight.MISSING:
+def _require_there(bucket: Bucket, location: Location, probed: ProbeResult) -> None:
+    if probed is ProbeResult.MISSING:
         raise BadInput(f"There is no bucket {location.root}.", fix="To have one made, give `name` instead of a URI.")
-    if sight is Sight.EMPTY and location.path and bucket.mode == "COPY":
+    if probed is ProbeResult.EMPTY and location.path and bucket.mode == "COPY":
         raise BadInput(f"There is nothing at {location}.")

@@ -2,7 +2,7 @@
 
 from core.engine.buckets import creation
 from core.engine.context import EngineContext
-from core.provision.object_stores.contract import Sight
+from core.provision.object_stores.contract import ProbeResult
 from core.provision.object_stores.handles import handle_on
 from skytui.model.bucket import BucketStatus
 from skytui.model.errors import SkytuiError, WrongState
@@ -51,12 +51,12 @@ async def _delete_at_store(engine: EngineContext, uri: str) -> str:
     handle = handle_on(state.location, engine.context(state.caller))
     fix = "Use the credentials that made it, or pass --purge to forget it."
     state.require_endpoint(handle.endpoint, fix)
-    sight = await handle.look()
-    if sight is Sight.MISSING:
+    probed = await handle.probe()
+    if probed is ProbeResult.MISSING:
         return "already gone"
-    if sight is Sight.DENIED:
+    if probed is ProbeResult.DENIED:
         raise WrongState(f"Your credentials do not open {uri}.", fix=fix)
-    if not await creation.is_ours(state, handle, sight, engine.store.home_id):
+    if not await creation.is_ours(state, handle, probed, engine.store.home_id):
         return "forgotten and left as it is, since it lacks the mark of the one that skytui made"
     await handle.delete()
     return "deleted"

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
 
-from core.provision.object_stores.contract import REMOTE, Handle, Remote, Way
+from core.provision.object_stores.contract import REMOTE, AccessMethod, Handle, Remote
 from core.provision.object_stores.locations import Location
 from skytui.model.cloud_settings.buckets import BucketSettings
 from skytui.model.requests import Caller
@@ -31,7 +31,7 @@ class Grant(Struct, frozen=True, kw_only=True):
     """A grant holds no secret, so it is stored with its cluster."""
 
     location: Location
-    way: Way
+    way: AccessMethod
     flags: tuple[str, ...] | None = None  # A copy has none.
     expires: bool = False
     caller: Caller | None = None  # The nodes were given this caller's keys.
@@ -44,7 +44,7 @@ class Grant(Struct, frozen=True, kw_only=True):
 class Opened(NamedTuple):
     grant: Grant
     handle: Handle
-    allowed: Way | None  # The nodes would have had this access if the bucket were not public.
+    allowed: AccessMethod | None  # The nodes would have had this access if the bucket were not public.
 
 
 def only_reads(bucket: Bucket) -> bool:
@@ -54,7 +54,7 @@ def only_reads(bucket: Bucket) -> bool:
     )
 
 
-def grant(bucket: Bucket, location: Location, way: Way, settings: BucketSettings) -> Grant:
+def grant(bucket: Bucket, location: Location, way: AccessMethod, settings: BucketSettings) -> Grant:
     if bucket.mode == "COPY":
         return Grant(location=location, way=way)
     given = structs.asdict(bucket.config.mount_cached or CacheOptions())

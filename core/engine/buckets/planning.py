@@ -11,7 +11,7 @@ from core.engine.context import EngineContext
 from core.provision.capabilities import HasNodeIdentity
 from core.provision.contract import Provider, ProviderContext
 from core.provision.object_stores import locations
-from core.provision.object_stores.contract import Sight, Way
+from core.provision.object_stores.contract import AccessMethod, ProbeResult
 from core.provision.object_stores.locations import KINDS, Location, existing
 from skytui.config.load import load_config
 from skytui.files.uploads import local_sources
@@ -111,7 +111,7 @@ class BucketAccess:
         usable = next((each for each in candidates if self.way(each)), candidates[0])
         return locations.named(name, bucket.store or usable, self.context)
 
-    def way(self, store: str) -> Way | None:
+    def way(self, store: str) -> AccessMethod | None:
         """Return how the nodes may reach a private bucket in that store, if they may."""
         if KINDS[store].cloud in self._disabled:
             return None
@@ -134,10 +134,12 @@ class BucketAccess:
         return NothingFits(f"Its nodes would have no access to {location.root}.", fix=self.fixes(location.store))
 
     async def _require_public(self, bucket: Bucket, location: Location) -> None:
-        sight = await self._engine.buckets.public.look(location, self.context) if not bucket.name else Sight.DENIED
-        if sight is Sight.MISSING:
+        probed = (
+            await self._engine.buckets.public.probe(location, self.context) if not bucket.name else ProbeResult.DENIED
+        )
+        if probed is ProbeResult.MISSING:
             raise BadInput(f"There is no bucket {location.root}.")
-        if sight is Sight.DENIED:
+        if probed is ProbeResult.DENIED:
             raise self.refusal(location)
 
     def _allows(self, settings: Settings, store: str) -> bool:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from core.engine.state.clusters import Clusters
 from core.engine.state.owners import Owners
-from core.provision.object_stores.handles import PublicLooks
+from core.provision.object_stores.handles import PublicProbes
 from core.provision.object_stores.locations import Location
 from core.store.record_table import RecordTable
 from core.store.records import Store
@@ -44,7 +44,7 @@ class Buckets:
         self.made = {bucket.id: bucket for bucket, _ in stored}
         self.states = {bucket.id: state for bucket, state in stored}
         self.locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self.public = PublicLooks()
+        self.public = PublicProbes()
 
     def save(self, bucket: ManagedBucket, state: BucketState) -> None:
         self._table.save(bucket.id, bucket, state)

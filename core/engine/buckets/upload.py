@@ -12,7 +12,7 @@ from typing import NamedTuple
 from core.engine.operations.run import Run
 from core.engine.operations.steps.files import take_snapshots
 from core.provision.object_stores.batches import in_parallel
-from core.provision.object_stores.contract import Handle, Stored
+from core.provision.object_stores.contract import Handle, StoredObject
 from core.provision.object_stores.locations import Location
 from skytui import display
 from skytui.files import uploads
@@ -129,7 +129,7 @@ def _files(run: Run, bucket: Bucket) -> tuple[list[_File], list[str]]:
     return files, left_out
 
 
-def _differs(file: _File, stored: Stored | None) -> bool:
+def _differs(file: _File, stored: StoredObject | None) -> bool:
     """An object that was uploaded in parts has no MD5, so it goes by when the file last changed in any way."""
     if stored is None or stored.size != file.size:
         return True

@@ -2,7 +2,7 @@
 
 import time
 
-from core.provision.capabilities import Repriced, can_stop
+from core.provision.capabilities import ReportsSpotPrices, can_stop
 from core.provision.contract import Provider, ProviderContext, Traits
 from core.provision.registry import provider_for
 from skytui import budgets
@@ -39,7 +39,7 @@ def forecast(budget: Budget | None, autostop: Autostop | None, provider: Provide
         return ""
     down = tears_down(autostop, provider, spot=offer.spot)
     text = budgets.forecast(budget, offer.total_price * nodes, down=down, enforcer=provider.traits.enforcer(down=down))
-    if budget.max_cost and offer.spot and isinstance(provider, Repriced):
+    if budget.max_cost and offer.spot and isinstance(provider, ReportsSpotPrices):
         text += " The spot price moves, so time with no engine counts at the ceiling, which ends it sooner."
     return text
 

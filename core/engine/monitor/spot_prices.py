@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from core.agent.methods import Methods
 from core.engine.context import EngineContext
 from core.engine.monitor.job_sync import clock_skew
-from core.provision.capabilities import Repriced
+from core.provision.capabilities import ReportsSpotPrices
 from core.provision.contract import Order, Provider
 from core.remote.concurrency import each
 from skytui import budgets
@@ -28,11 +28,11 @@ async def refresh(engine: EngineContext, cluster_id: str) -> None:
     context, order = engine.context(placement.caller), placement.order
     unbooked = [its for its in cluster.periods if not its.stopped and (its.end or now) > placement.priced_until]
     is_due = now - placement.priced_until > _LISTINGS_BETWEEN * context.settings.provision.watch_interval
-    if not (unbooked and is_due and isinstance(engine.provider(cluster_id, context), Repriced)):
+    if not (unbooked and is_due and isinstance(engine.provider(cluster_id, context), ReportsSpotPrices)):
         return
     with contextlib.suppress(SkytuiError):
         async with engine.account(placement.access) as provider:
-            assert isinstance(provider, Repriced)
+            assert isinstance(provider, ReportsSpotPrices)
             steps = await provider.spot_prices(order, max(unbooked[0].start, placement.priced_until))
         if cluster_id in clusters.live and clusters.placements[cluster_id].order == order:
             disks = sum(machine.stopped_price for machine in placement.machines)
@@ -62,7 +62,7 @@ def repriced(periods: Sequence[Period], steps: Sequence[tuple[float, float]]) ->
 
 def ceiling(order: Order | None, provider: Provider) -> float | None:
     """Return the most that the machines together can cost an hour, or None if their price does not move."""
-    if order and order.max_price and order.offer.spot and isinstance(provider, Repriced):
+    if order and order.max_price and order.offer.spot and isinstance(provider, ReportsSpotPrices):
         return order.max_price * order.num_nodes
     return None
 

@@ -20,7 +20,7 @@ from core.engine.state.blocklist import FailoverState
 from core.engine.state.records import Access, ManagedLaunchOptions
 from core.engine.volumes import planning as volume_planning
 from core.provision.base.tags import legal_name
-from core.provision.capabilities import Repriced, can_stop, is_cloud
+from core.provision.capabilities import ReportsSpotPrices, can_stop, is_cloud
 from core.provision.contract import Machine, Order
 from core.provision.registry import provider_for
 from core.remote.generated_config import is_users_alias
@@ -181,7 +181,7 @@ async def _store_order(run: Run, choice: planner.Choice) -> None:
             return
         most = min(most, max(0, headroom.cap - headroom.taken))
     timer = timers.autostop_after_launch(run, choice.resources, provider, can_stop=stoppable)
-    hourly = most if offer.spot and isinstance(provider, Repriced) else offer.total_price * cluster.num_nodes
+    hourly = most if offer.spot and isinstance(provider, ReportsSpotPrices) else offer.total_price * cluster.num_nodes
     first_timers = backstop.timers_from_boot(run, timer, hourly) if traits.rented else None
     order = replace(order, max_price=most / cluster.num_nodes, timers=first_timers)
     opens_now = port_policy.fixed and order.resources.ports and order.allow_from

@@ -16,7 +16,7 @@ from core.engine.operations.steps import backstop, budget
 from core.engine.operations.steps.prepare import prepare_nodes
 from core.engine.operations.teardown import stop_machines
 from core.engine.outputs import records
-from core.provision.base.rented import polls
+from core.provision.base.machines import polls
 from core.provision.capabilities import Stoppable
 from core.provision.contract import Machine, MachineState, MachineStatus, Provider
 from core.remote.concurrency import each

@@ -14,7 +14,7 @@ from core.engine.operations.steps import buckets, hooks
 from core.engine.outputs import records
 from core.engine.state.records import Keeps
 from core.provision.capabilities import Stoppable
-from core.provision.contract import Lingering, Provider
+from core.provision.contract import CleanupPending, Provider
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
@@ -129,7 +129,7 @@ async def terminate(run: Run) -> None:
     unsettled = not all(machine.provider_id for machine in machines)
     try:
         await run.call_provider(lambda provider: provider.terminate(order, machines, run), worth_waiting=lambda: False)
-    except Lingering:
+    except CleanupPending:
         unsettled = True
     except SkytuiError:
         if machines or not placement.access:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from core.agent.methods import Methods
-from core.provision.capabilities import Borrowed
+from core.provision.capabilities import UsesOwnHardware
 from core.provision.contract import Machine, Order, Provider, ProviderContext
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, Unreachable
@@ -18,14 +18,14 @@ def targets_of(task: Task) -> tuple[str, ...]:
 
 def may_be_closed(task: Task, provider: Provider, order: Order) -> bool:
     """Return whether a cluster's hosts have to be asked. In a container, any target will do."""
-    return bool(targets_of(task)) and isinstance(provider, Borrowed) and not order.resources.image_id
+    return bool(targets_of(task)) and isinstance(provider, UsesOwnHardware) and not order.resources.image_id
 
 
 async def objection(
     task: Task, provider: Provider, order: Order, machines: Sequence[Machine], context: ProviderContext
 ) -> str | None:
     """Return why a host cannot take the mounts. A silent host counts as able, since the launch asks it again."""
-    assert isinstance(provider, Borrowed)
+    assert isinstance(provider, UsesOwnHardware)
 
     async def ask(machine: Machine) -> str | None:
         may_sudo = provider.may_sudo(order, machine)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from core.catalog.lists import state_changes
 from core.engine.context import EngineContext
 from core.engine.planning import workspaces
-from core.provision.capabilities import HasHosts, Permitting
+from core.provision.capabilities import ChecksPermissions, HasHosts
 from core.provision.contract import Provider
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
@@ -89,7 +89,7 @@ class _Checks:
                     if not infra.enabled:
                         infra = await self._checked(infra)
                         self._report(infra)
-                        if isinstance(provider, Permitting):
+                        if isinstance(provider, ChecksPermissions):
                             infra = await self._with_permissions(infra, provider)
                             self._report(infra)
                     if infra.place and isinstance(provider, HasHosts):
@@ -110,7 +110,7 @@ class _Checks:
             account = await self._accounts.check(infra.cloud, infra.place, self._context, fresh=True)
         return replace(infra, enabled=True, account=account)
 
-    async def _with_permissions(self, infra: Infra, provider: Permitting) -> Infra:
+    async def _with_permissions(self, infra: Infra, provider: ChecksPermissions) -> Infra:
         """It stays enabled, since a policy may allow for one region or resource what it forbids for others."""
         try:
             with self._explained(infra):

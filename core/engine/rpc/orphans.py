@@ -12,7 +12,7 @@ from core.engine.state.machine_files import MachineFile
 from core.engine.state.records import Placement
 from core.engine.state.unsettled_orders import LogReporter
 from core.provision.capabilities import HasHosts, ListsResources
-from core.provision.contract import Lingering, MachineState, Provider, ProviderContext
+from core.provision.contract import CleanupPending, MachineState, Provider, ProviderContext
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
 from skytui.config.load import load_config
@@ -156,7 +156,7 @@ async def _terminate_lost(engine: EngineContext, file: MachineFile, caller: Call
     async with _provider(engine, file, caller) as provider:
         try:
             await provider.terminate(file.order, file.machines, LogReporter())
-        except Lingering:
+        except CleanupPending:
             placement = Placement(caller=caller, access=file.access, order=file.order)
             engine.unsettled_orders.add(placement, settle_time=0)
     engine.clusters.machine_files.forget(file.order.name)

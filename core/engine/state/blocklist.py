@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from core.engine.budgets import ceilings
-from core.provision.base.errors import BadMachine, Unplaced
+from core.provision.base.errors import BadMachine, PlacementRefused
 from skytui import display
 from skytui.model.errors import (
     BadCredentials,
@@ -82,7 +82,7 @@ class FailoverState:
         if isinstance(error, _TEMPORARY) or not isinstance(self.error, _TEMPORARY):
             self.error = error
         self.count += 1
-        if isinstance(error, Unplaced):
+        if isinstance(error, PlacementRefused):
             self._unexplained[error.message] += 1
         self._closed.add(area(offer, error.scope if isinstance(error, ProviderError) else Scope.OFFER))
         if not rented:  # A pool that has not answered is the same offer once it has.

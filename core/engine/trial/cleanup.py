@@ -5,7 +5,7 @@ import time
 
 from core.engine.state.records import Arguments, Placement
 from core.engine.trial.records import TrialRun
-from core.provision.capabilities import Firewalled, ListsResources, Remains
+from core.provision.capabilities import Leftovers, ListsLeftovers, ListsResources
 from core.provision.contract import MachineState
 from core.provision.registry import provider_for
 from core.remote.concurrency import each
@@ -37,7 +37,7 @@ async def find_leftovers(run: TrialRun) -> None:
         try:
             async with asyncio.timeout(_CALLS_IN_A_SEARCH * settings.api_timeout):
                 found = await each(_remains(run, placement) for placement in run.placements.values())
-            left = ", ".join(thing for remains in found for thing in remains.left)
+            left = ", ".join(thing for each in found for thing in each.left)
             problem = left and f"Still there: {left}."
         except (SkytuiError, TimeoutError) as error:
             problem = f"The provider could not be searched: {str(error) or 'it did not answer in time.'}"
@@ -52,7 +52,7 @@ async def find_leftovers(run: TrialRun) -> None:
         return
     rented = any(placement.access for placement in run.placements.values())
     gone = "No machine, disk, address or firewall is left." if rented else "The node is gone from its host."
-    kept = ", ".join(dict.fromkeys(thing for remains in found for thing in remains.kept))
+    kept = ", ".join(dict.fromkeys(thing for each in found for thing in each.kept))
     run.mark("leftovers", "passed", gone + f" Kept for later clusters: {kept}." * bool(kept))
 
 
@@ -60,12 +60,12 @@ def _is_unanswered(placement: Placement) -> bool:
     return not all(machine.provider_id for machine in placement.machines)
 
 
-async def _remains(run: TrialRun, placement: Placement) -> Remains:
+async def _remains(run: TrialRun, placement: Placement) -> Leftovers:
     order = placement.order
     assert order
     if placement.access is None:
         machine_statuses = await provider_for(order.offer.cloud, run.context).list(placement.machines)
-        return Remains(
+        return Leftovers(
             [f"a node that is {seen.state}" for seen in machine_statuses if seen.state is not MachineState.GONE]
         )
     async with run.engine.account(placement.access, run.caller, fresh=True) as provider:
@@ -74,5 +74,9 @@ async def _remains(run: TrialRun, placement: Placement) -> Remains:
         if order.offer.region in listing.unsearched:
             raise ProviderError(" ".join(listing.problems))
         billed = [f"{each.kind} ({each.detail})" for each in listing.resources if each.made_for == order.name]
-        free = await provider.remains(order, placement.machines) if isinstance(provider, Firewalled) else Remains()
-    return Remains([*billed, *free.left], free.kept)
+        free = (
+            await provider.list_leftovers(order, placement.machines)
+            if isinstance(provider, ListsLeftovers)
+            else Leftovers()
+        )
+    return Leftovers([*billed, *free.left], free.kept)

@@ -27,7 +27,7 @@ async def refresh(engine: EngineContext, volume_id: str, caller: Caller) -> Volu
     if volume.is_changing:
         return volume
     async with provider_of(engine, volume, caller) as provider:
-        seen = await provider.look_at_volume(replace(volume, reason=""))
+        seen = await provider.refresh_volume(replace(volume, reason=""))
     volume = engine.volumes.find(volume_id)
     changes = {field: getattr(seen, field) for field in ("status", "reason", "size_gb", "hourly", "shared", "zone")}
     return volume if volume.is_changing else engine.volumes.update(volume_id, **changes)

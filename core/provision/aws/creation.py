@@ -17,7 +17,7 @@ from core.provision.aws.machines import (
     wait_until_running,
     with_addresses,
 )
-from core.provision.base.rented import identity, intended, polls, proxy_command
+from core.provision.base.machines import intended_machine, node_identity_name, polls, proxy_command_in
 from core.provision.contract import Machine, Order, ProviderContext, Reporter
 from core.remote.concurrency import each
 from skytui.model.cloud_settings.aws import for_cluster
@@ -189,12 +189,12 @@ class _Launch:
             "vpc": subnet["VpcId"],
             "internal": "yes" if settings.use_internal_ips else "",
             "elastic": "yes" if len(efa_kinds) > 1 and not settings.use_internal_ips else "",
-            "proxy_command": proxy_command(settings.ssh_proxy_command, api.region),
+            "proxy_command": proxy_command_in(settings.ssh_proxy_command, api.region),
         }
         price = order.offer.price + disk + (0 if details["internal"] else network.ADDRESS_HOURLY)
         return [
             replace(
-                intended(api.context, order, rank, settings.ssh_user, price),
+                intended_machine(api.context, order, rank, settings.ssh_user, price),
                 stopped_price=disk + (network.ADDRESS_HOURLY if details["elastic"] else 0),
                 details={key: value for key, value in details.items() if value},
             )
@@ -297,7 +297,7 @@ def _base_request(context: ProviderContext, order: Order, *, default_image: bool
         request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options}
     else:
         request["InstanceInitiatedShutdownBehavior"] = "stop"
-    if profile := identity(for_cluster(context.settings.aws.remote_identity, order.cluster)):
+    if profile := node_identity_name(for_cluster(context.settings.aws.remote_identity, order.cluster)):
         request["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
     return request
 

@@ -12,8 +12,16 @@ from core.provision.aws.api import Api, Record, made_for_filter, tags_of
 from core.provision.aws.errors import from_code, is_forbidden, is_region_closed
 from core.provision.aws.network import delete_groups, release_addresses
 from core.provision.base import cloud_init, tags
-from core.provision.base.rented import polls, public_key, ssh_at, unlisted
-from core.provision.contract import Lingering, Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter
+from core.provision.base.machines import own_public_key, polls, ssh_at, unlisted_status
+from core.provision.contract import (
+    CleanupPending,
+    Machine,
+    MachineState,
+    MachineStatus,
+    Order,
+    ProviderContext,
+    Reporter,
+)
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError, Transient
 
@@ -62,7 +70,9 @@ async def find_instances(api: Api, machines: Sequence[Machine]) -> list[Record |
 
 async def list_machines(api: Api, machines: Sequence[Machine]) -> list[MachineStatus]:
     pairs = zip(machines, await find_instances(api, machines), strict=True)
-    return [_machine_status(machine, found) if found else unlisted(api.context, machine) for machine, found in pairs]
+    return [
+        _machine_status(machine, found) if found else unlisted_status(api.context, machine) for machine, found in pairs
+    ]
 
 
 def node_id(instance: Record) -> str:
@@ -194,7 +204,9 @@ async def wait_for_addresses(api: Api, machines: Sequence[Machine], reporter: Re
 
 
 def _is_gone(api: Api, machine: Machine, instance: Record | None) -> bool:
-    return state_of(instance) in _ENDED if instance else unlisted(api.context, machine).state is MachineState.GONE
+    return (
+        state_of(instance) in _ENDED if instance else unlisted_status(api.context, machine).state is MachineState.GONE
+    )
 
 
 def _raise_if_ended(api: Api, found: Sequence[Record | None]) -> None:
@@ -226,7 +238,7 @@ async def terminate_machines(api: Api, order: Order, machines: Sequence[Machine]
         ids = recorded | {instance["InstanceId"] for instance in ours}
         # A volume is free for the next cluster only once its instance has terminated.
         if not await terminate_instances(api, ids, machines, reporter, wait_for_end=bool(order.volumes)):
-            raise Lingering(f"The instances of {order.name} are shutting down, and are billed no more.")
+            raise CleanupPending(f"The instances of {order.name} are shutting down, and are billed no more.")
         recorded, ended_at = set(), time.time() if ids or not ended_at else ended_at
         settled = time.time() > ended_at + settle_time
         removals = [delete_groups(api, order.name, order.home_id, reporter), release_addresses(api, order)]
@@ -249,7 +261,7 @@ async def terminate_instances(
     left, asked = set(ids), set[str]()
 
     def may_lag(one: str) -> bool:
-        return one in recorded and unlisted(api.context, recorded[one]).state is not MachineState.GONE
+        return one in recorded and unlisted_status(api.context, recorded[one]).state is not MachineState.GONE
 
     async for _ in polls(api.context, "the instances to terminate", reporter):
         # List first, since a policy that goes by tags may forbid a call about an instance that is gone.
@@ -276,4 +288,4 @@ async def terminate_instances(
 
 def user_data(context: ProviderContext, order: Order, user: str, *, default_image: bool) -> str:
     at_boot = {"bootcmd": [_HIDE_SYSTEM_CUDA]} if default_image else {}
-    return cloud_init.user_data(order, users=["default", cloud_init.sudoer(user, public_key(context))], **at_boot)
+    return cloud_init.user_data(order, users=["default", cloud_init.sudoer(user, own_public_key(context))], **at_boot)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from core.provision.aws.api import Api, Record, made_for_filter, order_tags, tag_specifications, tags_of, try_delete
 from core.provision.aws.errors import FORBIDDEN, is_forbidden
 from core.provision.base import tags
-from core.provision.base.rented import polls
+from core.provision.base.machines import polls
 from core.provision.contract import Order, Reporter
 from core.provision.port_policy import PortRules
 from core.remote.concurrency import each

@@ -12,8 +12,8 @@ from core.provision.aws.credentials import Profile
 from core.provision.aws.errors import is_forbidden
 from core.provision.aws.machines import list_machines, start_machines, stop_machines, terminate_machines
 from core.provision.base import tags
-from core.provision.base.rented import POWER_OFF, identity, proxy_command
-from core.provision.capabilities import CannotSwitch, Remains
+from core.provision.base.machines import POWER_OFF, node_identity_name, proxy_command_in
+from core.provision.capabilities import CannotSwitch, Leftovers
 from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, RegistryLogin, Reporter, Traits
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
 from core.remote.concurrency import each
@@ -117,7 +117,7 @@ class AwsProvider:
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         settings = self._context.settings.aws
-        proxied = bool(proxy_command(settings.ssh_proxy_command, region or ""))
+        proxied = bool(proxy_command_in(settings.ssh_proxy_command, region or ""))
         return of_own_group(for_cluster(settings.security_group_name, cluster), proxied=proxied)
 
     async def open_ports(
@@ -129,8 +129,8 @@ class AwsProvider:
     async def list_resources(self) -> ResourceListing:
         return await resources.list_resources(self._context)
 
-    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
-        return await resources.remains(self._api(order.offer.region), order)
+    async def list_leftovers(self, order: Order, machines: Sequence[Machine]) -> Leftovers:
+        return await resources.list_leftovers(self._api(order.offer.region), order)
 
     async def delete_resource(self, resource: CloudResource) -> None:
         await resources.delete_resource(self._api(resource.region), resource)
@@ -138,7 +138,7 @@ class AwsProvider:
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         return await volumes.create(self._api(volume.region), volume, reporter)
 
-    async def look_at_volume(self, volume: Volume) -> Volume:
+    async def refresh_volume(self, volume: Volume) -> Volume:
         return await volumes.refresh(self._api(volume.region), volume)
 
     async def delete_volume(self, volume: Volume) -> None:
@@ -149,7 +149,7 @@ class AwsProvider:
 
     def identity_reaches(self, store: str) -> bool:
         rules = by_pattern(self._context.settings.aws.remote_identity)
-        return store == "s3" and "*" in dict(rules) and all(identity(setting) for _, setting in rules)
+        return store == "s3" and "*" in dict(rules) and all(node_identity_name(setting) for _, setting in rules)
 
     def _api(self, region: str | None) -> Api:
         return Api(self._context, region)

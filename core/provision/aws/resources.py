@@ -10,8 +10,8 @@ from core.provision.aws.api import Api, Record, delete_when_free, made_for_filte
 from core.provision.aws.machines import LIVE_STATES, describe_instances, node_id, state_of, terminate_instances
 from core.provision.aws.volumes import disk_price
 from core.provision.base import tags
-from core.provision.base.rented import polls
-from core.provision.capabilities import Remains
+from core.provision.base.machines import polls
+from core.provision.capabilities import Leftovers
 from core.provision.contract import Order, ProviderContext
 from core.remote.concurrency import each
 from skytui.model.errors import ProviderError
@@ -90,8 +90,8 @@ def _resource(api: Api, record: Record, kind: _Kind, id: str, detail: str, hourl
     )
 
 
-async def remains(api: Api, order: Order) -> Remains:
-    return Remains(left=["a security group" for _ in await network.own_groups(api, order.name, order.home_id)])
+async def list_leftovers(api: Api, order: Order) -> Leftovers:
+    return Leftovers(left=["a security group" for _ in await network.own_groups(api, order.name, order.home_id)])
 
 
 async def delete_resource(api: Api, resource: CloudResource) -> None:

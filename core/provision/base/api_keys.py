@@ -1,4 +1,4 @@
-"""For providers whose whole credential is one API key: where the key is, and whose account it opens."""
+"""Finds a cloud's API key, and identifies the account that it opens."""
 
 import contextlib
 import hashlib
@@ -34,9 +34,9 @@ class ApiKey:
 @dataclass(frozen=True)
 class KeySource:
     vendor: str
-    variable: str  # It wins over the file.
-    file: str  # In the user's home.
-    parse: Callable[[str], str | None]  # Raises ValueError, in words that quote nothing of the file.
+    variable: str  # This takes precedence over the file.
+    file: str  # This is relative to the user's home.
+    parse: Callable[[str], str | None]  # Its ValueErrors must quote nothing from the file.
     fix: str
 
     def find(self, caller: Caller) -> ApiKey:
@@ -62,14 +62,14 @@ class KeySource:
         return BadCredentials(message, fix=self.fix, scope=Scope.PROVIDER)
 
     def _checked(self, secret: str, source: str) -> ApiKey:
-        # Besides, requests would quote an illegal header in its error.
+        # `requests` would quote an illegal header, and so the key, in its error.
         if not re.fullmatch(r"[\w.~+/=-]+", secret, re.ASCII):
             raise self.error(f"The API key in {source} has spaces or other characters that no key has.")
         return ApiKey(secret, source)
 
 
 class KnownAccounts:
-    """These APIs never name the account. A new key is of a known one if it sees something that we made there."""
+    """These APIs never name the account. A new key belongs to a known one if it sees something that we made there."""
 
     def __init__(self, context: ProviderContext, cloud: str) -> None:
         self._path: Path = context.home.root / "accounts" / f"{cloud}.json"
@@ -89,7 +89,7 @@ class KnownAccounts:
             self._write(dict.fromkeys((key.fingerprint, made), known.get(key.fingerprint, key.fingerprint)))
 
     def _read(self) -> dict[str, str]:
-        """Keys' fingerprints and the ids of what we made, each with its account."""
+        """Return the account of each key's fingerprint, and of each id of something that we made."""
         try:
             return dict(json.loads(self._path.read_bytes()))
         except (OSError, ValueError, TypeError):

@@ -1,4 +1,4 @@
-"""Scripts that set up the backstop: a root process, outside the user's home, that holds the timers without an agent."""
+"""Scripts that install the backstop: a root process, outside the user's home, that enforces timers without an agent."""
 
 import math
 import shlex
@@ -6,7 +6,7 @@ from pathlib import Path
 
 from core import installation
 from core.agent.base.processes import JOB_MARK
-from core.provision.base.rented import POWER_OFF
+from core.provision.base.machines import POWER_OFF
 from core.provision.contract import Order, Timers
 
 _LONGEST_GRACE = 240  # In this time cron revives an agent, or an engine reaches a machine that it has started.

@@ -1,10 +1,10 @@
-"""The user data that gets a stock Ubuntu ready for long jobs, and arms its timers."""
+"""The user data that gets a stock Ubuntu ready for long jobs, and sets its timers."""
 
 import json
 from typing import Any
 
 from core.provision.base import backstop
-from core.provision.base.rented import POWER_OFF
+from core.provision.base.machines import POWER_OFF
 from core.provision.contract import Order
 
 _FILES = {

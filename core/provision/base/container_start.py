@@ -1,4 +1,4 @@
-"""The command that turns a container of any image into a node: it gets what is missing, and serves SSH."""
+"""The command that turns a container of any image into a node: it installs what is missing, and serves SSH."""
 
 import re
 from collections.abc import Sequence
@@ -19,17 +19,17 @@ class Login(NamedTuple):
 
 
 def command(port: int, withheld: Sequence[str] = ()) -> list[str]:
-    """SSH sessions get the container's variables, less those `withheld`."""
+    """SSH sessions get the container's variables, except those `withheld`."""
     script = installation.read(Path(__file__).with_suffix(".sh")).decode()
     return ["sh", "-c", script, "skytui", STATE, str(port), PUBLIC_KEY, *withheld]
 
 
 def login_in(line: str) -> Login | None:
-    """The container prints such a line once sshd listens."""
+    """Parse the line that the container prints once sshd listens."""
     match = re.fullmatch(r"skytui ready: (\S+) (\S+ \S+)\s*", line)
     return Login(*match.groups()) if match else None
 
 
 def failure_in(output: str) -> str | None:
-    """Why the container gave up, if it says so."""
+    """Return why the container gave up, if its output says so."""
     return next(iter(re.findall(r"(?m)^skytui: (.+)", output)), None)

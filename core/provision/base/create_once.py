@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from msgspec.structs import replace
 
-from core.provision.base import rented
 from core.provision.base.errors import Throttled
+from core.provision.base.machines import polls
 from core.provision.contract import Machine, ProviderContext, Reporter
 from skytui.model.errors import ProviderError, Transient
 
@@ -31,7 +31,7 @@ class Intents:
         machine = self.machines[rank]
         if machine.provider_id:
             return True
-        async for _ in rented.polls(self._context, f"{machine.id} to be listed, in case it was made", self._reporter):
+        async for _ in polls(self._context, f"{machine.id} to be listed, in case it was made", self._reporter):
             settled = time.time() > machine.created_at + self._context.settings.provision.settle_time
             if found := await self._find(machine.id):
                 self._reporter.note(f"found {machine.id}, whose creation had no answer")

@@ -15,8 +15,8 @@ class Denied(BadCredentials):
     """The credentials are good, and lack a permission."""
 
 
-class Unplaced(NoCapacity):
-    """The provider gives the same answer for no stock and for a broken rule, which any offer would break."""
+class PlacementRefused(NoCapacity):
+    """The provider refused, in a way that may mean no stock, or a request that is invalid for every offer."""
 
     label = "refused"
 
@@ -34,10 +34,10 @@ class BadMachine(ProviderError):
 
 
 class Busy(Transient):
-    """Nothing was done: too many requests, or another operation has the resource."""
+    """The request was not carried out, because there were too many or another operation holds the resource."""
 
 
 class Throttled(Transient):
-    """Refused for coming too soon, and so not carried out."""
+    """The request came too soon, and was not carried out."""
 
     label = "rate limit"

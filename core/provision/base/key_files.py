@@ -12,7 +12,7 @@ def located(caller: Caller, written: str) -> Path:
 
 
 def read(path: Path) -> str | None:
-    """However it was saved. None if there is no such file."""
+    """Return the text, whatever its encoding and line endings, or None if there is no such file."""
     try:
         data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):

@@ -1,4 +1,4 @@
-"""Runs an sh script on a machine that has no agent yet, as mounting its volumes takes."""
+"""Runs an sh script on a machine that has no agent yet, for example to mount its volumes."""
 
 import asyncio
 import shlex
@@ -36,6 +36,6 @@ async def run(
 
 
 async def mount(context: ProviderContext, machine: Machine, script: Path, variables: Mapping[str, str]) -> Result:
-    """As root, after lasting_mounts.sh."""
+    """Run the script as root, after lasting_mounts.sh."""
     text = b"".join(map(installation.read, (Path(__file__).with_name("lasting_mounts.sh"), script))).decode()
     return await run(context, machine, text, {"user": machine.ssh.user, **variables}, as_root=True)

@@ -1,4 +1,4 @@
-"""What `local` and SSH pools have in common: machines that exist anyway, whose state only our agent knows."""
+"""Shared by `local` and SSH pools, whose machines exist anyway and whose nodes' state only the agent knows."""
 
 import time
 from typing import Any

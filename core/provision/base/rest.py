@@ -1,4 +1,4 @@
-"""Calls a JSON API through `requests`, within a time limit, and again when it throttles or stumbles."""
+"""Calls a JSON API through `requests`, with a time limit, and retries after rate limits and server errors."""
 
 import functools
 import re
@@ -20,7 +20,7 @@ _LONGEST_PAUSE = 60
 
 
 class Rest:
-    """The provider reads the replies, since only it knows what their errors mean."""
+    """The caller interprets error replies, since only it knows what they mean."""
 
     def __init__(self, vendor: str, base_url: str, timeout: float, patience: float) -> None:
         """`timeout` is for one call, and `patience` for waiting out a rate limit."""
@@ -57,7 +57,7 @@ class Rest:
             return reply
 
     def body(self, reply: "requests.Response") -> dict[str, Any]:
-        """Raises Transient for anything but a JSON object: a proxy's page, say."""
+        """Raise Transient for anything but a JSON object: a proxy's page, say."""
         try:
             body = reply.json()
         except ValueError:
@@ -67,7 +67,7 @@ class Rest:
         return body
 
     def parse(self, reply: "requests.Response", shape: type[T]) -> T:
-        """Raises Transient for a reply of another shape, so that half an answer is never taken for a whole one."""
+        """Raise Transient for a reply of another shape, so that half an answer is never taken for a whole one."""
         try:
             return msgspec.convert(self.body(reply), shape)
         except msgspec.ValidationError as error:
@@ -91,7 +91,7 @@ class Rest:
 
 
 def may_have_left(tls_error: Exception) -> bool:
-    """urllib3 reports TLS that fails while a reply is awaited just as it does a handshake that fails."""
+    """Return whether the request may have been sent. urllib3 reports a later TLS failure like a failed handshake."""
     return not re.search("certificate|hostname", str(tls_error), re.IGNORECASE)
 
 

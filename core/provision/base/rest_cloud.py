@@ -10,11 +10,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from core.provision.base import clearing, tags
+from core.provision.base import tags
 from core.provision.base.create_once import Intents, Launch
 from core.provision.base.errors import Missing, Throttled
-from core.provision.base.rented import intended, polls, unlisted
+from core.provision.base.machines import intended_machine, polls, unlisted_status
 from core.provision.base.rest_api import RestApi
+from core.provision.base.teardown import TeardownCalls, tear_down
 from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter, Traits
 from skytui.model.errors import ProviderError
 from skytui.model.infra import CloudResource, ResourceListing
@@ -148,9 +149,11 @@ class RestCloud(ABC, Generic[A]):
                 continue
             if request is None:
                 request, price = await self.launch_request(order)
-                intended(self.context, order, rank, self.ssh_user, price)  # Too high a price fails before `prepare`.
+                intended_machine(
+                    self.context, order, rank, self.ssh_user, price
+                )  # Too high a price fails before `prepare`.
                 request |= await self.prepare(order, reporter)
-            machine = intended(self.context, order, rank, self.ssh_user, price)
+            machine = intended_machine(self.context, order, rank, self.ssh_user, price)
             await self._launch_in_turn(intents, rank, machine, partial(self.launch, order, machine, request), reporter)
         self.api.accounts.remember(self.api.key, intents.machines[0].provider_id)
         machines = [await self.wait_until_ready(order, machine, reporter) for machine in intents.machines]
@@ -173,9 +176,9 @@ class RestCloud(ABC, Generic[A]):
             return [each.id for each in await self._existing(region) if self.belongs_to(each, order)]
 
         end, has_ended = partial(self._delete_if_exists, region=region), partial(self._has_ended, region=region)
-        calls = clearing.Calls(find, end, has_ended, partial(self.clean_up, order.name, region))
+        calls = TeardownCalls(find, end, has_ended, partial(self.clean_up, order.name, region))
         held = f"the {self.prepared} of {order.name}" if self.prepared else ""
-        await clearing.clear(self.context, machines, reporter, calls, held)
+        await tear_down(self.context, machines, reporter, calls, held)
 
     async def list_resources(self) -> ResourceListing:
         resources = tuple(
@@ -207,7 +210,7 @@ class RestCloud(ABC, Generic[A]):
 
     def machine_status(self, machine: Machine, instance: Instance | None) -> MachineStatus:
         if instance is None:
-            return unlisted(self.context, machine)
+            return unlisted_status(self.context, machine)
         shape = machine.shape
         if shape:  # Hosts with the same GPU may differ from the price list, and from each other.
             shape = replace(shape, cpus=instance.cpus or shape.cpus, memory_gb=instance.memory_gb or shape.memory_gb)

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from core.provision.base import node_scripts
 from core.provision.base.errors import Missing
-from core.provision.base.rented import polls
+from core.provision.base.machines import polls
 from core.provision.base.rest_cloud import A, RestCloud
 from core.provision.contract import Attachment, Machine, Reporter
 from skytui.model.errors import BadRequest, Scope
@@ -78,7 +78,7 @@ class RestVolumes(RestCloud[A]):
         self.api.accounts.remember(self.api.key, found[0].id)
         return _updated(volume, found[0])
 
-    async def look_at_volume(self, volume: Volume) -> Volume:
+    async def refresh_volume(self, volume: Volume) -> Volume:
         if not (found := await self._matching(volume)):
             reason = f"{self.api.vendor} does not list it"
             return replace(volume, status=VolumeStatus.NOT_READY, reason=reason, hourly=0.0)

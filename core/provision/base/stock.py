@@ -1,4 +1,4 @@
-"""Keeps providers' live prices and stock for plans, which are made as the user types."""
+"""Caches providers' live prices and stock for plans, which are made as the user types."""
 
 import asyncio
 import contextlib
@@ -30,8 +30,8 @@ class StockCache(Generic[T]):
     def __init__(self) -> None:
         self._entries: dict[Hashable, _Entry[T]] = {}
 
-    async def glance(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T | None:
-        """None if unknown. Only the first plan in a while waits, briefly; later ones refresh in the background."""
+    async def cached(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T | None:
+        """Return the value, or None. Only the first plan in a while waits; later ones refresh in the background."""
         entry, now = self._entries.setdefault(key, _Entry()), time.time()
         age = abs(now - entry.asked_at)
         if age > _USABLE_FOR - _FRESH_FOR:
@@ -43,16 +43,18 @@ class StockCache(Generic[T]):
             await asyncio.wait([entry.asking], timeout=min(entry.wait_until - now, _LONGEST_WAIT))
         return entry.value if abs(time.time() - entry.seen_at) < _USABLE_FOR else None
 
-    async def look(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
-        """Asks now, and lets later plans know."""
+    async def fetch_now(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> T:
+        """Fetch the value now, and cache it for later plans."""
         value = await fetch()
         entry = self._entries.setdefault(key, _Entry())
         entry.value, entry.seen_at, entry.asked_at = value, time.time(), time.time()
         return value
 
     async def _refresh(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> None:
-        with contextlib.suppress(ProviderError):  # The price list serves, and a launch reports what is wrong.
-            await self.look(key, fetch)
+        with contextlib.suppress(
+            ProviderError
+        ):  # Plans fall back on the price list, and a launch reports what is wrong.
+            await self.fetch_now(key, fetch)
 
 
 def quote_type(wanted: Resources, sample: Offer, offers: Sequence[Offer], stocked: Sequence[str] = ()) -> Quote:

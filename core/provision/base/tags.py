@@ -1,4 +1,4 @@
-"""The marks on everything that skytui makes at a provider. Keys and values are legal at all of them."""
+"""The tags on everything that skytui makes at a provider. Keys and values are legal at all of them."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ from skytui.model.volume import Volume
 
 
 def legal_name(cluster: str, owner: str, unique: str) -> str:
-    """An RFC 1035 label, with room left for a node's number."""
+    """Return an RFC 1035 label that is short enough for a node's number to be appended."""
     return "-".join(filter(None, (slug(cluster, 24), slug(owner, 12), unique)))
 
 
@@ -27,7 +27,7 @@ MADE_FOR = "skytui-for"
 
 
 class Provenance(TypedDict):
-    """The fields of a Belonging that its tags give."""
+    """The fields of a CloudResource that its tags give."""
 
     home_id: str
     owner: str

@@ -8,7 +8,7 @@ from typing import ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
-# Not asyncio's own few threads, which one provider that does not answer would use up.
+# asyncio's own pool is small, so one provider that does not answer would use it up.
 _POOL = ThreadPoolExecutor(96, "provider")
 
 
@@ -17,7 +17,7 @@ async def reading(call: Callable[P, T], *arguments: P.args, **options: P.kwargs)
 
 
 async def writing(call: Callable[P, T], *arguments: P.args, **options: P.kwargs) -> T:
-    """When cancelled it waits for the call, so that a teardown never overtakes the create that it interrupted."""
+    """When cancelled, this waits for the call, so that a teardown never overtakes the create that it interrupted."""
     future = asyncio.wrap_future(_POOL.submit(functools.partial(call, *arguments, **options)))
     try:
         return await asyncio.shield(future)

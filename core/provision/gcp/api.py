@@ -4,7 +4,7 @@ import functools
 import uuid
 from typing import Any
 
-from core.provision.base import rented
+from core.provision.base.machines import polls
 from core.provision.base.rest import Rest
 from core.provision.base.retry import retrying
 from core.provision.contract import ProviderContext, Reporter
@@ -80,7 +80,7 @@ class Compute(Google):
         if "selfLink" not in operation:
             raise Transient("GCP answered with something other than an operation.")
         first = True
-        async for _ in rented.polls(self.context, what, reporter):
+        async for _ in polls(self.context, what, reporter):
             if not first:  # Its `wait` method would hold a thread for longer than a call may take.
                 operation = await self.get(relative(operation["selfLink"]))
             if operation.get("status") == "DONE":

@@ -7,8 +7,9 @@ from urllib.parse import quote
 
 from msgspec.structs import replace
 
-from core.provision.base import cloud_init, rented, tags
+from core.provision.base import cloud_init, tags
 from core.provision.base.errors import Denied, Exists, Missing
+from core.provision.base.machines import intended_machine, node_identity_name, own_public_key, proxy_command_in
 from core.provision.contract import Machine, Order, ProviderContext, Reporter
 from core.provision.gcp import credentials, network, offers
 from core.provision.gcp.api import Compute, Google
@@ -30,7 +31,7 @@ class _Login(NamedTuple):
 
 
 async def _prepare_login(api: Compute) -> _Login:
-    key = rented.public_key(api.context)
+    key = own_public_key(api.context)
     project = await api.get(api.path(), fields="commonInstanceMetadata")
     items = project.get("commonInstanceMetadata", {}).get("items", ())
     switches = {item["key"]: item.get("value", "").lower() in ("true", "1", "y", "yes") for item in items}
@@ -136,9 +137,9 @@ async def _boot_disk(api: Compute, order: Order, reporter: Reporter) -> tuple[st
 def _intended(api: Compute, order: Order, rank: int, user: str, subnet: network.Subnet, disk: offers.Disk) -> Machine:
     offer, settings = order.offer, api.context.settings.gcp
     extras = offers.running_extras(offer.instance_type or "", spot=offer.spot, public=not settings.use_internal_ips)
-    machine = rented.intended(api.context, order, rank, user, offer.price + (disk.hourly or 0) + extras)
+    machine = intended_machine(api.context, order, rank, user, offer.price + (disk.hourly or 0) + extras)
     address = "internal" if settings.use_internal_ips else "public"
-    command = rented.proxy_command(settings.ssh_proxy_command, machine.region)
+    command = proxy_command_in(settings.ssh_proxy_command, machine.region)
     return replace(
         machine,
         stopped_price=disk.hourly or 0,
@@ -192,7 +193,7 @@ def _boot_disk_spec(disk: offers.Disk, image: str) -> Json:
 
 
 def service_account(settings: GcpSettings, project: str) -> str | None:
-    name = rented.identity(settings.remote_identity)
+    name = node_identity_name(settings.remote_identity)
     return name if not name or "@" in name else f"{name}@{project}.iam.gserviceaccount.com"
 
 

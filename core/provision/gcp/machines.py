@@ -10,9 +10,9 @@ from datetime import datetime
 
 from msgspec.structs import replace
 
-from core.provision.base import cloud_init, rented, tags
+from core.provision.base import cloud_init, tags
 from core.provision.base.errors import Denied, Missing
-from core.provision.base.rented import POWER_OFF
+from core.provision.base.machines import POWER_OFF, polls, ssh_at, unlisted_status
 from core.provision.capabilities import CannotSwitch
 from core.provision.contract import Machine, MachineState, MachineStatus, Order, ProviderContext, Reporter
 from core.provision.gcp import network, offers
@@ -99,7 +99,7 @@ def _address_of(machine: Machine, instance: Json) -> str:
 
 def _with_addresses(machine: Machine, instance: Json) -> Machine:
     """Return the machine with the instance's id and addresses. It keeps its last addresses while it has none."""
-    ssh = rented.ssh_at(machine, _address_of(machine, instance) or machine.ssh.host)
+    ssh = ssh_at(machine, _address_of(machine, instance) or machine.ssh.host)
     inside = _first_interface(instance).get("networkIP") or machine.internal_address
     stops_at = timestamp(instance.get("resourceStatus", {}).get("scheduling", {}), "terminationTimestamp")
     return replace(machine, ssh=ssh, provider_id=instance["id"], internal_address=inside, stops_at=stops_at)
@@ -153,7 +153,7 @@ async def _machine_status(context: ProviderContext, machine: Machine, instance: 
 
 async def _unlisted_status(context: ProviderContext, machine: Machine) -> MachineStatus:
     """Return the status of a machine that is not listed, with the time of its deletion if GCP still has that."""
-    machine_status = rented.unlisted(context, machine)
+    machine_status = unlisted_status(context, machine)
     if machine_status.state is MachineState.GONE and machine.provider_id:
         for operation in await _operations(context, machine):
             if operation["operationType"] == "delete" and "error" not in operation:
@@ -241,7 +241,7 @@ async def wait_until_running(
 ) -> list[Machine]:
     """Return the machines with their addresses once all of them run. Their operation must have succeeded."""
     ready: list[Machine] = []
-    async for _ in rented.polls(context, "the machines to run", reporter):
+    async for _ in polls(context, "the machines to run", reporter):
         ready = []
         for machine, instance in zip(machines, await _find_instances(context, machines), strict=True):
             if instance is None:
@@ -259,7 +259,7 @@ async def _wait_while_stopping(
     context: ProviderContext, machines: Sequence[Machine], reporter: Reporter | None = None
 ) -> list[Json | None]:
     found: list[Json | None] = []
-    async for _ in rented.polls(context, "the machines to stop", reporter):
+    async for _ in polls(context, "the machines to stop", reporter):
         found = await _find_instances(context, machines)
         if not any(instance and instance["status"] in _STOPPING_STATES for instance in found):
             break

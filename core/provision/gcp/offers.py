@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from core.provision.base.rented import HOURS_PER_MONTH, within_proxy_regions
+from core.provision.base.machines import HOURS_PER_MONTH, within_proxy_regions
 from core.provision.contract import ProviderContext
 from core.provision.gcp.api import relative
 from core.provision.gcp.errors import Json

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from core.provision.base.errors import Denied, Missing
-from core.provision.base.rented import proxy_command
-from core.provision.capabilities import Remains
+from core.provision.base.machines import proxy_command_in
+from core.provision.capabilities import Leftovers
 from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.gcp import creation, credentials, network, offers, resources
 from core.provision.gcp.api import Compute, Google
@@ -83,7 +83,7 @@ class GcpProvider:
         return await prepare_shutdown(self._context, machines, down=down)
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
-        return PortPolicy(forwarded=bool(proxy_command(self._context.settings.gcp.ssh_proxy_command, region or "")))
+        return PortPolicy(forwarded=bool(proxy_command_in(self._context.settings.gcp.ssh_proxy_command, region or "")))
 
     async def open_ports(
         self, order: Order, machines: Sequence[Machine], rules: PortRules, reporter: Reporter
@@ -95,8 +95,8 @@ class GcpProvider:
     async def list_resources(self) -> ResourceListing:
         return await resources.list_resources(self._context)
 
-    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
-        return await resources.remains(self._context, order, machines)
+    async def list_leftovers(self, order: Order, machines: Sequence[Machine]) -> Leftovers:
+        return await resources.list_leftovers(self._context, order, machines)
 
     async def delete_resource(self, resource: CloudResource) -> None:
         await resources.delete_resource(self._context, resource)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from core.catalog.price_list import PriceList
 from core.provision.base import tags
-from core.provision.capabilities import Remains
+from core.provision.capabilities import Leftovers
 from core.provision.contract import Machine, Order, ProviderContext
 from core.provision.gcp import creation, network
 from core.provision.gcp.api import Compute, last_part, relative
@@ -38,10 +38,10 @@ async def list_resources(context: ProviderContext) -> ResourceListing:
     )
 
 
-async def remains(context: ProviderContext, order: Order, machines: Sequence[Machine]) -> Remains:
+async def list_leftovers(context: ProviderContext, order: Order, machines: Sequence[Machine]) -> Leftovers:
     rules = await network.firewall_for(api_for(context, machines), order.name, machines).rules()
     imported = any(machine.ssh.user != creation.DEFAULT_USER for machine in machines)
-    return Remains(["a firewall rule"] * len(rules), ["skytui's public SSH key in your OS Login profile"] * imported)
+    return Leftovers(["a firewall rule"] * len(rules), ["skytui's public SSH key in your OS Login profile"] * imported)
 
 
 async def delete_resource(context: ProviderContext, resource: CloudResource) -> None:

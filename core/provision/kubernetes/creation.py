@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from core.provision.base import container_start, rented, tags, threads
+from core.provision.base import container_start, tags, threads
 from core.provision.base.container_start import Login
+from core.provision.base.machines import intended_machine
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.kubernetes import network, pod_status, volumes
 from core.provision.kubernetes.api import KubeClient, changes_of, watch_cache
@@ -116,7 +117,7 @@ def _with_fix(error: Refused, namespace: str) -> Exception:
 
 
 def _intended(client: KubeClient, order: Order, rank: int, sizing: Sizing) -> Machine:
-    machine = rented.intended(client.context, order, rank, user="root")
+    machine = intended_machine(client.context, order, rank, user="root")
     ssh = replace(machine.ssh, port=SSH_PORT, pod=client.route_to(machine.id))
     return replace(machine, ssh=ssh, shape=sizing.shape, details={NAMESPACE: client.namespace})
 

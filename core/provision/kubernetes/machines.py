@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from core.provision.base import rented, tags
+from core.provision.base import tags
+from core.provision.base.machines import unlisted_status
 from core.provision.contract import Machine, MachineState, MachineStatus, Order, Reporter
 from core.provision.kubernetes import network, pod_status, volumes
 from core.provision.kubernetes.api import KubeClient, changes_of
@@ -60,7 +61,7 @@ def _ended_status(machine: Machine, pod: Json) -> MachineStatus:
 
 async def _unlisted_status(client: KubeClient, machine: Machine) -> MachineStatus:
     if not machine.provider_id:
-        return rented.unlisted(client.context, machine)
+        return unlisted_status(client.context, machine)
     if last := client.pods.last_seen(machine.provider_id):
         return _ended_status(machine, pod_status.as_deleted(last))
     reason, preempted = "", False

@@ -8,7 +8,8 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
-from core.provision.base import container_start, rented, tags
+from core.provision.base import container_start, tags
+from core.provision.base.machines import own_public_key
 from core.provision.contract import Order
 from core.provision.kubernetes import pod_status
 from core.provision.kubernetes.api import KubeClient
@@ -113,7 +114,7 @@ class Manifest:
     def _spec(self, rules: AdmissionRules) -> Json:
         kind = self.sizing.kind
         volumes, claimed = pod_volumes(self.order)
-        variables = {container_start.PUBLIC_KEY: rented.public_key(self.client.context)}
+        variables = {container_start.PUBLIC_KEY: own_public_key(self.client.context)}
         if kind is None or kind.resource != NVIDIA:
             variables["NVIDIA_VISIBLE_DEVICES"] = "void"  # CUDA images say "all", which would be other people's.
         container = {

@@ -90,7 +90,7 @@ class KubernetesProvider:
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         return await volumes.create(self._volume_client(volume), volume)
 
-    async def look_at_volume(self, volume: Volume) -> Volume:
+    async def refresh_volume(self, volume: Volume) -> Volume:
         return await volumes.refresh(self._volume_client(volume), volume)
 
     async def delete_volume(self, volume: Volume) -> None:

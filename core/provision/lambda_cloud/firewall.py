@@ -1,4 +1,4 @@
-"""A firewall ruleset for each cluster. The account's own rules are only ever read."""
+"""Gives each cluster a firewall ruleset. The account's own rules are only ever read."""
 
 import contextlib
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The price list's offers, corrected by Lambda's live prices and stock."""
+"""Corrects the price list's offers with Lambda's live prices and stock."""
 
 import re
 
@@ -19,7 +19,7 @@ _STOCK: StockCache[dict[str, Stock]] = StockCache()
 async def quote(api: Api, wanted: Resources) -> Quote:
     if wanted.use_spot:
         return refusal("lambda", wanted, "Lambda has no spot instances; remove `use_spot`")
-    prices, stock = await api.context.prices("lambda"), await _glance(api)
+    prices, stock = await api.context.prices("lambda"), await _cached_stock(api)
     # The list is behind on prices, and may lack a new region.
     is_live = any(wanted.region in kind.regions for kind in (stock or {}).values())
     region = None if is_live and wanted.region not in prices.regions else wanted.region
@@ -41,7 +41,7 @@ async def quote(api: Api, wanted: Resources) -> Quote:
 
 async def require_stock(api: Api, order: Order) -> float:
     """Return the present price. This request uses one second of the rate limit, and a refused launch uses twelve."""
-    stock = await _STOCK.look(api.key.fingerprint, lambda: _fetch(api))
+    stock = await _STOCK.fetch_now(api.key.fingerprint, lambda: _fetch(api))
     kind = stock.get(order.offer.instance_type or "")
     if not kind or order.offer.region not in kind.regions:
         raise NoCapacity(f"Lambda has no {order.offer.instance_type} in stock in {order.offer.region}.")
@@ -52,9 +52,9 @@ def legal_labels(wanted: Resources) -> dict[str, str]:
     return {key: value[:128] for key, value in wanted.labels.items() if re.fullmatch("[a-z][a-z0-9:-]{1,54}", key)}
 
 
-async def _glance(api: Api) -> dict[str, Stock] | None:
+async def _cached_stock(api: Api) -> dict[str, Stock] | None:
     try:
-        return await _STOCK.glance(api.key.fingerprint, lambda: _fetch(api))
+        return await _STOCK.cached(api.key.fingerprint, lambda: _fetch(api))
     except BadCredentials:
         return None
 

@@ -4,9 +4,9 @@ import hashlib
 from collections.abc import Sequence
 
 from core.provision.base import node_keys, tags
-from core.provision.base.rented import public_key
+from core.provision.base.machines import own_public_key
 from core.provision.base.rest_cloud import Instance, Json, State
-from core.provision.capabilities import Remains
+from core.provision.capabilities import Leftovers
 from core.provision.contract import Machine, MachineState, Order, ProviderContext, Reporter, Traits
 from core.provision.lambda_cloud import firewall, offers, self_ending, volumes
 from core.provision.lambda_cloud.api import Api, Image, InstanceReply, Launched, SshKey
@@ -105,10 +105,10 @@ class LambdaProvider(volumes.Filesystems):
     def belongs_to(self, instance: Instance, order: Order) -> bool:
         return instance.tags.get(tags.MADE_FOR) == order.name  # The user may have renamed it.
 
-    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
+    async def list_leftovers(self, order: Order, machines: Sequence[Machine]) -> Leftovers:
         has_key = any(key.name.startswith(f"skytui-{order.home_id}-") for key in await self._ssh_keys())
         rulesets = await firewall.find(self.api, order.name)
-        return Remains(["a firewall ruleset"] * len(rulesets), ["skytui's public SSH key"] * has_key)
+        return Leftovers(["a firewall ruleset"] * len(rulesets), ["skytui's public SSH key"] * has_key)
 
     async def ending_script(self, order: Order, machines: Sequence[Machine], *, down: bool) -> str:
         return self_ending.script(self.api) if down and self.api.settings.node_key_file else ""
@@ -145,7 +145,7 @@ class LambdaProvider(volumes.Filesystems):
 
     async def _registered_key(self, home_id: str) -> SshKey:
         """The key stays in the account, for all the clusters of this home."""
-        public = public_key(self.context)
+        public = own_public_key(self.context)
 
         async def find() -> SshKey | None:
             return next((key for key in await self._ssh_keys() if key.public_key.split()[:2] == public.split()), None)

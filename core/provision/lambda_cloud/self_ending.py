@@ -38,7 +38,7 @@ except (OSError, ValueError, KeyError, http.client.HTTPException) as error:
 
 
 def script(api: Api, purpose: str = "end") -> str:
-    """With an instance's id as the purpose, it only tests that the key can see that instance."""
+    """If `purpose` is an instance's id, the script only tests that the key can see that instance."""
     command = shlex.join(["python3", "-I", "-c", _PROGRAM, api.endpoint.rstrip("/"), KEY_FILE, purpose])
     return f'[ "$(id -u)" = 0 ] && sudo= || sudo="sudo -n"\nexec $sudo {command}\n'
 

@@ -30,7 +30,7 @@ class FolderVolumes:
             raise BadRequest(f"{folder} is in skytui's home, where it may be deleted.", fix="Move it elsewhere.")
         return replace(volume, provider_id=str(folder), shared=True)
 
-    async def look_at_volume(self, volume: Volume) -> Volume:
+    async def refresh_volume(self, volume: Volume) -> Volume:
         if os.path.isdir(self._folder(volume)):
             return replace(volume, status=VolumeStatus.READY, reason="")
         return replace(volume, status=VolumeStatus.NOT_READY, reason=f"the folder {self._folder(volume)} is missing")

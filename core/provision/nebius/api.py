@@ -33,9 +33,10 @@ from nebius.base.service_account.service_account import ServiceAccount
 from nebius.sdk import SDK
 
 import skytui
-from core.provision.base import rented, tags, threads
+from core.provision.base import tags, threads
 from core.provision.base.errors import Busy, Denied, Exists, Missing
 from core.provision.base.key_files import unusable
+from core.provision.base.machines import polls
 from core.provision.base.rest import Rest
 from core.provision.base.retry import retrying
 from core.provision.contract import ProviderContext, Reporter
@@ -229,7 +230,7 @@ class Api:
     ) -> str:
         """Wait for the operation, and return the id of its resource."""
         asking = common.GetOperationRequest(id=operation.id)
-        async for _ in rented.polls(self.context, what, reporter):
+        async for _ in polls(self.context, what, reporter):
             if operation.status is None:
                 operation = await self.read(service.operation_service().get, asking)
                 operation = operation.raw() if hasattr(operation, "raw") else operation

@@ -17,7 +17,7 @@ class Client(Api):
     terminate_machines = machines.terminate_machines
     open_ports = network.open_ports
     list_resources = resources.list_resources
-    remains = resources.remains
+    list_leftovers = resources.list_leftovers
     delete_resource = resources.delete_resource
     create_volume = volumes.create
     refresh_volume = volumes.refresh

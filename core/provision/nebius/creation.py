@@ -9,8 +9,9 @@ from msgspec.structs import replace
 from nebius.api.nebius.common.v1 import ResourceMetadata
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision.base import cloud_init, rented, tags
+from core.provision.base import cloud_init, tags
 from core.provision.base.errors import Denied, Exists, Missing
+from core.provision.base.machines import intended_machine, node_identity_name, own_public_key, proxy_command_in
 from core.provision.contract import Machine, Order, Reporter
 from core.provision.nebius import credentials, market, network
 from core.provision.nebius.api import Api, project_in
@@ -72,9 +73,9 @@ async def _request_machine(api: Api, order: Order, machine: Machine, spec: compu
 
 def _intended(api: Api, order: Order, rank: int, project: str, disk: Disk) -> Machine:
     disk_price = disk.hourly or 0
-    machine = rented.intended(api.context, order, rank, _USER, order.offer.price + disk_price)
+    machine = intended_machine(api.context, order, rank, _USER, order.offer.price + disk_price)
     mounts, volumes = mounts_of(order, api.settings), [each.path for each in order.volumes]
-    command = rented.proxy_command(api.settings.ssh_proxy_command, machine.region)
+    command = proxy_command_in(api.settings.ssh_proxy_command, machine.region)
     return replace(
         machine,
         stopped_price=disk_price,
@@ -96,7 +97,7 @@ async def _instance_spec(api: Api, order: Order, project: str, reporter: Reporte
     )
     if not settings.use_internal_ips:
         interface.public_ip_address = compute.PublicIPAddress(static=settings.use_static_ip_address)
-    user = cloud_init.sudoer(_USER, rented.public_key(api.context))
+    user = cloud_init.sudoer(_USER, own_public_key(api.context))
     at_boot = {"bootcmd": [cloud_init.PYTHON_HEADERS]} if _image(order) == _GPU_IMAGE else {}
     spec = compute.InstanceSpec(
         resources=compute.ResourcesSpec(platform=platform, preset=preset),
@@ -108,7 +109,7 @@ async def _instance_spec(api: Api, order: Order, project: str, reporter: Reporte
     )
     if account := credentials.node_service_account(settings):
         spec.service_account_id = account
-    elif rented.identity(settings.remote_identity):
+    elif node_identity_name(settings.remote_identity):
         reporter.note("warning: nodes get no service account, as nebius.remote_identity takes an id: serviceaccount-…")
     if order.offer.spot:
         spec.preemptible = compute.PreemptibleSpec(on_preemption=compute.PreemptibleSpec.PreemptionPolicy.STOP)

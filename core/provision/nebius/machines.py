@@ -8,8 +8,10 @@ from msgspec.structs import replace
 from nebius.api.nebius.common import v1 as common
 from nebius.api.nebius.compute import v1 as compute
 
-from core.provision.base import clearing, rented, tags
+from core.provision.base import tags
 from core.provision.base.errors import Denied, Missing
+from core.provision.base.machines import polls, ssh_at, unlisted_status
+from core.provision.base.teardown import TeardownCalls, tear_down
 from core.provision.contract import Machine, MachineState, MachineStatus, Order, Reporter
 from core.provision.nebius import market, network
 from core.provision.nebius.api import Api, NoProject, project_in
@@ -37,7 +39,7 @@ async def list_machines(api: Api, machines: Sequence[Machine]) -> list[MachineSt
         # Pages shift when something is deleted between two of them, so an unlisted machine is fetched by its id.
         instance = listed.get(machine.provider_id or machine.id) or await _get_instance(api, machine)
         if instance is None:
-            return rented.unlisted(api.context, machine)
+            return unlisted_status(api.context, machine)
         machine_status = _machine_status(machine, instance)
         return await _with_stop_reason(api, machine_status, instance)
 
@@ -77,7 +79,7 @@ async def wait_until_running(api: Api, machines: Sequence[Machine], reporter: Re
     """Return the machines with their addresses once all of them run. Their operations must have succeeded."""
 
     async def one(machine: Machine) -> Machine:
-        async for _ in rented.polls(api.context, "the machines to run", reporter):
+        async for _ in polls(api.context, "the machines to run", reporter):
             instance = await _get_instance(api, machine)
             if instance is None or instance.status.state.name == "ERROR":
                 raise ProviderError(
@@ -102,7 +104,7 @@ async def _get_instance(api: Api, machine: Machine) -> compute.Instance | None:
 
 async def _wait_until_idle(api: Api, machine: Machine, reporter: Reporter | None = None) -> compute.Instance | None:
     """Return the instance once no operation is under way, since it takes only one at a time."""
-    async for _ in rented.polls(api.context, f"Nebius to finish with {machine.id}", reporter):
+    async for _ in polls(api.context, f"Nebius to finish with {machine.id}", reporter):
         instance = await _get_instance(api, machine)
         if not instance or not (instance.status.reconciling or instance.status.state.name in ("STARTING", "STOPPING")):
             break
@@ -114,7 +116,7 @@ def _machine_status(machine: Machine, instance: compute.Instance) -> MachineStat
     for spec, interface in zip(instance.spec.network_interfaces[:1], status.network_interfaces, strict=False):
         inside = interface.ip_address.address.partition("/")[0]
         host = interface.public_ip_address.address.partition("/")[0] if spec.HasField("public_ip_address") else inside
-        ssh = rented.ssh_at(machine, host or machine.ssh.host)
+        ssh = ssh_at(machine, host or machine.ssh.host)
         machine = replace(machine, ssh=ssh, internal_address=inside or machine.internal_address)
     machine = replace(machine, provider_id=instance.metadata.id)
     state = _STATES.get(status.state.name, MachineState.UNKNOWN)
@@ -212,5 +214,5 @@ async def _delete_order(api: Api, project: str, order: Order, machines: Sequence
             return False
         return True
 
-    calls = clearing.Calls(find, end, has_ended, release)
-    await clearing.clear(api.context, (), reporter, calls, f"the security group of {order.name}")
+    calls = TeardownCalls(find, end, has_ended, release)
+    await tear_down(api.context, (), reporter, calls, f"the security group of {order.name}")

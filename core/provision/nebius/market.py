@@ -33,7 +33,7 @@ async def cached_capacity(api: Api) -> list[Capacity]:
     Without it, a launch learns that a fabric is full only after minutes of waiting.
     """
     key = (api.login, api.settings.endpoint, credentials.named_tenant(api.context, api.login))
-    return await _CAPACITY.glance(key, lambda: _fetch_capacity(api)) or []
+    return await _CAPACITY.cached(key, lambda: _fetch_capacity(api)) or []
 
 
 async def _fetch_capacity(api: Api) -> list[Capacity]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from core.provision.base.rented import HOURS_PER_MONTH, within_proxy_regions
+from core.provision.base.machines import HOURS_PER_MONTH, within_proxy_regions
 from core.provision.contract import ProviderContext
 from skytui import port_ranges
 from skytui.model.cloud_settings.nebius import NebiusSettings

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from core.provision.base import threads
-from core.provision.base.rented import POWER_OFF, proxy_command
-from core.provision.capabilities import Remains
+from core.provision.base.machines import POWER_OFF, proxy_command_in
+from core.provision.capabilities import Leftovers
 from core.provision.contract import Machine, MachineStatus, Order, ProviderContext, Reporter, Traits
 from core.provision.nebius import credentials, offers
 from core.provision.port_policy import PortPolicy, PortRules, of_own_group
@@ -76,7 +76,7 @@ class NebiusProvider:
 
     def port_policy(self, region: str | None, cluster: str) -> PortPolicy:
         settings = self._context.settings.nebius
-        proxied = bool(proxy_command(settings.ssh_proxy_command, region or ""))
+        proxied = bool(proxy_command_in(settings.ssh_proxy_command, region or ""))
         return of_own_group(for_cluster(settings.security_group_name, cluster), proxied=proxied)
 
     async def open_ports(
@@ -88,8 +88,8 @@ class NebiusProvider:
     async def list_resources(self) -> ResourceListing:
         return await (await self._client()).list_resources()
 
-    async def remains(self, order: Order, machines: Sequence[Machine]) -> Remains:
-        return await (await self._client()).remains(order, machines)
+    async def list_leftovers(self, order: Order, machines: Sequence[Machine]) -> Leftovers:
+        return await (await self._client()).list_leftovers(order, machines)
 
     async def delete_resource(self, resource: CloudResource) -> None:
         await (await self._client()).delete_resource(resource)
@@ -97,7 +97,7 @@ class NebiusProvider:
     async def create_volume(self, volume: Volume, reporter: Reporter) -> Volume:
         return await (await self._client()).create_volume(volume, reporter)
 
-    async def look_at_volume(self, volume: Volume) -> Volume:
+    async def refresh_volume(self, volume: Volume) -> Volume:
         return await (await self._client()).refresh_volume(volume)
 
     async def delete_volume(self, volume: Volume) -> None:

@@ -8,7 +8,7 @@ from nebius.api.nebius.compute import v1 as compute
 
 from core.provision.base import tags
 from core.provision.base.errors import Missing
-from core.provision.capabilities import Remains
+from core.provision.capabilities import Leftovers
 from core.provision.contract import Machine, Order
 from core.provision.nebius import network, offers
 from core.provision.nebius.api import Api, find_tenant, project_in, project_regions
@@ -29,9 +29,9 @@ async def list_resources(api: Api) -> ResourceListing:
     return sum(await each(one(*pair) for pair in regions.items()), ResourceListing())
 
 
-async def remains(api: Api, order: Order, machines: Sequence[Machine]) -> Remains:
+async def list_leftovers(api: Api, order: Order, machines: Sequence[Machine]) -> Leftovers:
     project = machines[0].details["project"] if machines else await project_in(api, order.offer.region or "")
-    return Remains(left=["a security group"] if await network.own_group(api, project, order.name) else [])
+    return Leftovers(left=["a security group"] if await network.own_group(api, project, order.name) else [])
 
 
 async def delete_resource(api: Api, resource: CloudResource) -> None:

@@ -10,7 +10,7 @@ from core.provision.base import rest, tags, threads
 from core.provision.base.key_files import unusable
 from core.provision.contract import ProviderContext
 from core.provision.object_stores.azure_logins import FIX, Login, login_for
-from core.provision.object_stores.contract import Remote, Sight, Stored, Way
+from core.provision.object_stores.contract import AccessMethod, ProbeResult, Remote, StoredObject
 from core.provision.object_stores.locations import Location
 from skytui.model.errors import BadRequest, Offline, Scope, Transient
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _BLOCK = 64 << 20
-_NOT_FOR_US = (401, 403, 404, 409)  # The last, where an account allows no public access.
+_NO_ACCESS = (401, 403, 404, 409)  # An account that allows no public access answers 409.
 _SKEW = timedelta(minutes=15)
 
 
@@ -37,7 +37,7 @@ class AzureHandle:
         self._login = Login(location.account) if anonymous else None
         self._service: BlobServiceClient | None = None
 
-    async def look(self) -> Sight:
+    async def probe(self) -> ProbeResult:
         path = self._location.path
 
         def is_filled(box: "ContainerClient") -> bool:
@@ -46,16 +46,16 @@ class AzureHandle:
             return any(True for _ in box.list_blobs(f"{path}/" if path else None, results_per_page=1))
 
         try:
-            return Sight.FILLED if await self._call(is_filled) else Sight.EMPTY
+            return ProbeResult.FILLED if await self._call(is_filled) else ProbeResult.EMPTY
         except _Refused as refusal:
-            if refusal.status not in _NOT_FOR_US:
+            if refusal.status not in _NO_ACCESS:
                 raise
-            return Sight.MISSING if refusal.reason == "ContainerNotFound" else Sight.DENIED
+            return ProbeResult.MISSING if refusal.reason == "ContainerNotFound" else ProbeResult.DENIED
 
     async def create(self, region: str | None) -> None:
         await self._call(lambda box: box.create_container(retry_total=0), threads.writing)
 
-    async def mark(self, tags: Mapping[str, str]) -> None:
+    async def set_tags(self, tags: Mapping[str, str]) -> None:
         metadata = {_name(key): value for key, value in tags.items()}
         await self._call(lambda box: box.set_container_metadata(metadata), threads.writing)
 
@@ -63,9 +63,9 @@ class AzureHandle:
         metadata: dict[str, str] = (await self._call(lambda box: box.get_container_properties())).metadata
         return {name.lower(): value for name, value in metadata.items()}.get(_name(tags.HOME), "")
 
-    async def objects(self) -> dict[str, Stored]:
+    async def objects(self) -> dict[str, StoredObject]:
         return {
-            blob.name: Stored(
+            blob.name: StoredObject(
                 blob.size, blob.last_modified.timestamp(), (blob.content_settings.content_md5 or b"").hex()
             )
             for blob in await self._call(lambda box: list(box.list_blobs()))
@@ -82,7 +82,7 @@ class AzureHandle:
             if refusal.status != 404:
                 raise
 
-    async def remote(self, way: Way) -> Remote:
+    async def remote(self, way: AccessMethod) -> Remote:
         sas, valid_until = await self._call(self._sas_for) if way == "credentials" else ("", None)
         url = f"{self.endpoint}/{self._location.bucket}?{sas}".rstrip("?")
         return Remote({"type": "azureblob", "no_check_container": "true", "sas_url": url}, valid_until=valid_until)
@@ -108,14 +108,14 @@ class AzureHandle:
     ) -> T:
         login = self._login = self._login or await login_for(self._location.account, self._context)
         try:
-            return await send(self._guarded, work, login)
+            return await send(self._translating_errors, work, login)
         except _Refused as refusal:
             if refusal.reason != "KeyBasedAuthenticationNotPermitted" or not (login.key and login.token):
                 raise
         self._login, self._service = replace(login, key=""), None
         return await self._call(work, send)
 
-    def _guarded(self, work: "Callable[[ContainerClient], T]", login: Login) -> T:
+    def _translating_errors(self, work: "Callable[[ContainerClient], T]", login: Login) -> T:
         from azure.core.exceptions import AzureError, DeserializationError, HttpResponseError, ServiceRequestError
 
         root = self._location.root

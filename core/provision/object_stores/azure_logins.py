@@ -24,7 +24,7 @@ FIX = "Run `az login`, or set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN."
 
 @dataclass(frozen=True)
 class CliToken:
-    """azure-identity's would run `az` with the engine's PATH and variables, and not with the caller's."""
+    """Gets tokens from `az`. azure-identity would run it with the engine's PATH and variables, not the caller's."""
 
     account: str
     context: ProviderContext

@@ -1,4 +1,4 @@
-"""Many small calls to a store, a few at a time, and a file as the body of one."""
+"""Helpers for calls to a store: running a few at a time, and sending a file as a request's body."""
 
 import os
 from collections.abc import Awaitable, Callable, Iterable, Iterator
@@ -21,8 +21,8 @@ async def in_parallel(work: Callable[[T], Awaitable[object]], items: Iterable[T]
     await each(worker() for _ in range(_AT_ONCE))
 
 
-class FilePart:
-    """It is read anew for each try of a request."""
+class FileBody:
+    """A file that is read again for each try of a request."""
 
     def __init__(self, path: str) -> None:
         self._path, self._size = path, os.path.getsize(path)

@@ -1,22 +1,22 @@
-"""What the engine does with a bucket, whichever store it is in. Failures are ProviderErrors."""
+"""The interface to a bucket, whichever store it is in. Failures are ProviderErrors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Literal, NamedTuple, Protocol
 
-Way = Literal["identity", "credentials", "public"]  # By which a node gets at a bucket.
+AccessMethod = Literal["identity", "credentials", "public"]  # How a node accesses a bucket.
 REMOTE = "bucket"
 
 
-class Sight(Enum):
+class ProbeResult(Enum):
     MISSING = auto()
     DENIED = auto()
     EMPTY = auto()
     FILLED = auto()
 
 
-class Stored(NamedTuple):
+class StoredObject(NamedTuple):
     size: int
     modified: float
     md5: str = ""  # In hex, where the store knows it.
@@ -24,13 +24,13 @@ class Stored(NamedTuple):
 
 @dataclass(frozen=True)
 class Remote:
-    """What rclone needs. The files go to a private folder, in which it runs; the variables hold no secret."""
+    """An rclone remote. The files go to a private folder, in which it runs; the variables hold no secret."""
 
     options: dict[str, str] = field(repr=False)
     files: dict[str, str] = field(default_factory=dict, repr=False)
     variables: dict[str, str] = field(default_factory=dict)
-    expires: bool = False  # Then the files are to be replaced while it is mounted.
-    valid_until: float | None = None  # For credentials in the options, which only a new mount can replace.
+    expires: bool = False  # If so, the files have to be replaced while it is mounted.
+    valid_until: float | None = None  # The credentials in the options expire then, and only a new mount replaces them.
 
     @property
     def config(self) -> str:
@@ -39,27 +39,27 @@ class Remote:
 
 
 class Handle(Protocol):
-    """On one location, with the caller's credentials or with none. Every call may be repeated."""
+    """Accesses one location, with the caller's credentials or with none. Every call may be repeated."""
 
     @property
     def endpoint(self) -> str:
         """The same name at another endpoint is another bucket."""
 
-    async def look(self) -> Sight:
-        """EMPTY and FILLED are said of the location's path."""
+    async def probe(self) -> ProbeResult:
+        """EMPTY and FILLED refer to the location's path, not to the whole bucket."""
 
     async def create(self, region: str | None) -> None: ...
 
-    async def mark(self, tags: Mapping[str, str]) -> None: ...
+    async def set_tags(self, tags: Mapping[str, str]) -> None: ...
 
     async def origin(self) -> str:
-        """What tells it from a later bucket of the same name: the home in its tags, or else when it was made."""
+        """Return what tells it from a later bucket of the same name: the home in its tags, or its creation time."""
 
-    async def objects(self) -> dict[str, Stored]: ...
+    async def objects(self) -> dict[str, StoredObject]: ...
 
     async def upload(self, key: str, path: str) -> None: ...
 
     async def delete(self) -> None:
-        """With all that it holds."""
+        """Delete the bucket with all that it holds."""
 
-    async def remote(self, way: Way) -> Remote: ...
+    async def remote(self, way: AccessMethod) -> Remote: ...

@@ -12,34 +12,34 @@ from core.provision.base import tags
 from core.provision.base.rest import Rest
 from core.provision.contract import ProviderContext
 from core.provision.gcp.credentials import access_token, key_file, project_id
-from core.provision.object_stores.batches import FilePart, in_parallel
-from core.provision.object_stores.contract import Remote, Sight, Stored, Way
+from core.provision.object_stores.batches import FileBody, in_parallel
+from core.provision.object_stores.contract import AccessMethod, ProbeResult, Remote, StoredObject
 from core.provision.object_stores.locations import Location
 from skytui.model.errors import BadRequest, Transient
 
 if TYPE_CHECKING:
     import requests
 
-_GOOGLES = "https://storage.googleapis.com"
+_DEFAULT_ENDPOINT = "https://storage.googleapis.com"
 
 
 class GcsHandle:
     def __init__(self, location: Location, context: ProviderContext, *, anonymous: bool) -> None:
         self._location, self._context, self._anonymous = location, context, anonymous
-        self.endpoint = context.settings.buckets.endpoints.get("gcs", _GOOGLES).rstrip("/")
+        self.endpoint = context.settings.buckets.endpoints.get("gcs", _DEFAULT_ENDPOINT).rstrip("/")
         timeout = context.settings.provision.api_timeout
         self._rest = Rest(location.root, self.endpoint, timeout, 4 * timeout)
         self._path = f"/storage/v1/b/{location.bucket}"
 
-    async def look(self) -> Sight:
+    async def probe(self) -> ProbeResult:
         path = self._location.path
         if path and (await self._call("GET", self._object(path), unless=(401, 403, 404))).ok:
-            return Sight.FILLED
+            return ProbeResult.FILLED
         query = {"prefix": path and f"{path}/", "maxResults": 1}
         reply = await self._call("GET", f"{self._path}/o", params=query, unless=(401, 403, 404))
         if not reply.ok:
-            return Sight.MISSING if reply.status_code == 404 else Sight.DENIED
-        return Sight.FILLED if self._rest.body(reply).get("items") else Sight.EMPTY
+            return ProbeResult.MISSING if reply.status_code == 404 else ProbeResult.DENIED
+        return ProbeResult.FILLED if self._rest.body(reply).get("items") else ProbeResult.EMPTY
 
     async def create(self, region: str | None) -> None:
         access = {"uniformBucketLevelAccess": {"enabled": True}}
@@ -51,15 +51,15 @@ class GcsHandle:
         if not (await insert(json=body | no_retention, unless=(412,))).ok:
             await insert(json=body)
 
-    async def mark(self, tags: Mapping[str, str]) -> None:
+    async def set_tags(self, tags: Mapping[str, str]) -> None:
         await self._call("PATCH", self._path, json={"labels": dict(tags)})
 
     async def origin(self) -> str:
         return str(self._rest.body(await self._call("GET", self._path)).get("labels", {}).get(tags.HOME, ""))
 
-    async def objects(self) -> dict[str, Stored]:
+    async def objects(self) -> dict[str, StoredObject]:
         return {
-            each["name"]: Stored(
+            each["name"]: StoredObject(
                 int(each["size"]),
                 datetime.fromisoformat(each["updated"]).timestamp(),
                 base64.b64decode(each.get("md5Hash", "")).hex(),
@@ -69,7 +69,7 @@ class GcsHandle:
 
     async def upload(self, key: str, path: str) -> None:
         query = {"uploadType": "media", "name": key}
-        await self._call("POST", f"/upload{self._path}/o", params=query, data=FilePart(path) or b"")
+        await self._call("POST", f"/upload{self._path}/o", params=query, data=FileBody(path) or b"")
 
     async def delete(self) -> None:
         async def remove(each: dict[str, Any]) -> None:
@@ -80,9 +80,9 @@ class GcsHandle:
         await in_parallel(remove, await self._listing(versions="true"))
         await self._call("DELETE", self._path, unless=(404,))
 
-    async def remote(self, way: Way) -> Remote:
+    async def remote(self, way: AccessMethod) -> Remote:
         options = {"type": "google cloud storage", "bucket_policy_only": "true", "no_check_bucket": "true"}
-        if self.endpoint != _GOOGLES:
+        if self.endpoint != _DEFAULT_ENDPOINT:
             options["endpoint"] = f"{self.endpoint}/storage/v1/"
         if way != "credentials":
             return Remote(options | {"env_auth" if way == "identity" else "anonymous": "true"})

@@ -1,4 +1,4 @@
-"""The stores, and where in which of them a task's bucket is."""
+"""Lists the stores, and works out the store, bucket and path that a task's bucket refers to."""
 
 import re
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from skytui.task.mounts import scheme_of
 
 class Kind(NamedTuple):
     scheme: str
-    cloud: str  # Its section of the config, and where a machine is next to it.
-    has_identities: bool = False  # Its cloud's machines can get at it without keys.
+    cloud: str  # This names its section of the config, and the provider whose machines are nearest.
+    has_identities: bool = False  # Its cloud's machines can access it without keys.
 
 
 KINDS = {
@@ -28,7 +28,7 @@ KINDS = {
     "vastdata": Kind("vastdata", "vastdata"),
     "oci": Kind("oci", "oci"),
 }
-_LACKING = {"cos": "IBM's store", "ibm": "IBM's store", "hf": "Hugging Face's store", "volume": "`store: volume`"}
+_UNSUPPORTED = {"cos": "IBM's store", "ibm": "IBM's store", "hf": "Hugging Face's store", "volume": "`store: volume`"}
 _AZURE = re.compile(r"https://(?P<account>[a-z0-9]+)\.blob\.core\.windows\.net/(?P<path>[^?]+)")
 _EXISTING_NAME = re.compile(r"[A-Za-z0-9][\w.-]*", re.ASCII)
 _NEW_NAME = re.compile(r"[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]")
@@ -55,14 +55,14 @@ class Location(Struct, frozen=True):
 
 
 def existing(bucket: Bucket) -> Location | None:
-    """None for a named one. Raises BadInput."""
-    if bucket.store in _LACKING:
-        raise _lacking(str(bucket.store))
+    """Return the location that `source` names, or None if it names none. Raise BadInput if it is invalid."""
+    if bucket.store in _UNSUPPORTED:
+        raise _unsupported(str(bucket.store))
     if not isinstance(bucket.source, str) or not (scheme := scheme_of(bucket.source)):
         return None
     store = next((store for store, kind in KINDS.items() if kind.scheme == scheme), None)
     if store is None:
-        raise _lacking(scheme)
+        raise _unsupported(scheme)
     account, path = "", bucket.source.partition("://")[2]
     if store == "azure":
         if not (found := _AZURE.fullmatch(bucket.source)):
@@ -88,5 +88,5 @@ def named(name: str, store: str, context: ProviderContext) -> Location:
     return Location(store, name, account=account)
 
 
-def _lacking(name: str) -> BadInput:
-    return BadInput(f"skytui does not support {_LACKING.get(name, name)}; it has {', '.join(KINDS)}")
+def _unsupported(name: str) -> BadInput:
+    return BadInput(f"skytui does not support {_UNSUPPORTED.get(name, name)}; it has {', '.join(KINDS)}")

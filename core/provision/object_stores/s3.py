@@ -10,14 +10,14 @@ from typing import Any, Literal, TypeVar
 from core.provision.base import tags, threads
 from core.provision.contract import ProviderContext
 from core.provision.object_stores.batches import in_parallel
-from core.provision.object_stores.contract import Remote, Sight, Stored, Way
+from core.provision.object_stores.contract import AccessMethod, ProbeResult, Remote, StoredObject
 from core.provision.object_stores.locations import Location
 from core.provision.object_stores.s3_logins import Login
 from skytui.model.errors import BadRequest, Offline, ProviderError, Scope, SkytuiError, Transient
 
 T = TypeVar("T")
 _BAD_KEYS = ("InvalidAccessKeyId", "SignatureDoesNotMatch", "ExpiredToken", "InvalidToken", "TokenRefreshRequired")
-_REREAD_AFTER = 420  # Longer than the engine takes to renew them, and shorter than boto3's keys have left.
+_REREAD_AFTER = 420  # This is longer than the engine takes to renew keys, and shorter than boto3's have left.
 
 
 class _Refused(BadRequest):
@@ -30,25 +30,25 @@ class S3Handle:
         self._location, self._context, self._anonymous = location, context, anonymous
         self._login = Login(location.store, context)
         self._bucket = {"Bucket": location.bucket}
-        self._region = ""  # The bucket's own, once the store has told.
+        self._region = ""  # This is the bucket's own region, once the store has named it.
 
     @property
     def endpoint(self) -> str:
         return self._login.endpoint
 
-    async def look(self) -> Sight:
+    async def probe(self) -> ProbeResult:
         path = self._location.path
         try:
             if path and await self._is_object(path):
-                return Sight.FILLED
+                return ProbeResult.FILLED
             page = await self._call("list_objects_v2", Prefix=path and f"{path}/", MaxKeys=1)
         except _Refused as error:
             if error.status == 404:
-                return Sight.MISSING
+                return ProbeResult.MISSING
             if error.status in (401, 403) or self._anonymous:
-                return Sight.DENIED
+                return ProbeResult.DENIED
             raise
-        return Sight.FILLED if page.get("Contents") else Sight.EMPTY
+        return ProbeResult.FILLED if page.get("Contents") else ProbeResult.EMPTY
 
     async def create(self, region: str | None) -> None:
         self._region = region if region and not self.endpoint else self._login.region
@@ -56,12 +56,12 @@ class S3Handle:
         placed = self._region not in ("us-east-1", "auto")
         where = {"CreateBucketConfiguration": {"LocationConstraint": self._region}} if placed else {}
         try:
-            await threads.writing(self._guarded, lambda: self._client.create_bucket(**self._bucket, **where))
+            await threads.writing(self._translating_errors, lambda: self._client.create_bucket(**self._bucket, **where))
         except _Refused as error:
-            if error.code != "BucketAlreadyOwnedByYou":  # The answer to a repeat.
+            if error.code != "BucketAlreadyOwnedByYou":  # A repeated request gets this answer.
                 raise
 
-    async def mark(self, tags: Mapping[str, str]) -> None:
+    async def set_tags(self, tags: Mapping[str, str]) -> None:
         try:
             listed = [{"Key": key, "Value": value} for key, value in tags.items()]
             await self._call("put_bucket_tagging", Tagging={"TagSet": listed})
@@ -79,9 +79,9 @@ class S3Handle:
         owned = (await self._call("list_buckets", of_bucket=False))["Buckets"]
         return next((str(each["CreationDate"]) for each in owned if each["Name"] == self._location.bucket), "")
 
-    async def objects(self) -> dict[str, Stored]:
+    async def objects(self) -> dict[str, StoredObject]:
         return {
-            each["Key"]: Stored(each["Size"], each["LastModified"].timestamp(), _md5(each.get("ETag", "")))
+            each["Key"]: StoredObject(each["Size"], each["LastModified"].timestamp(), _md5(each.get("ETag", "")))
             for each in await self._listing("list_objects_v2", "Contents")
         }
 
@@ -94,7 +94,7 @@ class S3Handle:
             with open(path, "rb") as file:
                 self._client.upload_fileobj(file, self._location.bucket, key, Config=config)
 
-        await threads.reading(self._guarded, send)
+        await threads.reading(self._translating_errors, send)
 
     async def delete(self) -> None:
         if self._location.store == "s3":
@@ -102,13 +102,13 @@ class S3Handle:
             doomed = [{"Key": each["Key"], "VersionId": each["VersionId"]} for each in versions]
             batches = ({"Objects": doomed[start : start + 1000]} for start in range(0, len(doomed), 1000))
             await in_parallel(lambda batch: self._call("delete_objects", Delete=batch), batches)
-        else:  # They do not all know the checksum that boto3 puts on a batch.
+        else:  # Other stores do not all know the checksum that boto3 puts on a batch.
             await in_parallel(lambda key: self._call("delete_object", Key=key), await self.objects())
             for each in await self._listing("list_multipart_uploads", "Uploads"):
                 await self._call("abort_multipart_upload", Key=each["Key"], UploadId=each["UploadId"])
         await self._call("delete_bucket")
 
-    async def remote(self, way: Way) -> Remote:
+    async def remote(self, way: AccessMethod) -> Remote:
         options = {
             "type": "s3",
             "provider": "Cloudflare" if self._location.store == "r2" else "Other" if self.endpoint else "AWS",
@@ -122,7 +122,9 @@ class S3Handle:
         apart = {"AWS_EC2_METADATA_DISABLED": "true", "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
         if way == "public":
             return Remote(options, variables=apart)
-        keys = await threads.reading(self._guarded, lambda: self._session.get_credentials().get_frozen_credentials())
+        keys = await threads.reading(
+            self._translating_errors, lambda: self._session.get_credentials().get_frozen_credentials()
+        )
         if not keys.token:
             return Remote(options | {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key}, {}, apart)
         # Through a credential_process, rclone reads the file again whenever it is said to have expired.
@@ -147,14 +149,14 @@ class S3Handle:
             self._region = reply["ResponseMetadata"]["HTTPHeaders"].get("x-amz-bucket-region") or self._region
             return reply
 
-        return await threads.reading(self._guarded, send)
+        return await threads.reading(self._translating_errors, send)
 
     async def _listing(self, action: str, *keys: str) -> list[dict[str, Any]]:
         def fetch() -> list[dict[str, Any]]:
             pages = self._client.get_paginator(action).paginate(**self._bucket)
             return [each for page in pages for key in keys for each in page.get(key, ())]
 
-        return await threads.reading(self._guarded, fetch)
+        return await threads.reading(self._translating_errors, fetch)
 
     @functools.cached_property
     def _session(self) -> Any:
@@ -183,7 +185,7 @@ class S3Handle:
         region = self._region or self._login.region
         return self._session.client("s3", region_name=region, endpoint_url=self.endpoint or None, config=config)
 
-    def _guarded(self, work: Callable[[], T]) -> T:
+    def _translating_errors(self, work: Callable[[], T]) -> T:
         try:
             return work()
         except (SkytuiError, FileNotFoundError, PermissionError):

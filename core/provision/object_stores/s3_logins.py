@@ -1,4 +1,4 @@
-"""Where the keys and the endpoint of each store that speaks S3 are: in the files that SkyPilot's users have."""
+"""Finds the keys and the endpoint of each store that speaks S3, in the files that SkyPilot's users have."""
 
 import os
 import re
@@ -38,7 +38,7 @@ class Login:
 
     @property
     def endpoint(self) -> str:
-        """Empty for AWS's own."""
+        """Return the URL, or "" for AWS's own endpoint."""
         settings, variables = self._context.settings, self.profile.variables
         written = settings.buckets.endpoints.get(self._store)
         if not self._files:

@@ -11,7 +11,7 @@ import msgspec
 
 from core.provision.base import threads
 from core.provision.base.api_keys import KeySource
-from core.provision.base.errors import Missing, Unplaced
+from core.provision.base.errors import Missing, PlacementRefused
 from core.provision.base.node_keys import NodeKeyApi
 from core.provision.runpod.replies import LogLine, Page, Problem
 from skytui.model.cloud_settings.rest_clouds import RunPodSettings
@@ -101,7 +101,7 @@ class Api(NodeKeyApi):
             scope = Scope.OFFER if placing else Scope.PROVIDER
             return BadCredentials(said, fix="Check that the API key may read and write.", scope=scope)
         if status == 400 and placing:
-            return NoCapacity(said) if _NO_CAPACITY.search(said) else Unplaced(said)
+            return NoCapacity(said) if _NO_CAPACITY.search(said) else PlacementRefused(said)
         if status >= 500:
             return Transient(said)
         return {400: BadRequest, 404: Missing, 422: BadRequest}.get(status, ProviderError)(said)

@@ -1,10 +1,10 @@
-"""What the price list's instance types and places are called in RunPod's API, and what its disks cost."""
+"""Maps the price list's instance types and places to RunPod's names, and prices its disks."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from core.provision.base.rented import HOURS_PER_MONTH
+from core.provision.base.machines import HOURS_PER_MONTH
 from core.provision.runpod.replies import Hardware
 from skytui.model.resources import DEFAULT_DISK_GB, Resources
 
@@ -25,13 +25,13 @@ _GPU_IDS = {
 
 @dataclass(frozen=True)
 class PodType:
-    name: str  # Of the GPU, or the CPU's flavour.
-    count: int  # Of GPUs, or vCPUs.
+    name: str  # The GPU's name, or the CPU's flavour.
+    count: int  # The number of GPUs, or of vCPUs.
     has_gpu: bool
 
     @classmethod
     def named(cls, instance_type: str | None) -> "PodType | None":
-        """None for all but the Secure Cloud's, like `2x_A100-80GB_SECURE` and `cpu5m-4-32`."""
+        """Parse a type of the Secure Cloud, like `2x_A100-80GB_SECURE` or `cpu5m-4-32`. Return None for others."""
         if gpu := re.fullmatch(r"(\d+)x_(.+)_SECURE", instance_type or ""):
             return cls(gpu[2], int(gpu[1]), True)
         cpu = re.fullmatch(r"(cpu\w+)-(\d+)-\d+", instance_type or "")
@@ -49,7 +49,7 @@ class PodType:
 
     @property
     def largest_disk(self) -> int | None:
-        """In GB. RunPod refuses a CPU pod with more."""
+        """RunPod refuses a CPU pod with a disk of more GB than this."""
         return None if self.has_gpu else self.count * (10 if self.name.startswith("cpu3") else 15)
 
     def disk(self, wanted: Resources) -> int:
@@ -61,7 +61,7 @@ def disk_price(size_gb: int) -> float:
 
 
 def country_of(data_center: str) -> str:
-    """Which is the region: CA for CA-MTL-1, and RO for EU-RO-1."""
+    """Return the country, which skytui uses as the region: CA for CA-MTL-1, and RO for EU-RO-1."""
     first, _, rest = data_center.upper().partition("-")
     return rest.partition("-")[0] if first in _CONTINENTS else first
 

@@ -1,4 +1,4 @@
-"""The price list's machines, at RunPod's live prices and in the data centres that have them in stock."""
+"""Offers the price list's machines at RunPod's live prices, in the data centres that have them in stock."""
 
 from collections.abc import Sequence
 
@@ -20,8 +20,8 @@ _STOCK: StockCache[list[Hardware]] = StockCache()
 
 
 async def quote(api: Api, wanted: Resources, num_nodes: int) -> Quote:
-    if objection := _objection(wanted, num_nodes):
-        return refusal("runpod", wanted, objection)
+    if reason := _why_unsupported(wanted, num_nodes):
+        return refusal("runpod", wanted, reason)
     prices = await api.context.prices("runpod")
 
     def disk(instance_type: str) -> float:
@@ -38,9 +38,9 @@ async def quote(api: Api, wanted: Resources, num_nodes: int) -> Quote:
 
 
 async def require_stock(api: Api, order: Order, kind: PodType) -> tuple[Hardware, list[str]]:
-    """The hardware as RunPod names it, and the data centres to ask for."""
+    """Return the hardware as RunPod names it, and the data centres to ask for."""
     cuda = least_cuda(api.context, order.resources, order.offer.region, kind)
-    live = kind.among(await _STOCK.look(_key(api, kind, cuda), lambda: _fetch(api, kind, cuda)))
+    live = kind.among(await _STOCK.fetch_now(_key(api, kind, cuda), lambda: _fetch(api, kind, cuda)))
     if live is None:
         raise NoCapacity(f"RunPod no longer offers {kind.name}.", scope=Scope.FAMILY)
     zones = [zone for zone in _in_stock(live) if _is_in(zone, order.offer.region, order.offer.zone)]
@@ -50,7 +50,7 @@ async def require_stock(api: Api, order: Order, kind: PodType) -> tuple[Hardware
     return live, zones
 
 
-def _objection(wanted: Resources, num_nodes: int) -> str | None:
+def _why_unsupported(wanted: Resources, num_nodes: int) -> str | None:
     if wanted.use_spot:
         return "RunPod's API no longer has spot pods; remove `use_spot`"
     if num_nodes > 1:
@@ -60,7 +60,7 @@ def _objection(wanted: Resources, num_nodes: int) -> str | None:
 
 
 async def _quote_live(api: Api, sample: Offer, listed: Sequence[Offer], wanted: Resources) -> Quote:
-    """Empty if neither the list nor RunPod knows of this instance type in the place that the task names."""
+    """The quote is empty if neither the list nor RunPod has this instance type in the place that the task names."""
     name, kind = sample.instance_type, PodType.named(sample.instance_type)
     if kind is None:
         return refusal("runpod", wanted, f"{name} is not in the Secure Cloud, the only one that skytui uses")
@@ -69,7 +69,7 @@ async def _quote_live(api: Api, sample: Offer, listed: Sequence[Offer], wanted: 
         return refusal("runpod", wanted, reason)
     offers = [offer for offer in listed if offer.instance_type == name]
     cuda = least_cuda(api.context, wanted, wanted.region, kind)
-    catalog = await _glance(api, kind, cuda)
+    catalog = await _cached_stock(api, kind, cuda)
     if catalog is None:
         return quote_type(wanted, sample, offers) if offers else Quote()
     live = kind.among(catalog)
@@ -96,7 +96,7 @@ def _driver_note(api: Api, cuda: str | None) -> str:
 
 
 def _in_stock(live: Hardware) -> list[str]:
-    """The best stocked first."""
+    """Return the data centres that have stock, with the best stocked first."""
     levels = ("HIGH", "MEDIUM", "LOW")
     return [place.id for level in levels for place in live.data_centers or () if place.availability == level]
 
@@ -107,9 +107,9 @@ def _is_in(data_center: str, region: str | None, zone: str | None) -> bool:
     return not region or country_of(data_center) == region.upper()
 
 
-async def _glance(api: Api, kind: PodType, cuda: str | None) -> list[Hardware] | None:
+async def _cached_stock(api: Api, kind: PodType, cuda: str | None) -> list[Hardware] | None:
     try:
-        return await _STOCK.glance(_key(api, kind, cuda), lambda: _fetch(api, kind, cuda))
+        return await _STOCK.cached(_key(api, kind, cuda), lambda: _fetch(api, kind, cuda))
     except BadCredentials:
         return None
 

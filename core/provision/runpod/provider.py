@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from core.provision.base import node_keys
-from core.provision.base.rented import polls
+from core.provision.base.machines import polls
 from core.provision.base.rest_cloud import Instance, Json, State
 from core.provision.contract import Machine, MachineState, Order, ProviderContext, Reporter, Traits
 from core.provision.port_policy import PortPolicy, PortRules

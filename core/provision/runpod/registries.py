@@ -1,4 +1,4 @@
-"""A task's registry login, which RunPod holds for as long as the cluster's pod exists."""
+"""Stores a task's registry login at RunPod for as long as the cluster's pod exists."""
 
 from core.provision.contract import Order
 from core.provision.runpod.api import Api

@@ -55,7 +55,7 @@ class Pod(Reply):
 
     @property
     def addresses(self) -> dict[int, Address]:
-        """Where each of its ports is mapped to, so far."""
+        """Return the public address of each port that has been mapped so far."""
         ports = (self.runtime and self.runtime.ports) or ()
         mapped = {
             p.private: Address(p.ip, p.public) for p in ports if p.type == "tcp" and p.private and p.ip and p.public

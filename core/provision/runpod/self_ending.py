@@ -41,7 +41,7 @@ sys.exit("RunPod does not let this pod terminate or stop itself")
 
 
 def script(endpoint: str, purpose: str = "end") -> str:
-    """With the purpose `test`, it only checks that the stored key can see the pod."""
+    """With the purpose `test`, the script only checks that the stored key can see the pod."""
     return f"""\
 pid=$(cat {STATE}/pid 2>/dev/null || cat /tmp{STATE}/pid)
 python=$(command -v python3 || command -v python3.11 || command -v python)
@@ -54,7 +54,7 @@ async def check_key(api: Api) -> None:
     as_node = api.as_node()
     try:
         await as_node.delete(f"/pods/{_NO_POD}")
-    except BadRequest:  # It got as far as the id.
+    except BadRequest:  # The key was accepted, and only the id was refused.
         return
     except BadCredentials as error:
         raise BadCredentials(f"{error.message} It has to read and write pods.") from error

@@ -7,7 +7,8 @@ import re
 from typing import Any
 
 from core.agent.containers.images import full_name
-from core.provision.base import backstop, container_start, rented, tags
+from core.provision.base import backstop, container_start, tags
+from core.provision.base.machines import own_public_key
 from core.provision.contract import Order, ProviderContext
 from core.provision.runpod import self_ending
 from core.provision.runpod.hardware import PodType
@@ -35,7 +36,7 @@ def pod_for(
         script = f"(\n{timers}\n)\n{script}"
     start = {
         _SCRIPT: base64.b64encode(script.encode()).decode(),
-        container_start.PUBLIC_KEY: rented.public_key(context),
+        container_start.PUBLIC_KEY: own_public_key(context),
         _USER: "0",  # The image's own user may be unable to install sshd.
     }
     image = _image(context, order.resources, order.offer.region)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from core.provision.base import container_start
-from core.provision.base.rented import polls, unlisted
+from core.provision.base.machines import polls, unlisted_status
 from core.provision.base.rest_cloud import Instance, RestCloud
 from core.provision.contract import Machine, MachineState, Reporter
 from core.provision.runpod.api import Api
@@ -31,7 +31,7 @@ async def wait_for_ssh(cloud: RestCloud[Api], machine: Machine, ports: Sequence[
     async for _ in polls(cloud.context, what, reporter, longest=10, under_way=log.is_progressing):
         pod = await cloud.find(machine.provider_id, machine.region)
         if pod is None:
-            if unlisted(cloud.context, machine).state is MachineState.GONE:
+            if unlisted_status(cloud.context, machine).state is MachineState.GONE:
                 raise ProviderError("The pod was terminated while it started.")
         elif pod.status in ("EXITED", "ERROR", "TERMINATED"):
             await log.read()

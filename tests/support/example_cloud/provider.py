@@ -8,7 +8,7 @@ from msgspec import Struct
 from core.provision.base import cloud_init, tags
 from core.provision.base.api_keys import KeySource
 from core.provision.base.errors import Missing
-from core.provision.base.rented import HOURS_PER_MONTH, polls, public_key
+from core.provision.base.machines import HOURS_PER_MONTH, own_public_key, polls
 from core.provision.base.rest_api import RestApi
 from core.provision.base.rest_cloud import Instance, Json, RestCloud, State
 from core.provision.contract import Machine, MachineState, Order, Reporter, Traits
@@ -119,7 +119,7 @@ class AcmeProvider(RestCloud[AcmeApi]):
             "plan": offer.instance_type,
             "region": offer.region,
             "disk_gb": disk_gb,
-            "ssh_key": public_key(self.context),
+            "ssh_key": own_public_key(self.context),
             "user_data": cloud_init.user_data(),
             "tags": tags.of_order(order),
         }

@@ -12,7 +12,7 @@ from core.engine.buckets.grants import Grant
 from core.engine.buckets.planning import BucketAccess, buckets_of, needs_fuse
 from core.engine.operations.run import Run
 from core.engine.outputs import records
-from core.provision.object_stores.contract import Remote, Sight
+from core.provision.object_stores.contract import ProbeResult, Remote
 from core.provision.object_stores.handles import handle_on
 from core.provision.registry import provider_for
 from core.remote.channel import P, StreamMethod
@@ -86,8 +86,8 @@ async def restore(run: Run) -> None:
                 continue
             handle = handle_on(grant.location, access.context, anonymous=grant.way != "credentials")
             try:
-                sight = await handle.look()  # This also learns its region.
-                if grant.way == "credentials" and sight in (Sight.DENIED, Sight.MISSING):
+                probed = await handle.probe()  # This also learns its region.
+                if grant.way == "credentials" and probed in (ProbeResult.DENIED, ProbeResult.MISSING):
                     run.note(f"warning: {target} keeps the credentials that it was given, as yours do not open it")
                     continue
                 given[target] = (grant, await handle.remote(grant.way))

@@ -8,7 +8,7 @@ import asyncssh
 
 from core.agent.methods import Methods
 from core.engine.operations.run import Run
-from core.provision.capabilities import Registering
+from core.provision.capabilities import HasRegistry
 from core.provision.contract import Provider, RegistryLogin
 from core.remote import keys
 from core.remote.concurrency import each
@@ -55,13 +55,13 @@ def _peer_key() -> dict[str, str]:
 async def _login(run: Run) -> RegistryLogin | None:
     """Return the registry login. The caller's token goes only to nodes that have run no job, which could read it."""
     login = run.context.registry
-    if not login or login.password or not isinstance(run.provider, Registering):
+    if not login or login.password or not isinstance(run.provider, HasRegistry):
         return login
     if run.engine.store.last_job_id(run.cluster_id):
         return login
 
     async def complete(provider: Provider) -> RegistryLogin:
-        assert isinstance(provider, Registering)
+        assert isinstance(provider, HasRegistry)
         return await provider.registry_login(run.placement.machines[0], login)
 
     try:

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from core.agent.methods import Methods
 from core.engine.operations.run import Run
 from core.engine.planning import mount_targets
-from core.provision.capabilities import Borrowed
+from core.provision.capabilities import UsesOwnHardware
 from core.remote import sync
 from core.remote.bundle import bundle
 from core.remote.channel import Channel
@@ -51,7 +51,7 @@ async def require_linkable_mounts(run: Run) -> None:
 async def link_mounts(run: Run) -> None:
     """Link the mount targets that the SSH user cannot write on the user's own hosts."""
     provider, order = run.provider, run.placement.order
-    if not (order and isinstance(provider, Borrowed) and _needs_links(run)):
+    if not (order and isinstance(provider, UsesOwnHardware) and _needs_links(run)):
         return
     targets, version = mount_targets.targets_of(run.request.task), bundle().version
     made = await each(

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from core.engine.operations.run import Run
 from core.engine.planning import consent
-from core.provision.capabilities import Keyed
+from core.provision.capabilities import TakesNodeKey
 from core.provision.contract import Provider
 from core.remote.concurrency import each
 from skytui.model.errors import BadCredentials, BadRequest, NeedsConsent, Scope
@@ -57,7 +57,7 @@ def _has_key(provider: Provider) -> bool:
 
 
 async def _fault_of_key(provider: Provider) -> str:
-    assert isinstance(provider, Keyed)
+    assert isinstance(provider, TakesNodeKey)
     try:
         await provider.check_node_key()
     except BadCredentials as error:
@@ -66,7 +66,7 @@ async def _fault_of_key(provider: Provider) -> str:
 
 
 async def _give_key(run: Run, provider: Provider) -> list[str]:
-    assert isinstance(provider, Keyed)
+    assert isinstance(provider, TakesNodeKey)
     if fault := await _fault_of_key(provider):
         return [fault] * len(run.placement.machines)
     errors = await each(map(provider.give_node_key, run.placement.machines))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from core.provision.contract import ProviderContext
 from core.provision.object_stores.azure_logins import Login, default_account, login_for
-from core.provision.object_stores.contract import Sight
+from core.provision.object_stores.contract import ProbeResult
 from core.provision.object_stores.handles import handle_on
 from core.provision.object_stores.locations import Location
 from core.remote.pool import LinkPool
@@ -44,7 +44,7 @@ async def test_a_user_without_a_working_key_uses_the_token_and_nodes_get_a_deleg
         service.admit(sandbox, may_list_keys="account" in lack)
         service.allows_keys = "role" in lack
         bucket = container(sandbox)
-        assert await bucket.look() is Sight.MISSING
+        assert await bucket.probe() is ProbeResult.MISSING
         await bucket.create(None)
         await bucket.upload("a", str(sandbox.write("a", "1")))
         assert service.contents("runs") == {"a": "1"}
@@ -61,14 +61,14 @@ async def test_failures_name_their_cause_and_never_the_sas(sandbox, monkeypatch)
         service.admit(sandbox)
         for key, said in {"d3Jvbmc=": "refuses the credentials", "not a key": "is damaged"}.items():
             with pytest.raises(BadCredentials, match=said):
-                await container(sandbox, AZURE_STORAGE_KEY=key).look()
+                await container(sandbox, AZURE_STORAGE_KEY=key).probe()
         for page in ("<html><body>Log in to the hotel's network</body></html>", "Log in"):
             service.impostor = page
             with pytest.raises(Transient, match="something other than"):
                 await container(sandbox).objects()
         (sandbox.bin / "az").write_text("#!/bin/sh\necho ERROR: Please run az login >&2; exit 1")
         with pytest.raises(BadCredentials, match="Please run az login"):
-            await container(sandbox).look()
+            await container(sandbox).probe()
     with pytest.raises(Offline, match="connection refused") as failure:
-        await container(sandbox, AZURE_STORAGE_SAS_TOKEN=SAS).look()
+        await container(sandbox, AZURE_STORAGE_SAS_TOKEN=SAS).probe()
     assert "dummy" not in str(failure.value)

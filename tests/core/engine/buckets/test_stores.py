@@ -7,7 +7,7 @@ import pytest
 from core.provision.base import tags
 from core.provision.contract import ProviderContext
 from core.provision.object_stores import azure
-from core.provision.object_stores.contract import Sight
+from core.provision.object_stores.contract import ProbeResult
 from core.provision.object_stores.handles import handle_on
 from core.provision.object_stores.locations import KINDS, Location
 from core.remote.pool import LinkPool
@@ -64,22 +64,26 @@ async def test_a_buckets_life(store, tmp_path, monkeypatch):
             )
 
         bucket = at()
-        assert await bucket.look() is Sight.MISSING
+        assert await bucket.probe() is ProbeResult.MISSING
         await bucket.create(None)
         if store == "gcs":
             service.demands_retention = True
             await handle_on(Location(store, "kept", "", ""), context_of(box), anonymous=False).create(None)
             assert service.retention == {name: 0, "kept": 7 * 86400}
-        await bucket.mark({tags.HOME: "abc123"})
+        await bucket.set_tags({tags.HOME: "abc123"})
         assert (await bucket.origin()).startswith("20" if store == "r2" else "abc123")
-        assert await bucket.look() is Sight.EMPTY
+        assert await bucket.probe() is ProbeResult.EMPTY
         for key, text in OBJECTS.items():
             await bucket.upload(key, str(box.write("file", text)))
         assert service.contents(name) == OBJECTS
         listed = {key: (each.size, each.md5) for key, each in (await bucket.objects()).items()}
         assert listed == {key: (len(text), hashlib.md5(text.encode()).hexdigest()) for key, text in OBJECTS.items()}
-        assert [await at(path).look() for path in ("a", "a/b", "emp")] == [Sight.FILLED, Sight.FILLED, Sight.EMPTY]
-        assert await at(anonymous=True).look() is Sight.DENIED
+        assert [await at(path).probe() for path in ("a", "a/b", "emp")] == [
+            ProbeResult.FILLED,
+            ProbeResult.FILLED,
+            ProbeResult.EMPTY,
+        ]
+        assert await at(anonymous=True).probe() is ProbeResult.DENIED
 
         secret = "&sig=" if store == "azure" else "s3cret"
         for way in ("credentials", "public", "identity"):
@@ -88,7 +92,7 @@ async def test_a_buckets_life(store, tmp_path, monkeypatch):
             assert AZURE_KEY not in remote.config
             assert secret not in repr(remote) and service.endpoint in remote.config
         await bucket.delete()
-        assert await bucket.look() is Sight.MISSING
+        assert await bucket.probe() is ProbeResult.MISSING
 
 
 async def test_credentials_that_are_absent_or_refused_name_their_file(tmp_path):
@@ -101,7 +105,7 @@ async def test_credentials_that_are_absent_or_refused_name_their_file(tmp_path):
     with ObjectStore() as service:
         box.configure(buckets={"endpoints": {"oci": service.endpoint}})
         with pytest.raises(BadCredentials, match=r"No oci credentials.*\[oci\] in ~/\.oci/s3\.credentials"):
-            await handle_on(Location("oci", "b"), context_of(box)).look()
+            await handle_on(Location("oci", "b"), context_of(box)).probe()
         write_login(box, "oci", service.endpoint, key="AKIAWRONG")
         with pytest.raises(BadCredentials, match=r"InvalidAccessKeyId.*~/\.oci/s3\.credentials"):
-            await handle_on(Location("oci", "b"), context_of(box)).look()
+            await handle_on(Location("oci", "b"), context_of(box)).probe()

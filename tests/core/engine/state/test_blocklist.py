@@ -1,7 +1,7 @@
 import pytest
 
 from core.engine.state.blocklist import FailoverState, OfferBlocklist
-from core.provision.base.errors import Unplaced
+from core.provision.base.errors import PlacementRefused
 from skytui.model.errors import BadRequest, NoCapacity, NoQuota, ProviderError, Scope
 from skytui.model.offer import Offer
 
@@ -66,11 +66,12 @@ def test_only_stock_and_quota_are_remembered_and_only_for_as_many_nodes_and_for_
 
 
 @pytest.mark.parametrize(
-    ("last", "kind"), [(Unplaced("a rule"), BadRequest), (Unplaced("none"), NoCapacity), (NoCapacity(""), NoCapacity)]
+    ("last", "kind"),
+    [(PlacementRefused("a rule"), BadRequest), (PlacementRefused("none"), NoCapacity), (NoCapacity(""), NoCapacity)],
 )
 def test_an_unexplained_refusal_is_a_bad_request_only_if_every_offer_gave_it(last, kind):
     attempts, offers = FailoverState(), [offer(instance_type=f"m{size}.large") for size in range(9)]
-    for each, error in zip(offers, [*[Unplaced("a rule")] * 8, last], strict=True):
+    for each, error in zip(offers, [*[PlacementRefused("a rule")] * 8, last], strict=True):
         assert attempts.allow(each)
         attempts.add(each, error, rented=True)
     assert isinstance(attempts.failure(), kind)

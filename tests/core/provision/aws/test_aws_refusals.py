@@ -6,7 +6,7 @@ import pytest
 
 from core.provision.aws import machines
 from core.provision.aws.session import Session
-from core.provision.contract import Lingering, MachineState
+from core.provision.contract import CleanupPending, MachineState
 from skytui.model.errors import (
     BadCredentials,
     BadRequest,
@@ -138,7 +138,7 @@ async def test_down_does_not_wait_for_an_instance_that_is_slow_to_shut_down(user
     user.box.configure(provision={"provider_timeout": 5})
     order, [machine] = await user.launch()
     user.bed.lag = 600
-    with pytest.raises(Lingering):
+    with pytest.raises(CleanupPending):
         await user.down(order, [machine])
     assert user.bed.server(machine.provider_id).state == "shutting-down"
     user.bed.server(machine.provider_id).finish()

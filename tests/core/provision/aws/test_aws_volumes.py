@@ -30,16 +30,16 @@ async def test_a_volume_is_made_once_serves_one_machine_and_outlives_it(user):
     mounts = tuple(Attachment(path=path, mount=VolumeMount(name="data"), volume=volume) for path in ("/a", "/b"))
     first = replace(await user.order(zone=volume.zone), volumes=mounts)
     [machine] = await user.create(first)
-    assert (await provider.look_at_volume(volume)).reason == f"attached to {machine.provider_id}"
+    assert (await provider.refresh_volume(volume)).reason == f"attached to {machine.provider_id}"
     second = replace(await user.order(zone=volume.zone), volumes=mounts)
     with pytest.raises(BadRequest, match=f"attached to the instance {machine.provider_id}"):
         await user.create(second)
     for order in (first, second):
         await user.down(order)
-    assert await provider.look_at_volume(volume) == volume
+    assert await provider.refresh_volume(volume) == volume
     for known in (wanted, volume):  # The first has no id, as after a creation that had no answer.
         await provider.delete_volume(known)
-        assert (await provider.look_at_volume(volume)).status is VolumeStatus.NOT_READY
+        assert (await provider.refresh_volume(volume)).status is VolumeStatus.NOT_READY
 
 
 async def test_an_existing_volume_is_found_by_name_or_id_and_mistakes_are_named(user):

@@ -35,11 +35,11 @@ async def test_claims_are_made_found_shared_and_deleted_only_if_ours(user, names
         )
     )
     assert await launch.run("echo seen >/whole/a/b/file; ! touch /part/file && cat /part/file") == "seen\n"
-    assert (await provider.look_at_volume(theirs)).status is VolumeStatus.IN_USE
+    assert (await provider.refresh_volume(theirs)).status is VolumeStatus.IN_USE
     await launch.terminate()
-    assert (await provider.look_at_volume(made)).status is VolumeStatus.READY
+    assert (await provider.refresh_volume(made)).status is VolumeStatus.READY
 
     for each in (made, made, theirs):
         await provider.delete_volume(each)
     await eventually(lambda: list(namespace.get("pvc")) == ["theirs"])
-    assert (await provider.look_at_volume(made)).status is VolumeStatus.NOT_READY
+    assert (await provider.refresh_volume(made)).status is VolumeStatus.NOT_READY

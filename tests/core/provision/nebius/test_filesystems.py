@@ -51,4 +51,4 @@ async def test_it_is_made_once_found_by_name_and_deleted_without_an_id(nebius, u
     assert (adopted.provider_id, adopted.size_gb) == (made.provider_id, 730)
     for _ in range(2):
         await provider.delete_volume(wanted)
-    assert (await provider.look_at_volume(made)).status == "NOT_READY"
+    assert (await provider.refresh_volume(made)).status == "NOT_READY"

@@ -199,7 +199,7 @@ async def test_volumes_are_made_once_found_without_a_record_and_told_from_the_us
         "data-1",
     )
     await provider.delete_volume(replace(made, provider_id=""))
-    assert (await provider.look_at_volume(made)).status is VolumeStatus.NOT_READY
+    assert (await provider.refresh_volume(made)).status is VolumeStatus.NOT_READY
 
     with pytest.raises(BadRequest, match="named data in"):
         await provider.create_volume(volume(cloud, use_existing=True), dry)

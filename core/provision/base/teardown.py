@@ -1,23 +1,23 @@
-"""Ends an order's machines and then removes what they held on to, at providers whose listings lag."""
+"""Terminates an order's machines and then removes what they used, at providers whose listings lag."""
 
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Sequence
 from typing import Any, NamedTuple
 
-from core.provision.base.rented import polls
+from core.provision.base.machines import polls
 from core.provision.contract import Machine, ProviderContext, Reporter
 from core.remote.concurrency import each
 
 
-class Calls(NamedTuple):
+class TeardownCalls(NamedTuple):
     find: Callable[[], Awaitable[Collection[str]]]  # Lists the ids of the order's machines that have not ended.
     end: Callable[[str], Coroutine[Any, Any, object]]
     has_ended: Callable[[str], Awaitable[bool]]
     release: Callable[[], Awaitable[bool]]  # Removes what is free of charge, and returns False while that is in use.
 
 
-async def clear(
-    context: ProviderContext, machines: Sequence[Machine], reporter: Reporter, calls: Calls, held: str
+async def tear_down(
+    context: ProviderContext, machines: Sequence[Machine], reporter: Reporter, calls: TeardownCalls, held: str
 ) -> None:
     """Each round lists again, since what keeps `held` in use may be a machine that was too new to be listed."""
     asked = {machine.provider_id for machine in machines if machine.provider_id}

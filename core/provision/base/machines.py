@@ -1,4 +1,4 @@
-"""What the providers of rented machines have in common: our key, the record of an intent, and waiting."""
+"""Shared by the providers of rented machines: the SSH key, the record of a new machine, and polling."""
 
 import asyncio
 import re
@@ -20,13 +20,15 @@ HOURS_PER_MONTH = 730
 POWER_OFF = "sudo -n poweroff"  # After `halt` a machine runs on, and is billed.
 
 
-def public_key(context: ProviderContext) -> str:
-    """Of the home's own key, which is the only one that rented machines let in."""
+def own_public_key(context: ProviderContext) -> str:
+    """Return the public half of the home's key, which is the only key that rented machines accept."""
     return keys.own_key(context.home.cloud_key)
 
 
-def intended(context: ProviderContext, order: Order, rank: int, user: str, price: float | None = None) -> Machine:
-    """A machine to record before asking for it. It has no address and no provider_id yet.
+def intended_machine(
+    context: ProviderContext, order: Order, rank: int, user: str, price: float | None = None
+) -> Machine:
+    """Return the machine to record before requesting it. It has no address and no provider_id yet.
 
     `price` is its whole hourly price, where the provider knows more by now than the offer did.
     """
@@ -49,8 +51,8 @@ def intended(context: ProviderContext, order: Order, rank: int, user: str, price
     )
 
 
-def proxy_command(setting: str | dict[str, str] | None, region: str) -> str:
-    """`setting` is a cloud's ssh_proxy_command."""
+def proxy_command_in(setting: str | dict[str, str] | None, region: str) -> str:
+    """Return the region's command from a cloud's `ssh_proxy_command` setting."""
     return (setting.get(region) if isinstance(setting, dict) else setting) or ""
 
 
@@ -64,22 +66,22 @@ def within_proxy_regions(cloud: str, setting: str | dict[str, str] | None, quote
     return Quote.refusal(cloud, f"{cloud}.ssh_proxy_command is only for {regions}, where nothing fits")
 
 
-def identity(remote_identity: str | None) -> str | None:
-    """The name of the one that nodes are to have. SERVICE_ACCOUNT is the one that SkyPilot makes: skytui makes none."""
+def node_identity_name(remote_identity: str | None) -> str | None:
+    """Return the name of the nodes' identity. SERVICE_ACCOUNT means the one that SkyPilot makes; skytui makes none."""
     if not remote_identity or remote_identity in ("LOCAL_CREDENTIALS", "NO_UPLOAD"):
         return None
     return "skypilot-v1" if remote_identity == "SERVICE_ACCOUNT" else remote_identity
 
 
 def ssh_at(machine: Machine, host: str) -> SshTarget:
-    """Through the `proxy_command` in its details, if any, with OpenSSH's tokens filled in for this address."""
+    """Return the machine's SSH target at `host`, with OpenSSH's tokens filled in for any `proxy_command` detail."""
     tokens = {"%": "%", "h": shlex.quote(host), "p": str(machine.ssh.port), "r": shlex.quote(machine.ssh.user)}
     command = re.sub("%(.)", lambda token: tokens.get(token[1], token[0]), machine.details.get("proxy_command", ""))
     return replace(machine.ssh, host=host, proxy_command=command or None)
 
 
-def unlisted(context: ProviderContext, machine: Machine) -> MachineStatus:
-    """Of a machine that a whole listing lacks. Listings lag, so for a new one that means nothing yet."""
+def unlisted_status(context: ProviderContext, machine: Machine) -> MachineStatus:
+    """Return the status of a machine that a complete listing lacks. Listings lag, so a new one is not yet gone."""
     if time.time() - machine.created_at < context.settings.provision.settle_time:
         return MachineStatus(machine=machine, state=MachineState.UNKNOWN, reason="the provider does not list it yet")
     return MachineStatus(machine=machine, state=MachineState.GONE)
@@ -92,7 +94,7 @@ async def polls(
     longest: float = 5,
     under_way: Callable[[], bool] = lambda: False,
 ) -> AsyncIterator[None]:
-    """Yields at growing intervals, until the caller leaves its loop or provision.provider_timeout runs out.
+    """Yield at growing intervals, until the caller leaves its loop or provision.provider_timeout runs out.
 
     The limit is doubled while the work is `under_way`, since the next offer would have to start it all over.
     """
