@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from msgspec import Struct
 
+from skytui.backoff import Backoff
 from skytui.client.calls import Client
 from skytui.client.stream import Stream
 from skytui.model.errors import EngineFrozen, EngineLost, LinkDown, LinkLost
@@ -50,14 +51,18 @@ class Feed:
             self._stream.close()
 
     def _follow(self) -> None:
-        pause = 0.0
+        pause, backoff = 0.0, Backoff(0.25, _LONGEST_PAUSE)
         while not self._closed.wait(pause):
             began = time.monotonic()
             outage = self._watch()
             if not self._closed.is_set():
                 self._add(outage)
             steady = outage.restarting and time.monotonic() - began > _STEADY
-            pause = 0.1 if steady or outage.frozen else min(_LONGEST_PAUSE, 2 * pause + 0.25)
+            if steady or outage.frozen:
+                pause = 0.1
+                backoff.reset()
+            else:
+                pause = backoff.next()
 
     def _watch(self) -> Outage:
         try:

@@ -23,6 +23,7 @@ from core.remote.bundle import bundle
 from core.remote.channel import Channel
 from core.remote.concurrency import each, is_set_within
 from skytui import display
+from skytui.backoff import Backoff
 from skytui.model.errors import NodeError, SkytuiError
 from skytui.model.operation import Kind
 from skytui.model.requests import Caller
@@ -212,7 +213,7 @@ class Watcher:
                 await self.refresh()
             except Exception:
                 log.exception("Listing cluster %s failed", self._id)
-            await is_set_within(self._try_now, min(0.1 * 2 ** min(self._failures[rank], 8), _LONGEST_PAUSE))
+            await is_set_within(self._try_now, Backoff(0.1, _LONGEST_PAUSE).after(self._failures[rank]))
 
     async def _follow(self, rank: int) -> None:
         clusters = self._engine.clusters

@@ -17,6 +17,7 @@ from core.remote import sync
 from core.remote.channel import Channel
 from core.remote.concurrency import each
 from skytui import display
+from skytui.backoff import Backoff
 from skytui.model.errors import DiskFull, NodeError, SkytuiError, Unreachable
 from skytui.model.job import Job, Outputs, OutputStatus
 from skytui.model.states import JobStatus
@@ -34,7 +35,7 @@ class _NotNow(SkytuiError):
 async def download(run: Run) -> None:
     """Wait out a lost connection or a full disk, since neither is a reason to give up what only the nodes have."""
     job = run.engine.jobs.find(run.cluster, run.arguments.job_ids[0])
-    waited_for_space: float = 0
+    waited_for_space, backoff = 0.0, Backoff(1, _LONGEST_PAUSE)
     with run.step("download"):
         while True:
             run.require_up()
@@ -46,7 +47,7 @@ async def download(run: Run) -> None:
             except SkytuiError as error:
                 watcher, pause = run.watchers.by_cluster.get(run.cluster_id), float(_PAUSE)
                 if _is_disk_full(error) and waited_for_space < run.context.settings.provision.provider_timeout:
-                    pause = min(_LONGEST_PAUSE, 1 + waited_for_space)  # Each try may download most of a large file.
+                    pause = backoff.next()  # Each try may download most of a large file.
                     waited_for_space += pause
                 elif not isinstance(error, Unreachable) or (watcher and watcher.loss):
                     note_failure(run, job, error)

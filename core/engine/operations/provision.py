@@ -25,6 +25,7 @@ from core.provision.contract import Machine, Order
 from core.provision.registry import provider_for
 from core.remote.generated_config import is_users_alias
 from skytui import display
+from skytui.backoff import Backoff
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import (
     BadCredentials,
@@ -232,7 +233,7 @@ async def _create_machines(run: Run, order: Order) -> Sequence[Machine]:
             if not run.placement.machines or replays >= _REPLAYS or time.time() > deadline:
                 raise
             run.waiting(f"{error.message} Finding out what became of it.")
-            await asyncio.sleep(0.5 * 2**replays)
+            await asyncio.sleep(Backoff(0.5).after(replays))
     raise AssertionError("unreachable")
 
 

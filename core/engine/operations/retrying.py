@@ -7,6 +7,7 @@ from core.engine.state.clusters import FREED
 from core.provision.registry import provider_for
 from core.remote.concurrency import is_set_within
 from skytui import display
+from skytui.backoff import Backoff
 from skytui.model.errors import (
     BadCredentials,
     BadRequest,
@@ -56,7 +57,7 @@ def _boots_keep_failing(run: Run) -> bool:
 
 async def pause(run: Run, error: SkytuiError, round_number: int) -> None:
     """Wait for the next round, or until another cluster ends, which may have had the hosts or the quota."""
-    seconds = min(2 ** min(round_number + 1, 10), _LONGEST_PAUSE)
+    seconds = Backoff(2, _LONGEST_PAUSE).after(round_number)
     next_try = time.time() + seconds
     run.note(f"✗ {error}")
     clock = time.strftime("%H:%M:%S", time.localtime(next_try))

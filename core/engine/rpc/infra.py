@@ -15,6 +15,7 @@ from core.provision.capabilities import ChecksPermissions, HasHosts
 from core.provision.contract import Provider
 from core.provision.registry import PROVIDERS, provider_for
 from core.remote.concurrency import each
+from skytui.backoff import Backoff
 from skytui.config.load import load_config
 from skytui.model.clouds import PRICED_CLOUDS
 from skytui.model.errors import BadCredentials, BadInput, EngineError, SkytuiError, Transient
@@ -82,7 +83,7 @@ class _Checks:
 
     async def _place(self, infra: Infra, provider: Provider) -> None:
         self._report(infra)
-        pause = 1.0
+        backoff = Backoff(1, _LONGEST_PAUSE)
         while True:
             try:
                 with self._explained(infra):
@@ -95,15 +96,14 @@ class _Checks:
                     if infra.place and isinstance(provider, HasHosts):
                         async for hosts in self._listings(provider, infra.place):
                             self._report(replace(infra, hosts=tuple(hosts)))
-                            pause = 1.0
+                            backoff.reset()
                 return
             except SkytuiError as error:
                 self._report(replace(infra, enabled=bool(infra.enabled), reason=error.message, fix=error.fix))
                 # Asking for credentials again may run a login program, so that is left to the user.
                 if not self._live or isinstance(error, BadCredentials | BadInput | EngineError):
                     return
-            await asyncio.sleep(pause)
-            pause = min(_LONGEST_PAUSE, 2 * pause)
+            await asyncio.sleep(backoff.next())
 
     async def _checked(self, infra: Infra) -> Infra:
         async with asyncio.timeout(self._limit):
