@@ -34,7 +34,7 @@ _TIMEOUT_WHILE_TYPING = 0.1
 _UNTRIED = "needs your consent"
 
 
-class Choice(msgspec.Struct, frozen=True, gc=False):  # A plan has thousands, which would keep the collector busy.
+class Choice(msgspec.Struct, frozen=True, gc=False):  # A plan has thousands, which would slow garbage collection.
     offer: Offer
     resources: Resources  # The task's alternative that it meets.
     alternative: int  # That alternative's index.

@@ -29,7 +29,7 @@ def pid(box):
 
 
 def race(box, count):
-    """Commands that all get to the engine at the same moment. They are forks, which saves most of the time."""
+    """Run commands that all reach the engine at the same moment. They are forks, which saves most of the time."""
     script = f"""
 import os, sys
 from tui.commands import group, main, status

@@ -1,4 +1,4 @@
-"""How far a plan lets failover go, and how the question says so."""
+"""A plan limits what failover may pay, and the confirmation names that limit."""
 
 from core.engine.planning import planner
 from core.provision.contract import Traits

@@ -62,7 +62,7 @@ def test_nothing_is_rented_or_given_a_timer_without_consent_and_a_terminal_asks_
     with pytest.raises(NeedsConsent):
         submit(box, task_on("lambda", run="true"))
     with pytest.raises(NeedsConsent):
-        box.client.managed.apply_pool(PoolRequest(name="crew", task=task_on("lambda")))
+        box.client.managed.apply_pool(PoolRequest(name="workers", task=task_on("lambda")))
     project = box.write(".sky.yaml", "engine: {may_enforce: true, always_on: true}")
     refusal = box.run(*timed, "-y", expect=2).stderr
     assert all(words in refusal for words in ("needs your trust", "may_enforce", "always_on"))

@@ -70,14 +70,16 @@ def test_jobs_start_by_priority_and_a_restarted_engine_fails_none(sandbox):
 def test_cancel_ends_the_job_and_its_machines_and_so_does_down(sandbox):
     box = sandbox
     task = task_on("local", run="echo half >work; echo begun; sleep 600")
-    first, second = (running(box, each) for each in submit(box, task, num_jobs=2, outputs=("work",)))
+    first, second, third = (running(box, each) for each in submit(box, task, num_jobs=3, outputs=("work",)))
     box.wait_for_output(first.cluster, "begun")
     box.client.managed.cancel([first.id])
     box.client.down(second.cluster)
-    for each in (first, second):
+    box.client.cancel(third.cluster)
+    for each in (first, second, third):
         done = ended(box, each.id)
-        assert (done.status, len(done.attempts)) == ("CANCELLED", 1)
+        assert (done.status, [attempt.outcome for attempt in done.attempts]) == ("CANCELLED", ["cancelled"])
         assert "First.Last" in done.reason
+    assert not job(box, first.id).has_notes
     assert (box.home.outputs / "1/work").read_text() == "half\n"
     assert not box.client.clusters()
 
@@ -85,7 +87,7 @@ def test_cancel_ends_the_job_and_its_machines_and_so_does_down(sandbox):
 def test_a_failed_jobs_machine_can_be_kept_for_a_while(sandbox):
     done = ended(sandbox, submit(sandbox, task_on("local", setup="exit 9", run="true"), keep_failed_minutes=30))
     assert (done.status, done.exit_code) == ("FAILED_SETUP", 9)
-    assert "is kept for 30m" in done.reason
+    assert done.has_notes and "is kept for 30m" in done.reason
     kept = sandbox.cluster(done.cluster)
     assert (kept.status, kept.autostop.idle_minutes, kept.autostop.down) == ("UP", 30, True)
 
@@ -108,7 +110,7 @@ def test_a_result_that_no_engine_saw_waits_on_the_stopped_machine(sandbox):
 
 
 def test_a_download_that_a_stop_cuts_short_is_done_again(sandbox):
-    """As when an engine comes back, and hears of the job's end just before it hears that the timer has fired."""
+    """A new engine may hear of the job's end just before it hears that the timer has fired."""
     box = sandbox
     job_id = submit(box, task_on("local", run="truncate -s 20G answer"), outputs=("answer",))
     until(lambda: any(path.is_file() for path in box.home.outputs.rglob("*")))

@@ -14,7 +14,7 @@ UNTIL_TOLD = "until [ -e ~/go ]; do sleep 0.05; done"
 
 
 def checkpointing(store):
-    """Adds up 1 to 7, a step each time that it is told, with its checkpoint on another host."""
+    """Return a task that adds up 1 to 7, a step each time that it is told, with its checkpoint on another host."""
     at_store = shlex.join(["ssh", "-i", "key", "-o", "StrictHostKeyChecking=no", "-o", "LogLevel=ERROR", store])
     return f"""
         read step sum < <({at_store} "cat $SKYPILOT_TASK_ID 2>/dev/null || echo 0 0")

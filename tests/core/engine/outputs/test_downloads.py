@@ -144,7 +144,7 @@ def test_a_pool_that_shrinks_stops_the_worker_that_has_an_output(sandbox):
 
 
 def test_a_managed_job_whose_nodes_were_never_told_of_its_outputs_still_delivers_them(sandbox):
-    """That is how 0.2.0 submitted them."""
+    """0.2.0 submitted managed jobs that way."""
     box, gate = sandbox, sandbox.project / "gate"
     assert box.fork_engine(submit_without_outputs)
     task = task_on("local", run=f"echo 7 >m0; until [ -e '{gate}' ]; do sleep 0.05; done")

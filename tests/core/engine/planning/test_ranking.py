@@ -1,4 +1,4 @@
-"""Against brute force, on random lists."""
+"""The planner's ranking matches a brute-force search, on random price lists."""
 
 import csv
 import io
@@ -74,7 +74,7 @@ def fits(row, wanted):
 
 
 def oddness(row, wanted):
-    """How far a row is from the defaults. Of a cloud's rows, only the least odd count."""
+    """Return how far a row is from the defaults. Of a cloud's rows, only the nearest count."""
     if wanted.accelerator or wanted.instance_type:
         return ()
     special = row["cloud"] == "aws" and not row["InstanceType"].startswith("m6i")
@@ -84,7 +84,7 @@ def oddness(row, wanted):
 
 
 def brute_force(rows, task):
-    """Each offer, with the rank that it has to be sorted by."""
+    """Return each offer, with the rank that it has to be sorted by."""
     found = []
     for number, wanted in enumerate(task.resources):
         fitting = [row for row in rows if fits(row, wanted)]
