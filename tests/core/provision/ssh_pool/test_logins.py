@@ -151,8 +151,9 @@ def test_a_shell_in_a_container_shares_the_login_of_its_host(lab, hosts):
     hosts.pool(lab, 1)
     build_image(hosts, 1, "small")
     require_second_factor(hosts, 1)
-    lab.client.logins.ask = lambda prompt: CODE
-    lab.client.logins.log_in(["lab"])
+    client = lab.client
+    client.logins.ask = lambda prompt: CODE
+    client.logins.log_in(["lab"])
     lab.launch("c", "ssh/lab", Resources(image_id="docker:small"))
     command = ("ssh", "c", "--", 'echo "it\'s" $(tool)')
     assert [run(*command).stdout for run in (lab.run, partial(run_as_if_remote, lab))] == [
