@@ -75,6 +75,7 @@ def _ready(driver: sqlite3.Connection, revision: str, *pragmas: str) -> sqlalche
         event.listen(engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN"))
         if revision != REVISION:
             _migrate(engine)
+            driver.execute("PRAGMA wal_checkpoint(TRUNCATE)")  # A migration makes the WAL as large as the database.
         on_failure.pop_all()
     return engine.connect()
 

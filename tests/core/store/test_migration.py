@@ -45,7 +45,8 @@ def test_every_row_arrives_byte_for_byte_but_for_the_renamed_keys(path):
         assert rf"\"{old}\":" in before
         before = before.replace(rf"\"{old}\":", rf"\"{new}\":")
     old = json.loads(before.replace('["guests",', '["named_users",'))
-    Store(path).close()
+    with contextlib.closing(Store(path)):
+        assert not path.with_name("state.db-wal").stat().st_size
     new = json.loads(json.dumps(dump(path)))
     for bucket in old["buckets"]:
         bucket[2] = bucket[2].replace('"jobs":[],"pools":{},', "").removesuffix("}") + ',"owners":[]}'
