@@ -201,8 +201,7 @@ def _is_users_host(run: Run, name: str) -> bool:
 
 
 async def _create(run: Run) -> None:
-    order = run.placement.order
-    assert order
+    order = run.order
     with run.step("create"):
         run.progress(_describe(order.offer))
         if recorded := run.placement.machines:  # An engine that was killed has asked for them.

@@ -61,9 +61,8 @@ async def _start(run: Run, autostop: Autostop | None) -> None:
             return
         if provider.traits.rented and any(one.state is MachineState.STOPPED for one in statuses):
             backstop.update_order(run, autostop)
-        assert run.placement.order
         with _billed(run, statuses):
-            run.record(await provider.start(run.placement.order, run.placement.machines, run))
+            run.record(await provider.start(run.order, run.placement.machines, run))
 
     with run.step("create"):
         await run.wait_until_saved()
@@ -79,7 +78,7 @@ async def _start(run: Run, autostop: Autostop | None) -> None:
 
 async def _ask_how_it_went_off(run: Run) -> None:
     """Ask the nodes whether their timer powered them off and when, and correct the record."""
-    seconds_ago = await each(run.ask(rank, Methods.expired_ago) for rank in range(run.cluster.num_nodes))
+    seconds_ago = await run.ask_all(Methods.expired_ago)
     if seconds_ago[0] or run.arguments.cause != "timer":  # A user who starts it has called the teardown off.
         run.place(unproven="")
     if all(seconds_ago) and run.placement.off_time_guessed:
@@ -143,7 +142,7 @@ async def clear_wiped_nodes(run: Run) -> None:
     if run.placement.stopped or not run.placement.wiped:
         return
     # The watcher reports the first such node that it finds, but a job runs on all of its nodes.
-    conditions = await each(run.ask(rank, Methods.inspect) for rank in range(run.cluster.num_nodes))
+    conditions = await run.ask_all(Methods.inspect)
     wiped = {*run.placement.wiped, *(rank for rank, seen in enumerate(conditions) if not seen["configured"])}
     run.place(wiped=tuple(sorted(wiped)))
     if 0 in wiped:

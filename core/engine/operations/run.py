@@ -20,11 +20,13 @@ from core.engine.state.banners import pauses_work
 from core.engine.state.clusters import require_up
 from core.engine.state.records import Arguments, Placement, Secrets
 from core.provision.capabilities import Inspectable
-from core.provision.contract import Machine, Provider, ProviderContext, RegistryLogin
+from core.provision.contract import Machine, Order, Provider, ProviderContext, RegistryLogin
 from core.remote.channel import Channel, Method, OnItem, StreamMethod
+from core.remote.concurrency import each
 from core.remote.readiness import keep_trying
 from skytui.model.cluster import Cluster
 from skytui.model.errors import DiskFull, Failure, ProviderError, Unreachable
+from skytui.model.offer import Offer
 from skytui.model.operation import Operation, Step
 from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.states import ClusterStatus, WorkStatus
@@ -72,6 +74,16 @@ class Run:
     @property
     def placement(self) -> Placement:
         return self.engine.clusters.placements[self.cluster.id]
+
+    @property
+    def order(self) -> Order:
+        assert self.placement.order
+        return self.placement.order
+
+    @property
+    def offer(self) -> Offer:
+        assert self.cluster.offer
+        return self.cluster.offer
 
     @property
     def request(self) -> LaunchRequest:
@@ -150,6 +162,9 @@ class Run:
     async def ask(self, rank: int, method: Method[P, T], /, *args: P.args, **arguments: P.kwargs) -> T:
         """Call a method of a node's agent, and reconnect if the link drops."""
         return await self.on_node(rank, lambda channel, node: channel.call(node, method, *args, **arguments))
+
+    async def ask_all(self, method: Method[P, T], /, *args: P.args, **arguments: P.kwargs) -> list[T]:
+        return await each(self.ask(rank, method, *args, **arguments) for rank in range(self.cluster.num_nodes))
 
     async def stream(
         self, rank: int, method: StreamMethod[P, T], on_item: OnItem[T], /, *args: P.args, **arguments: P.kwargs

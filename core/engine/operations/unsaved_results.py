@@ -9,7 +9,6 @@ from core.engine.operations.run import Run
 from core.engine.outputs import records
 from core.provision.capabilities import SelfEnding
 from core.provision.contract import Provider
-from core.remote.concurrency import each
 from skytui import budgets
 from skytui.model.cluster import Enforcer
 from skytui.model.job import OutputStatus
@@ -27,7 +26,7 @@ async def tell_timers(run: Run) -> None:
     """Make the nodes' timers stop the machines rather than delete them while they hold results."""
     cluster, placement, settings = run.cluster, run.placement, run.context.settings.jobs
     setting = {"can_stop": cluster.can_stop, "limit": settings.keep_hours * 3600, "grace": settings.download_grace}
-    await each(run.ask(rank, Methods.protect_results, setting=setting) for rank in range(cluster.num_nodes))
+    await run.ask_all(Methods.protect_results, setting=setting)
     if placement.guards_results:
         return
 

@@ -27,8 +27,7 @@ def timers_from_boot(run: Run, autostop: Autostop | None, hourly: float) -> Time
 
 def update_order(run: Run, autostop: Autostop | None) -> None:
     """Put the present timers into the order, from which stopped machines get their user data."""
-    order = run.placement.order
-    assert order
+    order = run.order
     hourly = spot_prices.ceiling(order, run.provider) or sum(machine.price for machine in run.placement.machines)
     timers = timers_from_boot(run, autostop, hourly)
     if timers or order.timers:
@@ -52,8 +51,7 @@ def check_budget(run: Run, budget: Budget | None) -> None:
 
 async def arm(run: Run, rank: int, autostop: Autostop | None, ending: str) -> None:
     """Call this once the agent has its timers, since the backstop then leaves them to it."""
-    order, end = run.placement.order, budgets.deadline(run.cluster, time.time())
-    assert order
+    order, end = run.order, budgets.deadline(run.cluster, time.time())
     needed = bool(ending and (autostop or end))
     if run.provider.traits.runs_images and not is_cloud(run.provider):  # A cluster's pod has no user data, nor a bill.
         return

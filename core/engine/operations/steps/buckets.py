@@ -45,8 +45,7 @@ async def prepare_reuse(run: Run) -> None:
     for rank in range(run.cluster.num_nodes) if asks and needs_fuse(run.request.task) else ():
         if lack := await run.ask(rank, Methods.fuse_problem, for_container=bool(run.cluster.container)):
             raise NothingFits(f"The task does not fit node {rank} of cluster {run.cluster.name}: {lack}.")
-    assert run.cluster.offer
-    await prepare(run, run.cluster.offer)
+    await prepare(run, run.offer)
 
 
 async def unmount_copy_targets(run: Run) -> None:
@@ -61,10 +60,9 @@ async def unmount_copy_targets(run: Run) -> None:
 async def attach(run: Run) -> None:
     if run.arguments.skip_mounts or not buckets_of(run.request.task):
         return
-    assert run.cluster.offer
     run.add_step("buckets", before="submit")
     with run.step("buckets"):
-        await prepare(run, run.cluster.offer)  # A new engine may have taken the launch over since.
+        await prepare(run, run.offer)  # A new engine may have taken the launch over since.
         given = {target: (grant, await handle.remote(grant.way)) for target, (grant, handle, _) in run.buckets.items()}
         mounts = {target: grant for target, (grant, _) in given.items() if grant.flags is not None}
         run.place(buckets=run.placement.buckets | mounts)
@@ -75,11 +73,10 @@ async def restore(run: Run) -> None:
     """Mount the buckets again after a start. The nodes would do so themselves, but with their old credentials."""
     if not run.placement.buckets:
         return
-    assert run.cluster.offer
     run.add_step("buckets")
     with run.step("buckets"):
         await _forget_unmounted(run)
-        access, given = _access(run, run.cluster.offer), {}
+        access, given = _access(run, run.offer), {}
         for target, grant in run.placement.buckets.items():
             if grant.way == "credentials" and access.way(grant.location.store) != grant.way:
                 run.note(f"warning: {target} keeps the credentials that it was given, as sending is no longer allowed")
@@ -149,9 +146,7 @@ async def delete_temporary(run: Run) -> None:
 async def _forget_unmounted(run: Run) -> None:
     """Drop the recorded mounts that no node has. A mount is recorded before it is made, and may have failed."""
     mounts = run.placement.buckets
-    answers = await each(
-        run.ask(rank, Methods.mounted_buckets, targets=[*mounts]) for rank in range(run.cluster.num_nodes)
-    )
+    answers = await run.ask_all(Methods.mounted_buckets, targets=[*mounts])
     run.place(buckets={target: grant for target, grant in mounts.items() if any(target in on for on in answers)})
 
 

@@ -52,9 +52,7 @@ def extend_to_collect(run: Run, up_by: float) -> None:
 
 def warn(run: Run, budget: Budget | None) -> None:
     """Log the warnings about a start's budget. A launch gets them from its plan."""
-    offer = run.cluster.offer
-    assert offer
-    for warning in budget_planning.warnings(budget, offer, run.provider.traits):
+    for warning in budget_planning.warnings(budget, run.offer, run.provider.traits):
         run.note(f"warning: {warning}")
 
 

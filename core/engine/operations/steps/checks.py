@@ -66,15 +66,12 @@ def _gpus_to_check(run: Run, rank: int) -> list[Gpu]:
 
 
 def _wants_gpus(run: Run) -> bool:
-    order = run.placement.order
-    assert order
-    asked = run.request.task.resources if run.placement.held_data and run.arguments.request else (order.resources,)
+    asked = run.request.task.resources if run.placement.held_data and run.arguments.request else (run.order.resources,)
     return any(each.accelerator or each.instance_type for each in asked)
 
 
 def _faults(run: Run, rank: int, report: Report) -> Iterator[Fault]:
-    order, rented, ordered = run.placement.order, run.provider.traits.rented, _gpus_to_check(run, rank)
-    assert order
+    order, rented, ordered = run.order, run.provider.traits.rented, _gpus_to_check(run, rank)
     is_new, for_gpus = not run.placement.held_data, bool(ordered) and _wants_gpus(run)
     if ordered:
         yield from (fault._replace(fatal=fault.fatal and for_gpus) for fault in _gpu_faults(run, ordered, report))
@@ -84,8 +81,7 @@ def _faults(run: Run, rank: int, report: Report) -> Iterator[Fault]:
 
 
 def _gpu_faults(run: Run, ordered: Sequence[Gpu], report: Report) -> Iterator[Fault]:
-    order, traits, is_new = run.placement.order, run.provider.traits, not run.placement.held_data
-    assert order
+    order, traits, is_new = run.order, run.provider.traits, not run.placement.held_data
     yield from node_faults.missing(ordered, report)
     if traits.rented:  # The user's own hosts were measured, not ordered.
         yield from node_faults.wrong_kind(ordered[0], report)

@@ -23,8 +23,7 @@ _STEP = "container"
 
 async def ensure(run: Run, wanted: Resources | None = None) -> None:
     """Start the cluster's container, or else the task's. The planner has refused a task that names another."""
-    cluster, order = run.cluster, run.placement.order
-    assert order
+    cluster, order = run.cluster, run.order
     named = (images_in(each, order.offer.region).container for each in (wanted, order.resources) if each)
     image = cluster.container or next(filter(None, named), None)
     if not image or run.provider.traits.runs_images:
@@ -79,8 +78,7 @@ async def _ensure_on(
     login: RegistryLogin | None,
     peer_key: dict[str, str] | None,
 ) -> None:
-    context, node, order = run.context, run.cluster.nodes[rank], run.placement.order
-    assert order
+    context, node, order = run.context, run.cluster.nodes[rank], run.order
     rented, gpus = run.provider.traits.rented, bool(node.shape and node.shape.gpus)
     wanted = {
         "image": image,

@@ -63,10 +63,7 @@ async def link_mounts(run: Run) -> None:
 
 
 def _needs_links(run: Run) -> bool:
-    assert run.placement.order
-    return not run.arguments.skip_mounts and mount_targets.may_be_closed(
-        run.request.task, run.provider, run.placement.order
-    )
+    return not run.arguments.skip_mounts and mount_targets.may_be_closed(run.request.task, run.provider, run.order)
 
 
 async def sync_task(run: Run) -> JobFiles:

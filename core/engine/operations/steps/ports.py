@@ -52,8 +52,7 @@ def _ports_to_set(run: Run, wanted: Sequence[str]) -> Sequence[str]:
 
 
 def _store_wanted_access(run: Run, named: Sequence[str]) -> None:
-    cluster, order, before = run.cluster, run.placement.order, run.placement.ports
-    assert order
+    cluster, order, before = run.cluster, run.order, run.placement.ports
     policy = port_plan.policy_of(run.provider, order.offer.region, cluster.name)
     allowed = port_plan.sources(run.request.task.allow_from, run.context, run.provider, policy)
     if before:

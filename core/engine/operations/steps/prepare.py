@@ -40,13 +40,11 @@ async def prepare_nodes(run: Run) -> None:
 
 
 async def _mount_volumes(run: Run) -> None:
-    order = run.placement.order
-
     async def mount(provider: Provider) -> None:
-        assert order and isinstance(provider, SupportsVolumes)
-        await provider.mount_volumes(order, run.placement.machines, run)
+        assert isinstance(provider, SupportsVolumes)
+        await provider.mount_volumes(run.order, run.placement.machines, run)
 
-    if order and (order.volumes or run.placement.machines[0].mounts):
+    if run.order.volumes or run.placement.machines[0].mounts:
         run.progress("mounting volumes")
         await run.call_provider(mount)
 
@@ -126,10 +124,8 @@ def _store_nodes(run: Run, peers: Sequence[Peer], shapes: Sequence[Shape]) -> No
         Node(id=machine.id, rank=rank, address=machine.ssh.host, internal_address=peer["address"], shape=shape)
         for rank, (machine, peer, shape) in enumerate(zip(machines, peers, shapes, strict=True))
     )
-    offer = run.cluster.offer
-    assert offer
     labels = ", ".join(dict.fromkeys(machine.label for machine in machines))
-    offer = replace(offer, shape=machines[0].shape, note=labels)
+    offer = replace(run.offer, shape=machines[0].shape, note=labels)
     with run.engine.store.transaction():
         run.engine.clusters.update(run.cluster_id, nodes=nodes, offer=offer)
         run.place(held_data=True, stopped=False)

@@ -41,8 +41,7 @@ async def validate(run: Run) -> None:
         else:
             run.note("the node key works, so the nodes end themselves without the engine")
     cause = next((each.needs_engine for each in run.placement.machines if each.needs_engine), "")
-    asked, order = run.arguments, run.placement.order
-    assert order
+    asked, order = run.arguments, run.order
     budget = run.request.budget if asked.request else asked.budget
     is_new_timer = consent.is_timed(run.request, order.resources) if asked.request else asked.autostop or budget
     if cause and is_new_timer and not consent.is_given(run.context, budget):

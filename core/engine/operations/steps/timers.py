@@ -65,8 +65,7 @@ async def arm(run: Run, autostop: Autostop | None) -> None:
 
 async def _arm_rented(run: Run, autostop: Autostop | None, setting: AutostopSetting | None) -> None:
     """Give every node the timers, and the script with which it ends its own bill."""
-    order, cluster = run.placement.order, run.cluster
-    assert order
+    order, cluster = run.order, run.cluster
     timed = bool(autostop or cluster.budget)
     if timed:
         await self_ending.validate(run)
