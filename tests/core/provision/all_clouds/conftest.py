@@ -18,5 +18,5 @@ def sampled_cloud(request, sky):
 
 @pytest.fixture
 def aws(sky):
-    """For what the engine does in the same way on every cloud."""
+    """Use this to test what the engine does in the same way on every cloud."""
     return sky.open("aws")

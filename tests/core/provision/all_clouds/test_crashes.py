@@ -19,36 +19,36 @@ from tests.support.clouds import can_stop
 from tests.support.waiting import until
 
 
-class Assassin:
-    """Strikes at each moment that it has not struck at yet, so every engine gets one call further than the last."""
+class EngineKiller:
+    """Kills the engine once at each moment, so every engine gets one call further than the last."""
 
     def __init__(self, bed):
         self._bed = bed
         self.client = Client(bed.box.home, bed.box.caller)
         self._lock = threading.Lock()
-        self.struck = set()
+        self.killed_at = set()
         self.most_machines = 0
 
     def __call__(self, moment, name):
         home = self._bed.box.home
         with self._lock:
-            if (moment, name) in self.struck or self._spares(name) or not lock_is_held(home):
+            if (moment, name) in self.killed_at or self._skips(name) or not lock_is_held(home):
                 return
-            self.struck.add((moment, name))
+            self.killed_at.add((moment, name))
             pid = home.engine_lock.read_text().split()[1]
             with contextlib.suppress(ProcessLookupError):
                 os.kill(int(pid), signal.SIGKILL)
         raise Dropped
 
-    def _spares(self, name):
-        """Every call takes minutes on each cloud, so the others get those that change a machine."""
+    def _skips(self, name):
+        """A kill at every call takes minutes, so clouds other than AWS get only the calls that change a machine."""
         if self._bed.cloud == "aws" or os.environ.get("SKYTUI_TEST_THOROUGH"):
             return False
         return name not in (self._bed.create_call, self._bed.terminate_call) and not re.search("(?i)stop|start", name)
 
     def during(self, begin):
         """Run an operation to its end through any number of engines, and return the moments at which they died."""
-        self.struck = set()
+        self.killed_at = set()
         with self._lock:  # The operation's first calls wait until we know its id.
             self._bed.on_call = self
             operation = begin()
@@ -60,7 +60,7 @@ class Assassin:
             self._bed.box.fork_engine()
         self._bed.on_call = lambda moment, name: None
         assert not last.operation.failure, self._bed.box.home.operation_log(operation.id).read_text()
-        return self.struck
+        return self.killed_at
 
 
 def both_sides(name):
@@ -72,20 +72,20 @@ def test_no_machine_is_leaked_or_duplicated(sampled_cloud, monkeypatch):
     bed, box = sampled_cloud, sampled_cloud.box
     for name, value in box.env.items():  # For the engines that the client starts.
         monkeypatch.setenv(name, value)
-    assassin = Assassin(bed)
-    client = assassin.client
+    killer = EngineKiller(bed)
+    client = killer.client
     request = LaunchRequest(task=Task(run="echo ran >>~/runs", resources=(Resources(cloud=bed.cloud),)), cluster="a")
-    assert assassin.during(lambda: client.launch(request)) >= both_sides(bed.create_call)
+    assert killer.during(lambda: client.launch(request)) >= both_sides(bed.create_call)
     assert box.ended_job("a").status == "SUCCEEDED"
     (vm,) = bed.machines().values()
     if can_stop(bed):
-        assert assassin.during(lambda: client.stop("a"))
+        assert killer.during(lambda: client.stop("a"))
         assert (box.cluster("a").status, vm.is_on) == ("STOPPED", False)
-        assert assassin.during(lambda: client.start("a"))
+        assert killer.during(lambda: client.start("a"))
     box.exec("a", "cat ~/runs")
     assert box.output("a") == b"ran\n"
-    assert assassin.during(lambda: client.down("a")) >= both_sides(bed.terminate_call)
+    assert killer.during(lambda: client.down("a")) >= both_sides(bed.terminate_call)
     assert box.cluster("a").status == "TERMINATED"
-    assert assassin.most_machines == 1
+    assert killer.most_machines == 1
     assert not bed.machines()
     until(lambda: not bed.leftovers())

@@ -1,4 +1,4 @@
-"""The walk over the offers."""
+"""A launch tries one offer after another."""
 
 import threading
 

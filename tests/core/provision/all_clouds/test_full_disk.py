@@ -42,7 +42,7 @@ def fill(filler):
 
 
 def make_room(box, filler):
-    """And start a new engine, which knows only what has reached the disk."""
+    """Kill the engine and start a new one, which knows only what has reached the disk."""
     filler.unlink()
     until(lambda: not box.client.user_context().warnings)
     box.kill_engine()
@@ -69,7 +69,9 @@ def test_a_launch_pauses_and_what_bills_can_be_followed_and_ended(filler, sky):
     assert f"The disk of {box.home.root} is full" in status.stderr
     assert "Free some space there" in box.run("exec", "c", "true", expect=1).stderr
     assert "job 1 cancelled" in box.run("cancel", "-y", "c", "1").stderr
-    box.run("down", "-y", "c", "--config", "docker.run_options=[-e, HF_TOKEN=abc]")  # Which wants a file of its own.
+    box.run(
+        "down", "-y", "c", "--config", "docker.run_options=[-e, HF_TOKEN=abc]"
+    )  # This secret needs a file of its own.
     assert not bed.leftovers()
 
     make_room(box, filler)

@@ -1,4 +1,4 @@
-"""A rented machine's logs come home before it goes, unless it stays out of reach."""
+"""A rented machine's logs are downloaded before it is terminated, unless it stays out of reach."""
 
 from tests.support.processes import gate
 from tests.support.waiting import until

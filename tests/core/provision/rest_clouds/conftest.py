@@ -1,4 +1,4 @@
-"""For the clouds that have an API key and no idempotency tokens: Lambda and RunPod."""
+"""Fixtures for the clouds that are built on RestCloud."""
 
 import contextlib
 import importlib
@@ -73,7 +73,7 @@ def direct(sky, cloud):
 
 @pytest.fixture
 def dry(sandbox, cloud):
-    """The same with no machines behind the API, which needs no root."""
+    """This is like `direct`, but has no machines behind the API, and so needs no root."""
     module = importlib.import_module(f"tests.fakes.{cloud.replace('lambda', 'lambda_cloud')}.bed")
     with contextlib.ExitStack() as exits:
         yield Direct(module.Bed(sandbox, EmptyRack(), exits))

@@ -1,4 +1,4 @@
-"""What carries a call or a connection fails in ways that the clouds' simulators do not."""
+"""The network fails in ways that the clouds' simulators do not."""
 
 import contextlib
 import datetime
