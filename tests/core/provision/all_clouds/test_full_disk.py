@@ -41,8 +41,8 @@ def fill(filler):
             file.write(bytes(1 << 20))
 
 
-def make_room(box, filler):
-    """Kill the engine and start a new one, which knows only what has reached the disk."""
+def free_disk_space(box, filler):
+    """Also kill the engine, so that the next one knows only what has reached the disk."""
     filler.unlink()
     until(lambda: not box.client.user_context().warnings)
     box.kill_engine()
@@ -74,7 +74,7 @@ def test_a_launch_pauses_and_what_bills_can_be_followed_and_ended(filler, sky):
     )  # This secret needs a file of its own.
     assert not bed.leftovers()
 
-    make_room(box, filler)
+    free_disk_space(box, filler)
     assert (box.cluster("c").status, box.ended_job("c").status) == ("TERMINATED", JobStatus.CANCELLED)
     assert box.output("c") == COUNTED
     assert not any(box.home.traces.iterdir())
@@ -98,11 +98,11 @@ def test_engines_start_on_it_and_one_that_is_killed_there_loses_no_log(filler, s
     assert box.ended_job("c").status is JobStatus.SUCCEEDED
     box.run("down", "-y", "c")
     assert not bed.machines()
-    make_room(box, filler)
+    free_disk_space(box, filler)
     assert (box.cluster("c").status, box.output("c")) == ("TERMINATED", COUNTED)
 
 
-def test_a_machine_that_cannot_stop_is_kept_until_its_outputs_have_room(filler, sky):
+def test_a_machine_that_cannot_stop_is_kept_until_its_outputs_have_disk_space(filler, sky):
     bed, box = sky.open("lambda"), sky.box
     task = managed.task_on("lambda", run=f"{gate('/tmp/go')}; seq 200000 >result")
     job = managed.running(box, managed.submit(box, task, outputs=("result",)))
