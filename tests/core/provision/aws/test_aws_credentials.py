@@ -118,13 +118,13 @@ def test_without_credentials_nothing_imports_boto3(user):
     user.bed.credentials_file.unlink()
     script = """
 import asyncio, sys, msgspec
-from core.provision.aws.provider import AwsProvider, Context, Resources
+from core.provision.aws.provider import AwsProvider, ProviderContext, Resources
 from skytui.config.load import load_config
 from skytui.home import Home
 from skytui.model.requests import Caller
 async def main():
     caller = msgspec.json.decode(sys.argv[1], type=Caller)
-    provider = AwsProvider(Context(Home(), caller, load_config(Home(), caller).settings, None))
+    provider = AwsProvider(ProviderContext(Home(), caller, load_config(Home(), caller).settings, None))
     error, quote = await asyncio.gather(provider.check(None), provider.offers(Resources(), 1), return_exceptions=True)
     print(type(error).__name__, len(quote.offers), "botocore" in sys.modules)
 asyncio.run(main())

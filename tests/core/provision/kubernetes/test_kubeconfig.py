@@ -60,9 +60,10 @@ def test_a_mistake_is_named_and_no_secret_is(sandbox, text, complaint):
 def test_without_a_kubeconfig_the_sdk_is_not_loaded(sandbox):
     script = """
 import asyncio, os, sys
-from core.provision.contract import Caller, Context, Home, Settings
+from core.provision.contract import Caller, ProviderContext, Home, Settings
 from core.provision.registry import provider_for
-provider = provider_for("kubernetes", Context(Home(), Caller(user="me", home=os.getcwd(), cwd="/"), Settings(), None))
+caller = Caller(user="me", home=os.getcwd(), cwd="/")
+provider = provider_for("kubernetes", ProviderContext(Home(), caller, Settings(), None))
 try:
     asyncio.run(provider.check(None))
 except Exception as error:
