@@ -80,7 +80,7 @@ def startup_error(pod: Json) -> ProviderError | None:
     if has_ended(pod) or pod["metadata"].get("deletionTimestamp"):
         why = why_ended(pod).removesuffix(".")
         message = f"Pod {pod['metadata']['name']} ended: {why}."
-        if why.startswith(("out of ", "preempted", "evicted", "unexpected admission")):
+        if _lacked_capacity(pod):
             return NoCapacity(message)
         return BadRequest(message, fix=_fix_for(why), scope=Scope.REGION)
     for container in (*pod["status"].get("initContainerStatuses", ()), *pod["status"].get("containerStatuses", ())):
@@ -95,6 +95,13 @@ def startup_error(pod: Json) -> ProviderError | None:
             message = f"The container cannot start: {detail.partition(' (pod: ')[0]}."
             return BadRequest(message, fix=_fix_for(detail), scope=Scope.REGION)
     return None
+
+
+def _lacked_capacity(pod: Json) -> bool:
+    if reason := pod["status"].get("reason"):
+        return str(reason).startswith(("OutOf", "Preempted", "Evicted", "UnexpectedAdmission"))
+    disrupted = condition(pod, "DisruptionTarget").get("status") == "True"
+    return bool(disrupted or state(pod).get("terminated", {}).get("reason") == "OOMKilled")
 
 
 def _fix_for(problem: str) -> str:
