@@ -20,9 +20,9 @@ class Action(Struct, frozen=True):
     why_not: Rule = rules.always
     footer: int = 0  # Its rank in the footer, where higher numbers are dropped first. 0 keeps it out.
     changes: bool = False  # It changes something, so --read-only disables it.
-    borrows: bool = False  # While it applies, it wins over another action that has the same key.
+    wins_key: bool = False  # While it applies, it wins over another action that has the same key.
     in_palette: bool = True
-    yields: bool = False  # It is newer than some configs, so it gives up its key if the user has bound that.
+    cedes_key: bool = False  # It is newer than some configs, so it gives up its key if the user has bound that.
 
 
 CLUSTERS, JOBS, HISTORY, CONFIG = ("clusters",), ("jobs",), ("history",), ("config",)
@@ -85,25 +85,25 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("launch_again", "r", "launch again", "Launch the same task again", CLUSTERS + HISTORY,
                why_not=for_the_cluster(rules.has_no_task), footer=5, changes=True),
         Action("dismiss", "d", "dismiss", "Take a failed launch off the list", CLUSTERS,
-               why_not=for_any_cluster(rules.cannot_dismiss), footer=3, borrows=True),
+               why_not=for_any_cluster(rules.cannot_dismiss), footer=3, wins_key=True),
         Action("download", "d", "download", "Download a file or a folder", CLUSTERS + JOBS, "", _UP, footer=9,
                changes=True),
         Action("forward", "p", "port", "Forward a port to this machine", CLUSTERS + JOBS, "", _UP, footer=8,
                changes=True),
         Action("forwards", "P", "ports", "List and close forwarded ports", SCREENS),
-        Action("login", "L", "log in", "Log in to SSH hosts that ask for a second factor", SCREENS, yields=True),
+        Action("login", "L", "log in", "Log in to SSH hosts that ask for a second factor", SCREENS, cedes_key=True),
         Action("ssh_include", "", "ssh config", "Let ssh, rsync and VS Code reach clusters by name", SCREENS,
                changes=True),
     ),
     "Jobs": (
         Action("cancel", "x,ctrl+d", "cancel", "Cancel the job", JOBS, "", rules.cannot_cancel, footer=2, changes=True),
         Action("cancel_in_tab", "x", "cancel job", "Cancel the job, in a cluster's Jobs tab", CLUSTERS, "detail",
-               rules.cannot_cancel, footer=2, changes=True, borrows=True),
+               rules.cannot_cancel, footer=2, changes=True, wins_key=True),
         Action("resolve", "i", "wait or not", "Choose for a job that waits because of its files: in place, or replace",
-               CLUSTERS + JOBS, "", _BLOCKED, footer=1, changes=True, yields=True),
+               CLUSTERS + JOBS, "", _BLOCKED, footer=1, changes=True, cedes_key=True),
         Action("run_again", "r", "run again", "Run the job again", JOBS, "", _ROW, footer=3, changes=True),
         Action("outputs", "d", "outputs", "Get the outputs of a job that has ended", JOBS, "",
-               rules.has_no_outputs, footer=4, borrows=True),
+               rules.has_no_outputs, footer=4, wins_key=True),
     ),
     "Pools": (
         Action("submit", "e", "submit", "Submit jobs to the pool", POOLS, "", rules.pool_is_closed, footer=2,
@@ -118,9 +118,9 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
                footer=1),
         Action("previous_list", "[", "previous list", "Previous list", INFRA),
         Action("launch_here", "enter", "launch here", "Launch a task on this infra, with this GPU", INFRA, "list",
-               _OFFER, footer=2, changes=True, borrows=True),
+               _OFFER, footer=2, changes=True, wins_key=True),
         Action("trial", "T", "trial", "Run a trial launch here, or show the one that runs", INFRA, "",
-               _INFRA, footer=4, changes=True, yields=True),
+               _INFRA, footer=4, changes=True, cedes_key=True),
         Action("regions", "r", "regions", "List prices for each region, or only the cheapest", INFRA, "", _PRICES,
                footer=3),
         Action("remove_orphan", "ctrl+d", "remove", "Remove the orphan, or the marked ones", INFRA, "", _ORPHAN,
@@ -128,7 +128,7 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
     ),
     "Volumes": (
         Action("new_volume", "n", "new volume", "Create a volume, or register one that exists", VOLUMES, footer=1,
-               changes=True, borrows=True),
+               changes=True, wins_key=True),
         Action("delete_volume", "ctrl+d", "delete", "Delete the volume; one that was registered is only forgotten",
                VOLUMES, "", rules.cannot_delete_volume, footer=2, changes=True),
         Action("purge_volume", "", "purge", "Forget a volume that its provider cannot delete", VOLUMES, "",
@@ -144,7 +144,7 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("follow", "f", "follow", "Follow the end of the log, or pause", WORK, "", _LOG, footer=9),
         Action("wrap", "w", "wrap", "Wrap long lines, or not", WORK, "", _LOG, footer=9),
         Action("search", "/", "search", "Search the log", WORK, "detail", _LOG, footer=2),
-        Action("next_match", "n", "next", "Go to the next match", WORK, "detail", _SEARCH, footer=1, borrows=True),
+        Action("next_match", "n", "next", "Go to the next match", WORK, "detail", _SEARCH, footer=1, wins_key=True),
         Action("previous_match", "N", "previous", "Go to the previous match", WORK, "detail", _SEARCH, footer=2),
         Action("rank", "v", "rank", "View all ranks, or each in turn", WORK, "", _RANKS, footer=3),
         Action("other_log", "o", "other log", "Switch between the launch log and the job's output", WORK, "",
@@ -205,7 +205,7 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
                in_palette=False),
         Action("help", "?", "help", "Show the keys", SCREENS, footer=1),
         Action("suspend", "ctrl+z", "suspend", "Go back to your shell, where fg returns to skytui", SCREENS + DIALOGS,
-               yields=True),
+               cedes_key=True),
         Action("quit", "q,ctrl+c", "quit", "Quit; clusters and jobs go on", SCREENS, footer=1),
     ),
     "Dialogs": (
@@ -219,15 +219,15 @@ SECTIONS: dict[str, tuple[Action, ...]] = {
         Action("switch_managed", "ctrl+t", "managed", "Launch form: make it a managed job, or a plain one", FORM, "",
                _LAUNCH, footer=3),
         Action("switch_version", "ctrl+o", "version", "Launch form: the file as it is now, or as it was launched", FORM,
-               "", _VERSIONS, footer=2, yields=True),
+               "", _VERSIONS, footer=2, cedes_key=True),
         Action("copy_command", "ctrl+y", "copy command", "Launch form: copy the command", FORM, footer=3),
         Action("more_offers", "pagedown", "more", "Launch form: scroll the offers or mistakes down", FORM),
         Action("earlier_offers", "pageup", "earlier", "Launch form: scroll them up", FORM),
         Action("close_forward", "ctrl+d", "close port", "Ports: close the chosen one", PORTS, "", _ROW, footer=2),
         Action("copy_report", "c", "copy report", "Trial: copy the report", TRIAL, "", _TRIAL_ENDED, footer=1,
-               yields=True),
+               cedes_key=True),
         Action("cancel_trial", "ctrl+d", "cancel trial", "Trial: cancel it, and remove its machine", TRIAL, "",
-               _TRIAL_RUNS, footer=1, yields=True),
+               _TRIAL_RUNS, footer=1, cedes_key=True),
         Action("close_reader", "q,?", "close", "Close the help or the past notices", READER + TRIAL),
         Action("close", "escape,ctrl+c", "close", "Close the dialog", DIALOGS, footer=1),
     ),

@@ -24,14 +24,14 @@ class Keymap:
     ) -> None:
         """With any problem in `remapped`, all keys keep their defaults.
 
-        `until_mended` is read-only too, but for editing the config.
+        `config_unreadable` makes the app read-only too, except for editing the config.
         """
         self.read_only = read_only or config_unreadable
         self._may_edit_config = config_unreadable and not read_only
         self.keys = {action.id: _split(action.keys) for action in ACTIONS.values()}
         wanted = {name: _split(keys) for name, keys in (remapped or {}).items()}
         taken = {key for keys in wanted.values() for key in keys}
-        wanted = {name: () for name, keys in self.keys.items() if ACTIONS[name].yields and taken & {*keys}} | wanted
+        wanted = {name: () for name, keys in self.keys.items() if ACTIONS[name].cedes_key and taken & {*keys}} | wanted
         self.problems = (_misspellings(wanted) or _clashes(self.keys | wanted)) if wanted else []
         if not self.problems:
             self.keys |= wanted
@@ -40,7 +40,7 @@ class Keymap:
     def find(self, key: str, context: ActionContext) -> Action | None:
         """Return the action that a key means here, whether or not it applies."""
         here = [action for action in self._by_key.get(key, ()) if _belongs(action, context)]
-        return min(here, key=lambda action: not action.borrows or 2 * bool(action.why_not(context)), default=None)
+        return min(here, key=lambda action: not action.wins_key or 2 * bool(action.why_not(context)), default=None)
 
     def elsewhere(self, key: str, context: ActionContext) -> str:
         """Return a hint for a key that does nothing here but works elsewhere."""
@@ -139,7 +139,7 @@ def _clashes(keys: Mapping[str, tuple[str, ...]]) -> list[str]:
         for one, other in combinations(actions, 2)
         if set(one.places) & set(other.places)
         and {one.focus, other.focus} != {"list", "detail"}
-        and not (one.borrows != other.borrows and "" in (one.focus, other.focus))
+        and not (one.wins_key != other.wins_key and "" in (one.focus, other.focus))
     ]
 
 

@@ -20,7 +20,7 @@ from skytui.client.stream import Opener
 from skytui.files.replacing import replace_file
 from skytui.home import Home
 from skytui.model.errors import EngineError
-from skytui.model.requests import EVERYTHING, PROJECT_FILE, TASK, Caller, Concern, LaunchRequest, NeedsTrust
+from skytui.model.requests import EVERYTHING, PROJECT_FILE, TASK, Caller, LaunchRequest, NeedsTrust, Untrusted
 from skytui.model.task import Task
 
 VARIABLE = "SKYTUI_TRUST"
@@ -70,15 +70,15 @@ class Trust:
             return
         tasks = getattr(request, "tasks", None) or filter(None, [getattr(request, "task", None)])
         file, mounts = getattr(request, "task_file", None), method != "exec"
-        if concerns := self.pending(list(tasks), file, mounts=mounts):
-            raise self._refusal(concerns)
+        if untrusted := self.pending(list(tasks), file, mounts=mounts):
+            raise self._refusal(untrusted)
 
-    def pending(self, tasks: Sequence[Task] = (), file: str | None = None, *, mounts: bool = True) -> list[Concern]:
+    def pending(self, tasks: Sequence[Task] = (), file: str | None = None, *, mounts: bool = True) -> list[Untrusted]:
         """Return what still needs trust before these tasks, of that file, can be launched from the caller's folder."""
         found = [each for task in tasks or [Task()] for each in self._in_settings(task, file)]
         return list(dict.fromkeys([*found, *(each for task in tasks for each in self._in_files(task, mounts))]))
 
-    def pending_link(self, path: str) -> list[Concern]:
+    def pending_link(self, path: str) -> list[Untrusted]:
         from skytui.files import credentials
 
         target = credentials.behind_link(path, self._caller().home)
@@ -87,10 +87,10 @@ class Trust:
         digest = hashlib.sha256(os.fsencode(f"{path}\0{target}")).hexdigest()[:32]
         if any(grant.digest == digest for grant in _read(self._home)):
             return []
-        return [Concern(place=path, text=f"a link that would upload your credentials in {target}", digest=digest)]
+        return [Untrusted(place=path, text=f"a link that would upload your credentials in {target}", digest=digest)]
 
-    def grant(self, concerns: Sequence[Concern], named: str) -> None:
-        new = [Grant(each.place, each.digest, each.content, named) for each in concerns]
+    def grant(self, untrusted: Sequence[Untrusted], named: str) -> None:
+        new = [Grant(each.place, each.digest, each.content, named) for each in untrusted]
         contents = {grant.place: grant.content for grant in new}
         self._write([*(old for old in _read(self._home) if contents.get(old.place, old.content) == old.content), *new])
 
@@ -104,7 +104,7 @@ class Trust:
             self._write([grant for grant in _read(self._home) if grant not in revoked])
         return list(dict.fromkeys(grant.place for grant in revoked))
 
-    def _in_settings(self, task: Task, file: str | None) -> Iterator[Concern]:
+    def _in_settings(self, task: Task, file: str | None) -> Iterator[Untrusted]:
         caller = self._caller()
         project = _project_file(caller)
         if not (task.config or os.path.exists(project)):
@@ -114,7 +114,7 @@ class Trust:
         # The file is read for its digest first, so that an edit meanwhile is not trusted unseen.
         content, request = _content(project), LaunchRequest(task=Task(config=task.config), task_file=file)
         if self._remote:  # The guards are the engine's, except for the app's.
-            found = self._remote("untrusted", tuple[Concern, ...], request=request).result()
+            found = self._remote("untrusted", tuple[Untrusted, ...], request=request).result()
             own = load_config(self._home, with_trust(self._home, caller)).untrusted
             found += tuple(each for each in own if each.key.startswith("app."))
         else:
@@ -125,7 +125,7 @@ class Trust:
             else:
                 yield replace(each, place=project, content=content)
 
-    def _in_files(self, task: Task, mounts: bool) -> Iterator[Concern]:
+    def _in_files(self, task: Task, mounts: bool) -> Iterator[Untrusted]:
         if not (task.workdir or task.file_mounts or task.buckets):
             return
         from skytui.files import uploads
@@ -134,16 +134,16 @@ class Trust:
             uploads.refuse_own_secrets(upload.source, self._home)
             yield from self.pending_link(upload.source)
 
-    def _refusal(self, concerns: Sequence[Concern]) -> NeedsTrust:
-        cwd, places = self._caller().cwd, {each.place for each in concerns} - {_project_file(self._caller())}
+    def _refusal(self, untrusted: Sequence[Untrusted]) -> NeedsTrust:
+        cwd, places = self._caller().cwd, {each.place for each in untrusted} - {_project_file(self._caller())}
         paths = [shlex.quote(os.path.relpath(place, cwd)) for place in sorted(places - {TASK})]
         commands = " and ".join(f"`skytui trust {path}`" for path in paths) or "`skytui trust`"
         fix = f"If you agree, run {commands}. In CI, {VARIABLE}=1 trusts everything."
         if TASK in places:
             fix = f"If you agree, pass the task's setting with --config, or set {VARIABLE}=1 to trust everything."
-        listed = "".join(f"\n  {each.describe(cwd)}" for each in concerns)
+        listed = "".join(f"\n  {each.describe(cwd)}" for each in untrusted)
         error = NeedsTrust(f"This needs your trust first:{listed}\n{fix}")
-        error.concerns = concerns
+        error.untrusted = untrusted
         return error
 
     def _write(self, grants: list[Grant]) -> None:

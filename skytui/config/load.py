@@ -16,7 +16,7 @@ from skytui.config.redaction import without_secrets
 from skytui.config.skypilot_keys import Effect, Key, cloud_of, effect_of
 from skytui.home import Home
 from skytui.model.errors import InvalidFile, Problem
-from skytui.model.requests import PROJECT_FILE, TASK, Caller, Concern
+from skytui.model.requests import PROJECT_FILE, TASK, Caller, Untrusted
 from skytui.model.settings import Settings
 from skytui.reader.nodes import Node, Place, from_data
 from skytui.reader.report import Report, problem
@@ -34,7 +34,7 @@ class Config(Struct, frozen=True, kw_only=True):
     settings: Settings = Settings()
     entries: tuple[ConfigEntry, ...] = ()  # Every setting, then the other keys that were given.
     warnings: tuple[Problem, ...] = ()
-    untrusted: tuple[Concern, ...] = ()  # These settings of the project and the task have been left out.
+    untrusted: tuple[Untrusted, ...] = ()  # These settings of the project and the task have been left out.
     blockers: tuple[tuple[str | None, Problem], ...] = ()  # Each with the cloud that it rules out; None for all.
     workspace: workspaces.Active = workspaces.Active()
 
@@ -134,7 +134,7 @@ def _review(
     caller: Caller,
     *,
     is_task: bool,
-) -> dict[Key, Concern]:
+) -> dict[Key, Untrusted]:
     """Return the layer's keys that need trust, given the user's own files, flags and `workspace use`."""
     if not layer:
         return {}

@@ -13,7 +13,7 @@ from skytui.config import guards
 from skytui.config.layer import Given
 from skytui.config.skypilot_keys import Effect, Key
 from skytui.config.workspaces import ACTIVE
-from skytui.model.requests import EVERYTHING, Caller, Concern
+from skytui.model.requests import EVERYTHING, Caller, Untrusted
 from skytui.model.workspace import DEFAULT
 from skytui.reader.report import Report
 
@@ -51,7 +51,7 @@ def _is_forbidden(key: Key, value: object, is_task: bool) -> bool:
 
 def review(
     layer: Mapping[Key, Given], own: Mapping[Key, Given], caller: Caller, *, is_task: bool
-) -> Iterator[tuple[Key, Concern]]:
+) -> Iterator[tuple[Key, Untrusted]]:
     """Yield the layer's keys that still need trust. `own` has the settings that hold without the layer."""
     trusted, predates_trust = caller.trusted or (), caller.trusted is None and caller.workspace
     if EVERYTHING in trusted:
@@ -64,7 +64,7 @@ def review(
             if digest not in trusted:
                 place, name = given.place, ".".join(key)
                 text = f"{name} = {_shown(given.value)} ({reason})"
-                yield key, Concern(place=place.source, line=place.line, key=name, text=text, digest=digest)
+                yield key, Untrusted(place=place.source, line=place.line, key=name, text=text, digest=digest)
 
 
 def _runs(key: Key, given: Given, is_task: bool) -> str:

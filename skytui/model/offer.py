@@ -89,7 +89,7 @@ class Consent(Struct, frozen=True, kw_only=True):
     """Says why some offers are listed but not rented: only the engine could fire their timer."""
 
     risk: str
-    ways_out: str
+    fix: str
     required: bool = False  # There is nothing else to rent or to wait for.
     worth_asking: bool = False
 
@@ -107,7 +107,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     ports: tuple[str, ...] = ()  # Who could reach the ports, in words. The first is about the first offer.
     pending: tuple[str, ...] = ()  # The providers that have not answered yet.
     ceilings: tuple[Ceiling, ...] = ()  # One for each of the task's alternatives, or none while no price is known.
-    too_dear: int = 0  # The offers that fit, and are left out for being above their ceiling.
+    over_ceiling: int = 0  # The offers that fit, and are left out for being above their ceiling.
     consent: Consent | None = None  # The offers that it is about come last.
 
     @property

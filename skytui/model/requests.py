@@ -106,7 +106,7 @@ EVERYTHING = "*"  # Among a caller's trusted digests, this stands for all.
 TASK = "task"  # This is the place of a setting in a task that has no file.
 
 
-class Concern(Struct, frozen=True, kw_only=True):
+class Untrusted(Struct, frozen=True, kw_only=True):
     """One setting or link that needs trust."""
 
     place: str  # This is the path of the file that has the setting, or of the link.
@@ -122,4 +122,4 @@ class Concern(Struct, frozen=True, kw_only=True):
 
 
 class NeedsTrust(BadInput):
-    concerns: Sequence[Concern] = ()
+    untrusted: Sequence[Untrusted] = ()

@@ -21,7 +21,7 @@ def run(infra: str, gpus: str | None, *, yes: bool, as_json: bool, config: tuple
         raise BadInput(str(error).replace("--infra", "--launch")) from None
     client = flags.connect(config)
     (plan,) = consent.planned(client, lambda: [client.plan(request)], may_ask=not yes)
-    plans.show_before_launch(replace(plan, too_dear=0), will_retry=False)  # No flag here raises the ceiling.
+    plans.show_before_launch(replace(plan, over_ceiling=0), will_retry=False)  # No flag here raises the ceiling.
     console.say(trials.SUMMARY)
     if not yes:
         questions.confirm(f"Start the trial{plans.price_clause(plan)}?", default=not plan.most_hourly)

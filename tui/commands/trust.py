@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from skytui import display
 from skytui.client.calls import Client
 from skytui.model.errors import BadInput
-from skytui.model.requests import PROJECT_FILE, Concern
+from skytui.model.requests import PROJECT_FILE, Untrusted
 from skytui.sanitise import one_line
 from skytui.task.load import load_tasks
 from tui import task_files
@@ -39,19 +39,19 @@ def trust(path: str, revoke: bool, yes: bool, config: tuple[str, ...]) -> None:
         return
     if not os.path.exists(path):
         raise BadInput(f"{path} does not exist.", fix="Name a folder, a task file or a link.")
-    concerns = client.trust.pending_link(link) or _pending(client, path)
-    if not concerns:
+    untrusted = client.trust.pending_link(link) or _pending(client, path)
+    if not untrusted:
         console.say(f"Nothing needs trust in {one_line(link)}.")
         return
-    for concern in concerns:
-        print(concern.describe(cwd), flush=True)
+    for item in untrusted:
+        print(item.describe(cwd), flush=True)
     if not yes:
-        questions.confirm(f"Trust {'these' if concerns[1:] else 'this'}, until the content changes?", default=False)
-    client.trust.grant(concerns, link)
-    console.say(f"Trusted {display.counted(len(concerns), 'item')}. `skytui trust --revoke` takes that back.")
+        questions.confirm(f"Trust {'these' if untrusted[1:] else 'this'}, until the content changes?", default=False)
+    client.trust.grant(untrusted, link)
+    console.say(f"Trusted {display.counted(len(untrusted), 'item')}. `skytui trust --revoke` takes that back.")
 
 
-def _pending(client: Client, path: str) -> list[Concern]:
+def _pending(client: Client, path: str) -> list[Untrusted]:
     """Return what needs trust. A task file counts as launched from here, and a folder's files as launched from it."""
     is_project_file = os.path.basename(path) == PROJECT_FILE
     if not (is_project_file or os.path.isdir(path)):
@@ -67,5 +67,5 @@ def _pending(client: Client, path: str) -> list[Concern]:
                 found += client.trust.pending(loaded.tasks, loaded.path)
         with os.scandir(folder) as entries:
             links = sorted(entry.path for entry in entries if entry.is_symlink())
-        found += [concern for link in links for concern in client.trust.pending_link(link)]
+        found += [item for link in links for item in client.trust.pending_link(link)]
     return list(dict.fromkeys(found))

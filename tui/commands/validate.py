@@ -32,8 +32,8 @@ def validate(file: str, as_json: bool, config: tuple[str, ...], **overrides: Any
     home, caller = Home(), current_caller(config)
     if config:
         load_config(home, caller)
-    for concern in Trust(home, lambda: caller, None).pending(loaded.tasks, loaded.path):
-        console.warn(f"A launch needs `skytui trust` for {concern.describe(caller.cwd)}")
+    for item in Trust(home, lambda: caller, None).pending(loaded.tasks, loaded.path):
+        console.warn(f"A launch needs `skytui trust` for {item.describe(caller.cwd)}")
     if as_json:
         console.print_json({"tasks": [summarise(task, loaded.from_flags) for task in loaded.tasks]})
     else:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from skytui.config import consent
-from skytui.model.requests import Concern
+from skytui.model.requests import Untrusted
 from tui.dialogs.confirm import Confirm
 from tui.text import fmt
 from tui.text.fmt import Line
@@ -24,7 +24,7 @@ class Consent(Confirm):
         return [*lines, [], *fmt.wrap(self._consequence, width, fmt.WARN)]
 
 
-def ask_for_trust(app: "Window", concerns: Sequence[Concern], then: Callable[[], object]) -> None:
+def ask_for_trust(app: "Window", untrusted: Sequence[Untrusted], then: Callable[[], object]) -> None:
     client = app.client
 
     def granted(_: None) -> None:
@@ -33,9 +33,9 @@ def ask_for_trust(app: "Window", concerns: Sequence[Concern], then: Callable[[],
         then()
 
     def grant() -> None:
-        app.call(lambda: client.trust.grant(concerns, client.caller.cwd), granted)
+        app.call(lambda: client.trust.grant(untrusted, client.caller.cwd), granted)
 
-    items = [concern.describe(client.caller.cwd) for concern in concerns]
+    items = [item.describe(client.caller.cwd) for item in untrusted]
     consequence = "Agree only if you trust whoever wrote this. It is remembered until the content changes."
     app.call_later(app.push_screen, Consent("Trust this?", items, consequence, "Trust", grant))
 
@@ -47,9 +47,9 @@ if TYPE_CHECKING:
 class EngineConsent(Confirm):
     """Asks whether the engine may enforce timers. Closing the dialog does not call `answered`."""
 
-    def __init__(self, risk: str, ways_out: str, answered: Callable[[bool], object]) -> None:
-        ways_out = ways_out.replace(consent.HOW_TO_ACCEPT, "Accept that from now on")
-        super().__init__("Rely on this computer?", (), f"{risk} {ways_out}", "Accept", lambda: answered(True), no="No")
+    def __init__(self, risk: str, fix: str, answered: Callable[[bool], object]) -> None:
+        fix = fix.replace(consent.HOW_TO_ACCEPT, "Accept that from now on")
+        super().__init__("Rely on this computer?", (), f"{risk} {fix}", "Accept", lambda: answered(True), no="No")
         self._answered = answered
 
     async def do_accept(self) -> None:
@@ -61,7 +61,7 @@ class EngineConsent(Confirm):
             self._answered(False)
 
 
-def ask_for_consent(app: "Window", risk: str, ways_out: str, then: Callable[[bool], object]) -> None:
+def ask_for_consent(app: "Window", risk: str, fix: str, then: Callable[[bool], object]) -> None:
     def answered(agrees: bool) -> None:
         def remembered(_: None) -> None:
             if agrees:
@@ -70,4 +70,4 @@ def ask_for_consent(app: "Window", risk: str, ways_out: str, then: Callable[[boo
 
         app.call(lambda: consent.remember(app.client.home, agrees), remembered)
 
-    app.call_later(app.push_screen, EngineConsent(risk, ways_out, answered))
+    app.call_later(app.push_screen, EngineConsent(risk, fix, answered))

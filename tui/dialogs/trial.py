@@ -66,11 +66,11 @@ class TrialRun:
             return
         if plan.consent and plan.consent.worth_asking:
             ask_for_consent(
-                app, plan.consent.risk, plan.consent.ways_out, lambda yes: self.plan(infra, gpus) if yes else None
+                app, plan.consent.risk, plan.consent.fix, lambda yes: self.plan(infra, gpus) if yes else None
             )
             return
         if plan.consent and plan.consent.required:
-            raise NothingFits(plan.consent.risk, fix=plan.consent.ways_out)
+            raise NothingFits(plan.consent.risk, fix=plan.consent.fix)
         if not plan.offers:
             raise NothingFits(f"Nothing fits the trial. {' '.join(each.reason for each in plan.ruled_out[:1])}")
         offer, rate = plan.offers[0], price_wording.rate(plan)

@@ -8,7 +8,7 @@ from skytui.files import uploads
 from skytui.model.errors import InvalidName, SkytuiError
 from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan, UploadSize
-from skytui.model.requests import Concern, LaunchRequest, NeedsTrust
+from skytui.model.requests import LaunchRequest, NeedsTrust, Untrusted
 from skytui.task.dump import to_yaml
 from skytui.task.secrets import redact
 from tui import task_files
@@ -36,7 +36,7 @@ class Checker:
         self.plans: list[Plan] = []  # One for each task.
         self.upload: UploadSize | str | None = None  # A string says why it cannot be measured.
         self.refusal = ""  # The error with which the engine refused the task.
-        self.untrusted: Sequence[Concern] = ()
+        self.untrusted: Sequence[Untrusted] = ()
         self.risks: list[str] = []  # With any of these, the form asks before it sends.
         self._fields, self._on, self._changed, self._done = fields, on, changed, done
         self._checked: Answers | None = None  # The answers from which the draft and the plans were made.
@@ -99,7 +99,7 @@ class Checker:
                 else:
                     plans = await self._rank(request, draft.managed, answers)
             except NeedsTrust as error:
-                self.untrusted = error.concerns
+                self.untrusted = error.untrusted
             except SkytuiError as error:
                 if isinstance(error, InvalidName):
                     draft.add_problem("cluster", str(error))

@@ -121,8 +121,8 @@ class LaunchForm(Dialog):
             lines += fmt.wrap(
                 f"This needs your trust first. {self.app.keymap.press('accept')} to decide.", width, fmt.BOLD
             )
-            for concern in checker.untrusted:
-                lines += fmt.warning(concern.describe(self.app.client.caller.cwd), width)
+            for item in checker.untrusted:
+                lines += fmt.warning(item.describe(self.app.client.caller.cwd), width)
         elif checker.plans and draft.managed:
             lines += draw_managed_plans(draft.managed, checker.plans, checker.upload, width)
         elif checker.plans:
@@ -200,7 +200,7 @@ class LaunchForm(Dialog):
         elif not all(plan.offers or (draft.managed and plan.can_run_or_wait) for plan in self.checker.plans):
             self.app.say("No offer fits. Change Infra, GPUs or Nodes.", "warning")
         elif asking := next((each for each in lacking if each and each.worth_asking), None):
-            ask_for_consent(self.app, asking.risk, asking.ways_out, lambda _: self.checker.check_afresh())
+            ask_for_consent(self.app, asking.risk, asking.fix, lambda _: self.checker.check_afresh())
         elif not self._sending:
             request, name = draft.managed or draft.request, None if draft.managed else draft.request.cluster
             request = _confirmed(request, self.checker.plans)

@@ -150,13 +150,13 @@ class LogPane(Widget):
 
     def _live_file(self) -> LogFile | None:
         """Return the file to watch, or None while the pane is hidden. Painting the pane resumes the watch."""
-        return self._view.file if self._view and self._live and self._in_sight() else None
+        return self._view.file if self._view and self._live and self._is_visible() else None
 
     def _grew(self, old_size: int) -> bool:
         self._update()
         return self.following and not (self._rows and self._rows[0].line.start > old_size)
 
-    def _in_sight(self) -> bool:
+    def _is_visible(self) -> bool:
         if not (self.is_attached and self.screen.is_current and self.is_on_screen):
             return False
         return self.screen.is_active or self.app.screen.styles.background.a < 1  # A dialog lets it show through.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from skytui.config.load import Config, ConfigEntry
 from skytui.config.skypilot_keys import Effect
 from skytui.model.errors import Problem
-from skytui.model.requests import PROJECT_FILE, Concern
+from skytui.model.requests import PROJECT_FILE, Untrusted
 from tui import task_files, terminal
 from tui.action_context import ActionContext
 from tui.config_edit import ConfigEdit
@@ -120,15 +120,15 @@ class ConfigPage(Page[ConfigEntry]):
     def do_trust(self) -> None:
         self.app.call(self.app.client.trust.pending, self._ask_about_trust)
 
-    async def _ask_about_trust(self, concerns: list[Concern]) -> None:
+    async def _ask_about_trust(self, untrusted: list[Untrusted]) -> None:
         app, folder = self.app, self.app.client.caller.cwd
 
         def revoke() -> None:
             app.client.trust.revoke(folder)
             self.opened()
 
-        if concerns:
-            ask_for_trust(app, concerns, self.opened)
+        if untrusted:
+            ask_for_trust(app, untrusted, self.opened)
         elif places := dict.fromkeys(
             grant.place.removeprefix(f"{folder}/") for grant in app.client.trust.granted(folder)
         ):

@@ -24,8 +24,8 @@ class SettingTab(TextTab):
         lines: list[Line] = []
         for problem in (*preferences.problems, *(problem for _, problem in config.blockers)):
             lines += fmt.error(str(problem), width)
-        for concern in config.untrusted:
-            lines += fmt.warning(f"Not in effect without trust: {concern.describe(self.app.client.caller.cwd)}", width)
+        for item in config.untrusted:
+            lines += fmt.warning(f"Not in effect without trust: {item.describe(self.app.client.caller.cwd)}", width)
         if self.row and not preferences.problems:
             file = task_files.short_name(self.app.client.home.config, self.app.client.caller.cwd)
             facts = [("Value", value_of(self.row)), ("Source", page.source_of(self.row)), ("Effect", self.row.effect)]

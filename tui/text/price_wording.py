@@ -33,8 +33,8 @@ def rate(plan: Plan) -> str:
 
 def failover(plan: Plan, setting: str = "--max-hourly-cost") -> str:
     """Return a sentence about the ceilings and what they leave out, for below the list of offers."""
-    matters = plan.offers or plan.too_dear or any(each.busy for each in plan.ruled_out)
+    matters = plan.offers or plan.over_ceiling or any(each.busy for each in plan.ruled_out)
     if not (matters and (most := ceilings(plan))):
         return ""
-    left_out = f" That leaves out {display.counted(plan.too_dear, 'offer')}; {setting} sets another ceiling."
-    return f"Hourly ceiling on failover: {most}." + left_out * bool(plan.too_dear)
+    left_out = f" That leaves out {display.counted(plan.over_ceiling, 'offer')}; {setting} sets another ceiling."
+    return f"Hourly ceiling on failover: {most}." + left_out * bool(plan.over_ceiling)

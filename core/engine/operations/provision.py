@@ -110,7 +110,7 @@ async def _choose(run: Run, failover: FailoverState) -> planner.Choice | None:
         consent.require(ranking.plan.consent)
     if ranking.plan.limits != run.placement.ceilings:
         run.place(ceilings=ranking.plan.limits)
-    failover.too_dear = ranking.plan.too_dear
+    failover.over_ceiling = ranking.plan.over_ceiling
     choices = _ordered_for_recovery(ranking.choices, run.arguments.managed_options)
     choice = next((choice for choice in choices if failover.allow(choice.offer)), None)
     if choice is None and not failover.count:

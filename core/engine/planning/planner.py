@@ -48,7 +48,7 @@ class Ranking(NamedTuple):
     def refusal(self) -> NothingFits:
         reasons = "".join(f"\n  {each.infra}: {each.reason}" for each in self.plan.ruled_out)
         if lacking := self.plan.consent:
-            reasons += f"\n  {lacking.risk} {lacking.ways_out}"
+            reasons += f"\n  {lacking.risk} {lacking.fix}"
         return NothingFits(f"Nothing can run this task.{reasons}")
 
 
@@ -122,7 +122,7 @@ async def rank(
     ports = port_plan.of_new(request, ((choice.offer, choice.resources.ports) for choice in choices), context)
     warnings += ports.warnings
     if lacking and not lacking.required:
-        warnings.append(f"Some offers are left untried. {lacking.risk} {lacking.ways_out}")
+        warnings.append(f"Some offers are left untried. {lacking.risk} {lacking.fix}")
     if lacking:
         untried = offers if lacking.required else [choice.offer for choice in held_back if choices]
         offers = [*offers * (not lacking.required), *(replace(each, note=_UNTRIED) for each in untried)]
@@ -135,7 +135,7 @@ async def rank(
         ports=ports.lines,
         pending=tuple(pending),
         ceilings=highest,
-        too_dear=len(fitting) - len(affordable),
+        over_ceiling=len(fitting) - len(affordable),
         consent=lacking,
     )
     return Ranking(plan, [] if lacking and lacking.required else choices)
@@ -285,8 +285,8 @@ def _preview_of_reuse(engine: EngineContext, request: LaunchRequest, caller: Cal
     except (NothingFits, WrongState) as error:
         return replace(unplaced, ruled_out=(RuledOut(infra=cluster.infra, reason=str(error)),))
     limit = engine.context(caller, request.task.config).settings.budget.max_hourly_cost
-    too_dear = cap.against_starting(engine, cluster, limit)
-    return replace(unplaced, ruled_out=(too_dear,), ceilings=plan.ceilings) if too_dear else plan
+    over_limit = cap.against_starting(engine, cluster, limit)
+    return replace(unplaced, ruled_out=(over_limit,), ceilings=plan.ceilings) if over_limit else plan
 
 
 async def _check_mount_targets(

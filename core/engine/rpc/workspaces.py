@@ -9,7 +9,7 @@ from core.engine.planning import workspaces
 from skytui.config.load import load_config
 from skytui.config.workspaces import preferred_by_users
 from skytui.model.errors import BadInput, EngineError
-from skytui.model.requests import PROJECT_FILE, Caller, Concern, LaunchRequest
+from skytui.model.requests import PROJECT_FILE, Caller, LaunchRequest, Untrusted
 from skytui.model.workspace import Owned, UserContext
 from skytui.sanitise import one_line
 
@@ -52,7 +52,7 @@ class WorkspaceCalls:
     def user_context(self, caller: Caller) -> UserContext:
         return user_context(self._engine, self._managed, caller)
 
-    def untrusted(self, caller: Caller, request: LaunchRequest) -> tuple[Concern, ...]:
+    def untrusted(self, caller: Caller, request: LaunchRequest) -> tuple[Untrusted, ...]:
         return load_config(self._engine.home, caller, request.task.config).untrusted
 
     def workspace_keys(self, caller: Caller) -> dict[str, object]:

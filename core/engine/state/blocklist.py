@@ -56,7 +56,7 @@ class FailoverState:
     def __init__(self) -> None:
         self.error: SkytuiError | None = None  # This is the latest temporary error, or else the latest of any kind.
         self.count = 0
-        self.too_dear = 0  # The latest plan left out so many offers for their price.
+        self.over_ceiling = 0  # The latest plan left out so many offers for their price.
         self._closed: set[Area] = set()
         self._faults: Counter[Area] = Counter()
         self._unexplained: Counter[str] = Counter()
@@ -66,7 +66,7 @@ class FailoverState:
         assert error
         if self._unexplained[error.message] == self.count:  # Only a broken rule fails alike on every offer.
             return BadRequest(error.message, fix="If that only means that none is in stock, use --retry-until-up.")
-        if self.too_dear and isinstance(error, NoCapacity | NoQuota):
+        if self.over_ceiling and isinstance(error, NoCapacity | NoQuota):
             message = f"No offer under the price ceiling is left, after {display.counted(self.count, 'attempt')}."
             fix = f"{error.fix or '--retry-until-up keeps trying.'} {ceilings.FIX}"
             return type(error)(f"{message} {error.message}", fix=fix)

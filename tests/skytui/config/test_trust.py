@@ -103,9 +103,9 @@ def test_it_has_no_effect_until_it_is_trusted(sandbox, config):
         assert (effect(of_task), len(of_task.untrusted)) == (guarded, 1)
     sandbox.write(".sky.yaml", json.dumps(config))
     loaded = load_config(home, caller)
-    (concern,) = loaded.untrusted
+    (item,) = loaded.untrusted
     assert effect(loaded) == guarded
-    trusted = load_config(home, replace(caller, trusted=(concern.digest,)))
+    trusted = load_config(home, replace(caller, trusted=(item.digest,)))
     sandbox.project.joinpath(".sky.yaml").rename(sandbox.project / "mine.yaml")
     assert (effect(trusted), trusted.untrusted) == (
         effect(load_config(home, replace(caller, config_overrides=("mine.yaml",)))),

@@ -139,7 +139,7 @@ async def test_secrets_are_asked_for_each_time_and_never_shown(opened, box):
     assert not [path for path in kept if b"swordfish" in path.read_bytes()]
 
 
-async def test_a_launch_that_fails_with_nothing_made_stays_in_sight(opened, box):
+async def test_a_launch_that_fails_with_nothing_made_stays_in_view(opened, box):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         (box.user_home / ".ssh").mkdir(exist_ok=True)

@@ -28,7 +28,7 @@ def planned(client: Client, plan: Callable[[], Sequence[Plan]], *, may_ask: bool
 
     found = shown()
     asking = next((each.consent for each in found if each.consent and each.consent.worth_asking), None)
-    return shown() if asking and may_ask and _agrees(client, asking.risk, asking.ways_out) else found
+    return shown() if asking and may_ask and _agrees(client, asking.risk, asking.fix) else found
 
 
 def attempt(client: Client, call: Callable[[], T], *, may_ask: bool) -> T:
@@ -41,11 +41,11 @@ def attempt(client: Client, call: Callable[[], T], *, may_ask: bool) -> T:
     return call()
 
 
-def _agrees(client: Client, risk: str, ways_out: str) -> bool:
+def _agrees(client: Client, risk: str, fix: str) -> bool:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):  # Piped answers are meant for the usual question.
         return False
     console.say(risk, "yellow")
-    console.note(ways_out)
+    console.note(fix)
     agrees = questions.ask("Rely on this computer for such timers, now and from now on?", default=False)
     if agrees is not None:
         consent.remember(client.home, agrees)

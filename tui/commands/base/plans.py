@@ -60,7 +60,7 @@ def show_dry_run(plan: Plan, *, with_table: bool) -> None:
     if not plan.offers:
         raise _nothing_fits(plan)
     if plan.consent and plan.consent.required:
-        console.warn(f"A launch would be refused. {plan.consent.risk} {plan.consent.ways_out}")
+        console.warn(f"A launch would be refused. {plan.consent.risk} {plan.consent.fix}")
     if plan.reuses:
         console.note(f"It would run on the existing cluster {plan.reuses}.")
     for each in plan.ruled_out:
@@ -74,7 +74,7 @@ def show_before_launch(plan: Plan, *, will_retry: bool) -> None:
         _print_offers(plan.abridged(_OFFERS_BEFORE_LAUNCH), sys.stderr)
     warn(plan)
     if plan.consent and plan.consent.required:
-        raise NeedsConsent(plan.consent.risk, fix=plan.consent.ways_out)
+        raise NeedsConsent(plan.consent.risk, fix=plan.consent.fix)
     if not plan.offers and not will_retry:
         raise _nothing_fits(plan)
 

@@ -17,7 +17,7 @@ async def check_key(run: Run, provider: Provider, cloud: str, wanted: Resources)
         return
     if (cause := await _fault_of_key(provider)) and not consent.is_given(run.context, run.request.budget):
         lacking = consent.about({cloud: provider}, cause)
-        raise BadRequest(f"{lacking.risk} {lacking.ways_out}", scope=Scope.PROVIDER)
+        raise BadRequest(f"{lacking.risk} {lacking.fix}", scope=Scope.PROVIDER)
 
 
 async def validate_new(run: Run) -> None:
@@ -46,7 +46,7 @@ async def validate(run: Run) -> None:
     is_new_timer = consent.is_timed(run.request, order.resources) if asked.request else asked.autostop or budget
     if cause and is_new_timer and not consent.is_given(run.context, budget):
         lacking = consent.about({}, cause)
-        raise NeedsConsent(lacking.risk, fix=lacking.ways_out)
+        raise NeedsConsent(lacking.risk, fix=lacking.fix)
     if _has_key(run.provider):
         run.place(key_tested_in=run.operation.id)
 

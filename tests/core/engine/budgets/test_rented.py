@@ -78,7 +78,7 @@ def test_where_only_the_engine_can_enforce_it_the_user_has_to_agree(sky):
     cloud, box = sky.open("lambda"), sky.box
     cloud.forget_consent()
     plan = box.client.plan(request("a", "lambda", Budget(max_duration=3)))
-    assert plan.offers and plan.consent.required and "--engine-may-enforce" in plan.consent.ways_out
+    assert plan.offers and plan.consent.required and "--engine-may-enforce" in plan.consent.fix
     agreed = request("a", "lambda", Budget(max_duration=3600, engine_may_enforce=True))
     assert "Torn down after 1h, by the engine" in box.client.plan(agreed).budget
     box.finish(box.client.launch(agreed))

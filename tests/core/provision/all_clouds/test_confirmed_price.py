@@ -14,7 +14,7 @@ from tests.support.waiting import until
 
 SMALL, LARGE = "m6i.large", "m6i.2xlarge"  # They cost $0.10 and $0.40, and $0.04 more with a disk and an address.
 ASKED = ("--infra", "aws/us-east-1", "--cpus", "2+")
-TOO_DEAR = "$0.44 an hour is above this launch's ceiling of $0.28"
+OVER_CEILING = "$0.44 an hour is above this launch's ceiling of $0.28"
 
 
 def task(**fields):
@@ -35,7 +35,7 @@ def wait_for_refusal(box, cluster):
     log = box.home.operation_log(cluster.launch_id)
 
     def refusals():
-        return log.read_text().count(TOO_DEAR) if log.exists() else 0
+        return log.read_text().count(OVER_CEILING) if log.exists() else 0
 
     before = refusals()
     until(lambda: refusals() > before)
