@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 from collections.abc import Mapping
+from functools import partial
 
 # Each program is tried only if its variable is set, since it needs that to reach the desktop.
 _PROGRAMS = (
@@ -16,17 +17,9 @@ _PROGRAMS = (
 def copy(text: str, variables: Mapping[str, str]) -> None:
     if "SSH_CONNECTION" in variables:  # This machine's clipboard is not the user's.
         return
-    data, quiet = text.encode(errors="replace"), subprocess.DEVNULL
+    data = text.encode(errors="replace")
+    run = partial(subprocess.run, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, start_new_session=True)
     for command in (command for needed, command in _PROGRAMS if variables.get(needed)):
         with contextlib.suppress(OSError, subprocess.SubprocessError):
-            subprocess.run(
-                command,
-                input=data,
-                env=variables,
-                stdout=quiet,
-                stderr=quiet,
-                timeout=5,
-                check=True,
-                start_new_session=True,
-            )
+            run(command, input=data, env=variables, timeout=5, check=True)
             return

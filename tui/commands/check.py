@@ -34,13 +34,7 @@ _HOSTS_LISTED = 5  # Without -v, this many hosts that are not ready are listed.
 @flags.output
 @flags.config
 def check(
-    clouds: tuple[str, ...],
-    verbose: bool,
-    trial_infra: str | None,
-    gpus: str | None,
-    yes: bool,
-    as_json: bool,
-    config: tuple[str, ...],
+    clouds: tuple[str, ...], verbose: bool, trial_infra: str | None, gpus: str | None, yes: bool, as_json: bool
 ) -> int:
     """Say of each cloud, Kubernetes context and SSH pool that it is enabled, or why not and what to do.
 
@@ -55,13 +49,13 @@ def check(
             raise click.UsageError(f"A trial is of one infra, which --launch names. Leave out '{clouds[0]}'.")
         from tui.commands import trial  # It is imported late, since a plain check does not need it.
 
-        return trial.run(trial_infra, gpus, yes=yes, as_json=as_json, config=config)
+        return trial.run(trial_infra, gpus, yes=yes, as_json=as_json)
     if gpus:
         raise click.UsageError("--gpus goes with --launch. `skytui gpus list` shows what GPUs there are.")
     names = [name for name in map(_cloud, clouds) if name]
     found: dict[str, Infra] = {}
     began = time.time()
-    with StatusLine() as line, flags.connect(config).infra(names) as stream:
+    with StatusLine() as line, flags.connect().infra(names) as stream:
         for infra in stream:
             found[infra.name] = infra
             line.waiting("checking", ", ".join(name for name in found if stock.is_being_checked(found[name])), began)
@@ -83,7 +77,7 @@ def _cloud(name: str) -> str | None:
 
 def _as_json(infra: Infra) -> dict[str, object]:
     keys = ("name", "cloud", "enabled", "account", "reason", "fix", "missing_permissions")
-    return {key: getattr(infra, key) for key in keys} | {"hosts": msgspec.to_builtins(infra.hosts)}
+    return console.fields(infra, *keys) | {"hosts": msgspec.to_builtins(infra.hosts)}
 
 
 def _print(infra: Infra, verbose: bool) -> None:

@@ -20,12 +20,12 @@ _ROWS = 20
 @click.option("--all", "-a", "show_all", is_flag=True, help=f"List them all, not only the {_ROWS} dearest.")
 @flags.output
 @flags.config
-def cost_report(days: int, show_all: bool, as_json: bool, config: tuple[str, ...]) -> None:
+def cost_report(days: int, show_all: bool, as_json: bool) -> None:
     """Estimate what clusters and volumes have cost, from list prices.
 
     All count: those that have ended, and everyone's, in every workspace.
     """
-    client = flags.connect(config)
+    client = flags.connect()
     everything: list[Cluster | Volume] = [*client.clusters(ended=True), *client.volumes(ended=True)]
     now = time.time()
     start = now - days * 86400 if days else 0
@@ -56,10 +56,7 @@ def _as_json(billed: Cluster | Volume, start: float, now: float) -> dict[str, ob
     return {
         "name": billed.name,
         "kind": "cluster" if isinstance(billed, Cluster) else "volume",
-        "owner": billed.owner,
-        "workspace": billed.workspace,
-        "status": billed.status,
-        "infra": billed.infra,
+        **console.fields(billed, "owner", "workspace", "status", "infra"),
         "num_nodes": billed.num_nodes if isinstance(billed, Cluster) else 0,
         "launched_at": billed.created_at,
         "duration": round(billed.uptime(start, now), 3),

@@ -68,16 +68,13 @@ def print_json(rows: Sequence[GpuPrice]) -> None:
     for row in rows:
         by_name.setdefault(row.gpu, []).append(
             {
-                "cloud": row.cloud,
-                "region": row.region,
-                "instance_type": row.instance_type,
+                **console.fields(row, "cloud", "region", "instance_type"),
                 "accelerator_name": row.gpu,
                 "accelerator_count": row.count,
                 "device_memory": row.gpu_memory_gb,
                 "cpu_count": row.cpus,
                 "memory": row.memory_gb,
-                "price": row.price,
-                "spot_price": row.spot_price,
+                **console.fields(row, "price", "spot_price"),
                 "spot_region": _spot_region(row),
             }
         )
@@ -160,7 +157,6 @@ def show_gpus(
     all_regions: bool,
     refresh: bool,
     as_json: bool,
-    config: tuple[str, ...],
 ) -> None:
     """List GPUs and their hourly prices. It needs no credentials, and says nothing about a cloud's stock.
 
@@ -177,7 +173,7 @@ def show_gpus(
         raise click.UsageError("Prices are listed by region. `launch --dryrun` takes a zone.")
     accelerator = parse_typed(wanted, parse_accelerator) if wanted else None
     count = accelerator.count if accelerator and re.search(r":\s*[\d.]+\s*$", wanted or "") else None
-    client, cloud, region = flags.connect(config), place["cloud"], place["region"]
+    client, cloud, region = flags.connect(), place["cloud"], place["region"]
     if cloud in ("ssh", "kubernetes"):
         show_stock(client, cloud, region, accelerator, count, as_json=as_json)
         return

@@ -14,13 +14,13 @@ from tui.commands.base import console, flags, status_line, suggestions
 @click.command()
 @click.argument("names", nargs=-1, metavar="[HOST | POOL | CLUSTER]...", shell_complete=suggestions.clusters)
 @flags.config
-def login(names: tuple[str, ...], config: tuple[str, ...]) -> None:
+def login(names: tuple[str, ...]) -> None:
     """Log in to SSH hosts that ask for a second factor, a password, a passphrase or a touch.
 
     The connection is then shared by all of skytui's work. With no name, this takes the hosts of clusters that need a
     login, or else those of all pools.
     """
-    client = flags.connect(config)
+    client = flags.connect()
     client.logins.ask = ask
     for host in client.logins.log_in(names):
         console.say(f"Logged in to {host}.", "green")

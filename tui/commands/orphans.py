@@ -17,21 +17,6 @@ from tui.commands.base.status_line import StatusLine
 from tui.commands.base.table import print_table
 from tui.text import orphans as wording
 
-_JSON_KEYS = (
-    "name",
-    "id",
-    "kind",
-    "cloud",
-    "region",
-    "zone",
-    "detail",
-    "owner",
-    "cluster",
-    "home_id",
-    "created_at",
-    "may_be_in_use",
-)
-
 
 @click.command()
 @click.argument("name", required=False)
@@ -40,12 +25,12 @@ _JSON_KEYS = (
 @flags.workspace
 @flags.output
 @flags.config
-def orphans(name: str | None, dryrun: bool, yes: bool, as_json: bool, config: tuple[str, ...]) -> None:
+def orphans(name: str | None, dryrun: bool, yes: bool, as_json: bool) -> None:
     """Find the machines, disks and addresses that skytui made and has no record of, and offer to remove them.
 
     With a NAME, id or cluster, only that one. This is the only way to remove one that may be in use.
     """
-    client = flags.connect(config)
+    client = flags.connect()
     with StatusLine() as line:
         line.waiting("searching", "every region of each enabled provider", time.time())
         found = client.orphans()
@@ -88,10 +73,14 @@ def _only(found: Orphans, name: str) -> Orphans:
 
 
 def _print_json(found: Orphans) -> None:
-    def listed(resources: Sequence[CloudResource]) -> list[dict[str, object]]:
-        return [{key: getattr(each, key) for key in _JSON_KEYS} | {"cost_per_hour": each.hourly} for each in resources]
+    ours, others = [_as_json(each) for each in found.ours], [_as_json(each) for each in found.others]
+    console.print_json({"ours": ours, "others": others, "problems": found.problems})
 
-    console.print_json({"ours": listed(found.ours), "others": listed(found.others), "problems": found.problems})
+
+def _as_json(resource: CloudResource) -> dict[str, object]:
+    found = console.fields(resource, "name", "id", "kind", "cloud", "region", "zone", "detail", "owner", "cluster")
+    found |= console.fields(resource, "home_id", "created_at", "may_be_in_use")
+    return found | {"cost_per_hour": resource.hourly}
 
 
 def _print_tables(found: Orphans) -> None:

@@ -21,9 +21,9 @@ def storage() -> None:
 @scope_flags
 @flags.output
 @flags.config
-def ls(verbose: bool, as_json: bool, config: tuple[str, ...]) -> None:
+def ls(verbose: bool, as_json: bool) -> None:
     """List the buckets that skytui has made, and what uses them."""
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter, everything, now = ListFilter(client), client.buckets.all(), time.time()
     found = list(filter(list_filter.shows, everything))
     if as_json:
@@ -44,13 +44,11 @@ def ls(verbose: bool, as_json: bool, config: tuple[str, ...]) -> None:
 @flags.yes
 @flags.no_wait
 @flags.config
-def delete(
-    names: tuple[str, ...], everything: bool, purge: bool, yes: bool, no_wait: bool, config: tuple[str, ...]
-) -> int:
+def delete(names: tuple[str, ...], everything: bool, purge: bool, yes: bool, no_wait: bool) -> int:
     """Delete the buckets that match the names and globs, with all that they hold."""
     if bool(names) == everything:
         raise click.UsageError("Name the buckets, or pass --all, but not both.")
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     chosen = to_delete(list_filter, client.buckets.all(), names, everything, "bucket")
     unused = [bucket for bucket in chosen if not bucket.used_by]
@@ -72,7 +70,7 @@ def delete(
 
 def _as_json(bucket: ManagedBucket) -> dict[str, object]:
     fields = ("name", "store", "status", "reason", "persistent", "used_by", "owner", "workspace")
-    return {field: getattr(bucket, field) for field in fields} | {"uri": bucket.id}
+    return console.fields(bucket, *fields) | {"uri": bucket.id}
 
 
 def _as_row(bucket: ManagedBucket, now: float, verbose: bool) -> list[object]:

@@ -14,12 +14,12 @@ from tui.commands.base.status_line import StatusLine, detaching
 _STYLES = {"passed": "green", "warning": "yellow", "failed": "red"}
 
 
-def run(infra: str, gpus: str | None, *, yes: bool, as_json: bool, config: tuple[str, ...]) -> int:
+def run(infra: str, gpus: str | None, *, yes: bool, as_json: bool) -> int:
     try:
         request = trials.request(infra, gpus)
     except BadInput as error:
         raise BadInput(str(error).replace("--infra", "--launch")) from None
-    client = flags.connect(config)
+    client = flags.connect()
     (plan,) = consent.planned(client, lambda: [client.plan(request)], may_ask=not yes)
     plans.show_before_launch(replace(plan, over_ceiling=0), will_retry=False)  # No flag here raises the ceiling.
     console.say(trials.SUMMARY)
@@ -70,4 +70,4 @@ def _as_json(trial: Trial) -> dict[str, object]:
         for check in trial.checks
     ]
     keys = ("passed", "cancelled", "cluster", "infra", "machine", "software", "notes")
-    return {key: getattr(trial, key) for key in keys} | {"cost": round(trial.cost, 4), "checks": checks}
+    return console.fields(trial, *keys) | {"cost": round(trial.cost, 4), "checks": checks}

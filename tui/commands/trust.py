@@ -22,13 +22,13 @@ from tui.commands.base import console, flags, questions
 @flags.workspace
 @flags.yes
 @flags.config
-def trust(path: str, revoke: bool, yes: bool, config: tuple[str, ...]) -> None:
+def trust(path: str, revoke: bool, yes: bool) -> None:
     """Show what needs your trust in a folder, a task file or a link, and record that you agree.
 
     That is a .sky.yaml that runs a command, a setting of a project or a task that loosens one of your guards, and a
     link that leads to credentials. Trust lasts until that content changes. SKYTUI_TRUST=1 trusts everything, for CI.
     """
-    client, cwd = flags.connect(config), os.getcwd()
+    client, cwd = flags.connect(), os.getcwd()
     link = os.path.abspath(path)
     if revoke:
         places = dict.fromkeys([*client.trust.revoke(link), *client.trust.revoke(os.path.realpath(path))])

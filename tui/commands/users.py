@@ -15,9 +15,9 @@ from tui.commands.base.table import print_table
 @click.command()
 @flags.output
 @flags.config
-def users(as_json: bool, config: tuple[str, ...]) -> None:
+def users(as_json: bool) -> None:
     """List everyone who uses this engine, with their clusters, GPUs and estimated spend in all workspaces."""
-    client = flags.connect(config)
+    client = flags.connect()
     billed: list[Cluster | Volume] = [*client.clusters(ended=True), *client.volumes(ended=True)]
     found = usage.of_everyone(client.user_context(), billed, time.time())
     if as_json:
@@ -29,9 +29,7 @@ def users(as_json: bool, config: tuple[str, ...]) -> None:
 
 
 def _as_json(one: Usage) -> dict[str, object]:
-    return {
-        "name": one.name,
-        "is_me": one.is_me,
+    return console.fields(one, "name", "is_me") | {
         "clusters": [cluster.name for cluster in one.clusters],
         "gpus": one.gpus,
         "cost_per_hour": round(one.cost_per_hour, 6),

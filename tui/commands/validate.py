@@ -22,15 +22,15 @@ from tui.commands.base.task_flags import check, task_flags
 @flags.output
 @task_flags
 @flags.config
-def validate(file: str, as_json: bool, config: tuple[str, ...], **overrides: Any) -> None:
+def validate(file: str, as_json: bool, **overrides: Any) -> None:
     """Check a task file, with the flags applied, and report all its mistakes at once.
 
     It needs no network, no engine and none of the local files that the task names.
     """
     loaded = load_tasks(file, Overrides(**overrides))
     check(loaded, needs_secrets=False)
-    home, caller = Home(), current_caller(config)
-    if config:
+    home, caller = Home(), current_caller(flags.given("config"))
+    if flags.given("config"):
         load_config(home, caller)
     for item in Trust(home, lambda: caller, None).pending(loaded.tasks, loaded.path):
         console.warn(f"A launch needs `skytui trust` for {item.describe(caller.cwd)}")

@@ -47,7 +47,6 @@ def apply(
     yes: bool,
     no_wait: bool,
     as_json: bool,
-    config: tuple[str, ...],
 ) -> None:
     """Create a volume from a YAML file or from flags, which win. Applying it again changes nothing."""
     from skytui.volume.load import load_volume
@@ -57,7 +56,7 @@ def apply(
     spec, notes = load_volume(file, given)
     for note in notes:
         console.warn(str(note))
-    client = flags.connect(config)
+    client = flags.connect()
     known = any(volume.name == spec.name for volume in client.volumes())
     if not (known or yes):
         questions.confirm(f"{'Register' if spec.use_existing else 'Create'} volume {wording.summary(spec)}?")
@@ -77,9 +76,9 @@ def apply(
 @scope_flags
 @flags.output
 @flags.config
-def ls(refresh: bool, verbose: bool, as_json: bool, config: tuple[str, ...]) -> None:
+def ls(refresh: bool, verbose: bool, as_json: bool) -> None:
     """List volumes, and the clusters that use them."""
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter, everything, now = ListFilter(client), client.volumes(refresh=refresh), time.time()
     found = list(filter(list_filter.shows, everything))
     if as_json:
@@ -101,13 +100,11 @@ def ls(refresh: bool, verbose: bool, as_json: bool, config: tuple[str, ...]) -> 
 @flags.yes
 @flags.no_wait
 @flags.config
-def delete(
-    names: tuple[str, ...], everything: bool, purge: bool, yes: bool, no_wait: bool, config: tuple[str, ...]
-) -> int:
+def delete(names: tuple[str, ...], everything: bool, purge: bool, yes: bool, no_wait: bool) -> int:
     """Delete the volumes that match the names and globs, with their files. A registered one is only forgotten."""
     if bool(names) == everything:
         raise click.UsageError("Name the volumes, or pass --all, but not both.")
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     chosen = to_delete(list_filter, client.volumes(), names, everything, "volume")
     refusals = [refusal for volume in chosen if (refusal := wording.why_undeletable(volume))]
@@ -146,9 +143,7 @@ def _outcome(client: Client, begun: Volume) -> Volume:
 
 def _as_json(volume: Volume) -> dict[str, object]:
     fields = ("name", "type", "infra", "size_gb", "status", "reason", "used_by", "use_existing", "provider_id")
-    return {field: getattr(volume, field) for field in (*fields, "owner", "workspace")} | {
-        "cost_per_hour": round(volume.cost_per_hour, 6)
-    }
+    return console.fields(volume, *fields, "owner", "workspace") | {"cost_per_hour": round(volume.cost_per_hour, 6)}
 
 
 def _as_row(volume: Volume, now: float, verbose: bool) -> list[object]:

@@ -20,11 +20,11 @@ def workspace() -> None:
 @click.argument("name", required=False, shell_complete=suggestions.workspaces)
 @click.option("--clear", is_flag=True, help="Take an earlier choice back.")
 @flags.config
-def use(name: str | None, clear: bool, config: tuple[str, ...]) -> None:
+def use(name: str | None, clear: bool) -> None:
     """Make NAME your workspace from now on. -w, and `active_workspace` in a config or a task, still win."""
     if (name is None) != clear:
         raise click.UsageError("Name a workspace, or pass --clear, but not both.")
-    now = flags.connect(config).use_workspace(name)
+    now = flags.connect().use_workspace(name)
     if now.workspace is None:
         console.warn(now.problem)
     elif name in (None, now.workspace):
@@ -37,9 +37,9 @@ def use(name: str | None, clear: bool, config: tuple[str, ...]) -> None:
 @flags.workspace
 @flags.output
 @flags.config
-def info(as_json: bool, config: tuple[str, ...]) -> None:
+def info(as_json: bool) -> None:
     """Show the active workspace, what chose it and its keys, and what is running in each workspace."""
-    client = flags.connect(config)
+    client = flags.connect()
     keys, seen, clusters = client.workspace_keys(), client.user_context(), client.clusters()
     billed: list[Owned] = [*clusters, *client.volumes()]
     counts = {name: sum(each.workspace == name for each in clusters) for name in seen.workspaces}

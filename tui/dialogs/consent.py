@@ -40,10 +40,6 @@ def ask_for_trust(app: "Window", untrusted: Sequence[Untrusted], then: Callable[
     app.call_later(app.push_screen, Consent("Trust this?", items, consequence, "Trust", grant))
 
 
-if TYPE_CHECKING:
-    from tui.window import Window
-
-
 class EngineConsent(Confirm):
     """Asks whether the engine may enforce timers. Closing the dialog does not call `answered`."""
 

@@ -73,8 +73,4 @@ class Reader(Dialog, NavigationActions):
     def movable(self) -> Movable:
         return self.lines
 
-    async def do_accept(self) -> None:
-        await self.do_close()
-
-    async def do_close_reader(self) -> None:
-        await self.do_close()
+    do_accept = do_close_reader = Dialog.do_close

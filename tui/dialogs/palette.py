@@ -50,10 +50,8 @@ def _workspaces(app: "Window", prefix: str) -> list[Option]:
     for name in names if names.keys() != {list_filter.user_context.workspace} else ():
         clusters = sum(each.workspace == name for each in app.records.live_clusters())
         hourly = scope.hourly(each for each in app.records.billed() if each.workspace == name)
-        facts = [
-            "active" * (name == list_filter.user_context.workspace),
-            display.counted(clusters, "cluster") if clusters else "",
-        ]
+        active = "active" * (name == list_filter.user_context.workspace)
+        facts = [active, display.counted(clusters, "cluster") if clusters else ""]
         note = " · ".join(filter(None, (*facts, f"{display.money(hourly)}/h" if hourly else "")))
         options.append(Option(prefix + name, partial(list_filter.switch_to, name), note, name))
     return options

@@ -38,7 +38,8 @@ class Ports(Dialog):
         self._table = Table(columns, rows, self._empty).add_class("ports")
 
     def body(self) -> Widget:
-        asking = [self._field, Lines(self._draw_error, classes="fitted")] if self._cluster else []
+        error = Lines(lambda width: fmt.error(self._error, width) or [[]], classes="fitted")
+        asking = [self._field, error] if self._cluster else []
         title = f"Forward a port of {self._cluster.name}" if self._cluster else "Forwarded ports"
         return Pane(Widget(*asking, self._table, classes="padded"), title=title)
 
@@ -58,9 +59,6 @@ class Ports(Dialog):
 
     def on_input_changed(self) -> None:
         self.redraw()
-
-    def _draw_error(self, width: int) -> list[Line]:
-        return fmt.error(self._error, width) or [[]]
 
     def _empty(self, width: int) -> list[Line]:
         hint = "" if self._cluster else f" {self.app.keymap.press('forward')} on a cluster."

@@ -48,10 +48,8 @@ async def ask_to_quit(app: "Window") -> None:
 
 
 def _engine_work(records: Records, owns: Callable[[Owned], bool]) -> str:
-    counts = {
-        "managed job": sum(map(owns, records.unfinished.values())),
-        "pool": sum(map(owns, records.pools.values())),
-    }
+    jobs, pools = sum(map(owns, records.unfinished.values())), sum(map(owns, records.pools.values()))
+    counts = {"managed job": jobs, "pool": pools}
     engine_work = " and ".join(display.counted(number, noun) for noun, number in counts.items() if number)
     return engine_work and (
         f"The engine goes on with {engine_work}, and starts machines as needed. "

@@ -76,17 +76,10 @@ class TrialRun:
         offer, rate = plan.offers[0], price_wording.rate(plan)
         machine = ", ".join(filter(None, (offer.infra, offer.instance_type, str(offer.shape or ""))))
         start = partial(app.client.start_trial, replace(request, ceilings=plan.limits))
-        await app.push_screen(
-            Confirm(
-                "Start a trial launch?",
-                [machine],
-                trials.SUMMARY + f"\n\nIt is billed {rate}." * bool(rate),
-                "Start",
-                lambda: app.call(start, self._begun),
-                harmless=not plan.most_hourly,
-                warning=" ".join(plan.warnings),
-            )
-        )
+        title, text = "Start a trial launch?", trials.SUMMARY + f"\n\nIt is billed {rate}." * bool(rate)
+        begin, is_free = partial(app.call, start, self._begun), not plan.most_hourly
+        warning = " ".join(plan.warnings)
+        await app.push_screen(Confirm(title, [machine], text, "Start", begin, harmless=is_free, warning=warning))
 
     async def _begun(self, trial: Trial) -> None:
         self.close()

@@ -32,7 +32,14 @@ class Nodes(Listing[Located]):
             Column("STATUS", _status, lambda each: bool(each.host.ready), "status"),
             Column("FREE GPUS", _gpus, lambda each: -_free(each), least=12, descending=True, optional=True),
             Column("SIZE", lambda each: fmt.line(stock.size(each.host)), drop_order=2, optional=True),
-            Column("NOTE", _note, least=16, most=200, drop_order=1, optional=True),
+            Column(
+                "NOTE",
+                lambda each: fmt.line(each.host.note, fmt.MUTED),
+                least=16,
+                most=200,
+                drop_order=1,
+                optional=True,
+            ),
         ]
         super().__init__(page, columns, Rows[Located](lambda each: (each.infra, each.host.name), _words, _place))
         self._totals: tuple[object, list[tuple[str, str | Line]]] = (None, [])
@@ -84,10 +91,6 @@ def _free(node: Located) -> int:
 
 def _gpus(node: Located) -> Line:
     return fmt.line(stock.free_gpus([node.host]), fmt.GOOD if _free(node) else fmt.TEXT)
-
-
-def _note(node: Located) -> Line:
-    return fmt.line(node.host.note, fmt.MUTED)
 
 
 def _words(node: Located) -> str:

@@ -76,32 +76,16 @@ class OrphanListing(Listing[CloudResource]):
     def __init__(self, page: "InfraPage", search: Search, *, ours: bool) -> None:
         self.title = "Orphans" if ours else "Other homes"
         self._search, self._ours = search, ours
-        owner: Column[CloudResource] = Column(
-            "OWNER", lambda each: fmt.line(each.owner), lambda each: each.owner, least=8
-        )
+        owner = Column[CloudResource]("OWNER", lambda each: fmt.line(each.owner), lambda each: each.owner, least=8)
         columns: list[Column[CloudResource]] = [
             Column("NAME", lambda each: fmt.line(each.name, fmt.BOLD), lambda each: each.name, "name", least=16),
             Column("KIND", self._kind, lambda each: each.kind, "status"),
             *([] if ours else [owner]),
             Column("INFRA", lambda each: fmt.line(orphans.place(each)), orphans.place, least=12, drop_order=1),
             Column("CLUSTER", lambda each: fmt.line(each.cluster), drop_order=3, extra=True, optional=True),
-            Column(
-                "DETAIL",
-                lambda each: fmt.line(each.detail, fmt.MUTED),
-                least=12,
-                drop_order=2,
-                extra=True,
-                optional=True,
-            ),
+            Column("DETAIL", _detail, least=12, drop_order=2, extra=True, optional=True),
             Column("AGE", self._age, lambda each: -(each.created_at or 0), "age", right=True),
-            Column(
-                "$/H",
-                lambda each: fmt.line(orphans.price(each)),
-                orphans.dearest_first,
-                "cost",
-                right=True,
-                descending=True,
-            ),
+            Column("$/H", _price, orphans.dearest_first, "cost", right=True, descending=True),
         ]
         super().__init__(page, columns, Rows[CloudResource](_identity, _words, orphans.dearest_first))
 
@@ -185,6 +169,13 @@ def _identity(resource: CloudResource) -> tuple[str, ...]:
     return resource.cloud, resource.region, resource.zone, resource.kind, resource.id
 
 
-def _words(resource: CloudResource) -> str:
-    each = resource
+def _detail(resource: CloudResource) -> Line:
+    return fmt.line(resource.detail, fmt.MUTED)
+
+
+def _price(resource: CloudResource) -> Line:
+    return fmt.line(orphans.price(resource))
+
+
+def _words(each: CloudResource) -> str:
     return f"{each.name} {each.kind} {each.owner} {orphans.place(each)} {each.cluster} {each.detail} {each.id}"

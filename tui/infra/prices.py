@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from skytui import display
 from skytui.model.prices import GpuPrice, Prices, cheapest
 from tui.infra.listing import Listing
-from tui.screens.base.columns import rate_cell
+from tui.screens.base.columns import figure_column, rate_cell
 from tui.text import fmt
 from tui.text.fmt import Line, span
 from tui.widgets.rows import Column, Rows
@@ -25,19 +25,13 @@ class PriceBrowser(Listing[GpuPrice]):
     def __init__(self, page: "InfraPage") -> None:
         columns: list[Column[GpuPrice]] = [
             Column("GPU", lambda each: fmt.line(_gpus(each), fmt.BOLD), _by_gpu, "name", least=12, most=28),
-            Column(
-                "VRAM",
-                _vram,
-                lambda each: -(each.gpu_memory_gb or 0),
-                drop_order=2,
-                extra=True,
-                right=True,
-                descending=True,
-            ),
+            figure_column("VRAM", lambda each: each.gpu_memory_gb or 0, _vram, drop_order=2, extra=True),
             Column("INFRA", self._infra, lambda each: (each.cloud, each.region), least=22),
             Column("TYPE", lambda each: fmt.line(each.instance_type), least=12, most=32, drop_order=1),
-            Column("CPU", _cpus, lambda each: -each.cpus, drop_order=3, extra=True, right=True, descending=True),
-            Column("RAM", _memory, lambda each: -each.memory_gb, drop_order=4, extra=True, right=True, descending=True),
+            figure_column("CPU", lambda each: each.cpus, lambda cpus: fmt.line(f"{cpus:g}"), drop_order=3, extra=True),
+            figure_column(
+                "RAM", lambda it: it.memory_gb, lambda gb: fmt.line(f"{gb:,.0f} GB"), drop_order=4, extra=True
+            ),
             Column("$/GPU/H", lambda each: rate_cell(_each_gpu(each)), _cheapest_gpu, "cost", right=True),
             Column("$/H", lambda each: rate_cell(each.price), lambda each: each.price or math.inf, right=True),
             Column(
@@ -172,13 +166,5 @@ def _words(price: GpuPrice) -> str:
     return f"{_gpus(price)} {_place(price)} {price.instance_type} {'spot' * bool(price.spot_price)}"
 
 
-def _vram(price: GpuPrice) -> Line:
-    return fmt.line(f"{price.gpu_memory_gb:.0f} GB" if price.gpu_memory_gb else "")
-
-
-def _cpus(price: GpuPrice) -> Line:
-    return fmt.line(f"{price.cpus:g}")
-
-
-def _memory(price: GpuPrice) -> Line:
-    return fmt.line(f"{price.memory_gb:,.0f} GB")
+def _vram(gb: float) -> Line:
+    return fmt.line(f"{gb:.0f} GB" if gb else "")

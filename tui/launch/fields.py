@@ -41,18 +41,7 @@ _FIELDS = {
     "output_dir": "Save in",
     "conflict": "Conflict",
 }
-_EXEC_FIELDS = (
-    "allow_from",
-    "gpus",
-    "nodes",
-    "env",
-    "secret",
-    "budget",
-    "workdir",
-    "outputs",
-    "output_dir",
-    "conflict",
-)
+_NOT_FOR_EXEC = ("cluster", "infra", "spot", "autostop", "managed", *ONLY_MANAGED)
 _HINTS = {
     "env": "NAME=value …",
     "secret": "NAME=value, or NAME from your environment",
@@ -75,7 +64,7 @@ class FormFields(Widget):
         self.named = {
             name: Field(label, values.get(name, ""), _HINTS.get(name, ""), secret=name == "secret")
             for name, label in _FIELDS.items()
-            if not for_exec or name in _EXEC_FIELDS
+            if not (for_exec and name in _NOT_FOR_EXEC)
         }
         self._asked: dict[Missing, Field] = {}
         self._draft = Draft()

@@ -72,12 +72,9 @@ def _total(plan: Plan, upload: UploadSize | str | None) -> Line:
         return fmt.line(f"Asking {', '.join(plan.pending)}…", fmt.BUSY)
     if not plan.offers:
         return fmt.line("No offer fits this task.", fmt.BAD + fmt.BOLD)
-    pieces = [
-        fmt.line(f"{display.money(plan.hourly)}/h", fmt.BOLD + (fmt.WARN if plan.hourly else fmt.GOOD)),
-        fmt.line(f"reuses {plan.reuses}", fmt.WARN)
-        if plan.reuses
-        else fmt.line(display.counted(plan.num_nodes, "node")),
-    ]
+    price = fmt.line(f"{display.money(plan.hourly)}/h", fmt.BOLD + (fmt.WARN if plan.hourly else fmt.GOOD))
+    nodes = fmt.line(display.counted(plan.num_nodes, "node"))
+    pieces = [price, fmt.line(f"reuses {plan.reuses}", fmt.WARN) if plan.reuses else nodes]
     if isinstance(upload, UploadSize):
         size = f"uploads {display.size(upload.bytes)} in {display.counted(upload.files, 'file')}"
         pieces.append(fmt.line(size if upload.files else "nothing to upload"))

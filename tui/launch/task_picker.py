@@ -67,9 +67,8 @@ class TaskPicker(Choice):
         kinds = {self._launched: "the cluster's task"} if self._launched else {}
         kinds |= {path: "recent" for path in recent if path not in kinds and path not in drafts}
         kinds |= {path: "" for path in self._nearby or () if path not in kinds and path not in examples}
-        if (
-            self._nearby is not None
-        ):  # Until then, Enter would take a draft where the user expects the file that it copied.
+        # Until the search has ended, Enter would take a draft where the user expects the file that it copied.
+        if self._nearby is not None:
             kinds |= {path: "draft" for path in drafts if path not in kinds}
         kinds |= {path: task_files.summary(path) for path in examples if path not in kinds and not self._cluster}
         known = {(option.text, option.note): option for option in self.options}
@@ -93,11 +92,8 @@ class TaskPicker(Choice):
         # On a cluster, `ls` or `top` is a command even if some file's name has those letters.
         return [as_typed, *files] if self._cluster else [*files, as_typed]
 
-    def _selected_path(self) -> Path | None:
-        return self._paths.get(self.selected.text) if self.selected else None
-
     def _draw_preview(self, width: int) -> list[Line]:
-        path = self._selected_path()
+        path = self._paths.get(self.selected.text) if self.selected else None
         if path is None:
             return [] if self.selected else fmt.wrap("Type a command, such as nvidia-smi.", width, fmt.MUTED)
         if (version := (path, task_files.stamp(path))) not in self._previews:

@@ -10,7 +10,7 @@ from skytui.model.feed import Changes
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
 from tui.action_context import ActionContext
-from tui.screens.base.columns import age_column, infra_column, name_column, rate_cell
+from tui.screens.base.columns import age_column, figure_column, infra_column, name_column, rate_cell
 from tui.screens.base.detail import EVENTS, LOG, OVERVIEW, YAML, TabSpec
 from tui.screens.base.page import Page
 from tui.state.records import Record
@@ -60,8 +60,10 @@ class ClustersPage(Page[Cluster]):
             Column("AUTOSTOP", self._autostop, least=11, drop_order=3, optional=True),
             Column("BUDGET", self._budget, drop_order=3, optional=True),
             age_column(self.app.clock, drop_order=8, extra=True),
-            Column("COST", self._cost, drop_order=7, extra=True, right=True),
-            Column("$/H", _price, lambda each: -each.cost_per_hour, "cost", right=True, descending=True),
+            Column(
+                "COST", lambda each: states.cost(each.cost(0, self.app.clock())), drop_order=7, extra=True, right=True
+            ),
+            figure_column("$/H", lambda each: each.cost_per_hour, rate_cell, "cost"),
         ]
         rows = Rows[Cluster](lambda each: each.id, _words, lambda each: -each.created_at)
         super().__init__(Table(columns, rows, self._empty), TABS)
@@ -98,11 +100,7 @@ class ClustersPage(Page[Cluster]):
 
     def _empty(self, width: int) -> list[Line]:
         keymap = self.app.keymap
-        launch = (
-            f"{keymap.press('launch')} to launch a task.",
-            "The examples run on this machine, for free.",
-            "",
-        )
+        launch = (f"{keymap.press('launch')} to launch a task.", "The examples run on this machine, for free.", "")
         hints = () if keymap.read_only else launch
         return self.empty_message(width, "No clusters", *hints, f"{keymap.press('help')} for all the keys.")
 
@@ -166,9 +164,6 @@ class ClustersPage(Page[Cluster]):
             return fmt.line(f"! {text}", fmt.WARN + fmt.BOLD)
         return fmt.line(text, fmt.WARN if budgets.exhausted(cluster, self.app.clock()) else fmt.TEXT)
 
-    def _cost(self, cluster: Cluster) -> Line:
-        return states.cost(cluster.cost(0, self.app.clock()))
-
 
 def _words(cluster: Cluster) -> str:
     where = f"{cluster.infra} {display.infra(cluster.infra)} {fmt.text_of(_instance_type(cluster))}"
@@ -181,7 +176,3 @@ def _instance_type(cluster: Cluster) -> Line:
 
 def _gpu_load(cluster: Cluster) -> float:
     return -(cluster.load.gpu[-1] or 0) if cluster.load and cluster.load.gpu and not cluster.silent_nodes else 1
-
-
-def _price(cluster: Cluster) -> Line:
-    return rate_cell(cluster.cost_per_hour)

@@ -33,7 +33,9 @@ class ConfigPage(Page[ConfigEntry]):
             Column("SOURCE", self._source, lambda entry: entry.source, least=14, most=70),
             Column("EFFECT", _effect, optional=True),
         ]
-        rows = Rows[ConfigEntry](lambda entry: entry.key, self._words, _own_first)
+        rows = Rows[ConfigEntry](
+            lambda entry: entry.key, self._words, lambda entry: (entry.source == "default", entry.key)
+        )
         table = Table(columns, rows, lambda width: self.empty_message(width, "No settings"))
         super().__init__(table, [TabSpec("Setting", "setting.SettingTab")])
         self.edit = ConfigEdit(self.app.client)
@@ -156,10 +158,6 @@ def value_of(entry: ConfigEntry) -> str:
 
 def _is_clients(entry: ConfigEntry) -> bool:
     return entry.key.startswith(("app.", "remote."))
-
-
-def _own_first(entry: ConfigEntry) -> tuple[bool, str]:
-    return entry.source == "default", entry.key
 
 
 def _key(entry: ConfigEntry) -> Line:

@@ -10,7 +10,7 @@ from skytui.model.feed import Changes
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus
 from tui.action_context import ActionContext
-from tui.screens.base.columns import infra_column, name_column
+from tui.screens.base.columns import figure_column, infra_column, name_column
 from tui.screens.base.detail import EVENTS, LOG, OVERVIEW, SPEND, YAML
 from tui.screens.base.page import Page
 from tui.state.list_filter import USER
@@ -36,8 +36,6 @@ class HistoryPage(Page[Cluster | Operation]):
         self.changed(Changes(clusters=tuple(records.clusters.values()), operations=tuple(records.all_operations())), ())
 
     def _cluster_table(self) -> Table[Cluster]:
-        def cost(cluster: Cluster) -> float:
-            return cluster.cost(0, cluster.status_at)
 
         def uptime(cluster: Cluster) -> Line:
             return fmt.line(display.duration(cluster.uptime(0, cluster.status_at)) if cluster.periods else "")
@@ -48,14 +46,7 @@ class HistoryPage(Page[Cluster | Operation]):
             Column("RESOURCES", lambda each: fmt.line(display.resources(each)), most=28, drop_order=3),
             Column("ENDED", lambda each: self._ago(each.status_at), _last_ended, "age", right=True),
             Column("UPTIME", uptime, _longest_up, drop_order=1, right=True, descending=True),
-            Column(
-                "COST",
-                lambda each: states.cost(cost(each)),
-                lambda each: -cost(each),
-                "cost",
-                right=True,
-                descending=True,
-            ),
+            figure_column("COST", lambda each: each.cost(0, each.status_at), states.cost, "cost"),
             Column("WHY", lambda each: fmt.line(each.reason), lambda each: each.reason, "status", least=16, most=200),
         ]
         rows = Rows[Cluster](lambda each: each.id, _cluster_words, _last_ended)
@@ -65,15 +56,14 @@ class HistoryPage(Page[Cluster | Operation]):
         def took(operation: Operation) -> float:
             return (operation.ended_at or self.app.clock()) - operation.created_at
 
-        def took_cell(operation: Operation) -> Line:
-            return fmt.line(display.duration(took(operation)))
-
         columns: list[Column[Operation]] = [
-            Column("CLUSTER", lambda each: fmt.line(each.cluster, fmt.BOLD), _cluster_name, "name", 14, 32),
+            Column("CLUSTER", lambda op: fmt.line(op.cluster, fmt.BOLD), lambda op: op.cluster.lower(), "name", 14, 32),
             Column("ACTION", lambda each: fmt.line(each.kind), lambda each: each.kind),
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("STARTED", lambda each: self._ago(each.created_at), _last_started, "age", right=True),
-            Column("TOOK", took_cell, lambda each: -took(each), "cost", descending=True),
+            Column(
+                "TOOK", lambda op: fmt.line(display.duration(took(op))), lambda op: -took(op), "cost", descending=True
+            ),
             Column("BY", lambda each: fmt.line(each.owner, fmt.MUTED), drop_order=2),
             Column("ERROR", _error, least=12, most=200, drop_order=1, optional=True),
         ]
@@ -156,10 +146,6 @@ def _cluster_words(cluster: Cluster) -> str:
 
 def _last_started(operation: Operation) -> float:
     return -operation.created_at
-
-
-def _cluster_name(operation: Operation) -> str:
-    return operation.cluster.lower()
 
 
 def _error(operation: Operation) -> Line:

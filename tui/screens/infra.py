@@ -26,15 +26,9 @@ class InfraPage(Page[Any]):
 
     def __init__(self) -> None:
         self.providers, self.nodes, self.prices = Providers(self), Nodes(self), PriceBrowser(self)
-        self.search = Search(self)
+        self.search = search = Search(self)
         self.trial = TrialRun(self.app)
-        self.listings: list[Listing[Any]] = [
-            self.providers,
-            self.nodes,
-            self.prices,
-            self.search.ours,
-            self.search.others,
-        ]
+        self.listings: list[Listing[Any]] = [self.providers, self.nodes, self.prices, search.ours, search.others]
         self.listing = self.listings[0]
         self.list_share = self.listing.share
         super().__init__(

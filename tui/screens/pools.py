@@ -13,7 +13,7 @@ from skytui.model.workspace import Owned
 from tui.action_context import ActionContext
 from tui.dialogs.confirm import Confirm
 from tui.dialogs.question import Question
-from tui.screens.base.columns import age_column, by_name, name_column, rate_cell
+from tui.screens.base.columns import age_column, by_name, figure_column, name_column, rate_cell
 from tui.screens.base.detail import YAML, TabSpec
 from tui.screens.base.page import Page
 from tui.screens.jobs import list_tabs
@@ -37,16 +37,10 @@ class PoolsPage(Page[WorkerPool]):
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("WORKERS", lambda each: fmt.line(managed_wording.readiness(each))),
             Column("RUNNING", lambda each: fmt.line(f"{_running(each):,}"), drop_order=2, right=True),
-            Column(
-                "QUEUED",
-                lambda each: fmt.line(f"{each.queued:,}"),
-                lambda each: -each.queued,
-                right=True,
-                descending=True,
-            ),
+            figure_column("QUEUED", lambda each: each.queued, lambda count: fmt.line(f"{count:,}")),
             Column("RESOURCES", lambda each: fmt.line(each.resources), most=24, drop_order=3, optional=True),
             age_column(self.app.clock, drop_order=4),
-            Column("$/H", self._price, lambda each: -self._hourly(each), "cost", right=True, descending=True),
+            figure_column("$/H", self._hourly, rate_cell, "cost"),
             Column(
                 "WHY", lambda each: fmt.line(each.reason, fmt.MUTED), least=12, most=200, drop_order=1, optional=True
             ),
@@ -79,9 +73,6 @@ class PoolsPage(Page[WorkerPool]):
     def _hourly(self, pool: WorkerPool) -> float:
         clusters = self.app.records.clusters
         return spend.hourly_burn(clusters[each.cluster_id] for each in pool.workers if each.cluster_id in clusters)
-
-    def _price(self, pool: WorkerPool) -> Line:
-        return rate_cell(self._hourly(pool))
 
     @property
     def _pool(self) -> WorkerPool:

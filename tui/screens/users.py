@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from skytui import usage
 from skytui.model.feed import Changes
 from skytui.usage import Usage
-from tui.screens.base.columns import by_name, rate_cell
+from tui.screens.base.columns import by_name, figure_column, rate_cell
 from tui.screens.base.detail import SPEND, TabSpec
 from tui.screens.base.page import Page
 from tui.state.records import Record
@@ -28,10 +28,8 @@ class UsersPage(Page[Usage]):
             Column("CLUSTERS", _clusters, lambda each: -len(each.clusters), right=True, descending=True),
             Column("GPUS", _gpus, lambda each: -sum(each.gpus.values()), least=10, descending=True),
             Column("$/H", lambda each: rate_cell(each.cost_per_hour), _dearest, "cost", right=True, descending=True),
-            Column(
-                "TODAY", lambda each: states.cost(each.today), lambda each: -each.today, right=True, descending=True
-            ),
-            Column(f"{usage.DAYS} DAYS", _recently, lambda each: -each.recently, right=True, descending=True),
+            figure_column("TODAY", lambda each: each.today, states.cost),
+            figure_column(f"{usage.DAYS} DAYS", lambda each: each.recently, states.cost),
         ]
         rows = Rows[Usage](lambda each: each.person, _words, _dearest)
         super().__init__(Table(columns, rows, lambda width: self.empty_message(width, "No users")), TABS)
@@ -65,10 +63,6 @@ def _clusters(one: Usage) -> Line:
 
 def _gpus(one: Usage) -> Line:
     return fmt.line(usage.describe_gpus(one.gpus)) if one.gpus else fmt.line("–", fmt.MUTED)
-
-
-def _recently(one: Usage) -> Line:
-    return states.cost(one.recently)
 
 
 def _dearest(one: Usage) -> tuple[float, float]:

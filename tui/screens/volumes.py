@@ -12,7 +12,7 @@ from skytui.model.volume import Volume, VolumeStatus
 from skytui.volume import wording
 from tui.action_context import ActionContext
 from tui.dialogs.confirm import Confirm
-from tui.screens.base.columns import age_column, by_name, name_column
+from tui.screens.base.columns import age_column, by_name, figure_column, name_column
 from tui.screens.base.detail import TabSpec
 from tui.screens.base.page import Page
 from tui.state.records import Record
@@ -37,9 +37,7 @@ class VolumesPage(Page[Volume]):
             Column("SIZE", lambda each: fmt.line(wording.size(each)), _largest, right=True, descending=True),
             Column("STATUS", lambda each: states.status(each.status), lambda each: each.status, "status"),
             Column("USED BY", lambda each: fmt.line(", ".join(each.used_by)), lambda each: each.used_by, least=10),
-            Column(
-                "$/MONTH", _monthly, lambda each: -each.cost_per_hour, "cost", drop_order=3, right=True, descending=True
-            ),
+            figure_column("$/MONTH", lambda each: each.cost_per_month, states.cost, "cost", drop_order=3),
             age_column(self.app.clock, drop_order=4),
         ]
         super().__init__(Table(columns, Rows[Volume](lambda each: each.id, _words, by_name), self._empty), TABS)
@@ -107,10 +105,6 @@ class VolumesPage(Page[Volume]):
 
 def _largest(volume: Volume) -> float:
     return -(volume.size_gb or 0)
-
-
-def _monthly(volume: Volume) -> Line:
-    return states.cost(volume.cost_per_month)
 
 
 def _words(volume: Volume) -> str:

@@ -90,10 +90,8 @@ class ListFilter:
     def note_on(self, elsewhere: Sequence[Owned], others: Sequence[Owned], *, priced: bool) -> Line:
         """Return the note on a list's frame about the records that it hides."""
         notes = []
-        for records, which, action in (
-            (elsewhere, "in other workspaces", "workspace"),
-            (others, "of others", "people"),
-        ):
+        groups = ((elsewhere, "in other workspaces", "workspace"), (others, "of others", "people"))
+        for records, which, action in groups:
             if records:
                 hourly = scope.hourly(records) if priced else 0
                 cost = f", {display.money(hourly)}/h" if hourly else ""

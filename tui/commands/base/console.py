@@ -58,6 +58,10 @@ def error(text: str) -> None:
     say(f"Error:\n{text}" if "\n" in text and not text.partition("\n")[0].endswith(":") else f"Error: {text}", "red")
 
 
+def fields(record: object, *names: str) -> dict[str, object]:
+    return {name: getattr(record, name) for name in names}
+
+
 def print_json(value: object) -> None:
     import json
 

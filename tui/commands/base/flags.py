@@ -18,9 +18,6 @@ T = TypeVar("T")
 
 yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
 no_wait = click.option("--async/--no-async", "no_wait", help="Return as soon as the engine has taken the request.")
-config = click.option(
-    "--config", multiple=True, metavar="KEY=VALUE|FILE", help="Override settings for this command. May be repeated."
-)
 output = click.option(
     "--output",
     "-o",
@@ -59,10 +56,15 @@ def workspace(command: F) -> F:
     return remembered("--workspace", "-w", metavar="NAME", shell_complete=suggestions.workspaces, help=help)(command)
 
 
-def connect(config_overrides: tuple[str, ...] = ()) -> Client:
+def config(command: F) -> F:
+    help = "Override settings for this command. May be repeated."
+    return remembered("--config", multiple=True, metavar="KEY=VALUE|FILE", help=help)(command)
+
+
+def connect() -> Client:
     context = click.get_current_context(silent=True)
     remote = context.find_root().params.get("remote") if context else None
-    caller, chosen = current_caller(config_overrides), given("workspace")
+    caller, chosen = current_caller(given("config") or ()), given("workspace")
     if given("engine_may_enforce"):
         caller = caller.relying_on_engine()
     client = Client(caller=caller.choosing(chosen) if chosen else caller, remote=remote)

@@ -23,13 +23,6 @@ _ASKING = "waiting for price lists and providers"
 
 
 @contextlib.contextmanager
-def waiting(label: str, detail: str) -> Iterator[None]:
-    with StatusLine() as line:
-        line.waiting(label, detail, time.time())
-        yield
-
-
-@contextlib.contextmanager
 def planning(client: Client) -> Iterator[None]:
     """Show what a plan is waiting for. The first time, that is the download of price lists."""
     began, done = time.time(), threading.Event()
@@ -83,10 +76,6 @@ def price_clause(plan: Plan) -> str:
     return f", {rate}" if (rate := price_wording.rate(plan)) else ""
 
 
-def ports_clause(plan: Plan) -> str:
-    return f", with {plan.ports[0]}" if plan.ports else ""
-
-
 def warn_of_risks(
     client: Client, tasks: Sequence[Task], found: Sequence[Plan], flags: Mapping[str, object], **kind: bool
 ) -> bool:
@@ -115,7 +104,7 @@ def _nothing_fits(plan: Plan) -> NothingFits:
 
 
 def _as_json(offer: Offer) -> dict[str, object]:
-    found = {key: getattr(offer, key) for key in ("cloud", "region", "zone", "instance_type", "price", "spot")}
+    found = console.fields(offer, "cloud", "region", "zone", "instance_type", "price", "spot")
     shape = offer.shape
     return found | {
         "total_price": round(offer.total_price, 6),

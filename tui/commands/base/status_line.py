@@ -37,7 +37,6 @@ def paused() -> Iterator[None]:
 class StatusLine:
     def __init__(self) -> None:
         self._redraws = console.can_redraw(sys.stderr)
-        self._lock = _DRAWING
         self._closed = threading.Event()
         self._wait: tuple[str, str, float, float | None] | None = None
         self._drawn = False
@@ -55,12 +54,12 @@ class StatusLine:
         self._wait = (label, detail, since, limit)
 
     def clear(self) -> None:
-        with self._lock:
+        with _DRAWING:
             self._wait = None
             self._erase()
 
     def say(self, text: str, style: str = "") -> None:
-        with self._lock:
+        with _DRAWING:
             self._erase()
             console.say(text, style)
 
@@ -71,7 +70,7 @@ class StatusLine:
 
     def _tick(self) -> None:
         while not self._closed.wait(_TICK):
-            with self._lock:
+            with _DRAWING:
                 if self._wait:
                     self._show(*self._wait)
 

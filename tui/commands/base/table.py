@@ -11,10 +11,8 @@ from tui.commands.base.console import styled
 
 _STATUS_STYLES = {
     **dict.fromkeys(("UP", "READY", "IN_USE", "RUNNING", "SUCCEEDED"), "green"),
-    **dict.fromkeys(
-        ("LAUNCHING", "STOPPING", "TERMINATING", "PENDING", "SETTING_UP", "CREATING", "DELETING"), "yellow"
-    ),
-    **dict.fromkeys(("STARTING", "RECOVERING", "ENDING", "UNKNOWN"), "yellow"),
+    **dict.fromkeys(("LAUNCHING", "STOPPING", "TERMINATING", "PENDING", "SETTING_UP"), "yellow"),
+    **dict.fromkeys(("CREATING", "DELETING", "STARTING", "RECOVERING", "ENDING", "UNKNOWN"), "yellow"),
     **dict.fromkeys(("FAILED", "FAILED_SETUP", "FAILED_NO_RESOURCE", "UNREACHABLE", "LOST", "NOT_READY"), "red"),
 }
 

@@ -18,7 +18,7 @@ _REMOTE = re.compile(r"([A-Za-z][\w.-]*):(?!//)(.*)", re.DOTALL)
 # Folders are always copied whole, but users of scp type this flag out of habit.
 @click.option("--recursive", "-r", "-R", is_flag=True, hidden=True, expose_value=False)
 @flags.config
-def cp(sources: tuple[str, ...], target: str, config: tuple[str, ...]) -> None:
+def cp(sources: tuple[str, ...], target: str) -> None:
     """Copy files and folders to or from a cluster, as `cp -R` would.
 
     One side is CLUSTER:PATH or CLUSTER-workerN:PATH, where a relative path starts at the node's home.
@@ -39,7 +39,7 @@ def cp(sources: tuple[str, ...], target: str, config: tuple[str, ...]) -> None:
         sources=tuple(path for _, path in places),
         target=target_path,
     )
-    client = flags.connect(config)
+    client = flags.connect()
     operation = client.copy(request)
     with detaching(lambda: "The copy goes on in the background."):
         finish(client, operation)

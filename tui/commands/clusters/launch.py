@@ -79,7 +79,6 @@ def launch(
     fast: bool,
     yes: bool,
     no_wait: bool,
-    config: tuple[str, ...],
     **overrides: Any,
 ) -> int:
     """Get machines, upload the task's files, and run its setup and then its job, following the output.
@@ -96,7 +95,7 @@ def launch(
     request = _load(entrypoint, overrides, cluster, needs_secrets=not dryrun)
     request = structs.replace(request, budget=budget, retry_until_up=retry_until_up, no_setup=no_setup, fast=fast)
     request = _with_timer(request, idle_minutes, down, wait_for)
-    client = flags.connect(config)
+    client = flags.connect()
     if not cluster:
         uploads = bool(request.task.workdir)
         refuse_name_without_flag(entrypoint, lambda: {each.name for each in client.clusters()}, uploads=uploads)
@@ -139,7 +138,6 @@ def exec(
     budget: Budget | None,
     yes: bool,
     no_wait: bool,
-    config: tuple[str, ...],
     **overrides: Any,
 ) -> int:
     """Queue a job on a cluster that is up, and follow its output. It uploads the workdir, but skips setup and mounts.
@@ -155,7 +153,7 @@ def exec(
     if len(words) < 2:
         raise click.UsageError("Give a cluster, and then a task file or a command.")
     request = structs.replace(_load(words[1:], overrides, words[0], needs_secrets=True), budget=budget)
-    client = flags.connect(config)
+    client = flags.connect()
     warn_of_files_left_behind(words[1:], request.task)
     if plans.warn_of_risks(client, [request.task], [], overrides, mounts=False) and not yes:
         client.trust.require("exec", request)  # A refusal comes before any question.
@@ -191,7 +189,7 @@ def _with_timer(
 
 def _confirm(client: Client, plan: Plan, cluster: str | None, is_risky: bool) -> None:
     existing = next((each for each in client.clusters() if each.name == plan.reuses), None) if plan.reuses else None
-    terms = plans.price_clause(plan) + plans.ports_clause(plan)
+    terms = plans.price_clause(plan) + (f", with {plan.ports[0]}" if plan.ports else "")
     if existing is None:
         questions.confirm(f"Launch {cluster or 'a new cluster'}{terms}?", default=not is_risky)
     elif existing.status is not ClusterStatus.UP:

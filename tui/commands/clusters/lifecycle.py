@@ -35,11 +35,9 @@ _graceful_timeout = flags.refused(
 @flags.yes
 @flags.no_wait
 @flags.config
-def stop(
-    names: tuple[str, ...], everything: bool, graceful: bool, yes: bool, no_wait: bool, config: tuple[str, ...]
-) -> int:
+def stop(names: tuple[str, ...], everything: bool, graceful: bool, yes: bool, no_wait: bool) -> int:
     """Stop the clusters that match the names and globs. Their jobs end and their files stay."""
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     clusters, code = _targets(client, list_filter, names, everything)
     clusters = _without(clusters, ClusterStatus.STOPPED)
@@ -64,17 +62,10 @@ def stop(
 @flags.no_wait
 @flags.config
 def down(
-    names: tuple[str, ...],
-    everything: bool,
-    purge: bool,
-    discard: bool,
-    graceful: bool,
-    yes: bool,
-    no_wait: bool,
-    config: tuple[str, ...],
+    names: tuple[str, ...], everything: bool, purge: bool, discard: bool, graceful: bool, yes: bool, no_wait: bool
 ) -> int:
     """Tear down the clusters that match the names and globs. Their files are deleted; their logs are kept here."""
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     clusters, _ = _targets(client, list_filter, names, everything)  # A cluster that is already gone is no error.
     if clusters and not yes:
@@ -117,7 +108,6 @@ def start(
     force: bool,
     yes: bool,
     no_wait: bool,
-    config: tuple[str, ...],
 ) -> int:
     """Start the clusters that match the names and globs again, where they were and with their files.
 
@@ -127,7 +117,7 @@ def start(
         raise click.UsageError("--down and --wait-for need -i, the minutes for which the cluster may be idle.")
     if idle_minutes is not None and idle_minutes < 0:
         raise click.UsageError("-i cannot be negative here. Use 'skytui autostop --cancel' to remove a timer.")
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     clusters, code = _targets(client, list_filter, names, everything)
     if not force and budget is None:
@@ -168,13 +158,12 @@ def autostop(
     wait_for: WaitFor | None,
     yes: bool,
     no_wait: bool,
-    config: tuple[str, ...],
 ) -> int:
     """Set the idle timer of the clusters that match the names and globs. It starts from now, and runs on the node."""
     if cancel and (idle_minutes is not None or wait_for):
         raise click.UsageError("--cancel cannot go with -i or --wait-for.")
     minutes = -1 if cancel else Autostop().idle_minutes if idle_minutes is None else idle_minutes
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     clusters, code = _targets(client, list_filter, names, everything)
     action = "tear down" if down else "stop"

@@ -47,7 +47,6 @@ def logs(
     sync_down: bool,
     provision: bool,
     hook: bool,
-    config: tuple[str, ...],
 ) -> int:
     """Show the output of a job, by default the latest. Logs stay readable after `down`.
 
@@ -55,7 +54,7 @@ def logs(
     With --status, 101 means that it has not ended. Ctrl-C only detaches.
     """
     _refuse_clashes(click.get_current_context())
-    client = flags.connect(config)
+    client = flags.connect()
     if hook:
         return show_hook_output(client, (cluster, *job_ids), rank, tail, follow)
     if provision:

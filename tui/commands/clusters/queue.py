@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from functools import partial
 
 import click
 
@@ -23,9 +24,9 @@ from tui.commands.base.operations import run_on_each
 @scope_flags
 @flags.output
 @flags.config
-def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool, config: tuple[str, ...]) -> None:
+def queue(names: tuple[str, ...], skip_finished: bool, as_json: bool) -> None:
     """List the jobs of the clusters that match the names and globs, or of all. A name works after `down` too."""
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter, clusters = ListFilter(client), []
     for name in names:
         clusters += [each.name for each in _matching(client, list_filter, name)] if is_glob(name) else [name]
@@ -60,19 +61,9 @@ def _matching(client: Client, list_filter: ListFilter, name: str) -> list[Cluste
 
 
 def _as_json(job: Job) -> dict[str, object]:
-    return {
-        "id": job.id,
-        "name": job.name,
-        "status": job.status,
-        "exit_code": job.exit_code,
-        "reason": job.reason,
-        "cluster": job.cluster,
-        "owner": job.owner,
-        "folder": job.folder,
-        "files_digest": job.files_digest,
-        "git_commit": job.git_commit,
-        "git_dirty": job.git_dirty,
-        "files_changed_by": job.files_changed_by,
+    found = console.fields(job, "id", "name", "status", "exit_code", "reason", "cluster", "owner")
+    found |= console.fields(job, "folder", "files_digest", "git_commit", "git_dirty", "files_changed_by")
+    return found | {
         "download": job.outputs and {"status": job.outputs.status, "reason": job.outputs.reason},
         "output_folder": job.outputs and job.outputs.place,
     }
@@ -88,20 +79,10 @@ def _print_jobs(list_filter: ListFilter, jobs: list[Job], unknowns: list[str], *
     for job, unknown in zip(jobs, unknowns, strict=True):
         took = None if unknown else job.duration(now)
         row: list[object] = [*[job.cluster] * several, job.id, job.name or job.command[:40]]
-        row += [
-            reachability.UNKNOWN if unknown else job.status,
-            job.exit_code,
-            f"{display.age(now - job.submitted_at)} ago",
-        ]
-        row += [None if took is None else display.duration(took), display.per_node(job.num_nodes, job.resources)]
-        rows.append(
-            [
-                *row,
-                display.money(job.cost(now)) if job.hourly else None,
-                unknown or job.reason,
-                *[job.outputs] * downloads,
-            ]
-        )
+        row += [reachability.UNKNOWN if unknown else job.status, job.exit_code]
+        row += [f"{display.age(now - job.submitted_at)} ago", None if took is None else display.duration(took)]
+        row += [display.per_node(job.num_nodes, job.resources), display.money(job.cost(now)) if job.hourly else None]
+        rows.append([*row, unknown or job.reason, *[job.outputs] * downloads])
     list_filter.print_table(headings, rows, jobs, headings.index("STATUS"))
 
 
@@ -113,16 +94,14 @@ def _print_jobs(list_filter: ListFilter, jobs: list[Job], unknowns: list[str], *
 @flags.yes
 @flags.no_wait
 @flags.config
-def cancel(
-    cluster: str, job_ids: tuple[int, ...], everything: bool, yes: bool, no_wait: bool, config: tuple[str, ...]
-) -> int:
+def cancel(cluster: str, job_ids: tuple[int, ...], everything: bool, yes: bool, no_wait: bool) -> int:
     """Cancel jobs, and end every process that they started. With no ID, cancel your latest that has not ended.
 
     CLUSTER may be a glob.
     """
     if job_ids and everything:
         raise click.UsageError("Give job IDs or pass -a, not both.")
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter, everything = ListFilter(client), everything or (all_users() and not job_ids)
     clusters = _matching(client, list_filter, cluster)
     names = ", ".join(each.name for each in clusters)
@@ -137,16 +116,8 @@ def cancel(
         meant = [job for job in unfinished if job.id in job_ids or (everything and not mine)]
         list_filter.in_any_workspace().mention_hidden(unfinished if mine else [], "job", "included")
     if not yes:
-        every, latest = (
-            ("all your jobs", "your latest job")
-            if mine and list_filter.user_context.named_users
-            else ("all jobs", "the latest job")
-        )
-        question = f"Cancel {every if everything else listed if job_ids else latest} on {names}?"
-        list_filter.confirm(meant, question)
-    return run_on_each(
-        client,
-        clusters,
-        lambda each: client.cancel(each.id, job_ids, everything=everything, mine=mine),
-        no_wait=no_wait,
-    )
+        yours = mine and list_filter.user_context.named_users
+        every, latest = ("all your jobs", "your latest job") if yours else ("all jobs", "the latest job")
+        list_filter.confirm(meant, f"Cancel {every if everything else listed if job_ids else latest} on {names}?")
+    cancel_on = partial(client.cancel, job_ids=job_ids, everything=everything, mine=mine)
+    return run_on_each(client, clusters, lambda each: cancel_on(each.id), no_wait=no_wait)

@@ -17,7 +17,7 @@ from tui.commands.base import console, flags, questions, suggestions
 @click.argument("arguments", nargs=-1, metavar="[SSH_OPTION]... [-- COMMAND]")
 @click.option("--include", is_flag=True, help="Let plain ssh reach clusters, by one line in ~/.ssh/config.")
 @flags.config
-def ssh(cluster: str | None, arguments: tuple[str, ...], include: bool, config: tuple[str, ...]) -> None:
+def ssh(cluster: str | None, arguments: tuple[str, ...], include: bool) -> None:
     """Hand over to OpenSSH, for a shell or a command on CLUSTER or CLUSTER-workerN.
 
     What follows the name goes to ssh as it is:
@@ -30,7 +30,7 @@ def ssh(cluster: str | None, arguments: tuple[str, ...], include: bool, config: 
     if arguments[:1] in (("-h",), ("--help",)):
         print(click.get_current_context().get_help())
         return
-    client = flags.connect(config)
+    client = flags.connect()
     if include:
         _add_include(client.home)
     if cluster is None:

@@ -31,20 +31,13 @@ from tui.commands.base.list_filter import ListFilter, scope_flags, select
 @flags.output
 @flags.config
 def status(
-    names: tuple[str, ...],
-    refresh: bool,
-    verbose: bool,
-    ip: bool,
-    endpoints: bool,
-    endpoint: int | None,
-    as_json: bool,
-    config: tuple[str, ...],
+    names: tuple[str, ...], refresh: bool, verbose: bool, ip: bool, endpoints: bool, endpoint: int | None, as_json: bool
 ) -> None:
     """List clusters: yours in the active workspace, or those that match the names and globs."""
     addresses_asked = ip + endpoints + bool(endpoint)
     if addresses_asked > 1:
         raise click.UsageError("Pass only one of --ip, --endpoints and --endpoint.")
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter, everything = ListFilter(client), client.clusters(refresh=refresh)
     clusters = select(list_filter, everything, names)[0] if names else list(filter(list_filter.shows, everything))
     if addresses_asked:
@@ -62,12 +55,7 @@ def status(
 
 
 def _as_json(client: Client, cluster: Cluster) -> dict[str, object]:
-    return {
-        "name": cluster.name,
-        "status": cluster.status,
-        "reason": cluster.reason,
-        "infra": cluster.infra,
-        "num_nodes": cluster.num_nodes,
+    return console.fields(cluster, "name", "status", "reason", "infra", "num_nodes") | {
         "cost_per_hour": round(cluster.cost_per_hour, 6),
         "instance_type": cluster.offer and cluster.offer.instance_type,
         "use_spot": bool(cluster.offer and cluster.offer.spot),
@@ -92,9 +80,7 @@ def _budget_as_json(cluster: Cluster) -> dict[str, object] | None:
     if not (budget := cluster.budget):
         return None
     (cost, duration), end = budgets.left(cluster, time.time()), budgets.deadline(cluster, time.time())
-    return {
-        "max_cost": budget.max_cost,
-        "max_duration": budget.max_duration,
+    return console.fields(budget, "max_cost", "max_duration") | {
         "cost_left": cost and round(cost, 6),
         "duration_left": duration and round(duration, 1),
         "ends_at": end and round(end.at, 1),
@@ -106,28 +92,14 @@ def _print_clusters(client: Client, list_filter: ListFilter, clusters: list[Clus
     now = time.time()
     typed = any(cluster.offer and cluster.offer.instance_type for cluster in clusters)
     budgeted = any(cluster.budget for cluster in clusters)
-    headings = [
-        "NAME",
-        "STATUS",
-        "INFRA",
-        "RESOURCES",
-        *["TYPE"] * typed,
-        "AUTOSTOP",
-        *["BUDGET"] * budgeted,
-        "$/H",
-        "AGE",
-    ]
-    headings += ["HEAD", "ENDPOINTS", "COST"] * verbose + ["REASON"]
+    headings = ["NAME", "STATUS", "INFRA", "RESOURCES", *["TYPE"] * typed, "AUTOSTOP", *["BUDGET"] * budgeted]
+    headings += ["$/H", "AGE", *["HEAD", "ENDPOINTS", "COST"] * verbose, "REASON"]
     rows = []
     for cluster in clusters:
         row: list[object] = [cluster.name, cluster.status, cluster.infra, display.resources(cluster)]
         row += [cluster.offer and cluster.offer.instance_type] * typed
-        row += [
-            display.autostop(cluster, now),
-            *[budgets.brief(cluster, now)] * budgeted,
-            display.rate(cluster.cost_per_hour),
-        ]
-        row += [display.age(now - cluster.created_at)]
+        row += [display.autostop(cluster, now), *[budgets.brief(cluster, now)] * budgeted]
+        row += [display.rate(cluster.cost_per_hour), display.age(now - cluster.created_at)]
         if verbose:
             row += [cluster.nodes[0].address if cluster.nodes else "", ",".join(endpoints_of(client, cluster).values())]
             row += [display.money(cluster.cost(0, now))]

@@ -26,19 +26,13 @@ from tui.text import managed_wording
 @flags.no_wait
 @flags.config
 def cancel(
-    job_ids: tuple[int, ...],
-    name: str | None,
-    pool: str | None,
-    everything: bool,
-    yes: bool,
-    no_wait: bool,
-    config: tuple[str, ...],
+    job_ids: tuple[int, ...], name: str | None, pool: str | None, everything: bool, yes: bool, no_wait: bool
 ) -> None:
     """Cancel managed jobs, and wait until they have ended. Their outputs are downloaded and their machines ended."""
     everything = everything or (all_users() and not (job_ids or name or pool))
     if sum(map(bool, (job_ids, name, pool, everything))) != 1:
         raise click.UsageError("Give job IDs, --name, --pool or --all, and only one of them.")
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     meant = _unfinished(client, job_ids) if job_ids else _matching(client, list_filter, name, pool)
     ids = sorted(job.id for job in meant)

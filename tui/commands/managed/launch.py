@@ -1,5 +1,6 @@
 """The `jobs launch` command."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from skytui.task.managed_request import managed_request
 from skytui.task.overrides import Overrides
 from tui.commands.base import consent, console, flags, plans, questions, suggestions
 from tui.commands.base.budget_flags import budget_flags
+from tui.commands.base.status_line import StatusLine
 from tui.commands.base.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
 from tui.commands.managed.follower import Follower, say_outcome
 from tui.text import managed_wording
@@ -71,7 +73,6 @@ def launch(
     cluster: str | None,
     yes: bool,
     no_wait: bool,
-    config: tuple[str, ...],
     priority: str | None,
     name: str | None,
     **overrides: Any,
@@ -101,7 +102,7 @@ def launch(
         keep_failed_minutes=keep_failed or 0,
     )
     check(loaded, needs_secrets=not dryrun)
-    client = flags.connect(config)
+    client = flags.connect()
     if not dryrun:
         check_files(request.tasks, client.caller, mounts=not pool)
     found = list(consent.planned(client, lambda: client.managed.plan(request), may_ask=not (yes or dryrun)))
@@ -153,7 +154,8 @@ def _show_plans(request: ManagedRequest, found: list[Plan]) -> list[str]:
 
 
 def _submit(client: Client, request: ManagedRequest, warned: Sequence[str], *, follow: bool) -> int:
-    with plans.waiting("submit", "copying its files"):
+    with StatusLine() as line:
+        line.waiting("submit", "copying its files", time.time())
         submitted = client.managed.launch(request)
     for warning in submitted.warnings:
         if warning not in warned:

@@ -29,14 +29,7 @@ from tui.text import managed_wording
 @click.option("--refresh", "-r", is_flag=True, hidden=True, expose_value=False)  # Only SkyPilot needs this.
 @flags.config
 def logs(
-    job_id: int | None,
-    task: str | None,
-    name: str | None,
-    follow: bool,
-    tail: int,
-    controller: bool,
-    sync_down: bool,
-    config: tuple[str, ...],
+    job_id: int | None, task: str | None, name: str | None, follow: bool, tail: int, controller: bool, sync_down: bool
 ) -> int:
     """Show the output of all the attempts of a managed job, by default the latest job.
 
@@ -49,7 +42,7 @@ def logs(
         raise click.UsageError("Give a job ID or --name, not both.")
     if tail and sync_down:
         raise click.UsageError("--sync-down cannot go with --tail.")
-    client = flags.connect(config)
+    client = flags.connect()
     job_id = _latest(client, name) if job_id is None else job_id
     stage = None if task is None else _stage(next(states_of(client, ManagedJob, job_id)), task)
     if sync_down:

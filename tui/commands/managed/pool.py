@@ -51,9 +51,7 @@ def pool() -> None:
 @flags.yes
 @flags.config
 @task_flags
-def apply(
-    file: str | None, pool_name: str | None, workers: int | None, yes: bool, config: tuple[str, ...], **overrides: Any
-) -> None:
+def apply(file: str | None, pool_name: str | None, workers: int | None, yes: bool, **overrides: Any) -> None:
     """Create, change or resize a pool. Its workers start in the background."""
     given = Overrides(**overrides)
     if file is None and (workers is None or not pool_name or given.given()):
@@ -62,7 +60,7 @@ def apply(
     request = PoolRequest(
         name=pool_name or f"pool-{token_hex(2)}", task=task, workers=workers, task_file=file and os.path.abspath(file)
     )
-    client = flags.connect(config)
+    client = flags.connect()
     plan, question = _review(client, request, may_ask=not yes)
     is_risky = plans.warn_of_risks(client, [task] if task else [], [plan] if task else [], overrides)
     if not yes:
@@ -116,13 +114,11 @@ def _review(client: Client, request: PoolRequest, *, may_ask: bool) -> tuple[Pla
 @flags.yes
 @flags.no_wait
 @flags.config
-def down(
-    names: tuple[str, ...], everything: bool, cancel_jobs: bool, yes: bool, no_wait: bool, config: tuple[str, ...]
-) -> int:
+def down(names: tuple[str, ...], everything: bool, cancel_jobs: bool, yes: bool, no_wait: bool) -> int:
     """Tear down pools and their workers. Names may be globs."""
     if bool(names) == everything:
         raise click.UsageError("Give the names of pools, or --all.")
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     pools, unknown = select_pools(client, list_filter, names, "included")
     if not pools:

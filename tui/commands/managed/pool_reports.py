@@ -41,9 +41,9 @@ def select_pools(
 @scope_flags
 @flags.output
 @flags.config
-def status(names: tuple[str, ...], as_json: bool, config: tuple[str, ...]) -> int:
+def status(names: tuple[str, ...], as_json: bool) -> int:
     """List pools and their workers."""
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter = ListFilter(client)
     pools, unknown = select_pools(client, list_filter, names, "listed")
     clusters = {cluster.id: cluster for cluster in client.clusters()}
@@ -63,10 +63,9 @@ def _hourly(workers: Sequence[Worker], clusters: dict[str, Cluster]) -> float:
 def _as_json(pool: WorkerPool, clusters: dict[str, Cluster]) -> dict[str, object]:
     keys = ("name", "status", "reason", "version", "min_workers", "max_workers", "target", "queued", "owner")
     workers = [
-        {"id": each.number} | {key: getattr(each, key) for key in ("cluster", "status", "version", "jobs")}
-        for each in pool.workers
+        {"id": each.number} | console.fields(each, "cluster", "status", "version", "jobs") for each in pool.workers
     ]
-    found = {key: getattr(pool, key) for key in (*keys, "workspace")}
+    found = console.fields(pool, *keys, "workspace")
     return found | {"cost_per_hour": _hourly(pool.workers, clusters), "workers": workers}
 
 
@@ -98,9 +97,9 @@ def _print_pools(list_filter: ListFilter, pools: list[WorkerPool], clusters: dic
 @click.option("--controller", is_flag=True, help="Only the launch log, without the output of 'setup'.")
 @flags.refused("--sync-down", "-s", reason="redirect the output, or use 'skytui logs -s WORKER 1'.")
 @flags.config
-def logs(name: str, number: int | None, follow: bool, tail: int, controller: bool, config: tuple[str, ...]) -> int:
+def logs(name: str, number: int | None, follow: bool, tail: int, controller: bool) -> int:
     """Show how a worker was launched and set up: by default the newest, or in a FAILED pool the last that failed."""
-    client = flags.connect(config)
+    client = flags.connect()
     worker = _worker(next(states_of(client, WorkerPool, name)), number)
     cluster = next(each for each in client.clusters(ended=True) if each.id == worker.cluster_id)
     console.note(f"Worker {worker.number}, cluster {worker.cluster}:")

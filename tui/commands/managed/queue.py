@@ -58,12 +58,11 @@ def queue(
     everything: bool,
     verbose: bool,
     as_json: bool,
-    config: tuple[str, ...],
 ) -> None:
     """List managed jobs, newest first. Costs are estimates, over all attempts."""
     limit = None if everything else limit or (None if as_json else _SHOWN)
     states = {name for names in status for name in names}
-    client = flags.connect(config)
+    client = flags.connect()
     list_filter, enough = ListFilter(client), limit + 1 if limit and not states else None
     known = client.managed.jobs(ended=not skip_finished, limit=enough)
     if len(known) == enough and not all(map(list_filter.shows, known)):
@@ -88,11 +87,11 @@ def queue(
 
 def _as_json(job: ManagedJob, now: float) -> dict[str, object]:
     plain = ("id", "name", "status", "recoveries", "cluster", "reason", "exit_code", "pool", "priority", "owner")
-    return {key: getattr(job, key) for key in (*plain, "workspace", "submitted_at", "ended_at", "output_folder")} | {
+    return console.fields(job, *plain, "workspace", "submitted_at", "ended_at", "output_folder") | {
         "duration": job.duration(now),
         "cost": job.cost(now),
         "attempts": [
-            {key: getattr(each, key) for key in ("cluster", "infra", "outcome", "reason", "started_at", "ended_at")}
+            console.fields(each, "cluster", "infra", "outcome", "reason", "started_at", "ended_at")
             | {"task": each.stage, "cost": each.cost(now)}
             for each in job.attempts
         ],

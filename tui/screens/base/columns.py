@@ -1,16 +1,25 @@
 """The columns and cells that several lists have."""
 
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 from skytui import display
 from tui.text import fmt
 from tui.text.fmt import Line
-from tui.widgets.rows import Column
+from tui.widgets.rows import Column, Row
 
 
 def by_name(record: Any) -> str:
     return str(record.name).lower()
+
+
+def figure_column(
+    title: str, figure: Callable[[Row], float], show: Callable[[float], Line], sorts: str = "", **layout: Any
+) -> Column[Row]:
+    """Return a right-aligned column that sorts its largest figure first."""
+    layout |= {"right": True, "descending": True}
+    return Column(title, lambda row: show(figure(row)), lambda row: -figure(row), sorts, **layout)
 
 
 def name_column(least: int) -> Column[Any]:
@@ -25,13 +34,8 @@ def age_column(clock: Callable[[], float], *, drop_order: int, extra: bool = Fal
 
 
 def infra_column(*, drop_order: int) -> Column[Any]:
-    return Column(
-        "INFRA",
-        lambda each: fmt.line(display.infra(each.infra)),
-        lambda each: each.infra,
-        least=12,
-        drop_order=drop_order,
-    )
+    infra = attrgetter("infra")
+    return Column("INFRA", lambda each: fmt.line(display.infra(each.infra)), infra, least=12, drop_order=drop_order)
 
 
 def rate_cell(usd: float | None) -> Line:

@@ -36,7 +36,7 @@ class Header(Lines):
         self._counted_at = None
 
     def _draw(self, width: int) -> list[Line]:
-        app, now = self.app, self.app.clock()
+        app, now, ports = self.app, self.app.clock(), len(self.app.forwards.open)
         if self._counted_at is None or not 0 <= now - self._counted_at < _RECOUNT:
             self._totals, self._counted_at = self._count(now), now
         flags = [
@@ -44,10 +44,7 @@ class Header(Lines):
             (1, fmt.line("read-only" if app.keymap.read_only else "", fmt.MARK)),
             (0, fmt.line(app.client.host or "", fmt.ACCENT)),
             (0, fmt.line(app.engine.outage.label if app.engine.outage else "", fmt.BAD + fmt.BOLD)),
-            (
-                4,
-                fmt.line(f"⇄ {display.counted(len(app.forwards.open), 'port')}" if app.forwards.open else "", fmt.BUSY),
-            ),
+            (4, fmt.line(f"⇄ {display.counted(ports, 'port')}" if ports else "", fmt.BUSY)),
         ]
         alerts = filter(None, (page.alert() for page in app.main.pages.values()))
         flags += [(2, fmt.line(f"! {alert}", fmt.WARN + fmt.BOLD)) for alert in alerts]
@@ -64,13 +61,9 @@ class Header(Lines):
         parts = fmt.line(" skytui  " if named else "", fmt.BOLD)
         self._spots = [(fmt.width_of(parts), "")]
         shown = self.app.main.page.place
+        works_alone = len(self.app.list_filter.user_context.named_users) < 2
         for place in NUMBERED:
-            if (
-                place == "users"
-                and place != shown
-                and squeeze
-                and len(self.app.list_filter.user_context.named_users) < 2
-            ):
+            if place == "users" and place != shown and squeeze and works_alone:
                 continue  # A user who works alone needs the space more than this screen's name.
             action = ACTIONS[f"show_{place}"]
             key = self.app.keymap.key(action.id)

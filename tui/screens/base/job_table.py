@@ -7,6 +7,7 @@ from skytui import display
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob
 from skytui.model.states import JobStatus
+from tui.screens.base.columns import figure_column
 from tui.state.records import AnyJob
 from tui.text import fmt, managed_wording, states
 from tui.text.fmt import Line
@@ -29,9 +30,6 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
         took = job.duration(app.clock())
         return [] if took is None else fmt.line(display.duration(took))
 
-    def cost(job: AnyJob) -> Line:
-        return states.cost(job.cost(app.clock()))
-
     def age(job: AnyJob) -> Line:
         return fmt.line(display.age(app.clock() - job.submitted_at), fmt.MUTED)
 
@@ -52,9 +50,9 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
         Column("NAME", _name_cell, _name, "name", least=10, most=28),
         Column("STATUS", status, lambda job: _STATUS_ORDER[job.status], "status"),
         Column("RESOURCES", _resources_cell, drop_order=5, most=24, optional=True),
-        Column("AGE", age, _newest_first, "age", drop_order=4, right=True),
+        Column("AGE", age, lambda job: -job.submitted_at, "age", drop_order=4, right=True),
         Column("TIME", duration, lambda job: -(job.duration(app.clock()) or 0), right=True, descending=True),
-        Column("COST", cost, lambda job: -job.cost(app.clock()), "cost", right=True, descending=True),
+        figure_column("COST", lambda job: job.cost(app.clock()), states.cost, "cost"),
         Column("↻", _recoveries_cell, _most_recoveries, drop_order=1, right=True, descending=True, optional=True),
         Column("LAST LINE", last_line, least=12, most=200, drop_order=2),
     ]
@@ -102,10 +100,6 @@ def _name_cell(job: AnyJob) -> Line:
 
 def _name(job: AnyJob) -> str:
     return (job.name or job.command).lower()
-
-
-def _newest_first(job: AnyJob) -> float:
-    return -job.submitted_at
 
 
 def _recoveries_cell(job: AnyJob) -> Line:

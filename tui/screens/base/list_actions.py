@@ -1,5 +1,6 @@
 """The actions that filter, mark and sort the rows of the list in view."""
 
+from functools import partialmethod
 from typing import TYPE_CHECKING, Any
 
 from tui.widgets.table import Table
@@ -25,18 +26,6 @@ class ListActions:
         rows = self._rows
         rows.marks = set() if rows.marks.issuperset(rows.shown) else set(rows.shown)
 
-    def do_sort_name(self) -> None:
-        self._sort("name")
-
-    def do_sort_status(self) -> None:
-        self._sort("status")
-
-    def do_sort_age(self) -> None:
-        self._sort("age")
-
-    def do_sort_cost(self) -> None:
-        self._sort("cost")
-
     def do_sort_next(self) -> None:
         self._table.sort_by_next()
 
@@ -45,3 +34,8 @@ class ListActions:
             self._table.sort_by(column)
         else:
             self._app.say(f"This list has no {meaning} to sort by.", "warning")
+
+    do_sort_name = partialmethod(_sort, "name")
+    do_sort_status = partialmethod(_sort, "status")
+    do_sort_age = partialmethod(_sort, "age")
+    do_sort_cost = partialmethod(_sort, "cost")

@@ -53,10 +53,8 @@ class ListPane(Pane):
             return []
         if self._priced or self._out_of_scope[0] is not rows.left_out:  # There may be thousands of jobs.
             list_filter, hidden = self.app.list_filter, [cast(Owned, rows.all[key]) for key in rows.left_out]
-            self._out_of_scope = (
-                rows.left_out,
-                list_filter.note_on(*list_filter.scope.hidden(hidden), priced=self._priced),
-            )
+            note = list_filter.note_on(*list_filter.scope.hidden(hidden), priced=self._priced)
+            self._out_of_scope = (rows.left_out, note)
         return self._out_of_scope[1]
 
 

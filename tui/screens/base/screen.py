@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from textual.screen import Screen
 
@@ -35,10 +35,8 @@ class BaseScreen(Screen[None], inherit_bindings=False):
 
     def handler(self, action_id: str) -> Callable[[], object]:
         name = f"do_{action_id}"
-        method: Callable[[], object] = next(
-            getattr(actor, name) for actor in self.action_handlers() if hasattr(actor, name)
-        )
-        return method
+        owner = next(each for each in self.action_handlers() if hasattr(each, name))
+        return cast(Callable[[], object], getattr(owner, name))
 
     def label_of(self, action: Action) -> str:
         """Return the action's label in the footer."""
