@@ -62,7 +62,6 @@ def add(home: Home) -> None:
 
 
 def decline(home: Home) -> None:
-    """Remember not to offer it again."""
     home.create()
     with contextlib.suppress(OSError):  # Then the user is only asked once more.
         _declined(home).touch()

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """Act like `asyncio.to_thread`, but use a daemon thread, so that a hung call cannot block quitting."""
+    """Act like `asyncio.to_thread`, but use a daemon thread, so that a hung call cannot block the exit."""
     answer: Future[T] = Future()
     answer.set_running_or_notify_cancel()
 

@@ -163,7 +163,6 @@ class Window(ThemedApp, inherit_bindings=False):
 
     @contextlib.contextmanager
     def reporting_errors(self) -> Iterator[None]:
-        """Turn any error into a notice."""
         try:
             yield
         except SkytuiError as error:

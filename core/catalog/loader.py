@@ -2,12 +2,8 @@
 
 import asyncio
 import contextlib
-import threading
 import time
-from collections.abc import Callable
-from concurrent.futures import Future
 from pathlib import Path
-from typing import TypeVar
 
 from core.catalog import cache
 from core.catalog.cache import Copy
@@ -18,8 +14,8 @@ from core.catalog.source import Source, download
 from skytui import display
 from skytui.model.errors import Offline, ProviderError, Scope
 from skytui.model.prices import Prices
+from tui.background import in_thread
 
-T = TypeVar("T")
 _FRESH_FOR = 7 * 3600  # How often the hosted lists change.
 _WORTH_A_WARNING = 24 * 3600
 _TRUSTED_OVER_A_SHORT_ONE = 7 * 24 * 3600
@@ -85,17 +81,17 @@ class PriceListLoader:
         try:
             if self._file:
                 self._file_seen = _version(self._file)
-                self.copy = await _in_thread(self._read_file)
+                self.copy = await in_thread(self._read_file)
             else:
-                self.copy = self.copy or await _in_thread(self._read_cache)
+                self.copy = self.copy or await in_thread(self._read_cache)
                 if self.copy:
                     self._usable.set()
                 if force or self._is_due():
-                    self.copy = await _in_thread(lambda: self._download(timeout))
+                    self.copy = await in_thread(lambda: self._download(timeout))
             self._error = ""
         except BadList as error:
             self._error = f"The price list of {self._cloud} {error}."
-            self.copy = self.copy or await _in_thread(self._read_cache)
+            self.copy = self.copy or await in_thread(self._read_cache)
         finally:
             self._tried_at, self._work = time.time(), None
             self._usable.set()
@@ -143,18 +139,3 @@ def _version(file: Path) -> object:
     except OSError as error:
         return error.errno
     return status.st_ino, status.st_size, status.st_ctime_ns
-
-
-async def _in_thread(call: Callable[[], T]) -> T:
-    """Run the call in a daemon thread, since the engine would wait for a pool's thread as it exits."""
-    future: Future[T] = Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(call())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)

@@ -23,8 +23,6 @@ class Rate(Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True)
 class Card:
-    """A machine's accelerators."""
-
     name: str
     count: float
     memory_gb: float | None = None  # This is for one card, or for the machine's fraction of one.

@@ -27,7 +27,6 @@ class PriceList:
         self.regions = tuple(dict.fromkeys(place.region for place in self._places))
 
     def without(self, prefixes: tuple[str, ...]) -> "PriceList":
-        """Return the list without the types whose names start so."""
         rest = copy.copy(self)
         rest.types = [each for each in self.types if not each.name.startswith(prefixes)]
         return rest

@@ -105,7 +105,6 @@ class Store(Connection):
         return self.records(query.where(table.status.in_(statuses)) if statuses else query, Job)
 
     def jobs_of(self, cluster_ids: Sequence[str]) -> list[Job]:
-        """Return the clusters' jobs, in the order of the clusters."""
         table = tables.jobs.c
         query = select(table.record).where(table.cluster_id.in_(cluster_ids)).order_by(table.cluster_id, table.id)
         places = {cluster_id: place for place, cluster_id in enumerate(cluster_ids)}

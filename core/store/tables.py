@@ -20,12 +20,7 @@ REVISION = "0005"
 metadata = MetaData()
 _NO_CALLERS = {"has_callers": False}  # `Store.mentions` searches every table without this mark.
 
-facts = Table(
-    "facts",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("value", Text, nullable=False),
-)
+facts = Table("facts", metadata, Column("name", Text, primary_key=True), Column("value", Text, nullable=False))
 clusters = Table(
     "clusters",
     metadata,

@@ -95,15 +95,8 @@ class Client:
         force: bool = False,
     ) -> Operation:
         """Without a `budget` it keeps the one that it has. One without limits lifts that."""
-        return self._call(
-            "start",
-            Operation,
-            cluster=cluster,
-            autostop=autostop,
-            budget=budget,
-            retry_until_up=retry_until_up,
-            force=force,
-        )
+        options = {"autostop": autostop, "budget": budget, "retry_until_up": retry_until_up, "force": force}
+        return self._call("start", Operation, cluster=cluster, **options)
 
     def stop(self, cluster: str) -> Operation:
         return self._call("stop", Operation, cluster=cluster)
@@ -145,7 +138,6 @@ class Client:
         return self._call("start_trial", Trial, request=request)
 
     def cancel_trial(self, name: str) -> None:
-        """Skip the checks that are left, and remove its machine."""
         self._call("cancel_trial", type(None), name=name)
 
     def use_workspace(self, name: str | None) -> UserContext:

@@ -25,17 +25,8 @@ from skytui.model.task import Task
 
 VARIABLE = "SKYTUI_TRUST"
 # Other calls go on without the untrusted settings, so that whatever bills can still be listed and ended.
-_CREATING = (
-    "plan",
-    "plan_managed",
-    "launch",
-    "exec",
-    "launch_managed",
-    "apply_pool",
-    "start",
-    "apply_volume",
-    "start_trial",
-)
+_PLANNING = ("plan", "plan_managed")
+_CREATING = (*_PLANNING, "launch", "exec", "launch_managed", "apply_pool", "start", "apply_volume", "start_trial")
 
 
 class Grant(Struct, frozen=True):
@@ -60,8 +51,6 @@ def with_trust(home: Home, caller: Caller, request: object = None) -> Caller:
 
 
 class Trust:
-    """These are the calls of `client.trust`."""
-
     def __init__(self, home: Home, caller: Callable[[], Caller], remote: Opener | None) -> None:
         self._home, self._caller, self._remote = home, caller, remote
 

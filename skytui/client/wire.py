@@ -50,8 +50,6 @@ class Params(Struct, kw_only=True):
 
 
 class Stop(Struct, kw_only=True):
-    """The `params` of `stop_engine`."""
-
     if_outdated: bool = False
 
 

@@ -13,7 +13,6 @@ from skytui.model.settings import Settings
 
 @cache
 def setting_docs(section: type[Struct] = Settings) -> dict[str, str]:
-    """Return the meaning of each setting, by its dotted key."""
     own = _field_docs(section)
     docs: dict[str, str] = {}
     for field in structs.fields(section):

@@ -80,6 +80,5 @@ def effect_of(key: Key, listed: Effect, value: object) -> Effect:
 
 
 def cloud_of(key: Key) -> str | None:
-    """Return the cloud that a key concerns, if any."""
     name = key[2] if key[0] == "workspaces" else key[0]
     return name if name in CLOUDS or name in STORAGE_CLOUDS else None

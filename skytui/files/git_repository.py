@@ -28,7 +28,6 @@ class Repository:
 
     @classmethod
     def at(cls, folder: str) -> "Repository | None":
-        """Return the repository whose work tree starts at `folder`."""
         git_dir = os.path.join(folder, pointer_in(os.path.join(folder, ".git")) or ".git")
         return cls(git_dir) if os.path.isfile(f"{git_dir}/HEAD") else None
 

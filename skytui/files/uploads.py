@@ -87,7 +87,6 @@ def uploads(task: Task, *, mounts: bool = True) -> Iterator[Upload]:
 
 
 def with_bucket_sources(task: Task, *, mounts: bool) -> Iterator[Upload]:
-    """Yield the task's uploads, and the local sources of its buckets."""
     yield from uploads(task, mounts=mounts)
     for target, bucket in task.buckets.items() if mounts else ():
         yield from (Upload(target, source, target) for source in local_sources(bucket))

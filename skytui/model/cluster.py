@@ -90,8 +90,6 @@ class Timer(Struct, frozen=True, kw_only=True):
 
 
 class ClusterBudget(Budget, frozen=True, kw_only=True):
-    """The budget that a cluster has been given."""
-
     since: float  # Usage before this time does not count.
     enforcer: Enforcer | None = None  # None until the nodes have it.
     extended_until: float = 0.0  # The end is put off until then, while a managed job collects its result.

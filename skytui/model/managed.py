@@ -96,7 +96,6 @@ class ManagedJob(Struct, frozen=True, kw_only=True):
 
     @property
     def cluster(self) -> str | None:
-        """Return the cluster of the latest attempt."""
         return self.attempts[-1].cluster if self.attempts else None
 
     @property

@@ -17,8 +17,6 @@ class Gpu(Struct, frozen=True, kw_only=True):
 
 
 class Shape(Struct, frozen=True, kw_only=True):
-    """The hardware of one node."""
-
     cpus: float
     memory_gb: float
     gpus: tuple[Gpu, ...] = ()

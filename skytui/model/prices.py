@@ -50,8 +50,6 @@ def cheapest(regions: Sequence[GpuPrice]) -> GpuPrice:
 
 
 class Prices(Struct, frozen=True, kw_only=True):
-    """The state of one cloud's list."""
-
     cloud: str
     as_of: float | None = None  # When the list in use was fetched. None: there is none.
     loading: bool = False

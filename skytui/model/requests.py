@@ -107,8 +107,6 @@ TASK = "task"  # This is the place of a setting in a task that has no file.
 
 
 class Untrusted(Struct, frozen=True, kw_only=True):
-    """One setting or link that needs trust."""
-
     place: str  # This is the path of the file that has the setting, or of the link.
     line: int | None = None
     key: str = ""  # This is the setting's dotted name.

@@ -79,8 +79,6 @@ def adjusted_timer(earlier: Autostop | None, minutes: float, down: bool, wait_fo
 
 
 class AcceleratorArgs(Struct, frozen=True, kw_only=True):
-    """The arguments of a TPU."""
-
     runtime_version: str | None = None
     tpu_name: str | None = None
     tpu_vm: bool = True

@@ -60,8 +60,6 @@ _OPEN = (JobStatus.PENDING, JobStatus.STARTING, JobStatus.RECOVERING, JobStatus.
 
 
 class WorkStatus(StrEnum):
-    """The state of an operation, or of one of its steps."""
-
     WAITING = "WAITING"
     RUNNING = "RUNNING"
     SUCCEEDED = "SUCCEEDED"

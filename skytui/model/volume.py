@@ -107,8 +107,6 @@ class VolumeStatus(StrEnum):
 
 
 class VolumeSpec(Struct, frozen=True, kw_only=True):
-    """What a volume's file asks for."""
-
     name: str
     type: str  # A key of VOLUME_TYPES.
     cloud: str

@@ -130,7 +130,6 @@ def parse_whole(text: str, low: float = 0, high: float = LARGEST) -> int:
 
 
 def parse_choice(text: str, choices: Collection[str]) -> str:
-    """Return the choice that matches, ignoring case."""
     for choice in choices:
         if choice.lower() == text.lower():
             return choice

@@ -15,7 +15,6 @@ class Images(NamedTuple):
 
     @property
     def tag(self) -> str | None:
-        """Return the tag of a `skypilot:<tag>` machine image."""
         machine = self.machine or ""
         return machine.removeprefix(_TAG_PREFIX) if machine.startswith(_TAG_PREFIX) else None
 

@@ -53,7 +53,6 @@ def _gigabytes(found: re.Match[str]) -> float:
 
 
 def parse_local_disk(text: str) -> str:
-    """Return the local disk in its full form, such as `nvme:100+`."""
     found = re.fullmatch(rf"(nvme|ssd)|(?:(nvme|ssd) *: *)?({NUMBER})(\+?)", text.lower())
     if not found:
         raise InvalidValue("is not a local disk", fix="Write nvme or ssd, with a size in GB: nvme:1000+, ssd:500.")

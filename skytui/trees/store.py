@@ -41,7 +41,6 @@ def digest_of(data: bytes) -> str:
 
 
 def digest_of_file(path: str, limit: int = sys.maxsize) -> str:
-    """Return the digest of a file's first `limit` bytes."""
     digest = hashlib.sha256()
     with open(path, "rb", buffering=0) as file:
         for data in iter(lambda: file.read(min(BATCH_BYTES if file.tell() else 65536, limit - file.tell())), b""):

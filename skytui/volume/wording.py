@@ -35,7 +35,6 @@ def what_stays(clusters: Sequence[Cluster]) -> str:
 
 
 def consequence(volumes: Sequence[Volume]) -> str:
-    """Return what deleting the volumes does to their files."""
     ours = ", ".join(volume.name for volume in volumes if not volume.use_existing)
     theirs = ", ".join(volume.name for volume in volumes if volume.use_existing)
     sentences = [

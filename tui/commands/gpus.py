@@ -84,7 +84,6 @@ def print_json(rows: Sequence[GpuPrice]) -> None:
 def show_stock(
     client: Client, cloud: str, place: str | None, wanted: Accelerator | None, count: float | None, *, as_json: bool
 ) -> None:
-    """List the GPUs of the user's own hosts."""
     if wanted and not wanted.name:
         raise BadInput(f"The GPUs of {cloud} are listed by name, not by memory.")
     everywhere = {infra.name: infra for infra in client.infra([cloud])}

@@ -107,7 +107,6 @@ def skytui(ctx: click.Context, read_only: bool, remote: str | None) -> None:
 
 
 def dispatch() -> int | None:
-    """Run the command line, and return its exit code."""
     try:
         code: int | None = skytui.main(prog_name="skytui", standalone_mode=False)
     except click.Abort:

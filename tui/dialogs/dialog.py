@@ -44,8 +44,6 @@ class Dialog(BaseScreen, ModalScreen[None], inherit_bindings=False):
 
 
 class Reader(Dialog, NavigationActions):
-    """A dialog that shows scrollable text."""
-
     place = "reader"
 
     def __init__(self, title: str) -> None:

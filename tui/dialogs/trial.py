@@ -27,8 +27,6 @@ _STYLES = {"running": fmt.BUSY, "passed": fmt.GOOD, "warning": fmt.WARN, "failed
 
 
 class TrialRun:
-    """Follows the app's latest trial, also while its dialog is closed."""
-
     def __init__(self, app: "Window") -> None:
         self._app = app
         self.trial: Trial | None = None

@@ -39,7 +39,6 @@ class Listing(Generic[Row]):
 
     @property
     def label(self) -> str:
-        """Return the text of its tab."""
         return self.title
 
     def shown(self) -> None:

@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 
 
 class Search:
-    """Runs the search for orphans, which fills both lists."""
-
     def __init__(self, page: "InfraPage") -> None:
         self.ours, self.others = OrphanListing(page, self, ours=True), OrphanListing(page, self, ours=False)
         self.busy = False

@@ -83,7 +83,6 @@ class Providers(Listing[Infra]):
 
 
 def gpu_facts(hosts: Iterable[Host]) -> list[tuple[str, str | Line]]:
-    """Return a meter of the free GPUs of each type."""
     facts: list[tuple[str, str | Line]] = []
     for gpus in stock.by_type(hosts):
         if gpus.free is None:

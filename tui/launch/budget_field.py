@@ -44,7 +44,6 @@ def write_budget(budget: Budget | None) -> str:
 
 
 def budget_words(budget: Budget | None) -> list[str]:
-    """Return the budget as command-line flags."""
     if budget is None:
         return []
     pairs = zip(("--max-cost", "--max-duration"), _figures(budget), strict=True)

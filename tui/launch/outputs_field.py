@@ -9,7 +9,6 @@ from tui.launch.draft import Draft
 
 
 def read_outputs(fields: Mapping[str, str], draft: Draft) -> tuple[tuple[str, ...], str | None]:
-    """Return the paths, and the folder that they go to."""
     try:
         paths = tuple(shlex.split(fields.get("outputs", "")))
     except ValueError:

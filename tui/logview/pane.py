@@ -79,7 +79,6 @@ class LogPane(Widget):
 
     @property
     def lines(self) -> list[str]:
-        """Return the text of the rows in view."""
         return [row.text.plain for row in self._rows]
 
     def show(self, path: Path | None, *, live: bool, placeholder: str = "") -> None:

@@ -118,12 +118,10 @@ class MainScreen(BaseScreen):
         (await self.show("jobs")).expect(job_id)
 
     async def watch_operation(self, operation: Operation) -> None:
-        """Put what was just started in view."""
         (await self.show("clusters")).expect(operation.cluster_id)
         self.app.conflicts.expect(operation)
 
     async def ask(self, text: str, hint: str, changed: Callable[[str], None], *, as_typed: bool) -> None:
-        """Open a prompt at the foot of the screen, for a filter or a search."""
         prompt = Prompt(self, text, hint, changed, as_typed=as_typed)
         await self.mount(prompt)
         self.prompt = prompt

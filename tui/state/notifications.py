@@ -38,7 +38,6 @@ def _about_one(record: Record, records: Records, now: float) -> Notice | None:
 
 
 def _about_volume(volume: Volume) -> Notice | None:
-    """Return a notice on how the volume's creation or deletion ended."""
     if volume.failure:
         return Notice(f"Volume {volume.name}: {volume.failure}", "error", bell=True)
     if volume.status is VolumeStatus.DELETED:

@@ -56,13 +56,12 @@ def _total(job: ManagedJob, now: float, is_unknown: bool) -> Line:
 def _cells(number: int, attempt: Attempt, now: float, is_unknown: bool) -> list[Line]:
     is_unknown = is_unknown and not attempt.outcome
     symbol, style = _LOOKS.get(attempt.outcome, _FAILED)
+    state = attempt.outcome or ("running" if attempt.job_id else "starting")
     form = "%H:%M:%S" if now - attempt.started_at < 86400 else "%m-%d %H:%M"
     return [
         fmt.line(str(number), fmt.BOLD),
         fmt.line(time.strftime(form, time.localtime(attempt.started_at)), fmt.MUTED),
-        states.UNKNOWN
-        if is_unknown
-        else fmt.line(f"{symbol} {attempt.outcome or ('running' if attempt.job_id else 'starting')}", style),
+        states.UNKNOWN if is_unknown else fmt.line(f"{symbol} {state}", style),
         fmt.line(display.infra(attempt.infra)),
         fmt.line("?" if is_unknown else display.duration((attempt.ended_at or now) - attempt.started_at)),
         states.cost(attempt.cost(now)),

@@ -38,11 +38,8 @@ class NodesTab(TextTab):
         for rank, samples in enumerate(nodes + [[]] * (cluster.num_nodes - len(nodes))):
             heading = fmt.clip(_heading(cluster, rank, samples, now), width)
             is_past = samples and (rank in cluster.silent_nodes or now - samples[-1].time > _STALE)
-            lines += [
-                heading,
-                *self._plotted(rank, [*samples, _unread(samples[-1])] if is_past else samples, width),
-                [],
-            ]
+            shown = [*samples, _unread(samples[-1])] if is_past else samples
+            lines += [heading, *self._plotted(rank, shown, width), []]
         return lines[:-1]
 
     def _plotted(self, rank: int, samples: list[Sample], width: int) -> list[Line]:

@@ -16,8 +16,10 @@ from tui.text.fmt import Line, span
 from tui.text.hints import with_remote
 from tui.widgets.steps import draw_steps
 
+Facts = list[tuple[str, str | Line]]
 
-def managed_facts(job: ManagedJob, now: float) -> list[tuple[str, str | Line]]:
+
+def managed_facts(job: ManagedJob, now: float) -> Facts:
     took, attempt = job.duration(now), job.attempts[-1] if job.attempts else None
     rate = f" so far, at {display.money(attempt.hourly)}/h" if attempt and attempt.hourly else ""
     return [
@@ -42,7 +44,7 @@ def managed_facts(job: ManagedJob, now: float) -> list[tuple[str, str | Line]]:
     ]
 
 
-def file_facts(job: Job | None) -> list[tuple[str, str | Line]]:
+def file_facts(job: Job | None) -> Facts:
     if job is None:
         return []
     state = {None: "", False: ", clean", True: ", with uncommitted changes"}[job.git_dirty]
@@ -55,7 +57,6 @@ def file_facts(job: Job | None) -> list[tuple[str, str | Line]]:
     ]
 
 
-Facts = list[tuple[str, str | Line]]
 _HOLDS = {"jobs_and_ssh": "jobs or SSH sessions", "jobs": "jobs", "none": "a new job"}
 _ENFORCERS = {
     "node": "the node",
@@ -101,7 +102,7 @@ class OverviewTab(TextTab):
         since = span(f"  {lasted} ago" if ended else f"  for {lasted}", fmt.MUTED)
         rate = f", at {display.money(cluster.cost_per_hour)}/h" if cluster.cost_per_hour else ""
         rate += " for its disks" if rate and cluster.status is ClusterStatus.STOPPED else ""
-        failure = launch.failure if launch else None
+        failure, firewall = launch.failure if launch else None, "" if ended else cluster.ports_problem
         kind = cluster.offer.instance_type if cluster.offer else None
         open_ports = [each for each in self.app.forwards.open if each.cluster == cluster.name]
         return [
@@ -120,10 +121,7 @@ class OverviewTab(TextTab):
             ("Budget", "" if ended else budgets.in_full(cluster, now)),
             ("Endpoints", self._endpoints(cluster) if cluster.status is ClusterStatus.UP else ""),
             ("Access", cluster.reach if cluster.status is ClusterStatus.UP else ""),
-            (
-                "Firewall",
-                fmt.line(f"! {cluster.ports_problem}", fmt.WARN) if cluster.ports_problem and not ended else "",
-            ),
+            ("Firewall", fmt.line(f"! {firewall}", fmt.WARN) if firewall else ""),
             ("Volumes", "\n".join(f"{each.name or each.size} at {path}" for path, each in cluster.volumes.items())),
             ("Forwarded", "\n".join(map(forwards.describe, open_ports))),
             ("Shell", with_remote(f"skytui ssh {cluster.name}") if cluster.status is ClusterStatus.UP else ""),

@@ -63,14 +63,11 @@ class UsageTab(TextTab):
         return [fmt.clip(self._line(each, name_width), width) for each in billing]
 
     def _line(self, billed: Cluster | Volume, name_width: int) -> Line:
-        if isinstance(billed, Cluster):
-            status, what = states.status(billed.status), display.resources(billed)
-        else:
-            status, what = states.status(billed.status), f"{wording.size(billed)} volume"
+        what = display.resources(billed) if isinstance(billed, Cluster) else f"{wording.size(billed)} volume"
         workspace = f"in {billed.workspace}" if self.app.list_filter.workspace else ""
         cells = [
             fmt.fit(fmt.line(billed.name, fmt.BOLD), name_width),
-            fmt.fit(status, 13),
+            fmt.fit(states.status(billed.status), 13),
             fmt.fit(fmt.line(f"{display.money(billed.cost_per_hour)}/h"), 9, right=True),
             fmt.line(" · ".join(filter(None, (what, workspace, display.infra(billed.infra))))),
         ]

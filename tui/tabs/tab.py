@@ -63,8 +63,6 @@ class Tab(Widget):
 
 
 class TextTab(Tab):
-    """A tab that is lines of text."""
-
     needs_row = True
 
     def __init__(self) -> None:

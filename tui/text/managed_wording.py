@@ -63,7 +63,6 @@ def outcome(job: ManagedJob, now: float) -> str:
 
 
 def submission(request: ManagedRequest, plans: Sequence[Plan]) -> str:
-    """Return what would be launched, and what it can cost."""
     count, name = request.num_jobs, request.name or request.tasks[0].name
     kind = "pipeline" if len(request.tasks) > 1 else "managed job"
     what = f"{count:,} {kind}s" if count > 1 else f"the {kind} {name}" if name else f"a {kind}"

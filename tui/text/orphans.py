@@ -42,6 +42,5 @@ def typed_name(resource: CloudResource) -> str:
 
 
 def warning(resource: CloudResource) -> str:
-    """Return the warning before removing another home's resource."""
     whose = f"another skytui home{f', of {resource.owner}' if resource.owner else ''}"
     return f"This {resource.kind} belongs to {whose}, which may well be using it. Its data is deleted for good."

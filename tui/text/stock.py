@@ -23,13 +23,9 @@ def by_type(hosts: Iterable[Host]) -> list[GpuStock]:
     return sorted(totals, key=lambda each: (-each.total, each.name))
 
 
-def fraction(gpus: GpuStock) -> str:
-    return f"{'?' if gpus.free is None else gpus.free}/{gpus.total}"
-
-
 def free_gpus(hosts: Iterable[Host]) -> str:
     """Return text such as `H100 6/16, L4 ?/2`."""
-    return ", ".join(f"{gpus.name} {fraction(gpus)}" for gpus in by_type(hosts))
+    return ", ".join(f"{gpus.name} {'?' if gpus.free is None else gpus.free}/{gpus.total}" for gpus in by_type(hosts))
 
 
 def ready(hosts: Sequence[Host]) -> str:

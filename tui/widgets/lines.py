@@ -20,16 +20,12 @@ _BLANK: Line = []
 
 
 class Host(Protocol):
-    """The part of the app that widgets use."""
-
     clock: Callable[[], float]
 
     def reporting_errors(self) -> AbstractContextManager[None]: ...
 
 
 class Movable(Protocol):
-    """A widget that the movement keys can act on."""
-
     def move(self, lines: int, /) -> None: ...
     def page(self, pages: int, /) -> None: ...
     def to_start(self) -> None: ...

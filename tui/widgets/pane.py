@@ -83,12 +83,8 @@ class Pane(Painter):
                 heading = [*heading, span("│", fmt.MUTED) if index else span(" ─", self._frame)]
             start = 3 + fmt.width_of(heading) - (not heading)
             self._tab_columns.append(range(start, start + len(tab) + 2))
-            heading = [
-                *heading,
-                *fmt.line(" " * bool(heading)),
-                span(tab, _CHOSEN_TAB if index == labels.tab else fmt.MUTED),
-                span(" "),
-            ]
+            style = _CHOSEN_TAB if index == labels.tab else fmt.MUTED
+            heading = [*heading, *fmt.line(" " * bool(heading)), span(tab, style), span(" ")]
         return heading[:-1] if labels.tabs else heading
 
     def on_mouse_down(self, event: events.MouseDown) -> None:

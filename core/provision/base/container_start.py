@@ -25,7 +25,6 @@ def command(port: int, withheld: Sequence[str] = ()) -> list[str]:
 
 
 def login_in(line: str) -> Login | None:
-    """Parse the line that the container prints once sshd listens."""
     match = re.fullmatch(r"skytui ready: (\S+) (\S+ \S+)\s*", line)
     return Login(*match.groups()) if match else None
 

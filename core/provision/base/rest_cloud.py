@@ -149,9 +149,8 @@ class RestCloud(ABC, Generic[A]):
                 continue
             if request is None:
                 request, price = await self.launch_request(order)
-                intended_machine(
-                    self.context, order, rank, self.ssh_user, price
-                )  # Too high a price fails before `prepare`.
+                # Too high a price fails here, before `prepare` has made anything.
+                intended_machine(self.context, order, rank, self.ssh_user, price)
                 request |= await self.prepare(order, reporter)
             machine = intended_machine(self.context, order, rank, self.ssh_user, price)
             await self._launch_in_turn(intents, rank, machine, partial(self.launch, order, machine, request), reporter)

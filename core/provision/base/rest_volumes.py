@@ -34,8 +34,6 @@ attempt ln -sfn -- "$source" "$target"
 
 
 class ListedVolume(Struct, frozen=True, kw_only=True):
-    """A volume as its cloud describes it."""
-
     id: str
     name: str
     region: str
@@ -83,9 +81,9 @@ class RestVolumes(RestCloud[A]):
             reason = f"{self.api.vendor} does not list it"
             return replace(volume, status=VolumeStatus.NOT_READY, reason=reason, hourly=0.0)
         volume = _updated(volume, found[0])
-        return (
-            replace(volume, status=VolumeStatus.IN_USE, reason="an instance mounts it") if found[0].in_use else volume
-        )
+        if found[0].in_use:
+            return replace(volume, status=VolumeStatus.IN_USE, reason="an instance mounts it")
+        return volume
 
     async def delete_volume(self, volume: Volume) -> None:
         """This searches by name too, since a creation that had no answer may have made a second volume."""

@@ -51,9 +51,8 @@ class StockCache(Generic[T]):
         return value
 
     async def _refresh(self, key: Hashable, fetch: Callable[[], Awaitable[T]]) -> None:
-        with contextlib.suppress(
-            ProviderError
-        ):  # Plans fall back on the price list, and a launch reports what is wrong.
+        # Plans fall back on the price list, and a launch reports what is wrong.
+        with contextlib.suppress(ProviderError):
             await self.fetch_now(key, fetch)
 
 

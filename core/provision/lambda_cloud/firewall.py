@@ -34,11 +34,7 @@ async def ensure(api: Api, order: Order, reporter: Reporter) -> list[str]:
 async def _find_or_make(api: Api, order: Order, reporter: Reporter) -> list[str]:
     if found := await find(api, order.name):
         return found[:1]
-    body = {
-        "name": _PREFIX + order.name,
-        "region": order.offer.region,
-        "rules": _rules(await _account_rules(api), ()),
-    }
+    body = {"name": _PREFIX + order.name, "region": order.offer.region, "rules": _rules(await _account_rules(api), ())}
     try:
         return [(await api.call("POST", "/firewall-rulesets", Ruleset, body, repeatable=False)).id]
     except NoQuota:

@@ -71,8 +71,7 @@ def _quote_live(name: str, offers: list[Offer], stock: dict[str, Stock] | None, 
         sample, stocked = replace(sample, price=stock[name].instance_type.price), stock[name].regions
         offers = [replace(sample, region=region) for region in stocked if region == (wanted.region or region).lower()]
     if not wanted.region:
-        only_unprotected = offers and not any(firewall.applies(offer.region) for offer in offers)
-        if only_unprotected:
+        if offers and not any(firewall.applies(offer.region) for offer in offers):
             reason = f"{name} can be had only in {offers[0].region}, which has no firewall and is used only when named"
             return refusal("lambda", wanted, f"{reason}: --infra lambda/{offers[0].region}", busy=stock is not None)
         offers = [offer for offer in offers if firewall.applies(offer.region)]

@@ -24,8 +24,7 @@ T = TypeVar("T")
 _LOG_PAUSE = 2
 # RunPod has no error code for lack of capacity, and answers with the same status as for an invalid request.
 _NO_CAPACITY = re.compile(
-    r"instances? .*available|not have the resources|capacity|be placed|enough free|find any pods",
-    re.IGNORECASE,
+    r"instances? .*available|not have the resources|capacity|be placed|enough free|find any pods", re.IGNORECASE
 )
 
 

@@ -89,10 +89,8 @@ async def _quote_live(api: Api, sample: Offer, listed: Sequence[Offer], wanted: 
 def _driver_note(api: Api, cuda: str | None) -> str:
     if not cuda:
         return ""
-    is_setting = float(cuda) == api.settings.min_cuda_version
-    return (
-        f" (counting hosts with CUDA {cuda} or newer, for {'runpod.min_cuda_version' if is_setting else 'the image'})"
-    )
+    cause = "runpod.min_cuda_version" if float(cuda) == api.settings.min_cuda_version else "the image"
+    return f" (counting hosts with CUDA {cuda} or newer, for {cause})"
 
 
 def _in_stock(live: Hardware) -> list[str]:
@@ -119,8 +117,7 @@ def _key(api: Api, kind: PodType, cuda: str | None) -> tuple[object, ...]:
 
 
 async def _fetch(api: Api, kind: PodType, cuda: str | None) -> list[Hardware]:
-    what, size = (
-        ("gpus", {"count": kind.count, "cloud": "SECURE"}) if kind.has_gpu else ("cpus", {"vcpuCount": kind.count})
-    )
+    what = "gpus" if kind.has_gpu else "cpus"
+    size = {"count": kind.count, "cloud": "SECURE"} if kind.has_gpu else {"vcpuCount": kind.count}
     filters = size | ({"minCudaVersion": cuda} if cuda else {})
     return await api.listing(f"/catalog/{what}", what, Hardware, include="AVAILABILITY", product="POD", **filters)

@@ -30,7 +30,6 @@ class BaseScreen(Screen[None], inherit_bindings=False):
         raise NotImplementedError
 
     def action_handlers(self) -> Iterable[object]:
-        """Return the objects whose `do_` methods carry out actions."""
         return (self,)
 
     def handler(self, action_id: str) -> Callable[[], object]:
@@ -39,7 +38,6 @@ class BaseScreen(Screen[None], inherit_bindings=False):
         return cast(Callable[[], object], getattr(owner, name))
 
     def label_of(self, action: Action) -> str:
-        """Return the action's label in the footer."""
         return action.label
 
     def do_suspend(self) -> None:
