@@ -10,7 +10,7 @@ import re
 import shlex
 from pathlib import Path
 
-from skytui.files.replacing import replace_file
+from skytui.files.writing import replace_file
 from skytui.home import Home
 from skytui.model.errors import SkytuiError
 

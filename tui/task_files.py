@@ -10,7 +10,7 @@ from collections import deque
 from itertools import count
 from pathlib import Path
 
-from skytui.files.private import open_private
+from skytui.files.writing import open_private
 from skytui.home import Home
 from skytui.reader.paths import as_on_disk
 from skytui.reader.text import decode, normalise

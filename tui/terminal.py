@@ -12,9 +12,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from skytui.background import in_thread
 from skytui.model.errors import SkytuiError
 from skytui.sanitise import one_line
-from tui.background import in_thread
 from tui.signals import handling
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from typing import Any, TypeVar, cast
 from textual import events
 from textual.screen import Screen
 
+from skytui.background import in_thread
 from skytui.client.calls import Client
 from skytui.model.errors import SkytuiError
 from tui import clipboard
 from tui.action_context import ActionContext
-from tui.background import in_thread
 from tui.conflicts import Conflicts
 from tui.keyboard import Keyboard
 from tui.keymap import Keymap

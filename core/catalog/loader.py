@@ -12,9 +12,9 @@ from core.catalog.reader import read_list
 from core.catalog.rows import BadList
 from core.catalog.source import Source, download
 from skytui import display
+from skytui.background import in_thread
 from skytui.model.errors import Offline, ProviderError, Scope
 from skytui.model.prices import Prices
-from tui.background import in_thread
 
 _FRESH_FOR = 7 * 3600  # How often the hosted lists change.
 _WORTH_A_WARNING = 24 * 3600

@@ -1,14 +1,17 @@
 """Everything that a client can ask. Calls block, are safe from any thread, and start the engine if need be."""
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, TypeVar
+
+from msgspec.structs import replace
 
 from skytui.client import retrying
 from skytui.client.caller import current_caller, git_credentials
 from skytui.client.local import LocalEngine
 from skytui.client.logins import Logins
-from skytui.client.managed_calls import ManagedCalls
 from skytui.client.remote.choice import remote_settings
+from skytui.client.retrying import LINK_TIMEOUT, repeating
 from skytui.client.stream import Opener, Stream
 from skytui.client.trust import Trust
 from skytui.home import Home
@@ -17,6 +20,7 @@ from skytui.model.cluster import Cluster, Event, Sample
 from skytui.model.feed import Changes, EngineStatus, Forward
 from skytui.model.infra import CloudResource, Infra, Orphans, Trial
 from skytui.model.job import Job, LogChunk
+from skytui.model.managed import ManagedJob, ManagedRequest, PoolRequest, PoolStatus, Submitted, WorkerPool
 from skytui.model.offer import Plan, UploadSize
 from skytui.model.operation import Operation, Progress
 from skytui.model.prices import Prices
@@ -25,6 +29,61 @@ from skytui.model.resources import Autostop, Budget
 from skytui.model.task import HookEvent, Task
 from skytui.model.volume import Volume, VolumeSpec
 from skytui.model.workspace import UserContext
+
+
+class ManagedCalls:
+    def __init__(self, open_call: Opener) -> None:
+        self._open = open_call
+
+    def plan(self, request: ManagedRequest, first: int | None = None) -> list[Plan]:
+        """Return a plan for each task, as `Client.plan` does. A pool's has no offers, and `reuses` its name."""
+        return self._open("plan_managed", list[Plan], request=request, first=first).result()
+
+    def launch(self, request: ManagedRequest) -> Submitted:
+        """Return once its files are snapshotted and its jobs queued. It is refused if nothing could ever run it."""
+        credentials = {name: value for task in request.tasks for name, value in git_credentials(task).items()}
+        return self._open("launch_managed", Submitted, request=request, git_credentials=credentials).result()
+
+    def cancel(self, ids: Sequence[int]) -> list[ManagedJob]:
+        """Return at once. A job is CANCELLED when its processes have ended."""
+        return self._open("cancel_managed", list[ManagedJob], ids=ids).result()
+
+    def jobs(self, *, ended: bool = True, limit: int | None = None) -> list[ManagedJob]:
+        """List them newest first."""
+        return self._open("managed_jobs", list[ManagedJob], ended=ended, limit=limit).result()
+
+    def request(self, job_id: int) -> ManagedRequest:
+        """Return the request as it was submitted, with absolute paths, and with None for each secret value."""
+        return self._open("managed_request", ManagedRequest, job_id=job_id).result()
+
+    def callback_log(self, job_id: int) -> str:
+        """Return what its `event_callback` has printed. Once the job has ended, this waits for the last run."""
+        return self._open("callback_log", str, job_id=job_id).result()
+
+    def apply_pool(self, request: PoolRequest) -> WorkerPool:
+        """Create, change or resize the pool, and return at once."""
+        credentials = git_credentials(request.task) if request.task else {}
+        return self._open("apply_pool", WorkerPool, request=request, git_credentials=credentials).result()
+
+    def down_pool(self, name: str, *, cancel_jobs: bool = False) -> WorkerPool:
+        """Return at once. This is refused while the pool has jobs, unless they are to be cancelled."""
+        meant = next((pool for pool in self.pools() if pool.name == name), None)
+        tries = itertools.count()
+
+        def send() -> WorkerPool:
+            if next(tries) and meant and all(pool.created_at != meant.created_at for pool in self.pools()):
+                return replace(meant, status=PoolStatus.ENDED, workers=())  # A pool of that name now is a newer one.
+            return self._open("down_pool", WorkerPool, name=name, cancel_jobs=cancel_jobs).result()
+
+        return repeating(send, link_timeout=LINK_TIMEOUT)
+
+    def pools(self) -> list[WorkerPool]:
+        return self._open("pools", list[WorkerPool]).result()
+
+    def pool_task(self, name: str) -> Task:
+        """Return the pool's task, with None for each secret value."""
+        return self._open("pool_task", Task, name=name).result()
+
 
 if TYPE_CHECKING:
     from skytui.client.remote.engine import RemoteEngine

@@ -17,7 +17,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from skytui.client.stream import Opener
-from skytui.files.replacing import replace_file
+from skytui.files.writing import replace_file
 from skytui.home import Home
 from skytui.model.errors import EngineError
 from skytui.model.requests import EVERYTHING, PROJECT_FILE, TASK, Caller, LaunchRequest, NeedsTrust, Untrusted

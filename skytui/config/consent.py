@@ -2,7 +2,7 @@
 
 import contextlib
 
-from skytui.files.replacing import replace_file
+from skytui.files.writing import replace_file
 from skytui.home import Home
 from skytui.model.errors import EngineError
 

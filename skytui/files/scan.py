@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from skytui.files import uploads
 from skytui.files.listing import list_tree
-from skytui.files.replacing import replace_file
+from skytui.files.writing import replace_file
 from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.job import Snapshot

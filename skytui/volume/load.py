@@ -149,3 +149,33 @@ def _read_config(table: Table, kind: VolumeType, existing: bool, report: Report)
         folder = config.host_path and as_on_disk(os.path.abspath(os.path.expanduser(config.host_path)))
         config = FolderConfig(host_path=folder)
     return {key: value for key, value in msgspec.structs.asdict(config).items() if value is not None}
+
+
+KEYS = ("name", "type", "infra", "size", "use_existing", "labels")
+
+
+def config_keys(type_name: str) -> tuple[str, ...]:
+    kind = VOLUME_TYPES.get(type_name.lower())
+    return kind.config.__struct_fields__ if kind else ()
+
+
+def read_answers(answers: Mapping[str, str]) -> LoadedVolume:
+    """Read a volume from answers, keyed like its file or its type's `config`. Labels are KEY=VALUE words.
+
+    Each mistake has the key of its field as its source.
+    """
+    report = Report()
+    entries = _entries({key: answers.get(key, "") for key in KEYS})
+    pairs = [word.partition("=") for word in re.findall(r"[^\s,]+", answers.get("labels", ""))]
+    place = Place("labels")
+    if not all(key and equals for key, equals, _ in pairs):
+        report.error(place, "A label is KEY=VALUE.")
+    entries["labels"] = Entry(place, Table(place, {key: Entry(place, Scalar(place, text)) for key, _, text in pairs}))
+    config = _entries({key: answers.get(key, "") for key in config_keys(answers.get("type", ""))})
+    place = Place(next(iter(config), "type"))
+    entries["config"] = Entry(place, Table(place, config))
+    return read_volume(Table(Place(""), entries), report)
+
+
+def _entries(texts: Mapping[str, str]) -> dict[str, Entry]:
+    return {key: Entry(Place(key), Scalar(Place(key), text, bare=not text)) for key, text in texts.items()}

@@ -8,11 +8,10 @@ from textual.widget import Widget
 
 from tui.action_context import ActionContext
 from tui.actions import Action
-from tui.screens.base.navigation import NavigationActions
 from tui.screens.base.screen import BaseScreen
 from tui.text import fmt
 from tui.text.fmt import Line
-from tui.widgets.lines import Canvas, Lines, Movable
+from tui.widgets.lines import Canvas, Lines, Movable, NavigationActions
 from tui.widgets.pane import Labels, Pane
 
 

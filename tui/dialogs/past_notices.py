@@ -1,7 +1,7 @@
 """The notices so far, newest first."""
 
 from tui.dialogs.dialog import Reader
-from tui.screens.base.status_bar import NOTICE_LOOKS
+from tui.screens.base.screen import NOTICE_LOOKS
 from tui.text import fmt, states
 from tui.text.fmt import Line, span
 

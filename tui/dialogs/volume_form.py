@@ -5,12 +5,11 @@ from functools import partial
 
 from textual.widget import Widget
 
+from skytui.background import in_thread
 from skytui.model.errors import InvalidFile, Problem, SkytuiError
 from skytui.model.volume import VOLUME_TYPES, Volume, VolumeSpec
 from skytui.volume import wording
-from skytui.volume.answers import KEYS, config_keys, read_answers
-from skytui.volume.load import load_volume
-from tui.background import in_thread
+from skytui.volume.load import KEYS, config_keys, load_volume, read_answers
 from tui.dialogs.dialog import Dialog
 from tui.text import fmt
 from tui.text.fmt import Line

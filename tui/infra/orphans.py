@@ -5,10 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from skytui import display
+from skytui.background import in_thread
 from skytui.client.orphans import remove_orphans
 from skytui.model.errors import SkytuiError
 from skytui.model.infra import CloudResource
-from tui.background import in_thread
 from tui.dialogs.confirm import Confirm
 from tui.infra.listing import Listing
 from tui.text import fmt, orphans, states

@@ -4,6 +4,7 @@ import asyncio
 import dataclasses
 from collections.abc import Callable, Sequence
 
+from skytui.background import in_thread
 from skytui.files import uploads
 from skytui.model.errors import InvalidName, SkytuiError
 from skytui.model.managed import ManagedRequest
@@ -12,12 +13,10 @@ from skytui.model.requests import LaunchRequest, NeedsTrust, Untrusted
 from skytui.task.dump import to_yaml
 from skytui.task.secrets import redact
 from tui import task_files
-from tui.background import in_thread
 from tui.launch.draft import Answers, Draft, Source
 from tui.launch.fields import FormFields
 from tui.launch.plan_text import OFFERS_SHOWN
-from tui.launch.prepare import prepare
-from tui.launch.workdirs import LastWorkdirs
+from tui.launch.prepare import LastWorkdirs, prepare
 from tui.text import risks
 from tui.text.fmt import Line
 from tui.widgets.yaml_text import highlight

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from textual import events
 from textual.widget import Widget
 
+from skytui.background import in_thread
 from skytui.model.cluster import Cluster
 from skytui.model.errors import SkytuiError
 from skytui.model.managed import ManagedRequest, Submitted
@@ -18,7 +19,6 @@ from skytui.model.requests import LaunchRequest, NeedsTrust
 from tui import task_files, terminal
 from tui.action_context import ActionContext
 from tui.actions import Action
-from tui.background import in_thread
 from tui.dialogs.conflict import confirm_conflict
 from tui.dialogs.consent import Consent, ask_for_consent, ask_for_trust
 from tui.dialogs.dialog import Dialog

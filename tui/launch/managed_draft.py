@@ -14,7 +14,7 @@ from skytui.task.document import parse_name
 from skytui.task.load import Loaded
 from skytui.task.managed_request import managed_request, read_priority
 from tui.launch.draft import Answers, Draft, Source
-from tui.launch.outputs_field import output_words, read_outputs
+from tui.launch.field_values import output_words, read_outputs
 
 ONLY_MANAGED = ("pool", "count", "priority")
 ONLY_PLAIN = ("autostop",)

@@ -7,6 +7,7 @@ import shlex
 from collections.abc import Collection
 from itertools import count
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -21,13 +22,35 @@ from skytui.task.mounts import REMOTE_WORKDIR
 from skytui.task.overrides import Overrides
 from skytui.task.secrets import HIDDEN, redact, replacer, secret_values
 from tui import task_files
-from tui.launch.budget_field import budget_words, read_budget, split_hourly
 from tui.launch.draft import Answers, Draft, Source
+from tui.launch.field_values import budget_words, output_words, read_budget, read_outputs, split_hourly
 from tui.launch.managed_draft import prepare_managed
-from tui.launch.outputs_field import output_words, read_outputs
-from tui.launch.workdirs import LastWorkdirs
 from tui.text import hints
 from tui.text.timers import read_timer, write_timer
+
+if TYPE_CHECKING:
+    from tui.window import Window
+
+
+class LastWorkdirs:
+    """Finds the workdir that was last sent to a cluster or pool. Its methods block, and return "" for no local folder.
+
+    A task that names none runs in those files. The user expects them as they are now, so they go again.
+    """
+
+    def __init__(self, app: "Window") -> None:
+        self._client = app.client
+        # A managed job's cluster and a pool's worker were sent a snapshot, and not the user's folder.
+        self._clusters = {each.name for each in app.records.live_clusters() if not (each.managed_job or each.pool)}
+        self._pools = set(app.records.pools)
+
+    def of_cluster(self, name: str) -> str:
+        return self._client.last_workdir(name) if name in self._clusters else ""
+
+    def of_pool(self, name: str) -> str:
+        workdir = self._client.managed.pool_task(name).workdir if name in self._pools else None
+        return workdir if isinstance(workdir, str) else ""
+
 
 _FIELD_OF_FLAG = {"--num-nodes": "nodes", "--allow-from": "allow_from", "--max-hourly-cost": "budget"} | {
     f"--{name}": name for name in ("infra", "gpus", "env", "secret", "workdir")

@@ -20,10 +20,9 @@ from skytui.task.dump import pipeline_yaml
 from skytui.task.overrides import Overrides
 from skytui.task.variables import Missing
 from tui import task_files
-from tui.launch.budget_field import write_budget
 from tui.launch.draft import Source
+from tui.launch.field_values import write_budget, write_outputs
 from tui.launch.form import LaunchForm
-from tui.launch.outputs_field import write_outputs
 from tui.text.timers import write_timer
 
 if TYPE_CHECKING:

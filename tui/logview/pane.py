@@ -16,7 +16,7 @@ from textual.widget import Widget
 
 from skytui.sanitise import one_line
 from tui.logview.lines import LogFile
-from tui.logview.search_runner import SearchRunner
+from tui.logview.search import SearchRunner
 from tui.logview.viewport import Row, Viewport
 from tui.logview.watch import QUIET_POLL, FileWatch
 

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from skytui import display
+from skytui.background import from_thread
 from skytui.client.remote.engine import RemoteEngine
 from skytui.client.remote.log_copy import LogCopy
-from tui.background import from_thread
 from tui.logview.pane import LogPane
 from tui.logview.watch import BUSY_POLL
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from skytui import display, spend, ssh_include
+from skytui.background import in_thread
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, NeedsConsent
 from skytui.model.operation import Operation
@@ -13,7 +14,6 @@ from skytui.model.resources import Autostop
 from skytui.volume import wording
 from tui import action_context as rules
 from tui import terminal
-from tui.background import in_thread
 from tui.dialogs.confirm import Confirm
 from tui.text import managed_wording
 

@@ -4,8 +4,8 @@ import asyncio
 from functools import partial
 from typing import TYPE_CHECKING
 
+from skytui.background import from_thread
 from skytui.model.feed import Changes
-from tui.background import from_thread
 from tui.state import notifications
 from tui.state.feed import Feed, Outage
 from tui.state.notices import Notice

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from skytui.background import in_thread
 from skytui.client.stream import Stream
 from skytui.model.cluster import Cluster
 from skytui.model.errors import EngineLost, SkytuiError
 from skytui.model.feed import Forward
-from tui.background import in_thread
 
 if TYPE_CHECKING:
     from tui.window import Window

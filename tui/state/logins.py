@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from skytui.background import from_thread
 from skytui.model.remote import RUN_LOGIN, Prompt
 from skytui.sanitise import one_line
-from tui.background import from_thread
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from skytui.background import from_thread, in_thread
 from skytui.client.stream import Stream
 from skytui.model.errors import EngineLost, SkytuiError
-from tui.background import from_thread, in_thread
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 
 from skytui import display
 from skytui.client.calls import Client
-from skytui.files.private import open_private
+from skytui.files.writing import open_private
 from skytui.model.job import Job
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus

@@ -8,7 +8,7 @@ from skytui.model.managed import ManagedJob
 from skytui.model.operation import Operation
 from skytui.model.states import ClusterStatus, JobStatus
 from tui import action_context
-from tui.launch.budget_field import write_budget
+from tui.launch.field_values import write_budget
 from tui.state import forwards
 from tui.tabs.tab import Fetched, TextTab
 from tui.text import fmt, managed_wording, states

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from textual.app import ComposeResult
 from textual.widget import Widget
 
+from skytui.background import in_thread
 from skytui.model.errors import SkytuiError
 from tui.action_context import ActionContext
-from tui.background import in_thread
 from tui.text import fmt
 from tui.text.fmt import Line
 from tui.widgets.lines import Lines, Movable

@@ -158,3 +158,26 @@ class Lines(Canvas):
 
     def on_mouse_scroll_up(self, event: events.MouseScrollUp) -> None:
         self.move(-WHEEL_LINES)
+
+
+class NavigationActions:
+    def movable(self) -> Movable:
+        raise NotImplementedError
+
+    def do_cursor_up(self) -> None:
+        self.movable().move(-1)
+
+    def do_cursor_down(self) -> None:
+        self.movable().move(1)
+
+    def do_page_up(self) -> None:
+        self.movable().page(-1)
+
+    def do_page_down(self) -> None:
+        self.movable().page(1)
+
+    def do_top(self) -> None:
+        self.movable().to_start()
+
+    def do_bottom(self) -> None:
+        self.movable().to_end()

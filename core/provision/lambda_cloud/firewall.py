@@ -40,7 +40,7 @@ async def _find_or_make(api: Api, order: Order, reporter: Reporter) -> list[str]
     except NoQuota:
         if order.resources.ports and order.allow_from:
             raise
-        reporter.note("warning: the account has no room for another firewall ruleset, so ports can only be forwarded")
+        reporter.note("warning: the account is at its limit of firewall rulesets, so ports can only be forwarded")
         return []
 
 

@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from skytui.client.remote.calls import Calls
 from skytui.client.retrying import repeating, resuming
-from skytui.files.replacing import replace_file
+from skytui.files.writing import replace_file
 from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.remote import Waiting

@@ -17,7 +17,7 @@ from skytui.client import engine_process, trust, wire
 from skytui.client.remote.calls import Calls
 from skytui.client.remote.link import Link, read_line
 from skytui.client.stream import read_reply
-from skytui.files.replacing import replace_file
+from skytui.files.writing import replace_file
 from skytui.home import Home
 from skytui.model.errors import SkytuiError
 from skytui.model.settings import RemoteSettings

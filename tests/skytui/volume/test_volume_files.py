@@ -4,9 +4,8 @@ import pytest
 
 from skytui.model.errors import InvalidFile
 from skytui.model.volume import VolumeSpec
-from skytui.volume.answers import read_answers
 from skytui.volume.dump import volume_yaml
-from skytui.volume.load import load_volume
+from skytui.volume.load import load_volume, read_answers
 
 CLAIM = """\
 name: data

@@ -14,15 +14,14 @@ from tui.dialogs.trial import TrialReport
 from tui.dialogs.volume_form import VolumeForm
 from tui.keymap import Keymap
 from tui.launch.form import LaunchForm
-from tui.screens.base.list_actions import ListActions
-from tui.screens.base.prompt import Prompt
+from tui.screens.base.page import ListActions
 from tui.screens.cluster_actions import ClusterActions
 from tui.screens.clusters import ClustersPage
 from tui.screens.config import ConfigPage
 from tui.screens.history import HistoryPage
 from tui.screens.infra import InfraPage
 from tui.screens.jobs import JobsPage
-from tui.screens.main import MainScreen
+from tui.screens.main import MainScreen, Prompt
 from tui.screens.pools import PoolsPage
 from tui.screens.users import UsersPage
 from tui.screens.volumes import VolumesPage

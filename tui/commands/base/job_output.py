@@ -13,7 +13,7 @@ from typing import Self
 from skytui import display
 from skytui.client.calls import Client
 from skytui.client.following import Position, output_of
-from skytui.files.private import open_private
+from skytui.files.writing import open_private
 from skytui.model.errors import SkytuiError
 from skytui.model.job import Job
 from skytui.model.managed import ManagedJob

@@ -1,6 +1,7 @@
 """The `launch` and `exec` commands."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from skytui.client.calls import Client
 from skytui.model.errors import BadInput, EngineError
 from skytui.model.offer import Plan
 from skytui.model.operation import Operation
-from skytui.model.requests import LaunchRequest
+from skytui.model.requests import LaunchRequest, OnConflict
 from skytui.model.resources import Budget, WaitFor
 from skytui.model.states import ClusterStatus, JobStatus
 from skytui.task.durations import with_timer
@@ -22,13 +23,45 @@ from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
 from tui.commands.base import consent, console, flags, plans, questions, suggestions
 from tui.commands.base.budget_flags import budget_flags, no_budget
-from tui.commands.base.conflicts import conflict_flags, offer_choices, on_conflict
 from tui.commands.base.downloads import await_outputs, download_flags, with_downloads
+from tui.commands.base.flags import F
 from tui.commands.base.job_output import say_outcome, show_output
 from tui.commands.base.list_filter import ListFilter
 from tui.commands.base.operations import finish
 from tui.commands.base.status_line import detaching
 from tui.commands.base.task_flags import TakesCommand, check, check_files, task_flags, warn_of_files_left_behind
+
+_ANSWERS: dict[str, OnConflict | None] = {"wait": None, "in place": "in_place", "replace": "replace"}
+
+
+def conflict_flags(command: F) -> F:
+    in_place = flags.remembered(
+        "--in-place", is_flag=True, help="Put the files in the workdir even if running jobs see them change."
+    )
+    replace = flags.remembered("--replace", is_flag=True, help="First cancel the jobs whose files this would change.")
+    return in_place(replace(command))
+
+
+def on_conflict() -> OnConflict | None:
+    if flags.given("in_place") and flags.given("replace"):
+        raise click.UsageError("Give either --in-place or --replace.")
+    return "in_place" if flags.given("in_place") else "replace" if flags.given("replace") else None
+
+
+def offer_choices(client: Client, operation: Operation) -> None:
+    """Ask at a terminal what a job should do that has to wait for others. It is already queued, and waits meanwhile."""
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        return
+    job = client.job(operation.cluster_id, operation.job_id)
+    if not job.blocked_by:
+        return
+    others = f"job{'s' * (len(job.blocked_by) > 1)} {', '.join(map(str, job.blocked_by))}"
+    console.say(f"  w  wait for {others} to end")
+    console.say(f"  i  in place: start now, and change the files of {others}")
+    console.say(f"  r  replace: cancel {others}, and then start")
+    if choice := _ANSWERS[questions.choose(f"What should job {job.id} do?", list(_ANSWERS))]:
+        client.resolve_conflict(operation.cluster_id, job.id, choice)
+
 
 _detach = click.option("--detach-run", "-d", "detach", is_flag=True, help="Return once the job is in the queue.")
 

@@ -2,7 +2,7 @@
 
 import click
 
-from tui.commands.lazy import LazyGroup
+from tui.commands.group import LazyGroup
 
 _COMMANDS = {
     "launch": ("managed.launch", "Submit a task that skytui runs, recovers and tears down."),

@@ -8,7 +8,7 @@ import click
 
 from skytui.client.calls import Client
 from skytui.client.following import progress_of, states_of
-from skytui.files.private import open_private
+from skytui.files.writing import open_private
 from skytui.model.errors import BadInput, JobNotFound
 from skytui.model.managed import ManagedJob
 from skytui.sanitise import one_line, plain

@@ -1,4 +1,4 @@
-"""The top line: the screens, and what is running and what it costs."""
+"""The top of every screen: a line of screens and totals, and a banner that says why work at a provider is paused."""
 
 from collections import Counter
 from typing import TYPE_CHECKING
@@ -8,12 +8,14 @@ from textual import events
 from skytui import display, spend, usage
 from skytui.model.states import ClusterStatus
 from tui.actions import ACTIONS, NUMBERED
+from tui.state.logins import with_key
 from tui.text import fmt, states
 from tui.text.fmt import Line, span
 from tui.widgets.lines import Lines
 
 if TYPE_CHECKING:
     from tui.window import Window
+
 
 _RECOUNT = 10  # Seconds between totals, unless a cluster changes state: they go over every stored cluster.
 # The layouts to try, in order: the highest rank of fact to keep, and how much to shorten the screens' names.
@@ -96,3 +98,24 @@ class Header(Lines):
     def on_click(self, event: events.Click) -> None:
         if action_id := next((name for edge, name in self._spots if event.x < edge), ""):
             self.app.call_later(self.app.keyboard.perform, ACTIONS[action_id])
+
+
+_LONGEST = 3  # Lines.
+_STYLE = fmt.WARN + fmt.BOLD
+
+
+class Banner(Lines):
+    app: "Window"
+
+    def __init__(self) -> None:
+        super().__init__(self._draw, classes="fitted")
+
+    def _draw(self, width: int) -> list[Line]:
+        lead = fmt.line(" ! ", _STYLE)
+        press = self.app.keymap.press("login")
+        lines = [
+            line
+            for text in self.app.engine.banners
+            for line in fmt.wrap(with_key(" ".join(text.split()), press), width - 1, _STYLE, lead)
+        ]
+        return fmt.abridge(lines, _LONGEST, width, self.app.keymap.key("notices"))

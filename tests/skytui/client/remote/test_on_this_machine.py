@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from core.engine.rpc.remote.outbox import Outbox
 from core.engine.state import snapshots
 from skytui.client.calls import Client
-from skytui.client.remote.sending import send_tree
+from skytui.client.remote.files import send_tree
 from skytui.home import Home
 from skytui.model.errors import BadInput
 from skytui.model.requests import Caller

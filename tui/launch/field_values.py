@@ -1,11 +1,19 @@
-"""A budget as one line of the launch form: `$20`, `8h`, or `$20 8h engine`. `$5/h` is --max-hourly-cost."""
+"""Reads and writes the launch form's fields for outputs, and for a budget: `$20 8h engine`, or `$5/h` for a ceiling."""
 
 import re
+import shlex
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from skytui import display
 from skytui.model.errors import BadInput
+from skytui.model.managed import ManagedRequest
+from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Budget
 from skytui.task.durations import parse_limit
+
+if TYPE_CHECKING:
+    from tui.launch.draft import Draft
 
 _FORM = "Write a cost, a time or both: $20 8h. $5/h limits each node's price."
 
@@ -53,3 +61,21 @@ def budget_words(budget: Budget | None) -> list[str]:
 def _figures(budget: Budget) -> tuple[str, str]:
     cost = f"{budget.max_cost:f}".rstrip("0").rstrip(".") if budget.max_cost else ""
     return cost, display.minutes(budget.max_duration / 60) if budget.max_duration else ""
+
+
+def read_outputs(fields: Mapping[str, str], draft: "Draft") -> tuple[tuple[str, ...], str | None]:
+    try:
+        paths = tuple(shlex.split(fields.get("outputs", "")))
+    except ValueError:
+        draft.add_problem("outputs", "A quote is not closed.")
+        return (), None
+    return paths, fields.get("output_dir") or None if paths else None
+
+
+def write_outputs(request: LaunchRequest | ManagedRequest, *, is_own: bool) -> dict[str, str]:
+    """Return the fields' values. Another person's request must not choose where this user's files are written."""
+    return {"outputs": shlex.join(request.outputs), "output_dir": (request.output_dir or "") * is_own}
+
+
+def output_words(flag: str, paths: tuple[str, ...], folder: str | None) -> list[str]:
+    return [*(word for path in paths for word in (flag, path)), *([f"{flag}-dir", folder] if folder else [])]
