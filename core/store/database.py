@@ -100,10 +100,6 @@ def _create(path: Path) -> None:
         close(empty)
 
 
-def _known_revisions() -> list[str]:
-    return [script.name[1:5] for script in (MIGRATIONS / "versions").glob("r*.py")]
-
-
 def _stored_revision(path: Path) -> str | None:
     """Return the schema's revision, or None for an empty file in a home that has never had records."""
     damage.check_files(path)
@@ -118,7 +114,8 @@ def _stored_revision(path: Path) -> str | None:
     home = Home(path.parent)
     if revision is None and (home.identity.exists() or home.logs.exists()):
         raise damage.refusal(path, "it is empty, though this home has had records")
-    if revision not in (None, *_known_revisions()):
+    known = [script.name[1:5] for script in (MIGRATIONS / "versions").glob("r*.py")]
+    if revision not in (None, *known):
         raise EngineError(
             f"{path} was written by a newer skytui (schema {revision}; this one reads up to {REVISION}).",
             fix="Upgrade skytui. The database has not been changed.",

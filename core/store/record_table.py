@@ -57,9 +57,8 @@ class RecordTable(Generic[R, S]):
     def page(self, before: Key | None, limit: int | None) -> list[R]:
         """Return the records whose keys come before that one, highest first."""
         query = select(_COLUMNS.record).where(self._is_ours).order_by(_COLUMNS.key.desc()).limit(limit)
-        return self._store.records(
-            query if before is None else query.where(_COLUMNS.key < _text(before)), self._types[0]
-        )
+        query = query if before is None else query.where(_COLUMNS.key < _text(before))
+        return self._store.records(query, self._types[0])
 
     def last_number(self) -> int:
         """Return the highest key of a kind whose keys are numbers, or 0."""

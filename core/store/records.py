@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Text, bindparam, func, or_, select, tuple_
+from sqlalchemy import Executable, Text, bindparam, func, or_, select, tuple_
 from sqlalchemy.dialects.sqlite import insert
 
 from core.agent.base.folder import write_file
@@ -23,9 +23,10 @@ from skytui.model.states import ClusterStatus, JobStatus
 
 T = TypeVar("T")
 
+_CLUSTERS, _JOBS, _OPERATIONS, _EVENTS = tables.clusters.c, tables.jobs.c, tables.operations.c, tables.events.c
 _SAVE_CLUSTER = upsert(tables.clusters)
 _SAVE_JOB = upsert(tables.jobs)
-_UPDATE_OPERATION = tables.operations.update().where(tables.operations.c.id == bindparam("operation"))
+_UPDATE_OPERATION = tables.operations.update().where(_OPERATIONS.id == bindparam("operation"))
 
 
 class Store(Connection):
@@ -71,64 +72,53 @@ class Store(Connection):
         )
 
     def live_clusters(self, placement_type: type[T]) -> list[tuple[Cluster, T]]:
-        table = tables.clusters.c
-        query = select(table.record, table.placement).where(~table.ended).order_by(table.created_at)
+        query = select(_CLUSTERS.record, _CLUSTERS.placement).where(~_CLUSTERS.ended).order_by(_CLUSTERS.created_at)
         return self.pairs(query, Cluster, placement_type)
 
     def ended_clusters(self) -> list[Cluster]:
-        table = tables.clusters.c
-        return self.records(select(table.record).where(table.ended).order_by(table.created_at), Cluster)
+        return self.records(select(_CLUSTERS.record).where(_CLUSTERS.ended).order_by(_CLUSTERS.created_at), Cluster)
 
     def ended_placements(self, placement_type: type[T]) -> list[T]:
-        table = tables.clusters.c
-        return self.records(select(table.placement).where(table.ended), placement_type)
+        return self.records(select(_CLUSTERS.placement).where(_CLUSTERS.ended), placement_type)
 
     def latest_cluster(self, name_or_id: str) -> Cluster | None:
-        table = tables.clusters.c
-        query = select(table.record).where((table.name == name_or_id) | (table.id == name_or_id))
-        return next(iter(self.records(query.order_by(table.created_at.desc()).limit(1), Cluster)), None)
+        query = select(_CLUSTERS.record).where((_CLUSTERS.name == name_or_id) | (_CLUSTERS.id == name_or_id))
+        return self._first(query.order_by(_CLUSTERS.created_at.desc()).limit(1), Cluster)
 
     def add_event(self, event: Event) -> None:
         self.run(insert(tables.events), cluster_id=event.cluster_id, record=encode(event))
 
     def events(self, cluster_id: str) -> list[Event]:
-        table = tables.events.c
-        return self.records(select(table.record).where(table.cluster_id == cluster_id).order_by(table.id), Event)
+        return self.records(select(_EVENTS.record).where(_EVENTS.cluster_id == cluster_id).order_by(_EVENTS.id), Event)
 
     def save_job(self, job: Job) -> None:
         key = {"cluster_id": job.cluster_id, "id": job.id}
         self.run(_SAVE_JOB, **key, status=job.status.value, submitted_at=job.submitted_at, record=encode(job))
 
     def jobs(self, cluster_id: str, statuses: Sequence[JobStatus] = ()) -> list[Job]:
-        table = tables.jobs.c
-        query = select(table.record).where(table.cluster_id == cluster_id).order_by(table.id)
-        return self.records(query.where(table.status.in_(statuses)) if statuses else query, Job)
+        query = select(_JOBS.record).where(_JOBS.cluster_id == cluster_id).order_by(_JOBS.id)
+        return self.records(query.where(_JOBS.status.in_(statuses)) if statuses else query, Job)
 
     def jobs_of(self, cluster_ids: Sequence[str]) -> list[Job]:
-        table = tables.jobs.c
-        query = select(table.record).where(table.cluster_id.in_(cluster_ids)).order_by(table.cluster_id, table.id)
+        query = select(_JOBS.record).where(_JOBS.cluster_id.in_(cluster_ids)).order_by(_JOBS.cluster_id, _JOBS.id)
         places = {cluster_id: place for place, cluster_id in enumerate(cluster_ids)}
         return sorted(self.records(query, Job), key=lambda job: places[job.cluster_id])
 
     def job(self, cluster_id: str, job_id: int) -> Job | None:
-        table = tables.jobs.c
-        query = select(table.record).where(table.cluster_id == cluster_id, table.id == job_id)
-        return next(iter(self.records(query, Job)), None) if job_id.bit_length() < 63 else None
+        query = select(_JOBS.record).where(_JOBS.cluster_id == cluster_id, _JOBS.id == job_id)
+        return self._first(query, Job) if job_id.bit_length() < 63 else None
 
     def last_job_id(self, cluster_id: str) -> int:
-        table = tables.jobs.c
-        return int(self.run(select(func.max(table.id)).where(table.cluster_id == cluster_id))[0][0] or 0)
+        return int(self.run(select(func.max(_JOBS.id)).where(_JOBS.cluster_id == cluster_id))[0][0] or 0)
 
     def open_jobs(self) -> list[Job]:
-        table = tables.jobs.c
         statuses = [status for status in JobStatus if not status.ended]
-        return self.records(select(table.record).where(table.status.in_(statuses)).order_by(table.id), Job)
+        return self.records(select(_JOBS.record).where(_JOBS.status.in_(statuses)).order_by(_JOBS.id), Job)
 
     def jobs_before(self, job: Job | None, limit: int) -> list[Job]:
         """Return a page of all jobs, newest first."""
-        table = tables.jobs.c
-        order = (table.submitted_at, table.cluster_id, table.id)
-        query = select(table.record).order_by(*(column.desc() for column in order)).limit(limit)
+        order = (_JOBS.submitted_at, _JOBS.cluster_id, _JOBS.id)
+        query = select(_JOBS.record).order_by(*(column.desc() for column in order)).limit(limit)
         if job:
             query = query.where(tuple_(*order) < (job.submitted_at, job.cluster_id, job.id))
         return self.records(query, Job)
@@ -148,19 +138,18 @@ class Store(Connection):
         self.run(_UPDATE_OPERATION, operation=operation.id, ended=operation.status.ended, record=encode(operation))
 
     def operation(self, operation_id: str) -> Operation | None:
-        table = tables.operations.c
-        return next(iter(self.records(select(table.record).where(table.id == operation_id), Operation)), None)
+        return self._first(select(_OPERATIONS.record).where(_OPERATIONS.id == operation_id), Operation)
 
     def arguments(self, operation_id: str, arguments_type: type[T]) -> T | None:
-        table = tables.operations.c
-        return next(iter(self.records(select(table.arguments).where(table.id == operation_id), arguments_type)), None)
+        return self._first(select(_OPERATIONS.arguments).where(_OPERATIONS.id == operation_id), arguments_type)
 
     def operations(self, cluster_id: str | None, limit: int) -> list[Operation]:
-        table = tables.operations.c
-        query = select(table.record).order_by(table.created_at.desc()).limit(limit)
-        return self.records(query.where(table.cluster_id == cluster_id) if cluster_id else query, Operation)
+        query = select(_OPERATIONS.record).order_by(_OPERATIONS.created_at.desc()).limit(limit)
+        return self.records(query.where(_OPERATIONS.cluster_id == cluster_id) if cluster_id else query, Operation)
 
     def open_operations(self, arguments_type: type[T]) -> list[tuple[Operation, T]]:
-        table = tables.operations.c
-        query = select(table.record, table.arguments).where(~table.ended).order_by(table.created_at)
-        return self.pairs(query, Operation, arguments_type)
+        query = select(_OPERATIONS.record, _OPERATIONS.arguments).where(~_OPERATIONS.ended)
+        return self.pairs(query.order_by(_OPERATIONS.created_at), Operation, arguments_type)
+
+    def _first(self, query: Executable, record_type: type[T]) -> T | None:
+        return next(iter(self.records(query, record_type)), None)

@@ -9,7 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from skytui.api.blocking import AnyJob, Client
 from skytui.api.results import Job, ManagedJob
-from skytui.client.cancellation import CancelToken
+from skytui.client.retrying import CancelToken
 
 P = ParamSpec("P")
 T = TypeVar("T")

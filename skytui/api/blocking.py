@@ -14,11 +14,10 @@ from skytui.api.results import Cluster, Job, Launched, ManagedJob, Plan
 from skytui.api.tasks import Task, file_of, only_stage_of, origin_of, stages_of
 from skytui.client import calls
 from skytui.client.caller import current_caller
-from skytui.client.cancellation import CancelToken, WaitCancelled
 from skytui.client.endpoints import endpoints
 from skytui.client.following import Position, downloads_of, output_of, progress_of, states_of
 from skytui.client.remote.choice import THIS_MACHINE
-from skytui.client.retrying import resuming
+from skytui.client.retrying import CancelToken, WaitCancelled, resuming
 from skytui.home import Home
 from skytui.model import managed
 from skytui.model.errors import BadInput

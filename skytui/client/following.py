@@ -6,7 +6,6 @@ from typing import TypeVar
 
 from skytui.client.calls import Client
 from skytui.client.retrying import resuming
-from skytui.client.stream import Stream
 from skytui.model.job import Job, LogChunk
 from skytui.model.operation import Progress
 
@@ -15,11 +14,8 @@ T = TypeVar("T")
 
 def progress_of(client: Client, operation_id: str) -> Iterator[Progress]:
     offset = 0
-
-    def open_stream() -> Stream[Progress]:
-        return client.follow_operation(operation_id, offset)
-
-    for progress in resuming(open_stream):
+    stream = resuming(lambda: client.follow_operation(operation_id, offset))
+    for progress in stream:
         offset = progress.offset
         yield progress
 
@@ -52,11 +48,8 @@ def output_of(
     """Yield each chunk of a job's log, with the job's latest state."""
     at = position or Position()
     job: Job | None = None
-
-    def open_stream() -> Stream[LogChunk]:
-        return client.logs(cluster, job_id, rank=rank, tail=tail, offset=at.offset, follow=follow)
-
-    for chunk in resuming(open_stream):
+    chunks = resuming(lambda: client.logs(cluster, job_id, rank=rank, tail=tail, offset=at.offset, follow=follow))
+    for chunk in chunks:
         job = chunk.job or job or client.job(cluster, job_id)
         cluster, job_id, at.offset = job.cluster_id, job.id, chunk.end
         yield job, chunk

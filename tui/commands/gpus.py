@@ -201,9 +201,9 @@ def _fetch(client: Client, cloud: str | None, *, refresh: bool) -> list[GpuPrice
             states[state.cloud] = state
             if state.gpus is not None:
                 rows[state.cloud] = state.gpus
-            line.waiting(
-                "Fetching prices", ", ".join(_progress(each) for each in states.values() if each.loading), began
-            )
+            loading = [each for each in states.values() if each.loading]
+            progress = [f"{each.cloud} {each.progress}" if each.received else each.cloud for each in loading]
+            line.waiting("Fetching prices", ", ".join(progress), began)
     if states and not rows:
         raise SkytuiError("\n".join(state.error for state in states.values()), fix=next(iter(states.values())).fix)
     for state in states.values():
@@ -212,10 +212,6 @@ def _fetch(client: Client, cloud: str | None, *, refresh: bool) -> list[GpuPrice
         if state.error or age > _OLD:
             console.warn(f"{old} {state.error}".strip())
     return [row for each in rows.values() for row in each]
-
-
-def _progress(state: Prices) -> str:
-    return f"{state.cloud} {state.progress}" if state.received else state.cloud
 
 
 def _matching(

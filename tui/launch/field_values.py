@@ -1,4 +1,4 @@
-"""Reads and writes the launch form's fields for outputs, and for a budget: `$20 8h engine`, or `$5/h` for a ceiling."""
+"""Reads and writes what is typed into fields: outputs, a budget such as `$20 8h`, and a timer such as `2h down`."""
 
 import re
 import shlex
@@ -9,8 +9,8 @@ from skytui import display
 from skytui.model.errors import BadInput
 from skytui.model.managed import ManagedRequest
 from skytui.model.requests import LaunchRequest
-from skytui.model.resources import Budget
-from skytui.task.durations import parse_limit
+from skytui.model.resources import Autostop, Budget, adjusted_timer
+from skytui.task.durations import parse_autostop, parse_limit
 
 if TYPE_CHECKING:
     from tui.launch.draft import Draft
@@ -79,3 +79,14 @@ def write_outputs(request: LaunchRequest | ManagedRequest, *, is_own: bool) -> d
 
 def output_words(flag: str, paths: tuple[str, ...], folder: str | None) -> list[str]:
     return [*(word for path in paths for word in (flag, path)), *([f"{flag}-dir", folder] if folder else [])]
+
+
+def read_timer(text: str, earlier: Autostop | None) -> Autostop | None:
+    words = text.lower().split()
+    minutes = " ".join(word for word in words if word != "down")
+    timer = parse_autostop(minutes) if minutes else earlier or Autostop()
+    return timer and adjusted_timer(earlier, timer.idle_minutes, "down" in words)
+
+
+def write_timer(timer: Autostop | None) -> str:
+    return f"{display.minutes(timer.idle_minutes)}{' down' * timer.down}" if timer else "off"

@@ -11,8 +11,7 @@ from skytui.model.requests import LaunchRequest
 from skytui.model.resources import Budget
 from skytui.reader.fields import parse_typed
 from skytui.task.document import parse_name
-from skytui.task.load import Loaded
-from skytui.task.managed_request import managed_request, read_priority
+from skytui.task.load import Loaded, managed_request, read_priority
 from tui.launch.draft import Answers, Draft, Source
 from tui.launch.field_values import output_words, read_outputs
 

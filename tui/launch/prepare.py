@@ -23,10 +23,17 @@ from skytui.task.overrides import Overrides
 from skytui.task.secrets import HIDDEN, redact, replacer, secret_values
 from tui import task_files
 from tui.launch.draft import Answers, Draft, Source
-from tui.launch.field_values import budget_words, output_words, read_budget, read_outputs, split_hourly
+from tui.launch.field_values import (
+    budget_words,
+    output_words,
+    read_budget,
+    read_outputs,
+    read_timer,
+    split_hourly,
+    write_timer,
+)
 from tui.launch.managed_draft import prepare_managed
 from tui.text import hints
-from tui.text.timers import read_timer, write_timer
 
 if TYPE_CHECKING:
     from tui.window import Window

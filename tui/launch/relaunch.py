@@ -21,9 +21,8 @@ from skytui.task.overrides import Overrides
 from skytui.task.variables import Missing
 from tui import task_files
 from tui.launch.draft import Source
-from tui.launch.field_values import write_budget, write_outputs
+from tui.launch.field_values import write_budget, write_outputs, write_timer
 from tui.launch.form import LaunchForm
-from tui.text.timers import write_timer
 
 if TYPE_CHECKING:
     from tui.window import Window

@@ -119,7 +119,7 @@ class ClusterActions:
 
     async def do_autostop(self) -> None:
         from tui.dialogs.question import Question
-        from tui.text.timers import read_timer, write_timer
+        from tui.launch.field_values import read_timer, write_timer
 
         clusters = self._targets(rules.not_up)
 

@@ -101,9 +101,7 @@ class ConfigPage(Page[ConfigEntry]):
             Column("SOURCE", self._source, lambda entry: entry.source, least=14, most=70),
             Column("EFFECT", _effect, optional=True),
         ]
-        rows = Rows[ConfigEntry](
-            lambda entry: entry.key, self._words, lambda entry: (entry.source == "default", entry.key)
-        )
+        rows = Rows[ConfigEntry](lambda it: it.key, self._words, lambda it: (it.source == "default", it.key))
         table = Table(columns, rows, lambda width: self.empty_message(width, "No settings"))
         super().__init__(table, [TabSpec("Setting", "setting.SettingTab")])
         self.edit = ConfigEdit(self.app.client)

@@ -45,7 +45,7 @@ class HistoryPage(Page[Cluster | Operation]):
             infra_column(drop_order=2),
             Column("RESOURCES", lambda each: fmt.line(display.resources(each)), most=28, drop_order=3),
             Column("ENDED", lambda each: self._ago(each.status_at), _last_ended, "age", right=True),
-            Column("UPTIME", uptime, _longest_up, drop_order=1, right=True, descending=True),
+            Column("UPTIME", uptime, lambda it: -it.uptime(0, it.status_at), drop_order=1, right=True, descending=True),
             figure_column("COST", lambda each: each.cost(0, each.status_at), states.cost, "cost"),
             Column("WHY", lambda each: fmt.line(each.reason), lambda each: each.reason, "status", least=16, most=200),
         ]
@@ -134,10 +134,6 @@ class HistoryPage(Page[Cluster | Operation]):
 
 def _last_ended(cluster: Cluster) -> float:
     return -cluster.status_at
-
-
-def _longest_up(cluster: Cluster) -> float:
-    return -cluster.uptime(0, cluster.status_at)
 
 
 def _cluster_words(cluster: Cluster) -> str:

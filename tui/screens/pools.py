@@ -45,7 +45,7 @@ class PoolsPage(Page[WorkerPool]):
                 "WHY", lambda each: fmt.line(each.reason, fmt.MUTED), least=12, most=200, drop_order=1, optional=True
             ),
         ]
-        rows = Rows[WorkerPool](lambda each: each.name, _words, by_name)
+        rows = Rows[WorkerPool](lambda each: each.name, lambda it: f"{it.name} {it.status} {it.resources}", by_name)
         super().__init__(Table(columns, rows, self._empty), TABS)
         rows.put(self.app.records.pools.values())
 
@@ -129,7 +129,3 @@ class PoolsPage(Page[WorkerPool]):
 
 def _running(pool: WorkerPool) -> int:
     return sum(len(worker.jobs) for worker in pool.workers)
-
-
-def _words(pool: WorkerPool) -> str:
-    return f"{pool.name} {pool.status} {pool.resources}"

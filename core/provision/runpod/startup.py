@@ -86,15 +86,14 @@ class StartLog:
             return
         if failure := container_start.failure_in("\n".join(entry.line for entry in entries)):
             raise BadRequest(f"The pod cannot start: {failure}", scope=Scope.PROVIDER)
-        if refusal := next(
-            (each.line for each in entries if each.source == "system" and _NO_IMAGE.search(each.line)), ""
-        ):
+        from_runpod = [each.line for each in entries if each.source == "system"]
+        if refusal := next(filter(_NO_IMAGE.search, from_runpod), ""):
             raise BadRequest(
                 f"RunPod cannot pull the image: {refusal.removesuffix('.')}.",
                 fix="Check `image_id`. A private one needs SKYPILOT_DOCKER_USERNAME, _PASSWORD and _SERVER.",
                 scope=Scope.PROVIDER,
             )
-        if needs := _OLD_DRIVER.search("\n".join(each.line for each in entries if each.source == "system")):
+        if needs := _OLD_DRIVER.search("\n".join(from_runpod)):
             fix = (
                 f"Use an image for an older CUDA, or one with `cuda{needs[1]}` in its tag, which gets a host that fits."
             )

@@ -126,11 +126,8 @@ class RemoteEngine:
     def save_log(self, path: Path, target: BinaryIO) -> None:
         """Write all that the log holds by now to `target`."""
         name, offset = str(path.relative_to(self.home.logs)), 0
-
-        def open_stream() -> Stream[LogChunk]:
-            return self._calls.open("read_log", LogChunk, name=name, offset=offset, tail=0)
-
-        for chunk in resuming(open_stream):
+        chunks = resuming(lambda: self._calls.open("read_log", LogChunk, name=name, offset=offset, tail=0))
+        for chunk in chunks:
             offset += target.write(chunk.data)
             if chunk.is_latest:
                 return
@@ -171,9 +168,8 @@ class RemoteEngine:
             self._deliveries().fetch(lambda delivery: job.id in delivery.job_ids or not delivery.is_answered)
 
     def _fetch_new_outputs(self, changes: Changes) -> None:
-        if any(job.output_folder and job.status.ended for job in changes.managed) or any(
-            map(_has_outputs, changes.jobs)
-        ):
+        has_managed = any(job.output_folder and job.status.ended for job in changes.managed)
+        if has_managed or any(map(_has_outputs, changes.jobs)):
             threading.Thread(target=self._fetch_outputs, daemon=True).start()
 
     def _fetch_outputs(self) -> None:

@@ -12,8 +12,7 @@ from skytui.model.managed import ManagedRequest
 from skytui.model.offer import Plan
 from skytui.model.resources import Budget
 from skytui.task.durations import parse_minutes
-from skytui.task.load import load_entrypoint
-from skytui.task.managed_request import managed_request
+from skytui.task.load import load_entrypoint, managed_request
 from skytui.task.overrides import Overrides
 from tui.commands.base import consent, console, flags, plans, questions, suggestions
 from tui.commands.base.budget_flags import budget_flags

@@ -47,7 +47,7 @@ def job_table(app: "Window", empty: Callable[[int], list[Line]], *, with_cluster
     columns: list[Column[AnyJob]] = [
         Column("CLUSTER", _cluster_cell, lambda job: (job.cluster or "").lower(), least=12, most=28),
         Column("ID", lambda job: fmt.line(job_number(job)), lambda job: job.id, right=True),
-        Column("NAME", _name_cell, _name, "name", least=10, most=28),
+        Column("NAME", _name_cell, lambda job: (job.name or job.command).lower(), "name", least=10, most=28),
         Column("STATUS", status, lambda job: _STATUS_ORDER[job.status], "status"),
         Column("RESOURCES", _resources_cell, drop_order=5, most=24, optional=True),
         Column("AGE", age, lambda job: -job.submitted_at, "age", drop_order=4, right=True),
@@ -96,10 +96,6 @@ def _name_cell(job: AnyJob) -> Line:
     if isinstance(job, ManagedJob) and len(job.stages) > 1:
         name += fmt.line(f" {job.stage + 1}/{len(job.stages)}", fmt.MUTED)
     return name
-
-
-def _name(job: AnyJob) -> str:
-    return (job.name or job.command).lower()
 
 
 def _recoveries_cell(job: AnyJob) -> Line:
