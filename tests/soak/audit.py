@@ -30,7 +30,9 @@ class Audit:
         for one, other in itertools.combinations(self._player.sky.rack.created, 2):
             together = max(one.born, other.born) < min(one.ended, other.ended)
             competing = one.cluster == other.cluster and one.order != other.order and one.was_used and other.was_used
-            if one.name == other.name or (together and competing):
+            # A create with no reply is rightly sent again if its machine has meanwhile ended itself, unused.
+            replaced = one in self._player.left_alone and not (one.was_used or together)
+            if (one.name == other.name and not replaced) or (together and competing):
                 yield f"duplicated machine: {one} and {other}"
 
     def _reruns(self):

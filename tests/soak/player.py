@@ -38,7 +38,7 @@ class Player:
         self.preempted = set()  # Clusters.
         self.timed = set()  # The clusters that were ever given an idle timer after their launch.
         self.overdue = []
-        self.left_alone = 0  # The number of machines whose timers had to fire with no engine.
+        self.left_alone = []  # The machines whose timers had to fire with no engine.
         self.secrets = set()  # Where one was seen that should not have been.
         self.played = collections.Counter()
         self._latest = {}  # By cluster: the name of its job.
@@ -124,7 +124,7 @@ class Player:
             until(lambda: not lock_is_held(self.box.home))
             until(lambda: len(machines()) == sum(map(is_its, self.sky.rack.ordered)))
             self.overdue += deadlines.overdue(self.sky.beds[spec.infra], work, machines)
-            self.left_alone += len(machines())
+            self.left_alone += machines()
             self.note(f"  {len(machines())} machine(s) were left alone; overdue so far: {self.overdue}")
 
     def manage(self, infra, work):

@@ -58,7 +58,7 @@ def test_nothing_is_leaked_duplicated_lost_or_exposed(player):
     resumed = sum("resumed by a new engine" in log.read_text() for log in logs if log.exists())
     ran = {mark.job for mark in audit.marks if mark.printed and not mark.job.startswith("j0")}
     print(f"Seed {SEED}: {len(player.sky.rack.created)} machines, {len(ran)} jobs ran, {resumed} operations resumed")
-    print(f"  {player.left_alone} machines stopped billing with no engine")
+    print(f"  {len(player.left_alone)} machines stopped billing with no engine")
     for counts in (player.played, player.faults.injected, collections.Counter(str(job.status) for job in audit.jobs)):
         print(" ", dict(counts))
     assert all(player.faults.injected[fault] for fault in FAULTS), "a kind of fault never happened: play more moves"
