@@ -61,11 +61,8 @@ def _workspace_schema(root: Section) -> Section:
     clouds = {
         name: root.get(name, {ANY: Effect.UNUSED}) | extra | {"disabled": switch} for name in CLOUDS + STORAGE_CLOUDS
     }
-    return {
-        "private": switch,
-        "allowed_users": inspect.type_info(tuple[str, ...]),
-        "read_access": Effect.UNUSED,
-    } | clouds
+    users = inspect.type_info(tuple[str, ...])
+    return {"private": switch, "allowed_users": users, "read_access": Effect.UNUSED} | clouds
 
 
 def _leaves() -> Iterator[tuple[Key, inspect.Type]]:
@@ -90,12 +87,8 @@ class _Layer:
             key, rule = (*path, name), section.get(name, section.get(ANY))
             if path == ("workspaces",):  # One with no keys exists too.
                 self.given[key] = Given({}, entry.place, Effect.APPLIED)
-            if (
-                rule is None
-                and len(path) == 3
-                and path[0] == "workspaces"
-                and (is_null(entry.value) or not self.strict)
-            ):
+            in_a_workspace_cloud = len(path) == 3 and path[0] == "workspaces"
+            if rule is None and in_a_workspace_cloud and (is_null(entry.value) or not self.strict):
                 rule = Effect.BLOCKS  # It may be one that chooses the account.
             if rule is None:
                 self._unknown(key, entry, section)
@@ -113,11 +106,8 @@ class _Layer:
             return tuple(cloud for cloud in clouds if cloud)
         if key == ("ports", "allow_from") and value:
             items = fields.read_items(entry.value)
-            return tuple(
-                filter(
-                    None, (fields.read_parsed(each, "ports.allow_from", parse_network, self.report) for each in items)
-                )
-            )
+            networks = (fields.read_parsed(each, "ports.allow_from", parse_network, self.report) for each in items)
+            return tuple(filter(None, networks))
         return value
 
     def _cloud(self, node: Node) -> str | None:

@@ -44,10 +44,8 @@ def load_config(home: Home, caller: Caller, task_config: Mapping[str, Any] | Non
     given: dict[Key, Given] = {}
     for layer in _own_files(home, caller, report):
         _lay_over(given, layer)
-    project, task = (
-        _project(caller, report),
-        _untrusted_layer(from_data(task_config or {}, Place(TASK)), report, is_task=True),
-    )
+    project = _project(caller, report)
+    task = _untrusted_layer(from_data(task_config or {}, Place(TASK)), report, is_task=True)
     flags = [
         read_layer(sources.read_flag(each, caller, report), report, strict=True) for each in caller.config_overrides
     ]
@@ -202,6 +200,5 @@ def _warning(key: Key, given: Given) -> Problem:
 def _blocker(key: Key, given: Given) -> tuple[str | None, Problem]:
     dotted = ".".join(key)
     message = f"'{dotted}' restricts or routes launches, and skytui cannot honour it."
-    return cloud_of(key), problem(
-        given.place, message, f"To launch without it, remove it or pass --config {dotted}=null."
-    )
+    fix = f"To launch without it, remove it or pass --config {dotted}=null."
+    return cloud_of(key), problem(given.place, message, fix)

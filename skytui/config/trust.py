@@ -138,9 +138,8 @@ def _leaves_workspace(given: Given, own: Mapping[Key, Given]) -> str:
 def _inherited(key: Key) -> list[Key]:
     """Return the keys that this one would override, the most specific first."""
     start = 2 if key[0] == "workspaces" and key[3:] else 0
-    for_all_contexts = (
-        key[: start + 1] + key[start + 3 :] if key[start + 1 : start + 2] == ("context_configs",) else key
-    )
+    is_for_a_context = key[start + 1 : start + 2] == ("context_configs",)
+    for_all_contexts = key[: start + 1] + key[start + 3 :] if is_for_a_context else key
     return [key, for_all_contexts, key[start:], for_all_contexts[start:]]
 
 

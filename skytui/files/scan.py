@@ -156,19 +156,15 @@ def _digest(path: str, entry: Entry, *, watch: bool) -> str:
 def _git_state(root: str, caller: Caller, tree: str, last: Snapshot | None) -> tuple[str | None, bool | None]:
     """Return the commit that is checked out, and whether the folder differs from it. Neither is worth an error."""
     git = shutil.which("git", path=caller.path or None)
-    if (
-        not git
-        or not os.path.isdir(root)
-        or not any((each / ".git").exists() for each in (Path(root), *Path(root).parents))
-    ):
+    folders = (Path(root), *Path(root).parents)
+    if not (git and os.path.isdir(root) and any((each / ".git").exists() for each in folders)):
         return None, None
 
     def ask(*arguments: str) -> bytes:
         command = [git, "--no-optional-locks", "-c", "core.fsmonitor=false", "-C", root, *arguments]
         variables = {"HOME": caller.home, "PATH": caller.path}
-        return subprocess.run(
-            command, env=variables, timeout=_GIT_LIMIT, input=b"", capture_output=True, check=True
-        ).stdout
+        done = subprocess.run(command, env=variables, timeout=_GIT_LIMIT, input=b"", capture_output=True, check=True)
+        return done.stdout
 
     try:
         commit = ask("rev-parse", "--verify", "HEAD").decode().strip()

@@ -29,16 +29,11 @@ def print_overview(rows: Sequence[GpuPrice]) -> None:
     for _, group in itertools.groupby(rows, lambda row: row.gpu.casefold()):
         same = list(group)
         sizes = sorted({row.gpu_memory_gb for row in same if row.gpu_memory_gb and row.count >= 1})
-        table.append(
-            [
-                same[0].gpu,
-                ",".join(f"{size:g}" for size in sizes),
-                ",".join(f"{count:g}" for count in sorted({row.count for row in same})),
-                _price(min((row.price / row.count for row in same if row.price), default=None)),
-                _price(min((row.spot_price / row.count for row in same if row.spot_price), default=None)),
-                ",".join(sorted({row.cloud for row in same})),
-            ]
-        )
+        counts = ",".join(f"{count:g}" for count in sorted({row.count for row in same}))
+        price = _price(min((row.price / row.count for row in same if row.price), default=None))
+        spot = _price(min((row.spot_price / row.count for row in same if row.spot_price), default=None))
+        clouds = ",".join(sorted({row.cloud for row in same}))
+        table.append([same[0].gpu, ",".join(f"{size:g}" for size in sizes), counts, price, spot, clouds])
     print_table(["GPU", "GB", "COUNTS", "$/GPU-H", "SPOT", "CLOUDS"], table)
     console.note("The lowest list prices. `skytui gpus list NAME` shows machines; --infra k8s or ssh shows your own.")
 

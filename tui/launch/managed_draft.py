@@ -25,9 +25,8 @@ def prepare_managed(
     """Fill in the draft's managed request, and return the flags of the equivalent command."""
     name = answers.fields.get("cluster")
     outputs, output_dir = read_outputs(answers.fields, draft)
-    request = structs.replace(
-        _read(answers.fields, source.earlier, draft.add_problem), outputs=outputs, output_dir=output_dir
-    )
+    request = _read(answers.fields, source.earlier, draft.add_problem)
+    request = structs.replace(request, outputs=outputs, output_dir=output_dir)
     if name:
         try:
             parse_typed(name, parse_name)

@@ -12,14 +12,10 @@ def by_type(hosts: Iterable[Host]) -> list[GpuStock]:
     for host in hosts:
         for gpus in host.gpus:
             found[gpus.name].append(gpus if host.ready else GpuStock(name=gpus.name, total=gpus.total, free=0))
-    totals = [
-        GpuStock(
-            name=name,
-            total=sum(each.total for each in stocks),
-            free=None if any(each.free is None for each in stocks) else sum(each.free or 0 for each in stocks),
-        )
-        for name, stocks in found.items()
-    ]
+    totals = []
+    for name, stocks in found.items():
+        free = None if any(each.free is None for each in stocks) else sum(each.free or 0 for each in stocks)
+        totals.append(GpuStock(name=name, total=sum(each.total for each in stocks), free=free))
     return sorted(totals, key=lambda each: (-each.total, each.name))
 
 

@@ -153,7 +153,5 @@ def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise SkytuiError(
-            f"Cannot write {path}: {error.strerror}.",
-            fix="To save the log elsewhere, replace -s with --no-follow --tail 0 > FILE.",
-        ) from None
+        fix = "To save the log elsewhere, replace -s with --no-follow --tail 0 > FILE."
+        raise SkytuiError(f"Cannot write {path}: {error.strerror}.", fix=fix) from None

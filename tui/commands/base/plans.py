@@ -115,17 +115,10 @@ def _as_json(offer: Offer) -> dict[str, object]:
 
 
 def _print_offers(plan: Plan, stream: TextIO) -> None:
-    rows = [
-        [
-            offer.infra,
-            offer.instance_type,
-            plan.num_nodes,
-            f"{offer.shape or ''} {'spot' * offer.spot}".strip(),
-            f"{offer.total_price * plan.num_nodes:.2f}",
-            offer.note,
-        ]
-        for offer in plan.offers
-    ]
+    rows = []
+    for offer in plan.offers:
+        each, hourly = f"{offer.shape or ''} {'spot' * offer.spot}".strip(), offer.total_price * plan.num_nodes
+        rows.append([offer.infra, offer.instance_type, plan.num_nodes, each, f"{hourly:.2f}", offer.note])
     print_table(["INFRA", "TYPE", "NODES", "EACH", "$/H", "NOTE"], rows, stream)
     if plan.more:
         console.note(f"… and {plan.more:,} more offers; --dryrun -o json lists all, in the order they would be tried.")

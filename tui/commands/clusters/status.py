@@ -124,10 +124,8 @@ def print_address(client: Client, cluster: Cluster, ip: bool, port: int | None, 
         raise WrongState(f"{cluster.name} is {cluster.status}, so it has no address.", fix="Start it first.")
     found = {} if ip else _each_port(endpoints(client, cluster, port))
     if not ip and not (str(port) in found if port else found):
-        raise WrongState(
-            f"{cluster.name} has not opened {f'port {port}' if port else 'any port'}.",
-            fix="Launch on it again with --ports, or with 'ports' in the task.",
-        )
+        fix = "Launch on it again with --ports, or with 'ports' in the task."
+        raise WrongState(f"{cluster.name} has not opened {f'port {port}' if port else 'any port'}.", fix=fix)
     single = cluster.nodes[0].address if ip else found.get(str(port))
     if as_json:
         console.print_json(single or found)
