@@ -33,7 +33,7 @@ class Follower:
         self._unreported: dict[int, JobRecord] = {}
         self._tails: dict[int, Tail] = {}  # Of the jobs that have started, until their end is reported.
         self._samples = recorder.Reader(folder.metrics, lambda: clock.now(folder))
-        self._hook_logs = hook_logs.tail(folder, copied.get(hook_logs.LABEL, {}))
+        self._hook_logs = Tail(folder.hook_logs, hook_logs.LABEL, copied.get(hook_logs.LABEL, {}))
         self._state: FollowItem = {}
         self._behind = False
 
@@ -94,8 +94,7 @@ class Follower:
         if state != self._state:
             self._state = state
             yield state, b""
-        samples = self._samples.read_new()
-        if samples:
+        if samples := self._samples.read_new():
             yield {"samples": samples}, b""
 
 

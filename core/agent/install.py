@@ -44,11 +44,8 @@ def configure(folder: NodeFolder, settings: NodeSettings, keys: dict[str, str]) 
     if not os.path.exists(folder.workdir_record):
         write_json(folder.workdir_record, _make_workdir(folder, settings))
     if os.path.exists(folder.halted):
-        remove_file(folder.countdown)
-        remove_file(folder.autostop)
-        remove_file(folder.budget)
-        remove_file(folder.backstop)
-        remove_file(folder.halted)
+        for path in (folder.countdown, folder.autostop, folder.budget, folder.backstop, folder.halted):
+            remove_file(path)
     return str(read_json(folder.workdir_record)["path"])
 
 

@@ -100,3 +100,10 @@ class EngineContext:
         order = self.clusters.placements[cluster_id].order
         assert order, "only a cluster that has been placed has a provider"
         return provider_for(order.offer.cloud, context)
+
+
+class Calls:
+    """Each public method of a subclass is a call that clients can make of the engine."""
+
+    def __init__(self, engine: EngineContext) -> None:
+        self._engine = engine

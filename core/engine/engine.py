@@ -21,10 +21,10 @@ from core.engine.operations.runner import Runner
 from core.engine.outputs.controller import OutputController
 from core.engine.pools.calls import PoolCalls
 from core.engine.rpc.clusters import ClusterCalls
-from core.engine.rpc.infra import InfraCalls, PriceCalls
+from core.engine.rpc.infra import InfraCalls
 from core.engine.rpc.logins import RETRYING_CALLS, LoginCalls
 from core.engine.rpc.orphans import OrphanSearch
-from core.engine.rpc.queries import HookCalls, Queries
+from core.engine.rpc.queries import Queries
 from core.engine.rpc.remote.file_calls import FileCalls
 from core.engine.rpc.remote.node_calls import NodeCalls
 from core.engine.rpc.server import Server
@@ -76,7 +76,6 @@ class Engine:
             NodeCalls(engine),
             BucketCalls(engine),
             ClusterCalls(engine, runner),
-            HookCalls(engine),
             LoginCalls(engine, runner),
             InfraCalls(engine),
             Queries(engine, runner, poller),
@@ -84,7 +83,6 @@ class Engine:
             ManagedCalls(engine, managed),
             PoolCalls(engine, managed),
             Streams(engine, runner, managed.records),
-            PriceCalls(engine),
             TrialCalls(engine, trials),
             WorkspaceCalls(engine, managed.records),
             VolumeCalls(engine, volumes),
@@ -147,13 +145,11 @@ class Engine:
                     log.info("The home has been removed.")
                     return
                 await self._sockets.listen()  # The system may have deleted the socket from /tmp.
-                if self._foreground or self._is_needed() or calls != self._server.calls:
+                is_needed = self._foreground or self._server.clients or any(each.busy for each in self._controllers)
+                if is_needed or calls != self._server.calls:
                     calls, leave_at = self._server.calls, None
                 elif leave_at is None:
                     leave_at = time.time() + self._engine.context(self._starter).settings.engine.idle_timeout
                 elif time.time() >= leave_at:
                     log.info("Nothing has needed the engine for a while.")
                     return
-
-    def _is_needed(self) -> bool:
-        return bool(self._server.clients) or any(controller.busy for controller in self._controllers)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from core.engine.context import EngineContext
-from core.engine.rpc.infra import InfraCalls, PriceCalls
+from core.engine.rpc.infra import InfraCalls
 from core.engine.rpc.orphans import OrphanSearch
 from core.engine.rpc.server import Server
 from core.engine.rpc.sockets import Sockets
@@ -28,7 +28,7 @@ class Rescue:
         self._stamp = damage.stamp(home.database)
         engine = EngineContext(home, Store(home.database, blank=True))
         self._idle_timeout = engine.context(starter).settings.engine.idle_timeout
-        handlers = [OrphanSearch(engine, unreadable=refusal.message), InfraCalls(engine), PriceCalls(engine)]
+        handlers = [OrphanSearch(engine, unreadable=refusal.message), InfraCalls(engine)]
         self._server = Server(handlers, lambda: asyncio.sleep(0), foreground=foreground, refusal=refusal)
         self._sockets = Sockets(home, self._server, engine.admit, starter, self._is_replaced)
 

@@ -11,14 +11,14 @@ import os
 import sys
 import time
 
-from .folder import NodeFolder, read_json, write_json
+from .folder import NodeFolder, read_json, read_text, write_json
 
 _TOLERANCE = 1
 _REFRESH = 30
 
 
 def now(folder: NodeFolder) -> float:
-    anchor = read_json(path(folder), {})
+    anchor = read_json(folder.clock, {})
     if anchor and anchor["boot"] == _boot_id():
         return float(anchor["origin"] + _uptime())
     # A change of the wall clock lasts over a reboot only if it reached the hardware clock. Of the two readings, the
@@ -32,7 +32,7 @@ def keep(folder: NodeFolder) -> None:
     """Tie the time to this boot, and note how far the wall clock has moved from it, for the next boot."""
     if not _boot_id() or os.path.exists(folder.server):  # A `local` node has the engine's own clock.
         return
-    anchor, at = read_json(path(folder), {}), now(folder)
+    anchor, at = read_json(folder.clock, {}), now(folder)
     shift = at - time.time()
     same_boot = anchor.get("boot") == _boot_id()
     first = anchor.get("first_shift", shift) if same_boot else shift
@@ -40,11 +40,7 @@ def keep(folder: NodeFolder) -> None:
     if not same_boot or stale or abs(shift - anchor["shift"]) > _TOLERANCE:
         shifts = {"shift": shift, "first_shift": first}
         with contextlib.suppress(OSError):
-            write_json(path(folder), {"boot": _boot_id(), "origin": at - _uptime(), "seen": at, **shifts})
-
-
-def path(folder: NodeFolder) -> str:
-    return f"{folder.root}/clock.json"
+            write_json(folder.clock, {"boot": _boot_id(), "origin": at - _uptime(), "seen": at, **shifts})
 
 
 def _uptime() -> float:
@@ -56,6 +52,4 @@ def _uptime() -> float:
 
 @functools.lru_cache(maxsize=None)
 def _boot_id() -> str:
-    with contextlib.suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
-        return file.read().strip()
-    return ""
+    return read_text("/proc/sys/kernel/random/boot_id").strip()

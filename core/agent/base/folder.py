@@ -60,6 +60,16 @@ class NodeFolder:
         self.daemon_lock = f"{self.root}/daemon.lock"
         self.daemon_log = f"{self.root}/daemon.log"
         self.wakeup_pipe = f"{self.root}/bell"
+        self.clock = f"{self.root}/clock.json"
+        self.tools = f"{self.root}/tools"
+        self.container = f"{self.root}/container.json"
+        self.container_lock = f"{self.root}/container.lock"
+        self.buckets_lock = f"{self.root}/buckets.lock"
+        self.bucket_tools = f"{self.root}/bucket-tools"
+        self.made_with_sudo = f"{self.root}/made-with-sudo.json"
+        self.outputs = f"{self.root}/outputs"
+        self.keeping = f"{self.root}/keeping.json"
+        self.downloading = f"{self.root}/downloading.json"
         self.server = f"{self.root}/server.json"  # Only `local` nodes have it, since their SSH server is ours.
 
     def job(self, job_id: int, name: str = "") -> str:
@@ -72,8 +82,7 @@ class NodeFolder:
         return [node for node in nodes if os.path.isdir(node.root)]
 
     def refuse_if_halted(self) -> None:
-        halted = read_json(self.halted)
-        if halted:
+        if halted := read_json(self.halted):
             raise AgentError(f"The cluster is being stopped ({halted['reason']}).")
 
     def wake_daemon(self) -> None:
@@ -96,6 +105,13 @@ def list_folder(path: str) -> list[str]:
         return os.listdir(path)
     except FileNotFoundError:
         return []
+
+
+def read_text(path: str) -> str:
+    """Return a file's text, or nothing if it cannot be read."""
+    with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
+        return file.read()
+    return ""
 
 
 def read_json(path: str, default: Any = None) -> Any:

@@ -85,10 +85,6 @@ def family(processes: list[Process], mark: str, roots: Iterable[int] = ()) -> se
     return found & {process.pid for process in processes}
 
 
-def container_wrappers(processes: list[Process]) -> set[int]:
-    return {process.pid for process in processes if process.name in (REAPER, KEEPER)}
-
-
 def in_session(processes: list[Process], session: int) -> list[int]:
     members = []
     for process in processes:
@@ -173,8 +169,7 @@ def end(find: Callable[[], set[int]], grace: float) -> None:
 
 def fork(work: Callable[[], None], keep: Iterable[int] = ()) -> int:
     """Do `work` in a child that has its own session, and of the open files only the standard ones and `keep`."""
-    pid = os.fork()
-    if pid:
+    if pid := os.fork():
         return pid
     try:
         os.setsid()

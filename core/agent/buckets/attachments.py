@@ -24,8 +24,7 @@ _RETRY_PAUSE = 10
 def attach(
     folder: NodeFolder, wanted: list[dict[str, Any]], source: dict[str, Any], stop: threading.Event
 ) -> Iterator[Progress]:
-    """Mount or copy each wanted bucket."""
-    with locked(_lock_of(folder)):  # An attempt whose connection dropped may still be running.
+    with locked(folder.buckets_lock):  # An attempt whose connection dropped may still be running.
         if os.path.exists(folder.halted):
             raise AgentError("The cluster is being stopped.")
         for_mounts = any(each["flags"] is not None for each in wanted)
@@ -40,7 +39,7 @@ def attach(
 
 def detach(folder: NodeFolder, targets: list[str]) -> Iterator[Progress]:
     """Unmount the buckets at or above `targets`, so that files copied there do not go into a bucket."""
-    with locked(_lock_of(folder)):
+    with locked(folder.buckets_lock):
         for bucket in Bucket.mounts(folder):
             top = _absolute(folder, bucket.mount["target"])
             if any(is_within(_absolute(folder, target), top) for target in targets):
@@ -61,11 +60,10 @@ def renew(folder: NodeFolder, target: str, files: dict[str, str]) -> None:
 
 def release(folder: NodeFolder, *, for_good: bool) -> None:
     """Flush and unmount all buckets, once their writers have ended. What cannot be uploaded stays in the cache."""
-    if not os.path.exists(_lock_of(folder)):
+    if not os.path.exists(folder.buckets_lock):
         return
-    with locked(_lock_of(folder)):
-        with contextlib.suppress(AgentError):
-            list(flush.wait(flush.writable(folder), last=True))
+    with locked(folder.buckets_lock):
+        flush.wait_for_all(folder)
         for bucket in reversed(Bucket.mounts(folder)):
             bucket.stop()
             if for_good:
@@ -96,7 +94,7 @@ class Remounter:
             processes.fork(self._restore)
 
     def _restore(self) -> None:
-        if try_lock(_lock_of(self._folder)) is None:  # Once taken, it is held until this process ends.
+        if try_lock(self._folder.buckets_lock) is None:  # Once taken, it is held until this process ends.
             return
         for bucket in Bucket.mounts(self._folder):
             if not bucket.is_up() and not os.path.exists(self._folder.halted):
@@ -117,10 +115,6 @@ def _put_in_place(
     except PermissionError as error:
         fix = "Use a path under ~/, or make that folder the SSH user's."
         raise AgentError(f"{wanted['uri']} cannot go to {error.filename}: {error.strerror}. {fix}") from None
-
-
-def _lock_of(folder: NodeFolder) -> str:
-    return f"{folder.root}/buckets.lock"
 
 
 def _absolute(folder: NodeFolder, target: str) -> str:

@@ -47,6 +47,12 @@ def wait(buckets: list[Bucket], *, last: bool, limit: float | None = None) -> It
         raise AgentError(f"{flushing.failure}.")
 
 
+def wait_for_all(folder: NodeFolder) -> None:
+    """Wait for the last uploads. What cannot be uploaded stays in the cache."""
+    with contextlib.suppress(AgentError):
+        list(wait(writable(folder), last=True))
+
+
 class Flush:
     """Tracks the uploads that are pending now. Call `advance` until it returns True, then read `failure`."""
 
@@ -131,9 +137,8 @@ class _Backlog:
         if left and not self._bucket.is_running() and (self._last or waited > mount["mount_timeout"]):
             self.give_up("rclone has ended")
         elif left and waited > mount["flush_timeout"] + (0 if self._is_failing() else sum(left.values()) / _SLOWEST):
-            self.give_up(
-                self._bucket.last_error() if self._is_failing() else "it took longer than buckets.flush_timeout"
-            )
+            too_slow = "it took longer than buckets.flush_timeout"
+            self.give_up(self._bucket.last_error() if self._is_failing() else too_slow)
 
     def describe(self) -> str:
         trouble = f" ({self._bucket.last_error()})" if self._is_failing() else ""

@@ -24,13 +24,12 @@ _PARALLEL_READS = (1, 68)
 def require_fuse(folder: NodeFolder) -> None:
     if read_json(folder.settings)["rented"]:
         fuse.set_up()
-    problem = fuse.problem(for_container=bool(Container.of(folder)))
-    if problem:
+    if problem := fuse.problem(for_container=bool(Container.of(folder))):
         raise AgentError(f"Cannot mount here: {problem}.")
-    os.makedirs(executable.own_programs(folder), exist_ok=True)
+    os.makedirs(folder.bucket_tools, exist_ok=True)
     for name in fuse.HELPERS:  # Each version of rclone knows only one of the names.
         with contextlib.suppress(FileExistsError):
-            os.symlink(str(fuse.helper()), f"{executable.own_programs(folder)}/{name}")
+            os.symlink(str(fuse.helper()), f"{folder.bucket_tools}/{name}")
 
 
 def mount_at(folder: NodeFolder, bucket: Bucket, program: str, wanted: dict[str, Any]) -> Iterator[Progress]:

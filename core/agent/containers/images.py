@@ -40,8 +40,7 @@ class Layers:
     def feed(self, text: str) -> None:
         *lines, self._rest = _LINE_END.split(self._rest + text)
         for line in filter(str.strip, lines):
-            layer = _LAYER.match(line)
-            if layer:
+            if layer := _LAYER.match(line):
                 self._note(*layer.groups())
             else:
                 self.said = line

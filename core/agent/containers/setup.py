@@ -12,7 +12,7 @@ from ..base.folder import AgentError, NodeFolder, is_within, locked, read_json, 
 from ..base.processes import KEEPER, REAPER
 from ..environment.stock_tools import SUDO_STUB
 from ..host import docker, local_disk
-from ..host.container import SHARED, Container, lock_of, record_of
+from ..host.container import SHARED, Container
 from ..host.docker import Docker
 from ..metrics import gauges
 from . import images
@@ -31,7 +31,7 @@ true
 
 def ensure(folder: NodeFolder, wanted: dict[str, Any], stop: threading.Event) -> Iterator[dict[str, Any]]:
     """Create or start the container. Yield notes, and the progress of the pull."""
-    with locked(lock_of(folder)):  # An attempt whose connection dropped may still be running.
+    with locked(folder.container_lock):  # An attempt whose connection dropped may still be running.
         present = Container.of(folder)
         image = images.full_name(wanted["image"], wanted["login"])
         options = _words(wanted["options"])
@@ -105,13 +105,13 @@ def _create(folder: NodeFolder, container: Container) -> None:
     os.makedirs(f"{container.shared}/home", exist_ok=True)
     write_file(f"{container.shared}/sudo", SUDO_STUB, 0o755)
     container.docker.attempt("rm", "--force", "--volumes", container.name)
-    write_json(record_of(folder), container._asdict())  # It is recorded first, so that `down` finds it after a crash.
+    write_json(folder.container, container._asdict())  # It is recorded first, so that `down` finds it after a crash.
     try:
         _run(container)
         _check(container)
     except AgentError:
         container.remove()
-        remove_file(record_of(folder))
+        remove_file(folder.container)
         raise
 
 

@@ -89,12 +89,8 @@ done
 """
 
 
-def home_of(folder: NodeFolder) -> str:
-    return f"{folder.root}/tools"
-
-
 def provide(folder: NodeFolder, sources: dict[str, Any]) -> None:
-    tools, command = home_of(folder), ["sh", folder.launcher, ROLE]
+    tools, command = folder.tools, ["sh", folder.launcher, ROLE]
     os.makedirs(f"{tools}/bin", exist_ok=True)
     write_json(f"{tools}/sources.json", sources)
     if os.path.exists(f"{tools}/rc"):
@@ -108,7 +104,7 @@ def provide(folder: NodeFolder, sources: dict[str, Any]) -> None:
 
 
 def _provide_on_vm(folder: NodeFolder, command: list[str]) -> None:
-    tools = home_of(folder)
+    tools = folder.tools
     values = {
         "TOOLS": shlex.quote(tools),
         "GET": shlex.join(command),
@@ -152,7 +148,7 @@ def _provide_on_vm(folder: NodeFolder, command: list[str]) -> None:
 
 def _provide_in_pod(folder: NodeFolder, get: str) -> None:
     """The stubs come last on PATH, so the image's own programs win."""
-    tools = home_of(folder)
+    tools = folder.tools
     for name in ("uv", "uvx"):
         script = f'#!/bin/sh\nmkdir -p ~/.local/bin && {get} uv && exec ~/.local/bin/{name} "$@"\n'
         write_file(f"{tools}/bin/{name}", os.fsencode(script), 0o755)
@@ -162,7 +158,7 @@ def _provide_in_pod(folder: NodeFolder, get: str) -> None:
 
 
 def _add_to_bashrc(folder: NodeFolder) -> None:
-    tools = shlex.quote(home_of(folder))
+    tools = shlex.quote(folder.tools)
     with open(f"{folder.home}/.bashrc", "a", errors="surrogateescape") as bashrc:
         bashrc.write(f"\n[ ! -e {tools}/rc ] || . {tools}/rc  # Added by skytui.\n")
 

@@ -14,13 +14,13 @@ import urllib.request
 
 from ..base.commands import succeeds
 from ..base.folder import AgentError, NodeFolder, locked, read_json, write_file
-from .stock_tools import CONDA, ENVIRONMENT, home_of
+from .stock_tools import CONDA, ENVIRONMENT
 
 
 class Tools:
     def __init__(self, folder: NodeFolder) -> None:
         self._home = folder.home
-        self._tools = home_of(folder)
+        self._tools = folder.tools
         self._python = f"{folder.home}/{ENVIRONMENT}/bin/python"
         self._sources = read_json(f"{self._tools}/sources.json")
 

@@ -22,8 +22,7 @@ from . import mounts
 
 
 def locate(folder: NodeFolder, path: str) -> Location:
-    container = Container.of(folder)
-    if container:
+    if container := Container.of(folder):
         return staging.locate(container, path)
     resolved = mounts.resolve(folder, path)
     return {"path": resolved, "exists": os.path.exists(resolved), "is_folder": os.path.isdir(resolved)}
@@ -79,8 +78,7 @@ def download(folder: NodeFolder, root: str, stop: threading.Event, settle: float
         if not entries:
             raise AgentError(f"{root} is neither a file nor a folder.")
         try:
-            yield from batches(
-                sending.read_tree(real, entries, settle=settle), sum(each.size for each in entries), stop
-            )
+            total = sum(each.size for each in entries)
+            yield from batches(sending.read_tree(real, entries, settle=settle), total, stop)
         except sending.Changed as changed:
             raise AgentError(sending.still_written(root + str(changed)[len(real) :])) from None

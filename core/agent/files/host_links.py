@@ -35,9 +35,8 @@ def problem(folder: NodeFolder, targets: Sequence[str], may_sudo: bool) -> str |
 def make(folder: NodeFolder, targets: Sequence[str], may_sudo: bool) -> list[str]:
     """Link the targets that need it, before their files arrive. Return the new links."""
     made: list[str] = []
-    with locked(f"{_record(folder)}.lock"):
-        reason = problem(folder, targets, may_sudo)
-        if reason:
+    with locked(f"{folder.made_with_sudo}.lock"):
+        if reason := problem(folder, targets, may_sudo):
             raise AgentError(f"{reason}.")
         for path in _unwritable(folder, targets):
             if not any(is_within(path, outer) for outer in made):
@@ -98,11 +97,7 @@ def _problem_with(folder: NodeFolder, path: str, may_sudo: bool) -> str | None:
 def _link(folder: NodeFolder, path: str) -> None:
     real, source = _real(path), links.tree(folder) + path
     remove(folder, real)  # Earlier mounts below it are in the same tree, and so are seen through the new link.
-    missing, above = [], os.path.dirname(real)
-    while not os.path.lexists(above):
-        missing.append(above)
-        above = os.path.dirname(above)
-    for parent in reversed(missing):
+    for parent in reversed(mounts.missing_folders(os.path.dirname(real))):
         _create(folder, parent, "", ["mkdir", "-m", "755", parent])
     # Given the parent, ln fails if the name is taken. Given the name, it would write into a folder of that name.
     _create(folder, real, source, ["ln", "-s", source, os.path.join(os.path.dirname(real), "")])
@@ -112,20 +107,16 @@ def _link(folder: NodeFolder, path: str) -> None:
 def _create(folder: NodeFolder, path: str, source: str, command: list[str]) -> None:
     """Make a link or folder with sudo. It is recorded first, so that `down` finds it even after a crash."""
     before = _made(folder)
-    write_json(_record(folder), {**before, path: source})
+    write_json(folder.made_with_sudo, {**before, path: source})
     done = attempt([*SUDO, *command], _SUDO_LIMIT)
     if done.returncode:
-        write_json(_record(folder), before)
+        write_json(folder.made_with_sudo, before)
         raise AgentError(f"Cannot make {path} with sudo: {last_error(done.stderr)}. Use a path under ~/.")
-
-
-def _record(folder: NodeFolder) -> str:
-    return f"{folder.root}/made-with-sudo.json"
 
 
 def _made(folder: NodeFolder) -> dict[str, str]:
     """Return the source of each link that we made, by path. A folder has an empty source."""
-    return dict(read_json(_record(folder), {}))
+    return dict(read_json(folder.made_with_sudo, {}))
 
 
 def _is_as_made(path: str, source: str) -> bool:

@@ -158,10 +158,8 @@ class Placement:
         suffix = f".before-job-{self._id}" if self._id else ".before-upload"
         self.removed[label], aside = merge.apply(tree, store, suffix, may_link=may_link)
         if aside:
-            names = listed(
-                [label + path[len(merge.root) :] if label else path[len(merge.root) + 1 :] for path in aside]
-            )
-            self.notes.append(f"both sides had changed, so the node's version is kept as {names}")
+            names = [label + path[len(merge.root) :] if label else path[len(merge.root) + 1 :] for path in aside]
+            self.notes.append(f"both sides had changed, so the node's version is kept as {listed(names)}")
         self._note_links(label, merge)
 
     def _note_links(self, label: str, merge: Merge) -> None:
@@ -221,9 +219,8 @@ def _paths_of_inner_mounts(folder: NodeFolder, root: str) -> set[str]:
 
 def _refuse_to_write_into_buckets(folder: NodeFolder, root: str, items: Callable[[], list[Item]]) -> None:
     if Bucket.mounts(folder):
-        refuse_to_write_into(
-            folder, root, [item.path for item in items()], "Your ", "Move it, or list it in a .skyignore."
-        )
+        paths = [item.path for item in items()]
+        refuse_to_write_into(folder, root, paths, "Your ", "Move it, or list it in a .skyignore.")
 
 
 @contextlib.contextmanager

@@ -113,9 +113,8 @@ class Merge:
         if has == (item.kind, item.content):
             if may_move and present.kind == "file" and present.mode != item.mode:
                 self._modes.append(item)
-            self._record[item.path] = Placed(
-                item.kind, item.mode, item.content, stamp_of(present) if may_move else None
-            )
+            stamp = stamp_of(present) if may_move else None
+            self._record[item.path] = Placed(item.kind, item.mode, item.content, stamp)
             return
         if not may_move:
             raise AgentError(f"{path} exists, and skytui did not put it there. Move it away, or mount at another path.")

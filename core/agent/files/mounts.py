@@ -36,8 +36,7 @@ def resolve(folder: NodeFolder, path: str) -> str:
 
 def place(folder: NodeFolder, target: str) -> str:
     """Return where on the machine a mount's files go. Once they are there, `links.make` shows them at the target."""
-    container = Container.of(folder)
-    if container:
+    if container := Container.of(folder):
         path = container.absolute(target)
         direct = container.outside(path)
     else:

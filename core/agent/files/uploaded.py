@@ -25,9 +25,9 @@ class Placed(NamedTuple):
     stamp: list[int] | None  # Its size and time as it was left, or None if it was there before and is not ours.
 
     def is_untouched(self, present: Entry | None) -> bool:
-        return bool(present and (present.kind, stamp_of(present)) == (self.kind, self.stamp)) and (
-            self.kind != "link" or bool(present and present.link == self.content)
-        )
+        if not present or (present.kind, stamp_of(present)) != (self.kind, self.stamp):
+            return False
+        return self.kind != "link" or present.link == self.content
 
     def was_probably(self, item: Item, path: str) -> bool:
         """Tell whether an upload without a digest was `item`: it had that size, and the file still starts with it."""
@@ -110,9 +110,7 @@ class Uploaded:
 
     def learn_digests(self) -> None:
         """Compute the missing digests of the files that 0.2.0 or rclone put here."""
-        unknown = [
-            (path, placed) for path, placed in self.files.items() if placed.kind == "file" and not placed.content
-        ]
+        unknown = [(path, each) for path, each in self.files.items() if each.kind == "file" and not each.content]
         for path, placed in unknown:
             content = placed.is_untouched(look_at(self.root, path)) and content_at(locate(self.root, path))
             self.files[path] = placed._replace(content=content or _UNKNOWN)

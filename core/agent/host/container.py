@@ -14,7 +14,7 @@ import stat
 from typing import Callable, Iterable, Iterator, NamedTuple
 
 from ..base.deletion import mount_points
-from ..base.folder import AgentError, NodeFolder, is_within, locked, read_json
+from ..base.folder import AgentError, NodeFolder, is_within, locked, read_json, read_text
 from .docker import Docker
 
 SHARED = "/.skytui"
@@ -36,7 +36,7 @@ class Container(NamedTuple):
 
     @classmethod
     def of(cls, folder: NodeFolder) -> Container | None:
-        record = read_json(record_of(folder))
+        record = read_json(folder.container)
         return cls(**record) if record else None
 
     @property
@@ -121,26 +121,16 @@ def shared_root(folder: NodeFolder) -> str:
     return container.shared if container else folder.root
 
 
-def record_of(folder: NodeFolder) -> str:
-    return f"{folder.root}/container.json"
-
-
-def lock_of(folder: NodeFolder) -> str:
-    return f"{folder.root}/container.lock"
-
-
 def remove_container(folder: NodeFolder) -> list[str]:
     """Return what could not be removed. The lock waits for an interrupted launch that is still creating it."""
-    with locked(lock_of(folder)) if os.path.exists(lock_of(folder)) else contextlib.nullcontext():
+    with locked(folder.container_lock) if os.path.exists(folder.container_lock) else contextlib.nullcontext():
         container = Container.of(folder)
         return [f"the container {container.name}"] if container and not container.remove() else []
 
 
 def _numbers(pid: int) -> list[str]:
     """Return a process's id in each PID namespace, from ours inwards."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as status:
-        return "".join(re.findall(r"(?m)^NSpid:(.*)", status.read())).split()
-    return []
+    return "".join(re.findall(r"(?m)^NSpid:(.*)", read_text(f"/proc/{pid}/status"))).split()
 
 
 def _is_foreign_folder(path: str) -> bool:

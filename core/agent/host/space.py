@@ -59,8 +59,7 @@ def record_copied(folder: NodeFolder, job_id: int, sizes: dict[str, int]) -> Non
 
 
 def copied(folder: NodeFolder, job_id: int) -> dict[str, int]:
-    sizes: dict[str, int] = read_json(f"{folder.copied_logs}/{job_id}", {})
-    return sizes
+    return dict(read_json(f"{folder.copied_logs}/{job_id}", {}))
 
 
 class SpaceMonitor:

@@ -92,9 +92,8 @@ def decide(
         by_files, tree = [], None
     in_workdir = Decision({"tree": tree, "placing": bool(tree or files["mounts"]), "folder": _WORKDIR}, behind=behind)
     if files["on_conflict"] == "in_place":
-        return in_workdir._replace(
-            disturbs=[each for each in {*by_files, *by_mounts} if _has_started(journal.jobs[each])]
-        )
+        started = [each for each in {*by_files, *by_mounts} if journal.jobs[each]["status"] != "PENDING"]
+        return in_workdir._replace(disturbs=started)
     if by_mounts:
         return _blocked(by_mounts, "it changes a file mount")
     return _keep_apart(folder, journal, job, by_files) or in_workdir
@@ -103,8 +102,7 @@ def decide(
 def _keep_apart(folder: NodeFolder, journal: Journal, job: JobRecord, by_files: list[int]) -> Decision | None:
     """Give the job its own tree, or make it wait. Return None if it can share the workdir."""
     files, by_outputs = job["files"], _conflicts_over_outputs(folder, journal, job)
-    outside = sorted({other for other, path in by_outputs if output_patterns.is_outside(path)})
-    if outside:
+    if outside := sorted({other for other, path in by_outputs if output_patterns.is_outside(path)}):
         return _blocked(outside, "they have an output in common")
     others, tree = sorted({*by_files, *(other for other, _ in by_outputs)}), files["workdir"]
     if not others and not files["pooled"]:
@@ -112,7 +110,7 @@ def _keep_apart(folder: NodeFolder, journal: Journal, job: JobRecord, by_files: 
     fixed = files["fixed"] or fixed_paths.in_files(folder, tree) or fixed_paths.as_editable(folder, tree)
     if fixed:
         return _blocked(others, fixed) if others else None
-    beside = [other for other in _in_workdir(journal, job) if _has_started(other)]
+    beside = [other for other in _in_workdir(journal, job) if other["status"] != "PENDING"]
     theirs = sorted({each for other in beside for each in other.get("files", {}).get("outputs", ())})
     if "." in theirs and others:
         return _blocked(others, "the whole workdir is an output")
@@ -127,10 +125,8 @@ def _keep_apart(folder: NodeFolder, journal: Journal, job: JobRecord, by_files: 
 def others_of(folder: NodeFolder, journal: Journal, job: JobRecord) -> OtherJobs:
     """Return what a job's own tree needs to know of the jobs that have written to the workdir."""
     now = clock.now(folder)
-    began = [
-        other.get("run_started_at") or other["started_at"]
-        for other in map(journal.jobs.__getitem__, job.get("beside", ()))
-    ]
+    beside = (journal.jobs[other] for other in job.get("beside", ()))
+    began = [other.get("run_started_at") or other["started_at"] for other in beside]
     recent = islice(reversed(journal.jobs.values()), _REMEMBERED_JOBS) if job.get("own_tree") else ()
     same_command = [
         [now - other["run_started_at"], now - other["ended_at"]]
@@ -153,10 +149,6 @@ def _needs_no_upload(folder: NodeFolder, files: JobFiles) -> bool:
     store, endings = Store(folder.workdir_store), tuple(f"/{path}" for path in files.get("scripts", ()))
     items = store.items(files["workdir"]) if endings and files["workdir"] in store.trees() else ()
     return bool(files["inherited"]) and not any(f"/{item.path}".endswith(endings) for item in items)
-
-
-def _has_started(job: JobRecord) -> bool:
-    return bool(job["status"] != "PENDING")
 
 
 def _conflicts_over_files(
@@ -199,7 +191,7 @@ def _in_workdir(journal: Journal, job: JobRecord) -> list[JobRecord]:
 
 def _conflicts_over_outputs(folder: NodeFolder, journal: Journal, job: JobRecord) -> list[tuple[int, str]]:
     """Return the running jobs that would write to one of this job's outputs, each with that output."""
-    running = [other for other in journal.open.values() if _has_started(other)]
+    running = [other for other in journal.open.values() if other["status"] != "PENDING"]
     if not running or not job["files"]["outputs"]:
         return []
     workdir = mounts.workdir(folder)
@@ -207,9 +199,8 @@ def _conflicts_over_outputs(folder: NodeFolder, journal: Journal, job: JobRecord
 
     def writes_to(other: JobRecord, mine: str) -> bool:
         if other.get("own_tree") and not output_patterns.is_outside(mine):
-            return not job["files"]["pooled"] and output_patterns.passes_a_link(
-                f"{workdir}/{TREES}/{other['id']}", mine
-            )
+            its_tree = f"{workdir}/{TREES}/{other['id']}"
+            return not job["files"]["pooled"] and output_patterns.passes_a_link(its_tree, mine)
         theirs = other.get("files", {}).get("outputs", ())
         return any(output_patterns.may_overlap(mine, locate(each)) for each in theirs)
 

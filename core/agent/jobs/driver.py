@@ -31,14 +31,10 @@ def phase_variables(spec: JobSpec, phase: str, rank: int, nodes: Sequence[Peer],
     if phase == "run" and nodes[rank]["gpus"]:
         variables["CUDA_VISIBLE_DEVICES"] = ""  # A job that asked for no GPU keeps off those of other jobs.
     variables.update(spec["variables"])
-    variables.update(
-        {
-            "SKYPILOT_NUM_NODES": str(len(nodes)),
-            prefix + "NODE_RANK": str(rank),
-            prefix + "NODE_IPS": "\n".join(node["address"] for node in nodes),
-            prefix + "NUM_GPUS_PER_NODE": str(len(share["gpus"])),
-        }
-    )
+    variables["SKYPILOT_NUM_NODES"] = str(len(nodes))
+    variables[prefix + "NODE_RANK"] = str(rank)
+    variables[prefix + "NODE_IPS"] = "\n".join(node["address"] for node in nodes)
+    variables[prefix + "NUM_GPUS_PER_NODE"] = str(len(share["gpus"]))
     if phase == "run":
         variables["SKYPILOT_INTERNAL_JOB_ID"] = str(spec["id"])
     if share["gpus"]:
@@ -142,8 +138,8 @@ class _Link:
         if code == _SSH_FAILED and self.stderr_tail:
             return False
         time.sleep(SHUTDOWN_TIME)
-        return bool(
-            peers.ask_all(self._folder, [self._node], _ASK_LIMIT, WorkerMethods.is_same_boot, earlier=self._boot)[0]
+        return any(
+            peers.ask_all(self._folder, [self._node], _ASK_LIMIT, WorkerMethods.is_same_boot, earlier=self._boot)
         )
 
     def close(self) -> None:
@@ -186,8 +182,7 @@ class Driver:
             self._place_files()
             for phase in self._shares:
                 self._run_phase(phase)
-            unflushed = self._flush()
-            if unflushed:
+            if unflushed := self._flush():
                 raise _JobEnded("FAILED", unflushed, 1)
             raise _JobEnded("SUCCEEDED", "", 0)
         except OSError as error:
@@ -352,8 +347,7 @@ class Driver:
         return "; ".join(dict.fromkeys([*(link.unflushed for link in links if link.unflushed), *lost]))
 
     def _check_cancel(self) -> None:
-        cancel = read_json(self._folder.job(self._id, "cancel.json"))
-        if cancel:
+        if cancel := read_json(self._folder.job(self._id, "cancel.json")):
             raise _JobEnded("CANCELLED", cancel["reason"])
         for budget, moves in ((self._spec.get("budget"), False), (self._spec.get("spot_budget"), True)):
             if budget:
@@ -405,9 +399,8 @@ class Driver:
             for link in reached:
                 link.send("end", spare_setup=end.status == "FAILED")
             self._wait_for(lambda link: link.ended or not link.ready)
-            notes += [
-                f"rank {link.rank} did not confirm the end of its processes" for link in reached if not link.ended
-            ]
+            unconfirmed = [link.rank for link in reached if not link.ended]
+            notes += [f"rank {rank} did not confirm the end of its processes" for rank in unconfirmed]
         if end.status != "SUCCEEDED" and any(link.lost and not link.ssh for link in self._links):
             leftovers.end_job(self._folder, self._id)
         cut_off = [link for link in self._links if link.lost and not link.killed]

@@ -10,7 +10,7 @@ import re
 
 from skytui.trees.store import Store
 
-from ..base.folder import AgentError, NodeFolder, is_within, read_json
+from ..base.folder import AgentError, NodeFolder, is_within, read_json, read_text
 from ..files import mounts, output_patterns
 from ..host.container import Container
 from ..protocol import JobSpec
@@ -34,9 +34,8 @@ def in_task(folder: NodeFolder, spec: JobSpec) -> str:
     if _INSTALLS_EDITABLE.search(scripts):
         with contextlib.suppress(OSError), open(folder.editable, "ab"):
             pass
-    return (
-        "the task names sky_workdir" if _NAMES_WORKDIR.search("\n".join([scripts, *spec["variables"].values()])) else ""
-    )
+    text = "\n".join([scripts, *spec["variables"].values()])
+    return "the task names sky_workdir" if _NAMES_WORKDIR.search(text) else ""
 
 
 def by_position(spec: JobSpec) -> str:
@@ -87,7 +86,7 @@ def _scan(store_root: str, tree: str) -> tuple[str, tuple[str, ...]]:
             projects.append(parent)
         is_script = _SCRIPT.search(name) or (item.mode & 0o100 and "." not in name)
         if not script and item.kind == "file" and is_script and item.size <= _LARGEST_SCRIPT:
-            text = _text_of(store.path_of(item.content))
+            text = read_text(store.path_of(item.content))
             script = item.path if mounts.WORKDIR in text and _NAMES_WORKDIR.search(text) else ""
     return script, tuple(projects)
 
@@ -100,13 +99,7 @@ def _is_on_a_path(folder: NodeFolder, projects: tuple[str, ...]) -> bool:
         environments = pattern.format(workdir=glob.escape(workdir), home=glob.escape(folder.home))
         for record in glob.iglob(f"{environments}/lib/python*/*-packages/*"):
             if record.endswith((".pth", ".egg-link", "_finder.py")):
-                paths = re.findall(r"/[^'\"\n]+", _text_of(record))
+                paths = re.findall(r"/[^'\"\n]+", read_text(record))
                 if any(is_within(path, project) and "-packages" not in path for path in paths for project in wanted):
                     return True
     return False
-
-
-def _text_of(path: str) -> str:
-    with contextlib.suppress(OSError), open(path, encoding="utf-8", errors="replace") as file:
-        return file.read()
-    return ""

@@ -39,9 +39,8 @@ class JobLog:
 
     @property
     def error(self) -> str:
-        return (
-            f"part of the log is missing: {self._write_error}" if self._dropped or any(self._waiting.values()) else ""
-        )
+        is_incomplete = self._dropped or any(self._waiting.values())
+        return f"part of the log is missing: {self._write_error}" if is_incomplete else ""
 
     def write(self, rank: int, data: bytes) -> None:
         if not self._by_rank:

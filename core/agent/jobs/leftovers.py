@@ -9,9 +9,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+from typing import Callable, Iterable
 
 from ..base import processes
 from ..base.folder import NodeFolder, is_locked, locked, remove_file, try_lock
+from ..base.processes import KEEPER, REAPER, Process, Termination
 from ..host.container import Container, shared_root
 
 _GRACE = 5
@@ -42,14 +44,18 @@ def release(folder: NodeFolder, job_id: int) -> None:
     remove_file(_lock(folder, job_id))
 
 
-def end_marked(folder: NodeFolder, mark: str, grace: float = _GRACE) -> None:
+def marked(table: list[Process], mark: str, roots: Iterable[int] = ()) -> set[int]:
+    """Return a script's processes, without those that only hold it in its container."""
+    return processes.family(table, mark, roots) - {each.pid for each in table if each.name in (REAPER, KEEPER)}
+
+
+def termination(folder: NodeFolder, find: Callable[[list[Process]], set[int]], grace: float) -> Termination:
     container = Container.of(folder)
-    ending = processes.Termination(
-        lambda table: processes.family(table, mark) - processes.container_wrappers(table),
-        grace,
-        container.signal if container else None,
-    )
-    ending.wait(grace + _GRACE)
+    return Termination(find, grace, container.signal if container else None)
+
+
+def end_marked(folder: NodeFolder, mark: str, grace: float = _GRACE) -> None:
+    termination(folder, lambda table: marked(table, mark), grace).wait(grace + _GRACE)
 
 
 def end_job(folder: NodeFolder, job_id: int) -> None:

@@ -24,7 +24,6 @@ from ..environment.scripts import Script
 from ..files import job_files
 from ..files.own_tree import OtherJobs, OwnTree
 from ..host import boot, space
-from ..host.container import Container
 from ..outputs import records as output_records
 from ..protocol import JobRecord
 from . import leftovers
@@ -175,8 +174,7 @@ class Rank:
 
     def _record_outputs(self, script: Script | ContainerScript) -> None:
         """Note what is there just before the first script starts, so that it is not taken for this job's output."""
-        wanted = self._job.pop("outputs", None)
-        if wanted:
+        if wanted := self._job.pop("outputs", None):
             try:
                 output_records.begin(self._folder, self._job["id"], wanted, script.workdir)
             except OSError as error:
@@ -219,8 +217,7 @@ class Rank:
             self._lose_driver()
 
     def _pump(self, pipe: int) -> None:
-        data = os.read(pipe, 1 << 20)
-        if data:
+        if data := os.read(pipe, 1 << 20):
             self._output(self._pipes[pipe].feed(data))
         else:
             self._output(self._pipes.pop(pipe).flush())
@@ -249,19 +246,13 @@ class Rank:
 
     def _members(self) -> set[int]:
         table = processes.table()
-        return (
-            processes.family(table, self._mark(), [os.getpid()]) - {os.getpid()} - processes.container_wrappers(table)
-        )
+        return leftovers.marked(table, self._mark(), [os.getpid()]) - {os.getpid()}
 
     def _processes_to_end(self, table: list[processes.Process]) -> set[int]:
         spared = processes.family(table, self._mark() + "setup", self._left_by_setup) if self._spare_setup else set()
         # Without adoption, an orphan whose environment is hidden still has the script's session.
         session = processes.in_session(table, self._shells[-1].pid) if self._shells else []
-        return (
-            processes.family(table, self._mark(), [os.getpid(), *session])
-            - spared
-            - processes.container_wrappers(table)
-        )
+        return leftovers.marked(table, self._mark(), [os.getpid(), *session]) - spared
 
     def _mark(self) -> str:
         return leftovers.job_mark(self._folder, self._job.get("id", 0))
@@ -270,11 +261,7 @@ class Rank:
         self._spare_setup = spare_setup
         if self._phase:
             self._phase.script.withdraw()
-        container = Container.of(self._folder)
-        grace = self._job.get("grace", 0)
-        self._termination = processes.Termination(
-            self._processes_to_end, grace, container.signal if container else None
-        )
+        self._termination = leftovers.termination(self._folder, self._processes_to_end, self._job.get("grace", 0))
 
     def _lose_driver(self) -> None:
         self._detach()

@@ -45,10 +45,8 @@ def _predict_conflicts(folder: NodeFolder, journal: Journal, job_id: int) -> Sub
     job = journal.jobs[job_id]
     if len(journal.open) == 1 or job["files"]["pooled"] or not (job["files"]["workdir"] or job["files"]["mounts"]):
         return {}
-    settings = read_json(folder.settings)
-    allotment = next(
-        found for each, found, _ in Slots(settings["nodes"]).schedule(journal.open.values()) if each == job_id
-    )
+    slots = Slots(read_json(folder.settings)["nodes"])
+    allotment = next(found for each, found, _ in slots.schedule(journal.open.values()) if each == job_id)
     decision = conflicts.decide(folder, journal, job, allotment, is_starting=False) if allotment else None
     if decision and decision.blocked_by:
         journal.update(job_id, reason=decision.wait, blocked_by=decision.blocked_by)

@@ -76,8 +76,7 @@ class Slots:
         places = []
         for candidate in demand["eligible"]:
             machine = self._nodes[candidate["node"]]["machine"]
-            indexes = ",".join(str(gpu) for gpu in candidate["gpus"] if (machine, gpu) in self._taken)
-            if indexes:
+            if indexes := ",".join(str(gpu) for gpu in candidate["gpus"] if (machine, gpu) in self._taken):
                 places.append(f"GPU {indexes}" + (f" of node {candidate['node']}" if len(self._nodes) > 1 else ""))
         return "waiting for GPUs: someone else is using " + ", ".join(places)
 

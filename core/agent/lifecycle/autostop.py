@@ -78,11 +78,8 @@ class IdleTimer:
             fires_at = None
         elif fires_at is None:
             fires_at = clock.now(self._folder) + max(_SHORTEST_IDLE, autostop["idle_minutes"] * 60)
-        due = (
-            fires_at is not None
-            and clock.now(self._folder) >= fires_at
-            and not expiry.just_booted(self._folder, autostop)
-        )
+        is_over = fires_at is not None and clock.now(self._folder) >= fires_at
+        due = is_over and not expiry.just_booted(self._folder, autostop)
         limit = unsaved_results.time_to_stay_up(self._folder) if due else 0
         if limit and clock.now(self._folder) < (kept_until or float("inf")) and self._has_results(settings):
             due, held_by, kept_until = False, "results", kept_until or clock.now(self._folder) + limit
@@ -110,12 +107,9 @@ class IdleTimer:
                 return "download" if name.endswith(_DOWNLOAD) else name if name == POOL_HOLD else "launch"
         if hooks.are_running(self._folder):
             return "hook"
-        waits_for_logins = autostop["wait_for"] == "jobs_and_ssh"
-        if waits_for_logins and (
-            clock.now(self._folder) < self._workers_busy_until or someone_is_logged_in(self._folder)
-        ):
-            return "ssh"
-        return ""
+        if autostop["wait_for"] != "jobs_and_ssh":
+            return ""
+        return "ssh" if clock.now(self._folder) < self._workers_busy_until or someone_is_logged_in(self._folder) else ""
 
     def _publish(self, countdown: Countdown | None) -> None:
         if countdown != self._countdown:
@@ -125,9 +119,8 @@ class IdleTimer:
 
     def _fire(self, autostop: AutostopSetting, settings: NodeSettings) -> bool:
         folder, workers = self._folder, settings["nodes"][1:]
-        if autostop["wait_for"] == "jobs_and_ssh" and any(
-            peers.ask_all(folder, workers, peers.TIMEOUT, WorkerMethods.logged_in)
-        ):
+        waits_for_logins = autostop["wait_for"] == "jobs_and_ssh"
+        if waits_for_logins and any(peers.ask_all(folder, workers, peers.TIMEOUT, WorkerMethods.logged_in)):
             self._workers_busy_until = clock.now(self._folder) + _WORKER_RECHECK
             return False
         down = autostop["down"]

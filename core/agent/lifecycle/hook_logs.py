@@ -56,10 +56,6 @@ class HookLog:
                 file.write(data)
 
 
-def tail(folder: NodeFolder, copied: dict[str, int]) -> Tail:
-    return Tail(folder.hook_logs, LABEL, copied)
-
-
 def read_all(logs: Tail) -> Chunks[Any]:
     """Yield all that the engine lacks, since the node may be about to end."""
     with contextlib.suppress(FileNotFoundError):

@@ -13,6 +13,7 @@ from typing import Any, Callable
 
 from ..base import clock, processes
 from ..base.folder import NodeFolder, is_locked, locked, read_json, write_json
+from ..base.tail import Tail
 from ..containers.scripts import ContainerScript, new_script
 from ..environment.scripts import Script
 from ..host import space
@@ -58,8 +59,7 @@ def run(folder: NodeFolder, event: str, first: dict[str, Any] | None = None) -> 
             if read_json(folder.hooks) != setting:  # The hooks have been cancelled.
                 break
             variables = {**given["variables"], "SKYPILOT_HOOK_EVENT": event}
-            failure = _run_one(folder, hook, variables, log, earliest_end)
-            if failure:
+            if failure := _run_one(folder, hook, variables, log, earliest_end):
                 failures.append(f"{event} hook {number} {failure}")
                 log.say(failures[-1])
         log.close()
@@ -71,7 +71,7 @@ def run_and_report(folder: NodeFolder, event: str, copied: dict[str, int]) -> Ch
     failures: list[str] = []
     running = threading.Thread(target=lambda: failures.extend(run(folder, event)))
     running.start()
-    logs = hook_logs.tail(folder, copied)
+    logs = Tail(folder.hook_logs, hook_logs.LABEL, copied)
     while running.is_alive():
         running.join(0.1)
         yield from hook_logs.read_all(logs)

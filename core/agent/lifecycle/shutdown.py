@@ -68,7 +68,7 @@ def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_un
     uncollected = max(journal.jobs, default=0) > read_json(folder.collected, 0) or os.path.exists(folder.hook_logs)
     keep = keep_uncollected and uncollected
     # The marker goes last, so that a node that is half removed is never taken for one that has only stopped.
-    records = (folder.journal, folder.jobs, folder.hook_logs, folder.server, clock.path(folder))
+    records = (folder.journal, folder.jobs, folder.hook_logs, folder.server, folder.clock)
     spared = {folder.halted, *(records if keep else ())}
     top = folder.home if whole_home or read_json(folder.settings, {}).get("home_is_ours") else folder.root
     drafts.clear(folder, even_in_use=True)
@@ -92,8 +92,7 @@ def remove(folder: NodeFolder, reason: str, *, whole_home: bool = False, keep_un
 def _end_everything(folder: NodeFolder, reason: str, *, down: bool) -> None:
     mark_halted(folder, reason, down=down)
     end_jobs(folder, reason)
-    container = Container.of(folder)
-    if container:
+    if container := Container.of(folder):
         container.stop()
     processes.end(lambda: processes.family(processes.table(), f"{processes.NODE_MARK}={folder.id} "), _GRACE)
     attachments.release(folder, for_good=down)

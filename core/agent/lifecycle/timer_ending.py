@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
-
 from ..base import peers
-from ..base.folder import AgentError, NodeFolder, read_json
+from ..base.folder import NodeFolder, read_json
 from ..buckets import flush
 from ..protocol import NodeSettings, WorkerMethods
 from . import backstop, expiry, hooks, shutdown, unsaved_results
@@ -30,12 +28,11 @@ def end_cluster(folder: NodeFolder, settings: NodeSettings, reason: str, down: b
     if unsaved_results.is_armed(folder):
         unsaved_results.await_download(folder, workers)
     if may_stop_instead:
-        _flush(folder)
+        flush.wait_for_all(folder)
         down = not unsaved_results.on_cluster(folder, workers, _RESULTS, if_silent=True)
     if ending is None:
-        peers.ask_all(
-            folder, workers, peers.TIMEOUT, WorkerMethods.remove if down else WorkerMethods.halt, reason=reason
-        )
+        method = WorkerMethods.remove if down else WorkerMethods.halt
+        peers.ask_all(folder, workers, peers.TIMEOUT, method, reason=reason)
     else:
         peers.ask_all(folder, workers, peers.TIMEOUT, WorkerMethods.expire, reason=reason, down=down, script=ending)
     _end(folder, reason, down, ending)
@@ -45,14 +42,9 @@ def end_node(folder: NodeFolder, reason: str, down: bool, ending: str | None) ->
     """End a worker whose head has not done so."""
     backstop.send(backstop.heartbeat(folder, shutting_down=True))
     if down and unsaved_results.can_stop(folder):
-        _flush(folder)
+        flush.wait_for_all(folder)
         down = not unsaved_results.on_node(folder, _RESULTS, [])
     _end(folder, reason, down, ending)
-
-
-def _flush(folder: NodeFolder) -> None:
-    with contextlib.suppress(AgentError):
-        list(flush.wait(flush.writable(folder), last=True))
 
 
 def _end(folder: NodeFolder, reason: str, down: bool, ending: str | None) -> None:

@@ -24,19 +24,19 @@ _POLL = 0.5
 
 def arm(folder: NodeFolder, setting: dict[str, Any] | None) -> None:
     """Store `can_stop`, the `limit` for staying up and the `grace` for a last download, both in seconds."""
-    write_or_remove(_setting(folder), setting)
+    write_or_remove(folder.keeping, setting)
 
 
 def is_armed(folder: NodeFolder) -> bool:
-    return os.path.exists(_setting(folder)) or bool(flush.writable(folder))
+    return os.path.exists(folder.keeping) or bool(flush.writable(folder))
 
 
 def can_stop(folder: NodeFolder) -> bool:
-    return bool(read_json(_setting(folder), {}).get("can_stop", not read_json(folder.settings, {}).get("rented")))
+    return bool(read_json(folder.keeping, {}).get("can_stop", not read_json(folder.settings, {}).get("rented")))
 
 
 def time_to_stay_up(folder: NodeFolder) -> float:
-    return 0 if can_stop(folder) else float(read_json(_setting(folder), {}).get("limit", 0))
+    return 0 if can_stop(folder) else float(read_json(folder.keeping, {}).get("limit", 0))
 
 
 def on_node(folder: NodeFolder, kinds: list[str], failed: list[int]) -> bool:
@@ -63,25 +63,15 @@ def on_cluster(folder: NodeFolder, workers: Sequence[Peer], kinds: list[str], *,
 def note_download(folder: NodeFolder, *, active: bool = True) -> None:
     """Record whether an engine is downloading outputs, which a timer that fires then waits for."""
     with contextlib.suppress(OSError):
-        write_or_remove(_asked(folder), {"at": clock.now(folder)} if active else None)
+        write_or_remove(folder.downloading, {"at": clock.now(folder)} if active else None)
 
 
 def await_download(folder: NodeFolder, workers: Sequence[Peer]) -> None:
     """Give an engine that is connected a moment to download the outputs, which saves it starting the machines."""
-    began, grace = time.monotonic(), read_json(_setting(folder), {}).get("grace", 0)
+    began, grace = time.monotonic(), read_json(folder.keeping, {}).get("grace", 0)
     is_downloading = False
     while on_cluster(folder, workers, ["outputs"], if_silent=False):
-        is_downloading = (
-            is_downloading or clock.now(folder) < read_json(_asked(folder), {"at": 0})["at"] + _STILL_ASKING
-        )
+        is_downloading |= clock.now(folder) < read_json(folder.downloading, {"at": 0})["at"] + _STILL_ASKING
         if time.monotonic() - began > (grace if is_downloading else min(grace, _TIME_TO_ASK)):
             return
         time.sleep(_POLL)
-
-
-def _setting(folder: NodeFolder) -> str:
-    return f"{folder.root}/keeping.json"
-
-
-def _asked(folder: NodeFolder) -> str:
-    return f"{folder.root}/downloading.json"

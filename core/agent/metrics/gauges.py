@@ -7,12 +7,12 @@ import re
 import time
 
 from ..base.commands import attempt
+from ..base.folder import read_text
 
 PROC = "/proc"
 CGROUPS = "/sys/fs/cgroup"
-_CONTAINER_MARK = (
-    "/.skytui-start"  # This marks a node that is a container, which may share its machine without a limit.
-)
+# This marks a node that is a container, which may share its machine without a limit.
+_CONTAINER_MARK = "/.skytui-start"
 
 
 def machine_size() -> tuple[float, float]:
@@ -41,11 +41,11 @@ def memory() -> tuple[int | None, int | None]:
     if limit:
         total, folder = limit
         charged = _integer(f"{folder}/memory.current") or _integer(f"{folder}/memory.usage_in_bytes")
-        stats = _table(_text(f"{folder}/memory.stat"))
+        stats = _table(read_text(f"{folder}/memory.stat"))
         cache = sum(stats.get(f"total_{kind}", stats.get(kind, 0)) for kind in ("active_file", "inactive_file"))
         return None if charged is None else max(0, charged - cache), total
     total = _physical_memory()
-    available = _table(_text(f"{PROC}/meminfo")).get("MemAvailable")
+    available = _table(read_text(f"{PROC}/meminfo")).get("MemAvailable")
     return _mac_memory_used() if available is None else max(0, total - available * 1024), total
 
 
@@ -65,7 +65,7 @@ def _cpu_count() -> int:
 
 
 def _physical_memory() -> int:
-    total = _table(_text(f"{PROC}/meminfo")).get("MemTotal")
+    total = _table(read_text(f"{PROC}/meminfo")).get("MemTotal")
     return total * 1024 if total else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
@@ -74,12 +74,12 @@ def _cpu_times() -> tuple[float, float] | None:
     quota = _cpu_quota() or _unlimited(_cpu_count(), "cpu", "cpu.stat")
     if quota:
         cpus, folder = quota
-        nanoseconds = _table(_text(f"{folder}/cpu.stat")).get("usage_usec", 0) * 1000
+        nanoseconds = _table(read_text(f"{folder}/cpu.stat")).get("usage_usec", 0) * 1000
         apart = folder.replace(f"{CGROUPS}/cpu", f"{CGROUPS}/cpuacct", 1)  # Version 1 may mount the two separately.
         nanoseconds = nanoseconds or _integer(f"{folder}/cpuacct.usage") or _integer(f"{apart}/cpuacct.usage") or 0
         if nanoseconds:
             return nanoseconds / 1e9, time.monotonic() * cpus
-    ticks = [int(count) for count in _text(f"{PROC}/stat").partition("\n")[0].split()[1:9]]
+    ticks = [int(count) for count in read_text(f"{PROC}/stat").partition("\n")[0].split()[1:9]]
     return (sum(ticks) - sum(ticks[3:5]), sum(ticks)) if ticks else None  # Idle and iowait are not busy time.
 
 
@@ -87,7 +87,9 @@ def _cpu_quota() -> tuple[float, str] | None:
     """Return the tightest quota that is below the machine's size, and the cgroup that has it."""
     quotas = []
     for folder in _cgroups("cpu"):
-        words = _text(f"{folder}/cpu.max") or _text(f"{folder}/cpu.cfs_quota_us") + _text(f"{folder}/cpu.cfs_period_us")
+        words = read_text(f"{folder}/cpu.max") or read_text(f"{folder}/cpu.cfs_quota_us") + read_text(
+            f"{folder}/cpu.cfs_period_us"
+        )
         quota = re.match(r"(\d+)\s+(\d+)", words)
         if quota and int(quota[1]) < int(quota[2]) * _cpu_count():
             quotas.append((int(quota[1]) / int(quota[2]), folder))
@@ -112,7 +114,7 @@ def _unlimited(size: int, controller: str, file: str) -> tuple[int, str] | None:
 def _cgroups(controller: str) -> list[str]:
     """Return the folders of our cgroup and of those above it, under cgroup versions 1 and 2."""
     folders = []
-    for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", _text(f"{PROC}/self/cgroup"), re.MULTILINE):
+    for controllers, path in re.findall(r"^\d+:([^:]*):(.*)$", read_text(f"{PROC}/self/cgroup"), re.MULTILINE):
         if not controllers or controller in controllers.split(","):
             parts = [part for part in path.split("/") if part]
             root = os.path.join(CGROUPS, controller) if controllers else CGROUPS
@@ -135,16 +137,8 @@ def _table(text: str) -> dict[str, int]:
 
 
 def _integer(path: str) -> int | None:
-    text = _text(path).strip()
+    text = read_text(path).strip()
     return int(text) if text.isdecimal() else None
-
-
-def _text(path: str) -> str:
-    try:
-        with open(path, errors="replace") as file:
-            return file.read()
-    except OSError:
-        return ""
 
 
 def _output(*command: str) -> str:

@@ -36,10 +36,10 @@ class Reading(NamedTuple):
 
 def describe(reading: Reading) -> list[dict[str, Any]]:
     """Return the GPUs that jobs can use, with the fields of a Gpu. In MIG mode a job would get only one slice."""
+    usable = ((gpu, gpu["memory_total"]) for gpu in reading.gpus if not gpu["mig"])
     return [
-        {"index": gpu["index"], "name": gpu["name"], "memory_gb": _gigabytes(gpu["memory_total"])}
-        for gpu in reading.gpus
-        if not gpu["mig"]
+        {"index": gpu["index"], "name": gpu["name"], "memory_gb": total and round(total / 2**30, 1)}
+        for gpu, total in usable
     ]
 
 
@@ -72,8 +72,7 @@ class Query:
 def price_list_name(model: str) -> str:
     """`NVIDIA A100-SXM4-80GB` is `A100-80GB`, and `NVIDIA GeForce RTX 4090` is `RTX4090`."""
     model = re.sub(r"^((NVIDIA|Tesla|GeForce|Quadro|GRID) +)+", "", model.strip())
-    card = re.match(r"([RG]TX) ?(PRO)? ?([A-Z]?\d+)((?: (?:Ti|SUPER|Ada|SFF|D)\b)*)", model)
-    if card:
+    if card := re.match(r"([RG]TX) ?(PRO)? ?([A-Z]?\d+)((?: (?:Ti|SUPER|Ada|SFF|D)\b)*)", model):
         return "".join(card.groups("")).replace(" ", "-")
     chip = re.match(r"[A-Z]{1,2}\d+[A-Z]?\b", model)
     if not chip:
@@ -210,7 +209,3 @@ def _number(text: str) -> float | None:
     except ValueError:
         return None
     return number if math.isfinite(number) else None
-
-
-def _gigabytes(count: int | None) -> float | None:
-    return None if count is None else round(count / 2**30, 1)

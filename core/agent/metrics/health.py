@@ -23,7 +23,7 @@ def report(folder: NodeFolder, with_gpus: bool, probes: list[dict[str, Any]]) ->
         errors = threads.map(lambda probe: _probe_error(folder, probe), probes)
         disk = shutil.disk_usage(folder.root)
         found = _gpus() if with_gpus else {}
-        return {**found, "disk_free": disk.free, "disk_total": disk.total, "complaints": list(errors)}
+        return {**found, "disk_free": disk.free, "disk_total": disk.total, "probe_errors": list(errors)}
 
 
 def own_addresses() -> list[str]:

@@ -56,9 +56,7 @@ class _GpuWatch:
         reading = self._query.wait(min(1.0, INTERVAL))
         if reading is not None:
             self._query, self._reading = None, reading
-        elif (
-            time.monotonic() - self._asked_at > gpus.LIMIT / 2
-        ):  # Until then it is only slow, and the last reading holds.
+        elif time.monotonic() - self._asked_at > gpus.LIMIT / 2:  # Until then it is slow, and the last reading holds.
             self._reading = gpus.Reading([], gpus.HUNG)
         found, error = self._reading
         return {"gpus": found, "gpu_error": error, "gpus_idle_since": self._update_idle(found)}
@@ -114,8 +112,6 @@ class _Writer:
 
 
 class Reader:
-    """Reads what `record` writes, from this or another process."""
-
     def __init__(self, folder: str, now: Callable[[], float] = time.time) -> None:
         self._folder = folder
         self._now = now

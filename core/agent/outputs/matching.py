@@ -80,8 +80,7 @@ def copy(folder: NodeFolder, root: str, files: Files, target: str) -> str:
     if shutil.disk_usage(target).free < sum(map(size, files.values())):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     names = [name for name, signature in files.items() if signature]
-    container = Container.of(folder)
-    if container:
+    if container := Container.of(folder):
         with tempfile.NamedTemporaryFile(dir=container.shared) as listing:
             listing.write(b"".join(os.fsencode(name) + b"\0" for name in names))
             listing.flush()
@@ -166,9 +165,8 @@ def _split(pattern: str) -> tuple[str, str]:
 
 def _find_here(root: str, pattern: str) -> Iterator[tuple[str, str]]:
     literal = os.path.join(root, pattern)
-    matches = (
-        [literal] if os.path.lexists(literal) else glob.glob(os.path.join(glob.escape(root), pattern), recursive=True)
-    )
+    wildcard = os.path.join(glob.escape(root), pattern)
+    matches = [literal] if os.path.lexists(literal) else glob.glob(wildcard, recursive=True)
     waiting: list[tuple[str, set[tuple[int, int]]]] = [(os.path.relpath(match, root), set()) for match in matches]
     seen = set()
     while waiting:

@@ -47,7 +47,7 @@ def adopt(folder: NodeFolder, job_id: int, patterns: list[str]) -> None:
 
 
 def recorded(folder: NodeFolder) -> list[int]:
-    return sorted(int(name[: -len(".json")]) for name in list_folder(_records_folder(folder)) if name.endswith(".json"))
+    return sorted(int(name[: -len(".json")]) for name in list_folder(folder.outputs) if name.endswith(".json"))
 
 
 def listing(folder: NodeFolder, job_id: int) -> dict[str, Any] | None:
@@ -142,23 +142,19 @@ def _copy(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> dict[str, 
 
 
 def _create(folder: NodeFolder, job_id: int, record: dict[str, Any]) -> None:
-    os.makedirs(_records_folder(folder), exist_ok=True)
+    os.makedirs(folder.outputs, exist_ok=True)
     with _editing(folder, job_id):  # This also creates the lock, for which the job may leave no space.
         write_json(_record(folder, job_id), record)
 
 
 @contextlib.contextmanager
 def _editing(folder: NodeFolder, job_id: int) -> Iterator[dict[str, Any]]:
-    with locked(f"{_records_folder(folder)}/lock"):
+    with locked(f"{folder.outputs}/lock"):
         yield read_json(_record(folder, job_id), {})
 
 
-def _records_folder(folder: NodeFolder) -> str:
-    return f"{folder.root}/outputs"
-
-
 def _record(folder: NodeFolder, job_id: int) -> str:
-    return f"{_records_folder(folder)}/{job_id}.json"
+    return f"{folder.outputs}/{job_id}.json"
 
 
 def _copies(folder: NodeFolder, job_id: int) -> str:

@@ -26,9 +26,8 @@ from ..base.folder import (
 from ..host import logouts
 from . import executable, fuse
 
-_MARK = (
-    "SKYTUI_BUCKET"  # rclone lacks the node's mark, since it must outlast the other processes to upload their files.
-)
+# rclone lacks the node's mark, since it must outlast the other processes to upload their files.
+_MARK = "SKYTUI_BUCKET"
 _INHERITED = ("LANG", "SSL_CERT_FILE", "SSL_CERT_DIR", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _DETACH = 'trap "" HUP; "$@" & echo $! >"$0"'  # A hang-up would end an rclone that has not yet set its handler.
 _GRACE = 5
@@ -44,6 +43,7 @@ class Bucket:
         self._record = f"{self.root}/mount.json"
         self._running = f"{self.root}/running.lock"
         self._pid = f"{self.root}/pid.json"
+        self._mark = f"{folder.id}/{os.path.basename(self.root)}"
         self.mount: dict[str, Any] = read_json(self._record, {})  # It is empty for a copy.
 
     @property
@@ -78,8 +78,8 @@ class Bucket:
     def run(self, command: list[str], variables: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
         """Start a command in an environment that hides the node's own rclone settings and credentials."""
         environment = {name: value for name, value in os.environ.items() if name.upper() in _INHERITED}
-        environment.update(variables, HOME=self.root, RCLONE_CONFIG="rclone.conf", **{_MARK: self._mark()})
-        environment["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{executable.own_programs(self.folder)}"
+        environment.update(variables, HOME=self.root, RCLONE_CONFIG="rclone.conf", **{_MARK: self._mark})
+        environment["PATH"] = f"{os.environ.get('PATH', os.defpath)}:{self.folder.bucket_tools}"
         return subprocess.Popen(
             command, cwd=f"{self.root}/secrets", env=environment, stdin=subprocess.DEVNULL, **options
         )
@@ -124,7 +124,7 @@ class Bucket:
             processes.end(self.pids, _GRACE)
 
     def pids(self) -> set[int]:
-        return processes.family(processes.table(), f"{_MARK}={self._mark()} ")
+        return processes.family(processes.table(), f"{_MARK}={self._mark} ")
 
     def last_error(self) -> str:
         with contextlib.suppress(OSError), open(self.log, "rb") as log:
@@ -139,9 +139,6 @@ class Bucket:
                 raise AgentError(f"The rclone that served {self.mount['target']} does not end.")
             time.sleep(0.01)
         return running
-
-    def _mark(self) -> str:
-        return f"{self.folder.id}/{os.path.basename(self.root)}"
 
 
 def refuse_to_write_into(folder: NodeFolder, root: str, paths: Collection[str], whose: str, fix: str) -> None:

@@ -20,14 +20,10 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _FIX = "Install a recent rclone on the node, or set buckets.rclone_url to an address that the node can reach."
 
 
-def own_programs(folder: NodeFolder) -> str:
-    return f"{folder.root}/bucket-tools"
-
-
 def provide(folder: NodeFolder, source: dict[str, Any], *, for_mounts: bool) -> Generator[Progress, None, str]:
     """Yield notes for the log, and return the program's path."""
     # A snap may neither mount nor read our folder.
-    paths = (f"{own_programs(folder)}/rclone", shutil.which("rclone"))
+    paths = (f"{folder.bucket_tools}/rclone", shutil.which("rclone"))
     found = [(version(path), path) for path in paths if path and not path.startswith("/snap/")]
     newest, program = max(found, default=((), ""))
     if newest >= (_FOR_MOUNTS if for_mounts else _OLDEST):
@@ -66,8 +62,8 @@ def _fetch(folder: NodeFolder, source: dict[str, Any]) -> str:
             program = next(files.read(each) for each in files.namelist() if os.path.basename(each) == "rclone")
     except (zipfile.BadZipFile, StopIteration):
         raise AgentError(f"{name} is not a release of rclone. Check buckets.rclone_url.") from None
-    os.makedirs(own_programs(folder), exist_ok=True)
-    path = f"{own_programs(folder)}/rclone"
+    os.makedirs(folder.bucket_tools, exist_ok=True)
+    path = f"{folder.bucket_tools}/rclone"
     write_file(path, program, 0o700)
     if version(path) < _OLDEST:
         raise AgentError(f"The rclone in {name} is older than {_OLDEST[0]}.{_OLDEST[1]}, or does not run here. {_FIX}")

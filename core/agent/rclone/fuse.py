@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
 import shutil
@@ -10,6 +9,7 @@ import sys
 
 from ..base.commands import SUDO, attempt
 from ..base.deletion import mount_points
+from ..base.folder import read_text
 
 HELPERS = ("fusermount3", "fusermount")
 _SETTINGS = "/etc/fuse.conf"
@@ -37,10 +37,7 @@ def problem(for_container: bool = False) -> str | None:
 
 def allows_others() -> bool:
     """Return whether a mount may be opened to other users, root among them."""
-    with contextlib.suppress(OSError), open(_SETTINGS, errors="replace") as settings:
-        if re.search(rf"(?m)^\s*{_FOR_OTHERS}\s*$", settings.read()):
-            return True
-    return os.getuid() == 0
+    return os.getuid() == 0 or bool(re.search(rf"(?m)^\s*{_FOR_OTHERS}\s*$", read_text(_SETTINGS)))
 
 
 def set_up() -> None:

@@ -18,9 +18,8 @@ class Credentials:
 
     def admit(self, caller: Caller) -> Caller:
         caller = self.withhold(caller)
-        others = [
-            each for each in self.recent if (each.variables, each.withheld) != (caller.variables, caller.withheld)
-        ]
+        login = (caller.variables, caller.withheld)
+        others = [each for each in self.recent if (each.variables, each.withheld) != login]
         self.recent = [caller, *others][:_MOST_RECENT]
         return caller
 

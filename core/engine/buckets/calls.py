@@ -5,17 +5,14 @@ import asyncio
 from msgspec.structs import replace
 
 from core.engine.buckets import deletion
-from core.engine.context import EngineContext
+from core.engine.context import Calls
 from skytui.model.bucket import BucketStatus, ManagedBucket
 from skytui.model.errors import BadInput
 from skytui.model.requests import Caller
 from skytui.sanitise import one_line
 
 
-class BucketCalls:
-    def __init__(self, engine: EngineContext) -> None:
-        self._engine = engine
-
+class BucketCalls(Calls):
     def buckets(self, caller: Caller) -> list[ManagedBucket]:
         return sorted(map(self._engine.buckets.shown, self._engine.buckets.made), key=lambda bucket: bucket.name)
 

@@ -15,7 +15,6 @@ from core.engine.controller import Controller, KeyedTasks
 from core.engine.state.records import Placement
 from core.provision.object_stores.contract import ProbeResult
 from core.provision.object_stores.handles import handle_on
-from core.provision.registry import provider_for
 from core.remote.concurrency import each
 from skytui.model.errors import BadCredentials
 from skytui.model.states import ClusterStatus
@@ -73,9 +72,7 @@ class BucketController(Controller):
             if not caller or not order or engine.credentials.are_lost(caller):
                 continue
             context = engine.context(caller)
-            access = BucketAccess(
-                engine, context, provider_for(order.offer.cloud, context), order.offer.cloud, order.cluster
-            )
+            access = BucketAccess(engine, context, order.offer.cloud, order.cluster)
             if access.way(grant.location.store) == grant.way:
                 handle = handle_on(grant.location, context)
                 with contextlib.suppress(BadCredentials):

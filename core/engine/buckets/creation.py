@@ -124,9 +124,8 @@ async def open_bucket(
             if way == "credentials" and not is_public:
                 raise
             probed = ProbeResult.DENIED
-        if (
-            probed is not ProbeResult.DENIED or way == "identity"
-        ):  # The nodes' identity may open what the user's does not.
+        # The nodes' identity may open what the user's does not.
+        if probed is not ProbeResult.DENIED or way == "identity":
             _require_there(bucket, location, probed)
             return way, handle if way == "credentials" else public
     _require_there(bucket, location, probed_anonymously)

@@ -9,10 +9,11 @@ from typing import NamedTuple
 from core.agent.rclone import fuse
 from core.engine.context import EngineContext
 from core.provision.capabilities import HasNodeIdentity
-from core.provision.contract import Provider, ProviderContext
+from core.provision.contract import ProviderContext
 from core.provision.object_stores import locations
 from core.provision.object_stores.contract import AccessMethod, ProbeResult
 from core.provision.object_stores.locations import KINDS, Location, existing
+from core.provision.registry import provider_for
 from skytui.config.load import load_config
 from skytui.files.uploads import local_sources
 from skytui.model.cloud_settings.aws import for_cluster
@@ -67,10 +68,8 @@ class Objection(NamedTuple):
 
 
 class BucketAccess:
-    def __init__(
-        self, engine: EngineContext, context: ProviderContext, provider: Provider, cloud: str, cluster: str
-    ) -> None:
-        self._engine, self._context, self._provider = engine, context, provider
+    def __init__(self, engine: EngineContext, context: ProviderContext, cloud: str, cluster: str) -> None:
+        self._engine, self._context, self._provider = engine, context, provider_for(cloud, context)
         self._cloud, self._cluster = cloud, cluster
 
     @functools.cached_property
@@ -134,9 +133,7 @@ class BucketAccess:
         return NothingFits(f"Its nodes would have no access to {location.root}.", fix=self.fixes(location.store))
 
     async def _require_public(self, bucket: Bucket, location: Location) -> None:
-        probed = (
-            await self._engine.buckets.public.probe(location, self.context) if not bucket.name else ProbeResult.DENIED
-        )
+        probed = ProbeResult.DENIED if bucket.name else await self._engine.buckets.public.probe(location, self.context)
         if probed is ProbeResult.MISSING:
             raise BadInput(f"There is no bucket {location.root}.")
         if probed is ProbeResult.DENIED:

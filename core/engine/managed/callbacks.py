@@ -33,12 +33,12 @@ class _Script(asyncio.SubprocessProtocol):
 
     def __init__(self) -> None:
         self.exited, self.output_closed = asyncio.Event(), asyncio.Event()
-        self._start, self._kill, self._size = b"", b"", 0
+        self._start, self._end, self._size = b"", b"", 0
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         free = _KEPT - len(self._start)
         self._start += data[:free]
-        self._kill = (self._kill + data[free:])[-_KEPT:]
+        self._end = (self._end + data[free:])[-_KEPT:]
         self._size += len(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
@@ -50,8 +50,8 @@ class _Script(asyncio.SubprocessProtocol):
 
     def take_output(self, task: Task) -> str:
         """Return what has arrived since the last call, with the task's secrets masked."""
-        start, end, size, secrets = self._start, self._kill, self._size, masked_values(task)
-        self._start, self._kill, self._size = b"", b"", 0
+        start, end, size, secrets = self._start, self._end, self._size, masked_values(task)
+        self._start, self._end, self._size = b"", b"", 0
 
         def hide(data: bytes) -> str:
             masker = Masker(secrets)

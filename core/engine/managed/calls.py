@@ -5,15 +5,15 @@ import time
 
 from msgspec.structs import replace
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.managed import planning
 from core.engine.managed.controller import ManagedJobController
 from core.engine.operations.jobs import first_command
 from core.engine.outputs import layout
 from core.engine.planning import workspaces
+from core.engine.state.snapshots import Sources
 from skytui.files import uploads
 from skytui.model.errors import BadInput
-from skytui.model.job import Snapshot
 from skytui.model.managed import ManagedJob, ManagedRequest, Submitted
 from skytui.model.offer import Plan
 from skytui.model.requests import Caller
@@ -22,11 +22,9 @@ from skytui.sanitise import one_line
 from skytui.task.mounts import with_rooted_targets
 
 
-class ManagedCalls:
-    """Each public method is a call of the engine's."""
-
+class ManagedCalls(Calls):
     def __init__(self, engine: EngineContext, controller: ManagedJobController) -> None:
-        self._engine = engine
+        super().__init__(engine)
         self._controller = controller
         self._records = controller.records
         engine.feed.add_kind(ManagedJob, self._records.find, lambda job: job.status.ended)
@@ -39,7 +37,7 @@ class ManagedCalls:
         caller: Caller,
         request: ManagedRequest,
         git_credentials: dict[str, str],
-        snapshots: dict[str, Snapshot] | None = None,
+        snapshots: Sources | None = None,
     ) -> Submitted:
         self._engine.store.require_saved()
         folder = uploads.local_path(request.output_dir, caller) if request.output_dir else None

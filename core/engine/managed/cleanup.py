@@ -28,8 +28,7 @@ async def clean_up(handle: AttemptHandle, status: JobStatus) -> list[str]:
     is_incomplete = outcome == "unseen" or cluster.awaited or cluster.unsaved
     if pool:
         await firewalls.reset_after_job(handle.engine, cluster.id, request.tasks[handle.attempt.stage])
-        worker_stays = _never_reached_a_healthy_worker(handle) or _is_on_a_restarted_worker(handle)
-        if outcome == "lost" and not worker_stays:
+        if outcome == "lost" and not _worker_stays(handle):
             await _tear_down(handle, before_next_attempt=not status.ended)
         return []
     has_failed = status in (JobStatus.FAILED, JobStatus.FAILED_SETUP)
@@ -45,17 +44,14 @@ async def clean_up(handle: AttemptHandle, status: JobStatus) -> list[str]:
     return [f"cluster {cluster.name} is kept, {state}"]
 
 
-def _never_reached_a_healthy_worker(handle: AttemptHandle) -> bool:
-    job = handle.job_on_cluster
-    return handle.cluster.status is ClusterStatus.UP and not handle.loss and not (job and job.started_at)
+def _worker_stays(handle: AttemptHandle) -> bool:
+    """Return whether a healthy worker never started the job, or was restarted to read its disk.
 
-
-def _is_on_a_restarted_worker(handle: AttemptHandle) -> bool:
-    """Return whether the worker was restarted to read its disk. The pool replaces it once its jobs have read it."""
-    cluster = handle.cluster
-    return (
-        cluster.status is ClusterStatus.UP and not handle.loss and bool(cluster.shutdown and cluster.shutdown.ask_disk)
-    )
+    The pool replaces a restarted one once its jobs have read it.
+    """
+    cluster, job = handle.cluster, handle.job_on_cluster
+    was_restarted = bool(cluster.shutdown and cluster.shutdown.ask_disk)
+    return cluster.status is ClusterStatus.UP and not handle.loss and (was_restarted or not (job and job.started_at))
 
 
 async def _cancel(handle: AttemptHandle) -> None:

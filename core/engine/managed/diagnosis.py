@@ -68,9 +68,8 @@ def diagnose(state: AttemptState) -> AttemptResult | None:
         error = operation.failure.to_error()
         if cluster.status is ClusterStatus.TERMINATING:  # The provider went silent after making machines.
             return AttemptResult("lost", str(error))
-        return AttemptResult(
-            "no resource" if isinstance(error, NothingFits | ProviderError) else "not launched", str(error)
-        )
+        is_shortage = isinstance(error, NothingFits | ProviderError)
+        return AttemptResult("no resource" if is_shortage else "not launched", str(error))
     if cluster.status in (ClusterStatus.STOPPED, ClusterStatus.FAILED):
         return _did_not_start_again(state)
     if state.has_failed and state.confirmed:
@@ -162,6 +161,5 @@ def _failed_on_healthy_machines(state: AttemptState) -> AttemptResult | None:
 
 
 def _failure_of(job: Job) -> AttemptResult:
-    return AttemptResult(
-        "failed setup" if job.status is JobStatus.FAILED_SETUP else "failed", job.reason, job.exit_code
-    )
+    outcome: Outcome = "failed setup" if job.status is JobStatus.FAILED_SETUP else "failed"
+    return AttemptResult(outcome, job.reason, job.exit_code)

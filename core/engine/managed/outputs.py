@@ -42,17 +42,14 @@ def release_download(handle: AttemptHandle, *, wanted: bool) -> bool:
     # A job that 0.2.0 submitted has no outputs in its record, though they may have been downloaded.
     is_unrecorded = job and not job.outputs and not (is_going and filled_folder(handle.engine, handle.job))
     if job and is_unrecorded and (legacy := for_attempt(handle.engine, handle.job, request)):
-        filled = tuple(
-            output_planning.expand(legacy.paths, request.tasks[handle.job.stage], policy.variables(handle.job))
-        )
+        task, variables = request.tasks[handle.job.stage], policy.variables(handle.job)
+        filled = tuple(output_planning.expand(legacy.paths, task, variables))
         optional = filled if legacy.optional else ()
         records.expect(handle.engine, job, replace(legacy, paths=filled, optional=optional, unrecorded=True))
     if not (job and (outputs := latest(handle)) and outputs.status in records.COLLECTABLE):
         return False
-    if wanted:
-        records.update(handle.engine, job, deferred=False, status=OutputStatus.WAITING, reason="")
-    else:
-        records.update(handle.engine, job, deferred=False, status=OutputStatus.NONE, reason="")
+    status = OutputStatus.WAITING if wanted else OutputStatus.NONE
+    records.update(handle.engine, job, deferred=False, status=status, reason="")
     return wanted
 
 

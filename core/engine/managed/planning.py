@@ -51,15 +51,10 @@ async def plans(
         return [Plan(reuses=pool.name, warnings=_pool_warnings(pool, task, request)) for task in request.tasks]
     found = []
     for task in request.tasks:
-        plan = await planner.preview(
-            engine,
-            LaunchRequest(task=policy.without_managed_fields(task), budget=request.budget, managed=True),
-            caller,
-            first,
-        )
-        found.append(
-            replace(plan, warnings=(*plan.warnings, *_warnings(engine, plan, task, caller, bool(request.outputs))))
-        )
+        launch = LaunchRequest(task=policy.without_managed_fields(task), budget=request.budget, managed=True)
+        plan = await planner.preview(engine, launch, caller, first)
+        warnings = _warnings(engine, plan, task, caller, bool(request.outputs))
+        found.append(replace(plan, warnings=(*plan.warnings, *warnings)))
     return found
 
 

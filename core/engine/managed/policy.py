@@ -136,12 +136,12 @@ def budget_left(job: ManagedJob) -> Budget | None:
     )
 
 
-def _used_up(job: ManagedJob) -> str | None:
-    return budgets.used_up(job.budget, *_used(job)) if job.budget else None
-
-
 def _used(job: ManagedJob) -> tuple[float, float]:
     return sum(each.spent for each in job.attempts), sum(each.uptime for each in job.attempts)
+
+
+def _used_up(job: ManagedJob) -> str | None:
+    return budgets.used_up(job.budget, *_used(job)) if job.budget else None
 
 
 def variables(job: ManagedJob) -> dict[str, str]:

@@ -76,7 +76,6 @@ class Submissions:
         return (self._secrets.read(submission.id) if submission.has_secrets else submission.request.tasks)[stage]
 
     def task(self, submission: Submission, stage: int) -> Task:
-        """Return the task to launch."""
         task = self.as_given(submission, stage)
         if not submission.snapshots:
             return task

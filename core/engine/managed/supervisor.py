@@ -45,7 +45,6 @@ def _decide(handle: AttemptHandle) -> policy.Decision:
 
 
 async def _wait_for_result(handle: AttemptHandle) -> AttemptResult:
-    """Wait until the attempt has ended, and return how."""
     confirmed, confirm_at = False, None
     with handle.listen() as changed:
         while True:

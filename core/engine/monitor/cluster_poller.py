@@ -79,10 +79,8 @@ class ClusterPoller(Controller):
                     self._reconcile(cluster_id, statuses)
 
     def _is_off(self, cluster_id: str) -> bool:
-        cluster, placement = (
-            self._engine.clusters.live.get(cluster_id),
-            self._engine.clusters.placements.get(cluster_id),
-        )
+        clusters = self._engine.clusters
+        cluster, placement = clusters.live.get(cluster_id), clusters.placements.get(cluster_id)
         rented = placement and placement.access and placement.held_data
         return bool(rented and cluster and cluster.status in _OFF and not self._runner.runs_on(cluster_id))
 
@@ -91,10 +89,8 @@ class ClusterPoller(Controller):
         cluster = clusters.live[cluster_id]
         lag = self._engine.context(clusters.placements[cluster_id].caller).settings.provision.settle_time
         if states == {MachineState.GONE}:
-            head = statuses[0]
-            self._runner.apply_transition(
-                cluster_id, Transition("down", head.reason or REMOVED, head.since or time.time())
-            )
+            reason, since = statuses[0].reason or REMOVED, statuses[0].since or time.time()
+            self._runner.apply_transition(cluster_id, Transition("down", reason, since))
         elif cluster.status is ClusterStatus.FAILED:
             if states <= {MachineState.STOPPED, MachineState.GONE}:
                 self._runner.apply_transition(cluster_id, Transition("stop", cluster.reason, time.time()))

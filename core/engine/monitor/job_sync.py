@@ -55,7 +55,9 @@ class JobSync:
         if "log" in item:
             label, name, offset = item["log"]
             if label == hook_logs.LABEL:
-                self._copy_hook_log(os.path.basename(name), offset, data)
+                path = self._engine.home.hook_logs(self._cluster_id) / os.path.basename(name)
+                with contextlib.suppress(OSError, NodeError):  # A failing disk must not cut a teardown's hooks short.
+                    self._engine.logs.mirror(path, offset, data)
             else:
                 self._copy_job_file(int(label), os.path.basename(name), offset, data)
         elif "job" in item:
@@ -95,10 +97,6 @@ class JobSync:
         if name == self._engine.home.job_log(self._cluster_id, job_id).name:
             self._tails[job_id] = (self._tails.get(job_id, b"") + data[-_TAIL:])[-_TAIL:]
             self._stale.add(job_id)
-
-    def _copy_hook_log(self, name: str, offset: int, data: bytes) -> None:
-        with contextlib.suppress(OSError, NodeError):  # A failing disk must not cut the hooks of a teardown short.
-            self._engine.logs.mirror(self._engine.home.hook_logs(self._cluster_id) / name, offset, data)
 
     def _update(self, record: JobRecord) -> None:
         known = self._engine.jobs.get(self._cluster_id, record["id"])

@@ -96,7 +96,7 @@ async def postpone_deadline(engine: EngineContext, cluster_id: str) -> None:
             at = end.at + await clock_skew(channel, machine.id)
             await channel.call(machine.id, Methods.postpone_budget, since=budget.since, deadline=at)
 
-    await each(map(tell, range(cluster.num_nodes) if end else ()))
+    await each(map(tell, range(cluster.num_nodes)))
 
 
 async def postpone_job_deadlines(engine: EngineContext, cluster_id: str) -> None:

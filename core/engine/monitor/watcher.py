@@ -111,9 +111,8 @@ class Watcher:
         cluster, placement = self._engine.clusters.live[self._id], self._engine.clusters.placements[self._id]
         guessed = not statuses[0].since
         if placement.access:
-            self._engine.clusters.place(
-                self._id, off_time_guessed=guessed and (statuses[0].by_itself or statuses[0].doubtful)
-            )
+            may_be_its_own = statuses[0].by_itself or statuses[0].doubtful
+            self._engine.clusters.place(self._id, off_time_guessed=guessed and may_be_its_own)
             # A job that was submitted after the latest news has stopped the countdown.
             known = replace(placement, counting_down=False) if self._engine.jobs.open[self._id] else placement
             statuses = [off_times.estimated(each, cluster, known, self._heard_at) for each in statuses]
@@ -247,22 +246,14 @@ class Watcher:
         if rank:
             await following
         else:
-            await each(
-                [
-                    following,
-                    self._acknowledge_copies(channel, machine.id, job_sync, news),
-                    firewalls.try_apply(self._engine, self._id),
-                    self._hold_for_pool(channel, machine.id),
-                ]
-            )
+            acknowledging = self._acknowledge_copies(channel, machine.id, job_sync, news)
+            opening_ports = firewalls.try_apply(self._engine, self._id)
+            await each([following, acknowledging, opening_ports, self._hold_for_pool(channel, machine.id)])
 
     async def _hold_for_pool(self, channel: Channel, node: str) -> None:
         """Keep holding a worker's idle timer, which is to count only while no engine can give it jobs."""
-        while (
-            (cluster := self._engine.clusters.live.get(self._id))
-            and cluster.pool
-            and self._engine.clusters.placements[self._id].access
-        ):
+        clusters = self._engine.clusters
+        while (cluster := clusters.live.get(self._id)) and cluster.pool and clusters.placements[self._id].access:
             with contextlib.suppress(NodeError):  # Its disk is full, or its timer has fired.
                 await channel.call(node, Methods.hold, name=POOL_HOLD, held=True)
             await asyncio.sleep(HOLD_LIFE / 3)

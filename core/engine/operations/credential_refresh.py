@@ -30,10 +30,8 @@ async def renewed(engine: EngineContext, caller: Caller) -> Caller:
     accounts = msgspec.json.decode(fact, type=dict[str, str])
     for other in (caller, *engine.credentials.recent):
         candidate = replace(caller, variables=other.variables, withheld=other.withheld)
-        if (
-            not engine.credentials.are_lost(candidate)
-            and await _accounts(engine, candidate, list(accounts)) == accounts
-        ):
+        is_known = not engine.credentials.are_lost(candidate)
+        if is_known and await _accounts(engine, candidate, list(accounts)) == accounts:
             return candidate
     return caller
 

@@ -33,9 +33,8 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
     if not (setup or task.run or files.needs_job or run.operation.job_id):
         return
     # The id is stored first and the node takes each id once, so a replay runs nothing twice.
-    job = run.engine.jobs.get(run.cluster_id, run.operation.job_id or 0) or _add_job(
-        run, fit, files, task.run or setup or "(put files in place)"
-    )
+    job = run.engine.jobs.get(run.cluster_id, run.operation.job_id or 0)
+    job = job or _add_job(run, fit, files, task.run or setup or "(put files in place)")
     if job.mounts or not task.run:  # Only a setup reaches every node.
         setup = setup or ":"
     if job.status is not JobStatus.PENDING:
@@ -76,15 +75,9 @@ async def submit(run: Run, fit: Fit, files: JobFiles) -> None:
     run.note(run.operation.submission_note)
     if behind := submitted.get("behind"):
         run.note(f"warning: it has no workdir of its own, and sees the files of job {behind[0]}, not the last upload")
-    job = run.engine.jobs.open[run.cluster_id].get(job.id, job)
-    if (
-        submitted.get("blocked_by")
-        and job.status is JobStatus.PENDING
-        and job.id in run.engine.jobs.open[run.cluster_id]
-    ):
-        run.engine.jobs.save(
-            replace(job, blocked_by=tuple(submitted["blocked_by"]), reason=one_line(submitted["reason"]))
-        )
+    latest, blocked_by = run.engine.jobs.open[run.cluster_id].get(job.id), submitted.get("blocked_by")
+    if blocked_by and latest and latest.status is JobStatus.PENDING:
+        run.engine.jobs.save(replace(latest, blocked_by=tuple(blocked_by), reason=one_line(submitted["reason"])))
         run.note(f"warning: job {job.id} is {submitted['reason']}")
 
 

@@ -22,24 +22,21 @@ async def launch(run: Run) -> None:
         with run.step("plan"):
             plan = _fit(run).plan
             consent.require(plan.consent)
-            for warning in plan.warnings:
-                run.note(f"warning: {warning}")
+            run.warn(*plan.warnings)
             await files.require_linkable_mounts(run)
             await buckets.prepare_reuse(run)
         backstop.check_budget(run, run.request.budget)
         budget.apply(run, run.request.budget)
-        await _reuse_or_restart(
-            run, timers.autostop_after_launch(run, _fit(run).resources, run.provider, can_stop=run.cluster.can_stop)
-        )
+        autostop = timers.autostop_after_launch(run, _fit(run).resources, run.provider, can_stop=run.cluster.can_stop)
+        await _reuse_or_restart(run, autostop)
     else:
         budget.apply(run, run.request.budget)
         await provision(run)
     _mark_up(run, f"launched by {run.operation.owner}")
     fit = _fit(run)
     async with timers.holding(run):
-        await _set_hooks_and_timers(
-            run, timers.autostop_after_launch(run, fit.resources, run.provider, can_stop=run.cluster.can_stop)
-        )
+        autostop = timers.autostop_after_launch(run, fit.resources, run.provider, can_stop=run.cluster.can_stop)
+        await _set_hooks_and_timers(run, autostop)
         await ports.open_ports(run, fit.resources.ports)
         await containers.ensure(run, fit.resources)
         await _sync_and_submit(run, fit)

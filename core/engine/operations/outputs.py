@@ -215,11 +215,9 @@ def _what_it_wrote(listings: dict[int, dict[str, Any]]) -> str:
         name + f" on rank {rank}" * bool(rank) for rank, listing in listings.items() for name in listing["written"]
     ][:_MOST_NAMED]
     more = sum(listing["written_count"] for listing in listings.values()) - len(names)
-    return (
-        f"it wrote {', '.join(names)}" + f" and {more:,} more" * bool(more)
-        if names
-        else "it wrote no file in its folder"
-    )
+    if not names:
+        return "it wrote no file in its folder"
+    return f"it wrote {', '.join(names)}" + f" and {more:,} more" * bool(more)
 
 
 def _outputs(run: Run, job: Job) -> Outputs:

@@ -75,7 +75,6 @@ def _launch_slot(run: Run) -> contextlib.AbstractAsyncContextManager[None]:
 
 
 async def _try_offers(run: Run) -> None:
-    """Try the offers in turn, until one has given the cluster its nodes."""
     failover = FailoverState()
     while True:
         if run.placement.order:  # An engine that was killed has stored this order, so it is carried out first.
@@ -115,8 +114,8 @@ async def _choose(run: Run, failover: FailoverState) -> planner.Choice | None:
     choice = next((choice for choice in choices if failover.allow(choice.offer)), None)
     if choice is None and not failover.count:
         raise ranking.refusal()
-    for warning in () if failover.count else ranking.plan.warnings:
-        run.note(f"warning: {warning}")
+    if not failover.count:
+        run.warn(*ranking.plan.warnings)
     return choice
 
 

@@ -102,9 +102,8 @@ def _billed(run: Run, statuses: Sequence[MachineStatus]) -> Iterator[None]:
 
 def _without_stale_host_key(status: MachineStatus) -> Machine:
     machine = status.machine
-    return (
-        replace(machine, ssh=replace(machine.ssh, host_key=None)) if status.state is MachineState.STOPPED else machine
-    )
+    is_off = status.state is MachineState.STOPPED
+    return replace(machine, ssh=replace(machine.ssh, host_key=None)) if is_off else machine
 
 
 async def _wait_until_not_stopping(run: Run, provider: Provider) -> Sequence[MachineStatus]:

@@ -204,7 +204,6 @@ class Run:
         self._set_step(name, status=WorkStatus.SUCCEEDED, ended_at=time.time(), detail=detail, limit=None)
 
     def add_step(self, name: str, before: str = "") -> None:
-        """Add a step that only some tasks have."""
         steps = list(self.operation.steps)
         if name not in (names := [step.name for step in steps]):
             steps.insert(names.index(before) if before in names else len(names), Step(name=name))
@@ -263,11 +262,14 @@ class Run:
                 self.engine.clusters.set_billing(self.cluster_id, sum(billing))
 
     def note(self, text: str) -> None:
-        """Append to the operation's log."""
         path, stamp = self.engine.home.operation_log(self.operation.id), time.strftime("%H:%M:%S")
         lines = "".join(f"{stamp}  {line}\n" for line in self.clean(text).splitlines())
         with contextlib.suppress(OSError):  # A failing disk must not keep a machine from being torn down.
             self.engine.logs.append(path, lines.encode())
+
+    def warn(self, *warnings: str) -> None:
+        for warning in warnings:
+            self.note(f"warning: {warning}")
 
     def clean(self, text: str) -> str:
         """Return the text without the task's secrets or terminal escapes."""
@@ -296,7 +298,5 @@ class Run:
 
 def _registry_login(task: Task) -> RegistryLogin | None:
     variables = {**task.envs, **task.secrets}
-    server, username, password = (
-        variables.get(f"SKYPILOT_DOCKER_{part}") for part in ("SERVER", "USERNAME", "PASSWORD")
-    )
-    return RegistryLogin(server, username or "", password or "") if server else None
+    server, user, password = (variables.get(f"SKYPILOT_DOCKER_{part}") for part in ("SERVER", "USERNAME", "PASSWORD"))
+    return RegistryLogin(server, user or "", password or "") if server else None

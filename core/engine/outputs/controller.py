@@ -82,11 +82,8 @@ class OutputController(Controller):
         for job, outputs in records.unreleased(self._engine, cluster.id):
             ready = job.status.ended and not outputs.deferred and outputs.status is not OutputStatus.MISSING
             can_start = job.id not in under_way and len(under_way) < _MOST_AT_ONCE
-            if (
-                ready
-                and can_start
-                and self._take_try(cluster.id, job.id, insist=outputs.status is OutputStatus.WAITING)
-            ):
+            is_awaited = outputs.status is OutputStatus.WAITING
+            if ready and can_start and self._take_try(cluster.id, job.id, insist=is_awaited):
                 under_way.add(job.id)
                 self._submit("download", cluster, job_ids=(job.id,))
 

@@ -50,19 +50,13 @@ def _public(task: Task) -> dict[str, str]:
     return {name: value or "" for name, value in task.envs.items() if not is_secret(name, value or "")}
 
 
-def _writes_to_buckets(task: Task) -> bool:
-    return not all(map(only_reads, task.buckets.values()))
-
-
 def keeping_warnings(plan: Plan, task: Task, context: ProviderContext, *, has_outputs: bool) -> list[str]:
     """Return the warning for a launch whose machines a timer or a clean-up is to end."""
-    kinds = [
-        *["an output has not arrived"] * has_outputs,
-        *["a write has not reached its bucket"] * _writes_to_buckets(task),
-    ]
-    places = (
-        {(offer.cloud, offer.spot): offer for offer in reversed(plan.offers) if offer.cloud != "*"} if kinds else {}
-    )
+    writes = not all(map(only_reads, task.buckets.values()))
+    kinds = ["an output has not arrived"] * has_outputs + ["a write has not reached its bucket"] * writes
+    if not kinds:
+        return []
+    places = {(offer.cloud, offer.spot): offer for offer in reversed(plan.offers) if offer.cloud != "*"}
     unable = [each for each in places.values() if not can_stop(provider_for(each.cloud, context), spot=each.spot)]
     if not unable:
         return []

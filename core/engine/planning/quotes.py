@@ -47,7 +47,7 @@ async def answer(
             or feature_support.timer_objection(request, wanted, provider, spot=wanted.use_spot)
         ):
             return ruled_out(reason)
-        if no_access := await BucketAccess(engine, context, provider, cloud, request.cluster or "").objection(task):
+        if no_access := await BucketAccess(engine, context, cloud, request.cluster or "").objection(task):
             return ruled_out(no_access.reason, busy=no_access.passing)
         quote = _with_images(await provider.offers(wanted, task.num_nodes), wanted, cloud, provider)
         quote = _with_ports(quote, request, wanted, provider)
@@ -74,12 +74,9 @@ async def _require_enabled(engine: EngineContext, cloud: str, provider: Provider
 def _with_ports(quote: Quote, request: LaunchRequest, wanted: Resources, provider: Provider) -> Quote:
     if not (request.task.allow_from and wanted.ports and quote.offers):
         return quote
-    policies = {
-        offer.region: port_plan.policy_of(provider, offer.region, request.cluster or "") for offer in quote.offers
-    }
-    reasons = {
-        region: port_plan.objection(request.task.allow_from, wanted.ports, its) for region, its in policies.items()
-    }
+    flag, cluster = request.task.allow_from, request.cluster or ""
+    policies = {offer.region: port_plan.policy_of(provider, offer.region, cluster) for offer in quote.offers}
+    reasons = {region: port_plan.objection(flag, wanted.ports, its) for region, its in policies.items()}
     infra = infra_of(wanted, quote.offers[0].cloud)
     ruled_out = (RuledOut(infra=infra, reason=reason) for reason in dict.fromkeys(reasons.values()) if reason)
     offers = tuple(offer for offer in quote.offers if not reasons[offer.region])

@@ -105,7 +105,6 @@ def _as_visible(cluster: Cluster, visible: str | None) -> Cluster:
 
 
 def timer_after(cluster: Cluster, request: LaunchRequest, wanted: Resources) -> Autostop | None:
-    """Return the timer that the cluster has after this launch."""
     return request.autostop or wanted.autostop or (None if wanted.autostop_off else cluster.autostop)
 
 
@@ -151,11 +150,7 @@ def objection(cluster: Cluster, launched: Resources, wanted: Resources, num_node
 
 
 def warnings(launched: Resources, wanted: Resources, traits: Traits) -> list[str]:
-    changed = [
-        field
-        for field in ("disk_tier", "network_tier")
-        if _differs(*(getattr(each, field) for each in (wanted, launched)))
-    ]
+    changed = [key for key in ("disk_tier", "network_tier") if _differs(getattr(wanted, key), getattr(launched, key))]
     if (wanted.disk_size or 0) > (launched.disk_size or DEFAULT_DISK_GB):
         changed.append("disk_size")
     if not wanted.labels.items() <= launched.labels.items():

@@ -52,9 +52,7 @@ def pinned(engine: EngineContext, caller: Caller, tasks: Sequence[Task] = (), on
     }
     layer = workspaces.nested({key: getattr(getattr(config.settings, key[0]), key[1]) for key in keys})
     if config.settings.aws.profile:  # Keys that it does not use must not be missed after a restart.
-        caller = engine.credentials.withhold(
-            workspaces.with_profile(engine.credentials.complete(caller), config.settings)
-        )
+        caller = engine.credentials.withhold(engine.context_with(caller, config.settings).caller)
     return replace(caller, workspace=Workspace(active.name, layer | {"workspaces": {active.name: own}}))
 
 

@@ -5,16 +5,16 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.managed import planning, policy
 from core.engine.managed.controller import ManagedJobController
 from core.engine.managed.records import PoolState
 from core.engine.managed.submissions import Submission
 from core.engine.operations import credential_refresh, submit
 from core.engine.planning import planner, workspaces
+from core.engine.state.snapshots import Sources
 from skytui.files import uploads
 from skytui.model.errors import BadInput, WrongState
-from skytui.model.job import Snapshot
 from skytui.model.managed import ManagedRequest, PoolRequest, PoolStatus, WorkerPool
 from skytui.model.offer import Plan
 from skytui.model.requests import Caller, LaunchRequest
@@ -25,11 +25,9 @@ _MOST_WORKERS = 1000
 _LONGEST_NAME = 80
 
 
-class PoolCalls:
-    """Each public method is a call of the engine's."""
-
+class PoolCalls(Calls):
     def __init__(self, engine: EngineContext, controller: ManagedJobController) -> None:
-        self._engine = engine
+        super().__init__(engine)
         self._controller = controller
         self._records = controller.records
         find = partial(planning.find_pool, self._records)
@@ -40,7 +38,7 @@ class PoolCalls:
         caller: Caller,
         request: PoolRequest,
         git_credentials: dict[str, str],
-        snapshots: dict[str, Snapshot] | None = None,
+        snapshots: Sources | None = None,
     ) -> WorkerPool:
         self._engine.store.require_saved()
         submit.check_name(request.name, "pool", _LONGEST_NAME)
@@ -59,14 +57,10 @@ class PoolCalls:
         wanted = ManagedRequest(tasks=(task,))
         async with self._records.submissions.adding(wanted, caller, snapshots or {}, git_credentials) as new:
             is_known = request.name in self._records.pools
-            is_same = is_known and await self._worker_spec(new) == await self._worker_spec(
-                self._submission(request.name)
-            )
+            spec = await self._worker_spec(new) if is_known else None
+            is_same = is_known and spec == await self._worker_spec(self._submission(request.name))
             if request.name in self._records.pools:
-                pool, state = (
-                    planning.open_pool(self._records, request.name),
-                    self._records.pool_states[request.name],
-                )
+                pool, state = planning.open_pool(self._records, request.name), self._records.pool_states[request.name]
                 if not is_same:
                     pool = replace(pool, version=pool.version + 1)
             else:
@@ -114,9 +108,8 @@ class PoolCalls:
         if any(wanted.autostop for wanted in task.resources):
             raise BadInput("A pool's workers have no `autostop`.", fix="Give the pool `min_workers: 0` instead.")
         submit.check_values(task)
-        plan = await planner.preview(
-            self._engine, LaunchRequest(task=policy.without_managed_fields(task), managed=True), caller
-        )
+        request = LaunchRequest(task=policy.without_managed_fields(task), managed=True)
+        plan = await planner.preview(self._engine, request, caller)
         planning.require_runnable(plan)
         await credential_refresh.remember(self._engine, caller)
         return plan

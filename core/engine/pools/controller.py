@@ -21,15 +21,9 @@ from skytui.model.cluster import Cluster
 from skytui.model.errors import NothingFits, SkytuiError
 from skytui.model.managed import ManagedJob, PoolStatus, Worker, WorkerStatus
 from skytui.model.requests import LaunchRequest
-from skytui.model.task import Task
 
 BeginAttempt = Callable[[int, Callable[[ManagedJob], None]], bool]
 _TICK = 0.5
-
-
-def for_worker(task: Task) -> Task:
-    """Return the task without setup and mounts, since a worker has had the pool's."""
-    return replace(policy.without_managed_fields(task), setup=None, file_mounts={}, buckets={}, volumes={}, hooks=())
 
 
 class _PoolQueue:
@@ -142,7 +136,8 @@ class PoolController(Controller):
         if sum(shares.values()) >= 1 or cluster.cause:
             return False
         submissions, submission = self._records.submissions, self._records.submission(job.id)
-        task = for_worker(submissions.task(submission, job.stage))
+        task = policy.without_managed_fields(submissions.task(submission, job.stage))
+        task = replace(task, setup=None, file_mounts={}, buckets={}, volumes={}, hooks=())  # The worker has the pool's.
         fit = reuse.fit(self._engine, cluster, LaunchRequest(task=task), submission.caller, mounts=False)
         share = share_of(cluster, fit.demand)
         if sum(shares.values()) + share > 1 + 1e-9:
@@ -151,10 +146,8 @@ class PoolController(Controller):
         if not task.workdir:
             assert job.pool
             pool_submission = submissions.get(self._records.pool_states[job.pool].submissions[worker.version])
-            task, files = (
-                replace(task, workdir=submissions.task(pool_submission, 0).workdir),
-                pool_submission.files_of(0),
-            )
+            task = replace(task, workdir=submissions.task(pool_submission, 0).workdir)
+            files = pool_submission.files_of(0)
         if self._begin_attempt(job.id, lambda job: self._starter.on_worker(job, task, files, cluster)):
             shares[job.id] = share
         return True

@@ -23,6 +23,7 @@ from skytui.model.task import Pool
 from skytui.sanitise import one_line
 
 _MOST_FAILURES = 3
+_ACTIVE = (PoolStatus.STARTING, PoolStatus.READY)
 _STARTING = (WorkerStatus.STARTING, WorkerStatus.SETTING_UP)
 _ENDING = (ClusterStatus.TERMINATING, ClusterStatus.TERMINATED)
 
@@ -53,7 +54,8 @@ class WorkerScaler:
             if self._pool.status is not PoolStatus.ENDING:
                 self._update_target()
             self._retire_spare()
-            while self._pool.status in (PoolStatus.STARTING, PoolStatus.READY) and self._lacks_workers():
+            # Outdated workers count too, so that a pool never exceeds its size.
+            while self._pool.status in _ACTIVE and len(self._serving()) < self._pool.target:
                 if not self._launch_worker():
                     break
             self._save()
@@ -152,10 +154,6 @@ class WorkerScaler:
     def _serving(self) -> list[Worker]:
         return [worker for worker in self._pool.workers if worker.status is not WorkerStatus.ENDING]
 
-    def _lacks_workers(self) -> bool:
-        """Return whether to launch another. Outdated workers count too, so that a pool never exceeds its size."""
-        return len(self._serving()) < self._pool.target
-
     def _retire_spare(self) -> None:
         pool, serving = self._pool, self._serving()
         ending = pool.status is PoolStatus.ENDING
@@ -206,9 +204,8 @@ class WorkerScaler:
         submission = self._submission
         task = replace(policy.without_managed_fields(self._records.submissions.task(submission, 0)), run=None)
         request = LaunchRequest(task=task, cluster=name, ceilings=self._pool.ceilings, managed=True)
-        cluster = replace(
-            submit.new_cluster(self._engine, submission.caller, request), pool=self._name, owner=self._pool.owner
-        )
+        cluster = submit.new_cluster(self._engine, submission.caller, request)
+        cluster = replace(cluster, pool=self._name, owner=self._pool.owner)
         retry_timeout = self._engine.context(submission.caller).settings.jobs.capacity_timeout
         arguments = Arguments(
             caller=submission.caller,
@@ -227,7 +224,7 @@ class WorkerScaler:
         pool, status = self._pool, self._pool.status
         if status is PoolStatus.ENDING and not pool.workers:
             status = PoolStatus.ENDED
-        elif status in (PoolStatus.STARTING, PoolStatus.READY):
+        elif status in _ACTIVE:
             ready = not pool.target or any(worker.status is WorkerStatus.READY for worker in pool.workers)
             status = PoolStatus.READY if ready else PoolStatus.STARTING
         versions = {pool.version, *(worker.version for worker in pool.workers)}

@@ -6,7 +6,7 @@ import time
 from msgspec.structs import replace
 
 from core.agent.methods import Methods
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.operations.runner import Runner, new_operation_id
 from core.engine.operations.submit import check_name, check_values, new_cluster, submit_task
 from core.engine.outputs import planning as output_planning
@@ -14,10 +14,10 @@ from core.engine.outputs import records
 from core.engine.planning import consent, workspaces
 from core.engine.state.clusters import require_up
 from core.engine.state.records import Arguments
+from core.engine.state.snapshots import Sources
 from skytui.files import uploads
 from skytui.model.cluster import Cluster
 from skytui.model.errors import BadInput, WrongState
-from skytui.model.job import Snapshot
 from skytui.model.operation import Operation, Ticket
 from skytui.model.requests import Caller, CopyRequest, LaunchRequest, OnConflict
 from skytui.model.resources import Autostop, Budget
@@ -25,11 +25,9 @@ from skytui.model.states import ClusterStatus, WorkStatus
 from skytui.task.mounts import with_rooted_targets
 
 
-class ClusterCalls:
-    """Each public method is a call of the engine's."""
-
+class ClusterCalls(Calls):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
-        self._engine = engine
+        super().__init__(engine)
         self._runner = runner
 
     async def launch(
@@ -37,7 +35,7 @@ class ClusterCalls:
         caller: Caller,
         request: LaunchRequest,
         git_credentials: dict[str, str],
-        snapshots: dict[str, Snapshot] | None = None,
+        snapshots: Sources | None = None,
     ) -> Operation:
         """A client on another machine has sent the `snapshots` of its files."""
         self._engine.store.require_saved()
@@ -45,8 +43,11 @@ class ClusterCalls:
         request = _with_paths(request, caller)
         before = self._engine.clusters.named(request.cluster or "")
         fast = bool(request.fast and before and before.status is ClusterStatus.UP)
-        async with self._engine.snapshots.holding():
-            snapshots = await self._record_files(request, caller, snapshots, git_credentials, mounts=not fast)
+        check_values(request.task)
+        files = self._engine.snapshots
+        async with files.holding():
+            # The files are recorded before the answer, since the user may edit them from then on.
+            snapshots = await files.of_task(request.task, caller, snapshots or {}, git_credentials, mounts=not fast)
             existing = self._engine.clusters.named(request.cluster or "")
             caller = workspaces.pinned(self._engine, caller, [request.task], existing)
             cluster = existing or new_cluster(self._engine, caller, request)
@@ -68,7 +69,7 @@ class ClusterCalls:
         caller: Caller,
         request: LaunchRequest,
         git_credentials: dict[str, str],
-        snapshots: dict[str, Snapshot] | None = None,
+        snapshots: Sources | None = None,
     ) -> Operation:
         self._engine.store.require_saved()
         cluster, request = self._usable(request.cluster or ""), _with_paths(request, caller)
@@ -76,8 +77,10 @@ class ClusterCalls:
             raise BadInput(
                 "The task has no `run` and no `workdir`.", fix="`exec` skips setup and mounts; `launch` does not."
             )
-        async with self._engine.snapshots.holding():
-            snapshots = await self._record_files(request, caller, snapshots, git_credentials, mounts=False)
+        check_values(request.task)
+        files = self._engine.snapshots
+        async with files.holding():
+            snapshots = await files.of_task(request.task, caller, snapshots or {}, git_credentials, mounts=False)
             arguments = Arguments(caller=caller, snapshots=snapshots, skip_setup=True, skip_mounts=True)
             return submit_task(self._engine, self._runner, "exec", self._usable(cluster.id), request, arguments)
 
@@ -154,9 +157,8 @@ class ClusterCalls:
         self._require_consent(caller, found, autostop, None)
         if autostop and not autostop.hook and found.autostop:  # No flag can give the task's hook again.
             autostop = replace(autostop, hook=found.autostop.hook, hook_timeout=found.autostop.hook_timeout)
-        return self._runner.submit(
-            "autostop", found, Arguments(caller=caller, autostop=autostop), operation_id=ticket.operation_id
-        )
+        arguments = Arguments(caller=caller, autostop=autostop)
+        return self._runner.submit("autostop", found, arguments, operation_id=ticket.operation_id)
 
     def cancel(
         self, caller: Caller, ticket: Ticket, job_ids: list[int], everything: bool, mine: bool = False
@@ -185,9 +187,7 @@ class ClusterCalls:
         arguments = Arguments(caller=caller, job_ids=tuple(meant if everything else job_ids or meant[-1:]))
         return self._runner.submit("cancel", found, arguments, operation_id=ticket.operation_id)
 
-    async def copy(
-        self, caller: Caller, request: CopyRequest, snapshots: dict[str, Snapshot] | None = None
-    ) -> Operation:
+    async def copy(self, caller: Caller, request: CopyRequest, snapshots: Sources | None = None) -> Operation:
         cluster, rank = self._engine.clusters.find_node(request.cluster, request.rank)
         if request.upload:
             machine = self._engine.clusters.placements[cluster.id].machines[rank]
@@ -202,19 +202,6 @@ class ClusterCalls:
         request = replace(request, rank=rank, target=f"{request.target or '.'}/" if into_folder else request.target)
         arguments = Arguments(caller=caller, copy=request, snapshots=snapshots or {})
         return self._runner.submit("cp", self._engine.clusters.find(cluster.id), arguments)
-
-    async def _record_files(
-        self,
-        request: LaunchRequest,
-        caller: Caller,
-        given: dict[str, Snapshot] | None,
-        git_credentials: dict[str, str],
-        *,
-        mounts: bool,
-    ) -> dict[str, Snapshot]:
-        """This comes before the answer, since the user may edit the files from then on."""
-        check_values(request.task)
-        return await self._engine.snapshots.of_task(request.task, caller, given or {}, git_credentials, mounts=mounts)
 
     def _require_consent(
         self, caller: Caller, cluster: Cluster, autostop: Autostop | None, budget: Budget | None

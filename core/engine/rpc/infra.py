@@ -9,7 +9,7 @@ from typing import cast
 from msgspec.structs import replace
 
 from core.catalog.lists import state_changes
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.planning import workspaces
 from core.provision.capabilities import ChecksPermissions, HasHosts
 from core.provision.contract import Provider
@@ -27,12 +27,7 @@ log = logging.getLogger(__name__)
 _LONGEST_PAUSE = 60
 
 
-class InfraCalls:
-    """Each public method is a call of the engine's."""
-
-    def __init__(self, engine: EngineContext) -> None:
-        self._engine = engine
-
+class InfraCalls(Calls):
     async def infra(self, caller: Caller, clouds: list[str], live: bool) -> AsyncIterator[Infra]:
         if unknown := [name for name in clouds if name not in PROVIDERS]:
             raise BadInput(f"skytui does not launch on {unknown[0]}.", fix=f"It has {', '.join(sorted(PROVIDERS))}.")
@@ -46,6 +41,23 @@ class InfraCalls:
             await checking
         finally:
             checking.cancel()
+
+    async def price_downloads(self, caller: Caller) -> list[Prices]:
+        return self._engine.catalog.first_downloads()
+
+    async def prices(
+        self, caller: Caller, clouds: list[str], refresh: bool, until_fresh: bool
+    ) -> AsyncIterator[Prices]:
+        if unknown := [cloud for cloud in clouds if cloud not in PRICED_CLOUDS]:
+            raise BadInput(f"There is no price list for {unknown[0]}.", fix=f"Name one of {', '.join(PRICED_CLOUDS)}.")
+        context = self._engine.context(caller)
+        allowed = context.settings.allowed_clouds
+        clouds = clouds or [cloud for cloud in PRICED_CLOUDS if allowed is None or cloud in allowed]
+        loaders = [context.catalog.loader(context.home, context.caller, cloud) for cloud in clouds]
+        for loader in loaders:
+            loader.refresh(context.settings.provision.api_timeout, force=refresh)
+        async for state in state_changes(loaders, until_fresh=until_fresh):
+            yield state
 
 
 class _Checks:
@@ -150,27 +162,3 @@ class _Checks:
         except Exception as error:
             log.exception("Checking %s failed", infra.name)
             raise EngineError.unexpected(error) from None
-
-
-class PriceCalls:
-    """Each public method is a call of the engine's."""
-
-    def __init__(self, engine: EngineContext) -> None:
-        self._engine = engine
-
-    async def price_downloads(self, caller: Caller) -> list[Prices]:
-        return self._engine.catalog.first_downloads()
-
-    async def prices(
-        self, caller: Caller, clouds: list[str], refresh: bool, until_fresh: bool
-    ) -> AsyncIterator[Prices]:
-        if unknown := [cloud for cloud in clouds if cloud not in PRICED_CLOUDS]:
-            raise BadInput(f"There is no price list for {unknown[0]}.", fix=f"Name one of {', '.join(PRICED_CLOUDS)}.")
-        context = self._engine.context(caller)
-        allowed = context.settings.allowed_clouds
-        clouds = clouds or [cloud for cloud in PRICED_CLOUDS if allowed is None or cloud in allowed]
-        loaders = [context.catalog.loader(context.home, context.caller, cloud) for cloud in clouds]
-        for loader in loaders:
-            loader.refresh(context.settings.provision.api_timeout, force=refresh)
-        async for state in state_changes(loaders, until_fresh=until_fresh):
-            yield state

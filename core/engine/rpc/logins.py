@@ -5,7 +5,7 @@ import contextlib
 import secrets
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Sequence
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.operations.runner import Runner
 from core.provision.contract import ProviderContext
 from core.remote.aliases import resolve_pool_host
@@ -23,11 +23,10 @@ RETRYING_CALLS = ("log_in", "infra", "plan", "launch", "exec", "start", "stop", 
 _BRIEF_WAIT = 5  # A host that is down must not hold up the command that comes next.
 
 
-class LoginCalls:
-    """Each public method is a call of the engine's."""
-
+class LoginCalls(Calls):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
-        self._engine, self._runner = engine, runner
+        super().__init__(engine)
+        self._runner = runner
         self._answers: dict[str, asyncio.Future[str]] = {}
 
     async def log_in(self, caller: Caller, names: list[str]) -> AsyncIterator[Prompt]:

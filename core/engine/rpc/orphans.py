@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.planning import workspaces
 from core.engine.state.machine_files import MachineFile
 from core.engine.state.records import Placement
@@ -25,11 +25,9 @@ _CALLS_IN_A_LISTING = 4
 _REMOVAL_ORDER = ("machine", "address", "disk", "volume")
 
 
-class OrphanSearch:
-    """Each public method is a call of the engine's."""
-
+class OrphanSearch(Calls):
     def __init__(self, engine: EngineContext, unreadable: str = "") -> None:
-        self._engine = engine
+        super().__init__(engine)
         self._unreadable = unreadable
 
     async def orphans(self, caller: Caller) -> Orphans:
@@ -97,12 +95,8 @@ class OrphanSearch:
         engine = self._engine
         ended = {placement.order.name for placement in engine.store.ended_placements(Placement) if placement.order}
         purged = {name for name, file in engine.clusters.machine_files.lost.items() if file.purged}
-        return (
-            ended
-            | purged
-            | engine.unsettled_orders.open.keys()
-            | {volume.id for volume in engine.volumes.table.ended()}
-        )
+        deleted = {volume.id for volume in engine.volumes.table.ended()}
+        return ended | purged | deleted | engine.unsettled_orders.open.keys()
 
     def _recorded(self) -> set[str]:
         orders = {placement.order.name for placement in self._engine.clusters.placements.values() if placement.order}

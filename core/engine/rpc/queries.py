@@ -5,7 +5,7 @@ import fnmatch
 from collections.abc import AsyncIterator
 
 from core.agent.lifecycle.hook_logs import LAST_LINE
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.monitor.cluster_poller import ClusterPoller
 from core.engine.operations.runner import Runner
 from core.engine.operations.submit import check_name
@@ -23,15 +23,14 @@ from skytui.model.requests import Caller, LaunchRequest
 from skytui.model.states import ClusterStatus
 from skytui.model.task import HookEvent, Task
 
+_MAY_BE_RUNNING = (ClusterStatus.UP, ClusterStatus.STOPPING, ClusterStatus.TERMINATING)
 _CLUSTERS_AT_ONCE = 20
 _OPERATIONS_SEARCHED = 5000
 
 
-class Queries:
-    """Each public method is a call of the engine's."""
-
+class Queries(Calls):
     def __init__(self, engine: EngineContext, runner: Runner, poller: ClusterPoller) -> None:
-        self._engine = engine
+        super().__init__(engine)
         self._runner = runner
         self._poller = poller
 
@@ -51,11 +50,7 @@ class Queries:
             self._engine.logins.allow_retries()
             await self._poller.poll_all()
         live = list(self._engine.clusters.live.values())
-        return (
-            sorted(live + self._engine.store.ended_clusters(), key=lambda cluster: cluster.created_at)
-            if ended
-            else live
-        )
+        return sorted(live + self._engine.store.ended_clusters(), key=lambda each: each.created_at) if ended else live
 
     def jobs(self, caller: Caller, cluster: str) -> list[Job]:
         return self._engine.jobs.current(self._engine.store.jobs(self._id(cluster)))
@@ -107,19 +102,6 @@ class Queries:
             self._engine.clusters.write_ssh_config()
         return ["ssh", "-F", str(self._engine.home.ssh_config), found.nodes[rank].id]
 
-    def _id(self, cluster: str) -> str:
-        return self._engine.clusters.find(cluster, ended=True).id
-
-
-_MAY_BE_RUNNING = (ClusterStatus.UP, ClusterStatus.STOPPING, ClusterStatus.TERMINATING)
-
-
-class HookCalls:
-    """Each public method is a call of the engine's."""
-
-    def __init__(self, engine: EngineContext) -> None:
-        self._engine = engine
-
     async def hook_log(
         self, caller: Caller, cluster: str, event: HookEvent | None, rank: int | None, tail: int, follow: bool
     ) -> AsyncIterator[LogChunk]:
@@ -141,3 +123,6 @@ class HookCalls:
                 yield chunk
             if chunk.is_latest and (is_complete or not goes_on):
                 return
+
+    def _id(self, cluster: str) -> str:
+        return self._engine.clusters.find(cluster, ended=True).id

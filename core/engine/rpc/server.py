@@ -84,19 +84,9 @@ class Server:
                     await tunnel.carry(reader, writer)
 
     def fail_calls(self, error: SkytuiError) -> None:
-        """End the calls that are under way with this error."""
         for answering, tell in self._answering.items():
             if answering.cancel():
                 tell(error)
-
-    @contextlib.contextmanager
-    def _serving(self, caller: Caller) -> Iterator[None]:
-        self.callers.append(caller)
-        try:
-            with self._counting():
-                yield
-        finally:
-            self.callers.remove(caller)
 
     @contextlib.contextmanager
     def _counting(self) -> Iterator[None]:
@@ -146,7 +136,9 @@ class Server:
         method, arguments_type = self._methods[request.method]
         arguments = msgspec.structs.asdict(msgspec.json.decode(params.arguments, type=arguments_type))
         self.on_call(request.method)
-        with self._serving(caller):
+        self.callers.append(caller)
+        with contextlib.ExitStack() as stack, self._counting():
+            stack.callback(self.callers.remove, caller)
             if request.method not in _NEVER_WAIT:
                 await self._first_look()
             result = method(caller, **arguments)

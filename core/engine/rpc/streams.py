@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.managed.records import ManagedRecords
 from core.engine.operations.runner import Runner
 from core.engine.rpc.workspaces import user_context
@@ -23,12 +23,10 @@ _BACKLOG_PAGE = 2000
 _COALESCE = 0.03
 
 
-class Streams:
-    """Each public method is a call of the engine's."""
-
+class Streams(Calls):
     def __init__(self, engine: EngineContext, runner: Runner, managed: ManagedRecords) -> None:
+        super().__init__(engine)
         self._managed = managed
-        self._engine = engine
         self._runner = runner
 
     def follow(self, caller: Caller, kind: str, key: str | int) -> AsyncIterator[Record]:

@@ -1,9 +1,10 @@
 """The engine's calls that tell a client who it is and which workspace it is in."""
 
 import msgspec
+from msgspec.structs import replace
 
 from core.agent.base.folder import write_file
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.managed.records import ManagedRecords
 from core.engine.planning import workspaces
 from skytui.config.load import load_config
@@ -18,35 +19,26 @@ def user_context(engine: EngineContext, managed: ManagedRecords, caller: Caller)
     live: list[Owned] = [*engine.clusters.live.values(), *engine.volumes.live.values()]
     live += [*managed.jobs.values(), *managed.pools.values()]
     in_use = sorted({record.workspace for record in live})
+    known = UserContext(user=caller.user, named_users=engine.users.names, workspace=None, warnings=engine.warnings())
     try:
         config = load_config(engine.home, caller)
     except BadInput as error:  # Nothing is hidden for that, and whatever bills can still be ended.
-        return UserContext(
-            user=caller.user,
-            named_users=engine.users.names,
-            workspace=None,
-            problem=str(error),
-            workspaces=tuple(in_use),
-            warnings=engine.warnings(),
-        )
+        return replace(known, problem=str(error), workspaces=tuple(in_use))
     active, ignored = config.workspace, one_line(", ".join(each.key for each in config.untrusted))
     untrusted = [f"{PROJECT_FILE} sets {ignored}, which has no effect until `skytui trust`."] if ignored else []
-    return UserContext(
-        user=caller.user,
-        named_users=engine.users.names,
+    return replace(
+        known,
         workspace=active.name,
         source=active.source,
         problem=str(active.refusal or ""),
         workspaces=tuple(dict.fromkeys((*active.names, *in_use))),
-        warnings=(*engine.warnings(), *untrusted),
+        warnings=(*known.warnings, *untrusted),
     )
 
 
-class WorkspaceCalls:
-    """Each public method is a call of the engine's."""
-
+class WorkspaceCalls(Calls):
     def __init__(self, engine: EngineContext, managed: ManagedRecords) -> None:
-        self._engine = engine
+        super().__init__(engine)
         self._managed = managed
 
     def user_context(self, caller: Caller) -> UserContext:

@@ -117,17 +117,15 @@ class Clusters:
             return
         cluster = replace(before, status=status, reason=one_line(reason))
         if status is not before.status:
-            cluster = replace(
-                cluster, status_at=now, cause=None if status is ClusterStatus.LAUNCHING else cluster.cause
-            )
+            cause = None if status is ClusterStatus.LAUNCHING else cluster.cause
+            cluster = replace(cluster, status_at=now, cause=cause)
         if status in _NOT_BILLING:
             end = min(at or now, now)
             periods = closed(cluster.periods, end)
             disks = sum(machine.stopped_price for machine in self.placements[cluster_id].machines)
             if disks and status is ClusterStatus.STOPPED:
-                periods += (
-                    Period(start=max(end, periods[-1].end or 0) if periods else end, hourly=disks, stopped=True),
-                )
+                start = max(end, periods[-1].end or 0) if periods else end
+                periods += (Period(start=start, hourly=disks, stopped=True),)
             cluster = replace(cluster, periods=periods, timer=None, load=None)
         operation = self._store.operation(operation_id) if operation_id else None
         event = _event(cluster, operation_id, operation.owner if operation else "")

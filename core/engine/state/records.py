@@ -82,14 +82,10 @@ class Placement(Struct, frozen=True, kw_only=True):
 
 
 class ManagedLaunchOptions(Struct, frozen=True, kw_only=True):
-    """Holds what a managed job adds to its launch."""
-
     job_id: int
     priority: int
     timer: Autostop  # It stops the machines if they can be, so that the result is still there for the next engine.
-    lost_in: str = (
-        ""  # The previous attempt ran on this infra. Its region is tried last, unless the job `returns_there`.
-    )
+    lost_in: str = ""  # The previous attempt's infra. Its region is tried last, unless the job `returns_there`.
     returns_there: bool = False
 
 

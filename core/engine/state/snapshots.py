@@ -30,6 +30,7 @@ _COPIED_UP_TO = 1 << 30  # A plain launch copies so many bytes of each source, s
 # A tree from another machine is kept for so many seconds: a path's latest, and an earlier one.
 _KEEP_LATEST, _KEEP_EARLIER = 7 * 86400, 600
 _COLLECT_AFTER = 1
+Sources = dict[str, Snapshot]  # By their local path.
 
 
 class Snapshots:

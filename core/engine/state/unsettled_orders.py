@@ -29,8 +29,6 @@ class UnsettledOrder(Struct, frozen=True):
 
 
 class LogReporter:
-    """This is the Reporter for work that belongs to no operation."""
-
     def note(self, text: str) -> None:
         log.info("%s", text)
 
@@ -61,10 +59,8 @@ class UnsettledOrders(Controller):
 
     def add(self, placement: Placement, settle_time: float) -> None:
         assert placement.order and placement.access
-        pause = max(0.25, settle_time / _TRIES)
-        self.open[placement.order.name] = UnsettledOrder(
-            placement.order, placement.access, time.time() + settle_time, pause
-        )
+        until, pause = time.time() + settle_time, max(0.25, settle_time / _TRIES)
+        self.open[placement.order.name] = UnsettledOrder(placement.order, placement.access, until, pause)
         self._save()
         self.resume()
 

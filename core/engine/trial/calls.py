@@ -1,16 +1,15 @@
 """The engine's calls for trials."""
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.trial.controller import TrialController
 from skytui.model.errors import BadInput
 from skytui.model.infra import Trial
 from skytui.model.requests import Caller, LaunchRequest
 
 
-class TrialCalls:
-    """Each public method is a call of the engine's."""
-
+class TrialCalls(Calls):
     def __init__(self, engine: EngineContext, trials: TrialController) -> None:
+        super().__init__(engine)
         self._trials = trials
         engine.feed.add_kind(Trial, self._find, lambda trial: bool(trial.ended_at))
 

@@ -41,7 +41,7 @@ async def find_leftovers(run: TrialRun) -> None:
             problem = left and f"Still there: {left}."
         except (SkytuiError, TimeoutError) as error:
             problem = f"The provider could not be searched: {str(error) or 'it did not answer in time.'}"
-        may_arrive = any(_is_unanswered(run.placements[name]) for name in is_sweeping)
+        may_arrive = any(not machine.provider_id for name in is_sweeping for machine in run.placements[name].machines)
         if overdue or not (problem or may_arrive):
             break
         run.waiting(problem or "Waiting for a machine that may arrive late.", limit)
@@ -56,27 +56,19 @@ async def find_leftovers(run: TrialRun) -> None:
     run.mark("leftovers", "passed", gone + f" Kept for later clusters: {kept}." * bool(kept))
 
 
-def _is_unanswered(placement: Placement) -> bool:
-    return not all(machine.provider_id for machine in placement.machines)
-
-
 async def _remains(run: TrialRun, placement: Placement) -> Leftovers:
     order = placement.order
     assert order
     if placement.access is None:
-        machine_statuses = await provider_for(order.offer.cloud, run.context).list(placement.machines)
-        return Leftovers(
-            [f"a node that is {seen.state}" for seen in machine_statuses if seen.state is not MachineState.GONE]
-        )
+        listed = await provider_for(order.offer.cloud, run.context).list(placement.machines)
+        return Leftovers([f"a node that is {seen.state}" for seen in listed if seen.state is not MachineState.GONE])
     async with run.engine.account(placement.access, run.caller, fresh=True) as provider:
         assert isinstance(provider, ListsResources)
         listing = await provider.list_resources()
         if order.offer.region in listing.unsearched:
             raise ProviderError(" ".join(listing.problems))
         billed = [f"{each.kind} ({each.detail})" for each in listing.resources if each.made_for == order.name]
-        free = (
-            await provider.list_leftovers(order, placement.machines)
-            if isinstance(provider, ListsLeftovers)
-            else Leftovers()
-        )
+        free = Leftovers()
+        if isinstance(provider, ListsLeftovers):
+            free = await provider.list_leftovers(order, placement.machines)
     return Leftovers([*billed, *free.left], free.kept)

@@ -59,9 +59,6 @@ class TrialRun:
         self.trial = replace(self.trial, **changes)
         self.engine.feed.publish(self.trial)
 
-    def save(self) -> None:
-        self._save()
-
     def result_of(self, name: str) -> Result:
         return next(check.result for check in self.trial.checks if check.name == name)
 
@@ -78,7 +75,7 @@ class TrialRun:
         changed = result != self.result_of(name)
         self.update(checks=tuple(marked(each) if each.name == name else each for each in self.trial.checks))
         if changed:
-            self.save()
+            self._save()
 
     def waiting(self, detail: str, limit: float | None = None) -> None:
         if check := self.trial.current:
@@ -136,15 +133,12 @@ class TrialRun:
             raise operation.failure.to_error()
         return operation
 
-    def _log_of(self, operation: Operation) -> list[str]:
-        logged = self.engine.logs.text(self.engine.home.operation_log(operation.id))
-        return [line.partition("  ")[2] for line in logged.splitlines()]
-
     def _take_notes(self, operation: Operation) -> None:
         own_failure = f"✗ {operation.failure}".splitlines()[0]
+        logged = self.engine.logs.text(self.engine.home.operation_log(operation.id))
         notes = [
             self.anonymiser.clean(text.removeprefix("warning: "))
-            for text in self._log_of(operation)
+            for text in (line.partition("  ")[2] for line in logged.splitlines())
             if text.startswith(("warning: ", "✗ ")) and text != own_failure
         ]
         self.update(notes=tuple(dict.fromkeys((*self.trial.notes, *notes)))[:_MOST_NOTES])

@@ -5,7 +5,7 @@ from secrets import token_hex
 
 from msgspec.structs import asdict, replace
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.planning import feature_support, workspaces
 from core.engine.state.records import Access
 from core.engine.volumes import access
@@ -22,11 +22,9 @@ from skytui.model.volume import Volume, VolumeSpec, VolumeStatus
 from skytui.volume.wording import why_undeletable
 
 
-class VolumeCalls:
-    """Each public method is a call of the engine's."""
-
+class VolumeCalls(Calls):
     def __init__(self, engine: EngineContext, controller: VolumeController) -> None:
-        self._engine = engine
+        super().__init__(engine)
         self._volumes = engine.volumes
         self._controller = controller
         engine.feed.add_kind(Volume, self._find_by_id, lambda volume: bool(volume.failure) or not volume.is_changing)
@@ -50,9 +48,8 @@ class VolumeCalls:
         volume = Volume(
             id=volume_id, owner=caller.user, workspace=caller.workspace_name, created_at=time.time(), **asdict(spec)
         )
-        volume = self._volumes.add(
-            volume, VolumeState(access=Access(spec.cloud, spec.region, account, caller), spec=spec)
-        )
+        state = VolumeState(access=Access(spec.cloud, spec.region, account, caller), spec=spec)
+        volume = self._volumes.add(volume, state)
         self._controller.begin(volume.id)
         return volume
 

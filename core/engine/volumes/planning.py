@@ -41,9 +41,8 @@ def pin(engine: EngineContext, request: LaunchRequest) -> tuple[dict[int, Resour
             place = {field: value for field in LOCATION if (value := getattr(volume, field))}
             if any((getattr(wanted, field) or value).lower() != value.lower() for field, value in place.items()):
                 where = ", and ".join(f"volume {each.name} is on {each.infra}" for each in volumes)
-                ruled_out.append(
-                    RuledOut(infra=format_infra(asked) or "*", reason=f"a task runs with its volumes: {where}")
-                )
+                reason = f"a task runs with its volumes: {where}"
+                ruled_out.append(RuledOut(infra=format_infra(asked) or "*", reason=reason))
                 break
             wanted = replace(wanted, **place)
         else:

@@ -56,9 +56,8 @@ async def arm(run: Run, rank: int, autostop: Autostop | None, ending: str) -> No
     if run.provider.traits.runs_images and not is_cloud(run.provider):  # A cluster's pod has no user data, nor a bill.
         return
     timers = _timers(run, autostop, end.at - time.time() if end else None) if needed else _timers(run, None, None)
-    if problem := await run.ask(
-        rank, Methods.arm_backstop, script=backstop.update(order, timers, ending), needed=needed
-    ):
+    script = backstop.update(order, timers, ending)
+    if problem := await run.ask(rank, Methods.arm_backstop, script=script, needed=needed):
         run.note(f"warning: on node {rank} the timers hold only while the agent runs: {problem}")
 
 

@@ -14,7 +14,6 @@ from core.engine.operations.run import Run
 from core.engine.outputs import records
 from core.provision.object_stores.contract import ProbeResult, Remote
 from core.provision.object_stores.handles import handle_on
-from core.provision.registry import provider_for
 from core.remote.channel import P, StreamMethod
 from core.remote.concurrency import each
 from skytui.model.errors import NodeError, NothingFits, ProviderError, SkytuiError
@@ -26,7 +25,7 @@ from skytui.sanitise import one_line
 async def prepare(run: Run, offer: Offer) -> None:
     """Open each bucket, and raise unless nodes of this offer can reach it. It is repeated for the next offer."""
     wanted = {} if run.arguments.skip_mounts else buckets_of(run.request.task)
-    access = _access(run, offer)
+    access = BucketAccess(run.engine, run.context, offer.cloud, run.cluster.name)
     for target, bucket in wanted.items():
         location = access.locate(bucket)
         allowed, earlier = access.way(location.store), run.buckets.get(target)
@@ -76,7 +75,7 @@ async def restore(run: Run) -> None:
     run.add_step("buckets")
     with run.step("buckets"):
         await _forget_unmounted(run)
-        access, given = _access(run, run.offer), {}
+        access, given = BucketAccess(run.engine, run.context, run.offer.cloud, run.cluster.name), {}
         for target, grant in run.placement.buckets.items():
             if grant.way == "credentials" and access.way(grant.location.store) != grant.way:
                 run.note(f"warning: {target} keeps the credentials that it was given, as sending is no longer allowed")
@@ -130,12 +129,9 @@ async def flush(run: Run, *, reachable: bool) -> None:
 
 async def delete_temporary(run: Run) -> None:
     """Delete the buckets that last only as long as the cluster, whose machines have ended."""
-    for uri, state in list(run.engine.buckets.states.items()):
-        if (
-            run.cluster_id in state.clusters
-            and uri in run.engine.buckets.made
-            and deletion.is_due(run.engine, uri, run.cluster_id)
-        ):
+    buckets = run.engine.buckets
+    for uri in [uri for uri, state in buckets.states.items() if run.cluster_id in state.clusters]:
+        if uri in buckets.made and deletion.is_due(run.engine, uri, run.cluster_id):
             run.progress(f"deleting {uri}")
             try:
                 run.note(f"{uri} is {await deletion.delete(run.engine, uri, ending=run.cluster_id)}")
@@ -150,19 +146,14 @@ async def _forget_unmounted(run: Run) -> None:
     run.place(buckets={target: grant for target, grant in mounts.items() if any(target in on for on in answers)})
 
 
-def _access(run: Run, offer: Offer) -> BucketAccess:
-    return BucketAccess(run.engine, run.context, provider_for(offer.cloud, run.context), offer.cloud, run.cluster.name)
-
-
 async def _put_in_place(run: Run, given: dict[str, tuple[Grant, Remote]]) -> None:
     settings = run.context.settings
     in_use = bool(run.engine.jobs.open[run.cluster_id]) and not (run.arguments.request and run.request.on_conflict)
     wanted = [grants.for_agent(target, *pair, settings.buckets) | {"in_use": in_use} for target, pair in given.items()]
-    source = {"url": settings.buckets.rclone_url, "sha256": settings.buckets.rclone_sha256}
+    timeout = settings.provision.api_timeout
+    source = {"url": settings.buckets.rclone_url, "sha256": settings.buckets.rclone_sha256, "timeout": timeout}
     try:
-        await _on_all(
-            run, Methods.attach_buckets, wanted=wanted, source=source | {"timeout": settings.provision.api_timeout}
-        )
+        await _on_all(run, Methods.attach_buckets, wanted=wanted, source=source)
     except NodeError as error:
         raise NodeError(error.message, fix=run.still_up_fix) from error
     for target, (grant, remote) in given.items():

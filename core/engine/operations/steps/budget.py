@@ -51,9 +51,8 @@ def extend_to_collect(run: Run, up_by: float) -> None:
 
 
 def warn(run: Run, budget: Budget | None) -> None:
-    """Log the warnings about a start's budget. A launch gets them from its plan."""
-    for warning in budget_planning.warnings(budget, run.offer, run.provider.traits):
-        run.note(f"warning: {warning}")
+    """Log the warnings about the budget of a start or a job. A launch gets them from its plan."""
+    run.warn(*budget_planning.warnings(budget, run.offer, run.provider.traits))
 
 
 async def wait_for_hourly_cap(run: Run) -> None:
@@ -123,8 +122,7 @@ def of_job(run: Run, job: Job) -> JobBudget | None:
     budget = run.request.budget if run.operation.kind == "exec" else None
     if budget is None or run.cluster.offer is None:
         return None
-    for warning in budget_planning.warnings(budget, run.cluster.offer, run.provider.traits):
-        run.note(f"warning: {warning}")
+    warn(run, budget)
     end = budgets.first_end(budget, 0, 0 if job.spot_share else job.hourly)
     return {"seconds": end.at, "reason": end.reason} if end else None
 

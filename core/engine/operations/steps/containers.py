@@ -92,9 +92,7 @@ async def _ensure_on(
         "key": keys.own_key(container_key(context.home, node.id)),
         "peer_key": peer_key,
     }
-    report = _PullProgress(run, run.prefix(rank))
-
-    await run.stream(rank, Methods.ensure_container, report.show, wanted=wanted)
+    await run.stream(rank, Methods.ensure_container, _PullProgress(run, run.prefix(rank)).show, wanted=wanted)
 
 
 class _PullProgress:

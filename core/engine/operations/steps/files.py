@@ -87,9 +87,8 @@ async def sync_task(run: Run) -> JobFiles:
     workdir_now = workdir if not open_jobs and (run.operation.kind == "launch" or not has_job) else None
     removed = await _place(run, workdir_now, () if mounts_wait else mounts)
     for upload, amount in sent.items():
-        run.note(
-            _summary(upload, amount, removed.get(upload.target, 0), before.get(upload.target) == trees[upload.target])
-        )
+        is_known = before.get(upload.target) == trees[upload.target]
+        run.note(_summary(upload, amount, removed.get(upload.target, 0), is_known))
     if trees.items() - before.items():
         run.place(uploads=before | trees)
     is_new = bool(workdir and not workdir_now and workdir.tree != before.get(REMOTE_WORKDIR))
@@ -138,9 +137,8 @@ async def _send(run: Run, upload: uploads.Upload, keep: list[str], whole: bool) 
 
     async def to_node(rank: int, channel: Channel, node: str) -> _Sent:
         is_known = run.placement.uploads.get(upload.target) == snapshot.tree
-        answer = await offer(channel, node, with_manifest=not is_known) or await offer(
-            channel, node, with_manifest=True
-        )
+        answer = await offer(channel, node, with_manifest=not is_known)
+        answer = answer or await offer(channel, node, with_manifest=True)
         missing = answer["missing"]
         wanted = [item for item in await asyncio.to_thread(items) if item.content in missing] if missing else []
         total = sum({item.content: item.size - missing[item.content] for item in wanted}.values())
@@ -158,9 +156,8 @@ async def _send(run: Run, upload: uploads.Upload, keep: list[str], whole: bool) 
 
     run.progress(f"{upload.label}: comparing files")
     try:
-        results = await each(
-            run.on_node(rank, functools.partial(to_node, rank)) for rank in range(run.cluster.num_nodes)
-        )
+        ranks = range(run.cluster.num_nodes)
+        results = await each(run.on_node(rank, functools.partial(to_node, rank)) for rank in ranks)
     except sending.Changed as error:
         raise BadInput(f"{error} has changed since the task was submitted.", fix="Submit it again.") from None
     return max(results)._replace(disturbs=any(result.disturbs for result in results))
@@ -179,8 +176,7 @@ async def _place(run: Run, workdir: Snapshot | None, mounts: tuple[tuple[str, st
     # Where hosts share a home, the head puts the files there for all.
     results = [] if run.provider.traits.home_is_ours else [await place(0)]
     results += await each(map(place, range(len(results), run.cluster.num_nodes)))
-    for note in dict.fromkeys(note for result in results for note in result["notes"]):
-        run.note(f"warning: {note}")
+    run.warn(*dict.fromkeys(note for result in results for note in result["notes"]))
     return {target or REMOTE_WORKDIR: count for target, count in results[0]["removed"].items()}
 
 

@@ -18,7 +18,6 @@ from skytui.task.secrets import masked_values
 
 
 def total_timeout(hooks: tuple[Hook, ...], event: HookEvent | None = None) -> float:
-    """Return the sum of the hooks' timeouts."""
     return sum(hook.timeout for hook in hooks if event is None or event in hook.events)
 
 
@@ -40,9 +39,8 @@ async def arm(run: Run) -> None:
     async def tell(rank: int) -> None:
         hooks = of_workers if rank else task.hooks
         wanted = hooks or (rank == 0 and timer_has_one)
-        await run.ask(
-            rank, Methods.arm_hooks, setting=shared | {"hooks": msgspec.to_builtins(hooks)} if wanted else None
-        )
+        setting = shared | {"hooks": msgspec.to_builtins(hooks)} if wanted else None
+        await run.ask(rank, Methods.arm_hooks, setting=setting)
 
     run.place(hook_time=max(total_timeout(task.hooks), run.placement.hook_time))
     await each(map(tell, range(run.cluster.num_nodes)))

@@ -30,7 +30,6 @@ class Fault(NamedTuple):
 
 
 def usable(ordered: Sequence[Gpu], report: Report) -> list[Gpu]:
-    """Return those of the ordered GPUs that a job could use."""
     if report.get("devices", 0) >= len(ordered):
         return list(ordered)
     if "-MIG-" in ordered[0].name:  # nvidia-smi lists the GPUs that the slices are cut from.

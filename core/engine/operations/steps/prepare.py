@@ -27,9 +27,7 @@ from skytui.task.images import images_in
 async def prepare_nodes(run: Run) -> None:
     with run.step("ssh"):
         run.progress("connecting", run.context.settings.provision.ssh_wait_timeout)
-        run.store_machines(
-            await each(_wait_for_ssh(run, rank, machine) for rank, machine in enumerate(run.placement.machines))
-        )
+        run.store_machines(await each(_wait_for_ssh(run, *pair) for pair in enumerate(run.placement.machines)))
     with run.step("agent"):
         await self_ending.validate_new(run)
         await _mount_volumes(run)
@@ -65,7 +63,6 @@ async def _wait_for_ssh(run: Run, rank: int, machine: Machine) -> Machine:
 
 
 async def _identify(run: Run) -> list[Peer]:
-    """Return how the nodes reach each other."""
     machines, traits = run.placement.machines, run.provider.traits
     identities = await each(run.ask(rank, Methods.identity) for rank in range(len(machines)))
     peers = [_peer(*pair, one_machine=traits.one_machine) for pair in zip(machines, identities, strict=True)]

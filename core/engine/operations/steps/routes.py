@@ -58,7 +58,7 @@ async def examine(
         return await run.ask(rank, Methods.check_health, with_gpus=with_gpus[rank], probes=sent)
 
     reports = dict(zip(by_source, await each(map(ask, by_source)), strict=True))
-    pairs = (zip(by_source[rank], report["complaints"], strict=True) for rank, report in reports.items())
+    pairs = (zip(by_source[rank], report["probe_errors"], strict=True) for rank, report in reports.items())
     return reports, {probe: error for found in pairs for probe, error in found}
 
 

@@ -24,7 +24,6 @@ from skytui.task.secrets import redact
 
 
 def autostop_after_launch(run: Run, wanted: Resources, provider: Provider, *, can_stop: bool) -> Autostop | None:
-    """Return the idle timer that the cluster has once this launch is through."""
     if options := run.arguments.managed_options:
         return msgspec.structs.replace(options.timer, down=not can_stop)
     if run.cluster.pool and is_cloud(provider):  # An engine holds this timer while it is connected.
@@ -74,9 +73,8 @@ async def _arm_rented(run: Run, autostop: Autostop | None, setting: AutostopSett
         assert isinstance(provider, SelfEnding)
         down = budgets.tears_down(msgspec.structs.replace(cluster, autostop=autostop))
         try:
-            return await provider.ending_script(
-                order, run.placement.machines, down=down and not unsaved_results.only_stops(run)
-            )
+            terminates = down and not unsaved_results.only_stops(run)
+            return await provider.ending_script(order, run.placement.machines, down=terminates)
         except CannotSwitch as refusal:
             if budgets.tears_down(cluster) and not unsaved_results.only_stops(run):  # They are set to terminate.
                 raise

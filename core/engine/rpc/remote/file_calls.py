@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls, EngineContext
 from core.engine.managed.records import ManagedRecords
 from core.engine.operations.runner import Runner
 from core.engine.outputs import records
@@ -15,11 +15,9 @@ from skytui.model.remote import Waiting
 from skytui.model.requests import Caller
 
 
-class FileCalls:
-    """Each public method is a call of the engine's."""
-
+class FileCalls(Calls):
     def __init__(self, engine: EngineContext, runner: Runner, managed: ManagedRecords) -> None:
-        self._engine = engine
+        super().__init__(engine)
         self._home = engine.home
         self._runner = runner
         self._managed = managed

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 import asyncssh
 
-from core.engine.context import EngineContext
+from core.engine.context import Calls
 from core.engine.rpc.server import Tunnel
 from core.remote import forwarding, ssh_proxy_server
 from core.remote.generated_config import shared_socket
@@ -16,12 +16,7 @@ from skytui.model.feed import Forward
 from skytui.model.requests import Caller
 
 
-class NodeCalls:
-    """Each public method is a call of the engine's."""
-
-    def __init__(self, engine: EngineContext) -> None:
-        self._engine = engine
-
+class NodeCalls(Calls):
     def find_node(self, caller: Caller, cluster: str, rank: int) -> tuple[Cluster, int]:
         return self._engine.clusters.find_node(cluster, rank)
 
@@ -51,9 +46,7 @@ class NodeCalls:
         shared = await Master.attach(path, machine.ssh, caller, is_shared=True)
         if not home.ssh_config.exists():
             self._engine.clusters.write_ssh_config()
-        node = shared or await start_master(
-            home, machine.ssh, caller, timeout, ["-F", str(home.ssh_config), machine.id]
-        )
-        return Tunnel(
-            lambda *near: ssh_proxy_server.serve(near, node, machine.id if shared and found.container else None)
-        )
+        arguments = ["-F", str(home.ssh_config), machine.id]
+        node = shared or await start_master(home, machine.ssh, caller, timeout, arguments)
+        contained = machine.id if shared and found.container else None
+        return Tunnel(lambda *near: ssh_proxy_server.serve(near, node, contained))

@@ -10,7 +10,6 @@ from core.engine.context import EngineContext
 from core.engine.planning import feature_support
 from core.provision.contract import Traits
 from core.provision.object_stores.locations import Location
-from core.provision.registry import provider_for
 from core.store.records import Store
 from skytui.model.cloud_settings.buckets import BucketSettings
 from skytui.model.resources import Resources
@@ -77,7 +76,7 @@ async def test_ways_of_access(tmp_path):
         def access(cloud, of_task=None, **config):
             box.configure(**config)
             context = engine.context(box.caller, of_task)
-            return BucketAccess(engine, context, provider_for(cloud, context), cloud, "c")
+            return BucketAccess(engine, context, cloud, "c")
 
         async def objection(name):
             return await access("aws").objection(Task(file_mounts={"/a": f"s3://{name}"}))
