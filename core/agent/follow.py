@@ -13,7 +13,7 @@ from .base.tail import Tail
 from .host import space
 from .jobs import job_log
 from .jobs.journal import OPEN_STATES, Journal
-from .lifecycle import hook_logs
+from .lifecycle import hooks
 from .metrics import recorder
 from .protocol import Chunks, FollowItem, JobRecord
 
@@ -33,7 +33,7 @@ class Follower:
         self._unreported: dict[int, JobRecord] = {}
         self._tails: dict[int, Tail] = {}  # Of the jobs that have started, until their end is reported.
         self._samples = recorder.Reader(folder.metrics, lambda: clock.now(folder))
-        self._hook_logs = Tail(folder.hook_logs, hook_logs.LABEL, copied.get(hook_logs.LABEL, {}))
+        self._hook_logs = Tail(folder.hook_logs, hooks.LOG_LABEL, copied.get(hooks.LOG_LABEL, {}))
         self._state: FollowItem = {}
         self._behind = False
 
@@ -90,7 +90,7 @@ class Follower:
         over = not os.path.exists(folder.settings) or (halted and (halted["done"] or not is_locked(folder.daemon_lock)))
         state: FollowItem = {"countdown": read_json(folder.countdown), "halting": halted and halted["reason"]}
         state["over"], state["down"] = bool(over), bool(halted and halted["down"])
-        yield from hook_logs.read_all(self._hook_logs)  # They must arrive before the news that it is over.
+        yield from hooks.read_logs(self._hook_logs)  # They must arrive before the news that it is over.
         if state != self._state:
             self._state = state
             yield state, b""

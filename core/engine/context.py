@@ -6,15 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from core.catalog.lists import Catalog
-from core.engine.accounts import config_secrets
-from core.engine.accounts.credentials import Credentials
+from core.engine.accounts.callers import Credentials, Users, withhold_config_secrets
 from core.engine.accounts.resolver import AccountResolver, Accounts
-from core.engine.accounts.users import Users
 from core.engine.buckets.records import Buckets
-from core.engine.state.banners import Banners
 from core.engine.state.blocklist import OfferBlocklist
 from core.engine.state.clusters import Clusters
-from core.engine.state.feed import Feed
+from core.engine.state.feed import Banners, Feed
 from core.engine.state.jobs import Jobs
 from core.engine.state.launch_limiter import LaunchLimiter
 from core.engine.state.logs import Logs
@@ -71,7 +68,7 @@ class EngineContext:
 
     def admit(self, caller: Caller) -> Caller:
         """Return the caller in the form that may be stored, with its secrets and credentials kept apart."""
-        return self.credentials.admit(config_secrets.withhold(self.home, self.store.spool, self.users.admit(caller)))
+        return self.credentials.admit(withhold_config_secrets(self.home, self.store.spool, self.users.admit(caller)))
 
     def warnings(self) -> tuple[str, ...]:
         full = f"{DiskFull.at(self.home.root)} New logs and records wait in the engine's memory: do not stop it."

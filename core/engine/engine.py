@@ -27,8 +27,7 @@ from core.engine.rpc.orphans import OrphanSearch
 from core.engine.rpc.queries import Queries
 from core.engine.rpc.remote.file_calls import FileCalls
 from core.engine.rpc.remote.node_calls import NodeCalls
-from core.engine.rpc.server import Server
-from core.engine.rpc.sockets import Sockets
+from core.engine.rpc.server import Server, Sockets
 from core.engine.rpc.streams import Streams
 from core.engine.rpc.workspaces import WorkspaceCalls
 from core.engine.trial.calls import TrialCalls

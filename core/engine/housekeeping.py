@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
-from core.engine.accounts import config_secrets
+from core.engine.accounts.callers import delete_unused_secrets
 from core.engine.context import EngineContext
 from core.engine.controller import Controller, guarded
 from skytui.model.requests import Caller
@@ -64,7 +64,7 @@ class Housekeeping(Controller):
 
     def _delete_unused_secrets(self, callers: Iterable[Caller] = ()) -> None:
         if self._engine.clusters.machine_files.is_whole:
-            config_secrets.delete_unused(self._engine.home, self._engine.store, callers)
+            delete_unused_secrets(self._engine.home, self._engine.store, callers)
 
     def _accounts_in_use(self) -> set[tuple[str, str]]:
         accesses = [placement.access for placement in self._engine.clusters.placements.values()]

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from core.engine.context import EngineContext
 from core.engine.rpc.infra import InfraCalls
 from core.engine.rpc.orphans import OrphanSearch
-from core.engine.rpc.server import Server
-from core.engine.rpc.sockets import Sockets
+from core.engine.rpc.server import Server, Sockets
 from core.remote.concurrency import is_set_within
 from core.store import damage
 from core.store.records import Store

@@ -1,9 +1,13 @@
-"""Runs several coroutines at once, and waits within a limit."""
+"""Runs several coroutines at once, and waits or retries within a limit."""
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Iterable
+import itertools
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
+
+from skytui.model.errors import AccessDenied, HostRefused, Unreachable
 
 T = TypeVar("T")
 RUNNING: set[asyncio.Task[Any]] = set()  # The event loop holds its tasks only weakly.
@@ -32,3 +36,28 @@ async def is_set_within(event: asyncio.Event, seconds: float | None) -> bool:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(event.wait(), seconds)
     return event.is_set()
+
+
+async def keep_trying(
+    attempt: Callable[[], Awaitable[T]],
+    limit: float,
+    setting: str,
+    on_failure: Callable[[str], None],
+    *,
+    booting: bool = False,
+) -> T:
+    """Retry `attempt`. A `booting` machine may reject a good key for a while. `setting` is the limit's config key."""
+    deadline = time.time() + limit
+    for tries in itertools.count(1):
+        began = time.time()
+        try:
+            return await attempt()
+        except Unreachable as error:
+            if isinstance(error, HostRefused) or (isinstance(error, AccessDenied) and not booting):
+                raise
+            if time.time() >= deadline and tries > 1:  # The first may have spanned a laptop's sleep.
+                fix = error.fix or f"Check the host and the network, or raise {setting}."
+                raise type(error)(f"{error.message} Gave up after {limit:g} s.", fix=fix) from error
+            on_failure(f"{error.message.removesuffix('.')} (try {tries})")
+            await asyncio.sleep(max(0.0, min(0.05 * tries**2, 2.0) - (time.time() - began)))
+    raise AssertionError("unreachable")

@@ -4,19 +4,24 @@ import asyncio
 import errno
 import os
 import socket
+from collections.abc import Callable
+from typing import Any, cast
 
 import asyncssh
 from msgspec.structs import replace
 
 from core.remote import keys
 from core.remote.kube import tunnel
-from core.remote.proxy import Proxy
+from core.remote.programs import caller_environment
 from core.remote.target import SshTarget
 from skytui.model.errors import AccessDenied, HostRefused, Unreachable
 from skytui.model.requests import Caller
+from skytui.sanitise import one_line
 
 # AES-GCM comes first, since it moves twice the bytes of asyncssh's default for the same CPU time.
 _CIPHERS = "^aes128-gcm@openssh.com"
+_STDIN, _STDOUT = 0, 1
+_KEPT = 300
 
 
 class Connection:
@@ -96,3 +101,54 @@ def _network_error(target: SshTarget, error: OSError | asyncssh.Error, timeout: 
         return Unreachable(f"{target}: {cause}.")
     through = " through its ProxyCommand" if target.proxy_command else ""
     return Unreachable(f"{target}: {error.reason.lower()}{through}.")
+
+
+class Proxy(asyncio.SubprocessProtocol):
+    """Carries one SSH connection through a ProxyCommand, as both its `tunnel` and its transport.
+
+    asyncssh's own way takes the command's stderr for part of the stream, and its closing for the end of the connection.
+    """
+
+    def __init__(self, command: str, caller: Caller) -> None:
+        self._command, self._caller = command, caller
+        self._errors = b""
+
+    @property
+    def last_error(self) -> str:
+        return one_line(self._errors.decode(errors="replace").strip().rpartition("\n")[2]).rstrip(".")
+
+    async def create_connection(self, factory: Callable[[], asyncio.Protocol], host: str, port: int) -> tuple[Any, Any]:
+        self._ssh = factory()
+        command = ("/bin/sh", "-c", f"exec {self._command}")
+        environment = caller_environment(self._caller) | self._caller.variables  # It may be `aws ssm`, or `gcloud`.
+        await asyncio.get_running_loop().subprocess_exec(
+            lambda: self, *command, env=environment, start_new_session=True
+        )
+        return self, self._ssh
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._process = cast(asyncio.SubprocessTransport, transport)
+        self._input = cast(asyncio.WriteTransport, self._process.get_pipe_transport(_STDIN))
+        self._ssh.connection_made(cast(asyncio.BaseTransport, self))
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == _STDOUT:
+            self._ssh.data_received(data)
+        else:
+            self._errors = (self._errors + data)[-_KEPT:]
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == _STDOUT:
+            self._ssh.connection_lost(exc)
+
+    def get_extra_info(self, name: str, default: Any = None) -> Any:
+        return default
+
+    def write(self, data: bytes) -> None:
+        if not self._input.is_closing():
+            self._input.write(data)
+
+    def close(self) -> None:
+        self._process.close()
+
+    abort = close

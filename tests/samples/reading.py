@@ -11,11 +11,11 @@ from pathlib import Path
 import msgspec
 from sqlalchemy import select
 
-from core.engine.accounts.users import Users
+from core.engine.accounts.callers import Users
 from core.engine.buckets.records import BucketState
 from core.engine.managed.records import PoolState
 from core.engine.managed.submissions import Submission
-from core.engine.state.machine_files import MachineFiles
+from core.engine.state.clusters import MachineFiles
 from core.engine.state.records import Arguments, Placement
 from core.engine.state.unsettled_orders import UnsettledOrder
 from core.engine.volumes.records import VolumeState

@@ -6,8 +6,8 @@ from core.agent.methods import Methods
 from core.provision.contract import MachineState, Order, ProviderContext
 from core.provision.port_policy import PortRules
 from core.provision.registry import provider_for
+from core.remote.concurrency import keep_trying
 from core.remote.pool import LinkPool
-from core.remote.readiness import keep_trying
 from core.remote.ssh_logins.logins import Logins
 from skytui.config.load import load_config
 from skytui.model.resources import Opening, Resources

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 from ..base.folder import AgentError, NodeFolder, read_json, remove_file, write_file
 from ..base.processes import JOB_MARK, KEEPER, REAPER
-from ..environment import job_ssh, login_environment, power_off, rendezvous
+from ..environment import job_ssh, power_off
 from ..environment.scripts import PARENT, Script
+from ..environment.variables import for_torchrun, of_login
 from ..host.container import SHARED, Container, shared_root
 
 # Variables come on standard input: they may be secret, and sudo would drop them. In an image without ssh, a wrapper
@@ -97,7 +98,7 @@ def new_script(
     """Return a script that runs in the node's container if it has one, or else on the machine."""
     container, workdir = Container.of(folder), workdir or read_json(folder.workdir_record)["path"]
     settings = read_json(folder.settings, {})
-    defaults = rendezvous.defaults(folder.id, settings.get("nodes", []), variables)
+    defaults = for_torchrun(folder.id, settings.get("nodes", []), variables)
     has_wrappers = os.path.isdir(job_ssh.wrappers(shared_root(folder)))
     wrappers = job_ssh.wrappers(SHARED if container else folder.root) if has_wrappers else ""
     if wrappers:
@@ -106,7 +107,7 @@ def new_script(
         script = Script(f"{container.shared}/{name}", workdir, variables, marks, defaults, wrappers)
         return ContainerScript(script, container)
     if not settings.get("home_is_ours", True):
-        defaults.update(login_environment.additions(folder))
+        defaults.update(of_login(folder))
     if "SKYPILOT_MANAGED_JOB_ID" in variables:
         wrappers = ":".join(filter(None, (wrappers, power_off.wrappers(folder))))
     return Script(f"{folder.root}/{name}", workdir, variables, marks, defaults, wrappers)

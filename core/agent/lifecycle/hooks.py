@@ -12,19 +12,22 @@ import time
 from typing import Any, Callable
 
 from ..base import clock, processes
-from ..base.folder import NodeFolder, is_locked, locked, read_json, write_json
+from ..base.folder import NodeFolder, is_locked, locked, read_json, remove_file, write_json
+from ..base.masking import Masker
 from ..base.tail import Tail
 from ..containers.scripts import ContainerScript, new_script
 from ..environment.scripts import Script
 from ..host import space
 from ..jobs import leftovers
 from ..protocol import Chunks
-from . import hook_logs
-from .hook_logs import HookLog
 
 _GRACE = 5
 _LEAST_GRACE = 1
 _LEAST_TIME = 2  # Hooks that begin late, as after a reboot, get this many seconds even beyond the budget.
+LOG_LABEL = "hooks"  # The engine knows their folder by this, and a job's folder by the job's id.
+LAST_LINE = b"skytui: the hooks have ended\n"
+_LOG_LIMIT = 8 << 20
+_LOGS_KEPT = 3  # An engine copied the older ones when it started the cluster again.
 
 
 def are_running(folder: NodeFolder) -> bool:
@@ -71,11 +74,11 @@ def run_and_report(folder: NodeFolder, event: str, copied: dict[str, int]) -> Ch
     failures: list[str] = []
     running = threading.Thread(target=lambda: failures.extend(run(folder, event)))
     running.start()
-    logs = Tail(folder.hook_logs, hook_logs.LABEL, copied)
+    logs = Tail(folder.hook_logs, LOG_LABEL, copied)
     while running.is_alive():
         running.join(0.1)
-        yield from hook_logs.read_all(logs)
-    yield from hook_logs.read_all(logs)
+        yield from read_logs(logs)
+    yield from read_logs(logs)
     yield from (({"failure": failure}, b"") for failure in failures)
 
 
@@ -141,3 +144,50 @@ def _run_script(
         while shell.poll() is None and time_left() > 0:
             time.sleep(0.02)
     return shell.poll()
+
+
+class HookLog:
+    """Holds one event's output, as TIME-EVENT-RANK.log. On a full disk it stays empty, and the hooks still run."""
+
+    def __init__(self, folder: NodeFolder, event: str, masked: list[str]) -> None:
+        rank = [node["id"] for node in read_json(folder.settings)["nodes"]].index(folder.id)
+        self._path = f"{folder.hook_logs}/{time.time_ns()}-{event}-{rank}.log"
+        self._masker = Masker(masked)
+        self._written = 0
+        self._mid_line = False
+        with contextlib.suppress(OSError):
+            os.makedirs(folder.hook_logs, exist_ok=True)
+            for name in sorted(os.listdir(folder.hook_logs))[:-_LOGS_KEPT]:
+                remove_file(f"{folder.hook_logs}/{name}")
+
+    def write(self, data: bytes) -> None:
+        if self._written < _LOG_LIMIT:
+            self._written += len(data)
+            self._append(self._masker.feed(data))
+            if self._written >= _LOG_LIMIT:
+                self.say("further output is dropped")
+
+    def say(self, text: str) -> None:
+        self._add_line(f"skytui: {text}\n".encode(errors="replace"))
+
+    def close(self) -> None:
+        self._add_line(LAST_LINE)
+
+    def _add_line(self, line: bytes) -> None:
+        self._append(self._masker.flush())
+        self._append(b"\n" * self._mid_line + line)
+
+    def _append(self, data: bytes) -> None:
+        if data:
+            self._mid_line = not data.endswith(b"\n")
+            with contextlib.suppress(OSError), open(self._path, "ab") as file:
+                file.write(data)
+
+
+def read_logs(logs: Tail) -> Chunks[Any]:
+    """Yield all that the engine lacks, since the node may be about to end."""
+    with contextlib.suppress(FileNotFoundError):
+        names = sorted(os.listdir(logs.folder))
+        yield from logs.read(names)
+        while logs.is_behind:
+            yield from logs.read(names)

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from core.engine.accounts.credentials import Credentials
-from core.engine.state.banners import Banners, pauses_work
+from core.engine.accounts.callers import Credentials
+from core.engine.state.feed import Banners, pauses_work
 from core.engine.state.records import Access
 from core.provision.capabilities import HasHosts
 from core.provision.contract import Provider, ProviderContext, RegistryLogin

@@ -16,8 +16,7 @@ from core.engine.managed import outputs, supervisor
 from core.engine.managed.attempt_handle import AttemptHandle
 from core.engine.managed.attempts import AttemptStarter
 from core.engine.managed.callbacks import Callbacks
-from core.engine.managed.owners import ManagedOwners
-from core.engine.managed.records import ManagedRecords
+from core.engine.managed.records import ManagedOwners, ManagedRecords
 from core.engine.operations.runner import Runner
 from core.engine.pools.controller import PoolController
 from skytui.model.errors import EngineError, SkytuiError

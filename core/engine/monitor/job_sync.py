@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from core.agent.lifecycle import hook_logs
+from core.agent.lifecycle import hooks
 from core.agent.methods import Methods
 from core.agent.protocol import FollowItem, JobRecord
 from core.engine.context import EngineContext
@@ -40,7 +40,7 @@ class JobSync:
 
     def position(self, rank: int = 0) -> dict[str, Any]:
         """Return the arguments with which a node's `follow` goes on from what is here. Only the head has jobs."""
-        store, copied = self._engine.store, {hook_logs.LABEL: self.hook_log_sizes()}
+        store, copied = self._engine.store, {hooks.LOG_LABEL: self.hook_log_sizes()}
         if rank:
             return {"copied": copied, "last_job": 0}
         lost = store.jobs(self._cluster_id, [JobStatus.LOST])  # They may turn out to have ended well.
@@ -54,7 +54,7 @@ class JobSync:
     def take(self, item: FollowItem, data: bytes) -> None:
         if "log" in item:
             label, name, offset = item["log"]
-            if label == hook_logs.LABEL:
+            if label == hooks.LOG_LABEL:
                 path = self._engine.home.hook_logs(self._cluster_id) / os.path.basename(name)
                 with contextlib.suppress(OSError, NodeError):  # A failing disk must not cut a teardown's hooks short.
                     self._engine.logs.mirror(path, offset, data)

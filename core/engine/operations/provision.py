@@ -15,8 +15,8 @@ from core.engine.operations.run import Run
 from core.engine.operations.steps import backstop, buckets, hooks, self_ending, timers
 from core.engine.operations.steps.prepare import prepare_nodes
 from core.engine.planning import consent, planner, port_plan, workspaces
-from core.engine.state.banners import pauses_work
 from core.engine.state.blocklist import FailoverState
+from core.engine.state.feed import pauses_work
 from core.engine.state.records import Access, ManagedLaunchOptions
 from core.engine.volumes import planning as volume_planning
 from core.provision.base.tags import legal_name

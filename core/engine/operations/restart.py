@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from core.agent.methods import Methods
-from core.engine.monitor import off_times
+from core.engine.monitor import reconcile
 from core.engine.monitor.watcher import WIPED
 from core.engine.operations import retrying, unsaved_results
 from core.engine.operations.run import Run
@@ -82,7 +82,7 @@ async def _ask_how_it_went_off(run: Run) -> None:
     if seconds_ago[0] or run.arguments.cause != "timer":  # A user who starts it has called the teardown off.
         run.place(unproven="")
     if all(seconds_ago) and run.placement.off_time_guessed:
-        periods = off_times.corrected(run.cluster.periods, time.time() - min(filter(None, seconds_ago)))
+        periods = reconcile.corrected_periods(run.cluster.periods, time.time() - min(filter(None, seconds_ago)))
         run.engine.clusters.update(run.cluster_id, periods=periods)
 
 

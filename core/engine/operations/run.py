@@ -16,14 +16,13 @@ from core.engine.buckets.planning import needs_fuse
 from core.engine.context import EngineContext
 from core.engine.monitor.watcher import Watchers
 from core.engine.planning.mount_targets import targets_of
-from core.engine.state.banners import pauses_work
 from core.engine.state.clusters import require_up
+from core.engine.state.feed import pauses_work
 from core.engine.state.records import Arguments, Placement, Secrets
 from core.provision.capabilities import Inspectable
 from core.provision.contract import Machine, Order, Provider, ProviderContext, RegistryLogin
 from core.remote.channel import Channel, Method, OnItem, StreamMethod
-from core.remote.concurrency import each
-from core.remote.readiness import keep_trying
+from core.remote.concurrency import each, keep_trying
 from skytui.model.cluster import Cluster
 from skytui.model.errors import DiskFull, Failure, ProviderError, Unreachable
 from skytui.model.offer import Offer

@@ -16,8 +16,7 @@ from core.engine.state.records import Keeps
 from core.provision.capabilities import Stoppable
 from core.provision.contract import CleanupPending, Provider
 from core.remote.channel import Channel
-from core.remote.concurrency import each
-from core.remote.readiness import keep_trying
+from core.remote.concurrency import each, keep_trying
 from skytui import display
 from skytui.model.errors import NodeError, SkytuiError, WrongState
 from skytui.model.states import ClusterStatus, JobStatus

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from core.engine.context import Calls, EngineContext
 from core.engine.planning import workspaces
-from core.engine.state.machine_files import MachineFile
+from core.engine.state.clusters import MachineFile
 from core.engine.state.records import Placement
 from core.engine.state.unsettled_orders import LogReporter
 from core.provision.capabilities import HasHosts, ListsResources

@@ -4,7 +4,7 @@ import asyncio
 import fnmatch
 from collections.abc import AsyncIterator
 
-from core.agent.lifecycle.hook_logs import LAST_LINE
+from core.agent.lifecycle.hooks import LAST_LINE
 from core.engine.context import Calls, EngineContext
 from core.engine.monitor.cluster_poller import ClusterPoller
 from core.engine.operations.runner import Runner

@@ -18,7 +18,7 @@ from core.engine.rpc.clusters import ClusterCalls
 from core.engine.trial.records import TrialRun
 from core.provision.capabilities import SelfEnding
 from core.provision.contract import MachineState
-from core.remote.readiness import keep_trying
+from core.remote.concurrency import keep_trying
 from skytui import display
 from skytui.model.errors import NodeError, SkytuiError, Unreachable
 from skytui.model.infra import Result

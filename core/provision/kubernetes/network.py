@@ -9,9 +9,8 @@ from core.provision.contract import Machine, Order, ProviderContext, Reporter
 from core.provision.kubernetes.api import KubeClient
 from core.provision.kubernetes.manifest import RANK
 from core.provision.port_policy import PortPolicy, PortRules
-from core.remote.concurrency import each
+from core.remote.concurrency import each, keep_trying
 from core.remote.kube.api import Json, Refused
-from core.remote.readiness import keep_trying
 from skytui import port_ranges
 from skytui.model.errors import BadRequest, Scope
 from skytui.model.resources import EVERYONE

@@ -10,8 +10,7 @@ from core.provision.contract import Machine, MachineState, MachineStatus, Order,
 from core.provision.ssh_pool import resources
 from core.provision.ssh_pool.hosts import Probe, best_first, describe_lease, follow_hosts, objections, probe_all
 from core.remote.channel import Method, P, T
-from core.remote.concurrency import each
-from core.remote.readiness import keep_trying
+from core.remote.concurrency import each, keep_trying
 from skytui.config.node_pools import load_node_pools
 from skytui.model.errors import BadCredentials, BadInput, NoCapacity, NodeError, NotSetUp, Scope, Unreachable
 from skytui.model.infra import CloudResource, Host, ResourceListing

@@ -8,13 +8,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from core.remote import first_keys
 from core.remote.aliases import ask_openssh, config_flags
 from core.remote.generated_config import address_options, shared_socket
 from core.remote.ssh_logins.askpass import Ask
 from core.remote.ssh_logins.errors import LoginNeeded
 from core.remote.ssh_logins.master import Master
-from core.remote.ssh_logins.openssh import start_master
+from core.remote.ssh_logins.openssh import as_remembered, host_key_options, start_master
 from core.remote.target import SshTarget
 from skytui.home import Home
 from skytui.model.errors import AccessDenied, Unreachable
@@ -53,11 +52,11 @@ class Logins:
             command = f"`skytui login {target.name}`"
             fix = f"{error.fix} Or run {command}." if error.fix else f"Run {command}."
             raise LoginNeeded(error.message, fix=fix) from None
-        master.target = first_keys.as_remembered(self._home, target)
+        master.target = as_remembered(self._home, target)
         return master
 
     async def _connect(self, target: SshTarget, caller: Caller, timeout: float, ask: Ask | None) -> Master:
-        options = await first_keys.host_key_options(self._home, target, caller) + list(address_options(target))
+        options = await host_key_options(self._home, target, caller) + list(address_options(target))
         async with self._asking[target.digest] if ask else contextlib.nullcontext():
             master = await self._shared(target, caller) or await self._log_in(target, caller, timeout, options, ask)
         self._denials.pop(target.digest, None)

@@ -4,16 +4,19 @@ import asyncio
 import contextlib
 import math
 import os
+import re
 import secrets
 import shlex
 import signal
 import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 from typing import IO
 
-from core.remote import first_keys
-from core.remote.generated_config import literal, shared_socket
-from core.remote.programs import caller_environment
+from msgspec.structs import replace
+
+from core.remote.generated_config import config_path, literal, shared_socket
+from core.remote.programs import caller_environment, run_program
 from core.remote.ssh_logins.askpass import Ask, questions_to
 from core.remote.ssh_logins.errors import login_error
 from core.remote.ssh_logins.master import Master
@@ -70,7 +73,7 @@ async def start_master(
         raise AccessDenied(f"{target}: the login was refused.", fix="Check what you typed, and try again.")
     if code:
         raise login_error(target, said, timeout)
-    first_keys.forget_if_verified(home, target, said)
+    forget_if_verified(home, target, said)
     if master := await Master.attach(path, target, caller, is_shared=bool(ask)):
         return master
     raise Unreachable(f"{target}: connection lost.")
@@ -104,3 +107,50 @@ async def _show_instructions(log: IO[str], ask: Ask) -> None:
     """Show the server's instructions, such as a menu or a URL, which arrive in the log and not with the question."""
     if news := log.read().strip():
         await ask(news, False)
+
+
+async def host_key_options(home: Home, target: SshTarget, caller: Caller) -> list[str]:
+    """Return options that remember an unlisted host's first key. OpenSSH adds it to the first file, which is ours."""
+    ours, files = _first_key_file(home, target), target.known_hosts_files
+    # Under strict checking a remembered key counts for nothing, since nobody has verified it.
+    strict = target.must_be_known or await _is_listed(target, caller)
+    with contextlib.suppress(OSError):  # A full disk must not prevent a teardown.
+        ours.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if strict:
+            ours.unlink(missing_ok=True)
+        elif target.host_key and not ours.exists():
+            ours.write_text(f"{target.known_hosts_name.lower()} {target.host_key}\n")
+    return [
+        f"UserKnownHostsFile {' '.join(map(config_path, files if strict else (str(ours), *files)))}",
+        f"StrictHostKeyChecking {'yes' if strict else 'accept-new'}",
+        *([f"HostKeyAlias {target.host_key_alias}"] if target.host_key_alias else []),
+        *("UpdateHostKeys no", "CheckHostIP no"),
+    ]
+
+
+def forget_if_verified(home: Home, target: SshTarget, log: str) -> None:
+    """Forget the first key if the user's own files, authority or command have accepted the host."""
+    found = re.search(r"debug1: Found (?:CA )?key in (.*):\d+", log)
+    if found and not found[1].startswith(str(home.ssh)):
+        _first_key_file(home, target).unlink(missing_ok=True)
+
+
+def as_remembered(home: Home, target: SshTarget) -> SshTarget:
+    """Return the target with the first key of each hop. One that the user's own files vouch for has none."""
+    words = []
+    with contextlib.suppress(OSError):
+        words = _first_key_file(home, target).read_text(errors="replace").split()
+    return replace(target, host_key=" ".join(words[1:3]) or None, jump=target.jump and as_remembered(home, target.jump))
+
+
+async def _is_listed(target: SshTarget, caller: Caller) -> bool:
+    for path in filter(os.path.isfile, target.known_hosts_files):
+        found = await run_program(caller, "ssh-keygen", "-F", target.known_hosts_name, "-f", path, limit=30)
+        if any(not line.startswith(("#", "@")) for line in found.output.splitlines()):
+            return True
+    return False
+
+
+def _first_key_file(home: Home, target: SshTarget) -> Path:
+    """Each route has its own file, since one private address can mean different hosts behind two jump hosts."""
+    return home.first_host_keys / replace(target, user="").digest

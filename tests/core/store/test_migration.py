@@ -8,8 +8,7 @@ import sqlite3
 import pytest
 
 from core.engine.context import EngineContext
-from core.engine.managed.owners import ManagedOwners
-from core.engine.managed.records import ManagedRecords
+from core.engine.managed.records import ManagedOwners, ManagedRecords
 from core.engine.state.records import Arguments
 from core.store.records import Store
 from skytui.home import Home

@@ -17,8 +17,7 @@ from core.provision.capabilities import SupportsVolumes
 from core.provision.contract import Machine, Provider
 from core.remote import keys
 from core.remote.bundle import bundle
-from core.remote.concurrency import each
-from core.remote.readiness import keep_trying
+from core.remote.concurrency import each, keep_trying
 from skytui.model.cluster import Node
 from skytui.model.offer import Shape
 from skytui.task.images import images_in

@@ -1,6 +1,6 @@
 import msgspec
 
-from core.engine.accounts.credentials import Credentials
+from core.engine.accounts.callers import Credentials
 from skytui.model.requests import Caller
 
 KEYS = {"AWS_ACCESS_KEY_ID": "AKIDEXAMPLE", "AWS_SECRET_ACCESS_KEY": "hush-hush", "RUNPOD_API_KEY": "rp-hush"}

@@ -5,7 +5,7 @@ import time
 import pytest
 from msgspec.structs import replace
 
-from core.engine.monitor import off_times
+from core.engine.monitor import reconcile
 from core.engine.monitor.reconcile import Observation, on_rented
 from core.engine.state.records import Placement
 from core.provision.contract import Machine, MachineState, MachineStatus
@@ -39,7 +39,7 @@ def test_the_first_timer_that_was_due_ends_the_period(counting, wait_for, budget
     placement = Placement(caller=None, awake_until=began + 2 * HOUR, counting_down=counting)
     machine = Machine(id="a-0", ssh=SshTarget(host="", user=""))
     machine_status = MachineStatus(machine=machine, state=MachineState.STOPPED, by_itself=True)
-    machine_status = off_times.estimated(machine_status, cluster, placement, heard_at=0)
+    machine_status = reconcile.with_off_time(machine_status, cluster, placement, heard_at=0)
     transition = on_rented(Observation(cluster, [machine_status], "", placement.awake_until), None, stoppable=True)
     assert 0 <= transition.since - (began + booked * HOUR) < 600
     assert transition.reason.startswith(reason)
@@ -55,5 +55,5 @@ def test_a_worker_that_outlived_its_head_is_booked_until_now():
 
 def test_a_nodes_own_time_moves_only_the_stop_that_it_belongs_to():
     periods = (Period(start=10, end=90, hourly=5), Period(start=90, end=100, hourly=1, stopped=True))
-    assert [(each.start, each.end) for each in off_times.corrected(periods, 20)] == [(10, 20), (20, 100)]
-    assert off_times.corrected(periods, 5) == periods
+    assert [(each.start, each.end) for each in reconcile.corrected_periods(periods, 20)] == [(10, 20), (20, 100)]
+    assert reconcile.corrected_periods(periods, 5) == periods

@@ -12,7 +12,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from core.engine.accounts import config_secrets
+from core.engine.accounts import callers
 from core.engine.context import EngineContext
 from core.engine.managed import policy
 from core.engine.managed.controller import ManagedJobController
@@ -120,13 +120,13 @@ async def test_no_machine_is_started_before_the_intent_is_saved():
 def test_a_secret_in_settings_waits_in_memory_and_then_lasts_as_long_as_its_call(engine, monkeypatch):
     home, store, flags = engine.home, engine.store, ("docker.run_options=[-e, HF_TOKEN=abc]",)
     with monkeypatch.context() as full:
-        full.setattr(config_secrets, "write_file", no_space())
+        full.setattr(callers, "write_file", no_space())
         caller = engine.admit(Caller(user="u", home="/", cwd="/", config_overrides=flags))
         assert not store.save()
     assert caller.config_overrides != flags
     assert secret_texts.restored(home, caller).config_overrides == flags
     assert store.save()
-    config_secrets.delete_unused(home, store, [caller])
+    callers.delete_unused_secrets(home, store, [caller])
     assert [path.read_text() for path in secret_texts.folder(home).iterdir()] == list(flags)
-    config_secrets.delete_unused(home, store, [])
+    callers.delete_unused_secrets(home, store, [])
     assert not (secret_texts.unwritten or list(secret_texts.folder(home).iterdir()))

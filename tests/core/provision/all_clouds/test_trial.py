@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from core.engine.trial.redaction import Anonymiser
+from core.engine.trial.records import Anonymiser
 from skytui import trial as trials
 from skytui.model.infra import Trial
 from tests.fakes.cloud import CLOUDS, Fault

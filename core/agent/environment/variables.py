@@ -1,20 +1,23 @@
-"""Finds what a login adds to the environment on a pool's host, such as `module` from /etc/profile.d.
-
-The profiles run in a shell of their own, so that one that hangs or starts another shell cannot stop a job.
-"""
+"""Finds the variables that a script starts with: those of a login on a pool's host, and those that torchrun needs."""
 
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import glob
 import os
 import signal
+import socket
+import struct
 import subprocess
+import sys
 import tempfile
 import time
+from typing import Sequence
 
 from ..base.commands import DETACHED
 from ..base.folder import NodeFolder, read_json, write_json
+from ..protocol import Peer
 from .scripts import EXPORT_FUNCTIONS, inherited_environment
 
 _LIMIT = 15
@@ -37,10 +40,11 @@ for skytui_profile in ~/.bash_profile ~/.bash_login ~/.profile; do
 done
 skytui_report
 """
+_SIOCGIFADDR = 0x8915
 
 
-def additions(folder: NodeFolder) -> dict[str, str]:
-    """Return the variables and exported functions that a login has and an SSH command lacks."""
+def of_login(folder: NodeFolder) -> dict[str, str]:
+    """Return the variables and exported functions that a login has and an SSH command lacks, such as `module`."""
     paths = ["/etc/profile", *sorted(glob.glob("/etc/profile.d/*")), *(f"{folder.home}/{name}" for name in _OWN_FILES)]
     stamps = {}
     for path in paths:
@@ -57,6 +61,7 @@ def additions(folder: NodeFolder) -> dict[str, str]:
 
 
 def _read_profiles(folder: NodeFolder) -> dict[str, str]:
+    """Run them in a shell of their own, so that one that hangs or starts another shell cannot stop a job."""
     before = inherited_environment()
     with tempfile.NamedTemporaryFile(dir=folder.root) as report:
         command = ["bash", "--noprofile", "--norc", "--login", "-c", _READ_PROFILES, "bash", report.name]
@@ -70,3 +75,37 @@ def _read_profiles(folder: NodeFolder) -> dict[str, str]:
     if "PATH" in after:  # Debian's /etc/profile starts it afresh.
         after["PATH"] = ":".join(dict.fromkeys(f"{after['PATH']}:{before.get('PATH', os.defpath)}".split(":")))
     return {name: value for name, value in after.items() if value != before.get(name)}
+
+
+def for_torchrun(node_id: str, nodes: Sequence[Peer], variables: dict[str, str]) -> dict[str, str]:
+    """Return variables for torchrun, which reads each option from PET_<OPTION> unless the command line has it.
+
+    PyTorch would otherwise work out the node's address from the host's name. On Debian and Ubuntu that resolves to
+    loopback, and other hosts may not know it at all.
+    """
+    own = next((node for node in nodes if node["id"] == node_id), None)
+    if not own or own["machine"] == "local" or variables.get("SKYPILOT_NUM_NODES", "1") == "1":
+        return {}
+    found, address = {"PET_LOCAL_ADDR": own["address"]}, _resolved(own["address"])
+    if address != _resolved(socket.gethostname()):
+        if variables.get("SKYPILOT_NODE_RANK") == "0":
+            found["PET_RDZV_CONF"] = "is_host=1"  # It would not recognise the endpoint as itself.
+        if interface := _interfaces().get(address):
+            found["GLOO_SOCKET_IFNAME"] = interface
+    return found
+
+
+def _resolved(name: str) -> str:
+    with contextlib.suppress(OSError, UnicodeError):
+        return socket.gethostbyname(name)
+    return name
+
+
+def _interfaces() -> dict[str, str]:
+    found = {}
+    with socket.socket() as handle:
+        for _, name in socket.if_nameindex() if sys.platform == "linux" else ():
+            with contextlib.suppress(OSError):  # It has no IPv4 address.
+                request = struct.pack("40s", name.encode())
+                found[socket.inet_ntoa(fcntl.ioctl(handle, _SIOCGIFADDR, request)[20:24])] = name
+    return found
