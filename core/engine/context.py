@@ -11,10 +11,9 @@ from core.engine.accounts.resolver import AccountResolver, Accounts
 from core.engine.buckets.records import Buckets
 from core.engine.state.blocklist import OfferBlocklist
 from core.engine.state.clusters import Clusters
-from core.engine.state.feed import Banners, Feed
+from core.engine.state.feed import Banners, Feed, Logs
 from core.engine.state.jobs import Jobs
 from core.engine.state.launch_limiter import LaunchLimiter
-from core.engine.state.logs import Logs
 from core.engine.state.offer_requests import OfferRequests
 from core.engine.state.owners import Owners
 from core.engine.state.snapshots import Snapshots

@@ -93,6 +93,19 @@ class KeyedTasks(Generic[K]):
             del self._latest[key]
 
 
+class TaskController(Controller):
+    """A controller whose work is one set of keyed tasks."""
+
+    _tasks: KeyedTasks[str]
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._tasks)
+
+    async def close(self) -> None:
+        await self._tasks.close()
+
+
 async def cancel_all(tasks: Collection[asyncio.Task[object]]) -> None:
     for task in tasks:
         task.cancel()

@@ -5,15 +5,15 @@ import contextlib
 import logging
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from core import installation
+from core.engine.accounts.callers import delete_unused_secrets
 from core.engine.buckets.calls import BucketCalls
 from core.engine.buckets.controller import BucketController
 from core.engine.budgets.controller import BudgetController
 from core.engine.context import EngineContext
 from core.engine.controller import Controller, guarded
-from core.engine.housekeeping import Housekeeping
 from core.engine.managed.calls import ManagedCalls
 from core.engine.managed.controller import ManagedJobController
 from core.engine.monitor.cluster_poller import ClusterPoller
@@ -25,8 +25,7 @@ from core.engine.rpc.infra import InfraCalls
 from core.engine.rpc.logins import RETRYING_CALLS, LoginCalls
 from core.engine.rpc.orphans import OrphanSearch
 from core.engine.rpc.queries import Queries
-from core.engine.rpc.remote.file_calls import FileCalls
-from core.engine.rpc.remote.node_calls import NodeCalls
+from core.engine.rpc.remote_clients import RemoteClientCalls
 from core.engine.rpc.server import Server, Sockets
 from core.engine.rpc.streams import Streams
 from core.engine.rpc.workspaces import WorkspaceCalls
@@ -43,6 +42,8 @@ from skytui.model.states import ClusterStatus
 log = logging.getLogger(__name__)
 _TICK = 1
 _FIRST_SYNC_TIMEOUT = 3
+_CLOCK_JUMP = 20
+_CLEANUP_INTERVAL = 60
 
 
 class Engine:
@@ -71,8 +72,7 @@ class Engine:
             BucketController(engine),
         ]
         handlers = [
-            FileCalls(engine, runner, managed.records),
-            NodeCalls(engine),
+            RemoteClientCalls(engine, runner, managed.records),
             BucketCalls(engine),
             ClusterCalls(engine, runner),
             LoginCalls(engine, runner),
@@ -152,3 +152,64 @@ class Engine:
                 elif time.time() >= leave_at:
                     log.info("Nothing has needed the engine for a while.")
                     return
+
+
+class Housekeeping(Controller):
+    """The engine's own upkeep: saving records, deleting unused files, and updating banners and connections."""
+
+    def __init__(self, engine: EngineContext, connected_callers: Callable[[], Iterable[Caller]]) -> None:
+        self._engine = engine
+        self._connected_callers = connected_callers
+        self._ticked_at = self._cleaned_at = time.time()
+
+    def resume(self) -> None:
+        clusters = self._engine.clusters
+        self._delete_unused_secrets()
+        # The config names this installation's Python. It is also the last way to reach clusters that the database lost.
+        if self._engine.home.ssh_config.exists() and clusters.machine_files.is_whole:
+            clusters.write_ssh_config()
+
+    def tick(self) -> None:
+        engine = self._engine
+        steps: dict[str, Callable[[], object]] = {
+            "Checking the clock": self._reconnect_after_sleep,
+            "Saving the records": engine.store.save,
+            "Deleting unused files": self._clean_up_if_due,
+            "Updating the warnings": lambda: engine.banners.warn(*engine.warnings()),
+            "Closing idle connections": engine.links.drop_idle,
+            "Updating the banners": lambda: engine.banners.keep_only(self._accounts_in_use()),
+        }
+        for name, step in steps.items():
+            with guarded(name):
+                step()
+
+    @property
+    def busy(self) -> bool:
+        return self._engine.store.is_in_memory
+
+    async def close(self) -> None:
+        self._engine.store.save()
+        self._delete_unused_secrets()
+
+    def _reconnect_after_sleep(self) -> None:
+        before, self._ticked_at = self._ticked_at, time.time()
+        if abs(self._ticked_at - before) > _CLOCK_JUMP:
+            log.info("The clock jumped, as after a sleep. Reconnecting.")
+            self._engine.links.drop_all()
+            self._engine.accounts.forget()
+
+    def _clean_up_if_due(self) -> None:
+        if abs(time.time() - self._cleaned_at) > _CLEANUP_INTERVAL:
+            self._cleaned_at = time.time()
+            self._delete_unused_secrets(self._connected_callers())
+            self._engine.snapshots.collect()
+
+    def _delete_unused_secrets(self, callers: Iterable[Caller] = ()) -> None:
+        if self._engine.clusters.machine_files.is_whole:
+            delete_unused_secrets(self._engine.home, self._engine.store, callers)
+
+    def _accounts_in_use(self) -> set[tuple[str, str]]:
+        accesses = [placement.access for placement in self._engine.clusters.placements.values()]
+        accesses += [unsettled.access for unsettled in self._engine.unsettled_orders.open.values()]
+        accesses += [state.access for state in self._engine.volumes.states.values()]
+        return {(access.cloud, access.account) for access in accesses if access}

@@ -12,15 +12,12 @@ from core.remote.ssh_logins.master import Master
 from skytui.model.errors import BadInput, SkytuiError
 
 Streams = tuple[asyncio.StreamReader | asyncssh.SSHReader[bytes], asyncio.StreamWriter | asyncssh.SSHWriter[bytes]]
+Connect = Callable[[], Awaitable[Connection | Master]]
 
 
 @contextlib.asynccontextmanager
 async def forward(
-    connection: Callable[[], Awaitable[Connection | Master]],
-    remote_port: int,
-    local_port: int | None,
-    *,
-    same_machine: bool,
+    connection: Connect, remote_port: int, local_port: int | None, *, same_machine: bool
 ) -> AsyncIterator[int]:
     """Yield the local port: the one asked for, or else the remote one's number if that is free."""
     if not all(0 < port < 65536 for port in (remote_port, local_port or 1)):

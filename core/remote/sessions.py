@@ -14,6 +14,7 @@ import asyncssh
 from core.remote.concurrency import in_background
 
 Session = asyncssh.SSHServerProcess[bytes]
+_Size = tuple[int, int, int, int]
 _CHUNK = 1 << 18
 _LAST_OUTPUT_WAIT = 1
 
@@ -60,7 +61,7 @@ async def _run_with_pipes(session: Session, command: list[str], environment: dic
 async def _run_in_terminal(session: Session, command: list[str], environment: dict[str, str]) -> int:
     master, terminal = os.openpty()
 
-    def resize(size: tuple[int, int, int, int]) -> None:
+    def resize(size: _Size) -> None:
         fcntl.ioctl(master, termios.TIOCSWINSZ, struct.pack("HHHH", size[1], size[0], 0, 0))
 
     resize(session.term_size)
@@ -107,7 +108,7 @@ async def _reader(descriptor: int) -> tuple[asyncio.ReadTransport, asyncio.Strea
 async def _feed(
     session: Session,
     sink: asyncio.StreamWriter,
-    on_resize: Callable[[tuple[int, int, int, int]], None],
+    on_resize: Callable[[_Size], None],
     then: Callable[[], None] = lambda: None,
 ) -> None:
     with contextlib.suppress(OSError, asyncssh.Error):

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from secrets import token_hex
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from skytui.trees import sending
 from skytui.trees.receiving import Damaged, Drafts, Receiver
 
 OnProgress = Callable[[int, int], None]  # It is given the bytes done, and those in all.
+Request = Callable[[OnItem[Any]], Awaitable[None]]
 _BATCHES_IN_FLIGHT = 3
 
 
@@ -67,32 +69,14 @@ async def put(
 
 
 async def fetch(
-    channel: Channel,
-    node: str,
-    source: str,
-    target: str,
-    on_progress: OnProgress,
-    *,
-    token: str = "",
-    settle: float = 0,
+    channel: Channel, node: str, source: str, target: str, show: OnProgress, *, token: str = "", settle: float = 0
 ) -> Copied:
     """Copy `source` here once its files are `settle` seconds old. A retry with the same `token` removes leftovers."""
-    return await receive(
-        channel,
-        lambda take: channel.stream(node, Methods.get, take, root=source, settle=settle),
-        target,
-        on_progress,
-        token,
-    )
+    request = partial(channel.stream, node, Methods.get, root=source, settle=settle)
+    return await receive(channel, request, target, show, token)
 
 
-async def receive(
-    channel: Channel,
-    request: Callable[[OnItem[Any]], Awaitable[None]],
-    target: str,
-    on_progress: OnProgress,
-    token: str,
-) -> Copied:
+async def receive(channel: Channel, request: Request, target: str, on_progress: OnProgress, token: str) -> Copied:
     """Make a `request` that streams a tree, and write that tree at `target`."""
     done = 0
 

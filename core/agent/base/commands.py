@@ -16,13 +16,7 @@ def attempt(
     """Run a command. If it cannot be started, or takes longer than `limit`, its exit code is 127."""
     try:
         return subprocess.run(
-            command,
-            input=feed,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=limit,
-            env=environment,
+            command, input=feed, capture_output=True, encoding="utf-8", errors="replace", timeout=limit, env=environment
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         return subprocess.CompletedProcess(command, 127, "", str(error))

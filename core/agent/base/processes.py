@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 import traceback
-from typing import Callable, Iterable, NamedTuple
+from typing import Callable, Iterable, List, NamedTuple, Set
 
 from .commands import SUDO, succeeds
 
@@ -28,6 +28,9 @@ class Process(NamedTuple):
     uid: int
     name: str
     text: str  # Its arguments and, if it is ours, its environment, with a space around each.
+
+
+Find = Callable[[List[Process]], Set[int]]  # It picks the ids of some processes from the table.
 
 
 def table() -> list[Process]:
@@ -98,12 +101,9 @@ class Termination:
     """Asks processes to end, and kills those that are left after a grace time."""
 
     def __init__(
-        self,
-        find: Callable[[list[Process]], set[int]],
-        grace: float,
-        in_container: Callable[[set[int], int], set[int]] | None = None,
+        self, find: Find, grace: float, in_container: Callable[[set[int], int], set[int]] | None = None
     ) -> None:
-        """`find` picks them from the table. `in_container` signals those that it can, and returns the rest."""
+        """`in_container` signals those that it can, and returns the rest."""
         self._find = find
         self._in_container = in_container
         self._ask_by = time.monotonic() + min(_SHELL_WAIT, grace / 2)

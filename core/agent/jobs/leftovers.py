@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from typing import Callable, Iterable
+from typing import Iterable
 
 from ..base import processes
 from ..base.folder import NodeFolder, is_locked, locked, remove_file, try_lock
@@ -49,7 +49,7 @@ def marked(table: list[Process], mark: str, roots: Iterable[int] = ()) -> set[in
     return processes.family(table, mark, roots) - {each.pid for each in table if each.name in (REAPER, KEEPER)}
 
 
-def termination(folder: NodeFolder, find: Callable[[list[Process]], set[int]], grace: float) -> Termination:
+def termination(folder: NodeFolder, find: processes.Find, grace: float) -> Termination:
     container = Container.of(folder)
     return Termination(find, grace, container.signal if container else None)
 

@@ -13,6 +13,7 @@ from ..host import boot, space
 from ..metrics.shared_gpus import GpuUsage
 from ..protocol import JobRecord, JobSpec, NodeSettings, Peer, Share, Submitted
 from . import conflicts, leftovers
+from .conflicts import Decision
 from .driver import AGENT_KILLED, Driver, why_not_started
 from .journal import Journal
 from .slots import Slots
@@ -123,7 +124,7 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: NodeSettings) -> 
         slots, waiting = Slots(settings["nodes"], usage.taken), list(journal.open)
         if claims:
             _occupy_claimed(slots, claims, folder.id)
-        decisions: dict[int, conflicts.Decision] = {}
+        decisions: dict[int, Decision] = {}
 
         def obstacle(job: JobRecord, allotment: list[Share]) -> str:
             if usage.needs_refresh(job, waiting):
@@ -132,7 +133,7 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: NodeSettings) -> 
             return decisions[job["id"]].wait
 
         for job_id, allotment, reason in slots.schedule(journal.open.values(), obstacle):
-            job, decision = journal.jobs[job_id], decisions.get(job_id, conflicts.Decision({}))
+            job, decision = journal.jobs[job_id], decisions.get(job_id, Decision({}))
             if reason == _CHECKING_GPUS or (job_id in slots.blocked_by_others and usage.needs_refresh(job, waiting)):
                 break  # No later job may pass it meanwhile, since it may have a setup to run first.
             if allotment:
@@ -147,12 +148,7 @@ def start_jobs(folder: NodeFolder, journal: Journal, settings: NodeSettings) -> 
 
 
 def _start(
-    folder: NodeFolder,
-    journal: Journal,
-    job_id: int,
-    allotment: list[Share],
-    locks: list[int],
-    decision: conflicts.Decision,
+    folder: NodeFolder, journal: Journal, job_id: int, allotment: list[Share], locks: list[int], decision: Decision
 ) -> None:
     """Fork the job's driver. It inherits the locks, which then show that it is alive."""
     try:

@@ -32,9 +32,7 @@ class Slots:
             self._gpus[machine, index] = self._gpus.get((machine, index), 0) + min(1, count)
 
     def schedule(
-        self,
-        jobs: Iterable[JobRecord],
-        obstacle: Callable[[JobRecord, list[Share]], str] = lambda job, allotment: "",
+        self, jobs: Iterable[JobRecord], obstacle: Callable[[JobRecord, list[Share]], str] = lambda job, allotment: ""
     ) -> Iterator[tuple[int, list[Share] | None, str]]:
         """Yield each waiting job's id, with its allotment or else what it waits for.
 

@@ -11,7 +11,7 @@ from core.engine.buckets import deletion
 from core.engine.buckets.grants import Grant
 from core.engine.buckets.planning import BucketAccess
 from core.engine.context import EngineContext
-from core.engine.controller import Controller, KeyedTasks
+from core.engine.controller import KeyedTasks, TaskController
 from core.engine.state.records import Placement
 from core.provision.object_stores.contract import ProbeResult
 from core.provision.object_stores.handles import handle_on
@@ -22,18 +22,11 @@ from skytui.model.states import ClusterStatus
 _PAUSE = 120
 
 
-class BucketController(Controller):
+class BucketController(TaskController):
     def __init__(self, engine: EngineContext) -> None:
         self._engine = engine
         self._tasks = KeyedTasks[str]("Work on {}", longest_pause=None)  # Retries must not keep the engine running.
         self._not_before: dict[str, float] = {}
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._tasks)
-
-    async def close(self) -> None:
-        await self._tasks.close()
 
     def tick(self) -> None:
         engine, now = self._engine, time.time()

@@ -1,8 +1,6 @@
 """Gives access to a managed job's latest attempt: its current records, and operations on its cluster."""
 
-import asyncio
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from core.engine.context import EngineContext
@@ -71,14 +69,13 @@ class AttemptHandle:
     def show_reason(self, reason: str) -> None:
         self.records.update(self.id, reason=reason)
 
-    def listen(self) -> AbstractContextManager[asyncio.Event]:
-        return self.engine.feed.listen(("of", self.attempt.cluster_id), (ManagedJob, self.id))
+    @property
+    def keys(self) -> tuple[Hashable, ...]:
+        """Return the feed's keys for the job and for its cluster."""
+        return ("of", self.attempt.cluster_id), (ManagedJob, self.id)
 
     async def wait_until(self, condition: Callable[[], bool]) -> None:
-        with self.listen() as changed:
-            while not condition():
-                await changed.wait()
-                changed.clear()
+        await self.engine.feed.wait_until(condition, *self.keys)
 
     def submit(self, kind: Kind, **arguments: Any) -> Operation:
         return self.runner.submit(kind, self.cluster, Arguments(caller=self.submission.caller, **arguments))

@@ -33,11 +33,7 @@ class ManagedCalls(Calls):
         return await planning.plans(self._engine, self._records, request, caller, first)
 
     async def launch_managed(
-        self,
-        caller: Caller,
-        request: ManagedRequest,
-        git_credentials: dict[str, str],
-        snapshots: Sources | None = None,
+        self, caller: Caller, request: ManagedRequest, git_credentials: dict[str, str], snapshots: Sources | None = None
     ) -> Submitted:
         self._engine.store.require_saved()
         folder = uploads.local_path(request.output_dir, caller) if request.output_dir else None

@@ -46,7 +46,7 @@ def _decide(handle: AttemptHandle) -> policy.Decision:
 
 async def _wait_for_result(handle: AttemptHandle) -> AttemptResult:
     confirmed, confirm_at = False, None
-    with handle.listen() as changed:
+    with handle.engine.feed.listen(*handle.keys) as changed:
         while True:
             changed.clear()
             state = _read_state(handle, confirmed)

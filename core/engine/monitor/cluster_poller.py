@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from core.engine.context import EngineContext
-from core.engine.controller import Controller, KeyedTasks, guarded
+from core.engine.controller import KeyedTasks, TaskController, guarded
 from core.engine.monitor import firewalls, spot_prices
 from core.engine.monitor.reconcile import REMOVED, Transition
 from core.engine.monitor.watcher import WATCHED
@@ -20,7 +20,7 @@ from skytui.sanitise import one_line
 _OFF = (ClusterStatus.STOPPED, ClusterStatus.FAILED)
 
 
-class ClusterPoller(Controller):
+class ClusterPoller(TaskController):
     def __init__(self, engine: EngineContext, runner: Runner) -> None:
         self._engine = engine
         self._runner = runner
@@ -55,9 +55,6 @@ class ClusterPoller(Controller):
             if cluster.status in WATCHED and (has_work or has_rule):
                 return True
         return False
-
-    async def close(self) -> None:
-        await self._tasks.close()
 
     async def poll_all(self) -> None:
         await each(map(self._poll, list(self._engine.clusters.live)))

@@ -181,10 +181,8 @@ async def cancel(run: Run) -> None:
 async def _wait_for_end(run: Run, job_id: int, limit: float) -> Job:
     try:
         async with asyncio.timeout(limit):
-            with run.engine.feed.listen((run.cluster_id, job_id)) as changed:
-                while job_id in run.engine.jobs.open[run.cluster_id]:
-                    await changed.wait()
-                    changed.clear()
+            open_jobs = run.engine.jobs.open
+            await run.engine.feed.wait_until(lambda: job_id not in open_jobs[run.cluster_id], (run.cluster_id, job_id))
     except TimeoutError:
         raise SkytuiError(
             f"Job {job_id} was told to end, but not every node has confirmed it in {limit:g} s.",

@@ -153,13 +153,8 @@ async def _fetch(run: Run, job: Job, nodes: list[int], parts: list[Part]) -> Non
         target = os.path.normpath(os.path.join(folder, part.into))
         lacking = await asyncio.to_thread(_not_yet_in, target, part.files)
         done = before + _size(part.files) - _size(lacking)
-        await sync.receive(
-            channel,
-            lambda take: channel.stream(node, Methods.get_outputs, take, root=part.root, files=lacking),
-            target,
-            show,
-            f"{job.cluster_id}-{job.id}",
-        )
+        request = functools.partial(channel.stream, node, Methods.get_outputs, root=part.root, files=lacking)
+        await sync.receive(channel, request, target, show, f"{job.cluster_id}-{job.id}")
 
     failures, before = [], 0
     for part in parts:

@@ -54,12 +54,7 @@ def new_cluster(engine: EngineContext, caller: Caller, request: LaunchRequest) -
 
 
 def submit_task(
-    engine: EngineContext,
-    runner: Runner,
-    kind: Kind,
-    cluster: Cluster,
-    request: LaunchRequest,
-    arguments: Arguments,
+    engine: EngineContext, runner: Runner, kind: Kind, cluster: Cluster, request: LaunchRequest, arguments: Arguments
 ) -> Operation:
     """Validate the task, set its secrets aside, and hand the operation to the runner."""
     caller, mounts = engine.clusters.acting_on(cluster.id, arguments.caller), not arguments.skip_mounts

@@ -34,11 +34,7 @@ class PoolCalls(Calls):
         engine.feed.add_kind(WorkerPool, find, lambda pool: pool.status is PoolStatus.ENDED)
 
     async def apply_pool(
-        self,
-        caller: Caller,
-        request: PoolRequest,
-        git_credentials: dict[str, str],
-        snapshots: Sources | None = None,
+        self, caller: Caller, request: PoolRequest, git_credentials: dict[str, str], snapshots: Sources | None = None
     ) -> WorkerPool:
         self._engine.store.require_saved()
         submit.check_name(request.name, "pool", _LONGEST_NAME)

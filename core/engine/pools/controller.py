@@ -8,7 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.engine.controller import Controller, KeyedTasks, Postponed, guarded, postponing
+from core.engine.controller import KeyedTasks, Postponed, TaskController, guarded, postponing
 from core.engine.managed import policy
 from core.engine.managed.attempts import AttemptStarter
 from core.engine.managed.records import ManagedRecords
@@ -36,7 +36,7 @@ class _PoolQueue:
         self.changed = asyncio.Event()
 
 
-class PoolController(Controller):
+class PoolController(TaskController):
     def __init__(
         self,
         engine: EngineContext,
@@ -63,9 +63,6 @@ class PoolController(Controller):
     @property
     def busy(self) -> bool:
         return bool(self._records.pools)
-
-    async def close(self) -> None:
-        await self._tasks.close()
 
     def wake(self, name: str) -> _PoolQueue:
         """Make the pool's loop run at once, starting it if needed."""

@@ -31,11 +31,7 @@ class ClusterCalls(Calls):
         self._runner = runner
 
     async def launch(
-        self,
-        caller: Caller,
-        request: LaunchRequest,
-        git_credentials: dict[str, str],
-        snapshots: Sources | None = None,
+        self, caller: Caller, request: LaunchRequest, git_credentials: dict[str, str], snapshots: Sources | None = None
     ) -> Operation:
         """A client on another machine has sent the `snapshots` of its files."""
         self._engine.store.require_saved()
@@ -65,11 +61,7 @@ class ClusterCalls(Calls):
             return submit_task(self._engine, self._runner, "launch", cluster, request, arguments)
 
     async def exec(
-        self,
-        caller: Caller,
-        request: LaunchRequest,
-        git_credentials: dict[str, str],
-        snapshots: Sources | None = None,
+        self, caller: Caller, request: LaunchRequest, git_credentials: dict[str, str], snapshots: Sources | None = None
     ) -> Operation:
         self._engine.store.require_saved()
         cluster, request = self._usable(request.cluster or ""), _with_paths(request, caller)

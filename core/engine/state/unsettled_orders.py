@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from core.engine.controller import Controller, KeyedTasks
+from core.engine.controller import KeyedTasks, TaskController
 from core.engine.state.records import Access, Placement
 from core.provision.contract import Machine, Order, Provider
 from core.store.records import Store
@@ -39,7 +39,7 @@ class LogReporter:
         pass
 
 
-class UnsettledOrders(Controller):
+class UnsettledOrders(TaskController):
     def __init__(self, store: Store, account: Callable[..., AbstractAsyncContextManager[Provider]]) -> None:
         self._store = store
         self._account = account
@@ -53,9 +53,6 @@ class UnsettledOrders(Controller):
     def resume(self) -> None:
         for name in self.open:
             self._tasks.start(name, partial(self._terminate_late_arrivals, name))
-
-    async def close(self) -> None:
-        await self._tasks.close()
 
     def add(self, placement: Placement, settle_time: float) -> None:
         assert placement.order and placement.access

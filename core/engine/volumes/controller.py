@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from msgspec.structs import replace
 
 from core.engine.context import EngineContext
-from core.engine.controller import Controller, KeyedTasks
+from core.engine.controller import KeyedTasks, TaskController
 from core.engine.volumes.access import provider_of
 from core.provision.contract import Machine
 from skytui.model.errors import BadCredentials, BadInput, EngineError, Offline, SkytuiError, Transient
@@ -19,7 +19,7 @@ from skytui.model.volume import VOLUME_TYPES, Volume, VolumeStatus
 log = logging.getLogger(__name__)
 
 
-class VolumeController(Controller):
+class VolumeController(TaskController):
     def __init__(self, engine: EngineContext) -> None:
         self._engine = engine
         self._tasks = KeyedTasks[str]("Work on volume {}")
@@ -33,13 +33,6 @@ class VolumeController(Controller):
         """Carry out what its status says, instead of whatever was under way."""
         self._tasks.cancel(volume_id)
         self._tasks.enqueue(volume_id, _Work(self._engine, volume_id).run)
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._tasks)
-
-    async def close(self) -> None:
-        await self._tasks.close()
 
 
 class _Work:

@@ -18,8 +18,7 @@ from core.agent.base.folder import NodeFolder
 from core.agent.jobs.job_log import JobLog
 from core.agent.jobs.journal import Journal
 from core.engine.monitor.job_sync import JobSync
-from core.engine.state.feed import Feed
-from core.engine.state.logs import Logs
+from core.engine.state.feed import Feed, Logs
 from core.store.spool import Spool
 from skytui.home import Home
 from tests.support.properties import examples

@@ -33,9 +33,10 @@ async def ensure(run: Run, wanted: Resources | None = None) -> None:
         limit = run.context.settings.docker.pull_timeout
         run.progress(f"preparing {image}", limit)
         login, peer_key = await _login(run), _peer_key() if cluster.num_nodes > 1 else None
+        on_all = {"image": image, "login": login and dataclasses.asdict(login), "peer_key": peer_key}
         try:
             async with asyncio.timeout(limit):
-                await each(_ensure_on(run, rank, image, wanted, login, peer_key) for rank in range(cluster.num_nodes))
+                await each(_ensure_on(run, rank, wanted, on_all) for rank in range(cluster.num_nodes))
         except TimeoutError:
             late = f"The container of {image} was not ready after {limit:g} s."
             raise NodeError(late, fix=f"Raise docker.pull_timeout. {run.still_up_fix}") from None
@@ -70,27 +71,18 @@ async def _login(run: Run) -> RegistryLogin | None:
         return login
 
 
-async def _ensure_on(
-    run: Run,
-    rank: int,
-    image: str,
-    resources: Resources | None,
-    login: RegistryLogin | None,
-    peer_key: dict[str, str] | None,
-) -> None:
+async def _ensure_on(run: Run, rank: int, resources: Resources | None, on_all: dict[str, Any]) -> None:
     context, node, order = run.context, run.cluster.nodes[rank], run.order
     rented, gpus = run.provider.traits.rented, bool(node.shape and node.shape.gpus)
     wanted = {
-        "image": image,
+        **on_all,
         "keep": bool(run.cluster.container),
         "options": context.settings.docker.run_options,
-        "login": login and dataclasses.asdict(login),
         "volumes": [*(attachment.path for attachment in order.volumes), *run.placement.machines[rank].mounts],
         "rented": rented,
         "gpus": gpus,
         "needs_gpus": gpus and (rented or bool(resources and resources.accelerator)),
         "key": keys.own_key(container_key(context.home, node.id)),
-        "peer_key": peer_key,
     }
     await run.stream(rank, Methods.ensure_container, _PullProgress(run, run.prefix(rank)).show, wanted=wanted)
 

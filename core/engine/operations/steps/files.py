@@ -124,15 +124,9 @@ async def _send(run: Run, upload: uploads.Upload, keep: list[str], whole: bool) 
 
     async def offer(channel: Channel, node: str, *, with_manifest: bool) -> Any:
         manifest = await asyncio.to_thread(lambda: store.encode(items())) if with_manifest else b""
+        tree, version = snapshot.tree, bundle().version
         return await channel.call(
-            node,
-            Methods.offer_files,
-            data=manifest,
-            version=bundle().version,
-            target=target,
-            tree=snapshot.tree,
-            keep=keep,
-            whole=whole,
+            node, Methods.offer_files, data=manifest, version=version, target=target, tree=tree, keep=keep, whole=whole
         )
 
     async def to_node(rank: int, channel: Channel, node: str) -> _Sent:

@@ -5,8 +5,7 @@ import os
 
 import pytest
 
-from core.engine.state.feed import Feed
-from core.engine.state.logs import Logs
+from core.engine.state.feed import Feed, Logs
 from core.store.spool import Spool
 from skytui.model.errors import NodeError
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from core.engine.rpc.remote.file_calls import Outbox
+from core.engine.rpc.remote_clients import Outbox
 from core.engine.state import snapshots
 from skytui.client.calls import Client
 from skytui.client.remote.files import send_tree

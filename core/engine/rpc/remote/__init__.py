@@ -1,1 +1,0 @@
-"""Serves clients on other machines: their files, logs, ports and shells."""
