@@ -127,7 +127,7 @@ def test_a_script_that_is_ended_at_any_moment_of_its_start_does_not_run_on(tmp_p
         if number % 2:
             until(script.began)
         script.withdraw()
-        ending = processes.AttemptResult(lambda table, pid=shell.pid: set(processes.in_session(table, pid)), grace=600)
+        ending = processes.Termination(lambda table, pid=shell.pid: set(processes.in_session(table, pid)), grace=600)
         try:
             until(ending.advance)
         finally:
