@@ -44,10 +44,10 @@ END
     mv -T image "$IMAGE"
 }
 
-need_packages qemu-system-x86 qemu-utils genisoimage
 mkdir -p "$CACHE"
 exec 9>"$CACHE/vm.lock"
 flock 9
+need_packages qemu-system-x86 qemu-utils genisoimage
 if [ ! -d "$IMAGE" ]; then
     need_packages mmdebstrap e2fsprogs
     cd "$(mktemp -d "$CACHE/vm.XXXXXX")"
