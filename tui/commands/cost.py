@@ -17,7 +17,7 @@ _ROWS = 20
 
 @click.command("cost-report")
 @click.option("--days", type=click.IntRange(0, 36500), default=30, metavar="N", help="How far back (30; 0: all time).")
-@click.option("--all", "-a", "show_all", is_flag=True, help=f"List them all, not only the {_ROWS} dearest.")
+@click.option("--all", "-a", "show_all", is_flag=True, help=f"List them all, not only the {_ROWS} most expensive.")
 @flags.output
 @flags.config
 def cost_report(days: int, show_all: bool, as_json: bool) -> None:

@@ -3,7 +3,7 @@
 # It overwrites its files in place, so that it works on a full disk, and it never reads the wall clock for a duration.
 PATH=$PATH:/usr/sbin:/sbin
 lasting=/var/lib/skytui live=/run/skytui
-longest_winding_up=43200
+longest_shutdown=43200
 
 note() { printf '%-80s\n' "$2" 1<>"$lasting/$1"; }
 read_uptime() { read -r now _ </proc/uptime; now=${now%.*}; }
@@ -21,7 +21,7 @@ if [ ! -e $live/pulse ]; then
 fi
 read -r counted used keep <$lasting/used
 read_uptime
-before=$now heard=$now active=$now saved=$now tried=0 last_pulse= winding_up=0 busy_folder=
+before=$now heard=$now active=$now saved=$now tried=0 last_pulse= ending_pid=0 busy_folder=
 
 while :; do
     read_uptime
@@ -33,9 +33,9 @@ while :; do
         used=$((used + now - before)) before=$now
         read -r answers_for pulse process wanted folder <$live/pulse
         if [ "$answers_for" = "$serial" ] && [ "$pulse $process" != "$last_pulse" ]; then
-            last_pulse="$pulse $process" heard=$now active=$now winding_up=$process busy_folder=$folder
+            last_pulse="$pulse $process" heard=$now active=$now ending_pid=$process busy_folder=$folder
             if [ "$wanted" -gt "$keep" ]; then keep=$wanted saved=0; fi
-        elif [ -d "/proc/$winding_up" ] && [ $((now - heard)) -lt $longest_winding_up ]; then
+        elif [ -d "/proc/$ending_pid" ] && [ $((now - heard)) -lt $longest_shutdown ]; then
             sleep 1 9>&-
             continue
         elif [ "$idle" -ge 0 ] && [ "$wait_for" != none ]; then

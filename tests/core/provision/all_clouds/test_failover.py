@@ -13,7 +13,7 @@ from tests.support.clouds import launch_log
 from tests.support.waiting import until
 
 
-def test_one_launch_fails_over_across_three_clouds_and_the_next_skips_the_dead_ends(sky):
+def test_one_launch_fails_over_across_three_clouds_and_the_next_skips_the_failed_offers(sky):
     aws, gcp, last = (sky.open(cloud) for cloud in ("aws", "gcp", "lambda"))
     box = sky.box
     aws.faults = gcp.faults = {Fault.SOLD_OUT}

@@ -42,23 +42,23 @@ def test_slices_and_containers_without_nvidia_smi_have_their_gpus():
 
 
 def test_an_old_driver_bars_only_our_own_image_and_only_current_wheels():
-    def verdicts(scripts="", *, ours=True, **found):
+    def fatal_flags(scripts="", *, ours=True, **found):
         return [fault.fatal for fault in node_faults.old_driver(report(**found), scripts, ours=ours)]
 
     for scripts in ("pip install torch", "pip install torch==2.11.0", "pip install 'torch>=2.4'", "whl/cu130"):
-        assert verdicts(scripts) == [True]
+        assert fatal_flags(scripts) == [True]
     for scripts in ("--index-url whl/cu126", "torch==2.10.0", "torch<2.11", "jax[cuda12]", "pytorch-cuda=12.1"):
-        assert verdicts(scripts) == [], scripts
-    assert verdicts(ours=False) == [False]
-    assert verdicts(driver="580.95.05") == verdicts(driver="") == []
-    assert verdicts(model="Tesla V100-SXM2-16GB", driver="580.95.05") == [False]
+        assert fatal_flags(scripts) == [], scripts
+    assert fatal_flags(ours=False) == [False]
+    assert fatal_flags(driver="580.95.05") == fatal_flags(driver="") == []
+    assert fatal_flags(model="Tesla V100-SXM2-16GB", driver="580.95.05") == [False]
 
 
 def test_disks():
-    def verdicts(free, ordered=None, *, for_gpus=False):
+    def fatal_flags(free, ordered=None, *, for_gpus=False):
         disk = {"disk_free": free * GB, "disk_total": 30 * GB}
         return [fault.fatal for fault in node_faults.short_disk(disk, ordered, for_gpus=for_gpus, fatal=True)]
 
-    assert verdicts(0.5) == [True]
-    assert verdicts(5, for_gpus=True) == verdicts(20, 256) == [False]
-    assert verdicts(5) == verdicts(20, 32, for_gpus=True) == []
+    assert fatal_flags(0.5) == [True]
+    assert fatal_flags(5, for_gpus=True) == fatal_flags(20, 256) == [False]
+    assert fatal_flags(5) == fatal_flags(20, 32, for_gpus=True) == []
