@@ -6,11 +6,13 @@ import click
 from msgspec import structs
 
 from skytui.client.calls import Client
-from skytui.client.following import downloads_of
+from skytui.client.following import Position, downloads_of
 from skytui.model.job import Job, OutputStatus
 from skytui.model.requests import LaunchRequest
+from skytui.model.states import JobStatus
 from tui.commands.base import console, flags
 from tui.commands.base.flags import F
+from tui.commands.base.job_output import show_output
 from tui.commands.base.status_line import StatusLine, detaching
 
 
@@ -34,15 +36,38 @@ def with_downloads(request: LaunchRequest) -> LaunchRequest:
     return structs.replace(request, outputs=tuple(paths or ()), output_dir=folder or None)
 
 
+def follow_job(
+    client: Client,
+    cluster: str,
+    job_id: int | None,
+    *,
+    cluster_id: str | None = None,
+    rank: int | None = None,
+    tail: int = 0,
+) -> Job:
+    """Print a job's output to its end. A LOST job's real end may be read from the disk that has its outputs."""
+    position = Position()
+    job = show_output(client, cluster, job_id, cluster_id=cluster_id, rank=rank, tail=tail, position=position)
+    if job.status is JobStatus.LOST and job.outputs and not job.outputs.deferred:
+        _wait_for_download(client, job)
+        return show_output(client, job.cluster, job.id, cluster_id=job.cluster_id, rank=rank, position=position)
+    return job
+
+
+def _wait_for_download(client: Client, job: Job) -> Job:
+    began, going_on = time.time(), f"The download goes on.\n  Wait for it:  skytui logs {job.cluster} {job.id}"
+    with detaching(lambda: going_on), StatusLine() as line:
+        for latest, progress in downloads_of(client, job):
+            job = latest
+            line.waiting("downloading", progress, began)
+    return job
+
+
 def await_outputs(client: Client, job: Job) -> bool:
     """Wait for the outputs of a job that has ended, and say where they are. Return False if they did not all come."""
     if not job.outputs or job.outputs.deferred:
         return True
-    began, going_on = time.time(), f"The download goes on.\n  Wait for it:  skytui logs {job.cluster} {job.id}"
-    with detaching(lambda: going_on), StatusLine() as line:
-        for latest, progress in downloads_of(client, job):
-            outputs = latest.outputs
-            line.waiting("downloading", progress, began)
+    outputs = _wait_for_download(client, job).outputs
     assert outputs
     if outputs.status.is_failure:
         console.error(f"Job {job.id} on {job.cluster}: {outputs.reason}.")

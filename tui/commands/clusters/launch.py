@@ -23,9 +23,9 @@ from skytui.task.load import load_entrypoint
 from skytui.task.overrides import Overrides
 from tui.commands.base import consent, console, flags, plans, questions, suggestions
 from tui.commands.base.budget_flags import budget_flags, no_budget
-from tui.commands.base.downloads import await_outputs, download_flags, with_downloads
+from tui.commands.base.downloads import await_outputs, download_flags, follow_job, with_downloads
 from tui.commands.base.flags import F
-from tui.commands.base.job_output import say_outcome, show_output
+from tui.commands.base.job_output import say_outcome
 from tui.commands.base.list_filter import ListFilter
 from tui.commands.base.operations import finish
 from tui.commands.base.status_line import detaching
@@ -255,7 +255,7 @@ def _follow_job(
         console.say(f"Job submitted, ID: {job_id}\n  Follow it:  skytui logs {name} {job_id}")
         return 0
     console.note(f"Job submitted, ID: {job_id}")
-    job = show_output(client, name, job_id, cluster_id=operation.cluster_id)
+    job = follow_job(client, name, job_id, cluster_id=operation.cluster_id)
     if launching or job.status is not JobStatus.SUCCEEDED:
         say_outcome(job)
     arrived = await_outputs(client, job)

@@ -12,7 +12,7 @@ from skytui.model.errors import SkytuiError
 from skytui.model.job import Job
 from skytui.model.task import HookEvent
 from tui.commands.base import console, flags, job_output
-from tui.commands.base.downloads import await_outputs
+from tui.commands.base.downloads import await_outputs, follow_job
 from tui.commands.base.job_output import Stdout, say_outcome, show_output
 from tui.commands.base.operations import print_log
 from tui.commands.base.status_line import detaching
@@ -70,11 +70,14 @@ def logs(
         job = client.job(cluster, job_id)
         print(f"Job {job.id}: {job.status}")
         return job.status.command_exit_code
-    job = show_output(client, cluster, job_id, rank=rank, tail=tail, follow=follow)
+    if not follow:
+        job = show_output(client, cluster, job_id, rank=rank, tail=tail, follow=False)
+        say_outcome(job)
+        return job.status.command_exit_code if job.status.ended else 0
+    job = follow_job(client, cluster, job_id, rank=rank, tail=tail)
     say_outcome(job)
-    if follow:
-        await_outputs(client, job)
-    return job.status.command_exit_code if job.status.ended or follow else 0
+    await_outputs(client, job)
+    return job.status.command_exit_code
 
 
 def _refuse_clashes(context: click.Context) -> None:

@@ -14,13 +14,16 @@ def test_an_autodown_with_the_engine_off_stops_the_machine_and_the_next_engine_f
     aws, box = sky.open("aws"), sky.box
     box.configure(jobs={"download_grace": 0}, provision={"settle_time": 30})
     launch(box, "c", "aws", UNTIL_TOLD, (), down=True)
-    box.finish(box.client.exec(LaunchRequest(task=Task(run=f"{UNTIL_TOLD}; echo 7 >m"), cluster="c", outputs=("m",))))
+    task = Task(run=f"echo begun; {UNTIL_TOLD}; echo 7 | tee m")
+    box.finish(box.client.exec(LaunchRequest(task=task, cluster="c", outputs=("m",))))
     assert box.cluster("c").autostop_enforcer == "node, then engine"
     (vm,) = aws.machines().values()
     box.client.stop_engine()
     vm.root("touch /tmp/go")
     until(lambda: not vm.is_on)
     assert aws.machines()
+    followed = box.run("logs", "c", 2)  # The job is LOST until the machine's disk has been read.
+    assert followed.stdout == "begun\n7\n" and "LOST" not in followed.stderr
     until(lambda: box.cluster("c").status == "TERMINATED")
     assert (arrived(box.home.outputs), aws.leftovers()) == ({"c-2/m": "7\n"}, [])
 
