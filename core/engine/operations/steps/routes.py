@@ -98,8 +98,8 @@ def faults(run: Run, results: Results) -> list[tuple[int, Fault]]:
             continue
         if is_rejection(error):
             fix = (
-                "Its SSH server may take only certificates. A cluster of several nodes needs hosts that accept "
-                "a key in ~/.ssh/authorized_keys: ask their administrator, or use one node."
+                "Its SSH server may want a second factor, or take only certificates. In a cluster of several nodes, "
+                "a key in ~/.ssh/authorized_keys must be enough between hosts: ask an administrator, or use one node."
             )
             return [(probe.target, Fault(f"rejects the key with which the head reaches it ({error})", fix))]
         source = f"node {probe.source}" if rented else machines[probe.source].label
