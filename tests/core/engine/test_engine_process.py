@@ -32,7 +32,8 @@ def race(box, count):
     """Run commands that all reach the engine at the same moment. They are forks, which saves most of the time."""
     script = f"""
 import os, sys
-from tui.commands import group, main, status
+from tui.commands import group, main
+from tui.commands.clusters import status
 gate, opener = os.pipe()
 for _ in range({count}):
     if not os.fork():

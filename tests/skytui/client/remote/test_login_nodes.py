@@ -16,7 +16,7 @@ from tests.support.waiting import until
 def test_only_one_machine_has_the_engine_though_locks_do_not_reach_the_other(hosts, tmp_path):
     hosts.equipped = True
     for number in (1, 2):
-        hosts.share(number, INSTALL_ROOT, Path(msgspec.__file__).parents[3])
+        hosts.share(number, INSTALL_ROOT, Path(msgspec.__file__).parents[1])
     home = share_a_home(hosts, tmp_path / "nfs", 1, 2) / ".skytui"
     if not all(install_skytui(hosts, number) for number in (1, 2)):
         pytest.skip("the test bed's hosts need these packages built for their own Python")
