@@ -10,7 +10,7 @@ import time
 from ..base import clock, drafts, processes
 from ..base.commands import DETACHED
 from ..base.deletion import delete_tree
-from ..base.folder import NodeFolder, is_locked, read_json, remove_file, write_json
+from ..base.folder import NodeFolder, is_locked, list_folder, read_json, remove_file, write_json
 from ..buckets import attachments
 from ..files import host_links, uploaded
 from ..host import access, homes, lease, local_disk
@@ -56,6 +56,8 @@ def end_jobs(folder: NodeFolder, reason: str) -> None:
 
 def halt(folder: NodeFolder, reason: str, *, down: bool = False) -> None:
     _end_everything(folder, reason, down=down)
+    for name in list_folder(folder.holds):
+        remove_file(f"{folder.holds}/{name}")
     mark_halted(folder, reason, down=down, done=True)
 
 

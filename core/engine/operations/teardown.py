@@ -10,7 +10,7 @@ from core.agent.methods import Methods
 from core.engine.monitor.job_sync import JobSync, clock_skew
 from core.engine.operations import outputs, unsaved_results
 from core.engine.operations.run import Run
-from core.engine.operations.steps import buckets, hooks
+from core.engine.operations.steps import buckets, hooks, timers
 from core.engine.outputs import records
 from core.engine.state.records import Keeps
 from core.provision.capabilities import Stoppable
@@ -38,7 +38,7 @@ async def stop(run: Run) -> None:
             f"Cluster {cluster.name} cannot be stopped{why}.", fix=f"`skytui down {cluster.name}` ends it."
         )
     begin_ending(run, ClusterStatus.STOPPING)
-    async with _retried_on_failure(run, ClusterStatus.STOPPING):
+    async with _retried_on_failure(run, ClusterStatus.STOPPING), timers.holding_autodown(run):
         await _collect(run)
         with run.step("stop"):
             await _halt_rented_nodes(run)

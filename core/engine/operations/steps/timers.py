@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 import msgspec
 
@@ -114,24 +114,48 @@ def _name_of_hold(run: Run) -> str:
 @contextlib.asynccontextmanager
 async def holding(run: Run) -> AsyncIterator[None]:
     """Keep the idle timer from firing while the block runs."""
+    name = _name_of_hold(run)
+    await hold(run)
+    try:
+        with _renewing(run, name):
+            yield
+    except Exception:
+        await _set_hold(run, name, held=False)
+        raise
+    await _set_hold(run, name, held=False)
 
-    async def tell(held: bool) -> None:
-        # One try: a hold that is not released runs out, and one that is not renewed has a dead link to blame.
-        with contextlib.suppress(SkytuiError):
-            await run.ask_once(0, Methods.hold, name=_name_of_hold(run), held=held)
 
+@contextlib.asynccontextmanager
+async def holding_autodown(run: Run) -> AsyncIterator[None]:
+    """Keep an autodown from deleting the disks during a user's stop, which makes the cluster idle by ending its jobs.
+
+    The node drops this hold when it halts.
+    """
+    cluster, name = run.cluster, f"{run.operation.id}.stop"
+    is_on = not (run.placement.ending_since or run.placement.all_off)
+    if not (cluster.autostop and cluster.autostop.down and cluster.cause == "user" and is_on):
+        yield
+        return
+    await _set_hold(run, name, held=True)
+    with _renewing(run, name):
+        yield
+
+
+@contextlib.contextmanager
+def _renewing(run: Run, name: str) -> Iterator[None]:
     async def renew() -> None:
         while True:
             await asyncio.sleep(HOLD_LIFE / 3)
-            await tell(True)
+            await _set_hold(run, name, held=True)
 
-    await hold(run)
-    renewing = asyncio.create_task(renew())
+    task = asyncio.create_task(renew())
     try:
         yield
-    except Exception:
-        await tell(False)
-        raise
     finally:
-        renewing.cancel()
-    await tell(False)
+        task.cancel()
+
+
+async def _set_hold(run: Run, name: str, *, held: bool) -> None:
+    # One try: a hold that is not released runs out, and one that is not renewed has a dead link to blame.
+    with contextlib.suppress(SkytuiError):
+        await run.ask_once(0, Methods.hold, name=name, held=held)

@@ -1,4 +1,6 @@
 import json
+import os
+import signal
 import subprocess
 import time
 
@@ -107,3 +109,21 @@ def test_the_countdown_restarts_with_each_job_and_can_be_turned_off(sandbox):
     box.finish(box.client.set_autostop("c", None))
     (countdown,) = box.node_home("c").glob(".skytui-node/*/countdown.json")
     until(lambda: json.loads(countdown.read_text()) is None and box.cluster("c").timer is None)
+
+
+def test_an_autodown_does_not_fire_on_the_jobs_that_a_stop_has_ended(sandbox):
+    box, engine = sandbox, sandbox.client.engine_status().pid
+    run = f"trap 'kill -STOP {engine}; exit' TERM; echo begun; sleep 600 & wait"
+    box.launch("c", autostop=Autostop(idle_minutes=0, down=True), run=run)
+    box.wait_for_output("c", "begun")
+    until(lambda: held_by(box) == "job")
+    (countdown,) = box.home.local_nodes.glob("*/.skytui-node/*/countdown.json")
+    try:
+        stop = box.client.stop("c")
+        until(lambda: json.loads(countdown.read_text())["held_by"] != "job")
+        assert json.loads(countdown.read_text())["fires_at"] is None
+    finally:
+        os.kill(engine, signal.SIGCONT)
+    box.finish(stop)
+    assert box.cluster("c").status is ClusterStatus.STOPPED
+    assert not any(countdown.with_name("holds").iterdir())
