@@ -1,5 +1,7 @@
 """Turns machines into nodes: waits for SSH on all of them, installs the agent, and checks them."""
 
+import asyncio
+import contextlib
 import ipaddress
 from collections.abc import Sequence
 from typing import Any
@@ -14,11 +16,12 @@ from core.engine.operations.steps import self_ending
 from core.engine.operations.steps.checks import check_nodes
 from core.provision.base.own_hardware import shape_of
 from core.provision.capabilities import SupportsVolumes
-from core.provision.contract import Machine, Provider
+from core.provision.contract import Machine, MachineState, Provider
 from core.remote import keys
 from core.remote.bundle import bundle
 from core.remote.concurrency import each, keep_trying
 from skytui.model.cluster import Node
+from skytui.model.errors import ProviderError, Unreachable
 from skytui.model.offer import Shape
 from skytui.task.images import images_in
 
@@ -26,7 +29,7 @@ from skytui.task.images import images_in
 async def prepare_nodes(run: Run) -> None:
     with run.step("ssh"):
         run.progress("connecting", run.context.settings.provision.ssh_wait_timeout)
-        run.store_machines(await each(_wait_for_ssh(run, *pair) for pair in enumerate(run.placement.machines)))
+        run.store_machines(await _wait_for_machines(run))
     with run.step("agent"):
         await self_ending.validate_new(run)
         await _mount_volumes(run)
@@ -44,6 +47,27 @@ async def _mount_volumes(run: Run) -> None:
     if run.order.volumes or run.placement.machines[0].mounts:
         run.progress("mounting volumes")
         await run.call_provider(mount)
+
+
+async def _wait_for_machines(run: Run) -> list[Machine]:
+    """Wait for SSH on all machines, but not on one that has gone, as a spot machine may while it boots."""
+    waiting = asyncio.create_task(each(_wait_for_ssh(run, *pair) for pair in enumerate(run.placement.machines)))
+    interval = run.context.settings.provision.watch_interval if run.provider.traits.rented else None
+    try:
+        while not (await asyncio.wait([waiting], timeout=interval))[0]:
+            if (gone := await _gone_machine(run)) and not waiting.done():
+                raise Unreachable(f"{gone.id} was terminated before it answered.")
+        return waiting.result()
+    finally:
+        waiting.cancel()
+        await asyncio.gather(waiting, return_exceptions=True)
+
+
+async def _gone_machine(run: Run) -> Machine | None:
+    with contextlib.suppress(ProviderError):  # A listing that fails proves nothing.
+        listed = await run.call_provider(lambda provider: provider.list(run.placement.machines), lambda: False)
+        return next((status.machine for status in listed if status.state is MachineState.GONE), None)
+    return None
 
 
 async def _wait_for_ssh(run: Run, rank: int, machine: Machine) -> Machine:

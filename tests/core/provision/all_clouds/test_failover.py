@@ -79,6 +79,24 @@ def test_machines_that_never_answer_end_the_walk_after_two_regions(aws, sky):
     assert not aws.leftovers()
 
 
+def test_the_wait_for_ssh_ends_when_its_machine_has_gone(aws, sky):
+    aws.box.configure(provision={"ssh_timeout": 0.5, "watch_interval": 0.5})
+
+    def cut_off(moment, name):
+        if (moment, name) == ("after", aws.create_call):
+            sky.hosts.cut(next(iter(until(aws.machines).values())).number)
+            aws.on_call = lambda moment, name: None
+
+    aws.on_call = cut_off
+    launch = aws.box.client.launch(LaunchRequest(task=Task(resources=(Resources(cloud="aws"),)), cluster="a"))
+    log = aws.box.home.operation_log(launch.id)
+    until(lambda: log.exists() and "ssh node 0" in log.read_text())
+    aws.delete_outside(*aws.machines())
+    aws.box.finish(launch)
+    assert "was terminated before it answered" in log.read_text()
+    assert aws.box.cluster("a").status == "UP"
+
+
 def test_a_machine_that_arrives_after_the_teardown_is_terminated(aws):
     box = aws.box
     box.configure(provision={"settle_time": 6, "api_timeout": 1})
