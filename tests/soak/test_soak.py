@@ -31,7 +31,9 @@ def player(sky, monkeypatch):
     # No simulator may lag for longer than the settling time, however busy this machine is.
     provision = {"api_timeout": API_TIMEOUT, "ssh_timeout": 4, "settle_time": 15, "watch_interval": 5}
     provision["reconnect_timeout"] = 120
-    sky.box.always_configure(provision=provision, jobs={"cancel_grace": 2, "watch_interval": 3})
+    # Only this limit ends a Lambda instance that a job powered off while the engine was down.
+    jobs = {"cancel_grace": 2, "watch_interval": 3, "unreachable_timeout": 120}
+    sky.box.always_configure(provision=provision, jobs=jobs)
     for name, value in sky.box.env.items():  # For the engines that the client starts.
         monkeypatch.setenv(name, value)
     player = Player(sky)
