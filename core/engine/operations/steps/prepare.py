@@ -50,23 +50,25 @@ async def _mount_volumes(run: Run) -> None:
 
 
 async def _wait_for_machines(run: Run) -> list[Machine]:
-    """Wait for SSH on all machines, but not on one that has gone, as a spot machine may while it boots."""
+    """Wait for SSH on all machines, but not on one that has gone off, as a spot machine may while it boots."""
     waiting = asyncio.create_task(each(_wait_for_ssh(run, *pair) for pair in enumerate(run.placement.machines)))
     interval = run.context.settings.provision.watch_interval if run.provider.traits.rented else None
     try:
         while not (await asyncio.wait([waiting], timeout=interval))[0]:
-            if (gone := await _gone_machine(run)) and not waiting.done():
-                raise Unreachable(f"{gone.id} was terminated before it answered.")
+            if (off := await _machine_that_is_off(run)) and not waiting.done():
+                raise Unreachable(f"{off.id} went off before it answered.")
         return waiting.result()
     finally:
         waiting.cancel()
         await asyncio.gather(waiting, return_exceptions=True)
 
 
-async def _gone_machine(run: Run) -> Machine | None:
+async def _machine_that_is_off(run: Run) -> Machine | None:
+    # Just after a restart, a listing that lags may still say that a machine is stopped.
+    off = (MachineState.GONE,) if run.placement.held_data else (MachineState.GONE, MachineState.STOPPED)
     with contextlib.suppress(ProviderError):  # A listing that fails proves nothing.
         listed = await run.call_provider(lambda provider: provider.list(run.placement.machines), lambda: False)
-        return next((status.machine for status in listed if status.state is MachineState.GONE), None)
+        return next((status.machine for status in listed if status.state in off), None)
     return None
 
 

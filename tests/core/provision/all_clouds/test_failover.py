@@ -79,7 +79,8 @@ def test_machines_that_never_answer_end_the_walk_after_two_regions(aws, sky):
     assert not aws.leftovers()
 
 
-def test_the_wait_for_ssh_ends_when_its_machine_has_gone(aws, sky):
+@pytest.mark.parametrize("ending", ["delete_outside", "stop_outside"])
+def test_the_wait_for_ssh_ends_when_its_machine_has_gone_off(aws, sky, ending):
     aws.box.configure(provision={"ssh_timeout": 0.5, "watch_interval": 0.5})
 
     def cut_off(moment, name):
@@ -91,9 +92,9 @@ def test_the_wait_for_ssh_ends_when_its_machine_has_gone(aws, sky):
     launch = aws.box.client.launch(LaunchRequest(task=Task(resources=(Resources(cloud="aws"),)), cluster="a"))
     log = aws.box.home.operation_log(launch.id)
     until(lambda: log.exists() and "ssh node 0" in log.read_text())
-    aws.delete_outside(*aws.machines())
+    getattr(aws, ending)(*aws.machines())
     aws.box.finish(launch)
-    assert "was terminated before it answered" in log.read_text()
+    assert "went off before it answered" in log.read_text()
     assert aws.box.cluster("a").status == "UP"
 
 
